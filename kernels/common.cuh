@@ -1,0 +1,73 @@
+// Geometry shared by all kernels. Each type has the layout, and each function the order of
+// operations, of its twin in src/geometry, so that both backends round alike.
+#pragma once
+#include <stdint.h>
+
+#define KERNEL extern "C" __global__ void
+#define DEVICE __device__ __forceinline__
+
+constexpr unsigned FULL_WARP = 0xffffffffu;
+
+DEVICE float3 operator+(float3 a, float3 b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }
+DEVICE float3 operator-(float3 a, float3 b) { return {a.x - b.x, a.y - b.y, a.z - b.z}; }
+DEVICE float3 operator*(float3 a, float s) { return {a.x * s, a.y * s, a.z * s}; }
+DEVICE float dot(float3 a, float3 b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
+DEVICE float3 cross(float3 a, float3 b) {
+    return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
+}
+DEVICE int clampi(int value, int low, int high) { return min(max(value, low), high); }
+DEVICE float clampf(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+
+DEVICE int thread_x() { return blockIdx.x * blockDim.x + threadIdx.x; }
+DEVICE int thread_y() { return blockIdx.y * blockDim.y + threadIdx.y; }
+
+struct Pinhole {
+    float fx, fy, cx, cy;
+    int width, height;
+
+    DEVICE float2 project(float3 point) const {
+        const float inverse_z = 1.0f / point.z;
+        return {fx * point.x * inverse_z + cx, fy * point.y * inverse_z + cy};
+    }
+    DEVICE float3 unproject(float x, float y, float depth_m) const {
+        return {(x - cx) / fx * depth_m, (y - cy) / fy * depth_m, depth_m};
+    }
+    // The pixel nearest to where `point` is seen, if that is `margin` pixels inside the image.
+    DEVICE bool nearest_pixel(float3 point, int margin, int2& pixel) const {
+        const float2 seen = project(point);
+        const float x = seen.x + 0.5f, y = seen.y + 0.5f;
+        pixel = {int(x), int(y)};
+        return point.z > 0.0f && x >= margin && y >= margin && x < width - margin &&
+               y < height - margin;
+    }
+};
+
+// The rows of [R t].
+struct Rigid {
+    float m[3][4];
+
+    DEVICE float3 rotate(float3 v) const {
+        return {m[0][0] * v.x + m[0][1] * v.y + m[0][2] * v.z,
+                m[1][0] * v.x + m[1][1] * v.y + m[1][2] * v.z,
+                m[2][0] * v.x + m[2][1] * v.y + m[2][2] * v.z};
+    }
+    DEVICE float3 apply(float3 point) const {
+        return rotate(point) + float3{m[0][3], m[1][3], m[2][3]};
+    }
+    DEVICE Rigid inverse() const {
+        Rigid out;
+        for (int c = 0; c < 3; ++c) {
+            for (int r = 0; r < 3; ++r) out.m[c][r] = m[r][c];
+            out.m[c][3] = -(m[0][c] * m[0][3] + m[1][c] * m[1][3] + m[2][c] * m[2][3]);
+        }
+        return out;
+    }
+};
+
+struct NoiseSettings {
+    float depth_floor_m, depth_at_1m_m, keypoint_px;
+
+    DEVICE float depth_sigma_m(float depth_m) const {
+        return depth_floor_m + depth_at_1m_m * depth_m * depth_m;
+    }
+};

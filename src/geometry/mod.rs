@@ -1,0 +1,13 @@
+//! Camera models, poses, the rigid fit and the depth-noise model.
+
+mod camera;
+mod noise;
+mod pose;
+mod rigid_fit;
+
+pub(crate) use camera::Pinhole;
+pub use camera::{Calibration, CalibrationError, DepthCamera, Intrinsics, Size};
+pub use noise::NoiseSettings;
+pub use pose::{Pose, Stamp};
+pub(crate) use pose::{Rigid, Vec3, adjoint, exp, log};
+pub(crate) use rigid_fit::RigidFit;

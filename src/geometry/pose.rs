@@ -1,0 +1,140 @@
+//! Poses, their tangent space, and the moments at which they hold.
+//!
+//! A twist is translation then rotation, and perturbs on the right: `pose * exp(twist)`.
+
+use bytemuck::{Pod, Zeroable};
+use nalgebra::{Isometry3, Matrix6, Vector3, Vector6};
+use std::fmt;
+
+/// A rigid transform in metres.
+pub type Pose = Isometry3<f64>;
+
+pub(crate) type Vec3 = Vector3<f32>;
+
+/// A moment on the recording's clock. Integer, so that it is written as it was read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Stamp {
+    /// Nanoseconds since the clock's zero.
+    pub nanos: i64,
+}
+
+impl Stamp {
+    /// The moment `nanos` nanoseconds after the clock's zero.
+    pub const fn from_nanos(nanos: i64) -> Self {
+        Self { nanos }
+    }
+
+    /// Seconds from `earlier` to this moment.
+    pub fn seconds_since(self, earlier: Self) -> f64 {
+        self.nanos.saturating_sub(earlier.nanos) as f64 * 1e-9
+    }
+}
+
+/// Seconds, with six decimals unless that would round.
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sign = if self.nanos < 0 { "-" } else { "" };
+        let nanos = self.nanos.unsigned_abs();
+        let (seconds, fraction) = (nanos / 1_000_000_000, nanos % 1_000_000_000);
+        if fraction % 1000 == 0 {
+            write!(f, "{sign}{seconds}.{:06}", fraction / 1000)
+        } else {
+            write!(f, "{sign}{seconds}.{fraction:09}")
+        }
+    }
+}
+
+/// The pose with a twist's translation and rotation: SE(3)'s exponential to first order.
+pub(crate) fn exp(twist: &Vector6<f64>) -> Pose {
+    Pose::new(twist.fixed_rows::<3>(0).into(), twist.fixed_rows::<3>(3).into())
+}
+
+/// The inverse of [`exp`].
+pub(crate) fn log(pose: &Pose) -> Vector6<f64> {
+    let (shift, turn) = (pose.translation.vector, pose.rotation.scaled_axis());
+    Vector6::new(shift.x, shift.y, shift.z, turn.x, turn.y, turn.z)
+}
+
+/// Carries a small twist across a pose: `pose * exp(x) = exp(adjoint(pose) * x) * pose`.
+pub(crate) fn adjoint(pose: &Pose) -> Matrix6<f64> {
+    let rotation = pose.rotation.to_rotation_matrix().into_inner();
+    let mut adjoint = Matrix6::zeros();
+    adjoint.fixed_view_mut::<3, 3>(0, 0).copy_from(&rotation);
+    adjoint.fixed_view_mut::<3, 3>(3, 3).copy_from(&rotation);
+    let lever = pose.translation.vector.cross_matrix() * rotation;
+    adjoint.fixed_view_mut::<3, 3>(0, 3).copy_from(&lever);
+    adjoint
+}
+
+/// A pose as per-pixel code applies it: the rows of [R t]. Twin of `Rigid` in `common.cuh`.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Rigid(pub [[f32; 4]; 3]);
+
+impl Rigid {
+    #[inline(always)]
+    pub fn rotate(&self, v: Vec3) -> Vec3 {
+        let row = |r: [f32; 4]| r[0] * v.x + r[1] * v.y + r[2] * v.z;
+        Vec3::new(row(self.0[0]), row(self.0[1]), row(self.0[2]))
+    }
+
+    #[inline(always)]
+    pub fn apply(&self, point: Vec3) -> Vec3 {
+        let turned = self.rotate(point);
+        Vec3::new(turned.x + self.0[0][3], turned.y + self.0[1][3], turned.z + self.0[2][3])
+    }
+
+    #[inline(always)]
+    pub fn inverse(&self) -> Self {
+        let m = &self.0;
+        Self([0, 1, 2].map(|c| {
+            let shift = -(m[0][c] * m[0][3] + m[1][c] * m[1][3] + m[2][c] * m[2][3]);
+            [m[0][c], m[1][c], m[2][c], shift]
+        }))
+    }
+
+    pub fn to_pose(self) -> Pose {
+        let rotation = nalgebra::Matrix3::from_fn(|r, c| f64::from(self.0[r][c]));
+        let rotation = nalgebra::Rotation3::from_matrix_unchecked(rotation);
+        let mut rotation = nalgebra::UnitQuaternion::from_rotation_matrix(&rotation);
+        rotation.renormalize();
+        Pose::from_parts(self.0.map(|row| f64::from(row[3])).into(), rotation)
+    }
+}
+
+impl From<Pose> for Rigid {
+    fn from(pose: Pose) -> Self {
+        let matrix = pose.to_homogeneous();
+        Self([0, 1, 2].map(|r| [0, 1, 2, 3].map(|c| matrix[(r, c)] as f32)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn some_pose() -> Pose {
+        exp(&Vector6::new(0.3, -1.2, 0.7, 0.4, -0.9, 0.2))
+    }
+
+    #[test]
+    fn adjoint_carries_a_twist_across_a_pose() {
+        let twist = Vector6::new(1.0, -2.0, 3.0, 2.0, 1.0, -1.0) * 1e-6;
+        let carried = log(&(some_pose() * exp(&twist) * some_pose().inverse()));
+        assert!((carried - adjoint(&some_pose()) * twist).norm() < 1e-10);
+    }
+
+    #[test]
+    fn rigid_agrees_with_its_pose() {
+        let inverse = Rigid::from(some_pose()).inverse();
+        assert!(log(&(inverse.to_pose() * some_pose())).norm() < 1e-6);
+        let expected = some_pose().inverse_transform_point(&[1.0, 2.0, 3.0].into());
+        assert!((inverse.apply(Vec3::new(1.0, 2.0, 3.0)).cast() - expected.coords).norm() < 1e-6);
+    }
+
+    #[test]
+    fn stamps_print_exactly() {
+        assert_eq!(Stamp::from_nanos(1_305_031_229_528_748_000).to_string(), "1305031229.528748");
+        assert_eq!(Stamp::from_nanos(-33_333_333).to_string(), "-0.033333333");
+    }
+}

@@ -1,0 +1,12 @@
+//! The only calls to the CUDA driver: the context, kernels, streams, graphs and memory.
+//!
+//! Each worker owns a [`Stream`] and waits for it before it hands anything on, so a buffer that
+//! crosses threads is complete, and one that returns to a pool is no longer being read.
+
+mod context;
+mod memory;
+mod stream;
+
+pub(crate) use context::{Gpu, GpuError, Kernel, fatbin};
+pub(crate) use memory::{DeviceArray, DevicePtr, Mirror};
+pub(crate) use stream::{Graph, Launch, Stream, args};

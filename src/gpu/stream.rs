@@ -1,0 +1,173 @@
+//! Queuing work: launches, copies, and graphs that replay a fixed sequence of them.
+
+use super::context::{check, during};
+use super::{DeviceArray, Gpu, GpuError, Kernel};
+use crate::geometry::Size;
+use bytemuck::Pod;
+use cust::stream::StreamFlags;
+use cust::sys;
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+/// A kernel's arguments, each a plain value with the layout that the kernel declares.
+macro_rules! args {
+    ($($value:expr),* $(,)?) => {
+        &mut [$(bytemuck::bytes_of(&$value).as_ptr().cast_mut().cast::<std::ffi::c_void>()),*]
+    };
+}
+pub(crate) use args;
+
+/// The shape of a launch.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Launch {
+    pub grid: [usize; 3],
+    pub block: [usize; 2],
+}
+
+impl Launch {
+    /// `blocks` blocks of `threads` threads in a row.
+    pub fn blocks(blocks: usize, threads: usize) -> Self {
+        Self { grid: [blocks, 1, 1], block: [threads, 1] }
+    }
+
+    /// A thread for each of `count` items.
+    pub fn items(count: usize) -> Self {
+        Self::blocks(count.div_ceil(128), 128)
+    }
+
+    /// A thread for each pixel, in blocks of 32x8.
+    pub fn pixels(size: Size) -> Self {
+        Self::tiles(size, [32, 8], [32, 8])
+    }
+
+    /// A block of `block` threads for each `tile` of an image.
+    pub fn tiles(size: Size, tile: [usize; 2], block: [usize; 2]) -> Self {
+        Self { grid: [size.width.div_ceil(tile[0]), size.height.div_ceil(tile[1]), 1], block }
+    }
+}
+
+/// A recorded sequence of launches and copies, with its pointers and arguments baked in.
+pub(crate) struct Graph {
+    executable: sys::CUgraphExec,
+    gpu: Gpu,
+}
+
+// SAFETY: the handle belongs to the context, and one owner uses it at a time.
+unsafe impl Send for Graph {}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        let _ = self.gpu.bind();
+        // SAFETY: the handle is ours, and the driver lets a launch in flight finish.
+        unsafe { sys::cuGraphExecDestroy(self.executable) };
+    }
+}
+
+/// A queue of work that runs in order, and beside that of other streams.
+pub(crate) struct Stream {
+    inner: cust::stream::Stream,
+    gpu: Gpu,
+}
+
+impl Stream {
+    pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
+        gpu.bind()?;
+        let inner = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, None);
+        Ok(Self { inner: inner.map_err(during("creating a stream"))?, gpu: gpu.clone() })
+    }
+
+    /// The handle, ready for use on this thread.
+    pub(super) fn raw(&self) -> sys::CUstream {
+        // A failure here fails the call that the handle is for, which reports it.
+        let _ = self.gpu.bind();
+        self.inner.as_inner()
+    }
+
+    /// Queues a kernel.
+    ///
+    /// # Safety
+    /// `arguments` must match the kernel's parameters, and whatever it addresses must be large
+    /// enough and live until [`Self::wait`]; in a graph, for as long as that is replayed.
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        shape: Launch,
+        arguments: &mut [*mut c_void],
+    ) -> Result<(), GpuError> {
+        let ([x, y, z], [width, height]) =
+            (shape.grid.map(|n| n as u32), shape.block.map(|n| n as u32));
+        if x == 0 || y == 0 || z == 0 {
+            return Ok(());
+        }
+        let (function, stream, arguments) = (kernel.function, self.raw(), arguments.as_mut_ptr());
+        // SAFETY: the caller vouches for the arguments, which the driver copies before returning.
+        let status = unsafe {
+            sys::cuLaunchKernel(
+                function,
+                x,
+                y,
+                z,
+                width,
+                height,
+                1,
+                0,
+                stream,
+                arguments,
+                null_mut(),
+            )
+        };
+        check(status, kernel.name)
+    }
+
+    /// Queues setting every byte of `array` to zero.
+    pub fn clear<T: Pod>(&self, array: &DeviceArray<T>) -> Result<(), GpuError> {
+        // SAFETY: the range is the array's own, and freeing it waits for queued work.
+        let status =
+            unsafe { sys::cuMemsetD8Async(array.ptr().0, 0, array.byte_len(), self.raw()) };
+        check(status, "clearing device memory")
+    }
+
+    /// Records what `queue` puts on this stream, without running it.
+    pub fn record(&self, queue: impl FnOnce() -> Result<(), GpuError>) -> Result<Graph, GpuError> {
+        const ACTION: &str = "recording a graph";
+        // Thread-local, so that other workers may allocate and wait meanwhile.
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the stream is ours and is not being recorded.
+        check(unsafe { sys::cuStreamBeginCapture_v2(self.raw(), mode) }, ACTION)?;
+        let queued = queue();
+        let (mut graph, mut executable) = (null_mut(), null_mut());
+        // SAFETY: this thread began the recording.
+        let ended = check(unsafe { sys::cuStreamEndCapture(self.raw(), &mut graph) }, ACTION);
+        let built = queued.and(ended).and_then(|()| {
+            // SAFETY: the recording succeeded, so `graph` is valid. No log is asked for.
+            let status = unsafe {
+                sys::cuGraphInstantiate_v2(&mut executable, graph, null_mut(), null_mut(), 0)
+            };
+            check(status, ACTION)
+        });
+        if !graph.is_null() {
+            // SAFETY: the executable does not refer to the graph that it was made from.
+            unsafe { sys::cuGraphDestroy(graph) };
+        }
+        built.map(|()| Graph { executable, gpu: self.gpu.clone() })
+    }
+
+    /// Queues a recorded sequence.
+    pub fn replay(&self, graph: &Graph) -> Result<(), GpuError> {
+        // SAFETY: each recorded launch vouched for its memory for as long as it is replayed.
+        check(unsafe { sys::cuGraphLaunch(graph.executable, self.raw()) }, "launching a graph")
+    }
+
+    /// Waits until all queued work is done.
+    pub fn wait(&self) -> Result<(), GpuError> {
+        // SAFETY: the stream is ours.
+        check(unsafe { sys::cuStreamSynchronize(self.raw()) }, "work on the GPU")
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // The stream is destroyed next, which needs the context on this thread.
+        let _ = self.gpu.bind();
+    }
+}

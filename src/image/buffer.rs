@@ -1,0 +1,101 @@
+//! Images in host memory.
+
+use crate::geometry::Size;
+use std::ops::{Index, IndexMut};
+
+/// Pixels by rows from the top, without padding. Indexed by `[x, y]`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Image<P> {
+    size: Size,
+    pixels: Vec<P>,
+}
+
+impl<P> Image<P> {
+    /// Wraps `pixels`, or returns `None` if there are not `size.area()` of them.
+    pub fn from_pixels(size: Size, pixels: Vec<P>) -> Option<Self> {
+        (size.width.checked_mul(size.height) == Some(pixels.len())).then_some(Self { size, pixels })
+    }
+
+    /// The image whose pixel (x, y) is `pixel(x, y)`.
+    pub fn from_fn(size: Size, mut pixel: impl FnMut(usize, usize) -> P) -> Self {
+        let pixels = (0..size.area()).map(|i| pixel(i % size.width, i / size.width)).collect();
+        Self { size, pixels }
+    }
+
+    /// The image with `convert` applied to each pixel.
+    pub fn map<Q>(&self, convert: impl FnMut(&P) -> Q) -> Image<Q> {
+        Image { size: self.size, pixels: self.pixels.iter().map(convert).collect() }
+    }
+
+    /// Width and height.
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    /// All pixels.
+    pub fn pixels(&self) -> &[P] {
+        &self.pixels
+    }
+
+    /// All pixels, to change.
+    pub fn pixels_mut(&mut self) -> &mut [P] {
+        &mut self.pixels
+    }
+}
+
+impl<P> Index<[usize; 2]> for Image<P> {
+    type Output = P;
+
+    fn index(&self, [x, y]: [usize; 2]) -> &P {
+        &self.pixels[y * self.size.width..][..self.size.width][x]
+    }
+}
+
+impl<P> IndexMut<[usize; 2]> for Image<P> {
+    fn index_mut(&mut self, [x, y]: [usize; 2]) -> &mut P {
+        &mut self.pixels[y * self.size.width..][..self.size.width][x]
+    }
+}
+
+/// Colour and depth images that differ in size.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("colour is {colour} but depth is {depth}; both must have one size")]
+#[non_exhaustive]
+pub struct SizeMismatch {
+    /// The size of the colour image.
+    pub colour: Size,
+    /// The size of the depth image.
+    pub depth: Size,
+}
+
+/// One moment of an RGB-D camera, as the sensor gave it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RgbdImage {
+    colour: Image<[u8; 3]>,
+    depth: Image<u16>,
+}
+
+impl RgbdImage {
+    /// Pairs RGB with raw depth, in which 0 and 65535 mean missing.
+    pub fn new(colour: Image<[u8; 3]>, depth: Image<u16>) -> Result<Self, SizeMismatch> {
+        if colour.size != depth.size {
+            return Err(SizeMismatch { colour: colour.size, depth: depth.size });
+        }
+        Ok(Self { colour, depth })
+    }
+
+    /// The size of both images.
+    pub fn size(&self) -> Size {
+        self.colour.size
+    }
+
+    /// Red, green and blue.
+    pub fn colour(&self) -> &Image<[u8; 3]> {
+        &self.colour
+    }
+
+    /// Depth in the calibration's units.
+    pub fn depth(&self) -> &Image<u16> {
+        &self.depth
+    }
+}

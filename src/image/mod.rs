@@ -1,0 +1,5 @@
+//! Image buffers and image files.
+
+mod buffer;
+
+pub use buffer::{Image, RgbdImage, SizeMismatch};

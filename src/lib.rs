@@ -1,0 +1,22 @@
+//! A real-time RGB-D SLAM front end for CUDA and the CPU.
+//!
+//! Camera axes are x right, y down, z forward. Lengths are metres, depth is z and 0 means missing,
+//! and the centre of the top-left pixel is (0, 0). A transform is named `target_from_source`.
+
+// A module imports only from those above it.
+mod settings;
+
+pub mod geometry;
+
+pub mod eval;
+
+pub mod image;
+
+#[cfg(feature = "cuda")]
+mod gpu;
+
+pub mod vision;
+
+pub mod synth;
+
+pub mod source;

@@ -1,0 +1,113 @@
+//! The two places where images live and work runs.
+
+use bytemuck::Pod;
+
+/// Why work on a backend failed.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum VisionError {
+    /// CUDA was asked of a build without it.
+    #[error(
+        "this build has no CUDA backend: rebuild with `--features cuda` as the README shows, \
+         or use `--backend cpu`"
+    )]
+    CudaNotBuilt,
+    /// The driver offers no usable device.
+    #[error(
+        "no CUDA device can be used: {0}. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, \
+         or use `--backend cpu`"
+    )]
+    NoDevice(String),
+    /// A driver call failed.
+    #[error("CUDA: {0}")]
+    Cuda(String),
+}
+
+pub(crate) type Result<T> = std::result::Result<T, VisionError>;
+
+/// Memory of one backend. Whatever a method returns is complete, and any thread may read it.
+pub(crate) trait Device: Clone + Send + Sync + 'static {
+    type Array<T: Pod + Send + Sync>: Send + Sync;
+
+    /// The hardware, in words.
+    fn name(&self) -> String;
+
+    fn zeroed<T: Pod + Send + Sync>(&self, len: usize) -> Result<Self::Array<T>>;
+
+    /// Allocates, so it is not for per-frame work.
+    fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Self::Array<T>>;
+
+    /// Allocates, so it is not for per-frame work.
+    fn download<T: Pod + Send + Sync>(&self, array: &Self::Array<T>) -> Result<Vec<T>>;
+}
+
+/// Host memory, with work spread over rayon's threads.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cpu;
+
+impl Device for Cpu {
+    type Array<T: Pod + Send + Sync> = Vec<T>;
+
+    fn name(&self) -> String {
+        format!("{} CPU, {} threads", std::env::consts::ARCH, rayon::current_num_threads())
+    }
+
+    fn zeroed<T: Pod + Send + Sync>(&self, len: usize) -> Result<Vec<T>> {
+        Ok(bytemuck::zeroed_vec(len))
+    }
+
+    fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Vec<T>> {
+        Ok(values.to_vec())
+    }
+
+    fn download<T: Pod + Send + Sync>(&self, array: &Vec<T>) -> Result<Vec<T>> {
+        Ok(array.clone())
+    }
+}
+
+/// Compiles each function once for each width of vector unit, and picks one at run time.
+///
+/// What they call must be `#[inline(always)]` to benefit. Rust never reorders or fuses float
+/// arithmetic, so every version gives the same bits.
+macro_rules! vectorised {
+    ($($function:item)*) => {$(
+        #[multiversion::multiversion(targets(
+            "x86_64+avx512f+avx512bw+avx512dq+avx512vl",
+            "x86_64+avx2",
+        ))]
+        $function
+    )*};
+}
+pub(crate) use vectorised;
+
+#[cfg(feature = "cuda")]
+mod cuda {
+    use super::{Device, Pod, Result, VisionError};
+    use crate::gpu::{DeviceArray, Gpu, GpuError};
+
+    impl From<GpuError> for VisionError {
+        fn from(error: GpuError) -> Self {
+            Self::Cuda(error.to_string())
+        }
+    }
+
+    impl Device for Gpu {
+        type Array<T: Pod + Send + Sync> = DeviceArray<T>;
+
+        fn name(&self) -> String {
+            Gpu::name(self).into()
+        }
+
+        fn zeroed<T: Pod + Send + Sync>(&self, len: usize) -> Result<DeviceArray<T>> {
+            Ok(DeviceArray::zeroed(self, len)?)
+        }
+
+        fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<DeviceArray<T>> {
+            Ok(DeviceArray::from_slice(self, values)?)
+        }
+
+        fn download<T: Pod + Send + Sync>(&self, array: &DeviceArray<T>) -> Result<Vec<T>> {
+            Ok(array.to_vec()?)
+        }
+    }
+}

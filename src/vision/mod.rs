@@ -1,0 +1,7 @@
+//! All per-pixel and per-match work: a folder for each method, with its contract and settings in
+//! `mod.rs` and one implementation for each backend in `cpu.rs` and `cuda.rs`.
+
+pub(crate) mod device;
+pub(crate) mod pyramid;
+
+pub use device::VisionError;
