@@ -16,6 +16,14 @@ impl<P> Image<P> {
         (size.width.checked_mul(size.height) == Some(pixels.len())).then_some(Self { size, pixels })
     }
 
+    /// The image whose every pixel is `pixel`.
+    pub fn filled(size: Size, pixel: P) -> Self
+    where
+        P: Clone,
+    {
+        Self { size, pixels: vec![pixel; size.area()] }
+    }
+
     /// The image whose pixel (x, y) is `pixel(x, y)`.
     pub fn from_fn(size: Size, mut pixel: impl FnMut(usize, usize) -> P) -> Self {
         let pixels = (0..size.area()).map(|i| pixel(i % size.width, i / size.width)).collect();
