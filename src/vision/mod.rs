@@ -3,5 +3,6 @@
 
 pub(crate) mod device;
 pub(crate) mod pyramid;
+pub(crate) mod scene_flow;
 
 pub use device::VisionError;

@@ -1,0 +1,90 @@
+//! Dense 3D motion between two RGB-D frames, after PD-Flow (Jaimez et al. 2015).
+//!
+//! The unknowns of a pixel are what the seed, a rigid motion, leaves unexplained: a shift (u, v)
+//! in pixels and a change of depth w in metres. They minimise the absolute errors of brightness
+//! and of depth plus their own total variation along the surface, coarse to fine. Each warp of a
+//! level linearises the errors, runs a preconditioned primal-dual solve and takes a weighted
+//! median. Both backends give the same bits, whatever the number of threads.
+
+pub(crate) mod cpu;
+mod picture;
+mod plan;
+
+pub(crate) use picture::colour_code;
+
+use super::device::{self, Device};
+use super::pyramid::{Level, Pyramid};
+use crate::geometry::{NoiseSettings, Pose};
+use crate::settings::settings;
+use bytemuck::{Pod, Zeroable};
+
+settings! {
+    /// How scene flow is solved, and how much motion counts as moving.
+    SceneFlowSettings in "scene_flow" {
+        min_width_cpu: usize = 16..=8192,
+        min_width_gpu: usize = 16..=8192,
+        max_levels: usize = 1..=12,
+        warps: usize = 1..=20,
+        iterations: usize = 1..=500,
+        flow_smoothness: f32 = 1e-4..=10.0,
+        depth_smoothness: f32 = 1e-4..=100.0,
+        depth_weight: f32 = 0.0..=100.0,
+        step_px: f32 = 0.01..=10.0,
+        seed_error_m: f32 = 1e-4..=1.0,
+        seed_error_rad: f32 = 1e-4..=1.0,
+        seed_error_share: f32 = 0.0..=10.0,
+    }
+}
+
+/// Whether the second frame shows a pixel's point.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Validity(u32);
+
+impl Validity {
+    /// The pixel has no depth, or the seed puts it behind the camera. Its vectors are zero.
+    pub const NO_DEPTH: Self = Self(0);
+    /// The point leaves the image. Its vectors are those of the surface around it.
+    pub const OUT_OF_VIEW: Self = Self(1);
+    /// Something nearer hides the point. Its vectors are those of the surface around it.
+    pub const OCCLUDED: Self = Self(2);
+    /// Both frames show the point.
+    pub const SEEN: Self = Self(3);
+}
+
+/// The motion of the point that one pixel of `from` shows. Twin of `FlowVector` in the kernels.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct FlowVector {
+    /// The point in `to`'s camera less the point in `from`'s: the camera's motion is included.
+    pub motion_m: [f32; 3],
+    /// What is left once the seed is taken out, along the axes of `to`'s camera.
+    pub residual_m: [f32; 3],
+    /// The projection of `motion_m`, in pixels of the solved level.
+    pub flow_px: [f32; 2],
+    /// From 0 (surely still) to 1 (surely moving), and negative where nothing can be said.
+    pub moving: f32,
+    pub validity: Validity,
+}
+
+/// Scene flow on one backend. It owns all its scratch.
+pub(crate) trait FlowSolver<D: Device>: Send + Sized {
+    /// A solver for pyramids of `levels`, whose answers have the size of `levels[finest]`.
+    fn new(
+        device: &D,
+        levels: &[Level],
+        finest: usize,
+        settings: &SceneFlowSettings,
+        noise: &NoiseSettings,
+    ) -> device::Result<Self>;
+
+    /// The field lies on `from`'s pixels at `levels[finest]`, and `out` must hold that many.
+    /// The seed is the camera's motion, or the identity for none.
+    fn solve(
+        &mut self,
+        from: &Pyramid<D>,
+        to: &Pyramid<D>,
+        to_from_from: &Pose,
+        out: &mut D::Array<FlowVector>,
+    ) -> device::Result<()>;
+}

@@ -1,0 +1,72 @@
+//! The levels of a solve and their constants, worked out once for both backends.
+
+use super::SceneFlowSettings;
+use crate::geometry::{NoiseSettings, Pinhole, Size};
+use crate::vision::pyramid::Level;
+use bytemuck::{Pod, Zeroable};
+use std::ops::Range;
+
+/// Stands in for a missing depth where only a scale is needed.
+pub(super) const TYPICAL_DEPTH_M: f32 = 2.0;
+
+/// One level of the solve. Twin of `Stage` in `scene_flow_pixel.cuh`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Stage {
+    pub camera: Pinhole,
+    pub noise: NoiseSettings,
+    /// Where the level starts in a pyramid.
+    pub offset: u32,
+    /// Of u, v and w: the weight of the total variation.
+    pub smoothness: [f32; 3],
+    /// Of u, v and w: the scale of a primal step. Dual steps shrink by as much.
+    pub step: [f32; 3],
+    /// Of u, v and w: the step of the variation's dual.
+    pub dual_step: [f32; 3],
+    pub depth_weight: f32,
+    pub seed_error_m: f32,
+    pub seed_error_rad: f32,
+    pub seed_error_share: f32,
+}
+
+impl Stage {
+    #[inline(always)]
+    pub fn size(&self) -> Size {
+        self.camera.size()
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.offset as usize..self.offset as usize + self.size().area()
+    }
+}
+
+/// The levels to solve, finest first.
+pub(super) fn stages(
+    levels: &[Level],
+    finest: usize,
+    settings: &SceneFlowSettings,
+    noise: &NoiseSettings,
+) -> Vec<Stage> {
+    let stage = |level: &Level| {
+        // A step in depth is as long in space as a step across the image.
+        let step_m = settings.step_px * TYPICAL_DEPTH_M / level.camera.fx;
+        let step = [settings.step_px, settings.step_px, step_m];
+        Stage {
+            camera: level.camera,
+            noise: *noise,
+            offset: level.offset as u32,
+            smoothness: [
+                settings.flow_smoothness,
+                settings.flow_smoothness,
+                settings.depth_smoothness,
+            ],
+            step,
+            dual_step: step.map(|step| 0.5 / step),
+            depth_weight: settings.depth_weight,
+            seed_error_m: settings.seed_error_m,
+            seed_error_rad: settings.seed_error_rad,
+            seed_error_share: settings.seed_error_share,
+        }
+    };
+    levels[finest..].iter().take(settings.max_levels.max(1)).map(stage).collect()
+}
