@@ -1,0 +1,223 @@
+//! What surfaces look like. Patterns are painted at their true size, so they never tile.
+//!
+//! Most are "dead leaves": overlapping shapes with an equal area at every scale, which gives a
+//! detector corners and blobs from any distance.
+
+use super::random::{Dice, hash, normal};
+use super::texture::Wide;
+use crate::geometry::Size;
+use crate::image::Image;
+
+/// The finish of a surface. Colours are red, green and blue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Material {
+    /// One colour, with nothing to track.
+    Plain([u8; 3]),
+    /// Plaster or stone: cloudy, with sparse chips.
+    Mottled([u8; 3]),
+    /// A dense print in tones of one colour, different on every surface.
+    Textured([u8; 3]),
+    /// Planks with grain and knots.
+    Wood([u8; 3]),
+    /// Bricks of uneven length and shade.
+    Brick([u8; 3]),
+    /// A colourful picture. The same number at the same size gives the same picture.
+    Poster(u32),
+}
+
+pub(super) const PALETTE: [[u8; 3]; 10] = [
+    [28, 48, 78],
+    [36, 122, 128],
+    [232, 182, 72],
+    [214, 96, 62],
+    [240, 232, 214],
+    [142, 44, 52],
+    [112, 150, 104],
+    [150, 190, 210],
+    [40, 38, 42],
+    [226, 204, 170],
+];
+
+impl Material {
+    /// The finest detail worth keeping.
+    pub(super) fn texel_m(self) -> f32 {
+        match self {
+            Self::Plain(_) => 0.02,
+            Self::Mottled(_) | Self::Wood(_) | Self::Brick(_) => 0.005,
+            Self::Textured(_) | Self::Poster(_) => 0.003,
+        }
+    }
+
+    /// The unlit pattern.
+    pub(super) fn paint(self, size: Size, texel_m: f32, seed: u32) -> Image<[u8; 4]> {
+        let (ground, seed) = match self {
+            Self::Poster(number) => (PALETTE[4], !number),
+            Self::Plain(c)
+            | Self::Mottled(c)
+            | Self::Textured(c)
+            | Self::Wood(c)
+            | Self::Brick(c) => (c, seed),
+        };
+        let texels = Image::from_fn(size, |_, _| tone(ground, 1.0));
+        let mut canvas = Canvas { texels, texel_m, dice: Dice::new(seed) };
+        match self {
+            Self::Plain(_) => {}
+            Self::Mottled(_) => {
+                canvas.leaves(0.045, 3, 0.035, |dice| tone(ground, dice.between(0.5, 1.15)));
+                canvas.clouds(0.022, 1);
+            }
+            Self::Textured(_) => {
+                canvas.leaves(0.09, 4, 0.22, |dice| match dice.bits() % 6 {
+                    0 => tone(dice.pick(&PALETTE), 1.0),
+                    _ => tone(ground, dice.between(0.45, 1.55)),
+                });
+                canvas.clouds(0.03, 1);
+            }
+            Self::Wood(_) => {
+                canvas.courses([1.1, 0.14], 0.004, tone(ground, 0.45), ground);
+                canvas.leaves(0.018, 2, 0.012, |dice| tone(ground, dice.between(0.45, 0.75)));
+                canvas.clouds(0.05, 8);
+            }
+            Self::Brick(_) => {
+                canvas.courses([0.23, 0.08], 0.011, [196, 188, 174, 0], ground);
+                canvas.leaves(0.02, 2, 0.03, |dice| tone(ground, dice.between(0.5, 1.4)));
+                canvas.clouds(0.045, 1);
+            }
+            Self::Poster(_) => {
+                let inks: [_; 4] = std::array::from_fn(|_| canvas.dice.pick(&PALETTE));
+                let inks = [inks[0], inks[1], inks[2], inks[3], PALETTE[0], PALETTE[4]];
+                let mut ink = |dice: &mut Dice| tone(dice.pick(&inks), dice.between(0.85, 1.1));
+                canvas.leaves(0.2, 2, 1.0, &mut ink);
+                canvas.leaves(0.05, 3, 0.16, &mut ink);
+                canvas.clouds(0.015, 1);
+            }
+        }
+        canvas.texels
+    }
+}
+
+#[inline(always)]
+fn tone([r, g, b]: [u8; 3], gain: f32) -> [u8; 4] {
+    let mut colour = [r, g, b, 0];
+    brighten(&mut colour, gain);
+    colour
+}
+
+#[inline(always)]
+pub(super) fn brighten(colour: &mut [u8; 4], gain: f32) {
+    let gain = u32::from((gain * 256.0) as u16);
+    for channel in colour {
+        *channel = ((u32::from(*channel) * gain + 128) >> 8).min(255) as u8;
+    }
+}
+
+struct Canvas {
+    texels: Image<[u8; 4]>,
+    texel_m: f32,
+    dice: Dice,
+}
+
+impl Canvas {
+    fn extent_m(&self) -> [f32; 2] {
+        let size = self.texels.size();
+        [size.width, size.height].map(|count| count as f32 * self.texel_m)
+    }
+
+    /// Paints a turned rectangle whose corners are rounded by `roundness`, from 0 to 1.
+    fn blot(&mut self, at_m: [f32; 2], half_m: [f32; 2], turn: f32, roundness: f32, ink: [u8; 4]) {
+        let [at, half] = [at_m, half_m].map(|pair| pair.map(|v| v / self.texel_m));
+        let (sin, cos) = turn.sin_cos();
+        let radius = roundness * half[0].min(half[1]);
+        let span = |axis: usize, count: usize| {
+            let reach = half[axis] * cos.abs() + half[1 - axis] * sin.abs() + 1.0;
+            (at[axis] - reach) as usize..((at[axis] + reach) as usize).min(count)
+        };
+        let size = self.texels.size();
+        for y in span(1, size.height) {
+            for x in span(0, size.width) {
+                let (dx, dy) = (x as f32 + 0.5 - at[0], y as f32 + 0.5 - at[1]);
+                let a = (dx * cos + dy * sin).abs() - half[0] + radius;
+                let b = (dy * cos - dx * sin).abs() - half[1] + radius;
+                let outside = if a > 0.0 && b > 0.0 { (a * a + b * b).sqrt() } else { a.max(b) };
+                let cover = (0.5 + radius - outside).clamp(0.0, 1.0) * 256.0;
+                let texel = &mut self.texels[[x, y]];
+                *texel = Wide::new(*texel).towards(Wide::new(ink), cover as u32).narrow();
+            }
+        }
+    }
+
+    /// Scatters shapes of halving radius, covering about `cover` of the area at each of `octaves`.
+    fn leaves(
+        &mut self,
+        radius_m: f32,
+        octaves: u32,
+        cover: f32,
+        mut ink: impl FnMut(&mut Dice) -> [u8; 4],
+    ) {
+        let extent = self.extent_m();
+        for octave in 0..octaves {
+            let radius = radius_m / (1 << octave) as f32;
+            let expected = cover * extent[0] * extent[1] / (1.5 * radius * radius);
+            for _ in 0..(expected + self.dice.between(0.0, 1.0)) as usize {
+                let dice = &mut self.dice;
+                let at = extent.map(|length| dice.between(0.0, length));
+                let long = radius * dice.between(0.5, 1.0);
+                let half = [long, long * dice.between(0.35, 1.1).min(1.0)];
+                let (turn, roundness) = (dice.between(-1.6, 1.6), dice.pick(&[0.0, 1.0, 1.0]));
+                let ink = ink(dice);
+                self.blot(at, half, turn, roundness, ink);
+            }
+        }
+    }
+
+    /// Lays rows of blocks, each of its own length and shade.
+    fn courses(&mut self, block_m: [f32; 2], joint_m: f32, joint: [u8; 4], colour: [u8; 3]) {
+        self.texels.pixels_mut().fill(joint);
+        let extent = self.extent_m();
+        for row in 0..(extent[1] / block_m[1]).ceil() as usize {
+            let mut x = -self.dice.between(0.0, block_m[0]);
+            while x < extent[0] {
+                let length = block_m[0] * self.dice.between(0.55, 1.3);
+                let at = [x + length / 2.0, (row as f32 + 0.5) * block_m[1]];
+                let half = [length, block_m[1]].map(|side| (side - joint_m) / 2.0);
+                let ink = tone(colour, self.dice.between(0.72, 1.22));
+                self.blot(at, half, 0.0, 0.0, ink);
+                x += length;
+            }
+        }
+    }
+
+    /// Varies brightness by `contrast` an octave, in patches `stretch` times as long as wide.
+    fn clouds(&mut self, contrast: f32, stretch: usize) {
+        let size = self.texels.size();
+        let columns = size.width / stretch + 2;
+        let field = fractal(Size::new(columns, size.height), 6, self.dice.bits());
+        let rows = self.texels.pixels_mut().chunks_mut(size.width);
+        for (row, field) in rows.zip(field.chunks(columns)) {
+            for (run, ends) in row.chunks_mut(stretch).zip(field.windows(2)) {
+                let slope = (ends[1] - ends[0]) / stretch as f32;
+                for (step, texel) in run.iter_mut().enumerate() {
+                    brighten(texel, 1.0 + contrast * (ends[0] + slope * step as f32));
+                }
+            }
+        }
+    }
+}
+
+/// White noise on top of the same at half the size, enlarged.
+fn fractal(size: Size, octaves: u32, key: u32) -> Vec<f32> {
+    let mut field: Vec<_> = (0..size.area() as u32).map(|i| normal(hash(key, i))).collect();
+    if octaves > 1 {
+        let half = Size::new(size.width / 2 + 2, size.height / 2 + 2);
+        let coarse = fractal(half, octaves - 1, hash(key, u32::MAX));
+        for (y, row) in field.chunks_mut(size.width).enumerate() {
+            let [above, below] = [y / 2, y.div_ceil(2)].map(|y| &coarse[y * half.width..]);
+            for (x, value) in row.iter_mut().enumerate() {
+                let (left, right) = (x / 2, x.div_ceil(2));
+                *value += 0.25 * (above[left] + above[right] + below[left] + below[right]);
+            }
+        }
+    }
+    field
+}

@@ -1,0 +1,48 @@
+//! Random numbers from a hash, so that they depend on neither order nor thread.
+
+/// A hash of `value` under `key`.
+#[inline(always)]
+pub(super) fn hash(key: u32, value: u32) -> u32 {
+    let mut bits = value.wrapping_mul(0x9e37_79b1).wrapping_add(key);
+    bits = (bits ^ (bits >> 16)).wrapping_mul(0x85eb_ca6b) ^ key.rotate_left(13);
+    bits = (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35);
+    bits ^ (bits >> 16)
+}
+
+/// A hash as a number in 0..1.
+#[inline(always)]
+pub(super) fn uniform(bits: u32) -> f32 {
+    (bits >> 8) as i32 as f32 / 16_777_216.0
+}
+
+/// A hash as a nearly normal number of unit variance: the sum of its bytes.
+#[inline(always)]
+pub(super) fn normal(bits: u32) -> f32 {
+    let pairs = (bits & 0x00ff_00ff) + ((bits >> 8) & 0x00ff_00ff);
+    (((pairs & 0xffff) + (pairs >> 16)) as i32 - 510) as f32 * (1.0 / 147.8)
+}
+
+/// The hashes of 1, 2, 3... under one key.
+pub(super) struct Dice {
+    key: u32,
+    thrown: u32,
+}
+
+impl Dice {
+    pub fn new(seed: u32) -> Self {
+        Self { key: hash(0x5eed, seed), thrown: 0 }
+    }
+
+    pub fn bits(&mut self) -> u32 {
+        self.thrown += 1;
+        hash(self.key, self.thrown)
+    }
+
+    pub fn between(&mut self, low: f32, high: f32) -> f32 {
+        low + (high - low) * uniform(self.bits())
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.bits() as usize % choices.len()]
+    }
+}

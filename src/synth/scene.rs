@@ -1,0 +1,196 @@
+//! A world, a camera that moves through it, and the truth about both.
+
+use super::sensor::{self, Fault, Noise};
+use super::thing::{Path, Thing};
+use super::view::View;
+use super::world::World;
+use crate::geometry::{Calibration, Intrinsics, Pinhole, Pose, Rigid, Size, Stamp};
+use crate::image::{Image, RgbdImage};
+use std::fmt;
+use std::sync::Arc;
+
+/// A generated recording with exact truth. Frames are rendered on demand, in any order, and are the
+/// same every time. Clones share their textures.
+#[derive(Clone)]
+#[must_use]
+pub struct Scene {
+    world: Arc<World>,
+    camera: Path,
+    faults: Arc<dyn Fn(usize) -> Option<Fault> + Send + Sync>,
+    frames: usize,
+    size: Size,
+    seed: u32,
+    noisy: bool,
+}
+
+/// Where the point seen at a pixel is in another frame. NaN if the pixel sees nothing.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Flow {
+    /// Its place in the other camera less its place in this one, so with the camera's motion.
+    pub motion_m: [f32; 3],
+    /// Its pixel in the other frame less this pixel; NaN if it is then behind the camera.
+    pub shift_px: [f32; 2],
+    /// Whether it is inside the other image with nothing in front of it.
+    pub visible: bool,
+}
+
+impl Scene {
+    /// `frames` frames of `things` at 640x480, with noise, from a camera at `world_from_camera(i)`.
+    pub fn new(
+        things: Thing,
+        frames: usize,
+        world_from_camera: impl Fn(usize) -> Pose + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            world: Arc::new(World::new(things)),
+            camera: Arc::new(world_from_camera),
+            faults: Arc::new(|_| None),
+            frames,
+            size: Size::new(640, 480),
+            seed: 0,
+            noisy: true,
+        }
+    }
+
+    /// At another image size, of at least one pixel. The horizontal field of view stays 63°.
+    pub fn with_size(self, size: Size) -> Self {
+        Self { size: Size::new(size.width.max(1), size.height.max(1)), ..self }
+    }
+
+    /// Cut short or continued. The speed of everything stays the same.
+    pub fn with_frames(self, frames: usize) -> Self {
+        Self { frames, ..self }
+    }
+
+    /// With another draw of the sensor's noise.
+    pub fn with_seed(self, seed: u32) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Without noise, dropouts or changes of exposure.
+    pub fn without_noise(self) -> Self {
+        Self { noisy: false, ..self }
+    }
+
+    /// Seen along another path.
+    pub fn with_camera(
+        self,
+        world_from_camera: impl Fn(usize) -> Pose + Send + Sync + 'static,
+    ) -> Self {
+        Self { camera: Arc::new(world_from_camera), ..self }
+    }
+
+    /// With `fault(i)` spoiling frame `i`. The truth is unchanged.
+    pub fn with_faults(
+        self,
+        fault: impl Fn(usize) -> Option<Fault> + Send + Sync + 'static,
+    ) -> Self {
+        Self { faults: Arc::new(fault), ..self }
+    }
+
+    /// With one more thing in it.
+    pub fn with_thing(self, thing: Thing) -> Self {
+        let things = Thing { parts: self.world.parts.clone() }.and(thing);
+        Self { world: Arc::new(World::new(things)), ..self }
+    }
+
+    /// The number of frames.
+    pub fn frames(&self) -> usize {
+        self.frames
+    }
+
+    /// The size of each.
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    /// A pinhole, with depth registered to colour.
+    pub fn calibration(&self) -> Calibration {
+        let [width, height] = [self.size.width, self.size.height].map(|count| count as f64);
+        let focal = 525.0 * width / 640.0;
+        let lens = Intrinsics::pinhole(focal, focal, (width - 1.0) / 2.0, (height - 1.0) / 2.0);
+        Calibration::registered(lens, sensor::UNITS_PER_METRE.into())
+    }
+
+    /// When a frame is taken: at 30 Hz from zero, to the microsecond.
+    pub fn stamp(&self, frame: usize) -> Stamp {
+        let micros = (frame as i128 * 1_000_000 + 15) / 30;
+        Stamp::from_nanos(i64::try_from(micros * 1000).unwrap_or(i64::MAX))
+    }
+
+    /// The camera's true pose.
+    pub fn world_from_camera(&self, frame: usize) -> Pose {
+        (self.camera)(frame)
+    }
+
+    /// A frame as the sensor gives it.
+    pub fn render(&self, frame: usize) -> RgbdImage {
+        let noise = self.noisy.then(|| Noise::new(self.seed, frame));
+        sensor::capture(&self.view(frame), noise, (self.faults)(frame))
+    }
+
+    /// The true depth of each pixel; 0 where it sees nothing.
+    pub fn depth_m(&self, frame: usize) -> Image<f32> {
+        let view = self.view(frame);
+        self.image(|pixel| view.part_at(pixel).map_or(0.0, |_| 1.0 / view.inverse_depths[pixel]))
+    }
+
+    /// The pixels on things that moved in the world since the frame before (for frame 0, that move
+    /// by the next). A figure that pauses is not marked.
+    pub fn moving_mask(&self, frame: usize) -> Image<bool> {
+        let other = frame.checked_sub(1).unwrap_or(1);
+        let parts = self.world.parts.iter();
+        self.mask(
+            frame,
+            parts.map(|p| p.world_from_part(frame) != p.world_from_part(other)).collect(),
+        )
+    }
+
+    /// The pixels on things that have a path, whether or not they are moving now.
+    pub fn movable_mask(&self, frame: usize) -> Image<bool> {
+        self.mask(frame, self.world.parts.iter().map(|part| part.is_movable()).collect())
+    }
+
+    /// The true scene flow to frame `to`, on the pixels of frame `from`. Either may be the earlier.
+    pub fn flow(&self, from: usize, to: usize) -> Image<Flow> {
+        let (start, end) = (self.view(from), self.view(to));
+        let end_from_start: Vec<Rigid> =
+            (start.camera_from_parts.iter().zip(&end.camera_from_parts))
+                .map(|(start, end)| (end * start.inverse()).into())
+                .collect();
+        self.image(|pixel| {
+            let Some(part) = start.part_at(pixel) else {
+                return Flow { motion_m: [f32::NAN; 3], shift_px: [f32::NAN; 2], visible: false };
+            };
+            let (x, y) = ((pixel % self.size.width) as f32, (pixel / self.size.width) as f32);
+            let before = start.lens.unproject(x, y, 1.0 / start.inverse_depths[pixel]);
+            let after = end_from_start[part].apply(before);
+            let [u, v] = if after.z > 0.0 { end.lens.project(after) } else { [f32::NAN; 2] };
+            let visible = end.lens.nearest_pixel(after, 0).is_some()
+                && end.hit_between(u, v).0 * after.z < 1.001;
+            Flow { motion_m: (after - before).into(), shift_px: [u - x, v - y], visible }
+        })
+    }
+
+    fn view(&self, frame: usize) -> View<'_> {
+        let lens = Pinhole::new(&self.calibration().colour, self.size);
+        View::new(&self.world, frame, &self.world_from_camera(frame), lens)
+    }
+
+    fn mask(&self, frame: usize, marked_parts: Vec<bool>) -> Image<bool> {
+        let view = self.view(frame);
+        self.image(|pixel| view.part_at(pixel).is_some_and(|part| marked_parts[part]))
+    }
+
+    fn image<P>(&self, pixel: impl Fn(usize) -> P) -> Image<P> {
+        Image::from_fn(self.size, |x, y| pixel(y * self.size.width + x))
+    }
+}
+
+impl fmt::Debug for Scene {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Scene");
+        fields.field("frames", &self.frames).field("size", &self.size).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,149 @@
+//! What a triangulating RGB-D sensor makes of a perfect view.
+
+use super::random::{hash, normal, uniform};
+use super::view::{View, nearest_integer};
+use crate::image::{Image, RgbdImage};
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+pub(super) const UNITS_PER_METRE: f32 = 5000.0;
+const RANGE_M: [f32; 2] = [0.3, 8.0];
+/// Noise is even in disparity, so in inverse depth. With the step it comes to 1.5 mm at 1 m.
+const INVERSE_DEPTH_SIGMA: f32 = 1.385e-3;
+const INVERSE_DEPTH_STEP: f32 = 2e-3;
+/// Depth fails at random between these cosines of the angle of incidence, and always below them.
+const GRAZING: [f32; 2] = [0.08, 0.2];
+
+/// Something wrong with one frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Colour is smeared over 6% of the image's width and height, as by a jolt.
+    Blur,
+    /// The lenses are covered: colour is black but for noise, and there is no depth.
+    Covered,
+    /// Colour is as usual, and there is no depth.
+    NoDepth,
+}
+
+/// The sensor's state for one frame.
+#[derive(Clone, Copy)]
+pub(super) struct Noise {
+    key: u32,
+    exposure: f32,
+}
+
+impl Noise {
+    pub fn new(seed: u32, frame: usize) -> Self {
+        let phase = frame as f64 / 30.0;
+        let exposure = 1.0 + 0.03 * (0.9 * phase).sin() + 0.01 * (2.3 * phase).sin();
+        Self { key: hash(hash(1, seed), frame as u32), exposure: exposure as f32 }
+    }
+
+    /// The key for one row of one of the independent fields of noise.
+    #[inline(always)]
+    fn row_key(self, field: u32, y: usize) -> u32 {
+        hash(hash(self.key, field), y as u32)
+    }
+}
+
+pub(super) fn capture(view: &View<'_>, noise: Option<Noise>, fault: Option<Fault>) -> RgbdImage {
+    let size = view.lens.size();
+    let light = match fault {
+        Some(Fault::Covered) => vec![[0; 4]; size.area()],
+        Some(Fault::Blur) => {
+            let across = smear_and_transpose(&view.colours(), size.width);
+            smear_and_transpose(&across, size.height)
+        }
+        _ => view.colours(),
+    };
+    let has_depth = !matches!(fault, Some(Fault::Covered | Fault::NoDepth));
+    let (mut colour, mut depth) = (vec![[0; 3]; size.area()], vec![0; size.area()]);
+    (colour.par_chunks_mut(size.width).zip(depth.par_chunks_mut(size.width)))
+        .enumerate()
+        .with_min_len(16)
+        .for_each(|(y, (colour, depth))| {
+            let row = y * size.width..(y + 1) * size.width;
+            expose(&light[row.clone()], noise, y, colour);
+            match noise {
+                _ if !has_depth => {}
+                Some(noise) => triangulate(view, noise, y, depth),
+                None => {
+                    for (raw, &inverse) in depth.iter_mut().zip(&view.inverse_depths[row]) {
+                        *raw = raw_depth(inverse);
+                    }
+                }
+            }
+        });
+    (Image::from_pixels(size, colour).zip(Image::from_pixels(size, depth)))
+        .and_then(|(colour, depth)| RgbdImage::new(colour, depth).ok())
+        .expect("both images were made at the view's size")
+}
+
+#[inline(always)]
+fn raw_depth(inverse_depth: f32) -> u16 {
+    let in_range = (inverse_depth <= 1.0 / RANGE_M[0]) & (inverse_depth >= 1.0 / RANGE_M[1]);
+    if in_range { nearest_integer(UNITS_PER_METRE / inverse_depth) as u16 } else { 0 }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn expose(light: &[[u8; 4]], noise: Option<Noise>, y: usize, colours: &mut [[u8; 3]]) {
+    let (key, exposure, sigma) =
+        noise.map_or((0, 1.0, 0.0), |n| (n.row_key(0, y), n.exposure, 2.0));
+    for (i, value) in colours.as_flattened_mut().chunks_exact_mut(3).zip(light).enumerate() {
+        for channel in 0..3 {
+            let grain = sigma * normal(hash(key, i as u32 * 3 + channel as u32));
+            let level = nearest_integer(f32::from(value.1[channel]) * exposure + grain);
+            value.0[channel] = level.clamp(0, 255) as u8;
+        }
+    }
+}
+
+/// The first and last columns stay empty, as a matching window does not fit there.
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn triangulate(view: &View<'_>, noise: Noise, y: usize, depths: &mut [u16]) {
+    let (lens, width) = (view.lens, depths.len());
+    let Some(count) = width.checked_sub(2) else { return };
+    let run = |x: usize, y: usize| &view.inverse_depths[y * width + x..][..count];
+    let (above, below) = (run(1, y.saturating_sub(1)), run(1, (y + 1).min(lens.size().height - 1)));
+    let (left, here, right, depths) = (run(0, y), run(1, y), run(2, y), &mut depths[1..][..count]);
+    // Matching windows overlap, so part of the error is shared by blocks of 2 and 4 pixels.
+    let keys = [noise.row_key(1, y), noise.row_key(2, y / 2), noise.row_key(3, (y + 1) >> 2)];
+    let (dropout_key, ray_y) = (noise.row_key(4, y / 2), (y as f32 - lens.cy) / lens.fy);
+    for i in 0..count {
+        let x = i as u32 + 1;
+        let ray_x = (x as i32 as f32 - lens.cx) / lens.fx;
+        // The slopes of inverse depth give the normal. An outline looks like a grazing surface.
+        let normal_x = (right[i] - left[i]) * (0.5 * lens.fx);
+        let normal_y = (below[i] - above[i]) * (0.5 * lens.fy);
+        let normal_z = here[i] - normal_x * ray_x - normal_y * ray_y;
+        let lengths_squared = (normal_x * normal_x + normal_y * normal_y + normal_z * normal_z)
+            * (ray_x * ray_x + ray_y * ray_y + 1.0);
+        let least = GRAZING[0] + (GRAZING[1] - GRAZING[0]) * uniform(hash(dropout_key, x / 2));
+        let returned = here[i] * here[i] > least * least * lengths_squared;
+
+        let error = 0.64 * normal(hash(keys[0], x))
+            + 0.6 * normal(hash(keys[1], x / 2))
+            + 0.48 * normal(hash(keys[2], (x + 1) >> 2));
+        let steps = nearest_integer((here[i] + INVERSE_DEPTH_SIGMA * error) / INVERSE_DEPTH_STEP);
+        depths[i] = raw_depth(if returned { steps as f32 * INVERSE_DEPTH_STEP } else { 0.0 });
+    }
+}
+
+fn smear_and_transpose(pixels: &[[u8; 4]], width: usize) -> Vec<[u8; 4]> {
+    let (reach, height) = (width * 3 / 100, pixels.len() / width);
+    let mut smeared = vec![[0; 4]; pixels.len()];
+    let mut sums = vec![[0u32; 4]; width + 1];
+    for (y, row) in pixels.chunks(width).enumerate() {
+        for (x, pixel) in row.iter().enumerate() {
+            sums[x + 1] = std::array::from_fn(|c| sums[x][c] + u32::from(pixel[c]));
+        }
+        for x in 0..width {
+            let (start, end) = (x.saturating_sub(reach), (x + reach + 1).min(width));
+            smeared[x * height + y] = std::array::from_fn(|c| {
+                ((sums[end][c] - sums[start][c]) / (end - start) as u32) as u8
+            });
+        }
+    }
+    smeared
+}
