@@ -8,6 +8,8 @@ mod settings;
 
 pub mod geometry;
 
+mod text;
+
 pub mod eval;
 
 pub mod image;

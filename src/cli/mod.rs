@@ -3,6 +3,8 @@
 //! Results go to standard output, progress and warnings to standard error. The exit status is 0
 //! when done, 1 on failure and 2 for bad usage.
 
+mod eval;
+
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 
@@ -14,7 +16,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Score a trajectory against a reference
+    Eval(eval::Args),
+}
 
 /// Marks an error as a fault of the command line, for the exit status.
 #[derive(Debug, thiserror::Error)]
@@ -22,7 +27,9 @@ enum Command {}
 struct BadUsage(String);
 
 fn run(command: Command) -> anyhow::Result<()> {
-    match command {}
+    match command {
+        Command::Eval(args) => eval::run(args),
+    }
 }
 
 pub fn main() -> ExitCode {

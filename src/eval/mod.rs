@@ -1,1 +1,11 @@
-//! eval
+//! Trajectories, and their errors against a reference.
+
+mod associate;
+mod metrics;
+mod trajectory;
+
+pub use crate::text::TextError;
+pub use associate::MAX_DIFF_S;
+pub(crate) use associate::associate;
+pub use metrics::{EvalError, Evaluation, PosePair, Statistics, evaluate};
+pub use trajectory::Trajectory;

@@ -1,7 +1,22 @@
 //! Where frames come from.
 
+mod calibration;
+mod cameras;
+mod error;
+mod folder;
+mod frame_folder;
+mod layout;
+mod matrix;
+mod tum;
+
+pub use calibration::CalibrationOverride;
+pub use error::SourceError;
+
+use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Size, Stamp};
 use crate::image::RgbdImage;
+use cameras::KnownCamera;
+use std::path::Path;
 
 /// What is known of a source before its first frame.
 #[derive(Debug, Clone, PartialEq)]
@@ -55,7 +70,30 @@ pub trait Source: Send {
     fn next_frame(&mut self) -> Option<PendingFrame>;
 }
 
-/// Why a recording or one of its frames cannot be read.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum SourceError {}
+/// Opens a recording, recognising its layout. Only as many frames are read as it takes to decode one.
+pub fn open(
+    path: impl AsRef<Path>,
+    calibration: &CalibrationOverride,
+) -> Result<Box<dyn Source>, SourceError> {
+    Ok(Box::new(layout::FolderSource::open(path.as_ref(), calibration)?))
+}
+
+/// The reference poses of a recording as `world_from_camera`, if it has any.
+pub fn reference(path: impl AsRef<Path>) -> Result<Option<Trajectory>, SourceError> {
+    let (layout, folder) = layout::recognise(path.as_ref())?;
+    let stored = layout.reference(&folder)?.filter(|stored| !stored.poses().is_empty());
+    let marker_from_camera =
+        KnownCamera::by_name(&folder).and_then(KnownCamera::marker_from_camera);
+    Ok(match (stored, marker_from_camera) {
+        (Some(marker), Some(marker_from_camera)) => {
+            Some(marker.poses().iter().map(|&(at, pose)| (at, pose * marker_from_camera)).collect())
+        }
+        (stored, _) => stored,
+    })
+}
+
+/// The stamps of a recording's frames. Needs neither a calibration nor readable images.
+pub fn frame_stamps(path: impl AsRef<Path>) -> Result<Vec<Stamp>, SourceError> {
+    let (layout, folder) = layout::recognise(path.as_ref())?;
+    Ok(layout.frames(&folder, &mut Vec::new())?.iter().map(|frame| frame.stamp).collect())
+}

@@ -1,0 +1,101 @@
+//! `eval`: scores a trajectory against a reference.
+
+mod plot;
+
+use anyhow::Context;
+use bundleflow::eval::{Evaluation, MAX_DIFF_S, Statistics, Trajectory, evaluate};
+use bundleflow::source;
+use std::io::Write;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A trajectory in TUM format, or the folder of a run
+    estimate: PathBuf,
+    /// A trajectory in TUM format, or a recording with reference poses
+    reference: PathBuf,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+    /// The largest difference at which two stamps are paired
+    #[arg(long, value_name = "SECONDS", default_value_t = MAX_DIFF_S, value_parser = seconds)]
+    max_diff: f64,
+    /// Draw both paths, and the error over time, into a .svg or .png file
+    #[arg(long, value_name = "FILE", value_parser = plot::Target::parse)]
+    plot: Option<plot::Target>,
+}
+
+#[derive(serde::Serialize)]
+struct Report {
+    #[serde(flatten)]
+    evaluation: Evaluation,
+    /// Present when the reference is a recording.
+    #[serde(flatten)]
+    frames: Option<Frames>,
+}
+
+#[derive(serde::Serialize)]
+struct Frames {
+    frames: usize,
+    frames_with_pose: usize,
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.0..f64::INFINITY).contains(seconds));
+    seconds.ok_or("give zero or more seconds, such as 0.02")
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<()> {
+    if args.estimate.is_dir() {
+        args.estimate.push("trajectory.txt");
+    }
+    let estimate = Trajectory::read(&args.estimate)?;
+    let (reference, frames) = if args.reference.is_dir() {
+        let reference = source::reference(&args.reference)?.with_context(|| {
+            let folder = args.reference.display();
+            format!("{folder}: has no reference poses; give a TUM trajectory file instead")
+        })?;
+        // The poses can be scored even where the images have been deleted.
+        let stamps = source::frame_stamps(&args.reference)
+            .inspect_err(|error| eprintln!("warning: frames are not counted: {error}"));
+        let frames = stamps.ok().map(|stamps| Frames {
+            frames: stamps.len(),
+            frames_with_pose: estimate.frames_with_pose(&stamps),
+        });
+        (reference, frames)
+    } else {
+        (Trajectory::read(&args.reference)?, None)
+    };
+    let report = Report { evaluation: evaluate(&estimate, &reference, args.max_diff)?, frames };
+
+    let text = if args.json { serde_json::to_string_pretty(&report)? } else { table(&report) };
+    writeln!(std::io::stdout(), "{text}").context("cannot print the result")?;
+    args.plot.map_or(Ok(()), |target| target.write(&report.evaluation))
+}
+
+fn table(Report { evaluation, frames }: &Report) -> String {
+    let step = evaluation.rpe_step;
+    let row = |name: String, errors: Option<Statistics>, scale: f64| match errors {
+        Some(Statistics { rmse, mean, median, max, .. }) => {
+            let cells = [rmse, mean, median, max].map(|value| format!(" {:9.4}", value * scale));
+            format!("{name:<32}{}", cells.concat())
+        }
+        None => format!("{name:<32} needs more than {step} poses"),
+    };
+    let mut lines = vec![
+        format!("{:<32} {:>9} {:>9} {:>9} {:>9}", "", "rmse", "mean", "median", "max"),
+        row("ATE (cm)".into(), Some(evaluation.ate_m), 100.0),
+        row(format!("RPE over {step} poses (cm)"), evaluation.rpe_m, 100.0),
+        row(format!("Turn error over {step} poses (deg)"), evaluation.turn_error_deg, 1.0),
+        format!(
+            "{} of {} poses have a reference, and cover {:.1}% of its duration",
+            evaluation.matched,
+            evaluation.poses,
+            evaluation.coverage * 100.0
+        ),
+    ];
+    if let Some(Frames { frames, frames_with_pose }) = frames {
+        lines.push(format!("{frames_with_pose} of {frames} frames have a pose"));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,103 @@
+//! Why a recording cannot be read.
+
+use crate::geometry::{CalibrationError, Size};
+use crate::image::{ImageError, SizeMismatch};
+use crate::text::TextError;
+use std::path::PathBuf;
+
+/// Why a recording or one of its frames cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SourceError {
+    /// The path is missing or unreadable.
+    #[error("{}: cannot be opened: {cause}; check the path and its permissions", path.display())]
+    Open {
+        /// The path that was given.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// The path holds no known layout.
+    #[error(
+        "{}: is not a recording; give a folder with rgb.txt and depth.txt, with associations.txt, \
+         or with frame-N.color.png and frame-N.depth.png{}",
+        path.display(),
+        nearby.as_ref().map(|p| format!(", such as {}", p.display())).unwrap_or_default()
+    )]
+    UnknownLayout {
+        /// The path that was given.
+        path: PathBuf,
+        /// A recording just inside or around it.
+        nearby: Option<PathBuf>,
+    },
+    /// The layout is known, but yields no frame.
+    #[error("{}: has no frames: {cause}", path.display())]
+    NoFrames {
+        /// The recording.
+        path: PathBuf,
+        /// Why, and what to change.
+        cause: String,
+    },
+    /// Every frame fails. Holds the error of the first.
+    #[error("no frame can be read; the first fails with: {0}")]
+    NoReadableFrame(Box<SourceError>),
+    /// Nothing tells which camera it was.
+    #[error(
+        "{}: the camera is unknown; pass --intrinsics fx,fy,cx,cy (and --depth-scale, unless depth \
+         has {depth_units_per_metre} units a metre), or put a calibration.toml in the folder",
+        path.display()
+    )]
+    NoCalibration {
+        /// The recording.
+        path: PathBuf,
+        /// What its layout implies.
+        depth_units_per_metre: f64,
+    },
+    /// The folder's name tells a camera whose images have another size.
+    #[error(
+        "the folder is named after the {camera} camera, which is calibrated for {expected}, but \
+         its images are {found}; pass --intrinsics fx,fy,cx,cy for that size"
+    )]
+    ResizedCamera {
+        /// The camera's title.
+        camera: String,
+        /// The size of the camera's images.
+        expected: Size,
+        /// The size of the recording's.
+        found: Size,
+    },
+    /// The calibration cannot be right.
+    #[error("{cause} (calibration from {origin})")]
+    Calibration {
+        /// Where it came from, in words.
+        origin: String,
+        /// What is wrong with it.
+        cause: CalibrationError,
+    },
+    /// A frame's two images differ in size.
+    #[error("{} and {}: {cause}", colour.display(), depth.display())]
+    Mismatch {
+        /// The colour file.
+        colour: PathBuf,
+        /// The depth file.
+        depth: PathBuf,
+        /// Their sizes.
+        cause: SizeMismatch,
+    },
+    /// A frame differs in size from the first.
+    #[error("{}: is {found}, but the recording began at {expected}; keep one size", path.display())]
+    SizeChanged {
+        /// The colour file.
+        path: PathBuf,
+        /// The size of the first frame.
+        expected: Size,
+        /// The size of this one.
+        found: Size,
+    },
+    /// An image file is missing or unusable.
+    #[error(transparent)]
+    Image(#[from] ImageError),
+    /// A list, a calibration or a pose file is unusable.
+    #[error(transparent)]
+    Text(#[from] TextError),
+}

@@ -1,0 +1,74 @@
+//! Finds files by name in any case, since recordings pass through systems that ignore it.
+
+use super::SourceError;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+/// The entries of one folder.
+pub(super) struct Folder {
+    pub path: PathBuf,
+    /// By their names in lower case.
+    entries: BTreeMap<String, PathBuf>,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self, SourceError> {
+        let listed = std::fs::read_dir(path).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>()
+        });
+        let mut paths = listed.map_err(|cause| SourceError::Open { path: path.into(), cause })?;
+        // Of names that differ only in case, the one in lower case sorts last, and so is kept.
+        paths.sort();
+        let entries = paths.into_iter().map(|path| (lower_case_name(&path), path)).collect();
+        Ok(Self { path: path.to_owned(), entries })
+    }
+
+    /// The entry whose name in lower case is `name`.
+    pub fn find(&self, name: &str) -> Option<&Path> {
+        self.entries.get(name).map(PathBuf::as_path)
+    }
+
+    /// Each name in lower case, with its path.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Path)> {
+        self.entries.iter().map(|(name, path)| (name.as_str(), path.as_path()))
+    }
+
+    /// Its absolute path as given, then with links and `..` resolved. Either may have a telling name.
+    pub fn aliases(&self) -> impl Iterator<Item = PathBuf> {
+        let given = std::path::absolute(&self.path).ok().filter(|path| path.file_name().is_some());
+        given.into_iter().chain(self.path.canonicalize())
+    }
+}
+
+pub(super) fn lower_case_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Looks up the paths that a list names, reading no folder twice.
+pub(super) struct Resolver<'a> {
+    root: &'a Path,
+    folders: HashMap<PathBuf, Option<Folder>>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(root: &'a Path) -> Self {
+        Self { root, folders: HashMap::new() }
+    }
+
+    /// The file that `listed` means, if it exists.
+    pub fn resolve(&mut self, listed: &str) -> Option<PathBuf> {
+        let listed = PathBuf::from(listed.replace('\\', "/"));
+        let exact = self.root.join(&listed);
+        if exact.exists() {
+            return Some(exact);
+        }
+        listed.components().try_fold(self.root.to_owned(), |parent, part| {
+            let exact = parent.join(part);
+            if exact.exists() {
+                return Some(exact);
+            }
+            let folder = self.folders.entry(parent).or_insert_with_key(|p| Folder::open(p).ok());
+            folder.as_ref()?.find(&lower_case_name(&exact)).map(Path::to_owned)
+        })
+    }
+}

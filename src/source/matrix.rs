@@ -1,0 +1,58 @@
+//! Camera matrices and poses that are stored as rows of numbers.
+
+use crate::geometry::{Intrinsics, Pose};
+use crate::text::{TextError, TextFile};
+use nalgebra::{Matrix3, Matrix4, Rotation3, RowVector4, UnitQuaternion};
+use std::path::Path;
+
+/// Trackers that multiply in single precision let their rotations drift by about a tenth of this.
+const MAX_ROTATION_ERROR: f64 = 0.02;
+
+/// Reads a 3x3 camera matrix, which may be padded to 4x4.
+pub(super) fn read_lens(path: &Path) -> Result<Intrinsics, TextError> {
+    let file = TextFile::read(path)?;
+    match file.numbers()?[..] {
+        [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, 1.0]
+        | [fx, 0.0, cx, 0.0, 0.0, fy, cy, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0] => {
+            Ok(Intrinsics::pinhole(fx, fy, cx, cy))
+        }
+        _ => Err(file.error(
+            "is not a camera matrix; write the rows `fx 0 cx`, `0 fy cy` and `0 0 1`, \
+             with decimal points, or pass --intrinsics fx,fy,cx,cy",
+        )),
+    }
+}
+
+/// Reads a 4x4 pose. One that is not finite, or all zero, marks a frame without a pose.
+pub(super) fn read_pose(path: &Path) -> Result<Option<Pose>, TextError> {
+    let file = TextFile::read(path)?;
+    let numbers = file.numbers()?;
+    if numbers.len() != 16 {
+        return Err(file.error(format!(
+            "has {} numbers, but a pose has 16: four rows of four, with decimal points",
+            numbers.len()
+        )));
+    }
+    if numbers.iter().any(|v| !v.is_finite()) || numbers.iter().all(|&v| v == 0.0) {
+        return Ok(None);
+    }
+    let matrix = Matrix4::from_row_slice(&numbers);
+    let rotation = matrix.fixed_view::<3, 3>(0, 0);
+    let rigid = (rotation * rotation.transpose() - Matrix3::identity()).norm() < MAX_ROTATION_ERROR
+        && rotation.determinant() > 0.0
+        && (matrix.row(3) - RowVector4::new(0.0, 0.0, 0.0, 1.0)).norm() < 1e-4;
+    if !rigid {
+        return Err(file.error("is not a rigid pose; write [R t] by rows, then `0 0 0 1`"));
+    }
+    Ok(Some(nearest_pose(&matrix)))
+}
+
+/// The pose nearest to a matrix whose rotation is a little scaled or skewed, but not mirrored.
+pub(super) fn nearest_pose(matrix: &Matrix4<f64>) -> Pose {
+    let svd = matrix.fixed_view::<3, 3>(0, 0).into_owned().svd(true, true);
+    let (u, v_t) = svd.u.zip(svd.v_t).expect("both factors were asked for");
+    Pose::from_parts(
+        matrix.fixed_view::<3, 1>(0, 3).into_owned().into(),
+        UnitQuaternion::from_rotation_matrix(&Rotation3::from_matrix_unchecked(u * v_t)),
+    )
+}

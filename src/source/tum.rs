@@ -1,0 +1,197 @@
+//! TUM RGB-D and Bonn: `rgb.txt` and `depth.txt`, or a file of associations, and `groundtruth.txt`.
+
+use super::SourceError;
+use super::folder::{Folder, Resolver};
+use super::layout::{FrameFiles, Layout};
+use crate::eval::{MAX_DIFF_S, Trajectory, associate};
+use crate::geometry::Stamp;
+use crate::image::read_depth;
+use crate::text::{Row, TextError, TextFile, in_time_order, separates};
+use std::path::{Path, PathBuf};
+
+pub(super) struct Tum;
+
+impl Layout for Tum {
+    fn title(&self) -> &'static str {
+        "TUM RGB-D folder"
+    }
+
+    fn depth_units_per_metre(&self) -> f64 {
+        5000.0
+    }
+
+    fn recognises(&self, folder: &Folder) -> bool {
+        folder.find("rgb.txt").or(folder.find("depth.txt")).or(associations(folder)).is_some()
+    }
+
+    fn frames(
+        &self,
+        folder: &Folder,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<FrameFiles>, SourceError> {
+        let mut reader = ListReader { resolver: Resolver::new(&folder.path), warnings };
+        let no_frames = |cause| Err(SourceError::NoFrames { path: folder.path.clone(), cause });
+        let (colour, depth) = match (folder.find("rgb.txt"), folder.find("depth.txt")) {
+            (Some(colour), Some(depth)) => (reader.stream(colour)?, reader.stream(depth)?),
+            (colour, _) => {
+                let absent = if colour.is_some() { "depth.txt" } else { "rgb.txt" };
+                return match associations(folder) {
+                    Some(path) => Ok(reader.associations(path)?),
+                    None => no_frames(format!("{absent} is missing; add it, or associations.txt")),
+                };
+            }
+        };
+        let pairs = associate(colour.iter().map(|c| c.0), depth.iter().map(|d| d.0), MAX_DIFF_S);
+        if pairs.is_empty() {
+            return no_frames(format!(
+                "no stamp in rgb.txt (from {}) is within {MAX_DIFF_S} s of one in depth.txt \
+                 (from {}); put both on one clock, in seconds",
+                colour[0].0, depth[0].0
+            ));
+        }
+        // The streams of a healthy recording leave a few images over.
+        if pairs.len() * 10 < colour.len() * 9 {
+            warnings.push(format!(
+                "{} of {} colour images have no depth image within {MAX_DIFF_S} s and are left out",
+                colour.len() - pairs.len(),
+                colour.len()
+            ));
+        }
+        let frames = pairs.into_iter().map(|(c, d)| FrameFiles {
+            stamp: colour[c].0,
+            colour: colour[c].1.clone(),
+            depth: depth[d].1.clone(),
+        });
+        Ok(frames.collect())
+    }
+
+    fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {
+        Ok(folder.find("groundtruth.txt").map(Trajectory::read).transpose()?)
+    }
+}
+
+/// No name is standard: `associations.txt`, `associate.txt` and `rgbd_assoc.txt` are all in use.
+fn associations(folder: &Folder) -> Option<&Path> {
+    let likely =
+        |name: &str| name.contains("assoc") && name.ends_with(".txt") && !name.starts_with('.');
+    let any = || folder.entries().find(|(name, _)| likely(name)).map(|(_, path)| path);
+    folder.find("associations.txt").or_else(any)
+}
+
+/// An image that a row names and that exists.
+struct Listed<'a> {
+    stamp: Stamp,
+    name: &'a str,
+    path: PathBuf,
+}
+
+struct ListReader<'a> {
+    resolver: Resolver<'a>,
+    warnings: &'a mut Vec<String>,
+}
+
+impl ListReader<'_> {
+    fn stream(&mut self, path: &Path) -> Result<Vec<(Stamp, PathBuf)>, TextError> {
+        let file = TextFile::read(path)?;
+        let rows = self.present(&file, 1)?.into_iter().map(|(row, mut images)| {
+            let image = images.remove(0);
+            (row, image.stamp, image.path)
+        });
+        self.ordered(&file, rows.collect())
+    }
+
+    fn associations(&mut self, path: &Path) -> Result<Vec<FrameFiles>, TextError> {
+        let file = TextFile::read(path)?;
+        let rows = self.present(&file, 2)?;
+        // With no clue at all no frame will decode, and the first will say why.
+        let depth = rows.iter().find_map(|(_, images)| depth_column(images)).unwrap_or(1);
+        let rows = rows.into_iter().map(|(row, mut images)| {
+            let (depth, colour) = (images.remove(depth), images.remove(0));
+            (row, colour.stamp, (colour.path, depth.path))
+        });
+        let frames = self.ordered(&file, rows.collect())?.into_iter();
+        Ok(frames.map(|(stamp, (colour, depth))| FrameFiles { stamp, colour, depth }).collect())
+    }
+
+    /// The rows whose `columns` images all exist. There is at least one.
+    fn present<'f>(
+        &mut self,
+        file: &'f TextFile,
+        columns: usize,
+    ) -> Result<Vec<(Row<'f>, Vec<Listed<'f>>)>, TextError> {
+        let (mut rows, mut absent) = (Vec::new(), Vec::new());
+        for row in file.rows().filter(|row| !row.is_heading()) {
+            let images = parse(row, columns)?.into_iter().map(|(stamp, name)| {
+                Ok(Listed { stamp, name, path: self.resolver.resolve(name).ok_or(name)? })
+            });
+            match images.collect::<Result<_, &str>>() {
+                Ok(images) => rows.push((row, images)),
+                Err(name) => absent.push((row, name)),
+            }
+        }
+        match (absent.first(), rows.is_empty()) {
+            (None, true) => return Err(file.error("lists no images")),
+            (Some((row, name)), true) => {
+                return Err(row.error(format!(
+                    "`{name}` does not exist, and no other row is complete; paths are relative \
+                     to the list's folder, and stamps have decimal points"
+                )));
+            }
+            (Some((row, name)), false) => {
+                let count = absent.len();
+                let text = format!("`{name}` is absent; {count} such row(s) are left out");
+                self.warnings.push(row.error(text).to_string());
+            }
+            (None, false) => {}
+        }
+        Ok(rows)
+    }
+
+    fn ordered<T: PartialEq>(
+        &mut self,
+        file: &TextFile,
+        rows: Vec<(Row<'_>, Stamp, T)>,
+    ) -> Result<Vec<(Stamp, T)>, TextError> {
+        let listed = rows.len();
+        let kept = in_time_order(rows)?;
+        if kept.len() < listed {
+            let text = format!("{} row(s) repeat a stamp; the last is used", listed - kept.len());
+            self.warnings.push(file.error(text).to_string());
+        }
+        Ok(kept)
+    }
+}
+
+/// Which of two images is depth, by their content or else their names.
+fn depth_column(images: &[Listed<'_>]) -> Option<usize> {
+    let only = |is_depth: fn(&Listed<'_>) -> bool| {
+        let (first, second) = (is_depth(&images[0]), is_depth(&images[1]));
+        (first != second).then_some(usize::from(second))
+    };
+    only(|image| read_depth(&image.path).is_ok())
+        .or_else(|| only(|image| image.name.to_lowercase().contains("depth")))
+}
+
+/// A row of `columns` times `stamp path`.
+fn parse(row: Row<'_>, columns: usize) -> Result<Vec<(Stamp, &str)>, TextError> {
+    let malformed = || row.error(format!("must be `{}`", vec!["seconds path"; columns].join(" ")));
+    let (mut rest, mut images) = (row.text, Vec::new());
+    for _ in 0..columns {
+        let (stamp, after) = rest.split_once(separates).ok_or_else(malformed)?;
+        let after = after.trim_start_matches(separates);
+        let (name, after) = after.split_at(path_length(after));
+        images.push((row.stamp(stamp)?, name));
+        rest = after.trim_start_matches(separates);
+    }
+    if rest.is_empty() || rest.starts_with('#') { Ok(images) } else { Err(malformed()) }
+}
+
+/// A path may hold spaces and commas, so it runs to the first field that ends like an image.
+fn path_length(text: &str) -> usize {
+    let lower_case = text.to_ascii_lowercase();
+    let is_image = |&end: &usize| {
+        [".png", ".jpg", ".jpeg"].iter().any(|extension| lower_case[..end].ends_with(extension))
+    };
+    let field_ends = || text.match_indices(separates).map(|(at, _)| at).chain([text.len()]);
+    field_ends().find(is_image).or_else(|| field_ends().next()).unwrap_or(text.len())
+}
