@@ -4,6 +4,7 @@
 //! when done, 1 on failure and 2 for bad usage.
 
 mod eval;
+mod synth;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -19,6 +20,8 @@ struct Cli {
 enum Command {
     /// Score a trajectory against a reference
     Eval(eval::Args),
+    /// Write a generated scene as a recording, with its truth
+    Synth(synth::Args),
 }
 
 /// Marks an error as a fault of the command line, for the exit status.
@@ -29,6 +32,7 @@ struct BadUsage(String);
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Eval(args) => eval::run(args),
+        Command::Synth(args) => synth::run(args),
     }
 }
 

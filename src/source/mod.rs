@@ -5,12 +5,14 @@ mod cameras;
 mod error;
 mod folder;
 mod frame_folder;
+mod generated;
 mod layout;
 mod matrix;
 mod tum;
 
 pub use calibration::CalibrationOverride;
 pub use error::SourceError;
+pub use generated::Generated;
 
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Size, Stamp};

@@ -1,16 +1,41 @@
 //! The ready-made scenes.
 
-use super::{Scene, Thing, facing, sway};
+use super::{Material, Scene, Thing, ease, facing, rooms, sway};
 use crate::geometry::Pose;
 use nalgebra::Vector3;
 use std::f64::consts::{FRAC_PI_2, TAU};
 
+type Constructor = fn() -> Scene;
+
+const CATALOGUE: [(&str, Constructor); 10] = [
+    ("demo", Scene::demo),
+    ("room", Scene::room),
+    ("rigid-figure", || Scene::rigid_figure([0.02; 3])),
+    ("long-loop", Scene::long_loop),
+    ("turn-then-hold", Scene::turn_then_hold),
+    ("two-rooms", Scene::two_rooms),
+    ("blank-wall", Scene::blank_wall),
+    ("textured-wall", Scene::textured_wall),
+    ("crossing-slab", Scene::crossing_slab),
+    ("moved-chair", Scene::moved_chair),
+];
+
 impl Scene {
+    /// The names that [`named`](Self::named) knows.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        CATALOGUE.iter().map(|&(name, _)| name)
+    }
+
+    /// A ready-made scene by its constructor's name, with hyphens for underscores.
+    pub fn named(name: &str) -> Option<Self> {
+        CATALOGUE.iter().find(|entry| entry.0 == name).map(|(_, make)| make())
+    }
+
     /// The living room in 300 frames: the camera circles once, looking across it, and ends where it
-    /// began. A figure crosses the view at about 1.2 m, standing still from frame 112 to 135.
+    /// began. A figure crosses the view at about 1 m, standing still from frame 112 to 135.
     pub fn demo() -> Self {
-        let middle = [0.0, 0.6];
-        let stops = [(62, [-1.6, 1.1]), (112, middle), (135, middle), (190, [1.8, 1.1])];
+        let middle = [0.0, 0.45];
+        let stops = [(62, [-1.3, 1.2]), (112, middle), (135, middle), (190, [1.8, 1.1])];
         Self::room().with_thing(Thing::walker(&stops))
     }
 
@@ -37,5 +62,72 @@ impl Scene {
                 (Vector3::new(-0.008, 0.003, 0.005), Vector3::new(0.002, 0.006, 0.002));
             start * Pose::new(shift * frame as f64, turn * frame as f64)
         })
+    }
+
+    /// 20 m at 1 m/s round a block in a hall, looking ahead. Frame 600, the last, has the pose of
+    /// frame 0, and the path then repeats.
+    pub fn long_loop() -> Self {
+        Self::new(rooms::ring_corridor(), 601, |frame| {
+            let (angle, radius_m) = (TAU * (frame % 600) as f64 / 600.0, 20.0 / TAU);
+            let eye = [radius_m * angle.cos(), radius_m * angle.sin(), 1.4];
+            facing(eye, angle + FRAC_PI_2, -0.17) * sway(frame)
+        })
+    }
+
+    /// A turn of 60° in the living room that ends at frame 60, then 300 frames exactly at rest.
+    pub fn turn_then_hold() -> Self {
+        Self::new(Thing::living_room(), 360, |frame| {
+            let heading = FRAC_PI_2 - TAU / 6.0 * (1.0 - ease(frame, 0..60));
+            facing([0.2 * heading.cos(), 0.2 * heading.sin(), 1.4], heading, -0.2)
+        })
+    }
+
+    /// Two different rooms with the same large poster, 7 m apart along a corridor. The camera faces
+    /// one poster until frame 30, and the other in just the same way from frame 320 to 360.
+    pub fn two_rooms() -> Self {
+        Self::new(rooms::two_rooms(), 360, |frame| {
+            let eye = [7.0 * ease(frame, 50..300) - 3.5, -0.2, 1.4];
+            let heading = FRAC_PI_2 * (1.0 - ease(frame, 30..100) + ease(frame, 250..320));
+            facing(eye, heading, -0.1) * sway(frame)
+        })
+    }
+
+    /// 90 frames of sliding right by 1 cm a frame, square to a featureless wall 1.2 m away.
+    pub fn blank_wall() -> Self {
+        Self::along_wall(Material::Plain([214, 210, 200]))
+    }
+
+    /// [`blank_wall`](Self::blank_wall) with a pattern, so that colour shows the motion and depth
+    /// does not.
+    pub fn textured_wall() -> Self {
+        Self::along_wall(Material::Textured([150, 150, 130]))
+    }
+
+    fn along_wall(material: Material) -> Self {
+        let wall = Thing::panel([5.0, 2.0], material).at([1.5, 1.2, 1.4]);
+        Self::new(wall, 90, |frame| facing([0.01 * frame as f64, 0.0, 1.4], FRAC_PI_2, 0.0))
+    }
+
+    /// 130 frames from a fixed camera. A textured slab 1.2 m away, which fills 40% of the view,
+    /// enters after frame 10 and crosses at 2 cm a frame.
+    pub fn crossing_slab() -> Self {
+        let slab = Thing::cuboid([0.585, 0.02, 2.0], Material::Textured([70, 130, 170]))
+            .moving(|frame| Pose::translation(0.02 * frame as f64 - 1.24, 0.91, 1.0));
+        let camera = facing([0.0, -0.3, 1.1], FRAC_PI_2, 0.0);
+        Self::new(Thing::living_room().and(slab), 130, move |_| camera)
+    }
+
+    /// 180 frames from a swaying camera. A chair 1.7 m away is moved 0.9 m and turned between frames
+    /// 30 and 75, and then stays.
+    pub fn moved_chair() -> Self {
+        let chair = Thing::chair().moving(|frame| {
+            let share = ease(frame, 30..75);
+            Pose::new(
+                Vector3::new(0.9 * share - 0.45, 0.8, 0.012),
+                Vector3::z() * (0.3 - 0.7 * share),
+            )
+        });
+        let camera = facing([0.0, -0.9, 1.3], FRAC_PI_2, -0.33);
+        Self::new(Thing::living_room().and(chair), 180, move |frame| camera * sway(frame))
     }
 }

@@ -4,7 +4,7 @@
 //! detector corners and blobs from any distance.
 
 use super::random::{Dice, hash, normal};
-use super::texture::Wide;
+use super::texture::{Rgb, mix};
 use crate::geometry::Size;
 use crate::image::Image;
 
@@ -50,7 +50,7 @@ impl Material {
     }
 
     /// The unlit pattern.
-    pub(super) fn paint(self, size: Size, texel_m: f32, seed: u32) -> Image<[u8; 4]> {
+    pub(super) fn paint(self, size: Size, texel_m: f32, seed: u32) -> Image<Rgb> {
         let (ground, seed) = match self {
             Self::Poster(number) => (PALETTE[4], !number),
             Self::Plain(c)
@@ -80,7 +80,7 @@ impl Material {
                 canvas.clouds(0.05, 8);
             }
             Self::Brick(_) => {
-                canvas.courses([0.23, 0.08], 0.011, [196, 188, 174, 0], ground);
+                canvas.courses([0.23, 0.08], 0.011, tone([196, 188, 174], 1.0), ground);
                 canvas.leaves(0.02, 2, 0.03, |dice| tone(ground, dice.between(0.5, 1.4)));
                 canvas.clouds(0.045, 1);
             }
@@ -97,23 +97,19 @@ impl Material {
     }
 }
 
-#[inline(always)]
-fn tone([r, g, b]: [u8; 3], gain: f32) -> [u8; 4] {
-    let mut colour = [r, g, b, 0];
-    brighten(&mut colour, gain);
-    colour
+fn tone([r, g, b]: [u8; 3], gain: f32) -> Rgb {
+    brighten(u32::from_le_bytes([r, g, b, 0]), gain)
 }
 
 #[inline(always)]
-pub(super) fn brighten(colour: &mut [u8; 4], gain: f32) {
+pub(super) fn brighten(colour: Rgb, gain: f32) -> Rgb {
     let gain = u32::from((gain * 256.0) as u16);
-    for channel in colour {
-        *channel = ((u32::from(*channel) * gain + 128) >> 8).min(255) as u8;
-    }
+    let channel = |shift: u32| (((colour >> shift & 255) * gain + 128) >> 8).min(255) << shift;
+    channel(0) | channel(8) | channel(16)
 }
 
 struct Canvas {
-    texels: Image<[u8; 4]>,
+    texels: Image<Rgb>,
     texel_m: f32,
     dice: Dice,
 }
@@ -125,7 +121,7 @@ impl Canvas {
     }
 
     /// Paints a turned rectangle whose corners are rounded by `roundness`, from 0 to 1.
-    fn blot(&mut self, at_m: [f32; 2], half_m: [f32; 2], turn: f32, roundness: f32, ink: [u8; 4]) {
+    fn blot(&mut self, at_m: [f32; 2], half_m: [f32; 2], turn: f32, roundness: f32, ink: Rgb) {
         let [at, half] = [at_m, half_m].map(|pair| pair.map(|v| v / self.texel_m));
         let (sin, cos) = turn.sin_cos();
         let radius = roundness * half[0].min(half[1]);
@@ -142,7 +138,7 @@ impl Canvas {
                 let outside = if a > 0.0 && b > 0.0 { (a * a + b * b).sqrt() } else { a.max(b) };
                 let cover = (0.5 + radius - outside).clamp(0.0, 1.0) * 256.0;
                 let texel = &mut self.texels[[x, y]];
-                *texel = Wide::new(*texel).towards(Wide::new(ink), cover as u32).narrow();
+                *texel = mix(*texel, ink, cover as u32);
             }
         }
     }
@@ -153,7 +149,7 @@ impl Canvas {
         radius_m: f32,
         octaves: u32,
         cover: f32,
-        mut ink: impl FnMut(&mut Dice) -> [u8; 4],
+        mut ink: impl FnMut(&mut Dice) -> Rgb,
     ) {
         let extent = self.extent_m();
         for octave in 0..octaves {
@@ -172,7 +168,7 @@ impl Canvas {
     }
 
     /// Lays rows of blocks, each of its own length and shade.
-    fn courses(&mut self, block_m: [f32; 2], joint_m: f32, joint: [u8; 4], colour: [u8; 3]) {
+    fn courses(&mut self, block_m: [f32; 2], joint_m: f32, joint: Rgb, colour: [u8; 3]) {
         self.texels.pixels_mut().fill(joint);
         let extent = self.extent_m();
         for row in 0..(extent[1] / block_m[1]).ceil() as usize {
@@ -198,7 +194,7 @@ impl Canvas {
             for (run, ends) in row.chunks_mut(stretch).zip(field.windows(2)) {
                 let slope = (ends[1] - ends[0]) / stretch as f32;
                 for (step, texel) in run.iter_mut().enumerate() {
-                    brighten(texel, 1.0 + contrast * (ends[0] + slope * step as f32));
+                    *texel = brighten(*texel, 1.0 + contrast * (ends[0] + slope * step as f32));
                 }
             }
         }

@@ -20,6 +20,7 @@ mod figure;
 mod furniture;
 mod material;
 mod motion;
+mod placed;
 mod random;
 mod rooms;
 mod scene;

@@ -4,6 +4,7 @@ use super::sensor::{self, Fault, Noise};
 use super::thing::{Path, Thing};
 use super::view::View;
 use super::world::World;
+use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Intrinsics, Pinhole, Pose, Rigid, Size, Stamp};
 use crate::image::{Image, RgbdImage};
 use std::fmt;
@@ -53,9 +54,9 @@ impl Scene {
         }
     }
 
-    /// At another image size, of at least one pixel. The horizontal field of view stays 63°.
+    /// At another image size, of at least 2x2. The horizontal field of view stays 63°.
     pub fn with_size(self, size: Size) -> Self {
-        Self { size: Size::new(size.width.max(1), size.height.max(1)), ..self }
+        Self { size: Size::new(size.width.max(2), size.height.max(2)), ..self }
     }
 
     /// Cut short or continued. The speed of everything stays the same.
@@ -124,6 +125,11 @@ impl Scene {
         (self.camera)(frame)
     }
 
+    /// Every frame's stamp and true pose.
+    pub fn trajectory(&self) -> Trajectory {
+        (0..self.frames).map(|frame| (self.stamp(frame), self.world_from_camera(frame))).collect()
+    }
+
     /// A frame as the sensor gives it.
     pub fn render(&self, frame: usize) -> RgbdImage {
         let noise = self.noisy.then(|| Noise::new(self.seed, frame));
@@ -168,7 +174,7 @@ impl Scene {
             let after = end_from_start[part].apply(before);
             let [u, v] = if after.z > 0.0 { end.lens.project(after) } else { [f32::NAN; 2] };
             let visible = end.lens.nearest_pixel(after, 0).is_some()
-                && end.hit_between(u, v).0 * after.z < 1.001;
+                && end.hit_between(u, v) * after.z < 1.001;
             Flow { motion_m: (after - before).into(), shift_px: [u - x, v - y], visible }
         })
     }

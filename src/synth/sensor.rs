@@ -1,7 +1,9 @@
 //! What a triangulating RGB-D sensor makes of a perfect view.
 
+use super::placed::nearest_integer;
 use super::random::{hash, normal, uniform};
-use super::view::{View, nearest_integer};
+use super::texture::Rgb;
+use super::view::View;
 use crate::image::{Image, RgbdImage};
 use multiversion::multiversion;
 use rayon::prelude::*;
@@ -49,8 +51,8 @@ impl Noise {
 
 pub(super) fn capture(view: &View<'_>, noise: Option<Noise>, fault: Option<Fault>) -> RgbdImage {
     let size = view.lens.size();
-    let light = match fault {
-        Some(Fault::Covered) => vec![[0; 4]; size.area()],
+    let mut light = match fault {
+        Some(Fault::Covered) => vec![0; size.area()],
         Some(Fault::Blur) => {
             let across = smear_and_transpose(&view.colours(), size.width);
             smear_and_transpose(&across, size.height)
@@ -60,11 +62,17 @@ pub(super) fn capture(view: &View<'_>, noise: Option<Noise>, fault: Option<Fault
     let has_depth = !matches!(fault, Some(Fault::Covered | Fault::NoDepth));
     let (mut colour, mut depth) = (vec![[0; 3]; size.area()], vec![0; size.area()]);
     (colour.par_chunks_mut(size.width).zip(depth.par_chunks_mut(size.width)))
+        .zip(light.par_chunks_mut(size.width))
         .enumerate()
         .with_min_len(16)
-        .for_each(|(y, (colour, depth))| {
+        .for_each(|(y, ((colour, depth), light))| {
             let row = y * size.width..(y + 1) * size.width;
-            expose(&light[row.clone()], noise, y, colour);
+            if let Some(noise) = noise {
+                expose(light, noise, y);
+            }
+            for (colour, light) in colour.iter_mut().zip(light) {
+                colour.copy_from_slice(&light.to_le_bytes()[..3]);
+            }
             match noise {
                 _ if !has_depth => {}
                 Some(noise) => triangulate(view, noise, y, depth),
@@ -82,20 +90,22 @@ pub(super) fn capture(view: &View<'_>, noise: Option<Noise>, fault: Option<Fault
 
 #[inline(always)]
 fn raw_depth(inverse_depth: f32) -> u16 {
-    let in_range = (inverse_depth <= 1.0 / RANGE_M[0]) & (inverse_depth >= 1.0 / RANGE_M[1]);
+    let in_range = (1.0 / RANGE_M[1]..=1.0 / RANGE_M[0]).contains(&inverse_depth);
     if in_range { nearest_integer(UNITS_PER_METRE / inverse_depth) as u16 } else { 0 }
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2"))]
-fn expose(light: &[[u8; 4]], noise: Option<Noise>, y: usize, colours: &mut [[u8; 3]]) {
-    let (key, exposure, sigma) =
-        noise.map_or((0, 1.0, 0.0), |n| (n.row_key(0, y), n.exposure, 2.0));
-    for (i, value) in colours.as_flattened_mut().chunks_exact_mut(3).zip(light).enumerate() {
-        for channel in 0..3 {
-            let grain = sigma * normal(hash(key, i as u32 * 3 + channel as u32));
-            let level = nearest_integer(f32::from(value.1[channel]) * exposure + grain);
-            value.0[channel] = level.clamp(0, 255) as u8;
-        }
+fn expose(light: &mut [Rgb], noise: Noise, y: usize) {
+    let (key, gain) = (noise.row_key(0, y), nearest_integer(noise.exposure * 1024.0));
+    for (x, colour) in light.iter_mut().enumerate() {
+        let bits = hash(key, x as u32);
+        let channel = |c: u32| {
+            // The difference of two five-bit numbers has a deviation of 13; this makes it 2 levels.
+            let grain = ((bits >> (10 * c) & 31) as i32 - (bits >> (10 * c + 5) & 31) as i32) * 157;
+            let level = ((*colour >> (8 * c) & 255) as i32 * gain + grain + 512) >> 10;
+            (level.clamp(0, 255) as u32) << (8 * c)
+        };
+        *colour = channel(0) | channel(1) | channel(2);
     }
 }
 
@@ -130,19 +140,18 @@ fn triangulate(view: &View<'_>, noise: Noise, y: usize, depths: &mut [u16]) {
     }
 }
 
-fn smear_and_transpose(pixels: &[[u8; 4]], width: usize) -> Vec<[u8; 4]> {
+fn smear_and_transpose(pixels: &[Rgb], width: usize) -> Vec<Rgb> {
     let (reach, height) = (width * 3 / 100, pixels.len() / width);
-    let mut smeared = vec![[0; 4]; pixels.len()];
+    let mut smeared = vec![0; pixels.len()];
     let mut sums = vec![[0u32; 4]; width + 1];
     for (y, row) in pixels.chunks(width).enumerate() {
         for (x, pixel) in row.iter().enumerate() {
-            sums[x + 1] = std::array::from_fn(|c| sums[x][c] + u32::from(pixel[c]));
+            sums[x + 1] = std::array::from_fn(|c| sums[x][c] + u32::from(pixel.to_le_bytes()[c]));
         }
         for x in 0..width {
             let (start, end) = (x.saturating_sub(reach), (x + reach + 1).min(width));
-            smeared[x * height + y] = std::array::from_fn(|c| {
-                ((sums[end][c] - sums[start][c]) / (end - start) as u32) as u8
-            });
+            let mean = |c: usize| ((sums[end][c] - sums[start][c]) / (end - start) as u32) as u8;
+            smeared[x * height + y] = u32::from_le_bytes(std::array::from_fn(mean));
         }
     }
     smeared

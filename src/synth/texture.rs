@@ -2,48 +2,33 @@
 
 use crate::image::Image;
 
-/// A colour with a channel in each 16 bits, so that one multiplication weights all three.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Wide(u64);
+/// Red, green and blue, from the lowest byte up.
+pub(super) type Rgb = u32;
 
-impl Wide {
-    const LANES: u64 = 0x00ff_00ff_00ff_00ff;
+/// Pixels that are shaded together, as one vector.
+pub(super) const LANES: usize = 8;
 
-    #[inline(always)]
-    pub fn new(colour: [u8; 4]) -> Self {
-        let bits = u64::from(u32::from_le_bytes(colour));
-        Self((bits | (bits << 24)) & Self::LANES)
-    }
-
-    #[inline(always)]
-    pub fn narrow(self) -> [u8; 4] {
-        ((self.0 | (self.0 >> 24)) as u32).to_le_bytes()
-    }
-
-    /// Goes `weight` 256ths of the way to `other`.
-    #[inline(always)]
-    pub fn towards(self, other: Self, weight: u32) -> Self {
-        let weight = u64::from(weight);
-        let sum = self.0 * (256 - weight) + other.0 * weight + 0x0080_0080_0080_0080;
-        Self((sum >> 8) & Self::LANES)
-    }
-
-    #[inline(always)]
-    pub fn mean([a, b, c, d]: [Self; 4]) -> Self {
-        Self(((a.0 + b.0 + c.0 + d.0 + 0x0002_0002_0002_0002) >> 2) & Self::LANES)
-    }
+/// Goes `weight` 256ths of the way from one colour to another. Red and blue share a product.
+#[inline(always)]
+pub(super) fn mix(from: Rgb, to: Rgb, weight: u32) -> Rgb {
+    let channels = |mask: u32| {
+        let (from, to) = (from & mask, to & mask);
+        let way = to.wrapping_sub(from).wrapping_mul(weight);
+        ((from << 8).wrapping_add(way).wrapping_add(mask & 0x80_8080) >> 8) & mask
+    };
+    channels(0xff_00ff) | channels(0xff00)
 }
 
 const LEVELS: usize = 8;
 
 pub(super) struct Texture {
     /// Texel (x, y) of a level covers texels 2x, 2x + 1 by 2y, 2y + 1 of the one before.
-    levels: [Image<[u8; 4]>; LEVELS],
+    levels: [Image<Rgb>; LEVELS],
 }
 
 impl Texture {
     /// `finest` must be at least 2x2.
-    pub fn new(finest: Image<[u8; 4]>) -> Self {
+    pub fn new(finest: Image<Rgb>) -> Self {
         let mut next = finest;
         let levels = std::array::from_fn(|_| {
             let coarser = halve(&next);
@@ -52,39 +37,59 @@ impl Texture {
         Self { levels }
     }
 
-    /// The colour at `at` from the texture's corner, in 256ths of a finest texel, averaged over
-    /// 2^(`level` / 256) texels.
+    /// The colours at `(u, v)` from the texture's corner, in 256ths of a finest texel, averaged
+    /// over 2^(`level` / 256) texels.
     #[inline(always)]
-    pub fn sample(&self, at: [i32; 2], level: i32) -> Wide {
+    pub fn sample(&self, u: &[i32; LANES], v: &[i32; LANES], level: i32) -> [Rgb; LANES] {
         let level = level.clamp(0, (LEVELS as i32 - 1) * 256 - 1) as u32;
         let (whole, fraction) = (level as usize >> 8, level & 255);
-        let fine = self.bilinear(at, whole);
-        if fraction == 0 { fine } else { fine.towards(self.bilinear(at, whole + 1), fraction) }
+        let mut colours = self.bilinear(u, v, whole);
+        if fraction > 0 {
+            let coarse = self.bilinear(u, v, whole + 1);
+            for i in 0..LANES {
+                colours[i] = mix(colours[i], coarse[i], fraction);
+            }
+        }
+        colours
     }
 
+    /// In three loops, because the one that fetches would keep the others from vectorising.
     #[inline(always)]
-    fn bilinear(&self, at: [i32; 2], level: usize) -> Wide {
+    fn bilinear(&self, u: &[i32; LANES], v: &[i32; LANES], level: usize) -> [Rgb; LANES] {
         let (size, texels) = (self.levels[level].size(), self.levels[level].pixels());
         let inside = |at: i32, count: usize| {
-            ((at >> level) - 128).min((count as i32 - 1) * 256 - 1).max(0) as u32
+            (at >> level).wrapping_sub(128).min((count as i32 - 1) * 256 - 1).max(0) as u32
         };
-        let (x, y) = (inside(at[0], size.width), inside(at[1], size.height));
-        let first = (y >> 8) as usize * size.width + (x >> 8) as usize;
-        let row = |start: usize| {
-            let pair = &texels[start..start + 2];
-            Wide::new(pair[0]).towards(Wide::new(pair[1]), x & 255)
-        };
-        row(first).towards(row(first + size.width), y & 255)
+        let [mut x, mut y, mut first, mut colours] = [[0; LANES]; 4];
+        for i in 0..LANES {
+            (x[i], y[i]) = (inside(u[i], size.width), inside(v[i], size.height));
+            first[i] = (y[i] >> 8) * size.width as u32 + (x[i] >> 8);
+        }
+        let [mut above, mut below] = [[[0; 2]; LANES]; 2];
+        for i in 0..LANES {
+            let patch = &texels[first[i] as usize..first[i] as usize + size.width + 2];
+            above[i].copy_from_slice(&patch[..2]);
+            below[i].copy_from_slice(&patch[size.width..]);
+        }
+        for i in 0..LANES {
+            let across = |[left, right]: [Rgb; 2]| mix(left, right, x[i] & 255);
+            colours[i] = mix(across(above[i]), across(below[i]), y[i] & 255);
+        }
+        colours
     }
 }
 
-fn halve(fine: &Image<[u8; 4]>) -> Image<[u8; 4]> {
+fn halve(fine: &Image<Rgb>) -> Image<Rgb> {
     let (mut size, last) = (fine.size().halved(), [fine.size().width - 1, fine.size().height - 1]);
     (size.width, size.height) = (size.width.max(2), size.height.max(2));
     Image::from_fn(size, |x, y| {
-        let texel = |[dx, dy]: [usize; 2]| {
-            Wide::new(fine[[(2 * x + dx).min(last[0]), (2 * y + dy).min(last[1])]])
+        let texel =
+            |dx: usize, dy: usize| fine[[(2 * x + dx).min(last[0]), (2 * y + dy).min(last[1])]];
+        let block = [texel(0, 0), texel(1, 0), texel(0, 1), texel(1, 1)];
+        let mean = |mask: u32| {
+            let sum: u32 = block.iter().map(|texel| texel & mask).sum();
+            ((sum + (mask & 0x02_0202)) >> 2) & mask
         };
-        Wide::mean([texel([0, 0]), texel([1, 0]), texel([0, 1]), texel([1, 1])]).narrow()
+        mean(0xff_00ff) | mean(0xff00)
     })
 }

@@ -116,7 +116,7 @@ impl World {
                 for (cell, run) in row.chunks_mut(LIGHT_STEP).enumerate() {
                     let (left, right) = (light_at(cell), light_at(cell + 1));
                     for (x, texel) in run.iter_mut().enumerate() {
-                        brighten(texel, left + (right - left) * share(x));
+                        *texel = brighten(*texel, left + (right - left) * share(x));
                     }
                 }
             }

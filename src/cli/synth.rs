@@ -1,0 +1,138 @@
+//! `synth`: writes a generated scene as a TUM RGB-D folder.
+
+use anyhow::{Context, bail};
+use bundleflow::eval::Trajectory;
+use bundleflow::geometry::Size;
+use bundleflow::image::{write_colour, write_depth, write_flo, write_grey, write_pfm};
+use bundleflow::synth::Scene;
+use clap::builder::PossibleValuesParser;
+use clap::value_parser;
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+use std::fs;
+use std::io::ErrorKind;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+const SIDES: RangeInclusive<usize> = 16..=4096;
+const MAX_FRAMES: i64 = 1_000_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write, which must be new or empty
+    out: PathBuf,
+    /// What to render
+    #[arg(long, value_name = "NAME", default_value = "demo")]
+    #[arg(value_parser = PossibleValuesParser::new(Scene::names()))]
+    scene: String,
+    /// How many frames to write [default: the rest of the scene]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_FRAMES))]
+    frames: Option<u32>,
+    /// The scene's frame to begin with
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = value_parser!(u32).range(..=MAX_FRAMES))]
+    start: u32,
+    /// The size of the images; the intrinsics scale with it
+    #[arg(long, value_name = "WxH", default_value = "640x480", value_parser = parse_size)]
+    size: Size,
+    /// Chooses the sensor's noise
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u32,
+    /// The format of the colour images
+    #[arg(long, value_name = "FORMAT", default_value = "png", value_parser = ["png", "jpg", "jpeg"])]
+    colour: String,
+    /// Also write the masks of what moves, and the flow to the next frame
+    #[arg(long)]
+    truth: bool,
+}
+
+fn parse_size(text: &str) -> Result<Size, String> {
+    let side = |text: &str| text.parse().ok().filter(|side| SIDES.contains(side));
+    (text.split_once(['x', 'X']))
+        .and_then(|(width, height)| Some(Size::new(side(width)?, side(height)?)))
+        .ok_or_else(|| {
+            format!(
+                "give a size such as 640x480, with sides from {} to {}",
+                SIDES.start(),
+                SIDES.end()
+            )
+        })
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let scene = Scene::named(&args.scene).context("there is no such scene")?;
+    let (scene, start) = (scene.with_size(args.size).with_seed(args.seed), args.start as usize);
+    let frames = start..args.frames.map_or(scene.frames(), |count| start + count as usize);
+    if frames.is_empty() {
+        bail!(super::BadUsage(format!(
+            "{} has {} frames; lower --start, or give --frames to continue past its end",
+            args.scene,
+            scene.frames()
+        )));
+    }
+    create_folders(&args)?;
+
+    let progress = ProgressBar::new(frames.len() as u64);
+    frames.clone().into_par_iter().try_for_each(|frame| {
+        write_frame(&args, &scene, frame, frame + 1 < frames.end).map(|()| progress.inc(1))
+    })?;
+    progress.finish_and_clear();
+
+    // The lists come last, so that an interrupted folder is not taken for a recording.
+    let truth: Trajectory =
+        frames.clone().map(|frame| (scene.stamp(frame), scene.world_from_camera(frame))).collect();
+    truth.write(args.out.join("groundtruth.txt"))?;
+    write_text(&args.out.join("calibration.toml"), &toml::to_string(&scene.calibration())?)?;
+    for (stream, extension) in [("depth", "png"), ("rgb", &args.colour)] {
+        let rows = truth.poses().iter().map(|(at, _)| format!("{at} {stream}/{at}.{extension}\n"));
+        let text = format!("# timestamp filename\n{}", rows.collect::<String>());
+        write_text(&args.out.join(format!("{stream}.txt")), &text)?;
+    }
+    println!(
+        "wrote {} {} frames of {} to {}",
+        frames.len(),
+        args.size,
+        args.scene,
+        args.out.display()
+    );
+    Ok(())
+}
+
+fn create_folders(args: &Args) -> anyhow::Result<()> {
+    let out = args.out.display();
+    match fs::read_dir(&args.out).map(|mut entries| entries.next().is_some()) {
+        Ok(true) => bail!("{out} is not empty; give a new or empty folder"),
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            bail!("cannot use {out}: {error}; give a new or empty folder")
+        }
+        _ => {}
+    }
+    let truth = ["moving", "flow", "scene_flow", "visible"].into_iter().filter(|_| args.truth);
+    ["rgb", "depth"].into_iter().chain(truth).try_for_each(|name| {
+        fs::create_dir_all(args.out.join(name)).with_context(|| format!("cannot create {out}"))
+    })
+}
+
+fn write_frame(args: &Args, scene: &Scene, frame: usize, has_next: bool) -> anyhow::Result<()> {
+    let stamp = scene.stamp(frame);
+    let path =
+        |folder: &str, extension: &str| args.out.join(format!("{folder}/{stamp}.{extension}"));
+    let grey = |marked: bool| u8::from(marked) * 255;
+    let image = scene.render(frame);
+    write_colour(path("rgb", &args.colour), image.colour())?;
+    write_depth(path("depth", "png"), image.depth())?;
+    if args.truth {
+        write_grey(path("moving", "png"), &scene.moving_mask(frame).map(|&moving| grey(moving)))?;
+    }
+    if args.truth && has_next {
+        let flow = scene.flow(frame, frame + 1);
+        write_flo(path("flow", "flo"), &flow.map(|flow| flow.shift_px))?;
+        write_pfm(path("scene_flow", "pfm"), &flow.map(|flow| flow.motion_m))?;
+        write_grey(path("visible", "png"), &flow.map(|flow| grey(flow.visible)))?;
+    }
+    Ok(())
+}
+
+fn write_text(path: &Path, text: &str) -> anyhow::Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
