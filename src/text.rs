@@ -67,7 +67,7 @@ impl TextFile {
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         (self.text.lines().zip(1..))
             .map(|(text, line)| Row { path: &self.path, line, text: text.trim_matches(separates) })
-            .filter(|row| !row.text.is_empty() && !row.text.starts_with('#'))
+            .filter(|row| !row.text.is_empty() && !opens_comment(row.text))
     }
 
     /// Every number in the file, however the lines are broken.
@@ -82,6 +82,12 @@ pub(crate) fn separates(c: char) -> bool {
     c.is_whitespace() || matches!(c, ',' | ';' | '"' | '\u{feff}' | '\u{1a}')
 }
 
+/// A spreadsheet's errors start with `#` too, and must not make a row vanish.
+fn opens_comment(text: &str) -> bool {
+    let errors = ["#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"];
+    text.starts_with('#') && !errors.iter().any(|error| text.starts_with(error))
+}
+
 impl<'a> Row<'a> {
     pub fn error(self, cause: impl Into<String>) -> TextError {
         TextError { line: Some(self.line), ..TextError::new(self.path, cause) }
@@ -90,7 +96,7 @@ impl<'a> Row<'a> {
     /// The fields before any comment.
     pub fn fields(self) -> impl Iterator<Item = &'a str> {
         let fields = self.text.split(separates).filter(|field| !field.is_empty());
-        fields.take_while(|field| !field.starts_with('#'))
+        fields.take_while(|field| !opens_comment(field))
     }
 
     /// Whether it names columns, and so holds no number.

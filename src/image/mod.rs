@@ -9,3 +9,6 @@ pub use buffer::{Image, RgbdImage, SizeMismatch};
 pub use error::{ImageError, ImageFault};
 pub use read::{read_colour, read_depth};
 pub use write::{PfmPixel, write_colour, write_depth, write_flo, write_grey, write_pfm};
+
+#[cfg(test)]
+mod tests;
