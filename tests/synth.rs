@@ -333,3 +333,21 @@ fn synth_refuses_to_overwrite_and_explains_bad_usage() {
     assert_eq!(std::fs::read_to_string(kept).unwrap(), "mine");
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
+
+#[test]
+fn the_sample_recording_shows_the_demo() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings/sample");
+    let mut sample = open(&path);
+    let scene = Scene::demo().with_size(sample.info().size);
+    assert_eq!(sample.info().calibration, scene.calibration());
+    for frame in 82..112 {
+        let pending = sample.next_frame().unwrap();
+        assert_eq!(pending.stamp, scene.stamp(frame));
+        // Not exactly, since sines differ in the last bit from one system to another.
+        let (read, rendered) = (pending.decode().unwrap(), scene.render(frame));
+        let same =
+            pixels(scene.size()).map(|at| f64::from(read.depth()[at] == rendered.depth()[at]));
+        assert!(mean(same) > 0.99, "frame {frame} is stale; see recordings/README.md");
+    }
+    assert!(sample.next_frame().is_none());
+}

@@ -41,8 +41,10 @@ impl Texture {
     /// over 2^(`level` / 256) texels.
     #[inline(always)]
     pub fn sample(&self, u: &[i32; LANES], v: &[i32; LANES], level: i32) -> [Rgb; LANES] {
-        let level = level.clamp(0, (LEVELS as i32 - 1) * 256 - 1) as u32;
-        let (whole, fraction) = (level as usize >> 8, level & 255);
+        let level = level.clamp(0, (LEVELS as i32 - 1) * 256) as u32;
+        // Blending only over the middle third between two levels saves a third of the reads.
+        let level = level + 86;
+        let (whole, fraction) = (level as usize >> 8, ((level & 255) * 3).saturating_sub(512));
         let mut colours = self.bilinear(u, v, whole);
         if fraction > 0 {
             let coarse = self.bilinear(u, v, whole + 1);
