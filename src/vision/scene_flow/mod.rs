@@ -4,11 +4,15 @@
 //! in pixels and a change of depth w in metres. They minimise the absolute errors of brightness
 //! and of depth plus their own total variation along the surface, coarse to fine. Each warp of a
 //! level linearises the errors, runs a preconditioned primal-dual solve and takes a weighted
-//! median. Both backends give the same bits, whatever the number of threads.
+//! median. Both backends give equal values, whatever the number of threads.
 
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
 mod picture;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use picture::colour_code;
 
@@ -29,10 +33,26 @@ settings! {
         flow_smoothness: f32 = 1e-4..=10.0,
         depth_smoothness: f32 = 1e-4..=100.0,
         depth_weight: f32 = 0.0..=100.0,
+        stillness: f32 = 0.0..=100.0,
         step_px: f32 = 0.01..=10.0,
         seed_error_m: f32 = 1e-4..=1.0,
         seed_error_rad: f32 = 1e-4..=1.0,
         seed_error_share: f32 = 0.0..=10.0,
+    }
+}
+
+impl SceneFlowSettings {
+    /// These settings for one pair whose whole field matters, at four times the work: twice
+    /// the warps and iterations, and half the smoothing and pull towards the seed.
+    #[must_use]
+    pub fn thorough(self) -> Self {
+        Self {
+            warps: (2 * self.warps).min(20),
+            iterations: (2 * self.iterations).min(500),
+            flow_smoothness: (0.5 * self.flow_smoothness).max(1e-4),
+            stillness: 0.5 * self.stillness,
+            ..self
+        }
     }
 }
 

@@ -9,7 +9,10 @@ use std::ops::Range;
 /// Stands in for a missing depth where only a scale is needed.
 pub(super) const TYPICAL_DEPTH_M: f32 = 2.0;
 
-/// One level of the solve. Twin of `Stage` in `scene_flow_pixel.cuh`.
+/// A coarser level with a side under this is mostly border, and is left out.
+const MIN_SIDE: i32 = 10;
+
+/// One level of the solve. Twin of `Stage` in `scene_flow.cuh`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Stage {
@@ -24,6 +27,7 @@ pub(super) struct Stage {
     /// Of u, v and w: the step of the variation's dual.
     pub dual_step: [f32; 3],
     pub depth_weight: f32,
+    pub stillness: f32,
     pub seed_error_m: f32,
     pub seed_error_rad: f32,
     pub seed_error_share: f32,
@@ -63,10 +67,14 @@ pub(super) fn stages(
             step,
             dual_step: step.map(|step| 0.5 / step),
             depth_weight: settings.depth_weight,
+            stillness: settings.stillness,
             seed_error_m: settings.seed_error_m,
             seed_error_rad: settings.seed_error_rad,
             seed_error_share: settings.seed_error_share,
         }
     };
-    levels[finest..].iter().take(settings.max_levels.max(1)).map(stage).collect()
+    let useful = |level: &&Level| level.camera.width.min(level.camera.height) >= MIN_SIDE;
+    let coarser = levels[finest + 1..].iter().take_while(useful);
+    let all = std::iter::once(&levels[finest]).chain(coarser);
+    all.take(settings.max_levels.max(1)).map(stage).collect()
 }

@@ -74,6 +74,8 @@ vectorised! {
     /// Holds u and v within a pixel of where they were linearised, beyond which that says nothing.
     pub fn limit_row(start: &[Block<3>], row: &mut [Block<6>]) {
         for (start, primal) in start.iter().zip(row) {
+            // Keeps the compiler from vectorising across blocks, which gathers every value.
+            let primal = std::hint::black_box(primal);
             for i in 0..2 {
                 primal[i] = start[i] + (primal[i] - start[i]).map(clamp_unit);
             }
@@ -82,9 +84,16 @@ vectorised! {
 
     /// The 3x3 weighted median of each of u, v and w: the least value with half the weight at or
     /// below it. Neighbours without depth do not count, and a pixel without keeps its value.
-    pub fn median_row(source: &Source, terms: &Terms, primal: &Primal, y: usize, row: &mut [Block<3>]) {
+    pub fn median_row(
+        source: &Source,
+        terms: &Terms,
+        primal: &Primal,
+        y: usize,
+        row: &mut [Block<3>],
+    ) {
         for (block, out) in row.iter_mut().enumerate() {
-            let (depths, mut weights) = (window(source, 4, block, y), window(terms, TRUST, block, y));
+            let depths = window(source, 4, block, y);
+            let mut weights = window(terms, TRUST, block, y);
             let mut total = Lanes::ZERO;
             for (weight, depth) in weights.iter_mut().zip(&depths) {
                 let near = *weight * (*depth - depths[4]).map(affinity);

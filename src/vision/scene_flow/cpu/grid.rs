@@ -32,6 +32,13 @@ impl Lanes {
         Self::from_fn(|lane| convert(self.0[lane]))
     }
 
+    /// The values as integers. They must be whole, and from 0 to 2^23.
+    #[inline(always)]
+    pub fn whole(self) -> [u32; LANES] {
+        // A cast saturates, which keeps it from vectorising.
+        bytemuck::cast(self.map(|v| f32::from_bits((v + 8_388_608.0).to_bits() & 0x7f_ffff)))
+    }
+
     /// Each pixel's right neighbour, given the sixteen pixels that follow.
     #[inline(always)]
     pub fn right(self, next: Self) -> Self {

@@ -1,6 +1,6 @@
 //! The primal-dual iteration (Pock and Chambolle 2011), with diagonal preconditioning.
 
-use super::grid::{Block, Grid, Lanes, clamp_unit, pick};
+use super::grid::{Block, Grid, Lanes, clamp_unit, max, min, pick};
 use super::prepare::Links;
 use super::warp::{BRIGHTNESS, BRIGHTNESS_STEP, DEPTH, DEPTH_STEP, DEPTH_WEIGHT, STEP, Terms};
 use crate::vision::device::vectorised;
@@ -58,8 +58,9 @@ vectorised! {
 
     pub fn primal_row(problem: Problem, dual: &Dual, y: usize, row: &mut [Block<6>]) {
         let (links, links_above) = (problem.links.row(y), problem.links.near(y, [0, -1]));
-        let (duals, duals_above, terms) = (dual.row(y), dual.near(y, [0, -1]), problem.terms.row(y));
-        let smoothness = problem.stage.smoothness;
+        let (duals, duals_above) = (dual.row(y), dual.near(y, [0, -1]));
+        let terms = problem.terms.row(y);
+        let Stage { smoothness, stillness, .. } = *problem.stage;
         let mut previous = [Lanes::ZERO; 3];
         for (block, primal) in row.iter_mut().enumerate() {
             let (links, terms, dual) = (&links[block], &terms[block], &duals[block]);
@@ -72,6 +73,10 @@ vectorised! {
                 let divergence = (right - right.left(previous[i])) + (down - up);
                 previous[i] = right;
                 moved[i] = primal[i] + terms[STEP + i] * (divergence * smoothness[i] - pulls[i]);
+            }
+            for i in 0..2 {
+                let (value, reach) = (moved[i].0, (terms[STEP + i] * stillness).0);
+                moved[i] = moved[i] - Lanes::from_fn(|l| min(max(value[l], -reach[l]), reach[l]));
             }
             let (ix, iy) = (terms[BRIGHTNESS], terms[BRIGHTNESS + 1]);
             let error = ix * moved[0] + iy * moved[1] + terms[BRIGHTNESS + 2];

@@ -7,15 +7,19 @@ use crate::vision::scene_flow::plan::{Stage, TYPICAL_DEPTH_M};
 
 /// A pixel without depth is tied to one with depth as if across a step this high.
 const HOLE_STEP_M: f32 = 0.2;
+/// How fast brightness loses weight beside something nearer, by the squared share of the depth.
+const OCCLUDER_FALLOFF: f32 = 1000.0;
+/// The same beside a hole, which often hides an edge.
+const HOLE_FALLOFF: f32 = 10.0;
 /// Points that the seed brings nearer than this have no usable projection.
 const NEAREST_M: f32 = 0.01;
 
 /// Where the seed puts each pixel of `from`: column, row and depth, which is 0 if unknown. Then
-/// the pixel's own intensity and depth.
-pub type Source = Grid<5>;
+/// the pixel's own intensity, depth and [`purity`].
+pub type Source = Grid<6>;
 /// How strongly a pixel of `from` is tied to its right and its lower neighbour.
 pub type Links = Grid<2>;
-/// A pixel of `to`: intensity and its gradient, 1 if it has depth, depth and its gradient, and 0.
+/// A pixel of `to`: intensity, its gradient and [`purity`]; depth, its gradient, and 1 if known.
 pub type Texel = [f32; 8];
 
 /// One level of a pyramid.
@@ -30,15 +34,13 @@ pub struct Frame<'a> {
 fn load(image: &[f32], size: Size, x: isize, y: isize) -> Lanes {
     let mut lanes = Lanes::ZERO;
     if y >= 0 && y < size.height as isize {
-        let row = &image[y as usize * size.width..][..size.width];
-        let (skipped, rest) = ((-x).max(0) as usize, &row[x.max(0) as usize..]);
-        match rest.first_chunk() {
-            Some(whole) if skipped == 0 => lanes.0 = *whole,
-            _ => {
-                let len = rest.len().min(LANES - skipped);
-                lanes.0[skipped..][..len].copy_from_slice(&rest[..len]);
-            }
+        let start = (y * size.width as isize + x) as usize;
+        match image.get(start..).and_then(<[f32]>::first_chunk::<LANES>) {
+            Some(whole) => lanes.0 = *whole,
+            None => lanes = Lanes::from_fn(|i| *image.get(start.wrapping_add(i)).unwrap_or(&0.0)),
         }
+        let inside = |lane: usize| ((x as i32 + lane as i32) as u32) < size.width as u32;
+        lanes = Lanes::from_fn(|lane| pick(inside(lane), lanes.0[lane], 0.0));
     }
     lanes
 }
@@ -65,13 +67,34 @@ fn slopes(grey: [f32; 3], z: [f32; 3], inside: [bool; 2], inverse_focal: f32) ->
     [slope(grey, before, after), slope(z, known(z[0], before), known(z[2], after))]
 }
 
+/// How far the intensity of sixteen pixels is their own, from 0 to 1.
+///
+/// Beside an outline it is mixed with the nearer thing's, and would drag the background along.
+#[inline(always)]
+fn purity(depth_m: &[f32], size: Size, x: isize, y: isize) -> Lanes {
+    let centre = load(depth_m, size, x, y);
+    let (mut nearest, mut least) = (centre, centre);
+    for dy in [-1, 0, 1] {
+        for dx in [-1, 0, 1] {
+            let other = load(depth_m, size, x + dx, y + dy);
+            let known = other.map(|z| pick(z > 0.0, z, f32::MAX));
+            nearest = Lanes::from_fn(|lane| min(known.0[lane], nearest.0[lane]));
+            least = Lanes::from_fn(|lane| min(other.0[lane], least.0[lane]));
+        }
+    }
+    let step = (centre - nearest) / centre.map(|z| max(z, NEAREST_M));
+    let hole = least.map(|z| pick(z > 0.0, 0.0, HOLE_FALLOFF));
+    (step * step * OCCLUDER_FALLOFF + hole).map(|falloff| 1.0 / (1.0 + falloff))
+}
+
 vectorised! {
-    pub fn source_row(stage: &Stage, from: Frame, seed: &Rigid, y: usize, row: &mut [Block<5>]) {
+    pub fn source_row(stage: &Stage, from: Frame, seed: &Rigid, y: usize, row: &mut [Block<6>]) {
         let (camera, size) = (stage.camera, stage.size());
         for (block, out) in row.iter_mut().enumerate() {
             let x = block * LANES;
             out[3] = load(from.intensity, size, x as isize, y as isize);
             out[4] = load(from.depth_m, size, x as isize, y as isize);
+            out[5] = purity(from.depth_m, size, x as isize, y as isize);
             for lane in 0..LANES {
                 let (column, depth_m) = ((x + lane) as i32 as f32, out[4].0[lane]);
                 let point = seed.apply(camera.unproject(column, y as f32, depth_m));
@@ -107,13 +130,16 @@ vectorised! {
         for (block, out) in row.chunks_mut(LANES).enumerate() {
             let (x, y) = ((block * LANES) as isize, y as isize);
             let (mut grey, mut depth) = ([Lanes::ZERO; 5], [Lanes::ZERO; 5]);
-            for (i, [dx, dy]) in [[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]].into_iter().enumerate() {
+            let cross = [[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]];
+            for (i, [dx, dy]) in cross.into_iter().enumerate() {
                 grey[i] = load(to.intensity, size, x + dx, y + dy);
                 depth[i] = load(to.depth_m, size, x + dx, y + dy);
             }
+            let pure = purity(to.depth_m, size, x, y);
             let mut found = [Lanes::ZERO; 4];
             for lane in 0..LANES {
-                let line = |v: &[Lanes; 5], i: usize| [v[i].0[lane], v[0].0[lane], v[i + 1].0[lane]];
+                let line =
+                    |v: &[Lanes; 5], i: usize| [v[i].0[lane], v[0].0[lane], v[i + 1].0[lane]];
                 let column = x as i32 + lane as i32;
                 let inside = [column > 0, column + 1 < camera.width];
                 [found[0].0[lane], found[2].0[lane]] =
@@ -124,7 +150,8 @@ vectorised! {
             }
             for (lane, out) in out.iter_mut().enumerate().take(LANES) {
                 let ([ix, iy, zx, zy], z) = (found.map(|v| v.0[lane]), depth[0].0[lane]);
-                *out = [grey[0].0[lane], ix, iy, pick(z > 0.0, 1.0, 0.0), z, zx, zy, 0.0];
+                let known = pick(z > 0.0, 1.0, 0.0);
+                *out = [grey[0].0[lane], ix, iy, pure.0[lane], z, zx, zy, known];
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Looking at `to` through the flow: the linearised errors, and the change of exposure.
 
 use super::Layer;
-use super::grid::{Block, Grid, LANES, Lanes, max, min, pick};
+use super::grid::{Block, Grid, LANES, Lanes, max, min, pick, set};
 use super::prepare::{Links, Source, Texel};
 use crate::geometry::Pinhole;
 use crate::vision::device::vectorised;
@@ -11,6 +11,10 @@ use crate::vision::scene_flow::plan::Stage;
 const SURFACE_GAP_M: f32 = 0.1;
 /// How fast the depth error loses weight with its slope and its size, per square metre.
 const DEPTH_FALLOFF: f32 = 1000.0;
+/// Slopes of intensity under this share of it, per pixel, may be shading or a passing shadow.
+const SHADING_SLOPE: f32 = 0.025;
+/// Squared slopes of intensity under this may be noise.
+const NOISE_SLOPE_SQUARED: f32 = 0.5;
 /// Exposure is measured on a lattice with at most this many pixels a side.
 const EXPOSURE_SIDE: usize = 32;
 const EXPOSURE_BINS: usize = 1024;
@@ -44,12 +48,19 @@ pub fn surface_gap_m(stage: &Stage, depth_m: f32) -> f32 {
     SURFACE_GAP_M + 3.0 * stage.noise.depth_sigma_m(depth_m)
 }
 
-/// What `to` shows at sixteen places: intensity and its gradient, then depth and its gradient.
-///
-/// Depth is blended only from the corners on the surface at `depth_m`. If there are none it is
-/// that of the nearest corner, and has no gradient.
+/// What `to` shows at sixteen places.
+pub struct Sample {
+    /// Intensity and its gradient.
+    pub grey: [Lanes; 3],
+    pub purity: Lanes,
+    /// Depth, which is 0 if missing, and its gradient.
+    pub depth: [Lanes; 3],
+}
+
+/// Depth is blended only from the corners on the surface at `depth_m`. If those weigh too little
+/// it is that of the nearest corner, and has no gradient.
 #[inline(always)]
-pub fn sample(stage: &Stage, texels: &[Texel], [x, y, depth_m]: [Lanes; 3]) -> [Lanes; 6] {
+pub fn sample(stage: &Stage, texels: &[Texel], [x, y, depth_m]: [Lanes; 3]) -> Sample {
     let (width, height) = (stage.camera.width, stage.camera.height);
     let x = x.map(|x| min(max(x, 0.0), (width - 1) as f32));
     let y = y.map(|y| min(max(y, 0.0), (height - 1) as f32));
@@ -63,40 +74,46 @@ pub fn sample(stage: &Stage, texels: &[Texel], [x, y, depth_m]: [Lanes; 3]) -> [
         left_share * lower_share,
         right_share * lower_share,
     ];
-    let gap_m = depth_m.map(|z| surface_gap_m(stage, z));
     let (across, down) = (usize::from(width > 1), if height > 1 { width as usize } else { 0 });
-    let mut out = [Lanes::ZERO; 6];
-    let mut total = Lanes::ZERO;
-    let mut nearest = Lanes::ZERO;
-    for lane in 0..LANES {
-        let at = (top.0[lane] as i32 * width + left.0[lane] as i32) as usize;
-        let (mut grey, mut depth) = ([0.0; 4], [0.0; 4]);
+    let (columns, rows) = (left.whole(), top.whole());
+    let gap_m = depth_m.map(|z| surface_gap_m(stage, z));
+    let (mut blends, mut nearest) = ([[0.0; 8]; LANES], Lanes::ZERO);
+    for (lane, blend) in blends.iter_mut().enumerate() {
+        let at = rows[lane] as usize * width as usize + columns[lane] as usize;
+        let texels = &texels[at..=at + down + across];
+        let mut sums = [0.0; 8];
         for (corner, offset) in [0, across, down, down + across].into_iter().enumerate() {
-            let (texel, share) = (&texels[at + offset], shares[corner].0[lane]);
+            let (texel, share) = (texels[offset], shares[corner].0[lane]);
             let on_surface = (texel[4] - depth_m.0[lane]).abs() < gap_m.0[lane];
-            let depth_share = share * texel[3] * f32::from(u8::from(on_surface));
-            for i in 0..4 {
-                grey[i] += share * texel[i];
-                depth[i] += depth_share * texel[4 + i];
+            let depth_share = pick(on_surface, share * texel[7], 0.0);
+            for i in 0..8 {
+                sums[i] += pick(i < 4, share, depth_share) * texel[i];
             }
-            total.0[lane] += depth_share;
         }
-        for i in 0..3 {
-            (out[i].0[lane], out[3 + i].0[lane]) = (grey[i], depth[i]);
-        }
+        *blend = sums;
         let offset = across * usize::from(right_share.0[lane] > 0.5)
             + down * usize::from(lower_share.0[lane] > 0.5);
-        nearest.0[lane] = texels[at + offset][4];
+        nearest.0[lane] = texels[offset][4];
     }
-    let scale = total.map(|total| pick(total > 0.1, 1.0 / total, 0.0));
-    let blended = out[3] * scale;
+    let mut sums = [Lanes::ZERO; 8];
+    for (lane, blend) in blends.iter().enumerate() {
+        for i in 0..8 {
+            sums[i].0[lane] = blend[i];
+        }
+    }
+    let scale = sums[7].map(|total| pick(total > 0.1, 1.0 / total, 0.0));
+    let blended = sums[4] * scale;
     let depth = Lanes::from_fn(|i| pick(scale.0[i] > 0.0, blended.0[i], nearest.0[i]));
-    [out[0], out[1], out[2], depth, out[4] * scale, out[5] * scale]
+    Sample {
+        grey: [sums[0], sums[1], sums[2]],
+        purity: sums[3],
+        depth: [depth, sums[5] * scale, sums[6] * scale],
+    }
 }
 
 /// Where the seed and the flow together put sixteen pixels.
 #[inline(always)]
-pub fn target(source: &Block<5>, flow: &Block<3>) -> [Lanes; 3] {
+pub fn target(source: &Block<6>, flow: &Block<3>) -> [Lanes; 3] {
     [source[0] + flow[0], source[1] + flow[1], source[2] + flow[2]]
 }
 
@@ -124,17 +141,23 @@ vectorised! {
             let seen = sample(stage, texels, at);
             for lane in 0..LANES {
                 let (u, v) = (flow[0].0[lane], flow[1].0[lane]);
-                let (seed_m, found_m) = (source[2].0[lane], seen[3].0[lane]);
+                let (seed_m, found_m) = (source[2].0[lane], seen.depth[0].0[lane]);
                 let zt = found_m - at[2].0[lane];
                 let hidden = (found_m > 0.0) & (zt < -surface_gap_m(stage, at[2].0[lane]));
                 let usable =
                     (seed_m > 0.0) & in_view(&stage.camera, at[0].0[lane], at[1].0[lane]) & !hidden;
                 let has_depth = usable & (found_m > 0.0);
 
-                let ix = pick(usable, gain * seen[1].0[lane], 0.0);
-                let iy = pick(usable, gain * seen[2].0[lane], 0.0);
-                let it = gain * seen[0].0[lane] - source[3].0[lane];
-                let (zx, zy) = (seen[4].0[lane], seen[5].0[lane]);
+                let grey = source[3].0[lane];
+                let (ix, iy) = (seen.grey[1].0[lane], seen.grey[2].0[lane]);
+                let (texture, shading) = (ix * ix + iy * iy, SHADING_SLOPE * grey);
+                let belief = min(source[5].0[lane], seen.purity.0[lane]) * texture
+                    / (texture + shading * shading + NOISE_SLOPE_SQUARED);
+                let belief = pick(usable, belief, 0.0);
+                let (ix, iy) = (belief * gain * ix, belief * gain * iy);
+                let it = belief * (gain * seen.grey[0].0[lane] - grey);
+
+                let (zx, zy) = (seen.depth[1].0[lane], seen.depth[2].0[lane]);
                 let falloff = 1.0 + DEPTH_FALLOFF * (zx * zx + zy * zy + zt * zt);
                 let weight = stage.depth_weight / (stage.noise.depth_sigma_m(seed_m) * falloff);
                 let weight = pick(has_depth, weight, 0.0);
@@ -172,19 +195,19 @@ vectorised! {
         let mut bins = [0u32; EXPOSURE_BINS];
         for y in (0..size.height).step_by(down) {
             for first in (0..size.width).step_by(across * LANES) {
-                let (mut source, mut flow) = ([Lanes::ZERO; 5], [Lanes::ZERO; 3]);
+                let (mut source, mut flow) = ([Lanes::ZERO; 6], [Lanes::ZERO; 3]);
                 for (lane, x) in (first..size.width).step_by(across).take(LANES).enumerate() {
-                    super::grid::set(std::slice::from_mut(&mut source), lane, layer.source.get(x, y));
-                    super::grid::set(std::slice::from_mut(&mut flow), lane, layer.flow.get(x, y));
+                    set(std::slice::from_mut(&mut source), lane, layer.source.get(x, y));
+                    set(std::slice::from_mut(&mut flow), lane, layer.flow.get(x, y));
                 }
                 let at = target(&source, &flow);
                 let seen = sample(stage, &layer.texels, at);
                 for lane in 0..LANES {
-                    let (a, b, depth_m) = (source[3].0[lane], seen[0].0[lane], at[2].0[lane]);
+                    let (a, b, depth_m) = (source[3].0[lane], seen.grey[0].0[lane], at[2].0[lane]);
                     // Black and clipped pixels say nothing of the gain.
                     if source[2].0[lane] > 0.0
                         && in_view(&stage.camera, at[0].0[lane], at[1].0[lane])
-                        && (seen[3].0[lane] - depth_m).abs() < surface_gap_m(stage, depth_m)
+                        && (seen.depth[0].0[lane] - depth_m).abs() < surface_gap_m(stage, depth_m)
                         && min(a, b) > 8.0
                         && max(a, b) < 250.0
                     {

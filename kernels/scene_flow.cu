@@ -1,0 +1,224 @@
+// Every step of scene flow but the iterations. Twin of src/vision/scene_flow/cpu.
+#include "scene_flow.cuh"
+
+using namespace scene_flow;
+
+// Does every level at once: the grid's z is the level.
+KERNEL prepare(const Layer* __restrict__ layers, const Job* __restrict__ job) {
+    const Layer& layer = layers[blockIdx.z];
+    const Stage stage = layer.stage;
+    const Pinhole& camera = stage.camera;
+    const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
+    if (!stage.holds(x, y)) return;
+    const float inverse_fx = 1.0f / camera.fx, inverse_fy = 1.0f / camera.fy;
+    const Window own(stage, job->from_depth_m, x, y);
+    const Window grey(stage, job->to_intensity, x, y), depth(stage, job->to_depth_m, x, y);
+
+    const float z = own.v[4];
+    const float3 point = job->seed.apply(camera.unproject(x, y, z));
+    const float2 seen = camera.project(point);
+    const bool known = z > 0.0f && point.z > NEAREST_M;
+    const float own_grey = job->from_intensity[stage.offset + at];
+    layer.source[at] = with_w(known ? float3{seen.x, seen.y, point.z} : float3{}, z);
+    layer.source[stage.area() + at] = {
+        own_grey, purity(own), x + 1 < camera.width ? link(z, own.v[5], inverse_fx) : 0.0f,
+        y + 1 < camera.height ? link(z, own.v[7], inverse_fy) : 0.0f};
+
+    const float2 across = slopes(grey.row(), depth.row(), x, camera.width, inverse_fx);
+    const float2 down = slopes(grey.column(), depth.column(), y, camera.height, inverse_fy);
+    layer.texels[at] = {grey.v[4], across.x, down.x, purity(depth)};
+    layer.texels[stage.area() + at] = {depth.v[4], across.y, down.y, float(depth.v[4] > 0.0f)};
+}
+
+// One block, with a thread for each sample and for each bin.
+DEVICE void measure_gain(const Layer& layer, bool solved, float* gain) {
+    static_assert(EXPOSURE_SIDE == 32 && EXPOSURE_BINS == 32 * 32, "a row of threads is a warp");
+    __shared__ int bins[EXPOSURE_BINS], row_totals[EXPOSURE_SIDE];
+    const Stage& stage = layer.stage;
+    const int own = threadIdx.y * EXPOSURE_SIDE + threadIdx.x;
+    bins[own] = 0;
+    __syncthreads();
+
+    const int x = threadIdx.x * ((stage.camera.width + EXPOSURE_SIDE - 1) / EXPOSURE_SIDE);
+    const int y = threadIdx.y * ((stage.camera.height + EXPOSURE_SIDE - 1) / EXPOSURE_SIDE);
+    if (stage.holds(x, y)) {
+        const int at = y * stage.camera.width + x;
+        const float3 seeded = xyz(layer.source[at]);
+        const float3 target = seeded + (solved ? xyz(layer.flow[at]) : float3{});
+        const Sample seen = sample(layer, target);
+        const float a = layer.source[stage.area() + at].x, b = seen.grey.x;
+        if (seeded.z > 0.0f && stage.in_view(target) &&
+            fabsf(seen.depth.x - target.z) < stage.surface_gap_m(target.z) && fminf(a, b) > 8.0f &&
+            fmaxf(a, b) < 250.0f) {
+            const float bin = (a - b) / (a + b) * EXPOSURE_SCALE + EXPOSURE_BINS / 2;
+            atomicAdd(&bins[clampi(int(bin + 0.5f), 0, EXPOSURE_BINS - 1)], 1);
+        }
+    }
+    __syncthreads();
+
+    int below = bins[own], total = 0;
+    for (int step = 1; step < 32; step *= 2) {
+        const int earlier = __shfl_up_sync(FULL_WARP, below, step);
+        if (threadIdx.x >= step) below += earlier;
+    }
+    if (threadIdx.x == 31) row_totals[threadIdx.y] = below;
+    __syncthreads();
+    for (int row = 0; row < EXPOSURE_SIDE; ++row) {
+        total += row_totals[row];
+        if (row < threadIdx.y) below += row_totals[row];
+    }
+    const float contrast = own - EXPOSURE_BINS / 2;
+    const bool median = 2 * below > total && 2 * (below - bins[own]) <= total;
+    if (total > 0 ? median : contrast == 0.0f) {
+        *gain = (EXPOSURE_SCALE + contrast) / (EXPOSURE_SCALE - contrast);
+    }
+}
+
+// Takes over the answer of `coarser`. The coarsest level is its own `coarser`, and starts from
+// zero. The first block of an extra row of blocks measures the exposure meanwhile.
+KERNEL __launch_bounds__(EXPOSURE_BINS) start(Layer layer, Layer coarser) {
+    const bool solved = coarser.flow != layer.flow;
+    if (blockIdx.y == gridDim.y - 1) {
+        if (blockIdx.x == 0) measure_gain(coarser, solved, layer.gain);
+        return;
+    }
+    const int x = thread_x(), y = thread_y(), at = y * layer.stage.camera.width + x;
+    if (!layer.stage.holds(x, y)) return;
+    float4 flow = {}, across = {}, down = {};
+    if (solved) {
+        const int width = coarser.stage.camera.width, height = coarser.stage.camera.height;
+        const float depth_m = layer.source[at].w;
+        float3 sum = {};
+        float total = 0.0f;
+#pragma unroll
+        for (int lower = 0; lower < 2; ++lower) {
+            const int row = min((y + lower) / 2, height - 1) * width;
+            const int left = row + x / 2, right = row + min((x + 1) / 2, width - 1);
+            const float left_weight = affinity(coarser.source[left].w - depth_m);
+            const float right_weight =
+                (x + 1) / 2 < width ? affinity(coarser.source[right].w - depth_m) : 0.0f;
+            sum = sum + (xyz(coarser.flow[left]) * left_weight +
+                         xyz(coarser.flow[right]) * right_weight);
+            total += left_weight + right_weight;
+        }
+        flow = {sum.x / total * 2.0f, sum.y / total * 2.0f, sum.z / total, 0.0f};
+        const int parent = y / 2 * width + x / 2;
+        across = coarser.state[2 * coarser.stage.area() + parent];
+        down = coarser.state[3 * coarser.stage.area() + parent];
+    }
+    layer.flow[at] = flow;
+    layer.state[2 * layer.stage.area() + at] = across;
+    layer.state[3 * layer.stage.area() + at] = down;
+}
+
+KERNEL linearise(Layer layer) {
+    const Stage& stage = layer.stage;
+    const int x = thread_x(), y = thread_y(), width = stage.camera.width;
+    if (!stage.holds(x, y)) return;
+    const int at = y * width + x, area = stage.area();
+    const float4 flow = layer.flow[at], own = layer.source[area + at];
+    const float3 seeded = xyz(layer.source[at]), target = seeded + xyz(flow);
+    const float left = x > 0 ? layer.source[area + at - 1].z : 0.0f;
+    const float up = y > 0 ? layer.source[area + at - width].w : 0.0f;
+    const float ties = own.z + left + own.w + up, gain = *layer.gain;
+    const Sample seen = sample(layer, target);
+
+    const float found_m = seen.depth.x, zx = seen.depth.y, zy = seen.depth.z;
+    const float zt = found_m - target.z;
+    const bool usable = seeded.z > 0.0f && stage.in_view(target) && !stage.hides(found_m, target.z);
+    const bool has_depth = usable && found_m > 0.0f;
+
+    const float texture = seen.grey.y * seen.grey.y + seen.grey.z * seen.grey.z;
+    const float shading = SHADING_SLOPE * own.x;
+    const float belief = usable ? fminf(own.y, seen.purity) * texture /
+                                      (texture + shading * shading + NOISE_SLOPE_SQUARED)
+                                : 0.0f;
+    const float ix = belief * gain * seen.grey.y, iy = belief * gain * seen.grey.z;
+    const float it = belief * (gain * seen.grey.x - own.x);
+
+    const float falloff = 1.0f + DEPTH_FALLOFF * (zx * zx + zy * zy + zt * zt);
+    const float weight =
+        has_depth ? stage.depth_weight / (stage.noise.depth_sigma_m(seeded.z) * falloff) : 0.0f;
+    const auto step = [&](int i, float slope) {
+        return stage.step[i] / (weight * slope + stage.smoothness[i] * ties + 1e-6f);
+    };
+    const float3 steps = {step(0, fabsf(zx)), step(1, fabsf(zy)), step(2, 1.0f)};
+    const float depth_step = 1.0f / (stage.step[0] * (fabsf(zx) + fabsf(zy)) + stage.step[2]);
+    const float trust = has_depth ? fmaxf(1.0f / (1.0f + 100.0f * zt * zt), 0.2f) : 0.2f;
+
+    layer.terms[at] = {ix, iy, it - ix * flow.x - iy * flow.y,
+                       1.0f / (steps.x * ix * ix + steps.y * iy * iy + 1e-6f)};
+    layer.terms[area + at] = {zx, zy, found_m - seeded.z - zx * flow.x - zy * flow.y, weight};
+    layer.terms[2 * area + at] = with_w(steps, depth_step);
+    layer.terms[3 * area + at] = {trust, own.z, own.w, 0.0f};
+    layer.state[at] = layer.state[area + at] = flow;
+}
+
+DEVICE float weighted_median(const float (&values)[9], const float (&weights)[9], float half) {
+    float median = FLT_MAX;
+#pragma unroll
+    for (const float candidate : values) {
+        float below = 0.0f;
+#pragma unroll
+        for (int i = 0; i < 9; ++i) {
+            if (values[i] <= candidate) below += weights[i];
+        }
+        if (below >= half) median = fminf(candidate, median);
+    }
+    return median;
+}
+
+KERNEL median(Layer layer) {
+    const Stage& stage = layer.stage;
+    const int x = thread_x(), y = thread_y(), width = stage.camera.width, at = y * width + x;
+    if (!stage.holds(x, y)) return;
+    const float centre_m = layer.source[at].w;
+    float u[9], v[9], w[9], weights[9], total = 0.0f;
+#pragma unroll
+    for (int i = 0; i < 9; ++i) {
+        const int dx = i % 3 - 1, dy = i / 3 - 1;
+        const bool inside = stage.holds(x + dx, y + dy);
+        const int other = inside ? at + dy * width + dx : at;
+        const float4 flow = layer.state[other];
+        const float depth_m = layer.source[other].w;
+        const float trust = layer.terms[3 * stage.area() + other].x;
+        u[i] = flow.x, v[i] = flow.y, w[i] = flow.z;
+        weights[i] = inside && depth_m > 0.0f ? trust * affinity(depth_m - centre_m) : 0.0f;
+        total += weights[i];
+    }
+    const float half = total * 0.5f;
+    const float3 medians = {weighted_median(u, weights, half), weighted_median(v, weights, half),
+                            weighted_median(w, weights, half)};
+    layer.flow[at] = with_w(centre_m > 0.0f ? medians : float3{u[4], v[4], w[4]});
+}
+
+KERNEL finish(Layer layer, const Job* __restrict__ job) {
+    const Stage& stage = layer.stage;
+    const Pinhole& camera = stage.camera;
+    const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
+    if (!stage.holds(x, y)) return;
+    const float4 source = layer.source[at];
+    if (source.z <= 0.0f) {
+        job->out[at] = {{}, {}, {}, -1.0f, NO_DEPTH};
+        return;
+    }
+    const float3 flow = xyz(layer.flow[at]), target = xyz(source) + flow;
+    const Sample seen = sample(layer, target);
+
+    const float swept_px = sqrtf((source.x - x) * (source.x - x) + (source.y - y) * (source.y - y));
+    const float slack_px = camera.fx * (stage.seed_error_rad + stage.seed_error_m / source.z) +
+                           stage.seed_error_share * swept_px;
+    const float slack_m = stage.seed_error_m + NOISE_SHARE * stage.noise.depth_sigma_m(source.z) +
+                          SLOPE_SHARE * (fabsf(seen.depth.y) + fabsf(seen.depth.z)) * slack_px;
+    const float squared = (flow.x * flow.x + flow.y * flow.y) / (slack_px * slack_px) +
+                          flow.z * flow.z / (slack_m * slack_m);
+    const Validity validity = !stage.in_view(target)                ? OUT_OF_VIEW
+                              : stage.hides(seen.depth.x, target.z) ? OCCLUDED
+                                                                    : SEEN;
+    const float3 point = camera.unproject(target.x, target.y, target.z);
+    job->out[at] = {point - camera.unproject(x, y, source.w),
+                    point - camera.unproject(source.x, source.y, source.z),
+                    {target.x - x, target.y - y},
+                    validity == SEEN ? clampf(sqrtf(squared) - 1.0f, 0.0f, 1.0f) : -1.0f,
+                    validity};
+}

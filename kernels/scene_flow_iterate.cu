@@ -1,0 +1,142 @@
+// Many primal-dual iterations in one launch. Twin of src/vision/scene_flow/cpu/iterate.rs.
+//
+// A block holds a tile in registers, a column of two pixels to a thread. Each iteration spoils one
+// more pixel along the edges that lie inside the image, so tiles overlap by that halo and store
+// only the rest. The answer is exactly that of iterating over the whole image.
+#include "scene_flow.cuh"
+
+using namespace scene_flow;
+
+constexpr int TILE_WIDTH = 40, TILE_HEIGHT = 32, THREADS = TILE_WIDTH * TILE_HEIGHT / 2;
+// The slot that stands in for a neighbour outside the tile or the image. It holds zero.
+constexpr int NOWHERE = THREADS;
+
+// Three values from each thread, for its neighbours.
+struct Exchange {
+    float v[3][THREADS + 1];
+
+    DEVICE void put(int slot, float3 value) {
+        v[0][slot] = value.x, v[1][slot] = value.y, v[2][slot] = value.z;
+    }
+    DEVICE float3 get(int slot) const { return {v[0][slot], v[1][slot], v[2][slot]}; }
+};
+
+DEVICE float into_disc(float squared) {
+    const float guess = __uint_as_float(0x5f3759dfu - (__float_as_uint(squared) >> 1));
+    return squared > 1.0f ? guess * (1.5f - 0.5f * squared * guess * guess) : 1.0f;
+}
+
+struct Pixel {
+    float4 brightness, depth, steps;
+    float link_right, link_down;
+    float3 flow, ahead, across, down;
+    float depth_dual;
+
+    DEVICE void load(const Layer& layer, int at) {
+        const int area = layer.stage.area();
+        brightness = layer.terms[at], depth = layer.terms[area + at];
+        steps = layer.terms[2 * area + at];
+        const float4 links = layer.terms[3 * area + at], duals = layer.state[2 * area + at];
+        link_right = links.y, link_down = links.z;
+        flow = xyz(layer.state[at]), ahead = xyz(layer.state[area + at]);
+        across = xyz(duals), depth_dual = duals.w, down = xyz(layer.state[3 * area + at]);
+    }
+
+    DEVICE void store(const Layer& layer, int at, bool last) {
+        if (last) {
+            const float4 start = layer.flow[at];
+            flow.x = start.x + clamp_unit(flow.x - start.x);
+            flow.y = start.y + clamp_unit(flow.y - start.y);
+        }
+        const int area = layer.stage.area();
+        layer.next_state[at] = with_w(flow);
+        layer.next_state[area + at] = with_w(ahead);
+        layer.next_state[2 * area + at] = with_w(across, depth_dual);
+        layer.next_state[3 * area + at] = with_w(down);
+    }
+
+    DEVICE void vary(float& x, float& y, float slope_x, float slope_y, float step) const {
+        x = link_right > 0.0f ? x + slope_x * step : 0.0f;
+        y = link_down > 0.0f ? y + slope_y * step : 0.0f;
+        const float scale = into_disc(x * x + y * y);
+        x *= scale, y *= scale;
+    }
+
+    DEVICE void dual_step(const Stage& stage, float3 right, float3 below) {
+        const float3 dx = right - ahead, dy = below - ahead;
+        vary(across.x, down.x, dx.x, dy.x, stage.dual_step[0]);
+        vary(across.y, down.y, dx.y, dy.y, stage.dual_step[1]);
+        vary(across.z, down.z, dx.z, dy.z, stage.dual_step[2]);
+        const float error = depth.x * ahead.x + depth.y * ahead.y + depth.z - ahead.z;
+        depth_dual = clamp_unit(depth_dual + steps.w * error);
+    }
+
+    DEVICE float3 flux_right() const { return across * link_right; }
+    DEVICE float3 flux_down() const { return down * link_down; }
+
+    DEVICE void primal_step(const Stage& stage, float3 flux_left, float3 flux_up) {
+        const float3 divergence = (flux_right() - flux_left) + (flux_down() - flux_up);
+        const float pull = depth.w * depth_dual;
+        float3 moved = {flow.x + steps.x * (divergence.x * stage.smoothness[0] - pull * depth.x),
+                        flow.y + steps.y * (divergence.y * stage.smoothness[1] - pull * depth.y),
+                        flow.z + steps.z * (divergence.z * stage.smoothness[2] + pull)};
+        moved.x -= clampf(moved.x, -(steps.x * stage.stillness), steps.x * stage.stillness);
+        moved.y -= clampf(moved.y, -(steps.y * stage.stillness), steps.y * stage.stillness);
+        const float error = brightness.x * moved.x + brightness.y * moved.y + brightness.z;
+        const float share = clamp_unit(error * brightness.w);
+        moved.x -= steps.x * brightness.x * share;
+        moved.y -= steps.y * brightness.y * share;
+        ahead = moved + (moved - flow);
+        flow = moved;
+    }
+};
+
+// How far place `at` of a tile is from those that it stores. The image's border needs no halo.
+DEVICE int outside_by(int at, int length, int halo, int tile, int tiles) {
+    return max(max(tile == 0 ? 0 : halo - at, tile == tiles - 1 ? 0 : at + 1 - (length - halo)), 0);
+}
+
+// `iterations` may exceed `halo` only if one tile holds the image. `last` ends a warp.
+KERNEL __launch_bounds__(THREADS) iterate(Layer layer, int iterations, int halo, int last) {
+    __shared__ Exchange ahead[2], flux_right[2], flux_down;
+    const Stage& stage = layer.stage;
+    const int own = threadIdx.x, column = own % TILE_WIDTH, row = own / TILE_WIDTH * 2;
+    const int x = blockIdx.x * (TILE_WIDTH - 2 * halo) + column;
+    const int y = blockIdx.y * (TILE_HEIGHT - 2 * halo) + row;
+    const int width = stage.camera.width, at = y * width + x;
+    const bool active = stage.holds(x, y), has_lower = stage.holds(x, y + 1);
+    const int left = column > 0 ? own - 1 : NOWHERE, up = row > 0 ? own - TILE_WIDTH : NOWHERE;
+    const int right = column + 1 < TILE_WIDTH && stage.holds(x + 1, y) ? own + 1 : NOWHERE;
+    const int below = row + 2 < TILE_HEIGHT && stage.holds(x, y + 2) ? own + TILE_WIDTH : NOWHERE;
+    const int upper_outside = outside_by(row, TILE_HEIGHT, halo, blockIdx.y, gridDim.y);
+    const int lower_outside = outside_by(row + 1, TILE_HEIGHT, halo, blockIdx.y, gridDim.y);
+
+    Pixel upper = {}, lower = {};
+    if (active) upper.load(layer, at);
+    if (has_lower) lower.load(layer, at + width);
+    if (own == 0) {
+        ahead[0].put(NOWHERE, {}), ahead[1].put(NOWHERE, {});
+        flux_right[0].put(NOWHERE, {}), flux_right[1].put(NOWHERE, {}), flux_down.put(NOWHERE, {});
+    }
+    ahead[0].put(own, upper.ahead), ahead[1].put(own, lower.ahead);
+    for (int reach = iterations; reach > 0; --reach) {
+        // Rows that can no longer reach the stored ones drop out.
+        const bool needed = active && min(upper_outside, lower_outside) <= reach;
+        __syncthreads();
+        if (needed) {
+            upper.dual_step(stage, ahead[0].get(right), lower.ahead);
+            lower.dual_step(stage, ahead[1].get(right), ahead[0].get(below));
+            flux_right[0].put(own, upper.flux_right()), flux_right[1].put(own, lower.flux_right());
+            flux_down.put(own, lower.flux_down());
+        }
+        __syncthreads();
+        if (needed) {
+            upper.primal_step(stage, flux_right[0].get(left), flux_down.get(up));
+            lower.primal_step(stage, flux_right[1].get(left), upper.flux_down());
+            ahead[0].put(own, upper.ahead), ahead[1].put(own, lower.ahead);
+        }
+    }
+    if (outside_by(column, TILE_WIDTH, halo, blockIdx.x, gridDim.x) > 0) return;
+    if (active && upper_outside == 0) upper.store(layer, at, last);
+    if (has_lower && lower_outside == 0) lower.store(layer, at + width, last);
+}

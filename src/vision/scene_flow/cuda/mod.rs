@@ -1,0 +1,214 @@
+//! Scene flow on the GPU, as one recorded graph.
+
+use super::plan::{Stage, stages};
+use super::{FlowSolver, FlowVector, SceneFlowSettings};
+use crate::geometry::{NoiseSettings, Pose, Rigid, Size};
+use crate::gpu::{
+    DeviceArray, DevicePtr, Gpu, GpuError, Graph, Kernel, Launch, Mirror, Stream, args, fatbin,
+};
+use crate::vision::device;
+use crate::vision::pyramid::{Level, Pyramid};
+use bytemuck::{Pod, Zeroable};
+
+/// The pixels that one block of `iterate` holds, two to a thread.
+const TILE: Size = Size::new(40, 32);
+/// The halos to choose from. A wider one saves launches, and takes more tiles.
+const HALOS: std::ops::RangeInclusive<usize> = 5..=10;
+/// The side of a block of `start`.
+const START_SIDE: usize = 32;
+
+/// Twin of `Layer` in `scene_flow.cuh`, which lists the planes of each array.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Layer {
+    stage: Stage,
+    source: DevicePtr,
+    texels: DevicePtr,
+    flow: DevicePtr,
+    terms: DevicePtr,
+    state: DevicePtr,
+    next_state: DevicePtr,
+    gain: DevicePtr,
+}
+
+impl Layer {
+    /// The layer, and the memory that it points into.
+    fn new(gpu: &Gpu, stage: Stage) -> Result<(Self, DeviceArray<[f32; 4]>), GpuError> {
+        let area = stage.size().area();
+        let memory = DeviceArray::zeroed(gpu, 17 * area + 1)?;
+        let [source, texels, flow, terms, state, next_state, gain] =
+            [0, 2, 4, 5, 9, 13, 17].map(|plane| memory.ptr_at(plane * area));
+        Ok((Self { stage, source, texels, flow, terms, state, next_state, gain }, memory))
+    }
+}
+
+/// Twin of `Job` in `scene_flow.cuh`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Job {
+    /// The intensity and depth of `from`, then of `to`.
+    images: [DevicePtr; 4],
+    out: DevicePtr,
+    seed: Rigid,
+}
+
+impl Job {
+    /// Panics if an array is too short for `stages`, rather than let a kernel overrun it.
+    fn new(
+        stages: &[Stage],
+        [from, to]: [&Pyramid<Gpu>; 2],
+        seed: &Pose,
+        out: &DeviceArray<FlowVector>,
+    ) -> Self {
+        let end = stages[stages.len() - 1].range().end;
+        let images = [&from.intensity, &from.depth_m, &to.intensity, &to.depth_m].map(|image| {
+            image.ptr_at(end);
+            image.ptr()
+        });
+        out.ptr_at(stages[0].size().area());
+        Self { images, out: out.ptr(), seed: Rigid::from(*seed) }
+    }
+}
+
+/// The tiles that cover an image when they overlap by `halo` on each side.
+fn tiles(size: Size, halo: usize) -> [usize; 2] {
+    [(size.width, TILE.width), (size.height, TILE.height)]
+        .map(|(side, tile)| side.saturating_sub(2 * halo).div_ceil(tile - 2 * halo).max(1))
+}
+
+/// Queues each step on its stream. The layers that it is given must outlive the work.
+struct Kernels {
+    stream: Stream,
+    prepare: Kernel,
+    start: Kernel,
+    linearise: Kernel,
+    iterate: Kernel,
+    median: Kernel,
+    finish: Kernel,
+    multiprocessors: usize,
+}
+
+impl Kernels {
+    fn new(gpu: &Gpu) -> Result<Self, GpuError> {
+        let kernel = |name| gpu.kernel(fatbin!("scene_flow"), name);
+        Ok(Self {
+            stream: Stream::new(gpu)?,
+            prepare: kernel("prepare")?,
+            start: kernel("start")?,
+            linearise: kernel("linearise")?,
+            iterate: gpu.kernel(fatbin!("scene_flow_iterate"), "iterate")?,
+            median: kernel("median")?,
+            finish: kernel("finish")?,
+            multiprocessors: gpu.multiprocessors(),
+        })
+    }
+
+    /// `table` is the device's copy of `layers`.
+    fn prepare(&self, layers: &[Layer], table: DevicePtr, job: DevicePtr) -> Result<(), GpuError> {
+        let mut shape = Launch::pixels(layers[0].stage.size());
+        shape.grid[2] = layers.len();
+        // SAFETY: the arguments are those of `prepare`, and `Job::new` checked the images.
+        unsafe { self.stream.launch(&self.prepare, shape, args![table, job]) }
+    }
+
+    fn start(&self, layer: Layer, coarser: Option<Layer>) -> Result<(), GpuError> {
+        let mut shape = Launch::tiles(layer.stage.size(), [START_SIDE; 2], [START_SIDE; 2]);
+        shape.grid[1] += 1;
+        // SAFETY: the arguments are those of `start`, and each layer holds all its planes.
+        unsafe { self.stream.launch(&self.start, shape, args![layer, coarser.unwrap_or(layer)]) }
+    }
+
+    fn linearise(&self, layer: Layer) -> Result<(), GpuError> {
+        let shape = Launch::pixels(layer.stage.size());
+        // SAFETY: the argument is that of `linearise`, and holds all its planes.
+        unsafe { self.stream.launch(&self.linearise, shape, args![layer]) }
+    }
+
+    /// Leaves `layer.state` pointing at the answer. The halo changes only the time taken.
+    fn iterate(&self, layer: &mut Layer, iterations: usize) -> Result<(), GpuError> {
+        let size = layer.stage.size();
+        let count = |halo| tiles(size, halo).iter().product::<usize>();
+        let at_once = HALOS.rev().find(|&halo| count(halo) <= self.multiprocessors);
+        let halo = at_once.unwrap_or(*HALOS.start());
+        let ([across, down], mut left) = (tiles(size, halo), iterations);
+        let shape = Launch { grid: [across, down, 1], block: [TILE.area() / 2, 1] };
+        while left > 0 {
+            let now = if count(halo) == 1 { left } else { left.min(halo) };
+            left -= now;
+            let [now, halo, last] = [now as i32, halo as i32, i32::from(left == 0)];
+            // SAFETY: the arguments are those of `iterate`, and the layer holds all its planes.
+            unsafe { self.stream.launch(&self.iterate, shape, args![*layer, now, halo, last]) }?;
+            std::mem::swap(&mut layer.state, &mut layer.next_state);
+        }
+        Ok(())
+    }
+
+    fn median(&self, layer: Layer) -> Result<(), GpuError> {
+        let shape = Launch::pixels(layer.stage.size());
+        // SAFETY: the argument is that of `median`, and holds all its planes.
+        unsafe { self.stream.launch(&self.median, shape, args![layer]) }
+    }
+
+    fn finish(&self, layer: Layer, job: DevicePtr) -> Result<(), GpuError> {
+        let shape = Launch::pixels(layer.stage.size());
+        // SAFETY: the arguments are those of `finish`, and `Job::new` checked the output.
+        unsafe { self.stream.launch(&self.finish, shape, args![layer, job]) }
+    }
+}
+
+/// The GPU's [`FlowSolver`].
+pub(crate) struct CudaFlow {
+    graph: Graph,
+    kernels: Kernels,
+    stages: Vec<Stage>,
+    job: Mirror<Job>,
+    /// What the graph points into.
+    _memory: (DeviceArray<Layer>, Vec<DeviceArray<[f32; 4]>>),
+}
+
+impl FlowSolver<Gpu> for CudaFlow {
+    fn new(
+        gpu: &Gpu,
+        levels: &[Level],
+        finest: usize,
+        settings: &SceneFlowSettings,
+        noise: &NoiseSettings,
+    ) -> device::Result<Self> {
+        let stages = stages(levels, finest, settings, noise);
+        let (layers, planes): (Vec<_>, Vec<_>) =
+            stages.iter().map(|stage| Layer::new(gpu, *stage)).collect::<Result<_, _>>()?;
+        let table = DeviceArray::from_slice(gpu, &layers)?;
+        let (kernels, job) = (Kernels::new(gpu)?, Mirror::zeroed(gpu, 1)?);
+        let graph = kernels.stream.record(|| {
+            job.upload(&kernels.stream, 1)?;
+            kernels.prepare(&layers, table.ptr(), job.ptr())?;
+            let mut coarser = None;
+            for mut layer in layers.iter().rev().copied() {
+                kernels.start(layer, coarser)?;
+                for _ in 0..settings.warps {
+                    kernels.linearise(layer)?;
+                    kernels.iterate(&mut layer, settings.iterations)?;
+                    kernels.median(layer)?;
+                }
+                coarser = Some(layer);
+            }
+            kernels.finish(layers[0], job.ptr())
+        })?;
+        Ok(Self { graph, kernels, stages, job, _memory: (table, planes) })
+    }
+
+    fn solve(
+        &mut self,
+        from: &Pyramid<Gpu>,
+        to: &Pyramid<Gpu>,
+        to_from_from: &Pose,
+        out: &mut DeviceArray<FlowVector>,
+    ) -> device::Result<()> {
+        self.job.host_mut()[0] = Job::new(&self.stages, [from, to], to_from_from, out);
+        self.kernels.stream.replay(&self.graph)?;
+        Ok(self.kernels.stream.wait()?)
+    }
+}
+
+#[cfg(test)]
+mod tests;

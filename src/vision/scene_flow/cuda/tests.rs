@@ -1,0 +1,146 @@
+//! Each kernel against its CPU twin. Every value must be equal.
+
+use super::*;
+use crate::synth::Scene;
+use crate::vision::device::{Cpu, Device};
+use crate::vision::pyramid::level_at_least;
+use crate::vision::scene_flow::cpu;
+use crate::vision::scene_flow::tests::{Pair, check_figure};
+
+/// Odd sizes, both sides of one tile, and frames without depth.
+fn awkward_pairs() -> Vec<Pair> {
+    let pair = |(width, height)| {
+        Pair::rendered(
+            &Scene::rigid_figure([0.05, -0.02, 0.03]).with_size(Size::new(width, height)),
+        )
+    };
+    let mut pairs = Vec::from([(16, 16), (33, 17), (40, 32), (41, 33), (131, 97)].map(pair));
+    for (from, to) in [(true, false), (false, true), (true, true)] {
+        let mut empty = pair((47, 35));
+        for (pyramid, cleared) in [(&mut empty.from, from), (&mut empty.to, to)] {
+            pyramid.depth_m.iter_mut().filter(|_| cleared).for_each(|z| *z = 0.0);
+        }
+        pairs.push(empty);
+    }
+    pairs
+}
+
+/// Checks all that a layer holds, after the kernel `step`.
+fn assert_twins(step: &str, layer: &Layer, memory: &DeviceArray<[f32; 4]>, twin: &cpu::Layer) {
+    let (size, planes) = (layer.stage.size(), memory.to_vec().unwrap());
+    let first = |ptr| (0..=17).find(|plane| memory.ptr_at(plane * size.area()) == ptr).unwrap();
+    let [source, texels, flow, terms, state, gain] =
+        [layer.source, layer.texels, layer.flow, layer.terms, layer.state, layer.gain].map(first);
+    for at in 0..size.area() {
+        let (x, y) = (at % size.width, at / size.width);
+        let check = |name: &str, plane: usize, expected: &[f32]| {
+            let found = &planes[plane * size.area() + at][..expected.len()];
+            assert_eq!(found, expected, "{name} after {step}, at ({x}, {y}) of {size}");
+        };
+        let [seed_x, seed_y, seed_m, grey, depth_m, purity] = twin.source.get(x, y);
+        let ([right, down], dual) = (twin.links.get(x, y), twin.dual.get(x, y));
+        check("seed", source, &[seed_x, seed_y, seed_m, depth_m]);
+        check("links", source + 1, &[grey, purity, right, down]);
+        check("intensity", texels, &twin.texels[at][..4]);
+        check("depth", texels + 1, &twin.texels[at][4..]);
+        check("flow", flow, &twin.flow.get(x, y));
+        for (plane, expected) in twin.terms.get(x, y).chunks(4).enumerate() {
+            check("terms", terms + plane, expected);
+        }
+        for (plane, expected) in twin.primal.get(x, y).chunks(3).enumerate() {
+            check("primal", state + plane, expected);
+        }
+        check("dual across", state + 2, &[dual[0], dual[1], dual[2], dual[6]]);
+        check("dual down", state + 3, &dual[3..6]);
+    }
+    if step != "prepare" {
+        assert_eq!(planes[gain * size.area()][0], twin.gain, "gain after {step}, at {size}");
+    }
+}
+
+#[test]
+fn tiles_cover_the_image_with_none_to_spare() {
+    for (width, halo) in (1..200).flat_map(|width| HALOS.map(move |halo| (width, halo))) {
+        let reach = |tiles: usize| (tiles - 1) * (TILE.width - 2 * halo) + TILE.width;
+        let [across, _] = tiles(Size::new(width, 1), halo);
+        assert!(reach(across) >= width && (across == 1 || reach(across - 1) < width));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_each_kernel_equals_its_twin() {
+    let gpu = Gpu::open().unwrap();
+    let mut kernels = Kernels::new(&gpu).unwrap();
+    for (index, pair) in awkward_pairs().into_iter().enumerate() {
+        // Small cards get narrower halos.
+        kernels.multiprocessors = [1000, 1, 30][index % 3];
+        let stages = stages(&pair.levels, 0, &Default::default(), &Default::default());
+        let (mut layers, memory): (Vec<_>, Vec<_>) =
+            stages.iter().map(|stage| Layer::new(&gpu, *stage).unwrap()).unzip();
+        let (from, to) = (pair.from.copy_to(&gpu), pair.to.copy_to(&gpu));
+        let out = gpu.zeroed(stages[0].size().area()).unwrap();
+        let job = gpu.upload(&[Job::new(&stages, [&from, &to], &pair.seed, &out)]).unwrap();
+        let table = gpu.upload(&layers).unwrap();
+        kernels.prepare(&layers, table.ptr(), job.ptr()).unwrap();
+
+        let mut coarser: Option<(Layer, cpu::Layer)> = None;
+        for (layer, memory) in layers.iter_mut().zip(&memory).rev() {
+            let check = |step, layer: &Layer, twin: &cpu::Layer| {
+                kernels.stream.wait().unwrap();
+                assert_twins(step, layer, memory, twin);
+            };
+            let mut twin = cpu::Layer::new(layer.stage);
+            twin.prepare(&pair.from, &pair.to, &pair.seed.into());
+            check("prepare", layer, &twin);
+            kernels.start(*layer, coarser.as_ref().map(|both| both.0)).unwrap();
+            twin.start(coarser.as_ref().map(|both| &both.1));
+            check("start", layer, &twin);
+            for iterations in [1, 13] {
+                kernels.linearise(*layer).unwrap();
+                twin.linearise();
+                check("linearise", layer, &twin);
+                kernels.iterate(layer, iterations).unwrap();
+                twin.iterate(iterations);
+                check("iterate", layer, &twin);
+                kernels.median(*layer).unwrap();
+                twin.median();
+                check("median", layer, &twin);
+            }
+            coarser = Some((*layer, twin));
+        }
+        kernels.finish(layers[0], job.ptr()).unwrap();
+        kernels.stream.wait().unwrap();
+        let mut expected = Cpu.zeroed(stages[0].size().area()).unwrap();
+        coarser.unwrap().1.finish(&mut expected);
+        assert!(out.to_vec().unwrap() == expected, "finish at {}", stages[0].size());
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_one_graph_serves_any_pyramids_and_equals_the_cpu() {
+    let (gpu, settings) = (Gpu::open().unwrap(), SceneFlowSettings::default());
+    let pairs = [[0.02, 0.0, 0.0], [0.0, 0.03, -0.04]]
+        .map(|step_m| Pair::rendered(&Scene::rigid_figure(step_m).with_size(Size::new(333, 241))));
+    let levels = &pairs[0].levels;
+    for finest in [0, 2] {
+        let mut flow = CudaFlow::new(&gpu, levels, finest, &settings, &Default::default()).unwrap();
+        let buffers = pairs.each_ref().map(|pair| [&pair.from, &pair.to].map(|p| p.copy_to(&gpu)));
+        for (pair, [from, to]) in pairs.iter().zip(&buffers) {
+            let mut out = gpu.zeroed(levels[finest].camera.size().area()).unwrap();
+            flow.solve(from, to, &pair.seed, &mut out).unwrap();
+            assert!(out.to_vec().unwrap() == pair.solve_on_cpu(finest, &settings));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_figure_comes_back_along_each_axis() {
+    let (gpu, settings) = (Gpu::open().unwrap(), SceneFlowSettings::default());
+    check_figure(|pair| {
+        let finest = level_at_least(&pair.levels, settings.min_width_gpu);
+        (finest, pair.solve::<_, CudaFlow>(&gpu, finest, &settings))
+    });
+}
