@@ -133,22 +133,18 @@ impl FlowSolver<Cpu> for CpuFlow {
         to_from_from: &Pose,
         out: &mut Vec<FlowVector>,
     ) -> Result<()> {
-            let (seed, mut coarser) = (Rigid::from(*to_from_from), None);
-            for layer in self.layers.iter_mut().rev() {
-                layer.prepare(from, to, &seed);
-                layer.start(coarser);
-                for _ in 0..self.settings.warps {
-                    layer.linearise();
-                    layer.iterate(self.settings.iterations);
-                    layer.median();
-                }
-                coarser = Some(layer);
+        let (seed, mut coarser) = (Rigid::from(*to_from_from), None);
+        for layer in self.layers.iter_mut().rev() {
+            layer.prepare(from, to, &seed);
+            layer.start(coarser);
+            for _ in 0..self.settings.warps {
+                layer.linearise();
+                layer.iterate(self.settings.iterations);
+                layer.median();
             }
-            self.layers[0].finish(out);
-            rayon::scope(|_| work())
-        } else {
-            work()
+            coarser = Some(layer);
         }
+        self.layers[0].finish(out);
         Ok(())
     }
 }
