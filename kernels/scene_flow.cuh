@@ -1,7 +1,7 @@
 // Scene flow's types, and how it looks at a frame. Twin of src/vision/scene_flow/cpu, whose files
 // explain the constants, down to the order of operations.
 #pragma once
-#include "common.cuh"
+#include "flow_vector.cuh"
 
 #include <float.h>
 
@@ -56,14 +56,6 @@ struct Layer {
     // Where the next iterations go, since tiles read each other's pixels.
     float4* next_state;
     float* gain;
-};
-
-enum Validity : uint32_t { NO_DEPTH, OUT_OF_VIEW, OCCLUDED, SEEN };
-
-struct alignas(8) FlowVector {
-    float3 motion_m, residual_m;
-    float flow_px[2], moving;
-    Validity validity;
 };
 
 // All that differs from one solve to the next.

@@ -19,6 +19,12 @@ mod gpu;
 
 pub mod vision;
 
+mod map;
+
 pub mod synth;
 
 pub mod source;
+
+pub mod pipeline;
+
+pub mod output;

@@ -49,7 +49,7 @@ macro_rules! settings {
 
         impl $name {
             /// Names the first value that is out of range. NaN is out of every range.
-            pub(crate) fn validate(&self) -> Result<(), $crate::settings::OutOfRange> {
+            pub(crate) fn validate(&self) -> std::result::Result<(), $crate::settings::OutOfRange> {
                 $($(
                     let range: std::ops::RangeInclusive<$type> = $range;
                     if !range.contains(&self.$field) {

@@ -60,6 +60,10 @@ impl TextFile {
         Ok(Self { path: path.to_owned(), text })
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn error(&self, cause: impl Into<String>) -> TextError {
         TextError::new(&self.path, cause)
     }

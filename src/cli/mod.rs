@@ -3,10 +3,17 @@
 //! Results go to standard output, progress and warnings to standard error. The exit status is 0
 //! when done, 1 on failure and 2 for bad usage.
 
+mod common;
+mod demo;
 mod eval;
+mod replay;
+mod scene_flow;
 mod synth;
+mod track;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 #[derive(Parser)]
@@ -18,6 +25,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Track a generated room with a moving figure; needs no file
+    Demo(track::Args),
+    /// Track a recording
+    Replay(replay::Args),
+    /// Find the 3D motion between two RGB-D frames
+    SceneFlow(scene_flow::Args),
+    /// Print every setting with its default and its explanation
+    Config,
     /// Score a trajectory against a reference
     Eval(eval::Args),
     /// Write a generated scene as a recording, with its truth
@@ -29,8 +44,20 @@ enum Command {
 #[error("{0}")]
 struct BadUsage(String);
 
+/// Unlike `print!`, this does not panic when the reader has gone.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot print the result"),
+    }
+}
+
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Replay(args) => replay::run(args),
+        Command::SceneFlow(args) => scene_flow::run(args),
+        Command::Config => print(bundleflow::pipeline::Settings::DEFAULT_TOML),
         Command::Eval(args) => eval::run(args),
         Command::Synth(args) => synth::run(args),
     }

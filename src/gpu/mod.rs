@@ -9,4 +9,4 @@ mod stream;
 
 pub(crate) use context::{Gpu, GpuError, Kernel, fatbin};
 pub(crate) use memory::{DeviceArray, DevicePtr, Mirror};
-pub(crate) use stream::{Graph, Launch, Stream, args};
+pub(crate) use stream::{Graph, Graphs, Launch, Stream, args};

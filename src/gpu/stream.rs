@@ -6,7 +6,9 @@ use crate::geometry::Size;
 use bytemuck::Pod;
 use cust::stream::StreamFlags;
 use cust::sys;
+use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::c_void;
+use std::hash::Hash;
 use std::ptr::null_mut;
 
 /// A kernel's arguments, each a plain value with the layout that the kernel declares.
@@ -169,5 +171,29 @@ impl Drop for Stream {
     fn drop(&mut self) {
         // The stream is destroyed next, which needs the context on this thread.
         let _ = self.gpu.bind();
+    }
+}
+
+/// A worker's graphs: one for each value of whatever they bake in, recorded on first use.
+pub(crate) struct Graphs<K>(HashMap<K, Graph>);
+
+impl<K: Hash + Eq> Graphs<K> {
+    pub fn new() -> Self {
+        Self(HashMap::new())
+    }
+
+    /// Runs the sequence that `queue` stands for under `key`, and waits for it.
+    pub fn run(
+        &mut self,
+        stream: &Stream,
+        key: K,
+        queue: impl FnOnce() -> Result<(), GpuError>,
+    ) -> Result<(), GpuError> {
+        let graph = match self.0.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(stream.record(queue)?),
+        };
+        stream.replay(graph)?;
+        stream.wait()
     }
 }

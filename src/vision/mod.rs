@@ -1,8 +1,26 @@
 //! All per-pixel and per-match work: a folder for each method, with its contract and settings in
 //! `mod.rs` and one implementation for each backend in `cpu.rs` and `cuda.rs`.
 
+pub(crate) mod align;
+pub(crate) mod backend;
 pub(crate) mod device;
+pub(crate) mod frame;
+pub(crate) mod matching;
+pub(crate) mod motion;
+pub(crate) mod pool;
+pub(crate) mod prepare;
 pub(crate) mod pyramid;
+mod sample;
 pub(crate) mod scene_flow;
+pub(crate) mod sift;
+pub(crate) mod verify;
 
+pub use align::AlignSettings;
+pub use backend::Backend;
 pub use device::VisionError;
+pub use matching::MatchSettings;
+pub use motion::MotionSettings;
+pub use prepare::DepthSettings;
+pub use scene_flow::SceneFlowSettings;
+pub use sift::SiftSettings;
+pub use verify::{Filter, Rejection, VerifySettings};

@@ -1,0 +1,151 @@
+// Twin of src/vision/matching/cpu.rs. `views` holds the source, then each pair's target.
+#include "pair.cuh"
+
+constexpr int INDEX_BITS = 11, ROWS_PER_BLOCK = 32, NEAREST_WARPS = 4, SORT_THREADS = 512;
+constexpr unsigned INDEX_MASK = MAX_KEYPOINTS - 1;
+
+struct MatchSettings {
+    float max_distance, max_ratio;
+    int max_matches;
+};
+
+DEVICE int index_of(unsigned key) { return INDEX_MASK - (key & INDEX_MASK); }
+
+struct alignas(8) Nearest {
+    unsigned best, second;
+
+    DEVICE void offer(unsigned key) {
+        second = max(second, min(best, key));
+        best = max(best, key);
+    }
+    DEVICE void merge(Nearest other) {
+        offer(other.best);
+        second = max(second, other.second);
+    }
+    DEVICE bool is_distinct(const MatchSettings& settings) const {
+        const auto squared_distance = [](unsigned key) {
+            return fmaxf(2.0f - (key >> INDEX_BITS) * (2.0f / (DESCRIPTOR_NORM * DESCRIPTOR_NORM)), 0.002f);
+        };
+        const float nearest = squared_distance(best);
+        return nearest < settings.max_distance * settings.max_distance &&
+               nearest < settings.max_ratio * settings.max_ratio * squared_distance(second);
+    }
+};
+
+// A lane's quarter of a descriptor. The tensor cores expect other bytes of each lane, but a dot
+// product does not mind their order as long as both sides share it.
+struct Quarter {
+    unsigned words[8];
+
+    DEVICE static Quarter load(const View& view, int index) {
+        if (index >= view.count) return {};
+        const uint4* from = reinterpret_cast<const uint4*>(view.descriptors) + index * 8 + threadIdx.x % 4;
+        const uint4 low = __ldg(from), high = __ldg(from + 4);
+        return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+    }
+};
+
+// The warp multiplies 16 rows by 8 columns. A lane gets two columns of its `upper` and `lower` row.
+DEVICE void multiply(const Quarter& upper, const Quarter& lower, const Quarter& column, int (&dots)[4]) {
+#if __CUDA_ARCH__ >= 800
+#pragma unroll
+    for (int k = 0; k < 8; k += 2) {
+        asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+            : "+r"(dots[0]), "+r"(dots[1]), "+r"(dots[2]), "+r"(dots[3])
+            : "r"(upper.words[k]), "r"(lower.words[k]), "r"(upper.words[k + 1]), "r"(lower.words[k + 1]),
+              "r"(column.words[k]), "r"(column.words[k + 1]));
+    }
+#else
+#pragma unroll
+    for (int k = 0; k < 16; ++k) {
+        asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
+            : "+r"(dots[k % 2 * 2]), "+r"(dots[k % 2 * 2 + 1])
+            : "r"((k % 2 ? lower : upper).words[k / 2]), "r"(column.words[k / 2]));
+    }
+#endif
+}
+
+// The grid is (rows, pair, direction). A block's warps share its rows and split the columns.
+KERNEL find_nearest(const View* __restrict__ views, int stride, Nearest* __restrict__ nearest) {
+    __shared__ Nearest of_warp[NEAREST_WARPS][ROWS_PER_BLOCK];
+    const View rows = views[blockIdx.z ? 1 + blockIdx.y : 0], columns = views[blockIdx.z ? 0 : 1 + blockIdx.y];
+    const int first_row = blockIdx.x * ROWS_PER_BLOCK, warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4;
+    if (first_row >= rows.count) return;
+    constexpr int OWN = ROWS_PER_BLOCK / 8;
+    Quarter own[OWN];
+    Nearest found[OWN] = {};
+#pragma unroll
+    for (int i = 0; i < OWN; ++i) own[i] = Quarter::load(rows, first_row + 8 * i + group);
+#pragma unroll 2
+    for (int first = 8 * warp; first < columns.count; first += 8 * NEAREST_WARPS) {
+        const Quarter column = Quarter::load(columns, first + group);
+        const unsigned inverted = INDEX_MASK - (first + threadIdx.x % 4 * 2);
+#pragma unroll
+        for (int i = 0; i < OWN; i += 2) {
+            int dots[4] = {};
+            multiply(own[i], own[i + 1], column, dots);
+#pragma unroll
+            for (int k = 0; k < 4; ++k) found[i + k / 2].offer((unsigned(dots[k]) << INDEX_BITS) + (inverted - k % 2));
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < OWN; ++i) {
+        for (int step = 1; step < 4; step *= 2) {
+            found[i].merge({__shfl_xor_sync(FULL_WARP, found[i].best, step), __shfl_xor_sync(FULL_WARP, found[i].second, step)});
+        }
+        if (threadIdx.x % 4 == 0) of_warp[warp][8 * i + group] = found[i];
+    }
+    __syncthreads();
+    if (threadIdx.x < ROWS_PER_BLOCK && first_row + threadIdx.x < rows.count) {
+        Nearest all = {};
+        for (int other = 0; other < NEAREST_WARPS; ++other) all.merge(of_warp[other][threadIdx.x]);
+        nearest[(blockIdx.y * 2 + blockIdx.z) * stride + first_row + threadIdx.x] = all;
+    }
+}
+
+// A block for each pair, a thread for each voter.
+KERNEL count_votes(MatchSettings settings, const View* __restrict__ views, int stride,
+                   const Nearest* __restrict__ nearest, int* votes) {
+    const bool votes_for = threadIdx.x < views[0].count && nearest[blockIdx.x * 2 * stride + threadIdx.x].is_distinct(settings);
+    const int count = __syncthreads_count(votes_for);
+    if (threadIdx.x == 0) votes[blockIdx.x] = count;
+}
+
+// A block for each pair. Matches are listed in any order, then each is placed by its key's rank.
+KERNEL sort_matches(MatchSettings settings, const View* __restrict__ views, int stride,
+                    const Nearest* __restrict__ nearest, PairResult* results) {
+    __shared__ unsigned keys[MAX_KEYPOINTS];
+    __shared__ int raw, unmasked;
+    const View source = views[0], target = views[1 + blockIdx.x];
+    const Nearest *of_source = nearest + blockIdx.x * 2 * stride, *of_target = of_source + stride;
+    if (threadIdx.x == 0) raw = unmasked = 0;
+    __syncthreads();
+    for (int index = threadIdx.x; index < source.count; index += SORT_THREADS) {
+        const Nearest forward = of_source[index];
+        const int partner = index_of(forward.best);
+        if (partner >= target.count || !forward.is_distinct(settings)) continue;
+        const Nearest backward = of_target[partner];
+        if (!backward.is_distinct(settings) || index_of(backward.best) != index) continue;
+        atomicAdd(&raw, 1);
+        if (source.keypoint_odds[index] <= 0 && target.keypoint_odds[partner] <= 0) {
+            keys[atomicAdd(&unmasked, 1)] = backward.best;
+        }
+    }
+    __syncthreads();
+    PairResult& result = results[blockIdx.x];
+    const int count = unmasked;
+    for (int i = threadIdx.x; i < count; i += SORT_THREADS) {
+        const unsigned key = keys[i];
+        int rank = 0;
+#pragma unroll 8
+        for (int other = 0; other < count; ++other) rank += keys[other] > key;
+        if (rank < settings.max_matches) {
+            result.slots[rank] = {uint16_t(index_of(key)), uint16_t(index_of(of_source[index_of(key)].best)), 0};
+        }
+    }
+    if (threadIdx.x == 0) {
+        result.raw = raw;
+        result.unmasked = count;
+        result.sorted = min(count, settings.max_matches);
+    }
+}

@@ -1,0 +1,115 @@
+// Twin of src/vision/prepare/cpu.rs.
+#include "frame.cuh"
+#include "sample.cuh"
+
+constexpr int CLEAN_RADIUS = 2;
+
+struct DepthModel {
+    float min_m, max_m, same_surface_sigmas, min_support;
+    NoiseSettings noise;
+    float metres_per_unit;
+
+    DEVICE float metres(uint16_t raw) const {
+        const float depth_m = raw * metres_per_unit;
+        return raw != 0xffff && depth_m >= min_m && depth_m <= max_m ? depth_m : 0.0f;
+    }
+};
+
+// Depth before cleaning is kept with its bits inverted, so that 0 is missing and, in whatever
+// order threads arrive, atomicMax keeps the nearest.
+DEVICE uint32_t to_nearness(float depth_m) { return depth_m > 0.0f ? ~__float_as_uint(depth_m) : 0; }
+DEVICE float from_nearness(uint32_t nearness) { return nearness ? __uint_as_float(~nearness) : 0.0f; }
+
+// `lens` is null without distortion. `raw` is null when `register_depth` follows.
+KERNEL rectify(Pinhole camera, DepthModel model, const uint8_t* __restrict__ colour,
+               const uint16_t* __restrict__ raw, const float2* __restrict__ lens,
+               float* __restrict__ intensity, uint32_t* __restrict__ nearness) {
+    const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
+    if (x >= camera.width || y >= camera.height) return;
+    const auto grey = [&](int column, int row) {
+        const uint8_t* rgb = colour + 3 * (row * camera.width + column);
+        return 0.299f * rgb[0] + 0.587f * rgb[1] + 0.114f * rgb[2];
+    };
+    const float2 seen = lens ? lens[at] : float2{float(x), float(y)};
+    intensity[at] = lens ? bilinear(camera.width, camera.height, seen.x, seen.y, grey) : grey(x, y);
+    const float u = seen.x + 0.5f, v = seen.y + 0.5f;
+    const bool inside = raw && u >= 0.0f && v >= 0.0f && u < camera.width && v < camera.height;
+    nearness[at] = inside ? to_nearness(model.metres(raw[int(v) * camera.width + int(u)])) : 0;
+}
+
+KERNEL register_depth(Pinhole camera, DepthModel model, Rigid colour_from_depth, float reach_px,
+                      const uint16_t* __restrict__ raw, const float2* __restrict__ rays,
+                      uint32_t* nearness) {
+    const int at = thread_x();
+    if (at >= camera.width * camera.height) return;
+    const float depth_m = model.metres(raw[at]);
+    const float3 point = colour_from_depth.apply({rays[at].x * depth_m, rays[at].y * depth_m, depth_m});
+    if (depth_m <= 0.0f || point.z <= 0.0f) return;
+    const float2 seen = camera.project(point);
+    const int last_row = min(int(floorf(seen.y + reach_px)), camera.height - 1);
+    const int last_column = min(int(floorf(seen.x + reach_px)), camera.width - 1);
+    for (int row = max(int(ceilf(seen.y - reach_px)), 0); row <= last_row; ++row) {
+        for (int column = max(int(ceilf(seen.x - reach_px)), 0); column <= last_column; ++column) {
+            atomicMax(&nearness[row * camera.width + column], to_nearness(point.z));
+        }
+    }
+}
+
+KERNEL clean(Pinhole camera, DepthModel model, const uint32_t* __restrict__ nearness,
+             float* __restrict__ depth_m) {
+    const int x = thread_x(), y = thread_y();
+    if (x >= camera.width || y >= camera.height) return;
+    const float centre = from_nearness(nearness[y * camera.width + x]);
+    const float gate_m = model.same_surface_sigmas * model.noise.depth_sigma_m(centre);
+    float sum = 0.0f, count = 0.0f;
+#pragma unroll
+    for (int j = -CLEAN_RADIUS; j <= CLEAN_RADIUS; ++j) {
+#pragma unroll
+        for (int i = -CLEAN_RADIUS; i <= CLEAN_RADIUS; ++i) {
+            const bool inside = unsigned(x + i) < camera.width && unsigned(y + j) < camera.height;
+            const float z = inside ? from_nearness(nearness[(y + j) * camera.width + x + i]) : 0.0f;
+            const bool near = z > 0.0f && fabsf(z - centre) <= gate_m;
+            sum += near ? z : 0.0f;
+            count += near ? 1.0f : 0.0f;
+        }
+    }
+    constexpr int SIDE = 2 * CLEAN_RADIUS + 1;
+    const bool kept = centre > 0.0f && count >= model.min_support * (SIDE * SIDE);
+    depth_m[y * camera.width + x] = kept ? sum / count : 0.0f;
+}
+
+// The grid's z picks the dense level or the thumbnail, each at its `offsets` in the pyramid.
+KERNEL make_texels(Grids grids, int2 offsets, const float* __restrict__ intensity,
+                   const float* __restrict__ depth_m, const View* frame, Exposure* exposure) {
+    const Pinhole camera = blockIdx.z ? grids.thumbnail : grids.dense;
+    const int x = thread_x(), y = thread_y(), width = camera.width;
+    if (x >= width || y >= camera.height) return;
+    const int at = (blockIdx.z ? offsets.y : offsets.x) + y * width + x;
+    const float centre = depth_m[at];
+    Texel texel = {centre, intensity[at], {0, 0, 0}, 0};
+    if (x > 0 && y > 0 && x + 1 < width && y + 1 < camera.height && centre > 0.0f) {
+        float nearest = centre;
+        for (int k = 0; k < 9; ++k) {
+            const float z = depth_m[at + (k / 3 - 1) * width + k % 3 - 1];
+            nearest = z > 0.0f && z < nearest ? z : nearest;
+        }
+        texel.free_mm = min(int(nearest * 1000.0f), 0xffff);
+        const float up = depth_m[at - width], down = depth_m[at + width];
+        const float left = depth_m[at - 1], right = depth_m[at + 1];
+        const auto near = [&](float z) { return fabsf(z - centre) <= 0.08f * centre; };
+        if (near(up) && near(down) && near(left) && near(right)) {
+            const float3 across = camera.unproject(x + 1, y, right) - camera.unproject(x - 1, y, left);
+            const float3 along = camera.unproject(x, y + 1, down) - camera.unproject(x, y - 1, up);
+            float3 normal = cross(along, across);
+            normal = normal * (NORMAL_SCALE / sqrtf(dot(normal, normal)));
+            texel.packed_normal[0] = int(normal.x);
+            texel.packed_normal[1] = int(normal.y);
+            texel.packed_normal[2] = int(normal.z);
+        }
+    }
+    (blockIdx.z ? frame->thumbnail : frame->dense)[y * width + x] = texel;
+    if (blockIdx.z) {
+        atomicAdd(&exposure->pixels_with_depth, centre > 0.0f);
+        atomicAdd(&exposure->intensity, unsigned(texel.intensity));
+    }
+}

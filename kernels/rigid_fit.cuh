@@ -1,0 +1,65 @@
+// The decompositions behind the rigid fit, whose CPU twin is src/geometry/rigid_fit.rs.
+#pragma once
+#include "common.cuh"
+
+// The singular values of `a`, falling, and its first two left and right vectors, by one-sided
+// Jacobi rotations. The third vectors follow by cross products, which rules out a reflection.
+struct Svd {
+    double values[3], left[3][3], right[3][3];
+
+    DEVICE explicit Svd(const double (&a)[3][3]) {
+        for (int c = 0; c < 3; ++c) {
+            for (int r = 0; r < 3; ++r) left[c][r] = a[r][c], right[c][r] = r == c;
+        }
+        for (int sweep = 0; sweep < 12; ++sweep) {
+            if (!(orthogonalise<0, 1>() | orthogonalise<0, 2>() | orthogonalise<1, 2>())) break;
+        }
+        for (int c = 0; c < 3; ++c) values[c] = sqrt(inner(left[c], left[c]));
+        order<0, 1>(), order<1, 2>(), order<0, 1>();
+        for (int c = 0; c < 2; ++c) {
+            const double scale = 1.0 / values[c];
+            for (int r = 0; r < 3; ++r) left[c][r] *= scale;
+        }
+        complete(left), complete(right);
+    }
+
+    DEVICE double rotation(int r, int c) const {
+        return left[0][r] * right[0][c] + left[1][r] * right[1][c] + left[2][r] * right[2][c];
+    }
+
+private:
+    DEVICE static double inner(const double (&a)[3], const double (&b)[3]) {
+        return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+    }
+    DEVICE static void complete(double (&v)[3][3]) {
+        for (int r = 0; r < 3; ++r) v[2][r] = v[0][(r + 1) % 3] * v[1][(r + 2) % 3] - v[0][(r + 2) % 3] * v[1][(r + 1) % 3];
+    }
+    DEVICE static void turn(double (&p)[3], double (&q)[3], double cosine, double sine) {
+        for (int r = 0; r < 3; ++r) {
+            const double old = p[r];
+            p[r] = cosine * old - sine * q[r];
+            q[r] = sine * old + cosine * q[r];
+        }
+    }
+    // Whether the two columns were still askew.
+    template <int P, int Q>
+    DEVICE bool orthogonalise() {
+        const double pp = inner(left[P], left[P]), qq = inner(left[Q], left[Q]), pq = inner(left[P], left[Q]);
+        if (!(pq * pq > 1e-22 * pp * qq)) return false;
+        const double gap = 0.5 * (qq - pp);
+        const double tangent = pq / (gap + copysign(sqrt(gap * gap + pq * pq), gap));
+        const double cosine = rsqrt(1.0 + tangent * tangent);
+        turn(left[P], left[Q], cosine, cosine * tangent);
+        turn(right[P], right[Q], cosine, cosine * tangent);
+        return true;
+    }
+    template <int P, int Q>
+    DEVICE void order() {
+        if (values[P] >= values[Q]) return;
+        const double smaller = values[P];
+        values[P] = values[Q];
+        values[Q] = smaller;
+        turn(left[P], left[Q], 0.0, 1.0);
+        turn(right[P], right[Q], 0.0, 1.0);
+    }
+};

@@ -1,0 +1,214 @@
+// Twin of src/vision/verify/cpu.rs. `views` holds the source, then each pair's target.
+#include "pair.cuh"
+#include "reduce.cuh"
+#include "rigid_fit.cuh"
+
+constexpr int HYPOTHESES = 128, REFITS = 2, COMPARE_THREADS = 256, PIXELS_PER_THREAD = 4;
+
+struct Verifier {
+    Grids grids;
+    float gate_floor_m, gate_sigmas;
+    int min_inliers;
+    float max_conditioning, min_area_m2, dense_floor_m, min_overlap, max_conflict, min_correlation;
+    NoiseSettings noise;
+};
+
+DEVICE unsigned hash(unsigned value) {
+    unsigned bits = (value + 1) * 0x9e3779b1u;
+    bits = (bits ^ bits >> 15) * 0x85ebca6bu;
+    bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
+    return bits ^ bits >> 16;
+}
+
+struct alignas(16) Matched {
+    float3 source;
+    float strictness;
+    float3 target;
+    float worth;
+
+    DEVICE float closeness(const Rigid& target_from_source) const {
+        const float3 error = target_from_source.apply(source) - target;
+        return 1.0f - dot(error, error) * strictness;
+    }
+};
+
+struct Triangle {
+    float3 axes[3], centre;
+
+    DEVICE Triangle(float3 a, float3 b, float3 c) {
+        const auto unit = [](float3 v) { return v * (1.0f / sqrtf(dot(v, v))); };
+        axes[0] = unit(b - a);
+        axes[1] = unit(cross(b - a, c - a));
+        axes[2] = cross(axes[0], axes[1]);
+        centre = (a + b + c) * (1.0f / 3.0f);
+    }
+};
+
+DEVICE float axis(float3 v, int index) { return index == 0 ? v.x : index == 1 ? v.y : v.z; }
+
+DEVICE Rigid hypothesis(const Matched* matched, int count, int number) {
+    const auto corner = [&](int index) {
+        const unsigned draw = hash(3 * number + index) >> 16;
+        return matched[(draw * draw >> 16) * count >> 16];
+    };
+    const Matched a = corner(0), b = corner(1), c = corner(2);
+    const Triangle from(a.source, b.source, c.source), to(a.target, b.target, c.target);
+    Rigid rigid;
+#pragma unroll
+    for (int r = 0; r < 3; ++r) {
+        const float3 row = from.axes[0] * axis(to.axes[0], r) + from.axes[1] * axis(to.axes[1], r) +
+                           from.axes[2] * axis(to.axes[2], r);
+        for (int c = 0; c < 3; ++c) rigid.m[r][c] = axis(row, c);
+        rigid.m[r][3] = axis(to.centre, r) - dot(row, from.centre);
+    }
+    return rigid;
+}
+
+// The weighted means of two clouds, and the covariance of `b` with `a`. The whole block calls this.
+struct Moments {
+    double mean_a[3], mean_b[3], covariance[3][3];
+
+    DEVICE Moments(float3 a, float3 b, double weight) {
+        double sums[16] = {weight};
+#pragma unroll
+        for (int r = 0; r < 3; ++r) {
+            sums[1 + r] = weight * axis(a, r);
+            sums[4 + r] = weight * axis(b, r);
+            for (int c = 0; c < 3; ++c) sums[7 + 3 * r + c] = sums[4 + r] * axis(a, c);
+        }
+        block_sums<MAX_MATCHES>(sums);
+        const double scale = 1.0 / sums[0];
+        for (int r = 0; r < 3; ++r) mean_a[r] = sums[1 + r] * scale, mean_b[r] = sums[4 + r] * scale;
+        for (int r = 0; r < 3; ++r) {
+            for (int c = 0; c < 3; ++c) covariance[r][c] = sums[7 + 3 * r + c] * scale - mean_b[r] * mean_a[c];
+        }
+    }
+};
+
+// A block for each pair, a thread for each match.
+extern "C" __global__ void __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const View* __restrict__ views, PairResult* results) {
+    __shared__ Matched matched[MAX_MATCHES];
+    __shared__ int winner;
+    __shared__ Rigid best;
+    // The two largest spreads of the cross-covariance, the source cloud and the target cloud.
+    __shared__ double spreads[3][2];
+    PairResult& result = results[blockIdx.x];
+    const int thread = threadIdx.x, count = result.sorted;
+    if (thread < DENSE_SUMS) result.dense[thread] = 0;
+    if (thread == 0) result.rigid = {}, winner = 0;
+    if (count < verifier.min_inliers) return;
+
+    Matched own = {};
+    if (thread < count) {
+        const View source = views[0], target = views[1 + blockIdx.x];
+        const Match pair = result.slots[thread];
+        own.source = source.keypoints[pair.source].point(verifier.grids.full);
+        own.target = target.keypoints[pair.target].point(verifier.grids.full);
+        const float sigma_m = verifier.noise.depth_sigma_m(fmaxf(own.source.z, own.target.z));
+        const float gate_m = verifier.gate_floor_m + verifier.gate_sigmas * sigma_m;
+        own.strictness = 1.0f / (gate_m * gate_m);
+        own.worth = 32.0f - source.keypoint_odds[pair.source] - target.keypoint_odds[pair.target];
+        matched[thread] = own;
+    }
+    __syncthreads();
+
+    constexpr int SHARERS = MAX_MATCHES / HYPOTHESES;
+    const Rigid guess = hypothesis(matched, count, thread / SHARERS);
+    int score = 0;
+    for (int i = thread % SHARERS; i < count; i += SHARERS) {
+        const float closeness = matched[i].closeness(guess);
+        score += closeness > 0.0f ? int(closeness * matched[i].worth) : 0;
+    }
+    for (int step = 1; step < SHARERS; step *= 2) score += __shfl_xor_sync(FULL_WARP, score, step);
+    const int key = score * MAX_MATCHES + (MAX_MATCHES - 1 - thread);
+    if (thread % SHARERS == 0) atomicMax(&winner, key);
+    __syncthreads();
+    if (key == winner) best = guess;
+    __syncthreads();
+
+    bool inlier;
+    int inliers;
+    for (int refit = 0;; ++refit) {
+        inlier = thread < count && own.closeness(best) > 0.0f;
+        inliers = __syncthreads_count(inlier);
+        if (inliers < 3) return;
+        if (refit == REFITS) break;
+        const Moments moments(own.source, own.target, inlier ? own.strictness : 0.0f);
+        if (thread == 0) {
+            const Svd svd(moments.covariance);
+            for (int r = 0; r < 3; ++r) {
+                double shift = moments.mean_b[r];
+                for (int c = 0; c < 3; ++c) {
+                    best.m[r][c] = svd.rotation(r, c);
+                    shift -= svd.rotation(r, c) * moments.mean_a[c];
+                }
+                best.m[r][3] = shift;
+            }
+            spreads[0][0] = svd.values[0], spreads[0][1] = svd.values[1];
+        }
+        __syncthreads();
+    }
+    if (thread < count) result.slots[thread].inlier = inlier;
+
+    const Moments of_source(own.source, own.source, inlier), of_target(own.target, own.target, inlier);
+    if (thread < 2) {
+        double covariance[3][3];
+        for (int k = 0; k < 9; ++k) {
+            covariance[k / 3][k % 3] = thread ? of_target.covariance[k / 3][k % 3] : of_source.covariance[k / 3][k % 3];
+        }
+        const Svd svd(covariance);
+        spreads[1 + thread][0] = svd.values[0], spreads[1 + thread][1] = svd.values[1];
+    }
+    __syncthreads();
+    if (thread == 0) {
+        const auto ratio = [&](int i) { return spreads[i][0] / fmax(spreads[i][1], 1e-12); };
+        const auto area_m2 = [&](int i) { return 12.0 * sqrt(spreads[i][0] * spreads[i][1]); };
+        result.rigid = {best, inliers, float(fmax(fmax(ratio(0), ratio(1)), ratio(2))), float(fmax(area_m2(1), area_m2(2)))};
+    }
+}
+
+// The grid is (part of the thumbnail, pair, direction).
+KERNEL compare(Verifier verifier, const View* __restrict__ views, PairResult* results) {
+    PairResult& result = results[blockIdx.y];
+    if (result.rigid.inliers < verifier.min_inliers) return;
+    const bool swapped = blockIdx.z;
+    const View from = views[swapped ? 1 + blockIdx.y : 0], to = views[swapped ? 0 : 1 + blockIdx.y];
+    const Rigid to_from_from = swapped ? result.rigid.target_from_source.inverse() : result.rigid.target_from_source;
+    const Pinhole camera = verifier.grids.thumbnail;
+    const auto moving = [&](const View& view, int x, int y) { return view.pixel_odds[2 * (y * verifier.grids.dense.width + x)] > 0; };
+
+    unsigned sums[DENSE_SUMS] = {};
+    for (int step = 0; step < PIXELS_PER_THREAD; ++step) {
+        const int at = (blockIdx.x * PIXELS_PER_THREAD + step) * COMPARE_THREADS + threadIdx.x;
+        const int x = at % camera.width, y = at / camera.width;
+        if (y >= camera.height) break;
+        const Texel own = from.thumbnail[at];
+        if (own.depth_m <= 0.0f || moving(from, x, y)) continue;
+        const float3 point = to_from_from.apply(camera.unproject(x, y, own.depth_m));
+        int2 pixel;
+        if (!camera.nearest_pixel(point, 0, pixel)) {
+            sums[TESTED] += 1;
+            continue;
+        }
+        const Texel other = to.thumbnail[pixel.y * camera.width + pixel.x];
+        if (other.depth_m <= 0.0f || moving(to, pixel.x, pixel.y)) continue;
+        sums[TESTED] += 1;
+        const float gate_m = verifier.dense_floor_m + verifier.gate_sigmas * verifier.noise.depth_sigma_m(point.z);
+        const bool touching = fabsf(point.z - other.depth_m) <= gate_m;
+        if (touching && dot(to_from_from.rotate(own.normal()), other.normal()) >= 0.0f) {
+            const unsigned source = (swapped ? other : own).intensity, target = (swapped ? own : other).intensity;
+            sums[AGREEING] += 1;
+            sums[SOURCE] += source;
+            sums[TARGET] += target;
+            sums[SOURCE_SQUARED] += source * source;
+            sums[TARGET_SQUARED] += target * target;
+            sums[PRODUCT] += source * target;
+        } else if (touching || point.z + gate_m < other.free_mm * 0.001f) {
+            sums[CONFLICTING] += 1;
+        }
+    }
+    block_sums<COMPARE_THREADS>(sums);
+    if (threadIdx.x == 0) {
+        for (int i = 0; i < DENSE_SUMS; ++i) atomicAdd(&result.dense[i], sums[i]);
+    }
+}

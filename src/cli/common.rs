@@ -1,0 +1,94 @@
+//! The flags that several commands share.
+
+use super::BadUsage;
+use anyhow::Context;
+use bundleflow::geometry::Intrinsics;
+use bundleflow::pipeline::Settings;
+use bundleflow::source::CalibrationOverride;
+use bundleflow::vision::{Backend, VisionError};
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum BackendChoice {
+    /// CUDA if this build and this machine have it, and otherwise the CPU
+    Auto,
+    Cpu,
+    /// Never falls back to the CPU
+    Cuda,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub struct Common {
+    /// Where the work runs
+    #[arg(long, value_enum, default_value = "auto")]
+    backend: BackendChoice,
+    /// Threads for decoding and for the CPU backend [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroU16>,
+    /// A TOML file of settings, such as the config.toml of an earlier run
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Change one setting; `bundleflow config` lists them
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    changes: Vec<String>,
+    /// The camera as a pinhole, in pixels; this clears any distortion
+    #[arg(long, value_name = "FX,FY,CX,CY", value_parser = parse_intrinsics, allow_hyphen_values = true)]
+    intrinsics: Option<Intrinsics>,
+    /// Depth units in a metre: 1000 for millimetres, 5000 for TUM
+    #[arg(long, value_name = "UNITS_PER_METRE")]
+    depth_scale: Option<f64>,
+}
+
+fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
+    let values: Result<Vec<f64>, _> = text.split(',').map(|value| value.trim().parse()).collect();
+    match values.as_deref() {
+        Ok(&[fx, fy, cx, cy]) => Ok(Intrinsics::pinhole(fx, fy, cx, cy)),
+        _ => Err("give four numbers, such as 525,525,319.5,239.5".into()),
+    }
+}
+
+impl Common {
+    /// `settings`, changed by the file and then by each `--set`.
+    pub fn apply(&self, mut settings: Settings) -> anyhow::Result<Settings> {
+        if let Some(path) = &self.config {
+            settings
+                .merge_file(path)
+                .map_err(|error| BadUsage(format!("--config {}: {error}", path.display())))?;
+        }
+        if !self.changes.is_empty() {
+            settings.set(&self.changes).map_err(|error| BadUsage(format!("--set: {error}")))?;
+        }
+        Ok(settings)
+    }
+
+    pub fn calibration(&self, settings: &Settings) -> CalibrationOverride {
+        let mut given = CalibrationOverride::default();
+        given.intrinsics = self.intrinsics;
+        given.depth_units_per_metre = self.depth_scale;
+        given.calibration = settings.calibration;
+        given
+    }
+
+    pub fn backend(&self) -> anyhow::Result<Backend> {
+        if let Some(threads) = self.threads {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get().into());
+            pool.build_global().context("cannot start the threads")?;
+        }
+        Ok(match self.backend {
+            BackendChoice::Cpu => Backend::cpu(),
+            BackendChoice::Cuda => Backend::cuda()?,
+            BackendChoice::Auto => Backend::cuda().unwrap_or_else(|error| {
+                match error {
+                    VisionError::CudaNotBuilt if !Path::new("/dev/nvidiactl").exists() => {}
+                    VisionError::CudaNotBuilt => {
+                        eprintln!("note: this machine has an NVIDIA driver, but {error}")
+                    }
+                    _ => eprintln!("note: running on the CPU, since {error}"),
+                }
+                Backend::cpu()
+            }),
+        })
+    }
+}

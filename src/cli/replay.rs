@@ -1,0 +1,23 @@
+//! `replay`: tracks a recording.
+
+use bundleflow::source;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[group(id = "replay")]
+pub struct Args {
+    /// A TUM, Bonn, 7-Scenes or 3DMatch folder
+    recording: PathBuf,
+    #[command(flatten)]
+    track: super::track::Args,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let settings = args.track.settings()?;
+    let mut source = source::open(&args.recording, &args.track.common.calibration(&settings))?;
+    let reference = source::reference(&args.recording).unwrap_or_else(|error| {
+        eprintln!("warning: the run will not be scored: {error}");
+        None
+    });
+    args.track.track(source.as_mut(), &settings, reference.as_ref())
+}

@@ -1,0 +1,182 @@
+//! Adding a frame: its pose, its residuals, and whether it becomes a keyframe.
+
+use super::{Anchored, Edge, FrameId, KeyId, Keyframe, Located, Map, Place};
+use crate::geometry::{Pose, adjoint};
+use std::sync::Arc;
+
+/// More than the frames that a new one can be matched with, keyframes aside.
+const KEPT_COVARIANCES: usize = 16;
+
+/// What was measured of a new frame.
+pub(crate) struct Observation {
+    pub frame: FrameId,
+    /// The latest frame before it whose pose was measured.
+    pub last_placed: Option<FrameId>,
+    /// From this frame to placed ones.
+    pub edges: Vec<Edge>,
+    /// How many pixels could have overlapped.
+    pub still_pixels: usize,
+}
+
+pub(crate) struct Inserted {
+    pub segment: usize,
+    pub located: Located,
+    pub is_keyframe: bool,
+    pub closed_loop: bool,
+}
+
+impl Map {
+    /// Makes `frame` the origin of a new segment.
+    pub fn begin_segment(&mut self, frame: FrameId) -> Inserted {
+        let place = Place { segment: self.segments_begun, world_from_camera: Pose::identity() };
+        self.segments_begun += 1;
+        self.add_keyframe(frame, place, None);
+        Inserted {
+            segment: place.segment,
+            located: Located::exactly(place.world_from_camera),
+            is_keyframe: true,
+            closed_loop: false,
+        }
+    }
+
+    /// Places a frame, unless none of its edges can be trusted.
+    pub fn insert(&mut self, observation: Observation) -> Option<Inserted> {
+        let Observation { frame, last_placed, mut edges, still_pixels } = observation;
+        // A pair that would join places far apart in the graph can do much harm, so it needs more.
+        let here = last_placed.and_then(|last| self.anchor(last));
+        let is_far = |map: &Self, edge: &Edge| {
+            !here.zip(map.anchor(edge.target)).is_some_and(|(a, b)| map.are_near(a, b))
+        };
+        edges.retain(|edge| !is_far(self, edge) || edge.inliers >= self.settings.min_loop_inliers);
+        // The frame continues from the newest one that it matched nearby, or else relocalises.
+        let lead = edges
+            .iter()
+            .max_by_key(|edge| {
+                if is_far(self, edge) { (false, edge.inliers) } else { (true, edge.target) }
+            })?
+            .clone();
+        let closed_loop = !is_far(self, &lead) && edges.iter().any(|edge| is_far(self, edge));
+        let mut joined = false;
+        for edge in &edges {
+            joined |= self.join_segments(&lead, edge)?;
+        }
+
+        let start = self.implied_place(&lead)?;
+        let targets: Vec<_> =
+            edges.iter().filter_map(|edge| Some((edge, self.located(edge.target)?))).collect();
+        let scale_m = 0.5 * self.settings.max_misfit_m;
+        let located = Located::fuse(start.world_from_camera, &targets, scale_m);
+        let place = Place { world_from_camera: located.world_from_camera, ..start };
+
+        let to_keyframes =
+            || edges.iter().filter_map(|edge| Some((edge, self.key_of(edge.target)?)));
+        let most_inliers = edges.iter().map(|edge| edge.inliers).max()?;
+        let covered = to_keyframes().any(|(edge, _)| {
+            edge.overlapping_pixels as f64 >= self.settings.keyframe_overlap * still_pixels as f64
+                && edge.inliers as f64 >= self.settings.keyframe_inlier_share * most_inliers as f64
+        });
+        let is_keyframe = !covered || closed_loop || joined;
+        if is_keyframe {
+            let parent = self.anchor(lead.target)?;
+            let chain = self.chain_edge(&lead, parent);
+            self.add_keyframe(frame, place, Some(parent));
+            edges.extend(chain);
+        } else {
+            let (_, keyframe) =
+                to_keyframes().max_by_key(|(edge, _)| (edge.inliers, edge.overlapping_pixels))?;
+            let key_from_camera =
+                self.keyframes[keyframe].place.world_from_camera.inv_mul(&place.world_from_camera);
+            self.set_anchor(frame, Anchored { keyframe, key_from_camera });
+            self.covariances.push_front((frame, located.covariance));
+            self.covariances.truncate(KEPT_COVARIANCES);
+        }
+        edges.into_iter().for_each(|edge| self.add_edge(edge));
+        self.loops += usize::from(closed_loop);
+        Some(Inserted { segment: place.segment, located, is_keyframe, closed_loop })
+    }
+
+    /// Where `edge` puts its source.
+    fn implied_place(&self, edge: &Edge) -> Option<Place> {
+        Some(self.place(edge.target)?.moved(&edge.own().at))
+    }
+
+    fn located(&self, frame: FrameId) -> Option<Located> {
+        let covariance = self
+            .covariances
+            .iter()
+            .find(|(known, _)| *known == frame)
+            .map(|(_, covariance)| *covariance);
+        Some(Located {
+            world_from_camera: self.place(frame)?.world_from_camera,
+            covariance: covariance.unwrap_or_default(),
+        })
+    }
+
+    /// Whether at most three edges lead from one keyframe to the other.
+    fn are_near(&self, a: KeyId, b: KeyId) -> bool {
+        let around = |key: KeyId| self.keyframes[key].neighbours.iter().copied().chain([key]);
+        around(a).flat_map(around).any(|key| around(b).any(|other| other == key))
+    }
+
+    /// If two edges of one frame lead into different segments, moves the later into the earlier.
+    fn join_segments(&mut self, a: &Edge, b: &Edge) -> Option<bool> {
+        let (a, b) = (self.implied_place(a)?, self.implied_place(b)?);
+        if a.segment == b.segment {
+            return Some(false);
+        }
+        let (earlier, later) = if a.segment < b.segment { (a, b) } else { (b, a) };
+        let earlier_from_later = earlier.world_from_camera * later.world_from_camera.inverse();
+        for keyframe in
+            self.keyframes.iter_mut().filter(|keyframe| keyframe.place.segment == later.segment)
+        {
+            keyframe.place = Place {
+                world_from_camera: earlier_from_later * keyframe.place.world_from_camera,
+                ..earlier
+            };
+        }
+        // Its answer would be in the frames of reference of before.
+        self.global_solve = None;
+        Some(true)
+    }
+
+    /// What the frames from `parent` up to `lead` say of a new keyframe, once they are gone.
+    fn chain_edge(&self, lead: &Edge, parent: KeyId) -> Option<Edge> {
+        if self.key_of(lead.target).is_some() {
+            return None;
+        }
+        let parent = &self.keyframes[parent];
+        let via = self.located(lead.target)?;
+        let end =
+            Located::fuse(via.world_from_camera * lead.own().at, &[(lead, via)], f64::INFINITY);
+        let parent_from_camera = parent.place.world_from_camera.inv_mul(&end.world_from_camera);
+        let carry = adjoint(&parent_from_camera);
+        let information =
+            (carry * end.covariance * carry.transpose()).try_inverse()?.symmetric_part();
+        Some(Edge::chain([lead.source, parent.frame], parent_from_camera, information))
+    }
+
+    fn add_keyframe(&mut self, frame: FrameId, place: Place, parent: Option<KeyId>) {
+        self.set_anchor(
+            frame,
+            Anchored { keyframe: self.keyframes.len(), key_from_camera: Pose::identity() },
+        );
+        self.keyframes.push(Keyframe { frame, place, parent, neighbours: Vec::new() });
+        self.revision += 1;
+    }
+
+    fn set_anchor(&mut self, frame: FrameId, anchored: Anchored) {
+        self.frames.resize(frame, None);
+        self.frames.push(Some(anchored));
+    }
+
+    fn add_edge(&mut self, edge: Edge) {
+        if let Some((source, target)) = self.key_of(edge.source).zip(self.key_of(edge.target)) {
+            self.keyframes[source].neighbours.push(target);
+            self.keyframes[target].neighbours.push(source);
+            self.edges.push(Arc::new(edge));
+            self.unsolved = true;
+        } else if self.settings.solver {
+            self.open_edges.push(Arc::new(edge));
+        }
+    }
+}

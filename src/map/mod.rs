@@ -1,0 +1,180 @@
+//! Keyframes, the residuals between frames, and the poses that follow from them.
+//!
+//! These are the host's decisions, written once for both backends. Every frame that was tracked is
+//! a keyframe and a pose relative to it, so it follows when the solver moves that keyframe. The
+//! latest frames form the open submap and keep their edges. When it closes they are solved
+//! together, and only the edges between keyframes remain.
+//!
+//! Keyframes that edges connect form a segment, with a frame of reference of its own.
+
+mod adopt;
+mod edge;
+mod graph;
+mod insert;
+mod locate;
+mod solver;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use edge::Edge;
+pub(crate) use insert::{Inserted, Observation};
+pub(crate) use locate::Located;
+pub(crate) use solver::{Adopt, SolverStopped};
+
+use crate::geometry::Pose;
+use crate::settings::settings;
+use crate::vision::align;
+use adopt::SubmapSolution;
+use nalgebra::Matrix6;
+use solver::{GlobalSolution, Pending, Solver};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+settings! {
+    /// When keyframes are made, and how their poses are solved.
+    MapSettings in "map" {
+        keyframe_overlap: f64 = 0.0..=1.0,
+        keyframe_inlier_share: f64 = 0.0..=1.0,
+        min_loop_inliers: usize = 3..=512,
+        pair_error_m: f64 = 0.0..=1.0,
+        pair_error_share: f64 = 0.0..=1.0,
+        max_misfit_m: f64 = 0.001..=10.0,
+        weak_sigma_m: f64 = 1e-4..=0.5,
+        solver: bool,
+        submap_frames: usize = 1..=1000,
+        polish_iterations: usize = 0..=20,
+        solve_delay_frames: usize = 1..=1000,
+        edges_per_delay_frame: usize = 1..=1_000_000,
+    }
+}
+
+/// A frame's number among those that reached the tracker, from 0.
+pub(crate) type FrameId = usize;
+/// An index into the keyframes.
+pub(crate) type KeyId = usize;
+
+/// A pose, and the segment in whose frame of reference it holds.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Place {
+    pub segment: usize,
+    pub world_from_camera: Pose,
+}
+
+impl Place {
+    /// The place of a camera at `this_from_other`.
+    pub fn moved(&self, this_from_other: &Pose) -> Self {
+        Self { world_from_camera: self.world_from_camera * this_from_other, ..*self }
+    }
+
+    /// `this_from_other`, if the two share a frame of reference.
+    pub fn sees(&self, other: &Self) -> Option<Pose> {
+        (self.segment == other.segment)
+            .then(|| self.world_from_camera.inv_mul(&other.world_from_camera))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Keyframe {
+    pub frame: FrameId,
+    pub place: Place,
+    /// The keyframe that it was tracked from, which it follows until it has been solved itself.
+    parent: Option<KeyId>,
+    neighbours: Vec<KeyId>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Anchored {
+    keyframe: KeyId,
+    key_from_camera: Pose,
+}
+
+pub(crate) struct Map {
+    settings: MapSettings,
+    model: align::Model,
+    /// By [`FrameId`]. `None` where the pose was not measured.
+    frames: Vec<Option<Anchored>>,
+    keyframes: Vec<Keyframe>,
+    /// Between keyframes.
+    edges: Vec<Arc<Edge>>,
+    /// Those with an end that is not a keyframe, since the last submap closed.
+    open_edges: Vec<Arc<Edge>>,
+    open_since: FrameId,
+    /// Of the latest frames, relative to the keyframes around them.
+    covariances: VecDeque<(FrameId, Matrix6<f64>)>,
+    segments_begun: usize,
+    loops: usize,
+    pruned: usize,
+    /// Counts changes to the keyframes' places.
+    revision: usize,
+    solver: Solver,
+    submap_solves: VecDeque<Pending<SubmapSolution>>,
+    global_solve: Option<Pending<GlobalSolution>>,
+    /// Whether the keyframes' edges have changed since the last global solve began.
+    unsolved: bool,
+}
+
+impl Map {
+    pub fn new(settings: &MapSettings, model: &align::Model) -> std::io::Result<Self> {
+        Ok(Self {
+            settings: *settings,
+            model: *model,
+            frames: Vec::new(),
+            keyframes: Vec::new(),
+            edges: Vec::new(),
+            open_edges: Vec::new(),
+            open_since: 0,
+            covariances: VecDeque::new(),
+            segments_begun: 0,
+            loops: 0,
+            pruned: 0,
+            revision: 0,
+            solver: Solver::start()?,
+            submap_solves: VecDeque::new(),
+            global_solve: None,
+            unsolved: false,
+        })
+    }
+
+    fn anchored(&self, frame: FrameId) -> Option<Anchored> {
+        *self.frames.get(frame)?
+    }
+
+    /// Where a frame is now believed to have been, if its pose was measured.
+    pub fn place(&self, frame: FrameId) -> Option<Place> {
+        let Anchored { keyframe, key_from_camera } = self.anchored(frame)?;
+        Some(self.keyframes[keyframe].place.moved(&key_from_camera))
+    }
+
+    /// The keyframe relative to which a frame is kept.
+    pub fn anchor(&self, frame: FrameId) -> Option<KeyId> {
+        Some(self.anchored(frame)?.keyframe)
+    }
+
+    /// Which keyframe a frame is, if it is one.
+    pub fn key_of(&self, frame: FrameId) -> Option<KeyId> {
+        self.anchor(frame).filter(|&key| self.keyframes[key].frame == frame)
+    }
+
+    pub fn keyframes(&self) -> &[Keyframe] {
+        &self.keyframes
+    }
+
+    /// The edges between keyframes.
+    pub fn edges(&self) -> impl Iterator<Item = &Edge> {
+        self.edges.iter().map(Arc::as_ref)
+    }
+
+    pub fn loops(&self) -> usize {
+        self.loops
+    }
+
+    /// How many edges the solver has found to be false.
+    pub fn pruned(&self) -> usize {
+        self.pruned
+    }
+
+    /// A number that changes whenever a keyframe is added or moved.
+    pub fn revision(&self) -> usize {
+        self.revision
+    }
+}

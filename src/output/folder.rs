@@ -1,0 +1,172 @@
+//! The folder of one run.
+
+use super::Summary;
+use super::frames_csv::Row;
+use super::g2o::to_g2o;
+use super::summary::Tally;
+use crate::eval::Trajectory;
+use crate::image::{ImageError, write_grey};
+use crate::pipeline::{FrameReport, Outcome, Settings};
+use crate::source::SourceInfo;
+use crate::vision::Backend;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+const LIVE: &str = "trajectory_live.txt";
+const FRAMES: &str = "frames.csv";
+const CONFIG: &str = "config.toml";
+const REPORT: &str = "report.json";
+const MASKS: &str = "masks";
+
+/// Why results cannot be written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OutputError {
+    /// The folder holds a file that a run would replace.
+    #[error("{} is already there: choose another folder with --out, or pass --force to replace that run", .0.display())]
+    Taken(PathBuf),
+    /// The system refused.
+    #[error("cannot write {}: {cause}", .path.display())]
+    Write {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A mask could not be saved.
+    #[error(transparent)]
+    Image(#[from] ImageError),
+}
+
+fn writing<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> OutputError {
+    move |cause| OutputError::Write { path: path.into(), cause: cause.into() }
+}
+
+/// Whether a run writes a file of this name.
+fn is_ours(name: &str) -> bool {
+    let of_segment = |stem: &str, extension: &str| {
+        let middle = name.strip_prefix(stem).and_then(|rest| rest.strip_suffix(extension));
+        middle.is_some_and(|middle| {
+            middle.is_empty()
+                || middle.strip_prefix("_segment_").is_some_and(|n| n.parse::<u32>().is_ok())
+        })
+    };
+    let is_mask =
+        name.strip_suffix(".png").is_some_and(|n| n.len() >= 6 && n.parse::<u32>().is_ok());
+    [LIVE, FRAMES, CONFIG, REPORT].contains(&name)
+        || of_segment("trajectory", ".txt")
+        || of_segment("graph", ".g2o")
+        || is_mask
+}
+
+/// Writes the files of a run.
+pub struct RunFolder {
+    path: PathBuf,
+    live: File,
+    live_segment: Option<usize>,
+    frames: csv::Writer<File>,
+    tally: Tally,
+}
+
+impl RunFolder {
+    /// Makes the folder and writes `config.toml`. An earlier run in it is an error, unless
+    /// `replace` is set; other files are left alone.
+    pub fn create(
+        path: impl Into<PathBuf>,
+        replace: bool,
+        settings: &Settings,
+        source: &SourceInfo,
+        backend: &Backend,
+    ) -> Result<Self, OutputError> {
+        let path: PathBuf = path.into();
+        fs::create_dir_all(&path).map_err(writing(&path))?;
+        for (folder, masks) in [(path.clone(), false), (path.join(MASKS), true)] {
+            let files =
+                fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+            let ours = |name: &str| is_ours(name) && name.ends_with(".png") == masks;
+            for old in files
+                .filter(|file| file.file_name().and_then(|name| name.to_str()).is_some_and(ours))
+            {
+                if !replace {
+                    return Err(OutputError::Taken(old));
+                }
+                fs::remove_file(&old).map_err(writing(&old))?;
+            }
+        }
+        let mut ran = settings.clone();
+        ran.calibration = Some(source.calibration);
+        let header = format!(
+            "# bundleflow {} ran with these settings and `--backend {}`. Repeat it with `--config`.\n\n",
+            env!("CARGO_PKG_VERSION"),
+            backend.name()
+        );
+        let create = |name: &str, text: &str| {
+            let path = path.join(name);
+            File::create(&path)
+                .and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file))
+                .map_err(writing(&path))
+        };
+        create(CONFIG, &(header + &ran.to_toml()))?;
+        let live = create(LIVE, &format!("{}\n", Trajectory::TUM_HEADER))?;
+        let frames = csv::Writer::from_writer(create(FRAMES, "")?);
+        Ok(Self { path, live, live_segment: None, frames, tally: Tally::start(backend) })
+    }
+
+    /// Where the files go.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Appends a frame's rows at once, so that even a killed run leaves them.
+    pub fn append(&mut self, report: &FrameReport) -> Result<(), OutputError> {
+        self.tally.add(report);
+        if let Some(estimate) = report.tracking.estimate() {
+            let mut rows = Trajectory::tum_line(report.stamp, &estimate.world_from_camera) + "\n";
+            if self
+                .live_segment
+                .replace(estimate.segment)
+                .is_some_and(|before| before != estimate.segment)
+            {
+                rows = format!(
+                    "# segment {}: the frame of reference changes here\n{rows}",
+                    estimate.segment
+                );
+            }
+            self.live.write_all(rows.as_bytes()).map_err(writing(&self.path.join(LIVE)))?;
+        }
+        self.frames.serialize(Row::from(report)).map_err(writing(&self.path.join(FRAMES)))?;
+        self.frames.flush().map_err(writing(&self.path.join(FRAMES)))?;
+        if let Some(mask) = &report.mask {
+            let folder = self.path.join(MASKS);
+            fs::create_dir_all(&folder).map_err(writing(&folder))?;
+            write_grey(folder.join(format!("{:06}.png", report.position)), mask)?;
+        }
+        Ok(())
+    }
+
+    /// Writes the final poses and the report. The `reference` serves only to score them.
+    pub fn finish(
+        self,
+        outcome: &Outcome,
+        reference: Option<&Trajectory>,
+    ) -> Result<Summary, OutputError> {
+        let write = |name: String, text: String| {
+            let path = self.path.join(name);
+            fs::write(&path, text).map_err(writing(&path))
+        };
+        let nothing = [Default::default()];
+        let segments = if outcome.segments.is_empty() { &nothing[..] } else { &outcome.segments };
+        for (index, segment) in segments.iter().enumerate() {
+            let suffix = if index == 0 { String::new() } else { format!("_segment_{index}") };
+            write(format!("trajectory{suffix}.txt"), segment.trajectory.to_tum())?;
+            write(format!("graph{suffix}.g2o"), to_g2o(segment))?;
+        }
+        let summary = self.tally.finish(outcome, reference);
+        write(
+            REPORT.into(),
+            serde_json::to_string_pretty(&summary).expect("a summary is plain data") + "\n",
+        )?;
+        Ok(summary)
+    }
+}

@@ -1,0 +1,76 @@
+//! The rows of `frames.csv`.
+
+use crate::pipeline::{FrameReport, PairReport};
+use crate::vision::Filter;
+use serde::Serialize;
+
+/// Counts of matches are totals over the frame's pairs.
+#[derive(Default, Serialize)]
+pub(super) struct Row {
+    frame: usize,
+    stamp: String,
+    state: &'static str,
+    reason: Option<String>,
+    segment: Option<usize>,
+    keyframe: u8,
+    closed_loop: u8,
+    keypoints: usize,
+    matches_raw: usize,
+    matches_unmasked: usize,
+    matches_sorted: usize,
+    matches_rigid: usize,
+    matches_still: usize,
+    pairs: usize,
+    pairs_rigid: usize,
+    pairs_area: usize,
+    pairs_dense: usize,
+    moving_share: String,
+    sigma_mm: Option<String>,
+    sigma_deg: Option<String>,
+    rejected_pairs: String,
+}
+
+impl From<&FrameReport> for Row {
+    fn from(report: &FrameReport) -> Self {
+        let total = |count: fn(&PairReport) -> usize| report.pairs.iter().map(count).sum();
+        let passed = |filter| {
+            report
+                .pairs
+                .iter()
+                .filter(|pair| pair.rejection.is_none_or(|failed| failed.filter > filter))
+                .count()
+        };
+        let estimate = report.tracking.estimate();
+        let sigma = |first: usize| {
+            estimate
+                .map(|estimate| estimate.covariance.fixed_view::<3, 3>(first, first).trace().sqrt())
+        };
+        let rejected = report
+            .pairs
+            .iter()
+            .filter_map(|pair| Some(format!("{}: {}", pair.target, pair.rejection?)));
+        Self {
+            frame: report.position,
+            stamp: report.stamp.to_string(),
+            state: report.tracking.state(),
+            reason: report.tracking.reason(),
+            segment: estimate.map(|estimate| estimate.segment),
+            keyframe: report.is_keyframe.into(),
+            closed_loop: report.closed_loop.into(),
+            keypoints: report.keypoints,
+            matches_raw: total(|pair| pair.raw),
+            matches_unmasked: total(|pair| pair.unmasked),
+            matches_sorted: total(|pair| pair.sorted),
+            matches_rigid: total(|pair| pair.rigid),
+            matches_still: total(|pair| pair.still),
+            pairs: report.pairs.len(),
+            pairs_rigid: passed(Filter::Conditioning),
+            pairs_area: passed(Filter::Area),
+            pairs_dense: passed(Filter::Correlation),
+            moving_share: format!("{:.4}", report.moving_share),
+            sigma_mm: sigma(0).map(|metres| format!("{:.2}", 1000.0 * metres)),
+            sigma_deg: sigma(3).map(|radians| format!("{:.3}", radians.to_degrees())),
+            rejected_pairs: rejected.collect::<Vec<_>>().join("; "),
+        }
+    }
+}

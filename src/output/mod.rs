@@ -1,0 +1,9 @@
+//! The files of a run. Those with a row for each frame are written as it goes.
+
+mod folder;
+mod frames_csv;
+mod g2o;
+mod summary;
+
+pub use folder::{OutputError, RunFolder};
+pub use summary::{Percentiles, Summary};

@@ -1,0 +1,148 @@
+//! The figures of a whole run, as `report.json` has them.
+
+use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
+use crate::pipeline::{FrameReport, Outcome, StageTimes, Tracking};
+use crate::vision::Backend;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// A spread of times, in milliseconds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Percentiles {
+    /// Half are shorter.
+    pub median: f64,
+    /// 99 in 100 are no longer.
+    pub p99: f64,
+}
+
+impl Percentiles {
+    /// Zero if there are no times.
+    pub fn of(times: impl IntoIterator<Item = Duration>) -> Self {
+        let mut times: Vec<Duration> = times.into_iter().collect();
+        times.sort_unstable();
+        let at = |percent: usize| {
+            let rank = (times.len() * percent).div_ceil(100).saturating_sub(1);
+            times.get(rank).map_or(0.0, |time| time.as_micros() as f64 / 1000.0)
+        };
+        Self { median: at(50), p99: at(99) }
+    }
+}
+
+/// The figures of a run. Each frame is counted in `frames` and under one state.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Frames that were reported.
+    pub frames: usize,
+    /// Those whose pose was measured.
+    pub tracked: usize,
+    /// Those of the tracked that have an unconstrained direction.
+    pub weak: usize,
+    /// Those whose pose was only predicted.
+    pub predicted: usize,
+    /// Those without a pose.
+    pub lost: usize,
+    /// Those that could not be read.
+    pub skipped: usize,
+    /// Those that a paced run had no time for.
+    pub dropped: usize,
+    /// Keyframes, in all segments.
+    pub keyframes: usize,
+    /// Loops that were closed.
+    pub loops: usize,
+    /// Image pairs that the solver found to be false.
+    pub pruned_pairs: usize,
+    /// The frames in each frame of reference, the one of `trajectory.txt` first.
+    pub segments: Vec<usize>,
+    /// `cpu` or `cuda`.
+    pub backend: String,
+    /// The hardware.
+    pub device: String,
+    /// Frames that were read and not dropped, over the time from start to last report.
+    pub fps: f64,
+    /// From the start of preparing a frame to its pose.
+    pub latency_ms: Percentiles,
+    /// The time that each stage worked on a frame.
+    pub stage_ms: BTreeMap<&'static str, Percentiles>,
+    /// The error of `trajectory.txt` after rigid alignment, if there is a reference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ate_cm: Option<f64>,
+    /// Its error of rotation over 15 frames.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn_error_deg: Option<f64>,
+    /// Why the run ended early, if it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+/// Gathers a [`Summary`] frame by frame.
+pub(super) struct Tally {
+    summary: Summary,
+    began: Instant,
+    elapsed: Duration,
+    times: Vec<(Duration, StageTimes)>,
+}
+
+impl Tally {
+    pub fn start(backend: &Backend) -> Self {
+        let summary = Summary {
+            backend: backend.name().into(),
+            device: backend.device(),
+            ..Summary::default()
+        };
+        Self { summary, began: Instant::now(), elapsed: Duration::ZERO, times: Vec::new() }
+    }
+
+    pub fn add(&mut self, report: &FrameReport) {
+        let summary = &mut self.summary;
+        summary.frames += 1;
+        match &report.tracking {
+            Tracking::Tracked(estimate) => {
+                summary.tracked += 1;
+                summary.weak += usize::from(!estimate.weak_directions.is_empty());
+            }
+            Tracking::Predicted { .. } => summary.predicted += 1,
+            Tracking::Lost(_) => summary.lost += 1,
+            Tracking::Skipped(_) => summary.skipped += 1,
+            Tracking::Dropped => summary.dropped += 1,
+        }
+        if !matches!(report.tracking, Tracking::Skipped(_) | Tracking::Dropped) {
+            self.times.push((report.latency, report.times));
+        }
+        self.elapsed = self.began.elapsed();
+    }
+
+    pub fn finish(self, outcome: &Outcome, reference: Option<&Trajectory>) -> Summary {
+        let stage = |time: fn(&StageTimes) -> Duration| {
+            Percentiles::of(self.times.iter().map(|(_, times)| time(times)))
+        };
+        let scored = outcome.segments.first().zip(reference);
+        let errors = scored
+            .and_then(|(main, reference)| evaluate(&main.trajectory, reference, MAX_DIFF_S).ok());
+        Summary {
+            keyframes: outcome.segments.iter().map(|segment| segment.keyframes.len()).sum(),
+            loops: outcome.loops,
+            pruned_pairs: outcome.pruned_pairs,
+            segments: outcome
+                .segments
+                .iter()
+                .map(|segment| segment.trajectory.poses().len())
+                .collect(),
+            fps: self.times.len() as f64 / self.elapsed.as_secs_f64().max(1e-9),
+            latency_ms: Percentiles::of(self.times.iter().map(|&(latency, _)| latency)),
+            stage_ms: BTreeMap::from([
+                ("decode", stage(|times| times.decode)),
+                ("prepare", stage(|times| times.prepare)),
+                ("match", stage(|times| times.matching)),
+                ("scene_flow", stage(|times| times.scene_flow)),
+                ("accumulate", stage(|times| times.accumulate)),
+            ]),
+            ate_cm: errors.as_ref().map(|errors| 100.0 * errors.ate_m.rmse),
+            turn_error_deg: errors.and_then(|errors| Some(errors.turn_error_deg?.rmse)),
+            failure: outcome.failure.as_ref().map(ToString::to_string),
+            ..self.summary
+        }
+    }
+}

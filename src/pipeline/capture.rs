@@ -1,0 +1,110 @@
+//! The capture stage: chooses frames, decodes them on a pool, and delivers them in order.
+
+use super::messages::{Captured, Passing};
+use super::{CaptureSettings, FrameReport, Stop, Tracking};
+use crate::geometry::Size;
+use crate::source::{PendingFrame, Source};
+use crossbeam::channel::{Receiver, Sender, TrySendError, bounded};
+use std::time::{Duration, Instant};
+
+/// A frame, after the reports of those before it that will not be tracked.
+pub(super) type Delivery = Vec<Passing<Captured>>;
+
+/// Where one frame will arrive once it is decoded. Tickets queue in the frames' order.
+type Ticket = Receiver<Passing<Captured>>;
+type Job = (PendingFrame, Sender<Passing<Captured>>);
+
+impl CaptureSettings {
+    /// How many frames are chosen of a recording that has `frames`.
+    pub fn count(&self, frames: usize) -> usize {
+        self.end().min(frames).saturating_sub(self.first_frame).div_ceil(self.stride.max(1))
+    }
+
+    fn end(&self) -> usize {
+        if self.end_frame == 0 { usize::MAX } else { self.end_frame }
+    }
+}
+
+pub(super) fn list(
+    source: &mut dyn Source,
+    settings: CaptureSettings,
+    stop: &Stop,
+    jobs: Sender<Job>,
+    tickets: Sender<Ticket>,
+) {
+    let frames =
+        std::iter::from_fn(|| if stop.is_requested() { None } else { source.next_frame() });
+    let chosen = |frame: &PendingFrame| {
+        frame
+            .position
+            .checked_sub(settings.first_frame)
+            .is_some_and(|after| after % settings.stride == 0)
+    };
+    for frame in frames.take_while(|frame| frame.position < settings.end()).filter(chosen) {
+        let (reply, ticket) = bounded(1);
+        if tickets.send(ticket).is_err() || jobs.send((frame, reply)).is_err() {
+            return;
+        }
+    }
+}
+
+pub(super) fn decode(jobs: Receiver<Job>, size: Size) {
+    for (frame, reply) in jobs {
+        let (position, stamp, began) = (frame.position, frame.stamp, Instant::now());
+        let image = frame.decode().map_err(|error| error.to_string()).and_then(|image| {
+            if image.size() == size {
+                Ok(image)
+            } else {
+                Err(format!("the frame is {} but its source is {size}", image.size()))
+            }
+        });
+        // Nobody waits for it if the run has stopped.
+        let _ = reply.send(match image {
+            Ok(image) => Ok(Captured { position, stamp, image, decode_time: began.elapsed() }),
+            Err(reason) => {
+                Err(Box::new(FrameReport::new(position, stamp, Tracking::Skipped(reason))))
+            }
+        });
+    }
+}
+
+fn in_order<'a>(
+    tickets: &'a Receiver<Ticket>,
+    stop: &'a Stop,
+) -> impl Iterator<Item = Passing<Captured>> + 'a {
+    tickets.iter().map_while(|ticket| ticket.recv().ok()).take_while(|_| !stop.is_requested())
+}
+
+/// Waits whenever the next stage is busy, and so loses nothing.
+pub(super) fn deliver_all(tickets: Receiver<Ticket>, stop: &Stop, out: Sender<Delivery>) {
+    let _ = in_order(&tickets, stop).try_for_each(|frame| out.send(vec![frame]));
+}
+
+/// Delivers each frame at its own time, as a camera would. One that is still `waiting` in the
+/// channel, which has room for one, is then dropped.
+pub(super) fn deliver_paced(
+    tickets: Receiver<Ticket>,
+    stop: &Stop,
+    out: Sender<Delivery>,
+    waiting: Receiver<Delivery>,
+) {
+    let mut origin = None;
+    for frame in in_order(&tickets, stop) {
+        let stamp = frame.as_ref().map_or_else(|report| report.stamp, |frame| frame.stamp);
+        let (began, first) = *origin.get_or_insert((Instant::now(), stamp));
+        let due = Duration::from_secs_f64(stamp.seconds_since(first).max(0.0));
+        // In short naps, so that a long gap in a recording cannot hold up a stop.
+        while let Some(early) = due.checked_sub(began.elapsed()).filter(|_| !stop.is_requested()) {
+            std::thread::sleep(early.min(Duration::from_millis(50)));
+        }
+        let stale = waiting.try_recv().unwrap_or_default().into_iter();
+        let dropped = stale.map(|old| {
+            old.and_then(|old| {
+                Err(Box::new(FrameReport::new(old.position, old.stamp, Tracking::Dropped)))
+            })
+        });
+        if let Err(TrySendError::Disconnected(_)) = out.try_send(dropped.chain([frame]).collect()) {
+            return;
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The match stage: masks what probably moves, then matches against recent frames and keyframes.
+//!
+//! It sees the map as it was some frames ago, and bridges the gap with its own ring of recent
+//! frames and its own estimates of the steps between them.
+
+use super::candidates::Candidates;
+use super::messages::{
+    Feedback, Matched, Pair, Prepared, Shared, Step, correspondences, inliers, seen_from,
+};
+use super::{PairReport, Settings, Setup, TrackingSettings};
+use crate::geometry::{Pose, exp, log};
+use crate::map::{FrameId, Place};
+use crate::vision::align::{Align, Alignment, Problem};
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::frame::{Grids, Mask, View};
+use crate::vision::matching::MatchPairs;
+use crate::vision::motion::{Earlier, Evidence, FindMotion};
+use crate::vision::pool::Pool;
+use crossbeam::channel::Receiver;
+use nalgebra::Vector6;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+/// The longest gap across which the camera is assumed to keep its speed.
+const MAX_COAST_S: f64 = 0.2;
+
+impl TrackingSettings {
+    /// Enough that a new keyframe is in the ring until the match stage learns of it.
+    pub(super) fn recent_frames(&self) -> usize {
+        (self.lag_frames - 1).max(2)
+    }
+
+    pub(super) fn most_pairs(&self) -> usize {
+        self.recent_frames() + Candidates::most_chosen(self)
+    }
+
+    /// Whether an alignment of pixels alone, without verified matches, is to be believed.
+    pub(super) fn believes_dense(&self, alignment: &Alignment, grids: &Grids) -> bool {
+        let overlapping = alignment.overlapping_pixels() as f64;
+        overlapping > self.min_dense_overlap * grids.dense.size().area() as f64
+            && alignment.fitting_pixels() as f64 >= self.min_dense_fit * overlapping
+    }
+}
+
+pub(super) struct MatchStage<M: Methods> {
+    settings: Settings,
+    grids: Grids,
+    matcher: M::Matcher,
+    aligner: M::Aligner,
+    motion: M::Motion,
+    masks: Pool<Mask<M>>,
+    candidates: Candidates,
+    inbox: Receiver<Feedback<M>>,
+    /// Whether to wait for the feedback of one exact frame, as repeating needs.
+    exact: bool,
+    feedback: Option<Feedback<M>>,
+    /// Newest first.
+    recent: VecDeque<Shared<M>>,
+    /// Each `previous_from_frame` since the feedback's frame, oldest first.
+    steps: VecDeque<(FrameId, Pose)>,
+    /// The camera's twist in a second.
+    velocity: Vector6<f64>,
+}
+
+impl<M: Methods> MatchStage<M> {
+    pub fn new(setup: &Setup<M>, inbox: Receiver<Feedback<M>>, exact: bool) -> Result<Self> {
+        let tracking = &setup.settings.tracking;
+        Ok(Self {
+            settings: setup.settings.clone(),
+            grids: setup.layout.grids,
+            matcher: setup
+                .matcher(tracking.most_pairs().max(Candidates::most_searched(tracking)))?,
+            aligner: setup.aligner(1)?,
+            motion: setup.motion()?,
+            masks: setup.pool(10, Mask::zeroed)?,
+            candidates: Candidates::new(tracking),
+            inbox,
+            exact,
+            feedback: None,
+            recent: VecDeque::new(),
+            steps: VecDeque::new(),
+            velocity: Vector6::zeros(),
+        })
+    }
+
+    pub fn run(&mut self, mut prepared: Prepared<M>) -> Result<Matched<M>> {
+        self.receive_feedback(prepared.label.id);
+        let began = Instant::now();
+        let gap_s = self
+            .recent
+            .front()
+            .map_or(0.0, |previous| prepared.label.stamp.seconds_since(previous.label.stamp));
+        let coasted = exp(&(self.velocity * gap_s.min(MAX_COAST_S)));
+        let latest_from_frame =
+            self.steps.iter().fold(Pose::identity(), |so_far, (_, step)| so_far * step) * coasted;
+        let predicted = self.feedback.as_ref().and_then(|feedback| feedback.place);
+        let predicted = predicted.map(|place| place.moved(&latest_from_frame));
+
+        let mut mask = self.masks.take()?;
+        let witnesses = self
+            .feedback
+            .as_ref()
+            .map(|feedback| seen_from(&feedback.witnesses, predicted))
+            .unwrap_or_default();
+        let carried = self.feedback.as_ref().map(|feedback| Earlier {
+            view: feedback.latest.view(),
+            earlier_from_frame: latest_from_frame,
+        });
+        self.motion.run(
+            &prepared.frame,
+            &Evidence { witnesses: &witnesses, carried, flow: None },
+            &mut mask,
+        )?;
+        let source =
+            Shared { label: prepared.label, frame: prepared.frame.clone(), mask: Arc::new(mask) };
+
+        let pairs = self.match_pairs(&source, predicted)?;
+        let step = self.measure_step(source.view(), &pairs, coasted)?;
+        self.velocity = if step.measured && gap_s > 0.0 {
+            log(&step.previous_from_frame) / gap_s
+        } else {
+            self.velocity * 0.8
+        };
+        self.steps.push_back((prepared.label.id, step.previous_from_frame));
+        self.recent.push_front(source);
+        self.recent.truncate(self.settings.tracking.recent_frames());
+        prepared.times.matching = began.elapsed();
+        Ok(Matched { prepared, pairs, step, flow: None })
+    }
+
+    /// If the accumulate stage has gone, this one learns so when it passes the frame on.
+    fn receive_feedback(&mut self, id: FrameId) {
+        let news = if !self.exact {
+            self.inbox.try_iter().last()
+        } else if id >= self.settings.tracking.lag_frames {
+            self.inbox.recv().ok()
+        } else {
+            None
+        };
+        if let Some(news) = news {
+            self.steps.retain(|&(frame, _)| frame > news.latest.label.id);
+            self.feedback = Some(news);
+        }
+    }
+
+    /// The pair with the previous frame comes first.
+    fn match_pairs(
+        &mut self,
+        source: &Shared<M>,
+        predicted: Option<Place>,
+    ) -> Result<Vec<Pair<M>>> {
+        let mut targets: Vec<&Shared<M>> = self.recent.iter().collect();
+        if let Some(Feedback { keyframes, measured, .. }) = &self.feedback {
+            let chosen = self.candidates.choose(
+                &mut self.matcher,
+                &source.frame,
+                keyframes,
+                predicted,
+                !measured,
+            )?;
+            let is_new =
+                |key: &&Shared<M>| self.recent.iter().all(|recent| recent.label.id != key.label.id);
+            targets.extend(
+                chosen.into_iter().map(|index| &keyframes[index].placed.shared).filter(is_new),
+            );
+        }
+        let views: Vec<_> = targets.iter().map(|target| target.view()).collect();
+        let results = self.matcher.run(source.view(), &views)?;
+        let pairs = targets.into_iter().zip(results).map(|(target, result)| {
+            let rejection =
+                self.settings.verify.judge(result.sorted, &result.rigid, &result.dense).err();
+            let report = PairReport {
+                target: target.label.position,
+                raw: result.raw as usize,
+                unmasked: result.unmasked as usize,
+                sorted: result.sorted as usize,
+                rigid: result.rigid.inliers as usize,
+                still: 0,
+                rejection,
+            };
+            let target_from_source =
+                rejection.is_none().then(|| result.rigid.target_from_source.to_pose());
+            Pair { target: target.clone(), report, target_from_source, inliers: inliers(result) }
+        });
+        Ok(pairs.collect())
+    }
+
+    /// From the matches with the previous frame, or else from the pixels.
+    fn measure_step(
+        &mut self,
+        source: View<'_, M>,
+        pairs: &[Pair<M>],
+        coasted: Pose,
+    ) -> Result<Step> {
+        let guessed = Step { previous_from_frame: coasted, measured: false };
+        let tracking = &self.settings.tracking;
+        let Some(pair) =
+            pairs.first().filter(|pair| pair.target_from_source.is_some() || tracking.dense)
+        else {
+            return Ok(guessed);
+        };
+        let verified = pair.target_from_source.is_some();
+        let problem = Problem {
+            target: pair.target.view(),
+            target_from_source: pair.target_from_source.unwrap_or(coasted),
+            correspondences: &correspondences(
+                pair.inliers.iter().filter(|_| verified),
+                source.frame,
+                &pair.target.frame,
+            ),
+            dense: !verified,
+        };
+        let alignment = &self.aligner.run(source, &[problem])?[0];
+        let measured = verified || tracking.believes_dense(alignment, &self.grids);
+        Ok(if measured {
+            Step { previous_from_frame: alignment.target_from_source(), measured }
+        } else {
+            guessed
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! What passes between the stages. Images stay on their device, behind pooled handles.
+
+use super::{FrameReport, PairReport, StageTimes};
+use crate::geometry::{Pose, Stamp};
+use crate::image::RgbdImage;
+use crate::map::{FrameId, Place};
+use crate::vision::align::Correspondence;
+use crate::vision::device::Device;
+use crate::vision::frame::{Frame, Mask, View};
+use crate::vision::matching::{Match, PairResult};
+use crate::vision::motion::Earlier;
+use crate::vision::pool::Pooled;
+use crate::vision::pyramid::Pyramid;
+use crate::vision::scene_flow::FlowVector;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A frame on its way, or the report of one that will not be tracked, which keeps its turn.
+pub(super) type Passing<T> = Result<T, Box<FrameReport>>;
+
+pub(super) struct Captured {
+    pub position: usize,
+    pub stamp: Stamp,
+    pub image: RgbdImage,
+    pub decode_time: Duration,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Label {
+    pub id: FrameId,
+    pub position: usize,
+    pub stamp: Stamp,
+}
+
+pub(super) struct Prepared<D: Device> {
+    pub label: Label,
+    pub began: Instant,
+    pub times: StageTimes,
+    pub frame: Arc<Pooled<Frame<D>>>,
+    /// Scene flow takes it.
+    pub pyramid: Option<Pooled<Pyramid<D>>>,
+}
+
+/// A frame with a mask. Neither changes once shared, so no stage sees another's work half done.
+#[derive(Clone)]
+pub(super) struct Shared<D: Device> {
+    pub label: Label,
+    pub frame: Arc<Pooled<Frame<D>>>,
+    pub mask: Arc<Pooled<Mask<D>>>,
+}
+
+impl<D: Device> Shared<D> {
+    pub fn view(&self) -> View<'_, D> {
+        View { frame: &self.frame, mask: &self.mask }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Placed<D: Device> {
+    pub shared: Shared<D>,
+    pub place: Place,
+}
+
+/// Those of `frames` in the segment of a frame at `place`, each with where that frame is in it.
+pub(super) fn seen_from<'a, D: Device>(
+    frames: &'a [Placed<D>],
+    place: Option<Place>,
+) -> Vec<Earlier<'a, D>> {
+    let earlier = |placed: &'a Placed<D>| {
+        Some(Earlier {
+            view: placed.shared.view(),
+            earlier_from_frame: placed.place.sees(&place?)?,
+        })
+    };
+    frames.iter().filter_map(earlier).collect()
+}
+
+/// One comparison with an earlier frame.
+pub(super) struct Pair<D: Device> {
+    pub target: Shared<D>,
+    pub report: PairReport,
+    /// The rigid fit, if the pair passed.
+    pub target_from_source: Option<Pose>,
+    pub inliers: Vec<Match>,
+}
+
+pub(super) fn inliers(result: &PairResult) -> Vec<Match> {
+    result.matches().iter().copied().filter(|pair| pair.inlier != 0).collect()
+}
+
+pub(super) fn correspondences<'a, D: Device>(
+    matches: impl IntoIterator<Item = &'a Match>,
+    source: &Frame<D>,
+    target: &Frame<D>,
+) -> Vec<Correspondence> {
+    let keypoints = |pair: &Match| Correspondence {
+        source: source.found[usize::from(pair.source)],
+        target: target.found[usize::from(pair.target)],
+    };
+    matches.into_iter().map(keypoints).collect()
+}
+
+/// The camera's motion since the frame before.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Step {
+    pub previous_from_frame: Pose,
+    /// Otherwise it only continues the motion before.
+    pub measured: bool,
+}
+
+pub(super) struct Matched<D: Device> {
+    pub prepared: Prepared<D>,
+    pub pairs: Vec<Pair<D>>,
+    pub step: Step,
+    /// Back to the frame before, once the scene-flow stage has been.
+    pub flow: Option<Pooled<D::Array<FlowVector>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Keyframe<D: Device> {
+    pub placed: Placed<D>,
+    /// How far away its scene typically is.
+    pub depth_m: f64,
+}
+
+/// The map and the mask as they were after one frame.
+pub(super) struct Feedback<D: Device> {
+    pub latest: Shared<D>,
+    /// Measured or predicted.
+    pub place: Option<Place>,
+    pub measured: bool,
+    pub keyframes: Arc<Vec<Keyframe<D>>>,
+    pub witnesses: Vec<Placed<D>>,
+}

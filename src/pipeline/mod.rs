@@ -1,0 +1,33 @@
+//! The stages of tracking, each on a thread, joined by bounded channels.
+//!
+//! ```text
+//! capture -> prepare -> match -> scene flow -> accumulate -> the caller
+//!                         ^                      |    ^
+//!                         +- map and mask, N-L --+  solver
+//! ```
+//!
+//! A replay waits when a channel is full, and each stage takes feedback at a fixed frame, so it
+//! repeats byte for byte whatever the load or the number of threads.
+
+mod accumulate;
+mod candidates;
+mod capture;
+mod matching;
+mod messages;
+mod outcome;
+mod pair;
+mod prepare;
+mod report;
+mod run;
+mod scene_flow;
+mod settings;
+mod setup;
+
+pub use crate::map::MapSettings;
+pub use crate::settings::OutOfRange;
+pub use outcome::{GraphEdge, Outcome, Segment};
+pub use pair::{PairFlow, Seed, pair_flow};
+pub use report::{Estimate, FrameReport, Loss, PairReport, StageTimes, Tracking};
+pub use run::{Options, PipelineError, Stop, run};
+pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};
+pub(crate) use setup::Setup;

@@ -1,0 +1,85 @@
+//! What is known when a run has ended.
+
+use super::PipelineError;
+use crate::eval::Trajectory;
+use crate::geometry::{Pose, Stamp};
+use crate::map::Map;
+use nalgebra::Matrix6;
+use std::collections::BTreeMap;
+
+/// Frames whose poses share a frame of reference: that of the first one's camera.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Segment {
+    /// The final pose of each frame that was measured.
+    pub trajectory: Trajectory,
+    /// Its keyframes' final `world_from_camera`, in order of time.
+    pub keyframes: Vec<(Stamp, Pose)>,
+    /// The constraints between them.
+    pub edges: Vec<GraphEdge>,
+}
+
+/// A measurement of one keyframe from another.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct GraphEdge {
+    /// An index into the segment's keyframes.
+    pub target: usize,
+    /// Likewise.
+    pub source: usize,
+    /// What was measured.
+    pub target_from_source: Pose,
+    /// Of the twist (translation, then rotation) in `target_from_source * exp(twist)`.
+    pub information: Matrix6<f64>,
+}
+
+/// The results of a run, whole or cut short.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The one with the most frames first. There are several if tracking was lost and never rejoined.
+    pub segments: Vec<Segment>,
+    /// How many loops were closed.
+    pub loops: usize,
+    /// How many image pairs the solver found to be false.
+    pub pruned_pairs: usize,
+    /// Why the run ended early, if it failed. All else holds what was found until then.
+    pub failure: Option<PipelineError>,
+}
+
+impl Outcome {
+    /// `stamps` has one for each frame that reached the map.
+    pub(super) fn new(map: &Map, stamps: &[Stamp]) -> Self {
+        let mut poses = BTreeMap::<usize, Vec<(Stamp, Pose)>>::new();
+        for (frame, &stamp) in stamps.iter().enumerate() {
+            if let Some(place) = map.place(frame) {
+                poses.entry(place.segment).or_default().push((stamp, place.world_from_camera));
+            }
+        }
+        let segment = |(segment, poses): (usize, Vec<(Stamp, Pose)>)| {
+            let keyframes: Vec<_> =
+                map.keyframes().iter().filter(|key| key.place.segment == segment).collect();
+            let index = |frame| keyframes.binary_search_by_key(&frame, |key| key.frame).ok();
+            let edges = map.edges().filter_map(|edge| {
+                let (cost, carry) = (edge.own(), crate::geometry::adjoint(&edge.own().at));
+                Some(GraphEdge {
+                    target: index(edge.target)?,
+                    source: index(edge.source)?,
+                    target_from_source: cost.at,
+                    information: carry.tr_mul(&cost.hessian) * carry,
+                })
+            });
+            Segment {
+                trajectory: poses.into_iter().collect(),
+                keyframes: keyframes
+                    .iter()
+                    .map(|key| (stamps[key.frame], key.place.world_from_camera))
+                    .collect(),
+                edges: edges.collect(),
+            }
+        };
+        let mut segments: Vec<Segment> = poses.into_iter().map(segment).collect();
+        segments.sort_by_key(|segment| std::cmp::Reverse(segment.trajectory.poses().len()));
+        Self { segments, loops: map.loops(), pruned_pairs: map.pruned(), failure: None }
+    }
+}

@@ -1,0 +1,134 @@
+//! Scene flow between two frames on their own, at full size.
+
+use super::messages::{correspondences, inliers};
+use super::setup::Alone;
+use super::{PipelineError, Settings, Setup};
+use crate::geometry::{Calibration, Pose};
+use crate::image::{Image, RgbdImage};
+use crate::vision::Backend;
+use crate::vision::align::{Align, Problem};
+use crate::vision::backend::{Methods, on_device};
+use crate::vision::matching::MatchPairs;
+use crate::vision::scene_flow::{FlowSolver, FlowVector, Validity, colour_code};
+
+/// The motion that scene flow starts from, and that does not count as moving.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Seed {
+    /// None at all.
+    None,
+    /// The camera's, found by matching the frames.
+    Camera,
+}
+
+/// The motion from one frame to another, on the first one's undistorted pixels.
+///
+/// Axes are x right, y down and z forward. A pixel without depth has NaN.
+#[derive(Debug, Clone)]
+pub struct PairFlow {
+    field: Image<FlowVector>,
+    second_from_first: Pose,
+}
+
+impl PairFlow {
+    fn known<const N: usize>(&self, part: impl Fn(&FlowVector) -> [f32; N]) -> Image<[f32; N]> {
+        self.field.map(|vector| {
+            if vector.validity == Validity::NO_DEPTH { [f32::NAN; N] } else { part(vector) }
+        })
+    }
+
+    /// Each point in the second camera less that point in the first, so with the camera's motion.
+    pub fn motion_m(&self) -> Image<[f32; 3]> {
+        self.known(|vector| vector.motion_m)
+    }
+
+    /// The same without the seed.
+    pub fn residual_m(&self) -> Image<[f32; 3]> {
+        self.known(|vector| vector.residual_m)
+    }
+
+    /// The projection of [`Self::motion_m`].
+    pub fn flow_px(&self) -> Image<[f32; 2]> {
+        self.known(|vector| vector.flow_px)
+    }
+
+    /// Whether the second frame shows the point. If not, its motion is that of its surroundings.
+    pub fn seen(&self) -> Image<bool> {
+        self.field.map(|vector| vector.validity == Validity::SEEN)
+    }
+
+    /// Whether the residual is more than noise explains.
+    pub fn moving(&self) -> Image<bool> {
+        self.field.map(|vector| vector.moving > 0.5)
+    }
+
+    /// The seed that was used.
+    pub fn second_from_first(&self) -> Pose {
+        self.second_from_first
+    }
+
+    /// The residual's x, y and z as red, green and blue: mid grey for none, saturated at
+    /// `full_scale_m` either way, and black without depth.
+    pub fn picture(&self, full_scale_m: f32) -> Image<[u8; 3]> {
+        colour_code(&self.field, |vector| vector.residual_m, full_scale_m)
+    }
+}
+
+/// Solves the scene flow from the first of two frames to the second.
+pub fn pair_flow(
+    frames: [&RgbdImage; 2],
+    calibration: &Calibration,
+    seed: Seed,
+    backend: &Backend,
+    settings: &Settings,
+) -> Result<PairFlow, PipelineError> {
+    let [size, other] = frames.map(RgbdImage::size);
+    if size != other {
+        return Err(PipelineError::PairSize(size, other));
+    }
+    on_device!(backend, device => solve(&Setup::new(device, settings, calibration, size)?, frames, seed))
+}
+
+fn solve<M: Methods>(
+    setup: &Setup<M>,
+    [first, second]: [&RgbdImage; 2],
+    seed: Seed,
+) -> Result<PairFlow, PipelineError> {
+    let (size, mut prepare) = (first.size(), setup.prepare()?);
+    let (first, second) =
+        (setup.prepare_alone(&mut prepare, first)?, setup.prepare_alone(&mut prepare, second)?);
+    let second_from_first = match seed {
+        Seed::None => Pose::identity(),
+        Seed::Camera => camera_motion(setup, &first, &second)?,
+    };
+    let mut field = setup.device.zeroed(size.area())?;
+    setup.flow(0)?.solve(&first.pyramid, &second.pyramid, &second_from_first, &mut field)?;
+    let field = setup.device.download(&field)?;
+    Ok(PairFlow {
+        field: Image::from_fn(size, |x, y| field[y * size.width + x]),
+        second_from_first,
+    })
+}
+
+fn camera_motion<M: Methods>(
+    setup: &Setup<M>,
+    first: &Alone<M>,
+    second: &Alone<M>,
+) -> Result<Pose, PipelineError> {
+    let result = setup.matcher(1)?.run(first.view(), &[second.view()])?[0];
+    // Nothing is masked yet, so whatever moves may fail the dense tests of a sound fit.
+    match setup.settings.verify.judge(result.sorted, &result.rigid, &result.dense) {
+        Err(rejection) if rejection.filter <= crate::vision::Filter::Overlap => {
+            Err(PipelineError::NoCameraMotion(rejection))
+        }
+        _ => {
+            let problem = Problem {
+                target: second.view(),
+                target_from_source: result.rigid.target_from_source.to_pose(),
+                correspondences: &correspondences(&inliers(&result), &first.frame, &second.frame),
+                dense: false,
+            };
+            Ok(setup.aligner(1)?.run(first.view(), &[problem])?[0].target_from_source())
+        }
+    }
+}

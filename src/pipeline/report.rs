@@ -1,0 +1,195 @@
+//! What the pipeline says of each frame. It holds no device memory.
+
+use crate::geometry::{Pose, Stamp};
+use crate::image::Image;
+use crate::vision::Rejection;
+use nalgebra::Matrix6;
+use std::fmt;
+use std::time::Duration;
+
+/// A measured pose, as it was known when the frame arrived.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// Poses of different segments have unrelated frames of reference.
+    pub segment: usize,
+    /// The colour camera's pose.
+    pub world_from_camera: Pose,
+    /// Of the twist (translation, then rotation) in `world_from_camera * exp(twist)`, relative to
+    /// the keyframes in view: the drift of the map itself is not included.
+    pub covariance: Matrix6<f64>,
+    /// Unit twists along which the view does not constrain the pose, as on a blank wall.
+    pub weak_directions: Vec<[f64; 6]>,
+}
+
+/// Why a frame's pose could not be measured.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Loss {
+    /// Almost no pixel has a depth.
+    NoDepth,
+    /// The colour image is almost black.
+    TooDark,
+    /// Only this many keypoints were found.
+    FewKeypoints(usize),
+    /// Every pair failed a filter. This one came furthest.
+    Rejected(Rejection),
+    /// The pairs that passed rest on moving things, on lost frames, or on too little for a loop.
+    Untrusted,
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoDepth => write!(f, "no depth in range"),
+            Self::TooDark => write!(f, "the image is too dark"),
+            Self::FewKeypoints(count) => write!(f, "only {count} keypoints: blur or a bare view"),
+            Self::Rejected(rejection) => write!(f, "no pair passed: {rejection}"),
+            Self::Untrusted => write!(f, "too few still matches with tracked frames"),
+        }
+    }
+}
+
+/// What became of a frame.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Tracking {
+    /// Its pose was measured.
+    Tracked(Box<Estimate>),
+    /// Its pose was not measured, but follows from the motion just before. No trajectory has it.
+    Predicted {
+        /// The guess.
+        world_from_camera: Pose,
+        /// Why it is one.
+        loss: Loss,
+    },
+    /// Its pose is unknown.
+    Lost(Loss),
+    /// It could not be read, for this reason.
+    Skipped(String),
+    /// A paced run had no time for it.
+    Dropped,
+}
+
+impl Tracking {
+    /// The pose, if it was measured.
+    pub fn estimate(&self) -> Option<&Estimate> {
+        if let Self::Tracked(estimate) = self { Some(estimate) } else { None }
+    }
+
+    /// `tracked`, `weak`, `predicted`, `lost`, `skipped` or `dropped`.
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self::Tracked(estimate) if estimate.weak_directions.is_empty() => "tracked",
+            Self::Tracked(_) => "weak",
+            Self::Predicted { .. } => "predicted",
+            Self::Lost(_) => "lost",
+            Self::Skipped(_) => "skipped",
+            Self::Dropped => "dropped",
+        }
+    }
+
+    /// Why the state is not `tracked`, in words.
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Tracked(estimate) => {
+                let names: Vec<_> = estimate.weak_directions.iter().map(direction_name).collect();
+                (!names.is_empty()).then(|| format!("unconstrained: {}", names.join("; ")))
+            }
+            Self::Predicted { loss, .. } | Self::Lost(loss) => Some(loss.to_string()),
+            Self::Skipped(reason) => Some(reason.clone()),
+            Self::Dropped => Some("tracking was behind the camera".into()),
+        }
+    }
+}
+
+fn direction_name(twist: &[f64; 6]) -> &'static str {
+    const NAMES: [&str; 6] = [
+        "shift along x",
+        "shift along y",
+        "shift along z",
+        "turn about x",
+        "turn about y",
+        "turn about z",
+    ];
+    NAMES[nalgebra::Vector6::from(*twist).iamax()]
+}
+
+/// How the comparison with one earlier frame went.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct PairReport {
+    /// The earlier frame's position in the recording.
+    pub target: usize,
+    /// Mutual matches that passed the ratio test.
+    pub raw: usize,
+    /// Those of them that were not masked as moving.
+    pub unmasked: usize,
+    /// Those of them within the budget.
+    pub sorted: usize,
+    /// Those of them that fit one rigid motion.
+    pub rigid: usize,
+    /// Those of them that were still believed after scene flow; none if the pair was rejected.
+    pub still: usize,
+    /// The first filter that the pair failed.
+    pub rejection: Option<Rejection>,
+}
+
+/// The time that each stage worked on a frame, waits for other stages left out.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are the stages")]
+pub struct StageTimes {
+    pub decode: Duration,
+    pub prepare: Duration,
+    pub matching: Duration,
+    pub scene_flow: Duration,
+    pub accumulate: Duration,
+}
+
+/// All that is known of one frame on its arrival.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct FrameReport {
+    /// Its position in the recording.
+    pub position: usize,
+    /// When its colour image was taken.
+    pub stamp: Stamp,
+    /// Its state, and its pose if it has one.
+    pub tracking: Tracking,
+    /// Whether it became a keyframe.
+    pub is_keyframe: bool,
+    /// Whether it joined two distant parts of the map.
+    pub closed_loop: bool,
+    /// How many keypoints it has.
+    pub keypoints: usize,
+    /// Each earlier frame that it was compared with.
+    pub pairs: Vec<PairReport>,
+    /// The share of its pixels with depth that show something moving.
+    pub moving_share: f32,
+    /// If asked for: the probability of moving, from 0 to 255, on a coarser grid whose pixel (x, y)
+    /// lies at the undistorted image's (x, y) times the ratio of their widths. Above 128 is masked.
+    pub mask: Option<Image<u8>>,
+    /// Where its time went.
+    pub times: StageTimes,
+    /// From the start of preparing it to its pose, waits between stages included.
+    pub latency: Duration,
+}
+
+impl FrameReport {
+    pub(super) fn new(position: usize, stamp: Stamp, tracking: Tracking) -> Self {
+        Self {
+            position,
+            stamp,
+            tracking,
+            is_keyframe: false,
+            closed_loop: false,
+            keypoints: 0,
+            pairs: Vec::new(),
+            moving_share: 0.0,
+            mask: None,
+            times: StageTimes::default(),
+            latency: Duration::ZERO,
+        }
+    }
+}

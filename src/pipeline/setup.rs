@@ -1,0 +1,138 @@
+//! Everything that follows from the settings and the camera, worked out once.
+
+use super::{PipelineError, Settings};
+use crate::geometry::{Calibration, Pinhole, Size};
+use crate::vision::align::{self, Align};
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::frame::{Frame, Layout, Mask};
+use crate::vision::matching::MatchPairs;
+use crate::vision::motion::{self, FindMotion};
+use crate::vision::pool::Pool;
+use crate::vision::prepare::{Prepare, Sensor};
+use crate::vision::pyramid::{Pyramid, level_at_least};
+use crate::vision::scene_flow::FlowSolver;
+use crate::vision::verify::Verifier;
+use std::ops::RangeInclusive;
+
+/// The widths and heights that the methods can work with.
+pub(super) const SIDES: RangeInclusive<usize> = 32..=8192;
+
+/// Makes the methods of one backend for one camera.
+#[derive(Clone)]
+pub(crate) struct Setup<M> {
+    pub device: M,
+    pub settings: Settings,
+    pub layout: Layout,
+    calibration: Calibration,
+}
+
+impl<M: Methods> Setup<M> {
+    pub fn new(
+        device: &M,
+        settings: &Settings,
+        calibration: &Calibration,
+        size: Size,
+    ) -> std::result::Result<Self, PipelineError> {
+        settings.validate()?;
+        if !SIDES.contains(&size.width) || !SIDES.contains(&size.height) {
+            return Err(PipelineError::ImageSize(size));
+        }
+        calibration.validate(size)?;
+        let layout =
+            Layout::new(Pinhole::new(&calibration.colour, size), settings.sift.max_keypoints);
+        Ok(Self {
+            device: device.clone(),
+            settings: settings.clone(),
+            layout,
+            calibration: *calibration,
+        })
+    }
+
+    /// The pyramid level at which the pipeline solves scene flow.
+    pub fn flow_level(&self) -> usize {
+        level_at_least(&self.layout.levels, M::flow_width(&self.settings.scene_flow))
+    }
+
+    pub fn align_model(&self) -> align::Model {
+        align::Model {
+            grids: self.layout.grids,
+            settings: self.settings.align,
+            noise: self.settings.noise,
+        }
+    }
+
+    pub fn prepare(&self) -> Result<M::Prepare> {
+        let Settings { depth, noise, sift, .. } = &self.settings;
+        let sensor = Sensor::new(&self.calibration, &self.layout.grids.full, depth, noise);
+        Prepare::new(&self.device, &self.layout, &sensor, sift)
+    }
+
+    pub fn matcher(&self, capacity: usize) -> Result<M::Matcher> {
+        let verifier = Verifier {
+            grids: self.layout.grids,
+            settings: self.settings.verify,
+            noise: self.settings.noise,
+        };
+        MatchPairs::new(&self.device, &self.layout, capacity, &self.settings.matching, &verifier)
+    }
+
+    pub fn aligner(&self, capacity: usize) -> Result<M::Aligner> {
+        Align::new(&self.device, &self.align_model(), capacity)
+    }
+
+    pub fn flow(&self, level: usize) -> Result<M::Flow> {
+        FlowSolver::new(
+            &self.device,
+            &self.layout.levels,
+            level,
+            &self.settings.scene_flow,
+            &self.settings.noise,
+        )
+    }
+
+    pub fn motion(&self) -> Result<M::Motion> {
+        let model = motion::Model::new(
+            &self.layout,
+            self.flow_level(),
+            &self.settings.motion,
+            &self.settings.noise,
+        );
+        FindMotion::new(&self.device, &model)
+    }
+
+    /// A pool with `ready` buffers, each made by `make`.
+    pub fn pool<T: 'static>(
+        &self,
+        ready: usize,
+        make: impl Fn(&M, &Layout) -> Result<T> + Send + 'static,
+    ) -> Result<Pool<T>> {
+        let (device, layout) = (self.device.clone(), self.layout.clone());
+        Pool::new(ready, move || make(&device, &layout))
+    }
+
+    /// Prepares one image into buffers of its own, with a mask that hides nothing.
+    pub fn prepare_alone(
+        &self,
+        prepare: &mut M::Prepare,
+        image: &crate::image::RgbdImage,
+    ) -> Result<Alone<M>> {
+        let mut pyramid = Pyramid::zeroed(&self.device, &self.layout.levels)?;
+        let mut frame = Frame::zeroed(&self.device, &self.layout)?;
+        prepare.run(image, &mut pyramid, &mut frame)?;
+        Ok(Alone { pyramid, frame, mask: Mask::zeroed(&self.device, &self.layout)? })
+    }
+}
+
+/// A prepared frame outside the pipeline.
+pub(crate) struct Alone<M: Methods> {
+    pub pyramid: Pyramid<M>,
+    pub frame: Frame<M>,
+    pub mask: Mask<M>,
+}
+
+impl<M: Methods> Alone<M> {
+    pub fn view(&self) -> crate::vision::frame::View<'_, M> {
+        crate::vision::frame::View { frame: &self.frame, mask: &self.mask }
+    }
+}

@@ -1,0 +1,141 @@
+//! Refining the relative pose of image pairs by Gauss-Newton, over matches and over pixels.
+//!
+//! A match contributes its reprojection error and its depth error. A pixel contributes its distance
+//! from the target's tangent plane and its difference in intensity, after a common gain. Each is
+//! divided by its noise and put under a Cauchy loss, which starts wide and narrows. Masked pixels
+//! are left out. A twist is translation then rotation, applied in the target: `exp(twist) * pose`.
+//!
+//! Each backend sums in a fixed order of its own; their poses agree to about 1e-5.
+
+pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+mod dense;
+mod sparse;
+mod sums;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use sparse::{Correspondence, linearise};
+pub(crate) use sums::Quadratic;
+
+use super::device::{Device, Result};
+use super::frame::{Grids, View};
+use crate::geometry::{NoiseSettings, Pose, Rigid};
+use crate::settings::settings;
+use bytemuck::{Pod, Zeroable};
+use sums::Sums;
+
+settings! {
+    /// How the pose of an image pair is refined.
+    #[derive(Pod, Zeroable)]
+    #[repr(C)]
+    AlignSettings in "align" {
+        coarse_iterations: u32 = 0..=20,
+        fine_iterations: u32 = 1..=20,
+        cauchy_sigmas: f32 = 0.1..=100.0,
+        max_gap_m: f32 = 0.005..=1.0,
+        intensity_sigma: f32 = 0.1..=100.0,
+        geometric_weight: f32 = 0.0..=10.0,
+        photometric_weight: f32 = 0.0..=10.0,
+    }
+}
+
+/// Holds still whatever direction nothing constrains. As a prior, it is worth 10 cm or 6 degrees.
+const DAMPING: f64 = 100.0;
+
+/// What the residuals need to know. Twin of `Model` in `align.cu`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Model {
+    pub grids: Grids,
+    pub settings: AlignSettings,
+    pub noise: NoiseSettings,
+}
+
+/// One iteration. Twin of `Pass` in `align.cu`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Pass {
+    /// 1 for the thumbnail, 0 for the dense grid.
+    coarse: u32,
+    /// One over the square of the Cauchy scale.
+    strictness: f32,
+}
+
+impl Model {
+    fn passes(&self) -> impl Iterator<Item = Pass> + use<> {
+        let AlignSettings { coarse_iterations, fine_iterations, cauchy_sigmas, .. } = self.settings;
+        (0..coarse_iterations + fine_iterations).map(move |iteration| {
+            let coarse_left = coarse_iterations.saturating_sub(iteration);
+            let scale = cauchy_sigmas * (1 + coarse_left) as f32;
+            Pass { coarse: u32::from(coarse_left > 0), strictness: 1.0 / (scale * scale) }
+        })
+    }
+}
+
+/// One pair to refine.
+pub(crate) struct Problem<'a, D: Device> {
+    pub target: View<'a, D>,
+    pub target_from_source: Pose,
+    /// At most `MAX_MATCHES`, and maybe none.
+    pub correspondences: &'a [Correspondence],
+    /// Whether pixels count too.
+    pub dense: bool,
+}
+
+/// A refined pair. Twin of `Alignment` in `align.cu`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Alignment {
+    target_from_source: Rigid,
+    /// The pose before the last step, at which the sums were taken.
+    linearised_at: Rigid,
+    /// Target intensity over source intensity.
+    gain: f32,
+    sparse: Sums,
+    dense: Sums,
+}
+
+impl Alignment {
+    fn starting_at(target_from_source: Pose) -> Self {
+        Self { target_from_source: target_from_source.into(), gain: 1.0, ..Self::zeroed() }
+    }
+
+    pub fn target_from_source(&self) -> Pose {
+        self.target_from_source.to_pose()
+    }
+
+    /// The cost of the matches near this pose.
+    pub fn sparse(&self) -> Quadratic {
+        self.sparse.quadratic(self.linearised_at.to_pose())
+    }
+
+    /// The cost of the pixels near this pose.
+    pub fn dense(&self) -> Quadratic {
+        self.dense.quadratic(self.linearised_at.to_pose())
+    }
+
+    /// The matches within the Cauchy scale.
+    pub fn inliers(&self) -> usize {
+        self.sparse.0[sums::FITTING] as usize
+    }
+
+    /// The source's still pixels that fell on a still surface of the target.
+    pub fn overlapping_pixels(&self) -> usize {
+        self.dense.0[sums::OVERLAPPING] as usize
+    }
+
+    /// Those of them that fit in depth and in intensity.
+    pub fn fitting_pixels(&self) -> usize {
+        self.dense.0[sums::FITTING] as usize
+    }
+}
+
+pub(crate) trait Align<D: Device>: Send + Sized {
+    /// `capacity` is the most problems that one call may have.
+    fn new(device: &D, model: &Model, capacity: usize) -> Result<Self>;
+
+    /// Solves each problem on its own.
+    fn run(&mut self, source: View<'_, D>, problems: &[Problem<'_, D>]) -> Result<&[Alignment]>;
+}

@@ -1,0 +1,103 @@
+//! One implementation of every method, chosen once.
+
+use super::device::{Cpu, Device, Result, VisionError};
+use super::scene_flow::SceneFlowSettings;
+use super::{align, matching, motion, prepare, scene_flow};
+use std::fmt;
+
+pub(crate) trait Methods: Device {
+    type Prepare: prepare::Prepare<Self>;
+    type Matcher: matching::MatchPairs<Self>;
+    type Aligner: align::Align<Self>;
+    type Flow: scene_flow::FlowSolver<Self>;
+    type Motion: motion::FindMotion<Self>;
+
+    /// The least width at which the pipeline solves scene flow.
+    fn flow_width(settings: &SceneFlowSettings) -> usize;
+}
+
+impl Methods for Cpu {
+    type Prepare = prepare::cpu::CpuPrepare;
+    type Matcher = matching::cpu::CpuMatcher;
+    type Aligner = align::cpu::CpuAligner;
+    type Flow = scene_flow::cpu::CpuFlow;
+    type Motion = motion::cpu::CpuMotion;
+
+    fn flow_width(settings: &SceneFlowSettings) -> usize {
+        settings.min_width_cpu
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Methods for crate::gpu::Gpu {
+    type Prepare = prepare::cuda::CudaPrepare;
+    type Matcher = matching::cuda::CudaMatcher;
+    type Aligner = align::cuda::CudaAligner;
+    type Flow = scene_flow::cuda::CudaFlow;
+    type Motion = motion::cuda::CudaMotion;
+
+    fn flow_width(settings: &SceneFlowSettings) -> usize {
+        settings.min_width_gpu
+    }
+}
+
+/// Where the per-pixel and per-match work runs.
+#[derive(Clone)]
+pub struct Backend(pub(crate) Opened);
+
+#[derive(Clone)]
+pub(crate) enum Opened {
+    Cpu(Cpu),
+    #[cfg(feature = "cuda")]
+    Cuda(crate::gpu::Gpu),
+}
+
+/// Evaluates an expression that is generic over [`Methods`] with a backend's device.
+macro_rules! on_device {
+    ($backend:expr, $device:ident => $work:expr) => {
+        match &$backend.0 {
+            $crate::vision::backend::Opened::Cpu($device) => $work,
+            #[cfg(feature = "cuda")]
+            $crate::vision::backend::Opened::Cuda($device) => $work,
+        }
+    };
+}
+pub(crate) use on_device;
+
+impl Backend {
+    /// The CPU, on the threads of rayon's global pool.
+    pub fn cpu() -> Self {
+        Self(Opened::Cpu(Cpu))
+    }
+
+    /// The first visible CUDA device.
+    pub fn cuda() -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        match crate::gpu::Gpu::open() {
+            Ok(gpu) => Ok(Self(Opened::Cuda(gpu))),
+            Err(error) => Err(VisionError::NoDevice(error.to_string())),
+        }
+        #[cfg(not(feature = "cuda"))]
+        Err(VisionError::CudaNotBuilt)
+    }
+
+    /// `cpu` or `cuda`.
+    pub fn name(&self) -> &'static str {
+        match self.0 {
+            Opened::Cpu(_) => "cpu",
+            #[cfg(feature = "cuda")]
+            Opened::Cuda(_) => "cuda",
+        }
+    }
+
+    /// The hardware, in words.
+    pub fn device(&self) -> String {
+        on_device!(self, device => Device::name(device))
+    }
+}
+
+impl fmt::Debug for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name(), self.device())
+    }
+}

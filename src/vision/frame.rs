@@ -1,0 +1,195 @@
+//! What is kept of a prepared frame, and what the methods exchange. Twin of `frame.cuh`.
+
+use super::device::{Device, Result};
+use super::pyramid::{self, Level};
+use crate::geometry::{Pinhole, Vec3};
+use bytemuck::{Pod, Zeroable};
+
+/// Alignment and the moving mask work on the coarsest level that is at least this wide.
+const DENSE_WIDTH: usize = 160;
+/// The most keypoints that a frame can have: an index takes 11 bits of a match's key.
+pub(crate) const MAX_KEYPOINTS: usize = 2048;
+
+/// The three grids of a frame.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Grids {
+    pub full: Pinhole,
+    /// 160x120 for a 640x480 camera.
+    pub dense: Pinhole,
+    /// Half of `dense`.
+    pub thumbnail: Pinhole,
+}
+
+/// The shapes of every buffer of a run.
+#[derive(Debug, Clone)]
+pub(crate) struct Layout {
+    pub levels: Vec<Level>,
+    pub dense_level: usize,
+    pub grids: Grids,
+    pub max_keypoints: usize,
+}
+
+impl Layout {
+    /// `camera` must have at least two pyramid levels.
+    pub fn new(camera: Pinhole, max_keypoints: usize) -> Self {
+        let levels = pyramid::levels(camera);
+        let dense_level = pyramid::level_at_least(&levels, DENSE_WIDTH).min(levels.len() - 2);
+        let [dense, thumbnail] = [0, 1].map(|step| levels[dense_level + step].camera);
+        Self { levels, dense_level, grids: Grids { full: camera, dense, thumbnail }, max_keypoints }
+    }
+}
+
+/// A SIFT keypoint on the undistorted full grid. It always has a depth.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Keypoint {
+    pub x: f32,
+    pub y: f32,
+    pub depth_m: f32,
+    pub scale_px: f32,
+}
+
+impl Keypoint {
+    #[inline(always)]
+    pub fn point(&self, camera: &Pinhole) -> Vec3 {
+        camera.unproject(self.x, self.y, self.depth_m)
+    }
+}
+
+/// RootSIFT, scaled to the length [`DESCRIPTOR_NORM`]. No value passes 127, so that it serves as
+/// signed and as unsigned bytes.
+pub(crate) type Descriptor = [u8; 128];
+pub(crate) const DESCRIPTOR_NORM: f32 = 320.0;
+
+/// A pixel of the dense grid or of the thumbnail.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Texel {
+    pub depth_m: f32,
+    pub intensity: f32,
+    /// Towards the camera, times [`NORMAL_SCALE`]. Zero where there is none.
+    pub normal: [i16; 3],
+    /// The nearest depth of the 3x3 patch, up to which space is surely free. Zero if unknown.
+    pub free_mm: u16,
+}
+pub(crate) const NORMAL_SCALE: f32 = 32767.0;
+
+impl Texel {
+    #[inline(always)]
+    pub fn normal(&self) -> Vec3 {
+        let [x, y, z] = self.normal.map(|n| f32::from(n) * (1.0 / NORMAL_SCALE));
+        Vec3::new(x, y, z)
+    }
+}
+
+/// All that matching and alignment need of a frame: about half a megabyte.
+pub(crate) struct Frame<D: Device> {
+    pub keypoints: D::Array<Keypoint>,
+    pub descriptors: D::Array<Descriptor>,
+    pub dense: D::Array<Texel>,
+    pub thumbnail: D::Array<Texel>,
+    /// The keypoints found, best first. The arrays' entries past these are stale.
+    pub found: Vec<Keypoint>,
+    pub exposure: Exposure,
+}
+
+/// Totals over the thumbnail, which tell why a frame is of no use.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Exposure {
+    pub pixels_with_depth: u32,
+    pub intensity: u32,
+}
+
+impl<D: Device> Frame<D> {
+    pub fn zeroed(device: &D, layout: &Layout) -> Result<Self> {
+        Ok(Self {
+            keypoints: device.zeroed(layout.max_keypoints)?,
+            descriptors: device.zeroed(layout.max_keypoints)?,
+            dense: device.zeroed(layout.grids.dense.size().area())?,
+            thumbnail: device.zeroed(layout.grids.thumbnail.size().area())?,
+            found: Vec::with_capacity(layout.max_keypoints),
+            exposure: Exposure::default(),
+        })
+    }
+}
+
+/// The log-odds of moving, times [`ODDS_SCALE`]. Positive means moving; zero, nothing known.
+pub(crate) type Odds = i8;
+pub(crate) const ODDS_SCALE: f32 = 16.0;
+
+/// What moves in a frame. A zeroed one masks nothing.
+pub(crate) struct Mask<D: Device> {
+    /// On the dense grid.
+    pub pixels: D::Array<Odds>,
+    pub keypoints: D::Array<Odds>,
+}
+
+impl<D: Device> Mask<D> {
+    pub fn zeroed(device: &D, layout: &Layout) -> Result<Self> {
+        let pixels = device.zeroed(layout.grids.dense.size().area())?;
+        Ok(Self { pixels, keypoints: device.zeroed(layout.max_keypoints)? })
+    }
+}
+
+/// A frame with a mask.
+pub(crate) struct View<'a, D: Device> {
+    pub frame: &'a Frame<D>,
+    pub mask: &'a Mask<D>,
+}
+
+impl<D: Device> Clone for View<'_, D> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<D: Device> Copy for View<'_, D> {}
+
+#[cfg(feature = "cuda")]
+pub(crate) use cuda::ViewPtrs;
+
+#[cfg(feature = "cuda")]
+mod cuda {
+    use super::{Frame, Pod, View, Zeroable};
+    use crate::gpu::{DevicePtr, Gpu};
+
+    /// A [`View`] as kernels see it. Graphs read it from a job that is uploaded with each run.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    #[repr(C)]
+    pub(crate) struct ViewPtrs {
+        keypoints: DevicePtr,
+        descriptors: DevicePtr,
+        dense: DevicePtr,
+        thumbnail: DevicePtr,
+        pixel_odds: DevicePtr,
+        keypoint_odds: DevicePtr,
+        count: u32,
+        padding: u32,
+    }
+
+    /// Without a mask: its pointers are null.
+    impl From<&Frame<Gpu>> for ViewPtrs {
+        fn from(frame: &Frame<Gpu>) -> Self {
+            Self {
+                keypoints: frame.keypoints.ptr(),
+                descriptors: frame.descriptors.ptr(),
+                dense: frame.dense.ptr(),
+                thumbnail: frame.thumbnail.ptr(),
+                count: frame.found.len() as u32,
+                ..Self::zeroed()
+            }
+        }
+    }
+
+    impl From<View<'_, Gpu>> for ViewPtrs {
+        fn from(View { frame, mask }: View<'_, Gpu>) -> Self {
+            Self {
+                pixel_odds: mask.pixels.ptr(),
+                keypoint_odds: mask.keypoints.ptr(),
+                ..frame.into()
+            }
+        }
+    }
+}

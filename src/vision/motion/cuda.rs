@@ -1,0 +1,112 @@
+//! The moving mask on the GPU.
+
+use super::{Earlier, Evidence, FindMotion, MAX_WITNESSES, MaskSummary, Model};
+use crate::geometry::Rigid;
+use crate::gpu::{
+    DeviceArray, DevicePtr, Gpu, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
+};
+use crate::vision::device::Result;
+use crate::vision::frame::{Frame, MAX_KEYPOINTS, Mask, Odds, View, ViewPtrs};
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct EarlierPtrs(ViewPtrs, Rigid);
+
+impl From<&Earlier<'_, Gpu>> for EarlierPtrs {
+    fn from(earlier: &Earlier<'_, Gpu>) -> Self {
+        Self(earlier.view.into(), earlier.earlier_from_frame.into())
+    }
+}
+
+/// Twin of `Job` in `motion.cu`. What is absent is null.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Job {
+    frame: ViewPtrs,
+    carried: EarlierPtrs,
+    flow: DevicePtr,
+    witness_count: u64,
+    witnesses: [EarlierPtrs; MAX_WITNESSES],
+}
+
+/// Twin of `Summary` in `motion.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Summary {
+    moving_pixels: u32,
+    pixels_with_depth: u32,
+    keypoints: [Odds; MAX_KEYPOINTS],
+}
+
+pub(crate) struct CudaMotion {
+    stream: Stream,
+    graph: Graphs<()>,
+    model: Model,
+    job: Mirror<Job>,
+    /// The odds before smoothing, and their depths.
+    rough: DeviceArray<[f32; 2]>,
+    summary: Mirror<Summary>,
+    weigh: Kernel,
+    smooth: Kernel,
+    mark_keypoints: Kernel,
+}
+
+impl FindMotion<Gpu> for CudaMotion {
+    fn new(gpu: &Gpu, model: &Model) -> Result<Self> {
+        let kernel = |name| gpu.kernel(fatbin!("motion"), name);
+        Ok(Self {
+            stream: Stream::new(gpu)?,
+            graph: Graphs::new(),
+            model: *model,
+            job: Mirror::zeroed(gpu, 1)?,
+            rough: DeviceArray::zeroed(gpu, model.grids.dense.size().area())?,
+            summary: Mirror::zeroed(gpu, 1)?,
+            weigh: kernel("weigh")?,
+            smooth: kernel("smooth")?,
+            mark_keypoints: kernel("mark_keypoints")?,
+        })
+    }
+
+    fn run(
+        &mut self,
+        frame: &Frame<Gpu>,
+        evidence: &Evidence<'_, Gpu>,
+        mask: &mut Mask<Gpu>,
+    ) -> Result<MaskSummary<'_>> {
+        let job = &mut self.job.host_mut()[0];
+        job.frame = View { frame, mask }.into();
+        job.carried = evidence.carried.as_ref().map_or(EarlierPtrs::zeroed(), EarlierPtrs::from);
+        job.flow = evidence.flow.map_or(DevicePtr::zeroed(), DeviceArray::ptr);
+        job.witness_count = evidence.witnesses.len() as u64;
+        for (slot, witness) in
+            job.witnesses[..evidence.witnesses.len()].iter_mut().zip(evidence.witnesses)
+        {
+            *slot = witness.into();
+        }
+        let (stream, model) = (&self.stream, self.model);
+        self.graph.run(stream, (), || {
+            self.job.upload(stream, 1)?;
+            let (job, rough, summary) = (self.job.ptr(), self.rough.ptr(), self.summary.ptr());
+            let pixels = Launch::pixels(model.grids.dense.size());
+            // SAFETY: the arguments are those in motion.cu, the buffers are sized from the model,
+            // and the job is renewed before each run.
+            unsafe {
+                stream.launch(&self.weigh, pixels, args![model, job, rough, summary])?;
+                stream.launch(&self.smooth, pixels, args![model, job, rough, summary])?;
+                stream.launch(
+                    &self.mark_keypoints,
+                    Launch::items(MAX_KEYPOINTS),
+                    args![model, job, summary],
+                )?;
+            }
+            self.summary.download(stream, 1)
+        })?;
+        let Summary { moving_pixels, pixels_with_depth, ref keypoints } = self.summary.host()[0];
+        Ok(MaskSummary {
+            keypoints: &keypoints[..frame.found.len()],
+            moving_pixels,
+            pixels_with_depth,
+        })
+    }
+}

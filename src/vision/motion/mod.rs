@@ -1,0 +1,113 @@
+//! Which pixels show something that moves, as log-odds that are carried through time.
+//!
+//! Two cues add up. Residual scene flow needs no history, but misses whoever pauses. Free space
+//! catches whatever stands where an earlier frame, a witness, saw through; a witness that saw the
+//! same surface standing still speaks against. The sum is smoothed along surfaces. Both backends
+//! give the same bits.
+
+pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+#[cfg(test)]
+mod tests;
+
+use super::device::{Device, Result};
+use super::frame::{Frame, Grids, Layout, Mask, Odds, View};
+use super::scene_flow::FlowVector;
+use crate::geometry::{NoiseSettings, Pose};
+use crate::settings::settings;
+use bytemuck::{Pod, Zeroable};
+
+pub(crate) const MAX_WITNESSES: usize = 16;
+
+settings! {
+    /// How evidence of motion is weighed.
+    #[derive(Pod, Zeroable)]
+    #[repr(C)]
+    MotionSettings in "motion" {
+        witnesses: u32 = 0..=MAX_WITNESSES as u32,
+        witness_interval_s: f32 = 0.01..=60.0,
+        free_floor_m: f32 = 0.001..=1.0,
+        free_sigmas: f32 = 0.0..=100.0,
+        memory: f32 = 0.0..=1.0,
+        seen_through_odds: f32 = 0.0..=8.0,
+        seen_still_odds: f32 = 0.0..=8.0,
+        flow_moving_odds: f32 = 0.0..=8.0,
+        flow_still_odds: f32 = 0.0..=8.0,
+    }
+}
+
+/// No pixel is surer than this, so that evidence to the contrary soon tells.
+const MAX_ODDS: f32 = 4.0;
+/// Where to look for a pixel's own surface in the earlier frame, nearest first.
+const SEARCH: [[i32; 2]; 9] =
+    [[0, 0], [-3, 0], [3, 0], [0, -3], [0, 3], [-7, 0], [7, 0], [-12, 0], [12, 0]];
+/// Smoothing takes 5x5 pixels this far apart.
+const SMOOTH_STEP: usize = 2;
+
+/// What the evidence needs to know. Twin of `Model` in `motion.cu`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Model {
+    grids: Grids,
+    settings: MotionSettings,
+    noise: NoiseSettings,
+    dense_level: u32,
+    flow_level: u32,
+    flow_width: u32,
+    flow_height: u32,
+}
+
+impl Model {
+    pub fn new(
+        layout: &Layout,
+        flow_level: usize,
+        settings: &MotionSettings,
+        noise: &NoiseSettings,
+    ) -> Self {
+        let flow = layout.levels[flow_level].camera;
+        Self {
+            grids: layout.grids,
+            settings: *settings,
+            noise: *noise,
+            dense_level: layout.dense_level as u32,
+            flow_level: flow_level as u32,
+            flow_width: flow.width as u32,
+            flow_height: flow.height as u32,
+        }
+    }
+}
+
+/// An earlier frame, and where the present one is in it.
+pub(crate) struct Earlier<'a, D: Device> {
+    pub view: View<'a, D>,
+    pub earlier_from_frame: Pose,
+}
+
+pub(crate) struct Evidence<'a, D: Device> {
+    /// At most [`MAX_WITNESSES`].
+    pub witnesses: &'a [Earlier<'a, D>],
+    /// The frame whose odds are carried over.
+    pub carried: Option<Earlier<'a, D>>,
+    /// From the present frame to `carried`.
+    pub flow: Option<&'a D::Array<FlowVector>>,
+}
+
+/// What the host needs of a mask.
+#[derive(Debug, PartialEq)]
+pub(crate) struct MaskSummary<'a> {
+    pub keypoints: &'a [Odds],
+    pub moving_pixels: u32,
+    pub pixels_with_depth: u32,
+}
+
+pub(crate) trait FindMotion<D: Device>: Send + Sized {
+    fn new(device: &D, model: &Model) -> Result<Self>;
+
+    fn run(
+        &mut self,
+        frame: &Frame<D>,
+        evidence: &Evidence<'_, D>,
+        mask: &mut Mask<D>,
+    ) -> Result<MaskSummary<'_>>;
+}

@@ -1,0 +1,56 @@
+//! Buffers that are used again, so that a frame allocates no image.
+
+use super::device::Result;
+use crossbeam::queue::SegQueue;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+/// Hands out buffers, and makes one only while all are held, as by keyframes.
+pub(crate) struct Pool<T> {
+    idle: Arc<SegQueue<T>>,
+    make: Box<dyn Fn() -> Result<T> + Send>,
+}
+
+impl<T> Pool<T> {
+    pub fn new(ready: usize, make: impl Fn() -> Result<T> + Send + 'static) -> Result<Self> {
+        let idle = Arc::new(SegQueue::new());
+        for _ in 0..ready {
+            idle.push(make()?);
+        }
+        Ok(Self { idle, make: Box::new(make) })
+    }
+
+    /// A buffer that still holds whatever its last user left.
+    pub fn take(&self) -> Result<Pooled<T>> {
+        let value = self.idle.pop().map_or_else(&self.make, Ok)?;
+        Ok(Pooled { value: Some(value), home: self.idle.clone() })
+    }
+}
+
+/// A buffer that returns to its pool when dropped.
+pub(crate) struct Pooled<T> {
+    value: Option<T>,
+    home: Arc<SegQueue<T>>,
+}
+
+impl<T> Deref for Pooled<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("only drop takes the value")
+    }
+}
+
+impl<T> DerefMut for Pooled<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect("only drop takes the value")
+    }
+}
+
+impl<T> Drop for Pooled<T> {
+    fn drop(&mut self) {
+        if let Some(value) = self.value.take() {
+            self.home.push(value);
+        }
+    }
+}

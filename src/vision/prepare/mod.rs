@@ -1,0 +1,111 @@
+//! From a sensor's image to a [`Pyramid`] and a [`Frame`].
+//!
+//! Both images are resampled on the colour camera's undistorted grid, so that every later step
+//! sees a pinhole. Depth is then cleaned, and the pyramid, the normals and SIFT follow. Both
+//! backends give the same bits.
+
+pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+#[cfg(test)]
+mod tests;
+
+use super::device::{Device, Result};
+use super::frame::{Frame, Layout};
+use super::pyramid::Pyramid;
+use super::sift::SiftSettings;
+use crate::geometry::{Calibration, NoiseSettings, Pinhole, Rigid};
+use crate::image::RgbdImage;
+use crate::settings::settings;
+use bytemuck::{Pod, Zeroable};
+
+settings! {
+    /// Which depths are believed.
+    #[derive(Pod, Zeroable)]
+    #[repr(C)]
+    DepthSettings in "depth" {
+        min_m: f32 = 0.0..=10.0,
+        max_m: f32 = 0.1..=60.0,
+        same_surface_sigmas: f32 = 0.5..=100.0,
+        min_support: f32 = 0.0..=1.0,
+    }
+}
+
+/// Cleaning looks this far from a pixel.
+const CLEAN_RADIUS: usize = 2;
+
+pub(crate) trait Prepare<D: Device>: Send + Sized {
+    fn new(device: &D, layout: &Layout, sensor: &Sensor, sift: &SiftSettings) -> Result<Self>;
+
+    /// `image` must have the layout's size.
+    fn run(
+        &mut self,
+        image: &RgbdImage,
+        pyramid: &mut Pyramid<D>,
+        frame: &mut Frame<D>,
+    ) -> Result<()>;
+}
+
+/// How raw depth becomes clean metres. Twin of `DepthModel` in `prepare.cu`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct DepthModel {
+    settings: DepthSettings,
+    noise: NoiseSettings,
+    metres_per_unit: f32,
+}
+
+impl DepthModel {
+    #[inline(always)]
+    fn metres(&self, raw: u16) -> f32 {
+        let depth_m = f32::from(raw) * self.metres_per_unit;
+        let believed =
+            raw != u16::MAX && depth_m >= self.settings.min_m && depth_m <= self.settings.max_m;
+        if believed { depth_m } else { 0.0 }
+    }
+}
+
+/// The way from a separate depth camera to the colour camera.
+#[derive(Debug, Clone)]
+struct Registration {
+    /// For each depth pixel, its ray at unit depth.
+    rays: Vec<[f32; 2]>,
+    colour_from_depth: Rigid,
+    /// Half of a depth pixel in colour pixels, and a little more so that no cracks open.
+    reach_px: f32,
+}
+
+/// A calibration, turned into the tables that per-pixel code reads.
+#[derive(Debug, Clone)]
+pub(crate) struct Sensor {
+    depth: DepthModel,
+    /// For each undistorted pixel, where the lens shows it. `None` without distortion.
+    lens: Option<Vec<[f32; 2]>>,
+    registration: Option<Registration>,
+}
+
+impl Sensor {
+    pub fn new(
+        calibration: &Calibration,
+        camera: &Pinhole,
+        settings: &DepthSettings,
+        noise: &NoiseSettings,
+    ) -> Self {
+        let size = camera.size();
+        let table = |entry: &dyn Fn([f64; 2]) -> [f64; 2]| {
+            let pixel = |i: usize| [(i % size.width) as f64, (i / size.width) as f64];
+            (0..size.area()).map(|i| entry(pixel(i)).map(|v| v as f32)).collect()
+        };
+        let (colour, ideal) = (calibration.colour, calibration.colour.with_distortion([0.0; 5]));
+        let metres_per_unit = (1.0 / calibration.depth_units_per_metre) as f32;
+        Self {
+            depth: DepthModel { settings: *settings, noise: *noise, metres_per_unit },
+            lens: (colour != ideal).then(|| table(&|pixel| colour.project(ideal.unproject(pixel)))),
+            registration: calibration.depth.map(|depth| Registration {
+                rays: table(&|pixel| depth.intrinsics.unproject(pixel)),
+                colour_from_depth: depth.colour_from_depth().into(),
+                reach_px: (0.55 * colour.fx / depth.intrinsics.fx).clamp(0.5, 4.0) as f32,
+            }),
+        }
+    }
+}

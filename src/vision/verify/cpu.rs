@@ -1,0 +1,198 @@
+//! The filters' measurements on the CPU.
+
+use super::{DenseSums, HYPOTHESES, REFITS, RigidMeasure, Verifier, hash};
+use crate::geometry::{Rigid, RigidFit, Vec3};
+use crate::vision::device::{Cpu, vectorised};
+use crate::vision::frame::View;
+use crate::vision::matching::{MAX_MATCHES, Match, PairResult};
+use bytemuck::Zeroable;
+use nalgebra::{Matrix3, Vector3};
+
+/// Fills in the rigid and dense measurements of a pair, and marks its inliers.
+pub(crate) fn measure(
+    verifier: &Verifier,
+    source: View<'_, Cpu>,
+    target: View<'_, Cpu>,
+    result: &mut PairResult,
+) {
+    let clouds = Clouds::new(verifier, source, target, result.matches());
+    let matches = &mut result.slots[..clouds.len];
+    result.rigid = fit(&clouds, verifier.settings.min_inliers as usize, matches)
+        .unwrap_or(RigidMeasure::zeroed());
+    result.dense = DenseSums::default();
+    if result.rigid.inliers >= verifier.settings.min_inliers {
+        let target_from_source = result.rigid.target_from_source;
+        compare(verifier, [source, target], &target_from_source, false, &mut result.dense);
+        compare(verifier, [target, source], &target_from_source.inverse(), true, &mut result.dense);
+    }
+}
+
+/// The matched points, an array to each coordinate so that scoring is vectorised.
+struct Clouds {
+    len: usize,
+    source: [[f32; MAX_MATCHES]; 3],
+    target: [[f32; MAX_MATCHES]; 3],
+    /// One over the square of the distance within which a match is an inlier.
+    strictness: [f32; MAX_MATCHES],
+    /// What a perfect match scores: more if its keypoints have long been seen to be still.
+    worth: [f32; MAX_MATCHES],
+}
+
+impl Clouds {
+    fn new(
+        verifier: &Verifier,
+        source: View<'_, Cpu>,
+        target: View<'_, Cpu>,
+        matches: &[Match],
+    ) -> Self {
+        let zeros = [0.0; MAX_MATCHES];
+        let mut clouds = Self {
+            len: matches.len(),
+            source: [zeros; 3],
+            target: [zeros; 3],
+            strictness: zeros,
+            worth: zeros,
+        };
+        for (i, pair) in matches.iter().enumerate() {
+            let (from, to) = (usize::from(pair.source), usize::from(pair.target));
+            let [a, b] = [source.frame.keypoints[from], target.frame.keypoints[to]]
+                .map(|k| k.point(&verifier.grids.full));
+            for axis in 0..3 {
+                (clouds.source[axis][i], clouds.target[axis][i]) = (a[axis], b[axis]);
+            }
+            let gate_m = verifier.settings.gate_floor_m
+                + verifier.settings.gate_sigmas * verifier.noise.depth_sigma_m(a.z.max(b.z));
+            clouds.strictness[i] = 1.0 / (gate_m * gate_m);
+            clouds.worth[i] = 32.0
+                - f32::from(source.mask.keypoints[from])
+                - f32::from(target.mask.keypoints[to]);
+        }
+        clouds
+    }
+
+    #[inline(always)]
+    fn points(&self, i: usize) -> [Vec3; 2] {
+        [&self.source, &self.target].map(|cloud| Vec3::new(cloud[0][i], cloud[1][i], cloud[2][i]))
+    }
+
+    /// 1 for a perfect match, and positive for an inlier.
+    #[inline(always)]
+    fn closeness(&self, target_from_source: &Rigid, i: usize) -> f32 {
+        let [source, target] = self.points(i);
+        let moved = target_from_source.apply(source);
+        let (x, y, z) = (moved.x - target.x, moved.y - target.y, moved.z - target.z);
+        1.0 - (x * x + y * y + z * z) * self.strictness[i]
+    }
+
+    /// The transform that lays one triangle of matches on the other. NaN if they are degenerate.
+    fn hypothesis(&self, number: u32) -> Rigid {
+        let corners = [0, 1, 2].map(|corner| {
+            // Squared, so that the nearer descriptors are drawn more often.
+            let draw = hash(3 * number + corner) >> 16;
+            self.points((((draw * draw) >> 16) as usize * self.len) >> 16)
+        });
+        let [(from, source_centre), (to, target_centre)] = [0, 1].map(|side| {
+            let [a, b, c] = corners.map(|corner| corner[side]);
+            let unit = |v: Vec3| v * (1.0 / v.dot(&v).sqrt());
+            let (along, normal) = (unit(b - a), unit((b - a).cross(&(c - a))));
+            ([along, normal, along.cross(&normal)], (a + b + c) * (1.0 / 3.0))
+        });
+        Rigid([0, 1, 2].map(|r| {
+            let row = from[0] * to[0][r] + from[1] * to[1][r] + from[2] * to[2][r];
+            [row.x, row.y, row.z, target_centre[r] - row.dot(&source_centre)]
+        }))
+    }
+}
+
+vectorised! {
+    fn score(clouds: &Clouds, target_from_source: &Rigid) -> i32 {
+        let mut total = 0;
+        for i in 0..clouds.len.min(MAX_MATCHES) {
+            let closeness = clouds.closeness(target_from_source, i);
+            let earned = if closeness > 0.0 { closeness * clouds.worth[i] } else { 0.0 };
+            // SAFETY: it is at most `worth` in size, a few hundred. A saturating cast is not vectorised.
+            total += unsafe { earned.to_int_unchecked::<i32>() };
+        }
+        total
+    }
+
+    /// Warps the first view's thumbnail into the second.
+    fn compare(verifier: &Verifier, [from, to]: [View<'_, Cpu>; 2], to_from_from: &Rigid, swapped: bool, sums: &mut DenseSums) {
+        let camera = verifier.grids.thumbnail;
+        let (width, dense_width) = (camera.size().width, verifier.grids.dense.size().width);
+        let moving = |view: View<'_, Cpu>, x: usize, y: usize| view.mask.pixels[2 * (y * dense_width + x)] > 0;
+        for (y, row) in from.frame.thumbnail.chunks(width).enumerate() {
+            for (x, own) in row.iter().enumerate() {
+                if own.depth_m <= 0.0 || moving(from, x, y) {
+                    continue;
+                }
+                let point = to_from_from.apply(camera.unproject(x as f32, y as f32, own.depth_m));
+                let Some([u, v]) = camera.nearest_pixel(point, 0) else {
+                    sums.tested += 1;
+                    continue;
+                };
+                let other = &to.frame.thumbnail[v * width + u];
+                if other.depth_m <= 0.0 || moving(to, u, v) {
+                    continue;
+                }
+                sums.tested += 1;
+                let gate_m = verifier.settings.dense_floor_m + verifier.settings.gate_sigmas * verifier.noise.depth_sigma_m(point.z);
+                let touching = (point.z - other.depth_m).abs() <= gate_m;
+                if touching && to_from_from.rotate(own.normal()).dot(&other.normal()) >= 0.0 {
+                    let (a, b) = (u64::from(own.intensity as u8), u64::from(other.intensity as u8));
+                    let (source, target) = if swapped { (b, a) } else { (a, b) };
+                    sums.agreeing += 1;
+                    sums.source += source;
+                    sums.target += target;
+                    sums.source_squared += source * source;
+                    sums.target_squared += target * target;
+                    sums.product += source * target;
+                } else if touching || point.z + gate_m < f32::from(other.free_mm) * 0.001 {
+                    sums.conflicting += 1;
+                }
+            }
+        }
+    }
+}
+
+fn fit(clouds: &Clouds, min_inliers: usize, matches: &mut [Match]) -> Option<RigidMeasure> {
+    if clouds.len < min_inliers {
+        return None;
+    }
+    let scored = (0..HYPOTHESES).rev().map(|number| clouds.hypothesis(number));
+    let mut target_from_source = scored.max_by_key(|hypothesis| score(clouds, hypothesis))?;
+    let inliers_of =
+        |rigid: Rigid| (0..clouds.len).filter(move |&i| clouds.closeness(&rigid, i) > 0.0);
+    let mut cross_spread = Vector3::zeros();
+    for _ in 0..REFITS {
+        let inliers = inliers_of(target_from_source);
+        inliers.clone().nth(2)?;
+        let refit = RigidFit::new(inliers.map(|i| {
+            let [source, target] = clouds.points(i);
+            (source.cast(), target.cast(), f64::from(clouds.strictness[i]))
+        }))?;
+        (target_from_source, cross_spread) =
+            (refit.target_from_source.into(), refit.singular_values);
+    }
+    let inliers = inliers_of(target_from_source);
+    inliers.clone().nth(2)?;
+    inliers.clone().for_each(|i| matches[i].inlier = 1);
+    let count = inliers.clone().count();
+    let [source_spread, target_spread] = [0, 1].map(|side| {
+        let points = inliers.clone().map(|i| clouds.points(i)[side].cast::<f64>());
+        let mean = points.clone().sum::<Vector3<f64>>() / count as f64;
+        let covariance: Matrix3<f64> =
+            points.map(|point| (point - mean) * (point - mean).transpose()).sum();
+        (covariance / count as f64).singular_values()
+    });
+    let ratio = |spread: Vector3<f64>| spread[0] / spread[1].max(1e-12);
+    // A uniform rectangle with sides a and b has the variances a^2 / 12 and b^2 / 12.
+    let area_m2 = |spread: Vector3<f64>| 12.0 * (spread[0] * spread[1]).sqrt();
+    Some(RigidMeasure {
+        target_from_source,
+        inliers: count as u32,
+        conditioning: ratio(cross_spread).max(ratio(source_spread)).max(ratio(target_spread))
+            as f32,
+        area_m2: area_m2(source_spread).max(area_m2(target_spread)) as f32,
+    })
+}

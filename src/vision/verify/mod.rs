@@ -1,0 +1,178 @@
+//! The three filters of an image pair, after BundleFusion (Dai et al. 2017).
+//!
+//! 1. Rigid: three-point hypotheses are scored in parallel, and the best is refitted (Kabsch). Its
+//!    inliers must be many, and not lie along a line.
+//! 2. Area: they must span some surface in at least one of the frames.
+//! 3. Dense: warped into each other, the thumbnails must overlap, must not put a surface where the
+//!    other saw empty space, and must look alike. Masked pixels are left out.
+//!
+//! A backend only measures; the verdict is made here, once. Fits are summed in `f64`, so the
+//! backends agree to the rounding of their `f32` results.
+
+pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+
+use super::frame::Grids;
+use crate::geometry::{NoiseSettings, Rigid};
+use crate::settings::settings;
+use bytemuck::{Pod, Zeroable};
+use std::fmt;
+
+settings! {
+    /// Which image pairs are believed.
+    #[derive(Pod, Zeroable)]
+    #[repr(C)]
+    VerifySettings in "verify" {
+        gate_floor_m: f32 = 0.001..=1.0,
+        gate_sigmas: f32 = 0.0..=100.0,
+        min_inliers: u32 = 3..=512,
+        max_conditioning: f32 = 1.0..=1e6,
+        min_area_m2: f32 = 0.0..=10.0,
+        dense_floor_m: f32 = 0.001..=1.0,
+        min_overlap: f32 = 0.0..=1.0,
+        max_conflict: f32 = 0.0..=1.0,
+        min_correlation: f32 = -1.0..=1.0,
+    }
+}
+
+const HYPOTHESES: u32 = 128;
+const REFITS: usize = 2;
+
+/// What the filters need to know. Twin of `Verifier` in `verify.cu`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Verifier {
+    pub grids: Grids,
+    pub settings: VerifySettings,
+    pub noise: NoiseSettings,
+}
+
+/// What the rigid and the area filter measured. All zero where there was no fit.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RigidMeasure {
+    pub target_from_source: Rigid,
+    pub inliers: u32,
+    /// The worst ratio of largest to middle spread: of either cloud, or of their cross-covariance.
+    pub conditioning: f32,
+    /// Of the rectangle with the spread of the larger cloud.
+    pub area_m2: f32,
+}
+
+/// Counts over both thumbnails, and sums of the agreeing pixels' intensities. Whole numbers, so
+/// that the order of adding cannot matter. All zero unless there were enough inliers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct DenseSums {
+    tested: u64,
+    agreeing: u64,
+    conflicting: u64,
+    source: u64,
+    target: u64,
+    source_squared: u64,
+    target_squared: u64,
+    product: u64,
+}
+
+impl DenseSums {
+    /// The share of still pixels with depth that the other frame saw too.
+    pub fn overlap(&self) -> f32 {
+        self.agreeing as f32 / self.tested.max(1) as f32
+    }
+
+    fn conflict(&self) -> f32 {
+        self.conflicting as f32 / (self.agreeing + self.conflicting).max(1) as f32
+    }
+
+    /// Of the intensities, so blind to exposure. Two flat views count as alike.
+    fn correlation(&self) -> f32 {
+        const NOISE_VARIANCE: f64 = 9.0;
+        let mean = |sum: u64| sum as f64 / self.agreeing.max(1) as f64;
+        let (source, target) = (mean(self.source), mean(self.target));
+        let spreads = (mean(self.source_squared) - source * source + NOISE_VARIANCE)
+            * (mean(self.target_squared) - target * target + NOISE_VARIANCE);
+        ((mean(self.product) - source * target + NOISE_VARIANCE) / spreads.sqrt()) as f32
+    }
+}
+
+/// A test that an image pair must pass, in the order in which they are made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Filter {
+    /// Enough descriptors match.
+    Matches,
+    /// Enough of the matches agree on one rigid motion.
+    Rigid,
+    /// Those do not lie along a line.
+    Conditioning,
+    /// They span enough surface.
+    Area,
+    /// The thumbnails overlap.
+    Overlap,
+    /// Neither thumbnail has much surface where the other saw none.
+    Conflict,
+    /// The thumbnails look alike.
+    Correlation,
+}
+
+/// Why an image pair was not believed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Rejection {
+    /// The first test that it failed.
+    pub filter: Filter,
+    /// What that measured.
+    pub value: f32,
+    /// What it would have allowed.
+    pub limit: f32,
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (measure, decimals) = match self.filter {
+            Filter::Matches => ("matches", 0),
+            Filter::Rigid => ("rigid inliers", 0),
+            Filter::Conditioning => ("conditioning", 0),
+            Filter::Area => ("area in m2", 3),
+            Filter::Overlap => ("dense overlap", 2),
+            Filter::Conflict => ("dense conflict", 2),
+            Filter::Correlation => ("dense correlation", 2),
+        };
+        let side = if self.value < self.limit { "under" } else { "over" };
+        write!(f, "{measure} {:.decimals$} {side} {:.decimals$}", self.value, self.limit)
+    }
+}
+
+impl VerifySettings {
+    /// The first test that a pair with `matches` matches fails. NaN fails.
+    pub(crate) fn judge(
+        &self,
+        matches: u32,
+        rigid: &RigidMeasure,
+        dense: &DenseSums,
+    ) -> Result<(), Rejection> {
+        let require = |passes: bool, filter, value, limit| {
+            if passes { Ok(()) } else { Err(Rejection { filter, value, limit }) }
+        };
+        let at_least =
+            |filter, value: f32, limit: f32| require(value >= limit, filter, value, limit);
+        let at_most =
+            |filter, value: f32, limit: f32| require(value <= limit, filter, value, limit);
+        at_least(Filter::Matches, matches as f32, self.min_inliers as f32)?;
+        at_least(Filter::Rigid, rigid.inliers as f32, self.min_inliers as f32)?;
+        at_most(Filter::Conditioning, rigid.conditioning, self.max_conditioning)?;
+        at_least(Filter::Area, rigid.area_m2, self.min_area_m2)?;
+        at_least(Filter::Overlap, dense.overlap(), self.min_overlap)?;
+        at_most(Filter::Conflict, dense.conflict(), self.max_conflict)?;
+        at_least(Filter::Correlation, dense.correlation(), self.min_correlation)
+    }
+}
+
+/// Random bits that depend on `value` alone, by multiplying and folding.
+pub(crate) fn hash(value: u32) -> u32 {
+    let mut bits = value.wrapping_add(1).wrapping_mul(0x9e37_79b1);
+    bits = (bits ^ bits >> 15).wrapping_mul(0x85eb_ca6b);
+    bits = (bits ^ bits >> 13).wrapping_mul(0xc2b2_ae35);
+    bits ^ bits >> 16
+}
