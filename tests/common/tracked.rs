@@ -1,0 +1,174 @@
+//! A generated scene after the pipeline has tracked it, beside its truth.
+
+use bundleflow::eval::{MAX_DIFF_S, Trajectory, evaluate};
+use bundleflow::geometry::{Pose, Size, Stamp};
+use bundleflow::pipeline::{self, FrameReport, GraphEdge, Options, Outcome, Settings, Stop};
+use bundleflow::source::{Generated, Source};
+use bundleflow::synth::Scene;
+use std::fmt;
+use std::ops::Range;
+
+/// `scene` at a quarter of the pixels, which is quicker and no easier.
+pub fn small(scene: Scene) -> Scene {
+    scene.with_size(Size::new(320, 240))
+}
+
+/// The size of a difference of poses.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Gap {
+    pub cm: f64,
+    pub deg: f64,
+}
+
+impl Gap {
+    pub fn between(one: &Pose, other: &Pose) -> Self {
+        let gap = one.inv_mul(other);
+        assert!(gap.to_homogeneous().iter().all(|value| value.is_finite()), "{one} and {other}");
+        Self { cm: 100.0 * gap.translation.vector.norm(), deg: gap.rotation.angle().to_degrees() }
+    }
+
+    pub fn worst(gaps: impl IntoIterator<Item = Self>) -> Self {
+        let worse = |a: Self, b: Self| Self { cm: a.cm.max(b.cm), deg: a.deg.max(b.deg) };
+        gaps.into_iter().reduce(worse).expect("there are no poses to compare")
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3} cm and {:.3} degrees", self.cm, self.deg)
+    }
+}
+
+/// Mask pixels that have a depth, counted against the things that have a path.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct MaskCounts {
+    pub movable: usize,
+    pub movable_marked: usize,
+    pub still: usize,
+    pub still_marked: usize,
+}
+
+impl MaskCounts {
+    pub fn iou(&self) -> f64 {
+        self.movable_marked as f64 / (self.movable + self.still_marked) as f64
+    }
+
+    pub fn movable_share(&self) -> f64 {
+        self.movable_marked as f64 / self.movable as f64
+    }
+
+    pub fn still_share(&self) -> f64 {
+        self.still_marked as f64 / self.still as f64
+    }
+}
+
+/// A run with the default settings.
+pub struct Tracked {
+    pub scene: Scene,
+    pub reports: Vec<FrameReport>,
+    pub outcome: Outcome,
+}
+
+impl Tracked {
+    pub fn new(scene: Scene) -> Self {
+        Self::from_source(&mut Generated::new(scene.clone()), scene)
+    }
+
+    /// `source` gives some of the frames of `scene`.
+    pub fn from_source(source: &mut dyn Source, scene: Scene) -> Self {
+        let (mut options, mut reports) = (Options::default(), Vec::new());
+        options.masks = true;
+        let (backend, settings) = (super::backend(), Settings::default());
+        let keep = |report| reports.push(report);
+        let outcome =
+            pipeline::run(source, &backend, &settings, options, &Stop::default(), keep).unwrap();
+        assert!(outcome.failure.is_none(), "{:?}", outcome.failure);
+        let run = Self { scene, reports, outcome };
+        println!("{run}");
+        run
+    }
+
+    /// The scene's frame that has this stamp.
+    pub fn frame_at(&self, stamp: Stamp) -> usize {
+        (stamp.seconds_since(self.scene.stamp(0)) * 30.0).round() as usize
+    }
+
+    /// The true motion from one frame to another.
+    pub fn true_motion(&self, from: usize, to: usize) -> Pose {
+        self.scene.world_from_camera(from).inv_mul(&self.scene.world_from_camera(to))
+    }
+
+    /// The final poses of the largest segment.
+    pub fn trajectory(&self) -> &Trajectory {
+        &self.outcome.segments.first().expect("no frame was tracked").trajectory
+    }
+
+    /// Each measured pose as it was known on arrival.
+    pub fn live(&self) -> Trajectory {
+        let measured =
+            |at: &FrameReport| Some((at.stamp, at.tracking.estimate()?.world_from_camera));
+        self.reports.iter().filter_map(measured).collect()
+    }
+
+    /// The reports among `frames` that have a measured pose.
+    pub fn measured(&self, frames: Range<usize>) -> usize {
+        self.reports[frames].iter().filter(|report| report.tracking.estimate().is_some()).count()
+    }
+
+    pub fn ate_cm(&self, estimate: &Trajectory) -> f64 {
+        100.0 * evaluate(estimate, &self.scene.trajectory(), MAX_DIFF_S).unwrap().ate_m.rmse
+    }
+
+    /// The worst error among `frames` of the motion since frame `origin`, with no alignment.
+    pub fn drift(&self, estimate: &Trajectory, origin: usize, frames: Range<usize>) -> Gap {
+        let poses = || estimate.poses().iter().map(|&(stamp, pose)| (self.frame_at(stamp), pose));
+        let (_, start) = poses().find(|&(at, _)| at == origin).expect("the origin has no pose");
+        Gap::worst(
+            poses().filter(|(at, _)| frames.contains(at)).map(|(at, pose)| {
+                Gap::between(&self.true_motion(origin, at), &start.inv_mul(&pose))
+            }),
+        )
+    }
+
+    /// Every edge of every segment, after the frames of its target and its source.
+    pub fn edges(&self) -> impl Iterator<Item = ([usize; 2], &GraphEdge)> {
+        self.outcome.segments.iter().flat_map(move |segment| {
+            let frame = move |key: usize| self.frame_at(segment.keyframes[key].0);
+            segment.edges.iter().map(move |edge| ([edge.target, edge.source].map(frame), edge))
+        })
+    }
+
+    pub fn mask_counts(&self, frames: Range<usize>) -> MaskCounts {
+        let mut counts = MaskCounts::default();
+        for report in &self.reports[frames] {
+            let mask = report.mask.as_ref().expect("masks were asked for");
+            let image = self.scene.render(report.position);
+            let movable = self.scene.movable_mask(report.position);
+            let (width, step) = (mask.size().width, image.size().width / mask.size().width);
+            for (index, &probability) in mask.pixels().iter().enumerate() {
+                let pixel = [index % width * step, index / width * step];
+                let (all, marked) = match (image.depth()[pixel], movable[pixel]) {
+                    (0, _) => continue,
+                    (_, true) => (&mut counts.movable, &mut counts.movable_marked),
+                    (_, false) => (&mut counts.still, &mut counts.still_marked),
+                };
+                *all += 1;
+                *marked += usize::from(probability > 128);
+            }
+        }
+        counts
+    }
+}
+
+/// The states in runs, as in `0-29 lost, 30-99 tracked`, and the size of the map.
+impl fmt::Display for Tracked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for run in self.reports.chunk_by(|a, b| a.tracking.state() == b.tracking.state()) {
+            let (first, last) = (&run[0], &run[run.len() - 1]);
+            write!(f, "{}-{} {}, ", first.position, last.position, first.tracking.state())?;
+        }
+        let segments = self.outcome.segments.iter();
+        let keyframes: Vec<_> = segments.map(|segment| segment.keyframes.len()).collect();
+        write!(f, "keyframes by segment {keyframes:?}, loops {}", self.outcome.loops)
+    }
+}
