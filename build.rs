@@ -1,4 +1,4 @@
-//! Compiles each `kernels/*.cu` to a fatbin for the `cuda` feature.
+//! Compiles each `kernels/*.cu` to a fatbin for the `cuda` feature, and notes the commit.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, exit};
@@ -9,12 +9,23 @@ const DEFAULT_ARCHS: &str = "75,80,86,87,89,90";
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-env=BUNDLEFLOW_COMMIT={}", commit().unwrap_or("unknown".into()));
     if env::var_os("CARGO_FEATURE_CUDA").is_some()
         && let Err(message) = compile_kernels()
     {
         eprintln!("{message}");
         exit(1);
     }
+}
+
+/// The environment may name it, for a build outside the repository.
+fn commit() -> Option<String> {
+    variable("BUNDLEFLOW_COMMIT").or_else(|| {
+        let log = Some(Path::new(".git/logs/HEAD")).filter(|log| log.is_file())?;
+        println!("cargo::rerun-if-changed={}", log.display());
+        let output = Command::new("git").args(["rev-parse", "--short", "HEAD"]).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+    })
 }
 
 fn variable(name: &str) -> Option<String> {

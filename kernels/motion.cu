@@ -8,7 +8,7 @@ constexpr float MAX_ODDS = 4.0f;
 struct Model {
     Grids grids;
     int witnesses;
-    float witness_interval_s, free_floor_m, free_sigmas, memory;
+    float witness_interval_s, free_floor_m, free_sigmas, memory, spread;
     float seen_through_odds, seen_still_odds, flow_moving_odds, flow_still_odds;
     NoiseSettings noise;
     int dense_level, flow_level, flow_width, flow_height;
@@ -108,9 +108,9 @@ KERNEL smooth(Model model, const Job* __restrict__ job, const float2* __restrict
     for (int tap = 0; tap < 25; ++tap) {
         const int u = x + (tap % 5 - 2) * SMOOTH_STEP, v = y + (tap / 5 - 2) * SMOOTH_STEP;
         const float2 other = unsigned(u) < camera.width && unsigned(v) < camera.height ? rough[v * camera.width + u] : float2{};
-        const bool near = same_body(centre, other.y);
-        sum += near ? other.x : 0.0f;
-        count += near ? 1.0f : 0.0f;
+        const float weight = same_body(centre, other.y) ? 1.0f + model.spread * fabsf(other.x) : 0.0f;
+        sum += weight * other.x;
+        count += weight;
     }
     const int odds = centre > 0.0f ? int(floorf(sum / count * ODDS_SCALE)) : 0;
     if (inside) job->frame.pixel_odds[y * camera.width + x] = odds;

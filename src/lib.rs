@@ -28,3 +28,5 @@ pub mod source;
 pub mod pipeline;
 
 pub mod output;
+
+pub mod bench;

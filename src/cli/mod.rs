@@ -3,6 +3,7 @@
 //! Results go to standard output, progress and warnings to standard error. The exit status is 0
 //! when done, 1 on failure and 2 for bad usage.
 
+mod bench;
 mod common;
 mod demo;
 mod eval;
@@ -31,6 +32,8 @@ enum Command {
     Replay(replay::Args),
     /// Find the 3D motion between two RGB-D frames
     SceneFlow(scene_flow::Args),
+    /// Time tracking and its parts
+    Bench(bench::Args),
     /// Print every setting with its default and its explanation
     Config,
     /// Score a trajectory against a reference
@@ -57,6 +60,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(args) => demo::run(args),
         Command::Replay(args) => replay::run(args),
         Command::SceneFlow(args) => scene_flow::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Config => print(bundleflow::pipeline::Settings::DEFAULT_TOML),
         Command::Eval(args) => eval::run(args),
         Command::Synth(args) => synth::run(args),

@@ -84,11 +84,11 @@ pub(super) struct Pair<D: Device> {
     pub inliers: Vec<Match>,
 }
 
-pub(super) fn inliers(result: &PairResult) -> Vec<Match> {
+pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {
     result.matches().iter().copied().filter(|pair| pair.inlier != 0).collect()
 }
 
-pub(super) fn correspondences<'a, D: Device>(
+pub(crate) fn correspondences<'a, D: Device>(
     matches: impl IntoIterator<Item = &'a Match>,
     source: &Frame<D>,
     target: &Frame<D>,

@@ -25,9 +25,11 @@ mod setup;
 
 pub use crate::map::MapSettings;
 pub use crate::settings::OutOfRange;
+#[cfg(test)]
+pub(crate) use messages::{correspondences, inliers};
 pub use outcome::{GraphEdge, Outcome, Segment};
 pub use pair::{PairFlow, Seed, pair_flow};
 pub use report::{Estimate, FrameReport, Loss, PairReport, StageTimes, Tracking};
 pub use run::{Options, PipelineError, Stop, run};
 pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};
-pub(crate) use setup::Setup;
+pub(crate) use setup::{Alone, Setup};

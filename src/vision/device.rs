@@ -34,7 +34,7 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
 
     fn zeroed<T: Pod + Send + Sync>(&self, len: usize) -> Result<Self::Array<T>>;
 
-    /// Allocates, so it is not for per-frame work.
+    #[cfg(test)]
     fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Self::Array<T>>;
 
     /// Allocates, so it is not for per-frame work.
@@ -56,6 +56,7 @@ impl Device for Cpu {
         Ok(bytemuck::zeroed_vec(len))
     }
 
+    #[cfg(test)]
     fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Vec<T>> {
         Ok(values.to_vec())
     }
@@ -102,6 +103,7 @@ mod cuda {
             Ok(DeviceArray::zeroed(self, len)?)
         }
 
+        #[cfg(test)]
         fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<DeviceArray<T>> {
             Ok(DeviceArray::from_slice(self, values)?)
         }

@@ -13,6 +13,8 @@ pub(crate) mod pyramid;
 mod sample;
 pub(crate) mod scene_flow;
 pub(crate) mod sift;
+#[cfg(test)]
+pub(crate) mod testing;
 pub(crate) mod verify;
 
 pub use align::AlignSettings;

@@ -168,9 +168,10 @@ vectorised! {
             for at in (0..25).map(|tap| start(tap % 5, tap / 5)) {
                 let (odds, depth_m) = (&odds[at..][..RUN], &depth_m[at..][..RUN]);
                 for x in 0..RUN {
-                    let near = same_body(centre[x], depth_m[x]);
-                    sum[x] += if near { odds[x] } else { 0.0 };
-                    count[x] += if near { 1.0 } else { 0.0 };
+                    let sureness = 1.0 + model.settings.spread * odds[x].abs();
+                    let weight = if same_body(centre[x], depth_m[x]) { sureness } else { 0.0 };
+                    sum[x] += weight * odds[x];
+                    count[x] += weight;
                 }
             }
             for (x, out) in out.iter_mut().enumerate() {

@@ -30,6 +30,7 @@ settings! {
         free_floor_m: f32 = 0.001..=1.0,
         free_sigmas: f32 = 0.0..=100.0,
         memory: f32 = 0.0..=1.0,
+        spread: f32 = 0.0..=100.0,
         seen_through_odds: f32 = 0.0..=8.0,
         seen_still_odds: f32 = 0.0..=8.0,
         flow_moving_odds: f32 = 0.0..=8.0,

@@ -1,1 +1,128 @@
+use super::{Earlier, Evidence, FindMotion};
+use crate::geometry::Size;
+use crate::pipeline::Alone;
+use crate::synth::Scene;
+use crate::vision::backend::Methods;
+use crate::vision::device::Cpu;
+use crate::vision::frame::Odds;
+use crate::vision::scene_flow::FlowSolver;
+use crate::vision::testing::{Rig, SMALL};
 
+/// The figure is walking through the view.
+const NOW: usize = 104;
+
+#[derive(Debug, PartialEq)]
+struct Found {
+    pixels: Vec<Odds>,
+    keypoints: Vec<Odds>,
+    counts: [u32; 2],
+}
+
+fn earlier<'a, M: Methods>(rig: &Rig<M>, alone: &'a Alone<M>, index: usize) -> Earlier<'a, M> {
+    Earlier { view: alone.view(), earlier_from_frame: rig.truth(index, NOW) }
+}
+
+/// The mask of `frame`, taken at `NOW`, from the cues that are asked for.
+fn find<M: Methods>(
+    rig: &Rig<M>,
+    mut frame: Alone<M>,
+    previous: &Alone<M>,
+    free_space: bool,
+    flow: bool,
+) -> Found {
+    let (setup, level) = (&rig.setup, rig.setup.flow_level());
+    // From where the camera is now, but before the figure came.
+    let here = rig.scene.world_from_camera(NOW - 1);
+    let empty_room = rig.scene.clone().with_camera(move |_| here);
+    let witnesses = [0, 1].map(|index| rig.prepare(&empty_room.render(index)));
+    let witnesses: Vec<_> = witnesses
+        .iter()
+        .filter(|_| free_space)
+        .map(|witness| earlier(rig, witness, NOW - 1))
+        .collect();
+    let mut field = setup.device.zeroed(setup.layout.levels[level].range().len()).unwrap();
+    let mut flow = flow.then(|| setup.flow(level).unwrap());
+    if let Some(solver) = &mut flow {
+        solver
+            .solve(&frame.pyramid, &previous.pyramid, &rig.truth(NOW - 1, NOW), &mut field)
+            .unwrap();
+    }
+    let evidence = Evidence {
+        witnesses: &witnesses,
+        carried: Some(earlier(rig, previous, NOW - 1)),
+        flow: flow.map(|_| &field),
+    };
+    let mut motion = setup.motion().unwrap();
+    let summary = motion.run(&frame.frame, &evidence, &mut frame.mask).unwrap();
+    let keypoints = summary.keypoints.to_vec();
+    assert_eq!(setup.device.download(&frame.mask.keypoints).unwrap()[..keypoints.len()], keypoints);
+    Found {
+        pixels: setup.device.download(&frame.mask.pixels).unwrap(),
+        keypoints,
+        counts: [summary.moving_pixels, summary.pixels_with_depth],
+    }
+}
+
+#[test]
+fn either_cue_alone_finds_the_figure() {
+    let rig = Rig::new(&Cpu, Scene::demo().with_size(SMALL));
+    let (truth, frame) = (rig.scene.movable_mask(NOW), rig.frame(NOW).frame);
+    for (free_space, flow) in [(true, false), (false, true)] {
+        let found = find(&rig, rig.frame(NOW), &rig.frame(NOW - 1), free_space, flow);
+        let with_depth = (0..found.pixels.len()).filter(|&at| frame.dense[at].depth_m > 0.0);
+        let pairs: Vec<_> = with_depth
+            .map(|at| (found.pixels[at] > 0, truth[[at % 160 * 2, at / 160 * 2]]))
+            .collect();
+        let both = pairs.iter().filter(|(ours, truth)| ours & truth).count();
+        let either = pairs.iter().filter(|(ours, truth)| ours | truth).count();
+        assert!(either > 500 && both * 10 > either * 8, "{both} of {either}");
+        let on_figure = frame
+            .found
+            .iter()
+            .zip(&found.keypoints)
+            .filter(|(point, _)| truth[[point.x as usize, point.y as usize]]);
+        assert!(
+            on_figure.clone().filter(|(_, odds)| **odds > 0).count() * 10 > on_figure.count() * 9
+        );
+    }
+}
+
+#[test]
+fn odds_are_carried_and_fade() {
+    let rig = Rig::new(&Cpu, Scene::room().with_size(Size::new(160, 120)));
+    let mut previous = rig.frame(NOW - 1);
+    assert_eq!(find(&rig, rig.frame(NOW), &previous, false, false).counts[0], 0);
+    rig.mask_left(&mut previous, 0.5);
+    let row = &find(&rig, rig.frame(NOW), &previous, false, false).pixels[60 * 160..][..160];
+    assert!(
+        row[..70].iter().all(|odds| (0..40).contains(odds))
+            && row[..70].iter().filter(|&&odds| odds > 35).count() > 40,
+        "{row:?}"
+    );
+    assert!(row[90..].iter().all(|&odds| odds <= 0), "{row:?}");
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_each_kernel_of_the_mask_gives_the_bits_of_its_twin() {
+    use crate::vision::testing::{AWKWARD_SIZES, gpu};
+    fn cases<M: Methods>(device: &M, size: Size) -> [Found; 2] {
+        let rig = Rig::with(
+            device,
+            Scene::demo().with_size(size),
+            &["scene_flow.iterations=4", "scene_flow.warps=1"],
+        );
+        let mut previous = rig.frame(NOW - 1);
+        rig.mask_left(&mut previous, 0.2);
+        [
+            find(&rig, rig.frame(NOW), &previous, true, true),
+            find(&rig, rig.empty(), &previous, false, false),
+        ]
+    }
+    for size in AWKWARD_SIZES {
+        let twin = cases(&Cpu, size);
+        assert!(cases(&gpu(), size) == twin, "at {size}");
+        assert!(twin[0].counts[0] > 0 || size.width < 64);
+    }
+}

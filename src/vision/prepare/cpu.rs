@@ -6,6 +6,7 @@ use crate::image::RgbdImage;
 use crate::vision::device::{Cpu, Result, vectorised};
 use crate::vision::frame::{Exposure, Frame, Layout, NORMAL_SCALE, Texel};
 use crate::vision::pyramid::{self, Pyramid};
+use crate::vision::sample::{Plane, whole};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
 use rayon::prelude::*;
 
@@ -77,6 +78,10 @@ impl Prepare<Cpu> for CpuPrepare {
             pixels_with_depth: frame.thumbnail.iter().map(|t| u32::from(t.depth_m > 0.0)).sum(),
             intensity: frame.thumbnail.iter().map(|t| t.intensity as u32).sum(),
         };
+        self.sift(pyramid, frame)
+    }
+
+    fn sift(&mut self, pyramid: &Pyramid<Cpu>, frame: &mut Frame<Cpu>) -> Result<()> {
         self.sift.run(pyramid, frame);
         Ok(())
     }
@@ -94,7 +99,7 @@ vectorised! {
     }
 
     fn undistort(distorted: &[f32], size: Size, lens: &[[f32; 2]], out: &mut [f32]) {
-        let plane = crate::vision::sample::Plane::new(distorted, size, size.width);
+        let plane = Plane::new(distorted, size, size.width);
         for (out, &[x, y]) in out.iter_mut().zip(lens) {
             *out = plane.bilinear(x, y);
         }
@@ -113,7 +118,7 @@ vectorised! {
             for (out, seen) in out.iter_mut().zip(&lens[y * size.width..]) {
                 let [x, y] = seen.map(|v| v + 0.5);
                 let inside = x >= 0.0 && y >= 0.0 && x < size.width as f32 && y < size.height as f32;
-                let at = y as i32 as usize * size.width + x as i32 as usize;
+                let at = whole(y) as usize * size.width + whole(x) as usize;
                 *out = if inside { sensor.depth.metres(raw[at]) } else { 0.0 };
             }
         }
@@ -121,22 +126,28 @@ vectorised! {
 
     /// Draws each depth pixel into the colour camera, where the nearest wins.
     fn register(raw: &[u16], model: &DepthModel, registration: &Registration, camera: &Pinhole, padded_m: &mut [f32]) {
+        const RUN: usize = 64;
         padded_m.fill(0.0);
-        for (&raw, &[x, y]) in raw.iter().zip(&registration.rays) {
-            let depth_m = model.metres(raw);
-            let point = registration.colour_from_depth.apply(Vec3::new(x * depth_m, y * depth_m, depth_m));
-            if depth_m <= 0.0 || point.z <= 0.0 {
-                continue;
+        for (raw, rays) in raw.chunks(RUN).zip(registration.rays.chunks(RUN)) {
+            // Projecting is vectorised; drawing is not.
+            let (mut depths_m, [mut left, mut right, mut top, mut bottom]) = ([0.0; RUN], [[0; RUN]; 4]);
+            for lane in 0..raw.len().min(rays.len()).min(RUN) {
+                let (depth_m, [x, y]) = (model.metres(raw[lane]), rays[lane]);
+                let point = registration.colour_from_depth.apply(Vec3::new(x * depth_m, y * depth_m, depth_m));
+                let span = |centre: f32, len: i32| {
+                    (whole((centre - registration.reach_px).ceil()), whole((centre + registration.reach_px).floor() + 1.0).min(len))
+                };
+                let [u, v] = camera.project(point);
+                ((left[lane], right[lane]), (top[lane], bottom[lane])) = (span(u, camera.width), span(v, camera.height));
+                depths_m[lane] = if depth_m > 0.0 { point.z } else { 0.0 };
             }
-            let span = |centre: f32, len: i32| {
-                let last = ((centre + registration.reach_px).floor() as i32).min(len - 1);
-                ((centre - registration.reach_px).ceil() as i32).max(0)..last + 1
-            };
-            let [u, v] = camera.project(point);
-            for row in span(v, camera.height) {
-                for column in span(u, camera.width) {
-                    let kept = &mut padded_m[padded_index(camera.size().width, column as usize, row as usize)];
-                    *kept = if *kept == 0.0 || point.z < *kept { point.z } else { *kept };
+            for (lane, &depth_m) in depths_m.iter().enumerate().filter(|(_, depth_m)| **depth_m > 0.0) {
+                for row in top[lane]..bottom[lane] {
+                    for column in left[lane]..right[lane] {
+                        let kept = &mut padded_m[padded_index(camera.size().width, column as usize, row as usize)];
+                        // Positive floats sort as their bits do, and less one, 0 sorts last.
+                        *kept = f32::from_bits(kept.to_bits().wrapping_sub(1).min(depth_m.to_bits() - 1) + 1);
+                    }
                 }
             }
         }

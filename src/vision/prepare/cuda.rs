@@ -78,8 +78,17 @@ impl Prepare<Gpu> for CudaPrepare {
         steps.exposure.host_mut()[0] = Exposure::default();
         graphs.run(stream, pyramid.intensity.ptr(), || steps.queue(stream, pyramid))?;
         frame.exposure = steps.exposure.host()[0];
-        frame.found.clear();
-        frame.found.extend(steps.sift.found());
+        steps.sift.found().clone_into(&mut frame.found);
+        Ok(())
+    }
+
+    fn sift(&mut self, pyramid: &Pyramid<Gpu>, frame: &mut Frame<Gpu>) -> Result<()> {
+        let Self { stream, steps, .. } = self;
+        steps.frame.host_mut()[0] = (&*frame).into();
+        steps.frame.upload(stream, 1)?;
+        steps.sift.queue(stream, pyramid, steps.frame.ptr())?;
+        stream.wait()?;
+        steps.sift.found().clone_into(&mut frame.found);
         Ok(())
     }
 }

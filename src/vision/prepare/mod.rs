@@ -44,6 +44,9 @@ pub(crate) trait Prepare<D: Device>: Send + Sized {
         pyramid: &mut Pyramid<D>,
         frame: &mut Frame<D>,
     ) -> Result<()>;
+
+    /// Only the last step of [`Self::run`], which finds and describes the keypoints.
+    fn sift(&mut self, pyramid: &Pyramid<D>, frame: &mut Frame<D>) -> Result<()>;
 }
 
 /// How raw depth becomes clean metres. Twin of `DepthModel` in `prepare.cu`.
@@ -60,7 +63,7 @@ impl DepthModel {
     fn metres(&self, raw: u16) -> f32 {
         let depth_m = f32::from(raw) * self.metres_per_unit;
         let believed =
-            raw != u16::MAX && depth_m >= self.settings.min_m && depth_m <= self.settings.max_m;
+            (raw != u16::MAX) & (depth_m >= self.settings.min_m) & (depth_m <= self.settings.max_m);
         if believed { depth_m } else { 0.0 }
     }
 }

@@ -1,0 +1,107 @@
+//! The rows that time whole frames, through the pipeline's own threads.
+
+use super::{BenchError, Clip, Row, require};
+use crate::geometry::Stamp;
+use crate::image::RgbdImage;
+use crate::output::Percentiles;
+use crate::pipeline::{self, CaptureSettings, FrameReport, Options, Settings, Stop};
+use crate::source::{PendingFrame, Source, SourceInfo};
+use crate::vision::Backend;
+use crossbeam::channel::{Receiver, unbounded};
+use std::time::{Duration, Instant};
+
+/// These record the graphs and wake the clocks.
+const WARM_UP_FRAMES: usize = 5;
+
+/// Decoded frames, each let go when there is a permit for it.
+struct Held {
+    info: SourceInfo,
+    frames: std::iter::Enumerate<std::vec::IntoIter<(Stamp, RgbdImage)>>,
+    permits: Receiver<()>,
+}
+
+impl Source for Held {
+    fn info(&self) -> &SourceInfo {
+        &self.info
+    }
+
+    fn next_frame(&mut self) -> Option<PendingFrame> {
+        let (position, (stamp, image)) = self.frames.next()?;
+        // No permit comes once the pipeline has failed.
+        self.permits.recv_timeout(Duration::from_secs(60)).ok()?;
+        Some(PendingFrame::new(position, stamp, move || Ok(image)))
+    }
+}
+
+/// Each report after warming up and when it came, with at most `in_flight` frames under way.
+fn track(
+    clip: &Clip,
+    backend: &Backend,
+    settings: &Settings,
+    in_flight: usize,
+) -> Result<Vec<(FrameReport, Instant)>, BenchError> {
+    let (grant, permits) = unbounded();
+    let permit = || grant.send(()).unwrap_or_default();
+    (0..in_flight).for_each(|_| permit());
+    let mut source = Held {
+        info: clip.info.clone(),
+        frames: clip.frames.clone().into_iter().enumerate(),
+        permits,
+    };
+    let (mut reports, settings) =
+        (Vec::new(), Settings { capture: CaptureSettings::default(), ..settings.clone() });
+    let outcome = pipeline::run(
+        &mut source,
+        backend,
+        &settings,
+        Options::default(),
+        &Stop::default(),
+        |report| {
+            reports.push((report, Instant::now()));
+            permit();
+        },
+    )?;
+    outcome.failure.map_or(Ok(()), Err)?;
+    let (tracked, all) = (
+        reports.iter().filter(|(report, _)| report.tracking.estimate().is_some()).count(),
+        clip.frames.len(),
+    );
+    require(tracked * 10 >= all * 9, || format!("tracking placed only {tracked} of {all} frames"))?;
+    Ok(reports.split_off(WARM_UP_FRAMES))
+}
+
+pub(super) fn time(
+    clip: &Clip,
+    backend: &Backend,
+    settings: &Settings,
+) -> Result<Vec<Row>, BenchError> {
+    let alone = |settings| {
+        track(clip, backend, settings, 1)
+            .map(|reports| Percentiles::of(reports.iter().map(|(report, _)| report.latency)))
+    };
+    let mut without_flow = settings.clone();
+    without_flow.tracking.scene_flow = false;
+    let (tracking, full) = (alone(&without_flow)?, alone(settings)?);
+    let reports = track(clip, backend, settings, clip.frames.len())?;
+    let steps = reports.len() - 1;
+    let pipelined_ms = (reports[steps].1 - reports[0].1).as_secs_f64() * 1000.0 / steps as f64;
+    let row = |key: &str, milliseconds, work: &str| Row {
+        key: key.into(),
+        milliseconds,
+        work: work.into(),
+    };
+    Ok(vec![
+        row(
+            "frame_tracking",
+            tracking.median,
+            "one frame alone, host memory to pose, scene flow off",
+        ),
+        row("frame_full", full.median, "the same with everything on"),
+        row("frame_full_p99", full.p99, "its 99th percentile, waits for the solver included"),
+        row(
+            "frame_pipelined",
+            pipelined_ms,
+            &format!("the mean over {steps} frames with the stages overlapping"),
+        ),
+    ])
+}
