@@ -1,12 +1,14 @@
 //! Trajectory files, their errors, and the `eval` command.
 
+mod common;
+
 use bundleflow::eval::{EvalError, MAX_DIFF_S, TextError, Trajectory, evaluate};
 use bundleflow::geometry::{Pose, Stamp};
 use bundleflow::{image, source};
 use nalgebra::Vector3;
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::path::Path;
+use std::process::Output;
 
 const CLEAN: &str =
     "# poses\n1305031229.528748 1 2 3 0 0 0 1\n1305031229.5644 -4.5 0 0 0.6 0 0 0.8\n";
@@ -36,8 +38,7 @@ fn elsewhere() -> Pose {
 }
 
 fn eval(folder: &Path, args: &[&str]) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_bundleflow"));
-    command.current_dir(folder).arg("eval").args(args).output().unwrap()
+    common::program::bundleflow().current_dir(folder).arg("eval").args(args).output().unwrap()
 }
 
 fn json(output: Output) -> serde_json::Value {
@@ -181,8 +182,7 @@ fn the_command_prints_plots_and_fails_clearly() {
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_errors_equal_those_of_evo() {
-    let data = PathBuf::from(std::env::var_os("BUNDLEFLOW_DATA").expect("set BUNDLEFLOW_DATA"));
-    let recording = data.join("sequences/rgbd_dataset_freiburg1_rpy").canonicalize().unwrap();
+    let recording = common::real_data("sequences/rgbd_dataset_freiburg1_rpy");
     let reference = source::reference(&recording).unwrap().unwrap();
     let stamps = source::frame_stamps(&recording).unwrap();
     let estimate = (0..stamps.len()).filter(|frame| frame % 50 < 37).map(|frame| {

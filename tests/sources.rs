@@ -2,6 +2,7 @@
 
 #[path = "sources/calibration.rs"]
 mod calibration;
+mod common;
 #[path = "sources/real.rs"]
 mod real;
 

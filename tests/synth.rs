@@ -1,12 +1,14 @@
 //! The generated scenes: their truth against their images, their noise, and `bundleflow synth`.
 
+mod common;
+
 use bundleflow::geometry::{Pose, Size};
 use bundleflow::image::{Image, read_colour};
 use bundleflow::source::{self, CalibrationOverride, Generated, Source};
 use bundleflow::synth::{Fault, Material, Scene, Thing, facing};
 use nalgebra::{Point3, Vector3};
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Output;
 
 const SMALL: Size = Size::new(160, 120);
 
@@ -270,7 +272,7 @@ fn the_two_rooms_share_the_poster_and_nothing_else() {
 }
 
 fn synth(out: &Path, flags: &str) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_bundleflow"));
+    let mut command = common::program::bundleflow();
     command.arg("synth").arg(out).args(flags.split_whitespace()).output().unwrap()
 }
 
@@ -336,7 +338,7 @@ fn synth_refuses_to_overwrite_and_explains_bad_usage() {
 
 #[test]
 fn the_sample_recording_shows_the_demo() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings/sample");
+    let path = common::sample();
     let mut sample = open(&path);
     let scene = Scene::demo().with_size(sample.info().size);
     assert_eq!(sample.info().calibration, scene.calibration());

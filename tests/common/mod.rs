@@ -6,9 +6,11 @@
 
 #![allow(dead_code, reason = "each test binary uses only a part")]
 
+pub mod program;
 pub mod tracked;
 
 use bundleflow::vision::Backend;
+use std::path::{Path, PathBuf};
 
 /// The backend under test, as `--backend` takes it.
 pub fn backend_name() -> &'static str {
@@ -22,4 +24,16 @@ pub fn backend_name() -> &'static str {
 /// The backend under test.
 pub fn backend() -> Backend {
     if backend_name() == "cuda" { Backend::cuda().unwrap() } else { Backend::cpu() }
+}
+
+/// A path in the real data.
+pub fn real_data(path: &str) -> PathBuf {
+    let data = std::env::var_os("BUNDLEFLOW_DATA").expect("set BUNDLEFLOW_DATA");
+    let path = Path::new(&data).join(path);
+    path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// The sample recording. Tests run in the checkout's root, wherever they were built.
+pub fn sample() -> PathBuf {
+    Path::new("recordings/sample").canonicalize().expect("run the tests in the checkout's root")
 }

@@ -11,8 +11,7 @@ const BONN: &str = "rgbd_bonn_crowd";
 const KITCHEN: &str = "redkitchen";
 
 fn sequence(name: &str) -> PathBuf {
-    let data = std::env::var_os("BUNDLEFLOW_DATA").expect("set BUNDLEFLOW_DATA");
-    PathBuf::from(data).join("sequences").join(name)
+    crate::common::real_data("sequences").join(name)
 }
 
 fn frames(name: &str, keep: impl Fn(usize) -> bool) -> (Calibration, Vec<(Stamp, RgbdImage)>) {

@@ -1,0 +1,89 @@
+"""Replays a recording, and has evo and GTSAM read the results.
+
+usage: readers.py BUNDLEFLOW [TUM_FOLDER]
+
+Without a folder it generates the demo.
+"""
+
+import json
+import math
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gtsam
+from evo.core import metrics, sync
+from evo.tools import file_interface
+
+MAX_DISAGREEMENT_M = 1e-5
+MAX_MOVE_M = 0.005
+
+
+def require(holds: bool, claim: str) -> None:
+    print(f"{'ok' if holds else 'FAILED'}: {claim}")
+    if not holds:
+        sys.exit(1)
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def check_with_evo(binary: str, trajectory: Path, reference: Path) -> None:
+    """As `evo_ape tum --align --t_max_diff 0.02` does."""
+    truth, estimate = map(file_interface.read_tum_trajectory_file, (reference, trajectory))
+    valid, details = estimate.check()
+    require(valid, f"evo accepts {trajectory.name}: {details}")
+    truth, estimate = sync.associate_trajectories(truth, estimate, max_diff=0.02)
+    estimate.align(truth)
+    error = metrics.APE(metrics.PoseRelation.translation_part)
+    error.process_data((truth, estimate))
+    theirs_m = error.get_statistic(metrics.StatisticsType.rmse)
+    ours_m = json.loads(output_of(binary, "eval", trajectory, reference, "--json"))["ate_m"]["rmse"]
+    require(
+        abs(theirs_m - ours_m) <= MAX_DISAGREEMENT_M,
+        f"its ATE is {theirs_m:.7f} m by evo and {ours_m:.7f} m by eval",
+    )
+
+
+def check_with_gtsam(run: Path) -> None:
+    path = run / "graph.g2o"
+    keyframes = json.loads((run / "report.json").read_text())["keyframes"]
+    edges = path.read_text().count("EDGE_SE3:QUAT")
+    graph, written = gtsam.readG2o(str(path), True)
+    require(
+        written.size() == keyframes > 1 and graph.size() == edges >= keyframes - 1,
+        f"GTSAM reads {written.size()} of {keyframes} poses and {graph.size()} of {edges} edges",
+    )
+    graph.add(gtsam.NonlinearEqualityPose3(0, written.atPose3(0)))
+
+    # From a disturbed start, so that an optimiser which gives up at once cannot pass.
+    start = gtsam.Values()
+    for key in range(keyframes):
+        nudge_m = 0.05 if key else 0.0
+        start.insert(key, written.atPose3(key).retract([0, 0, 0, nudge_m, 0, 0]))
+    solved = gtsam.LevenbergMarquardtOptimizer(graph, start).optimize()
+    moved_m = max(
+        math.dist(written.atPose3(key).translation(), solved.atPose3(key).translation())
+        for key in range(keyframes)
+    )
+    require(moved_m <= MAX_MOVE_M, f"its optimum is {1000 * moved_m:.2f} mm from the poses")
+
+
+def main(binary: str, given: str | None = None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Path(scratch, "run")
+        recording = Path(given) if given else Path(scratch, "demo")
+        if not given:
+            output_of(binary, "synth", recording, "--size", "320x240", "--colour", "jpg")
+        output_of(binary, "replay", recording, "--headless", "--backend", "cpu", "--out", run)
+        for name in ("trajectory.txt", "trajectory_live.txt"):
+            check_with_evo(binary, run / name, recording / "groundtruth.txt")
+        check_with_gtsam(run)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])
