@@ -2,15 +2,21 @@
 #include "pair.cuh"
 
 constexpr int PARTS = 33, THREADS = 256;
-constexpr int GRADIENT = 21, OVERLAPPING = 27, FITTING = 28, SOURCE_INTENSITY = 29, TARGET_INTENSITY = 30, SUMS = 32;
+constexpr int GRADIENT = 21, OVERLAPPING = 27, FITTING = 28, SOURCE_INTENSITY = 29, TARGET_INTENSITY = 30;
+constexpr int NOISE = 31, SUMS = 32;
 constexpr float MIN_SQUARED_GRADIENT = 4.0f;
 constexpr double DAMPING = 100.0;
 
 struct Model {
     Grids grids;
     int coarse_iterations, fine_iterations;
-    float cauchy_sigmas, max_gap_m, intensity_sigma, geometric_weight, photometric_weight;
+    float cauchy_sigmas, max_gap_m, depth_range_m, intensity_sigma, geometric_weight, photometric_weight;
     NoiseSettings noise;
+
+    DEVICE float depth_variance(float depth_m) const {
+        const float sigma_m = noise.depth_sigma_m(depth_m), far = depth_m / depth_range_m;
+        return sigma_m * sigma_m * (1.0f + (far * far) * (far * far));
+    }
 };
 
 struct Pass {
@@ -24,7 +30,7 @@ struct Correspondence {
 
 struct Job {
     View source, target;
-    int count, dense, padding[2];
+    int count, padding[3];
     Correspondence correspondences[MAX_MATCHES];
 };
 
@@ -62,7 +68,7 @@ struct Sums {
 
 struct Alignment {
     Rigid target_from_source, linearised_at;
-    float gain;
+    float gain, dense_weight;
     Sums sparse, dense;
 };
 
@@ -76,18 +82,20 @@ DEVICE void add_match(const Model& model, Pass pass, const Rigid& target_from_so
     const float3 error = {seen.x - target.x, seen.y - target.y, point.z - target.depth_m};
     const float blur = 2.0f + (source.scale_px * source.scale_px + target.scale_px * target.scale_px) * (1.0f / 9.0f);
     const float across = 1.0f / (model.noise.keypoint_px * model.noise.keypoint_px * blur);
-    const float a = model.noise.depth_sigma_m(source.depth_m), b = model.noise.depth_sigma_m(target.depth_m);
-    const float along = 1.0f / (a * a + b * b);
-    const float misfit = ((error.x * error.x + error.y * error.y) * across + error.z * error.z * along) * pass.strictness;
+    const float along = 1.0f / (model.depth_variance(source.depth_m) + model.depth_variance(target.depth_m));
+    const float reprojection = (error.x * error.x + error.y * error.y) * across;
+    const float misfit = (reprojection + error.z * error.z * along) * pass.strictness;
     const float trust = 1.0f / (1.0f + misfit), u = camera.fx * inverse_z, v = camera.fy * inverse_z;
     sums.add(point, {u, 0.0f, -u * point.x * inverse_z}, error.x, trust * across);
     sums.add(point, {0.0f, v, -v * point.y * inverse_z}, error.y, trust * across);
     sums.add(point, {0.0f, 0.0f, 1.0f}, error.z, trust * along);
+    sums.values[OVERLAPPING] += trust;
+    sums.values[NOISE] += trust * reprojection;
     sums.values[FITTING] += trust > 0.5f;
 }
 
 DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, const View& source, const View& target,
-                      const Rigid& target_from_source, float gain, int at, Sums& sums) {
+                      const Rigid& target_from_source, float gain, float dense_weight, int at, Sums& sums) {
     const auto moving = [&](const View& view, int x, int y) {
         return view.pixel_odds[(y * model.grids.dense.width + x) << pass.coarse] > 0;
     };
@@ -115,19 +123,22 @@ DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, cons
     const float sigma_m = model.noise.depth_sigma_m(point.z);
     if (!(fabsf(point.z - depth_m) < model.max_gap_m + 3.0f * sigma_m)) return;
 
-    const float share = pass.coarse ? 4.0f : 1.0f, inverse_z = 1.0f / point.z;
-    const float3 normal = corners[0].normal();
+    const float share = dense_weight * (pass.coarse ? 4.0f : 1.0f), inverse_z = 1.0f / point.z;
+    const float3 normal = target_from_source.rotate(own.normal());
     const float distance_m = dot(normal, point) * (1.0f - depth_m * inverse_z);
-    float precision = 0.5f / (sigma_m * sigma_m);
+    float precision = 0.5f / model.depth_variance(point.z);
     const float trust = 1.0f / (1.0f + distance_m * distance_m * precision * pass.strictness);
-    sums.add(point, normal, distance_m, share * model.geometric_weight * trust * precision);
+    float weight = share * model.geometric_weight * trust * precision;
+    sums.add(point, normal, distance_m, weight);
+    const float cosine = dot(normal, corners[0].normal());
+    sums.values[NOISE] += cosine > 0.5f ? weight * 0.5f * (1.0f - cosine) : 0.0f;
 
     const float3 intensity = blend(&Texel::intensity);
     const float steepness = intensity.y * intensity.y + intensity.z * intensity.z;
     const float difference = intensity.x - gain * own.intensity;
     precision = 1.0f / (model.intensity_sigma * model.intensity_sigma + 0.01f * steepness);
     const float likeness = 1.0f / (1.0f + difference * difference * precision * pass.strictness);
-    const float weight = steepness > MIN_SQUARED_GRADIENT ? share * model.photometric_weight * likeness * precision : 0.0f;
+    weight = steepness > MIN_SQUARED_GRADIENT ? share * model.photometric_weight * likeness * precision : 0.0f;
     const float by_x = intensity.y * camera.fx * inverse_z, by_y = intensity.z * camera.fy * inverse_z;
     sums.add(point, {by_x, by_y, -(by_x * point.x + by_y * point.y) * inverse_z}, difference, weight);
 
@@ -144,12 +155,12 @@ KERNEL sum_part(Model model, Pass pass, const Job* __restrict__ jobs, const Alig
     Sums sums = {};
     if (blockIdx.x == 0) {
         for (int i = threadIdx.x; i < job.count; i += THREADS) add_match(model, pass, target_from_source, job.correspondences[i], sums);
-    } else if (job.dense) {
+    } else if (const float dense_weight = states[blockIdx.y].dense_weight; dense_weight > 0.0f) {
         const Pinhole camera = pass.coarse ? model.grids.thumbnail : model.grids.dense;
         const View source = job.source, target = job.target;
         const float gain = states[blockIdx.y].gain;
         for (int at = thread_x() - THREADS; at < camera.width * camera.height; at += (PARTS - 1) * THREADS) {
-            add_pixel(model, pass, camera, source, target, target_from_source, gain, at, sums);
+            add_pixel(model, pass, camera, source, target, target_from_source, gain, dense_weight, at, sums);
         }
     }
     of_warp[threadIdx.x / 32][threadIdx.x % 32] = sums.warp_total();

@@ -8,7 +8,8 @@ constexpr float MAX_ODDS = 4.0f;
 struct Model {
     Grids grids;
     int witnesses;
-    float witness_interval_s, free_floor_m, free_sigmas, memory, spread;
+    float witness_interval_s, witness_span_s, free_floor_m, free_sigmas;
+    float skew_s, prior_odds, memory, spread;
     float seen_through_odds, seen_still_odds, flow_moving_odds, flow_still_odds;
     NoiseSettings noise;
     int dense_level, flow_level, flow_width, flow_height;
@@ -23,7 +24,8 @@ struct Job {
     View frame;
     Earlier carried;
     const FlowVector* flow;
-    uint64_t witness_count;
+    int witness_count;
+    float turn_rad_per_s;
     Earlier witnesses[MAX_WITNESSES];
 };
 
@@ -40,20 +42,21 @@ DEVICE int clamped_index(const Pinhole& camera, int x, int y) {
     return clampi(y, 0, camera.height - 1) * camera.width + clampi(x, 0, camera.width - 1);
 }
 
-DEVICE float carried_odds(const Pinhole& camera, const View& earlier, float3 point) {
+DEVICE float carried_odds(const Pinhole& camera, const View& earlier, float3 point, float if_new) {
     constexpr int SEARCH[9][2] = {{0, 0}, {-3, 0}, {3, 0}, {0, -3}, {0, 3}, {-7, 0}, {7, 0}, {-12, 0}, {12, 0}};
     int2 pixel;
-    if (!earlier.dense || !camera.nearest_pixel(point, 0, pixel)) return 0.0f;
+    if (!earlier.dense || !camera.nearest_pixel(point, 0, pixel)) return if_new;
 #pragma unroll
     for (int k = 0; k < 9; ++k) {
         const int at = clamped_index(camera, pixel.x + SEARCH[k][0], pixel.y + SEARCH[k][1]);
         if (same_body(point.z, earlier.dense[at].depth_m)) return earlier.pixel_odds[at] * (1.0f / ODDS_SCALE);
     }
-    return 0.0f;
+    return if_new;
 }
 
 DEVICE float free_space_odds(const Model& model, const Job* job, float3 point) {
     const Pinhole& camera = model.grids.thumbnail;
+    const float skew_rad = model.skew_s * job->turn_rad_per_s;
     int through = 0, still = 0;
     for (int index = 0; index < job->witness_count; ++index) {
         const Earlier& witness = job->witnesses[index];
@@ -61,7 +64,8 @@ DEVICE float free_space_odds(const Model& model, const Job* job, float3 point) {
         int2 pixel;
         if (!camera.nearest_pixel(seen, 1, pixel)) continue;
         const Texel texel = witness.view.thumbnail[pixel.y * camera.width + pixel.x];
-        const float gate_m = model.free_floor_m + model.free_sigmas * model.noise.depth_sigma_m(seen.z);
+        const float gate_m = model.free_floor_m + model.free_sigmas * model.noise.depth_sigma_m(seen.z) +
+                             skew_rad * seen.z;
         const bool was_still = witness.view.pixel_odds[2 * (pixel.y * model.grids.dense.width + pixel.x)] <= 0;
         through += seen.z + gate_m < texel.free_mm * 0.001f;
         still += was_still & (fabsf(seen.z - texel.depth_m) < 0.5f * gate_m);
@@ -94,7 +98,7 @@ KERNEL weigh(Model model, const Job* __restrict__ job, float2* __restrict__ roug
             sum += model.flow_still_odds * (2.0f * vector.moving - 1.0f);
         }
     }
-    const float carried = carried_odds(camera, job->carried.view, before);
+    const float carried = carried_odds(camera, job->carried.view, before, -model.prior_odds);
     rough[at] = {clampf(sum + model.memory * carried, -MAX_ODDS, MAX_ODDS), depth_m};
 }
 

@@ -7,9 +7,10 @@ constexpr int HYPOTHESES = 128, REFITS = 2, COMPARE_THREADS = 256, PIXELS_PER_TH
 
 struct Verifier {
     Grids grids;
-    float gate_floor_m, gate_sigmas;
+    float gate_floor_m, gate_sigmas, gate_across_px;
     int min_inliers;
     float max_conditioning, min_area_m2, dense_floor_m, min_overlap, max_conflict, min_correlation;
+    float max_loop_conflict, min_loop_correlation;
     NoiseSettings noise;
 };
 
@@ -20,15 +21,19 @@ DEVICE unsigned hash(unsigned value) {
     return bits ^ bits >> 16;
 }
 
-struct alignas(16) Matched {
-    float3 source;
-    float strictness;
-    float3 target;
-    float worth;
+struct Matched {
+    float3 source, target;
+    float along, across, worth;
 
     DEVICE float closeness(const Rigid& target_from_source) const {
-        const float3 error = target_from_source.apply(source) - target;
-        return 1.0f - dot(error, error) * strictness;
+        const float3 moved = target_from_source.apply(source);
+        const float stretch = moved.z / target.z;
+        const float x = moved.x - target.x * stretch, y = moved.y - target.y * stretch, z = moved.z - target.z;
+        return 1.0f - (x * x + y * y) * across - z * z * along;
+    }
+    DEVICE float3 target_for_refit(const Rigid& target_from_source) const {
+        const float stretch = target_from_source.apply(source).z / target.z;
+        return target * (stretch + fminf(along / across, 1.0f) * (1.0f - stretch));
     }
 };
 
@@ -106,7 +111,9 @@ extern "C" __global__ void __launch_bounds__(MAX_MATCHES) fit(Verifier verifier,
         own.target = target.keypoints[pair.target].point(verifier.grids.full);
         const float sigma_m = verifier.noise.depth_sigma_m(fmaxf(own.source.z, own.target.z));
         const float gate_m = verifier.gate_floor_m + verifier.gate_sigmas * sigma_m;
-        own.strictness = 1.0f / (gate_m * gate_m);
+        const float across_m = verifier.gate_across_px / verifier.grids.full.fx * own.target.z;
+        own.along = 1.0f / (gate_m * gate_m);
+        own.across = 1.0f / (across_m * across_m);
         own.worth = 32.0f - source.keypoint_odds[pair.source] - target.keypoint_odds[pair.target];
         matched[thread] = own;
     }
@@ -133,7 +140,8 @@ extern "C" __global__ void __launch_bounds__(MAX_MATCHES) fit(Verifier verifier,
         inliers = __syncthreads_count(inlier);
         if (inliers < 3) return;
         if (refit == REFITS) break;
-        const Moments moments(own.source, own.target, inlier ? own.strictness : 0.0f);
+        const Moments moments(own.source, inlier ? own.target_for_refit(best) : float3{},
+                              inlier ? own.across * own.closeness(best) : 0.0f);
         if (thread == 0) {
             const Svd svd(moments.covariance);
             for (int r = 0; r < 3; ++r) {

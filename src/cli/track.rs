@@ -90,6 +90,8 @@ impl Args {
         );
         info.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
 
+        // Before an earlier run is replaced.
+        pipeline::check(settings, &info.calibration, info.size)?;
         let stop = stop_on_interrupt()?;
         let out = self.out.clone().unwrap_or_else(new_folder);
         let mut folder = RunFolder::create(&out, self.force, settings, &info, &backend)?;

@@ -8,6 +8,10 @@ use nalgebra::{Matrix6, Vector6};
 /// The distance at which a turn is weighed against a shift: about that of an indoor scene.
 pub(super) const LEVER_M: f64 = 2.0;
 
+/// Where nothing constrains a pair, it is taken to be this near its guess. Without that, the noise
+/// between two views of one plane would be explained by sliding metres along it.
+const GUESS_M: f64 = 0.05;
+
 /// How far a pose is from the identity, as the shift of a point in front of the camera.
 pub(super) fn displacement_m(pose: &Pose) -> f64 {
     pose.translation.vector.norm().hypot(LEVER_M * pose.rotation.angle())
@@ -18,6 +22,11 @@ pub(super) fn isotropic(sigma_m: f64) -> Matrix6<f64> {
     Matrix6::from_diagonal(&Vector6::from_fn(|axis, _| {
         (if axis < 3 { sigma_m } else { sigma_m / LEVER_M }).powi(2)
     }))
+}
+
+/// The inverse of [`isotropic`].
+pub(super) fn stiffness(sigma_m: f64) -> Matrix6<f64> {
+    Matrix6::from_diagonal(&isotropic(sigma_m).diagonal().map(f64::recip))
 }
 
 /// `cost`, once its pose is known only to within `covariance`. It may be singular.
@@ -31,6 +40,32 @@ pub(super) fn loosened(cost: &Quadratic, covariance: &Matrix6<f64>) -> Quadratic
     }
 }
 
+/// `cost`, with `excess` taken from each of its principal directions, down to none.
+fn without(cost: &Quadratic, excess: f64) -> Quadratic {
+    let scale = isotropic(1.0).map(f64::sqrt);
+    let mut eigen = (scale * cost.hessian * scale).symmetric_eigen();
+    eigen
+        .eigenvalues
+        .apply(|value| *value = if *value > excess.max(0.0) { 1.0 - excess / *value } else { 0.0 });
+    let kept = stiffness(1.0).map(f64::sqrt) * eigen.recompose() * scale;
+    Quadratic {
+        at: cost.at,
+        hessian: (kept * cost.hessian).symmetric_part(),
+        gradient: kept * cost.gradient,
+    }
+}
+
+/// What makes a pair less sure than its residuals say.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Circumstances {
+    /// The time between its frames.
+    pub gap_s: f64,
+    /// The share of the view that has been moving lately.
+    pub crowd: f64,
+    /// Whether its thumbnails agree well enough for a loop.
+    pub convincing: bool,
+}
+
 /// The residuals between two frames. Its poses are `target_from_source`.
 #[derive(Debug, Clone)]
 pub(crate) struct Edge {
@@ -41,14 +76,26 @@ pub(crate) struct Edge {
     rest: Quadratic,
     /// The whole cost, about the pair's own best pose.
     own: Quadratic,
+    /// The variance of its residuals over the expected one.
+    roughness: f64,
     /// What no number of residuals averages out, such as a rolling shutter or a wrong calibration.
     shared_error: Matrix6<f64>,
     /// The correspondences that fit the pair's own best pose.
     pub inliers: usize,
     /// The source's pixels that the target saw too, if they were aligned.
     pub overlapping_pixels: usize,
-    /// Whether it stands for the frames that were tracked from one keyframe to the next.
-    pub is_chain: bool,
+    pub(super) may_be_loop: bool,
+    pub(super) kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Two frames that were near in the graph.
+    Pair,
+    /// Two that were not.
+    Loop,
+    /// It stands for the frames that were tracked from one keyframe to the next.
+    Chain,
 }
 
 impl Edge {
@@ -56,21 +103,31 @@ impl Edge {
         [source, target]: [FrameId; 2],
         correspondences: Vec<Correspondence>,
         alignment: &Alignment,
+        Circumstances { gap_s, crowd, convincing }: Circumstances,
         settings: &MapSettings,
     ) -> Self {
         let at = alignment.target_from_source();
-        let shared_error =
-            isotropic(settings.pair_error_m + settings.pair_error_share * displacement_m(&at));
+        let crowd_m = settings.crowd_error_m * crowd * (-gap_s / settings.crowd_error_s).exp();
+        // What errs together also leaves its mark in the residuals, so both scale with those.
+        let roughness = alignment.roughness();
+        let camera_m =
+            roughness * (settings.pair_error_m + settings.pair_error_share * displacement_m(&at));
+        let shared_error = isotropic(camera_m + crowd_m);
+        let guess =
+            Quadratic { at, hessian: stiffness(GUESS_M) * roughness, gradient: Vector6::zeros() };
+        let rest = guess + without(&alignment.dense(), 2.0 * alignment.false_stiffness());
         Self {
             source,
             target,
             correspondences,
-            rest: alignment.dense(),
-            own: loosened(&(alignment.sparse() + alignment.dense()).about(at), &shared_error),
+            rest,
+            own: loosened(&(rest + alignment.sparse()).weighted(1.0 / roughness), &shared_error),
+            roughness,
             shared_error,
             inliers: alignment.inliers(),
             overlapping_pixels: alignment.overlapping_pixels(),
-            is_chain: false,
+            may_be_loop: convincing && alignment.inliers() >= settings.min_loop_inliers,
+            kind: Kind::Pair,
         }
     }
 
@@ -86,10 +143,12 @@ impl Edge {
             correspondences: Vec::new(),
             rest: cost,
             own: cost,
+            roughness: 1.0,
             shared_error: Matrix6::zeros(),
             inliers: 0,
             overlapping_pixels: 0,
-            is_chain: true,
+            may_be_loop: false,
+            kind: Kind::Chain,
         }
     }
 
@@ -108,6 +167,6 @@ impl Edge {
     /// The cost about `pose`, with each correspondence weighed anew under the robust loss.
     pub(super) fn relinearised(&self, model: &align::Model, pose: Pose) -> Quadratic {
         let (sparse, _) = align::linearise(model, &self.correspondences, pose);
-        loosened(&(sparse + self.rest), &self.shared_error)
+        loosened(&(sparse + self.rest).weighted(1.0 / self.roughness), &self.shared_error)
     }
 }

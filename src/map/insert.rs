@@ -1,5 +1,6 @@
 //! Adding a frame: its pose, its residuals, and whether it becomes a keyframe.
 
+use super::edge::Kind;
 use super::{Anchored, Edge, FrameId, KeyId, Keyframe, Located, Map, Place};
 use crate::geometry::{Pose, adjoint};
 use std::sync::Arc;
@@ -42,20 +43,9 @@ impl Map {
     /// Places a frame, unless none of its edges can be trusted.
     pub fn insert(&mut self, observation: Observation) -> Option<Inserted> {
         let Observation { frame, last_placed, mut edges, still_pixels } = observation;
-        // A pair that would join places far apart in the graph can do much harm, so it needs more.
-        let here = last_placed.and_then(|last| self.anchor(last));
-        let is_far = |map: &Self, edge: &Edge| {
-            !here.zip(map.anchor(edge.target)).is_some_and(|(a, b)| map.are_near(a, b))
-        };
-        edges.retain(|edge| !is_far(self, edge) || edge.inliers >= self.settings.min_loop_inliers);
-        // The frame continues from the newest one that it matched nearby, or else relocalises.
-        let lead = edges
-            .iter()
-            .max_by_key(|edge| {
-                if is_far(self, edge) { (false, edge.inliers) } else { (true, edge.target) }
-            })?
-            .clone();
-        let closed_loop = !is_far(self, &lead) && edges.iter().any(|edge| is_far(self, edge));
+        let lead = self.choose_lead(last_placed, &mut edges)?;
+        let closed_loop =
+            lead.kind == Kind::Pair && edges.iter().any(|edge| !self.is_near(last_placed, edge));
         let mut joined = false;
         for edge in &edges {
             joined |= self.join_segments(&lead, edge)?;
@@ -68,8 +58,13 @@ impl Map {
         let located = Located::fuse(start.world_from_camera, &targets, scale_m);
         let place = Place { world_from_camera: located.world_from_camera, ..start };
 
-        let to_keyframes =
-            || edges.iter().filter_map(|edge| Some((edge, self.key_of(edge.target)?)));
+        // A frame must not hang on a keyframe whose pair is yet to be reconciled, or is false.
+        let to_keyframes = || {
+            edges
+                .iter()
+                .filter(|edge| self.agrees(edge, &place))
+                .filter_map(|edge| Some((edge, self.key_of(edge.target)?)))
+        };
         let most_inliers = edges.iter().map(|edge| edge.inliers).max()?;
         let covered = to_keyframes().any(|(edge, _)| {
             edge.overlapping_pixels as f64 >= self.settings.keyframe_overlap * still_pixels as f64
@@ -95,6 +90,33 @@ impl Map {
         Some(Inserted { segment: place.segment, located, is_keyframe, closed_loop })
     }
 
+    /// Picks the edge that the frame continues from: to the newest frame that it matched nearby, or
+    /// else the best for relocalising.
+    ///
+    /// An edge is a loop if it reaches far in the graph, or contradicts that one. It can then do
+    /// much harm, so it is dropped unless it is convincing.
+    fn choose_lead(&self, last_placed: Option<FrameId>, edges: &mut Vec<Edge>) -> Option<Edge> {
+        let is_near = |edge: &Edge| self.is_near(last_placed, edge);
+        let continued = edges.iter().filter(|edge| is_near(edge)).max_by_key(|edge| edge.target);
+        let (lead, place) = (
+            continued.map(|edge| edge.target),
+            continued.and_then(|edge| self.implied_place(edge)),
+        );
+        for edge in edges.iter_mut() {
+            if !(is_near(edge) && place.is_some_and(|place| self.agrees(edge, &place))) {
+                edge.kind = Kind::Loop;
+            }
+        }
+        edges.retain(|edge| edge.kind == Kind::Pair || edge.may_be_loop);
+        edges.iter().max_by_key(|edge| (Some(edge.target) == lead, edge.inliers)).cloned()
+    }
+
+    /// Whether `edge` fits its source being at `place`.
+    fn agrees(&self, edge: &Edge, place: &Place) -> bool {
+        let pose = self.place(edge.target).and_then(|target| target.sees(place));
+        pose.is_some_and(|pose| edge.misfit_m(&pose) <= self.settings.max_misfit_m)
+    }
+
     /// Where `edge` puts its source.
     fn implied_place(&self, edge: &Edge) -> Option<Place> {
         Some(self.place(edge.target)?.moved(&edge.own().at))
@@ -112,8 +134,11 @@ impl Map {
         })
     }
 
-    /// Whether at most three edges lead from one keyframe to the other.
-    fn are_near(&self, a: KeyId, b: KeyId) -> bool {
+    /// Whether at most three edges lead from the keyframe of `last_placed` to that of the target.
+    fn is_near(&self, last_placed: Option<FrameId>, edge: &Edge) -> bool {
+        let Some((a, b)) = last_placed.and_then(|last| self.anchor(last)).zip(self.anchor(edge.target)) else {
+            return false;
+        };
         let around = |key: KeyId| self.keyframes[key].neighbours.iter().copied().chain([key]);
         around(a).flat_map(around).any(|key| around(b).any(|other| other == key))
     }

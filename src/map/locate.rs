@@ -1,6 +1,6 @@
 //! A new frame's pose and its uncertainty, from its edges to frames that are already placed.
 
-use super::edge::{Edge, LEVER_M, isotropic, loosened};
+use super::edge::{Edge, LEVER_M, isotropic, loosened, stiffness};
 use crate::geometry::{Pose, adjoint, exp};
 use nalgebra::{Matrix6, Vector6};
 
@@ -26,8 +26,7 @@ impl Located {
             edges.iter().map(|(edge, target)| loosened(edge.own(), &target.covariance)).collect();
         let mut located = Self::exactly(start);
         for _ in 0..4 {
-            let mut hessian = isotropic(UNKNOWN_M)
-                .map(|variance| if variance > 0.0 { 1.0 / variance } else { 0.0 });
+            let mut hessian = stiffness(UNKNOWN_M);
             let mut gradient = Vector6::zeros();
             for ((edge, target), cost) in edges.iter().zip(&costs) {
                 let pose = target.world_from_camera.inv_mul(&located.world_from_camera);

@@ -16,7 +16,7 @@ mod solver;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use edge::Edge;
+pub(crate) use edge::{Circumstances, Edge};
 pub(crate) use insert::{Inserted, Observation};
 pub(crate) use locate::Located;
 pub(crate) use solver::{Adopt, SolverStopped};
@@ -38,6 +38,8 @@ settings! {
         min_loop_inliers: usize = 3..=512,
         pair_error_m: f64 = 0.0..=1.0,
         pair_error_share: f64 = 0.0..=1.0,
+        crowd_error_m: f64 = 0.0..=10.0,
+        crowd_error_s: f64 = 0.001..=100.0,
         max_misfit_m: f64 = 0.001..=10.0,
         weak_sigma_m: f64 = 1e-4..=0.5,
         solver: bool,

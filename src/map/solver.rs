@@ -1,6 +1,7 @@
 //! The solver's thread, and when its answers are adopted.
 
-use super::graph::Graph;
+use super::edge::Kind;
+use super::graph::{Graph, Link};
 use super::{FrameId, MapSettings};
 use crate::vision::align;
 use crossbeam::channel::{Receiver, Sender, bounded, unbounded};
@@ -81,31 +82,39 @@ pub(super) struct GlobalSolution {
 }
 
 /// Solves all keyframes, dropping image pairs until the rest agree.
-///
-/// Least squares spreads a false pair's error over its neighbours, so the misfits after a solve
-/// say only that something is wrong. The pair to blame is the one that misfitted most before it.
 pub(super) fn solve_global(
     mut start: Graph,
     model: &align::Model,
     settings: &MapSettings,
 ) -> GlobalSolution {
     let mut pruned = Vec::new();
-    loop {
-        let mut graph = start.clone();
+    let limit_m = settings.max_misfit_m;
+    let settled = |mut graph: Graph| {
         graph.settle(10);
-        let strained = graph.links.iter().any(|link| graph.misfit_m(link) > settings.max_misfit_m);
-        let suspects = start.links.iter().enumerate().filter(|(_, link)| !link.edge.is_chain);
-        let worst = suspects
-            .map(|(index, link)| (start.misfit_m(link), index))
-            .max_by(|a, b| a.0.total_cmp(&b.0));
-        match worst {
-            Some((misfit_m, index)) if strained && misfit_m > settings.max_misfit_m => {
-                pruned.push(start.links.remove(index).edge);
-            }
-            _ => {
-                graph.polish(settings.polish_iterations, model);
-                return GlobalSolution { graph, pruned };
-            }
+        let strained = graph.links.iter().any(|link| graph.misfit_m(link) > limit_m);
+        (graph, strained)
+    };
+    let (mut graph, mut strained) = settled(start.clone());
+    if strained {
+        // Least squares spreads a false loop's error over its sound neighbours, so the loops that
+        // are new are tried first: they are false if all agrees without them.
+        let is_new_loop =
+            |link: &Link| link.edge.kind == Kind::Loop && start.misfit_m(link) > limit_m;
+        let (loops, rest): (Vec<_>, _) = start.links.iter().cloned().partition(is_new_loop);
+        start.links = rest;
+        if !loops.is_empty()
+            && let (calm, false) = settled(start)
+        {
+            (graph, strained, pruned) = (calm, false, loops);
         }
     }
+    if strained {
+        graph.settle_robustly(10, 0.5 * limit_m);
+        let is_outlier =
+            |link: &Link| link.edge.kind != Kind::Chain && graph.misfit_m(link) > limit_m;
+        (pruned, graph.links) = graph.links.iter().cloned().partition(is_outlier);
+        graph.settle(10);
+    }
+    graph.polish(settings.polish_iterations, model);
+    GlobalSolution { graph, pruned: pruned.into_iter().map(|link| link.edge).collect() }
 }

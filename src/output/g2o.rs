@@ -23,12 +23,8 @@ pub(super) fn to_g2o(segment: &Segment) -> String {
         // g2o's error has the quaternion's vector part, which is half the angle.
         let scale = |axis: usize| if axis < 3 { 1.0 } else { 2.0 };
         for (row, column) in (0..6).flat_map(|row| (row..6).map(move |column| (row, column))) {
-            // Readers factorise the matrix, so a direction that is unconstrained gets a token weight.
-            let floor = if row == column { 0.01 } else { 0.0 };
-            text += &format!(
-                " {:.6}",
-                edge.information[(row, column)] * scale(row) * scale(column) + floor
-            );
+            text +=
+                &format!(" {:.6}", edge.information[(row, column)] * scale(row) * scale(column));
         }
         text += "\n";
     }

@@ -4,12 +4,13 @@
 use super::messages::{
     Feedback, Keyframe, Label, Matched, Pair, Placed, Shared, Step, correspondences, seen_from,
 };
+use super::witnesses::Witnesses;
 use super::{
     Estimate, FrameReport, Loss, Options, Outcome, PipelineError, Settings, Setup, Tracking,
 };
 use crate::geometry::{Pose, Stamp};
 use crate::image::Image;
-use crate::map::{Adopt, Edge, Inserted, Map, Observation, Place};
+use crate::map::{Adopt, Circumstances, Edge, Inserted, Map, Observation, Place};
 use crate::vision::align::{Align, Correspondence, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device;
@@ -21,6 +22,9 @@ use crossbeam::channel::Sender;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
+
+/// A mover that captures the pose looks still, so the moving share is remembered: this much a frame.
+const CROWD_MEMORY: f64 = 0.95;
 
 /// The frame before, and where it was: measured, or predicted from `last_placed`.
 struct Previous<M: Methods> {
@@ -35,6 +39,7 @@ struct Candidate<M: Methods> {
     /// None unless the pair was verified.
     correspondences: Vec<Correspondence>,
     dense: bool,
+    convincing: bool,
 }
 
 pub(super) struct AccumulateStage<M: Methods> {
@@ -53,12 +58,13 @@ pub(super) struct AccumulateStage<M: Methods> {
     keyframes_revision: usize,
     /// Newest first, with their final masks, which the match stage had not seen.
     recent: VecDeque<Shared<M>>,
-    /// Newest first. They are taken by the clock, so that they are renewed even at rest.
-    witnesses: VecDeque<Shared<M>>,
+    witnesses: Witnesses<Shared<M>>,
     previous: Option<Previous<M>>,
     last_placed: Option<Shared<M>>,
     /// Usable frames in a row that could not be placed.
     stray_frames: usize,
+    /// The share of the view that has been moving lately.
+    crowd: f64,
 }
 
 impl<M: Methods> AccumulateStage<M> {
@@ -82,10 +88,11 @@ impl<M: Methods> AccumulateStage<M> {
             keyframes: Arc::default(),
             keyframes_revision: 0,
             recent: VecDeque::new(),
-            witnesses: VecDeque::new(),
+            witnesses: Witnesses::new(&setup.settings.motion),
             previous: None,
             last_placed: None,
             stray_frames: 0,
+            crowd: 0.0,
         })
     }
 
@@ -102,12 +109,14 @@ impl<M: Methods> AccumulateStage<M> {
             earlier_from_frame: step.previous_from_frame,
         });
         let evidence =
-            Evidence { witnesses: &seen_from(&witnesses, guess), carried, flow: flow.as_deref() };
+            Evidence { witnesses: &seen_from(&witnesses, guess), carried, flow: flow.as_deref(), turn_rad_per_s: step.turn_rad_per_s };
         let summary = self.motion.run(&prepared.frame, &evidence, &mut mask)?;
         let (keypoint_odds, moving_pixels, pixels) =
             (summary.keypoints.to_vec(), summary.moving_pixels, summary.pixels_with_depth);
         let source = Shared { label, frame: prepared.frame, mask: Arc::new(mask) };
 
+        let moving_share = moving_pixels as f32 / pixels.max(1) as f32;
+        self.crowd = (CROWD_MEMORY * self.crowd).max(moving_share.into());
         let candidates = self.candidates(&source, &keypoint_odds, &mut pairs, guess);
         let observation = Observation {
             frame: label.id,
@@ -135,7 +144,7 @@ impl<M: Methods> AccumulateStage<M> {
             closed_loop,
             keypoints,
             pairs: pairs.iter().map(|pair| pair.report).collect(),
-            moving_share: moving_pixels as f32 / pixels.max(1) as f32,
+            moving_share,
             mask,
             times: super::StageTimes { accumulate: began.elapsed(), ..prepared.times },
             latency: prepared.began.elapsed(),
@@ -225,6 +234,7 @@ impl<M: Methods> AccumulateStage<M> {
                     target_from_source,
                     correspondences,
                     dense,
+                    convincing: pair.convincing,
                 });
             }
         }
@@ -246,6 +256,7 @@ impl<M: Methods> AccumulateStage<M> {
                     target_from_source,
                     correspondences: Vec::new(),
                     dense: true,
+                    convincing: false,
                 });
             }
         }
@@ -257,22 +268,29 @@ impl<M: Methods> AccumulateStage<M> {
         source: &Shared<M>,
         candidates: Vec<Candidate<M>>,
     ) -> device::Result<Vec<Edge>> {
+        // A body that escapes the mask has many pixels but few lasting keypoints.
+        let pixel_weight =
+            1.0 / (1.0 + (self.crowd / self.settings.tracking.crowd_share).powi(2)) as f32;
         let problems = candidates.iter().map(|candidate| Problem {
             target: candidate.target.view(),
             target_from_source: candidate.target_from_source,
             correspondences: &candidate.correspondences,
-            dense: candidate.dense,
+            dense: if candidate.dense { pixel_weight } else { 0.0 },
         });
         let alignments = self.aligner.run(source.view(), &problems.collect::<Vec<_>>())?;
         let Settings { tracking, verify, map, .. } = &self.settings;
         let edges = candidates.into_iter().zip(alignments).filter_map(|(candidate, alignment)| {
             let believed = alignment.inliers() >= verify.min_inliers as usize
                 || tracking.believes_dense(alignment, &self.grids);
+            let gap_s = source.label.stamp.seconds_since(candidate.target.label.stamp);
+            let circumstances =
+                Circumstances { gap_s, crowd: self.crowd, convincing: candidate.convincing };
             believed.then(|| {
                 Edge::new(
                     [source.label.id, candidate.target.label.id],
                     candidate.correspondences,
                     alignment,
+                    circumstances,
                     map,
                 )
             })
@@ -354,15 +372,7 @@ impl<M: Methods> AccumulateStage<M> {
                 Arc::make_mut(&mut self.keyframes)
                     .push(Keyframe { placed: Placed { shared: source.clone(), place }, depth_m });
             }
-            let interval_s = f64::from(self.settings.motion.witness_interval_s);
-            if self
-                .witnesses
-                .front()
-                .is_none_or(|newest| stamp.seconds_since(newest.label.stamp) >= interval_s)
-            {
-                self.witnesses.push_front(source.clone());
-                self.witnesses.truncate(self.settings.motion.witnesses as usize);
-            }
+            self.witnesses.offer(stamp, &source);
             (self.last_placed, self.stray_frames) = (Some(source.clone()), 0);
         } else if let Some(previous) = &self.previous {
             placed_from_previous = previous.placed_from_previous * step.previous_from_frame;

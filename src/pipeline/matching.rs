@@ -25,6 +25,8 @@ use std::time::Instant;
 
 /// The longest gap across which the camera is assumed to keep its speed.
 const MAX_COAST_S: f64 = 0.2;
+/// A fast turn misplaces the witnesses taken during it too, so it is remembered for about this long.
+const TURN_MEMORY_S: f64 = 1.0;
 
 impl TrackingSettings {
     /// Enough that a new keyframe is in the ring until the match stage learns of it.
@@ -62,6 +64,7 @@ pub(super) struct MatchStage<M: Methods> {
     steps: VecDeque<(FrameId, Pose)>,
     /// The camera's twist in a second.
     velocity: Vector6<f64>,
+    turn_rad_per_s: f32,
 }
 
 impl<M: Methods> MatchStage<M> {
@@ -81,7 +84,7 @@ impl<M: Methods> MatchStage<M> {
             feedback: None,
             recent: VecDeque::new(),
             steps: VecDeque::new(),
-            velocity: Vector6::zeros(),
+            velocity: Vector6::zeros(), turn_rad_per_s: 0.0,
         })
     }
 
@@ -110,19 +113,24 @@ impl<M: Methods> MatchStage<M> {
         });
         self.motion.run(
             &prepared.frame,
-            &Evidence { witnesses: &witnesses, carried, flow: None },
+            &Evidence { witnesses: &witnesses, carried, flow: None, turn_rad_per_s: self.turn_rad_per_s },
             &mut mask,
         )?;
         let source =
             Shared { label: prepared.label, frame: prepared.frame.clone(), mask: Arc::new(mask) };
 
         let pairs = self.match_pairs(&source, predicted)?;
-        let step = self.measure_step(source.view(), &pairs, coasted)?;
-        self.velocity = if step.measured && gap_s > 0.0 {
-            log(&step.previous_from_frame) / gap_s
-        } else {
-            self.velocity * 0.8
-        };
+        let measured = self.measure_step(source.view(), &pairs, coasted)?;
+        if let Some(step) = measured.filter(|_| gap_s > 0.0) {
+            self.velocity = log(&step) / gap_s;
+        }
+        let fading = self.turn_rad_per_s * (-gap_s / TURN_MEMORY_S).exp() as f32;
+        self.turn_rad_per_s = fading.max(self.velocity.fixed_rows::<3>(3).norm() as f32);
+        let step = Step { previous_from_frame: measured.unwrap_or(coasted), measured: measured.is_some(), turn_rad_per_s: self.turn_rad_per_s };
+        // Pixels may leave a direction free, in which an undamped speed would feed on itself.
+        if pairs.first().is_none_or(|pair| pair.target_from_source.is_none()) {
+            self.velocity *= 0.8;
+        }
         self.steps.push_back((prepared.label.id, step.previous_from_frame));
         self.recent.push_front(source);
         self.recent.truncate(self.settings.tracking.recent_frames());
@@ -182,7 +190,13 @@ impl<M: Methods> MatchStage<M> {
             };
             let target_from_source =
                 rejection.is_none().then(|| result.rigid.target_from_source.to_pose());
-            Pair { target: target.clone(), report, target_from_source, inliers: inliers(result) }
+            Pair {
+                target: target.clone(),
+                report,
+                target_from_source,
+                inliers: inliers(result),
+                convincing: self.settings.verify.is_convincing(&result.dense),
+            }
         });
         Ok(pairs.collect())
     }
@@ -193,13 +207,12 @@ impl<M: Methods> MatchStage<M> {
         source: View<'_, M>,
         pairs: &[Pair<M>],
         coasted: Pose,
-    ) -> Result<Step> {
-        let guessed = Step { previous_from_frame: coasted, measured: false };
+    ) -> Result<Option<Pose>> {
         let tracking = &self.settings.tracking;
         let Some(pair) =
             pairs.first().filter(|pair| pair.target_from_source.is_some() || tracking.dense)
         else {
-            return Ok(guessed);
+            return Ok(None);
         };
         let verified = pair.target_from_source.is_some();
         let problem = Problem {
@@ -210,14 +223,10 @@ impl<M: Methods> MatchStage<M> {
                 source.frame,
                 &pair.target.frame,
             ),
-            dense: !verified,
+            dense: if verified { 0.0 } else { 1.0 },
         };
         let alignment = &self.aligner.run(source, &[problem])?[0];
         let measured = verified || tracking.believes_dense(alignment, &self.grids);
-        Ok(if measured {
-            Step { previous_from_frame: alignment.target_from_source(), measured }
-        } else {
-            guessed
-        })
+        Ok(measured.then(|| alignment.target_from_source()))
     }
 }

@@ -82,6 +82,8 @@ pub(super) struct Pair<D: Device> {
     /// The rigid fit, if the pair passed.
     pub target_from_source: Option<Pose>,
     pub inliers: Vec<Match>,
+    /// Whether its thumbnails agree well enough for a loop.
+    pub convincing: bool,
 }
 
 pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {
@@ -106,6 +108,8 @@ pub(super) struct Step {
     pub previous_from_frame: Pose,
     /// Otherwise it only continues the motion before.
     pub measured: bool,
+    /// The fastest that the camera has been turning lately.
+    pub turn_rad_per_s: f32,
 }
 
 pub(super) struct Matched<D: Device> {

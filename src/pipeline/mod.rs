@@ -22,6 +22,7 @@ mod run;
 mod scene_flow;
 mod settings;
 mod setup;
+mod witnesses;
 
 pub use crate::map::MapSettings;
 pub use crate::settings::OutOfRange;
@@ -32,4 +33,5 @@ pub use pair::{PairFlow, Seed, pair_flow};
 pub use report::{Estimate, FrameReport, Loss, PairReport, StageTimes, Tracking};
 pub use run::{Options, PipelineError, Stop, run};
 pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};
+pub use setup::check;
 pub(crate) use setup::{Alone, Setup};

@@ -126,7 +126,7 @@ fn camera_motion<M: Methods>(
                 target: second.view(),
                 target_from_source: result.rigid.target_from_source.to_pose(),
                 correspondences: &correspondences(&inliers(&result), &first.frame, &second.frame),
-                dense: false,
+                dense: 0.0,
             };
             Ok(setup.aligner(1)?.run(first.view(), &[problem])?[0].target_from_source())
         }

@@ -93,7 +93,7 @@ impl Tracking {
     pub fn reason(&self) -> Option<String> {
         match self {
             Self::Tracked(estimate) => {
-                let names: Vec<_> = estimate.weak_directions.iter().map(direction_name).collect();
+                let names = nearest_axes(&estimate.weak_directions);
                 (!names.is_empty()).then(|| format!("unconstrained: {}", names.join("; ")))
             }
             Self::Predicted { loss, .. } | Self::Lost(loss) => Some(loss.to_string()),
@@ -103,7 +103,8 @@ impl Tracking {
     }
 }
 
-fn direction_name(twist: &[f64; 6]) -> &'static str {
+/// The camera's axes that lie most within the span of `twists`, as many as those.
+fn nearest_axes(twists: &[[f64; 6]]) -> Vec<&'static str> {
     const NAMES: [&str; 6] = [
         "shift along x",
         "shift along y",
@@ -112,7 +113,12 @@ fn direction_name(twist: &[f64; 6]) -> &'static str {
         "turn about y",
         "turn about z",
     ];
-    NAMES[nalgebra::Vector6::from(*twist).iamax()]
+    let within = |axis: usize| twists.iter().map(|twist| twist[axis].powi(2)).sum::<f64>();
+    let mut axes = Vec::from_iter(0..6);
+    axes.sort_by(|&a, &b| within(b).total_cmp(&within(a)));
+    axes.truncate(twists.len());
+    axes.sort_unstable();
+    axes.into_iter().map(|axis| NAMES[axis]).collect()
 }
 
 /// How the comparison with one earlier frame went.

@@ -30,6 +30,7 @@ settings! {
         min_votes: u32 = 1..=128,
         scene_flow: bool,
         dense: bool,
+        crowd_share: f64 = 0.001..=100.0,
         min_dense_overlap: f64 = 0.0..=1.0,
         min_dense_fit: f64 = 0.0..=1.0,
         max_predicted_s: f64 = 0.0..=60.0,

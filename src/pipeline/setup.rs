@@ -18,6 +18,15 @@ use std::ops::RangeInclusive;
 /// The widths and heights that the methods can work with.
 pub(super) const SIDES: RangeInclusive<usize> = 32..=8192;
 
+/// Refuses what a run would refuse, without starting one.
+pub fn check(settings: &Settings, calibration: &Calibration, size: Size) -> std::result::Result<(), PipelineError> {
+    settings.validate()?;
+    if !SIDES.contains(&size.width) || !SIDES.contains(&size.height) {
+        return Err(PipelineError::ImageSize(size));
+    }
+    Ok(calibration.validate(size)?)
+}
+
 /// Makes the methods of one backend for one camera.
 #[derive(Clone)]
 pub(crate) struct Setup<M> {
@@ -34,11 +43,7 @@ impl<M: Methods> Setup<M> {
         calibration: &Calibration,
         size: Size,
     ) -> std::result::Result<Self, PipelineError> {
-        settings.validate()?;
-        if !SIDES.contains(&size.width) || !SIDES.contains(&size.height) {
-            return Err(PipelineError::ImageSize(size));
-        }
-        calibration.validate(size)?;
+        check(settings, calibration, size)?;
         let layout =
             Layout::new(Pinhole::new(&calibration.colour, size), settings.sift.max_keypoints);
         Ok(Self {

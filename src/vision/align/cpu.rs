@@ -26,7 +26,7 @@ impl Align<Cpu> for CpuAligner {
     ) -> Result<&[Alignment]> {
         let (model, results) = (&self.model, &mut self.results[..problems.len()]);
         results.par_iter_mut().zip(problems).for_each(|(state, problem)| {
-            *state = Alignment::starting_at(problem.target_from_source);
+            *state = Alignment::starting(problem);
             for pass in model.passes() {
                 state.sparse = sparse::sum(
                     model,
@@ -34,7 +34,7 @@ impl Align<Cpu> for CpuAligner {
                     &state.target_from_source,
                     pass.strictness,
                 );
-                if problem.dense {
+                if problem.dense > 0.0 {
                     state.dense = dense::sum(model, [source, problem.target], state, pass);
                 }
                 step(state);

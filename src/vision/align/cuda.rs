@@ -19,8 +19,7 @@ struct Job {
     source: ViewPtrs,
     target: ViewPtrs,
     count: u32,
-    dense: u32,
-    padding: [u32; 2],
+    padding: [u32; 3],
     correspondences: [Correspondence; MAX_MATCHES],
 }
 
@@ -62,9 +61,9 @@ impl Align<Gpu> for CudaAligner {
         for (index, problem) in problems.iter().enumerate() {
             let (job, count) = (&mut self.jobs.host_mut()[index], problem.correspondences.len());
             (job.source, job.target) = (source.into(), problem.target.into());
-            (job.count, job.dense) = (count as u32, problem.dense.into());
+            job.count = count as u32;
             job.correspondences[..count].copy_from_slice(problem.correspondences);
-            self.states.host_mut()[index] = Alignment::starting_at(problem.target_from_source);
+            self.states.host_mut()[index] = Alignment::starting(problem);
         }
         self.graphs.run(stream, pairs, || {
             self.jobs.upload(stream, pairs)?;

@@ -1,10 +1,10 @@
 //! The residuals of pixels, on the CPU.
 
 use super::sums::{
-    FITTING, LANES, LaneSums, OVERLAPPING, Rows, SOURCE_INTENSITY, Sums, TARGET_INTENSITY,
+    FITTING, LANES, LaneSums, NOISE, OVERLAPPING, Rows, SOURCE_INTENSITY, Sums, TARGET_INTENSITY,
 };
 use super::{Alignment, Model, Pass};
-use crate::geometry::Pinhole;
+use crate::geometry::{Pinhole, Vec3};
 use crate::vision::device::{Cpu, vectorised};
 use crate::vision::frame::{Texel, View};
 use bytemuck::{Pod, Zeroable};
@@ -22,7 +22,8 @@ struct Landings {
     /// Zero where the lane has no landing.
     depth_m: [[f32; LANES]; 4],
     intensity: [[f32; LANES]; 4],
-    normal: [[f32; LANES]; 3],
+    source_normal: [[f32; LANES]; 3],
+    target_normal: [[f32; LANES]; 3],
 }
 
 #[inline(always)]
@@ -69,14 +70,14 @@ vectorised! {
                     for (corner, texel) in [&patch[0], &patch[1], &patch[width], &patch[width + 1]].into_iter().enumerate() {
                         (landings.depth_m[corner][lane], landings.intensity[corner][lane]) = (texel.depth_m, texel.intensity);
                     }
-                    let normal = patch[0].normal();
                     for axis in 0..3 {
-                        landings.normal[axis][lane] = normal[axis];
+                        landings.source_normal[axis][lane] = texels[lane].normal()[axis];
+                        landings.target_normal[axis][lane] = patch[0].normal()[axis];
                     }
                     any = true;
                 }
                 if any {
-                    add_landings(model, &camera, state.gain, pass, &landings, &mut sums);
+                    add_landings(model, &camera, state, pass, &landings, &mut sums);
                 }
             }
         }
@@ -88,18 +89,23 @@ vectorised! {
 fn add_landings(
     model: &Model,
     camera: &Pinhole,
-    gain: f32,
+    state: &Alignment,
     pass: Pass,
     landings: &Landings,
     sums: &mut LaneSums,
 ) {
     let settings = &model.settings;
     // A thumbnail pixel stands for four.
-    let share = if pass.coarse == 1 { 4.0 } else { 1.0 };
+    let share = state.dense_weight * if pass.coarse == 1 { 4.0 } else { 1.0 };
     let [mut geometric, mut photometric] = [Rows::zeroed(); 2];
     for lane in 0..LANES {
         let point = [landings.point[0][lane], landings.point[1][lane], landings.point[2][lane]];
-        let normal = [landings.normal[0][lane], landings.normal[1][lane], landings.normal[2][lane]];
+        let vector =
+            |axes: &[[f32; LANES]; 3]| Vec3::new(axes[0][lane], axes[1][lane], axes[2][lane]);
+        // The source's, whose noise is not that of the target's depth, which would bias the pose.
+        let normal: [f32; 3] =
+            state.target_from_source.rotate(vector(&landings.source_normal)).into();
+        let other = vector(&landings.target_normal);
         let (u, v) = (landings.pixel[0][lane], landings.pixel[1][lane]);
         let (right, down) = (u - u.floor(), v - v.floor());
         // The value, and its slopes along x and y.
@@ -121,24 +127,21 @@ fn add_landings(
         let inverse_z = 1.0 / point[2];
         let distance_m = (normal[0] * point[0] + normal[1] * point[1] + normal[2] * point[2])
             * (1.0 - depth_m * inverse_z);
-        let precision = 0.5 / (sigma_m * sigma_m);
+        let precision = 0.5 / model.depth_variance(point[2]);
         let trust = if paired {
             1.0 / (1.0 + distance_m * distance_m * precision * pass.strictness)
         } else {
             0.0
         };
-        geometric.set(
-            lane,
-            point,
-            normal,
-            distance_m,
-            share * settings.geometric_weight * trust * precision,
-        );
+        let weight = share * settings.geometric_weight * trust * precision;
+        geometric.set(lane, point, normal, distance_m, weight);
+        let cosine = normal[0] * other.x + normal[1] * other.y + normal[2] * other.z;
+        sums.0[NOISE][lane] += if cosine > 0.5 { weight * 0.5 * (1.0 - cosine) } else { 0.0 };
 
         let (intensity, slope_x, slope_y) = blend(&landings.intensity);
         let (own, steepness) =
             (landings.source_intensity[lane], slope_x * slope_x + slope_y * slope_y);
-        let difference = intensity - gain * own;
+        let difference = intensity - state.gain * own;
         // Resampling errs most where the image is steep.
         let precision =
             1.0 / (settings.intensity_sigma * settings.intensity_sigma + 0.01 * steepness);

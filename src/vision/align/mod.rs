@@ -1,7 +1,7 @@
 //! Refining the relative pose of image pairs by Gauss-Newton, over matches and over pixels.
 //!
 //! A match contributes its reprojection error and its depth error. A pixel contributes its distance
-//! from the target's tangent plane and its difference in intensity, after a common gain. Each is
+//! from the target along its own normal and its difference in intensity, after a common gain. Each is
 //! divided by its noise and put under a Cauchy loss, which starts wide and narrows. Masked pixels
 //! are left out. A twist is translation then rotation, applied in the target: `exp(twist) * pose`.
 //!
@@ -35,6 +35,7 @@ settings! {
         fine_iterations: u32 = 1..=20,
         cauchy_sigmas: f32 = 0.1..=100.0,
         max_gap_m: f32 = 0.005..=1.0,
+        depth_range_m: f32 = 0.1..=1000.0,
         intensity_sigma: f32 = 0.1..=100.0,
         geometric_weight: f32 = 0.0..=10.0,
         photometric_weight: f32 = 0.0..=10.0,
@@ -64,6 +65,15 @@ struct Pass {
 }
 
 impl Model {
+    /// Of a depth, as a fit should see it. Far away, depth images bend by much more than their
+    /// noise, and that does not average out.
+    #[inline(always)]
+    fn depth_variance(&self, depth_m: f32) -> f32 {
+        let (sigma_m, far) =
+            (self.noise.depth_sigma_m(depth_m), depth_m / self.settings.depth_range_m);
+        sigma_m * sigma_m * (1.0 + (far * far) * (far * far))
+    }
+
     fn passes(&self) -> impl Iterator<Item = Pass> + use<> {
         let AlignSettings { coarse_iterations, fine_iterations, cauchy_sigmas, .. } = self.settings;
         (0..coarse_iterations + fine_iterations).map(move |iteration| {
@@ -80,8 +90,8 @@ pub(crate) struct Problem<'a, D: Device> {
     pub target_from_source: Pose,
     /// At most `MAX_MATCHES`, and maybe none.
     pub correspondences: &'a [Correspondence],
-    /// Whether pixels count too.
-    pub dense: bool,
+    /// The share of their usual weight that pixels have. At 0 they are not looked at.
+    pub dense: f32,
 }
 
 /// A refined pair. Twin of `Alignment` in `align.cu`.
@@ -93,13 +103,19 @@ pub(crate) struct Alignment {
     linearised_at: Rigid,
     /// Target intensity over source intensity.
     gain: f32,
+    dense_weight: f32,
     sparse: Sums,
     dense: Sums,
 }
 
 impl Alignment {
-    fn starting_at(target_from_source: Pose) -> Self {
-        Self { target_from_source: target_from_source.into(), gain: 1.0, ..Self::zeroed() }
+    fn starting<D: Device>(problem: &Problem<'_, D>) -> Self {
+        Self {
+            target_from_source: problem.target_from_source.into(),
+            gain: 1.0,
+            dense_weight: problem.dense,
+            ..Self::zeroed()
+        }
     }
 
     pub fn target_from_source(&self) -> Pose {
@@ -114,6 +130,19 @@ impl Alignment {
     /// The cost of the pixels near this pose.
     pub fn dense(&self) -> Quadratic {
         self.dense.quadratic(self.linearised_at.to_pose())
+    }
+
+    /// The stiffness that noisy normals lend [`Self::dense`] in every direction, even on a plane.
+    pub fn false_stiffness(&self) -> f64 {
+        self.dense.0[sums::NOISE].into()
+    }
+
+    /// The variance of the matches' reprojection errors, over the one that the settings expect.
+    pub fn roughness(&self) -> f64 {
+        // A few matches can be fitted well by chance, so the expected value counts as some.
+        const PRIOR: f32 = 5.0;
+        ((self.sparse.0[sums::NOISE] + PRIOR) / (2.0 * self.sparse.0[sums::OVERLAPPING] + PRIOR))
+            .into()
     }
 
     /// The matches within the Cauchy scale.

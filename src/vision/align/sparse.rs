@@ -1,7 +1,7 @@
 //! The residuals of matched keypoints, which the CPU backend and the solver share.
 
 use super::Model;
-use super::sums::{FITTING, LANES, LaneSums, Quadratic, Rows, Sums};
+use super::sums::{FITTING, LANES, LaneSums, NOISE, OVERLAPPING, Quadratic, Rows, Sums};
 use crate::geometry::{Pose, Rigid};
 use crate::vision::device::vectorised;
 use crate::vision::frame::Keypoint;
@@ -47,14 +47,16 @@ vectorised! {
                 // A keypoint's position blurs with its scale.
                 let blur = 2.0 + (source.scale_px * source.scale_px + target.scale_px * target.scale_px) * (1.0 / 9.0);
                 let across = 1.0 / (noise.keypoint_px * noise.keypoint_px * blur);
-                let (a, b) = (noise.depth_sigma_m(source.depth_m), noise.depth_sigma_m(target.depth_m));
-                let along = 1.0 / (a * a + b * b);
-                let misfit = ((errors[0] * errors[0] + errors[1] * errors[1]) * across + errors[2] * errors[2] * along) * strictness;
+                let along = 1.0 / (model.depth_variance(source.depth_m) + model.depth_variance(target.depth_m));
+                let reprojection = (errors[0] * errors[0] + errors[1] * errors[1]) * across;
+                let misfit = (reprojection + errors[2] * errors[2] * along) * strictness;
                 let trust = if used { 1.0 / (1.0 + misfit) } else { 0.0 };
                 let (u, v) = (camera.fx * inverse_z, camera.fy * inverse_z);
                 rows[0].set(lane, point, [u, 0.0, -u * x * inverse_z], errors[0], trust * across);
                 rows[1].set(lane, point, [0.0, v, -v * y * inverse_z], errors[1], trust * across);
                 rows[2].set(lane, point, [0.0, 0.0, 1.0], errors[2], trust * along);
+                sums.0[OVERLAPPING][lane] += trust;
+                sums.0[NOISE][lane] += trust * reprojection;
                 sums.0[FITTING][lane] += if trust > 0.5 { 1.0 } else { 0.0 };
             }
             for rows in &rows {

@@ -8,10 +8,13 @@ pub(super) const LANES: usize = 16;
 
 // The Hessian's upper triangle comes first, by rows.
 const GRADIENT: usize = 21;
+/// Of matches, the sum of their robust weights.
 pub(super) const OVERLAPPING: usize = 27;
 pub(super) const FITTING: usize = 28;
 pub(super) const SOURCE_INTENSITY: usize = 29;
 pub(super) const TARGET_INTENSITY: usize = 30;
+/// Of matches, their squared reprojection errors; of pixels, their normals' variance. Weighted.
+pub(super) const NOISE: usize = 31;
 const SUMS: usize = 32;
 
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]

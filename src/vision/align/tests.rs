@@ -25,8 +25,12 @@ fn aligned(
     correspondences: &[Correspondence],
     dense: bool,
 ) -> Alignment {
-    let problem =
-        Problem { target: target.view(), target_from_source: start, correspondences, dense };
+    let problem = Problem {
+        target: target.view(),
+        target_from_source: start,
+        correspondences,
+        dense: dense.into(),
+    };
     rig.setup.aligner(1).unwrap().run(source.view(), &[problem]).unwrap()[0]
 }
 
@@ -142,7 +146,7 @@ fn gpu_each_kernel_of_alignment_agrees_with_its_twin() {
             target: target.view(),
             target_from_source: start,
             correspondences,
-            dense,
+            dense: dense.into(),
         });
         let mut aligner = rig.setup.aligner(4).unwrap();
         [

@@ -86,7 +86,7 @@ fn same_body(depth_m: f32, other_m: f32) -> bool {
     (other_m > 0.0) & ((other_m - depth_m).abs() < 0.08 + 0.04 * depth_m)
 }
 
-/// The odds of the surface on which `point` lies in an earlier frame, or 0 if it is new.
+/// The odds of the surface on which `point` lies in an earlier frame, unless it is new.
 #[inline(always)]
 fn carried_odds(model: &Model, earlier: View<'_, Cpu>, point: Vec3) -> Option<f32> {
     let camera = model.grids.dense;
@@ -105,6 +105,7 @@ fn carried_odds(model: &Model, earlier: View<'_, Cpu>, point: Vec3) -> Option<f3
 vectorised! {
     fn weigh_row(model: &Model, evidence: &Evidence<'_, Cpu>, transforms: &Transforms, y: usize, texels: &[Texel], [odds, depths_m]: [&mut [f32]; 2]) {
         let (settings, thumbnail) = (&model.settings, model.grids.thumbnail);
+        let skew_rad = settings.skew_s * evidence.turn_rad_per_s;
         for (first, texels) in (0..).step_by(RUN).zip(texels.chunks(RUN)) {
             let mut points = [[0.0; RUN]; 3];
             for (lane, texel) in texels.iter().enumerate().take(RUN) {
@@ -125,7 +126,7 @@ vectorised! {
                 for lane in (0..RUN).filter(|&lane| depth_m[lane] > 0.0) {
                     let (u, v) = (column[lane] as i32, row[lane] as i32);
                     let texel = &witness.view.frame.thumbnail[(v * thumbnail.width + u) as usize];
-                    let gate_m = settings.free_floor_m + settings.free_sigmas * model.noise.depth_sigma_m(depth_m[lane]);
+                    let gate_m = settings.free_floor_m + settings.free_sigmas * model.noise.depth_sigma_m(depth_m[lane]) + skew_rad * depth_m[lane];
                     let was_still = witness.view.mask.pixels[2 * (v * model.grids.dense.width + u) as usize] <= 0;
                     through[lane] += u8::from(depth_m[lane] + gate_m < f32::from(texel.free_mm) * 0.001);
                     still[lane] += u8::from(was_still & ((depth_m[lane] - texel.depth_m).abs() < 0.5 * gate_m));
@@ -155,7 +156,7 @@ vectorised! {
                     }
                 }
                 let carried = evidence.carried.as_ref().and_then(|earlier| carried_odds(model, earlier.view, before));
-                odds[x] = (sum + settings.memory * carried.unwrap_or(0.0)).clamp(-MAX_ODDS, MAX_ODDS);
+                odds[x] = (sum + settings.memory * carried.unwrap_or(-settings.prior_odds)).clamp(-MAX_ODDS, MAX_ODDS);
             }
         }
     }

@@ -26,7 +26,8 @@ struct Job {
     frame: ViewPtrs,
     carried: EarlierPtrs,
     flow: DevicePtr,
-    witness_count: u64,
+    witness_count: u32,
+    turn_rad_per_s: f32,
     witnesses: [EarlierPtrs; MAX_WITNESSES],
 }
 
@@ -78,7 +79,8 @@ impl FindMotion<Gpu> for CudaMotion {
         job.frame = View { frame, mask }.into();
         job.carried = evidence.carried.as_ref().map_or(EarlierPtrs::zeroed(), EarlierPtrs::from);
         job.flow = evidence.flow.map_or(DevicePtr::zeroed(), DeviceArray::ptr);
-        job.witness_count = evidence.witnesses.len() as u64;
+        job.witness_count = evidence.witnesses.len() as u32;
+        job.turn_rad_per_s = evidence.turn_rad_per_s;
         for (slot, witness) in
             job.witnesses[..evidence.witnesses.len()].iter_mut().zip(evidence.witnesses)
         {

@@ -27,8 +27,11 @@ settings! {
     MotionSettings in "motion" {
         witnesses: u32 = 0..=MAX_WITNESSES as u32,
         witness_interval_s: f32 = 0.01..=60.0,
+        witness_span_s: f32 = 0.01..=1e6,
         free_floor_m: f32 = 0.001..=1.0,
         free_sigmas: f32 = 0.0..=100.0,
+        skew_s: f32 = 0.0..=1.0,
+        prior_odds: f32 = 0.0..=4.0,
         memory: f32 = 0.0..=1.0,
         spread: f32 = 0.0..=100.0,
         seen_through_odds: f32 = 0.0..=8.0,
@@ -92,6 +95,8 @@ pub(crate) struct Evidence<'a, D: Device> {
     pub carried: Option<Earlier<'a, D>>,
     /// From the present frame to `carried`.
     pub flow: Option<&'a D::Array<FlowVector>>,
+    /// How fast the camera has been turning lately.
+    pub turn_rad_per_s: f32,
 }
 
 /// What the host needs of a mask.

@@ -50,7 +50,7 @@ fn find<M: Methods>(
     let evidence = Evidence {
         witnesses: &witnesses,
         carried: Some(earlier(rig, previous, NOW - 1)),
-        flow: flow.map(|_| &field),
+        flow: flow.map(|_| &field), turn_rad_per_s: 0.1,
     };
     let mut motion = setup.motion().unwrap();
     let summary = motion.run(&frame.frame, &evidence, &mut frame.mask).unwrap();

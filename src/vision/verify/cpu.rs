@@ -32,8 +32,9 @@ struct Clouds {
     len: usize,
     source: [[f32; MAX_MATCHES]; 3],
     target: [[f32; MAX_MATCHES]; 3],
-    /// One over the square of the distance within which a match is an inlier.
-    strictness: [f32; MAX_MATCHES],
+    /// One over the square of the gate along the target's ray, and of that across it.
+    along: [f32; MAX_MATCHES],
+    across: [f32; MAX_MATCHES],
     /// What a perfect match scores: more if its keypoints have long been seen to be still.
     worth: [f32; MAX_MATCHES],
 }
@@ -50,7 +51,8 @@ impl Clouds {
             len: matches.len(),
             source: [zeros; 3],
             target: [zeros; 3],
-            strictness: zeros,
+            along: zeros,
+            across: zeros,
             worth: zeros,
         };
         for (i, pair) in matches.iter().enumerate() {
@@ -62,7 +64,9 @@ impl Clouds {
             }
             let gate_m = verifier.settings.gate_floor_m
                 + verifier.settings.gate_sigmas * verifier.noise.depth_sigma_m(a.z.max(b.z));
-            clouds.strictness[i] = 1.0 / (gate_m * gate_m);
+            let across_m = verifier.settings.gate_across_px / verifier.grids.full.fx * b.z;
+            (clouds.along[i], clouds.across[i]) =
+                (1.0 / (gate_m * gate_m), 1.0 / (across_m * across_m));
             clouds.worth[i] = 32.0
                 - f32::from(source.mask.keypoints[from])
                 - f32::from(target.mask.keypoints[to]);
@@ -80,8 +84,22 @@ impl Clouds {
     fn closeness(&self, target_from_source: &Rigid, i: usize) -> f32 {
         let [source, target] = self.points(i);
         let moved = target_from_source.apply(source);
-        let (x, y, z) = (moved.x - target.x, moved.y - target.y, moved.z - target.z);
-        1.0 - (x * x + y * y + z * z) * self.strictness[i]
+        let stretch = moved.z / target.z;
+        let (x, y, z) =
+            (moved.x - target.x * stretch, moved.y - target.y * stretch, moved.z - target.z);
+        1.0 - (x * x + y * y) * self.across[i] - z * z * self.along[i]
+    }
+
+    /// A match for Kabsch, which weighs all directions alike: the target slides along its ray
+    /// towards the moved source, as far as its depth is less sure than its place in the image.
+    fn for_refit(&self, target_from_source: &Rigid, i: usize) -> (Vector3<f64>, Vector3<f64>, f64) {
+        let [source, target] = self.points(i);
+        let (stretch, kept) = (
+            target_from_source.apply(source).z / target.z,
+            (self.along[i] / self.across[i]).min(1.0),
+        );
+        let weight = self.across[i] * self.closeness(target_from_source, i);
+        (source.cast(), (target * (stretch + kept * (1.0 - stretch))).cast(), weight.into())
     }
 
     /// The transform that lays one triangle of matches on the other. NaN if they are degenerate.
@@ -167,10 +185,7 @@ fn fit(clouds: &Clouds, min_inliers: usize, matches: &mut [Match]) -> Option<Rig
     for _ in 0..REFITS {
         let inliers = inliers_of(target_from_source);
         inliers.clone().nth(2)?;
-        let refit = RigidFit::new(inliers.map(|i| {
-            let [source, target] = clouds.points(i);
-            (source.cast(), target.cast(), f64::from(clouds.strictness[i]))
-        }))?;
+        let refit = RigidFit::new(inliers.map(|i| clouds.for_refit(&target_from_source, i)))?;
         (target_from_source, cross_spread) =
             (refit.target_from_source.into(), refit.singular_values);
     }

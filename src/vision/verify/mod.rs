@@ -26,6 +26,7 @@ settings! {
     VerifySettings in "verify" {
         gate_floor_m: f32 = 0.001..=1.0,
         gate_sigmas: f32 = 0.0..=100.0,
+        gate_across_px: f32 = 0.1..=1000.0,
         min_inliers: u32 = 3..=512,
         max_conditioning: f32 = 1.0..=1e6,
         min_area_m2: f32 = 0.0..=10.0,
@@ -33,6 +34,8 @@ settings! {
         min_overlap: f32 = 0.0..=1.0,
         max_conflict: f32 = 0.0..=1.0,
         min_correlation: f32 = -1.0..=1.0,
+        max_loop_conflict: f32 = 0.0..=1.0,
+        min_loop_correlation: f32 = -1.0..=1.0,
     }
 }
 
@@ -145,6 +148,12 @@ impl fmt::Display for Rejection {
 }
 
 impl VerifySettings {
+    /// Whether a pair passes the stricter tests for joining two distant places.
+    pub(crate) fn is_convincing(&self, dense: &DenseSums) -> bool {
+        dense.conflict() <= self.max_loop_conflict
+            && dense.correlation() >= self.min_loop_correlation
+    }
+
     /// The first test that a pair with `matches` matches fails. NaN fails.
     pub(crate) fn judge(
         &self,

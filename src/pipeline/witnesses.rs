@@ -1,0 +1,63 @@
+//! The earlier frames against which free space is tested.
+//!
+//! They are taken by the clock, so that they are renewed even at rest. Young ones catch slow
+//! motion and old ones saw the room before someone came, so they thin out with age.
+
+use crate::geometry::Stamp;
+use crate::vision::MotionSettings;
+
+pub(super) struct Witnesses<T> {
+    settings: MotionSettings,
+    /// Oldest first.
+    kept: Vec<(Stamp, T)>,
+}
+
+impl<T: Clone> Witnesses<T> {
+    pub fn new(settings: &MotionSettings) -> Self {
+        Self { settings: *settings, kept: Vec::new() }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.kept.iter().map(|(_, witness)| witness)
+    }
+
+    pub fn offer(&mut self, now: Stamp, frame: &T) {
+        let MotionSettings { witnesses, witness_interval_s, witness_span_s, .. } = self.settings;
+        let age_s = |stamp: Stamp| now.seconds_since(stamp);
+        if self.kept.last().is_some_and(|&(newest, _)| age_s(newest) < witness_interval_s.into()) {
+            return;
+        }
+        self.kept.retain(|&(stamp, _)| age_s(stamp) <= witness_span_s.into());
+        self.kept.push((now, frame.clone()));
+        if self.kept.len() > witnesses as usize {
+            // The one whose going leaves the smallest gap for its age.
+            let gap = |index: usize| {
+                let [before, own, after] =
+                    [index - 1, index, index + 1].map(|i| age_s(self.kept[i].0));
+                (before - after) / own.sqrt()
+            };
+            let spare = (1..self.kept.len() - 1).min_by(|&a, &b| gap(a).total_cmp(&gap(b)));
+            self.kept.remove(spare.unwrap_or(0));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn they_cover_their_span_and_crowd_towards_the_present() {
+        let settings = MotionSettings::default();
+        let mut witnesses = Witnesses::new(&settings);
+        (0..3000).for_each(|frame| witnesses.offer(Stamp::from_nanos(frame * 33_333_333), &frame));
+        let ages_s: Vec<f32> = witnesses.iter().map(|frame| (3000 - frame) as f32 / 30.0).collect();
+        let span_s = settings.witness_span_s;
+        assert!(ages_s.len() <= settings.witnesses as usize);
+        assert!(ages_s[0] > 0.7 * span_s && ages_s[0] < 1.1 * span_s, "{ages_s:?}");
+        assert!(
+            ages_s.iter().filter(|&&age_s| age_s < 0.5 * span_s).count() * 2 > ages_s.len(),
+            "{ages_s:?}"
+        );
+    }
+}
