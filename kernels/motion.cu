@@ -8,8 +8,8 @@ constexpr float MAX_ODDS = 4.0f;
 struct Model {
     Grids grids;
     int witnesses;
-    float witness_interval_s, witness_span_s, free_floor_m, free_sigmas;
-    float skew_s, prior_odds, memory, spread;
+    float witness_interval_s, witness_span_s, settle_s, free_floor_m, free_sigmas;
+    float skew_s, memory, spread;
     float seen_through_odds, seen_still_odds, flow_moving_odds, flow_still_odds;
     NoiseSettings noise;
     int dense_level, flow_level, flow_width, flow_height;
@@ -18,6 +18,8 @@ struct Model {
 struct Earlier {
     View view;
     Rigid earlier_from_frame;
+    float age_s;
+    int padding;
 };
 
 struct Job {
@@ -42,16 +44,16 @@ DEVICE int clamped_index(const Pinhole& camera, int x, int y) {
     return clampi(y, 0, camera.height - 1) * camera.width + clampi(x, 0, camera.width - 1);
 }
 
-DEVICE float carried_odds(const Pinhole& camera, const View& earlier, float3 point, float if_new) {
+DEVICE float carried_odds(const Pinhole& camera, const View& earlier, float3 point) {
     constexpr int SEARCH[9][2] = {{0, 0}, {-3, 0}, {3, 0}, {0, -3}, {0, 3}, {-7, 0}, {7, 0}, {-12, 0}, {12, 0}};
     int2 pixel;
-    if (!earlier.dense || !camera.nearest_pixel(point, 0, pixel)) return if_new;
+    if (!earlier.dense || !camera.nearest_pixel(point, 0, pixel)) return 0.0f;
 #pragma unroll
     for (int k = 0; k < 9; ++k) {
         const int at = clamped_index(camera, pixel.x + SEARCH[k][0], pixel.y + SEARCH[k][1]);
         if (same_body(point.z, earlier.dense[at].depth_m)) return earlier.pixel_odds[at] * (1.0f / ODDS_SCALE);
     }
-    return if_new;
+    return 0.0f;
 }
 
 DEVICE float free_space_odds(const Model& model, const Job* job, float3 point) {
@@ -68,7 +70,9 @@ DEVICE float free_space_odds(const Model& model, const Job* job, float3 point) {
                              skew_rad * seen.z;
         const bool was_still = witness.view.pixel_odds[2 * (pixel.y * model.grids.dense.width + pixel.x)] <= 0;
         through += seen.z + gate_m < texel.free_mm * 0.001f;
-        still += was_still & (fabsf(seen.z - texel.depth_m) < 0.5f * gate_m);
+        const bool stood = fabsf(seen.z - texel.depth_m) < 0.5f * gate_m;
+        still += was_still & stood;
+        if (stood && witness.age_s >= model.settle_s) through = 0, still = 4;
     }
     if (through == 0) return -model.seen_still_odds * 0.25f * min(still, 4);
     return through == 1 ? model.seen_through_odds * 0.25f : model.seen_through_odds;
@@ -98,7 +102,7 @@ KERNEL weigh(Model model, const Job* __restrict__ job, float2* __restrict__ roug
             sum += model.flow_still_odds * (2.0f * vector.moving - 1.0f);
         }
     }
-    const float carried = carried_odds(camera, job->carried.view, before, -model.prior_odds);
+    const float carried = carried_odds(camera, job->carried.view, before);
     rough[at] = {clampf(sum + model.memory * carried, -MAX_ODDS, MAX_ODDS), depth_m};
 }
 

@@ -127,7 +127,7 @@ impl Map {
         self.unsolved = false;
     }
 
-    fn adopt_global(&mut self, GlobalSolution { graph, pruned }: GlobalSolution) {
+    pub(super) fn adopt_global(&mut self, GlobalSolution { graph, pruned }: GlobalSolution) {
         let mut corrections: Vec<Pose> = Vec::with_capacity(self.keyframes.len());
         for (key, keyframe) in self.keyframes.iter_mut().enumerate() {
             let pose = &mut keyframe.place.world_from_camera;

@@ -55,6 +55,14 @@ fn without(cost: &Quadratic, excess: f64) -> Quadratic {
     }
 }
 
+impl MapSettings {
+    /// The error that all residuals of a pair share. It leaves its mark in them, so it scales with
+    /// their `roughness`.
+    pub(super) fn shared_error_m(&self, roughness: f64, motion: &Pose) -> f64 {
+        roughness * (self.pair_error_m + self.pair_error_share * displacement_m(motion))
+    }
+}
+
 /// What makes a pair less sure than its residuals say.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Circumstances {
@@ -77,7 +85,7 @@ pub(crate) struct Edge {
     /// The whole cost, about the pair's own best pose.
     own: Quadratic,
     /// The variance of its residuals over the expected one.
-    roughness: f64,
+    pub(super) roughness: f64,
     /// What no number of residuals averages out, such as a rolling shutter or a wrong calibration.
     shared_error: Matrix6<f64>,
     /// The correspondences that fit the pair's own best pose.
@@ -108,11 +116,8 @@ impl Edge {
     ) -> Self {
         let at = alignment.target_from_source();
         let crowd_m = settings.crowd_error_m * crowd * (-gap_s / settings.crowd_error_s).exp();
-        // What errs together also leaves its mark in the residuals, so both scale with those.
         let roughness = alignment.roughness();
-        let camera_m =
-            roughness * (settings.pair_error_m + settings.pair_error_share * displacement_m(&at));
-        let shared_error = isotropic(camera_m + crowd_m);
+        let shared_error = isotropic(settings.shared_error_m(roughness, &at) + crowd_m);
         let guess =
             Quadratic { at, hessian: stiffness(GUESS_M) * roughness, gradient: Vector6::zeros() };
         let rest = guess + without(&alignment.dense(), 2.0 * alignment.false_stiffness());

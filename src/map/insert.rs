@@ -1,6 +1,6 @@
 //! Adding a frame: its pose, its residuals, and whether it becomes a keyframe.
 
-use super::edge::Kind;
+use super::edge::{Kind, isotropic};
 use super::{Anchored, Edge, FrameId, KeyId, Keyframe, Located, Map, Place};
 use crate::geometry::{Pose, adjoint};
 use std::sync::Arc;
@@ -11,8 +11,8 @@ const KEPT_COVARIANCES: usize = 16;
 /// What was measured of a new frame.
 pub(crate) struct Observation {
     pub frame: FrameId,
-    /// The latest frame before it whose pose was measured.
-    pub last_placed: Option<FrameId>,
+    /// The latest frame whose pose was measured, unless tracking has been lost since.
+    pub continues: Option<FrameId>,
     /// From this frame to placed ones.
     pub edges: Vec<Edge>,
     /// How many pixels could have overlapped.
@@ -22,7 +22,6 @@ pub(crate) struct Observation {
 pub(crate) struct Inserted {
     pub segment: usize,
     pub located: Located,
-    pub is_keyframe: bool,
     pub closed_loop: bool,
 }
 
@@ -35,17 +34,16 @@ impl Map {
         Inserted {
             segment: place.segment,
             located: Located::exactly(place.world_from_camera),
-            is_keyframe: true,
             closed_loop: false,
         }
     }
 
     /// Places a frame, unless none of its edges can be trusted.
     pub fn insert(&mut self, observation: Observation) -> Option<Inserted> {
-        let Observation { frame, last_placed, mut edges, still_pixels } = observation;
-        let lead = self.choose_lead(last_placed, &mut edges)?;
+        let Observation { frame, continues, mut edges, still_pixels } = observation;
+        let lead = self.choose_lead(continues, &mut edges)?;
         let closed_loop =
-            lead.kind == Kind::Pair && edges.iter().any(|edge| !self.is_near(last_placed, edge));
+            lead.kind == Kind::Pair && edges.iter().any(|edge| !self.is_near(continues, edge));
         let mut joined = false;
         for edge in &edges {
             joined |= self.join_segments(&lead, edge)?;
@@ -70,8 +68,7 @@ impl Map {
             edge.overlapping_pixels as f64 >= self.settings.keyframe_overlap * still_pixels as f64
                 && edge.inliers as f64 >= self.settings.keyframe_inlier_share * most_inliers as f64
         });
-        let is_keyframe = !covered || closed_loop || joined;
-        if is_keyframe {
+        if !covered || closed_loop || joined {
             let parent = self.anchor(lead.target)?;
             let chain = self.chain_edge(&lead, parent);
             self.add_keyframe(frame, place, Some(parent));
@@ -87,7 +84,7 @@ impl Map {
         }
         edges.into_iter().for_each(|edge| self.add_edge(edge));
         self.loops += usize::from(closed_loop);
-        Some(Inserted { segment: place.segment, located, is_keyframe, closed_loop })
+        Some(Inserted { segment: place.segment, located, closed_loop })
     }
 
     /// Picks the edge that the frame continues from: to the newest frame that it matched nearby, or
@@ -95,8 +92,8 @@ impl Map {
     ///
     /// An edge is a loop if it reaches far in the graph, or contradicts that one. It can then do
     /// much harm, so it is dropped unless it is convincing.
-    fn choose_lead(&self, last_placed: Option<FrameId>, edges: &mut Vec<Edge>) -> Option<Edge> {
-        let is_near = |edge: &Edge| self.is_near(last_placed, edge);
+    fn choose_lead(&self, continues: Option<FrameId>, edges: &mut Vec<Edge>) -> Option<Edge> {
+        let is_near = |edge: &Edge| self.is_near(continues, edge);
         let continued = edges.iter().filter(|edge| is_near(edge)).max_by_key(|edge| edge.target);
         let (lead, place) = (
             continued.map(|edge| edge.target),
@@ -134,9 +131,11 @@ impl Map {
         })
     }
 
-    /// Whether at most three edges lead from the keyframe of `last_placed` to that of the target.
-    fn is_near(&self, last_placed: Option<FrameId>, edge: &Edge) -> bool {
-        let Some((a, b)) = last_placed.and_then(|last| self.anchor(last)).zip(self.anchor(edge.target)) else {
+    /// Whether at most three edges lead from the keyframe of `continues` to that of the target.
+    fn is_near(&self, continues: Option<FrameId>, edge: &Edge) -> bool {
+        let Some((a, b)) =
+            continues.and_then(|last| self.anchor(last)).zip(self.anchor(edge.target))
+        else {
             return false;
         };
         let around = |key: KeyId| self.keyframes[key].neighbours.iter().copied().chain([key]);
@@ -175,8 +174,10 @@ impl Map {
             Located::fuse(via.world_from_camera * lead.own().at, &[(lead, via)], f64::INFINITY);
         let parent_from_camera = parent.place.world_from_camera.inv_mul(&end.world_from_camera);
         let carry = adjoint(&parent_from_camera);
+        // Its frames share their keyframes' errors, so it is no surer than one pair of that span.
+        let floor = isotropic(self.settings.shared_error_m(lead.roughness, &parent_from_camera));
         let information =
-            (carry * end.covariance * carry.transpose()).try_inverse()?.symmetric_part();
+            (carry * end.covariance * carry.transpose() + floor).try_inverse()?.symmetric_part();
         Some(Edge::chain([lead.source, parent.frame], parent_from_camera, information))
     }
 

@@ -9,6 +9,7 @@
 
 mod adopt;
 mod edge;
+mod fusion;
 mod graph;
 mod insert;
 mod locate;
@@ -17,6 +18,7 @@ mod solver;
 mod tests;
 
 pub(crate) use edge::{Circumstances, Edge};
+pub(crate) use fusion::FusedKeypoints;
 pub(crate) use insert::{Inserted, Observation};
 pub(crate) use locate::Located;
 pub(crate) use solver::{Adopt, SolverStopped};
@@ -35,6 +37,7 @@ settings! {
     MapSettings in "map" {
         keyframe_overlap: f64 = 0.0..=1.0,
         keyframe_inlier_share: f64 = 0.0..=1.0,
+        fused_frames: usize = 0..=1000,
         min_loop_inliers: usize = 3..=512,
         pair_error_m: f64 = 0.0..=1.0,
         pair_error_share: f64 = 0.0..=1.0,

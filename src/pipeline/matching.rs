@@ -15,7 +15,7 @@ use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Grids, Mask, View};
 use crate::vision::matching::MatchPairs;
-use crate::vision::motion::{Earlier, Evidence, FindMotion};
+use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::Pool;
 use crossbeam::channel::Receiver;
 use nalgebra::Vector6;
@@ -84,7 +84,8 @@ impl<M: Methods> MatchStage<M> {
             feedback: None,
             recent: VecDeque::new(),
             steps: VecDeque::new(),
-            velocity: Vector6::zeros(), turn_rad_per_s: 0.0,
+            velocity: Vector6::zeros(),
+            turn_rad_per_s: 0.0,
         })
     }
 
@@ -105,15 +106,20 @@ impl<M: Methods> MatchStage<M> {
         let witnesses = self
             .feedback
             .as_ref()
-            .map(|feedback| seen_from(&feedback.witnesses, predicted))
+            .map(|feedback| seen_from(&feedback.witnesses, prepared.label.stamp, predicted))
             .unwrap_or_default();
-        let carried = self.feedback.as_ref().map(|feedback| Earlier {
-            view: feedback.latest.view(),
-            earlier_from_frame: latest_from_frame,
-        });
+        let carried = self
+            .feedback
+            .as_ref()
+            .map(|feedback| feedback.latest.earlier(prepared.label.stamp, latest_from_frame));
         self.motion.run(
             &prepared.frame,
-            &Evidence { witnesses: &witnesses, carried, flow: None, turn_rad_per_s: self.turn_rad_per_s },
+            &Evidence {
+                witnesses: &witnesses,
+                carried,
+                flow: None,
+                turn_rad_per_s: self.turn_rad_per_s,
+            },
             &mut mask,
         )?;
         let source =
@@ -126,7 +132,11 @@ impl<M: Methods> MatchStage<M> {
         }
         let fading = self.turn_rad_per_s * (-gap_s / TURN_MEMORY_S).exp() as f32;
         self.turn_rad_per_s = fading.max(self.velocity.fixed_rows::<3>(3).norm() as f32);
-        let step = Step { previous_from_frame: measured.unwrap_or(coasted), measured: measured.is_some(), turn_rad_per_s: self.turn_rad_per_s };
+        let step = Step {
+            previous_from_frame: measured.unwrap_or(coasted),
+            measured: measured.is_some(),
+            turn_rad_per_s: self.turn_rad_per_s,
+        };
         // Pixels may leave a direction free, in which an undamped speed would feed on itself.
         if pairs.first().is_none_or(|pair| pair.target_from_source.is_none()) {
             self.velocity *= 0.8;
@@ -219,9 +229,9 @@ impl<M: Methods> MatchStage<M> {
             target: pair.target.view(),
             target_from_source: pair.target_from_source.unwrap_or(coasted),
             correspondences: &correspondences(
-                pair.inliers.iter().filter(|_| verified),
-                source.frame,
-                &pair.target.frame,
+                if verified { &pair.inliers } else { &[] },
+                &source.frame.found,
+                &pair.target.frame.found,
             ),
             dense: if verified { 0.0 } else { 1.0 },
         };

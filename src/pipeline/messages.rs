@@ -6,7 +6,7 @@ use crate::image::RgbdImage;
 use crate::map::{FrameId, Place};
 use crate::vision::align::Correspondence;
 use crate::vision::device::Device;
-use crate::vision::frame::{Frame, Mask, View};
+use crate::vision::frame::{Frame, Keypoint, Mask, View};
 use crate::vision::matching::{Match, PairResult};
 use crate::vision::motion::Earlier;
 use crate::vision::pool::Pooled;
@@ -53,6 +53,15 @@ impl<D: Device> Shared<D> {
     pub fn view(&self) -> View<'_, D> {
         View { frame: &self.frame, mask: &self.mask }
     }
+
+    /// As evidence for a frame that is taken `now`.
+    pub fn earlier(&self, now: Stamp, earlier_from_frame: Pose) -> Earlier<'_, D> {
+        Earlier {
+            view: self.view(),
+            earlier_from_frame,
+            age_s: now.seconds_since(self.label.stamp) as f32,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -64,14 +73,11 @@ pub(super) struct Placed<D: Device> {
 /// Those of `frames` in the segment of a frame at `place`, each with where that frame is in it.
 pub(super) fn seen_from<'a, D: Device>(
     frames: &'a [Placed<D>],
+    now: Stamp,
     place: Option<Place>,
 ) -> Vec<Earlier<'a, D>> {
-    let earlier = |placed: &'a Placed<D>| {
-        Some(Earlier {
-            view: placed.shared.view(),
-            earlier_from_frame: placed.place.sees(&place?)?,
-        })
-    };
+    let earlier =
+        |placed: &'a Placed<D>| Some(placed.shared.earlier(now, placed.place.sees(&place?)?));
     frames.iter().filter_map(earlier).collect()
 }
 
@@ -90,16 +96,16 @@ pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {
     result.matches().iter().copied().filter(|pair| pair.inlier != 0).collect()
 }
 
-pub(crate) fn correspondences<'a, D: Device>(
-    matches: impl IntoIterator<Item = &'a Match>,
-    source: &Frame<D>,
-    target: &Frame<D>,
+pub(crate) fn correspondences(
+    matches: &[Match],
+    source: &[Keypoint],
+    target: &[Keypoint],
 ) -> Vec<Correspondence> {
     let keypoints = |pair: &Match| Correspondence {
-        source: source.found[usize::from(pair.source)],
-        target: target.found[usize::from(pair.target)],
+        source: source[usize::from(pair.source)],
+        target: target[usize::from(pair.target)],
     };
-    matches.into_iter().map(keypoints).collect()
+    matches.iter().map(keypoints).collect()
 }
 
 /// The camera's motion since the frame before.

@@ -22,7 +22,6 @@ mod run;
 mod scene_flow;
 mod settings;
 mod setup;
-mod witnesses;
 
 pub use crate::map::MapSettings;
 pub use crate::settings::OutOfRange;

@@ -125,7 +125,11 @@ fn camera_motion<M: Methods>(
             let problem = Problem {
                 target: second.view(),
                 target_from_source: result.rigid.target_from_source.to_pose(),
-                correspondences: &correspondences(&inliers(&result), &first.frame, &second.frame),
+                correspondences: &correspondences(
+                    &inliers(&result),
+                    &first.frame.found,
+                    &second.frame.found,
+                ),
                 dense: 0.0,
             };
             Ok(setup.aligner(1)?.run(first.view(), &[problem])?[0].target_from_source())

@@ -19,7 +19,11 @@ use std::ops::RangeInclusive;
 pub(super) const SIDES: RangeInclusive<usize> = 32..=8192;
 
 /// Refuses what a run would refuse, without starting one.
-pub fn check(settings: &Settings, calibration: &Calibration, size: Size) -> std::result::Result<(), PipelineError> {
+pub fn check(
+    settings: &Settings,
+    calibration: &Calibration,
+    size: Size,
+) -> std::result::Result<(), PipelineError> {
     settings.validate()?;
     if !SIDES.contains(&size.width) || !SIDES.contains(&size.height) {
         return Err(PipelineError::ImageSize(size));

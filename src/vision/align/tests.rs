@@ -15,7 +15,7 @@ fn nudge() -> Pose {
 
 fn matched<M: Methods>(rig: &Rig<M>, source: &Alone<M>, target: &Alone<M>) -> Vec<Correspondence> {
     let result = rig.setup.matcher(1).unwrap().run(source.view(), &[target.view()]).unwrap()[0];
-    correspondences(&inliers(&result), &source.frame, &target.frame)
+    correspondences(&inliers(&result), &source.frame.found, &target.frame.found)
 }
 
 fn aligned(

@@ -129,7 +129,12 @@ vectorised! {
                     let gate_m = settings.free_floor_m + settings.free_sigmas * model.noise.depth_sigma_m(depth_m[lane]) + skew_rad * depth_m[lane];
                     let was_still = witness.view.mask.pixels[2 * (v * model.grids.dense.width + u) as usize] <= 0;
                     through[lane] += u8::from(depth_m[lane] + gate_m < f32::from(texel.free_mm) * 0.001);
-                    still[lane] += u8::from(was_still & ((depth_m[lane] - texel.depth_m).abs() < 0.5 * gate_m));
+                    let stood = (depth_m[lane] - texel.depth_m).abs() < 0.5 * gate_m;
+                    still[lane] += u8::from(was_still & stood);
+                    // It has settled, so what still older witnesses saw no longer counts.
+                    if stood & (witness.age_s >= settings.settle_s) {
+                        (through[lane], still[lane]) = (0, 4);
+                    }
                 }
             }
             for (lane, texel) in texels.iter().enumerate() {
@@ -156,7 +161,7 @@ vectorised! {
                     }
                 }
                 let carried = evidence.carried.as_ref().and_then(|earlier| carried_odds(model, earlier.view, before));
-                odds[x] = (sum + settings.memory * carried.unwrap_or(-settings.prior_odds)).clamp(-MAX_ODDS, MAX_ODDS);
+                odds[x] = (sum + settings.memory * carried.unwrap_or(0.0)).clamp(-MAX_ODDS, MAX_ODDS);
             }
         }
     }

@@ -11,11 +11,21 @@ use bytemuck::{Pod, Zeroable};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct EarlierPtrs(ViewPtrs, Rigid);
+struct EarlierPtrs {
+    view: ViewPtrs,
+    earlier_from_frame: Rigid,
+    age_s: f32,
+    padding: u32,
+}
 
 impl From<&Earlier<'_, Gpu>> for EarlierPtrs {
     fn from(earlier: &Earlier<'_, Gpu>) -> Self {
-        Self(earlier.view.into(), earlier.earlier_from_frame.into())
+        Self {
+            view: earlier.view.into(),
+            earlier_from_frame: earlier.earlier_from_frame.into(),
+            age_s: earlier.age_s,
+            padding: 0,
+        }
     }
 }
 

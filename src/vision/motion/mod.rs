@@ -28,10 +28,10 @@ settings! {
         witnesses: u32 = 0..=MAX_WITNESSES as u32,
         witness_interval_s: f32 = 0.01..=60.0,
         witness_span_s: f32 = 0.01..=1e6,
+        settle_s: f32 = 0.0..=1e6,
         free_floor_m: f32 = 0.001..=1.0,
         free_sigmas: f32 = 0.0..=100.0,
         skew_s: f32 = 0.0..=1.0,
-        prior_odds: f32 = 0.0..=4.0,
         memory: f32 = 0.0..=1.0,
         spread: f32 = 0.0..=100.0,
         seen_through_odds: f32 = 0.0..=8.0,
@@ -86,10 +86,11 @@ impl Model {
 pub(crate) struct Earlier<'a, D: Device> {
     pub view: View<'a, D>,
     pub earlier_from_frame: Pose,
+    pub age_s: f32,
 }
 
 pub(crate) struct Evidence<'a, D: Device> {
-    /// At most [`MAX_WITNESSES`].
+    /// At most [`MAX_WITNESSES`], oldest first.
     pub witnesses: &'a [Earlier<'a, D>],
     /// The frame whose odds are carried over.
     pub carried: Option<Earlier<'a, D>>,
@@ -105,6 +106,13 @@ pub(crate) struct MaskSummary<'a> {
     pub keypoints: &'a [Odds],
     pub moving_pixels: u32,
     pub pixels_with_depth: u32,
+}
+
+impl MaskSummary<'_> {
+    /// Of the pixels with depth.
+    pub fn moving_share(&self) -> f32 {
+        self.moving_pixels as f32 / self.pixels_with_depth.max(1) as f32
+    }
 }
 
 pub(crate) trait FindMotion<D: Device>: Send + Sized {

@@ -18,8 +18,13 @@ struct Found {
     counts: [u32; 2],
 }
 
-fn earlier<'a, M: Methods>(rig: &Rig<M>, alone: &'a Alone<M>, index: usize) -> Earlier<'a, M> {
-    Earlier { view: alone.view(), earlier_from_frame: rig.truth(index, NOW) }
+fn earlier<'a, M: Methods>(
+    rig: &Rig<M>,
+    alone: &'a Alone<M>,
+    index: usize,
+    age_s: f32,
+) -> Earlier<'a, M> {
+    Earlier { view: alone.view(), earlier_from_frame: rig.truth(index, NOW), age_s }
 }
 
 /// The mask of `frame`, taken at `NOW`, from the cues that are asked for.
@@ -37,8 +42,9 @@ fn find<M: Methods>(
     let witnesses = [0, 1].map(|index| rig.prepare(&empty_room.render(index)));
     let witnesses: Vec<_> = witnesses
         .iter()
+        .zip([9.0, 1.0])
         .filter(|_| free_space)
-        .map(|witness| earlier(rig, witness, NOW - 1))
+        .map(|(witness, age_s)| earlier(rig, witness, NOW - 1, age_s))
         .collect();
     let mut field = setup.device.zeroed(setup.layout.levels[level].range().len()).unwrap();
     let mut flow = flow.then(|| setup.flow(level).unwrap());
@@ -49,8 +55,9 @@ fn find<M: Methods>(
     }
     let evidence = Evidence {
         witnesses: &witnesses,
-        carried: Some(earlier(rig, previous, NOW - 1)),
-        flow: flow.map(|_| &field), turn_rad_per_s: 0.1,
+        carried: Some(earlier(rig, previous, NOW - 1, 0.03)),
+        flow: flow.map(|_| &field),
+        turn_rad_per_s: 0.1,
     };
     let mut motion = setup.motion().unwrap();
     let summary = motion.run(&frame.frame, &evidence, &mut frame.mask).unwrap();

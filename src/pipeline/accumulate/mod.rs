@@ -1,0 +1,169 @@
+//! The accumulate stage: settles what moves, refines each pair without it, and adds the residuals
+//! to the map.
+
+mod history;
+mod loss;
+mod refine;
+mod witnesses;
+
+use super::messages::{Feedback, Matched, Shared, seen_from};
+use super::{
+    Estimate, FrameReport, Options, Outcome, PipelineError, Settings, Setup, StageTimes, Tracking,
+};
+use crate::geometry::Stamp;
+use crate::image::Image;
+use crate::map::{Adopt, Inserted, Map, Observation, Place};
+use crate::vision::backend::Methods;
+use crate::vision::device;
+use crate::vision::frame::{Grids, Mask, ODDS_SCALE, Odds};
+use crate::vision::motion::{Evidence, FindMotion};
+use crate::vision::pool::Pool;
+use crossbeam::channel::Sender;
+use history::History;
+use loss::Fitness;
+use refine::Refiner;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(super) struct AccumulateStage<M: Methods> {
+    device: M,
+    settings: Settings,
+    options: Options,
+    grids: Grids,
+    motion: M::Motion,
+    masks: Pool<Mask<M>>,
+    refiner: Refiner<M>,
+    outbox: Sender<Feedback<M>>,
+    map: Map,
+    history: History<M>,
+    stamps: Vec<Stamp>,
+    /// Usable frames in a row that could not be placed.
+    stray_frames: usize,
+}
+
+impl<M: Methods> AccumulateStage<M> {
+    pub fn new(
+        setup: &Setup<M>,
+        options: Options,
+        outbox: Sender<Feedback<M>>,
+    ) -> Result<Self, PipelineError> {
+        Ok(Self {
+            device: setup.device.clone(),
+            settings: setup.settings.clone(),
+            options,
+            grids: setup.layout.grids,
+            motion: setup.motion()?,
+            masks: setup.pool(32, Mask::zeroed)?,
+            refiner: Refiner::new(setup)?,
+            outbox,
+            map: Map::new(&setup.settings.map, &setup.align_model())
+                .map_err(PipelineError::Thread)?,
+            history: History::new(&setup.settings),
+            stamps: Vec::new(),
+            stray_frames: 0,
+        })
+    }
+
+    pub fn run(&mut self, matched: Matched<M>) -> Result<FrameReport, PipelineError> {
+        let (began, Matched { prepared, mut pairs, step, flow }) = (Instant::now(), matched);
+        let label = prepared.label;
+        self.stamps.push(label.stamp);
+        let predicted = self.history.predict(&self.map, label.stamp, &step.previous_from_frame);
+        let guess = self.history.guess(&self.map, predicted, step, &pairs);
+
+        let (mut mask, witnesses) = (self.masks.take()?, self.history.witnesses(&self.map));
+        let evidence = Evidence {
+            witnesses: &seen_from(&witnesses, label.stamp, guess),
+            carried: self
+                .history
+                .previous()
+                .map(|frame| frame.earlier(label.stamp, step.previous_from_frame)),
+            flow: flow.as_deref(),
+            turn_rad_per_s: step.turn_rad_per_s,
+        };
+        let masked = self.motion.run(&prepared.frame, &evidence, &mut mask)?;
+        let source = Shared { label, frame: prepared.frame, mask: Arc::new(mask) };
+        let observation = Observation {
+            frame: label.id,
+            continues: predicted.and(self.history.last_placed()).map(|last| last.label.id),
+            edges: self.refiner.run(
+                &self.map,
+                &self.history,
+                &source,
+                &masked,
+                &mut pairs,
+                guess,
+            )?,
+            still_pixels: (masked.pixels_with_depth - masked.moving_pixels) as usize,
+        };
+        let moving_share = masked.moving_share();
+
+        let fitness = Fitness::of(&source.frame, &self.grids, &self.settings.verify);
+        let inserted =
+            self.map.insert(observation).or_else(|| self.begin_segment(&source, fitness));
+        let tracking = match (&inserted, predicted) {
+            (Some(inserted), _) => Tracking::Tracked(Box::new(self.estimate(inserted))),
+            (None, Some(Place { world_from_camera, .. })) => {
+                Tracking::Predicted { world_from_camera, loss: fitness.loss(&self.map, &pairs) }
+            }
+            (None, None) => Tracking::Lost(fitness.loss(&self.map, &pairs)),
+        };
+        if inserted.is_some() {
+            self.stray_frames = 0;
+        }
+        let report = FrameReport {
+            is_keyframe: self.map.key_of(label.id).is_some(),
+            closed_loop: inserted.is_some_and(|inserted| inserted.closed_loop),
+            keypoints: source.frame.found.len(),
+            pairs: pairs.iter().map(|pair| pair.report).collect(),
+            moving_share,
+            mask: self.options.masks.then(|| self.probabilities(&source.mask)).transpose()?,
+            ..FrameReport::new(label.position, label.stamp, tracking)
+        };
+
+        let when = if self.options.realtime { Adopt::Ready } else { Adopt::DueAt(label.id) };
+        self.map.advance(label.id, when)?;
+        // The match stage has gone once the last frame has passed it.
+        let _ = self.outbox.send(self.history.remember(&self.map, source, step));
+        let times = StageTimes { accumulate: began.elapsed(), ..prepared.times };
+        Ok(FrameReport { times, latency: prepared.began.elapsed(), ..report })
+    }
+
+    /// Ends the run, and with it the feedback that the match stage may be waiting for.
+    pub fn finish(mut self) -> Outcome {
+        drop(self.outbox);
+        let failure = self.map.finish().err().map(PipelineError::from);
+        Outcome { failure, ..Outcome::new(&self.map, &self.stamps) }
+    }
+
+    /// Starts anew at a frame that could not be placed: at once if there is no map, and otherwise
+    /// when the old one has had its chance.
+    fn begin_segment(&mut self, source: &Shared<M>, fitness: Fitness) -> Option<Inserted> {
+        let first = self.map.keyframes().is_empty();
+        let usable = match fitness {
+            Fitness::Good => true,
+            // Pixels can carry on from a bare first view, but after a loss it is more likely blur.
+            Fitness::Bare(_) => first && self.settings.tracking.dense,
+            Fitness::Useless(_) => false,
+        };
+        self.stray_frames = if usable { self.stray_frames + 1 } else { 0 };
+        let due = first || self.stray_frames >= self.settings.tracking.new_segment_after_frames;
+        (usable && due).then(|| self.map.begin_segment(source.label.id))
+    }
+
+    fn estimate(&self, Inserted { segment, located, .. }: &Inserted) -> Estimate {
+        Estimate {
+            segment: *segment,
+            world_from_camera: located.world_from_camera,
+            covariance: located.covariance,
+            weak_directions: located.weak_directions(self.settings.map.weak_sigma_m),
+        }
+    }
+
+    fn probabilities(&self, mask: &Mask<M>) -> device::Result<Image<u8>> {
+        let (odds, size) = (self.device.download(&mask.pixels)?, self.grids.dense.size());
+        let probability =
+            |odds: Odds| (255.0 / (1.0 + (-f32::from(odds) / ODDS_SCALE).exp())).round() as u8;
+        Ok(Image::from_fn(size, |x, y| probability(odds[y * size.width + x])))
+    }
+}

@@ -1,0 +1,176 @@
+//! From a frame's verified pairs to its edges: moving matches go, and each pose is refined.
+
+use super::history::History;
+use crate::geometry::Pose;
+use crate::map::{Circumstances, Edge, FusedKeypoints, Map, Place};
+use crate::pipeline::messages::{Pair, Shared, correspondences};
+use crate::pipeline::{Settings, Setup};
+use crate::vision::align::{Align, Correspondence, Problem};
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::frame::Grids;
+use crate::vision::matching::Match;
+use crate::vision::motion::MaskSummary;
+
+/// A mover that captures the pose looks still, so the moving share is remembered: this much a frame.
+const CROWD_MEMORY: f64 = 0.95;
+
+/// A pair to refine.
+struct Candidate<'a, M: Methods> {
+    target: &'a Shared<M>,
+    target_from_source: Pose,
+    /// None unless the pair was verified.
+    matches: Vec<Match>,
+    dense: bool,
+    convincing: bool,
+}
+
+pub(super) struct Refiner<M: Methods> {
+    settings: Settings,
+    grids: Grids,
+    aligner: M::Aligner,
+    /// By keyframe.
+    fused: Vec<FusedKeypoints>,
+    /// The share of the view that has been moving lately.
+    crowd: f64,
+}
+
+impl<M: Methods> Refiner<M> {
+    pub fn new(setup: &Setup<M>) -> Result<Self> {
+        Ok(Self {
+            settings: setup.settings.clone(),
+            grids: setup.layout.grids,
+            aligner: setup.aligner(setup.settings.tracking.most_pairs() + 2)?,
+            fused: Vec::new(),
+            crowd: 0.0,
+        })
+    }
+
+    /// The edges of `source`, which is near `guess`. Notes in `pairs` how many matches were still.
+    pub fn run(
+        &mut self,
+        map: &Map,
+        history: &History<M>,
+        source: &Shared<M>,
+        mask: &MaskSummary<'_>,
+        pairs: &mut [Pair<M>],
+        guess: Option<Place>,
+    ) -> Result<Vec<Edge>> {
+        self.crowd = (CROWD_MEMORY * self.crowd).max(mask.moving_share().into());
+        for key in self.fused.len()..map.keyframes().len() {
+            self.fused.push(FusedKeypoints::new(&history.keyframe(key).frame.found));
+        }
+        let mut candidates = self.verified(map, history, mask, pairs);
+        if self.settings.tracking.dense {
+            add_nearest(map, history, guess, &mut candidates);
+        }
+
+        let key_of = |candidate: &Candidate<'_, M>| map.key_of(candidate.target.label.id);
+        let residuals = candidates.iter().map(|candidate| {
+            let targets = key_of(candidate)
+                .map_or(&*candidate.target.frame.found, |key| self.fused[key].keypoints());
+            correspondences(&candidate.matches, &source.frame.found, targets)
+        });
+        let residuals: Vec<Vec<Correspondence>> = residuals.collect();
+        // A body that escapes the mask has many pixels but few lasting keypoints.
+        let pixel_weight =
+            1.0 / (1.0 + (self.crowd / self.settings.tracking.crowd_share).powi(2)) as f32;
+        let problems =
+            candidates.iter().zip(&residuals).map(|(candidate, correspondences)| Problem {
+                target: candidate.target.view(),
+                target_from_source: candidate.target_from_source,
+                correspondences,
+                dense: if candidate.dense { pixel_weight } else { 0.0 },
+            });
+        let alignments = self.aligner.run(source.view(), &problems.collect::<Vec<_>>())?;
+
+        let (Settings { tracking, verify, map: settings, .. }, mut edges) =
+            (&self.settings, Vec::new());
+        for ((candidate, correspondences), alignment) in
+            candidates.iter().zip(residuals).zip(alignments)
+        {
+            if alignment.inliers() < verify.min_inliers as usize
+                && !tracking.believes_dense(alignment, &self.grids)
+            {
+                continue;
+            }
+            let (from, to) = (source.label, candidate.target.label);
+            if let Some(key) =
+                key_of(candidate).filter(|_| from.id - to.id <= settings.fused_frames)
+            {
+                self.fused[key].add(
+                    &self.grids.full,
+                    &alignment.target_from_source(),
+                    &candidate.matches,
+                    &source.frame.found,
+                );
+            }
+            let circumstances = Circumstances {
+                gap_s: from.stamp.seconds_since(to.stamp),
+                crowd: self.crowd,
+                convincing: candidate.convincing,
+            };
+            edges.push(Edge::new(
+                [from.id, to.id],
+                correspondences,
+                alignment,
+                circumstances,
+                settings,
+            ));
+        }
+        Ok(edges)
+    }
+
+    /// The pairs with placed frames that keep enough matches on what is still.
+    fn verified<'a>(
+        &self,
+        map: &Map,
+        history: &'a History<M>,
+        mask: &MaskSummary<'_>,
+        pairs: &'a mut [Pair<M>],
+    ) -> Vec<Candidate<'a, M>> {
+        let candidate = |pair: &'a mut Pair<M>| {
+            let (target_from_source, id) = (pair.target_from_source?, pair.target.label.id);
+            let is_still = |pair: &Match| mask.keypoints[usize::from(pair.source)] <= 0;
+            let matches: Vec<Match> = pair.inliers.iter().copied().filter(is_still).collect();
+            pair.report.still = matches.len();
+            let usable = matches.len() >= self.settings.verify.min_inliers as usize
+                && map.place(id).is_some();
+            usable.then(|| Candidate {
+                target: history.settled(&pair.target),
+                target_from_source,
+                matches,
+                dense: self.settings.tracking.dense && map.key_of(id).is_some(),
+                convincing: pair.convincing,
+            })
+        };
+        pairs.iter_mut().filter_map(candidate).collect()
+    }
+}
+
+/// The last placed frame and its keyframe are aligned by their pixels, with matches or without.
+fn add_nearest<'a, M: Methods>(
+    map: &Map,
+    history: &'a History<M>,
+    guess: Option<Place>,
+    candidates: &mut Vec<Candidate<'a, M>>,
+) {
+    let last = history.last_placed();
+    let its_keyframe =
+        last.and_then(|last| map.anchor(last.label.id)).map(|key| history.keyframe(key));
+    for target in last.into_iter().chain(its_keyframe) {
+        let id = target.label.id;
+        if let Some(known) = candidates.iter_mut().find(|known| known.target.label.id == id) {
+            known.dense = true;
+        } else if let Some(target_from_source) = guess.and_then(|guess| map.place(id)?.sees(&guess))
+        {
+            candidates.push(Candidate {
+                target,
+                target_from_source,
+                matches: Vec::new(),
+                dense: true,
+                convincing: false,
+            });
+        }
+    }
+}
