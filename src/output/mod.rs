@@ -3,7 +3,9 @@
 mod folder;
 mod frames_csv;
 mod g2o;
+mod recording;
 mod summary;
 
 pub use folder::{OutputError, RunFolder};
+pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
 pub use summary::{Percentiles, Summary};

@@ -20,7 +20,9 @@ impl Generated {
             size: scene.size(),
             calibration: scene.calibration(),
             calibration_origin: "the generated camera".into(),
+            camera: None,
             frames: Some(scene.frames()),
+            streams: Vec::new(),
             warnings: Vec::new(),
         };
         Self { remaining: 0..scene.frames(), scene, info }

@@ -89,7 +89,9 @@ impl FolderSource {
             size,
             calibration,
             calibration_origin,
+            camera: None,
             frames: Some(frames.len()),
+            streams: Vec::new(),
             warnings,
         };
         Ok(Self { info, frames: frames.into_iter().enumerate() })

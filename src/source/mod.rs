@@ -8,11 +8,15 @@ mod frame_folder;
 mod generated;
 mod layout;
 mod matrix;
+mod raw;
+mod stream;
 mod tum;
 
 pub use calibration::CalibrationOverride;
 pub use error::SourceError;
 pub use generated::Generated;
+pub use raw::{Raw, RawCalibration};
+pub use stream::{StreamInfo, StreamKind};
 
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Size, Stamp};
@@ -32,8 +36,12 @@ pub struct SourceInfo {
     pub calibration: Calibration,
     /// Where the calibration came from, in words.
     pub calibration_origin: String,
+    /// The device's name, if the source gives it. Presets are chosen by it.
+    pub camera: Option<String>,
     /// How many frames there are, if that is known.
     pub frames: Option<usize>,
+    /// The streams that it holds.
+    pub streams: Vec<StreamInfo>,
     /// What the user should know, such as listed files that are absent.
     pub warnings: Vec<String>,
 }

@@ -1,0 +1,65 @@
+//! Writes recordings: MCAP files, from a camera or at leisure, and TUM folders.
+
+mod mcap_file;
+mod messages;
+mod recorder;
+mod sink;
+mod tum_folder;
+
+pub use mcap_file::McapWriter;
+pub use recorder::{Recorder, RecorderStatus};
+pub use tum_folder::TumWriter;
+
+use crate::geometry::Stamp;
+use crate::image::ImageError;
+use crate::text::TextError;
+use std::path::PathBuf;
+
+/// Why a recording cannot be written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecordingError {
+    /// The file exists.
+    #[error("{} is already there; choose another name, or pass --force to replace it", .0.display())]
+    Exists(PathBuf),
+    /// The folder holds something.
+    #[error("{} is not empty; give a new or empty folder", .0.display())]
+    NotEmpty(PathBuf),
+    /// The folder cannot be listed.
+    #[error("cannot use {}: {cause}; give a new or empty folder", path.display())]
+    Unusable {
+        /// The folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// The system refused.
+    #[error(
+        "cannot write {}: {cause}; check that the folder exists, is writable and has room",
+        path.display()
+    )]
+    Write {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// A stamp does not fit a ROS message.
+    #[error("the time {0} s is outside the 0 to 2147483647 s of a ROS stamp; write a TUM folder")]
+    Stamp(Stamp),
+    /// An image could not be saved.
+    #[error(transparent)]
+    Image(#[from] ImageError),
+    /// The reference poses could not be saved.
+    #[error(transparent)]
+    Text(#[from] TextError),
+}
+
+impl RecordingError {
+    fn write(path: impl Into<PathBuf>, cause: std::io::Error) -> Self {
+        Self::Write { path: path.into(), cause }
+    }
+}
+
+#[cfg(test)]
+mod tests;

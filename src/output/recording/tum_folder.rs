@@ -1,0 +1,67 @@
+//! A folder in the layout of TUM RGB-D, with its calibration.
+
+use super::RecordingError;
+use crate::eval::Trajectory;
+use crate::geometry::{Calibration, Stamp};
+use crate::image::{RgbdImage, write_colour, write_depth};
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+/// Writes frames, from any thread and in any order, and then their lists.
+#[derive(Debug)]
+pub struct TumWriter {
+    path: PathBuf,
+    colour_extension: String,
+}
+
+impl TumWriter {
+    /// Starts a folder, which must be new or empty. `colour_extension` is `png` or `jpg`.
+    pub fn create(
+        path: impl Into<PathBuf>,
+        colour_extension: &str,
+    ) -> Result<Self, RecordingError> {
+        let path: PathBuf = path.into();
+        match fs::read_dir(&path).map(|mut entries| entries.next().is_some()) {
+            Ok(true) => return Err(RecordingError::NotEmpty(path)),
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                return Err(RecordingError::Unusable { path, cause });
+            }
+            _ => {}
+        }
+        for name in ["rgb", "depth"] {
+            fs::create_dir_all(path.join(name)).map_err(|e| RecordingError::write(&path, e))?;
+        }
+        Ok(Self { path, colour_extension: colour_extension.into() })
+    }
+
+    /// Saves the two images of a frame. Depth is kept exactly.
+    pub fn write(&self, stamp: Stamp, image: &RgbdImage) -> Result<(), RecordingError> {
+        let colour = format!("rgb/{stamp}.{}", self.colour_extension);
+        write_colour(self.path.join(colour), image.colour())?;
+        Ok(write_depth(self.path.join(format!("depth/{stamp}.png")), image.depth())?)
+    }
+
+    /// Lists the frames that were saved. Until then, the folder is not taken for a recording.
+    pub fn finish(
+        self,
+        stamps: &[Stamp],
+        calibration: &Calibration,
+        reference: Option<&Trajectory>,
+    ) -> Result<(), RecordingError> {
+        let write = |name: &str, text: String| {
+            let path = self.path.join(name);
+            fs::write(&path, text).map_err(|cause| RecordingError::write(path, cause))
+        };
+        if let Some(reference) = reference {
+            reference.write(self.path.join("groundtruth.txt"))?;
+        }
+        write("calibration.toml", toml::to_string(calibration).expect("it is plain data"))?;
+        for (stream, extension) in [("depth", "png"), ("rgb", &self.colour_extension)] {
+            let rows = stamps.iter().map(|at| format!("{at} {stream}/{at}.{extension}\n"));
+            let text = format!("# timestamp filename\n{}", rows.collect::<String>());
+            write(&format!("{stream}.txt"), text)?;
+        }
+        Ok(())
+    }
+}

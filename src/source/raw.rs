@@ -1,0 +1,70 @@
+//! What a camera delivers, before anything is paired, registered or dropped.
+
+use crate::geometry::{Intrinsics, Stamp};
+use crate::image::Image;
+use std::sync::Arc;
+
+/// One measurement of one stream. All stamps are capture times on one clock.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Raw {
+    /// A colour image.
+    Colour {
+        /// When it was taken.
+        stamp: Stamp,
+        /// Red, green and blue.
+        image: Arc<Image<[u8; 3]>>,
+    },
+    /// A depth image, in the depth camera's own pixels.
+    Depth {
+        /// When it was taken.
+        stamp: Stamp,
+        /// Depth in the calibration's units.
+        image: Arc<Image<u16>>,
+    },
+    /// One image of the rectified infrared pair.
+    Infrared {
+        /// 1 for the left camera, which is the depth camera, and 2 for the right.
+        index: u8,
+        /// When it was taken.
+        stamp: Stamp,
+        /// Brightness.
+        image: Arc<Image<u8>>,
+    },
+    /// A reading of the gyroscope.
+    Gyro {
+        /// When it was taken.
+        stamp: Stamp,
+        /// The rate of turn about the depth camera's axes.
+        rad_per_s: [f64; 3],
+    },
+    /// A reading of the accelerometer.
+    Accel {
+        /// When it was taken.
+        stamp: Stamp,
+        /// Acceleration along the depth camera's axes, gravity included.
+        m_per_s2: [f64; 3],
+    },
+}
+
+impl Raw {
+    /// When it was taken.
+    pub fn stamp(&self) -> Stamp {
+        match *self {
+            Self::Colour { stamp, .. }
+            | Self::Depth { stamp, .. }
+            | Self::Infrared { stamp, .. }
+            | Self::Gyro { stamp, .. }
+            | Self::Accel { stamp, .. } => stamp,
+        }
+    }
+}
+
+/// The calibration of a rectified infrared pair whose left camera is the depth camera.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct RawCalibration {
+    /// The lens of both cameras.
+    pub intrinsics: Intrinsics,
+    /// How far the right camera lies along the left one's x axis. Positive.
+    pub baseline_m: f64,
+}
