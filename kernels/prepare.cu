@@ -38,10 +38,11 @@ KERNEL rectify(Pinhole camera, DepthModel model, const uint8_t* __restrict__ col
 }
 
 KERNEL register_depth(Pinhole camera, DepthModel model, Rigid colour_from_depth, float reach_px,
+                      int raw_pixels,
                       const uint16_t* __restrict__ raw, const float2* __restrict__ rays,
                       uint32_t* nearness) {
     const int at = thread_x();
-    if (at >= camera.width * camera.height) return;
+    if (at >= raw_pixels) return;
     const float depth_m = model.metres(raw[at]);
     const float3 point = colour_from_depth.apply({rays[at].x * depth_m, rays[at].y * depth_m, depth_m});
     if (depth_m <= 0.0f || point.z <= 0.0f) return;

@@ -124,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(MAX_MATCHES) fit(Verifier verifier,
     int score = 0;
     for (int i = thread % SHARERS; i < count; i += SHARERS) {
         const float closeness = matched[i].closeness(guess);
-        score += closeness > 0.0f ? int(closeness * matched[i].worth) : 0;
+        score += closeness > 0.0f ? int(closeness * closeness * closeness * matched[i].worth) : 0;
     }
     for (int step = 1; step < SHARERS; step *= 2) score += __shfl_xor_sync(FULL_WARP, score, step);
     const int key = score * MAX_MATCHES + (MAX_MATCHES - 1 - thread);
@@ -136,12 +136,13 @@ extern "C" __global__ void __launch_bounds__(MAX_MATCHES) fit(Verifier verifier,
     bool inlier;
     int inliers;
     for (int refit = 0;; ++refit) {
-        inlier = thread < count && own.closeness(best) > 0.0f;
+        const float closeness = own.closeness(best);
+        inlier = thread < count && closeness > 0.0f;
         inliers = __syncthreads_count(inlier);
         if (inliers < 3) return;
         if (refit == REFITS) break;
         const Moments moments(own.source, inlier ? own.target_for_refit(best) : float3{},
-                              inlier ? own.across * own.closeness(best) : 0.0f);
+                              inlier ? own.across * (closeness * closeness) : 0.0f);
         if (thread == 0) {
             const Svd svd(moments.covariance);
             for (int r = 0; r < 3; ++r) {

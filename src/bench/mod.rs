@@ -66,7 +66,8 @@ pub fn run(
     for frame in std::iter::from_fn(|| source.next_frame()).take(MOST_FRAMES) {
         clip.frames.push((frame.stamp, frame.decode()?));
     }
-    clip.frames.retain(|(_, image)| image.size() == clip.info.size);
+    clip.frames
+        .retain(|(_, image)| image.check_sizes(clip.info.size, &clip.info.calibration).is_ok());
     if clip.frames.len() < FEWEST_FRAMES {
         return Err(BenchError::FewFrames(clip.frames.len()));
     }

@@ -24,6 +24,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Some(path) => source::open(path, &args.common.calibration(&settings))?,
         None => Box::new(Generated::new(Scene::demo())),
     };
+    let settings = args.common.apply(super::common::defaults_for(source.info()))?;
     let backend = args.common.backend()?;
     eprintln!("timing on {backend:?}, with a {} at {}", source.info().format, source.info().size);
     let rows = bundleflow::bench::run(source.as_mut(), &backend, &settings)?;

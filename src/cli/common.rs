@@ -4,7 +4,7 @@ use super::BadUsage;
 use anyhow::Context;
 use bundleflow::geometry::Intrinsics;
 use bundleflow::pipeline::Settings;
-use bundleflow::source::CalibrationOverride;
+use bundleflow::source::{CalibrationOverride, SourceInfo};
 use bundleflow::vision::{Backend, VisionError};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
@@ -47,6 +47,17 @@ fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
         Ok(&[fx, fy, cx, cy]) => Ok(Intrinsics::pinhole(fx, fy, cx, cy)),
         _ => Err("give four numbers, such as 525,525,319.5,239.5".into()),
     }
+}
+
+/// The defaults, with the preset of the source's camera if there is one.
+pub fn defaults_for(source: &SourceInfo) -> Settings {
+    let Some((camera, (name, settings))) =
+        source.camera.as_deref().and_then(|camera| Some((camera, Settings::preset(camera)?)))
+    else {
+        return Settings::default();
+    };
+    eprintln!("the {name} preset applies, for the {camera}");
+    settings
 }
 
 impl Common {

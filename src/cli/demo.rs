@@ -14,5 +14,5 @@ pub fn run(args: super::track::Args) -> anyhow::Result<()> {
     {
         anyhow::bail!(BadUsage("the demo has a camera of its own; to try another calibration, write it with `synth` and `replay` that".into()));
     }
-    args.track(&mut Generated::new(scene.clone()), &settings, Some(&scene.trajectory()))
+    args.track(&mut Generated::new(scene.clone()), Some(&scene.trajectory()))
 }

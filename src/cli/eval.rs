@@ -5,7 +5,6 @@ mod plot;
 use anyhow::Context;
 use bundleflow::eval::{Evaluation, MAX_DIFF_S, Statistics, Trajectory, evaluate};
 use bundleflow::source;
-use std::io::Write;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -23,6 +22,9 @@ pub struct Args {
     /// Draw both paths, and the error over time, into a .svg or .png file
     #[arg(long, value_name = "FILE", value_parser = plot::Target::parse)]
     plot: Option<plot::Target>,
+    /// Replace that file if it is there
+    #[arg(long, requires = "plot")]
+    force: bool,
 }
 
 #[derive(serde::Serialize)]
@@ -50,6 +52,11 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         args.estimate.push("trajectory.txt");
     }
     let estimate = Trajectory::read(&args.estimate)?;
+    if std::fs::read_to_string(&args.estimate).is_ok_and(|text| text.contains("\n# segment ")) {
+        eprintln!(
+            "warning: the estimate changes its frame of reference at each `# segment` line, so one alignment cannot fit it"
+        );
+    }
     let (reference, frames) = if args.reference.is_dir() {
         let reference = source::reference(&args.reference)?.with_context(|| {
             let folder = args.reference.display();
@@ -69,8 +76,8 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let report = Report { evaluation: evaluate(&estimate, &reference, args.max_diff)?, frames };
 
     let text = if args.json { serde_json::to_string_pretty(&report)? } else { table(&report) };
-    writeln!(std::io::stdout(), "{text}").context("cannot print the result")?;
-    args.plot.map_or(Ok(()), |target| target.write(&report.evaluation))
+    super::print(&(text + "\n"))?;
+    args.plot.map_or(Ok(()), |target| target.write(&report.evaluation, args.force))
 }
 
 fn table(Report { evaluation, frames }: &Report) -> String {

@@ -19,5 +19,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         eprintln!("warning: the run will not be scored: {error}");
         None
     });
-    args.track.track(source.as_mut(), &settings, reference.as_ref())
+    args.track.track(source.as_mut(), reference.as_ref())
 }

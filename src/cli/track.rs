@@ -8,6 +8,7 @@ use bundleflow::output::{RunFolder, Summary};
 use bundleflow::pipeline::{self, FrameReport, Options, Settings, Stop, Tracking};
 use bundleflow::source::Source;
 use indicatif::{ProgressBar, ProgressStyle};
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -53,8 +54,13 @@ fn parse_range(text: &str) -> Result<(usize, Option<usize>), String> {
 }
 
 impl Args {
+    /// The settings before the camera is known, which are enough to open it.
     pub fn settings(&self) -> anyhow::Result<Settings> {
-        let mut settings = self.common.apply(Settings::default())?;
+        self.apply(Settings::default())
+    }
+
+    fn apply(&self, defaults: Settings) -> anyhow::Result<Settings> {
+        let mut settings = self.common.apply(defaults)?;
         if let Some((first, end)) = self.frames {
             (settings.capture.first_frame, settings.capture.end_frame) = (first, end.unwrap_or(0));
         }
@@ -67,10 +73,10 @@ impl Args {
     pub fn track(
         &self,
         source: &mut dyn Source,
-        settings: &Settings,
         reference: Option<&Trajectory>,
     ) -> anyhow::Result<()> {
         let (backend, info) = (self.common.backend()?, source.info().clone());
+        let settings = &self.apply(super::common::defaults_for(&info))?;
         let frames = info.frames.map(|frames| settings.capture.count(frames));
         if let (Some(0), Some(all)) = (frames, info.frames) {
             bail!(BadUsage(format!(
@@ -125,9 +131,9 @@ impl Args {
 /// The first Ctrl-C or SIGTERM ends the run in order, and the second ends it at once.
 fn stop_on_interrupt() -> anyhow::Result<Stop> {
     let stop = Stop::default();
-    let handle = stop.clone();
+    let (handle, mut pressed) = (stop.clone(), false);
     ctrlc::set_handler(move || {
-        if handle.is_requested() {
+        if std::mem::replace(&mut pressed, true) {
             std::process::exit(1);
         }
         handle.request();
@@ -146,6 +152,7 @@ struct Progress {
     bar: ProgressBar,
     keyframes: usize,
     warnings: usize,
+    warned_of_repeats: bool,
     /// Why the last frame was not tracked, if it was not.
     trouble: Option<String>,
 }
@@ -155,9 +162,9 @@ impl Progress {
         let bar =
             frames.map_or_else(ProgressBar::no_length, |frames| ProgressBar::new(frames as u64));
         bar.set_style(ProgressStyle::with_template(
-            "{bar:30} {pos}/{len} frames, {eta} left, {wide_msg}",
+            "{bar:16} {pos}/{len}, {eta} left, {wide_msg}",
         )?);
-        Ok(Self { bar, keyframes: 0, warnings: 0, trouble: None })
+        Ok(Self { bar, keyframes: 0, warnings: 0, warned_of_repeats: false, trouble: None })
     }
 
     fn show(&mut self, report: &FrameReport) {
@@ -171,19 +178,24 @@ impl Progress {
         };
         self.trouble = report.tracking.reason().filter(|_| report.tracking.estimate().is_none());
         if let Some(reason) = self.trouble.as_ref().filter(|_| is_news) {
-            self.warnings += 1;
-            self.bar.suspend(|| match self.warnings {
-                ..MOST_WARNINGS => eprintln!(
-                    "warning: frame {} {}: {reason}",
-                    report.position,
-                    report.tracking.state()
-                ),
-                MOST_WARNINGS => {
-                    eprintln!("warning: more frames were not tracked; frames.csv has each reason")
-                }
-                _ => {}
-            });
+            self.warn(format!("frame {} {}: {reason}", report.position, report.tracking.state()));
         }
+        let frozen = report.repeats.filter(|_| report.tracking.estimate().is_some());
+        if let Some(part) = frozen.filter(|_| !std::mem::replace(&mut self.warned_of_repeats, true))
+        {
+            self.warn(format!("frame {} repeats the {part} of the one before; if the stream is frozen, its pose is wrong", report.position));
+        }
+    }
+
+    fn warn(&mut self, text: String) {
+        self.warnings += 1;
+        let text = match self.warnings {
+            ..MOST_WARNINGS => &text,
+            MOST_WARNINGS => "there is more; frames.csv has all of it",
+            _ => return,
+        };
+        // Tracking goes on even if nobody reads this any more.
+        let _ = self.bar.suspend(|| writeln!(std::io::stderr(), "warning: {text}"));
     }
 }
 
@@ -211,7 +223,8 @@ fn describe(summary: &Summary, out: &Path) -> String {
     ];
     if let [main, _, ..] = summary.segments[..] {
         lines.push(format!(
-            "segments   {} that never met; trajectory.txt has the largest, with {main} frames",
+            "segments   {} that never met; trajectory.txt has only the largest, with {main} frames, and \
+             trajectory_segment_N.txt the others",
             summary.segments.len()
         ));
     }

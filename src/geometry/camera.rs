@@ -1,12 +1,13 @@
-//! Image sizes, lenses and the calibration of an RGB-D camera.
+//! Image sizes and the calibration of an RGB-D camera.
 
-use super::{Pose, Vec3};
+use super::{Intrinsics, Pose, Vec3};
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// The size of an image.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Size {
     /// Columns.
     pub width: usize,
@@ -37,66 +38,6 @@ impl fmt::Display for Size {
     }
 }
 
-/// A lens: a pinhole with Brown-Conrady distortion.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Intrinsics {
-    /// Horizontal focal length in pixels.
-    pub fx: f64,
-    /// Vertical focal length in pixels.
-    pub fy: f64,
-    /// The column of the principal point.
-    pub cx: f64,
-    /// The row of the principal point.
-    pub cy: f64,
-    /// k1, k2, p1, p2, k3, taking ideal rays to the ones observed.
-    #[serde(default)]
-    pub distortion: [f64; 5],
-}
-
-impl Intrinsics {
-    /// A lens without distortion.
-    pub const fn pinhole(fx: f64, fy: f64, cx: f64, cy: f64) -> Self {
-        Self { fx, fy, cx, cy, distortion: [0.0; 5] }
-    }
-
-    /// The same lens with k1, k2, p1, p2, k3.
-    pub const fn with_distortion(self, distortion: [f64; 5]) -> Self {
-        Self { distortion, ..self }
-    }
-
-    /// The pixel at which the ray `(x, y, 1)` is observed.
-    pub fn project(&self, [x, y]: [f64; 2]) -> [f64; 2] {
-        let [k1, k2, p1, p2, k3] = self.distortion;
-        let r2 = x * x + y * y;
-        let radial = 1.0 + r2 * (k1 + r2 * (k2 + r2 * k3));
-        let bent_x = x * radial + 2.0 * p1 * x * y + p2 * (r2 + 2.0 * x * x);
-        let bent_y = y * radial + 2.0 * p2 * x * y + p1 * (r2 + 2.0 * y * y);
-        [self.fx * bent_x + self.cx, self.fy * bent_y + self.cy]
-    }
-
-    /// The ray `(x, y, 1)` that is observed at a pixel.
-    pub fn unproject(&self, [u, v]: [f64; 2]) -> [f64; 2] {
-        let mut ray = [(u - self.cx) / self.fx, (v - self.cy) / self.fy];
-        if self.distortion != [0.0; 5] {
-            // Damped, because the plain iteration oscillates in the corners of strong lenses.
-            for _ in 0..30 {
-                let seen = self.project(ray);
-                ray[0] -= 0.7 * (seen[0] - u) / self.fx;
-                ray[1] -= 0.7 * (seen[1] - v) / self.fy;
-            }
-        }
-        ray
-    }
-
-    fn validate(&self) -> Result<(), CalibrationError> {
-        let focal = [self.fx, self.fy].iter().all(|f| (1.0..=1e6).contains(f));
-        let rest = [self.cx, self.cy].iter().chain(&self.distortion).all(|v| v.abs() < 1e6);
-        if focal && rest { Ok(()) } else { Err(CalibrationError::Lens(*self)) }
-    }
-}
-
 /// A depth camera whose pixels are not those of the colour camera.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -106,6 +47,9 @@ pub struct DepthCamera {
     pub translation_m: [f64; 3],
     /// The rotation of `colour_from_depth`, as axis times angle.
     pub rotation_rad: [f64; 3],
+    /// The size of its images, unless that is the colour camera's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<Size>,
     /// The depth camera's lens.
     pub intrinsics: Intrinsics,
 }
@@ -116,8 +60,14 @@ impl DepthCamera {
         Self {
             translation_m: colour_from_depth.translation.vector.into(),
             rotation_rad: colour_from_depth.rotation.scaled_axis().into(),
+            size: None,
             intrinsics,
         }
+    }
+
+    /// The same camera, with images of a size of their own.
+    pub const fn with_size(self, size: Size) -> Self {
+        Self { size: Some(size), ..self }
     }
 
     /// Takes points of the depth camera into the colour camera.
@@ -147,7 +97,7 @@ pub enum CalibrationError {
     /// A focal length is not positive, or a value is not finite.
     #[error(
         "the intrinsics {},{},{},{} are unusable: give fx,fy,cx,cy in pixels, all finite, \
-         with positive focal lengths", .0.fx, .0.fy, .0.cx, .0.cy
+         with focal lengths of a pixel or more", .0.fx, .0.fy, .0.cx, .0.cy
     )]
     Lens(Intrinsics),
     /// The depth scale is not positive.
@@ -175,6 +125,11 @@ impl Calibration {
     /// A camera whose depth is registered to its colour.
     pub const fn registered(colour: Intrinsics, depth_units_per_metre: f64) -> Self {
         Self { depth_units_per_metre, colour, depth: None }
+    }
+
+    /// The size of the depth images that go with colour images of `colour_size`.
+    pub fn depth_size(&self, colour_size: Size) -> Size {
+        self.depth.and_then(|depth| depth.size).unwrap_or(colour_size)
     }
 
     /// Checks that this can be the calibration of images of `size`.
@@ -256,35 +211,19 @@ impl Pinhole {
 mod tests {
     use super::*;
 
-    const STRONG: Intrinsics = Intrinsics::pinhole(517.3, 516.5, 318.6, 255.3)
-        .with_distortion([0.2624, -0.9531, -0.0054, 0.0026, 1.1633]);
-
-    #[test]
-    fn distortion_goes_from_ideal_to_observed() {
-        let lens = Intrinsics::pinhole(100.0, 100.0, 0.0, 0.0);
-        let [u, v] = lens.with_distortion([0.1, 0.0, 0.02, 0.0, 0.0]).project([0.5, 0.0]);
-        assert!((u - 51.25).abs() < 1e-9 && (v - 0.5).abs() < 1e-9, "{u} {v}");
-    }
-
-    #[test]
-    fn unproject_undoes_project_in_the_corners() {
-        for pixel in [[0.0, 0.0], [639.0, 0.0], [0.0, 479.0], [639.0, 479.0]] {
-            let [u, v] = STRONG.project(STRONG.unproject(pixel));
-            assert!((u - pixel[0]).hypot(v - pixel[1]) < 1e-3, "{pixel:?} came back as {u} {v}");
-        }
-    }
+    const LENS: Intrinsics = Intrinsics::pinhole(517.3, 516.5, 318.6, 255.3);
 
     #[test]
     fn impossible_calibrations_are_refused() {
         let size = Size::new(640, 480);
         let check = |lens, scale| Calibration::registered(lens, scale).validate(size);
-        assert_eq!(check(STRONG, 5000.0), Ok(()));
-        assert_eq!(check(STRONG, 0.001), Err(CalibrationError::DepthScale(0.001)));
+        assert_eq!(check(LENS, 5000.0), Ok(()));
+        assert_eq!(check(LENS, 0.001), Err(CalibrationError::DepthScale(0.001)));
         for fx in [0.0, -500.0, f64::NAN] {
-            let error = check(Intrinsics { fx, ..STRONG }, 1000.0);
+            let error = check(Intrinsics { fx, ..LENS }, 1000.0);
             assert!(matches!(error, Err(CalibrationError::Lens(_))));
         }
-        let error = check(Intrinsics { cx: 960.0, ..STRONG }, 1000.0);
+        let error = check(Intrinsics { cx: 960.0, ..LENS }, 1000.0);
         assert!(matches!(error, Err(CalibrationError::PrincipalPoint { .. })));
     }
 }

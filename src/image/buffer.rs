@@ -1,6 +1,6 @@
 //! Images in host memory.
 
-use crate::geometry::Size;
+use crate::geometry::{Calibration, Size};
 use std::ops::{Index, IndexMut};
 
 /// Pixels by rows from the top, without padding. Indexed by `[x, y]`.
@@ -92,9 +92,28 @@ impl RgbdImage {
         Ok(Self { colour, depth })
     }
 
-    /// The size of both images.
+    /// Pairs images of any sizes. The calibration must then give the depth camera and its size.
+    pub fn unregistered(colour: Image<[u8; 3]>, depth: Image<u16>) -> Self {
+        Self { colour, depth }
+    }
+
+    /// The size of the colour image.
     pub fn size(&self) -> Size {
         self.colour.size
+    }
+
+    /// Says what is wrong, unless colour is of `size` and depth of the size that goes with it.
+    pub(crate) fn check_sizes(&self, size: Size, calibration: &Calibration) -> Result<(), String> {
+        let sizes = [
+            ("colour", self.colour.size, size),
+            ("depth", self.depth.size, calibration.depth_size(size)),
+        ];
+        match sizes.into_iter().find(|(_, found, expected)| found != expected) {
+            Some((part, found, expected)) => {
+                Err(format!("{part} is {found} where {expected} is expected"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Red, green and blue.

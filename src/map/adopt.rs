@@ -1,5 +1,6 @@
 //! Handing problems to the solver, and taking its answers into the map.
 
+use super::edge::Kind;
 use super::graph::{Graph, Link, Node};
 use super::solver::{GlobalSolution, solve_global};
 use super::{Adopt, Anchored, FrameId, KeyId, Map, SolverStopped};
@@ -69,7 +70,7 @@ impl Map {
         let nodes =
             frames.iter().zip(&world_from_keys).map(|(&(frame, at), world_from_key)| Node {
                 world_from_camera: world_from_key * at.key_from_camera,
-                fixed: frame < since || self.key_of(frame).is_some(),
+                fixed: frame <= since || self.key_of(frame).is_some(),
             });
         let index = |frame| frames.binary_search_by_key(&frame, |&(frame, _)| frame).ok();
         let links = edges.into_iter().filter_map(|edge| {
@@ -146,6 +147,15 @@ impl Map {
             self.edges
                 .retain(|edge| !pruned.iter().any(|false_edge| Arc::ptr_eq(edge, false_edge)));
             self.split_unconnected();
+            for edge in pruned.iter().filter(|edge| edge.kind == Kind::Loop) {
+                let ends = self.key_of(edge.source).zip(self.key_of(edge.target));
+                // A pair that only contradicted its neighbours says nothing against the place.
+                self.false_loops
+                    .extend(ends.filter(|&(a, b)| !self.are_near(a, b)).map(<[_; 2]>::from));
+            }
+            self.loops.retain(|&frame| {
+                self.edges.iter().any(|edge| edge.source == frame && edge.kind == Kind::Loop)
+            });
         }
     }
 

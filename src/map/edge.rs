@@ -63,7 +63,7 @@ impl MapSettings {
     }
 }
 
-/// What makes a pair less sure than its residuals say.
+/// What is known of a pair beyond its residuals.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Circumstances {
     /// The time between its frames.
@@ -72,6 +72,8 @@ pub(crate) struct Circumstances {
     pub crowd: f64,
     /// Whether its thumbnails agree well enough for a loop.
     pub convincing: bool,
+    /// The share of the still pixels that both frames saw.
+    pub overlap: f64,
 }
 
 /// The residuals between two frames. Its poses are `target_from_source`.
@@ -90,8 +92,7 @@ pub(crate) struct Edge {
     shared_error: Matrix6<f64>,
     /// The correspondences that fit the pair's own best pose.
     pub inliers: usize,
-    /// The source's pixels that the target saw too, if they were aligned.
-    pub overlapping_pixels: usize,
+    pub(super) overlap: f64,
     pub(super) may_be_loop: bool,
     pub(super) kind: Kind,
 }
@@ -111,7 +112,7 @@ impl Edge {
         [source, target]: [FrameId; 2],
         correspondences: Vec<Correspondence>,
         alignment: &Alignment,
-        Circumstances { gap_s, crowd, convincing }: Circumstances,
+        Circumstances { gap_s, crowd, convincing, overlap }: Circumstances,
         settings: &MapSettings,
     ) -> Self {
         let at = alignment.target_from_source();
@@ -130,7 +131,7 @@ impl Edge {
             roughness,
             shared_error,
             inliers: alignment.inliers(),
-            overlapping_pixels: alignment.overlapping_pixels(),
+            overlap,
             may_be_loop: convincing && alignment.inliers() >= settings.min_loop_inliers,
             kind: Kind::Pair,
         }
@@ -151,7 +152,7 @@ impl Edge {
             roughness: 1.0,
             shared_error: Matrix6::zeros(),
             inliers: 0,
-            overlapping_pixels: 0,
+            overlap: 0.0,
             may_be_loop: false,
             kind: Kind::Chain,
         }

@@ -15,8 +15,6 @@ pub(crate) struct Observation {
     pub continues: Option<FrameId>,
     /// From this frame to placed ones.
     pub edges: Vec<Edge>,
-    /// How many pixels could have overlapped.
-    pub still_pixels: usize,
 }
 
 pub(crate) struct Inserted {
@@ -40,7 +38,7 @@ impl Map {
 
     /// Places a frame, unless none of its edges can be trusted.
     pub fn insert(&mut self, observation: Observation) -> Option<Inserted> {
-        let Observation { frame, continues, mut edges, still_pixels } = observation;
+        let Observation { frame, continues, mut edges } = observation;
         let lead = self.choose_lead(continues, &mut edges)?;
         let closed_loop =
             lead.kind == Kind::Pair && edges.iter().any(|edge| !self.is_near(continues, edge));
@@ -65,7 +63,7 @@ impl Map {
         };
         let most_inliers = edges.iter().map(|edge| edge.inliers).max()?;
         let covered = to_keyframes().any(|(edge, _)| {
-            edge.overlapping_pixels as f64 >= self.settings.keyframe_overlap * still_pixels as f64
+            edge.overlap >= self.settings.keyframe_overlap
                 && edge.inliers as f64 >= self.settings.keyframe_inlier_share * most_inliers as f64
         });
         if !covered || closed_loop || joined {
@@ -75,7 +73,7 @@ impl Map {
             edges.extend(chain);
         } else {
             let (_, keyframe) =
-                to_keyframes().max_by_key(|(edge, _)| (edge.inliers, edge.overlapping_pixels))?;
+                to_keyframes().max_by_key(|(edge, _)| (edge.inliers, edge.overlap.to_bits()))?;
             let key_from_camera =
                 self.keyframes[keyframe].place.world_from_camera.inv_mul(&place.world_from_camera);
             self.set_anchor(frame, Anchored { keyframe, key_from_camera });
@@ -83,7 +81,7 @@ impl Map {
             self.covariances.truncate(KEPT_COVARIANCES);
         }
         edges.into_iter().for_each(|edge| self.add_edge(edge));
-        self.loops += usize::from(closed_loop);
+        self.loops.extend(closed_loop.then_some(frame));
         Some(Inserted { segment: place.segment, located, closed_loop })
     }
 
@@ -91,7 +89,8 @@ impl Map {
     /// else the best for relocalising.
     ///
     /// An edge is a loop if it reaches far in the graph, or contradicts that one. It can then do
-    /// much harm, so it is dropped unless it is convincing.
+    /// much harm, so it is dropped unless it is convincing, leads to a keyframe, and has not been
+    /// found false from about here before.
     fn choose_lead(&self, continues: Option<FrameId>, edges: &mut Vec<Edge>) -> Option<Edge> {
         let is_near = |edge: &Edge| self.is_near(continues, edge);
         let continued = edges.iter().filter(|edge| is_near(edge)).max_by_key(|edge| edge.target);
@@ -104,7 +103,17 @@ impl Map {
                 edge.kind = Kind::Loop;
             }
         }
-        edges.retain(|edge| edge.kind == Kind::Pair || edge.may_be_loop);
+        let here = continues.and_then(|last| self.anchor(last));
+        let is_new = |there: KeyId| {
+            let was_false = |&[a, b]: &[KeyId; 2]| {
+                here.is_some_and(|here| self.are_near(here, a)) && self.are_near(there, b)
+            };
+            !self.false_loops.iter().any(was_false)
+        };
+        edges.retain(|edge| {
+            edge.kind == Kind::Pair
+                || edge.may_be_loop && self.key_of(edge.target).is_some_and(is_new)
+        });
         edges.iter().max_by_key(|edge| (Some(edge.target) == lead, edge.inliers)).cloned()
     }
 
@@ -131,13 +140,14 @@ impl Map {
         })
     }
 
-    /// Whether at most three edges lead from the keyframe of `continues` to that of the target.
+    /// Whether an edge's target lies near the frame that its source continues.
     fn is_near(&self, continues: Option<FrameId>, edge: &Edge) -> bool {
-        let Some((a, b)) =
-            continues.and_then(|last| self.anchor(last)).zip(self.anchor(edge.target))
-        else {
-            return false;
-        };
+        let keys = continues.and_then(|last| self.anchor(last)).zip(self.anchor(edge.target));
+        keys.is_some_and(|(a, b)| self.are_near(a, b))
+    }
+
+    /// Whether at most three edges lead from one keyframe to the other.
+    pub(super) fn are_near(&self, a: KeyId, b: KeyId) -> bool {
         let around = |key: KeyId| self.keyframes[key].neighbours.iter().copied().chain([key]);
         around(a).flat_map(around).any(|key| around(b).any(|other| other == key))
     }

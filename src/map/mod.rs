@@ -44,7 +44,8 @@ settings! {
         crowd_error_m: f64 = 0.0..=10.0,
         crowd_error_s: f64 = 0.001..=100.0,
         max_misfit_m: f64 = 0.001..=10.0,
-        weak_sigma_m: f64 = 1e-4..=0.5,
+        max_drift_share: f64 = 0.0..=10.0,
+        weak_sigma_m: f64 = 1e-4..=0.015,
         solver: bool,
         submap_frames: usize = 1..=1000,
         polish_iterations: usize = 0..=20,
@@ -107,7 +108,10 @@ pub(crate) struct Map {
     /// Of the latest frames, relative to the keyframes around them.
     covariances: VecDeque<(FrameId, Matrix6<f64>)>,
     segments_begun: usize,
-    loops: usize,
+    /// The frames that closed a loop which still stands.
+    loops: Vec<FrameId>,
+    /// The source and the target of each loop that was pruned.
+    false_loops: Vec<[KeyId; 2]>,
     pruned: usize,
     /// Counts changes to the keyframes' places.
     revision: usize,
@@ -130,7 +134,8 @@ impl Map {
             open_since: 0,
             covariances: VecDeque::new(),
             segments_begun: 0,
-            loops: 0,
+            loops: Vec::new(),
+            false_loops: Vec::new(),
             pruned: 0,
             revision: 0,
             solver: Solver::start()?,
@@ -170,7 +175,7 @@ impl Map {
     }
 
     pub fn loops(&self) -> usize {
-        self.loops
+        self.loops.len()
     }
 
     /// How many edges the solver has found to be false.

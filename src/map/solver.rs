@@ -1,6 +1,6 @@
 //! The solver's thread, and when its answers are adopted.
 
-use super::edge::Kind;
+use super::edge::{Kind, displacement_m};
 use super::graph::{Graph, Link};
 use super::{FrameId, MapSettings};
 use crate::vision::align;
@@ -83,36 +83,32 @@ pub(super) struct GlobalSolution {
 
 /// Solves all keyframes, dropping image pairs until the rest agree.
 pub(super) fn solve_global(
-    mut start: Graph,
+    start: Graph,
     model: &align::Model,
     settings: &MapSettings,
 ) -> GlobalSolution {
-    let mut pruned = Vec::new();
-    let limit_m = settings.max_misfit_m;
-    let settled = |mut graph: Graph| {
-        graph.settle(10);
-        let strained = graph.links.iter().any(|link| graph.misfit_m(link) > limit_m);
-        (graph, strained)
+    let (limit_m, mut pruned) = (settings.max_misfit_m, Vec::new());
+    let mut graph = start.clone();
+    graph.settle(10);
+    // Least squares spreads a false loop's error over sound pairs, so a new loop is judged by how
+    // far it bends them: drift explains only a share of each one's motion.
+    let is_new_loop = |link: &Link| link.edge.kind == Kind::Loop && start.misfit_m(link) > limit_m;
+    let (loops, rest): (Vec<_>, Vec<_>) = start.links.iter().cloned().partition(is_new_loop);
+    let is_bent = |link: &Link| {
+        graph.misfit_m(link) - start.misfit_m(link)
+            > 0.25 * limit_m + settings.max_drift_share * displacement_m(&link.edge.own().at)
     };
-    let (mut graph, mut strained) = settled(start.clone());
-    if strained {
-        // Least squares spreads a false loop's error over its sound neighbours, so the loops that
-        // are new are tried first: they are false if all agrees without them.
-        let is_new_loop =
-            |link: &Link| link.edge.kind == Kind::Loop && start.misfit_m(link) > limit_m;
-        let (loops, rest): (Vec<_>, _) = start.links.iter().cloned().partition(is_new_loop);
-        start.links = rest;
-        if !loops.is_empty()
-            && let (calm, false) = settled(start)
-        {
-            (graph, strained, pruned) = (calm, false, loops);
-        }
+    if !loops.is_empty() && rest.iter().any(is_bent) {
+        (graph, pruned) = (Graph { links: rest, ..start }, loops);
+        graph.settle(10);
     }
-    if strained {
+    if graph.links.iter().any(|link| graph.misfit_m(link) > limit_m) {
         graph.settle_robustly(10, 0.5 * limit_m);
         let is_outlier =
             |link: &Link| link.edge.kind != Kind::Chain && graph.misfit_m(link) > limit_m;
-        (pruned, graph.links) = graph.links.iter().cloned().partition(is_outlier);
+        let (outliers, rest): (Vec<_>, _) = graph.links.iter().cloned().partition(is_outlier);
+        pruned.extend(outliers);
+        graph.links = rest;
         graph.settle(10);
     }
     graph.polish(settings.polish_iterations, model);

@@ -79,7 +79,7 @@ fn a_true_loop_takes_out_the_drift() {
 
 #[test]
 fn a_false_loop_is_pruned_and_bends_nothing() {
-    let start = ring(Pose::translation(0.0, 6.0, 0.0));
+    let start = ring(Pose::translation(0.0, 3.0, 0.0) * on_ring(19));
     let solution = solve_global(start.clone(), &model(), &MapSettings::default());
     assert_eq!(solution.pruned.iter().map(|edge| edge.kind).collect::<Vec<_>>(), [Kind::Loop]);
     for (before, after) in start.nodes.iter().zip(&solution.graph.nodes) {
@@ -89,7 +89,7 @@ fn a_false_loop_is_pruned_and_bends_nothing() {
 
 /// Inserts a frame, which becomes a keyframe since no pixel overlaps.
 fn insert(map: &mut Map, frame: FrameId, edges: Vec<Edge>) {
-    map.insert(Observation { frame, continues: Some(frame - 1), edges, still_pixels: 1 }).unwrap();
+    map.insert(Observation { frame, continues: Some(frame - 1), edges }).unwrap();
 }
 
 #[test]
@@ -118,6 +118,25 @@ fn a_keyframe_whose_pairs_are_false_is_set_apart_and_taken_back_later() {
     map.finish().unwrap();
     assert_eq!(segments(&map), [0; 4]);
     assert!(displacement_m(&map.place(3).unwrap().world_from_camera.inv_mul(&along(0.9))) < 1e-6);
+}
+
+#[test]
+fn a_pruned_loop_is_not_counted_and_is_not_tried_again() {
+    let along = |metres: f64| Pose::translation(metres, 0.0, 0.0);
+    let mut map = Map::new(&MapSettings::default(), &model()).unwrap();
+    map.begin_segment(0);
+    (1..9).for_each(|frame| {
+        insert(&mut map, frame, vec![edge(frame, frame - 1, along(0.5), Kind::Pair)])
+    });
+    let with_look_alike = |frame| {
+        vec![edge(frame, frame - 1, along(0.0), Kind::Pair), edge(frame, 0, along(0.0), Kind::Pair)]
+    };
+    insert(&mut map, 9, with_look_alike(9));
+    assert_eq!(map.loops(), 1);
+    map.finish().unwrap();
+    insert(&mut map, 10, with_look_alike(10));
+    assert_eq!((map.loops(), map.pruned()), (0, 1));
+    assert!(map.edges().all(|edge| edge.source == edge.target + 1));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::pipeline::{FrameReport, Outcome, Settings};
 use crate::source::SourceInfo;
 use crate::vision::Backend;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 const LIVE: &str = "trajectory_live.txt";
@@ -133,7 +133,11 @@ impl RunFolder {
                     estimate.segment
                 );
             }
-            self.live.write_all(rows.as_bytes()).map_err(writing(&self.path.join(LIVE)))?;
+            // A row that is cut short would read as another pose, so it is taken back.
+            let appended = self.live.stream_position().and_then(|whole| {
+                self.live.write_all(rows.as_bytes()).inspect_err(|_| drop(self.live.set_len(whole)))
+            });
+            appended.map_err(writing(&self.path.join(LIVE)))?;
         }
         self.frames.serialize(Row::from(report)).map_err(writing(&self.path.join(FRAMES)))?;
         self.frames.flush().map_err(writing(&self.path.join(FRAMES)))?;
@@ -153,12 +157,16 @@ impl RunFolder {
     ) -> Result<Summary, OutputError> {
         let write = |name: String, text: String| {
             let path = self.path.join(name);
-            fs::write(&path, text).map_err(writing(&path))
+            // Renamed when whole, so that a full disk leaves no torn file under the final name.
+            let partial = path.with_extension("partial");
+            let written = fs::write(&partial, text).and_then(|()| fs::rename(&partial, &path));
+            written.inspect_err(|_| drop(fs::remove_file(&partial))).map_err(writing(&path))
         };
         let nothing = [Default::default()];
         let segments = if outcome.segments.is_empty() { &nothing[..] } else { &outcome.segments };
         for (index, segment) in segments.iter().enumerate() {
-            let suffix = if index == 0 { String::new() } else { format!("_segment_{index}") };
+            let suffix =
+                if index == 0 { String::new() } else { format!("_segment_{}", segment.id) };
             write(format!("trajectory{suffix}.txt"), segment.trajectory.to_tum())?;
             write(format!("graph{suffix}.g2o"), to_g2o(segment))?;
         }

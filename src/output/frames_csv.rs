@@ -27,6 +27,7 @@ pub(super) struct Row {
     moving_share: String,
     sigma_mm: Option<String>,
     sigma_deg: Option<String>,
+    repeats: Option<String>,
     rejected_pairs: String,
 }
 
@@ -70,6 +71,7 @@ impl From<&FrameReport> for Row {
             moving_share: format!("{:.4}", report.moving_share),
             sigma_mm: sigma(0).map(|metres| format!("{:.2}", 1000.0 * metres)),
             sigma_deg: sigma(3).map(|radians| format!("{:.3}", radians.to_degrees())),
+            repeats: report.repeats.map(|part| part.to_string()),
             rejected_pairs: rejected.collect::<Vec<_>>().join("; "),
         }
     }

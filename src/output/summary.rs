@@ -56,6 +56,12 @@ pub struct Summary {
     pub pruned_pairs: usize,
     /// The frames in each frame of reference, the one of `trajectory.txt` first.
     pub segments: Vec<usize>,
+    /// The number of each of those segments.
+    pub segment_ids: Vec<usize>,
+    /// Frames with an image identical to the one before.
+    pub repeated: usize,
+    /// Whether the run was interrupted, or failed.
+    pub stopped: bool,
     /// `cpu` or `cuda`.
     pub backend: String,
     /// The hardware.
@@ -98,6 +104,7 @@ impl Tally {
     pub fn add(&mut self, report: &FrameReport) {
         let summary = &mut self.summary;
         summary.frames += 1;
+        summary.repeated += usize::from(report.repeats.is_some());
         match &report.tracking {
             Tracking::Tracked(estimate) => {
                 summary.tracked += 1;
@@ -130,6 +137,8 @@ impl Tally {
                 .iter()
                 .map(|segment| segment.trajectory.poses().len())
                 .collect(),
+            segment_ids: outcome.segments.iter().map(|segment| segment.id).collect(),
+            stopped: outcome.stopped,
             fps: self.times.len() as f64 / self.elapsed.as_secs_f64().max(1e-9),
             latency_ms: Percentiles::of(self.times.iter().map(|&(latency, _)| latency)),
             stage_ms: BTreeMap::from([

@@ -8,13 +8,13 @@ use crate::vision::frame::Frame;
 use crate::vision::matching::MatchPairs;
 use std::cmp::Reverse;
 
-/// A lost tracker searches this many times as much of the map.
+/// A tracker that is lost, or cut off from the first segment, searches this many times as much of the map.
 const LOST_EFFORT: usize = 4;
 
 pub(super) struct Candidates {
     settings: TrackingSettings,
     /// Where the search by appearance goes on. It works through a large map over several frames,
-    /// so that the cost of a frame does not grow with the map.
+    /// so that the descriptors that a frame compares do not grow with the map.
     cursor: usize,
 }
 

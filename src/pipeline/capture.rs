@@ -2,7 +2,7 @@
 
 use super::messages::{Captured, Passing};
 use super::{CaptureSettings, FrameReport, Stop, Tracking};
-use crate::geometry::Size;
+use crate::geometry::{Calibration, Size};
 use crate::source::{PendingFrame, Source};
 use crossbeam::channel::{Receiver, Sender, TrySendError, bounded};
 use std::time::{Duration, Instant};
@@ -48,16 +48,11 @@ pub(super) fn list(
     }
 }
 
-pub(super) fn decode(jobs: Receiver<Job>, size: Size) {
+pub(super) fn decode(jobs: Receiver<Job>, size: Size, calibration: &Calibration) {
     for (frame, reply) in jobs {
         let (position, stamp, began) = (frame.position, frame.stamp, Instant::now());
-        let image = frame.decode().map_err(|error| error.to_string()).and_then(|image| {
-            if image.size() == size {
-                Ok(image)
-            } else {
-                Err(format!("the frame is {} but its source is {size}", image.size()))
-            }
-        });
+        let image = frame.decode().map_err(|error| error.to_string());
+        let image = image.and_then(|image| image.check_sizes(size, calibration).map(|()| image));
         // Nobody waits for it if the run has stopped.
         let _ = reply.send(match image {
             Ok(image) => Ok(Captured { position, stamp, image, decode_time: began.elapsed() }),

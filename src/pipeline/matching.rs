@@ -25,6 +25,8 @@ use std::time::Instant;
 
 /// The longest gap across which the camera is assumed to keep its speed.
 const MAX_COAST_S: f64 = 0.2;
+/// Over a shorter one, a step says nothing of the speed.
+const MIN_GAP_S: f64 = 0.004;
 /// A fast turn misplaces the witnesses taken during it too, so it is remembered for about this long.
 const TURN_MEMORY_S: f64 = 1.0;
 
@@ -127,7 +129,7 @@ impl<M: Methods> MatchStage<M> {
 
         let pairs = self.match_pairs(&source, predicted)?;
         let measured = self.measure_step(source.view(), &pairs, coasted)?;
-        if let Some(step) = measured.filter(|_| gap_s > 0.0) {
+        if let Some(step) = measured.filter(|_| gap_s >= MIN_GAP_S) {
             self.velocity = log(&step) / gap_s;
         }
         let fading = self.turn_rad_per_s * (-gap_s / TURN_MEMORY_S).exp() as f32;
@@ -171,12 +173,14 @@ impl<M: Methods> MatchStage<M> {
     ) -> Result<Vec<Pair<M>>> {
         let mut targets: Vec<&Shared<M>> = self.recent.iter().collect();
         if let Some(Feedback { keyframes, measured, .. }) = &self.feedback {
+            let first_segment = keyframes.first().map(|first| first.placed.place.segment);
+            let lost = !measured || predicted.map(|place| place.segment) != first_segment;
             let chosen = self.candidates.choose(
                 &mut self.matcher,
                 &source.frame,
                 keyframes,
                 predicted,
-                !measured,
+                lost,
             )?;
             let is_new =
                 |key: &&Shared<M>| self.recent.iter().all(|recent| recent.label.id != key.label.id);
@@ -205,7 +209,7 @@ impl<M: Methods> MatchStage<M> {
                 report,
                 target_from_source,
                 inliers: inliers(result),
-                convincing: self.settings.verify.is_convincing(&result.dense),
+                thumbnails: result.dense,
             }
         });
         Ok(pairs.collect())

@@ -1,6 +1,6 @@
 //! What passes between the stages. Images stay on their device, behind pooled handles.
 
-use super::{FrameReport, PairReport, StageTimes};
+use super::{FrameReport, PairReport, Repeats, StageTimes};
 use crate::geometry::{Pose, Stamp};
 use crate::image::RgbdImage;
 use crate::map::{FrameId, Place};
@@ -12,6 +12,7 @@ use crate::vision::motion::Earlier;
 use crate::vision::pool::Pooled;
 use crate::vision::pyramid::Pyramid;
 use crate::vision::scene_flow::FlowVector;
+use crate::vision::verify::DenseSums;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,7 @@ pub(super) struct Prepared<D: Device> {
     pub label: Label,
     pub began: Instant,
     pub times: StageTimes,
+    pub repeats: Option<Repeats>,
     pub frame: Arc<Pooled<Frame<D>>>,
     /// Scene flow takes it.
     pub pyramid: Option<Pooled<Pyramid<D>>>,
@@ -88,8 +90,7 @@ pub(super) struct Pair<D: Device> {
     /// The rigid fit, if the pair passed.
     pub target_from_source: Option<Pose>,
     pub inliers: Vec<Match>,
-    /// Whether its thumbnails agree well enough for a loop.
-    pub convincing: bool,
+    pub thumbnails: DenseSums,
 }
 
 pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {

@@ -29,7 +29,7 @@ pub use crate::settings::OutOfRange;
 pub(crate) use messages::{correspondences, inliers};
 pub use outcome::{GraphEdge, Outcome, Segment};
 pub use pair::{PairFlow, Seed, pair_flow};
-pub use report::{Estimate, FrameReport, Loss, PairReport, StageTimes, Tracking};
+pub use report::{Estimate, FrameReport, Loss, PairReport, Repeats, StageTimes, Tracking};
 pub use run::{Options, PipelineError, Stop, run};
 pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};
 pub use setup::check;

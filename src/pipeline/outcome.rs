@@ -7,10 +7,12 @@ use crate::map::Map;
 use nalgebra::Matrix6;
 use std::collections::BTreeMap;
 
-/// Frames whose poses share a frame of reference: that of the first one's camera.
+/// Frames whose poses share a frame of reference.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Segment {
+    /// Its number, as in each frame's estimate. Merged segments keep the lowest.
+    pub id: usize,
     /// The final pose of each frame that was measured.
     pub trajectory: Trajectory,
     /// Its keyframes' final `world_from_camera`, in order of time.
@@ -43,6 +45,8 @@ pub struct Outcome {
     pub loops: usize,
     /// How many image pairs the solver found to be false.
     pub pruned_pairs: usize,
+    /// Whether a stop was requested, so that frames may be missing at the end.
+    pub stopped: bool,
     /// Why the run ended early, if it failed. All else holds what was found until then.
     pub failure: Option<PipelineError>,
 }
@@ -70,6 +74,7 @@ impl Outcome {
                 })
             });
             Segment {
+                id: segment,
                 trajectory: poses.into_iter().collect(),
                 keyframes: keyframes
                     .iter()
@@ -80,6 +85,6 @@ impl Outcome {
         };
         let mut segments: Vec<Segment> = poses.into_iter().map(segment).collect();
         segments.sort_by_key(|segment| std::cmp::Reverse(segment.trajectory.poses().len()));
-        Self { segments, loops: map.loops(), pruned_pairs: map.pruned(), failure: None }
+        Self { segments, loops: map.loops(), pruned_pairs: map.pruned(), ..Self::default() }
     }
 }

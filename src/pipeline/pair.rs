@@ -82,10 +82,11 @@ pub fn pair_flow(
     backend: &Backend,
     settings: &Settings,
 ) -> Result<PairFlow, PipelineError> {
-    let [size, other] = frames.map(RgbdImage::size);
-    if size != other {
-        return Err(PipelineError::PairSize(size, other));
-    }
+    let size = frames[0].size();
+    frames
+        .iter()
+        .try_for_each(|frame| frame.check_sizes(size, calibration))
+        .map_err(PipelineError::PairSize)?;
     on_device!(backend, device => solve(&Setup::new(device, settings, calibration, size)?, frames, seed))
 }
 

@@ -1,7 +1,8 @@
 //! The prepare stage.
 
 use super::messages::{Captured, Label, Prepared};
-use super::{Setup, StageTimes};
+use super::{Repeats, Setup, StageTimes};
+use crate::image::RgbdImage;
 use crate::map::FrameId;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -17,6 +18,7 @@ pub(super) struct PrepareStage<M: Methods> {
     pyramids: Pool<Pyramid<M>>,
     frames: Pool<Frame<M>>,
     next_id: FrameId,
+    previous: Option<RgbdImage>,
 }
 
 impl<M: Methods> PrepareStage<M> {
@@ -26,6 +28,7 @@ impl<M: Methods> PrepareStage<M> {
             pyramids: setup.pool(6, |device, layout| Pyramid::zeroed(device, &layout.levels))?,
             frames: setup.pool(32, Frame::zeroed)?,
             next_id: 0,
+            previous: None,
         })
     }
 
@@ -35,11 +38,29 @@ impl<M: Methods> PrepareStage<M> {
         self.prepare.run(&captured.image, &mut pyramid, &mut frame)?;
         let label = Label { id: self.next_id, position: captured.position, stamp: captured.stamp };
         self.next_id += 1;
+        let repeats = self.previous.as_ref().and_then(|before| repeats(before, &captured.image));
+        self.previous = Some(captured.image);
         let times = StageTimes {
             decode: captured.decode_time,
             prepare: began.elapsed(),
             ..StageTimes::default()
         };
-        Ok(Prepared { label, began, times, frame: Arc::new(frame), pyramid: Some(pyramid) })
+        Ok(Prepared {
+            label,
+            began,
+            times,
+            repeats,
+            frame: Arc::new(frame),
+            pyramid: Some(pyramid),
+        })
+    }
+}
+
+fn repeats(before: &RgbdImage, now: &RgbdImage) -> Option<Repeats> {
+    match (before.colour() == now.colour(), before.depth() == now.depth()) {
+        (true, true) => Some(Repeats::Both),
+        (true, false) => Some(Repeats::Colour),
+        (false, true) => Some(Repeats::Depth),
+        (false, false) => None,
     }
 }

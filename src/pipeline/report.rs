@@ -41,7 +41,9 @@ pub enum Loss {
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoDepth => write!(f, "no depth in range"),
+            Self::NoDepth => {
+                write!(f, "no depth in range: check --depth-scale and the [depth] settings")
+            }
             Self::TooDark => write!(f, "the image is too dark"),
             Self::FewKeypoints(count) => write!(f, "only {count} keypoints: blur or a bare view"),
             Self::Rejected(rejection) => write!(f, "no pair passed: {rejection}"),
@@ -141,6 +143,26 @@ pub struct PairReport {
     pub rejection: Option<Rejection>,
 }
 
+/// The images of a frame that are identical to those before. A sensor's noise rules that out, so
+/// unless they are rendered, the stream is frozen and the pose is not to be trusted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the variants are the images")]
+pub enum Repeats {
+    Colour,
+    Depth,
+    Both,
+}
+
+impl fmt::Display for Repeats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Colour => "colour",
+            Self::Depth => "depth",
+            Self::Both => "colour and depth",
+        })
+    }
+}
+
 /// The time that each stage worked on a frame, waits for other stages left out.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[non_exhaustive]
@@ -173,6 +195,8 @@ pub struct FrameReport {
     pub pairs: Vec<PairReport>,
     /// The share of its pixels with depth that show something moving.
     pub moving_share: f32,
+    /// Its images that are identical to those of the frame before.
+    pub repeats: Option<Repeats>,
     /// If asked for: the probability of moving, from 0 to 255, on a coarser grid whose pixel (x, y)
     /// lies at the undistorted image's (x, y) times the ratio of their widths. Above 128 is masked.
     pub mask: Option<Image<u8>>,
@@ -193,6 +217,7 @@ impl FrameReport {
             keypoints: 0,
             pairs: Vec::new(),
             moving_share: 0.0,
+            repeats: None,
             mask: None,
             times: StageTimes::default(),
             latency: Duration::ZERO,

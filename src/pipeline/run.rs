@@ -58,9 +58,9 @@ pub enum PipelineError {
     /// The images are too small or too large.
     #[error("the images are {0}, but each side must be from {min} to {max} pixels", min = SIDES.start(), max = SIDES.end())]
     ImageSize(Size),
-    /// Two images that belong together differ in size.
-    #[error("the first frame is {0} but the second is {1}; both must have one size")]
-    PairSize(Size, Size),
+    /// The images of a pair differ in size, from each other or from the calibration.
+    #[error("the frames must have one size, but {0}")]
+    PairSize(String),
     /// The camera's motion between two frames was asked for, but they do not match.
     #[error("the camera's motion could not be found ({0}); use `--seed none`")]
     NoCameraMotion(crate::vision::Rejection),
@@ -185,7 +185,7 @@ fn run_on<M: Methods>(
         });
         for jobs in vec![jobs; decoders] {
             watch.spawn(scope, "decode", move || {
-                capture::decode(jobs, size);
+                capture::decode(jobs, size, &setup.calibration);
                 Ok(())
             });
         }
@@ -210,10 +210,17 @@ fn run_on<M: Methods>(
             outcome.get_or_init(|| accumulate.finish());
             Ok(())
         });
-        for report in reports {
-            on_frame(report.unwrap_or_else(|untracked| *untracked));
-        }
+        watch.guard("output", || {
+            reports
+                .into_iter()
+                .for_each(|report| on_frame(report.unwrap_or_else(|untracked| *untracked)));
+            Ok(())
+        });
     });
     let outcome = outcome.into_inner().unwrap_or_default();
-    Ok(Outcome { failure: watch.failure.into_inner().or(outcome.failure), ..outcome })
+    Ok(Outcome {
+        failure: watch.failure.into_inner().or(outcome.failure),
+        stopped: stop.is_requested(),
+        ..outcome
+    })
 }

@@ -38,6 +38,14 @@ settings! {
     }
 }
 
+/// The files in `config/presets`, each with the parts of a device's name that choose it.
+const PRESETS: [(&str, &[&str], &str); 4] = [
+    ("d405", &["D405"], include_str!("../../config/presets/d405.toml")),
+    ("d435", &["D415", "D435", "D436"], include_str!("../../config/presets/d435.toml")),
+    ("d455", &["D455", "D456", "D457"], include_str!("../../config/presets/d455.toml")),
+    ("l515", &["L515"], include_str!("../../config/presets/l515.toml")),
+];
+
 /// Every table of `config/default.toml`, which explains each value.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -91,6 +99,19 @@ pub enum SettingsError {
 impl Settings {
     /// The text of `config/default.toml`, with its explanations.
     pub const DEFAULT_TOML: &str = DEFAULT_TOML;
+
+    /// The name of the preset for a device such as "Intel RealSense D435I", and the defaults with it.
+    pub fn preset(camera: &str) -> Option<(&'static str, Self)> {
+        let camera = camera.to_uppercase();
+        let (name, _, text) = PRESETS
+            .iter()
+            .find(|(_, models, _)| models.iter().any(|model| camera.contains(model)))?;
+        let mut settings = Self::default();
+        settings
+            .merge(text.parse::<Table>().expect("presets are valid TOML"))
+            .expect("presets are in range");
+        Some((name, settings))
+    }
 
     /// Changes the settings that a TOML file names.
     pub fn merge_file(&mut self, path: impl AsRef<Path>) -> Result<(), SettingsError> {
@@ -150,6 +171,11 @@ impl Settings {
             "it must be 0 or above capture.first_frame",
         )?;
         require(
+            self.map.min_loop_inliers <= self.matching.max_matches as usize,
+            "map.min_loop_inliers",
+            "it must not be above matching.max_matches",
+        )?;
+        require(
             self.depth.max_m > self.depth.min_m,
             "depth.max_m",
             "it must be above depth.min_m",
@@ -168,10 +194,15 @@ impl Settings {
     ) -> Result<(), SettingsError> {
         let mut merged = Table::try_from(&*self).expect("settings are plain tables");
         let parse = |merged: &Table, key: String| {
-            merged
-                .clone()
-                .try_into::<Self>()
-                .map_err(|error| SettingsError::Unusable { key, cause: error.message().into() })
+            merged.clone().try_into::<Self>().map_err(|error| SettingsError::Unusable {
+                key,
+                cause: error
+                    .message()
+                    .replace("usize", "u32")
+                    .replace("u32", "a whole number that is not negative")
+                    .replace("f32", "f64")
+                    .replace("f64", "a number"),
+            })
         };
         let mut settings = self.clone();
         for (name, change) in changes {
@@ -225,6 +256,21 @@ mod tests {
         let parsed: Settings = toml::from_str(DEFAULT_TOML).unwrap();
         assert_eq!(parsed.validate(), Ok(()));
         assert_eq!(parsed, Settings::default());
+    }
+
+    #[test]
+    fn presets_are_chosen_by_the_device_and_change_the_noise() {
+        for (camera, expected) in [
+            ("Intel RealSense D435I", "d435"),
+            ("RealSense D455", "d455"),
+            ("d405", "d405"),
+            ("Intel RealSense L515", "l515"),
+        ] {
+            let (name, settings) = Settings::preset(camera).unwrap();
+            assert_eq!(name, expected);
+            assert_ne!(settings.noise, NoiseSettings::default());
+        }
+        assert_eq!(Settings::preset("Kinect"), None);
     }
 
     #[test]

@@ -25,7 +25,8 @@ pub fn check(
     size: Size,
 ) -> std::result::Result<(), PipelineError> {
     settings.validate()?;
-    if !SIDES.contains(&size.width) || !SIDES.contains(&size.height) {
+    let unfit = |size: &Size| !SIDES.contains(&size.width) || !SIDES.contains(&size.height);
+    if let Some(size) = [size, calibration.depth_size(size)].into_iter().find(unfit) {
         return Err(PipelineError::ImageSize(size));
     }
     Ok(calibration.validate(size)?)
@@ -37,7 +38,7 @@ pub(crate) struct Setup<M> {
     pub device: M,
     pub settings: Settings,
     pub layout: Layout,
-    calibration: Calibration,
+    pub calibration: Calibration,
 }
 
 impl<M: Methods> Setup<M> {

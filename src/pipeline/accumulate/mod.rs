@@ -94,13 +94,14 @@ impl<M: Methods> AccumulateStage<M> {
                 &mut pairs,
                 guess,
             )?,
-            still_pixels: (masked.pixels_with_depth - masked.moving_pixels) as usize,
         };
         let moving_share = masked.moving_share();
 
         let fitness = Fitness::of(&source.frame, &self.grids, &self.settings.verify);
-        let inserted =
-            self.map.insert(observation).or_else(|| self.begin_segment(&source, fitness));
+        let inserted = self
+            .map
+            .insert(observation)
+            .or_else(|| self.begin_segment(&source, fitness, predicted.is_none()));
         let tracking = match (&inserted, predicted) {
             (Some(inserted), _) => Tracking::Tracked(Box::new(self.estimate(inserted))),
             (None, Some(Place { world_from_camera, .. })) => {
@@ -117,6 +118,7 @@ impl<M: Methods> AccumulateStage<M> {
             keypoints: source.frame.found.len(),
             pairs: pairs.iter().map(|pair| pair.report).collect(),
             moving_share,
+            repeats: prepared.repeats,
             mask: self.options.masks.then(|| self.probabilities(&source.mask)).transpose()?,
             ..FrameReport::new(label.position, label.stamp, tracking)
         };
@@ -136,9 +138,14 @@ impl<M: Methods> AccumulateStage<M> {
         Outcome { failure, ..Outcome::new(&self.map, &self.stamps) }
     }
 
-    /// Starts anew at a frame that could not be placed: at once if there is no map, and otherwise
-    /// when the old one has had its chance.
-    fn begin_segment(&mut self, source: &Shared<M>, fitness: Fitness) -> Option<Inserted> {
+    /// Starts anew at a frame that could not be placed: at once if tracking is `lost`, and
+    /// otherwise when the prediction has had its chance. A later match takes the segment back.
+    fn begin_segment(
+        &mut self,
+        source: &Shared<M>,
+        fitness: Fitness,
+        lost: bool,
+    ) -> Option<Inserted> {
         let first = self.map.keyframes().is_empty();
         let usable = match fitness {
             Fitness::Good => true,
@@ -147,7 +154,7 @@ impl<M: Methods> AccumulateStage<M> {
             Fitness::Useless(_) => false,
         };
         self.stray_frames = if usable { self.stray_frames + 1 } else { 0 };
-        let due = first || self.stray_frames >= self.settings.tracking.new_segment_after_frames;
+        let due = lost || self.stray_frames >= self.settings.tracking.new_segment_after_frames;
         (usable && due).then(|| self.map.begin_segment(source.label.id))
     }
 

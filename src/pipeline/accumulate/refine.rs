@@ -11,18 +11,21 @@ use crate::vision::device::Result;
 use crate::vision::frame::Grids;
 use crate::vision::matching::Match;
 use crate::vision::motion::MaskSummary;
+use crate::vision::verify::DenseSums;
 
 /// A mover that captures the pose looks still, so the moving share is remembered: this much a frame.
 const CROWD_MEMORY: f64 = 0.95;
+/// At the start nothing has been seen to be still, so some of the view is assumed to move.
+const FIRST_CROWD: f64 = 0.1;
 
 /// A pair to refine.
 struct Candidate<'a, M: Methods> {
     target: &'a Shared<M>,
     target_from_source: Pose,
-    /// None unless the pair was verified.
+    /// These two are there if the pair was verified.
     matches: Vec<Match>,
+    thumbnails: Option<DenseSums>,
     dense: bool,
-    convincing: bool,
 }
 
 pub(super) struct Refiner<M: Methods> {
@@ -42,7 +45,7 @@ impl<M: Methods> Refiner<M> {
             grids: setup.layout.grids,
             aligner: setup.aligner(setup.settings.tracking.most_pairs() + 2)?,
             fused: Vec::new(),
-            crowd: 0.0,
+            crowd: FIRST_CROWD,
         })
     }
 
@@ -73,8 +76,9 @@ impl<M: Methods> Refiner<M> {
         });
         let residuals: Vec<Vec<Correspondence>> = residuals.collect();
         // A body that escapes the mask has many pixels but few lasting keypoints.
+        let crowded = (self.crowd / self.settings.tracking.crowd_share).powi(2) as f32;
         let pixel_weight =
-            1.0 / (1.0 + (self.crowd / self.settings.tracking.crowd_share).powi(2)) as f32;
+            if residuals.iter().all(Vec::is_empty) { 1.0 } else { 1.0 / (1.0 + crowded) };
         let problems =
             candidates.iter().zip(&residuals).map(|(candidate, correspondences)| Problem {
                 target: candidate.target.view(),
@@ -84,6 +88,7 @@ impl<M: Methods> Refiner<M> {
             });
         let alignments = self.aligner.run(source.view(), &problems.collect::<Vec<_>>())?;
 
+        let still_pixels = f64::from((mask.pixels_with_depth - mask.moving_pixels).max(1));
         let (Settings { tracking, verify, map: settings, .. }, mut edges) =
             (&self.settings, Vec::new());
         for ((candidate, correspondences), alignment) in
@@ -108,7 +113,12 @@ impl<M: Methods> Refiner<M> {
             let circumstances = Circumstances {
                 gap_s: from.stamp.seconds_since(to.stamp),
                 crowd: self.crowd,
-                convincing: candidate.convincing,
+                convincing: candidate.thumbnails.is_some_and(|sums| verify.is_convincing(&sums)),
+                overlap: candidate
+                    .thumbnails
+                    .map_or(alignment.overlapping_pixels() as f64 / still_pixels, |sums| {
+                        sums.overlap().into()
+                    }),
             };
             edges.push(Edge::new(
                 [from.id, to.id],
@@ -141,7 +151,7 @@ impl<M: Methods> Refiner<M> {
                 target_from_source,
                 matches,
                 dense: self.settings.tracking.dense && map.key_of(id).is_some(),
-                convincing: pair.convincing,
+                thumbnails: Some(pair.thumbnails),
             })
         };
         pairs.iter_mut().filter_map(candidate).collect()
@@ -169,7 +179,7 @@ fn add_nearest<'a, M: Methods>(
                 target_from_source,
                 matches: Vec::new(),
                 dense: true,
-                convincing: false,
+                thumbnails: None,
             });
         }
     }

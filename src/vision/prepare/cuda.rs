@@ -46,7 +46,10 @@ impl Prepare<Gpu> for CudaPrepare {
             layout: layout.clone(),
             sensor: sensor.clone(),
             colour: Mirror::zeroed(gpu, area)?,
-            depth: Mirror::zeroed(gpu, area)?,
+            depth: Mirror::zeroed(
+                gpu,
+                sensor.registration.as_ref().map_or(area, |to| to.rays.len()),
+            )?,
             frame: Mirror::zeroed(gpu, 1)?,
             exposure: Mirror::zeroed(gpu, 1)?,
             lens: upload(sensor.lens.as_ref())?,
@@ -73,7 +76,7 @@ impl Prepare<Gpu> for CudaPrepare {
         steps.colour.host_mut().copy_from_slice(image.colour().pixels());
         steps.colour.upload(stream, image.size().area())?;
         steps.depth.host_mut().copy_from_slice(image.depth().pixels());
-        steps.depth.upload(stream, image.size().area())?;
+        steps.depth.upload(stream, image.depth().size().area())?;
         steps.frame.host_mut()[0] = (&*frame).into();
         steps.exposure.host_mut()[0] = Exposure::default();
         graphs.run(stream, pyramid.intensity.ptr(), || steps.queue(stream, pyramid))?;
@@ -119,12 +122,13 @@ impl Steps {
             if let Some((to, rays)) = self.sensor.registration.as_ref().zip(self.rays.as_ref()) {
                 stream.launch(
                     &self.register,
-                    Launch::items(camera.size().area()),
+                    Launch::items(to.rays.len()),
                     args![
                         camera,
                         model,
                         to.colour_from_depth,
                         to.reach_px,
+                        to.rays.len() as i32,
                         raw,
                         rays.ptr(),
                         nearness

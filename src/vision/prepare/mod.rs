@@ -14,7 +14,7 @@ use super::device::{Device, Result};
 use super::frame::{Frame, Layout};
 use super::pyramid::Pyramid;
 use super::sift::SiftSettings;
-use crate::geometry::{Calibration, NoiseSettings, Pinhole, Rigid};
+use crate::geometry::{Calibration, Intrinsics, NoiseSettings, Pinhole, Rigid, Size};
 use crate::image::RgbdImage;
 use crate::settings::settings;
 use bytemuck::{Pod, Zeroable};
@@ -37,7 +37,7 @@ const CLEAN_RADIUS: usize = 2;
 pub(crate) trait Prepare<D: Device>: Send + Sized {
     fn new(device: &D, layout: &Layout, sensor: &Sensor, sift: &SiftSettings) -> Result<Self>;
 
-    /// `image` must have the layout's size.
+    /// `image` must have the sizes that the sensor was made for.
     fn run(
         &mut self,
         image: &RgbdImage,
@@ -95,19 +95,25 @@ impl Sensor {
         noise: &NoiseSettings,
     ) -> Self {
         let size = camera.size();
-        let table = |entry: &dyn Fn([f64; 2]) -> [f64; 2]| {
+        let table = |size: Size, entry: &dyn Fn([f64; 2]) -> [f64; 2]| {
             let pixel = |i: usize| [(i % size.width) as f64, (i / size.width) as f64];
             (0..size.area()).map(|i| entry(pixel(i)).map(|v| v as f32)).collect()
         };
-        let (colour, ideal) = (calibration.colour, calibration.colour.with_distortion([0.0; 5]));
+        let colour = calibration.colour;
+        let ideal = Intrinsics::pinhole(colour.fx, colour.fy, colour.cx, colour.cy);
         let metres_per_unit = (1.0 / calibration.depth_units_per_metre) as f32;
         Self {
             depth: DepthModel { settings: *settings, noise: *noise, metres_per_unit },
-            lens: (colour != ideal).then(|| table(&|pixel| colour.project(ideal.unproject(pixel)))),
+            lens: (!colour.is_pinhole())
+                .then(|| table(size, &|pixel| colour.project(ideal.unproject(pixel)))),
             registration: calibration.depth.map(|depth| Registration {
-                rays: table(&|pixel| depth.intrinsics.unproject(pixel)),
+                rays: table(calibration.depth_size(size), &|pixel| {
+                    depth.intrinsics.unproject(pixel)
+                }),
                 colour_from_depth: depth.colour_from_depth().into(),
-                reach_px: (0.55 * colour.fx / depth.intrinsics.fx).clamp(0.5, 4.0) as f32,
+                reach_px: (0.55
+                    * (colour.fx / depth.intrinsics.fx).max(colour.fy / depth.intrinsics.fy))
+                .clamp(0.5, 8.0) as f32,
             }),
         }
     }

@@ -78,6 +78,32 @@ fn registration_shifts_near_things_over_far_ones_without_cracks() {
     assert!(row[175..315].iter().all(|z| (z - 2.0).abs() < 1e-5), "{row:?}");
 }
 
+/// `image` with only every second row and column of its depth, and the calibration for that.
+fn with_coarse_depth(image: &RgbdImage, calibration: Calibration) -> (RgbdImage, Calibration) {
+    let (size, Intrinsics { fx, fy, cx, cy, .. }) = (image.size().halved(), calibration.colour);
+    let depth = DepthCamera::new(
+        Intrinsics::pinhole(fx / 2.0, fy / 2.0, cx / 2.0, cy / 2.0),
+        &Pose::identity(),
+    );
+    let coarse = Image::from_fn(size, |x, y| image.depth()[[2 * x, 2 * y]]);
+    (
+        RgbdImage::unregistered(image.colour().clone(), coarse),
+        Calibration { depth: Some(depth.with_size(size)), ..calibration },
+    )
+}
+
+#[test]
+fn depth_of_a_size_of_its_own_fills_the_colour_grid() {
+    let (image, calibration) = with_coarse_depth(
+        &image(|_, _| 128.0, |x, _| 1000 + x as u16),
+        Calibration::registered(LENS, 1000.0),
+    );
+    let depth_m = prepared(&Cpu, &calibration, &image).pyramid.depth_m;
+    assert!(
+        (5..315).all(|x| (depth_m[101 * SMALL.width + x] - 1.0 - 0.001 * x as f32).abs() < 0.0015)
+    );
+}
+
 #[test]
 fn cleaning_drops_flying_pixels_and_invalid_codes_and_gives_normals() {
     let depth_mm = |x: usize, y: usize| match (x, y) {
@@ -126,14 +152,18 @@ fn gpu_each_kernel_of_prepare_and_sift_gives_the_bits_of_its_twin() {
         let plain = scene.calibration();
         let distorted =
             Calibration { colour: plain.colour.with_distortion(BARREL.map(|k| -k)), ..plain };
-        let calibrations = [plain, distorted, with_depth_camera(distorted)];
+        let image = scene.render(120);
+        let mut cases = [plain, distorted, with_depth_camera(distorted)]
+            .map(|calibration| (image.clone(), calibration))
+            .to_vec();
+        cases.insert(1, with_coarse_depth(&image, plain));
         // Fewer of the large ones, for the sanitizer's sake.
-        for calibration in &calibrations[variant.saturating_sub(1)..] {
+        for (image, calibration) in &cases[variant.saturating_sub(1)..] {
             let setup = Setup::new(&gpu, &Settings::default(), calibration, size).unwrap();
             let mut prepare = setup.prepare().unwrap();
             let empty =
-                RgbdImage::new(Image::filled(size, [0; 3]), Image::filled(size, 0)).unwrap();
-            for image in [scene.render(120), empty] {
+                RgbdImage::unregistered(Image::filled(size, [0; 3]), image.depth().map(|_| 0));
+            for image in [image.clone(), empty] {
                 let (ours, twin) = (
                     setup.prepare_alone(&mut prepare, &image).unwrap(),
                     prepared(&Cpu, calibration, &image),

@@ -112,10 +112,10 @@ vectorised! {
                     low[layer][x] = smaller(smaller(above[x], level[x]), below[x]);
                 }
             }
-            for layer in 1..BLURS - 2 {
+            for (layer, [_, values, _]) in rows.iter().enumerate().take(BLURS - 2).skip(1) {
                 let mut extreme = [0u8; SPAN];
                 for x in 0..SPAN {
-                    let value = rows[layer][1][x + 1];
+                    let value = values[x + 1];
                     let (mut highest, mut lowest) = (plan.min_contrast, -plan.min_contrast);
                     for near in layer - 1..layer + 2 {
                         for i in 0..3 {
@@ -133,7 +133,7 @@ vectorised! {
                         let site = Site { octave, layer, x: start + x, y };
                         if x < len && let Some(keypoint) = space.fit(site) {
                             let [column, row] = [keypoint.x, keypoint.y].map(|v| v as usize / BUCKET_PX);
-                            let key = site.key(rows[layer][1][x + 1].abs());
+                            let key = site.key(values[x + 1].abs());
                             buckets[row * plan.buckets().width + column].fetch_max(key, Ordering::Relaxed);
                         }
                     }

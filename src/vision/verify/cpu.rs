@@ -98,7 +98,8 @@ impl Clouds {
             target_from_source.apply(source).z / target.z,
             (self.along[i] / self.across[i]).min(1.0),
         );
-        let weight = self.across[i] * self.closeness(target_from_source, i);
+        let closeness = self.closeness(target_from_source, i);
+        let weight = self.across[i] * (closeness * closeness);
         (source.cast(), (target * (stretch + kept * (1.0 - stretch))).cast(), weight.into())
     }
 
@@ -127,7 +128,8 @@ vectorised! {
         let mut total = 0;
         for i in 0..clouds.len.min(MAX_MATCHES) {
             let closeness = clouds.closeness(target_from_source, i);
-            let earned = if closeness > 0.0 { closeness * clouds.worth[i] } else { 0.0 };
+            // Cubed, so that one exact group beats a compromise between two.
+            let earned = if closeness > 0.0 { closeness * closeness * closeness * clouds.worth[i] } else { 0.0 };
             // SAFETY: it is at most `worth` in size, a few hundred. A saturating cast is not vectorised.
             total += unsafe { earned.to_int_unchecked::<i32>() };
         }

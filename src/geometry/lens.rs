@@ -1,0 +1,160 @@
+//! Lenses: from rays to pixels and back.
+
+use super::CalibrationError;
+use serde::{Deserialize, Serialize};
+
+/// What a lens's five coefficients mean. Each model takes ideal rays to the ones observed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LensModel {
+    /// k1, k2, p1, p2, k3, as in OpenCV and ROS's `plumb_bob`.
+    #[default]
+    BrownConrady,
+    /// The same, but the tangential part is taken after the radial one, as in the RealSense SDK.
+    ModifiedBrownConrady,
+    /// The SDK's name for the model of D400 colour cameras. Despite it, the SDK applies it forwards,
+    /// exactly as the modified one.
+    InverseBrownConrady,
+    /// A fisheye with four coefficients: ROS's `equidistant`.
+    KannalaBrandt4,
+    /// A fisheye whose one coefficient is its field of view in radians.
+    FTheta,
+}
+
+/// A lens: a pinhole with distortion.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Intrinsics {
+    /// Horizontal focal length in pixels.
+    pub fx: f64,
+    /// Vertical focal length in pixels.
+    pub fy: f64,
+    /// The column of the principal point.
+    pub cx: f64,
+    /// The row of the principal point.
+    pub cy: f64,
+    /// The coefficients of `model`: k1, k2, p1, p2, k3 unless that says otherwise.
+    #[serde(default)]
+    pub distortion: [f64; 5],
+    /// What they mean.
+    #[serde(default, skip_serializing_if = "is_usual")]
+    pub model: LensModel,
+}
+
+fn is_usual(model: &LensModel) -> bool {
+    *model == LensModel::default()
+}
+
+impl Intrinsics {
+    /// A lens without distortion.
+    pub const fn pinhole(fx: f64, fy: f64, cx: f64, cy: f64) -> Self {
+        Self { fx, fy, cx, cy, distortion: [0.0; 5], model: LensModel::BrownConrady }
+    }
+
+    /// The same lens with these coefficients.
+    pub const fn with_distortion(self, distortion: [f64; 5]) -> Self {
+        Self { distortion, ..self }
+    }
+
+    /// The same lens with its coefficients meaning something else.
+    pub const fn with_model(self, model: LensModel) -> Self {
+        Self { model, ..self }
+    }
+
+    /// Whether it bends no ray.
+    pub fn is_pinhole(&self) -> bool {
+        self.distortion == [0.0; 5] && self.model != LensModel::KannalaBrandt4
+    }
+
+    /// The pixel at which the ray `(x, y, 1)` is observed.
+    pub fn project(&self, [x, y]: [f64; 2]) -> [f64; 2] {
+        let ([k1, k2, p1, p2, k3], r2) = (self.distortion, x * x + y * y);
+        let radial = 1.0 + r2 * (k1 + r2 * (k2 + r2 * k3));
+        let with_tangential = |a: f64, b: f64| {
+            [
+                x * radial + 2.0 * p1 * a * b + p2 * (r2 + 2.0 * a * a),
+                y * radial + 2.0 * p2 * a * b + p1 * (r2 + 2.0 * b * b),
+            ]
+        };
+        let at_radius = |radius: f64| [x, y].map(|v| v * radius / r2.sqrt());
+        let [bent_x, bent_y] = match self.model {
+            _ if r2 == 0.0 || self.is_pinhole() => [x, y],
+            LensModel::BrownConrady => with_tangential(x, y),
+            LensModel::ModifiedBrownConrady | LensModel::InverseBrownConrady => {
+                with_tangential(x * radial, y * radial)
+            }
+            LensModel::KannalaBrandt4 => {
+                let angle = r2.sqrt().atan();
+                let series =
+                    self.distortion[..4].iter().rfold(0.0, |sum, k| (sum + k) * angle * angle);
+                at_radius(angle * (1.0 + series))
+            }
+            LensModel::FTheta => at_radius((2.0 * r2.sqrt() * (0.5 * k1).tan()).atan() / k1),
+        };
+        [self.fx * bent_x + self.cx, self.fy * bent_y + self.cy]
+    }
+
+    /// The ray `(x, y, 1)` that is observed at a pixel.
+    pub fn unproject(&self, [u, v]: [f64; 2]) -> [f64; 2] {
+        let mut ray = [(u - self.cx) / self.fx, (v - self.cy) / self.fy];
+        for _ in 0..100 {
+            let seen = self.project(ray);
+            let [right, down] = [seen[0] - u, seen[1] - v];
+            if right.abs().max(down.abs()) < 1e-5 {
+                break;
+            }
+            // Damped, because the plain iteration oscillates in the corners of strong lenses.
+            ray = [ray[0] - 0.7 * right / self.fx, ray[1] - 0.7 * down / self.fy];
+        }
+        ray
+    }
+
+    pub(super) fn validate(&self) -> Result<(), CalibrationError> {
+        let focal = [self.fx, self.fy].iter().all(|f| (1.0..=1e6).contains(f));
+        let rest = [self.cx, self.cy].iter().chain(&self.distortion).all(|v| v.abs() < 1e6);
+        if focal && rest { Ok(()) } else { Err(CalibrationError::Lens(*self)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STRONG: Intrinsics = Intrinsics::pinhole(517.3, 516.5, 318.6, 255.3)
+        .with_distortion([0.2624, -0.9531, -0.0054, 0.0026, 1.1633]);
+
+    #[test]
+    fn distortion_goes_from_ideal_to_observed() {
+        let lens = Intrinsics::pinhole(100.0, 100.0, 0.0, 0.0);
+        let [u, v] = lens.with_distortion([0.1, 0.0, 0.02, 0.0, 0.0]).project([0.5, 0.0]);
+        assert!((u - 51.25).abs() < 1e-9 && (v - 0.5).abs() < 1e-9, "{u} {v}");
+    }
+
+    #[test]
+    fn unproject_undoes_project_in_the_corners() {
+        for pixel in [[0.0, 0.0], [639.0, 0.0], [0.0, 479.0], [639.0, 479.0]] {
+            let [u, v] = STRONG.project(STRONG.unproject(pixel));
+            assert!((u - pixel[0]).hypot(v - pixel[1]) < 1e-3, "{pixel:?} came back as {u} {v}");
+        }
+    }
+
+    #[test]
+    fn each_model_puts_a_ray_where_its_formula_does() {
+        let lens = Intrinsics::pinhole(100.0, 100.0, 0.0, 0.0);
+        for (model, distortion, expected) in [
+            // The radial factor is 1.025, so p2 adds 0.02 * (0.25 + 2 * 0.5125^2).
+            (LensModel::ModifiedBrownConrady, [0.1, 0.0, 0.0, 0.02, 0.0], 52.800_625),
+            (LensModel::InverseBrownConrady, [0.1, 0.0, 0.0, 0.02, 0.0], 52.800_625),
+            (LensModel::KannalaBrandt4, [0.1, 0.0, 0.0, 0.0, 0.0], 47.361_460),
+            (LensModel::FTheta, [1.0, 0.0, 0.0, 0.0, 0.0], 50.0),
+        ] {
+            let lens = lens.with_distortion(distortion).with_model(model);
+            let [u, v] = lens.project([0.5, 0.0]);
+            assert!((u - expected).abs() < 1e-4 && v == 0.0, "{model:?}: {u}");
+            assert!((lens.unproject([u, v])[0] - 0.5).abs() < 1e-6, "{model:?}");
+            assert_eq!(lens.project([0.0; 2]), [0.0; 2]);
+        }
+    }
+}
