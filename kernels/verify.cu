@@ -7,7 +7,7 @@ constexpr int HYPOTHESES = 128, REFITS = 2, COMPARE_THREADS = 256, PIXELS_PER_TH
 
 struct Verifier {
     Grids grids;
-    float gate_floor_m, gate_sigmas, gate_across_px;
+    float gate_floor_m, gate_sigmas, gate_across_rad;
     int min_inliers;
     float max_conditioning, min_area_m2, dense_floor_m, min_overlap, max_conflict, min_correlation;
     float max_loop_conflict, min_loop_correlation;
@@ -111,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(MAX_MATCHES) fit(Verifier verifier,
         own.target = target.keypoints[pair.target].point(verifier.grids.full);
         const float sigma_m = verifier.noise.depth_sigma_m(fmaxf(own.source.z, own.target.z));
         const float gate_m = verifier.gate_floor_m + verifier.gate_sigmas * sigma_m;
-        const float across_m = verifier.gate_across_px / verifier.grids.full.fx * own.target.z;
+        const float across_m = (verifier.gate_across_rad + verifier.noise.keypoint_px / verifier.grids.full.fx) * own.target.z;
         own.along = 1.0f / (gate_m * gate_m);
         own.across = 1.0f / (across_m * across_m);
         own.worth = 32.0f - source.keypoint_odds[pair.source] - target.keypoint_odds[pair.target];

@@ -285,3 +285,31 @@ fn the_demo_needs_no_file_and_takes_a_new_folder_each_time() {
         assert!(REPEATABLE.iter().all(|file| folder.path().join(&out).join(file).is_file()));
     }
 }
+
+#[test]
+fn a_slow_figure_in_view_from_the_start_does_not_carry_the_pose() {
+    let run = Run::of(&sample(), "--frames 10..");
+    assert_eq!(run.count("tracked"), 20);
+    assert!(run.report()["ate_cm"].as_f64().unwrap() < 1.0);
+}
+
+#[test]
+fn keyframes_stay_few_without_the_dense_term() {
+    let run = Run::of(&sample(), "--set tracking.dense=false");
+    assert_eq!(run.count("tracked"), 30);
+    assert!(run.count("keyframes") < 8);
+}
+
+#[test]
+fn a_frozen_stream_is_flagged() {
+    let (folder, run) = (tempfile::tempdir().unwrap(), Run::new());
+    let files = contents(&sample());
+    let colours: Vec<_> = files.keys().filter(|path| path.starts_with("rgb")).collect();
+    for (path, bytes) in &files {
+        let bytes = if colours[11..14].contains(&path) { &files[colours[10]] } else { bytes };
+        fs::create_dir_all(folder.path().join(path).parent().unwrap()).unwrap();
+        fs::write(folder.path().join(path), bytes).unwrap();
+    }
+    run.replay(folder.path(), "").assert(0, &["frame 11 repeats the colour"]);
+    assert_eq!(run.count("repeated"), 3);
+}

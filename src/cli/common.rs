@@ -4,7 +4,7 @@ use super::BadUsage;
 use anyhow::Context;
 use bundleflow::geometry::Intrinsics;
 use bundleflow::pipeline::Settings;
-use bundleflow::source::{CalibrationOverride, SourceInfo};
+use bundleflow::source::{CalibrationOverride, SourceInfo, Topics};
 use bundleflow::vision::{Backend, VisionError};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
@@ -41,7 +41,23 @@ pub struct Common {
     depth_scale: Option<f64>,
 }
 
-fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
+#[derive(clap::Args)]
+pub struct TopicFlags {
+    /// The topic of the colour images; `bundleflow info` lists them [default: by content]
+    #[arg(long, alias = "color-topic", value_name = "TOPIC", help_heading = "Bags")]
+    colour_topic: Option<String>,
+    /// The topic of the depth images [default: by content, aligned depth first]
+    #[arg(long, value_name = "TOPIC", help_heading = "Bags")]
+    depth_topic: Option<String>,
+}
+
+impl TopicFlags {
+    pub fn topics(&self) -> Topics {
+        Topics { colour: self.colour_topic.clone(), depth: self.depth_topic.clone() }
+    }
+}
+
+pub fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
     let values: Result<Vec<f64>, _> = text.split(',').map(|value| value.trim().parse()).collect();
     match values.as_deref() {
         Ok(&[fx, fy, cx, cy]) => Ok(Intrinsics::pinhole(fx, fy, cx, cy)),

@@ -10,11 +10,14 @@ pub struct Args {
     recording: PathBuf,
     #[command(flatten)]
     track: super::track::Args,
+    #[command(flatten)]
+    bag: super::common::TopicFlags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.track.settings()?;
-    let mut source = source::open(&args.recording, &args.track.common.calibration(&settings))?;
+    let calibration = args.track.common.calibration(&settings);
+    let mut source = source::open_topics(&args.recording, &calibration, &args.bag.topics())?;
     let reference = source::reference(&args.recording).unwrap_or_else(|error| {
         eprintln!("warning: the run will not be scored: {error}");
         None

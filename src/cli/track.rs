@@ -1,12 +1,13 @@
-//! What `demo` and `replay` share: their flags, the progress bar, Ctrl-C and the closing summary.
+//! What the tracking commands share: their flags, the progress bar, Ctrl-C and the closing summary.
 
 use super::BadUsage;
 use super::common::Common;
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
 use bundleflow::output::{RunFolder, Summary};
-use bundleflow::pipeline::{self, FrameReport, Options, Settings, Stop, Tracking};
-use bundleflow::source::Source;
+use bundleflow::pipeline::{self, FrameReport, Options, Outcome, Settings, Stop, Tracking};
+use bundleflow::source::{Source, SourceInfo};
+use bundleflow::vision::Backend;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::Write;
 use std::num::NonZeroUsize;
@@ -22,7 +23,7 @@ pub struct Args {
     out: Option<PathBuf>,
     /// Replace the results of an earlier run in that folder
     #[arg(long, requires = "out")]
-    force: bool,
+    pub force: bool,
     /// Open no window (this version has none)
     #[arg(long)]
     headless: bool,
@@ -75,8 +76,13 @@ impl Args {
         source: &mut dyn Source,
         reference: Option<&Trajectory>,
     ) -> anyhow::Result<()> {
-        let (backend, info) = (self.common.backend()?, source.info().clone());
-        let settings = &self.apply(super::common::defaults_for(&info))?;
+        self.begin(source.info())?.track(source, reference, |_| {})
+    }
+
+    /// Does all that can fail before the first frame.
+    pub fn begin(&self, info: &SourceInfo) -> anyhow::Result<Run> {
+        let backend = self.common.backend()?;
+        let settings = self.apply(super::common::defaults_for(info))?;
         let frames = info.frames.map(|frames| settings.capture.count(frames));
         if let (Some(0), Some(all)) = (frames, info.frames) {
             bail!(BadUsage(format!(
@@ -97,14 +103,41 @@ impl Args {
         info.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
 
         // Before an earlier run is replaced.
-        pipeline::check(settings, &info.calibration, info.size)?;
+        pipeline::check(&settings, &info.calibration, info.size)?;
         let stop = stop_on_interrupt()?;
         let out = self.out.clone().unwrap_or_else(new_folder);
-        let mut folder = RunFolder::create(&out, self.force, settings, &info, &backend)?;
+        let folder = RunFolder::create(&out, self.force, &settings, info, &backend)?;
         let mut options = Options::default();
         (options.realtime, options.masks) = (self.realtime, self.save_masks);
-        let (mut progress, mut written) = (Progress::new(frames)?, Ok(()));
-        let outcome = pipeline::run(source, &backend, settings, options, &stop, |report| {
+        Ok(Run { backend, settings, options, stop, folder, progress: Progress::new(frames)? })
+    }
+}
+
+/// A run that is ready for its frames.
+pub struct Run {
+    backend: Backend,
+    settings: Settings,
+    options: Options,
+    stop: Stop,
+    folder: RunFolder,
+    progress: Progress,
+}
+
+impl Run {
+    pub fn bar(&self) -> &ProgressBar {
+        &self.progress.bar
+    }
+
+    /// Tracks `source`, and lets `amend` add to the outcome before that is written.
+    pub fn track(
+        self,
+        source: &mut dyn Source,
+        reference: Option<&Trajectory>,
+        amend: impl FnOnce(&mut Outcome),
+    ) -> anyhow::Result<()> {
+        let Self { backend, settings, options, stop, mut folder, mut progress } = self;
+        let (out, mut written) = (folder.path().to_owned(), Ok(()));
+        let outcome = pipeline::run(source, &backend, &settings, options, &stop, |report| {
             progress.show(&report);
             if let Err(error) = folder.append(&report) {
                 stop.request();
@@ -112,7 +145,8 @@ impl Args {
             }
         });
         progress.bar.finish_and_clear();
-        let outcome = outcome?;
+        let mut outcome = outcome?;
+        amend(&mut outcome);
         let summary = folder.finish(&outcome, reference)?;
         super::print(&describe(&summary, &out))?;
         written?;
@@ -129,7 +163,7 @@ impl Args {
 }
 
 /// The first Ctrl-C or SIGTERM ends the run in order, and the second ends it at once.
-fn stop_on_interrupt() -> anyhow::Result<Stop> {
+pub fn stop_on_interrupt() -> anyhow::Result<Stop> {
     let stop = Stop::default();
     let (handle, mut pressed) = (stop.clone(), false);
     ctrlc::set_handler(move || {
@@ -161,9 +195,10 @@ impl Progress {
     fn new(frames: Option<usize>) -> anyhow::Result<Self> {
         let bar =
             frames.map_or_else(ProgressBar::no_length, |frames| ProgressBar::new(frames as u64));
-        bar.set_style(ProgressStyle::with_template(
-            "{bar:16} {pos}/{len}, {eta} left, {wide_msg}",
-        )?);
+        bar.set_style(ProgressStyle::with_template(match frames {
+            Some(_) => "{bar:16} {pos}/{len}, {eta} left, {wide_msg}",
+            None => "{elapsed_precise} {pos} frames, {wide_msg}",
+        })?);
         Ok(Self { bar, keyframes: 0, warnings: 0, warned_of_repeats: false, trouble: None })
     }
 
@@ -231,6 +266,7 @@ fn describe(summary: &Summary, out: &Path) -> String {
     if let Some(ate_cm) = summary.ate_cm {
         lines.push(format!("error      ATE {ate_cm:.2} cm against the reference"));
     }
+    lines.extend(summary.camera.as_ref().map(|camera| camera.to_string().trim_end().to_owned()));
     lines.push(format!("results    {}\n", out.display()));
     lines.join("\n")
 }

@@ -78,6 +78,9 @@ pub struct Summary {
     /// Its error of rotation over 15 frames.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn_error_deg: Option<f64>,
+    /// What became of the camera's frames, if the source was live.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub camera: Option<crate::source::camera::CameraReport>,
     /// Why the run ended early, if it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
@@ -150,6 +153,7 @@ impl Tally {
             ]),
             ate_cm: errors.as_ref().map(|errors| 100.0 * errors.ate_m.rmse),
             turn_error_deg: errors.and_then(|errors| Some(errors.turn_error_deg?.rmse)),
+            camera: outcome.camera.clone(),
             failure: outcome.failure.as_ref().map(ToString::to_string),
             ..self.summary
         }

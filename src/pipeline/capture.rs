@@ -7,6 +7,9 @@ use crate::source::{PendingFrame, Source};
 use crossbeam::channel::{Receiver, Sender, TrySendError, bounded};
 use std::time::{Duration, Instant};
 
+/// Waits are cut into naps, so that an absent camera or a gap in a recording cannot hold up a stop.
+const NAP: Duration = Duration::from_millis(50);
+
 /// A frame, after the reports of those before it that will not be tracked.
 pub(super) type Delivery = Vec<Passing<Captured>>;
 
@@ -32,8 +35,14 @@ pub(super) fn list(
     jobs: Sender<Job>,
     tickets: Sender<Ticket>,
 ) {
-    let frames =
-        std::iter::from_fn(|| if stop.is_requested() { None } else { source.next_frame() });
+    let frames = std::iter::from_fn(|| {
+        while !stop.is_requested() {
+            if source.wait(NAP) {
+                return source.next_frame();
+            }
+        }
+        None
+    });
     let chosen = |frame: &PendingFrame| {
         frame
             .position
@@ -75,22 +84,22 @@ pub(super) fn deliver_all(tickets: Receiver<Ticket>, stop: &Stop, out: Sender<De
     let _ = in_order(&tickets, stop).try_for_each(|frame| out.send(vec![frame]));
 }
 
-/// Delivers each frame at its own time, as a camera would. One that is still `waiting` in the
-/// channel, which has room for one, is then dropped.
+/// Delivers each frame at its own time, which for a live camera is at once. One that is still
+/// `waiting` in the channel, which has room for one, is then dropped.
 pub(super) fn deliver_paced(
     tickets: Receiver<Ticket>,
     stop: &Stop,
     out: Sender<Delivery>,
     waiting: Receiver<Delivery>,
+    is_live: bool,
 ) {
     let mut origin = None;
     for frame in in_order(&tickets, stop) {
         let stamp = frame.as_ref().map_or_else(|report| report.stamp, |frame| frame.stamp);
         let (began, first) = *origin.get_or_insert((Instant::now(), stamp));
         let due = Duration::from_secs_f64(stamp.seconds_since(first).max(0.0));
-        // In short naps, so that a long gap in a recording cannot hold up a stop.
-        while let Some(early) = due.checked_sub(began.elapsed()).filter(|_| !stop.is_requested()) {
-            std::thread::sleep(early.min(Duration::from_millis(50)));
+        while !is_live && !stop.is_requested() && began.elapsed() < due {
+            std::thread::sleep(due.saturating_sub(began.elapsed()).min(NAP));
         }
         let stale = waiting.try_recv().unwrap_or_default().into_iter();
         let dropped = stale.map(|old| {

@@ -47,6 +47,8 @@ pub struct Outcome {
     pub pruned_pairs: usize,
     /// Whether a stop was requested, so that frames may be missing at the end.
     pub stopped: bool,
+    /// What became of the camera's frames, if the source was live.
+    pub camera: Option<crate::source::camera::CameraReport>,
     /// Why the run ended early, if it failed. All else holds what was found until then.
     pub failure: Option<PipelineError>,
 }

@@ -23,7 +23,7 @@ use std::thread::{Builder, Scope};
 #[non_exhaustive]
 pub struct Options {
     /// Pace the frames by their stamps and drop those there is no time for, as with a camera.
-    /// No stage then waits for feedback, so the run does not repeat.
+    /// No stage then waits for feedback, so the run does not repeat. A live camera implies it.
     pub realtime: bool,
     /// Put each frame's moving mask in its report.
     pub masks: bool,
@@ -162,6 +162,8 @@ fn run_on<M: Methods>(
     stop: &Stop,
     on_frame: &mut dyn FnMut(FrameReport),
 ) -> Result<Outcome, PipelineError> {
+    let (is_live, camera) = (source.camera_report().is_some(), OnceLock::new());
+    let options = Options { realtime: options.realtime || is_live, ..options };
     // Unbounded, but never longer than the frames between its two ends.
     let (to_match, feedback) = unbounded();
     let mut prepare = PrepareStage::new(setup)?;
@@ -173,7 +175,7 @@ fn run_on<M: Methods>(
     let decoders = rayon::current_num_threads().min(16);
     let (watch, outcome) = (Watch { failure: OnceLock::new(), stop }, OnceLock::new());
     std::thread::scope(|scope| {
-        let (watch, outcome) = (&watch, &outcome);
+        let (watch, outcome, camera) = (&watch, &outcome, &camera);
         let ((to_decode, jobs), (to_deliver, tickets)) = (bounded(decoders), bounded(2 * decoders));
         let ((to_prepare, captured), (to_matching, prepared)) = (bounded(1), bounded(1));
         let ((to_flow, matched), (to_accumulate, flowed)) = (bounded(1), bounded(1));
@@ -181,6 +183,7 @@ fn run_on<M: Methods>(
 
         watch.spawn(scope, "capture", move || {
             capture::list(source, selection, stop, to_decode, to_deliver);
+            camera.get_or_init(|| source.camera_report());
             Ok(())
         });
         for jobs in vec![jobs; decoders] {
@@ -192,7 +195,9 @@ fn run_on<M: Methods>(
         let waiting = options.realtime.then(|| captured.clone());
         watch.spawn(scope, "deliver", move || {
             match waiting {
-                Some(waiting) => capture::deliver_paced(tickets, stop, to_prepare, waiting),
+                Some(waiting) => {
+                    capture::deliver_paced(tickets, stop, to_prepare, waiting, is_live)
+                }
                 None => capture::deliver_all(tickets, stop, to_prepare),
             }
             Ok(())
@@ -217,7 +222,8 @@ fn run_on<M: Methods>(
             Ok(())
         });
     });
-    let outcome = outcome.into_inner().unwrap_or_default();
+    let camera = camera.into_inner().flatten();
+    let outcome = Outcome { camera, ..outcome.into_inner().unwrap_or_default() };
     Ok(Outcome {
         failure: watch.failure.into_inner().or(outcome.failure),
         stopped: stop.is_requested(),

@@ -50,7 +50,7 @@ fn a_pair_gives_its_true_motion_even_when_the_camera_has_rolled() {
 
 #[test]
 fn the_budget_keeps_the_nearest_matches_in_order() {
-    let (rig, tight) = (room(), Rig::with(&Cpu, room().scene, &["matching.max_matches=20"]));
+    let (rig, tight) = (room(), Rig::with(&Cpu, room().scene, &["matching.max_matches=30"]));
     let (source, target) = (rig.frame(3), rig.frame(0));
     let (all, few) = (pair(&rig, &source, &target), pair(&tight, &source, &target));
     let dots = |result: &PairResult| -> Vec<u32> {
@@ -64,7 +64,7 @@ fn the_budget_keeps_the_nearest_matches_in_order() {
             .collect()
     };
     assert!(all.sorted > 100 && dots(&all).is_sorted_by(|a, b| a >= b));
-    assert_eq!(dots(&few), dots(&all)[..20]);
+    assert_eq!(dots(&few), dots(&all)[..30]);
 }
 
 #[test]

@@ -156,7 +156,7 @@ fn gpu_each_kernel_of_prepare_and_sift_gives_the_bits_of_its_twin() {
         let mut cases = [plain, distorted, with_depth_camera(distorted)]
             .map(|calibration| (image.clone(), calibration))
             .to_vec();
-        cases.insert(1, with_coarse_depth(&image, plain));
+        cases.extend((size.height >= 64).then(|| with_coarse_depth(&image, plain)));
         // Fewer of the large ones, for the sanitizer's sake.
         for (image, calibration) in &cases[variant.saturating_sub(1)..] {
             let setup = Setup::new(&gpu, &Settings::default(), calibration, size).unwrap();

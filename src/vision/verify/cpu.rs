@@ -64,7 +64,9 @@ impl Clouds {
             }
             let gate_m = verifier.settings.gate_floor_m
                 + verifier.settings.gate_sigmas * verifier.noise.depth_sigma_m(a.z.max(b.z));
-            let across_m = verifier.settings.gate_across_px / verifier.grids.full.fx * b.z;
+            let across_m = (verifier.settings.gate_across_rad
+                + verifier.noise.keypoint_px / verifier.grids.full.fx)
+                * b.z;
             (clouds.along[i], clouds.across[i]) =
                 (1.0 / (gate_m * gate_m), 1.0 / (across_m * across_m));
             clouds.worth[i] = 32.0

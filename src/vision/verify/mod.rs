@@ -26,7 +26,7 @@ settings! {
     VerifySettings in "verify" {
         gate_floor_m: f32 = 0.001..=1.0,
         gate_sigmas: f32 = 0.0..=100.0,
-        gate_across_px: f32 = 0.1..=1000.0,
+        gate_across_rad: f32 = 0.0..=1.0,
         min_inliers: u32 = 3..=512,
         max_conditioning: f32 = 1.0..=1e6,
         min_area_m2: f32 = 0.0..=10.0,
