@@ -10,6 +10,12 @@ const DEFAULT_ARCHS: &str = "75,80,86,87,89,90";
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-env=BUNDLEFLOW_COMMIT={}", commit().unwrap_or("unknown".into()));
+    if env::var_os("CARGO_FEATURE_REALSENSE").is_some()
+        && env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux")
+    {
+        // Or the SDK would call our LZ4 in place of its own, and fail on every compressed bag.
+        println!("cargo::rustc-link-arg=-Wl,--exclude-libs,ALL");
+    }
     if env::var_os("CARGO_FEATURE_CUDA").is_some()
         && let Err(message) = compile_kernels()
     {

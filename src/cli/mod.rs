@@ -5,8 +5,14 @@
 
 mod bench;
 mod common;
+mod convert;
 mod demo;
+mod doctor;
 mod eval;
+mod info;
+mod input;
+mod live;
+mod record;
 mod replay;
 mod scene_flow;
 mod synth;
@@ -30,6 +36,12 @@ enum Command {
     Demo(track::Args),
     /// Track a recording
     Replay(replay::Args),
+    /// Track a RealSense camera
+    Live(live::Args),
+    /// Write a RealSense camera's streams to an MCAP file
+    Record(record::Args),
+    /// Check the GPU, the camera SDK and the cameras, and say what to do about any that is missing
+    Doctor,
     /// Find the 3D motion between two RGB-D frames
     SceneFlow(scene_flow::Args),
     /// Time tracking and its parts
@@ -38,6 +50,10 @@ enum Command {
     Config,
     /// Score a trajectory against a reference
     Eval(eval::Args),
+    /// Describe a recording: its streams, frames, gaps and calibration
+    Info(info::Args),
+    /// Rewrite a recording as an MCAP file or a TUM folder
+    Convert(convert::Args),
     /// Write a generated scene as a recording, with its truth
     Synth(synth::Args),
 }
@@ -59,10 +75,15 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Replay(args) => replay::run(args),
+        Command::Live(args) => live::run(args),
+        Command::Record(args) => record::run(args),
+        Command::Doctor => doctor::run(),
         Command::SceneFlow(args) => scene_flow::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Config => print(bundleflow::pipeline::Settings::DEFAULT_TOML),
         Command::Eval(args) => eval::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Convert(args) => convert::run(args),
         Command::Synth(args) => synth::run(args),
     }
 }

@@ -1,14 +1,25 @@
 //! Where frames come from.
 
+mod bundlefusion;
 mod calibration;
+pub mod camera;
 mod cameras;
 mod error;
 mod folder;
 mod frame_folder;
 mod generated;
+mod icl_nuim;
+mod image_folders;
 mod layout;
 mod matrix;
+mod numbered;
+mod open3d;
 mod raw;
+mod replica;
+mod ros;
+mod scannet;
+mod sens;
+mod sizes;
 mod stream;
 mod tum;
 
@@ -16,6 +27,7 @@ pub use calibration::CalibrationOverride;
 pub use error::SourceError;
 pub use generated::Generated;
 pub use raw::{Raw, RawCalibration};
+pub use ros::{BagFault, Topics};
 pub use stream::{StreamInfo, StreamKind};
 
 use crate::eval::Trajectory;
@@ -78,18 +90,51 @@ pub trait Source: Send {
 
     /// The next frame in order of time, or `None` at the end.
     fn next_frame(&mut self) -> Option<PendingFrame>;
+
+    /// Waits up to `timeout`, and says whether [`Self::next_frame`] would now return at once.
+    /// Only a camera ever has to wait.
+    fn wait(&mut self, _timeout: std::time::Duration) -> bool {
+        true
+    }
+
+    /// A live camera's counts so far. A source that has them sets the pace and is never waited for.
+    fn camera_report(&self) -> Option<camera::CameraReport> {
+        None
+    }
 }
 
-/// Opens a recording, recognising its layout. Only as many frames are read as it takes to decode one.
+/// Opens a recording, recognising its layout. A bag is read through once, to index it; of a folder,
+/// only as many frames as it takes to decode one.
 pub fn open(
     path: impl AsRef<Path>,
     calibration: &CalibrationOverride,
 ) -> Result<Box<dyn Source>, SourceError> {
+    open_topics(path, calibration, &Topics::default())
+}
+
+/// As [`open`], with a choice among the topics of a bag. Other recordings have none to choose from.
+pub fn open_topics(
+    path: impl AsRef<Path>,
+    calibration: &CalibrationOverride,
+    topics: &Topics,
+) -> Result<Box<dyn Source>, SourceError> {
+    if let Some(bag) = ros::Bag::find(path.as_ref()) {
+        return Ok(Box::new(bag.open(calibration, topics)?));
+    }
+    if sens::recognises(path.as_ref()) {
+        return Ok(Box::new(sens::Sens::open(path.as_ref())?.into_source(calibration)?));
+    }
     Ok(Box::new(layout::FolderSource::open(path.as_ref(), calibration)?))
 }
 
 /// The reference poses of a recording as `world_from_camera`, if it has any.
 pub fn reference(path: impl AsRef<Path>) -> Result<Option<Trajectory>, SourceError> {
+    if ros::Bag::find(path.as_ref()).is_some() {
+        return Ok(None);
+    }
+    if sens::recognises(path.as_ref()) {
+        return sens::Sens::open(path.as_ref())?.reference();
+    }
     let (layout, folder) = layout::recognise(path.as_ref())?;
     let stored = layout.reference(&folder)?.filter(|stored| !stored.poses().is_empty());
     let marker_from_camera =
@@ -104,6 +149,12 @@ pub fn reference(path: impl AsRef<Path>) -> Result<Option<Trajectory>, SourceErr
 
 /// The stamps of a recording's frames. Needs neither a calibration nor readable images.
 pub fn frame_stamps(path: impl AsRef<Path>) -> Result<Vec<Stamp>, SourceError> {
+    if let Some(bag) = ros::Bag::find(path.as_ref()) {
+        return bag.stamps();
+    }
+    if sens::recognises(path.as_ref()) {
+        return Ok(sens::Sens::open(path.as_ref())?.stamps);
+    }
     let (layout, folder) = layout::recognise(path.as_ref())?;
     Ok(layout.frames(&folder, &mut Vec::new())?.iter().map(|frame| frame.stamp).collect())
 }

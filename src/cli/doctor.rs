@@ -1,0 +1,194 @@
+//! `doctor`: what this build and this machine have, and the next step for what is missing.
+
+use bundleflow::source::camera::{self, CameraError, Device, Stream};
+use bundleflow::vision::{Backend, VisionError};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Intel's, and RealSense's own.
+const VENDORS: [&str; 2] = ["8086", "38e5"];
+
+#[derive(Default)]
+struct Findings(String);
+
+impl Findings {
+    fn add(&mut self, topic: &str, finding: impl std::fmt::Display) {
+        self.0 += &format!("{topic:<12}{finding}\n");
+    }
+
+    fn next_step(&mut self, step: impl std::fmt::Display) {
+        self.add("  next", step);
+    }
+}
+
+pub fn run() -> anyhow::Result<()> {
+    let mut findings = Findings::default();
+    findings.add("bundleflow", env!("CARGO_PKG_VERSION"));
+    findings.add("cpu", Backend::cpu().device());
+    examine_cuda(&mut findings);
+    // Printed first, since the SDK can take seconds over a faulty camera.
+    super::print(&std::mem::take(&mut findings.0))?;
+    let listed = camera::realsense(None).and_then(|driver| {
+        findings.add("realsense", driver.version());
+        driver.devices()
+    });
+    describe_cameras(&mut findings, listed, &usb_cameras(Path::new("/")));
+    super::print(&findings.0)
+}
+
+fn examine_cuda(findings: &mut Findings) {
+    let text = fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
+    let is_version =
+        |word: &&str| word.contains('.') && word.starts_with(|c: char| c.is_ascii_digit());
+    let driver = text.split_whitespace().find(is_version);
+    let cuda = Backend::cuda();
+    match driver {
+        Some(version) => findings.add("driver", format!("NVIDIA {version}")),
+        // Jetsons and WSL have a driver without that file.
+        None if cuda.is_ok() => findings.add("driver", "NVIDIA, of unknown version"),
+        None => findings.add("driver", "no NVIDIA driver was found"),
+    }
+    match cuda {
+        Ok(backend) => findings.add("cuda", backend.device()),
+        Err(VisionError::CudaNotBuilt) => {
+            findings.add("cuda", "not in this build, so tracking runs on the CPU");
+            findings.next_step(match driver {
+                Some(_) => "install the CUDA toolkit and rebuild with `--features cuda`",
+                None => "with an NVIDIA card: install its driver and the CUDA toolkit, and rebuild with `--features cuda`",
+            });
+        }
+        Err(error) => {
+            findings.add("cuda", error);
+            findings.next_step(match driver {
+                Some(_) => "check that `nvidia-smi` lists the card, and that CUDA_VISIBLE_DEVICES does not hide it",
+                None => "with an NVIDIA card: install its driver; in a container, pass the GPU in",
+            });
+        }
+    }
+}
+
+/// A RealSense as Linux sees it, with or without the SDK.
+struct UsbCamera {
+    product: String,
+    megabits_per_s: f64,
+    /// Its device files that this user cannot read and write, each with the reason.
+    closed: Vec<(PathBuf, std::io::Error)>,
+}
+
+fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn usb_cameras(root: &Path) -> Vec<UsbCamera> {
+    let examine = |folder: PathBuf| {
+        let read = |name| Some(fs::read_to_string(folder.join(name)).ok()?.trim().to_owned());
+        let (vendor, product) = (read("idVendor")?, read("product")?);
+        if !VENDORS.contains(&vendor.as_str()) || !product.contains("RealSense") {
+            return None;
+        }
+        let number = |name| read(name)?.parse::<u32>().ok();
+        let usb = format!("bus/usb/{:03}/{:03}", number("busnum")?, number("devnum")?);
+        let videos = children(folder.clone()).flat_map(|part| children(part.join("video4linux")));
+        let nodes = videos.filter_map(|video| video.file_name().map(PathBuf::from));
+        let closed = [usb.into()].into_iter().chain(nodes).filter_map(|node| {
+            let path = root.join("dev").join(node);
+            let cause = fs::File::options().read(true).write(true).open(&path).err()?;
+            Some((path, cause))
+        });
+        let megabits_per_s = read("speed")?.parse().ok()?;
+        Some(UsbCamera { product, megabits_per_s, closed: closed.collect() })
+    };
+    children(root.join("sys/bus/usb/devices")).filter_map(examine).collect()
+}
+
+fn describe_cameras(
+    findings: &mut Findings,
+    listed: Result<Vec<Device>, CameraError>,
+    plugged: &[UsbCamera],
+) {
+    match &listed {
+        Err(CameraError::NotBuilt { .. }) => {
+            findings.add("realsense", "not in this build; recordings replay without it");
+            findings.next_step("for a camera: install librealsense 2.56 or later and rebuild with `--features realsense` (see docs/camera.md)");
+        }
+        Err(error) => findings.add("realsense", error),
+        Ok(devices) if devices.is_empty() && plugged.is_empty() => {
+            findings.add("camera", "none");
+            findings.next_step("plug one into a USB 3 port, with a cable that carries data");
+        }
+        Ok(devices) if devices.len() < plugged.len() => {
+            findings.add(
+                "camera",
+                format!("the SDK sees {} of {} on USB", devices.len(), plugged.len()),
+            );
+            findings.next_step("mend any permissions below, close other programs that use it, and replug it; librealsense 2.56 does not drive the L515");
+        }
+        Ok(_) => {}
+    }
+    for device in listed.iter().flatten() {
+        let firmware = device.firmware.as_deref().unwrap_or("unknown");
+        findings.add("camera", format!("{device}, firmware {firmware}"));
+        use Stream::{Accel, Colour, Depth, Gyro, InfraredRight};
+        let streams = [
+            ("colour", Colour),
+            ("depth", Depth),
+            ("infrared", InfraredRight),
+            ("gyro", Gyro),
+            ("accel", Accel),
+        ];
+        for (name, stream) in streams {
+            for (line, modes) in device.describe_modes(stream).split_terminator("; ").enumerate() {
+                findings.add(&format!("  {}", if line == 0 { name } else { "" }), modes);
+            }
+        }
+    }
+    for UsbCamera { product, megabits_per_s, closed } in plugged {
+        findings.add("usb", format!("{product} at {megabits_per_s} Mbit/s"));
+        if *megabits_per_s < 5000.0 {
+            findings.next_step("this is a USB 2 link, with few modes; use a USB 3 port and cable");
+        }
+        for (path, cause) in closed {
+            findings.add("permissions", format!("{}: {cause}", path.display()));
+        }
+        if closed.is_empty() {
+            findings.add("permissions", "its device files can be read and written");
+        } else {
+            findings.next_step("copy librealsense's 99-realsense-libusb.rules to /etc/udev/rules.d, run `sudo udevadm control --reload`, and replug it; in a container, pass those files in");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_link_and_a_closed_device_file_each_get_a_next_step() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: &str, text: &str| {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        };
+        for (port, product) in [("1-2", "Intel(R) RealSense(TM) Depth Camera 435"), ("1-3", "Hub")]
+        {
+            let facts = [("idVendor", "8086"), ("speed", "480"), ("busnum", "1"), ("devnum", "7")];
+            for (name, text) in facts.into_iter().chain([("product", product)]) {
+                write(&format!("sys/bus/usb/devices/{port}/{name}"), text);
+            }
+        }
+        write("sys/bus/usb/devices/1-2/1-2_1.0/video4linux/video4/name", "");
+        write("dev/bus/usb/001/007", "");
+        let examined = || {
+            let mut findings = Findings::default();
+            describe_cameras(&mut findings, Ok(Vec::new()), &usb_cameras(root.path()));
+            findings.0
+        };
+        let text = examined();
+        for words in ["sees 0 of 1", "435 at 480 Mbit/s", "USB 3 port", "video4: ", "udevadm"] {
+            assert!(text.contains(words), "`{words}` is not in: {text}");
+        }
+        write("dev/video4", "");
+        assert!(!examined().contains("udevadm"));
+    }
+}

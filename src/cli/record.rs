@@ -1,0 +1,219 @@
+//! `record`: writes a camera's streams to a file. `live` shares its flags and its recording.
+
+use super::BadUsage;
+use anyhow::bail;
+use bundleflow::geometry::Size;
+use bundleflow::output::{Recorder, RecorderStatus, RecordingError};
+use bundleflow::source::camera::{self, Event, Live, Opened, Preset, Request};
+use bundleflow::source::{CalibrationOverride, Source};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+#[derive(clap::Args)]
+#[group(id = "recording")]
+pub struct Args {
+    /// The file to write, ending in .mcap
+    file: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+    /// Stop after this long [default: at Ctrl-C]
+    #[arg(long, value_name = "S", value_parser = |text: &str| parse_duration(text, 1.0))]
+    seconds: Option<Duration>,
+    #[command(flatten)]
+    camera: CameraArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum PresetChoice {
+    Default,
+    HighAccuracy,
+    HighDensity,
+    MediumDensity,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Camera")]
+pub struct CameraArgs {
+    /// Which camera, if there are several; `bundleflow doctor` lists them with their modes
+    #[arg(long)]
+    serial: Option<String>,
+    /// The size of the colour images [default: the nearest to 640x480]
+    #[arg(long, value_name = "WxH", value_parser = parse_size)]
+    resolution: Option<Size>,
+    /// Frames a second [default: the nearest to 30]
+    #[arg(long)]
+    fps: Option<NonZeroU32>,
+    /// The infrared projector, which gives depth on blank surfaces
+    #[arg(long, value_enum, default_value = "on")]
+    emitter: Switch,
+    /// The colour camera's exposure in milliseconds [default: automatic]
+    #[arg(long, value_name = "MS", value_parser = |text: &str| parse_duration(text, 1e-3))]
+    exposure: Option<Duration>,
+    /// The infrared cameras' exposure in milliseconds [default: automatic]
+    #[arg(long, value_name = "MS", value_parser = |text: &str| parse_duration(text, 1e-3))]
+    depth_exposure: Option<Duration>,
+    /// The camera's own tuning of depth [default: as it is]
+    #[arg(long, value_enum)]
+    depth_preset: Option<PresetChoice>,
+    /// Record the infrared pair too
+    #[arg(long)]
+    pub infrared: bool,
+    /// Leave the IMU out of the recording
+    #[arg(long)]
+    no_imu: bool,
+    /// Let the SDK play a RealSense .bag in place of a camera; frames can be lost, unlike in `replay`
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["emitter", "exposure", "depth_exposure", "depth_preset"])]
+    from_bag: Option<PathBuf>,
+}
+
+fn parse_size(text: &str) -> Result<Size, String> {
+    let side =
+        |text: &str| text.trim().parse().ok().filter(|&side: &u16| side > 0).map(usize::from);
+    text.split_once(['x', 'X'])
+        .and_then(|(width, height)| Some(Size::new(side(width)?, side(height)?)))
+        .ok_or("give width and height, such as 848x480".into())
+}
+
+fn parse_duration(text: &str, unit_s: f64) -> Result<Duration, String> {
+    let given = text.parse::<f64>().ok().and_then(|n| Duration::try_from_secs_f64(n * unit_s).ok());
+    given.filter(|time| !time.is_zero()).ok_or("give a number above 0".into())
+}
+
+/// Where to record, checked before the camera is opened.
+pub struct Target<'a> {
+    path: &'a Path,
+    force: bool,
+}
+
+impl CameraArgs {
+    pub fn target<'a>(&self, path: &'a Path, force: bool) -> anyhow::Result<Target<'a>> {
+        if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mcap")) {
+            bail!(BadUsage(format!("{}: a recording's name must end in .mcap", path.display())));
+        }
+        let existing = path.canonicalize().ok();
+        if existing.is_some()
+            && existing == self.from_bag.as_ref().and_then(|p| p.canonicalize().ok())
+        {
+            bail!(BadUsage(format!("{} is the file being played", path.display())));
+        }
+        if existing.is_some() && !force {
+            bail!(RecordingError::Exists(path.into()));
+        }
+        Ok(Target { path, force })
+    }
+
+    /// The IMU runs only for a `recording`, since tracking does not use it.
+    pub fn open(
+        &self,
+        calibration: CalibrationOverride,
+        recording: bool,
+    ) -> anyhow::Result<Opened> {
+        let mut request = Request::default();
+        request.serial.clone_from(&self.serial);
+        (request.size, request.rate_hz) = (self.resolution, self.fps.map(NonZeroU32::get));
+        (request.infrared, request.imu) = (self.infrared, recording && !self.no_imu);
+        (request.colour_exposure, request.depth_exposure) = (self.exposure, self.depth_exposure);
+        (request.emitter, request.calibration) = (self.emitter == Switch::On, calibration);
+        request.preset = self.depth_preset.map(|preset| match preset {
+            PresetChoice::Default => Preset::Default,
+            PresetChoice::HighAccuracy => Preset::HighAccuracy,
+            PresetChoice::HighDensity => Preset::HighDensity,
+            PresetChoice::MediumDensity => Preset::MediumDensity,
+        });
+        Ok(camera::open(camera::realsense(self.from_bag.as_deref())?, &request)?)
+    }
+}
+
+/// Starts the camera, with its warnings printed above `bar` and its streams recorded to `target`.
+pub fn start(
+    opened: Opened,
+    target: Option<&Target>,
+    bar: &ProgressBar,
+) -> anyhow::Result<(Live, Option<Recorder>)> {
+    let create =
+        |to: &Target| Recorder::create(to.path, to.force, opened.info(), opened.infrared());
+    let recorder = target.map(create).transpose()?;
+    let (mut recording, bar, mut has_dropped) = (recorder.clone(), bar.clone(), false);
+    let say = move |line: String| bar.suspend(|| eprintln!("{line}"));
+    let live = opened.start(move |event| match event {
+        Event::Raw(raw) => {
+            let Some(recorder) = &recording else { return };
+            recorder.offer(raw);
+            let status = recorder.status();
+            if let Some(why) = status.stopped {
+                say(format!("warning: the recording has stopped: {why}"));
+                recording = None;
+            } else if status.dropped > 0 && !std::mem::replace(&mut has_dropped, true) {
+                say("warning: the recording drops frames; use a faster disk or a lower --fps"
+                    .into());
+            }
+        }
+        Event::Warning(warning) => say(format!("warning: {warning}")),
+        Event::Reconnected(after) => {
+            say(format!("the camera is back after {:.1} s", after.as_secs_f64()));
+        }
+        _ => {}
+    })?;
+    Ok((live, recorder))
+}
+
+/// The line of a closing summary. A recording that ended early is then an error.
+pub fn conclude(status: &RecorderStatus, target: &Target) -> anyhow::Result<()> {
+    let (frames, bytes, path) = (status.frames, HumanBytes(status.bytes), target.path.display());
+    let dropped = match status.dropped {
+        0 => String::new(),
+        count => format!(", {count} images or readings dropped before the disk"),
+    };
+    super::print(&format!("recording  {path}: {frames} frames, {bytes}{dropped}\n"))?;
+    match &status.stopped {
+        Some(why) => bail!("the recording stopped early, but what it holds can be read: {why}"),
+        None => Ok(()),
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let target = args.camera.target(&args.file, args.force)?;
+    let opened = args.camera.open(CalibrationOverride::default(), true)?;
+    eprintln!("{}, {}; Ctrl-C ends the recording", opened.info().format, opened.info().size);
+    opened.info().warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let stop = super::track::stop_on_interrupt()?;
+    let bar = ProgressBar::no_length();
+    bar.set_style(ProgressStyle::with_template("{elapsed_precise} {wide_msg}")?);
+    let (mut live, recorder) = start(opened, Some(&target), &bar)?;
+    let recorder = recorder.expect("there is a target");
+
+    let began = Instant::now();
+    while !stop.is_requested() && args.seconds.is_none_or(|most| began.elapsed() < most) {
+        let has_ended = live.wait(Duration::from_millis(50)) && live.next_frame().is_none();
+        let RecorderStatus { frames, dropped, bytes_per_s, free_bytes, stopped, .. } =
+            recorder.status();
+        if has_ended || stopped.is_some() {
+            break;
+        }
+        let free =
+            free_bytes.map(|free| format!(", {} free", HumanBytes(free))).unwrap_or_default();
+        let rate = HumanBytes(bytes_per_s as u64);
+        bar.set_message(format!("{frames} frames, {dropped} dropped, {rate} a second{free}"));
+    }
+    let mut report = live.close();
+    let status = recorder.finish();
+    bar.finish_and_clear();
+    // The recording branches off before that, so it has lost nothing by it.
+    report.overtaken = 0;
+    super::print(&report.to_string())?;
+    conclude(&status, &target)?;
+    if report.pairs == 0 && !stop.is_requested() {
+        bail!("no colour image came with a depth image of the same moment");
+    }
+    Ok(())
+}

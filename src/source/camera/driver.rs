@@ -1,0 +1,231 @@
+//! What a camera's driver must do.
+
+use super::CameraError;
+use crate::geometry::{Calibration, Size};
+use crate::source::{Raw, RawCalibration};
+use std::fmt;
+use std::time::Duration;
+
+/// Finds and opens cameras.
+pub trait Driver: Send + Sync {
+    /// The software underneath, with its version.
+    fn version(&self) -> String;
+
+    /// The devices that are plugged in now.
+    fn devices(&self) -> Result<Vec<Device>, CameraError>;
+
+    /// Starts the streams of `plan`. Dropping the camera stops them.
+    fn open(&self, plan: &Plan) -> Result<(Box<dyn Camera>, Started), CameraError>;
+}
+
+/// A camera that is streaming.
+pub trait Camera {
+    /// What has arrived, each stream in order; nothing after `timeout`. It may repeat samples,
+    /// and may block for longer, since nothing waits for it. An error means that the camera is gone.
+    fn wait(&mut self, timeout: Duration) -> Result<Vec<Sample>, CameraError>;
+}
+
+/// One of a camera's streams.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stream {
+    /// Colour images.
+    Colour,
+    /// Depth images.
+    Depth,
+    /// The left infrared camera.
+    InfraredLeft,
+    /// The right infrared camera.
+    InfraredRight,
+    /// The gyroscope.
+    Gyro,
+    /// The accelerometer.
+    Accel,
+}
+
+impl Stream {
+    pub(super) fn of(raw: &Raw) -> Self {
+        match raw {
+            Raw::Colour { .. } => Self::Colour,
+            Raw::Depth { .. } => Self::Depth,
+            Raw::Infrared { index: 2, .. } => Self::InfraredRight,
+            Raw::Infrared { .. } => Self::InfraredLeft,
+            Raw::Gyro { .. } => Self::Gyro,
+            Raw::Accel { .. } => Self::Accel,
+        }
+    }
+
+    pub(super) fn is_motion(self) -> bool {
+        matches!(self, Self::Gyro | Self::Accel)
+    }
+}
+
+impl fmt::Display for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Colour => "colour",
+            Self::Depth => "depth",
+            Self::InfraredLeft => "left infrared",
+            Self::InfraredRight => "right infrared",
+            Self::Gyro => "gyroscope",
+            Self::Accel => "accelerometer",
+        })
+    }
+}
+
+/// One way in which a stream can run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Mode {
+    /// Which stream.
+    pub stream: Stream,
+    /// The size of its images; 0x0 for the IMU.
+    pub size: Size,
+    /// Samples a second.
+    pub rate_hz: u32,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {} Hz", self.size, self.rate_hz)
+    }
+}
+
+/// A camera that is plugged in.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Device {
+    /// Its model, such as "Intel RealSense D435".
+    pub name: String,
+    /// Its serial number.
+    pub serial: String,
+    /// The version of its firmware.
+    pub firmware: Option<String>,
+    /// The USB version of its link, such as "3.2".
+    pub usb: Option<String>,
+    /// What it offers on that link.
+    pub modes: Vec<Mode>,
+    /// Whether it plays a file, so that silence is its end and not a fault.
+    pub is_playback: bool,
+}
+
+impl Device {
+    /// Whether its link is slower than USB 3, and so offers fewer modes.
+    pub fn has_slow_link(&self) -> bool {
+        !self.is_playback && self.usb.as_ref().is_some_and(|usb| usb.starts_with(['1', '2']))
+    }
+
+    /// The modes of one stream, as in "640x480 at 15, 30 Hz; 1280x720 at 6 Hz".
+    pub fn describe_modes(&self, stream: Stream) -> String {
+        describe(self.modes.iter().filter(|mode| mode.stream == stream).copied().collect())
+    }
+}
+
+pub(super) fn describe(mut modes: Vec<Mode>) -> String {
+    modes.sort_by_key(|mode| (mode.size.width, mode.size.height, mode.rate_hz));
+    modes.dedup();
+    let sizes = modes.chunk_by(|a, b| a.size == b.size).map(|same| {
+        let rates: Vec<_> = same.iter().map(|mode| mode.rate_hz.to_string()).collect();
+        let size =
+            if same[0].size.area() > 0 { format!("{} at ", same[0].size) } else { "".into() };
+        format!("{size}{} Hz", rates.join(", "))
+    });
+    sizes.collect::<Vec<_>>().join("; ")
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (serial {}", self.name, self.serial)?;
+        match &self.usb {
+            _ if self.is_playback => write!(f, ", played from a file)"),
+            Some(usb) => write!(f, ", on USB {usb})"),
+            None => write!(f, ")"),
+        }
+    }
+}
+
+/// A setting of the camera itself.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Control {
+    /// The maker's tuning of depth.
+    Preset(super::Preset),
+    /// Whether the projector lights the scene.
+    Emitter(bool),
+    /// The colour camera's exposure, or `None` for automatic.
+    ColourExposure(Option<Duration>),
+    /// The infrared cameras' exposure, or `None` for automatic.
+    DepthExposure(Option<Duration>),
+    /// Whether automatic exposure may lower the colour rate in dim light.
+    AutoExposurePriority(bool),
+}
+
+/// What a driver is to start.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Which device.
+    pub serial: String,
+    /// One of the device's modes for each stream: colour, depth, then any others.
+    pub modes: Vec<Mode>,
+    /// To be set in this order. One that is refused is a warning.
+    pub controls: Vec<Control>,
+}
+
+impl Plan {
+    /// The mode of a stream, if it is to run.
+    pub fn mode(&self, stream: Stream) -> Option<Mode> {
+        self.modes.iter().find(|mode| mode.stream == stream).copied()
+    }
+}
+
+/// What a camera says of itself once it runs.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Started {
+    /// Of colour and depth, in the modes that run.
+    pub calibration: Calibration,
+    /// Of the infrared pair, if that runs.
+    pub infrared: Option<RawCalibration>,
+    /// What it would not do.
+    pub warnings: Vec<String>,
+}
+
+impl Started {
+    /// A camera that does all it was asked to, without infrared.
+    pub fn new(calibration: Calibration) -> Self {
+        Self { calibration, infrared: None, warnings: Vec::new() }
+    }
+}
+
+/// The clock that a sample was stamped by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Domain {
+    /// The camera's: 32 bits of microseconds, which wrap every 71.6 minutes.
+    Hardware,
+    /// The camera's, fitted to the computer's. It can step backwards.
+    Global,
+    /// The computer's, on arrival.
+    System,
+}
+
+/// A measurement as the driver gives it.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The measurement, with its stamp as the device gave it.
+    pub raw: Raw,
+    /// Its stream's own count.
+    pub number: u64,
+    /// The clock of its stamp.
+    pub domain: Domain,
+}
+
+impl Sample {
+    /// The `number`th measurement of its stream, stamped by the clock `domain`.
+    pub fn new(raw: Raw, number: u64, domain: Domain) -> Self {
+        Self { raw, number, domain }
+    }
+}
