@@ -1,0 +1,83 @@
+//! Why a bag cannot be replayed.
+
+use crate::geometry::{Size, Stamp};
+
+/// Bytes that are not what they should be, in words.
+pub(super) type Parsed<T> = Result<T, String>;
+
+/// What can be wrong with a RealSense or ROS recording.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BagFault {
+    /// The file as a whole cannot be read, for the reason given.
+    #[error("{0}")]
+    Container(String),
+    /// No topic holds the images that are needed.
+    #[error("has no {wanted}; {choices}")]
+    NoTopic {
+        /// What was looked for.
+        wanted: String,
+        /// What there is, and how to choose from it.
+        choices: String,
+    },
+    /// No colour image was taken near the time of a depth image.
+    #[error(
+        "no image of {colour} was taken or received near the time of one of {depth}; \
+         choose others with --colour-topic and --depth-topic"
+    )]
+    Unpaired {
+        /// The colour topic.
+        colour: String,
+        /// The depth topic.
+        depth: String,
+    },
+    /// A stream's intrinsics are absent or unusable.
+    #[error(
+        "the intrinsics of {topic} are unknown: {cause}; pass --intrinsics fx,fy,cx,cy if depth \
+         is aligned to colour, or else --config with a [calibration] table"
+    )]
+    NoLens {
+        /// The image topic.
+        topic: String,
+        /// Why.
+        cause: String,
+    },
+    /// Depth has a camera of its own, whose place is not stated.
+    #[error(
+        "nothing tells where the camera of {depth} is relative to that of {colour}; record \
+         /tf_static or aligned depth, or pass --config with a [calibration] table"
+    )]
+    NoExtrinsics {
+        /// The colour topic.
+        colour: String,
+        /// The depth topic.
+        depth: String,
+    },
+    /// The unit of depth is not stated.
+    #[error("does not state the unit of {topic}; pass --depth-scale, such as 1000 for millimetres")]
+    NoDepthUnit {
+        /// The depth topic.
+        topic: String,
+    },
+    /// The calibration takes depth for aligned, but the images differ in size.
+    #[error(
+        "colour is {colour} and depth is {depth}, so depth needs a calibration of its own; \
+         pass --config with a [calibration] table, or choose aligned depth with --depth-topic"
+    )]
+    Unaligned {
+        /// The size of colour.
+        colour: Size,
+        /// The size of depth.
+        depth: Size,
+    },
+    /// One image cannot be read.
+    #[error("the image of {topic} at {stamp} cannot be read: {cause}")]
+    Image {
+        /// Its topic.
+        topic: String,
+        /// When it was taken.
+        stamp: Stamp,
+        /// Why.
+        cause: String,
+    },
+}

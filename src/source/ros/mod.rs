@@ -1,0 +1,190 @@
+//! RealSense and ROS recordings, read without the SDK and without ROS.
+//!
+//! Opening reads the file once and keeps an index of about 64 bytes an image. Pixels are fetched and
+//! unpacked only when a frame is decoded.
+
+mod calibration;
+mod catalogue;
+mod colour;
+mod container;
+mod depth;
+mod error;
+mod frames;
+mod lens;
+mod picture;
+mod realsense;
+mod standard;
+mod timeline;
+mod topics;
+mod transforms;
+mod wire;
+
+pub use error::BagFault;
+pub use topics::Topics;
+
+use super::{CalibrationOverride, PendingFrame, Source, SourceError, SourceInfo};
+use crate::geometry::Stamp;
+use calibration::{Rig, Statements};
+use catalogue::{Catalogue, Topic};
+use container::{Files, Kind, Store};
+use frames::Decoder;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use timeline::Pair;
+
+/// A recording that has been recognised, but not yet read.
+pub(super) struct Bag {
+    path: PathBuf,
+    files: Files,
+}
+
+impl Bag {
+    /// `None` if `path` is something else.
+    pub fn find(path: &Path) -> Option<Self> {
+        Files::find(path).map(|files| Self { path: path.into(), files })
+    }
+
+    /// The stamps of the frames, with the topics that are chosen by default.
+    pub fn stamps(self) -> Result<Vec<Stamp>, SourceError> {
+        let stamps = scan(self.files).and_then(|(_, catalogue)| {
+            let (_, pairs) = frames(&catalogue, &Topics::default(), &mut Vec::new())?;
+            Ok(pairs.iter().map(stamp).collect())
+        });
+        stamps.map_err(|fault| failure(&self.path, fault, &[]))
+    }
+
+    pub fn open(
+        self,
+        given: &CalibrationOverride,
+        topics: &Topics,
+    ) -> Result<BagSource, SourceError> {
+        let Self { path, files } = self;
+        let kind = files.parts.iter().map(|part| part.1).find(|&kind| kind != Kind::Unknown);
+        let (store, catalogue) = scan(files).map_err(|fault| failure(&path, fault, &[]))?;
+        let failed = |fault| failure(&path, fault, &catalogue.warnings);
+        let mut warnings = catalogue.warnings.clone();
+        let (topics, pairs) = frames(&catalogue, topics, &mut warnings).map_err(failed)?;
+
+        let mut decoder = Decoder::new(store, topics);
+        let later =
+            |fault| pairs[1..].iter().find_map(|pair| decoder.frame(pair).ok()).ok_or(fault);
+        let first = (decoder.frame(&pairs[0]).or_else(later))
+            .map_err(|fault| SourceError::NoReadableFrame(Box::new(failed(fault))))?;
+        let sizes = [first.size(), first.depth().size()];
+        decoder.sizes = Some(sizes);
+
+        let of_sdk = realsense::owns(&topics[1].name);
+        let statements = if of_sdk { realsense::statements } else { standard::statements };
+        let stated = statements(&catalogue, topics[0], topics[1]);
+        let (units, units_origin) =
+            depth_units(topics[1], &stated, given, &mut decoder).map_err(failed)?;
+        let rig = Rig { topics, sizes, stated: &stated };
+        let (calibration, origin) = rig.calibration(given, units, &mut warnings).map_err(failed)?;
+        let origin = format!("{origin}; depth scale from {units_origin}");
+        if let Err(cause) = calibration.validate(sizes[0]) {
+            return Err(SourceError::Calibration { origin, cause });
+        }
+
+        let mut streams = topics::streams(&catalogue);
+        for (topic, size) in topics.iter().zip(sizes) {
+            streams.iter_mut().filter(|s| s.name == topic.name).for_each(|s| s.size = Some(size));
+        }
+        let format = match (kind, of_sdk) {
+            (Some(Kind::Ros1), true) => "RealSense .bag",
+            (Some(Kind::Ros1), false) => "ROS 1 bag",
+            (Some(Kind::Sqlite), true) => "RealSense .db3",
+            (Some(Kind::Sqlite), false) => "ROS 2 SQLite bag",
+            _ => "MCAP",
+        };
+        let info = SourceInfo {
+            format: format.into(),
+            size: sizes[0],
+            calibration,
+            calibration_origin: origin,
+            camera: stated.camera,
+            frames: Some(pairs.len()),
+            streams,
+            warnings,
+        };
+        let shared = Arc::new((path, decoder));
+        Ok(BagSource { info, shared, pairs: pairs.into_iter().enumerate() })
+    }
+}
+
+/// With the damage that was found, which is often the real cause.
+fn failure(path: &Path, fault: BagFault, damage: &[String]) -> SourceError {
+    SourceError::Bag { path: path.into(), fault: Box::new(fault), damage: damage.first().cloned() }
+}
+
+fn stamp(pair: &Pair) -> Stamp {
+    Stamp::from_nanos(pair[0].stamp_ns)
+}
+
+fn scan(files: Files) -> Result<(Store, Catalogue), BagFault> {
+    let mut catalogue = Catalogue::default();
+    catalogue.warnings = files.warnings;
+    let store = Store::scan(files.parts, &mut catalogue).map_err(BagFault::Container)?;
+    realsense::stamp_images(&mut catalogue);
+    if let count @ 1.. = catalogue.unreadable {
+        catalogue.warnings.push(format!("{count} message(s) are damaged or incomplete, and lost"));
+    }
+    Ok((store, catalogue))
+}
+
+/// The colour and depth topics, and at least one frame of them.
+fn frames<'a>(
+    catalogue: &'a Catalogue,
+    given: &Topics,
+    warnings: &mut Vec<String>,
+) -> Result<([&'a Topic; 2], Vec<Pair>), BagFault> {
+    let topics = topics::choose(catalogue, given, warnings)?;
+    let pairs = timeline::pair(topics.map(|topic| &topic.shots[..]), warnings);
+    let [colour, depth] = topics.map(|topic| topic.name.clone());
+    if pairs.is_empty() { Err(BagFault::Unpaired { colour, depth }) } else { Ok((topics, pairs)) }
+}
+
+/// The steps in a metre of the depth that `decoder` is made to deliver, and their origin.
+fn depth_units(
+    depth: &Topic,
+    stated: &Statements,
+    given: &CalibrationOverride,
+    decoder: &mut Decoder,
+) -> Result<(f64, String), BagFault> {
+    let flag = given.depth_units_per_metre.map(|units| (units, "--depth-scale".to_owned()));
+    let configured =
+        given.calibration.map(|whole| (whole.depth_units_per_metre, "the configuration".into()));
+    if depth::is_float(&topics::encoding(depth)) {
+        let units = configured.map_or(depth::FLOAT_UNITS_PER_METRE, |(units, _)| units);
+        let (stored, origin) = flag.unwrap_or((1.0, "ROS's rule that floats are metres".into()));
+        decoder.gain = units / stored;
+        // An impossible scale is passed on, to be refused as any other is.
+        return Ok((if stored > 0.0 { units } else { stored }, origin));
+    }
+    decoder.common_units = stated.depth_units_per_metre.as_ref().map(|(units, _)| *units);
+    let units = flag.or(configured).or_else(|| stated.depth_units_per_metre.clone());
+    units.ok_or_else(|| BagFault::NoDepthUnit { topic: depth.name.clone() })
+}
+
+pub(super) struct BagSource {
+    info: SourceInfo,
+    shared: Arc<(PathBuf, Decoder)>,
+    pairs: std::iter::Enumerate<std::vec::IntoIter<Pair>>,
+}
+
+impl Source for BagSource {
+    fn info(&self) -> &SourceInfo {
+        &self.info
+    }
+
+    fn next_frame(&mut self) -> Option<PendingFrame> {
+        let (position, pair) = self.pairs.next()?;
+        let shared = self.shared.clone();
+        Some(PendingFrame::new(position, stamp(&pair), move || {
+            let (path, decoder) = &*shared;
+            decoder.frame(&pair).map_err(|fault| failure(path, fault, &[]))
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests;

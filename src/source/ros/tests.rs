@@ -1,0 +1,77 @@
+//! Checks a recording's calibration by registering its depth.
+
+use super::*;
+use crate::geometry::{Calibration, Size};
+use crate::image::Image;
+use crate::pipeline::{Settings, Setup};
+use crate::vision::device::Cpu;
+
+/// The SDK's `align`: each depth pixel fills the rectangle between its corners, and the nearest wins.
+fn aligned_as_by_the_sdk(depth: &Image<u16>, calibration: &Calibration, size: Size) -> Image<u16> {
+    let (camera, mut aligned) = (calibration.depth.unwrap(), Image::filled(size, 0));
+    let (colour_from_depth, width) = (camera.colour_from_depth(), depth.size().width);
+    for (i, &steps) in depth.pixels().iter().enumerate().filter(|(_, steps)| **steps > 0) {
+        let depth_m = f64::from(steps) / calibration.depth_units_per_metre;
+        let [[left, top], [right, bottom]] = [-0.5, 0.5].map(|offset| {
+            let corner = [i % width, i / width].map(|at| at as f64 + offset);
+            let [x, y] = camera.intrinsics.unproject(corner);
+            let seen = colour_from_depth * (nalgebra::Point3::new(x, y, 1.0) * depth_m);
+            calibration
+                .colour
+                .project([seen.x / seen.z, seen.y / seen.z])
+                .map(|at| (at + 0.5) as i32)
+        });
+        for y in top.max(0)..=bottom.min(size.height as i32 - 1) {
+            for x in left.max(0)..=right.min(size.width as i32 - 1) {
+                let pixel = &mut aligned[[x as usize, y as usize]];
+                *pixel = if *pixel == 0 { steps } else { steps.min(*pixel) };
+            }
+        }
+    }
+    aligned
+}
+
+#[test]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
+fn real_d435_depth_is_registered_as_the_sdk_aligns_it() {
+    let data = std::env::var_os("BUNDLEFLOW_DATA").expect("set BUNDLEFLOW_DATA");
+    let bag = || Bag::find(&Path::new(&data).join("recordings/d435_2018.bag")).unwrap();
+    let SourceInfo { calibration, size, .. } =
+        bag().open(&CalibrationOverride::default(), &Topics::default()).unwrap().info;
+    // The SDK pairs the colour image with the second depth image.
+    let (store, catalogue) = scan(bag().files).unwrap();
+    let topics = topics::choose(&catalogue, &Topics::default(), &mut Vec::new()).unwrap();
+    let image =
+        Decoder::new(store, topics).frame(&[topics[0].shots[0], topics[1].shots[1]]).unwrap();
+
+    // The count and the sum of what pyrealsense2 2.59.2 returns.
+    let theirs = aligned_as_by_the_sdk(image.depth(), &calibration, size);
+    let filled = theirs.pixels().iter().filter(|&&mm| mm > 0).count();
+    let sum_mm: u64 = theirs.pixels().iter().map(|&mm| u64::from(mm)).sum();
+    assert!(
+        filled.abs_diff(300_874) <= 2 && sum_mm.abs_diff(405_735_239) < 4000,
+        "{filled} {sum_mm}"
+    );
+
+    let mut settings = Settings::default();
+    settings.depth.min_support = 0.0;
+    let setup = Setup::new(&Cpu, &settings, &calibration, size).unwrap();
+    let ours = setup.prepare_alone(&mut setup.prepare().unwrap(), &image).unwrap().pyramid.depth_m;
+    // The SDK leaves each value along the depth camera's axis, and ours is along the colour camera's.
+    let depth_from_colour = calibration.depth.unwrap().colour_from_depth().inverse();
+    let both =
+        ours.iter().zip(theirs.pixels()).enumerate().filter(|(_, (m, mm))| **m > 0.0 && **mm > 0);
+    let errors_m = both.map(|(i, (&m, &mm))| {
+        let [x, y] =
+            calibration.colour.unproject([i % size.width, i / size.width].map(|at| at as f64));
+        let point = nalgebra::Point3::new(x, y, 1.0) * f64::from(m);
+        [point.z, (depth_from_colour * point).z].map(|z| (z - f64::from(mm) * 1e-3).abs())
+    });
+    let errors_m: Vec<_> = errors_m.collect();
+    let [as_stored, on_one_axis] = [0, 1].map(|i| {
+        errors_m.iter().filter(|error_m| error_m[i] <= 0.01).count() as f64 / errors_m.len() as f64
+    });
+    let covered = errors_m.len() as f64 / filled as f64;
+    println!("covered {covered:.4}; within 1 cm {as_stored:.4}, on one axis {on_one_axis:.4}");
+    assert!(covered > 0.99 && as_stored > 0.75 && on_one_axis > 0.97);
+}
