@@ -111,6 +111,11 @@ impl<'a> Row<'a> {
             && fields.all(|field| field.parse::<f64>().is_err())
     }
 
+    /// Its fields, which must all be numbers.
+    pub fn numbers(self) -> Result<Vec<f64>, TextError> {
+        self.fields().map(|field| self.number(field)).collect()
+    }
+
     /// Any number, finite or not.
     pub fn number(self, field: &str) -> Result<f64, TextError> {
         // Microsoft's C library spells infinity and NaN `1.#INF`, `1.#IND`, `1.#QNAN`, `-nan(ind)`.
@@ -135,7 +140,7 @@ fn shorten(field: &str) -> String {
 }
 
 /// Decimal seconds, with or without an exponent, to the nearest nanosecond. No float is involved.
-fn parse_stamp(text: &str) -> Option<Stamp> {
+pub(crate) fn parse_stamp(text: &str) -> Option<Stamp> {
     let (sign, text) = match text.strip_prefix('-') {
         Some(rest) => (-1, rest),
         None => (1, text.strip_prefix('+').unwrap_or(text)),

@@ -3,8 +3,16 @@
 #[path = "sources/calibration.rs"]
 mod calibration;
 mod common;
+#[path = "sources/layouts.rs"]
+mod layouts;
 #[path = "sources/real.rs"]
 mod real;
+#[path = "sources/room.rs"]
+mod room;
+#[path = "sources/sens.rs"]
+mod sens;
+#[path = "sources/unlisted.rs"]
+mod unlisted;
 
 use bundleflow::geometry::{Intrinsics, Size};
 use bundleflow::image::{Image, write_colour, write_depth, write_grey};

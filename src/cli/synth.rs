@@ -3,16 +3,15 @@
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Size;
-use bundleflow::image::{write_colour, write_depth, write_flo, write_grey, write_pfm};
+use bundleflow::image::{write_flo, write_grey, write_pfm};
+use bundleflow::output::TumWriter;
 use bundleflow::synth::Scene;
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
-use std::fs;
-use std::io::ErrorKind;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const SIDES: RangeInclusive<usize> = 16..=4096;
 const MAX_FRAMES: i64 = 1_000_000;
@@ -70,24 +69,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             scene.frames()
         )));
     }
-    create_folders(&args)?;
+    let folder = TumWriter::create(&args.out, &args.colour)?;
+    for name in ["moving", "flow", "scene_flow", "visible"].into_iter().filter(|_| args.truth) {
+        let path = args.out.join(name);
+        std::fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
+    }
 
     let progress = ProgressBar::new(frames.len() as u64);
     frames.clone().into_par_iter().try_for_each(|frame| {
-        write_frame(&args, &scene, frame, frame + 1 < frames.end).map(|()| progress.inc(1))
+        folder.write(scene.stamp(frame), &scene.render(frame))?;
+        write_truth(&args, &scene, frame, frame + 1 < frames.end).map(|()| progress.inc(1))
     })?;
     progress.finish_and_clear();
 
-    // The lists come last, so that an interrupted folder is not taken for a recording.
     let truth: Trajectory =
         frames.clone().map(|frame| (scene.stamp(frame), scene.world_from_camera(frame))).collect();
-    truth.write(args.out.join("groundtruth.txt"))?;
-    write_text(&args.out.join("calibration.toml"), &toml::to_string(&scene.calibration())?)?;
-    for (stream, extension) in [("depth", "png"), ("rgb", &args.colour)] {
-        let rows = truth.poses().iter().map(|(at, _)| format!("{at} {stream}/{at}.{extension}\n"));
-        let text = format!("# timestamp filename\n{}", rows.collect::<String>());
-        write_text(&args.out.join(format!("{stream}.txt")), &text)?;
-    }
+    let stamps: Vec<_> = frames.clone().map(|frame| scene.stamp(frame)).collect();
+    folder.finish(&stamps, &scene.calibration(), Some(&truth))?;
     println!(
         "wrote {} {} frames of {} to {}",
         frames.len(),
@@ -98,29 +96,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn create_folders(args: &Args) -> anyhow::Result<()> {
-    let out = args.out.display();
-    match fs::read_dir(&args.out).map(|mut entries| entries.next().is_some()) {
-        Ok(true) => bail!("{out} is not empty; give a new or empty folder"),
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            bail!("cannot use {out}: {error}; give a new or empty folder")
-        }
-        _ => {}
-    }
-    let truth = ["moving", "flow", "scene_flow", "visible"].into_iter().filter(|_| args.truth);
-    ["rgb", "depth"].into_iter().chain(truth).try_for_each(|name| {
-        fs::create_dir_all(args.out.join(name)).with_context(|| format!("cannot create {out}"))
-    })
-}
-
-fn write_frame(args: &Args, scene: &Scene, frame: usize, has_next: bool) -> anyhow::Result<()> {
+fn write_truth(args: &Args, scene: &Scene, frame: usize, has_next: bool) -> anyhow::Result<()> {
     let stamp = scene.stamp(frame);
     let path =
         |folder: &str, extension: &str| args.out.join(format!("{folder}/{stamp}.{extension}"));
     let grey = |marked: bool| u8::from(marked) * 255;
-    let image = scene.render(frame);
-    write_colour(path("rgb", &args.colour), image.colour())?;
-    write_depth(path("depth", "png"), image.depth())?;
     if args.truth {
         write_grey(path("moving", "png"), &scene.moving_mask(frame).map(|&moving| grey(moving)))?;
     }
@@ -131,8 +111,4 @@ fn write_frame(args: &Args, scene: &Scene, frame: usize, has_next: bool) -> anyh
         write_grey(path("visible", "png"), &flow.map(|flow| grey(flow.visible)))?;
     }
     Ok(())
-}
-
-fn write_text(path: &Path, text: &str) -> anyhow::Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -7,6 +7,7 @@ mod write;
 
 pub use buffer::{Image, RgbdImage, SizeMismatch};
 pub use error::{ImageError, ImageFault};
+pub(crate) use read::{MAX_PIXELS, decode_colour, decode_depth};
 pub use read::{read_colour, read_depth};
 pub use write::{PfmPixel, write_colour, write_depth, write_flo, write_grey, write_pfm};
 

@@ -1,4 +1,4 @@
-//! Reads PNG and JPEG files, told apart by their content.
+//! Reads PNG, JPEG and PGM files, told apart by their content.
 
 use super::{Image, ImageError, ImageFault};
 use crate::geometry::Size;
@@ -9,44 +9,64 @@ use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
 
 /// Bounds what a damaged header can make us allocate.
-const MAX_PIXELS: usize = 8192 * 8192;
+pub(crate) const MAX_PIXELS: usize = 8192 * 8192;
 
-enum Encoded {
-    Png(Vec<u8>),
-    Jpeg(Vec<u8>),
+enum Format {
+    Png,
+    Jpeg,
+    Pgm,
+}
+
+impl Format {
+    fn of(bytes: &[u8]) -> Result<Self, ImageFault> {
+        match bytes {
+            [0x89, b'P', b'N', b'G', ..] => Ok(Self::Png),
+            [0xFF, 0xD8, 0xFF, _, ..] => Ok(Self::Jpeg),
+            [b'P', b'5', space, ..] if space.is_ascii_whitespace() => Ok(Self::Pgm),
+            [] => Err(damaged("it is empty")),
+            _ => Err(ImageFault::UnknownFormat),
+        }
+    }
 }
 
 /// Reads any PNG or JPEG as 8-bit RGB. Alpha is dropped.
 pub fn read_colour(path: impl AsRef<Path>) -> Result<Image<[u8; 3]>, ImageError> {
-    let decode = |encoded| match encoded {
-        Encoded::Png(bytes) => png_colour(&bytes),
-        Encoded::Jpeg(bytes) => jpeg_colour(&bytes),
-    };
-    load(path.as_ref()).and_then(decode).map_err(|fault| fault.of(path.as_ref()))
+    let path = path.as_ref();
+    load(path).and_then(|bytes| decode_colour(&bytes)).map_err(|fault| fault.of(path))
 }
 
-/// Reads raw depth from a 16-bit grey PNG. Anything else has lost its precision and is refused.
+/// Reads raw depth from a 16-bit grey PNG or PGM. Anything else has lost its precision and is refused.
 pub fn read_depth(path: impl AsRef<Path>) -> Result<Image<u16>, ImageError> {
-    let decode = |encoded| match encoded {
-        Encoded::Png(bytes) => png_depth(&bytes),
-        Encoded::Jpeg(_) => Err(ImageFault::NotDepth("a JPEG".into())),
-    };
-    load(path.as_ref()).and_then(decode).map_err(|fault| fault.of(path.as_ref()))
+    let path = path.as_ref();
+    load(path).and_then(|bytes| decode_depth(&bytes)).map_err(|fault| fault.of(path))
+}
+
+/// As [`read_colour`], from memory.
+pub(crate) fn decode_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
+    match Format::of(bytes)? {
+        Format::Png => png_colour(bytes),
+        Format::Jpeg => jpeg_colour(bytes),
+        Format::Pgm => Err(ImageFault::UnknownFormat),
+    }
+}
+
+/// As [`read_depth`], from memory.
+pub(crate) fn decode_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
+    match Format::of(bytes)? {
+        Format::Png => png_depth(bytes),
+        Format::Jpeg => Err(ImageFault::NotDepth("a JPEG".into())),
+        Format::Pgm => pgm_depth(bytes),
+    }
 }
 
 /// Looks at the signature first, so that a video given by mistake is not read whole.
-fn load(path: &Path) -> Result<Encoded, ImageFault> {
+fn load(path: &Path) -> Result<Vec<u8>, ImageFault> {
     let mut file = std::fs::File::open(path).map_err(ImageFault::Read)?;
     let mut bytes = Vec::new();
     file.by_ref().take(4).read_to_end(&mut bytes).map_err(ImageFault::Read)?;
-    let format = match bytes[..] {
-        [0x89, b'P', b'N', b'G'] => Encoded::Png,
-        [0xFF, 0xD8, 0xFF, _] => Encoded::Jpeg,
-        [] => return Err(damaged("it is empty")),
-        _ => return Err(ImageFault::UnknownFormat),
-    };
+    Format::of(&bytes)?;
     file.read_to_end(&mut bytes).map_err(ImageFault::Read)?;
-    Ok(format(bytes))
+    Ok(bytes)
 }
 
 fn damaged(cause: impl ToString) -> ImageFault {
@@ -110,6 +130,34 @@ fn png_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
     png_pixels(reader, bytemuck::cast_slice_mut(image.pixels_mut()))?;
     image.pixels_mut().iter_mut().for_each(|depth| *depth = u16::from_be(*depth));
     Ok(image)
+}
+
+fn pgm_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
+    let mut rest = &bytes[2..];
+    // One white-space byte ends each number; comments may come between them.
+    let mut number = || loop {
+        rest = rest.trim_ascii_start();
+        let comment = rest.starts_with(b"#");
+        let end = rest.iter().position(|&b| b == b'\n' || (!comment && b.is_ascii_whitespace()))?;
+        let field = &rest[..end];
+        rest = &rest[end + 1..];
+        if !comment {
+            return str::from_utf8(field).ok()?.parse::<usize>().ok();
+        }
+    };
+    let (Some(width), Some(height), Some(largest)) = (number(), number(), number()) else {
+        return Err(damaged("its header is unreadable"));
+    };
+    if largest < 256 {
+        return Err(ImageFault::NotDepth("8-bit grey".into()));
+    }
+    let size = plausible(width, height)?;
+    // Any excess would mean that the samples do not begin where they seem to.
+    if rest.len() != size.area() * 2 {
+        return Err(damaged(format!("it has {} bytes for {size} pixels", rest.len())));
+    }
+    let samples = rest.as_chunks().0;
+    Ok(Image::from_fn(size, |x, y| u16::from_be_bytes(samples[y * width + x])))
 }
 
 fn jpeg_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {

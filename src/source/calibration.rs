@@ -1,10 +1,11 @@
-//! Decides which calibration a folder is read with.
+//! Decides which calibration a folder or a `.sens` file is read with.
 
 use super::SourceError;
 use super::cameras::KnownCamera;
 use super::folder::Folder;
 use super::layout::Layout;
-use crate::geometry::{Calibration, Intrinsics, Size};
+use super::sizes::Sizes;
+use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
 use crate::text::{TextError, TextFile};
 use std::path::Path;
 
@@ -22,17 +23,73 @@ pub struct CalibrationOverride {
     pub calibration: Option<Calibration>,
 }
 
-/// The calibration, and where it came from. A file is read only if something of it is needed.
+/// The lenses that a recording's own files give.
+pub(super) struct Stated {
+    pub colour: Intrinsics,
+    /// The depth lens and `colour_from_depth`, if they are given.
+    pub depth: Option<(Intrinsics, Pose)>,
+    /// The sizes for which the colour and the depth lens hold, if they are given.
+    pub sizes: [Option<Size>; 2],
+    pub origin: String,
+}
+
+impl Stated {
+    pub fn lens(colour: Intrinsics, path: &Path) -> Self {
+        Self { colour, depth: None, sizes: [None; 2], origin: path.display().to_string() }
+    }
+
+    pub fn into_calibration(
+        self,
+        sizes: Sizes,
+        units: f64,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Calibration, String), SourceError> {
+        let Self { colour, depth, origin, .. } = self;
+        for (expected, found) in self.sizes.into_iter().zip([sizes.colour, sizes.depth]) {
+            if let Some(expected) = expected.filter(|&expected| expected != found) {
+                return Err(SourceError::Resized { origin, expected, found });
+            }
+        }
+        let depth = match depth {
+            None => sizes.same_view(&colour, warnings),
+            Some(same) if same == (colour, Pose::identity()) && sizes.colour == sizes.depth => None,
+            Some((lens, colour_from_depth)) => Some(DepthCamera::new(lens, &colour_from_depth)),
+        };
+        Ok((Calibration { depth_units_per_metre: units, colour, depth }, origin))
+    }
+}
+
+/// What a recording says of its camera. Each part is asked for only if it is needed.
+pub(super) trait Described {
+    /// Its `calibration.toml`.
+    fn whole(&self) -> Option<&Path> {
+        None
+    }
+
+    /// Depth units in a metre, and their origin in words.
+    fn units(&self, warnings: &mut Vec<String>) -> Result<(f64, String), SourceError>;
+
+    /// The lenses with these `units`, and their origin in words.
+    fn lenses(
+        &self,
+        sizes: Sizes,
+        units: f64,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Calibration, String), SourceError>;
+}
+
+/// The calibration, and where it came from. `sizes` were found in `example`.
 pub(super) fn choose(
-    layout: &dyn Layout,
-    folder: &Folder,
-    size: Size,
+    own: &dyn Described,
+    example: &Path,
+    sizes: Sizes,
     given: &CalibrationOverride,
     warnings: &mut Vec<String>,
 ) -> Result<(Calibration, String), SourceError> {
-    let pinhole = given.intrinsics.map(|lens| lens.with_distortion([0.0; 5]));
+    let pinhole =
+        given.intrinsics.map(|lens| Intrinsics::pinhole(lens.fx, lens.fy, lens.cx, lens.cy));
     let flags_suffice = pinhole.is_some() && given.depth_units_per_metre.is_some();
-    let whole = match (given.calibration, folder.find("calibration.toml")) {
+    let whole = match (given.calibration, own.whole()) {
         (Some(calibration), _) => Some((calibration, "the configuration".to_owned())),
         (None, Some(path)) if !flags_suffice => Some((read(path)?, path.display().to_string())),
         _ => None,
@@ -40,28 +97,49 @@ pub(super) fn choose(
     let (units, units_origin) = match (given.depth_units_per_metre, &whole) {
         (Some(units), _) => (units, "--depth-scale".to_owned()),
         (None, Some((whole, origin))) => (whole.depth_units_per_metre, origin.clone()),
-        (None, None) => (layout.depth_units_per_metre(), "the layout".to_owned()),
+        (None, None) => own.units(warnings)?,
     };
     let (mut calibration, mut origin) = match (pinhole, whole) {
-        (Some(lens), _) => (Calibration::registered(lens, units), "--intrinsics".to_owned()),
+        (Some(lens), _) => {
+            Stated::lens(lens, "--intrinsics".as_ref()).into_calibration(sizes, units, warnings)?
+        }
         (None, Some(whole)) => whole,
-        (None, None) => infer(layout, folder, size, units)?,
+        (None, None) => own.lenses(sizes, units, warnings)?,
     };
     calibration.depth_units_per_metre = units;
+    if let Some(depth) = calibration.depth.as_mut().filter(|_| sizes.depth != sizes.colour) {
+        depth.size.get_or_insert(sizes.depth);
+    }
+    let expected = calibration.depth_size(sizes.colour);
+    if expected != sizes.depth {
+        return Err(match calibration.depth {
+            Some(_) => SourceError::Resized { origin, expected, found: sizes.depth },
+            None => SourceError::NoDepthCamera {
+                path: example.into(),
+                origin,
+                colour: sizes.colour,
+                depth: sizes.depth,
+            },
+        });
+    }
     if units_origin != origin {
         origin = format!("{origin}; depth scale from {units_origin}");
     }
-    if let Err(cause) = calibration.validate(size) {
+    if let Err(cause) = calibration.validate(sizes.colour) {
         return Err(SourceError::Calibration { origin, cause });
     }
 
-    let Intrinsics { cx, cy, .. } = calibration.colour;
+    let depth = calibration.depth.map(|depth| (depth.intrinsics, sizes.depth));
     let off_centre = |at: f64, side: usize| (at / side as f64 - 0.5).abs() > MAX_OFF_CENTRE;
-    if off_centre(cx, size.width) || off_centre(cy, size.height) {
-        warnings.push(format!(
-            "the principal point ({cx}, {cy}) is far from the centre of the {size} images; \
-             if they were resized, scale the intrinsics too"
-        ));
+    for (Intrinsics { cx, cy, .. }, size) in
+        [(calibration.colour, sizes.colour)].into_iter().chain(depth)
+    {
+        if off_centre(cx, size.width) || off_centre(cy, size.height) {
+            warnings.push(format!(
+                "the principal point ({cx}, {cy}) is far from the centre of the {size} images; \
+                 if they were resized, scale the intrinsics too"
+            ));
+        }
     }
     Ok((calibration, origin))
 }
@@ -75,34 +153,51 @@ fn read(path: &Path) -> Result<Calibration, TextError> {
     })
 }
 
-/// From the layout's own file, or else from the folder's name.
-fn infer(
-    layout: &dyn Layout,
-    folder: &Folder,
-    size: Size,
-    depth_units_per_metre: f64,
-) -> Result<(Calibration, String), SourceError> {
-    let known = |camera: &KnownCamera, clue: String| {
-        let calibration =
-            Calibration { depth_units_per_metre, colour: camera.colour, depth: camera.depth };
-        Ok((calibration, format!("the {} camera, recognised by {clue}", camera.title)))
-    };
-    if let Some((lens, path)) = layout.lens(folder)? {
-        let path = path.display().to_string();
-        return match KnownCamera::by_depth_lens(&lens, size) {
-            Some(camera) => known(camera, path),
-            None => Ok((Calibration::registered(lens, depth_units_per_metre), path)),
-        };
+impl Described for (&dyn Layout, &Folder) {
+    fn whole(&self) -> Option<&Path> {
+        self.1.find("calibration.toml")
     }
-    match KnownCamera::by_name(folder) {
-        Some(camera) if camera.size() == size => known(camera, "the folder's name".into()),
-        Some(camera) => Err(SourceError::ResizedCamera {
-            camera: camera.title.clone(),
-            expected: camera.size(),
-            found: size,
-        }),
-        None => {
-            Err(SourceError::NoCalibration { path: folder.path.clone(), depth_units_per_metre })
+
+    fn units(&self, warnings: &mut Vec<String>) -> Result<(f64, String), SourceError> {
+        Ok(match self.0.stated_units(self.1, warnings)? {
+            Some((units, path)) => (units, path.display().to_string()),
+            None => (self.0.depth_units_per_metre(), "the layout".into()),
+        })
+    }
+
+    /// From the layout's own file, or else from the data set's camera or the folder's name.
+    fn lenses(
+        &self,
+        sizes: Sizes,
+        depth_units_per_metre: f64,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Calibration, String), SourceError> {
+        let &(layout, folder) = self;
+        let known = |camera: &KnownCamera, clue: &str| {
+            let expected = camera.size();
+            if let Some(found) = [sizes.colour, sizes.depth].into_iter().find(|&s| s != expected) {
+                let camera = camera.title.clone();
+                return Err(SourceError::ResizedCamera { camera, expected, found });
+            }
+            let calibration =
+                Calibration { depth_units_per_metre, colour: camera.colour, depth: camera.depth };
+            Ok((calibration, format!("the {} camera, recognised by {clue}", camera.title)))
+        };
+        if let Some(stated) = layout.lenses(folder)? {
+            let lone = stated.depth.is_none();
+            return match KnownCamera::by_depth_lens(&stated.colour, sizes.depth).filter(|_| lone) {
+                Some(camera) => known(camera, &stated.origin),
+                None => stated.into_calibration(sizes, depth_units_per_metre, warnings),
+            };
+        }
+        match (layout.camera().and_then(KnownCamera::by_title), KnownCamera::by_name(folder)) {
+            (Some(camera), _) => known(camera, "the layout"),
+            (None, Some(camera)) => known(camera, "the folder's name"),
+            (None, None) => Err(SourceError::NoCalibration {
+                path: folder.path.clone(),
+                size: sizes.colour,
+                depth_units_per_metre,
+            }),
         }
     }
 }

@@ -38,6 +38,10 @@ impl KnownCamera {
         })
     }
 
+    pub fn by_title(title: &str) -> Option<&'static Self> {
+        CAMERAS.iter().find(|camera| camera.title == title)
+    }
+
     /// The camera whose separate depth lens is `lens`.
     pub fn by_depth_lens(lens: &Intrinsics, size: Size) -> Option<&'static Self> {
         CAMERAS.iter().find(|camera| {

@@ -19,7 +19,8 @@ pub enum SourceError {
     },
     /// The path holds no known layout.
     #[error(
-        "{}: is not a recording; give a folder with rgb.txt and depth.txt, with associations.txt, \
+        "{}: is not a recording; give a .bag, .db3, .mcap or .sens file, or a folder with color/ \
+         and depth/, with rgb.txt and depth.txt, with associations.txt, \
          or with frame-N.color.png and frame-N.depth.png{}",
         path.display(),
         nearby.as_ref().map(|p| format!(", such as {}", p.display())).unwrap_or_default()
@@ -50,12 +51,14 @@ pub enum SourceError {
     NoCalibration {
         /// The recording.
         path: PathBuf,
+        /// The size of its colour images.
+        size: Size,
         /// What its layout implies.
         depth_units_per_metre: f64,
     },
     /// The folder's name tells a camera whose images have another size.
     #[error(
-        "the folder is named after the {camera} camera, which is calibrated for {expected}, but \
+        "the folder points to the {camera} camera, which is calibrated for {expected}, but \
          its images are {found}; pass --intrinsics fx,fy,cx,cy for that size"
     )]
     ResizedCamera {
@@ -65,6 +68,43 @@ pub enum SourceError {
         expected: Size,
         /// The size of the recording's.
         found: Size,
+    },
+    /// The calibration is for images of another size.
+    #[error(
+        "the calibration from {origin} is for {expected} images, but they are {found}; correct it, \
+         or pass --intrinsics fx,fy,cx,cy for that size"
+    )]
+    Resized {
+        /// Where it came from, in words.
+        origin: String,
+        /// The size that it states.
+        expected: Size,
+        /// The size of the recording's images.
+        found: Size,
+    },
+    /// Colour and depth differ in size, and nothing says how they relate.
+    #[error(
+        "{}: depth is {depth} but colour is {colour}, and {origin} gives one lens; describe the \
+         depth camera in a [depth] table of calibration.toml, or a [calibration.depth] of --config",
+        path.display()
+    )]
+    NoDepthCamera {
+        /// A file with such depth.
+        path: PathBuf,
+        /// Where the calibration came from, in words.
+        origin: String,
+        /// The size of the colour images.
+        colour: Size,
+        /// The size of the depth images.
+        depth: Size,
+    },
+    /// A `.sens` file, or one of its frames, is unusable.
+    #[error("{}: {cause}", path.display())]
+    Sens {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong.
+        cause: String,
     },
     /// The calibration cannot be right.
     #[error("{cause} (calibration from {origin})")]
@@ -87,12 +127,26 @@ pub enum SourceError {
     /// A frame differs in size from the first.
     #[error("{}: is {found}, but the recording began at {expected}; keep one size", path.display())]
     SizeChanged {
-        /// The colour file.
+        /// The image file.
         path: PathBuf,
         /// The size of the first frame.
         expected: Size,
         /// The size of this one.
         found: Size,
+    },
+    /// A RealSense or ROS recording, or one of its frames, is unusable.
+    #[error(
+        "{}: {fault}{}",
+        path.display(),
+        damage.as_ref().map(|damage| format!(" (note that {damage})")).unwrap_or_default()
+    )]
+    Bag {
+        /// The recording.
+        path: PathBuf,
+        /// What is wrong.
+        fault: Box<super::BagFault>,
+        /// Damage to the file, which may be the cause.
+        damage: Option<String>,
     },
     /// An image file is missing or unusable.
     #[error(transparent)]

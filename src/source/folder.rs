@@ -28,6 +28,30 @@ impl Folder {
         self.entries.get(name).map(PathBuf::as_path)
     }
 
+    /// The first entry that is not hidden and whose name in lower case is `wanted`.
+    pub fn find_by(&self, wanted: impl Fn(&str) -> bool) -> Option<&Path> {
+        self.entries()
+            .find(|(name, _)| !name.starts_with('.') && wanted(name))
+            .map(|(_, path)| path)
+    }
+
+    /// The entry called `name` in this folder, or else in the one above.
+    pub fn find_here_or_above(&self, name: &str) -> Option<PathBuf> {
+        let find = |folder: &Self| folder.find(name).map(Path::to_owned);
+        find(self)
+            .or_else(|| self.aliases().find_map(|path| find(&Self::open(path.parent()?).ok()?)))
+    }
+
+    /// The entry called `name`, or the path that it should have.
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        self.find(name).map_or_else(|| self.path.join(name), Path::to_owned)
+    }
+
+    /// The folder called `name` in this one.
+    pub fn child(&self, name: &str) -> Result<Self, SourceError> {
+        Self::open(&self.path_of(name))
+    }
+
     /// Each name in lower case, with its path.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Path)> {
         self.entries.iter().map(|(name, path)| (name.as_str(), path.as_path()))

@@ -1,11 +1,13 @@
 //! What every folder layout provides, and the source that replays any of them.
 
-use super::calibration::{self, CalibrationOverride};
+use super::calibration::{self, CalibrationOverride, Stated};
 use super::folder::Folder;
-use super::{PendingFrame, Source, SourceError, SourceInfo, frame_folder, tum};
+use super::sizes::{Sizes, implausible_depth};
+use super::{PendingFrame, Source, SourceError, SourceInfo, StreamInfo, StreamKind};
+use super::{bundlefusion, frame_folder, icl_nuim, image_folders, replica, scannet, tum};
 use crate::eval::Trajectory;
-use crate::geometry::{Intrinsics, Size, Stamp};
-use crate::image::{RgbdImage, read_colour, read_depth};
+use crate::geometry::Stamp;
+use crate::image::{RgbdImage, SizeMismatch, read_colour, read_depth};
 use std::path::{Path, PathBuf};
 
 /// One way of keeping a recording as image files.
@@ -26,16 +28,40 @@ pub(super) trait Layout {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<FrameFiles>, SourceError>;
 
-    /// The lens in the layout's own calibration file, and that file.
-    fn lens(&self, _folder: &Folder) -> Result<Option<(Intrinsics, PathBuf)>, SourceError> {
+    /// The lenses in the layout's own calibration files.
+    fn lenses(&self, _folder: &Folder) -> Result<Option<Stated>, SourceError> {
         Ok(None)
     }
 
-    /// The reference poses as they are stored.
+    /// The depth scale in the layout's own files, and that file.
+    fn stated_units(
+        &self,
+        _folder: &Folder,
+        _warnings: &mut Vec<String>,
+    ) -> Result<Option<(f64, PathBuf)>, SourceError> {
+        Ok(None)
+    }
+
+    /// The title in `config/cameras.toml` of the one camera that the data set has.
+    fn camera(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The reference poses, with our axes and the stamps of the frames.
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError>;
 }
 
-const LAYOUTS: [&dyn Layout; 2] = [&tum::Tum, &frame_folder::FrameFolder];
+/// The first that recognises a folder reads it, so the more particular come first.
+const LAYOUTS: [&dyn Layout; 8] = [
+    &icl_nuim::IclNuim,
+    &tum::Tum,
+    &bundlefusion::BundleFusion,
+    &frame_folder::FrameFolder,
+    &replica::Replica,
+    &scannet::ScanNet,
+    &image_folders::ImageFolders::Open3d,
+    &image_folders::ImageFolders::Plain,
+];
 
 /// How many entries of an unknown folder are searched for a recording to suggest.
 const MAX_SEARCHED: usize = 100;
@@ -49,8 +75,10 @@ pub(super) fn recognise(path: &Path) -> Result<(&'static dyn Layout, Folder), So
     };
     let around = path.parent().map(|p| if p == Path::new("") { Path::new(".") } else { p });
     let inside = folder.iter().flat_map(Folder::entries).map(|(_, path)| path).take(MAX_SEARCHED);
-    let nearby = (inside.chain(around))
-        .find(|path| Folder::open(path).is_ok_and(|folder| layout_of(&folder).is_some()));
+    let nearby = inside.chain(around).find(|path| {
+        super::sens::recognises(path)
+            || Folder::open(path).is_ok_and(|folder| layout_of(&folder).is_some())
+    });
     Err(SourceError::UnknownLayout { path: path.into(), nearby: nearby.map(Path::to_owned) })
 }
 
@@ -63,11 +91,24 @@ pub(super) struct FrameFiles {
 impl FrameFiles {
     fn decode(&self) -> Result<RgbdImage, SourceError> {
         let depth = read_depth(&self.depth)?;
-        RgbdImage::new(read_colour(&self.colour)?, depth).map_err(|cause| SourceError::Mismatch {
-            colour: self.colour.clone(),
-            depth: self.depth.clone(),
-            cause,
-        })
+        Ok(RgbdImage::unregistered(read_colour(&self.colour)?, depth))
+    }
+
+    fn decode_at(self, expected: Sizes) -> Result<RgbdImage, SourceError> {
+        let image = self.decode()?;
+        let changed =
+            |path, expected, found| Err(SourceError::SizeChanged { path, expected, found });
+        match Sizes::of(&image) {
+            found if found == expected => Ok(image),
+            Sizes { colour, depth } if expected.colour == expected.depth && colour != depth => {
+                let cause = SizeMismatch { colour, depth };
+                Err(SourceError::Mismatch { colour: self.colour, depth: self.depth, cause })
+            }
+            Sizes { colour, .. } if colour != expected.colour => {
+                changed(self.colour, expected.colour, colour)
+            }
+            Sizes { depth, .. } => changed(self.depth, expected.depth, depth),
+        }
     }
 }
 
@@ -81,28 +122,36 @@ impl FolderSource {
         let (layout, folder) = recognise(path)?;
         let mut warnings = Vec::new();
         let frames = layout.frames(&folder, &mut warnings)?;
-        let size = first_size(&frames)?;
+        let (files, image) = typical(&frames)?;
+        let sizes = Sizes::of(&image);
         let (calibration, calibration_origin) =
-            calibration::choose(layout, &folder, size, given, &mut warnings)?;
+            calibration::choose(&(layout, &folder), &files.depth, sizes, given, &mut warnings)?;
+        warnings.extend(implausible_depth(image.depth(), calibration.depth_units_per_metre));
+        let paired =
+            StreamInfo::new("", StreamKind::Other).with_stamps(frames.iter().map(|f| f.stamp));
+        let encodings = [&files.colour, &files.depth]
+            .map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase());
         let info = SourceInfo {
             format: layout.title().into(),
-            size,
+            camera: None,
+            size: sizes.colour,
             calibration,
             calibration_origin,
-            camera: None,
             frames: Some(frames.len()),
-            streams: Vec::new(),
+            streams: sizes.streams(&paired, encodings),
             warnings,
         };
         Ok(Self { info, frames: frames.into_iter().enumerate() })
     }
 }
 
-/// The size of the first frame that decodes.
-fn first_size(frames: &[FrameFiles]) -> Result<Size, SourceError> {
-    let later = |error| frames[1..].iter().find_map(|frame| frame.decode().ok()).ok_or(error);
-    let image = frames[0].decode().or_else(later);
-    image.map(|image| image.size()).map_err(|error| SourceError::NoReadableFrame(Box::new(error)))
+/// The first frame that decodes. If its images differ in size, the next must bear that out.
+fn typical(frames: &[FrameFiles]) -> Result<(&FrameFiles, RgbdImage), SourceError> {
+    let mut later = frames[1..].iter().filter_map(|files| Some((files, files.decode().ok()?)));
+    let first = (frames[0].decode().map(|image| (&frames[0], image)))
+        .or_else(|error| later.next().ok_or(SourceError::NoReadableFrame(Box::new(error))))?;
+    let even = |(_, image): &(_, RgbdImage)| image.size() == image.depth().size();
+    Ok(if even(&first) { first } else { later.next().filter(even).unwrap_or(first) })
 }
 
 impl Source for FolderSource {
@@ -112,13 +161,8 @@ impl Source for FolderSource {
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
         let (position, files) = self.frames.next()?;
-        let expected = self.info.size;
-        Some(PendingFrame::new(position, files.stamp, move || {
-            let image = files.decode()?;
-            match image.size() {
-                found if found == expected => Ok(image),
-                found => Err(SourceError::SizeChanged { path: files.colour, expected, found }),
-            }
-        }))
+        let colour = self.info.size;
+        let sizes = Sizes { colour, depth: self.info.calibration.depth_size(colour) };
+        Some(PendingFrame::new(position, files.stamp, move || files.decode_at(sizes)))
     }
 }

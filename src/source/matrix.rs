@@ -1,50 +1,88 @@
 //! Camera matrices and poses that are stored as rows of numbers.
 
+use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose};
 use crate::text::{TextError, TextFile};
 use nalgebra::{Matrix3, Matrix4, Rotation3, RowVector4, UnitQuaternion};
+use serde::de::DeserializeOwned;
 use std::path::Path;
 
 /// Trackers that multiply in single precision let their rotations drift by about a tenth of this.
 const MAX_ROTATION_ERROR: f64 = 0.02;
 
-/// Reads a 3x3 camera matrix, which may be padded to 4x4.
-pub(super) fn read_lens(path: &Path) -> Result<Intrinsics, TextError> {
+/// Reads a file of numbers, and makes something of them.
+pub(super) fn read_matrix<T>(
+    path: &Path,
+    convert: fn(&[f64]) -> Result<T, String>,
+) -> Result<T, TextError> {
     let file = TextFile::read(path)?;
-    match file.numbers()?[..] {
+    convert(&file.numbers()?).map_err(|cause| file.error(cause))
+}
+
+pub(super) fn read_lens(path: &Path) -> Result<Intrinsics, TextError> {
+    read_matrix(path, lens_from)
+}
+
+pub(super) fn read_pose(path: &Path) -> Result<Option<Pose>, TextError> {
+    read_matrix(path, pose_from)
+}
+
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, TextError> {
+    let file = TextFile::read(path)?;
+    serde_json::from_str(&file.text).map_err(|error| {
+        let message = error.to_string();
+        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+        TextError { line: Some(error.line()), ..file.error(cause) }
+    })
+}
+
+/// From a 3x3 camera matrix, which may be padded to 4x4.
+pub(super) fn lens_from(numbers: &[f64]) -> Result<Intrinsics, String> {
+    match *numbers {
         [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, 1.0]
         | [fx, 0.0, cx, 0.0, 0.0, fy, cy, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0] => {
             Ok(Intrinsics::pinhole(fx, fy, cx, cy))
         }
-        _ => Err(file.error(
-            "is not a camera matrix; write the rows `fx 0 cx`, `0 fy cy` and `0 0 1`, \
-             with decimal points, or pass --intrinsics fx,fy,cx,cy",
-        )),
+        _ => Err("is not a camera matrix; write the rows `fx 0 cx`, `0 fy cy` and `0 0 1`, \
+                  with decimal points, or pass --intrinsics fx,fy,cx,cy"
+            .into()),
     }
 }
 
-/// Reads a 4x4 pose. One that is not finite, or all zero, marks a frame without a pose.
-pub(super) fn read_pose(path: &Path) -> Result<Option<Pose>, TextError> {
-    let file = TextFile::read(path)?;
-    let numbers = file.numbers()?;
+/// From a 4x4 matrix. One that is not finite, or all zero, marks a frame without a pose.
+pub(super) fn pose_from(numbers: &[f64]) -> Result<Option<Pose>, String> {
     if numbers.len() != 16 {
-        return Err(file.error(format!(
+        return Err(format!(
             "has {} numbers, but a pose has 16: four rows of four, with decimal points",
             numbers.len()
-        )));
+        ));
     }
     if numbers.iter().any(|v| !v.is_finite()) || numbers.iter().all(|&v| v == 0.0) {
         return Ok(None);
     }
-    let matrix = Matrix4::from_row_slice(&numbers);
+    let matrix = Matrix4::from_row_slice(numbers);
     let rotation = matrix.fixed_view::<3, 3>(0, 0);
     let rigid = (rotation * rotation.transpose() - Matrix3::identity()).norm() < MAX_ROTATION_ERROR
         && rotation.determinant() > 0.0
         && (matrix.row(3) - RowVector4::new(0.0, 0.0, 0.0, 1.0)).norm() < 1e-4;
     if !rigid {
-        return Err(file.error("is not a rigid pose; write [R t] by rows, then `0 0 0 1`"));
+        return Err("is not a rigid pose; write [R t] by rows, then `0 0 0 1`".into());
     }
-    Ok(Some(nearest_pose(&matrix)))
+    Ok(Some(if matrix == Matrix4::identity() { Pose::identity() } else { nearest_pose(&matrix) }))
+}
+
+/// `colour_from_depth`, which writers leave at zero when there is one camera.
+pub(super) fn extrinsics_from(numbers: &[f64]) -> Result<Pose, String> {
+    if numbers.iter().any(|v| !v.is_finite()) {
+        return Err("holds a value that is not finite".into());
+    }
+    Ok(pose_from(numbers)?.unwrap_or_else(Pose::identity))
+}
+
+/// The poses of the colour camera, from those of the depth camera.
+pub(super) fn of_colour_camera(poses: &Trajectory, colour_from_depth: &Pose) -> Trajectory {
+    let depth_from_colour = colour_from_depth.inverse();
+    poses.poses().iter().map(|&(at, pose)| (at, pose * depth_from_colour)).collect()
 }
 
 /// The pose nearest to a matrix whose rotation is a little scaled or skewed, but not mirrored.

@@ -72,9 +72,7 @@ impl Layout for Tum {
 
 /// No name is standard: `associations.txt`, `associate.txt` and `rgbd_assoc.txt` are all in use.
 fn associations(folder: &Folder) -> Option<&Path> {
-    let likely =
-        |name: &str| name.contains("assoc") && name.ends_with(".txt") && !name.starts_with('.');
-    let any = || folder.entries().find(|(name, _)| likely(name)).map(|(_, path)| path);
+    let any = || folder.find_by(|name| name.contains("assoc") && name.ends_with(".txt"));
     folder.find("associations.txt").or_else(any)
 }
 
@@ -190,7 +188,9 @@ fn parse(row: Row<'_>, columns: usize) -> Result<Vec<(Stamp, &str)>, TextError> 
 fn path_length(text: &str) -> usize {
     let lower_case = text.to_ascii_lowercase();
     let is_image = |&end: &usize| {
-        [".png", ".jpg", ".jpeg"].iter().any(|extension| lower_case[..end].ends_with(extension))
+        [".png", ".jpg", ".jpeg", ".pgm"]
+            .iter()
+            .any(|extension| lower_case[..end].ends_with(extension))
     };
     let field_ends = || text.match_indices(separates).map(|(at, _)| at).chain([text.len()]);
     field_ends().find(is_image).or_else(|| field_ends().next()).unwrap_or(text.len())

@@ -1,1 +1,124 @@
 //! The recorder against disks that fail.
+
+use super::recorder::QUEUE_BYTES;
+use super::sink::Disk;
+use super::*;
+use crate::geometry::Size;
+use crate::image::Image;
+use crate::source::{Generated, Raw, Source};
+use crate::synth::Scene;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// Holds `room` bytes, and stalls for as long as its lock is held.
+#[derive(Clone)]
+struct Memory {
+    bytes: Arc<Mutex<Vec<u8>>>,
+    room: usize,
+}
+
+impl Write for Memory {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        let mut bytes = self.bytes.lock().unwrap();
+        match more.len().min(self.room - bytes.len()) {
+            0 => Err(io::ErrorKind::StorageFull.into()),
+            fitting => bytes.write(&more[..fitting]),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Disk for Memory {
+    fn cut_to(&mut self, length: u64) -> io::Result<()> {
+        self.bytes.lock().unwrap().truncate(length as usize);
+        Ok(())
+    }
+}
+
+impl Memory {
+    fn with_writer(room: usize) -> (Self, McapWriter) {
+        let disk = Self { bytes: Arc::default(), room };
+        let source = Generated::new(Scene::named("demo").unwrap());
+        let writer =
+            McapWriter::on(Box::new(disk.clone()), Path::new("x.mcap"), source.info(), None);
+        (disk, writer.unwrap())
+    }
+
+    /// The times of the images, read as strictly as the `mcap` crate can.
+    fn images(&self) -> Vec<u64> {
+        let bytes = self.bytes.lock().unwrap();
+        let messages = mcap::MessageStream::new(&bytes).unwrap().map(Result::unwrap);
+        messages.filter(|m| m.channel.topic.ends_with("image_raw")).map(|m| m.log_time).collect()
+    }
+}
+
+fn depth(nanos: i64, side: usize) -> Raw {
+    let image = Image::from_fn(Size::new(side, side), |x, y| (x * x * 31 + y * 17) as u16);
+    Raw::Depth { stamp: Stamp::from_nanos(nanos), image: Arc::new(image) }
+}
+
+fn wait_until(done: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !done() {
+        assert!(started.elapsed() < Duration::from_secs(60));
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[test]
+fn a_disk_that_fills_at_any_byte_leaves_a_closed_file() {
+    let record = |room| {
+        let (disk, mut writer) = Memory::with_writer(room);
+        let saved = (0..4).take_while(|&n| writer.write(&depth(n, 4)).and(writer.flush()).is_ok());
+        (saved.count(), writer.finish(), disk)
+    };
+    let whole = record(usize::MAX).1.unwrap() as usize;
+    for room in (150..whole).step_by(7) {
+        let (saved, finished, disk) = record(room);
+        let kept = disk.images();
+        assert!(finished.is_err() && kept.len() + 1 >= saved, "{room}: {kept:?} of {saved}");
+        assert!(kept.iter().copied().eq(0..kept.len() as u64));
+    }
+}
+
+#[test]
+fn a_full_disk_stops_the_recording_and_says_so() {
+    let (disk, writer) = Memory::with_writer(20_000);
+    let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::MAX).unwrap();
+    recorder.offer(depth(0, 4));
+    wait_until(|| disk.bytes.lock().unwrap().len() > 500);
+    wait_until(|| {
+        recorder.offer(depth(1, 500));
+        recorder.status().stopped.is_some()
+    });
+    recorder.offer(depth(2, 4));
+    let status = recorder.finish();
+    assert!(status.stopped.unwrap().starts_with("cannot write x.mcap: no storage space"));
+    assert_eq!((status.queued_bytes, disk.images()[0]), (0, 0));
+}
+
+#[test]
+fn a_stalled_disk_holds_up_nobody_and_memory_is_bounded() {
+    let (disk, writer) = Memory::with_writer(usize::MAX);
+    let stall = disk.bytes.lock().unwrap();
+    let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::from_secs(2)).unwrap();
+    let two_mebibytes = depth(0, 1024);
+    for _ in 0..1000 {
+        recorder.offer(two_mebibytes.clone());
+        assert!(recorder.status().queued_bytes <= QUEUE_BYTES);
+    }
+    assert!(recorder.status().dropped >= 950);
+    let status = recorder.finish();
+    assert!(status.stopped.unwrap().contains("the disk took nothing for 2 s"));
+    assert_eq!((status.written + status.dropped, status.queued_bytes), (999, 0));
+
+    // Should the disk come back, the file is closed after all.
+    drop(stall);
+    wait_until(|| Arc::strong_count(&disk.bytes) == 1);
+    assert_eq!(disk.images().len(), status.written + 1);
+}

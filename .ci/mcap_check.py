@@ -1,0 +1,110 @@
+"""Reads our MCAP files with the `mcap` and `rosbags` packages, which share no code with ours.
+
+Usage: mcap_check.py BINARY STREAMS, where STREAMS is the file that tests/convert.rs records.
+"""
+
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mcap.reader import NonSeekingReader, make_reader
+from PIL import Image
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
+
+SAMPLE = Path("recordings/sample")
+PREFIX = "/camera/camera/"
+STOCK = get_typestore(Stores.ROS2_JAZZY)
+
+
+def read(path: Path) -> dict[str, list[Any]]:
+    """The messages of each topic, on which both packages must agree."""
+    topics: dict[str, list[Any]] = defaultdict(list)
+    payloads = []
+    with AnyReader([path]) as bag:
+        for connection, _, payload in bag.messages():
+            kind = connection.msgtype
+            assert bag.typestore.hash_rihs01(kind) == STOCK.hash_rihs01(kind), kind
+            message = bag.deserialize(payload, kind)
+            assert bytes(bag.typestore.serialize_cdr(message, kind)) == bytes(payload), kind
+            topics[connection.topic.removeprefix(PREFIX)].append(message)
+            payloads.append(bytes(payload))
+    for reader in (make_reader, NonSeekingReader):
+        with path.open("rb") as file:
+            found = [m.data for _, _, m in reader(file, validate_crcs=True).iter_messages()]
+        assert sorted(found) == sorted(payloads), reader
+    return topics
+
+
+def pixels(image: Any, dtype: str) -> Any:  # noqa: ANN401
+    return image.data.view(dtype).reshape(image.height, image.width, -1).squeeze()
+
+
+def check_conversion(binary: str, scratch: Path) -> None:
+    file, folder = scratch / "sample.mcap", scratch / "sample"
+    for out in (file, folder):
+        subprocess.run([binary, "convert", SAMPLE, out], check=True, capture_output=True)
+    topics = read(file)
+    for topic, images, dtype in [
+        ("color/image_raw", folder / "rgb", "u1"),
+        ("aligned_depth_to_color/image_raw", SAMPLE / "depth", "<u2"),
+    ]:
+        for message, path in zip(topics[topic], sorted(images.iterdir()), strict=True):
+            stamp = message.header.stamp
+            assert f"{stamp.sec}.{stamp.nanosec:09}" == path.stem + "000"
+            assert np.array_equal(pixels(message, dtype), np.asarray(Image.open(path))), path
+    lens = tomllib.loads((SAMPLE / "calibration.toml").read_text())["colour"]
+    matrix = topics["color/camera_info"][0].k
+    assert list(matrix[[0, 4, 2, 5]]) == [lens[name] for name in ("fx", "fy", "cx", "cy")]
+    print(f"converted: {len(topics['color/image_raw'])} frames read back exactly")
+
+
+def check_full_disk(binary: str, scratch: Path) -> None:
+    def limit() -> None:
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_000, 3_000_000))
+
+    file = scratch / "full.mcap"
+    command = [binary, "convert", str(SAMPLE), str(file)]
+    ended = subprocess.run(command, check=False, capture_output=True, preexec_fn=limit)
+    assert ended.returncode == 1 and b"is incomplete" in ended.stderr, ended
+    frames = len(read(file)["color/image_raw"])
+    assert 0 < frames < 30
+    print(f"out of room: {frames} frames are left and read")
+
+
+def check_streams(path: Path) -> None:
+    topics = read(path)
+    assert all(len(found) == 3 for topic, found in topics.items() if topic != "/tf_static")
+    depth = pixels(topics["depth/image_rect_raw"][0], "<u2")
+    assert np.array_equal(depth, np.arange(33) * 2000 + np.arange(19)[:, None])
+    for index in (1, 2):
+        assert (pixels(topics[f"infra{index}/image_rect_raw"][0], "u1") == index).all()
+    assert topics["infra2/camera_info"][0].p[3] == -30 * 0.05
+    assert list(topics["color/camera_info"][0].d) == [-0.05, 0.06, 0.001, -0.002, -0.02]
+    gyro, accel = topics["gyro/sample"][0], topics["accel/sample"][0]
+    assert (gyro.angular_velocity.z, gyro.linear_acceleration_covariance[0]) == (0.3, -1)
+    assert (accel.linear_acceleration.y, accel.angular_velocity_covariance[0]) == (-9.8, -1)
+    links = {link.child_frame_id: link.transform for link in topics["/tf_static"][0].transforms}
+    assert abs(links["camera_color_optical_frame"].translation.x + 0.015) < 1e-4
+    assert links["camera_infra2_optical_frame"].translation.x == 0.05
+    with path.open("rb") as file:
+        summary = make_reader(file).get_summary()
+    assert summary
+    facts = {channel.topic: channel.metadata for channel in summary.channels.values()}
+    assert facts[PREFIX + "depth/image_rect_raw"]["depth_units_per_metre"] == "10000"
+    print(f"recorded: {len(topics)} topics hold what was offered")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        check_conversion(sys.argv[1], Path(folder))
+        check_full_disk(sys.argv[1], Path(folder))
+    check_streams(Path(sys.argv[2]))

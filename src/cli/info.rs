@@ -1,0 +1,196 @@
+//! `info`: describes a recording. Only its first frame is decoded.
+
+use super::input::Input;
+use bundleflow::geometry::{Calibration, Intrinsics, Stamp};
+use bundleflow::source::{self, CalibrationOverride, SourceError, StreamInfo, StreamKind};
+use serde::Serialize;
+
+/// A step this many times the median one has room for a missing frame.
+const GAP_FACTOR: f64 = 1.75;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(Serialize)]
+struct Description {
+    format: String,
+    camera: Option<String>,
+    frames: usize,
+    width: usize,
+    height: usize,
+    depth_width: usize,
+    depth_height: usize,
+    depth_units_per_metre: f64,
+    depth_units_origin: String,
+    calibration: Option<Calibration>,
+    calibration_origin: Option<String>,
+    start_s: f64,
+    duration_s: f64,
+    rate_hz: Option<f64>,
+    gaps: Vec<Gap>,
+    streams: Vec<Stream>,
+    reference_poses: usize,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Gap {
+    after_frame: usize,
+    seconds: f64,
+}
+
+#[derive(Serialize)]
+struct Stream {
+    name: String,
+    kind: StreamKind,
+    width: Option<usize>,
+    height: Option<usize>,
+    encoding: Option<String>,
+    count: Option<usize>,
+    rate_hz: Option<f64>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let description = describe(&args.input)?;
+    description.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let text = match args.json {
+        true => serde_json::to_string_pretty(&description)?,
+        false => description.lines().join("\n"),
+    };
+    super::print(&(text + "\n"))
+}
+
+fn describe(input: &Input) -> anyhow::Result<Description> {
+    let given = input.calibration()?;
+    let (mut source, uncalibrated) = match input.open(&given) {
+        // All else can still be told. The lens only opens the folder, and is not shown.
+        Err(error @ SourceError::NoCalibration { size, .. }) => {
+            let [width, height] = [size.width, size.height].map(|side| side as f64);
+            let intrinsics = Some(Intrinsics::pinhole(width, width, width / 2.0, height / 2.0));
+            (input.open(&CalibrationOverride { intrinsics, ..given })?, Some(error.to_string()))
+        }
+        opened => (opened?, None),
+    };
+    let stamps: Vec<_> = std::iter::from_fn(|| source.next_frame()).map(|f| f.stamp).collect();
+    let info = source.info().clone();
+    let calibrated = uncalibrated.is_none();
+    let mut warnings: Vec<_> = uncalibrated.into_iter().chain(info.warnings).collect();
+    let reference = source::reference(&input.recording).unwrap_or_else(|error| {
+        warnings.push(format!("the reference poses are unusable: {error}"));
+        None
+    });
+    let origin = &*info.calibration_origin;
+    let (lens_origin, units_origin) =
+        origin.split_once("; depth scale from ").unwrap_or((origin, origin));
+    let [first, last] = [stamps.first(), stamps.last()].map(|at| at.copied().unwrap_or_default());
+    let (duration_s, depth) = (last.seconds_since(first), info.calibration.depth_size(info.size));
+    Ok(Description {
+        format: info.format,
+        camera: info.camera,
+        frames: stamps.len(),
+        width: info.size.width,
+        height: info.size.height,
+        depth_width: depth.width,
+        depth_height: depth.height,
+        depth_units_per_metre: info.calibration.depth_units_per_metre,
+        depth_units_origin: units_origin.into(),
+        calibration: calibrated.then_some(info.calibration),
+        calibration_origin: calibrated.then(|| lens_origin.into()),
+        start_s: first.nanos as f64 / 1e9,
+        duration_s,
+        rate_hz: (duration_s > 0.0).then(|| (stamps.len() - 1) as f64 / duration_s),
+        gaps: gaps(&stamps),
+        streams: info.streams.into_iter().map(Stream::from).collect(),
+        reference_poses: reference.map_or(0, |reference| reference.poses().len()),
+        warnings,
+    })
+}
+
+fn gaps(stamps: &[Stamp]) -> Vec<Gap> {
+    let steps: Vec<_> = stamps.windows(2).map(|two| two[1].seconds_since(two[0])).collect();
+    let mut sorted = steps.clone();
+    sorted.sort_by(f64::total_cmp);
+    let median = sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or_default();
+    let long = steps.into_iter().enumerate().filter(|&(_, step)| step > GAP_FACTOR * median);
+    long.map(|(after_frame, seconds)| Gap { after_frame, seconds }).collect()
+}
+
+impl From<StreamInfo> for Stream {
+    fn from(StreamInfo { name, kind, size, encoding, count, rate_hz, .. }: StreamInfo) -> Self {
+        let (width, height) = size.map(|size| (size.width, size.height)).unzip();
+        Self { name, kind, width, height, encoding, count, rate_hz }
+    }
+}
+
+/// To six decimals, without trailing zeros.
+fn number(value: f64) -> String {
+    ((value * 1e6).round() / 1e6 + 0.0).to_string()
+}
+
+fn numbers(values: &[f64]) -> String {
+    values.iter().map(|&value| number(value)).collect::<Vec<_>>().join(", ")
+}
+
+fn lens(lens: &Intrinsics) -> String {
+    let [fx, fy, cx, cy] = [lens.fx, lens.fy, lens.cx, lens.cy].map(number);
+    let distortion = match lens.distortion == [0.0; 5] {
+        true => "no distortion".into(),
+        false => format!("{:?} {}", lens.model, numbers(&lens.distortion)),
+    };
+    format!("fx {fx}, fy {fy}, cx {cx}, cy {cy}; {distortion}")
+}
+
+impl Description {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let mut line = |name: &str, text: &str| lines.push(format!("{name:<14}{text}"));
+        let rate = |rate_hz: Option<f64>| rate_hz.map(|rate| format!("{rate:.2} Hz"));
+        let join =
+            |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
+
+        line("format", &self.format);
+        self.camera.iter().for_each(|camera| line("camera", camera));
+        let Self { frames, width, height, duration_s, .. } = self;
+        let span = format!("{frames} of {width}x{height} in {duration_s:.2} s");
+        line("frames", &join(&[Some(span), rate(self.rate_hz)]));
+        let longest = self.gaps.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        let gaps = longest.map_or("none".into(), |Gap { after_frame, seconds }| {
+            format!("{}; the longest is {seconds:.3} s, after frame {after_frame}", self.gaps.len())
+        });
+        line("gaps", &gaps);
+        for stream in &self.streams {
+            let size =
+                stream.width.zip(stream.height).map(|(width, height)| format!("{width}x{height}"));
+            let count = stream.count.map(|count| format!("{count} in all"));
+            let facts = join(&[size, stream.encoding.clone(), count, rate(stream.rate_hz)]);
+            line("stream", &format!("{}: {facts}", stream.name));
+        }
+        let units = number(self.depth_units_per_metre);
+        line("depth scale", &format!("{units} units a metre, from {}", self.depth_units_origin));
+        match self.calibration.zip(self.calibration_origin.as_ref()) {
+            None => line("calibration", "unknown"),
+            Some((calibration, origin)) => {
+                line("calibration", &format!("from {origin}"));
+                line("  colour", &lens(&calibration.colour));
+                let depth = calibration.depth.map(|depth| lens(&depth.intrinsics));
+                line("  depth", depth.as_deref().unwrap_or("registered to colour"));
+                if let Some(depth) = calibration.depth {
+                    let [shift, turn] =
+                        [depth.translation_m, depth.rotation_rad].map(|v| numbers(&v));
+                    line("  to colour", &format!("translation {shift} m; rotation {turn} rad"));
+                }
+            }
+        }
+        match self.reference_poses {
+            0 => line("reference", "none"),
+            poses => line("reference", &format!("{poses} poses")),
+        }
+        lines
+    }
+}
