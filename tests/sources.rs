@@ -110,6 +110,28 @@ fn lists_pair_closest_first_once_absent_files_are_left_out() {
 }
 
 #[test]
+fn a_list_that_is_cut_short_or_out_of_order_is_read_with_a_warning() {
+    let recording = Recording::unlisted();
+    recording.text("rgb.txt", "1.0 rgb/1.png\n2.0 rgb/2.png\n3.");
+    recording.text("depth.txt", "2.0 depth/2.png\n1.0 depth/1.png\n");
+    assert_eq!(recording.replay(), ["1.000000 1 1", "2.000000 2 2"]);
+    let warnings = recording.info(&FLAG).unwrap().warnings;
+    assert!(warnings[0].contains("rgb.txt, line 3: is cut short"), "{warnings:?}");
+    assert!(warnings[1].contains("depth.txt, line 2: time goes backwards"), "{warnings:?}");
+}
+
+#[test]
+fn a_configured_calibration_that_contradicts_the_recording_is_pointed_out() {
+    let open = |given| bundleflow::source::open(common::sample(), &given).unwrap().info().clone();
+    let mut calibration = open(CalibrationOverride::default()).calibration;
+    let warnings =
+        |calibration| open(CalibrationOverride { calibration, ..Default::default() }).warnings;
+    assert_eq!(warnings(Some(calibration)), [""; 0]);
+    calibration.colour.fx *= 1.1;
+    assert!(warnings(Some(calibration))[0].contains("differs from the recording's own"));
+}
+
+#[test]
 fn lists_are_read_as_people_save_them() {
     let recording = Recording::unlisted();
     recording.text("DEPTH.TXT", DEPTH);

@@ -91,11 +91,11 @@ impl Common {
     }
 
     pub fn calibration(&self, settings: &Settings) -> CalibrationOverride {
-        let mut given = CalibrationOverride::default();
-        given.intrinsics = self.intrinsics;
-        given.depth_units_per_metre = self.depth_scale;
-        given.calibration = settings.calibration;
-        given
+        CalibrationOverride {
+            intrinsics: self.intrinsics,
+            depth_units_per_metre: self.depth_scale,
+            calibration: settings.calibration,
+        }
     }
 
     pub fn backend(&self) -> anyhow::Result<Backend> {

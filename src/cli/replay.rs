@@ -6,7 +6,7 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[group(id = "replay")]
 pub struct Args {
-    /// A TUM, Bonn, 7-Scenes or 3DMatch folder
+    /// A .bag, .db3, .mcap or .sens file, or a folder of images
     recording: PathBuf,
     #[command(flatten)]
     track: super::track::Args,

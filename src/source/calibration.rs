@@ -129,6 +129,18 @@ pub(super) fn choose(
         return Err(SourceError::Calibration { origin, cause });
     }
 
+    // A run's config.toml holds its camera, which is easily carried to another recording.
+    if given.calibration.is_some()
+        && let Ok((recorded, from)) =
+            choose(own, example, sizes, &CalibrationOverride::default(), &mut Vec::new())
+        && recorded != calibration
+    {
+        warnings.push(format!(
+            "the calibration from {origin} differs from the recording's own ({from}); \
+             to use that, remove the [calibration] tables from the configuration"
+        ));
+    }
+
     let depth = calibration.depth.map(|depth| (depth.intrinsics, sizes.depth));
     let off_centre = |at: f64, side: usize| (at / side as f64 - 0.5).abs() > MAX_OFF_CENTRE;
     for (Intrinsics { cx, cy, .. }, size) in

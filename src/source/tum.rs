@@ -118,8 +118,21 @@ impl ListReader<'_> {
         columns: usize,
     ) -> Result<Vec<(Row<'f>, Vec<Listed<'f>>)>, TextError> {
         let (mut rows, mut absent) = (Vec::new(), Vec::new());
-        for row in file.rows().filter(|row| !row.is_heading()) {
-            let images = parse(row, columns)?.into_iter().map(|(stamp, name)| {
+        let mut listed = file.rows().filter(|row| !row.is_heading()).peekable();
+        while let Some(row) = listed.next() {
+            let images = match parse(row, columns) {
+                // A recorder that was killed leaves half a row, without its line ending.
+                Err(_)
+                    if !rows.is_empty()
+                        && listed.peek().is_none()
+                        && !file.text.ends_with('\n') =>
+                {
+                    self.warnings.push(row.error("is cut short, and is left out").to_string());
+                    break;
+                }
+                parsed => parsed?,
+            };
+            let images = images.into_iter().map(|(stamp, name)| {
                 Ok(Listed { stamp, name, path: self.resolver.resolve(name).ok_or(name)? })
             });
             match images.collect::<Result<_, &str>>() {
@@ -151,11 +164,15 @@ impl ListReader<'_> {
         rows: Vec<(Row<'_>, Stamp, T)>,
     ) -> Result<Vec<(Stamp, T)>, TextError> {
         let listed = rows.len();
+        let back = rows.windows(2).find(|two| two[1].1 < two[0].1).map(|two| {
+            two[1].0.error("time goes backwards here; the rows are sorted, so cut the list if its clock was reset")
+        });
         let kept = in_time_order(rows)?;
         if kept.len() < listed {
             let text = format!("{} row(s) repeat a stamp; the last is used", listed - kept.len());
             self.warnings.push(file.error(text).to_string());
         }
+        self.warnings.extend(back.map(|warning| warning.to_string()));
         Ok(kept)
     }
 }

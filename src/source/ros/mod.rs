@@ -85,6 +85,7 @@ impl Bag {
             return Err(SourceError::Calibration { origin, cause });
         }
 
+        warnings.extend(super::sizes::implausible_depth(first.depth(), units));
         let mut streams = topics::streams(&catalogue);
         for (topic, size) in topics.iter().zip(sizes) {
             streams.iter_mut().filter(|s| s.name == topic.name).for_each(|s| s.size = Some(size));
