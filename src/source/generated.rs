@@ -36,6 +36,6 @@ impl Source for Generated {
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
         let (frame, scene) = (self.remaining.next()?, self.scene.clone());
-        Some(PendingFrame::new(frame, scene.stamp(frame), move || Ok(scene.render(frame))))
+        Some(PendingFrame::stored(frame, scene.stamp(frame), move || Ok(scene.render(frame))))
     }
 }

@@ -94,20 +94,25 @@ impl FrameFiles {
         Ok(RgbdImage::unregistered(read_colour(&self.colour)?, depth))
     }
 
-    fn decode_at(self, expected: Sizes) -> Result<RgbdImage, SourceError> {
+    fn decode_at(&self, expected: Sizes) -> Result<RgbdImage, SourceError> {
         let image = self.decode()?;
-        let changed =
-            |path, expected, found| Err(SourceError::SizeChanged { path, expected, found });
+        let changed = |path: &Path, expected, found| {
+            Err(SourceError::SizeChanged { path: path.into(), expected, found })
+        };
         match Sizes::of(&image) {
             found if found == expected => Ok(image),
             Sizes { colour, depth } if expected.colour == expected.depth && colour != depth => {
                 let cause = SizeMismatch { colour, depth };
-                Err(SourceError::Mismatch { colour: self.colour, depth: self.depth, cause })
+                Err(SourceError::Mismatch {
+                    colour: self.colour.clone(),
+                    depth: self.depth.clone(),
+                    cause,
+                })
             }
             Sizes { colour, .. } if colour != expected.colour => {
-                changed(self.colour, expected.colour, colour)
+                changed(&self.colour, expected.colour, colour)
             }
-            Sizes { depth, .. } => changed(self.depth, expected.depth, depth),
+            Sizes { depth, .. } => changed(&self.depth, expected.depth, depth),
         }
     }
 }
@@ -163,6 +168,6 @@ impl Source for FolderSource {
         let (position, files) = self.frames.next()?;
         let colour = self.info.size;
         let sizes = Sizes { colour, depth: self.info.calibration.depth_size(colour) };
-        Some(PendingFrame::new(position, files.stamp, move || files.decode_at(sizes)))
+        Some(PendingFrame::stored(position, files.stamp, move || files.decode_at(sizes)))
     }
 }

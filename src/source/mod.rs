@@ -35,6 +35,7 @@ use crate::geometry::{Calibration, Size, Stamp};
 use crate::image::RgbdImage;
 use cameras::KnownCamera;
 use std::path::Path;
+use std::sync::Arc;
 
 /// What is known of a source before its first frame.
 #[derive(Debug, Clone, PartialEq)]
@@ -64,7 +65,12 @@ pub struct PendingFrame {
     pub position: usize,
     /// When its colour image was taken. Stamps rise strictly.
     pub stamp: Stamp,
-    decode: Box<dyn FnOnce() -> Result<RgbdImage, SourceError> + Send>,
+    decode: Decode,
+}
+
+enum Decode {
+    Once(Box<dyn FnOnce() -> Result<RgbdImage, SourceError> + Send>),
+    Often(Arc<dyn Fn() -> Result<RgbdImage, SourceError> + Send + Sync>),
 }
 
 impl PendingFrame {
@@ -74,12 +80,30 @@ impl PendingFrame {
         stamp: Stamp,
         decode: impl FnOnce() -> Result<RgbdImage, SourceError> + Send + 'static,
     ) -> Self {
-        Self { position, stamp, decode: Box::new(decode) }
+        Self { position, stamp, decode: Decode::Once(Box::new(decode)) }
+    }
+
+    /// A frame of a recording, which `decode` can produce again at any time.
+    pub fn stored(
+        position: usize,
+        stamp: Stamp,
+        decode: impl Fn() -> Result<RgbdImage, SourceError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { position, stamp, decode: Decode::Often(Arc::new(decode)) }
+    }
+
+    /// Another handle to a [stored](Self::stored) frame. It holds no pixels.
+    pub fn try_clone(&self) -> Option<Self> {
+        let Decode::Often(decode) = &self.decode else { return None };
+        Some(Self { decode: Decode::Often(decode.clone()), ..*self })
     }
 
     /// Reads the pixels. An error costs this frame only.
     pub fn decode(self) -> Result<RgbdImage, SourceError> {
-        (self.decode)()
+        match self.decode {
+            Decode::Once(decode) => decode(),
+            Decode::Often(decode) => decode(),
+        }
     }
 }
 

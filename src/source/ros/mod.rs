@@ -180,7 +180,7 @@ impl Source for BagSource {
     fn next_frame(&mut self) -> Option<PendingFrame> {
         let (position, pair) = self.pairs.next()?;
         let shared = self.shared.clone();
-        Some(PendingFrame::new(position, stamp(&pair), move || {
+        Some(PendingFrame::stored(position, stamp(&pair), move || {
             let (path, decoder) = &*shared;
             decoder.frame(&pair).map_err(|fault| failure(path, fault, &[]))
         }))

@@ -157,6 +157,6 @@ impl Source for SensSource {
         let (position, file) = (self.next, self.file.clone());
         let stamp = *file.stamps.get(position)?;
         self.next += 1;
-        Some(PendingFrame::new(position, stamp, move || file.decode(position)))
+        Some(PendingFrame::stored(position, stamp, move || file.decode(position)))
     }
 }
