@@ -108,6 +108,10 @@ pub(super) enum Kind {
 }
 
 impl Edge {
+    pub fn is_loop(&self) -> bool {
+        self.kind == Kind::Loop
+    }
+
     pub fn new(
         [source, target]: [FrameId; 2],
         correspondences: Vec<Correspondence>,

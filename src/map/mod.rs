@@ -145,6 +145,16 @@ impl Map {
         })
     }
 
+    /// Goes on with other settings.
+    pub fn retune(&mut self, settings: &MapSettings, model: &align::Model) {
+        (self.settings, self.model) = (*settings, *model);
+    }
+
+    /// A frame's [`Self::anchor`], and its `key_from_camera`.
+    pub fn anchored_at(&self, frame: FrameId) -> Option<(KeyId, Pose)> {
+        self.anchored(frame).map(|at| (at.keyframe, at.key_from_camera))
+    }
+
     fn anchored(&self, frame: FrameId) -> Option<Anchored> {
         *self.frames.get(frame)?
     }

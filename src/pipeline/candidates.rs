@@ -23,6 +23,10 @@ impl Candidates {
         Self { settings: *settings, cursor: 0 }
     }
 
+    pub fn retuned(self, settings: &TrackingSettings) -> Self {
+        Self { settings: *settings, ..self }
+    }
+
     /// The most keyframes that are chosen for a frame.
     pub fn most_chosen(settings: &TrackingSettings) -> usize {
         settings.nearby_keyframes + settings.alike_keyframes

@@ -1,14 +1,13 @@
 //! The capture stage: chooses frames, decodes them on a pool, and delivers them in order.
 
+use super::control::NAP;
 use super::messages::{Captured, Passing};
-use super::{CaptureSettings, FrameReport, Stop, Tracking};
-use crate::geometry::{Calibration, Size};
+use super::{CaptureSettings, Control, FrameReport, Stop, Tracking};
+use crate::geometry::{Calibration, Size, Stamp};
 use crate::source::{PendingFrame, Source};
 use crossbeam::channel::{Receiver, Sender, TrySendError, bounded};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
-
-/// Waits are cut into naps, so that an absent camera or a gap in a recording cannot hold up a stop.
-const NAP: Duration = Duration::from_millis(50);
 
 /// A frame, after the reports of those before it that will not be tracked.
 pub(super) type Delivery = Vec<Passing<Captured>>;
@@ -57,11 +56,17 @@ pub(super) fn list(
     }
 }
 
-pub(super) fn decode(jobs: Receiver<Job>, size: Size, calibration: &Calibration) {
+pub(super) fn decode(
+    jobs: Receiver<Job>,
+    size: Size,
+    calibration: &Calibration,
+    passed: &AtomicUsize,
+) {
     for (frame, reply) in jobs {
         let (position, stamp, began) = (frame.position, frame.stamp, Instant::now());
         let image = frame.decode().map_err(|error| error.to_string());
         let image = image.and_then(|image| image.check_sizes(size, calibration).map(|()| image));
+        passed.fetch_add(1, Ordering::Relaxed);
         // Nobody waits for it if the run has stopped.
         let _ = reply.send(match image {
             Ok(image) => Ok(Captured { position, stamp, image, decode_time: began.elapsed() }),
@@ -80,8 +85,20 @@ fn in_order<'a>(
 }
 
 /// Waits whenever the next stage is busy, and so loses nothing.
-pub(super) fn deliver_all(tickets: Receiver<Ticket>, stop: &Stop, out: Sender<Delivery>) {
-    let _ = in_order(&tickets, stop).try_for_each(|frame| out.send(vec![frame]));
+pub(super) fn deliver_all(tickets: Receiver<Ticket>, control: &Control, out: Sender<Delivery>) {
+    let is_admitted = |frame: &Passing<Captured>| {
+        let (position, stamp) = place_of(frame);
+        control.admit(position, stamp)
+    };
+    let mut admitted = in_order(&tickets, control.stop()).take_while(is_admitted);
+    let _ = admitted.try_for_each(|frame| out.send(vec![frame]));
+}
+
+fn place_of(frame: &Passing<Captured>) -> (usize, Stamp) {
+    match frame {
+        Ok(frame) => (frame.position, frame.stamp),
+        Err(report) => (report.position, report.stamp),
+    }
 }
 
 /// Delivers each frame at its own time, which for a live camera is at once. One that is still
@@ -95,7 +112,7 @@ pub(super) fn deliver_paced(
 ) {
     let mut origin = None;
     for frame in in_order(&tickets, stop) {
-        let stamp = frame.as_ref().map_or_else(|report| report.stamp, |frame| frame.stamp);
+        let (_, stamp) = place_of(&frame);
         let (began, first) = *origin.get_or_insert((Instant::now(), stamp));
         let due = Duration::from_secs_f64(stamp.seconds_since(first).max(0.0));
         while !is_live && !stop.is_requested() && began.elapsed() < due {

@@ -91,6 +91,15 @@ impl<M: Methods> MatchStage<M> {
         })
     }
 
+    /// Goes on with other settings.
+    pub fn retune(&mut self, setup: &Setup<M>) -> Result<()> {
+        let old = std::mem::replace(self, Self::new(setup, self.inbox.clone(), self.exact)?);
+        self.candidates = old.candidates.retuned(&setup.settings.tracking);
+        (self.feedback, self.recent, self.steps) = (old.feedback, old.recent, old.steps);
+        (self.velocity, self.turn_rad_per_s) = (old.velocity, old.turn_rad_per_s);
+        Ok(())
+    }
+
     pub fn run(&mut self, mut prepared: Prepared<M>) -> Result<Matched<M>> {
         self.receive_feedback(prepared.label.id);
         let began = Instant::now();
@@ -144,10 +153,10 @@ impl<M: Methods> MatchStage<M> {
             self.velocity *= 0.8;
         }
         self.steps.push_back((prepared.label.id, step.previous_from_frame));
-        self.recent.push_front(source);
+        self.recent.push_front(source.clone());
         self.recent.truncate(self.settings.tracking.recent_frames());
         prepared.times.matching = began.elapsed();
-        Ok(Matched { prepared, pairs, step, flow: None })
+        Ok(Matched { prepared, source, pairs, step, flow: None })
     }
 
     /// If the accumulate stage has gone, this one learns so when it passes the frame on.
@@ -209,7 +218,7 @@ impl<M: Methods> MatchStage<M> {
                 report,
                 target_from_source,
                 inliers: inliers(result),
-                thumbnails: result.dense,
+                result: Box::new(*result),
             }
         });
         Ok(pairs.collect())

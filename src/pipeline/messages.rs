@@ -12,7 +12,6 @@ use crate::vision::motion::Earlier;
 use crate::vision::pool::Pooled;
 use crate::vision::pyramid::Pyramid;
 use crate::vision::scene_flow::FlowVector;
-use crate::vision::verify::DenseSums;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -39,8 +38,8 @@ pub(super) struct Prepared<D: Device> {
     pub times: StageTimes,
     pub repeats: Option<Repeats>,
     pub frame: Arc<Pooled<Frame<D>>>,
-    /// Scene flow takes it.
-    pub pyramid: Option<Pooled<Pyramid<D>>>,
+    pub pyramid: Arc<Pooled<Pyramid<D>>>,
+    pub image: Arc<RgbdImage>,
 }
 
 /// A frame with a mask. Neither changes once shared, so no stage sees another's work half done.
@@ -90,7 +89,7 @@ pub(super) struct Pair<D: Device> {
     /// The rigid fit, if the pair passed.
     pub target_from_source: Option<Pose>,
     pub inliers: Vec<Match>,
-    pub thumbnails: DenseSums,
+    pub result: Box<PairResult>,
 }
 
 pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {
@@ -121,10 +120,18 @@ pub(super) struct Step {
 
 pub(super) struct Matched<D: Device> {
     pub prepared: Prepared<D>,
+    /// With the mask that it was matched under.
+    pub source: Shared<D>,
     pub pairs: Vec<Pair<D>>,
     pub step: Step,
     /// Back to the frame before, once the scene-flow stage has been.
     pub flow: Option<Pooled<D::Array<FlowVector>>>,
+}
+
+impl<D: Device> Matched<D> {
+    pub fn position(&self) -> usize {
+        self.prepared.label.position
+    }
 }
 
 #[derive(Clone)]

@@ -12,6 +12,9 @@
 mod accumulate;
 mod candidates;
 mod capture;
+mod change;
+mod control;
+pub mod inspect;
 mod matching;
 mod messages;
 mod outcome;
@@ -25,12 +28,16 @@ mod setup;
 
 pub use crate::map::MapSettings;
 pub use crate::settings::OutOfRange;
+pub use change::Change;
+pub use control::{Control, Pace, Stop};
 #[cfg(test)]
 pub(crate) use messages::{correspondences, inliers};
 pub use outcome::{GraphEdge, Outcome, Segment};
 pub use pair::{PairFlow, Seed, pair_flow};
-pub use report::{Estimate, FrameReport, Loss, PairReport, Repeats, StageTimes, Tracking};
-pub use run::{Options, PipelineError, Stop, run};
+pub use report::{
+    Estimate, FrameReport, Loss, PairReport, QueueDepths, Repeats, StageTimes, Tracking,
+};
+pub use run::{Options, PipelineError, run};
 pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};
 pub use setup::check;
 pub(crate) use setup::{Alone, Setup};

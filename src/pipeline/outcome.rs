@@ -1,6 +1,8 @@
 //! What is known when a run has ended.
 
 use super::PipelineError;
+use super::inspect::Graph;
+use super::messages::Label;
 use crate::eval::Trajectory;
 use crate::geometry::{Pose, Stamp};
 use crate::map::Map;
@@ -41,6 +43,8 @@ pub struct GraphEdge {
 pub struct Outcome {
     /// The one with the most frames first. There are several if tracking was lost and never rejoined.
     pub segments: Vec<Segment>,
+    /// The keyframes of all segments, in the order in which they were made.
+    pub graph: Graph,
     /// How many loops were closed.
     pub loops: usize,
     /// How many image pairs the solver found to be false.
@@ -54,10 +58,10 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// `stamps` has one for each frame that reached the map.
-    pub(super) fn new(map: &Map, stamps: &[Stamp]) -> Self {
+    /// `labels` has one for each frame that reached the map.
+    pub(super) fn new(map: &Map, labels: &[Label]) -> Self {
         let mut poses = BTreeMap::<usize, Vec<(Stamp, Pose)>>::new();
-        for (frame, &stamp) in stamps.iter().enumerate() {
+        for (frame, &Label { stamp, .. }) in labels.iter().enumerate() {
             if let Some(place) = map.place(frame) {
                 poses.entry(place.segment).or_default().push((stamp, place.world_from_camera));
             }
@@ -80,13 +84,14 @@ impl Outcome {
                 trajectory: poses.into_iter().collect(),
                 keyframes: keyframes
                     .iter()
-                    .map(|key| (stamps[key.frame], key.place.world_from_camera))
+                    .map(|key| (labels[key.frame].stamp, key.place.world_from_camera))
                     .collect(),
                 edges: edges.collect(),
             }
         };
         let mut segments: Vec<Segment> = poses.into_iter().map(segment).collect();
         segments.sort_by_key(|segment| std::cmp::Reverse(segment.trajectory.poses().len()));
-        Self { segments, loops: map.loops(), pruned_pairs: map.pruned(), ..Self::default() }
+        let graph = Graph::of(map, |frame| labels[frame].position);
+        Self { segments, graph, loops: map.loops(), pruned_pairs: map.pruned(), ..Self::default() }
     }
 }

@@ -18,18 +18,24 @@ pub(super) struct PrepareStage<M: Methods> {
     pyramids: Pool<Pyramid<M>>,
     frames: Pool<Frame<M>>,
     next_id: FrameId,
-    previous: Option<RgbdImage>,
+    previous: Option<Arc<RgbdImage>>,
 }
 
 impl<M: Methods> PrepareStage<M> {
     pub fn new(setup: &Setup<M>) -> Result<Self> {
         Ok(Self {
             prepare: setup.prepare()?,
-            pyramids: setup.pool(6, |device, layout| Pyramid::zeroed(device, &layout.levels))?,
+            pyramids: setup.pool(8, |device, layout| Pyramid::zeroed(device, &layout.levels))?,
             frames: setup.pool(32, Frame::zeroed)?,
             next_id: 0,
             previous: None,
         })
+    }
+
+    /// Goes on with other settings.
+    pub fn retune(&mut self, setup: &Setup<M>) -> Result<()> {
+        *self = Self { next_id: self.next_id, previous: self.previous.take(), ..Self::new(setup)? };
+        Ok(())
     }
 
     pub fn run(&mut self, captured: Captured) -> Result<Prepared<M>> {
@@ -39,7 +45,8 @@ impl<M: Methods> PrepareStage<M> {
         let label = Label { id: self.next_id, position: captured.position, stamp: captured.stamp };
         self.next_id += 1;
         let repeats = self.previous.as_ref().and_then(|before| repeats(before, &captured.image));
-        self.previous = Some(captured.image);
+        let image = Arc::new(captured.image);
+        self.previous = Some(image.clone());
         let times = StageTimes {
             decode: captured.decode_time,
             prepare: began.elapsed(),
@@ -51,7 +58,8 @@ impl<M: Methods> PrepareStage<M> {
             times,
             repeats,
             frame: Arc::new(frame),
-            pyramid: Some(pyramid),
+            pyramid: Arc::new(pyramid),
+            image,
         })
     }
 }

@@ -1,9 +1,11 @@
 //! What the pipeline says of each frame. It holds no device memory.
 
+use super::inspect::Inspection;
 use crate::geometry::{Pose, Stamp};
 use crate::image::Image;
 use crate::vision::Rejection;
 use nalgebra::Matrix6;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::time::Duration;
 
@@ -124,7 +126,7 @@ fn nearest_axes(twists: &[[f64; 6]]) -> Vec<&'static str> {
 }
 
 /// How the comparison with one earlier frame went.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PairReport {
     /// The earlier frame's position in the recording.
@@ -175,6 +177,18 @@ pub struct StageTimes {
     pub accumulate: Duration,
 }
 
+/// The frames that were waiting for each stage, or in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are the stages")]
+pub struct QueueDepths {
+    pub prepare: usize,
+    pub matching: usize,
+    pub scene_flow: usize,
+    pub accumulate: usize,
+    pub output: usize,
+}
+
 /// All that is known of one frame on its arrival.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -204,6 +218,10 @@ pub struct FrameReport {
     pub times: StageTimes,
     /// From the start of preparing it to its pose, waits between stages included.
     pub latency: Duration,
+    /// The frames behind it when it was reported.
+    pub queued: QueueDepths,
+    /// If asked for, and if the frame was read and not dropped: its workings, for a viewer.
+    pub inspection: Option<Inspection>,
 }
 
 impl FrameReport {
@@ -221,6 +239,8 @@ impl FrameReport {
             mask: None,
             times: StageTimes::default(),
             latency: Duration::ZERO,
+            queued: QueueDepths::default(),
+            inspection: None,
         }
     }
 }

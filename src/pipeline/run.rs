@@ -1,12 +1,15 @@
 //! Starting the stages' threads, and stopping them in order.
 
 use super::accumulate::AccumulateStage;
+use super::inspect::{InspectStage, Reported};
 use super::matching::MatchStage;
-use super::messages::Passing;
+use super::messages::{Captured, Matched, Passing, Prepared};
 use super::prepare::PrepareStage;
 use super::scene_flow::FlowStage;
 use super::setup::SIDES;
-use super::{FrameReport, Outcome, Settings, SettingsError, Setup, capture};
+use super::{
+    Control, FrameReport, Outcome, QueueDepths, Settings, SettingsError, Setup, Stop, capture,
+};
 use crate::geometry::{CalibrationError, Size};
 use crate::map::SolverStopped;
 use crate::source::Source;
@@ -14,8 +17,8 @@ use crate::vision::backend::{Methods, on_device};
 use crate::vision::{Backend, VisionError};
 use crossbeam::channel::{Sender, bounded, unbounded};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{Builder, Scope};
 
 /// How a run goes. None of this changes what a replay finds.
@@ -27,22 +30,8 @@ pub struct Options {
     pub realtime: bool,
     /// Put each frame's moving mask in its report.
     pub masks: bool,
-}
-
-/// Asks a run to take no more frames. Those under way are finished. Clones share the request.
-#[derive(Debug, Clone, Default)]
-pub struct Stop(Arc<AtomicBool>);
-
-impl Stop {
-    /// Makes the request, from any thread.
-    pub fn request(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether it has been made.
-    pub fn is_requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
+    /// Put each frame's workings in its report. Without this, no picture leaves the device.
+    pub inspect: bool,
 }
 
 /// Why a run could not start, or ended early.
@@ -81,21 +70,24 @@ impl From<SolverStopped> for PipelineError {
     }
 }
 
-/// Tracks `source` to its end or until `stop`, calling `on_frame` for every frame in order.
+/// Tracks `source` to its end or until it is stopped, calling `on_frame` for every frame in order.
 ///
 /// An error means that the run could not start. A later one is the [`Outcome`]'s `failure`, and
-/// requests `stop`.
+/// requests a stop. `control` is a [`Control`], or just a `&`[`Stop`].
 pub fn run(
     source: &mut dyn Source,
     backend: &Backend,
     settings: &Settings,
     options: Options,
-    stop: &Stop,
+    control: impl Into<Control>,
     mut on_frame: impl FnMut(FrameReport),
 ) -> Result<Outcome, PipelineError> {
     let (calibration, size) = (source.info().calibration, source.info().size);
+    let (control, later) = (control.into(), settings.after_change()?);
     on_device!(backend, device => {
-        run_on(&Setup::new(device, settings, &calibration, size)?, source, options, stop, &mut on_frame)
+        let setup = |settings| Setup::new(device, settings, &calibration, size);
+        let later = later.as_ref().map(|(from, later)| setup(later).map(|later| (*from, later)));
+        run_on(&setup(settings)?, later.transpose()?, source, options, &control, &mut on_frame)
     })
 }
 
@@ -138,7 +130,7 @@ impl Watch<'_> {
 fn relay<In, Out, E>(
     input: impl IntoIterator<Item = Passing<In>>,
     mut stage: impl FnMut(In) -> Result<Out, E>,
-    output: Sender<Passing<Out>>,
+    (output, passed): (Sender<Passing<Out>>, &AtomicUsize),
 ) -> Result<(), PipelineError>
 where
     PipelineError: From<E>,
@@ -148,6 +140,7 @@ where
             Ok(frame) => Ok(stage(frame)?),
             Err(report) => Err(report),
         };
+        passed.fetch_add(1, Ordering::Relaxed);
         if output.send(passing).is_err() {
             break;
         }
@@ -155,11 +148,47 @@ where
     Ok(())
 }
 
+/// The settings that a stage has yet to change to, and the position at which it does.
+struct Later<'a, M>(Option<&'a (usize, Setup<M>)>);
+
+impl<'a, M> Later<'a, M> {
+    fn due(&mut self, position: usize) -> Option<&'a Setup<M>> {
+        self.0.take_if(|(from, _)| position >= *from).map(|(_, setup)| setup)
+    }
+}
+
+/// How many frames have passed each stage.
+#[derive(Default)]
+struct Passed {
+    decode: AtomicUsize,
+    prepare: AtomicUsize,
+    matching: AtomicUsize,
+    scene_flow: AtomicUsize,
+    accumulate: AtomicUsize,
+}
+
+impl Passed {
+    fn queued(&self, reported: usize) -> QueueDepths {
+        // The later stages first, so that none seems to be ahead of the one before it.
+        let [accumulate, scene_flow, matching, prepare, decode] =
+            [&self.accumulate, &self.scene_flow, &self.matching, &self.prepare, &self.decode]
+                .map(|count| count.load(Ordering::Relaxed));
+        QueueDepths {
+            prepare: decode.saturating_sub(prepare),
+            matching: prepare.saturating_sub(matching),
+            scene_flow: matching.saturating_sub(scene_flow),
+            accumulate: scene_flow.saturating_sub(accumulate),
+            output: accumulate.saturating_sub(reported),
+        }
+    }
+}
+
 fn run_on<M: Methods>(
     setup: &Setup<M>,
+    later: Option<(usize, Setup<M>)>,
     source: &mut dyn Source,
     options: Options,
-    stop: &Stop,
+    control: &Control,
     on_frame: &mut dyn FnMut(FrameReport),
 ) -> Result<Outcome, PipelineError> {
     let (is_live, camera) = (source.camera_report().is_some(), OnceLock::new());
@@ -171,15 +200,16 @@ fn run_on<M: Methods>(
     let mut flow = FlowStage::new(setup)?;
     let mut accumulate = AccumulateStage::new(setup, options, to_match)?;
 
-    let (size, selection) = (source.info().size, setup.settings.capture);
-    let decoders = rayon::current_num_threads().min(16);
+    let (size, selection, stop) = (source.info().size, setup.settings.capture, control.stop());
+    let (decoders, passed) = (rayon::current_num_threads().min(16), Passed::default());
     let (watch, outcome) = (Watch { failure: OnceLock::new(), stop }, OnceLock::new());
     std::thread::scope(|scope| {
-        let (watch, outcome, camera) = (&watch, &outcome, &camera);
+        let (watch, outcome, camera, passed) = (&watch, &outcome, &camera, &passed);
         let ((to_decode, jobs), (to_deliver, tickets)) = (bounded(decoders), bounded(2 * decoders));
         let ((to_prepare, captured), (to_matching, prepared)) = (bounded(1), bounded(1));
         let ((to_flow, matched), (to_accumulate, flowed)) = (bounded(1), bounded(1));
         let (to_caller, reports) = bounded(64);
+        let later = later.as_ref();
 
         watch.spawn(scope, "capture", move || {
             capture::list(source, selection, stop, to_decode, to_deliver);
@@ -188,7 +218,7 @@ fn run_on<M: Methods>(
         });
         for jobs in vec![jobs; decoders] {
             watch.spawn(scope, "decode", move || {
-                capture::decode(jobs, size, &setup.calibration);
+                capture::decode(jobs, size, &setup.calibration, &passed.decode);
                 Ok(())
             });
         }
@@ -198,27 +228,64 @@ fn run_on<M: Methods>(
                 Some(waiting) => {
                     capture::deliver_paced(tickets, stop, to_prepare, waiting, is_live)
                 }
-                None => capture::deliver_all(tickets, stop, to_prepare),
+                None => capture::deliver_all(tickets, control, to_prepare),
             }
             Ok(())
         });
         watch.spawn(scope, "prepare", move || {
-            relay(captured.into_iter().flatten(), |frame| prepare.run(frame), to_matching)
+            let mut later = Later(later);
+            let stage = |frame: Captured| {
+                later.due(frame.position).map(|setup| prepare.retune(setup)).transpose()?;
+                prepare.run(frame)
+            };
+            relay(captured.into_iter().flatten(), stage, (to_matching, &passed.prepare))
         });
-        watch.spawn(scope, "match", move || relay(prepared, |frame| matching.run(frame), to_flow));
+        watch.spawn(scope, "match", move || {
+            let mut later = Later(later);
+            let stage = |frame: Prepared<M>| {
+                later.due(frame.label.position).map(|setup| matching.retune(setup)).transpose()?;
+                matching.run(frame)
+            };
+            relay(prepared, stage, (to_flow, &passed.matching))
+        });
         watch.spawn(scope, "scene flow", move || {
-            relay(matched, |frame| flow.run(frame), to_accumulate)
+            let mut later = Later(later);
+            let stage = |frame: Matched<M>| {
+                later.due(frame.position()).map(|setup| flow.retune(setup)).transpose()?;
+                flow.run(frame)
+            };
+            relay(matched, stage, (to_accumulate, &passed.scene_flow))
         });
+        let to_next = if options.inspect {
+            let (to_inspect, exhibits) = bounded(InspectStage::<M>::ROOM);
+            watch.spawn(scope, "inspect", move || {
+                let (mut later, mut inspect) = (Later(later), InspectStage(setup));
+                let stage = |frame: Reported<M>| {
+                    inspect.0 = later.due(frame.report.position).unwrap_or(inspect.0);
+                    inspect.run(frame, exhibits.len()).map(Reported::from)
+                };
+                relay(&exhibits, stage, (to_caller, &AtomicUsize::default()))
+            });
+            to_inspect
+        } else {
+            to_caller
+        };
         watch.spawn(scope, "accumulate", move || {
+            let mut later = Later(later);
+            let stage = |frame: Matched<M>| {
+                later.due(frame.position()).map(|setup| accumulate.retune(setup)).transpose()?;
+                accumulate.run(frame)
+            };
             // Guarded apart from the map's last solve, so that the poses so far survive a failure.
-            watch.guard("accumulate", || relay(flowed, |frame| accumulate.run(frame), to_caller));
+            watch.guard("accumulate", || relay(flowed, stage, (to_next, &passed.accumulate)));
             outcome.get_or_init(|| accumulate.finish());
             Ok(())
         });
         watch.guard("output", || {
-            reports
-                .into_iter()
-                .for_each(|report| on_frame(report.unwrap_or_else(|untracked| *untracked)));
+            for (count, passing) in (1..).zip(reports) {
+                let report = passing.map_or_else(|untracked| *untracked, |frame| frame.report);
+                on_frame(FrameReport { queued: passed.queued(count), ..report });
+            }
             Ok(())
         });
     });

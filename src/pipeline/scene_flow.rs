@@ -7,12 +7,13 @@ use crate::vision::device::Result;
 use crate::vision::pool::{Pool, Pooled};
 use crate::vision::pyramid::Pyramid;
 use crate::vision::scene_flow::{FlowSolver, FlowVector};
+use std::sync::Arc;
 use std::time::Instant;
 
 pub(super) struct FlowStage<M: Methods> {
     solver: Option<M::Flow>,
     fields: Pool<M::Array<FlowVector>>,
-    previous: Option<Pooled<Pyramid<M>>>,
+    previous: Option<Arc<Pooled<Pyramid<M>>>>,
 }
 
 impl<M: Methods> FlowStage<M> {
@@ -26,18 +27,23 @@ impl<M: Methods> FlowStage<M> {
         })
     }
 
+    /// Goes on with other settings.
+    pub fn retune(&mut self, setup: &Setup<M>) -> Result<()> {
+        *self = Self { previous: self.previous.take(), ..Self::new(setup)? };
+        Ok(())
+    }
+
     pub fn run(&mut self, mut matched: Matched<M>) -> Result<Matched<M>> {
-        let (began, pyramid) = (Instant::now(), matched.prepared.pyramid.take());
+        let (began, pyramid) = (Instant::now(), matched.prepared.pyramid.clone());
         // Over a guessed seed, the whole scene would seem to move.
         if matched.step.measured
-            && let (Some(solver), Some(from), Some(to)) =
-                (&mut self.solver, &pyramid, &self.previous)
+            && let (Some(solver), Some(to)) = (&mut self.solver, &self.previous)
         {
             let mut field = self.fields.take()?;
-            solver.solve(from, to, &matched.step.previous_from_frame, &mut field)?;
+            solver.solve(&pyramid, to, &matched.step.previous_from_frame, &mut field)?;
             matched.flow = Some(field);
         }
-        self.previous = pyramid;
+        self.previous = Some(pyramid);
         matched.prepared.times.scene_flow = began.elapsed();
         Ok(matched)
     }

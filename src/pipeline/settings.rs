@@ -66,6 +66,9 @@ pub struct Settings {
     /// A camera, to open the source with. A run uses its source's calibration, not this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,
+    /// Other settings from some frame on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<super::Change>,
 }
 
 /// Why settings cannot be used.
@@ -157,6 +160,7 @@ impl Settings {
         self.motion.validate()?;
         self.tracking.validate()?;
         self.map.validate()?;
+        self.after_change()?;
         let require = |holds: bool, key: &str, cause: &str| {
             if holds {
                 Ok(())
@@ -207,7 +211,7 @@ impl Settings {
         let mut settings = self.clone();
         for (name, change) in changes {
             match change {
-                change if name == "calibration" => {
+                change if name == "calibration" || name == "change" => {
                     merged.insert(name.clone(), change);
                     settings = parse(&merged, name)?;
                 }

@@ -78,12 +78,16 @@ impl<M: Methods> Setup<M> {
         Prepare::new(&self.device, &self.layout, &sensor, sift)
     }
 
-    pub fn matcher(&self, capacity: usize) -> Result<M::Matcher> {
-        let verifier = Verifier {
+    pub fn verifier(&self) -> Verifier {
+        Verifier {
             grids: self.layout.grids,
             settings: self.settings.verify,
             noise: self.settings.noise,
-        };
+        }
+    }
+
+    pub fn matcher(&self, capacity: usize) -> Result<M::Matcher> {
+        let verifier = self.verifier();
         MatchPairs::new(&self.device, &self.layout, capacity, &self.settings.matching, &verifier)
     }
 

@@ -119,6 +119,10 @@ impl<D: Device> Frame<D> {
 pub(crate) type Odds = i8;
 pub(crate) const ODDS_SCALE: f32 = 16.0;
 
+pub(crate) fn probability(odds: Odds) -> f32 {
+    1.0 / (1.0 + (-f32::from(odds) / ODDS_SCALE).exp())
+}
+
 /// What moves in a frame. A zeroed one masks nothing.
 pub(crate) struct Mask<D: Device> {
     /// On the dense grid.

@@ -25,4 +25,4 @@ pub use motion::MotionSettings;
 pub use prepare::DepthSettings;
 pub use scene_flow::SceneFlowSettings;
 pub use sift::SiftSettings;
-pub use verify::{Filter, Rejection, VerifySettings};
+pub use verify::{Check, Filter, Rejection, VerifySettings};

@@ -37,6 +37,11 @@ impl<D: Device> History<D> {
         }
     }
 
+    pub fn retune(&mut self, settings: &Settings) {
+        self.settings = settings.tracking;
+        self.witnesses.retune(&settings.motion);
+    }
+
     pub fn previous(&self) -> Option<&Shared<D>> {
         self.recent.front()
     }

@@ -6,16 +6,16 @@ mod loss;
 mod refine;
 mod witnesses;
 
-use super::messages::{Feedback, Matched, Shared, seen_from};
+use super::inspect::{Exhibit, Graph, Inspection, Reported};
+use super::messages::{Feedback, Label, Matched, Shared, seen_from};
 use super::{
     Estimate, FrameReport, Options, Outcome, PipelineError, Settings, Setup, StageTimes, Tracking,
 };
-use crate::geometry::Stamp;
 use crate::image::Image;
 use crate::map::{Adopt, Inserted, Map, Observation, Place};
 use crate::vision::backend::Methods;
 use crate::vision::device;
-use crate::vision::frame::{Grids, Mask, ODDS_SCALE, Odds};
+use crate::vision::frame::{Grids, Mask, probability};
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::Pool;
 use crossbeam::channel::Sender;
@@ -36,7 +36,9 @@ pub(super) struct AccumulateStage<M: Methods> {
     outbox: Sender<Feedback<M>>,
     map: Map,
     history: History<M>,
-    stamps: Vec<Stamp>,
+    labels: Vec<Label>,
+    /// The frame at which the graph was last shown, and the map's revision then.
+    shown: (usize, usize),
     /// Usable frames in a row that could not be placed.
     stray_frames: usize,
 }
@@ -59,15 +61,25 @@ impl<M: Methods> AccumulateStage<M> {
             map: Map::new(&setup.settings.map, &setup.align_model())
                 .map_err(PipelineError::Thread)?,
             history: History::new(&setup.settings),
-            stamps: Vec::new(),
+            labels: Vec::new(),
+            shown: (0, 0),
             stray_frames: 0,
         })
     }
 
-    pub fn run(&mut self, matched: Matched<M>) -> Result<FrameReport, PipelineError> {
-        let (began, Matched { prepared, mut pairs, step, flow }) = (Instant::now(), matched);
+    /// Goes on with other settings.
+    pub fn retune(&mut self, setup: &Setup<M>) -> device::Result<()> {
+        (self.settings, self.motion) = (setup.settings.clone(), setup.motion()?);
+        self.map.retune(&setup.settings.map, &setup.align_model());
+        self.history.retune(&setup.settings);
+        self.refiner.retune(setup)
+    }
+
+    pub fn run(&mut self, matched: Matched<M>) -> Result<Reported<M>, PipelineError> {
+        let began = Instant::now();
+        let Matched { prepared, source: matched, mut pairs, step, flow } = matched;
         let label = prepared.label;
-        self.stamps.push(label.stamp);
+        self.labels.push(label);
         let predicted = self.history.predict(&self.map, label.stamp, &step.previous_from_frame);
         let guess = self.history.guess(&self.map, predicted, step, &pairs);
 
@@ -96,6 +108,8 @@ impl<M: Methods> AccumulateStage<M> {
             )?,
         };
         let moving_share = masked.moving_share();
+        let refined = observation.edges.iter().map(|edge| edge.target);
+        let shown = self.options.inspect.then(|| (masked.keypoints.to_vec(), refined.collect()));
 
         let fitness = Fitness::of(&source.frame, &self.grids, &self.settings.verify);
         let inserted = self
@@ -126,16 +140,43 @@ impl<M: Methods> AccumulateStage<M> {
         let when = if self.options.realtime { Adopt::Ready } else { Adopt::DueAt(label.id) };
         self.map.advance(label.id, when)?;
         // The match stage has gone once the last frame has passed it.
-        let _ = self.outbox.send(self.history.remember(&self.map, source, step));
+        let _ = self.outbox.send(self.history.remember(&self.map, source.clone(), step));
+        let inspection = self.options.inspect.then(|| self.inspection(label));
+        let targets = pairs.iter().map(|pair| pair.target.label.id);
+        let keyframes = targets.filter(|&id| self.options.inspect && self.map.key_of(id).is_some());
+        let keyframes = keyframes.collect();
+        let exhibit = shown.map(|(keypoint_odds, refined)| Exhibit {
+            image: prepared.image,
+            pyramid: prepared.pyramid,
+            matched,
+            settled: source,
+            keypoint_odds,
+            flow,
+            pairs,
+            keyframes,
+            refined,
+        });
         let times = StageTimes { accumulate: began.elapsed(), ..prepared.times };
-        Ok(FrameReport { times, latency: prepared.began.elapsed(), ..report })
+        let report = FrameReport { times, latency: prepared.began.elapsed(), inspection, ..report };
+        Ok(Reported { report, exhibit })
+    }
+
+    /// What only the map knows of a frame.
+    fn inspection(&mut self, label: Label) -> Inspection {
+        // A large graph is copied less often, so that its cost to each frame does not grow.
+        let is_due = label.id >= self.shown.0 + self.map.keyframes().len() / 100;
+        let graph = (is_due && self.shown.1 != self.map.revision()).then(|| {
+            self.shown = (label.id, self.map.revision());
+            Arc::new(Graph::of(&self.map, |frame| self.labels[frame].position))
+        });
+        Inspection { anchor: self.map.anchored_at(label.id), graph, ..Inspection::default() }
     }
 
     /// Ends the run, and with it the feedback that the match stage may be waiting for.
     pub fn finish(mut self) -> Outcome {
         drop(self.outbox);
         let failure = self.map.finish().err().map(PipelineError::from);
-        Outcome { failure, ..Outcome::new(&self.map, &self.stamps) }
+        Outcome { failure, ..Outcome::new(&self.map, &self.labels) }
     }
 
     /// Starts anew at a frame that could not be placed: at once if tracking is `lost`, and
@@ -169,8 +210,8 @@ impl<M: Methods> AccumulateStage<M> {
 
     fn probabilities(&self, mask: &Mask<M>) -> device::Result<Image<u8>> {
         let (odds, size) = (self.device.download(&mask.pixels)?, self.grids.dense.size());
-        let probability =
-            |odds: Odds| (255.0 / (1.0 + (-f32::from(odds) / ODDS_SCALE).exp())).round() as u8;
-        Ok(Image::from_fn(size, |x, y| probability(odds[y * size.width + x])))
+        Ok(Image::from_fn(size, |x, y| {
+            (255.0 * probability(odds[y * size.width + x])).round() as u8
+        }))
     }
 }

@@ -49,6 +49,13 @@ impl<M: Methods> Refiner<M> {
         })
     }
 
+    /// Goes on with other settings.
+    pub fn retune(&mut self, setup: &Setup<M>) -> Result<()> {
+        let old = std::mem::replace(self, Self::new(setup)?);
+        (self.fused, self.crowd) = (old.fused, old.crowd);
+        Ok(())
+    }
+
     /// The edges of `source`, which is near `guess`. Notes in `pairs` how many matches were still.
     pub fn run(
         &mut self,
@@ -151,7 +158,7 @@ impl<M: Methods> Refiner<M> {
                 target_from_source,
                 matches,
                 dense: self.settings.tracking.dense && map.key_of(id).is_some(),
-                thumbnails: Some(pair.thumbnails),
+                thumbnails: Some(pair.result.dense),
             })
         };
         pairs.iter_mut().filter_map(candidate).collect()

@@ -17,6 +17,11 @@ impl<T: Clone> Witnesses<T> {
         Self { settings: *settings, kept: Vec::new() }
     }
 
+    pub fn retune(&mut self, settings: &MotionSettings) {
+        self.settings = *settings;
+        self.kept.drain(..self.kept.len().saturating_sub(settings.witnesses as usize));
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.kept.iter().map(|(_, witness)| witness)
     }

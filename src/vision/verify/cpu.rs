@@ -3,7 +3,7 @@
 use super::{DenseSums, HYPOTHESES, REFITS, RigidMeasure, Verifier, hash};
 use crate::geometry::{Rigid, RigidFit, Vec3};
 use crate::vision::device::{Cpu, vectorised};
-use crate::vision::frame::View;
+use crate::vision::frame::{Odds, Texel, View};
 use crate::vision::matching::{MAX_MATCHES, Match, PairResult};
 use bytemuck::Zeroable;
 use nalgebra::{Matrix3, Vector3};
@@ -139,41 +139,83 @@ vectorised! {
     }
 
     /// Warps the first view's thumbnail into the second.
-    fn compare(verifier: &Verifier, [from, to]: [View<'_, Cpu>; 2], to_from_from: &Rigid, swapped: bool, sums: &mut DenseSums) {
-        let camera = verifier.grids.thumbnail;
-        let (width, dense_width) = (camera.size().width, verifier.grids.dense.size().width);
-        let moving = |view: View<'_, Cpu>, x: usize, y: usize| view.mask.pixels[2 * (y * dense_width + x)] > 0;
-        for (y, row) in from.frame.thumbnail.chunks(width).enumerate() {
-            for (x, own) in row.iter().enumerate() {
-                if own.depth_m <= 0.0 || moving(from, x, y) {
-                    continue;
-                }
-                let point = to_from_from.apply(camera.unproject(x as f32, y as f32, own.depth_m));
-                let Some([u, v]) = camera.nearest_pixel(point, 0) else {
-                    sums.tested += 1;
-                    continue;
-                };
-                let other = &to.frame.thumbnail[v * width + u];
-                if other.depth_m <= 0.0 || moving(to, u, v) {
-                    continue;
+    fn compare(verifier: &Verifier, views: [View<'_, Cpu>; 2], to_from_from: &Rigid, swapped: bool, sums: &mut DenseSums) {
+        let views = views.map(|view| Thumbnail { texels: &view.frame.thumbnail, odds: &view.mask.pixels });
+        let size = verifier.grids.thumbnail.size();
+        for y in 0..size.height {
+            for x in 0..size.width {
+                match meet(verifier, views, to_from_from, [x, y]) {
+                    Meeting::NoDepth | Meeting::LeftOut => continue,
+                    Meeting::Unseen => {}
+                    Meeting::Conflicts => sums.conflicting += 1,
+                    Meeting::Agrees(intensities) => {
+                        let [a, b] = intensities.map(u64::from);
+                        let (source, target) = if swapped { (b, a) } else { (a, b) };
+                        sums.agreeing += 1;
+                        sums.source += source;
+                        sums.target += target;
+                        sums.source_squared += source * source;
+                        sums.target_squared += target * target;
+                        sums.product += source * target;
+                    }
                 }
                 sums.tested += 1;
-                let gate_m = verifier.settings.dense_floor_m + verifier.settings.gate_sigmas * verifier.noise.depth_sigma_m(point.z);
-                let touching = (point.z - other.depth_m).abs() <= gate_m;
-                if touching && to_from_from.rotate(own.normal()).dot(&other.normal()) >= 0.0 {
-                    let (a, b) = (u64::from(own.intensity as u8), u64::from(other.intensity as u8));
-                    let (source, target) = if swapped { (b, a) } else { (a, b) };
-                    sums.agreeing += 1;
-                    sums.source += source;
-                    sums.target += target;
-                    sums.source_squared += source * source;
-                    sums.target_squared += target * target;
-                    sums.product += source * target;
-                } else if touching || point.z + gate_m < f32::from(other.free_mm) * 0.001 {
-                    sums.conflicting += 1;
-                }
             }
         }
+    }
+}
+
+/// A thumbnail, with its mask on the dense grid.
+#[derive(Clone, Copy)]
+pub(crate) struct Thumbnail<'a> {
+    pub texels: &'a [Texel],
+    pub odds: &'a [Odds],
+}
+
+/// What a thumbnail's pixel meets in another.
+pub(crate) enum Meeting {
+    NoDepth,
+    /// Either is masked, or the other has no depth.
+    LeftOut,
+    /// It leaves the view, or is hidden.
+    Unseen,
+    Conflicts,
+    /// With its own intensity, and the other's.
+    Agrees([u8; 2]),
+}
+
+#[inline(always)]
+pub(crate) fn meet(
+    verifier: &Verifier,
+    [from, to]: [Thumbnail<'_>; 2],
+    to_from_from: &Rigid,
+    [x, y]: [usize; 2],
+) -> Meeting {
+    let camera = verifier.grids.thumbnail;
+    let (width, dense_width) = (camera.size().width, verifier.grids.dense.size().width);
+    let moving = |view: Thumbnail<'_>, x: usize, y: usize| view.odds[2 * (y * dense_width + x)] > 0;
+    let own = &from.texels[y * width + x];
+    if own.depth_m <= 0.0 {
+        return Meeting::NoDepth;
+    }
+    if moving(from, x, y) {
+        return Meeting::LeftOut;
+    }
+    let point = to_from_from.apply(camera.unproject(x as f32, y as f32, own.depth_m));
+    let Some([u, v]) = camera.nearest_pixel(point, 0) else { return Meeting::Unseen };
+    let other = &to.texels[v * width + u];
+    if other.depth_m <= 0.0 || moving(to, u, v) {
+        return Meeting::LeftOut;
+    }
+    let gate_m = verifier.settings.dense_floor_m
+        + verifier.settings.gate_sigmas * verifier.noise.depth_sigma_m(point.z);
+    let touching = (point.z - other.depth_m).abs() <= gate_m;
+    if touching && to_from_from.rotate(own.normal()).dot(&other.normal()) >= 0.0 {
+        Meeting::Agrees([own.intensity as u8, other.intensity as u8])
+    } else if touching || point.z + gate_m < f32::from(other.free_mm) * 0.001 {
+        Meeting::Conflicts
+    } else {
+        Meeting::Unseen
     }
 }
 

@@ -17,6 +17,7 @@ use super::frame::Grids;
 use crate::geometry::{NoiseSettings, Rigid};
 use crate::settings::settings;
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 settings! {
@@ -100,7 +101,7 @@ impl DenseSums {
 }
 
 /// A test that an image pair must pass, in the order in which they are made.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Filter {
     /// Enough descriptors match.
@@ -119,8 +120,59 @@ pub enum Filter {
     Correlation,
 }
 
+impl Filter {
+    /// What it measures, in words, and the decimals worth showing.
+    pub fn measure(self) -> (&'static str, usize) {
+        match self {
+            Self::Matches => ("matches", 0),
+            Self::Rigid => ("rigid inliers", 0),
+            Self::Conditioning => ("conditioning", 0),
+            Self::Area => ("area in m2", 3),
+            Self::Overlap => ("dense overlap", 2),
+            Self::Conflict => ("dense conflict", 2),
+            Self::Correlation => ("dense correlation", 2),
+        }
+    }
+
+    /// The setting that holds its limit.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::Matches | Self::Rigid => "verify.min_inliers",
+            Self::Conditioning => "verify.max_conditioning",
+            Self::Area => "verify.min_area_m2",
+            Self::Overlap => "verify.min_overlap",
+            Self::Conflict => "verify.max_conflict",
+            Self::Correlation => "verify.min_correlation",
+        }
+    }
+
+    /// Whether its limit is the most that passes, and not the least.
+    pub fn is_ceiling(self) -> bool {
+        matches!(self, Self::Conditioning | Self::Conflict)
+    }
+}
+
+/// One test of an image pair.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// Which it is.
+    pub filter: Filter,
+    /// What it measured.
+    pub value: f32,
+    /// What it allows.
+    pub limit: f32,
+}
+
+impl Check {
+    /// NaN does not.
+    pub fn passes(&self) -> bool {
+        if self.filter.is_ceiling() { self.value <= self.limit } else { self.value >= self.limit }
+    }
+}
+
 /// Why an image pair was not believed.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rejection {
     /// The first test that it failed.
@@ -133,15 +185,7 @@ pub struct Rejection {
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (measure, decimals) = match self.filter {
-            Filter::Matches => ("matches", 0),
-            Filter::Rigid => ("rigid inliers", 0),
-            Filter::Conditioning => ("conditioning", 0),
-            Filter::Area => ("area in m2", 3),
-            Filter::Overlap => ("dense overlap", 2),
-            Filter::Conflict => ("dense conflict", 2),
-            Filter::Correlation => ("dense correlation", 2),
-        };
+        let (measure, decimals) = self.filter.measure();
         let side = if self.value < self.limit { "under" } else { "over" };
         write!(f, "{measure} {:.decimals$} {side} {:.decimals$}", self.value, self.limit)
     }
@@ -154,27 +198,38 @@ impl VerifySettings {
             && dense.correlation() >= self.min_loop_correlation
     }
 
-    /// The first test that a pair with `matches` matches fails. NaN fails.
+    /// The tests of a pair with `matches` matches, as far as anything was measured.
+    pub(crate) fn checks(
+        &self,
+        matches: u32,
+        rigid: &RigidMeasure,
+        dense: &DenseSums,
+    ) -> impl Iterator<Item = Check> {
+        let all = [
+            (Filter::Matches, matches as f32, self.min_inliers as f32),
+            (Filter::Rigid, rigid.inliers as f32, self.min_inliers as f32),
+            (Filter::Conditioning, rigid.conditioning, self.max_conditioning),
+            (Filter::Area, rigid.area_m2, self.min_area_m2),
+            (Filter::Overlap, dense.overlap(), self.min_overlap),
+            (Filter::Conflict, dense.conflict(), self.max_conflict),
+            (Filter::Correlation, dense.correlation(), self.min_correlation),
+        ];
+        let too_few = [matches, rigid.inliers].iter().position(|&count| count < self.min_inliers);
+        let measured = all.into_iter().take(too_few.map_or(all.len(), |last| last + 1));
+        measured.map(|(filter, value, limit)| Check { filter, value, limit })
+    }
+
+    /// The first of those that it fails.
     pub(crate) fn judge(
         &self,
         matches: u32,
         rigid: &RigidMeasure,
         dense: &DenseSums,
     ) -> Result<(), Rejection> {
-        let require = |passes: bool, filter, value, limit| {
-            if passes { Ok(()) } else { Err(Rejection { filter, value, limit }) }
-        };
-        let at_least =
-            |filter, value: f32, limit: f32| require(value >= limit, filter, value, limit);
-        let at_most =
-            |filter, value: f32, limit: f32| require(value <= limit, filter, value, limit);
-        at_least(Filter::Matches, matches as f32, self.min_inliers as f32)?;
-        at_least(Filter::Rigid, rigid.inliers as f32, self.min_inliers as f32)?;
-        at_most(Filter::Conditioning, rigid.conditioning, self.max_conditioning)?;
-        at_least(Filter::Area, rigid.area_m2, self.min_area_m2)?;
-        at_least(Filter::Overlap, dense.overlap(), self.min_overlap)?;
-        at_most(Filter::Conflict, dense.conflict(), self.max_conflict)?;
-        at_least(Filter::Correlation, dense.correlation(), self.min_correlation)
+        match self.checks(matches, rigid, dense).find(|check| !check.passes()) {
+            Some(Check { filter, value, limit }) => Err(Rejection { filter, value, limit }),
+            None => Ok(()),
+        }
     }
 }
 

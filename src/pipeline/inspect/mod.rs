@@ -1,0 +1,167 @@
+//! What a viewer is shown of a frame, beyond its report.
+//!
+//! The stages only hand on their buffers. A thread of its own, in `stage.rs`, copies them from the
+//! device, and leaves pictures out when it is behind. A new picture needs a [`Quantity`], its
+//! buffer in the `Exhibit`, and a line in `InspectStage::pictures`; both viewers then show it.
+
+mod field;
+mod stage;
+
+pub use field::{Agreement, Field, Quantity};
+pub(super) use stage::{Exhibit, InspectStage, Reported};
+
+use super::PairReport;
+use crate::geometry::Pose;
+use crate::image::RgbdImage;
+use crate::map::Map;
+use crate::vision::Check;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// The workings of one frame. Pixels are those of the undistorted colour image.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The index of the keyframe that its pose follows, and its `key_from_camera`.
+    pub anchor: Option<(usize, Pose)>,
+    /// The keyframes, now and then when they have changed.
+    pub graph: Option<Arc<Graph>>,
+    /// Its keypoints and pairs, unless a viewer that was far behind has let go of them.
+    pub matching: Option<Arc<Matching>>,
+    /// Its images as captured, unless there was no time for them.
+    pub image: Option<Arc<RgbdImage>>,
+    /// What was found at each pixel, likewise.
+    pub pictures: Option<Arc<Pictures>>,
+}
+
+/// The keyframes and their constraints at one moment.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Graph {
+    /// In the order in which they were made.
+    pub keyframes: Vec<Node>,
+    /// The constraints between them.
+    pub links: Vec<Link>,
+}
+
+/// A keyframe.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its position in the recording.
+    pub position: usize,
+    /// Poses of different segments have unrelated frames of reference.
+    pub segment: usize,
+    /// Its pose.
+    pub world_from_camera: Pose,
+}
+
+/// A constraint between two keyframes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Link {
+    /// Their indices.
+    pub ends: [usize; 2],
+    /// Whether they were far apart in the graph when it was made.
+    pub is_loop: bool,
+}
+
+impl Graph {
+    /// `position` gives that of a frame which reached the map.
+    pub(super) fn of(map: &Map, position: impl Fn(usize) -> usize) -> Self {
+        let keyframes = map.keyframes().iter().map(|key| Node {
+            position: position(key.frame),
+            segment: key.place.segment,
+            world_from_camera: key.place.world_from_camera,
+        });
+        let links = map.edges().filter_map(|edge| {
+            let ends = [map.key_of(edge.target)?, map.key_of(edge.source)?];
+            Some(Link { ends, is_loop: edge.is_loop() })
+        });
+        Self { keyframes: keyframes.collect(), links: links.collect() }
+    }
+}
+
+/// A frame's keypoints, and its comparisons with earlier frames.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Matching {
+    /// The best first.
+    pub keypoints: Vec<Mark>,
+    /// In the order of the report's pairs.
+    pub pairs: Vec<Comparison>,
+}
+
+/// A keypoint.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Mark {
+    /// Where it is.
+    pub pixel: [f32; 2],
+    /// Its size.
+    pub scale_px: f32,
+    /// Whether it is masked.
+    pub is_moving: bool,
+}
+
+/// All that was measured of one pair.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// Its counts and its verdict.
+    pub report: PairReport,
+    /// Whether the earlier frame is a keyframe.
+    pub is_keyframe: bool,
+    /// The filters in order, as far as anything was measured.
+    pub checks: Vec<Check>,
+    /// The matches that reached the filters.
+    pub matches: Vec<Line>,
+    /// The root mean square by which the rigid fit misses its inliers in the earlier image.
+    pub residual_px: Option<f32>,
+    /// Whether it was refined and offered to the map. Pixels alone can do that for a rejected pair.
+    pub is_refined: bool,
+}
+
+/// A match.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Line {
+    /// An index into this frame's keypoints.
+    pub keypoint: u16,
+    /// Where it is in the earlier frame.
+    pub target_pixel: [f32; 2],
+    /// What became of it.
+    pub fate: Fate,
+}
+
+/// What became of a match.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It fits the motion of a pair that passed.
+    Kept,
+    /// It fits, but scene flow or free space then found it to move.
+    Moving,
+    /// It fits the motion of a pair that was rejected.
+    Rejected,
+    /// It does not fit the pair's motion.
+    Outlier,
+}
+
+/// The per-pixel results of a frame.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pictures {
+    /// Those that were computed: the first frame has no scene flow, for one.
+    pub fields: Vec<Field>,
+    /// For each pair that reached dense verify, its [`Quantity::Agreement`] on this frame's pixels
+    /// and on the earlier frame's.
+    pub agreement: Vec<Option<[Field; 2]>>,
+}
+
+impl Pictures {
+    /// The field of `quantity`, if there is one.
+    pub fn field(&self, quantity: Quantity) -> Option<&Field> {
+        self.fields.iter().find(|field| field.quantity() == quantity)
+    }
+}

@@ -1,0 +1,194 @@
+//! The inspect stage: turns a tracked frame's buffers into its [`Inspection`](super::Inspection).
+
+use super::{Agreement, Comparison, Fate, Field, Line, Mark, Matching, Pictures, Quantity};
+use crate::geometry::{Rigid, Size};
+use crate::image::RgbdImage;
+use crate::map::FrameId;
+use crate::pipeline::messages::{Pair, Shared};
+use crate::pipeline::{FrameReport, Setup};
+use crate::vision::backend::Methods;
+use crate::vision::device::{Device, Result};
+use crate::vision::frame::{Odds, Texel, probability};
+use crate::vision::matching::Match;
+use crate::vision::pool::Pooled;
+use crate::vision::pyramid::{Pyramid, level_at_least};
+use crate::vision::scene_flow::{FlowVector, Validity};
+use crate::vision::verify::cpu::{Meeting, Thumbnail, meet};
+use std::sync::Arc;
+
+/// Depth is shown on the coarsest level that is at least this wide.
+const DEPTH_WIDTH: usize = 320;
+/// With this many frames waiting only keyframes get pictures, and with the second none does.
+const BEHIND: [usize; 2] = [2, 6];
+
+/// A frame's report, and its buffers if it is to be inspected.
+pub(in crate::pipeline) struct Reported<D: Device> {
+    pub report: FrameReport,
+    pub exhibit: Option<Exhibit<D>>,
+}
+
+impl<D: Device> From<FrameReport> for Reported<D> {
+    fn from(report: FrameReport) -> Self {
+        Self { report, exhibit: None }
+    }
+}
+
+/// Handles to what the stages made of a frame.
+pub(in crate::pipeline) struct Exhibit<D: Device> {
+    pub image: Arc<RgbdImage>,
+    pub pyramid: Arc<Pooled<Pyramid<D>>>,
+    /// With the mask that it was matched under, and with its final one.
+    pub matched: Shared<D>,
+    pub settled: Shared<D>,
+    pub keypoint_odds: Vec<Odds>,
+    pub flow: Option<Pooled<D::Array<FlowVector>>>,
+    pub pairs: Vec<Pair<D>>,
+    /// The targets that are keyframes, and those that were refined.
+    pub keyframes: Vec<FrameId>,
+    pub refined: Vec<FrameId>,
+}
+
+pub(in crate::pipeline) struct InspectStage<'a, M>(pub &'a Setup<M>);
+
+impl<M: Methods> InspectStage<'_, M> {
+    /// Enough that the accumulate stage never waits for this one.
+    pub const ROOM: usize = 4 * BEHIND[1];
+
+    pub fn run(&self, reported: Reported<M>, waiting: usize) -> Result<FrameReport> {
+        let Reported { mut report, exhibit } = reported;
+        if let (Some(exhibit), Some(inspection)) = (exhibit, &mut report.inspection) {
+            inspection.matching = Some(Arc::new(self.matching(&exhibit)));
+            if waiting < BEHIND[usize::from(report.is_keyframe)] {
+                inspection.pictures = Some(Arc::new(self.pictures(&exhibit)?));
+                inspection.image = Some(exhibit.image);
+            }
+        }
+        Ok(report)
+    }
+
+    fn matching(&self, exhibit: &Exhibit<M>) -> Matching {
+        let marks = exhibit.settled.frame.found.iter().zip(&exhibit.keypoint_odds);
+        let keypoints = marks.map(|(point, &odds)| Mark {
+            pixel: [point.x, point.y],
+            scale_px: point.scale_px,
+            is_moving: odds > 0,
+        });
+        let pairs = exhibit.pairs.iter().map(|pair| self.comparison(exhibit, pair));
+        Matching { keypoints: keypoints.collect(), pairs: pairs.collect() }
+    }
+
+    fn comparison(&self, exhibit: &Exhibit<M>, pair: &Pair<M>) -> Comparison {
+        let (result, camera) = (&pair.result, &self.0.layout.grids.full);
+        let target_pixel = |found: &Match| {
+            let point = pair.target.frame.found[usize::from(found.target)];
+            [point.x, point.y]
+        };
+        let line = |found: &Match| Line {
+            keypoint: found.source,
+            target_pixel: target_pixel(found),
+            fate: match (found.inlier, pair.report.rejection) {
+                (0, _) => Fate::Outlier,
+                (_, Some(_)) => Fate::Rejected,
+                _ if exhibit.keypoint_odds[usize::from(found.source)] > 0 => Fate::Moving,
+                _ => Fate::Kept,
+            },
+        };
+        let squared_miss = |found: &Match| {
+            let point = exhibit.settled.frame.found[usize::from(found.source)].point(camera);
+            let [x, y] = camera.project(result.rigid.target_from_source.apply(point));
+            let [u, v] = target_pixel(found);
+            (x - u).powi(2) + (y - v).powi(2)
+        };
+        let total: f32 = pair.inliers.iter().map(squared_miss).sum();
+        let (verify, id) = (&self.0.settings.verify, pair.target.label.id);
+        Comparison {
+            report: pair.report,
+            is_keyframe: exhibit.keyframes.contains(&id),
+            checks: verify.checks(result.sorted, &result.rigid, &result.dense).collect(),
+            matches: result.matches().iter().map(line).collect(),
+            residual_px: Some((total / pair.inliers.len() as f32).sqrt()).filter(|r| r.is_finite()),
+            is_refined: exhibit.refined.contains(&id),
+        }
+    }
+
+    fn pictures(&self, exhibit: &Exhibit<M>) -> Result<Pictures> {
+        let Setup { device, layout, .. } = self.0;
+        let grid = |level: usize| (layout.levels[level].camera.size(), 1 << level);
+        let field = |quantity, level, value: &dyn Fn(usize) -> Option<[f32; 3]>| {
+            let (size, step) = grid(level);
+            Field::from_fn(quantity, size, step, |x, y| value(y * size.width + x))
+        };
+        let (depth_level, dense_level) =
+            (level_at_least(&layout.levels, DEPTH_WIDTH), layout.dense_level);
+        let depths_m = device.download(&exhibit.pyramid.depth_m)?;
+        let depths_m = &depths_m[layout.levels[depth_level].range()];
+        let texels = device.download(&exhibit.settled.frame.dense)?;
+        let odds = device.download(&exhibit.settled.mask.pixels)?;
+        let mut fields = vec![
+            field(Quantity::Depth, depth_level, &|i| {
+                (depths_m[i] > 0.0).then_some([depths_m[i]; 3])
+            }),
+            field(Quantity::Normal, dense_level, &|i| {
+                (texels[i].normal != [0; 3]).then(|| texels[i].normal().into())
+            }),
+            field(Quantity::Moving, dense_level, &|i| {
+                (texels[i].depth_m > 0.0).then(|| [probability(odds[i]); 3])
+            }),
+        ];
+        if let Some(flow) = &exhibit.flow {
+            let (flow, level) = (device.download(flow)?, self.0.flow_level());
+            let shown = level.max(dense_level);
+            let ((size, step), (solved, solved_step)) = (grid(shown), grid(level));
+            let parts: [(_, fn(&FlowVector) -> [f32; 3]); 2] = [
+                (Quantity::SceneFlow, |vector| vector.motion_m),
+                (Quantity::ResidualFlow, |vector| vector.residual_m),
+            ];
+            fields.extend(parts.map(|(quantity, part)| {
+                Field::from_fn(quantity, size, step, |x, y| {
+                    let vector = &flow[(y * solved.width + x) * (step / solved_step)];
+                    // It was solved backwards in time.
+                    (vector.validity != Validity::NO_DEPTH).then(|| part(vector).map(|m| -m))
+                })
+            }));
+        }
+
+        let own = self.thumbnail(&exhibit.matched)?;
+        let agreement = exhibit.pairs.iter().map(|pair| {
+            let rigid = &pair.result.rigid;
+            if rigid.inliers < self.0.settings.verify.min_inliers {
+                return Ok(None);
+            }
+            let (other, grid) = (self.thumbnail(&pair.target)?, grid(dense_level + 1));
+            Ok(Some([
+                self.agreement([&own, &other], &rigid.target_from_source, grid),
+                self.agreement([&other, &own], &rigid.target_from_source.inverse(), grid),
+            ]))
+        });
+        Ok(Pictures { fields, agreement: agreement.collect::<Result<_>>()? })
+    }
+
+    fn thumbnail(&self, of: &Shared<M>) -> Result<(Vec<Texel>, Vec<Odds>)> {
+        let device = &self.0.device;
+        Ok((device.download(&of.frame.thumbnail)?, device.download(&of.mask.pixels)?))
+    }
+
+    fn agreement(
+        &self,
+        views: [&(Vec<Texel>, Vec<Odds>); 2],
+        to_from_from: &Rigid,
+        (size, step): (Size, usize),
+    ) -> Field {
+        let (verifier, views) =
+            (self.0.verifier(), views.map(|(texels, odds)| Thumbnail { texels, odds }));
+        Field::from_fn(Quantity::Agreement, size, step, |x, y| {
+            let agreement = match meet(&verifier, views, to_from_from, [x, y]) {
+                Meeting::NoDepth => return None,
+                Meeting::LeftOut => Agreement::LeftOut,
+                Meeting::Unseen => Agreement::Unseen,
+                Meeting::Conflicts => Agreement::Conflicts,
+                Meeting::Agrees([own, other]) => Agreement::Agrees(own.abs_diff(other)),
+            };
+            Some([agreement.value(); 3])
+        })
+    }
+}
