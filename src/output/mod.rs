@@ -5,6 +5,7 @@ mod frames_csv;
 mod g2o;
 mod recording;
 mod summary;
+pub mod viewing;
 
 pub use folder::{OutputError, RunFolder};
 pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};

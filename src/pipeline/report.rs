@@ -225,7 +225,7 @@ pub struct FrameReport {
 }
 
 impl FrameReport {
-    pub(super) fn new(position: usize, stamp: Stamp, tracking: Tracking) -> Self {
+    pub(crate) fn new(position: usize, stamp: Stamp, tracking: Tracking) -> Self {
         Self {
             position,
             stamp,

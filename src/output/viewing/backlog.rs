@@ -1,0 +1,152 @@
+//! The reports that a viewer has yet to show.
+
+use crate::pipeline::FrameReport;
+use crate::pipeline::inspect::Inspection;
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+/// How many of the newest waiting frames keep their pictures, and how many keyframes besides.
+const WITH_PICTURES: usize = 8;
+const KEYFRAMES_WITH_PICTURES: usize = 32;
+/// How many keep their keypoints and matches.
+const WITH_MATCHING: usize = 512;
+/// How many wait at all. These are about a kilobyte each.
+const MOST: usize = 1 << 16;
+
+/// What a viewer was not shown, in frames.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shed {
+    /// Those without their pictures.
+    pub pictures: usize,
+    /// Those that were left out altogether.
+    pub frames: usize,
+}
+
+#[derive(Default)]
+struct Waiting {
+    reports: VecDeque<FrameReport>,
+    /// How many have left, so that a report's number stays valid.
+    gone: usize,
+    /// The numbers of the keyframes that were spared their pictures.
+    spared: VecDeque<usize>,
+    /// That of the report which holds the newest graph.
+    with_graph: Option<usize>,
+    shed: Shed,
+    is_closed: bool,
+}
+
+impl Waiting {
+    fn get(&mut self, number: usize) -> Option<&mut FrameReport> {
+        self.reports.get_mut(number.checked_sub(self.gone)?)
+    }
+
+    fn pop(&mut self) -> Option<FrameReport> {
+        self.reports.pop_front().inspect(|_| self.gone += 1)
+    }
+
+    fn inspection(&mut self, number: Option<usize>) -> Option<&mut Inspection> {
+        self.get(number?)?.inspection.as_mut()
+    }
+
+    fn push(&mut self, report: FrameReport) {
+        let number = self.gone + self.reports.len();
+        if let Some(inspection) = &report.inspection {
+            self.shed.pictures += usize::from(inspection.pictures.is_none());
+            if inspection.graph.is_some() {
+                let outdated = self.with_graph.replace(number);
+                self.inspection(outdated).into_iter().for_each(|old| old.graph = None);
+            }
+        }
+        self.reports.push_back(report);
+
+        let mut aged = number.checked_sub(WITH_PICTURES);
+        if let Some(keyframe) = aged.filter(|&aged| self.get(aged).is_some_and(|r| r.is_keyframe)) {
+            self.spared.push_back(keyframe);
+            let is_full = self.spared.len() > KEYFRAMES_WITH_PICTURES;
+            aged = if is_full { self.spared.pop_front() } else { None };
+        }
+        if let Some(old) = self.inspection(aged) {
+            old.image = None;
+            let had_pictures = old.pictures.take().is_some();
+            self.shed.pictures += usize::from(had_pictures);
+        }
+        if let Some(old) = self.inspection(number.checked_sub(WITH_MATCHING)) {
+            old.matching = None;
+        }
+        if self.reports.len() > MOST {
+            self.pop();
+            self.shed.frames += 1;
+        }
+    }
+}
+
+/// A queue of reports whose writer never waits. As it grows, the older ones lose their pictures,
+/// then their matches, and at last their place. Clones share the queue.
+#[derive(Clone, Default)]
+pub struct Backlog(Arc<(Mutex<Waiting>, Condvar)>);
+
+impl Backlog {
+    fn lock(&self) -> MutexGuard<'_, Waiting> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds a report.
+    pub fn offer(&self, report: &FrameReport) {
+        let report = report.clone();
+        self.lock().push(report);
+        self.0.1.notify_one();
+    }
+
+    /// Says that no more will come.
+    pub fn close(&self) {
+        self.lock().is_closed = true;
+        self.0.1.notify_all();
+    }
+
+    /// Waits for the oldest report. `None` once it is closed and empty.
+    pub fn take(&self) -> Option<FrameReport> {
+        let is_idle = |waiting: &mut Waiting| waiting.reports.is_empty() && !waiting.is_closed;
+        self.0.1.wait_while(self.lock(), is_idle).unwrap_or_else(PoisonError::into_inner).pop()
+    }
+
+    /// What has been lost so far, here or in the pipeline.
+    pub fn shed(&self) -> Shed {
+        self.lock().shed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::geometry::Stamp;
+    use crate::pipeline::Tracking;
+
+    #[test]
+    fn a_queue_that_is_never_drained_keeps_the_newest_and_stays_bounded() {
+        let (backlog, offered) = (Backlog::default(), MOST + 100);
+        for position in 0..offered {
+            let mut report = FrameReport::new(position, Stamp::default(), Tracking::Dropped);
+            report.is_keyframe = position % 10 == 0;
+            report.inspection = Some(Inspection {
+                graph: report.is_keyframe.then(Arc::default),
+                matching: Some(Arc::default()),
+                pictures: Some(Arc::default()),
+                ..Inspection::default()
+            });
+            backlog.offer(&report);
+        }
+        backlog.close();
+        let left: Vec<_> = std::iter::from_fn(|| backlog.take()).collect();
+        assert!(left.iter().map(|report| report.position).eq(100..offered));
+        let count = |has: fn(&Inspection) -> bool| {
+            left.iter().filter(|report| has(report.inspection.as_ref().unwrap())).count()
+        };
+        let pictures = WITH_PICTURES + KEYFRAMES_WITH_PICTURES;
+        assert_eq!(count(|kept| kept.pictures.is_some()), pictures);
+        assert_eq!(count(|kept| kept.matching.is_some()), WITH_MATCHING);
+        assert_eq!(count(|kept| kept.graph.is_some()), 1);
+        assert!(left[MOST - 1].inspection.as_ref().unwrap().pictures.is_some());
+        assert_eq!(backlog.shed(), Shed { pictures: offered - pictures, frames: 100 });
+    }
+}
