@@ -3,13 +3,14 @@
 
 mod frames;
 mod parts;
+mod stereo;
 
 use crate::geometry::Stamp;
 use crate::image::RgbdImage;
 use crate::pipeline::{PipelineError, Settings, Setup};
 use crate::source::{Source, SourceError, SourceInfo};
 use crate::vision::backend::on_device;
-use crate::vision::{Backend, VisionError};
+use crate::vision::{Backend, StereoDepth, StereoError, VisionError};
 
 /// Frames are decoded beforehand and held in memory, so only so many are used.
 const MOST_FRAMES: usize = 300;
@@ -51,6 +52,12 @@ impl From<VisionError> for BenchError {
     }
 }
 
+impl From<StereoError> for BenchError {
+    fn from(error: StereoError) -> Self {
+        Self::Pipeline(error.into())
+    }
+}
+
 struct Clip {
     info: SourceInfo,
     frames: Vec<(Stamp, RgbdImage)>,
@@ -72,9 +79,13 @@ pub fn run(
         return Err(BenchError::FewFrames(clip.frames.len()));
     }
     let mut rows = frames::time(&clip, backend, settings)?;
+    let mut depth = StereoDepth::new(backend, &settings.stereo, &clip.info.calibration);
+    let complete = |(stamp, image)| depth.complete(image).map(|image| (stamp, image));
+    clip.frames = clip.frames.into_iter().map(complete).collect::<Result<_, _>>()?;
     rows.extend(on_device!(backend, device => {
         parts::time(&clip, &Setup::new(device, settings, &clip.info.calibration, clip.info.size)?)?
     }));
+    rows.push(stereo::time(backend, &settings.stereo)?);
     Ok(rows)
 }
 

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 const KEYFRAME_STRIDE: usize = 6;
 
 /// The median time of `work`, which is given its repeat's number, over about half a second.
-fn median_ms(mut work: impl FnMut(usize) -> device::Result<()>) -> device::Result<f64> {
+pub(super) fn median_ms(mut work: impl FnMut(usize) -> device::Result<()>) -> device::Result<f64> {
     work(0)?;
     let (began, mut times) = (Instant::now(), Vec::new());
     while times.len() < 5 || times.len() < 500 && began.elapsed() < Duration::from_millis(500) {

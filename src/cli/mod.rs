@@ -15,6 +15,7 @@ mod live;
 mod record;
 mod replay;
 mod scene_flow;
+mod stereo;
 mod synth;
 mod track;
 
@@ -42,6 +43,8 @@ enum Command {
     Record(record::Args),
     /// Check the GPU, the camera SDK and the cameras, and say what to do about any that is missing
     Doctor,
+    /// Find the disparity or the depth of a rectified stereo pair
+    Stereo(stereo::Args),
     /// Find the 3D motion between two RGB-D frames
     SceneFlow(scene_flow::Args),
     /// Time tracking and its parts
@@ -78,6 +81,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Live(args) => live::run(args),
         Command::Record(args) => record::run(args),
         Command::Doctor => doctor::run(),
+        Command::Stereo(args) => stereo::run(args),
         Command::SceneFlow(args) => scene_flow::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Config => print(bundleflow::pipeline::Settings::DEFAULT_TOML),

@@ -1,5 +1,6 @@
 //! Images in host memory.
 
+use super::StereoPair;
 use crate::geometry::{Calibration, Size};
 use std::ops::{Index, IndexMut};
 
@@ -81,6 +82,7 @@ pub struct SizeMismatch {
 pub struct RgbdImage {
     colour: Image<[u8; 3]>,
     depth: Image<u16>,
+    pair: Option<StereoPair>,
 }
 
 impl RgbdImage {
@@ -89,12 +91,27 @@ impl RgbdImage {
         if colour.size != depth.size {
             return Err(SizeMismatch { colour: colour.size, depth: depth.size });
         }
-        Ok(Self { colour, depth })
+        Ok(Self::unregistered(colour, depth))
     }
 
     /// Pairs images of any sizes. The calibration must then give the depth camera and its size.
     pub fn unregistered(colour: Image<[u8; 3]>, depth: Image<u16>) -> Self {
-        Self { colour, depth }
+        Self { colour, depth, pair: None }
+    }
+
+    /// A frame whose depth is all missing until it is found from `pair`, as the pipeline does.
+    pub fn stereo(colour: Image<[u8; 3]>, pair: StereoPair) -> Self {
+        Self { colour, depth: Image::filled(pair.left.size, 0), pair: Some(pair) }
+    }
+
+    /// The pair from which depth is yet to be found.
+    pub fn pair(&self) -> Option<&StereoPair> {
+        self.pair.as_ref()
+    }
+
+    /// The same colour with this depth, and no pair.
+    pub(crate) fn with_depth(self, depth: Image<u16>) -> Self {
+        Self::unregistered(self.colour, depth)
     }
 
     /// The size of the colour image.
@@ -107,6 +124,11 @@ impl RgbdImage {
         let sizes = [
             ("colour", self.colour.size, size),
             ("depth", self.depth.size, calibration.depth_size(size)),
+            (
+                "the right image",
+                self.pair().map_or(self.depth.size, |p| p.right.size),
+                self.depth.size,
+            ),
         ];
         match sizes.into_iter().find(|(_, found, expected)| found != expected) {
             Some((part, found, expected)) => {

@@ -1,9 +1,10 @@
 //! The prepare stage.
 
 use super::messages::{Captured, Label, Prepared};
-use super::{Repeats, Setup, StageTimes};
+use super::{PipelineError, Repeats, Setup, StageTimes};
 use crate::image::RgbdImage;
 use crate::map::FrameId;
+use crate::vision::StereoDepth;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::Frame;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(super) struct PrepareStage<M: Methods> {
+    stereo: StereoDepth,
     prepare: M::Prepare,
     pyramids: Pool<Pyramid<M>>,
     frames: Pool<Frame<M>>,
@@ -23,7 +25,9 @@ pub(super) struct PrepareStage<M: Methods> {
 
 impl<M: Methods> PrepareStage<M> {
     pub fn new(setup: &Setup<M>) -> Result<Self> {
+        let backend = setup.device.backend();
         Ok(Self {
+            stereo: StereoDepth::new(&backend, &setup.settings.stereo, &setup.calibration),
             prepare: setup.prepare()?,
             pyramids: setup.pool(8, |device, layout| Pyramid::zeroed(device, &layout.levels))?,
             frames: setup.pool(32, Frame::zeroed)?,
@@ -38,14 +42,14 @@ impl<M: Methods> PrepareStage<M> {
         Ok(())
     }
 
-    pub fn run(&mut self, captured: Captured) -> Result<Prepared<M>> {
+    pub fn run(&mut self, captured: Captured) -> std::result::Result<Prepared<M>, PipelineError> {
         let began = Instant::now();
+        let image = Arc::new(self.stereo.complete(captured.image)?);
         let (mut pyramid, mut frame) = (self.pyramids.take()?, self.frames.take()?);
-        self.prepare.run(&captured.image, &mut pyramid, &mut frame)?;
+        self.prepare.run(&image, &mut pyramid, &mut frame)?;
         let label = Label { id: self.next_id, position: captured.position, stamp: captured.stamp };
         self.next_id += 1;
-        let repeats = self.previous.as_ref().and_then(|before| repeats(before, &captured.image));
-        let image = Arc::new(captured.image);
+        let repeats = self.previous.as_ref().and_then(|before| repeats(before, &image));
         self.previous = Some(image.clone());
         let times = StageTimes {
             decode: captured.decode_time,

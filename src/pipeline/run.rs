@@ -14,7 +14,7 @@ use crate::geometry::{CalibrationError, Size};
 use crate::map::SolverStopped;
 use crate::source::Source;
 use crate::vision::backend::{Methods, on_device};
-use crate::vision::{Backend, VisionError};
+use crate::vision::{Backend, StereoError, VisionError};
 use crossbeam::channel::{Sender, bounded, unbounded};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
@@ -53,6 +53,9 @@ pub enum PipelineError {
     /// The camera's motion between two frames was asked for, but they do not match.
     #[error("the camera's motion could not be found ({0}); use `--seed none`")]
     NoCameraMotion(crate::vision::Rejection),
+    /// Depth cannot be found from a frame's pair.
+    #[error(transparent)]
+    Stereo(#[from] StereoError),
     /// The backend failed.
     #[error(transparent)]
     Vision(#[from] VisionError),

@@ -5,7 +5,7 @@ use crate::map::MapSettings;
 use crate::settings::{DEFAULT_TOML, OutOfRange, settings};
 use crate::vision::{
     AlignSettings, DepthSettings, MatchSettings, MotionSettings, SceneFlowSettings, SiftSettings,
-    VerifySettings,
+    StereoSettings, VerifySettings,
 };
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -17,6 +17,7 @@ settings! {
         first_frame: usize,
         end_frame: usize,
         stride: usize = 1..=1_000_000,
+        stereo: bool,
     }
 }
 
@@ -54,6 +55,7 @@ const PRESETS: [(&str, &[&str], &str); 4] = [
 pub struct Settings {
     pub capture: CaptureSettings,
     pub noise: NoiseSettings,
+    pub stereo: StereoSettings,
     pub depth: DepthSettings,
     pub sift: SiftSettings,
     pub matching: MatchSettings,
@@ -151,6 +153,7 @@ impl Settings {
     pub fn validate(&self) -> Result<(), SettingsError> {
         self.capture.validate()?;
         self.noise.validate()?;
+        self.stereo.check()?;
         self.depth.validate()?;
         self.sift.validate()?;
         self.matching.validate()?;

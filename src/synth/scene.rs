@@ -6,7 +6,7 @@ use super::view::View;
 use super::world::World;
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Intrinsics, Pinhole, Pose, Rigid, Size, Stamp};
-use crate::image::{Image, RgbdImage};
+use crate::image::{Image, RgbdImage, StereoPair};
 use std::fmt;
 use std::sync::Arc;
 
@@ -37,6 +37,9 @@ pub struct Flow {
 }
 
 impl Scene {
+    /// How far the right camera of a pair lies along the left one's x axis, as in a RealSense D455.
+    pub const BASELINE_M: f64 = 0.095;
+
     /// `frames` frames of `things` at 640x480, with noise, from a camera at `world_from_camera(i)`.
     pub fn new(
         things: Thing,
@@ -136,6 +139,31 @@ impl Scene {
         sensor::capture(&self.view(frame), noise, (self.faults)(frame))
     }
 
+    /// The colour of a frame, and what a second camera [to its right](Self::BASELINE_M) sees with
+    /// noise and an exposure of its own. [`Fault::NoDepth`] covers that camera.
+    pub fn render_pair(&self, frame: usize) -> [Image<[u8; 3]>; 2] {
+        let (fault, noise) =
+            ((self.faults)(frame), self.noisy.then(|| Noise::new(self.seed, frame)));
+        let beside = self.world_from_camera(frame) * Pose::translation(Self::BASELINE_M, 0.0, 0.0);
+        let right_fault =
+            fault.map(|fault| if fault == Fault::NoDepth { Fault::Covered } else { fault });
+        [
+            sensor::photograph(&self.view(frame), noise, fault),
+            sensor::photograph(
+                &self.view_from(frame, &beside),
+                noise.map(Noise::of_second_camera),
+                right_fault,
+            ),
+        ]
+    }
+
+    /// A frame with that pair in place of the sensor's depth.
+    pub fn render_stereo(&self, frame: usize) -> RgbdImage {
+        let [left, right] = self.render_pair(frame);
+        let pair = StereoPair::new([left.to_grey(), right.to_grey()], Self::BASELINE_M);
+        RgbdImage::stereo(left, pair)
+    }
+
     /// The true depth of each pixel; 0 where it sees nothing.
     pub fn depth_m(&self, frame: usize) -> Image<f32> {
         let view = self.view(frame);
@@ -180,8 +208,12 @@ impl Scene {
     }
 
     fn view(&self, frame: usize) -> View<'_> {
+        self.view_from(frame, &self.world_from_camera(frame))
+    }
+
+    fn view_from(&self, frame: usize, world_from_camera: &Pose) -> View<'_> {
         let lens = Pinhole::new(&self.calibration().colour, self.size);
-        View::new(&self.world, frame, &self.world_from_camera(frame), lens)
+        View::new(&self.world, frame, world_from_camera, lens)
     }
 
     fn mask(&self, frame: usize, marked_parts: Vec<bool>) -> Image<bool> {

@@ -42,6 +42,11 @@ impl Noise {
         Self { key: hash(hash(1, seed), frame as u32), exposure: exposure as f32 }
     }
 
+    /// Other grain, and a little less light, as no two cameras are quite alike.
+    pub fn of_second_camera(self) -> Self {
+        Self { key: hash(self.key, u32::MAX), exposure: 0.97 * self.exposure }
+    }
+
     /// The key for one row of one of the independent fields of noise.
     #[inline(always)]
     fn row_key(self, field: u32, y: usize) -> u32 {
@@ -51,6 +56,29 @@ impl Noise {
 
 pub(super) fn capture(view: &View<'_>, noise: Option<Noise>, fault: Option<Fault>) -> RgbdImage {
     let size = view.lens.size();
+    let mut depth = Image::filled(size, 0);
+    if !matches!(fault, Some(Fault::Covered | Fault::NoDepth)) {
+        let rows = depth.pixels_mut().par_chunks_mut(size.width).enumerate().with_min_len(16);
+        rows.for_each(|(y, depth)| match noise {
+            Some(noise) => triangulate(view, noise, y, depth),
+            None => {
+                for (raw, &inverse) in depth.iter_mut().zip(&view.inverse_depths[y * size.width..])
+                {
+                    *raw = raw_depth(inverse);
+                }
+            }
+        });
+    }
+    RgbdImage::unregistered(photograph(view, noise, fault), depth)
+}
+
+/// The colour image alone.
+pub(super) fn photograph(
+    view: &View<'_>,
+    noise: Option<Noise>,
+    fault: Option<Fault>,
+) -> Image<[u8; 3]> {
+    let size = view.lens.size();
     let mut light = match fault {
         Some(Fault::Covered) => vec![0; size.area()],
         Some(Fault::Blur) => {
@@ -59,33 +87,17 @@ pub(super) fn capture(view: &View<'_>, noise: Option<Noise>, fault: Option<Fault
         }
         _ => view.colours(),
     };
-    let has_depth = !matches!(fault, Some(Fault::Covered | Fault::NoDepth));
-    let (mut colour, mut depth) = (vec![[0; 3]; size.area()], vec![0; size.area()]);
-    (colour.par_chunks_mut(size.width).zip(depth.par_chunks_mut(size.width)))
-        .zip(light.par_chunks_mut(size.width))
-        .enumerate()
-        .with_min_len(16)
-        .for_each(|(y, ((colour, depth), light))| {
-            let row = y * size.width..(y + 1) * size.width;
-            if let Some(noise) = noise {
-                expose(light, noise, y);
-            }
-            for (colour, light) in colour.iter_mut().zip(light) {
-                colour.copy_from_slice(&light.to_le_bytes()[..3]);
-            }
-            match noise {
-                _ if !has_depth => {}
-                Some(noise) => triangulate(view, noise, y, depth),
-                None => {
-                    for (raw, &inverse) in depth.iter_mut().zip(&view.inverse_depths[row]) {
-                        *raw = raw_depth(inverse);
-                    }
-                }
-            }
-        });
-    (Image::from_pixels(size, colour).zip(Image::from_pixels(size, depth)))
-        .and_then(|(colour, depth)| RgbdImage::new(colour, depth).ok())
-        .expect("both images were made at the view's size")
+    let mut colour = Image::filled(size, [0; 3]);
+    let rows = colour.pixels_mut().par_chunks_mut(size.width).zip(light.par_chunks_mut(size.width));
+    rows.enumerate().with_min_len(16).for_each(|(y, (colour, light))| {
+        if let Some(noise) = noise {
+            expose(light, noise, y);
+        }
+        for (colour, light) in colour.iter_mut().zip(light) {
+            colour.copy_from_slice(&light.to_le_bytes()[..3]);
+        }
+    });
+    colour
 }
 
 #[inline(always)]

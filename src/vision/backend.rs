@@ -14,6 +14,9 @@ pub(crate) trait Methods: Device {
 
     /// The least width at which the pipeline solves scene flow.
     fn flow_width(settings: &SceneFlowSettings) -> usize;
+
+    /// This device, as the library's public types take it.
+    fn backend(&self) -> Backend;
 }
 
 impl Methods for Cpu {
@@ -25,6 +28,10 @@ impl Methods for Cpu {
 
     fn flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_cpu
+    }
+
+    fn backend(&self) -> Backend {
+        Backend::cpu()
     }
 }
 
@@ -38,6 +45,10 @@ impl Methods for crate::gpu::Gpu {
 
     fn flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_gpu
+    }
+
+    fn backend(&self) -> Backend {
+        Backend(Opened::Cuda(self.clone()))
     }
 }
 

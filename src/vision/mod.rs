@@ -13,6 +13,7 @@ pub(crate) mod pyramid;
 mod sample;
 pub(crate) mod scene_flow;
 pub(crate) mod sift;
+mod stereo;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod verify;
@@ -25,4 +26,5 @@ pub use motion::MotionSettings;
 pub use prepare::DepthSettings;
 pub use scene_flow::SceneFlowSettings;
 pub use sift::SiftSettings;
+pub use stereo::{StereoDepth, StereoError, StereoMatcher, StereoSettings, disparity_picture};
 pub use verify::{Check, Filter, Rejection, VerifySettings};
