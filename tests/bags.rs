@@ -4,6 +4,8 @@ mod common;
 
 #[path = "bags/clip.rs"]
 mod clip;
+#[path = "bags/clocks.rs"]
+mod clocks;
 #[path = "bags/damage.rs"]
 mod damage;
 #[path = "bags/encodings.rs"]
@@ -19,7 +21,7 @@ use bundleflow::geometry::{Calibration, Intrinsics, LensModel, Size};
 use bundleflow::image::RgbdImage;
 use bundleflow::source::{self, CalibrationOverride, SourceInfo, StreamKind, Topics};
 use clip::{CAMERA_INFO, COLOUR, Clip, DEPTH, LENS, SIZE, stamp_ns};
-use common::program::Run;
+use common::program::{Ended, Run, bundleflow};
 use mcap::{Compression, WriteOptions};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -253,6 +255,43 @@ fn what_a_recording_does_not_state_is_asked_for() {
 }
 
 #[test]
+fn info_describes_a_recording_whose_calibration_is_incomplete() {
+    let (mut clip, folder) = (Clip::patterned(2), scratch());
+    let describe = |chunks: Vec<Vec<Message>>, words: &[&str]| {
+        let path = save(folder.path(), "a.bag", &write::ros1(&chunks, "none", true).bytes);
+        let text = Ended::of(bundleflow().arg("info").arg(&path)).assert(0, words).stdout;
+        assert_says(&text, &["2 of 32x24", "20x16", "unknown"]);
+        let json = Ended::of(bundleflow().args(["info", "--json"]).arg(&path)).stdout;
+        serde_json::from_str::<serde_json::Value>(&json).unwrap()
+    };
+    for (word, remedy) in [("color/camera_info", "--intrinsics"), ("tf_static", "/tf_static")] {
+        let json = describe(without(clip.ros(false), word), &[remedy]);
+        assert!(json["calibration"].is_null() && json["depth_units_per_metre"] == 1000.0, "{json}");
+    }
+    clip.calibration.depth_units_per_metre = f64::INFINITY;
+    let json = describe(clip.sdk(false), &["--depth-scale"]);
+    assert!(json["depth_units_per_metre"].is_null() && json["calibration"]["colour"]["fx"] == 30.0);
+    describe(without(clip.sdk(false), "camera_info"), &["--depth-scale", "--intrinsics"]);
+}
+
+#[test]
+fn a_configured_calibration_that_contradicts_the_recording_is_pointed_out() {
+    let (clip, folder) = (Clip::patterned(2), scratch());
+    let path = save(folder.path(), "a.mcap", &as_mcap(&clip.ros(true)));
+    let warnings = |change: fn(&mut Calibration)| {
+        let mut calibration = clip.calibration;
+        change(&mut calibration);
+        let given = CalibrationOverride { calibration: Some(calibration), ..Default::default() };
+        read_with(&path, &given, &Topics::default()).unwrap().0.warnings.concat()
+    };
+    assert_eq!(warnings(|_| {}), "");
+    assert_says(&warnings(|stale| stale.colour.fx *= 1.1), &["differs", "color/camera_info"]);
+    assert_says(&warnings(|stale| stale.depth_units_per_metre = 500.0), &["500", "(1000, from"]);
+    let moved = warnings(|stale| stale.depth.as_mut().unwrap().translation_m[0] = 0.059);
+    assert_says(&moved, &["differs"]);
+}
+
+#[test]
 fn a_channel_may_state_its_unit_and_camera() {
     let facts = [("depth_units_per_metre", "10000"), ("camera", "Intel RealSense D405")];
     let file = write::mcap(&Clip::patterned(2).ros(true), WriteOptions::new(), &facts);
@@ -307,39 +346,4 @@ fn lens_models_are_told_apart() {
         let expected = LENS.cx + LENS.fx * x * series(0.5, -2.7, 1.6) / series(0.4, -2.5, 1.5);
         assert!((fitted.project([x, 0.0])[0] - expected).abs() < 0.02, "{fitted:?}");
     }
-}
-
-#[test]
-fn stamps_rise_through_a_wrap_a_repeat_and_overtaking() {
-    const WRAP_NS: i64 = (1 << 32) * 1000;
-    let mut clip = Clip::patterned(8);
-    clip.frames.iter_mut().for_each(|(nanos, _)| *nanos += WRAP_NS - stamp_ns(4) + 10_000_000);
-    let mut wrapped = clip.clone();
-    wrapped.frames.iter_mut().for_each(|(nanos, _)| *nanos %= WRAP_NS);
-    let mut chunks = wrapped.sdk(false);
-    for (i, chunk) in chunks.iter_mut().enumerate() {
-        chunk.iter_mut().for_each(|message| message.log_ns = stamp_ns(i));
-    }
-    chunks.swap(6, 7);
-    chunks.insert(2, chunks[2].clone());
-    let (info, frames) = read_bytes(&write::ros1(&chunks, "lz4", true).bytes).unwrap();
-    assert!(frames == clip.frames);
-    assert_says(&info.warnings.concat(), &["clock wraps", "2 image(s) repeat"]);
-}
-
-#[test]
-fn streams_of_other_rates_or_clocks_are_paired_with_a_warning() {
-    let clip = Clip::patterned(8);
-    let mut chunks = clip.ros(true);
-    chunks.iter_mut().skip(2).step_by(2).for_each(|chunk| chunk.retain(|m| m.topic != COLOUR));
-    let (info, frames) = read_bytes(&as_mcap(&chunks)).unwrap();
-    assert!(frames.iter().eq(clip.frames.iter().step_by(2)));
-    assert_says(&info.warnings.concat(), &["4 of 8 depth images"]);
-
-    // The seconds of depth's stamp follow the four bytes that begin all CDR.
-    let mut chunks = clip.ros(true);
-    chunks.iter_mut().skip(1).for_each(|chunk| chunk[0].data[6] = 1);
-    let (info, frames) = read_bytes(&as_mcap(&chunks)).unwrap();
-    assert!(frames == clip.frames);
-    assert_says(&info.warnings.concat(), &["times of arrival"]);
 }

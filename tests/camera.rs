@@ -9,10 +9,13 @@ mod scripted;
 mod timing;
 
 use bundleflow::geometry::{Intrinsics, LensModel, Size};
+use bundleflow::image::Image;
 use bundleflow::source::camera::{self, Control, Device, Mode, Preset, Request, Stream};
-use bundleflow::source::{SourceInfo, StreamKind};
+use bundleflow::source::{Source, SourceInfo, StreamKind};
 use common::program::{Ended, bundleflow};
-use scripted::{CALIBRATION, Scripted, Take, assert_says, device, request};
+use scripted::{
+    CALIBRATION, Heard, SIZE, Scripted, Step, Take, Tick, assert_says, device, request,
+};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -142,6 +145,32 @@ fn the_users_calibration_wins_unless_it_cannot_fit() {
 }
 
 #[test]
+fn a_stale_configuration_is_pointed_out_and_is_not_what_a_recording_keeps() {
+    let (mut request, mut stale) = (request(), CALIBRATION);
+    (stale.colour.fx, stale.depth_units_per_metre) = (300.0, 5000.0);
+    request.calibration.calibration = Some(stale);
+    let opened = camera::open(Scripted::once(Vec::new()), &request).unwrap();
+    let warnings = opened.info().warnings.concat();
+    assert_says(&warnings, &["(1000, from the camera)", "the source's own (the camera)"]);
+    assert_eq!((opened.info().calibration, opened.own_info().calibration), (stale, CALIBRATION));
+}
+
+#[test]
+fn implausible_depth_is_warned_of_once_there_is_any() {
+    for (units, warnings) in [(None, 0), (Some(100.0), 1)] {
+        let depth = |(frame, mm)| Tick::steady(frame).depth(Image::filled(SIZE, mm));
+        let samples = [0, 2000, 2000].into_iter().enumerate().map(depth).collect();
+        let mut request = request();
+        request.calibration.depth_units_per_metre = units;
+        let (mut live, heard) =
+            Heard::start(Scripted::once(vec![Step::Deliver(samples)]), &request);
+        assert!(live.next_frame().is_none());
+        assert_eq!(heard.warnings().len(), warnings);
+        heard.warnings().iter().for_each(|text| assert_says(text, &["20.000 m", "--depth-scale"]));
+    }
+}
+
+#[test]
 fn an_sdk_that_is_too_old_is_refused_with_both_versions() {
     let check = |installed| camera::check_sdk(installed, [2, 56, 5]).map_err(|e| e.to_string());
     assert_says(&check([2, 54, 2]).unwrap_err(), &["2.54.2 is installed", "needs 2.56.5"]);
@@ -153,8 +182,10 @@ fn an_sdk_that_is_too_old_is_refused_with_both_versions() {
 #[cfg(not(feature = "realsense"))]
 fn a_build_without_the_sdk_says_how_to_get_it() {
     let folder = tempfile::tempdir().unwrap();
-    for args in [&["live"][..], &["record", "new.mcap"], &["live", "--from-bag", "a.bag"]] {
-        Ended::of(bundleflow().current_dir(&folder).args(args))
+    for args in
+        ["live", "record new.mcap", "live --from-bag a.bag", "live --out run --record run/new.mcap"]
+    {
+        Ended::of(bundleflow().current_dir(&folder).args(args.split(' ')))
             .assert(1, &["--features realsense"]);
     }
     assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
@@ -170,6 +201,8 @@ fn bad_usage_is_refused_before_a_camera_is_opened() {
         ("record old.mcap", 1, "--force"),
         ("live --record old.mcap", 1, "--force"),
         ("live --record old.mcap --force --from-bag old.mcap", 2, "being played"),
+        ("record absent/new.mcap", 1, "cannot write absent/new.mcap"),
+        ("live --force --out run --record absent/new.mcap", 1, "cannot write absent/new.mcap"),
         ("record new.bag", 2, "end in .mcap"),
         ("record new.mcap --seconds 0", 2, "above 0"),
         ("live --resolution 640", 2, "848x480"),

@@ -65,8 +65,35 @@ fn nothing_is_overwritten_unasked_and_the_input_never() {
     convert(&file, &scratch.path().join("./scan.mcap"), "--force").assert(2, &["in the input"]);
     convert(&file, &folder, "--colour jpg").assert(0, &[]);
     convert(&folder, &folder.join("new/copy"), "").assert(2, &["in the input"]);
+    let roundabout = scratch.path().join("new/../scan");
+    let list = fs::read(folder.join("rgb.txt")).unwrap();
+    convert(&folder, &roundabout, "").assert(2, &["in the input"]);
+    convert(&file, &roundabout, "").assert(1, &["is not empty"]);
+    assert_eq!(fs::read(folder.join("rgb.txt")).unwrap(), list);
     convert(&file, &scratch.path().join("scan.bag"), "").assert(2, &[".bag cannot be written"]);
     assert_eq!(info(&file)["frames"], 30);
+}
+
+#[test]
+fn the_camera_s_name_and_so_its_preset_survive_both_formats() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [named, file, folder] = ["named", "a.mcap", "back"].map(|name| scratch.path().join(name));
+    convert(&sample(), &named, "--colour jpg").assert(0, &[]);
+    let calibration = fs::read_to_string(named.join("calibration.toml")).unwrap();
+    let text = format!("camera = 'Intel RealSense D455 \"left\"'\n{calibration}");
+    fs::write(named.join("calibration.toml"), text).unwrap();
+    convert(&named, &file, "").assert(0, &[]);
+    convert(&file, &folder, "--colour jpg").assert(0, &[]);
+    assert_eq!(info(&folder)["camera"], "Intel RealSense D455 \"left\"");
+    Run::new().replay(&folder, "--frames ..2").assert(0, &["preset applies"]);
+}
+
+#[test]
+fn an_impossible_depth_scale_is_bad_usage() {
+    for (command, scale) in [("info", "0"), ("replay", "0.001"), ("replay", "nan")] {
+        Ended::of(bundleflow().arg(command).arg(sample()).args(["--depth-scale", scale]))
+            .assert(2, &["--depth-scale", "1000 for millimetres"]);
+    }
 }
 
 #[test]
@@ -112,6 +139,10 @@ fn info_tells_gaps_origins_and_what_is_unknown() {
     assert_eq!([&json["frames"], &json["width"], &json["height"]], [29, 288, 216]);
     assert_eq!((&json["gaps"][0]["after_frame"], json["gaps"].get(1)), (&7.into(), None));
     assert_eq!(json["streams"][1]["kind"], "depth");
+    let list = fs::read_to_string(holed.join("depth.txt")).unwrap();
+    fs::write(holed.join("depth.txt"), list.trim_end().rsplit_once('\n').unwrap().0).unwrap();
+    let json = info(&holed);
+    assert_eq!([&json["frames"], &json["unpaired_colour"], &json["unpaired_depth"]], [28, 1, 0]);
     let describe =
         || Ended::of(bundleflow().arg("info").arg(&holed).args(["--depth-scale", "4000"]));
     let text = describe().assert(0, &[]).stdout;

@@ -107,6 +107,7 @@ fn lists_pair_closest_first_once_absent_files_are_left_out() {
     let warnings = recording.info(&FLAG).unwrap().warnings;
     assert!(warnings[0].contains("depth.txt, line 2: `depth/gone.png` is absent"), "{warnings:?}");
     assert!(warnings[1].starts_with("1 of 3 colour images"), "{warnings:?}");
+    assert_eq!(recording.info(&FLAG).unwrap().unpaired, [1, 0]);
 }
 
 #[test]
@@ -127,8 +128,12 @@ fn a_configured_calibration_that_contradicts_the_recording_is_pointed_out() {
     let warnings =
         |calibration| open(CalibrationOverride { calibration, ..Default::default() }).warnings;
     assert_eq!(warnings(Some(calibration)), [""; 0]);
+    // What a flag changes is not the configuration's doing.
+    let (same, depth_units_per_metre) = (Some(calibration), Some(4000.0));
+    let scaled = CalibrationOverride { calibration: same, depth_units_per_metre, intrinsics: None };
+    assert_eq!(open(scaled).warnings, [""; 0]);
     calibration.colour.fx *= 1.1;
-    assert!(warnings(Some(calibration))[0].contains("differs from the recording's own"));
+    assert!(warnings(Some(calibration))[0].contains("differs from the source's own"));
 }
 
 #[test]
@@ -225,6 +230,8 @@ fn a_bad_image_costs_only_its_frame() {
     let replay = recording.replay();
     assert_eq!(replay.len(), expected.len());
     assert!(replay.iter().zip(expected).all(|(got, words)| got.contains(words)), "{replay:#?}");
+    let warnings = recording.info(&FLAG).unwrap().warnings.concat();
+    assert!(warnings.contains("2 frame(s) lack an image, such as"), "{warnings}");
 }
 
 #[test]

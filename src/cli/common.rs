@@ -33,12 +33,29 @@ pub struct Common {
     /// Change one setting; `bundleflow config` lists them
     #[arg(long = "set", value_name = "KEY=VALUE")]
     changes: Vec<String>,
+    #[command(flatten)]
+    calibration: CalibrationFlags,
+}
+
+#[derive(clap::Args)]
+pub struct CalibrationFlags {
     /// The camera as a pinhole, in pixels; this clears any distortion
     #[arg(long, value_name = "FX,FY,CX,CY", value_parser = parse_intrinsics, allow_hyphen_values = true)]
     intrinsics: Option<Intrinsics>,
     /// Depth units in a metre: 1000 for millimetres, 5000 for TUM
-    #[arg(long, value_name = "UNITS_PER_METRE")]
+    #[arg(long, value_name = "UNITS_PER_METRE", value_parser = parse_units)]
     depth_scale: Option<f64>,
+}
+
+impl CalibrationFlags {
+    /// The flags, over the calibration of `settings`.
+    pub fn over(&self, settings: &Settings) -> CalibrationOverride {
+        CalibrationOverride {
+            intrinsics: self.intrinsics,
+            depth_units_per_metre: self.depth_scale,
+            calibration: settings.calibration,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -57,12 +74,26 @@ impl TopicFlags {
     }
 }
 
-pub fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
+pub fn parse_units(text: &str) -> Result<f64, &'static str> {
+    let units = text.parse().ok().filter(|units| (1.0..=1e7).contains(units));
+    units.ok_or("give units per metre, such as 1000 for millimetres")
+}
+
+fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
     let values: Result<Vec<f64>, _> = text.split(',').map(|value| value.trim().parse()).collect();
     match values.as_deref() {
         Ok(&[fx, fy, cx, cy]) => Ok(Intrinsics::pinhole(fx, fy, cx, cy)),
         _ => Err("give four numbers, such as 525,525,319.5,239.5".into()),
     }
+}
+
+/// `settings`, changed by the file of `--config` if there is one.
+pub fn configured(mut settings: Settings, config: Option<&Path>) -> Result<Settings, BadUsage> {
+    if let Some(path) = config {
+        let unusable = |error| BadUsage(format!("--config {}: {error}", path.display()));
+        settings.merge_file(path).map_err(unusable)?;
+    }
+    Ok(settings)
 }
 
 /// The defaults, with the preset of the source's camera if there is one.
@@ -78,12 +109,8 @@ pub fn defaults_for(source: &SourceInfo) -> Settings {
 
 impl Common {
     /// `settings`, changed by the file and then by each `--set`.
-    pub fn apply(&self, mut settings: Settings) -> anyhow::Result<Settings> {
-        if let Some(path) = &self.config {
-            settings
-                .merge_file(path)
-                .map_err(|error| BadUsage(format!("--config {}: {error}", path.display())))?;
-        }
+    pub fn apply(&self, settings: Settings) -> anyhow::Result<Settings> {
+        let mut settings = configured(settings, self.config.as_deref())?;
         if !self.changes.is_empty() {
             settings.set(&self.changes).map_err(|error| BadUsage(format!("--set: {error}")))?;
         }
@@ -91,11 +118,7 @@ impl Common {
     }
 
     pub fn calibration(&self, settings: &Settings) -> CalibrationOverride {
-        CalibrationOverride {
-            intrinsics: self.intrinsics,
-            depth_units_per_metre: self.depth_scale,
-            calibration: settings.calibration,
-        }
+        self.calibration.over(settings)
     }
 
     pub fn backend(&self) -> anyhow::Result<Backend> {

@@ -1,15 +1,18 @@
 //! `convert`: rewrites a recording's frames as an MCAP file or a TUM folder.
 
 use super::BadUsage;
+use super::common::parse_units;
 use super::input::Input;
 use anyhow::{Context, bail};
 use bundleflow::geometry::Stamp;
 use bundleflow::image::RgbdImage;
 use bundleflow::output::{McapWriter, TumWriter};
-use bundleflow::source::{self, PendingFrame, Raw, Source, StreamKind};
+use bundleflow::source::{
+    self, PendingFrame, Raw, Source, StreamKind, measured_depths, rescale_depth,
+};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -38,11 +41,6 @@ struct Output {
     /// Round depth to this unit, for programs that assume 1000 or 5000 [default: keep it exact]
     #[arg(long, value_name = "UNITS_PER_METRE", value_parser = parse_units)]
     out_depth_scale: Option<f64>,
-}
-
-fn parse_units(text: &str) -> Result<f64, &'static str> {
-    let units = text.parse().ok().filter(|units| (1.0..=1e7).contains(units));
-    units.ok_or("give units per metre, such as 1000 for millimetres")
 }
 
 pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
@@ -86,7 +84,7 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
         let stamps = stamps.and_then(|stamps| Ok(finished.map(|_| stamps)?));
         stamps.with_context(|| format!("{} is incomplete", out.display()))?
     } else {
-        let folder = TumWriter::create(out, &args.colour)?;
+        let folder = TumWriter::create(out, &args.colour)?.with_camera(info.camera.clone());
         let stamps = frames.copy(source, |batch| {
             Ok(batch.par_iter().try_for_each(|(stamp, image)| folder.write(*stamp, image))?)
         })?;
@@ -119,9 +117,16 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
 
 /// Whether `path`, which need not exist yet, is `root` or lies under it.
 fn lies_in(path: &Path, root: &Path) -> bool {
-    let absolute = std::path::absolute(path).unwrap_or_default();
-    let existing = absolute.ancestors().find_map(|path| path.canonicalize().ok());
-    existing.zip(root.canonicalize().ok()).is_some_and(|(path, root)| path.starts_with(root))
+    // A part at a time, since `..` can lead out of a folder that is yet to be made.
+    let mut reached = PathBuf::new();
+    for part in std::path::absolute(path).unwrap_or_default().components() {
+        match part {
+            Component::ParentDir => _ = reached.pop(),
+            part => reached.push(part),
+        }
+        reached = reached.canonicalize().unwrap_or(reached);
+    }
+    root.canonicalize().is_ok_and(|root| reached.starts_with(root))
 }
 
 struct Frames {
@@ -163,18 +168,12 @@ impl Frames {
         }
     }
 
-    /// What no longer fits becomes missing: clamping or wrapping would invent a surface.
     fn rescaled(&self, image: RgbdImage) -> RgbdImage {
         if self.gain == 1.0 {
             return image;
         }
-        let (valid, mut lost) = (1..u16::MAX, 0);
-        let depth = image.depth().map(|raw| {
-            // The cast saturates.
-            let scaled = (f64::from(*raw) * self.gain).round() as u16;
-            lost += usize::from(valid.contains(raw) && !valid.contains(&scaled));
-            if valid.contains(raw) && valid.contains(&scaled) { scaled } else { 0 }
-        });
+        let depth = rescale_depth(image.depth(), self.gain);
+        let lost = measured_depths(image.depth()).count() - measured_depths(&depth).count();
         self.out_of_range.fetch_add(lost, Ordering::Relaxed);
         RgbdImage::unregistered(image.colour().clone(), depth)
     }

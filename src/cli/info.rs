@@ -1,8 +1,8 @@
 //! `info`: describes a recording. Only its first frame is decoded.
 
 use super::input::Input;
-use bundleflow::geometry::{Calibration, Intrinsics, Stamp};
-use bundleflow::source::{self, CalibrationOverride, SourceError, StreamInfo, StreamKind};
+use bundleflow::geometry::{DepthCamera, Intrinsics, Stamp};
+use bundleflow::source::{self, StreamInfo, StreamKind};
 use serde::Serialize;
 
 /// A step this many times the median one has room for a missing frame.
@@ -26,17 +26,28 @@ struct Description {
     height: usize,
     depth_width: usize,
     depth_height: usize,
-    depth_units_per_metre: f64,
-    depth_units_origin: String,
-    calibration: Option<Calibration>,
+    depth_units_per_metre: Option<f64>,
+    depth_units_origin: Option<String>,
+    calibration: Option<Lenses>,
     calibration_origin: Option<String>,
     start_s: f64,
     duration_s: f64,
     rate_hz: Option<f64>,
     gaps: Vec<Gap>,
+    unpaired_colour: usize,
+    unpaired_depth: usize,
     streams: Vec<Stream>,
     reference_poses: usize,
     warnings: Vec<String>,
+}
+
+/// As in `calibration.toml`, but the depth scale may be unknown.
+#[derive(Clone, Copy, Serialize)]
+struct Lenses {
+    depth_units_per_metre: Option<f64>,
+    colour: Intrinsics,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    depth: Option<DepthCamera>,
 }
 
 #[derive(Serialize)]
@@ -67,20 +78,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn describe(input: &Input) -> anyhow::Result<Description> {
-    let given = input.calibration()?;
-    let (mut source, uncalibrated) = match input.open(&given) {
-        // All else can still be told. The lens only opens the folder, and is not shown.
-        Err(error @ SourceError::NoCalibration { size, .. }) => {
-            let [width, height] = [size.width, size.height].map(|side| side as f64);
-            let intrinsics = Some(Intrinsics::pinhole(width, width, width / 2.0, height / 2.0));
-            (input.open(&CalibrationOverride { intrinsics, ..given })?, Some(error.to_string()))
-        }
-        opened => (opened?, None),
-    };
+    let (mut source, unknown) = input.survey()?;
     let stamps: Vec<_> = std::iter::from_fn(|| source.next_frame()).map(|f| f.stamp).collect();
     let info = source.info().clone();
-    let calibrated = uncalibrated.is_none();
-    let mut warnings: Vec<_> = uncalibrated.into_iter().chain(info.warnings).collect();
+    let (has_lenses, has_units) = (unknown.lenses.is_none(), unknown.units.is_none());
+    let lacks = unknown.units.iter().chain(&unknown.lenses).map(ToString::to_string);
+    let mut warnings: Vec<_> = lacks.chain(info.warnings).collect();
     let reference = source::reference(&input.recording).unwrap_or_else(|error| {
         warnings.push(format!("the reference poses are unusable: {error}"));
         None
@@ -98,14 +101,20 @@ fn describe(input: &Input) -> anyhow::Result<Description> {
         height: info.size.height,
         depth_width: depth.width,
         depth_height: depth.height,
-        depth_units_per_metre: info.calibration.depth_units_per_metre,
-        depth_units_origin: units_origin.into(),
-        calibration: calibrated.then_some(info.calibration),
-        calibration_origin: calibrated.then(|| lens_origin.into()),
+        depth_units_per_metre: has_units.then_some(info.calibration.depth_units_per_metre),
+        depth_units_origin: has_units.then(|| units_origin.into()),
+        calibration: has_lenses.then_some(Lenses {
+            depth_units_per_metre: has_units.then_some(info.calibration.depth_units_per_metre),
+            colour: info.calibration.colour,
+            depth: info.calibration.depth,
+        }),
+        calibration_origin: has_lenses.then(|| lens_origin.into()),
         start_s: first.nanos as f64 / 1e9,
         duration_s,
         rate_hz: (duration_s > 0.0).then(|| (stamps.len() - 1) as f64 / duration_s),
         gaps: gaps(&stamps),
+        unpaired_colour: info.unpaired[0],
+        unpaired_depth: info.unpaired[1],
         streams: info.streams.into_iter().map(Stream::from).collect(),
         reference_poses: reference.map_or(0, |reference| reference.poses().len()),
         warnings,
@@ -164,6 +173,12 @@ impl Description {
             format!("{}; the longest is {seconds:.3} s, after frame {after_frame}", self.gaps.len())
         });
         line("gaps", &gaps);
+        match (self.unpaired_colour, self.unpaired_depth) {
+            (0, 0) => line("unpaired", "none"),
+            (colour, depth) => {
+                line("unpaired", &format!("{colour} colour and {depth} depth images"))
+            }
+        }
         for stream in &self.streams {
             let size =
                 stream.width.zip(stream.height).map(|(width, height)| format!("{width}x{height}"));
@@ -171,8 +186,9 @@ impl Description {
             let facts = join(&[size, stream.encoding.clone(), count, rate(stream.rate_hz)]);
             line("stream", &format!("{}: {facts}", stream.name));
         }
-        let units = number(self.depth_units_per_metre);
-        line("depth scale", &format!("{units} units a metre, from {}", self.depth_units_origin));
+        let units = self.depth_units_per_metre.map(number).zip(self.depth_units_origin.as_ref());
+        let units = units.map(|(units, origin)| format!("{units} units a metre, from {origin}"));
+        line("depth scale", units.as_deref().unwrap_or("unknown"));
         match self.calibration.zip(self.calibration_origin.as_ref()) {
             None => line("calibration", "unknown"),
             Some((calibration, origin)) => {

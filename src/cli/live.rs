@@ -25,6 +25,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let calibration = args.track.common.calibration(&args.track.settings()?);
     let target = args.record.as_ref().map(|path| args.camera.target(path, args.track.force));
     let target = target.transpose()?;
+    // Before an earlier run is replaced.
+    target.iter().try_for_each(|target| target.check(args.track.out.as_deref()))?;
     if args.camera.infrared && target.is_none() {
         anyhow::bail!(BadUsage("--infrared needs --record, since tracking uses colour".into()));
     }

@@ -1,12 +1,17 @@
 //! `record`: writes a camera's streams to a file. `live` shares its flags and its recording.
 
+mod notices;
+
 use super::BadUsage;
-use anyhow::bail;
+use anyhow::{Context, bail};
 use bundleflow::geometry::Size;
 use bundleflow::output::{Recorder, RecorderStatus, RecordingError};
 use bundleflow::source::camera::{self, Event, Live, Opened, Preset, Request};
 use bundleflow::source::{CalibrationOverride, Source};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use notices::Notices;
+use std::fs::{self, File};
+use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -95,6 +100,22 @@ pub struct Target<'a> {
     force: bool,
 }
 
+impl Target<'_> {
+    /// Finds out, changing nothing, whether the file can be written once `new_folder` is made.
+    pub fn check(&self, new_folder: Option<&Path>) -> anyhow::Result<()> {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
+        let folder = absolute(self.path).with_file_name("");
+        if !folder.exists() && new_folder.is_some_and(|new| absolute(new).starts_with(&folder)) {
+            return Ok(());
+        }
+        let tried = match self.path.exists() {
+            true => File::options().append(true).open(self.path).map(drop),
+            false => File::create_new(self.path).and_then(|_| fs::remove_file(self.path)),
+        };
+        Ok(tried.map_err(|cause| RecordingError::Write { path: self.path.into(), cause })?)
+    }
+}
+
 impl CameraArgs {
     pub fn target<'a>(&self, path: &'a Path, force: bool) -> anyhow::Result<Target<'a>> {
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mcap")) {
@@ -141,10 +162,13 @@ pub fn start(
     bar: &ProgressBar,
 ) -> anyhow::Result<(Live, Option<Recorder>)> {
     let create =
-        |to: &Target| Recorder::create(to.path, to.force, opened.info(), opened.infrared());
+        |to: &Target| Recorder::create(to.path, to.force, &opened.own_info(), opened.infrared());
     let recorder = target.map(create).transpose()?;
     let (mut recording, bar, mut has_dropped) = (recorder.clone(), bar.clone(), false);
-    let say = move |line: String| bar.suspend(|| eprintln!("{line}"));
+    // The camera goes on even if nobody reads this any more.
+    let print = move |line: String| _ = bar.suspend(|| writeln!(std::io::stderr(), "{line}"));
+    let notices = Notices::start(print).context("cannot start a thread")?;
+    let say = move |line: String| notices.post(line);
     let live = opened.start(move |event| match event {
         Event::Raw(raw) => {
             let Some(recorder) = &recording else { return };
@@ -183,6 +207,7 @@ pub fn conclude(status: &RecorderStatus, target: &Target) -> anyhow::Result<()> 
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let target = args.camera.target(&args.file, args.force)?;
+    target.check(None)?;
     let opened = args.camera.open(CalibrationOverride::default(), true)?;
     eprintln!("{}, {}; Ctrl-C ends the recording", opened.info().format, opened.info().size);
     opened.info().warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));

@@ -20,7 +20,7 @@ const MOST_WARNINGS: usize = 10;
 pub struct Args {
     /// The folder for the results [default: a new one, runs/N]
     #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
     /// Replace the results of an earlier run in that folder
     #[arg(long, requires = "out")]
     pub force: bool,

@@ -4,7 +4,7 @@ use super::SourceError;
 use super::calibration::Stated;
 use super::folder::Folder;
 use super::frame_folder::FrameFolder;
-use super::layout::{FrameFiles, Layout};
+use super::layout::{Layout, Listing};
 use super::matrix::{extrinsics_from, lens_from, of_colour_camera};
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose, Size};
@@ -33,11 +33,7 @@ impl Layout for BundleFusion {
             && info_path(folder).is_some_and(|path| TextFile::read(path).map_or(true, is_ours))
     }
 
-    fn frames(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<FrameFiles>, SourceError> {
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
         FrameFolder.frames(folder, warnings)
     }
 

@@ -3,25 +3,16 @@
 use super::SourceError;
 use super::cameras::KnownCamera;
 use super::folder::Folder;
+use super::given::{CalibrationOverride, Unknown, join};
 use super::layout::Layout;
 use super::sizes::Sizes;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
 use crate::text::{TextError, TextFile};
+use serde::Deserialize;
 use std::path::Path;
 
 /// As a share of the image's side. Real lenses stay within a tenth; halving an image gives a half.
 const MAX_OFF_CENTRE: f64 = 0.15;
-
-/// What the user says of the camera. It wins over what the recording says.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct CalibrationOverride {
-    /// `--intrinsics`: a pinhole, so it clears distortion and any separate depth camera.
-    pub intrinsics: Option<Intrinsics>,
-    /// `--depth-scale`.
-    pub depth_units_per_metre: Option<f64>,
-    /// A whole calibration from a configuration file. The two above win over it.
-    pub calibration: Option<Calibration>,
-}
 
 /// The lenses that a recording's own files give.
 pub(super) struct Stated {
@@ -84,29 +75,27 @@ pub(super) fn choose(
     example: &Path,
     sizes: Sizes,
     given: &CalibrationOverride,
+    unknown: &mut Unknown,
     warnings: &mut Vec<String>,
 ) -> Result<(Calibration, String), SourceError> {
-    let pinhole =
-        given.intrinsics.map(|lens| Intrinsics::pinhole(lens.fx, lens.fy, lens.cx, lens.cy));
-    let flags_suffice = pinhole.is_some() && given.depth_units_per_metre.is_some();
-    let whole = match (given.calibration, own.whole()) {
-        (Some(calibration), _) => Some((calibration, "the configuration".to_owned())),
-        (None, Some(path)) if !flags_suffice => Some((read(path)?, path.display().to_string())),
-        _ => None,
+    let whole =
+        own.whole().map(|path| Ok::<_, TextError>((read(path)?.0, path.display().to_string())));
+    let own_units = |warnings: &mut Vec<String>| match whole.clone().transpose()? {
+        Some((whole, origin)) => Ok((whole.depth_units_per_metre, origin)),
+        None => own.units(warnings),
     };
-    let (units, units_origin) = match (given.depth_units_per_metre, &whole) {
-        (Some(units), _) => (units, "--depth-scale".to_owned()),
-        (None, Some((whole, origin))) => (whole.depth_units_per_metre, origin.clone()),
-        (None, None) => own.units(warnings)?,
+    let units = given.units(own_units, warnings)?;
+    let own_lenses = |warnings: &mut Vec<String>| match whole.transpose()? {
+        Some(whole) => Ok(whole),
+        None => own.lenses(sizes, units.0, warnings),
     };
-    let (mut calibration, mut origin) = match (pinhole, whole) {
-        (Some(lens), _) => {
-            Stated::lens(lens, "--intrinsics".as_ref()).into_calibration(sizes, units, warnings)?
-        }
-        (None, Some(whole)) => whole,
-        (None, None) => own.lenses(sizes, units, warnings)?,
+    let (mut calibration, origin) = match given.lenses(sizes, own_lenses, warnings) {
+        Err(why @ SourceError::NoCalibration { .. }) => unknown.stand_in_lenses(why, sizes),
+        lenses => lenses?,
     };
-    calibration.depth_units_per_metre = units;
+    if given.intrinsics.is_some() {
+        calibration.depth = sizes.same_view(&calibration.colour, warnings);
+    }
     if let Some(depth) = calibration.depth.as_mut().filter(|_| sizes.depth != sizes.colour) {
         depth.size.get_or_insert(sizes.depth);
     }
@@ -122,23 +111,9 @@ pub(super) fn choose(
             },
         });
     }
-    if units_origin != origin {
-        origin = format!("{origin}; depth scale from {units_origin}");
-    }
+    let (calibration, origin) = join((calibration, origin), units);
     if let Err(cause) = calibration.validate(sizes.colour) {
         return Err(SourceError::Calibration { origin, cause });
-    }
-
-    // A run's config.toml holds its camera, which is easily carried to another recording.
-    if given.calibration.is_some()
-        && let Ok((recorded, from)) =
-            choose(own, example, sizes, &CalibrationOverride::default(), &mut Vec::new())
-        && recorded != calibration
-    {
-        warnings.push(format!(
-            "the calibration from {origin} differs from the recording's own ({from}); \
-             to use that, remove the [calibration] tables from the configuration"
-        ));
     }
 
     let depth = calibration.depth.map(|depth| (depth.intrinsics, sizes.depth));
@@ -156,13 +131,25 @@ pub(super) fn choose(
     Ok((calibration, origin))
 }
 
-fn read(path: &Path) -> Result<Calibration, TextError> {
+/// A `calibration.toml`: the calibration, and the camera's name if it is given.
+pub(super) fn read(path: &Path) -> Result<(Calibration, Option<String>), TextError> {
+    // Not flattened, since an error would then lose its line.
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Stored {
+        camera: Option<String>,
+        depth_units_per_metre: f64,
+        colour: Intrinsics,
+        depth: Option<DepthCamera>,
+    }
     let file = TextFile::read(path)?;
-    toml::from_str(&file.text).map_err(|error| {
-        let before = error.span().and_then(|span| file.text.get(..span.start));
-        let line = before.map(|text| text.matches('\n').count() + 1);
-        TextError { line, ..file.error(error.message()) }
-    })
+    let Stored { camera, depth_units_per_metre, colour, depth } = toml::from_str(&file.text)
+        .map_err(|error| {
+            let before = error.span().and_then(|span| file.text.get(..span.start));
+            let line = before.map(|text| text.matches('\n').count() + 1);
+            TextError { line, ..file.error(error.message()) }
+        })?;
+    Ok((Calibration { depth_units_per_metre, colour, depth }, camera))
 }
 
 impl Described for (&dyn Layout, &Folder) {

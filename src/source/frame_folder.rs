@@ -3,7 +3,7 @@
 use super::SourceError;
 use super::calibration::Stated;
 use super::folder::Folder;
-use super::layout::{FrameFiles, Layout};
+use super::layout::{Layout, Listing};
 use super::matrix::read_lens;
 use super::numbered::{self, Series};
 use crate::eval::Trajectory;
@@ -31,11 +31,7 @@ impl Layout for FrameFolder {
         [COLOUR, DEPTH, POSE].iter().any(|kind| series(folder, kind).files().next().is_some())
     }
 
-    fn frames(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<FrameFiles>, SourceError> {
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
         numbered::frames(series(folder, COLOUR), series(folder, DEPTH), warnings)
     }
 

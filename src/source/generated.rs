@@ -22,6 +22,7 @@ impl Generated {
             calibration_origin: "the generated camera".into(),
             camera: None,
             frames: Some(scene.frames()),
+            unpaired: [0; 2],
             streams: Vec::new(),
             warnings: Vec::new(),
         };

@@ -4,7 +4,7 @@
 
 use super::SourceError;
 use super::folder::{Folder, lower_case_name};
-use super::layout::{FrameFiles, Layout};
+use super::layout::{Layout, Listing};
 use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, Series};
 use crate::eval::Trajectory;
 use crate::geometry::Pose;
@@ -35,11 +35,7 @@ impl Layout for IclNuim {
             && (poses_path(folder).is_some() || named())
     }
 
-    fn frames(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<FrameFiles>, SourceError> {
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
         numbered::frames(
             Series { folder: &folder.child("rgb")?, prefix: "", endings: COLOUR_ENDINGS },
             Series { folder: &folder.child("depth")?, prefix: "", endings: DEPTH_ENDINGS },

@@ -2,10 +2,10 @@
 
 use super::calibration::Stated;
 use super::folder::Folder;
-use super::layout::{FrameFiles, Layout};
+use super::layout::{FrameFiles, Layout, Listing};
 use super::matrix::read_lens;
 use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, digit_runs};
-use super::{SourceError, open3d};
+use super::{SourceError, open3d, unpaired};
 use crate::eval::{MAX_DIFF_S, Trajectory, associate};
 use crate::geometry::Stamp;
 use crate::text::{TextError, parse_stamp};
@@ -48,11 +48,7 @@ impl Layout for ImageFolders {
                 || open3d::lens_path(folder).or(open3d::log_path(folder)).is_some())
     }
 
-    fn frames(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<FrameFiles>, SourceError> {
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
         let no_frames = |cause| SourceError::NoFrames { path: folder.path.clone(), cause };
         let [colour_name, depth_name] = folder_names(folder).unwrap_or(["color", "depth"]);
         let folders = [folder.child(colour_name)?, folder.child(depth_name)?];
@@ -63,23 +59,22 @@ impl Layout for ImageFolders {
         if let (Some(colour), Some(depth)) = (colour.by_time(), depth.by_time()) {
             let pairs =
                 associate(colour.iter().map(|c| c.0), depth.iter().map(|d| d.0), MAX_DIFF_S);
-            let unpaired = format!(
-                "{} of {} colour images have no depth image whose name is within {MAX_DIFF_S} s",
-                counts[0] - pairs.len(),
-                counts[0]
-            );
             if pairs.is_empty() {
-                return Err(no_frames(unpaired + "; name both by one clock, in seconds"));
+                return Err(no_frames(format!(
+                    "{0} of {0} colour images have no depth image whose name is within \
+                     {MAX_DIFF_S} s; name both by one clock, in seconds",
+                    counts[0]
+                )));
             }
-            warnings.extend((pairs.len() * 10 < counts[0] * 9).then_some(unpaired));
+            let unpaired = unpaired::count(counts, pairs.len(), MAX_DIFF_S, warnings);
             let frame = |(c, d): (usize, usize)| files(colour[c].0, colour[c].1, depth[d].1);
-            return Ok(pairs.into_iter().map(frame).collect());
+            return Ok(Listing { frames: pairs.into_iter().map(frame).collect(), unpaired });
         }
         if let (Some(colour), Some(depth)) = (colour.by_number(), depth.by_number())
             && colour.keys().filter(|n| depth.contains_key(n)).count() * 2
                 > colour.len().min(depth.len())
         {
-            return Ok(numbered::pair(&colour, &depth));
+            return Ok(numbered::pair(&colour, &depth).into());
         }
         if counts[0] != counts[1] {
             return Err(no_frames(format!(
@@ -92,7 +87,8 @@ impl Layout for ImageFolders {
             warnings.push("colour and depth are named unlike, and are paired in order".into());
         }
         let pairs = colour.0.iter().zip(&depth.0).zip(0..);
-        Ok(pairs.map(|((c, d), number)| files(numbered::stamp(number), c.1, d.1)).collect())
+        let frames = pairs.map(|((c, d), number)| files(numbered::stamp(number), c.1, d.1));
+        Ok(Vec::from_iter(frames).into())
     }
 
     fn lenses(&self, folder: &Folder) -> Result<Option<Stated>, SourceError> {
@@ -126,7 +122,8 @@ impl Layout for ImageFolders {
             return Ok(Some(Trajectory::read(path)?));
         }
         let Some(path) = open3d::log_path(folder) else { return Ok(None) };
-        let (poses, frames) = (open3d::read_log(path)?, self.frames(folder, &mut Vec::new())?);
+        let (poses, frames) =
+            (open3d::read_log(path)?, self.frames(folder, &mut Vec::new())?.frames);
         if poses.len() != frames.len() {
             let cause = format!(
                 "has {} poses for {} frames, and no times to match them by; give one for each frame",

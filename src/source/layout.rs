@@ -1,8 +1,10 @@
 //! What every folder layout provides, and the source that replays any of them.
 
-use super::calibration::{self, CalibrationOverride, Stated};
+use super::calibration::{self, Described, Stated};
 use super::folder::Folder;
-use super::sizes::{Sizes, implausible_depth};
+use super::given::{CalibrationOverride, Unknown};
+use super::sizes::Sizes;
+use super::units::implausible_depth;
 use super::{PendingFrame, Source, SourceError, SourceInfo, StreamInfo, StreamKind};
 use super::{bundlefusion, frame_folder, icl_nuim, image_folders, replica, scannet, tum};
 use crate::eval::Trajectory;
@@ -22,11 +24,7 @@ pub(super) trait Layout {
     fn recognises(&self, folder: &Folder) -> bool;
 
     /// At least one frame, with strictly rising stamps.
-    fn frames(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<FrameFiles>, SourceError>;
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError>;
 
     /// The lenses in the layout's own calibration files.
     fn lenses(&self, _folder: &Folder) -> Result<Option<Stated>, SourceError> {
@@ -82,6 +80,19 @@ pub(super) fn recognise(path: &Path) -> Result<(&'static dyn Layout, Folder), So
     Err(SourceError::UnknownLayout { path: path.into(), nearby: nearby.map(Path::to_owned) })
 }
 
+/// The frames of a folder.
+pub(super) struct Listing {
+    pub frames: Vec<FrameFiles>,
+    /// The colour and the depth images that found no partner.
+    pub unpaired: [usize; 2],
+}
+
+impl From<Vec<FrameFiles>> for Listing {
+    fn from(frames: Vec<FrameFiles>) -> Self {
+        Self { frames, unpaired: [0; 2] }
+    }
+}
+
 pub(super) struct FrameFiles {
     pub stamp: Stamp,
     pub colour: PathBuf,
@@ -123,31 +134,47 @@ pub(super) struct FolderSource {
 }
 
 impl FolderSource {
-    pub fn open(path: &Path, given: &CalibrationOverride) -> Result<Self, SourceError> {
+    pub fn open(
+        path: &Path,
+        given: &CalibrationOverride,
+        unknown: &mut Unknown,
+    ) -> Result<Self, SourceError> {
         let (layout, folder) = recognise(path)?;
         let mut warnings = Vec::new();
-        let frames = layout.frames(&folder, &mut warnings)?;
+        let Listing { frames, unpaired } = layout.frames(&folder, &mut warnings)?;
         let (files, image) = typical(&frames)?;
         let sizes = Sizes::of(&image);
+        let own = (layout, &folder);
         let (calibration, calibration_origin) =
-            calibration::choose(&(layout, &folder), &files.depth, sizes, given, &mut warnings)?;
+            calibration::choose(&own, &files.depth, sizes, given, unknown, &mut warnings)?;
         warnings.extend(implausible_depth(image.depth(), calibration.depth_units_per_metre));
+        warnings.extend(absent(&frames));
         let paired =
             StreamInfo::new("", StreamKind::Other).with_stamps(frames.iter().map(|f| f.stamp));
         let encodings = [&files.colour, &files.depth]
             .map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase());
         let info = SourceInfo {
             format: layout.title().into(),
-            camera: None,
+            camera: own.whole().and_then(|path| calibration::read(path).ok()?.1),
             size: sizes.colour,
             calibration,
             calibration_origin,
             frames: Some(frames.len()),
+            unpaired,
             streams: sizes.streams(&paired, encodings),
             warnings,
         };
         Ok(Self { info, frames: frames.into_iter().enumerate() })
     }
+}
+
+/// A warning, if frames lack an image. They keep their places, and fail when they are read.
+fn absent(frames: &[FrameFiles]) -> Option<String> {
+    let mut absent = frames
+        .iter()
+        .filter_map(|files| [&files.colour, &files.depth].into_iter().find(|path| !path.exists()));
+    let first = absent.next()?.display();
+    Some(format!("{} frame(s) lack an image, such as {first}", 1 + absent.count()))
 }
 
 /// The first frame that decodes. If its images differ in size, the next must bear that out.

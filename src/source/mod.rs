@@ -8,6 +8,7 @@ mod error;
 mod folder;
 mod frame_folder;
 mod generated;
+mod given;
 mod icl_nuim;
 mod image_folders;
 mod layout;
@@ -18,17 +19,21 @@ mod raw;
 mod replica;
 mod ros;
 mod scannet;
+mod sdk;
 mod sens;
 mod sizes;
 mod stream;
 mod tum;
+mod units;
+mod unpaired;
 
-pub use calibration::CalibrationOverride;
 pub use error::SourceError;
 pub use generated::Generated;
+pub use given::{CalibrationOverride, Unknown};
 pub use raw::{Raw, RawCalibration};
 pub use ros::{BagFault, Topics};
 pub use stream::{StreamInfo, StreamKind};
+pub use units::{measured_depths, rescale_depth};
 
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Size, Stamp};
@@ -53,6 +58,8 @@ pub struct SourceInfo {
     pub camera: Option<String>,
     /// How many frames there are, if that is known.
     pub frames: Option<usize>,
+    /// How many colour and how many depth images of a recording found no partner.
+    pub unpaired: [usize; 2],
     /// The streams that it holds.
     pub streams: Vec<StreamInfo>,
     /// What the user should know, such as listed files that are absent.
@@ -142,13 +149,26 @@ pub fn open_topics(
     calibration: &CalibrationOverride,
     topics: &Topics,
 ) -> Result<Box<dyn Source>, SourceError> {
-    if let Some(bag) = ros::Bag::find(path.as_ref()) {
-        return Ok(Box::new(bag.open(calibration, topics)?));
-    }
-    if sens::recognises(path.as_ref()) {
-        return Ok(Box::new(sens::Sens::open(path.as_ref())?.into_source(calibration)?));
-    }
-    Ok(Box::new(layout::FolderSource::open(path.as_ref(), calibration)?))
+    let (source, unknown) = survey(path, calibration, topics)?;
+    unknown.units.or(unknown.lenses).map_or(Ok(source), Err)
+}
+
+/// As [`open_topics`], but to describe a recording, not to track it: what its calibration lacks is
+/// returned, and is no error.
+pub fn survey(
+    path: impl AsRef<Path>,
+    calibration: &CalibrationOverride,
+    topics: &Topics,
+) -> Result<(Box<dyn Source>, Unknown), SourceError> {
+    let (path, mut unknown) = (path.as_ref(), Unknown::default());
+    let source: Box<dyn Source> = if let Some(bag) = ros::Bag::find(path) {
+        Box::new(bag.open(calibration, topics, &mut unknown)?)
+    } else if sens::recognises(path) {
+        Box::new(sens::Sens::open(path)?.into_source(calibration, &mut unknown)?)
+    } else {
+        Box::new(layout::FolderSource::open(path, calibration, &mut unknown)?)
+    };
+    Ok((source, unknown))
 }
 
 /// The reference poses of a recording as `world_from_camera`, if it has any.
@@ -180,5 +200,5 @@ pub fn frame_stamps(path: impl AsRef<Path>) -> Result<Vec<Stamp>, SourceError> {
         return Ok(sens::Sens::open(path.as_ref())?.stamps);
     }
     let (layout, folder) = layout::recognise(path.as_ref())?;
-    Ok(layout.frames(&folder, &mut Vec::new())?.iter().map(|frame| frame.stamp).collect())
+    Ok(layout.frames(&folder, &mut Vec::new())?.frames.iter().map(|frame| frame.stamp).collect())
 }

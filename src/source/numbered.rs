@@ -2,7 +2,7 @@
 
 use super::SourceError;
 use super::folder::Folder;
-use super::layout::FrameFiles;
+use super::layout::{FrameFiles, Listing};
 use super::matrix::read_pose;
 use crate::eval::Trajectory;
 use crate::geometry::Stamp;
@@ -69,8 +69,8 @@ pub(super) fn frames(
     colour: Series<'_>,
     depth: Series<'_>,
     warnings: &mut Vec<String>,
-) -> Result<Vec<FrameFiles>, SourceError> {
-    Ok(pair(&colour.by_number(warnings)?, &depth.by_number(warnings)?))
+) -> Result<Listing, SourceError> {
+    Ok(pair(&colour.by_number(warnings)?, &depth.by_number(warnings)?).into())
 }
 
 /// A frame that lacks one image keeps its place, and fails under the name it should have.

@@ -3,7 +3,7 @@
 use super::SourceError;
 use super::calibration::Stated;
 use super::folder::Folder;
-use super::layout::{FrameFiles, Layout};
+use super::layout::{Layout, Listing};
 use super::matrix::{pose_from, read_json};
 use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, Series};
 use crate::eval::Trajectory;
@@ -57,11 +57,7 @@ impl Layout for Replica {
         folder.child("results").is_ok_and(any)
     }
 
-    fn frames(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<FrameFiles>, SourceError> {
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
         let results = folder.child("results")?;
         let [colour, depth] = images(&results);
         numbered::frames(colour, depth, warnings)

@@ -3,7 +3,7 @@
 use super::SourceError;
 use super::calibration::Stated;
 use super::folder::Folder;
-use super::layout::{FrameFiles, Layout};
+use super::layout::{Layout, Listing};
 use super::matrix::{extrinsics_from, of_colour_camera, read_lens, read_matrix};
 use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, Series};
 use crate::eval::Trajectory;
@@ -25,11 +25,7 @@ impl Layout for ScanNet {
         has("color") && has("depth") && (has("intrinsic") || has("pose"))
     }
 
-    fn frames(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<FrameFiles>, SourceError> {
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
         numbered::frames(
             Series { folder: &folder.child("color")?, prefix: "", endings: COLOUR_ENDINGS },
             Series { folder: &folder.child("depth")?, prefix: "", endings: DEPTH_ENDINGS },

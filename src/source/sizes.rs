@@ -1,14 +1,11 @@
-//! The sizes of a recording's images, and whether its depth can be right.
+//! The sizes of a recording's images.
 
 use super::{StreamInfo, StreamKind};
 use crate::geometry::{DepthCamera, Intrinsics, Pose, Size};
-use crate::image::{Image, RgbdImage};
+use crate::image::RgbdImage;
 
 /// ScanNet's 1296x968 and 640x480 show one view, and differ by 0.004.
 const MAX_ASPECT_DIFFERENCE: f64 = 0.01;
-
-/// From the nearest that a D405 sees to beyond where any RGB-D camera is of use.
-const PLAUSIBLE_MEDIAN_M: std::ops::RangeInclusive<f64> = 0.07..=8.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Sizes {
@@ -33,9 +30,7 @@ impl Sizes {
              view; if they do not, give a [depth] table in calibration.toml",
             self.colour, self.depth
         ));
-        let (cx, cy) = ((colour.cx + 0.5) * x - 0.5, (colour.cy + 0.5) * y - 0.5);
-        let lens = Intrinsics { fx: colour.fx * x, fy: colour.fy * y, cx, cy, ..*colour };
-        Some(DepthCamera::new(lens, &Pose::identity()))
+        Some(DepthCamera::new(resized(colour, [x, y]), &Pose::identity()))
     }
 
     /// The colour and the depth stream, which are otherwise like `paired`.
@@ -54,17 +49,8 @@ impl Sizes {
     }
 }
 
-/// A warning, if the median of `depth` suggests that the unit is wrong.
-pub(super) fn implausible_depth(depth: &Image<u16>, units_per_metre: f64) -> Option<String> {
-    let mut valid: Vec<u16> =
-        depth.pixels().iter().copied().filter(|raw| (1..u16::MAX).contains(raw)).collect();
-    let middle = valid.len().checked_sub(1)? / 2;
-    let median_m = f64::from(*valid.select_nth_unstable(middle).1) / units_per_metre;
-    (!PLAUSIBLE_MEDIAN_M.contains(&median_m)).then(|| {
-        format!(
-            "the first frame's median depth is {median_m:.3} m at {units_per_metre} units a metre; \
-             if the scene was not so, pass --depth-scale (1000 for millimetres, 4000 for an L515, \
-             5000 for TUM, 10000 for a D405)"
-        )
-    })
+/// The lens of images that were resized by these factors.
+pub(super) fn resized(lens: &Intrinsics, [x, y]: [f64; 2]) -> Intrinsics {
+    let (cx, cy) = ((lens.cx + 0.5) * x - 0.5, (lens.cy + 0.5) * y - 0.5);
+    Intrinsics { fx: lens.fx * x, fy: lens.fy * y, cx, cy, ..*lens }
 }

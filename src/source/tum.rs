@@ -1,8 +1,8 @@
 //! TUM RGB-D and Bonn: `rgb.txt` and `depth.txt`, or a file of associations, and `groundtruth.txt`.
 
-use super::SourceError;
 use super::folder::{Folder, Resolver};
-use super::layout::{FrameFiles, Layout};
+use super::layout::{FrameFiles, Layout, Listing};
+use super::{SourceError, unpaired};
 use crate::eval::{MAX_DIFF_S, Trajectory, associate};
 use crate::geometry::Stamp;
 use crate::image::read_depth;
@@ -24,11 +24,7 @@ impl Layout for Tum {
         folder.find("rgb.txt").or(folder.find("depth.txt")).or(associations(folder)).is_some()
     }
 
-    fn frames(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<FrameFiles>, SourceError> {
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
         let mut reader = ListReader { resolver: Resolver::new(&folder.path), warnings };
         let no_frames = |cause| Err(SourceError::NoFrames { path: folder.path.clone(), cause });
         let (colour, depth) = match (folder.find("rgb.txt"), folder.find("depth.txt")) {
@@ -36,7 +32,7 @@ impl Layout for Tum {
             (colour, _) => {
                 let absent = if colour.is_some() { "depth.txt" } else { "rgb.txt" };
                 return match associations(folder) {
-                    Some(path) => Ok(reader.associations(path)?),
+                    Some(path) => Ok(reader.associations(path)?.into()),
                     None => no_frames(format!("{absent} is missing; add it, or associations.txt")),
                 };
             }
@@ -49,20 +45,14 @@ impl Layout for Tum {
                 colour[0].0, depth[0].0
             ));
         }
-        // The streams of a healthy recording leave a few images over.
-        if pairs.len() * 10 < colour.len() * 9 {
-            warnings.push(format!(
-                "{} of {} colour images have no depth image within {MAX_DIFF_S} s and are left out",
-                colour.len() - pairs.len(),
-                colour.len()
-            ));
-        }
+        let unpaired =
+            unpaired::count([colour.len(), depth.len()], pairs.len(), MAX_DIFF_S, warnings);
         let frames = pairs.into_iter().map(|(c, d)| FrameFiles {
             stamp: colour[c].0,
             colour: colour[c].1.clone(),
             depth: depth[d].1.clone(),
         });
-        Ok(frames.collect())
+        Ok(Listing { frames: frames.collect(), unpaired })
     }
 
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {

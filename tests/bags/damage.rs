@@ -20,6 +20,10 @@ fn checksummed(clip: &Clip) -> Vec<Chunked> {
     ]
 }
 
+fn mcap_chunks(bytes: &[u8]) -> usize {
+    mcap::Summary::read(bytes).ok().flatten().map_or(0, |summary| summary.chunk_indexes.len())
+}
+
 fn but(clip: &Clip, lost: usize) -> Frames {
     [&clip.frames[..lost], &clip.frames[lost + 1..]].concat()
 }
@@ -135,8 +139,12 @@ fn a_cut_or_holed_database_yields_its_intact_rows() {
 #[test]
 fn no_changed_byte_causes_a_panic_or_the_loss_of_most_files() {
     let (clip, folder) = (Clip::patterned(3), scratch());
-    for (path, format) in every_container(&clip, folder.path()) {
-        let bytes = fs::read(&path).unwrap();
+    let files = every_container(&clip, folder.path()).into_iter();
+    // A file of one checksummed chunk has nothing else to yield, so here a frame is a chunk.
+    let files = files.map(|(path, format)| (fs::read(path).unwrap(), format));
+    let whole = files.filter(|(bytes, _)| mcap_chunks(bytes) != 1);
+    let chunked = checksummed(&clip).into_iter().map(|file| (file.bytes, "a chunk a frame"));
+    for (bytes, format) in whole.chain(chunked) {
         let opens = |i: &usize| {
             let mut bytes = bytes.clone();
             let at = i * 7919 % bytes.len();
@@ -144,8 +152,7 @@ fn no_changed_byte_causes_a_panic_or_the_loss_of_most_files() {
             read(&save(folder.path(), "changed", &bytes)).is_ok()
         };
         let opened = (0..600).filter(opens).count();
-        // A file of one chunk has nothing else.
-        assert!(opened > 300 || format == "MCAP", "{format}: {opened}");
+        assert!(opened > 300, "{format}: {opened}");
     }
 }
 
@@ -180,4 +187,30 @@ fn our_own_recording_is_read_whether_finished_or_killed() {
     let (info, frames) = read(&path).unwrap();
     assert!(frames == clip.frames && info.warnings.is_empty() && info.camera == camera.camera);
     assert_calibration(&info.calibration, &clip.calibration);
+}
+
+#[test]
+fn our_own_recording_keeps_its_extrinsics_without_its_first_chunk() {
+    // The longer one also lacks its last chunk, which has the transforms once more.
+    for (count, end_is_lost) in [(4, false), (40, true)] {
+        let (clip, folder) = (Clip::patterned(count), scratch());
+        let (camera, _) = read_bytes(&as_mcap(&clip.ros(true))).unwrap();
+        let path = folder.path().join("own.mcap");
+        let mut writer = McapWriter::create(&path, false, &camera, None).unwrap();
+        for (nanos, image) in &clip.frames {
+            let stamp = Stamp::from_nanos(*nanos);
+            writer.write(&Raw::Colour { stamp, image: image.colour().clone().into() }).unwrap();
+            writer.write(&Raw::Depth { stamp, image: image.depth().clone().into() }).unwrap();
+            writer.flush().unwrap();
+        }
+        writer.finish().unwrap();
+        let mut bytes = fs::read(path).unwrap();
+        let chunks = mcap::Summary::read(&bytes).unwrap().unwrap().chunk_indexes;
+        for chunk in [chunks.first(), chunks.last().filter(|_| end_is_lost)].into_iter().flatten() {
+            bytes[(chunk.chunk_start_offset + chunk.chunk_length - 20) as usize] ^= 0x55;
+        }
+        let (info, frames) = read_bytes(&bytes).unwrap();
+        assert!(frames == but(&clip, 0), "{info:?}");
+        assert_calibration(&info.calibration, &clip.calibration);
+    }
 }

@@ -198,6 +198,7 @@ pub fn sqlite(path: &Path, chunks: &[Vec<Message>]) {
     let database = rusqlite::Connection::open(path).unwrap();
     let schema = "PRAGMA page_size = 512; PRAGMA synchronous = OFF;
         CREATE TABLE topics(id INTEGER PRIMARY KEY, name, type, serialization_format, qos);
+        CREATE TABLE message_definitions(id INTEGER PRIMARY KEY, topic_type, encoding, text, hash);
         CREATE TABLE messages(id INTEGER PRIMARY KEY, topic_id, timestamp, data); BEGIN";
     database.execute_batch(schema).unwrap();
     let topics = topics(chunks.iter().flatten());
@@ -205,6 +206,9 @@ pub fn sqlite(path: &Path, chunks: &[Vec<Message>]) {
         let id = number(&topics, message) + 1;
         let topic = "INSERT OR IGNORE INTO topics VALUES (?, ?, ?, 'cdr', '')";
         database.execute(topic, (id, &message.topic, message.kind)).unwrap();
+        let definition =
+            "INSERT OR IGNORE INTO message_definitions VALUES (?, ?, 'ros2msg', 'x', '')";
+        database.execute(definition, (id, message.kind)).unwrap();
         let row = "INSERT INTO messages VALUES (NULL, ?, ?, ?)";
         database.execute(row, (id, message.log_ns, &message.data)).unwrap();
     }

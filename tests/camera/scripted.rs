@@ -21,6 +21,8 @@ pub enum Step {
     /// Blocks, whatever timeout was asked for.
     Block(Duration),
     Unplug,
+    /// A fault that the images outlive.
+    Warn(&'static str),
 }
 
 /// What happens from one opening of the camera to its end.
@@ -91,11 +93,11 @@ impl Driver for Scripted {
             return Err(CameraError::Driver("Couldn't resolve requests".into()));
         }
         let take = self.takes.lock().unwrap().pop_front().ok_or(CameraError::NoCamera)?;
-        Ok((Box::new(Playing(take.steps.into_iter())), Started::new(take.calibration)))
+        Ok((Box::new(Playing(take.steps.into_iter(), None)), Started::new(take.calibration)))
     }
 }
 
-struct Playing(std::vec::IntoIter<Step>);
+struct Playing(std::vec::IntoIter<Step>, Option<String>);
 
 impl Camera for Playing {
     fn wait(&mut self, timeout: Duration) -> Result<Vec<Sample>, CameraError> {
@@ -103,8 +105,13 @@ impl Camera for Playing {
             Step::Deliver(samples) => return Ok(samples),
             Step::Block(time) => std::thread::sleep(time),
             Step::Unplug => return Err(CameraError::Driver("No device connected".into())),
+            Step::Warn(warning) => self.1 = Some(warning.into()),
         }
         Ok(Vec::new())
+    }
+
+    fn warning(&mut self) -> Option<String> {
+        self.1.take()
     }
 }
 

@@ -1,8 +1,9 @@
 //! Clocks, pairing and the count of what is lost.
 
 use crate::scripted::*;
-use bundleflow::source::camera::{Domain, Stream};
+use bundleflow::source::camera::{self, Domain, Stream};
 use bundleflow::source::{Raw, Source};
+use std::time::Duration;
 
 pub const WRAP_US: i64 = 1 << 32;
 
@@ -129,4 +130,23 @@ fn a_slow_reader_gets_the_newest_pairs_while_the_listener_gets_everything() {
         let expected = troubled(0).1 + index as i64 / 2 * PERIOD_US + index as i64 % 2;
         assert_eq!(reading.stamp().nanos / 1000, expected);
     }
+}
+
+#[test]
+fn a_slow_start_of_the_tracker_is_no_outage() {
+    // The first pair is older than the patience when the listener starts, and the next soon follows.
+    let pause = Step::Block(Duration::from_millis(1100));
+    let [first, second] = [0, 1].map(|frame| Tick::steady(frame).marked(frame));
+    let steps: Vec<_> = first.into_iter().chain([pause]).chain(second).collect();
+    let opened = camera::open(Scripted::once(steps), &request()).unwrap();
+    std::thread::sleep(Duration::from_millis(900));
+    let mut live = opened.start(|_| {}).unwrap();
+    assert_eq!(std::iter::from_fn(|| live.next_frame()).count(), 2);
+}
+
+#[test]
+fn a_fault_of_the_imu_is_told_and_the_images_go_on() {
+    let fault = Step::Warn("the IMU has stopped");
+    let (_, report, heard) = play([fault].into_iter().chain(Tick::steady(0).marked(0)).collect());
+    assert_eq!((report.pairs, heard.warnings()), (1, vec!["the IMU has stopped".into()]));
 }

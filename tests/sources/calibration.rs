@@ -85,7 +85,8 @@ fn the_seven_scenes_matrix_means_a_separate_depth_camera() {
     let bent = CalibrationOverride { intrinsics: Some(LENS.with_distortion([0.1; 5])), ..NONE };
     let info = recording.info(&bent).unwrap();
     assert_eq!(info.calibration, Calibration::registered(LENS, 1000.0));
-    assert!(info.warnings[0].contains("far from the centre"));
+    assert!(info.warnings[0].contains("--intrinsics takes depth for aligned"));
+    assert!(info.warnings[1].contains("far from the centre"));
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn scannet_has_two_cameras_and_skips_numbers() {
     let one =
         recording.info(&CalibrationOverride { intrinsics: Some(LARGE_LENS), ..NONE }).unwrap();
     assert!((one.calibration.depth.unwrap().intrinsics.fx - 290.0 * 160.0 / 324.0).abs() < 1e-9);
-    assert!(one.warnings[0].contains("taken to show the same view"));
+    assert!(one.warnings.concat().contains("taken to show the same view"));
 
     // The exporter can resize depth and leave its lens as it was.
     recording.text("intrinsic/intrinsic_depth.txt", "260 0 120 0 260 90 0 0 1");

@@ -148,6 +148,17 @@ fn damage_to_a_sens_frame_costs_that_frame() {
 }
 
 #[test]
+fn pixels_that_look_like_a_frame_do_not_lead_the_search_round_in_a_circle() {
+    let file = File::new([(super::LENS, super::SIZE); 2], [0, 0], 0);
+    let mut lure = file.bytes[file.starts[0]..][..96].to_vec();
+    lure[LENGTHS_AT..].copy_from_slice(&[1000u64; 2].map(u64::to_le_bytes).concat());
+    let mut bytes = file.with(file.starts[2] + 96, &lure);
+    bytes[file.starts[0] - 8..][..8].fill(0);
+    let (frames, said) = file.replay(&bytes[..file.starts[FRAMES] - 1]).unwrap();
+    assert!(frames.len() == 3 && said.contains("was never closed"), "{said}");
+}
+
+#[test]
 fn an_unusable_sens_header_is_refused_with_its_cause() {
     let file = File::tiny();
     for (at, bytes, words) in [

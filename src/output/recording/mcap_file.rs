@@ -20,6 +20,9 @@ const INFRARED_FRAMES: [&str; 2] = ["camera_infra1_optical_frame", "camera_infra
 /// About one frame, which is then all that a damaged byte costs or a seek unpacks.
 const CHUNK_BYTES: u64 = 1 << 20;
 
+/// The transforms are repeated, so that no one chunk holds the only copy of the extrinsics.
+const LINKS_EVERY_NS: u64 = 1_000_000_000;
+
 /// Zstandard's fastest ordinary level.
 const COMPRESSION_LEVEL: u32 = 1;
 
@@ -41,6 +44,8 @@ pub struct McapWriter {
     calibration: Calibration,
     infrared: Option<RawCalibration>,
     depth_metadata: BTreeMap<String, String>,
+    /// When the transforms were last written.
+    linked_ns: Option<u64>,
 }
 
 /// One image, and the camera that took it.
@@ -94,6 +99,7 @@ impl McapWriter {
             calibration,
             infrared,
             depth_metadata: camera.into_iter().chain([units]).collect(),
+            linked_ns: None,
         };
         file.flush()?;
         Ok(file)
@@ -104,9 +110,8 @@ impl McapWriter {
         let nanos = (u64::try_from(raw.stamp().nanos).ok())
             .filter(|nanos| nanos / 1_000_000_000 <= i32::MAX as u64)
             .ok_or(RecordingError::Stamp(raw.stamp()))?;
-        if self.channels.is_empty() {
-            let message = messages::transforms(nanos, &self.links());
-            self.publish("/tf_static", messages::TRANSFORMS, nanos, &message)?;
+        if self.linked_ns.is_none_or(|at| nanos >= at + LINKS_EVERY_NS) {
+            self.publish_links(nanos)?;
         }
         let colour = |size, pixels| View {
             topic: ["color", "image_raw"],
@@ -175,6 +180,11 @@ impl McapWriter {
     /// Writes the index, and returns the length of the file.
     pub fn finish(mut self) -> Result<u64, RecordingError> {
         self.flush()?;
+        // A recording of under a second has had them only once.
+        if let Some(nanos) = self.linked_ns {
+            self.publish_links(nanos)?;
+            self.flush()?;
+        }
         self.writer.finish().map_err(|cause| failure(&self.path, cause))?;
         self.save().map(|()| self.bytes())
     }
@@ -193,6 +203,12 @@ impl McapWriter {
     ) -> Result<(), RecordingError> {
         let message = messages::imu(Header { nanos, frame: IMU_FRAME }, rad_per_s, m_per_s2);
         self.publish(&format!("{PREFIX}/{stream}/sample"), messages::IMU, nanos, &message)
+    }
+
+    fn publish_links(&mut self, nanos: u64) -> Result<(), RecordingError> {
+        self.linked_ns = Some(nanos);
+        let message = messages::transforms(nanos, &self.links());
+        self.publish("/tf_static", messages::TRANSFORMS, nanos, &message)
     }
 
     /// Parent, child and `parent_from_child`. The IMU has the depth camera's axes; its place is unknown.

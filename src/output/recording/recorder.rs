@@ -10,7 +10,12 @@ use std::time::{Duration, Instant};
 /// About a second of every stream at 848x480.
 pub(super) const QUEUE_BYTES: usize = 96 << 20;
 
-/// Leaves the rest of a second for what is in the queue when the process is killed.
+/// The longest wait in the queue. With the time between flushes, it is what a kill can cost.
+const MOST_WAIT: Duration = Duration::from_millis(700);
+
+/// A queue that is too old is cut back to this. Cutting less would part colour from its depth.
+const WAIT_AFTER_CUT: Duration = Duration::from_millis(450);
+
 const FLUSH_EVERY: Duration = Duration::from_millis(250);
 
 /// A disk that takes nothing for this long has stalled. One that spins up needs less.
@@ -24,7 +29,7 @@ pub struct RecorderStatus {
     pub written: usize,
     /// The depth images among them.
     pub frames: usize,
-    /// Images and IMU readings that found the queue full.
+    /// Images and IMU readings that found the queue full, or waited too long in it.
     pub dropped: usize,
     /// What waits in the queue.
     pub queued_bytes: usize,
@@ -55,7 +60,8 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<Raw>,
+    /// Each with the time when it was offered.
+    queue: VecDeque<(Instant, Raw)>,
     status: RecorderStatus,
     /// Since when the thread has been at its present write.
     busy_since: Option<Instant>,
@@ -98,7 +104,7 @@ impl Recorder {
             state.status.dropped += 1;
         } else {
             state.status.queued_bytes += bytes_of(&raw);
-            state.queue.push_back(raw);
+            state.queue.push_back((Instant::now(), raw));
             shared.changed.notify_all();
         }
     }
@@ -170,11 +176,10 @@ impl Shared {
             let waited = self.changed.wait_timeout_while(state, until_flush, idle);
             let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
             state.busy_since = Some(Instant::now());
-            let next = state.queue.pop_front();
+            let next = state.next();
             if next.is_none() && state.closing {
                 return Ok(());
             }
-            state.status.queued_bytes -= next.as_ref().map_or(0, bytes_of);
             drop(state);
 
             if let Some(raw) = next {
@@ -196,6 +201,23 @@ impl Shared {
 }
 
 impl State {
+    /// What to write next. The file is kept close to the present, until no more is to come.
+    fn next(&mut self) -> Option<Raw> {
+        let waited = |state: &Self| state.queue.front().map(|(since, _)| since.elapsed());
+        if !self.closing && waited(self) > Some(MOST_WAIT) {
+            while waited(self) > Some(WAIT_AFTER_CUT) {
+                self.status.dropped += usize::from(self.pop().is_some());
+            }
+        }
+        self.pop()
+    }
+
+    fn pop(&mut self) -> Option<Raw> {
+        let (_, raw) = self.queue.pop_front()?;
+        self.status.queued_bytes -= bytes_of(&raw);
+        Some(raw)
+    }
+
     fn stop(&mut self, why: String) {
         self.status.stopped.get_or_insert(why);
         self.status.dropped += std::mem::take(&mut self.queue).len();

@@ -122,3 +122,19 @@ fn a_stalled_disk_holds_up_nobody_and_memory_is_bounded() {
     wait_until(|| Arc::strong_count(&disk.bytes) == 1);
     assert_eq!(disk.images().len(), status.written + 1);
 }
+
+#[test]
+fn what_has_waited_too_long_gives_way_so_that_a_kill_costs_under_a_second() {
+    let (disk, writer) = Memory::with_writer(usize::MAX);
+    let stall = disk.bytes.lock().unwrap();
+    let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::MAX).unwrap();
+    // Larger than a chunk, so that the thread is soon held up by the disk.
+    (0..10).for_each(|nanos| recorder.offer(depth(nanos, 1024)));
+    std::thread::sleep(Duration::from_secs(1));
+    drop(stall);
+    wait_until(|| recorder.status().queued_bytes == 0);
+    recorder.offer(depth(10, 4));
+    let status = recorder.finish();
+    assert!(status.dropped >= 7 && status.written + status.dropped == 11, "{status:?}");
+    assert_eq!(disk.images().last(), Some(&10));
+}

@@ -5,7 +5,6 @@ use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Stamp};
 use crate::image::{RgbdImage, write_colour, write_depth};
 use std::fs;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 /// Writes frames, from any thread and in any order, and then their lists.
@@ -13,6 +12,7 @@ use std::path::PathBuf;
 pub struct TumWriter {
     path: PathBuf,
     colour_extension: String,
+    camera: Option<String>,
 }
 
 impl TumWriter {
@@ -22,17 +22,22 @@ impl TumWriter {
         colour_extension: &str,
     ) -> Result<Self, RecordingError> {
         let path: PathBuf = path.into();
-        match fs::read_dir(&path).map(|mut entries| entries.next().is_some()) {
+        // Made first, since a path such as `new/../old` leads nowhere until then.
+        let entries = fs::create_dir_all(&path).and_then(|()| fs::read_dir(&path));
+        match entries.map(|mut entries| entries.next().is_some()) {
             Ok(true) => return Err(RecordingError::NotEmpty(path)),
-            Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                return Err(RecordingError::Unusable { path, cause });
-            }
-            _ => {}
+            Err(cause) => return Err(RecordingError::Unusable { path, cause }),
+            Ok(false) => {}
         }
         for name in ["rgb", "depth"] {
             fs::create_dir_all(path.join(name)).map_err(|e| RecordingError::write(&path, e))?;
         }
-        Ok(Self { path, colour_extension: colour_extension.into() })
+        Ok(Self { path, colour_extension: colour_extension.into(), camera: None })
+    }
+
+    /// The same, keeping the device's name, by which its preset is chosen.
+    pub fn with_camera(self, camera: Option<String>) -> Self {
+        Self { camera, ..self }
     }
 
     /// Saves the two images of a frame. Depth is kept exactly.
@@ -56,7 +61,10 @@ impl TumWriter {
         if let Some(reference) = reference {
             reference.write(self.path.join("groundtruth.txt"))?;
         }
-        write("calibration.toml", toml::to_string(calibration).expect("it is plain data"))?;
+        let name =
+            self.camera.as_deref().map(|name| format!("camera = {}\n", toml::Value::from(name)));
+        let lenses = toml::to_string(calibration).expect("it is plain data");
+        write("calibration.toml", name.unwrap_or_default() + &lenses)?;
         for (stream, extension) in [("depth", "png"), ("rgb", &self.colour_extension)] {
             let rows = stamps.iter().map(|at| format!("{at} {stream}/{at}.{extension}\n"));
             let text = format!("# timestamp filename\n{}", rows.collect::<String>());

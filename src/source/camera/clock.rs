@@ -5,12 +5,10 @@
 
 use super::{Domain, Plan, Sample, Stream};
 use crate::geometry::Stamp;
+use crate::source::sdk::{SLACK_NS, WRAP_NS};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-const WRAP_NS: i64 = (1 << 32) * 1000;
-/// How far a stamp may be from what its arrival suggests, and still be believed.
-const SLACK_NS: i64 = 1_000_000_000;
 /// How long an offset stays in use after the next is made, for samples that were under way.
 const GRACE: Duration = Duration::from_millis(300);
 

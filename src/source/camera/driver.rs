@@ -23,6 +23,11 @@ pub trait Camera {
     /// What has arrived, each stream in order; nothing after `timeout`. It may repeat samples,
     /// and may block for longer, since nothing waits for it. An error means that the camera is gone.
     fn wait(&mut self, timeout: Duration) -> Result<Vec<Sample>, CameraError>;
+
+    /// A fault that the images have outlived, such as the IMU's. It is asked for after each wait.
+    fn warning(&mut self) -> Option<String> {
+        None
+    }
 }
 
 /// One of a camera's streams.

@@ -4,13 +4,14 @@ use super::pairing::Pair;
 use super::reader::{Reader, no_answer};
 use super::session::{Session, Shared};
 use super::{Camera, CameraError, CameraReport, Device, Driver, Plan, Request, Started, Stream};
-use crate::geometry::Calibration;
 use crate::image::RgbdImage;
+use crate::source::given::join;
+use crate::source::sizes::Sizes;
 use crate::source::{
-    CalibrationOverride, PendingFrame, Raw, RawCalibration, Source, SourceInfo, StreamInfo,
-    StreamKind,
+    PendingFrame, Raw, RawCalibration, Source, SourceInfo, StreamInfo, StreamKind,
 };
 use crossbeam::channel::{Receiver, bounded};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub(super) const OPENING: Duration = Duration::from_secs(30);
 /// Two, so that a pair survives a hiccup of the thread that takes them.
 const WAITING_PAIRS: usize = 2;
+const ORIGIN: &str = "the camera";
 
 /// What a running camera tells its listener.
 #[derive(Debug)]
@@ -77,7 +79,13 @@ fn first_that_works(
 fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraError> {
     let Chosen { device, plan, started, .. } = chosen;
     let (colour, wanted) = (plan.modes[0], request.wanted());
-    let (calibration, calibration_origin) = overridden(started.calibration, &request.calibration);
+    let (own, given) = (started.calibration, &request.calibration);
+    let sizes = Sizes { colour: colour.size, depth: plan.modes[1].size };
+    let mut warnings = started.warnings.clone();
+    let Ok(units) = given
+        .units::<Infallible>(|_| Ok((own.depth_units_per_metre, ORIGIN.into())), &mut warnings);
+    let Ok(lenses) = given.lenses::<Infallible>(sizes, |_| Ok((own, ORIGIN.into())), &mut warnings);
+    let (calibration, calibration_origin) = join(lenses, units);
     calibration.validate(colour.size)?;
     if calibration.depth_size(colour.size) != plan.modes[1].size {
         return Err(CameraError::Unavailable {
@@ -87,19 +95,12 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
         });
     }
 
-    let mut warnings = started.warnings.clone();
     if colour != wanted && !device.is_playback {
         warnings.push(format!("{device} cannot deliver {wanted}, so it runs {colour}"));
     }
     if device.has_slow_link() {
         warnings
             .push("a USB 2 link has few modes and loses frames; use a USB 3 port and cable".into());
-    }
-    if started.calibration.depth.is_some() && calibration.depth.is_none() {
-        warnings.push(format!(
-            "the calibration from {calibration_origin} takes depth to be registered to colour, \
-             but a camera's is not; leave it out to use the camera's own"
-        ));
     }
     if request.infrared && request.emitter && !device.is_playback {
         warnings.push(
@@ -129,32 +130,23 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
         calibration_origin,
         camera: Some(device.name.clone()),
         frames: None,
+        unpaired: [0; 2],
         streams: streams.collect(),
         warnings,
     })
-}
-
-fn overridden(own: Calibration, given: &CalibrationOverride) -> (Calibration, String) {
-    let (mut calibration, mut origin) = match given.calibration {
-        Some(whole) => (whole, "the configuration".to_owned()),
-        None => (own, "the camera".to_owned()),
-    };
-    if let Some(lens) = given.intrinsics {
-        calibration = Calibration::registered(lens, calibration.depth_units_per_metre);
-        origin = format!("--intrinsics; depth scale from {origin}");
-    }
-    if let Some(units) = given.depth_units_per_metre {
-        calibration.depth_units_per_metre = units;
-        let lens_origin = origin.split(';').next().unwrap_or_default();
-        origin = format!("{lens_origin}; depth scale from --depth-scale");
-    }
-    (calibration, origin)
 }
 
 impl Opened {
     /// What is known of it.
     pub fn info(&self) -> &SourceInfo {
         &self.info
+    }
+
+    /// The same with the camera's own calibration, whatever the user gave. A recording keeps this
+    /// one, since it cannot be had again, whereas the user's can be given again on replay.
+    pub fn own_info(&self) -> SourceInfo {
+        let calibration = self.chosen.started.calibration;
+        SourceInfo { calibration, calibration_origin: ORIGIN.into(), ..self.info.clone() }
     }
 
     /// The calibration of the infrared pair, if that was asked for.
@@ -166,7 +158,8 @@ impl Opened {
     pub fn start(self, listener: impl FnMut(Event) + Send + 'static) -> Result<Live, CameraError> {
         let Self { info, chosen, reader } = self;
         let (to_source, pairs) = bounded(WAITING_PAIRS);
-        let session = Session::new(chosen, Box::new(listener), to_source, pairs.clone());
+        let units = info.calibration.depth_units_per_metre;
+        let session = Session::new(chosen, units, Box::new(listener), to_source, pairs.clone());
         let shared = session.shared();
         let thread = std::thread::Builder::new().name("watchdog".into());
         let thread = thread.spawn(move || session.run(reader)).map_err(CameraError::Thread)?;

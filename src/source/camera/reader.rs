@@ -11,7 +11,11 @@ pub(super) const TICK: Duration = Duration::from_millis(50);
 /// How long a camera gets to close before it is left behind.
 const CLOSING: Duration = Duration::from_secs(1);
 
-pub(super) type Batch = (Instant, Vec<Sample>);
+pub(super) struct Batch {
+    pub arrival: Instant,
+    pub samples: Vec<Sample>,
+    pub warning: Option<String>,
+}
 
 /// One opening of a camera, which ends when this is dropped.
 pub(super) struct Reader {
@@ -36,7 +40,11 @@ impl Reader {
             };
             let mut goes_on = to_opener.send(Ok(opened)).is_ok();
             while goes_on && !unwanted.load(Ordering::Relaxed) {
-                let batch = camera.wait(2 * TICK).map(|samples| (Instant::now(), samples));
+                let batch = camera.wait(2 * TICK).map(|samples| Batch {
+                    arrival: Instant::now(),
+                    samples,
+                    warning: camera.warning(),
+                });
                 goes_on = batch.is_ok();
                 goes_on &= to_session.send(batch).is_ok();
             }

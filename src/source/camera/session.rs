@@ -3,10 +3,11 @@
 use super::clock::Clock;
 use super::live::{Chosen, OPENING};
 use super::pairing::{Pair, Pairing};
-use super::reader::{Reader, TICK, no_answer};
+use super::reader::{Batch, Reader, TICK, no_answer};
 use super::{CameraError, CameraReport, Event, Sample, Started, Stream, StreamReport};
 use crate::geometry::{Calibration, Stamp};
 use crate::source::Raw;
+use crate::source::units::{implausible_depth, measured_depths, rescale_depth};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,6 +20,8 @@ const RETRY: Duration = Duration::from_millis(250);
 const WINDOW_S: f64 = 2.0;
 /// Fewer pairs than this share of the mode's rate are a warning.
 const LEAST_RATE_SHARE: f64 = 0.75;
+/// A camera that is starting or covered measures fewer, and their median means nothing.
+const LEAST_DEPTHS: usize = 1000;
 
 /// What the capture thread and the source both see.
 #[derive(Default)]
@@ -66,11 +69,14 @@ pub(super) struct Session {
     away: Option<(Instant, f64)>,
     /// Takes depth to the units that the camera had at first.
     depth_factor: f64,
+    /// The depth scale of the run, until an image has been held against it.
+    unchecked_units: Option<f64>,
 }
 
 impl Session {
     pub fn new(
         chosen: Chosen,
+        depth_units_per_metre: f64,
         listener: Box<dyn FnMut(Event) + Send>,
         to_source: Sender<Pair>,
         waiting: Receiver<Pair>,
@@ -92,6 +98,7 @@ impl Session {
             warned: Vec::new(),
             away: None,
             depth_factor: 1.0,
+            unchecked_units: Some(depth_units_per_metre),
             chosen,
             listener,
             to_source,
@@ -128,7 +135,8 @@ impl Session {
         let (began, patience) = (Instant::now(), self.chosen.patience);
         while !self.shared.quits() {
             match reader.batches.recv_timeout(TICK) {
-                Ok(Ok((arrival, samples))) => {
+                Ok(Ok(Batch { arrival, samples, warning })) => {
+                    warning.into_iter().for_each(|warning| self.warn(&warning.clone(), warning));
                     samples.into_iter().for_each(|sample| self.take(sample, arrival));
                 }
                 Ok(Err(error)) => return Some(Stopped::Failed(error)),
@@ -137,7 +145,8 @@ impl Session {
             }
             self.publish();
             let is_silent = |stream: &Stream| match self.paces.get(stream).and_then(|p| p.last) {
-                Some((_, arrival)) => arrival.elapsed() > patience,
+                // What waited for the listener to start tells nothing of the camera now.
+                Some((_, arrival)) => arrival.max(began).elapsed() > patience,
                 None => began.elapsed() > 3 * patience,
             };
             let silent = [Stream::Depth, Stream::Colour].into_iter().find(is_silent);
@@ -176,7 +185,13 @@ impl Session {
             Raw::Colour { image, .. } => self.pairing.colour.push(fresh.stamp, image.clone()),
             Raw::Depth { image, .. } => {
                 if self.depth_factor != 1.0 {
-                    *image = Arc::new(image.map(|&depth| rescale(depth, self.depth_factor)));
+                    *image = Arc::new(rescale_depth(image, self.depth_factor));
+                }
+                let has_scene = |_: &mut f64| measured_depths(image).count() >= LEAST_DEPTHS;
+                if let Some(units) = self.unchecked_units.take_if(has_scene)
+                    && let Some(warning) = implausible_depth(image, units)
+                {
+                    self.warn("depth scale", warning);
                 }
                 self.pairing.depth.push(fresh.stamp, image.clone());
             }
@@ -350,10 +365,4 @@ impl Session {
 enum Stopped {
     Failed(CameraError),
     Silent(Stream),
-}
-
-/// What does not fit becomes missing.
-fn rescale(depth: u16, factor: f64) -> u16 {
-    let scaled = (f64::from(depth) * factor).round();
-    if depth == u16::MAX || scaled >= f64::from(u16::MAX) { 0 } else { scaled as u16 }
 }

@@ -1,10 +1,9 @@
-//! Decides which calibration a bag is read with.
+//! Puts together what a bag says of its lenses.
 
 use super::catalogue::Topic;
 use super::error::{BagFault, Parsed};
 use super::lens::Stated;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
-use crate::source::CalibrationOverride;
 
 /// What a recording says of its camera. Each string tells where.
 pub(super) struct Statements {
@@ -25,37 +24,6 @@ pub(super) struct Rig<'a> {
 }
 
 impl Rig<'_> {
-    /// The calibration with these depth units, and where its lenses came from.
-    pub fn calibration(
-        &self,
-        given: &CalibrationOverride,
-        units: f64,
-        warnings: &mut Vec<String>,
-    ) -> Result<(Calibration, String), BagFault> {
-        let [colour, depth] = self.sizes;
-        let (mut calibration, origin) = match (given.intrinsics, given.calibration) {
-            (Some(Intrinsics { fx, fy, cx, cy, .. }), _) => {
-                let own = self.recorded(&mut Vec::new());
-                if own.is_ok_and(|(own, _)| own.depth.is_some()) {
-                    warnings.push(
-                        "--intrinsics takes depth for aligned to colour, but the recording says \
-                         that it is not; leave the flag out to have it aligned"
-                            .into(),
-                    );
-                }
-                let lens = Intrinsics::pinhole(fx, fy, cx, cy);
-                (Calibration::registered(lens, units), "--intrinsics".into())
-            }
-            (None, Some(whole)) => (whole, "the configuration".into()),
-            (None, None) => self.recorded(warnings)?,
-        };
-        calibration.depth_units_per_metre = units;
-        if calibration.depth_size(colour) != depth {
-            return Err(BagFault::Unaligned { colour, depth });
-        }
-        Ok((calibration, origin))
-    }
-
     /// The lens of stream 0 or 1, and its topic.
     fn lens(&self, i: usize, warnings: &mut Vec<String>) -> Result<(Intrinsics, &str), BagFault> {
         let stated = [&self.stated.colour, &self.stated.depth][i].as_ref().map_err(String::clone);
@@ -64,7 +32,7 @@ impl Rig<'_> {
     }
 
     /// All but the depth units.
-    fn recorded(&self, warnings: &mut Vec<String>) -> Result<(Calibration, String), BagFault> {
+    pub fn recorded(&self, warnings: &mut Vec<String>) -> Result<(Calibration, String), BagFault> {
         let Statements { aligned, colour_from_depth, .. } = self.stated;
         let same_size = self.sizes[0] == self.sizes[1];
         let registered = |(lens, origin): (Intrinsics, &str)| {

@@ -3,6 +3,7 @@
 use super::error::Parsed;
 use super::picture::{Picture, Rows};
 use crate::image::{Image, decode_colour};
+use crate::source::sdk::rgb_from_yuv;
 
 pub(super) fn decode(picture: &Picture<'_>) -> Parsed<Image<[u8; 3]>> {
     let encoding = picture.encoding.as_str();
@@ -44,18 +45,12 @@ pub(super) fn decode(picture: &Picture<'_>) -> Parsed<Image<[u8; 3]>> {
     }
 }
 
-/// BT.601 with limited range, as UVC cameras send it.
-fn rgb(y: u8, u: u8, v: u8) -> [u8; 3] {
-    let (y, u, v) = (298 * (i32::from(y) - 16) + 128, i32::from(u) - 128, i32::from(v) - 128);
-    [y + 409 * v, y - 100 * u - 208 * v, y + 516 * u].map(|c| (c >> 8).clamp(0, 255) as u8)
-}
-
 /// From pixels of brightness and, in turn, U and V.
 fn paired(image: &Image<[u8; 2]>) -> Image<[u8; 3]> {
     let last = image.size().width - 1;
     Image::from_fn(image.size(), |x, y| {
         let v = if x | 1 <= last { image[[x | 1, y]][1] } else { 128 };
-        rgb(image[[x, y]][0], image[[x & !1, y]][1], v)
+        rgb_from_yuv(image[[x, y]][0], image[[x & !1, y]][1], v)
     })
 }
 
@@ -69,7 +64,7 @@ fn planar(picture: &Picture<'_>, rows: Rows, u: usize) -> Parsed<Image<[u8; 3]>>
     }
     Ok(Image::from_fn(size, |x, y| {
         let pair = &chroma[y / 2 * step + (x & !1)..];
-        rgb(luma[[x, y]], pair[u], pair[1 - u])
+        rgb_from_yuv(luma[[x, y]], pair[u], pair[1 - u])
     }))
 }
 

@@ -4,17 +4,13 @@ use super::error::Parsed;
 use super::picture::{Picture, plausible};
 use super::wire::Wire;
 use crate::image::{Image, decode_depth};
+use crate::source::units::{rescale_depth, steps};
 
 /// The steps in a metre that floating-point depth is given: 0.2 mm, as far as 13 m.
 pub(super) const FLOAT_UNITS_PER_METRE: f64 = 5000.0;
 
 pub(super) fn is_float(encoding: &str) -> bool {
     matches!(encoding, "32fc1" | "64fc1")
-}
-
-/// What does not fit is missing, not wrapped.
-fn steps(value: f64) -> u16 {
-    if (0.0..65534.5).contains(&value) { (value + 0.5) as u16 } else { 0 }
 }
 
 /// Each stored value times `gain`.
@@ -56,8 +52,7 @@ pub(super) fn decode(picture: &Picture<'_>, gain: f64) -> Parsed<Image<u16>> {
             image
         }
     };
-    let scaled = |&value: &u16| if value == u16::MAX { 0 } else { steps(f64::from(value) * gain) };
-    Ok(if gain == 1.0 { whole } else { whole.map(scaled) })
+    Ok(if gain == 1.0 { whole } else { rescale_depth(&whole, gain) })
 }
 
 fn is_png(bytes: &[u8]) -> bool {

@@ -6,9 +6,10 @@ use super::error::{BagFault, Parsed};
 use super::picture::Picture;
 use super::timeline::Pair;
 use super::wire::Dialect;
-use super::{colour, depth, realsense};
+use super::{colour, depth};
 use crate::geometry::{Size, Stamp};
 use crate::image::{Image, RgbdImage};
+use crate::source::sdk::units_per_metre;
 
 struct Stream {
     topic: String,
@@ -38,7 +39,7 @@ impl Decoder {
     }
 
     pub fn frame(&self, pair: &Pair) -> Result<RgbdImage, BagFault> {
-        let units = self.common_units.zip(realsense::per_metre(pair[1].unit_m));
+        let units = self.common_units.zip(units_per_metre(pair[1].unit_m));
         let gain = units.map_or(self.gain, |(common, own)| common / own);
         let colour = self.image(0, &pair[0], colour::decode)?;
         let depth = self.image(1, &pair[1], |picture| depth::decode(picture, gain))?;

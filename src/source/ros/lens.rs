@@ -3,6 +3,7 @@
 use super::error::Parsed;
 use super::wire::Wire;
 use crate::geometry::{Intrinsics, LensModel, Size};
+use crate::source::sizes::resized;
 use nalgebra::{Matrix3, Vector3};
 
 /// A lens as it is stated.
@@ -50,8 +51,7 @@ impl Stated {
             if (self.size.height as f64 * scale - size.height as f64).abs() > 1.0 {
                 return Err(format!("{origin} is for {}, but the images are {size}", self.size));
             }
-            let [cx, cy] = [cx, cy].map(|centre| (centre + 0.5) * scale - 0.5);
-            lens = Intrinsics::pinhole(fx * scale, fy * scale, cx, cy);
+            lens = resized(&lens, [scale; 2]);
             warnings.push(format!("{origin} is for {}, and is scaled to {size}", self.size));
         }
 

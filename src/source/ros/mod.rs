@@ -14,6 +14,7 @@ mod lens;
 mod picture;
 mod realsense;
 mod standard;
+mod steps;
 mod timeline;
 mod topics;
 mod transforms;
@@ -22,7 +23,10 @@ mod wire;
 pub use error::BagFault;
 pub use topics::Topics;
 
-use super::{CalibrationOverride, PendingFrame, Source, SourceError, SourceInfo};
+use super::given::{CalibrationOverride, Units, Unknown, join};
+use super::sizes::Sizes;
+use super::units::implausible_depth;
+use super::{PendingFrame, Source, SourceError, SourceInfo};
 use crate::geometry::Stamp;
 use calibration::{Rig, Statements};
 use catalogue::{Catalogue, Topic};
@@ -30,7 +34,7 @@ use container::{Files, Kind, Store};
 use frames::Decoder;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use timeline::Pair;
+use timeline::{Pair, Paired};
 
 /// A recording that has been recognised, but not yet read.
 pub(super) struct Bag {
@@ -47,7 +51,8 @@ impl Bag {
     /// The stamps of the frames, with the topics that are chosen by default.
     pub fn stamps(self) -> Result<Vec<Stamp>, SourceError> {
         let stamps = scan(self.files).and_then(|(_, catalogue)| {
-            let (_, pairs) = frames(&catalogue, &Topics::default(), &mut Vec::new())?;
+            let (_, Paired { pairs, .. }) =
+                frames(&catalogue, &Topics::default(), &mut Vec::new())?;
             Ok(pairs.iter().map(stamp).collect())
         });
         stamps.map_err(|fault| failure(&self.path, fault, &[]))
@@ -57,13 +62,15 @@ impl Bag {
         self,
         given: &CalibrationOverride,
         topics: &Topics,
+        unknown: &mut Unknown,
     ) -> Result<BagSource, SourceError> {
         let Self { path, files } = self;
         let kind = files.parts.iter().map(|part| part.1).find(|&kind| kind != Kind::Unknown);
         let (store, catalogue) = scan(files).map_err(|fault| failure(&path, fault, &[]))?;
         let failed = |fault| failure(&path, fault, &catalogue.warnings);
         let mut warnings = catalogue.warnings.clone();
-        let (topics, pairs) = frames(&catalogue, topics, &mut warnings).map_err(failed)?;
+        let (topics, Paired { pairs, unpaired }) =
+            frames(&catalogue, topics, &mut warnings).map_err(failed)?;
 
         let mut decoder = Decoder::new(store, topics);
         let later =
@@ -76,16 +83,22 @@ impl Bag {
         let of_sdk = realsense::owns(&topics[1].name);
         let statements = if of_sdk { realsense::statements } else { standard::statements };
         let stated = statements(&catalogue, topics[0], topics[1]);
-        let (units, units_origin) =
-            depth_units(topics[1], &stated, given, &mut decoder).map_err(failed)?;
-        let rig = Rig { topics, sizes, stated: &stated };
-        let (calibration, origin) = rig.calibration(given, units, &mut warnings).map_err(failed)?;
-        let origin = format!("{origin}; depth scale from {units_origin}");
+        let units = depth_units(topics[1], &stated, given, &mut decoder, &mut warnings)
+            .unwrap_or_else(|fault| unknown.stand_in_units(failed(fault)));
+        let (rig, both) = (Rig { topics, sizes, stated: &stated }, Sizes::of(&first));
+        let lenses = (given.lenses(both, |warnings| rig.recorded(warnings), &mut warnings))
+            .unwrap_or_else(|fault| unknown.stand_in_lenses(failed(fault), both));
+        let (calibration, origin) = join(lenses, units);
+        if calibration.depth_size(both.colour) != both.depth {
+            return Err(failed(BagFault::Unaligned { colour: both.colour, depth: both.depth }));
+        }
         if let Err(cause) = calibration.validate(sizes[0]) {
             return Err(SourceError::Calibration { origin, cause });
         }
 
-        warnings.extend(super::sizes::implausible_depth(first.depth(), units));
+        if unknown.units.is_none() {
+            warnings.extend(implausible_depth(first.depth(), calibration.depth_units_per_metre));
+        }
         let mut streams = topics::streams(&catalogue);
         for (topic, size) in topics.iter().zip(sizes) {
             streams.iter_mut().filter(|s| s.name == topic.name).for_each(|s| s.size = Some(size));
@@ -104,6 +117,7 @@ impl Bag {
             calibration_origin: origin,
             camera: stated.camera,
             frames: Some(pairs.len()),
+            unpaired,
             streams,
             warnings,
         };
@@ -137,11 +151,11 @@ fn frames<'a>(
     catalogue: &'a Catalogue,
     given: &Topics,
     warnings: &mut Vec<String>,
-) -> Result<([&'a Topic; 2], Vec<Pair>), BagFault> {
+) -> Result<([&'a Topic; 2], Paired), BagFault> {
     let topics = topics::choose(catalogue, given, warnings)?;
-    let pairs = timeline::pair(topics.map(|topic| &topic.shots[..]), warnings);
     let [colour, depth] = topics.map(|topic| topic.name.clone());
-    if pairs.is_empty() { Err(BagFault::Unpaired { colour, depth }) } else { Ok((topics, pairs)) }
+    let paired = timeline::pair(topics.map(|topic| &topic.shots[..]), warnings);
+    Ok((topics, paired.ok_or(BagFault::Unpaired { colour, depth })?))
 }
 
 /// The steps in a metre of the depth that `decoder` is made to deliver, and their origin.
@@ -150,20 +164,22 @@ fn depth_units(
     stated: &Statements,
     given: &CalibrationOverride,
     decoder: &mut Decoder,
-) -> Result<(f64, String), BagFault> {
-    let flag = given.depth_units_per_metre.map(|units| (units, "--depth-scale".to_owned()));
-    let configured =
-        given.calibration.map(|whole| (whole.depth_units_per_metre, "the configuration".into()));
+    warnings: &mut Vec<String>,
+) -> Result<Units, BagFault> {
     if depth::is_float(&topics::encoding(depth)) {
-        let units = configured.map_or(depth::FLOAT_UNITS_PER_METRE, |(units, _)| units);
-        let (stored, origin) = flag.unwrap_or((1.0, "ROS's rule that floats are metres".into()));
+        // Here the flag tells what is stored, and the configuration what is delivered.
+        let configured = given.calibration.map(|whole| whole.depth_units_per_metre);
+        let units = configured.unwrap_or(depth::FLOAT_UNITS_PER_METRE);
+        let metres = |_: &mut _| Ok((1.0, "ROS's rule that floats are metres".into()));
+        let flag = CalibrationOverride { calibration: None, ..*given };
+        let (stored, origin) = flag.units::<BagFault>(metres, warnings)?;
         decoder.gain = units / stored;
         // An impossible scale is passed on, to be refused as any other is.
         return Ok((if stored > 0.0 { units } else { stored }, origin));
     }
-    decoder.common_units = stated.depth_units_per_metre.as_ref().map(|(units, _)| *units);
-    let units = flag.or(configured).or_else(|| stated.depth_units_per_metre.clone());
-    units.ok_or_else(|| BagFault::NoDepthUnit { topic: depth.name.clone() })
+    let own = stated.depth_units_per_metre.clone();
+    decoder.common_units = own.as_ref().map(|(units, _)| *units);
+    given.units(|_| own.ok_or(BagFault::NoDepthUnit { topic: depth.name.clone() }), warnings)
 }
 
 pub(super) struct BagSource {

@@ -7,8 +7,9 @@ use super::calibration::Statements;
 use super::catalogue::{Catalogue, Shot, Topic};
 use super::error::Parsed;
 use super::lens::Stated;
-use super::transforms::{extrinsics, transform};
+use super::transforms::transform;
 use crate::geometry::{Pose, Size};
+use crate::source::sdk::{self, extrinsics, units_per_metre};
 use std::collections::HashMap;
 
 pub(super) fn owns(topic: &str) -> bool {
@@ -30,7 +31,7 @@ pub(super) fn note(topic: &mut Topic, log_ns: i64, text: &str) {
     let number = |name| pairs().find(|(key, _)| *key == name)?.1.parse::<f64>().ok();
     if let Some(ms) = number("timestamp").filter(|_| topic.name.ends_with("/image/metadata")) {
         let unit_m = number("depth_units").unwrap_or(0.0) as f32;
-        topic.captures.insert(log_ns, (((ms * 1e3).round() as i64).saturating_mul(1000), unit_m));
+        topic.captures.insert(log_ns, (sdk::stamp_ns(ms), unit_m));
     }
 }
 
@@ -54,11 +55,6 @@ pub(super) fn stamp_images(catalogue: &mut Catalogue) {
         });
         catalogue.unreadable += count - topic.shots.len();
     }
-}
-
-/// Steps in a metre, without the rounding of a single-precision unit.
-pub(super) fn per_metre(unit_m: f32) -> Option<f64> {
-    (unit_m > 0.0).then(|| (1e3 / f64::from(unit_m)).round() / 1e3)
 }
 
 fn numbers<const N: usize>(topic: &Topic, key: &str) -> Option<[f64; N]> {
@@ -98,7 +94,7 @@ fn place<'a>(catalogue: &'a Catalogue, image: &Topic) -> Option<(&'a str, &'a st
 }
 
 fn depth_units(catalogue: &Catalogue, depth: &Topic) -> Option<(f64, String)> {
-    if let Some(units) = depth.shots.iter().find_map(|shot| per_metre(shot.unit_m)) {
+    if let Some(units) = depth.shots.iter().find_map(|shot| units_per_metre(shot.unit_m)) {
         return Some((units, "the depth images".into()));
     }
     let names = ["option/Depth_Units/value", "option/Depth Units/value", "property"];
@@ -108,7 +104,7 @@ fn depth_units(catalogue: &Catalogue, depth: &Topic) -> Option<(f64, String)> {
             Some(mut wire) => wire.f32().ok()?,
             None => ["", "Depth Units"].iter().find_map(|key| numbers::<1>(topic, key))?[0] as f32,
         };
-        Some((per_metre(unit_m)?, topic.name.clone()))
+        Some((units_per_metre(unit_m)?, topic.name.clone()))
     })
 }
 

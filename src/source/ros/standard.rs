@@ -5,9 +5,9 @@ use super::catalogue::{Catalogue, Topic};
 use super::error::Parsed;
 use super::lens::Stated;
 use super::topics::{encoding, role};
-use super::transforms::extrinsics;
 use crate::geometry::Pose;
 use crate::source::StreamKind;
+use crate::source::sdk::extrinsics;
 
 /// A topic's camera and the name of its image, without the suffix of a compressed transport.
 fn split(image: &Topic) -> (&str, &str) {

@@ -36,8 +36,10 @@ fn aligned_as_by_the_sdk(depth: &Image<u16>, calibration: &Calibration, size: Si
 fn real_d435_depth_is_registered_as_the_sdk_aligns_it() {
     let data = std::env::var_os("BUNDLEFLOW_DATA").expect("set BUNDLEFLOW_DATA");
     let bag = || Bag::find(&Path::new(&data).join("recordings/d435_2018.bag")).unwrap();
-    let SourceInfo { calibration, size, .. } =
-        bag().open(&CalibrationOverride::default(), &Topics::default()).unwrap().info;
+    let SourceInfo { calibration, size, .. } = bag()
+        .open(&CalibrationOverride::default(), &Topics::default(), &mut Unknown::default())
+        .unwrap()
+        .info;
     // The SDK pairs the colour image with the second depth image.
     let (store, catalogue) = scan(bag().files).unwrap();
     let topics = topics::choose(&catalogue, &Topics::default(), &mut Vec::new()).unwrap();

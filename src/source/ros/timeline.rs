@@ -1,13 +1,11 @@
 //! Pairs colour with depth by capture time, and keeps the stamps rising.
 
 use super::catalogue::Shot;
+use super::steps;
 use crate::eval::{MAX_DIFF_S, associate};
 use crate::geometry::Stamp;
+use crate::source::unpaired;
 
-/// A RealSense's own clock counts microseconds in 32 bits.
-const WRAP_NS: i64 = (1 << 32) * 1000;
-/// Messages overtake each other by less. A longer step back is a clock that was reset.
-const RESET_NS: i64 = 1_000_000_000;
 /// Slow streams may be paired this far apart, which is half a period at 5 Hz.
 const MAX_SLOW_DIFF_S: f64 = 0.1;
 /// The last resort, when no images are nearer.
@@ -16,68 +14,40 @@ const MAX_LOOSE_DIFF_S: f64 = 0.25;
 /// Colour and depth. The colour image's stamp is the frame's.
 pub(super) type Pair = [Shot; 2];
 
-/// Empty if the streams have no time in common.
-pub(super) fn pair(streams: [&[Shot]; 2], warnings: &mut Vec<String>) -> Vec<Pair> {
+/// At least one frame.
+pub(super) struct Paired {
+    pub pairs: Vec<Pair>,
+    /// The colour and the depth images that found no partner.
+    pub unpaired: [usize; 2],
+}
+
+/// `None` if the streams have no time in common.
+pub(super) fn pair(streams: [&[Shot]; 2], warnings: &mut Vec<String>) -> Option<Paired> {
     let mut streams = streams.map(<[Shot]>::to_vec);
     let stopped = |shots: &Vec<Shot>| {
         shots.len() > 1 && shots.iter().all(|shot| shot.stamp_ns == shots[0].stamp_ns)
     };
-    let mut pairs = Vec::new();
     if !streams.iter().any(stopped) {
-        join_resets(&mut streams, warnings);
-        pairs = by_stamp(streams.clone(), warnings);
-    }
-    if pairs.is_empty() {
-        streams.iter_mut().flatten().for_each(|shot| shot.stamp_ns = shot.log_ns);
-        warnings.push(
-            "colour and depth have no running clock in common, so their times of arrival are used"
-                .into(),
-        );
-        pairs = by_stamp(streams, warnings);
-    }
-    pairs
-}
-
-/// Moves what follows each reset of the clock to where it arrived.
-fn join_resets(streams: &mut [Vec<Shot>; 2], warnings: &mut Vec<String>) {
-    let resets = streams.each_ref().map(|shots| {
-        let is_reset =
-            |&i: &usize| shots[i].stamp_ns.saturating_add(RESET_NS) < shots[i - 1].stamp_ns;
-        (1..shots.len()).filter(is_reset).collect::<Vec<_>>()
-    });
-    // A step in one stream alone is a stray stamp, which finds no partner.
-    if resets[0].is_empty() || resets[0].len() != resets[1].len() {
-        return;
-    }
-    for (&colour, &depth) in resets[0].iter().zip(&resets[1]) {
-        let (before, after) = (streams[0][colour - 1], streams[0][colour]);
-        let waited_ns = after.log_ns.saturating_sub(before.log_ns).max(RESET_NS / 30);
-        let back_ns = before.stamp_ns.saturating_sub(after.stamp_ns).saturating_add(waited_ns);
-        // What was added for earlier resets is in both stamps, and so not in their difference.
-        let shift_ns = if back_ns.abs_diff(WRAP_NS) < RESET_NS as u64 { WRAP_NS } else { back_ns };
-        let [colours, depths] = streams;
-        for shot in colours[colour..].iter_mut().chain(&mut depths[depth..]) {
-            shot.stamp_ns = shot.stamp_ns.saturating_add(shift_ns);
+        steps::undo(&mut streams, warnings);
+        if let Some(paired) = by_stamp(streams.clone(), warnings) {
+            return Some(paired);
         }
     }
-    warnings.push(format!(
-        "the camera's clock wraps or steps back {} time(s); later stamps are moved to follow on",
-        resets[0].len()
-    ));
+    streams.iter_mut().flatten().for_each(|shot| shot.stamp_ns = shot.log_ns);
+    warnings.push(
+        "colour and depth have no running clock in common, so their times of arrival are used"
+            .into(),
+    );
+    by_stamp(streams, warnings)
 }
 
 fn stamps(shots: &[Shot]) -> impl Iterator<Item = Stamp> {
     shots.iter().map(|shot| Stamp::from_nanos(shot.stamp_ns))
 }
 
-fn median_period_s(shots: &[Shot]) -> Option<f64> {
-    let periods = stamps(shots).zip(stamps(shots).skip(1)).map(|(a, b)| b.seconds_since(a));
-    let mut periods: Vec<_> = periods.collect();
-    periods.sort_by(f64::total_cmp);
-    periods.get(periods.len().checked_sub(1)? / 2).copied()
-}
-
-fn by_stamp(mut streams: [Vec<Shot>; 2], warnings: &mut Vec<String>) -> Vec<Pair> {
+fn by_stamp(mut streams: [Vec<Shot>; 2], warnings: &mut Vec<String>) -> Option<Paired> {
+    let neighbours = streams.iter().flat_map(|shots| shots.windows(2));
+    let overtaken = neighbours.filter(|two| two[1].stamp_ns < two[0].stamp_ns).count();
     let mut repeats = 0;
     for shots in &mut streams {
         let count = shots.len();
@@ -86,8 +56,9 @@ fn by_stamp(mut streams: [Vec<Shot>; 2], warnings: &mut Vec<String>) -> Vec<Pair
         repeats += count - shots.len();
     }
     let [colour, depth] = &streams;
-    let period_s = streams.iter().filter_map(|shots| median_period_s(shots)).reduce(f64::min);
-    let mut max_diff_s = (period_s.unwrap_or(0.0) / 2.0).clamp(MAX_DIFF_S, MAX_SLOW_DIFF_S);
+    let period_s =
+        streams.iter().filter_map(|shots| steps::period_ns(shots)).min().unwrap_or(0) as f64 / 1e9;
+    let mut max_diff_s = (period_s / 2.0).clamp(MAX_DIFF_S, MAX_SLOW_DIFF_S);
     let mut pairs = associate(stamps(colour), stamps(depth), max_diff_s);
     let loose = pairs.is_empty();
     if loose {
@@ -95,9 +66,7 @@ fn by_stamp(mut streams: [Vec<Shot>; 2], warnings: &mut Vec<String>) -> Vec<Pair
         pairs = associate(stamps(colour), stamps(depth), max_diff_s);
     }
     let pairs: Vec<Pair> = pairs.into_iter().map(|(c, d)| [colour[c], depth[d]]).collect();
-    let Some(skew_ns) = pairs.iter().map(|[c, d]| c.stamp_ns.abs_diff(d.stamp_ns)).max() else {
-        return pairs;
-    };
+    let skew_ns = pairs.iter().map(|[c, d]| c.stamp_ns.abs_diff(d.stamp_ns)).max()?;
     if loose {
         let skew_ms = skew_ns / 1_000_000;
         warnings.push(format!(
@@ -107,16 +76,9 @@ fn by_stamp(mut streams: [Vec<Shot>; 2], warnings: &mut Vec<String>) -> Vec<Pair
     if repeats > 0 {
         warnings.push(format!("{repeats} image(s) repeat a stamp and are left out"));
     }
-    for (noun, other, shots) in [("colour", "depth", colour), ("depth", "colour", depth)] {
-        // The streams of a healthy recording leave a few images over.
-        if pairs.len() * 10 < shots.len() * 9 {
-            warnings.push(format!(
-                "{} of {} {noun} images have no {other} image within {max_diff_s:.3} s and are \
-                 left out",
-                shots.len() - pairs.len(),
-                shots.len()
-            ));
-        }
+    if overtaken > 0 {
+        warnings.push(format!("{overtaken} image(s) come out of turn, and are placed by stamp"));
     }
-    pairs
+    let unpaired = unpaired::count([colour.len(), depth.len()], pairs.len(), max_diff_s, warnings);
+    Some(Paired { pairs, unpaired })
 }

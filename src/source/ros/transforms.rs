@@ -3,7 +3,7 @@
 use super::error::Parsed;
 use super::wire::Wire;
 use crate::geometry::Pose;
-use nalgebra::{Matrix3, Quaternion, Rotation3, UnitQuaternion};
+use nalgebra::{Quaternion, UnitQuaternion};
 use std::collections::HashMap;
 
 /// Bounds a walk up a tree that has a cycle.
@@ -55,15 +55,4 @@ impl Transforms {
 pub(super) fn transform([x, y, z, i, j, k, w]: [f64; 7]) -> Option<Pose> {
     let rotation = UnitQuaternion::try_new(Quaternion::new(w, i, j, k), 0.5)?;
     Some(Pose::from_parts([x, y, z].into(), rotation))
-}
-
-/// From the SDK's extrinsics, whose rotation is by columns and rounded, unless it is no rotation.
-pub(super) fn extrinsics(rotation: [f64; 9], translation_m: [f64; 3]) -> Option<Pose> {
-    let matrix = Matrix3::from_column_slice(&rotation);
-    let error = (matrix.transpose() * matrix - Matrix3::identity()).norm();
-    (error < 1e-2 && matrix.determinant() > 0.0).then(|| {
-        let nearly =
-            UnitQuaternion::from_rotation_matrix(&Rotation3::from_matrix_unchecked(matrix));
-        Pose::from_parts(translation_m.into(), UnitQuaternion::new_normalize(*nearly))
-    })
 }

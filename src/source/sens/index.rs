@@ -193,6 +193,8 @@ impl Index {
     pub fn read(file: &mut File) -> io::Result<Self> {
         let (length, (header, mut offset)) = (file.metadata()?.len(), Header::read(file)?);
         let (mut entries, mut damaged, mut number) = (Vec::<Entry>::new(), Vec::new(), 0);
+        // No byte is searched twice, or pixels that look like a frame could lead round in a circle.
+        let mut searched = offset;
         // A writer that was killed leaves the count at 0.
         while offset < length && (header.frames == 0 || u64::from(number) < header.frames) {
             let bytes = read_at(file, offset, FRAME_BYTES)?;
@@ -204,7 +206,8 @@ impl Index {
             }
             // The fault may be in the lengths of the frame before, so the search starts inside it.
             let before = entries.last().filter(|entry| entry.end() == offset);
-            let mut found = header.search(file, before.map_or(offset, |entry| entry.offset))?;
+            let start = before.map_or(offset, |entry| entry.offset).max(searched);
+            let mut found = header.search(file, start)?;
             if found == Some(offset) {
                 found = header.search(file, offset + 1)?;
             }
@@ -213,7 +216,7 @@ impl Index {
             // A frame is missing here only if the one before really ended here.
             let whole = |entry| super::pixels::read(file, &header, entry).is_ok();
             number += u32::from(found > offset && before.is_none_or(whole));
-            offset = found;
+            (offset, searched) = (found, found + 1);
         }
 
         let mut losses = Vec::new();

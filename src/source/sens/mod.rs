@@ -3,9 +3,11 @@
 mod index;
 mod pixels;
 
-use super::calibration::{self, CalibrationOverride, Described, Stated};
+use super::calibration::{self, Described, Stated};
+use super::given::{CalibrationOverride, Unknown};
 use super::matrix::{extrinsics_from, lens_from, of_colour_camera, pose_from};
-use super::sizes::{Sizes, implausible_depth};
+use super::sizes::Sizes;
+use super::units::implausible_depth;
 use super::{PendingFrame, Source, SourceError, SourceInfo, StreamInfo, StreamKind, numbered};
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Pose, Stamp};
@@ -66,14 +68,18 @@ impl Sens {
         tracked.then(|| Ok(of_colour_camera(&poses, &self.colour_from_depth()?))).transpose()
     }
 
-    pub fn into_source(self, given: &CalibrationOverride) -> Result<SensSource, SourceError> {
+    pub fn into_source(
+        self,
+        given: &CalibrationOverride,
+        unknown: &mut Unknown,
+    ) -> Result<SensSource, SourceError> {
         let Index { header, entries, imu_readings, .. } = &self.index;
         let later = |error| (1..entries.len()).find_map(|at| self.decode(at).ok()).ok_or(error);
         let first = self.decode(0).or_else(later);
         let first = first.map_err(|error| SourceError::NoReadableFrame(Box::new(error)))?;
         let mut warnings = self.warnings.clone();
         let (calibration, calibration_origin) =
-            calibration::choose(&self, &self.path, header.sizes, given, &mut warnings)?;
+            calibration::choose(&self, &self.path, header.sizes, given, unknown, &mut warnings)?;
         warnings.extend(implausible_depth(first.depth(), calibration.depth_units_per_metre));
 
         let paired =
@@ -96,6 +102,7 @@ impl Sens {
             calibration,
             calibration_origin,
             frames: Some(entries.len()),
+            unpaired: [0; 2],
             streams,
             warnings,
         };

@@ -4,8 +4,8 @@ use super::failed;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, LensModel, Pose, Size, Stamp};
 use crate::image::Image;
 use crate::source::camera::{CameraError, Domain, Mode, Sample, Started, Stream};
+use crate::source::sdk::{self, rgb_from_yuv};
 use crate::source::{Raw, RawCalibration};
-use nalgebra::{Matrix3, Rotation3, UnitQuaternion};
 use realsense_rust::frame::{AccelFrame, ColorFrame, DepthFrame, GyroFrame, InfraredFrame};
 use realsense_rust::frame::{CompositeFrame, FrameEx, ImageFrame};
 use realsense_rust::kind::{
@@ -64,11 +64,8 @@ fn lens(profile: &StreamProfile) -> Result<(Intrinsics, Size), CameraError> {
 
 fn target_from_source(target: &StreamProfile, source: &StreamProfile) -> Result<Pose, CameraError> {
     let given = source.extrinsics(target).map_err(failed)?;
-    let rotation = Matrix3::from_column_slice(&given.rotation().map(f64::from));
-    let mut rotation =
-        UnitQuaternion::from_rotation_matrix(&Rotation3::from_matrix_unchecked(rotation));
-    rotation.renormalize();
-    Ok(Pose::from_parts(given.translation().map(f64::from).into(), rotation))
+    sdk::extrinsics(given.rotation().map(f64::from), given.translation().map(f64::from))
+        .ok_or_else(|| failed("the camera's extrinsics hold no rotation; calibrate it again"))
 }
 
 pub(super) fn calibration(running: &PipelineProfile) -> Result<Started, CameraError> {
@@ -77,15 +74,12 @@ pub(super) fn calibration(running: &PipelineProfile) -> Result<Started, CameraEr
         .zip(find(Stream::Depth))
         .ok_or_else(|| failed("colour or depth did not start"))?;
     let sensors = running.device().sensors();
-    let metres_per_unit = sensors
+    let units = sensors
         .iter()
-        .find_map(|sensor| sensor.get_option(Rs2Option::DepthUnits))
+        .find_map(|sensor| sdk::units_per_metre(sensor.get_option(Rs2Option::DepthUnits)?))
         .ok_or_else(|| failed("the camera does not tell its depth unit"))?;
     let (depth_lens, depth_size) = lens(depth)?;
     let depth_camera = DepthCamera::new(depth_lens, &target_from_source(colour, depth)?);
-    // Single precision cannot hold 0.001, yet the unit is meant to be round.
-    let units = 1.0 / f64::from(metres_per_unit);
-    let units = if (units / units.round() - 1.0).abs() < 1e-6 { units.round() } else { units };
     let mut started = Started::new(Calibration {
         depth: Some(depth_camera.with_size(depth_size)),
         ..Calibration::registered(lens(colour)?.0, units)
@@ -110,7 +104,9 @@ pub(super) fn samples(set: &CompositeFrame) -> Vec<Sample> {
             Rs2Format::Bgr8 => pixels(&frame, |[b, g, r]| [[r, g, b]]),
             Rs2Format::Rgba8 => pixels(&frame, |[r, g, b, _]| [[r, g, b]]),
             Rs2Format::Bgra8 => pixels(&frame, |[b, g, r, _]| [[r, g, b]]),
-            Rs2Format::Yuyv => pixels(&frame, |[y0, u, y1, v]| [rgb(y0, u, v), rgb(y1, u, v)]),
+            Rs2Format::Yuyv => {
+                pixels(&frame, |[y0, u, y1, v]| [y0, y1].map(|y| rgb_from_yuv(y, u, v)))
+            }
             _ => None,
         };
         samples.extend(image.map(|image| sample(&frame, |stamp| Raw::Colour { stamp, image })));
@@ -137,9 +133,11 @@ fn sample(frame: &impl FrameEx, raw: impl FnOnce(Stamp) -> Raw) -> Sample {
         Rs2TimestampDomain::GlobalTime => Domain::Global,
         Rs2TimestampDomain::SystemTime => Domain::System,
     };
-    // Bounded, so that no sum of stamps overflows.
-    let micros = (frame.timestamp() * 1e3).round().clamp(0.0, 4e15) as i64;
-    Sample::new(raw(Stamp::from_nanos(micros * 1000)), frame.frame_number(), domain)
+    Sample::new(
+        raw(Stamp::from_nanos(sdk::stamp_ns(frame.timestamp()))),
+        frame.frame_number(),
+        domain,
+    )
 }
 
 /// Turns each group of `BYTES` into `PIXELS`. `None` for a frame that is cut short.
@@ -161,10 +159,4 @@ fn pixels<Kind, P, const BYTES: usize, const PIXELS: usize>(
         pixels.extend(groups.iter().flat_map(|&group| convert(group)));
     }
     Image::from_pixels(size, pixels).map(Arc::new)
-}
-
-/// BT.601 with limited range, in the SDK's integer arithmetic.
-fn rgb(y: u8, u: u8, v: u8) -> [u8; 3] {
-    let (y, u, v) = (298 * (i32::from(y) - 16) + 128, i32::from(u) - 128, i32::from(v) - 128);
-    [y + 409 * v, y - 100 * u - 208 * v, y + 516 * u].map(|value| (value >> 8).clamp(0, 255) as u8)
 }

@@ -103,12 +103,16 @@ impl RealSense {
         let own = self.bag.as_ref().map(|_| Context::new()).transpose().map_err(failed)?;
         let mut running = self.start(own.as_ref().unwrap_or(context), serial, modes, offered)?;
         let ((to_camera, readings), unwanted) = (bounded(WAITING_READINGS), Arc::default());
-        let mut imu = Imu { readings, unwanted, thread: None };
+        let (tell, failure) = bounded(1);
+        let mut imu = Imu { readings, failure, unwanted, thread: None };
         let unwanted = imu.unwanted.clone();
         let read = move || {
             let mut newest = Vec::new();
             while !unwanted.load(Ordering::Relaxed) {
-                let Ok(samples) = running.wait(Duration::from_millis(100)) else { break };
+                let samples = match running.wait(Duration::from_millis(100)) {
+                    Ok(samples) => samples,
+                    Err(error) => return drop(tell.send(error)),
+                };
                 // By design, a set repeats the last reading of the sensor that has no new one.
                 for sample in samples.iter().filter(|sample| !newest.contains(*sample)) {
                     // One that finds no room shows as a gap in the count.
@@ -199,6 +203,8 @@ impl Running {
 
 struct Imu {
     readings: Receiver<Sample>,
+    /// Why the thread ended early.
+    failure: Receiver<CameraError>,
     unwanted: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
@@ -222,5 +228,10 @@ impl Camera for Streaming {
         let mut samples = self.images.wait(timeout)?;
         samples.extend(self.imu.iter().flat_map(|imu| imu.readings.try_iter()));
         Ok(samples)
+    }
+
+    fn warning(&mut self) -> Option<String> {
+        let error = self.imu.as_ref()?.failure.try_recv().ok()?;
+        Some(format!("the IMU has stopped ({error}); the images go on without it"))
     }
 }

@@ -5,7 +5,7 @@
 
 use super::super::catalogue::Catalogue;
 use super::super::error::Parsed;
-use super::super::wire::Wire;
+use super::super::wire::{Dialect, Wire};
 use super::{MAX_BYTES, Part, Place};
 use std::collections::BTreeMap;
 
@@ -116,10 +116,9 @@ impl<'a> Pages<'a> {
                 let at = start + big_endian(offset);
                 let Ok((id, row)) = self.row(at) else { continue };
                 match columns(&row) {
-                    Ok(
-                        [Value::Null, Value::Text(name), Value::Text(kind), Value::Text(format)],
-                    ) => {
-                        catalogue.topic(id, name, kind, super::sqlite::dialect(format), &[]);
+                    // A row of `message_definitions` begins with three texts too.
+                    Ok([Value::Null, Value::Text(name), Value::Text(kind), Value::Text("cdr")]) => {
+                        catalogue.topic(id, name, kind, Some(Dialect::Cdr), &[]);
                     }
                     Ok([.., Value::Blob(_)]) if id > last_row => drop(messages.insert(id, at)),
                     _ => {}

@@ -22,7 +22,7 @@ fn open(path: &Path) -> rusqlite::Result<Connection> {
     Ok(database)
 }
 
-pub(super) fn dialect(serialisation: &str) -> Option<Dialect> {
+fn dialect(serialisation: &str) -> Option<Dialect> {
     (serialisation == "cdr").then_some(Dialect::Cdr)
 }
 
