@@ -225,6 +225,11 @@ pub struct FrameReport {
 }
 
 impl FrameReport {
+    /// Whether its pictures are the last that a viewer should go without.
+    pub(crate) fn is_notable(&self) -> bool {
+        self.is_keyframe || self.tracking.state() != "tracked"
+    }
+
     pub(crate) fn new(position: usize, stamp: Stamp, tracking: Tracking) -> Self {
         Self {
             position,

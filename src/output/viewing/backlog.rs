@@ -5,9 +5,9 @@ use crate::pipeline::inspect::Inspection;
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-/// How many of the newest waiting frames keep their pictures, and how many keyframes besides.
+/// How many of the newest waiting frames keep their pictures, and how many notable ones besides.
 const WITH_PICTURES: usize = 8;
-const KEYFRAMES_WITH_PICTURES: usize = 32;
+const NOTABLE_WITH_PICTURES: usize = 32;
 /// How many keep their keypoints and matches.
 const WITH_MATCHING: usize = 512;
 /// How many wait at all. These are about a kilobyte each.
@@ -28,7 +28,7 @@ struct Waiting {
     reports: VecDeque<FrameReport>,
     /// How many have left, so that a report's number stays valid.
     gone: usize,
-    /// The numbers of the keyframes that were spared their pictures.
+    /// The numbers of the notable frames that were spared their pictures.
     spared: VecDeque<usize>,
     /// That of the report which holds the newest graph.
     with_graph: Option<usize>,
@@ -61,9 +61,9 @@ impl Waiting {
         self.reports.push_back(report);
 
         let mut aged = number.checked_sub(WITH_PICTURES);
-        if let Some(keyframe) = aged.filter(|&aged| self.get(aged).is_some_and(|r| r.is_keyframe)) {
-            self.spared.push_back(keyframe);
-            let is_full = self.spared.len() > KEYFRAMES_WITH_PICTURES;
+        if let Some(notable) = aged.filter(|&aged| self.get(aged).is_some_and(|r| r.is_notable())) {
+            self.spared.push_back(notable);
+            let is_full = self.spared.len() > NOTABLE_WITH_PICTURES;
             aged = if is_full { self.spared.pop_front() } else { None };
         }
         if let Some(old) = self.inspection(aged) {
@@ -120,13 +120,19 @@ impl Backlog {
 mod tests {
     use super::*;
     use crate::geometry::Stamp;
-    use crate::pipeline::Tracking;
+    use crate::pipeline::{Estimate, Tracking};
 
     #[test]
     fn a_queue_that_is_never_drained_keeps_the_newest_and_stays_bounded() {
         let (backlog, offered) = (Backlog::default(), MOST + 100);
+        let tracking = Tracking::Tracked(Box::new(Estimate {
+            segment: 0,
+            world_from_camera: Default::default(),
+            covariance: Default::default(),
+            weak_directions: Vec::new(),
+        }));
         for position in 0..offered {
-            let mut report = FrameReport::new(position, Stamp::default(), Tracking::Dropped);
+            let mut report = FrameReport::new(position, Stamp::default(), tracking.clone());
             report.is_keyframe = position % 10 == 0;
             report.inspection = Some(Inspection {
                 graph: report.is_keyframe.then(Arc::default),
@@ -142,7 +148,7 @@ mod tests {
         let count = |has: fn(&Inspection) -> bool| {
             left.iter().filter(|report| has(report.inspection.as_ref().unwrap())).count()
         };
-        let pictures = WITH_PICTURES + KEYFRAMES_WITH_PICTURES;
+        let pictures = WITH_PICTURES + NOTABLE_WITH_PICTURES;
         assert_eq!(count(|kept| kept.pictures.is_some()), pictures);
         assert_eq!(count(|kept| kept.matching.is_some()), WITH_MATCHING);
         assert_eq!(count(|kept| kept.graph.is_some()), 1);

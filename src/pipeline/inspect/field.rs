@@ -25,6 +25,10 @@ pub enum Quantity {
 }
 
 impl Quantity {
+    /// All but that of a pair.
+    pub const OF_A_FRAME: &[Self] =
+        &[Self::Depth, Self::Normal, Self::SceneFlow, Self::ResidualFlow, Self::Moving];
+
     /// The values at a pixel, and the step to which they are rounded.
     const fn layout(self) -> (usize, f32) {
         match self {

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 /// Depth is shown on the coarsest level that is at least this wide.
 const DEPTH_WIDTH: usize = 320;
-/// With this many frames waiting only keyframes get pictures, and with the second none does.
+/// With this many frames waiting only notable ones get pictures, and with the second none does.
 const BEHIND: [usize; 2] = [2, 6];
 
 /// A frame's report, and its buffers if it is to be inspected.
@@ -56,9 +56,10 @@ impl<M: Methods> InspectStage<'_, M> {
 
     pub fn run(&self, reported: Reported<M>, waiting: usize) -> Result<FrameReport> {
         let Reported { mut report, exhibit } = reported;
+        let is_notable = report.is_notable();
         if let (Some(exhibit), Some(inspection)) = (exhibit, &mut report.inspection) {
             inspection.matching = Some(Arc::new(self.matching(&exhibit)));
-            if waiting < BEHIND[usize::from(report.is_keyframe)] {
+            if waiting < BEHIND[usize::from(is_notable)] {
                 inspection.pictures = Some(Arc::new(self.pictures(&exhibit)?));
                 inspection.image = Some(exhibit.image);
             }
