@@ -29,10 +29,14 @@ impl<T: Clone> Witnesses<T> {
     pub fn offer(&mut self, now: Stamp, frame: &T) {
         let MotionSettings { witnesses, witness_interval_s, witness_span_s, .. } = self.settings;
         let age_s = |stamp: Stamp| now.seconds_since(stamp);
-        if self.kept.last().is_some_and(|&(newest, _)| age_s(newest) < witness_interval_s.into()) {
+        if self
+            .kept
+            .last()
+            .is_some_and(|&(newest, _)| age_s(newest) < f64::from(witness_interval_s))
+        {
             return;
         }
-        self.kept.retain(|&(stamp, _)| age_s(stamp) <= witness_span_s.into());
+        self.kept.retain(|&(stamp, _)| age_s(stamp) <= f64::from(witness_span_s));
         self.kept.push((now, frame.clone()));
         if self.kept.len() > witnesses as usize {
             // The one whose going leaves the smallest gap for its age.

@@ -69,7 +69,7 @@ impl Stream<'_> {
     /// Undoes the step before image `i`, in `other` too if that has it at about the same time.
     fn undo(&mut self, i: usize, other: &mut Self) {
         let (jump_ns, len) = (self.jump_ns(i), self.shots.len());
-        let wraps = (jump_ns + i128::from(WRAP_NS)).abs() < SLACK_NS.into();
+        let wraps = (jump_ns + i128::from(WRAP_NS)).abs() < i128::from(SLACK_NS);
         let by_ns = if wraps { WRAP_NS.into() } else { -jump_ns };
         let apart_ns = |k: usize| other.shots[k].log_ns.abs_diff(self.shots[i].log_ns);
         let misfit_ns = |k: usize| (other.jump_ns(k) - jump_ns).abs();
