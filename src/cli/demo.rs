@@ -1,10 +1,18 @@
 //! `demo`: tracks the generated room.
 
 use super::BadUsage;
+use super::launch::{self, Flags};
+use super::track::Attempt;
+use crate::job::Input;
 use bundleflow::source::{CalibrationOverride, Generated};
 use bundleflow::synth::Scene;
 
-pub fn run(args: super::track::Args) -> anyhow::Result<()> {
+pub fn run(track: super::track::Args) -> anyhow::Result<()> {
+    launch::run(Some(Input::Demo), Flags { track, ..Flags::default() })
+}
+
+pub fn track(attempt: &Attempt) -> anyhow::Result<()> {
+    let args = &attempt.flags.track;
     let (settings, scene) = (args.settings()?, Scene::demo());
     let CalibrationOverride { intrinsics, depth_units_per_metre, calibration, .. } =
         args.common.calibration(&settings);
@@ -14,5 +22,5 @@ pub fn run(args: super::track::Args) -> anyhow::Result<()> {
     {
         anyhow::bail!(BadUsage("the demo has a camera of its own; to try another calibration, write it with `synth` and `replay` that".into()));
     }
-    args.track(&mut Generated::new(scene.clone()), Some(&scene.trajectory()))
+    attempt.track(&mut Generated::new(scene.clone()), Some(scene.trajectory()))
 }

@@ -1,13 +1,16 @@
 //! `live`: tracks a camera.
 
 use super::BadUsage;
+use super::launch::{self, Flags};
 use super::record::{self, CameraArgs};
+use super::track::Attempt;
+use crate::job::{Input, Tape};
 use clap::builder::Resettable;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[group(id = "live")]
-#[command(mut_arg("realtime", |flag| flag.hide(true)))]
+#[command(mut_arg("realtime", |flag| flag.hide(true)), mut_arg("speed", |flag| flag.hide(true)))]
 #[command(mut_arg("force", |flag| {
     flag.requires(Resettable::Reset).help("Replace an earlier run in --out, and the file of --record")
 }))]
@@ -21,25 +24,29 @@ pub struct Args {
     camera: CameraArgs,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let calibration = args.track.common.calibration(&args.track.settings()?);
-    let target = args.record.as_ref().map(|path| args.camera.target(path, args.track.force));
-    let target = target.transpose()?;
-    // Before an earlier run is replaced.
-    target.iter().try_for_each(|target| target.check(args.track.out.as_deref()))?;
-    if args.camera.infrared && target.is_none() {
+pub fn run(Args { record, track, camera }: Args) -> anyhow::Result<()> {
+    if camera.infrared && record.is_none() && (track.headless || !launch::has_window()) {
         anyhow::bail!(BadUsage("--infrared needs --record, since tracking uses colour".into()));
     }
-    let opened = args.camera.open(calibration, target.is_some())?;
-    let run = args.track.begin(opened.info())?;
-    let (mut live, recorder) = record::start(opened, target.as_ref(), run.bar())?;
-    let mut status = None;
-    let tracked = run.track(&mut live, None, |outcome| {
-        status = recorder.map(|recorder| recorder.finish());
-        if let Some((camera, status)) = outcome.camera.as_mut().zip(status.as_ref()) {
-            camera.unrecorded = Some(status.dropped as u64);
-        }
+    launch::run(Some(Input::Camera), Flags { track, camera, record, ..Flags::default() })
+}
+
+pub fn track(attempt: &Attempt) -> anyhow::Result<()> {
+    let Flags { track, camera, record, .. } = attempt.flags;
+    let calibration = track.common.calibration(&track.settings()?);
+    let path = record.as_ref().filter(|_| attempt.first.is_some());
+    let target = path.map(|path| camera.target(path, track.force)).transpose()?;
+    // Before an earlier run is replaced.
+    target.iter().try_for_each(|target| target.check(track.out.as_deref()))?;
+    // The window has a record button.
+    let opened = camera.open(calibration, target.is_some() || attempt.watcher.is_some())?;
+    let tape = Tape::new(&opened);
+    let run = attempt.begin(opened.info(), None, Some(tape.clone()))?;
+    let mut live = record::start(opened, &tape, target.as_ref(), run.voice())?;
+    let tracked = run.track(&mut live, |outcome| {
+        let dropped =
+            tape.stop().iter().map(|take| take.status.dropped as u64).reduce(|a, b| a + b);
+        outcome.camera.iter_mut().for_each(|camera| camera.unrecorded = dropped);
     });
-    let recorded = status.zip(target).map(|(status, target)| record::conclude(&status, &target));
-    tracked.and(recorded.unwrap_or(Ok(())))
+    tape.stop().iter().map(record::conclude).fold(tracked, Result::and)
 }

@@ -11,24 +11,30 @@ mod doctor;
 mod eval;
 mod info;
 mod input;
+mod interrupt;
+mod launch;
 mod live;
+mod progress;
 mod record;
 mod replay;
+mod rerun;
 mod scene_flow;
 mod stereo;
 mod synth;
+#[cfg(all(test, feature = "gui"))]
+mod tests;
 mod track;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, after_help = "Without a command, a window offers the demo, a camera or a recording.")]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
@@ -93,7 +99,15 @@ fn run(command: Command) -> anyhow::Result<()> {
 }
 
 pub fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    let result = match Cli::parse().command {
+        Some(command) => run(command),
+        None if launch::has_window() => launch::run(None, launch::Flags::default()),
+        None => {
+            eprint!("{}", Cli::command().render_help());
+            return ExitCode::from(2);
+        }
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

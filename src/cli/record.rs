@@ -3,9 +3,10 @@
 mod notices;
 
 use super::BadUsage;
+use crate::job::{Take, Tape};
 use anyhow::{Context, bail};
 use bundleflow::geometry::Size;
-use bundleflow::output::{Recorder, RecorderStatus, RecordingError};
+use bundleflow::output::{RecorderStatus, RecordingError};
 use bundleflow::source::camera::{self, Event, Live, Opened, Preset, Request};
 use bundleflow::source::{CalibrationOverride, Source};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
@@ -155,32 +156,19 @@ impl CameraArgs {
     }
 }
 
-/// Starts the camera, with its warnings printed above `bar` and its streams recorded to `target`.
+/// Starts the camera, with its streams offered to `tape` and its warnings given to `print`.
 pub fn start(
     opened: Opened,
+    tape: &Tape,
     target: Option<&Target>,
-    bar: &ProgressBar,
-) -> anyhow::Result<(Live, Option<Recorder>)> {
-    let create =
-        |to: &Target| Recorder::create(to.path, to.force, &opened.own_info(), opened.infrared());
-    let recorder = target.map(create).transpose()?;
-    let (mut recording, bar, mut has_dropped) = (recorder.clone(), bar.clone(), false);
-    // The camera goes on even if nobody reads this any more.
-    let print = move |line: String| _ = bar.suspend(|| writeln!(std::io::stderr(), "{line}"));
-    let notices = Notices::start(print).context("cannot start a thread")?;
+    print: impl FnMut(String) + Send + 'static,
+) -> anyhow::Result<Live> {
+    target.iter().try_for_each(|target| tape.start(target.path, target.force))?;
+    let (tape, notices) = (tape.clone(), Notices::start(print).context("cannot start a thread")?);
     let say = move |line: String| notices.post(line);
     let live = opened.start(move |event| match event {
         Event::Raw(raw) => {
-            let Some(recorder) = &recording else { return };
-            recorder.offer(raw);
-            let status = recorder.status();
-            if let Some(why) = status.stopped {
-                say(format!("warning: the recording has stopped: {why}"));
-                recording = None;
-            } else if status.dropped > 0 && !std::mem::replace(&mut has_dropped, true) {
-                say("warning: the recording drops frames; use a faster disk or a lower --fps"
-                    .into());
-            }
+            tape.offer(raw).iter().for_each(|warning| say(format!("warning: {warning}")))
         }
         Event::Warning(warning) => say(format!("warning: {warning}")),
         Event::Reconnected(after) => {
@@ -188,12 +176,12 @@ pub fn start(
         }
         _ => {}
     })?;
-    Ok((live, recorder))
+    Ok(live)
 }
 
 /// The line of a closing summary. A recording that ended early is then an error.
-pub fn conclude(status: &RecorderStatus, target: &Target) -> anyhow::Result<()> {
-    let (frames, bytes, path) = (status.frames, HumanBytes(status.bytes), target.path.display());
+pub fn conclude(Take { path, status }: &Take) -> anyhow::Result<()> {
+    let (frames, bytes, path) = (status.frames, HumanBytes(status.bytes), path.display());
     let dropped = match status.dropped {
         0 => String::new(),
         count => format!(", {count} images or readings dropped before the disk"),
@@ -211,17 +199,19 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let opened = args.camera.open(CalibrationOverride::default(), true)?;
     eprintln!("{}, {}; Ctrl-C ends the recording", opened.info().format, opened.info().size);
     opened.info().warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let stop = super::track::stop_on_interrupt()?;
+    let stop = super::interrupt::catch()?;
     let bar = ProgressBar::no_length();
     bar.set_style(ProgressStyle::with_template("{elapsed_precise} {wide_msg}")?);
-    let (mut live, recorder) = start(opened, Some(&target), &bar)?;
-    let recorder = recorder.expect("there is a target");
+    let (tape, above) = (Tape::new(&opened), bar.clone());
+    // The camera goes on even if nobody reads this any more.
+    let print = move |line: String| _ = above.suspend(|| writeln!(std::io::stderr(), "{line}"));
+    let mut live = start(opened, &tape, Some(&target), print)?;
 
     let began = Instant::now();
     while !stop.is_requested() && args.seconds.is_none_or(|most| began.elapsed() < most) {
         let has_ended = live.wait(Duration::from_millis(50)) && live.next_frame().is_none();
         let RecorderStatus { frames, dropped, bytes_per_s, free_bytes, stopped, .. } =
-            recorder.status();
+            tape.current().expect("it was started above").status;
         if has_ended || stopped.is_some() {
             break;
         }
@@ -231,12 +221,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         bar.set_message(format!("{frames} frames, {dropped} dropped, {rate} a second{free}"));
     }
     let mut report = live.close();
-    let status = recorder.finish();
+    let takes = tape.stop();
     bar.finish_and_clear();
     // The recording branches off before that, so it has lost nothing by it.
     report.overtaken = 0;
     super::print(&report.to_string())?;
-    conclude(&status, &target)?;
+    takes.iter().try_for_each(conclude)?;
     if report.pairs == 0 && !stop.is_requested() {
         bail!("no colour image came with a depth image of the same moment");
     }

@@ -1,7 +1,10 @@
 //! `replay`: tracks a recording.
 
+use super::launch::{self, Flags};
+use super::track::Attempt;
+use crate::job::Input;
 use bundleflow::source;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 #[group(id = "replay")]
@@ -14,13 +17,29 @@ pub struct Args {
     bag: super::common::TopicFlags,
 }
 
+impl Args {
+    pub fn into_parts(self) -> (Input, Flags) {
+        (
+            Input::Recording(self.recording),
+            Flags { track: self.track, bag: self.bag, ..Flags::default() },
+        )
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let settings = args.track.settings()?;
-    let calibration = args.track.common.calibration(&settings);
-    let mut source = source::open_topics(&args.recording, &calibration, &args.bag.topics())?;
-    let reference = source::reference(&args.recording).unwrap_or_else(|error| {
-        eprintln!("warning: the run will not be scored: {error}");
+    let (input, flags) = args.into_parts();
+    launch::run(Some(input), flags)
+}
+
+pub fn track(attempt: &Attempt, recording: &Path) -> anyhow::Result<()> {
+    let Flags { track, bag, .. } = attempt.flags;
+    let calibration = track.common.calibration(&track.settings()?);
+    let mut source = source::open_topics(recording, &calibration, &bag.topics())?;
+    let reference = source::reference(recording).unwrap_or_else(|error| {
+        let warning = format!("the run will not be scored: {error}");
+        eprintln!("warning: {warning}");
+        attempt.watcher.iter().for_each(|watcher| watcher.note(&warning));
         None
     });
-    args.track.track(source.as_mut(), reference.as_ref())
+    attempt.track(source.as_mut(), reference)
 }

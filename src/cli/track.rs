@@ -1,20 +1,23 @@
-//! What the tracking commands share: their flags, the progress bar, Ctrl-C and the closing summary.
+//! What the tracking commands share: their flags, and a run from its source to its saved results.
 
 use super::BadUsage;
 use super::common::Common;
+use super::launch::Flags;
+use super::progress::{Progress, describe};
+use super::rerun::{RerunLog, RerunTarget};
+use crate::job::{Order, Start, Tape, Watched, Watcher};
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
-use bundleflow::output::{RunFolder, Summary};
-use bundleflow::pipeline::{self, FrameReport, Options, Outcome, Settings, Stop, Tracking};
+use bundleflow::output::RunFolder;
+use bundleflow::pipeline::{self, Options, Outcome, Pace, Settings};
 use bundleflow::source::{Source, SourceInfo};
 use bundleflow::vision::Backend;
-use indicatif::{ProgressBar, ProgressStyle};
+use crossbeam::channel::{Receiver, Sender, bounded};
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-
-/// Later troubles are only counted, since `frames.csv` has them all.
-const MOST_WARNINGS: usize = 10;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,9 +27,15 @@ pub struct Args {
     /// Replace the results of an earlier run in that folder
     #[arg(long, requires = "out")]
     pub force: bool,
-    /// Open no window (this version has none)
+    /// Open no window; implied where there is no display
     #[arg(long)]
-    headless: bool,
+    pub headless: bool,
+    /// Log to rerun: a file, a viewer that is started, or one that is running
+    #[arg(long, value_name = "FILE.rrd|spawn|URL")]
+    rerun: Option<RerunTarget>,
+    /// Replay at most this many times as fast as recorded, dropping nothing [default: 1 in the window, else full]
+    #[arg(long, value_name = "X|full", value_parser = parse_speed, conflicts_with = "realtime")]
+    pub speed: Option<Pace>,
     /// Use the frames from position A up to but not including B; either may be left out
     #[arg(long, value_name = "A..B", value_parser = parse_range)]
     frames: Option<(usize, Option<usize>)>,
@@ -54,6 +63,12 @@ fn parse_range(text: &str) -> Result<(usize, Option<usize>), String> {
     }
 }
 
+fn parse_speed(text: &str) -> Result<Pace, &'static str> {
+    let times = text.parse().ok().filter(|times| (0.001..=1000.0).contains(times));
+    let pace = if text == "full" { Some(Pace::Full) } else { times.map(Pace::Times) };
+    pace.ok_or("give a number from 0.001 to 1000, or `full`")
+}
+
 impl Args {
     /// The settings before the camera is known, which are enough to open it.
     pub fn settings(&self) -> anyhow::Result<Settings> {
@@ -69,20 +84,40 @@ impl Args {
         settings.validate().map_err(|error| BadUsage(error.to_string()))?;
         Ok(settings)
     }
+}
 
-    /// Tracks `source`. The `reference` serves only to score the result.
+/// One try at an order.
+pub struct Attempt<'a> {
+    pub flags: &'a Flags,
+    pub order: &'a Order,
+    pub backend: &'a Backend,
+    pub watcher: Option<Arc<dyn Watcher>>,
+    /// Only the first run has the outputs that the flags name. It sets this when it takes them.
+    pub first: Option<&'a AtomicBool>,
+}
+
+impl Attempt<'_> {
+    /// Tracks `source`. The `reference` serves only to score and to show the result.
     pub fn track(
         &self,
         source: &mut dyn Source,
-        reference: Option<&Trajectory>,
+        reference: Option<Trajectory>,
     ) -> anyhow::Result<()> {
-        self.begin(source.info())?.track(source, reference, |_| {})
+        self.begin(source.info(), reference, None)?.track(source, |_| {})
     }
 
-    /// Does all that can fail before the first frame.
-    pub fn begin(&self, info: &SourceInfo) -> anyhow::Result<Run> {
-        let backend = self.common.backend()?;
-        let settings = self.apply(super::common::defaults_for(info))?;
+    /// Does all that can fail before the first frame. A camera has a `tape`.
+    pub fn begin(
+        &self,
+        info: &SourceInfo,
+        reference: Option<Trajectory>,
+        tape: Option<Tape>,
+    ) -> anyhow::Result<Run<'_>> {
+        let (args, backend) = (&self.flags.track, self.backend);
+        let settings = match &self.order.retry {
+            Some((settings, _)) => settings.clone(),
+            None => args.apply(super::common::defaults_for(info))?,
+        };
         let frames = info.frames.map(|frames| settings.capture.count(frames));
         if let (Some(0), Some(all)) = (frames, info.frames) {
             bail!(BadUsage(format!(
@@ -104,169 +139,130 @@ impl Args {
 
         // Before an earlier run is replaced.
         pipeline::check(&settings, &info.calibration, info.size)?;
-        let stop = stop_on_interrupt()?;
-        let out = self.out.clone().unwrap_or_else(new_folder);
-        let folder = RunFolder::create(&out, self.force, &settings, info, &backend)?;
+        let (out, replace) = self.folder();
+        RunFolder::check(&out, replace)?;
+        let rerun = args.rerun.as_ref().filter(|_| self.first.is_some());
+        let rerun =
+            rerun.map(|to| RerunLog::open(to, args.force, info, reference.as_ref())).transpose()?;
+        if self.watcher.is_none() {
+            super::interrupt::catch()?;
+        }
+        let folder = RunFolder::create(&out, replace, &settings, info, backend)?;
+        self.first.iter().for_each(|has_begun| has_begun.store(true, Ordering::Relaxed));
+
         let mut options = Options::default();
-        (options.realtime, options.masks) = (self.realtime, self.save_masks);
-        Ok(Run { backend, settings, options, stop, folder, progress: Progress::new(frames)? })
+        (options.realtime, options.masks) = (args.realtime, args.save_masks);
+        options.inspect = self.watcher.is_some() || rerun.is_some();
+        if let Some(watcher) = &self.watcher {
+            watcher.start(Start {
+                info: info.clone(),
+                settings: settings.clone(),
+                backend: backend.name(),
+                folder: out,
+                reference: reference.clone(),
+                is_realtime: args.realtime || tape.is_some(),
+                tape,
+            });
+        }
+        let (progress, notes) = (Progress::new(frames)?, bounded(64));
+        Ok(Run { attempt: self, settings, options, reference, folder, progress, rerun, notes })
+    }
+
+    /// Where the results go, and whether they may replace others.
+    fn folder(&self) -> (PathBuf, bool) {
+        match (&self.order.retry, self.flags.track.out.as_ref().filter(|_| self.first.is_some())) {
+            (Some((_, first)), _) => (numbered(first, "retry-"), false),
+            (None, Some(out)) => (out.clone(), self.flags.track.force),
+            (None, None) => (numbered(Path::new("runs"), ""), false),
+        }
     }
 }
 
-/// A run that is ready for its frames.
-pub struct Run {
-    backend: Backend,
-    settings: Settings,
-    options: Options,
-    stop: Stop,
-    folder: RunFolder,
-    progress: Progress,
+/// The name in `folder` after all that are `prefix` and a number.
+fn numbered(folder: &Path, prefix: &str) -> PathBuf {
+    let taken = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let number = |name: &str| name.strip_prefix(prefix)?.parse::<u32>().ok();
+    let last = taken.filter_map(|entry| number(entry.file_name().to_str()?)).max();
+    folder.join(format!("{prefix}{}", u64::from(last.unwrap_or(0)) + 1))
 }
 
-impl Run {
-    pub fn bar(&self) -> &ProgressBar {
-        &self.progress.bar
+/// A run that is ready for its frames.
+pub struct Run<'a> {
+    attempt: &'a Attempt<'a>,
+    settings: Settings,
+    options: Options,
+    reference: Option<Trajectory>,
+    folder: RunFolder,
+    progress: Progress,
+    rerun: Option<RerunLog>,
+    /// On their way to rerun.
+    notes: (Sender<String>, Receiver<String>),
+}
+
+impl Run<'_> {
+    /// Says a line on the terminal and in the viewers, from any thread.
+    pub fn voice(&self) -> impl FnMut(String) + Send + use<> {
+        let (bar, watcher, notes) =
+            (self.progress.bar.clone(), self.attempt.watcher.clone(), self.notes.0.clone());
+        move |line| {
+            watcher.iter().for_each(|watcher| watcher.note(&line));
+            _ = notes.try_send(line.clone());
+            // Tracking goes on even if nobody reads this any more.
+            _ = bar.suspend(|| writeln!(std::io::stderr(), "{line}"));
+        }
     }
 
     /// Tracks `source`, and lets `amend` add to the outcome before that is written.
     pub fn track(
         self,
         source: &mut dyn Source,
-        reference: Option<&Trajectory>,
         amend: impl FnOnce(&mut Outcome),
     ) -> anyhow::Result<()> {
-        let Self { backend, settings, options, stop, mut folder, mut progress } = self;
-        let (out, mut written) = (folder.path().to_owned(), Ok(()));
-        let outcome = pipeline::run(source, &backend, &settings, options, &stop, |report| {
-            progress.show(&report);
-            if let Err(error) = folder.append(&report) {
-                stop.request();
-                written = Err(error);
-            }
-        });
+        let Self { attempt, settings, options, reference, mut folder, mut progress, rerun, notes } =
+            self;
+        let (control, watcher) = (&attempt.order.control, attempt.watcher.as_deref());
+        let (out, mut written, source) =
+            (folder.path().to_owned(), Ok(()), &mut Watched(source, watcher));
+        let outcome =
+            pipeline::run(source, attempt.backend, &settings, options, control.clone(), |report| {
+                progress.show(&report);
+                if let Err(error) = folder.append(&report) {
+                    control.stop().request();
+                    written = Err(error);
+                }
+                watcher.iter().for_each(|watcher| watcher.frame(&report));
+                if let Some(rerun) = &rerun {
+                    notes.1.try_iter().for_each(|note| rerun.note(&note));
+                    rerun.offer(&report);
+                }
+            });
         progress.bar.finish_and_clear();
         let mut outcome = outcome?;
         amend(&mut outcome);
-        let summary = folder.finish(&outcome, reference)?;
-        super::print(&describe(&summary, &out))?;
+        let summary = folder.finish(&outcome, reference.as_ref())?;
+        let printed = super::print(&describe(&summary, &out));
+        let logged = rerun.map(|rerun| rerun.finish(&outcome)).transpose();
+        let (failure, tracked) = (outcome.failure.take(), summary.tracked);
+        watcher
+            .into_iter()
+            .zip([(outcome, summary)])
+            .for_each(|(to, ended)| to.end(ended.0, ended.1));
         written?;
-        if let Some(failure) = outcome.failure {
+        if let Some(failure) = failure {
             return Err(failure).context("the run stopped early; the results so far are saved");
         }
-        if stop.is_requested() {
+        printed?;
+        let shed = logged.context("the results are saved, but rerun's log is not whole")?;
+        if let Some(frames @ 1..) = shed.map(|shed| shed.pictures) {
+            eprintln!(
+                "note: rerun has no pictures of {frames} frames, which came too fast; a lower --speed keeps them"
+            );
+        }
+        if control.stop().is_requested() {
             eprintln!("interrupted; the results so far are saved");
-        } else if summary.tracked == 0 {
+        } else if tracked == 0 {
             bail!("no frame was tracked: {}", progress.trouble.unwrap_or("there were none".into()));
         }
         Ok(())
     }
-}
-
-/// The first Ctrl-C or SIGTERM ends the run in order, and the second ends it at once.
-pub fn stop_on_interrupt() -> anyhow::Result<Stop> {
-    let stop = Stop::default();
-    let (handle, mut pressed) = (stop.clone(), false);
-    ctrlc::set_handler(move || {
-        if std::mem::replace(&mut pressed, true) {
-            std::process::exit(1);
-        }
-        handle.request();
-    })
-    .context("cannot catch Ctrl-C")?;
-    Ok(stop)
-}
-
-fn new_folder() -> PathBuf {
-    let taken = std::fs::read_dir("runs").into_iter().flatten().flatten();
-    let last = taken.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()).max();
-    Path::new("runs").join((u64::from(last.unwrap_or(0)) + 1).to_string())
-}
-
-struct Progress {
-    bar: ProgressBar,
-    keyframes: usize,
-    warnings: usize,
-    warned_of_repeats: bool,
-    /// Why the last frame was not tracked, if it was not.
-    trouble: Option<String>,
-}
-
-impl Progress {
-    fn new(frames: Option<usize>) -> anyhow::Result<Self> {
-        let bar =
-            frames.map_or_else(ProgressBar::no_length, |frames| ProgressBar::new(frames as u64));
-        bar.set_style(ProgressStyle::with_template(match frames {
-            Some(_) => "{bar:16} {pos}/{len}, {eta} left, {wide_msg}",
-            None => "{elapsed_precise} {pos} frames, {wide_msg}",
-        })?);
-        Ok(Self { bar, keyframes: 0, warnings: 0, warned_of_repeats: false, trouble: None })
-    }
-
-    fn show(&mut self, report: &FrameReport) {
-        self.keyframes += usize::from(report.is_keyframe);
-        self.bar.inc(1);
-        self.bar.set_message(format!("{} keyframes, {}", self.keyframes, report.tracking.state()));
-        let is_news = match report.tracking {
-            Tracking::Dropped => return,
-            Tracking::Skipped(_) => true,
-            _ => self.trouble.is_none(),
-        };
-        self.trouble = report.tracking.reason().filter(|_| report.tracking.estimate().is_none());
-        if let Some(reason) = self.trouble.as_ref().filter(|_| is_news) {
-            self.warn(format!("frame {} {}: {reason}", report.position, report.tracking.state()));
-        }
-        let frozen = report.repeats.filter(|_| report.tracking.estimate().is_some());
-        if let Some(part) = frozen.filter(|_| !std::mem::replace(&mut self.warned_of_repeats, true))
-        {
-            self.warn(format!("frame {} repeats the {part} of the one before; if the stream is frozen, its pose is wrong", report.position));
-        }
-    }
-
-    fn warn(&mut self, text: String) {
-        self.warnings += 1;
-        let text = match self.warnings {
-            ..MOST_WARNINGS => &text,
-            MOST_WARNINGS => "there is more; frames.csv has all of it",
-            _ => return,
-        };
-        // Tracking goes on even if nobody reads this any more.
-        let _ = self.bar.suspend(|| writeln!(std::io::stderr(), "warning: {text}"));
-    }
-}
-
-fn describe(summary: &Summary, out: &Path) -> String {
-    let Summary { frames, tracked, keyframes, loops, fps, latency_ms, .. } = summary;
-    let others = [
-        ("predicted", summary.predicted),
-        ("lost", summary.lost),
-        ("skipped", summary.skipped),
-        ("dropped", summary.dropped),
-    ];
-    let weak = if summary.weak > 0 { format!(" ({} weakly)", summary.weak) } else { String::new() };
-    let others: String = others
-        .iter()
-        .filter(|(_, count)| *count > 0)
-        .map(|(state, count)| format!(", {count} {state}"))
-        .collect();
-    let mut lines = vec![
-        format!("frames     {tracked} of {frames} tracked{weak}{others}"),
-        format!("map        keyframes {keyframes}, loops {loops}"),
-        format!(
-            "speed      {fps:.1} frames a second on {}, median latency {:.1} ms",
-            summary.backend, latency_ms.median
-        ),
-    ];
-    if let [main, _, ..] = summary.segments[..] {
-        lines.push(format!(
-            "segments   {} that never met; trajectory.txt has only the largest, with {main} frames, and \
-             trajectory_segment_N.txt the others",
-            summary.segments.len()
-        ));
-    }
-    if let Some(ate_cm) = summary.ate_cm {
-        lines.push(format!("error      ATE {ate_cm:.2} cm against the reference"));
-    }
-    lines.extend(summary.camera.as_ref().map(|camera| camera.to_string().trim_end().to_owned()));
-    lines.push(format!("results    {}\n", out.display()));
-    lines.join("\n")
 }

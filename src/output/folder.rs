@@ -60,6 +60,15 @@ fn is_ours(name: &str) -> bool {
         || is_mask
 }
 
+/// The files of a run that are in `path`.
+fn earlier_files(path: &Path) -> impl Iterator<Item = PathBuf> {
+    [(path.to_owned(), false), (path.join(MASKS), true)].into_iter().flat_map(|(folder, masks)| {
+        let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let ours = move |name: &str| is_ours(name) && name.ends_with(".png") == masks;
+        files.filter(move |file| file.file_name().and_then(|name| name.to_str()).is_some_and(ours))
+    })
+}
+
 /// Writes the files of a run.
 pub struct RunFolder {
     path: PathBuf,
@@ -70,6 +79,14 @@ pub struct RunFolder {
 }
 
 impl RunFolder {
+    /// Refuses a folder that [`Self::create`] would find taken, and changes nothing.
+    pub fn check(path: &Path, replace: bool) -> Result<(), OutputError> {
+        earlier_files(path)
+            .next()
+            .filter(|_| !replace)
+            .map_or(Ok(()), |old| Err(OutputError::Taken(old)))
+    }
+
     /// Makes the folder and writes `config.toml`. An earlier run in it is an error, unless
     /// `replace` is set; other files are left alone.
     pub fn create(
@@ -81,18 +98,9 @@ impl RunFolder {
     ) -> Result<Self, OutputError> {
         let path: PathBuf = path.into();
         fs::create_dir_all(&path).map_err(writing(&path))?;
-        for (folder, masks) in [(path.clone(), false), (path.join(MASKS), true)] {
-            let files =
-                fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-            let ours = |name: &str| is_ours(name) && name.ends_with(".png") == masks;
-            for old in files
-                .filter(|file| file.file_name().and_then(|name| name.to_str()).is_some_and(ours))
-            {
-                if !replace {
-                    return Err(OutputError::Taken(old));
-                }
-                fs::remove_file(&old).map_err(writing(&old))?;
-            }
+        Self::check(&path, replace)?;
+        for old in earlier_files(&path) {
+            fs::remove_file(&old).map_err(writing(&old))?;
         }
         let mut ran = settings.clone();
         ran.calibration = Some(source.calibration);

@@ -9,7 +9,10 @@ use std::process::{Command, Output};
 /// The binary under test.
 pub fn bundleflow() -> Command {
     let given = std::env::var_os("BUNDLEFLOW_BIN").map(|path| std::path::absolute(path).unwrap());
-    Command::new(given.unwrap_or(env!("CARGO_BIN_EXE_bundleflow").into()))
+    let mut command = Command::new(given.unwrap_or(env!("CARGO_BIN_EXE_bundleflow").into()));
+    // Or a desktop would get a window for each test.
+    command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
+    command
 }
 
 /// A subcommand on the backend under test, unless `flags` name another.

@@ -1,0 +1,95 @@
+//! The window, with a file for each panel. It reads reports and steers a replay's pace, and has no
+//! other hold on tracking.
+
+mod app;
+mod archive;
+mod bars;
+mod camera;
+mod canvas;
+mod images;
+mod loader;
+mod log;
+mod look;
+mod map;
+mod open;
+mod orbit;
+mod pairs;
+mod plots;
+mod run;
+mod settings;
+mod timeline;
+mod transport;
+
+pub use app::App;
+
+use crate::job::{Input, Runner};
+use bundleflow::pipeline::{Pace, Stop};
+use eframe::egui::{ViewportBuilder, ViewportCommand};
+use std::time::Duration;
+
+/// How soon a Ctrl-C is noticed, and a stalled camera's clock is seen to run.
+const IDLE_REPAINT: Duration = Duration::from_millis(250);
+
+/// Whether there is anywhere to open a window.
+pub fn has_display() -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    !cfg!(target_os = "linux") || is_set("DISPLAY") || is_set("WAYLAND_DISPLAY")
+}
+
+/// The window could not be opened, and nothing was tracked.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open a window: {0}")]
+pub struct NoWindow(String);
+
+/// Shows the window until it is closed or `interrupt` is requested, and gives the last run's result.
+pub fn show(
+    runner: Runner,
+    input: Option<Input>,
+    speed: Pace,
+    interrupt: Stop,
+) -> Result<anyhow::Result<()>, NoWindow> {
+    let viewport = ViewportBuilder::default()
+        .with_title("bundleflow")
+        .with_inner_size([1280.0, 720.0])
+        .with_min_inner_size([960.0, 600.0]);
+    let options = eframe::NativeOptions { viewport, ..Default::default() };
+    let mut app = None;
+    let slot = &mut app;
+    let shown = eframe::run_native(
+        "bundleflow",
+        options,
+        Box::new(move |creation| {
+            let app = slot.insert(App::new(&creation.egui_ctx, runner, input, speed));
+            Ok(Box::new(Native { app, interrupt }))
+        }),
+    );
+    match (app, shown) {
+        // Also when the display went away, so that the results are saved.
+        (Some(app), _) => Ok(app.close()),
+        (None, Err(error)) => Err(NoWindow(error.to_string())),
+        (None, Ok(())) => Ok(Ok(())),
+    }
+}
+
+struct Native<'a> {
+    app: &'a mut App,
+    interrupt: Stop,
+}
+
+impl eframe::App for Native<'_> {
+    fn logic(&mut self, ctx: &eframe::egui::Context, _: &mut eframe::Frame) {
+        if self.interrupt.is_requested() {
+            ctx.send_viewport_cmd(ViewportCommand::Close);
+        }
+        ctx.request_repaint_after(IDLE_REPAINT);
+    }
+
+    fn ui(&mut self, ui: &mut eframe::egui::Ui, _: &mut eframe::Frame) {
+        self.app.ui(ui);
+    }
+}
+
+/// A panic elsewhere leaves what the window shows readable.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,137 @@
+//! The eye of the 3D view, and the cloud as that eye sees it. The world's y axis points down.
+
+use super::canvas::wheel;
+use super::look::{BACKDROP, rgb};
+use bundleflow::geometry::Pose;
+use bundleflow::output::viewing::ColouredPoint;
+use eframe::egui::{ColorImage, PointerButton, Pos2, Rect, Response, Ui, Vec2, vec2};
+use nalgebra::{Isometry3, Point3, Translation3, UnitQuaternion, Vector3};
+use std::f32::consts::FRAC_PI_2;
+
+const NEAR_M: f32 = 0.005;
+/// The focal length, over the shorter side of the view.
+const FOCAL: f32 = 1.3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Orbit {
+    pub target: Point3<f32>,
+    pub distance_m: f32,
+    pub yaw_rad: f32,
+    pub pitch_rad: f32,
+}
+
+impl Default for Orbit {
+    fn default() -> Self {
+        Self { target: Point3::origin(), distance_m: 4.0, yaw_rad: 0.35, pitch_rad: -0.45 }
+    }
+}
+
+impl Orbit {
+    fn rotation(&self) -> UnitQuaternion<f32> {
+        UnitQuaternion::from_axis_angle(&Vector3::y_axis(), self.yaw_rad)
+            * UnitQuaternion::from_axis_angle(&Vector3::x_axis(), self.pitch_rad)
+    }
+
+    /// Drag turns, a drag with another button or Shift moves, and the wheel zooms. Says whether
+    /// the user has taken over the framing.
+    pub fn steer(&mut self, ui: &Ui, response: &Response) -> bool {
+        let (drag, zoom) =
+            (response.drag_delta(), if response.hovered() { wheel(ui) } else { 1.0 });
+        self.distance_m = (self.distance_m / zoom).clamp(0.02, 2000.0);
+        if response.dragged_by(PointerButton::Primary) && !ui.input(|input| input.modifiers.shift) {
+            self.yaw_rad += 0.008 * drag.x;
+            self.pitch_rad = (self.pitch_rad - 0.008 * drag.y).clamp(-FRAC_PI_2, FRAC_PI_2);
+            return zoom != 1.0;
+        }
+        let shift_m = drag * self.distance_m / (FOCAL * response.rect.size().min_elem());
+        self.target -= self.rotation() * Vector3::new(shift_m.x, shift_m.y, 0.0);
+        zoom != 1.0 || drag != Vec2::ZERO
+    }
+
+    /// Brings all of `must` and most of `may` into a view of `size`.
+    pub fn frame(&mut self, must: &[Point3<f32>], may: &[Point3<f32>], size: Vec2) {
+        let eye_from_world = self.rotation().inverse();
+        let range = |points: &[Point3<f32>], axis: usize, cut: f32| {
+            let mut along: Vec<f32> = points.iter().map(|p| (eye_from_world * p)[axis]).collect();
+            along.sort_unstable_by(f32::total_cmp);
+            let cut = (along.len() as f32 * cut) as usize;
+            Some([*along.get(cut)?, along[along.len() - 1 - cut]])
+        };
+        let bounds = [0, 1, 2].map(|axis| {
+            let both = [range(must, axis, 0.0), range(may, axis, 0.03)].into_iter().flatten();
+            both.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]).unwrap_or([-0.5, 0.5])
+        });
+        let [x, y, z] = bounds.map(|[low, high]| (high - low).max(0.05));
+        self.target = self.rotation() * Point3::from(bounds.map(|[low, high]| 0.5 * (low + high)));
+        self.distance_m = 1.05 * FOCAL * size.min_elem() * (vec2(x, y) / size).max_elem() + 0.4 * z;
+    }
+
+    pub fn eye(&self, rect: Rect) -> Eye {
+        let eye_from_world = Translation3::new(0.0, 0.0, self.distance_m)
+            * self.rotation().inverse()
+            * Translation3::from(-self.target.coords);
+        Eye { eye_from_world, centre: rect.center(), focal: FOCAL * rect.size().min_elem() }
+    }
+}
+
+pub struct Eye {
+    eye_from_world: Isometry3<f32>,
+    centre: Pos2,
+    focal: f32,
+}
+
+impl Eye {
+    fn screen(&self, point: Point3<f32>) -> Pos2 {
+        self.centre + vec2(point.x, point.y) * (self.focal / point.z)
+    }
+
+    pub fn point(&self, world: Point3<f32>) -> Option<Pos2> {
+        Some(self.eye_from_world * world).filter(|at| at.z > NEAR_M).map(|at| self.screen(at))
+    }
+
+    /// The part of a line that is in front of the eye.
+    pub fn segment(&self, ends: [Point3<f32>; 2]) -> Option<[Pos2; 2]> {
+        let [a, b] = ends.map(|end| self.eye_from_world * end);
+        let cut = |end: Point3<f32>, other: Point3<f32>| {
+            let share = if end.z < NEAR_M { (NEAR_M - end.z) / (other.z - end.z) } else { 0.0 };
+            self.screen(end + (other - end) * share)
+        };
+        (a.z.max(b.z) > NEAR_M).then(|| [cut(a, b), cut(b, a)])
+    }
+
+    /// Draws each camera's points with a depth buffer, on a picture of `size` about the centre.
+    pub fn splat<'a>(
+        &self,
+        size: Vec2,
+        clouds: impl Iterator<Item = (Pose, &'a [ColouredPoint])>,
+    ) -> ColorImage {
+        /// The width of a point: about the spacing of a keyframe's at 2 m.
+        const POINT_M: f32 = 0.02;
+        let [width, height] = [size.x, size.y].map(|side| side.max(1.0) as usize);
+        let mut picture = ColorImage::filled([width, height], BACKDROP);
+        let (pixels, mut nearest_m) = (picture.pixels_mut(), vec![f32::INFINITY; width * height]);
+        for (world_from_camera, points) in clouds {
+            let eye_from_camera =
+                (self.eye_from_world * world_from_camera.cast::<f32>()).to_matrix();
+            for point in points {
+                let at = eye_from_camera.transform_point(&point.point_m.into());
+                let screen = self.screen(at) - self.centre + 0.5 * size;
+                if !(at.z > NEAR_M && screen.min_elem() >= 0.0 && screen.x < width as f32) {
+                    continue;
+                }
+                let side = (POINT_M * self.focal / at.z + 0.5).clamp(2.0, 5.0) as usize;
+                let (left, top) = (screen.x as usize, screen.y as usize);
+                for y in top..top.saturating_add(side).min(height) {
+                    for index in y * width + left..y * width + (left + side).min(width) {
+                        if at.z < nearest_m[index] {
+                            // Dimmed, so that the paths stand out.
+                            let colour = point.colour.map(|level| level - level / 4);
+                            (nearest_m[index], pixels[index]) = (at.z, rgb(colour));
+                        }
+                    }
+                }
+            }
+        }
+        picture
+    }
+}

@@ -1,0 +1,162 @@
+//! One run, as the window follows it: tracked on one thread, and filed on another.
+
+use super::archive::Archive;
+use super::lock;
+use super::log::Log;
+use crate::job::{Order, Runner, Start, Watcher};
+use bundleflow::output::Summary;
+use bundleflow::output::viewing::Backlog;
+use bundleflow::pipeline::{FrameReport, Outcome};
+use bundleflow::source::PendingFrame;
+use bundleflow::source::camera::CameraReport;
+use eframe::egui::Context;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+const MOST_NOTES: usize = 200;
+/// Frames that come faster than this share a repaint.
+const REPAINT: Duration = Duration::from_millis(16);
+
+/// What the run's own threads write. They must not wait, so the window only copies it.
+#[derive(Clone, Default)]
+pub struct Status {
+    pub notes: VecDeque<String>,
+    pub camera: Option<CameraReport>,
+    pub last_frame: Option<Instant>,
+    /// Whether every report has been filed.
+    pub is_over: bool,
+    pub error: Option<String>,
+}
+
+pub struct Shared {
+    /// From the start of tracking. The window holds this lock while it lays out its panels.
+    pub log: Mutex<Option<Log>>,
+    pub archive: Archive,
+    status: Mutex<Status>,
+    start: OnceLock<Arc<Start>>,
+    ending: Mutex<Option<(Outcome, Summary)>>,
+    backlog: Backlog,
+    window: Context,
+}
+
+pub struct Run {
+    pub order: Order,
+    pub shared: Arc<Shared>,
+    thread: std::io::Result<JoinHandle<anyhow::Result<()>>>,
+}
+
+impl Run {
+    /// Begins once `earlier` has stopped and saved, since both may want one camera.
+    pub fn spawn(window: &Context, runner: Runner, order: Order, earlier: Option<Self>) -> Self {
+        let shared = Arc::new(Shared {
+            log: Mutex::default(),
+            archive: Archive::default(),
+            status: Mutex::default(),
+            start: OnceLock::new(),
+            ending: Mutex::default(),
+            backlog: Backlog::default(),
+            window: window.clone(),
+        });
+        let (own, given) = (shared.clone(), order.clone());
+        let thread = std::thread::Builder::new().name("run".into()).spawn(move || {
+            // The window has shown how that one ended.
+            drop(earlier.map(Self::finish));
+            let result = std::thread::scope(|scope| {
+                let filing = std::thread::Builder::new().name("window".into());
+                filing.spawn_scoped(scope, || own.file())?;
+                let result = catch_unwind(AssertUnwindSafe(|| runner(&given, own.clone())));
+                own.backlog.close();
+                result.unwrap_or_else(|_| {
+                    anyhow::bail!("the run stopped unexpectedly; this is a bug")
+                })
+            });
+            own.conclude(result.as_ref().err().map(|error| format!("{error:#}")));
+            result
+        });
+        if let Err(error) = &thread {
+            shared.conclude(Some(format!("cannot start a thread: {error}")));
+        }
+        Self { order, shared, thread }
+    }
+
+    pub fn status(&self) -> Status {
+        lock(&self.shared.status).clone()
+    }
+
+    /// Stops it, and waits until its results are saved.
+    pub fn finish(self) -> anyhow::Result<()> {
+        self.order.control.stop().request();
+        self.thread?.join().unwrap_or_else(|_| anyhow::bail!("the run stopped unexpectedly"))
+    }
+}
+
+impl Shared {
+    /// Moves each report into the log and the archive.
+    fn file(&self) {
+        let (mut lens, mut is_writable) = (None, true);
+        while let Some(report) = self.backlog.take() {
+            let Some(start) = self.start.get() else { continue };
+            lens = lens.or_else(|| lock(&self.log).as_ref().map(|log| log.lens.clone()));
+            let cloud = lens.as_ref().and_then(|lens| Log::cloud_of(lens, &report));
+            self.archive.hold(&report);
+            lock(&self.log)
+                .iter_mut()
+                .zip([cloud])
+                .for_each(|(log, cloud)| log.add(&report, cloud));
+            self.window.request_repaint_after(REPAINT);
+            if is_writable && let Err(error) = self.archive.write(&report, &start.folder) {
+                is_writable = false;
+                let from = report.position;
+                self.note(&format!("frames from {from} on cannot be inspected later: {error}"));
+            }
+        }
+    }
+
+    fn conclude(&self, error: Option<String>) {
+        let ending = lock(&self.ending).take();
+        if let (Some(log), Some((outcome, summary))) = (&mut *lock(&self.log), ending) {
+            log.paths.finish(&outcome);
+            (log.summary, log.revision) = (Some(summary), log.revision + 1);
+        }
+        let mut status = lock(&self.status);
+        (status.is_over, status.error) = (true, error);
+        drop(status);
+        self.window.request_repaint();
+    }
+}
+
+impl Watcher for Shared {
+    fn start(&self, start: Start) {
+        start.info.warnings.iter().for_each(|warning| self.note(warning));
+        let log = Log::new(self.start.get_or_init(|| Arc::new(start)).clone());
+        *lock(&self.log) = Some(log);
+        lock(&self.status).last_frame = Some(Instant::now());
+        self.window.request_repaint();
+    }
+
+    fn listed(&self, frame: &PendingFrame) {
+        self.archive.list(frame);
+    }
+
+    fn camera(&self, report: CameraReport) {
+        lock(&self.status).camera = Some(report);
+    }
+
+    fn frame(&self, report: &FrameReport) {
+        lock(&self.status).last_frame = Some(Instant::now());
+        self.backlog.offer(report);
+    }
+
+    fn note(&self, text: &str) {
+        let notes = &mut lock(&self.status).notes;
+        notes.push_front(text.into());
+        notes.truncate(MOST_NOTES);
+    }
+
+    fn end(&self, outcome: Outcome, summary: Summary) {
+        *lock(&self.ending) = Some((outcome, summary));
+    }
+}
