@@ -179,6 +179,17 @@ def check_recording(binary: str, bag: Path, folder: Path) -> None:
     require(worst < 3, f"colour comes through YUYV {worst:.2f} levels off")
 
 
+def check_own_calibration(binary: str, bag: Path, folder: Path) -> None:
+    run, recording = folder / "overridden", folder / "overridden.mcap"
+    live: list[str | Path] = [binary, "live", "--from-bag", bag, "--out", run, "--force"]
+    output_of(*live, "--record", recording, "--depth-scale", "4000")
+    units = json.loads(output_of(binary, "info", recording, "--json"))["depth_units_per_metre"]
+    require(units == 5000, "a recording keeps the camera's calibration, not the user's")
+    ended = subprocess.run([*live, "--record", folder / "absent/x.mcap"], check=False)
+    kept = ended.returncode == 1 and (run / "trajectory.txt").exists()
+    require(kept, "a recording that cannot be written does not cost the earlier run")
+
+
 def check_interrupt(binary: str, bag: Path, folder: Path) -> None:
     run = folder / "interrupted"
     with subprocess.Popen([binary, "live", "--from-bag", str(bag), "--out", str(run)]) as process:
@@ -234,6 +245,7 @@ def main() -> None:
         write_bag(awkward, awkward=True)
         check_tracking(binary, plain, folder)
         check_recording(binary, awkward, folder)
+        check_own_calibration(binary, plain, folder)
         check_interrupt(binary, plain, folder)
         check_full_disk(binary, plain, folder)
         check_refusals(binary, plain, folder)
