@@ -2,7 +2,7 @@
 
 use super::{Image, ImageError, ImageFault};
 use crate::geometry::Size;
-use png::{BitDepth, ColorType};
+use png::{BitDepth, ColorType, Compression};
 use std::path::Path;
 
 const JPEG_QUALITY: u8 = 90;
@@ -10,12 +10,15 @@ const JPEG_QUALITY: u8 = 90;
 /// What `.flo` readers take for "no flow here".
 const UNKNOWN_FLOW: f32 = 1e10;
 
+/// The bytes of a file.
+type Encoded = Result<Vec<u8>, ImageFault>;
+
 /// Writes RGB as PNG or JPEG, by the extension.
 pub fn write_colour(path: impl AsRef<Path>, image: &Image<[u8; 3]>) -> Result<(), ImageError> {
-    let (path, samples) = (path.as_ref(), image.pixels().as_flattened());
+    let path = path.as_ref();
     let encoded = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("png") => png(image.size(), ColorType::Rgb, BitDepth::Eight, samples),
-        Some("jpg" | "jpeg") => jpeg(image.size(), samples),
+        Some("png") => colour_png(image, Compression::default()),
+        Some("jpg" | "jpeg") => jpeg(image),
         _ => Err(ImageFault::UnknownExtension),
     };
     save(path, encoded)
@@ -23,14 +26,13 @@ pub fn write_colour(path: impl AsRef<Path>, image: &Image<[u8; 3]>) -> Result<()
 
 /// Writes an 8-bit grey PNG.
 pub fn write_grey(path: impl AsRef<Path>, image: &Image<u8>) -> Result<(), ImageError> {
-    save(path.as_ref(), png(image.size(), ColorType::Grayscale, BitDepth::Eight, image.pixels()))
+    let layout = (ColorType::Grayscale, BitDepth::Eight);
+    save(path.as_ref(), png(image.size(), layout, image.pixels(), Compression::default()))
 }
 
 /// Writes a 16-bit grey PNG.
 pub fn write_depth(path: impl AsRef<Path>, image: &Image<u16>) -> Result<(), ImageError> {
-    let big_endian = image.map(|depth| depth.to_be_bytes());
-    let samples = big_endian.pixels().as_flattened();
-    save(path.as_ref(), png(image.size(), ColorType::Grayscale, BitDepth::Sixteen, samples))
+    save(path.as_ref(), depth_png(image, Compression::default()))
 }
 
 /// The pixels that PFM can hold: `f32` and `[f32; 3]`.
@@ -71,7 +73,7 @@ pub fn write_flo(path: impl AsRef<Path>, flow: &Image<[f32; 2]>) -> Result<(), I
     save(path.as_ref(), encoded)
 }
 
-fn save(path: &Path, encoded: Result<Vec<u8>, ImageFault>) -> Result<(), ImageError> {
+fn save(path: &Path, encoded: Encoded) -> Result<(), ImageError> {
     encoded
         .and_then(|bytes| std::fs::write(path, bytes).map_err(ImageFault::Write))
         .map_err(|fault| fault.of(path))
@@ -89,19 +91,30 @@ fn sides<T: TryFrom<usize>>(size: Size) -> Result<[T; 2], ImageFault> {
     }
 }
 
-fn png(size: Size, kind: ColorType, bits: BitDepth, samples: &[u8]) -> Result<Vec<u8>, ImageFault> {
+pub(crate) fn colour_png(image: &Image<[u8; 3]>, effort: Compression) -> Encoded {
+    png(image.size(), (ColorType::Rgb, BitDepth::Eight), image.pixels().as_flattened(), effort)
+}
+
+pub(crate) fn depth_png(image: &Image<u16>, effort: Compression) -> Encoded {
+    let big_endian = image.map(|depth| depth.to_be_bytes());
+    let samples = big_endian.pixels().as_flattened();
+    png(image.size(), (ColorType::Grayscale, BitDepth::Sixteen), samples, effort)
+}
+
+fn png(size: Size, layout: (ColorType, BitDepth), samples: &[u8], effort: Compression) -> Encoded {
     let [width, height] = sides(size)?;
     let mut bytes = Vec::new();
     let mut encoder = png::Encoder::new(&mut bytes, width, height);
-    encoder.set_color(kind);
-    encoder.set_depth(bits);
+    encoder.set_color(layout.0);
+    encoder.set_depth(layout.1);
+    encoder.set_compression(effort);
     let mut writer = encoder.write_header().map_err(unencodable)?;
     writer.write_image_data(samples).and_then(|()| writer.finish()).map_err(unencodable)?;
     Ok(bytes)
 }
 
-fn jpeg(size: Size, samples: &[u8]) -> Result<Vec<u8>, ImageFault> {
-    let [width, height] = sides(size)?;
+pub(crate) fn jpeg(image: &Image<[u8; 3]>) -> Encoded {
+    let ([width, height], samples) = (sides(image.size())?, image.pixels().as_flattened());
     let mut bytes = Vec::new();
     jpeg_encoder::Encoder::new(&mut bytes, JPEG_QUALITY)
         .encode(samples, width, height, jpeg_encoder::ColorType::Rgb)

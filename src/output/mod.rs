@@ -4,9 +4,13 @@ mod folder;
 mod frames_csv;
 mod g2o;
 mod recording;
+#[cfg(feature = "rerun")]
+mod rerun;
 mod summary;
 pub mod viewing;
 
 pub use folder::{OutputError, RunFolder};
 pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
+#[cfg(feature = "rerun")]
+pub use self::rerun::{RerunError, RerunLog, RerunTarget};
 pub use summary::{Percentiles, Summary};

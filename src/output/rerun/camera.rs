@@ -1,0 +1,168 @@
+//! The camera, and what it saw in one frame.
+
+use super::sheet::{Sheet, colour, position, transform};
+use crate::geometry::Size;
+use crate::image::{self, Image};
+use crate::output::viewing::{Lens, Palette, fate_style, state_colour};
+use crate::pipeline::inspect::{Comparison, Fate, Field, Line, Matching, Pictures, Quantity};
+use crate::pipeline::{FrameReport, Tracking};
+use png::Compression;
+use rerun::components::{Colormap, MagnificationFilter};
+use rerun::{
+    Arrows3D, EncodedDepthImage, EncodedImage, LineStrips2D, MediaType, Pinhole, Points2D,
+    Points3D, Radius,
+};
+
+const CAMERA: &str = "world/camera";
+pub(super) const IMAGE: &str = "world/camera/image";
+pub(super) const DEPTH: &str = "world/camera/depth";
+pub(super) const STILL_KEYPOINT: [u8; 3] = [255, 255, 255];
+/// Flow arrows stand on a grid of about this many across, and are this many frames long.
+const ARROW_COLUMNS: usize = 40;
+pub(super) const ARROW_FRAMES: f32 = 5.0;
+const FRUSTUM_M: f32 = 0.25;
+
+/// The entity of a field's picture.
+pub(super) fn entity_of(quantity: Quantity) -> String {
+    if quantity == Quantity::Depth {
+        return format!("{DEPTH}/tracked");
+    }
+    format!("pictures/{}", Palette::name(quantity).0.to_lowercase().replace(' ', "_"))
+}
+
+/// The viewer's pixels have their corners at whole numbers, where ours have their centres.
+fn in_viewer(pixel: [f32; 2]) -> [f32; 2] {
+    pixel.map(|at| at + 0.5)
+}
+
+/// The pairs whose matches are drawn, by index: that with the latest frame, and the best with a
+/// keyframe.
+pub(super) fn drawn_pairs(matching: &Matching) -> [Option<usize>; 2] {
+    let pairs = || matching.pairs.iter().enumerate();
+    let latest = pairs().max_by_key(|(_, pair)| pair.report.target);
+    let merit = |pair: &Comparison| (pair.report.rejection.is_none(), pair.report.rigid);
+    let best = pairs().filter(|(_, pair)| pair.is_keyframe).max_by_key(|(_, pair)| merit(pair));
+    [latest, best].map(|pair| Some(pair?.0))
+}
+
+pub(super) struct Camera<'a> {
+    pub sheet: &'a mut Sheet,
+    pub lens: &'a Lens,
+}
+
+impl Camera<'_> {
+    pub fn frame(&mut self, report: &FrameReport) {
+        let estimate = report.tracking.estimate();
+        // Without a pose there is no pinhole either, or the frustum would stand at the origin.
+        if let Some(estimate) = estimate {
+            self.sheet.show(CAMERA, &transform(&estimate.world_from_camera));
+            self.pinhole(IMAGE, self.lens.size(), 1);
+        }
+        if let Tracking::Predicted { world_from_camera, .. } = &report.tracking {
+            let guess = Points3D::new([position(world_from_camera)])
+                .with_colors([colour(state_colour("predicted"))])
+                .with_radii([Radius::new_ui_points(4.0)])
+                .with_labels(["predicted"]);
+            self.sheet.show("world/predicted", &guess);
+        }
+        let Some(inspection) = &report.inspection else { return };
+        if let Some(Ok(jpeg)) = (inspection.image.as_ref())
+            .map(|image| image::jpeg(&self.lens.undistort(image.colour())))
+        {
+            let picture = EncodedImage::new(jpeg).with_media_type(MediaType::jpeg());
+            self.sheet.show(&format!("{IMAGE}/colour"), &picture);
+        }
+        if let Some(matching) = &inspection.matching {
+            self.matching(matching);
+        }
+        let Some(pictures) = &inspection.pictures else { return };
+        let pairs = inspection.matching.as_deref().map(drawn_pairs).unwrap_or_default();
+        let agreement = |pair: Option<usize>| Some(&pictures.agreement.get(pair?)?.as_ref()?[0]);
+        for field in pictures.fields.iter().chain(agreement(pairs[1]).or(agreement(pairs[0]))) {
+            match field.quantity() {
+                Quantity::Depth => self.depth(field, estimate.is_some()),
+                _ => self.picture(field),
+            }
+        }
+        if let Some(arrows) = estimate.and_then(|_| self.arrows(pictures)) {
+            self.sheet.show(&format!("{CAMERA}/flow"), &arrows);
+        }
+    }
+
+    /// That of a grid whose pixels lie `step` of the image's apart.
+    fn pinhole(&mut self, entity: &str, size: Size, step: usize) {
+        let (lens, scaled) = (self.lens.pinhole(), |pixels: f64| pixels as f32 / step as f32);
+        let resolution = [size.width as f32, size.height as f32];
+        let pinhole =
+            Pinhole::from_focal_length_and_resolution([lens.fx, lens.fy].map(scaled), resolution)
+                .with_principal_point(in_viewer([lens.cx, lens.cy].map(scaled)))
+                .with_image_plane_distance(FRUSTUM_M)
+                .with_color(colour([255; 3]));
+        self.sheet.show(entity, &pinhole);
+    }
+
+    /// In millimetres, so that the viewer gives the value under the pointer and can unproject it.
+    fn depth(&mut self, field: &Field, has_pose: bool) {
+        let depth_mm = Image::from_fn(field.size(), |x, y| {
+            field.at(x, y).map_or(0, |[depth_m, ..]| (1000.0 * depth_m + 0.5) as u16)
+        });
+        let Ok(png) = image::depth_png(&depth_mm, Compression::Fast) else { return };
+        let picture = EncodedDepthImage::new(png)
+            .with_media_type(MediaType::png())
+            .with_meter(1000.0)
+            .with_colormap(Colormap::Viridis)
+            .with_depth_range([0.0, 1000.0 * f64::from(Palette::default().far_m)]);
+        self.sheet.show(&entity_of(Quantity::Depth), &picture);
+        if has_pose {
+            self.pinhole(DEPTH, field.size(), field.step());
+        }
+    }
+
+    fn picture(&mut self, field: &Field) {
+        let Ok(png) = image::colour_png(&Palette::default().paint(field), Compression::Fast) else {
+            return;
+        };
+        let picture = EncodedImage::new(png)
+            .with_media_type(MediaType::png())
+            .with_magnification_filter(MagnificationFilter::Nearest);
+        self.sheet.show(&entity_of(field.quantity()), &picture);
+    }
+
+    fn matching(&mut self, matching: &Matching) {
+        let marks = &matching.keypoints;
+        let colours = [STILL_KEYPOINT, fate_style(Fate::Moving).1].map(colour);
+        let keypoints = Points2D::new(marks.iter().map(|mark| in_viewer(mark.pixel)))
+            .with_colors(marks.iter().map(|mark| colours[usize::from(mark.is_moving)]))
+            .with_radii([Radius::new_ui_points(1.2)]);
+        self.sheet.show(&format!("{IMAGE}/keypoints"), &keypoints);
+
+        for (name, pair) in ["previous", "keyframe"].into_iter().zip(drawn_pairs(matching)) {
+            let Some(lines) = pair.map(|pair| &matching.pairs[pair].matches) else { continue };
+            let ends = |line: &Line| {
+                [marks[usize::from(line.keypoint)].pixel, line.target_pixel].map(in_viewer)
+            };
+            let matches = LineStrips2D::new(lines.iter().map(ends))
+                .with_colors(lines.iter().map(|line| colour(fate_style(line.fate).1)))
+                .with_radii([Radius::new_ui_points(0.75)]);
+            self.sheet.show(&format!("{IMAGE}/matches/{name}"), &matches);
+        }
+    }
+
+    /// The motion of what is masked, without the camera's own. Elsewhere there is only noise.
+    fn arrows(&self, pictures: &Pictures) -> Option<Arrows3D> {
+        let [depth, moving, flow] = [Quantity::Depth, Quantity::Moving, Quantity::ResidualFlow]
+            .map(|quantity| pictures.field(quantity));
+        let (depth, moving, flow, size) = (depth?, moving?, flow?, self.lens.size());
+        let step = (size.width / ARROW_COLUMNS).max(1);
+        let along = |side: usize| (step / 2..side).step_by(step).map(|at| at as f32);
+        let arrow = |pixel| {
+            moving.under(pixel).filter(|&[probability, ..]| probability > 0.5)?;
+            Some((self.lens.unproject(pixel, depth.under(pixel)?[0]), flow.under(pixel)?))
+        };
+        let pixels = along(size.height).flat_map(|y| along(size.width).map(move |x| [x, y]));
+        let (origins, motions_m): (Vec<_>, Vec<_>) = pixels.filter_map(arrow).unzip();
+        let vectors = motions_m.iter().map(|motion_m| motion_m.map(|part| ARROW_FRAMES * part));
+        let arrows = Arrows3D::from_vectors(vectors).with_origins(origins).with_radii([0.005]);
+        Some(arrows.with_colors([colour(fate_style(Fate::Moving).1)]))
+    }
+}

@@ -1,0 +1,125 @@
+//! The views that a log opens with, and the key to their colours.
+
+use super::blueprint::{Tile, View};
+use super::camera::{self, ARROW_FRAMES, DEPTH, IMAGE, STILL_KEYPOINT};
+use super::plots::{self, Plot};
+use super::sheet::{Sheet, colour};
+use super::{RerunError, text, world};
+use crate::geometry::Size;
+use crate::output::viewing::{Legend, Palette, fate_style};
+use crate::pipeline::inspect::{Fate, Quantity};
+use rerun::blueprint::components::{BackgroundKind, Corner2D};
+use rerun::datatypes::Range2D;
+use rerun::external::re_sdk_types::blueprint::archetypes::{
+    Background, EyeControls3D, LineGrid3D, PlotLegend, VisualBounds2D,
+};
+use rerun::{Points2D, Radius};
+
+const KEY: &str = "key";
+/// The room for one entry of the key, in its own units.
+const KEY_CELL: [f32; 2] = [100.0, 46.0];
+const BACKGROUND: [u8; 3] = [16, 18, 20];
+
+pub(super) fn send(
+    sheet: &Sheet,
+    image: Size,
+    quantities: &[Quantity],
+    has_reference: bool,
+) -> Result<(), RerunError> {
+    let world = View::new("3D", "World", "world")
+        .without(DEPTH)
+        .without(&format!("{IMAGE}/colour"))
+        .without(&format!("{IMAGE}/keypoints"))
+        .without(&format!("{IMAGE}/matches"))
+        .with("Background", background())
+        // The first camera need not be level, and so neither is a grid in its axes.
+        .with("LineGrid3D", LineGrid3D::new().with_visible(false))
+        .with("EyeControls3D", behind_the_first_camera());
+    let matches = |title, other: &str| {
+        View::new("2D", title, IMAGE)
+            .without(&format!("{IMAGE}/matches/{other}"))
+            .with("VisualBounds2D", bounds([image.width as f32, image.height as f32]))
+    };
+    let colour =
+        [matches("Matches to the last frame", "keyframe"), matches("To a keyframe", "previous")];
+    let top = Tile::row([
+        (5.0, Tile::tabs([world, key(sheet, quantities)])),
+        (4.0, Tile::tabs(colour)),
+        (3.5, Tile::View(View::new("TextDocument", "This frame", text::ACCOUNT))),
+    ]);
+
+    let pictures = Tile::row(quantities.iter().map(|&quantity| {
+        let view = View::new("2D", Palette::name(quantity).0, &camera::entity_of(quantity));
+        (1.0, Tile::View(view))
+    }));
+    let error = has_reference.then_some(plots::ERROR);
+    let bottom = Tile::row([
+        (1.0, Tile::tabs([plots::MATCHES, plots::MOVING].map(plot))),
+        (1.0, Tile::tabs(error.into_iter().chain([plots::RESIDUAL, plots::SIGMA]).map(plot))),
+        (1.0, Tile::tabs([plots::TIMES, plots::QUEUES].map(plot))),
+        (1.2, Tile::View(View::new("TextLog", "Events", text::EVENTS))),
+    ]);
+    let state = Tile::View(View::new("StateTimeline", "State", text::STATE));
+    Tile::column([(5.0, top), (2.4, pictures), (2.4, bottom), (1.2, state)]).send(sheet.stream())
+}
+
+fn background() -> Background {
+    Background::new(BackgroundKind::SolidColor).with_color(colour(BACKGROUND))
+}
+
+fn behind_the_first_camera() -> EyeControls3D {
+    EyeControls3D::new()
+        .with_position([0.7, -1.0, -1.8])
+        .with_look_target([0.0, 0.0, 1.2])
+        .with_eye_up([0.0, -1.0, 0.0])
+}
+
+fn bounds([width, height]: [f32; 2]) -> VisualBounds2D {
+    let [x_range, y_range] = [width, height].map(|side| [0.0, f64::from(side)].into());
+    VisualBounds2D::new(Range2D { x_range, y_range })
+}
+
+fn plot(plot: Plot) -> View {
+    View::new("TimeSeries", plot.title, plot.entity)
+        .with("PlotLegend", PlotLegend::new().with_corner(Corner2D::LeftTop))
+}
+
+/// Logs a row of labelled dots for each use of colour, and returns their view.
+fn key(sheet: &Sheet, quantities: &[Quantity]) -> View {
+    let named = |(name, rgb): (&str, [u8; 3])| (rgb, name.to_owned());
+    let mut lines = Vec::from(world::PENS.map(|pen| named((pen.name, pen.colour))));
+    lines.push((fate_style(Fate::Moving).1, format!("flow x {ARROW_FRAMES}")));
+    let fates = [Fate::Kept, Fate::Moving, Fate::Rejected, Fate::Outlier].map(fate_style);
+    let matches = [("keypoint", STILL_KEYPOINT)].into_iter().chain(fates).map(named).collect();
+    let mut rows = vec![("World", lines), ("Matches", matches)];
+    // The viewer colours depth itself, and gives its value under the pointer.
+    for &quantity in quantities.iter().filter(|&&quantity| quantity != Quantity::Depth) {
+        let swatches = match Palette::default().legend(quantity) {
+            Legend::Swatches(swatches) => swatches,
+            Legend::Ramp(ramp, ends) => {
+                [ramp[0], ramp[ramp.len() - 1]].into_iter().zip(ends).collect()
+            }
+        };
+        rows.push((Palette::name(quantity).0, swatches));
+    }
+
+    let (mut dots, mut columns) = (Vec::new(), 0);
+    for (row, (title, swatches)) in rows.iter().enumerate() {
+        let heading = ([255; 3], format!("{title}:"));
+        for (column, (rgb, name)) in [&heading].into_iter().chain(swatches).enumerate() {
+            let at = [(column as f32 + 0.6) * KEY_CELL[0], (row as f32 + 0.3) * KEY_CELL[1]];
+            dots.push((at, colour(*rgb), if column == 0 { 0.0 } else { 6.0 }, name.clone()));
+            columns = columns.max(column + 1);
+        }
+    }
+    let points = Points2D::new(dots.iter().map(|dot| dot.0))
+        .with_colors(dots.iter().map(|dot| dot.1))
+        .with_radii(dots.iter().map(|dot| Radius::new_ui_points(dot.2)))
+        .with_labels(dots.iter().map(|dot| dot.3.as_str()))
+        .with_show_labels(true);
+    sheet.log_static(KEY, &points);
+    let size = [(columns as f32 + 0.2) * KEY_CELL[0], rows.len() as f32 * KEY_CELL[1]];
+    View::new("2D", "Key to the colours", KEY)
+        .with("Background", background())
+        .with("VisualBounds2D", bounds(size))
+}

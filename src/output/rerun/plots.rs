@@ -1,0 +1,69 @@
+//! The numbers of each frame. A plot is one entity, whose row holds a value for each series.
+
+use super::sheet::{Sheet, colour};
+use crate::output::viewing::Paths;
+use crate::pipeline::{FrameReport, PairReport, QueueDepths, StageTimes};
+use rerun::{Scalars, SeriesLines};
+
+/// After Okabe and Ito.
+const COLOURS: [[u8; 3]; 6] =
+    [[86, 180, 233], [230, 159, 0], [0, 190, 135], [220, 121, 200], [240, 228, 66], [200; 3]];
+
+pub(super) struct Plot {
+    pub entity: &'static str,
+    pub title: &'static str,
+    series: &'static [&'static str],
+}
+
+const fn plot(entity: &'static str, title: &'static str, series: &'static [&'static str]) -> Plot {
+    Plot { entity, title, series }
+}
+
+pub(super) const MATCHES: Plot =
+    plot("plots/matches", "Matches", &["keypoints", "raw, best pair", "still, best pair"]);
+pub(super) const MOVING: Plot = plot("plots/moving_percent", "Moving, %", &["of the pixels"]);
+pub(super) const ERROR: Plot = plot("plots/error_cm", "Error, cm", &["live, from the reference"]);
+pub(super) const RESIDUAL: Plot = plot("plots/residual_px", "Residual, px", &["best pair"]);
+pub(super) const SIGMA: Plot = plot("plots/sigma_mm", "Sigma, mm", &["of the position"]);
+pub(super) const TIMES: Plot = plot(
+    "plots/time_ms",
+    "Time, ms",
+    &["decode", "prepare", "match", "scene flow", "accumulate", "latency"],
+);
+pub(super) const QUEUES: Plot =
+    plot("plots/queues", "Queues", &["prepare", "match", "scene flow", "accumulate", "output"]);
+
+pub(super) fn name_series(sheet: &Sheet) {
+    for Plot { entity, series, .. } in [MATCHES, MOVING, ERROR, RESIDUAL, SIGMA, TIMES, QUEUES] {
+        let lines = SeriesLines::new().with_names(series.iter().copied());
+        sheet.log_static(entity, &lines.with_colors(COLOURS.map(colour)[..series.len()].to_vec()));
+    }
+}
+
+/// What a frame lacks is cleared, which leaves a gap in the line.
+pub(super) fn frame(sheet: &mut Sheet, paths: &Paths, report: &FrameReport) {
+    let mut show =
+        |plot: Plot, values: &[f64]| sheet.show(plot.entity, &Scalars::new(values.iter().copied()));
+    let QueueDepths { prepare, matching, scene_flow, accumulate, output } = report.queued;
+    show(QUEUES, &[prepare, matching, scene_flow, accumulate, output].map(|frames| frames as f64));
+    // A frame that was skipped or dropped has no measurements.
+    let Some(inspection) = &report.inspection else { return };
+
+    let StageTimes { decode, prepare, matching, scene_flow, accumulate } = report.times;
+    let times = [decode, prepare, matching, scene_flow, accumulate, report.latency];
+    show(TIMES, &times.map(|time| 1000.0 * time.as_secs_f64()));
+    show(MOVING, &[100.0 * f64::from(report.moving_share)]);
+    let merit = |pair: &PairReport| (pair.still, pair.raw);
+    let (still, raw) = report.pairs.iter().map(merit).max().unwrap_or_default();
+    show(MATCHES, &[report.keypoints, raw, still].map(|count| count as f64));
+    let pairs = inspection.matching.iter().flat_map(|matching| &matching.pairs);
+    if let Some(residual_px) = pairs.max_by_key(|p| merit(&p.report)).and_then(|p| p.residual_px) {
+        show(RESIDUAL, &[residual_px.into()]);
+    }
+    let Some(estimate) = report.tracking.estimate() else { return };
+    show(SIGMA, &[1000.0 * estimate.covariance.fixed_view::<3, 3>(0, 0).trace().sqrt()]);
+    let live = (estimate.segment, estimate.world_from_camera);
+    if let Some(error_m) = paths.error_m(report.stamp, live) {
+        show(ERROR, &[100.0 * error_m]);
+    }
+}

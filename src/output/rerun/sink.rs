@@ -1,0 +1,172 @@
+//! The file or connection behind the SDK. Its own sinks log a failure, where we must report it.
+
+use super::target::Place;
+use super::{RerunError, RerunTarget, viewer};
+use rerun::RecordingStream;
+use rerun::external::re_log_encoding::{EncodeError, Encoder, EncodingOptions};
+use rerun::external::re_uri::ProxyUri;
+use rerun::log::{ChunkBatcherConfig, LogMsg};
+use rerun::sink::{GrpcSink, GrpcSinkConnectionState, LogSink, SinkFlushError};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub(super) const APPLICATION: &str = "bundleflow";
+/// What the SDK may hold before the logging thread has to wait.
+const IN_FLIGHT_BYTES: u64 = 16 << 20;
+/// How long rows gather into one chunk. A chunk costs far more than a row, to write and to index.
+const GATHER_FOR_A_FILE: Duration = Duration::from_secs(2);
+const GATHER_FOR_A_VIEWER: Duration = Duration::from_millis(100);
+
+/// A file that is being written, or why it no longer is.
+type Writing = Result<Encoder<File>, EncodeError>;
+
+enum Kind {
+    File(PathBuf, Box<Mutex<Writing>>),
+    /// The connection, until it is closed.
+    Viewer(String, Mutex<Option<Arc<GrpcSink>>>),
+}
+
+/// Takes the SDK's messages.
+pub(super) struct Outlet {
+    kind: Kind,
+    sent: AtomicUsize,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn write_error(path: &Path, cause: impl Into<EncodeError>) -> RerunError {
+    let cause = match cause.into() {
+        EncodeError::Write(cause) => cause,
+        other => io::Error::other(other.to_string()),
+    };
+    RerunError::Write { path: path.into(), cause }
+}
+
+fn create(path: &Path, replace: bool) -> Result<Encoder<File>, RerunError> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(|cause| write_error(path, cause))?;
+    let file = match if replace { File::create(path) } else { File::create_new(path) } {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+            return Err(RerunError::Taken(path.into()));
+        }
+        file => file.map_err(|cause| write_error(path, cause))?,
+    };
+    Encoder::new_eager(rerun::build_info().version, EncodingOptions::PROTOBUF_COMPRESSED, file)
+        .map_err(|cause| write_error(path, cause))
+}
+
+impl Outlet {
+    pub fn open(target: &RerunTarget, replace: bool) -> Result<Self, RerunError> {
+        let connect = |uri: ProxyUri| {
+            Kind::Viewer(uri.to_string(), Mutex::new(Some(Arc::new(GrpcSink::new(uri)))))
+        };
+        let kind = match &target.0 {
+            Place::File(path) => {
+                Kind::File(path.clone(), Box::new(Mutex::new(Ok(create(path, replace)?))))
+            }
+            Place::Spawn => connect(viewer::spawn()?),
+            Place::Viewer(uri) => viewer::reach(uri).map(|()| connect(uri.clone()))?,
+        };
+        Ok(Self { kind, sent: 0.into() })
+    }
+
+    /// A recording that ends here. It must be dropped before [`Self::close`].
+    pub fn stream(self: &Arc<Self>, name: &str) -> Result<RecordingStream, RerunError> {
+        let flush_tick = if self.is_file() { GATHER_FOR_A_FILE } else { GATHER_FOR_A_VIEWER };
+        let batching = ChunkBatcherConfig {
+            flush_tick,
+            max_bytes_in_flight: IN_FLIGHT_BYTES,
+            ..ChunkBatcherConfig::DEFAULT
+        };
+        let (_, store, properties, _, hooks, _) =
+            rerun::RecordingStreamBuilder::new(APPLICATION).recording_name(name).into_args();
+        let sink = Box::new(Inlet(self.clone()));
+        RecordingStream::new(store, properties, Some(batching), hooks, sink)
+            .map_err(RerunError::sdk)
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self.kind, Kind::File(..))
+    }
+
+    /// How many messages it has taken.
+    pub fn sent(&self) -> usize {
+        self.sent.load(Relaxed)
+    }
+
+    /// Whether there is any use in logging more.
+    pub fn is_open(&self) -> bool {
+        match &self.kind {
+            // Whoever holds the lock is writing.
+            Kind::File(_, file) => file.try_lock().map_or(true, |file| file.is_ok()),
+            Kind::Viewer(_, viewer) => lock(viewer).as_ref().is_some_and(|viewer| {
+                !matches!(viewer.status(), GrpcSinkConnectionState::Disconnected(_))
+            }),
+        }
+    }
+
+    /// What to say if it takes nothing more. A file is waited for.
+    pub fn stalled(&self) -> Option<RerunError> {
+        let Kind::Viewer(url, _) = &self.kind else { return None };
+        Some(RerunError::ViewerLost { url: url.clone(), what: "stopped reading" })
+    }
+
+    /// Waits until all has arrived, for ever if a viewer stalls.
+    pub fn close(&self) -> Result<(), RerunError> {
+        match &self.kind {
+            Kind::File(path, file) => {
+                let file = std::mem::replace(&mut *lock(file), Err(EncodeError::AlreadyFinished));
+                let finished = file.and_then(|mut encoder| encoder.finish());
+                finished.map_err(|cause| write_error(path, cause))
+            }
+            Kind::Viewer(url, viewer) => {
+                let viewer = lock(viewer).take();
+                let flushed = viewer.map_or(Ok(()), |viewer| viewer.flush_blocking(Duration::MAX));
+                flushed.map_err(|_| RerunError::ViewerLost { url: url.clone(), what: "has gone" })
+            }
+        }
+    }
+
+    /// Removes the file, if it is a plain one.
+    pub fn discard(&self) {
+        if let Kind::File(path, _) = &self.kind
+            && path.symlink_metadata().is_ok_and(|found| found.is_file())
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// The SDK's handle to an [`Outlet`].
+struct Inlet(Arc<Outlet>);
+
+impl LogSink for Inlet {
+    fn send(&self, message: LogMsg) {
+        match &self.0.kind {
+            Kind::File(_, file) => {
+                let mut file = lock(file);
+                if let Ok(Err(cause)) = file.as_mut().map(|encoder| encoder.append(&message)) {
+                    *file = Err(cause);
+                }
+            }
+            Kind::Viewer(_, viewer) => {
+                // Not under the lock, since it may never return.
+                let viewer = lock(viewer).clone();
+                if let Some(viewer) = viewer {
+                    viewer.send(message);
+                }
+            }
+        }
+        self.0.sent.fetch_add(1, Relaxed);
+    }
+
+    /// [`Outlet::close`] does the waiting.
+    fn flush_blocking(&self, _: Duration) -> Result<(), SinkFlushError> {
+        Ok(())
+    }
+}

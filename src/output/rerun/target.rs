@@ -1,0 +1,31 @@
+//! Where a log goes, as the command line names it.
+
+use super::RerunError;
+use rerun::external::re_uri::ProxyUri;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+/// `FILE.rrd`, `spawn` for a new viewer, or the URL of a running one.
+#[derive(Debug, Clone)]
+pub struct RerunTarget(pub(super) Place);
+
+#[derive(Debug, Clone)]
+pub(super) enum Place {
+    File(PathBuf),
+    Spawn,
+    Viewer(ProxyUri),
+}
+
+impl FromStr for RerunTarget {
+    type Err = RerunError;
+
+    fn from_str(text: &str) -> Result<Self, RerunError> {
+        let is_rrd = Path::new(text).extension().is_some_and(|end| end.eq_ignore_ascii_case("rrd"));
+        let place = match text {
+            "spawn" => Some(Place::Spawn),
+            _ if text.contains("://") => text.parse().ok().map(Place::Viewer),
+            _ => is_rrd.then(|| Place::File(text.into())),
+        };
+        place.map(Self).ok_or(RerunError::Target)
+    }
+}
