@@ -183,7 +183,7 @@ fn unusable_lists_name_the_cause() {
     recording.assert_refused(&FLAG, "depth.txt is missing");
     for (list, words) in [
         ("# nothing", "depth.txt: lists no images"),
-        ("1.0 depth/1.png\n1.1", "depth.txt, line 2: must be `seconds path`"),
+        ("1.0 depth/1.png\n1.1\n", "depth.txt, line 2: must be `seconds path`"),
         ("depth/1.png 1.0", "line 1: `depth/1.png` is not a time in seconds"),
         ("1.0 elsewhere/1.png", "line 1: `elsewhere/1.png` does not exist"),
         ("1,0 depth/1.png", "decimal points"),
@@ -240,10 +240,22 @@ fn a_wrong_path_is_named_and_a_recording_nearby_suggested() {
     let message = |name| source::open(recording.path.join(name), &FLAG).err().unwrap().to_string();
     assert!(message("absent").contains("absent: cannot be opened"));
     assert!(message("").ends_with("frame-N.depth.png"));
+    recording.text("walks/first.bag", "#ROSBAG V2.0\n");
+    assert!(message("walks").ends_with("first.bag"), "{}", message("walks"));
     recording.frame(0, SIZE);
     for wrong in ["..", "frame-000000.color.png"] {
         assert!(message(wrong).ends_with("seq-01"), "{}", message(wrong));
     }
+}
+
+#[test]
+fn topics_for_a_folder_and_comments_in_json_are_pointed_out() {
+    let recording = Recording::unlisted();
+    let topics = source::Topics { depth: Some("/depth".into()), colour: None };
+    let opened = source::open_topics(&recording.path, &FLAG, &topics).unwrap();
+    assert!(opened.info().warnings.concat().contains("the choice of topics is ignored"));
+    recording.text("intrinsic.json", "// left camera\n{}");
+    recording.assert_refused(&CalibrationOverride::default(), "line 1: expected value; save it");
 }
 
 #[test]

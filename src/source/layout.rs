@@ -75,6 +75,7 @@ pub(super) fn recognise(path: &Path) -> Result<(&'static dyn Layout, Folder), So
     let inside = folder.iter().flat_map(Folder::entries).map(|(_, path)| path).take(MAX_SEARCHED);
     let nearby = inside.chain(around).find(|path| {
         super::sens::recognises(path)
+            || super::ros::Bag::find(path).is_some()
             || Folder::open(path).is_ok_and(|folder| layout_of(&folder).is_some())
     });
     Err(SourceError::UnknownLayout { path: path.into(), nearby: nearby.map(Path::to_owned) })
@@ -129,7 +130,7 @@ impl FrameFiles {
 }
 
 pub(super) struct FolderSource {
-    info: SourceInfo,
+    pub info: SourceInfo,
     frames: std::iter::Enumerate<std::vec::IntoIter<FrameFiles>>,
 }
 

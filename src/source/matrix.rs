@@ -32,7 +32,8 @@ pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, TextError
     serde_json::from_str(&file.text).map_err(|error| {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        TextError { line: Some(error.line()), ..file.error(cause) }
+        let advice = if error.is_data() { "" } else { "; save it as plain JSON, without comments" };
+        TextError { line: Some(error.line()), ..file.error(format!("{cause}{advice}")) }
     })
 }
 

@@ -161,12 +161,18 @@ pub fn survey(
     topics: &Topics,
 ) -> Result<(Box<dyn Source>, Unknown), SourceError> {
     let (path, mut unknown) = (path.as_ref(), Unknown::default());
+    let unused = (*topics != Topics::default())
+        .then(|| format!("{} is not a bag, so the choice of topics is ignored", path.display()));
     let source: Box<dyn Source> = if let Some(bag) = ros::Bag::find(path) {
         Box::new(bag.open(calibration, topics, &mut unknown)?)
     } else if sens::recognises(path) {
-        Box::new(sens::Sens::open(path)?.into_source(calibration, &mut unknown)?)
+        let mut file = sens::Sens::open(path)?.into_source(calibration, &mut unknown)?;
+        file.info.warnings.extend(unused);
+        Box::new(file)
     } else {
-        Box::new(layout::FolderSource::open(path, calibration, &mut unknown)?)
+        let mut folder = layout::FolderSource::open(path, calibration, &mut unknown)?;
+        folder.info.warnings.extend(unused);
+        Box::new(folder)
     };
     Ok((source, unknown))
 }

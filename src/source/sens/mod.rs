@@ -151,7 +151,7 @@ impl Described for Sens {
 
 pub(super) struct SensSource {
     file: Arc<Sens>,
-    info: SourceInfo,
+    pub info: SourceInfo,
     next: usize,
 }
 
