@@ -5,8 +5,8 @@
 // (or eight) as pairs of 16 bits: the even ones in one word, and the odd ones in another.
 #include "stereo.cuh"
 
-// Steps by which loads run ahead of their use.
-constexpr int AHEAD = 8;
+// Steps whose costs are fetched together while those before are walked, and warps in a block.
+constexpr int BATCH = 16, WARPS = 4;
 
 // The least of a + b and c in each half, where a + b does not overflow.
 DEVICE uint32_t add_then_min(uint32_t a, uint32_t b, uint32_t c) {
@@ -28,9 +28,18 @@ DEVICE uint32_t warp_least(uint32_t pair) {
 #endif
 }
 
-// One step of a line: the first word of its pixel's costs, and the two penalties, a byte each.
+// One step of a line: where its pixel's costs begin, and its brightness and that of the pixel before.
 struct Stop {
-    uint32_t word, penalties;
+    uint32_t chunk, grey, grey_before;
+    bool begins;
+
+    // In both halves. With no penalties nothing is added, so a path begins afresh.
+    DEVICE uint32_t penalty(const Plan& plan, bool large) const {
+        const uint32_t half_at = large ? plan.edge_contrast : 2 * plan.edge_contrast;
+        const uint32_t divisor = __usad(grey, grey_before, half_at);
+        const uint32_t whole = large ? plan.large_penalty : plan.small_penalty;
+        return begins ? 0 : (whole * half_at + divisor / 2) / divisor * 0x10001;
+    }
 };
 
 // A slanted line that leaves the image comes back at the other side, as a new path. So all lines
@@ -54,80 +63,107 @@ struct Line {
         const int y = dy == 0 ? number : dy > 0 ? step : plan.height - 1 - step;
         const int along = (dy ? number : 0) + (dx ? step : 0), turn = unsigned(along) % plan.width;
         const int x = dx < 0 ? plan.width - 1 - turn : turn, at = y * plan.width + x;
-        // With no penalties nothing is added, so a path begins afresh.
         const bool begins = step == 0 || (dx && turn == 0);
-        const uint32_t contrast = __usad(left[at], left[begins ? at : at - dy * plan.width - dx], 0);
-        const auto shrunk = [&](uint32_t penalty, uint32_t half_at) {
-            return (penalty * half_at + (half_at + contrast) / 2) / (half_at + contrast);
-        };
-        const uint32_t penalties = shrunk(plan.small_penalty, 2 * plan.edge_contrast) |
-                                   shrunk(plan.large_penalty, plan.edge_contrast) << 8;
-        return {uint32_t(at) * (plan.stride / 4), begins ? 0 : penalties};
+        return {uint32_t(at) * (plan.stride / 16), left[at], left[begins ? at : at - dy * plan.width - dx], begins};
     }
 };
 
+// A path's costs at its latest pixel.
 template <int WORDS>
-DEVICE void walk(const Plan& plan, const uint8_t* __restrict__ left, const uint32_t* __restrict__ costs,
-                 uint32_t* __restrict__ paths) {
-    const int lane = threadIdx.x % 32;
+struct Front {
+    uint32_t even[WORDS] = {}, odd[WORDS] = {}, floor = 0;
+
+    // Goes on to a pixel, and puts the path's costs there in place of this lane's share of its own.
+    DEVICE void step(int lane, bool used, uint32_t small, uint32_t large, uint32_t* costs) {
+        // The outermost disparities stand in for their own missing neighbours, which changes nothing.
+        const uint32_t pick_lower = lane == 0 ? 0x5454 : 0x5432, pick_higher = lane == 31 ? 0x3232 : 0x5432;
+        const uint32_t above = __shfl_down_sync(FULL_WARP, even[0], 1);
+        uint32_t below = __shfl_up_sync(FULL_WARP, odd[WORDS - 1], 1), least = 0;
+#pragma unroll
+        for (int w = 0; w < WORDS; ++w) {
+            const bool last = w == WORDS - 1;
+            const uint32_t lower = __byte_perm(below, odd[w], w == 0 ? pick_lower : 0x5432);
+            const uint32_t higher =
+                __byte_perm(even[w], last ? above : even[(w + 1) % WORDS], last ? pick_higher : 0x5432);
+            const uint32_t to_even = add_then_min(__vminu2(lower, odd[w]), small, even[w]);
+            const uint32_t to_odd = add_then_min(__vminu2(higher, even[w]), small, odd[w]);
+            const uint32_t own = used ? costs[w] : PADDING_COST * 0x01010101u;
+            below = odd[w];
+            even[w] = __vminu2(to_even - floor, large) + (own & 0x00ff00ff);
+            odd[w] = __vminu2(to_odd - floor, large) + __byte_perm(own, 0, 0x4341);
+            least = w == 0 ? __vminu2(even[w], odd[w]) : __vminu2(least, __vminu2(even[w], odd[w]));
+            // Only padding overflows its byte.
+            costs[w] = __byte_perm(even[w], odd[w], 0x6240);
+        }
+        floor = warp_least(least);
+    }
+};
+
+// Costs come and go in chunks of 16 bytes, through a tile of shared memory for each batch.
+template <int WORDS>
+DEVICE void walk(const Plan& plan, const uint8_t* __restrict__ left, const uint4* __restrict__ costs,
+                 uint4* __restrict__ paths) {
+    constexpr int PARTS = 8 * WORDS, ROUNDS = BATCH * PARTS / 32;
+    __shared__ uint4 tiles[WARPS][BATCH * PARTS];
+    const int lane = threadIdx.x % 32, part = lane % PARTS;
     // The shuffle tells the compiler that the whole warp agrees.
     const Line line(plan, __shfl_sync(FULL_WARP, thread_x() / 32, 0));
     if (line.direction >= plan.paths) return;
-    const bool used = 4 * WORDS * lane < plan.stride;
-    costs += WORDS * lane, paths += size_t(line.direction) * plan.words() + WORDS * lane;
-    // The outermost disparities stand in for their own missing neighbours, which changes nothing.
-    const uint32_t pick_lower = lane == 0 ? 0x5454 : 0x5432, pick_higher = lane == 31 ? 0x3232 : 0x5432;
-
-    uint32_t even[WORDS] = {}, odd[WORDS] = {}, floor = 0, coming[AHEAD][WORDS];
-    const auto load = [&](uint32_t word, uint32_t* into) {
+    paths += size_t(line.direction) * (plan.words() / 4);
+    const bool used = 4 * WORDS * lane < plan.stride, carries = 16 * part < plan.stride;
+    const auto step_of = [&](int round) { return (32 * round + lane) / PARTS; };
+    const auto chunk_of = [&](const Stop& stop, int round) { return __shfl_sync(FULL_WARP, stop.chunk, step_of(round)) + part; };
+    uint4 coming[ROUNDS] = {}, *tile = tiles[threadIdx.x / 32];
+    const auto fetch = [&](const Stop& stop) {
 #pragma unroll
-        for (int w = 0; w < WORDS; ++w) into[w] = used ? costs[word + w] : ~0u;
+        for (int round = 0; round < ROUNDS; ++round) {
+            const uint32_t chunk = chunk_of(stop, round);
+            if (carries) coming[round] = __ldcg(costs + chunk);
+        }
     };
-    // Each lane works out one of the next 32 steps.
-    Stop now = line.stop(plan, left, lane);
+
+    // Each half of the warp works out a batch's steps, and one of the two penalties.
+    Front<WORDS> front;
+    Stop now = line.stop(plan, left, lane % BATCH);
+    fetch(now);
+    for (int done = 0; done < line.steps; done += BATCH) {
+        const uint32_t penalty = now.penalty(plan, lane >= BATCH);
 #pragma unroll
-    for (int i = 0; i < AHEAD; ++i) load(__shfl_sync(FULL_WARP, now.word, i), coming[i]);
-    for (int done = 0; done < line.steps; done += 32) {
-        const Stop next = line.stop(plan, left, done + 32 + lane);
-        const int remaining = used ? line.steps - done : 0;
+        for (int round = 0; round < ROUNDS; ++round) tile[32 * round + lane] = coming[round];
+        const Stop next = line.stop(plan, left, done + BATCH + lane % BATCH);
+        fetch(next);
+        __syncwarp();
 #pragma unroll
-        for (int i = 0; i < 32; ++i) {
-            const uint32_t penalties = __shfl_sync(FULL_WARP, now.penalties, i);
-            const uint32_t small = __byte_perm(penalties, 0, 0x4040), large = __byte_perm(penalties, 0, 0x4141);
-            const uint32_t word = __shfl_sync(FULL_WARP, now.word, i);
-            const uint32_t above = __shfl_down_sync(FULL_WARP, even[0], 1);
-            uint32_t below = __shfl_up_sync(FULL_WARP, odd[WORDS - 1], 1), least = ~0u;
+        for (int i = 0; i < BATCH; ++i) {
+            const uint32_t small = __shfl_sync(FULL_WARP, penalty, i), large = __shfl_sync(FULL_WARP, penalty, BATCH + i);
+            front.step(lane, used, small, large, reinterpret_cast<uint32_t*>(tile + i * PARTS) + WORDS * lane);
+        }
+        __syncwarp();
 #pragma unroll
-            for (int w = 0; w < WORDS; ++w) {
-                const bool last = w == WORDS - 1;
-                const uint32_t lower = __byte_perm(below, odd[w], w == 0 ? pick_lower : 0x5432);
-                const uint32_t higher = __byte_perm(even[w], last ? above : even[(w + 1) % WORDS],
-                                                    last ? pick_higher : 0x5432);
-                const uint32_t to_even = add_then_min(__vminu2(lower, odd[w]), small, even[w]);
-                const uint32_t to_odd = add_then_min(__vminu2(higher, even[w]), small, odd[w]);
-                const uint32_t own = coming[i % AHEAD][w];
-                below = odd[w];
-                even[w] = __vminu2(to_even - floor, large) + (own & 0x00ff00ff);
-                odd[w] = __vminu2(to_odd - floor, large) + __byte_perm(own, 0, 0x4341);
-                least = w == 0 ? __vminu2(even[w], odd[w]) : __vminu2(least, __vminu2(even[w], odd[w]));
-                // Only padding overflows its byte. Marked as read once, to leave the cache to the costs.
-                if (i < remaining) __stcs(paths + word + w, __byte_perm(even[w], odd[w], 0x6240));
-            }
-            floor = warp_least(least);
-            load(__shfl_sync(FULL_WARP, i + AHEAD < 32 ? now.word : next.word, (i + AHEAD) % 32), coming[i % AHEAD]);
+        for (int round = 0; round < ROUNDS; ++round) {
+            const uint32_t chunk = chunk_of(now, round);
+            // Marked as read once, to leave the cache to the costs.
+            if (carries && done + step_of(round) < line.steps) __stcs(paths + chunk, tile[32 * round + lane]);
         }
         now = next;
     }
 }
 
-// Few enough registers that an H100 holds all the lines of a 640x480 image at once.
-KERNEL __launch_bounds__(128, 10)
-walk_128(Plan plan, const uint8_t* __restrict__ left, const uint32_t* __restrict__ costs, uint32_t* __restrict__ paths) {
+// Few enough registers that an H100 holds all the lines of a 640x480 image at once. Turing holds
+// no more than 32 warps a multiprocessor anyway.
+#if __CUDA_ARCH__ >= 800
+constexpr int RESIDENT_BLOCKS = 10;
+#else
+constexpr int RESIDENT_BLOCKS = 8;
+#endif
+
+KERNEL __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS)
+walk_128(Plan plan, const uint8_t* __restrict__ left, const uint4* __restrict__ costs, uint4* __restrict__ paths) {
     walk<1>(plan, left, costs, paths);
 }
 
-KERNEL walk_256(Plan plan, const uint8_t* __restrict__ left, const uint32_t* __restrict__ costs,
-                uint32_t* __restrict__ paths) {
+KERNEL walk_256(Plan plan, const uint8_t* __restrict__ left, const uint4* __restrict__ costs,
+                uint4* __restrict__ paths) {
     walk<2>(plan, left, costs, paths);
 }
 

@@ -243,7 +243,7 @@ fn assert_twins(size: Size) {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_each_kernel_of_stereo_equals_its_twin() {
-    for size in [Size::new(1, 1), Size::new(2, 40), Size::new(67, 45), Size::new(261, 9)] {
+    for size in [Size::new(1, 1), Size::new(35, 18), Size::new(133, 2)] {
         assert_twins(size);
     }
 }
@@ -251,8 +251,8 @@ fn gpu_each_kernel_of_stereo_equals_its_twin() {
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_stereo_equals_its_twin_on_large_images() {
-    for size in [Size::new(641, 479), Size::new(1283, 70), Size::new(90, 1100)] {
-        assert_twins(size);
+fn gpu_stereo_equals_its_twin_at_awkward_sizes() {
+    for [width, height] in [[2, 40], [67, 45], [261, 9], [641, 479], [1283, 70], [90, 1100]] {
+        assert_twins(Size::new(width, height));
     }
 }
