@@ -111,6 +111,26 @@ KERNEL __launch_bounds__(EXPOSURE_BINS) start(Layer layer, Layer coarser) {
     layer.state[3 * layer.stage.area() + at] = down;
 }
 
+// `guide_px` is `shift` levels finer.
+KERNEL adopt(Layer layer, const float2* __restrict__ guide_px, int guide_width, int shift) {
+    constexpr float MAX_STEP_M = 0.5f;
+    const int x = thread_x(), y = thread_y(), width = layer.stage.camera.width, at = y * width + x;
+    if (!layer.stage.holds(x, y)) return;
+    const float2 guide = guide_px[(y << shift) * guide_width + (x << shift)];
+    const float scale = 1.0f / (1 << shift), to_x = x + guide.x * scale, to_y = y + guide.y * scale;
+    const float column = to_x + 0.5f, line = to_y + 0.5f;
+    if (!(column >= 0.0f && line >= 0.0f && column < width && line < layer.stage.camera.height)) {
+        return;
+    }
+    const float found_m = layer.texels[layer.stage.area() + int(line) * width + int(column)].x;
+    const float3 seeded = xyz(layer.source[at]), guided = float3{to_x, to_y, found_m} - seeded;
+    const float3 apart = guided - xyz(layer.flow[at]);
+    if (fminf(seeded.z, found_m) > 0.0f && fabsf(guided.z) < MAX_STEP_M &&
+        fmaxf(fabsf(apart.x), fabsf(apart.y)) > 1.0f) {
+        layer.flow[at] = with_w(guided);
+    }
+}
+
 KERNEL linearise(Layer layer) {
     const Stage& stage = layer.stage;
     const int x = thread_x(), y = thread_y(), width = stage.camera.width;
@@ -192,7 +212,7 @@ KERNEL median(Layer layer) {
     layer.flow[at] = with_w(centre_m > 0.0f ? medians : float3{u[4], v[4], w[4]});
 }
 
-KERNEL finish(Layer layer, const Job* __restrict__ job) {
+KERNEL finish(Layer layer, Job* job) {
     const Stage& stage = layer.stage;
     const Pinhole& camera = stage.camera;
     const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
@@ -215,6 +235,9 @@ KERNEL finish(Layer layer, const Job* __restrict__ job) {
     const Validity validity = !stage.in_view(target)                ? OUT_OF_VIEW
                               : stage.hides(seen.depth.x, target.z) ? OCCLUDED
                                                                     : SEEN;
+    if (validity == SEEN && seen.depth.x - target.z > stage.surface_gap_m(target.z)) {
+        atomicAdd(&job->stranded, 1);
+    }
     const float3 point = camera.unproject(target.x, target.y, target.z);
     job->out[at] = {point - camera.unproject(x, y, source.w),
                     point - camera.unproject(source.x, source.y, source.z),

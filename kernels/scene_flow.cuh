@@ -63,6 +63,8 @@ struct Job {
     const float *from_intensity, *from_depth_m, *to_intensity, *to_depth_m;
     FlowVector* out;
     Rigid seed;
+    // Goes up as zero, and comes back with the count.
+    uint32_t stranded, padding;
 };
 
 DEVICE float3 xyz(float4 v) { return {v.x, v.y, v.z}; }

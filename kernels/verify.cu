@@ -1,4 +1,5 @@
 // Twin of src/vision/verify/cpu.rs. `views` holds the source, then each pair's target.
+#include "hash.cuh"
 #include "pair.cuh"
 #include "reduce.cuh"
 #include "rigid_fit.cuh"
@@ -13,13 +14,6 @@ struct Verifier {
     float max_loop_conflict, min_loop_correlation;
     NoiseSettings noise;
 };
-
-DEVICE unsigned hash(unsigned value) {
-    unsigned bits = (value + 1) * 0x9e3779b1u;
-    bits = (bits ^ bits >> 15) * 0x85ebca6bu;
-    bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
-    return bits ^ bits >> 16;
-}
 
 struct Matched {
     float3 source, target;

@@ -92,10 +92,10 @@ fn share(pixels: &[usize], mask: &Image<bool>) -> f64 {
 }
 
 #[test]
-fn either_seed_gives_the_true_motion_and_its_projection() {
+fn each_seed_gives_the_true_motion_and_its_projection() {
     let scene = figure();
     let (truth, parts) = (scene.flow(0, 1), scored(&scene));
-    for seed in ["none", "camera"] {
+    for seed in ["none", "camera", "flow"] {
         let pair = Pair::of(&scene);
         pair.solve(&format!("{CAMERA} --seed {seed}")).assert(0, &[]);
         let (motion, flow, truth) = (pair.pfm("scene_flow.pfm"), pair.flo(SIZE), truth.pixels());
@@ -109,6 +109,24 @@ fn either_seed_gives_the_true_motion_and_its_projection() {
             assert!(error < 0.2 && error_px < 0.5);
         }
     }
+}
+
+#[test]
+fn only_the_flow_seed_follows_a_leap_with_or_without_distortion() {
+    let scene = Scene::rigid_figure([0.35, 0.0, 0.05]).with_size(SIZE);
+    let (pair, truth, [_, figure]) = (Pair::of(&scene), scene.flow(0, 1), scored(&scene));
+    // So slight that the truth still holds.
+    let mut settings = bundleflow::pipeline::Settings::default();
+    settings.calibration.insert(scene.calibration()).colour.distortion[0] = 1e-4;
+    fs::write(pair.path("bent.toml"), settings.to_toml()).unwrap();
+    let flags = ["--seed camera", "--seed flow"].map(|seed| format!("{CAMERA} {seed}"));
+    let errors_m = [&flags[0], &flags[1], "--config bent.toml --seed flow"].map(|flags| {
+        pair.solve(&format!("{flags} --force")).assert(0, &[]);
+        let motion = pair.pfm("scene_flow.pfm");
+        median(&figure, |i| (motion.pixels()[i] - Vector3::from(truth.pixels()[i].motion_m)).norm())
+    });
+    println!("{errors_m:?} m");
+    assert!(errors_m[0] > 0.15 && errors_m[1] < 0.01 && errors_m[2] < 0.01);
 }
 
 #[test]
@@ -201,7 +219,7 @@ fn bad_input_is_named_and_nothing_is_written() {
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_teddy_errs_by_at_most_1_6_px_without_a_seed() {
+fn real_teddy_errs_by_at_most_1_6_px_without_a_seed_and_0_7_from_optical_flow() {
     let folder = common::real_data("sceneflow/teddy");
     let read = |name: &str| read_colour(folder.join(format!("{name}.png"))).unwrap();
     // Two views 5 cm apart stand in for two moments. Disparity is stored in quarter pixels.
@@ -212,16 +230,19 @@ fn real_teddy_errs_by_at_most_1_6_px_without_a_seed() {
     for i in 0..2 {
         pair.write(i, &read(&format!("color{i}")), &disparity_px(i).map(raw_depth));
     }
-    pair.solve("--intrinsics 527,527,224.5,187 --depth-scale 5000 --seed none").assert(0, &[]);
-
     let (truth, visible) = (disparity_px(0), read("nonocc"));
-    // An unknown vector is scored as no motion.
-    let flow = pair.flo(truth.size()).map(|&px| if px.x < 1e9 { px } else { Vector2::zeros() });
-    let errors_px: Vec<f32> = (0..truth.size().area())
-        .filter(|&i| truth.pixels()[i] > 0.0 && visible.pixels()[i][0] == 255)
-        .map(|i| (flow.pixels()[i] + Vector2::x() * truth.pixels()[i]).norm())
-        .collect();
-    let mean_px = errors_px.iter().sum::<f32>() / errors_px.len() as f32;
-    println!("teddy: a mean error of {mean_px:.3} px");
-    assert!(mean_px <= 1.6);
+    for (seed, limit_px) in [("none", 1.6), ("flow", 0.7)] {
+        let flags =
+            format!("--intrinsics 527,527,224.5,187 --depth-scale 5000 --force --seed {seed}");
+        pair.solve(&flags).assert(0, &[]);
+        // An unknown vector is scored as no motion.
+        let flow = pair.flo(truth.size()).map(|&px| if px.x < 1e9 { px } else { Vector2::zeros() });
+        let errors_px: Vec<f32> = (0..truth.size().area())
+            .filter(|&i| truth.pixels()[i] > 0.0 && visible.pixels()[i][0] == 255)
+            .map(|i| (flow.pixels()[i] + Vector2::x() * truth.pixels()[i]).norm())
+            .collect();
+        let mean_px = errors_px.iter().sum::<f32>() / errors_px.len() as f32;
+        println!("teddy, --seed {seed}: a mean error of {mean_px:.3} px");
+        assert!(mean_px <= limit_px);
+    }
 }

@@ -1,6 +1,7 @@
 //! Timings of tracking and of its parts. Each is wall time up to a result on the host, after
 //! warming up, and is refused if that result is wrong.
 
+mod flow;
 mod frames;
 mod parts;
 mod stereo;
@@ -86,6 +87,7 @@ pub fn run(
         parts::time(&clip, &Setup::new(device, settings, &clip.info.calibration, clip.info.size)?)?
     }));
     rows.push(stereo::time(backend, &settings.stereo)?);
+    rows.push(on_device!(backend, device => flow::time(device, &settings.flow)?));
     Ok(rows)
 }
 

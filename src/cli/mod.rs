@@ -9,6 +9,7 @@ mod convert;
 mod demo;
 mod doctor;
 mod eval;
+mod flow;
 mod info;
 mod input;
 mod interrupt;
@@ -31,7 +32,11 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 #[derive(Parser)]
-#[command(version, about, after_help = "Without a command, a window offers the demo, a camera or a recording.")]
+#[command(
+    version,
+    about,
+    after_help = "Without a command, a window offers the demo, a camera or a recording."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -51,6 +56,8 @@ enum Command {
     Doctor,
     /// Find the disparity or the depth of a rectified stereo pair
     Stereo(stereo::Args),
+    /// Find the optical flow between two images
+    Flow(flow::Args),
     /// Find the 3D motion between two RGB-D frames
     SceneFlow(scene_flow::Args),
     /// Time tracking and its parts
@@ -88,6 +95,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Record(args) => record::run(args),
         Command::Doctor => doctor::run(),
         Command::Stereo(args) => stereo::run(args),
+        Command::Flow(args) => flow::run(args),
         Command::SceneFlow(args) => scene_flow::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Config => print(bundleflow::pipeline::Settings::DEFAULT_TOML),

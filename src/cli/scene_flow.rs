@@ -17,6 +17,8 @@ enum SeedChoice {
     None,
     /// Start from the camera's motion, found by matching; it then does not count as moving
     Camera,
+    /// Start from optical flow, which follows small things that move far
+    Flow,
 }
 
 #[derive(clap::Args)]
@@ -83,6 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let flow = match args.seed {
         Some(SeedChoice::None) => solve(Seed::None),
         Some(SeedChoice::Camera) => solve(Seed::Camera),
+        Some(SeedChoice::Flow) => solve(Seed::Flow),
         None => solve(Seed::Camera).or_else(|_| {
             solve(Seed::None).inspect(|_| {
                 eprintln!("warning: the frames do not match, so the camera's motion was left in")

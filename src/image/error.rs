@@ -33,6 +33,9 @@ pub enum ImageFault {
     /// It holds the named kind of image, which cannot be depth.
     #[error("is {0}, but depth must be a 16-bit grey PNG; export the raw depth, not a picture")]
     NotDepth(String),
+    /// It is no file of optical flow.
+    #[error("is neither a Middlebury .flo nor a KITTI flow PNG, which has three 16-bit channels")]
+    NotFlow,
     /// It claims a size that no camera has.
     #[error("claims {0} pixels, more than the 8192x8192 that are read; repair or shrink it")]
     TooLarge(Size),

@@ -2,12 +2,14 @@
 
 mod buffer;
 mod error;
+mod flow;
 mod pair;
 mod read;
 mod write;
 
 pub use buffer::{Image, RgbdImage, SizeMismatch};
 pub use error::{ImageError, ImageFault};
+pub use flow::{flow_colour, read_flow, write_kitti_flow};
 pub use pair::{StereoPair, read_grey_pair};
 pub(crate) use read::{MAX_PIXELS, decode_colour, decode_depth};
 pub use read::{read_colour, read_depth};

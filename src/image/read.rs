@@ -69,11 +69,11 @@ fn load(path: &Path) -> Result<Vec<u8>, ImageFault> {
     Ok(bytes)
 }
 
-fn damaged(cause: impl ToString) -> ImageFault {
+pub(super) fn damaged(cause: impl ToString) -> ImageFault {
     ImageFault::Damaged(cause.to_string().trim().trim_end_matches('.').to_owned())
 }
 
-fn plausible(width: usize, height: usize) -> Result<Size, ImageFault> {
+pub(super) fn plausible(width: usize, height: usize) -> Result<Size, ImageFault> {
     match width.saturating_mul(height) {
         0 => Err(damaged("it has no pixels")),
         1..=MAX_PIXELS => Ok(Size::new(width, height)),
@@ -130,6 +130,17 @@ fn png_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
     png_pixels(reader, bytemuck::cast_slice_mut(image.pixels_mut()))?;
     image.pixels_mut().iter_mut().for_each(|depth| *depth = u16::from_be(*depth));
     Ok(image)
+}
+
+/// The samples of a PNG, if it is 16-bit RGB.
+pub(super) fn deep_colour(bytes: &[u8]) -> Result<Option<Image<[u16; 3]>>, ImageFault> {
+    let (reader, size) = open_png(bytes, Transformations::IDENTITY)?;
+    if reader.output_color_type() != (ColorType::Rgb, BitDepth::Sixteen) {
+        return Ok(None);
+    }
+    let mut image = Image::filled(size, [0u16; 3]);
+    png_pixels(reader, bytemuck::cast_slice_mut(image.pixels_mut()))?;
+    Ok(Some(image.map(|pixel| pixel.map(u16::from_be))))
 }
 
 fn pgm_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {

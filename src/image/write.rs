@@ -73,13 +73,13 @@ pub fn write_flo(path: impl AsRef<Path>, flow: &Image<[f32; 2]>) -> Result<(), I
     save(path.as_ref(), encoded)
 }
 
-fn save(path: &Path, encoded: Encoded) -> Result<(), ImageError> {
+pub(super) fn save(path: &Path, encoded: Encoded) -> Result<(), ImageError> {
     encoded
         .and_then(|bytes| std::fs::write(path, bytes).map_err(ImageFault::Write))
         .map_err(|fault| fault.of(path))
 }
 
-fn unencodable(cause: impl ToString) -> ImageFault {
+pub(super) fn unencodable(cause: impl ToString) -> ImageFault {
     ImageFault::Unencodable(cause.to_string())
 }
 
@@ -101,7 +101,12 @@ pub(crate) fn depth_png(image: &Image<u16>, effort: Compression) -> Encoded {
     png(image.size(), (ColorType::Grayscale, BitDepth::Sixteen), samples, effort)
 }
 
-fn png(size: Size, layout: (ColorType, BitDepth), samples: &[u8], effort: Compression) -> Encoded {
+pub(super) fn png(
+    size: Size,
+    layout: (ColorType, BitDepth),
+    samples: &[u8],
+    effort: Compression,
+) -> Encoded {
     let [width, height] = sides(size)?;
     let mut bytes = Vec::new();
     let mut encoder = png::Encoder::new(&mut bytes, width, height);

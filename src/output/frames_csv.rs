@@ -28,6 +28,7 @@ pub(super) struct Row {
     sigma_mm: Option<String>,
     sigma_deg: Option<String>,
     repeats: Option<String>,
+    optical_flow: Option<String>,
     rejected_pairs: String,
 }
 
@@ -72,6 +73,7 @@ impl From<&FrameReport> for Row {
             sigma_mm: sigma(0).map(|metres| format!("{:.2}", 1000.0 * metres)),
             sigma_deg: sigma(3).map(|radians| format!("{:.3}", radians.to_degrees())),
             repeats: report.repeats.map(|part| part.to_string()),
+            optical_flow: report.optical_flow.map(|what_for| what_for.to_string()),
             rejected_pairs: rejected.collect::<Vec<_>>().join("; "),
         }
     }

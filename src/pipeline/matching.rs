@@ -4,19 +4,22 @@
 //! frames and its own estimates of the steps between them.
 
 use super::candidates::Candidates;
+use super::follow::{Followed, Follower};
 use super::messages::{
     Feedback, Matched, Pair, Prepared, Shared, Step, correspondences, inliers, seen_from,
 };
-use super::{PairReport, Settings, Setup, TrackingSettings};
+use super::{FlowUse, PairReport, Settings, Setup, TrackingSettings};
 use crate::geometry::{Pose, exp, log};
 use crate::map::{FrameId, Place};
 use crate::vision::align::{Align, Alignment, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
+use crate::vision::flow::Flow;
 use crate::vision::frame::{Grids, Mask, View};
-use crate::vision::matching::MatchPairs;
+use crate::vision::matching::{MatchPairs, PairResult};
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::Pool;
+use crate::vision::{Filter, VerifySettings};
 use crossbeam::channel::Receiver;
 use nalgebra::Vector6;
 use std::collections::VecDeque;
@@ -54,6 +57,7 @@ pub(super) struct MatchStage<M: Methods> {
     matcher: M::Matcher,
     aligner: M::Aligner,
     motion: M::Motion,
+    follower: Follower<M>,
     masks: Pool<Mask<M>>,
     candidates: Candidates,
     inbox: Receiver<Feedback<M>>,
@@ -79,6 +83,7 @@ impl<M: Methods> MatchStage<M> {
                 .matcher(tracking.most_pairs().max(Candidates::most_searched(tracking)))?,
             aligner: setup.aligner(1)?,
             motion: setup.motion()?,
+            follower: Follower::new(setup),
             masks: setup.pool(10, Mask::zeroed)?,
             candidates: Candidates::new(tracking),
             inbox,
@@ -136,7 +141,8 @@ impl<M: Methods> MatchStage<M> {
         let source =
             Shared { label: prepared.label, frame: prepared.frame.clone(), mask: Arc::new(mask) };
 
-        let pairs = self.match_pairs(&source, predicted)?;
+        let mut pairs = self.match_pairs(&source, predicted)?;
+        let optical_flow = self.follow(&source, pairs.first_mut())?;
         let measured = self.measure_step(source.view(), &pairs, coasted)?;
         if let Some(step) = measured.filter(|_| gap_s >= MIN_GAP_S) {
             self.velocity = log(&step) / gap_s;
@@ -156,7 +162,7 @@ impl<M: Methods> MatchStage<M> {
         self.recent.push_front(source.clone());
         self.recent.truncate(self.settings.tracking.recent_frames());
         prepared.times.matching = began.elapsed();
-        Ok(Matched { prepared, source, pairs, step, flow: None })
+        Ok(Matched { prepared, source, pairs, step, flow: None, optical_flow })
     }
 
     /// If the accumulate stage has gone, this one learns so when it passes the frame on.
@@ -199,29 +205,38 @@ impl<M: Methods> MatchStage<M> {
         }
         let views: Vec<_> = targets.iter().map(|target| target.view()).collect();
         let results = self.matcher.run(source.view(), &views)?;
-        let pairs = targets.into_iter().zip(results).map(|(target, result)| {
-            let rejection =
-                self.settings.verify.judge(result.sorted, &result.rigid, &result.dense).err();
-            let report = PairReport {
-                target: target.label.position,
-                raw: result.raw as usize,
-                unmasked: result.unmasked as usize,
-                sorted: result.sorted as usize,
-                rigid: result.rigid.inliers as usize,
-                still: 0,
-                rejection,
-            };
-            let target_from_source =
-                rejection.is_none().then(|| result.rigid.target_from_source.to_pose());
-            Pair {
-                target: target.clone(),
-                report,
-                target_from_source,
-                inliers: inliers(result),
-                result: Box::new(*result),
-            }
-        });
-        Ok(pairs.collect())
+        let pairs = targets.into_iter().zip(results);
+        Ok(pairs.map(|(target, result)| judged(target, result, &self.settings.verify)).collect())
+    }
+
+    /// Replaces the pair with the previous frame by one from optical flow, if it had too few
+    /// matches and the other passes the same filters.
+    fn follow(
+        &mut self,
+        source: &Shared<M>,
+        pair: Option<&mut Pair<M>>,
+    ) -> Result<Option<(Flow, FlowUse)>> {
+        let Settings { tracking, verify, .. } = &self.settings;
+        let has_few = |pair: &&mut Pair<M>| {
+            pair.report.rigid < tracking.flow_below_inliers
+                || pair.report.rejection.is_some_and(|rejection| rejection.filter <= Filter::Area)
+        };
+        let Some(pair) = pair.filter(|pair| tracking.flow_matches && has_few(pair)) else {
+            return Ok(None);
+        };
+        let Some(Followed { flow, result, points }) =
+            self.follower.matches(source, &pair.target)?
+        else {
+            return Ok(None);
+        };
+        let min_inliers = verify.min_inliers.max(tracking.min_flow_inliers);
+        let mut other = judged(&pair.target, &result, &VerifySettings { min_inliers, ..*verify });
+        let passed = other.target_from_source.is_some();
+        if passed {
+            (other.report.by_flow, other.followed) = (true, Some(points));
+            *pair = other;
+        }
+        Ok(Some((flow, FlowUse { matches: Some(passed), is_seed: false })))
     }
 
     /// From the matches with the previous frame, or else from the pixels.
@@ -238,18 +253,41 @@ impl<M: Methods> MatchStage<M> {
             return Ok(None);
         };
         let verified = pair.target_from_source.is_some();
+        let [own, other] = pair.points(source.frame);
         let problem = Problem {
             target: pair.target.view(),
             target_from_source: pair.target_from_source.unwrap_or(coasted),
             correspondences: &correspondences(
                 if verified { &pair.inliers } else { &[] },
-                &source.frame.found,
-                &pair.target.frame.found,
+                own,
+                other,
             ),
             dense: if verified { 0.0 } else { 1.0 },
         };
         let alignment = &self.aligner.run(source, &[problem])?[0];
         let measured = verified || tracking.believes_dense(alignment, &self.grids);
         Ok(measured.then(|| alignment.target_from_source()))
+    }
+}
+
+fn judged<M: Methods>(target: &Shared<M>, result: &PairResult, verify: &VerifySettings) -> Pair<M> {
+    let rejection = verify.judge(result.sorted, &result.rigid, &result.dense).err();
+    let report = PairReport {
+        target: target.label.position,
+        by_flow: false,
+        raw: result.raw as usize,
+        unmasked: result.unmasked as usize,
+        sorted: result.sorted as usize,
+        rigid: result.rigid.inliers as usize,
+        still: 0,
+        rejection,
+    };
+    Pair {
+        target: target.clone(),
+        report,
+        target_from_source: rejection.is_none().then(|| result.rigid.target_from_source.to_pose()),
+        inliers: inliers(result),
+        result: Box::new(*result),
+        followed: None,
     }
 }

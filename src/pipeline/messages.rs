@@ -1,11 +1,12 @@
 //! What passes between the stages. Images stay on their device, behind pooled handles.
 
-use super::{FrameReport, PairReport, Repeats, StageTimes};
+use super::{FlowUse, FrameReport, PairReport, Repeats, StageTimes};
 use crate::geometry::{Pose, Stamp};
 use crate::image::RgbdImage;
 use crate::map::{FrameId, Place};
 use crate::vision::align::Correspondence;
 use crate::vision::device::Device;
+use crate::vision::flow::Flow;
 use crate::vision::frame::{Frame, Keypoint, Mask, View};
 use crate::vision::matching::{Match, PairResult};
 use crate::vision::motion::Earlier;
@@ -90,6 +91,16 @@ pub(super) struct Pair<D: Device> {
     pub target_from_source: Option<Pose>,
     pub inliers: Vec<Match>,
     pub result: Box<PairResult>,
+    /// The points that its matches index in each frame, if optical flow supplied them.
+    pub followed: Option<[Vec<Keypoint>; 2]>,
+}
+
+impl<D: Device> Pair<D> {
+    /// The points that its matches index: in `source`, and in the target.
+    pub fn points<'a>(&'a self, source: &'a Frame<D>) -> [&'a [Keypoint]; 2] {
+        let keypoints = [&source.found, &self.target.frame.found];
+        self.followed.as_ref().map_or(keypoints, <[_; 2]>::each_ref).map(Vec::as_slice)
+    }
 }
 
 pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {
@@ -126,6 +137,8 @@ pub(super) struct Matched<D: Device> {
     pub step: Step,
     /// Back to the frame before, once the scene-flow stage has been.
     pub flow: Option<Pooled<D::Array<FlowVector>>>,
+    /// Back to the frame before and on the dense grid, if a stage needed it.
+    pub optical_flow: Option<(Flow, FlowUse)>,
 }
 
 impl<D: Device> Matched<D> {

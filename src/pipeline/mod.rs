@@ -14,6 +14,7 @@ mod candidates;
 mod capture;
 mod change;
 mod control;
+mod follow;
 pub mod inspect;
 mod matching;
 mod messages;
@@ -35,7 +36,7 @@ pub(crate) use messages::{correspondences, inliers};
 pub use outcome::{GraphEdge, Outcome, Segment};
 pub use pair::{PairFlow, Seed, pair_flow};
 pub use report::{
-    Estimate, FrameReport, Loss, PairReport, QueueDepths, Repeats, StageTimes, Tracking,
+    Estimate, FlowUse, FrameReport, Loss, PairReport, QueueDepths, Repeats, StageTimes, Tracking,
 };
 pub use run::{Options, PipelineError, run};
 pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};

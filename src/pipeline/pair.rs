@@ -8,17 +8,21 @@ use crate::image::{Image, RgbdImage};
 use crate::vision::Backend;
 use crate::vision::align::{Align, Problem};
 use crate::vision::backend::{Methods, on_device};
+use crate::vision::device;
+use crate::vision::flow::{FindFlow, Flow, FlowMethod, Input, Plan};
 use crate::vision::matching::MatchPairs;
-use crate::vision::scene_flow::{FlowSolver, FlowVector, Validity, colour_code};
+use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide, Validity, colour_code};
 
-/// The motion that scene flow starts from, and that does not count as moving.
+/// The motion that scene flow starts from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Seed {
     /// None at all.
     None,
-    /// The camera's, found by matching the frames.
+    /// The camera's, found by matching the frames. It then does not count as moving.
     Camera,
+    /// Each pixel's own, found by optical flow.
+    Flow,
 }
 
 /// The motion from one frame to another, on the first one's undistorted pixels.
@@ -92,23 +96,53 @@ pub fn pair_flow(
 
 fn solve<M: Methods>(
     setup: &Setup<M>,
-    [first, second]: [&RgbdImage; 2],
+    images @ [first, second]: [&RgbdImage; 2],
     seed: Seed,
 ) -> Result<PairFlow, PipelineError> {
     let (size, mut prepare) = (first.size(), setup.prepare()?);
     let (first, second) =
         (setup.prepare_alone(&mut prepare, first)?, setup.prepare_alone(&mut prepare, second)?);
     let second_from_first = match seed {
-        Seed::None => Pose::identity(),
+        Seed::None | Seed::Flow => Pose::identity(),
         Seed::Camera => camera_motion(setup, &first, &second)?,
     };
     let mut field = setup.device.zeroed(size.area())?;
-    setup.flow(0)?.solve(&first.pyramid, &second.pyramid, &second_from_first, &mut field)?;
+    let flow = (seed == Seed::Flow).then(|| optical_flow(setup, images, [&first, &second]));
+    let flow = flow.transpose()?;
+    let guide = flow.as_ref().map(|flow| Guide { flow, level: 0 });
+    setup.flow(0)?.solve_from(
+        &first.pyramid,
+        &second.pyramid,
+        &second_from_first,
+        guide,
+        &mut field,
+    )?;
     let field = setup.device.download(&field)?;
     Ok(PairFlow {
         field: Image::from_fn(size, |x, y| field[y * size.width + x]),
         second_from_first,
     })
+}
+
+/// In colour, unless the lens distorts: of an undistorted frame there is only the intensity.
+fn optical_flow<M: Methods>(
+    setup: &Setup<M>,
+    captured: [&RgbdImage; 2],
+    prepared: [&Alone<M>; 2],
+) -> device::Result<Flow> {
+    let size = captured[0].size();
+    let image = |i: usize| -> device::Result<_> {
+        if setup.calibration.colour.is_pinhole() {
+            return Ok(captured[i].colour().clone());
+        }
+        let grey = setup.device.download(&prepared[i].pyramid.intensity)?;
+        Ok(Image::from_fn(size, |x, y| [(grey[y * size.width + x] + 0.5) as u8; 3]))
+    };
+    let plan = Plan::new(size, FlowMethod::Both, false, &setup.settings.flow);
+    let (input, mut flow) =
+        (Input { images: [&image(0)?, &image(1)?], initial: None }, Flow::still(size));
+    M::OpticalFlow::new(&setup.device, plan)?.run(input, &mut flow)?;
+    Ok(flow)
 }
 
 fn camera_motion<M: Methods>(

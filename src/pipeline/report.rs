@@ -131,6 +131,8 @@ fn nearest_axes(twists: &[[f64; 6]]) -> Vec<&'static str> {
 pub struct PairReport {
     /// The earlier frame's position in the recording.
     pub target: usize,
+    /// Whether its matches come from optical flow, since keypoints gave too few.
+    pub by_flow: bool,
     /// Mutual matches that passed the ratio test.
     pub raw: usize,
     /// Those of them that were not masked as moving.
@@ -162,6 +164,25 @@ impl fmt::Display for Repeats {
             Self::Depth => "depth",
             Self::Both => "colour and depth",
         })
+    }
+}
+
+/// What optical flow, back to the frame before, was run for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FlowUse {
+    /// If it was run for matches, whether they passed the filters.
+    pub matches: Option<bool>,
+    /// Whether scene flow started from it.
+    pub is_seed: bool,
+}
+
+impl fmt::Display for FlowUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let matches =
+            self.matches.map(|passed| if passed { "matches" } else { "rejected matches" });
+        let uses: Vec<_> = matches.into_iter().chain(self.is_seed.then_some("seed")).collect();
+        f.write_str(&uses.join(" and "))
     }
 }
 
@@ -207,6 +228,8 @@ pub struct FrameReport {
     pub keypoints: usize,
     /// Each earlier frame that it was compared with.
     pub pairs: Vec<PairReport>,
+    /// What optical flow was run for, if it was.
+    pub optical_flow: Option<FlowUse>,
     /// The share of its pixels with depth that show something moving.
     pub moving_share: f32,
     /// Its images that are identical to those of the frame before.
@@ -239,6 +262,7 @@ impl FrameReport {
             closed_loop: false,
             keypoints: 0,
             pairs: Vec::new(),
+            optical_flow: None,
             moving_share: 0.0,
             repeats: None,
             mask: None,

@@ -4,8 +4,8 @@ use crate::geometry::{Calibration, NoiseSettings};
 use crate::map::MapSettings;
 use crate::settings::{DEFAULT_TOML, OutOfRange, settings};
 use crate::vision::{
-    AlignSettings, DepthSettings, MatchSettings, MotionSettings, SceneFlowSettings, SiftSettings,
-    StereoSettings, VerifySettings,
+    AlignSettings, DepthSettings, FlowSettings, MatchSettings, MotionSettings, SceneFlowSettings,
+    SiftSettings, StereoSettings, VerifySettings,
 };
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -34,6 +34,11 @@ settings! {
         crowd_share: f64 = 0.001..=100.0,
         min_dense_overlap: f64 = 0.0..=1.0,
         min_dense_fit: f64 = 0.0..=1.0,
+        flow_matches: bool,
+        flow_below_inliers: usize = 0..=512,
+        min_flow_inliers: u32 = 3..=512,
+        flow_seed: bool,
+        flow_seed_share: f32 = 0.0..=1.0,
         max_predicted_s: f64 = 0.0..=60.0,
         new_segment_after_frames: usize = 1..=1_000_000_000,
     }
@@ -61,6 +66,7 @@ pub struct Settings {
     pub matching: MatchSettings,
     pub verify: VerifySettings,
     pub align: AlignSettings,
+    pub flow: FlowSettings,
     pub scene_flow: SceneFlowSettings,
     pub motion: MotionSettings,
     pub tracking: TrackingSettings,
@@ -159,6 +165,7 @@ impl Settings {
         self.matching.validate()?;
         self.verify.validate()?;
         self.align.validate()?;
+        self.flow.validate()?;
         self.scene_flow.validate()?;
         self.motion.validate()?;
         self.tracking.validate()?;

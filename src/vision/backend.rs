@@ -2,7 +2,7 @@
 
 use super::device::{Cpu, Device, Result, VisionError};
 use super::scene_flow::SceneFlowSettings;
-use super::{align, matching, motion, prepare, scene_flow};
+use super::{align, flow, matching, motion, prepare, scene_flow};
 use std::fmt;
 
 pub(crate) trait Methods: Device {
@@ -10,6 +10,7 @@ pub(crate) trait Methods: Device {
     type Matcher: matching::MatchPairs<Self>;
     type Aligner: align::Align<Self>;
     type Flow: scene_flow::FlowSolver<Self>;
+    type OpticalFlow: flow::FindFlow<Self>;
     type Motion: motion::FindMotion<Self>;
 
     /// The least width at which the pipeline solves scene flow.
@@ -24,6 +25,7 @@ impl Methods for Cpu {
     type Matcher = matching::cpu::CpuMatcher;
     type Aligner = align::cpu::CpuAligner;
     type Flow = scene_flow::cpu::CpuFlow;
+    type OpticalFlow = flow::cpu::CpuOpticalFlow;
     type Motion = motion::cpu::CpuMotion;
 
     fn flow_width(settings: &SceneFlowSettings) -> usize {
@@ -41,6 +43,7 @@ impl Methods for crate::gpu::Gpu {
     type Matcher = matching::cuda::CudaMatcher;
     type Aligner = align::cuda::CudaAligner;
     type Flow = scene_flow::cuda::CudaFlow;
+    type OpticalFlow = flow::cuda::CudaOpticalFlow;
     type Motion = motion::cuda::CudaMotion;
 
     fn flow_width(settings: &SceneFlowSettings) -> usize {

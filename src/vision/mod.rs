@@ -4,7 +4,9 @@
 pub(crate) mod align;
 pub(crate) mod backend;
 pub(crate) mod device;
+pub(crate) mod flow;
 pub(crate) mod frame;
+mod lanes;
 pub(crate) mod matching;
 pub(crate) mod motion;
 pub(crate) mod pool;
@@ -21,6 +23,7 @@ pub(crate) mod verify;
 pub use align::AlignSettings;
 pub use backend::Backend;
 pub use device::VisionError;
+pub use flow::{Flow, FlowError, FlowMethod, FlowSettings, OpticalFlow};
 pub use matching::MatchSettings;
 pub use motion::MotionSettings;
 pub use prepare::DepthSettings;

@@ -1,6 +1,6 @@
 //! What each colour means, in either viewer.
 
-use crate::image::Image;
+use crate::image::{Image, flow_colour};
 use crate::pipeline::inspect::{Agreement, Fate, Field, Quantity};
 
 type Rgb = [u8; 3];
@@ -20,6 +20,8 @@ const DEPTH: [Rgb; 5] =
 const MOVING: [Rgb; 3] = [[30, 70, 130], [150, 150, 150], RED];
 /// A difference of this many grey levels is as wrong as a pixel that agrees in depth can look.
 const UNALIKE_LEVELS: f32 = 64.0;
+/// Optical flow runs only where motion is large, so its colours saturate late.
+const FAST_PX: f32 = 60.0;
 
 /// The colour of a [state](crate::pipeline::Tracking::state).
 pub fn state_colour(state: &str) -> Rgb {
@@ -77,6 +79,9 @@ impl Palette {
             Quantity::Normal => ("Normals", "Which way each surface faces"),
             Quantity::SceneFlow => ("Scene flow", "3D motion since the frame before"),
             Quantity::ResidualFlow => ("Residual flow", "Scene flow without the camera's motion"),
+            Quantity::OpticalFlow => {
+                ("Optical flow", "Motion in the image, on frames that needed it")
+            }
             Quantity::Moving => ("Moving mask", "The probability of moving; over half is masked"),
             Quantity::Agreement => ("Dense verify", "Each pixel, warped into the other frame"),
         }
@@ -98,6 +103,7 @@ impl Palette {
             Quantity::SceneFlow | Quantity::ResidualFlow => {
                 signed(value.map(|metres| (metres / self.motion_m).clamp(-1.0, 1.0)))
             }
+            Quantity::OpticalFlow => flow_colour([value[0], value[1]], FAST_PX),
             Quantity::Moving => ramp(&MOVING, value[0]),
             Quantity::Agreement => match Agreement::from_value(value[0]) {
                 Agreement::Agrees(levels) => {
@@ -140,6 +146,13 @@ impl Palette {
                     ([0.0, 0.0, full], "away"),
                 ])
             }
+            Quantity::OpticalFlow => named(&[
+                ([0.0; 3], "still"),
+                ([-FAST_PX, 0.0, 0.0], "left"),
+                ([FAST_PX, 0.0, 0.0], "right"),
+                ([0.0, -FAST_PX, 0.0], "up"),
+                ([0.0, FAST_PX, 0.0], "down"),
+            ]),
             Quantity::Agreement => Legend::Swatches(vec![
                 (GREEN, "agrees".into()),
                 (YELLOW, "agrees in depth only".into()),
@@ -160,6 +173,7 @@ impl Palette {
                 let [x, y, z] = value.map(|metres| 1000.0 * metres);
                 format!("x {x:+.1}  y {y:+.1}  z {z:+.1} mm")
             }
+            Quantity::OpticalFlow => format!("x {x:+.1}  y {y:+.1} px"),
             Quantity::Moving => format!("{:.0}% moving", 100.0 * x),
             Quantity::Agreement => match Agreement::from_value(x) {
                 Agreement::Agrees(levels) => format!("agrees, {levels} grey levels apart"),

@@ -77,7 +77,7 @@ impl<M: Methods> AccumulateStage<M> {
 
     pub fn run(&mut self, matched: Matched<M>) -> Result<Reported<M>, PipelineError> {
         let began = Instant::now();
-        let Matched { prepared, source: matched, mut pairs, step, flow } = matched;
+        let Matched { prepared, source: matched, mut pairs, step, flow, optical_flow } = matched;
         let label = prepared.label;
         self.labels.push(label);
         let predicted = self.history.predict(&self.map, label.stamp, &step.previous_from_frame);
@@ -131,6 +131,7 @@ impl<M: Methods> AccumulateStage<M> {
             closed_loop: inserted.is_some_and(|inserted| inserted.closed_loop),
             keypoints: source.frame.found.len(),
             pairs: pairs.iter().map(|pair| pair.report).collect(),
+            optical_flow: optical_flow.as_ref().map(|&(_, uses)| uses),
             moving_share,
             repeats: prepared.repeats,
             mask: self.options.masks.then(|| self.probabilities(&source.mask)).transpose()?,
@@ -152,6 +153,7 @@ impl<M: Methods> AccumulateStage<M> {
             settled: source,
             keypoint_odds,
             flow,
+            optical_flow: optical_flow.map(|(flow, _)| flow),
             pairs,
             keyframes,
             refined,

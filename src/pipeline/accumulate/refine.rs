@@ -25,6 +25,8 @@ struct Candidate<'a, M: Methods> {
     /// These two are there if the pair was verified.
     matches: Vec<Match>,
     thumbnails: Option<DenseSums>,
+    /// In place of `matches`, if optical flow supplied them.
+    followed: Vec<Correspondence>,
     dense: bool,
 }
 
@@ -79,13 +81,15 @@ impl<M: Methods> Refiner<M> {
         let residuals = candidates.iter().map(|candidate| {
             let targets = key_of(candidate)
                 .map_or(&*candidate.target.frame.found, |key| self.fused[key].keypoints());
-            correspondences(&candidate.matches, &source.frame.found, targets)
+            let mut all = correspondences(&candidate.matches, &source.frame.found, targets);
+            all.extend(&candidate.followed);
+            all
         });
         let residuals: Vec<Vec<Correspondence>> = residuals.collect();
         // A body that escapes the mask has many pixels but few lasting keypoints.
         let crowded = (self.crowd / self.settings.tracking.crowd_share).powi(2) as f32;
-        let pixel_weight =
-            if residuals.iter().all(Vec::is_empty) { 1.0 } else { 1.0 / (1.0 + crowded) };
+        let has_no_keypoints = candidates.iter().all(|candidate| candidate.matches.is_empty());
+        let pixel_weight = if has_no_keypoints { 1.0 } else { 1.0 / (1.0 + crowded) };
         let problems =
             candidates.iter().zip(&residuals).map(|(candidate, correspondences)| Problem {
                 target: candidate.target.view(),
@@ -149,14 +153,18 @@ impl<M: Methods> Refiner<M> {
         let candidate = |pair: &'a mut Pair<M>| {
             let (target_from_source, id) = (pair.target_from_source?, pair.target.label.id);
             let is_still = |pair: &Match| mask.keypoints[usize::from(pair.source)] <= 0;
-            let matches: Vec<Match> = pair.inliers.iter().copied().filter(is_still).collect();
-            pair.report.still = matches.len();
-            let usable = matches.len() >= self.settings.verify.min_inliers as usize
+            let (matches, followed): (Vec<Match>, _) = match &pair.followed {
+                None => (pair.inliers.iter().copied().filter(is_still).collect(), Vec::new()),
+                Some([own, other]) => (Vec::new(), correspondences(&pair.inliers, own, other)),
+            };
+            pair.report.still = matches.len() + followed.len();
+            let usable = pair.report.still >= self.settings.verify.min_inliers as usize
                 && map.place(id).is_some();
             usable.then(|| Candidate {
                 target: history.settled(&pair.target),
                 target_from_source,
                 matches,
+                followed,
                 dense: self.settings.tracking.dense && map.key_of(id).is_some(),
                 thumbnails: Some(pair.result.dense),
             })
@@ -185,6 +193,7 @@ fn add_nearest<'a, M: Methods>(
                 target,
                 target_from_source,
                 matches: Vec::new(),
+                followed: Vec::new(),
                 dense: true,
                 thumbnails: None,
             });

@@ -18,6 +18,9 @@ pub enum Quantity {
     SceneFlow,
     /// The same without the camera's motion.
     ResidualFlow,
+    /// Each pixel's motion since the frame before, in pixels of the image, where that is confident.
+    /// Only a frame that needed optical flow has it.
+    OpticalFlow,
     /// The probability of moving. Above a half is masked.
     Moving,
     /// What dense verify found, as an [`Agreement`].
@@ -26,8 +29,14 @@ pub enum Quantity {
 
 impl Quantity {
     /// All but that of a pair.
-    pub const OF_A_FRAME: &[Self] =
-        &[Self::Depth, Self::Normal, Self::SceneFlow, Self::ResidualFlow, Self::Moving];
+    pub const OF_A_FRAME: &[Self] = &[
+        Self::Depth,
+        Self::Normal,
+        Self::SceneFlow,
+        Self::ResidualFlow,
+        Self::OpticalFlow,
+        Self::Moving,
+    ];
 
     /// The values at a pixel, and the step to which they are rounded.
     const fn layout(self) -> (usize, f32) {
@@ -35,6 +44,7 @@ impl Quantity {
             Self::Depth => (1, 0.002),
             Self::Normal => (3, 1.0 / 32.0),
             Self::SceneFlow | Self::ResidualFlow => (3, 0.000_25),
+            Self::OpticalFlow => (2, 1.0 / 16.0),
             Self::Moving => (1, 1.0 / 256.0),
             Self::Agreement => (1, 1.0),
         }

@@ -86,7 +86,7 @@ impl Graph {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Matching {
-    /// The best first.
+    /// The best first, then any points that optical flow followed.
     pub keypoints: Vec<Mark>,
     /// In the order of the report's pairs.
     pub pairs: Vec<Comparison>,

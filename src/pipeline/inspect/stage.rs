@@ -8,6 +8,7 @@ use crate::pipeline::messages::{Pair, Shared};
 use crate::pipeline::{FrameReport, Setup};
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
+use crate::vision::flow::Flow;
 use crate::vision::frame::{Odds, Texel, probability};
 use crate::vision::matching::Match;
 use crate::vision::pool::Pooled;
@@ -42,6 +43,7 @@ pub(in crate::pipeline) struct Exhibit<D: Device> {
     pub settled: Shared<D>,
     pub keypoint_odds: Vec<Odds>,
     pub flow: Option<Pooled<D::Array<FlowVector>>>,
+    pub optical_flow: Option<Flow>,
     pub pairs: Vec<Pair<D>>,
     /// The targets that are keyframes, and those that were refined.
     pub keyframes: Vec<FrameId>,
@@ -69,6 +71,9 @@ impl<M: Methods> InspectStage<'_, M> {
 
     fn matching(&self, exhibit: &Exhibit<M>) -> Matching {
         let marks = exhibit.settled.frame.found.iter().zip(&exhibit.keypoint_odds);
+        let followed =
+            exhibit.pairs.iter().flat_map(|pair| &pair.followed).flat_map(|[own, _]| own);
+        let marks = marks.chain(followed.zip(std::iter::repeat(&0)));
         let keypoints = marks.map(|(point, &odds)| Mark {
             pixel: [point.x, point.y],
             scale_px: point.scale_px,
@@ -80,22 +85,25 @@ impl<M: Methods> InspectStage<'_, M> {
 
     fn comparison(&self, exhibit: &Exhibit<M>, pair: &Pair<M>) -> Comparison {
         let (result, camera) = (&pair.result, &self.0.layout.grids.full);
+        let [own, other] = pair.points(&exhibit.settled.frame);
+        let first = if pair.report.by_flow { exhibit.settled.frame.found.len() as u16 } else { 0 };
         let target_pixel = |found: &Match| {
-            let point = pair.target.frame.found[usize::from(found.target)];
+            let point = other[usize::from(found.target)];
             [point.x, point.y]
         };
         let line = |found: &Match| Line {
-            keypoint: found.source,
+            keypoint: first + found.source,
             target_pixel: target_pixel(found),
             fate: match (found.inlier, pair.report.rejection) {
                 (0, _) => Fate::Outlier,
                 (_, Some(_)) => Fate::Rejected,
+                _ if pair.report.by_flow => Fate::Kept,
                 _ if exhibit.keypoint_odds[usize::from(found.source)] > 0 => Fate::Moving,
                 _ => Fate::Kept,
             },
         };
         let squared_miss = |found: &Match| {
-            let point = exhibit.settled.frame.found[usize::from(found.source)].point(camera);
+            let point = own[usize::from(found.source)].point(camera);
             let [x, y] = camera.project(result.rigid.target_from_source.apply(point));
             let [u, v] = target_pixel(found);
             (x - u).powi(2) + (y - v).powi(2)
@@ -152,6 +160,12 @@ impl<M: Methods> InspectStage<'_, M> {
                 })
             }));
         }
+        fields.extend(exhibit.optical_flow.iter().map(|flow| {
+            field(Quantity::OpticalFlow, dense_level, &|i| {
+                let [u, v] = flow.vectors_px.pixels()[i].map(|px| -px * (1 << dense_level) as f32);
+                flow.confident.pixels()[i].then_some([u, v, 0.0])
+            })
+        }));
 
         let own = self.thumbnail(&exhibit.matched)?;
         let agreement = exhibit.pairs.iter().map(|pair| {

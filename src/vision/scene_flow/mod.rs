@@ -17,6 +17,7 @@ mod tests;
 pub(crate) use picture::colour_code;
 
 use super::device::{self, Device};
+use super::flow::Flow;
 use super::pyramid::{Level, Pyramid};
 use crate::geometry::{NoiseSettings, Pose};
 use crate::settings::settings;
@@ -87,6 +88,22 @@ pub(crate) struct FlowVector {
     pub validity: Validity,
 }
 
+/// Optical flow from `from` to `to` on one level of their pyramids, to start that and the coarser
+/// levels from.
+#[derive(Clone, Copy)]
+pub(crate) struct Guide<'a> {
+    pub flow: &'a Flow,
+    pub level: usize,
+}
+
+impl Guide<'_> {
+    /// NaN where the flow is not confident.
+    fn vectors_px(&self) -> impl Iterator<Item = [f32; 2]> {
+        let both = self.flow.vectors_px.pixels().iter().zip(self.flow.confident.pixels());
+        both.map(|(&vector, &is_confident)| if is_confident { vector } else { [f32::NAN; 2] })
+    }
+}
+
 /// Scene flow on one backend. It owns all its scratch.
 pub(crate) trait FlowSolver<D: Device>: Send + Sized {
     /// A solver for pyramids of `levels`, whose answers have the size of `levels[finest]`.
@@ -106,5 +123,18 @@ pub(crate) trait FlowSolver<D: Device>: Send + Sized {
         to: &Pyramid<D>,
         to_from_from: &Pose,
         out: &mut D::Array<FlowVector>,
-    ) -> device::Result<()>;
+    ) -> device::Result<()> {
+        self.solve_from(from, to, to_from_from, None, out).map(drop)
+    }
+
+    /// As [`Self::solve`], and returns the share of the pixels that were not followed: those that
+    /// it leaves in space which `to` sees to be empty.
+    fn solve_from(
+        &mut self,
+        from: &Pyramid<D>,
+        to: &Pyramid<D>,
+        to_from_from: &Pose,
+        guide: Option<Guide<'_>>,
+        out: &mut D::Array<FlowVector>,
+    ) -> device::Result<f32>;
 }

@@ -19,9 +19,10 @@ const UNKNOWN: FlowVector = FlowVector {
 };
 
 vectorised! {
-    pub fn finish_row(scene: Scene, y: usize, row: &mut [FlowVector]) {
+    /// Returns how many pixels are stranded: seen, but well in front of what `to` shows there.
+    pub fn finish_row(scene: Scene, y: usize, row: &mut [FlowVector]) -> u32 {
         let Scene { stage, source, texels, flow, .. } = scene;
-        let camera = stage.camera;
+        let (camera, mut stranded) = (stage.camera, 0);
         for (block, out) in row.chunks_mut(LANES).enumerate() {
             let (source, flow) = (&source.row(y)[block], &flow.row(y)[block]);
             let at = target(source, flow);
@@ -70,6 +71,7 @@ vectorised! {
                 } else if found_m > 0.0 && found_m - to_m < -surface_gap_m(stage, to_m) {
                     Validity::OCCLUDED
                 } else {
+                    stranded += u32::from(found_m - to_m > surface_gap_m(stage, to_m));
                     Validity::SEEN
                 };
                 let value = |i: usize| found[i].0[lane];
@@ -82,5 +84,6 @@ vectorised! {
                 };
             }
         }
+        stranded
     }
 }

@@ -1,81 +1,12 @@
 //! Images stored so that sixteen pixels of a row can be worked on at once.
 
 use crate::geometry::Size;
-use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
-use std::ops::{Add, Div, Mul, Sub};
 
-pub const LANES: usize = 16;
+pub use crate::vision::lanes::{LANES, Lanes, max, min, pick};
 
 /// Below this many pixels a pass is over before a second thread has woken.
 const THREADED_AREA: usize = 40_000;
-
-/// One value of each of sixteen neighbouring pixels.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub struct Lanes(pub [f32; LANES]);
-
-impl Lanes {
-    pub const ZERO: Self = Self([0.0; LANES]);
-
-    #[inline(always)]
-    pub fn from_fn(value: impl Fn(usize) -> f32) -> Self {
-        let mut lanes = Self::ZERO;
-        for lane in 0..LANES {
-            lanes.0[lane] = value(lane);
-        }
-        lanes
-    }
-
-    #[inline(always)]
-    pub fn map(self, convert: impl Fn(f32) -> f32) -> Self {
-        Self::from_fn(|lane| convert(self.0[lane]))
-    }
-
-    /// The values as integers. They must be whole, and from 0 to 2^23.
-    #[inline(always)]
-    pub fn whole(self) -> [u32; LANES] {
-        // A cast saturates, which keeps it from vectorising.
-        bytemuck::cast(self.map(|v| f32::from_bits((v + 8_388_608.0).to_bits() & 0x7f_ffff)))
-    }
-
-    /// Each pixel's right neighbour, given the sixteen pixels that follow.
-    #[inline(always)]
-    pub fn right(self, next: Self) -> Self {
-        let both = [self, next];
-        Self::from_fn(|lane| bytemuck::cast_ref::<_, [f32; 2 * LANES]>(&both)[lane + 1])
-    }
-
-    /// Each pixel's left neighbour, given the sixteen pixels that come before.
-    #[inline(always)]
-    pub fn left(self, previous: Self) -> Self {
-        let both = [previous, self];
-        Self::from_fn(|lane| bytemuck::cast_ref::<_, [f32; 2 * LANES]>(&both)[lane + LANES - 1])
-    }
-}
-
-macro_rules! operators {
-    ($($trait:ident $method:ident),*) => {$(
-        impl $trait for Lanes {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                Self::from_fn(|lane| self.0[lane].$method(other.0[lane]))
-            }
-        }
-
-        impl $trait<f32> for Lanes {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: f32) -> Self {
-                Self::from_fn(|lane| self.0[lane].$method(other))
-            }
-        }
-    )*};
-}
-operators!(Add add, Sub sub, Mul mul, Div div);
 
 /// `N` values of each of sixteen pixels.
 pub type Block<const N: usize> = [Lanes; N];
@@ -144,24 +75,6 @@ pub fn set<const N: usize>(row: &mut [Block<N>], x: usize, values: [f32; N]) {
     for (lanes, value) in row[x / LANES].iter_mut().zip(values) {
         lanes.0[x % LANES] = value;
     }
-}
-
-/// `if` with both sides already computed, which vectorises where a branch may not.
-#[inline(always)]
-pub fn pick(condition: bool, yes: f32, no: f32) -> f32 {
-    std::hint::select_unpredictable(condition, yes, no)
-}
-
-/// The larger value. Unlike `f32::max`, it is one instruction.
-#[inline(always)]
-pub fn max(a: f32, b: f32) -> f32 {
-    pick(a > b, a, b)
-}
-
-/// The smaller value. Unlike `f32::min`, it is one instruction.
-#[inline(always)]
-pub fn min(a: f32, b: f32) -> f32 {
-    pick(a < b, a, b)
 }
 
 /// `value`, held between -1 and 1.

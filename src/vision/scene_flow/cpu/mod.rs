@@ -3,18 +3,20 @@
 mod filter;
 mod finish;
 mod grid;
+mod guide;
 mod iterate;
 mod prepare;
 mod warp;
 
 use super::plan::{Stage, stages};
-use super::{FlowSolver, FlowVector, SceneFlowSettings};
+use super::{FlowSolver, FlowVector, Guide, SceneFlowSettings};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::vision::device::{Cpu, Result};
 use crate::vision::pyramid::{Level, Pyramid};
 use grid::{Grid, for_rows};
 use iterate::{Dual, Primal, Problem};
 use prepare::{Frame, Links, Source, Texel};
+use std::sync::atomic::{AtomicU32, Ordering};
 use warp::{Flow, Scene, Terms};
 
 /// One level's scratch, with a method for each kernel.
@@ -97,13 +99,16 @@ impl Layer {
         flow.for_rows(|y, row| filter::median_row(source, terms, primal, y, row));
     }
 
-    pub fn finish(&mut self, out: &mut [FlowVector]) {
+    /// Returns how many pixels are stranded.
+    pub fn finish(&mut self, out: &mut [FlowVector]) -> u32 {
+        let stranded = AtomicU32::new(0);
         let Self { stage, source, links, texels, flow, gain, .. } = self;
         let (scene, size) =
             (Scene { stage, source, links, texels, flow, gain: *gain }, stage.size());
         for_rows(&mut out[..size.area()], size.width, size, |y, row| {
-            finish::finish_row(scene, y, row)
+            stranded.fetch_add(finish::finish_row(scene, y, row), Ordering::Relaxed);
         });
+        stranded.into_inner()
     }
 }
 
@@ -111,6 +116,7 @@ impl Layer {
 pub(crate) struct CpuFlow {
     /// Finest first.
     layers: Vec<Layer>,
+    finest: usize,
     settings: SceneFlowSettings,
 }
 
@@ -123,20 +129,27 @@ impl FlowSolver<Cpu> for CpuFlow {
         noise: &NoiseSettings,
     ) -> Result<Self> {
         let layers = stages(levels, finest, settings, noise).into_iter().map(Layer::new).collect();
-        Ok(Self { layers, settings: *settings })
+        Ok(Self { layers, finest, settings: *settings })
     }
 
-    fn solve(
+    fn solve_from(
         &mut self,
         from: &Pyramid<Cpu>,
         to: &Pyramid<Cpu>,
         to_from_from: &Pose,
+        guide: Option<Guide<'_>>,
         out: &mut Vec<FlowVector>,
-    ) -> Result<()> {
+    ) -> Result<f32> {
+        let guide_px: Vec<_> = guide.iter().flat_map(Guide::vectors_px).collect();
         let (seed, mut coarser) = (Rigid::from(*to_from_from), None);
-        for layer in self.layers.iter_mut().rev() {
+        for (index, layer) in self.layers.iter_mut().enumerate().rev() {
             layer.prepare(from, to, &seed);
             layer.start(coarser);
+            if let Some(Guide { flow, level }) = guide
+                && let Some(shift) = (self.finest + index).checked_sub(level)
+            {
+                layer.adopt(&guide_px, flow.vectors_px.size().width, shift);
+            }
             for _ in 0..self.settings.warps {
                 layer.linearise();
                 layer.iterate(self.settings.iterations);
@@ -144,7 +157,6 @@ impl FlowSolver<Cpu> for CpuFlow {
             }
             coarser = Some(layer);
         }
-        self.layers[0].finish(out);
-        Ok(())
+        Ok(self.layers[0].finish(out) as f32 / self.layers[0].stage.size().area() as f32)
     }
 }

@@ -1,14 +1,15 @@
 //! Scene flow on the GPU, as one recorded graph.
 
 use super::plan::{Stage, stages};
-use super::{FlowSolver, FlowVector, SceneFlowSettings};
+use super::{FlowSolver, FlowVector, Guide, SceneFlowSettings};
 use crate::geometry::{NoiseSettings, Pose, Rigid, Size};
 use crate::gpu::{
-    DeviceArray, DevicePtr, Gpu, GpuError, Graph, Kernel, Launch, Mirror, Stream, args, fatbin,
+    DeviceArray, DevicePtr, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
 };
 use crate::vision::device;
 use crate::vision::pyramid::{Level, Pyramid};
 use bytemuck::{Pod, Zeroable};
+use std::collections::hash_map::{Entry, HashMap};
 
 /// The pixels that one block of `iterate` holds, two to a thread.
 const TILE: Size = Size::new(40, 32);
@@ -50,6 +51,8 @@ struct Job {
     images: [DevicePtr; 4],
     out: DevicePtr,
     seed: Rigid,
+    stranded: u32,
+    padding: u32,
 }
 
 impl Job {
@@ -66,7 +69,7 @@ impl Job {
             image.ptr()
         });
         out.ptr_at(stages[0].size().area());
-        Self { images, out: out.ptr(), seed: Rigid::from(*seed) }
+        Self { images, out: out.ptr(), seed: Rigid::from(*seed), stranded: 0, padding: 0 }
     }
 }
 
@@ -81,6 +84,7 @@ struct Kernels {
     stream: Stream,
     prepare: Kernel,
     start: Kernel,
+    adopt: Kernel,
     linearise: Kernel,
     iterate: Kernel,
     median: Kernel,
@@ -95,6 +99,7 @@ impl Kernels {
             stream: Stream::new(gpu)?,
             prepare: kernel("prepare")?,
             start: kernel("start")?,
+            adopt: kernel("adopt")?,
             linearise: kernel("linearise")?,
             iterate: gpu.kernel(fatbin!("scene_flow_iterate"), "iterate")?,
             median: kernel("median")?,
@@ -116,6 +121,20 @@ impl Kernels {
         shape.grid[1] += 1;
         // SAFETY: the arguments are those of `start`, and each layer holds all its planes.
         unsafe { self.stream.launch(&self.start, shape, args![layer, coarser.unwrap_or(layer)]) }
+    }
+
+    /// `guide_px` must hold a level that is `width` wide and `shift` levels finer.
+    fn adopt(
+        &self,
+        layer: Layer,
+        guide_px: DevicePtr,
+        width: usize,
+        shift: usize,
+    ) -> Result<(), GpuError> {
+        let (shape, width, shift) =
+            (Launch::pixels(layer.stage.size()), width as i32, shift as i32);
+        // SAFETY: the arguments are those of `adopt`, and halving keeps every second pixel.
+        unsafe { self.stream.launch(&self.adopt, shape, args![layer, guide_px, width, shift]) }
     }
 
     fn linearise(&self, layer: Layer) -> Result<(), GpuError> {
@@ -158,12 +177,21 @@ impl Kernels {
 
 /// The GPU's [`FlowSolver`].
 pub(crate) struct CudaFlow {
-    graph: Graph,
+    /// By the guide's level.
+    graphs: Graphs<Option<usize>>,
+    /// The same, and made at the first need.
+    guides: HashMap<usize, Mirror<[f32; 2]>>,
+    gpu: Gpu,
     kernels: Kernels,
+    settings: SceneFlowSettings,
+    levels: Vec<Level>,
+    finest: usize,
     stages: Vec<Stage>,
+    layers: Vec<Layer>,
+    table: DeviceArray<Layer>,
     job: Mirror<Job>,
-    /// What the graph points into.
-    _memory: (DeviceArray<Layer>, Vec<DeviceArray<[f32; 4]>>),
+    /// What the layers point into.
+    _planes: Vec<DeviceArray<[f32; 4]>>,
 }
 
 impl FlowSolver<Gpu> for CudaFlow {
@@ -175,16 +203,59 @@ impl FlowSolver<Gpu> for CudaFlow {
         noise: &NoiseSettings,
     ) -> device::Result<Self> {
         let stages = stages(levels, finest, settings, noise);
-        let (layers, planes): (Vec<_>, Vec<_>) =
+        let (layers, _planes): (Vec<_>, Vec<_>) =
             stages.iter().map(|stage| Layer::new(gpu, *stage)).collect::<Result<_, _>>()?;
-        let table = DeviceArray::from_slice(gpu, &layers)?;
-        let (kernels, job) = (Kernels::new(gpu)?, Mirror::zeroed(gpu, 1)?);
-        let graph = kernels.stream.record(|| {
+        Ok(Self {
+            graphs: Graphs::new(),
+            guides: HashMap::new(),
+            gpu: gpu.clone(),
+            kernels: Kernels::new(gpu)?,
+            settings: *settings,
+            levels: levels.to_vec(),
+            finest,
+            stages,
+            table: DeviceArray::from_slice(gpu, &layers)?,
+            layers,
+            job: Mirror::zeroed(gpu, 1)?,
+            _planes,
+        })
+    }
+
+    fn solve_from(
+        &mut self,
+        from: &Pyramid<Gpu>,
+        to: &Pyramid<Gpu>,
+        to_from_from: &Pose,
+        guide: Option<Guide<'_>>,
+        out: &mut DeviceArray<FlowVector>,
+    ) -> device::Result<f32> {
+        let Self { kernels, settings, levels, layers, job, guides, .. } = self;
+        job.host_mut()[0] = Job::new(&self.stages, [from, to], to_from_from, out);
+        if let Some(guide) = guide {
+            let mirror = match guides.entry(guide.level) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    new.insert(Mirror::zeroed(&self.gpu, levels[guide.level].range().len())?)
+                }
+            };
+            mirror.host_mut().iter_mut().zip(guide.vectors_px()).for_each(|(to, px)| *to = px);
+        }
+        let guide = guide.map(|guide| guide.level);
+        self.graphs.run(&kernels.stream, guide, || {
             job.upload(&kernels.stream, 1)?;
-            kernels.prepare(&layers, table.ptr(), job.ptr())?;
+            if let Some(level) = guide {
+                guides[&level].upload(&kernels.stream, levels[level].range().len())?;
+            }
+            kernels.prepare(layers, self.table.ptr(), job.ptr())?;
             let mut coarser = None;
-            for mut layer in layers.iter().rev().copied() {
+            for (index, mut layer) in layers.iter().copied().enumerate().rev() {
                 kernels.start(layer, coarser)?;
+                if let Some(level) = guide
+                    && let Some(shift) = (self.finest + index).checked_sub(level)
+                {
+                    let width = levels[level].camera.size().width;
+                    kernels.adopt(layer, guides[&level].ptr(), width, shift)?;
+                }
                 for _ in 0..settings.warps {
                     kernels.linearise(layer)?;
                     kernels.iterate(&mut layer, settings.iterations)?;
@@ -192,21 +263,10 @@ impl FlowSolver<Gpu> for CudaFlow {
                 }
                 coarser = Some(layer);
             }
-            kernels.finish(layers[0], job.ptr())
+            kernels.finish(layers[0], job.ptr())?;
+            job.download(&kernels.stream, 1)
         })?;
-        Ok(Self { graph, kernels, stages, job, _memory: (table, planes) })
-    }
-
-    fn solve(
-        &mut self,
-        from: &Pyramid<Gpu>,
-        to: &Pyramid<Gpu>,
-        to_from_from: &Pose,
-        out: &mut DeviceArray<FlowVector>,
-    ) -> device::Result<()> {
-        self.job.host_mut()[0] = Job::new(&self.stages, [from, to], to_from_from, out);
-        self.kernels.stream.replay(&self.graph)?;
-        Ok(self.kernels.stream.wait()?)
+        Ok(job.host()[0].stranded as f32 / self.stages[0].size().area() as f32)
     }
 }
 

@@ -83,9 +83,13 @@ fn gpu_each_kernel_equals_its_twin() {
         let job = gpu.upload(&[Job::new(&stages, [&from, &to], &pair.seed, &out)]).unwrap();
         let table = gpu.upload(&layers).unwrap();
         kernels.prepare(&layers, table.ptr(), job.ptr()).unwrap();
+        let width = stages[0].size().width;
+        let vector = |at: usize| [[f32::NAN; 2], [0.0; 2], [5.3, -2.6], [-9.0, 40.0]][at / 6 % 4];
+        let guide_px: Vec<_> = (0..stages[0].size().area()).map(vector).collect();
+        let guide = gpu.upload(&guide_px).unwrap();
 
         let mut coarser: Option<(Layer, cpu::Layer)> = None;
-        for (layer, memory) in layers.iter_mut().zip(&memory).rev() {
+        for (shift, (layer, memory)) in layers.iter_mut().zip(&memory).enumerate().rev() {
             let check = |step, layer: &Layer, twin: &cpu::Layer| {
                 kernels.stream.wait().unwrap();
                 assert_twins(step, layer, memory, twin);
@@ -96,6 +100,9 @@ fn gpu_each_kernel_equals_its_twin() {
             kernels.start(*layer, coarser.as_ref().map(|both| both.0)).unwrap();
             twin.start(coarser.as_ref().map(|both| &both.1));
             check("start", layer, &twin);
+            kernels.adopt(*layer, guide.ptr(), width, shift).unwrap();
+            twin.adopt(&guide_px, width, shift);
+            check("adopt", layer, &twin);
             for iterations in [1, 13] {
                 kernels.linearise(*layer).unwrap();
                 twin.linearise();
@@ -112,7 +119,7 @@ fn gpu_each_kernel_equals_its_twin() {
         kernels.finish(layers[0], job.ptr()).unwrap();
         kernels.stream.wait().unwrap();
         let mut expected = Cpu.zeroed(stages[0].size().area()).unwrap();
-        coarser.unwrap().1.finish(&mut expected);
+        assert_eq!(coarser.unwrap().1.finish(&mut expected), job.to_vec().unwrap()[0].stranded);
         assert!(out.to_vec().unwrap() == expected, "finish at {}", stages[0].size());
     }
 }

@@ -1,0 +1,97 @@
+// What optical flow's kernels share. Twin of src/vision/flow, whose files explain the constants,
+// down to the order of operations.
+#pragma once
+#include "common.cuh"
+
+namespace flow {
+
+constexpr int SIDE = 8, CENTRE = 4;
+// The bytes that patches are compared by have this many repeated pixels all round.
+constexpr int BORDER = 8;
+
+struct Support {
+    uint8_t weights[SIDE * SIDE];
+};
+
+struct Round {
+    int fresh, shift, jump;
+    uint32_t seed;
+    int radii[4];
+};
+
+struct Company {
+    int spacing;
+    float tolerance_px, fewest;
+};
+
+struct Median {
+    int spacing, fills;
+    float falloff;
+};
+
+struct Weights {
+    float colour, gradient, smoothness, matches, edge_falloff, relaxation;
+};
+
+struct alignas(8) Best {
+    int16_t u, v;
+    float cost;
+};
+
+// One level's scratch. Each array is a run of whole-image planes, listed here in order.
+struct Layer {
+    // (red, green, blue, luma) of the first image, and of the second
+    float4* colour;
+    // Red, green, blue and census of each image, with the border.
+    uint32_t* bytes;
+    // Forward, and backward.
+    Best *best, *next_best;
+    // (u, v, trust)
+    float4 *field, *spare;
+    // Fourteen values, as on the CPU.
+    float4* errors;
+    // (the guide's u, v and weight, the weight of smoothness)
+    float4* priors;
+    // (link right, link down, right-hand side), (the inverse matrix)
+    float4* system;
+    int width, height;
+
+    DEVICE int area() const { return width * height; }
+    DEVICE bool holds(int x, int y) const { return x >= 0 && y >= 0 && x < width && y < height; }
+    // The index of the nearest pixel.
+    DEVICE int at(int x, int y) const {
+        return clampi(y, 0, height - 1) * width + clampi(x, 0, width - 1);
+    }
+    DEVICE bool in_view(float x, float y) const {
+        return x >= -0.5f && y >= -0.5f && x <= width - 0.5f && y <= height - 0.5f;
+    }
+    DEVICE int bordered_width() const { return width + 2 * BORDER; }
+    DEVICE uint32_t* bytes_at(int image, int x, int y) const {
+        return bytes + (image * (height + 2 * BORDER) + y + BORDER) * bordered_width() + x + BORDER;
+    }
+};
+
+// The flow that guides the refinement, `shift` levels finer than the one at hand. It may be null.
+struct Guide {
+    const float4* field;
+    int width, shift;
+
+    DEVICE float4 operator()(int x, int y) const {
+        if (!field) return {};
+        const float4 found = field[(y << shift) * width + (x << shift)];
+        const float scale = 1.0f / (1 << shift);
+        return {found.x * scale, found.y * scale, found.z, 0.0f};
+    }
+};
+
+DEVICE float3 xyz(float4 v) { return {v.x, v.y, v.z}; }
+DEVICE float4 with_luma(float3 c) { return {c.x, c.y, c.z, c.x * 0.3f + c.y * 0.6f + c.z * 0.1f}; }
+
+DEVICE void cubic(float t, float (&taps)[4]) {
+    taps[0] = ((-0.5f * t + 1.0f) * t - 0.5f) * t;
+    taps[1] = (1.5f * t - 2.5f) * t * t + 1.0f;
+    taps[2] = ((-1.5f * t + 2.0f) * t + 0.5f) * t;
+    taps[3] = (0.5f * t - 0.5f) * t * t;
+}
+
+}  // namespace flow

@@ -1,0 +1,170 @@
+// PatchMatch. Twin of src/vision/flow/cpu/search.rs.
+//
+// Eight threads share a pixel, each with a column of its patch. A warp stays together throughout,
+// so threads past the image work on its last pixel and write nothing.
+#include "flow.cuh"
+#include "hash.cuh"
+
+#include <float.h>
+
+using namespace flow;
+
+constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, LEAST_WEIGHT = 4;
+
+DEVICE Best nothing() { return {INT16_MIN, INT16_MIN, FLT_MAX}; }
+
+// The largest difference of red, green or blue.
+DEVICE int distance(uint32_t a, uint32_t b) {
+    const uint32_t apart = __vabsdiffu4(a, b);
+    return max(max(apart & 255, __byte_perm(apart, 0, 0x4441)), __byte_perm(apart, 0, 0x4442));
+}
+
+// The pixel that a thread works on.
+struct Pixel {
+    int x, y;
+    bool writes;
+
+    DEVICE Pixel(const Layer& layer) {
+        x = min(thread_x() / SIDE, layer.width - 1), y = min(thread_y(), layer.height - 1);
+        writes = thread_x() == x * SIDE && thread_y() == y;
+    }
+};
+
+template <int SPACING>
+struct Probe {
+    uint32_t own[SIDE];
+    int support[SIDE];
+    const uint32_t* target;
+    int x, y, width, height, stride, column;
+
+    DEVICE Probe(const Layer& layer, const Support& weights, int source, int x, int y)
+        : target(layer.bytes_at(1 - source, x, y)), x(x), y(y), width(layer.width),
+          height(layer.height), stride(layer.bordered_width()),
+          column((int(threadIdx.x % SIDE) - CENTRE) * SPACING) {
+        const uint32_t* centre = layer.bytes_at(source, x, y);
+#pragma unroll
+        for (int row = 0; row < SIDE; ++row) {
+            // Indexing a parameter by the thread would copy it to local memory.
+            uint32_t words[2];
+            memcpy(words, weights.weights + row * SIDE, sizeof(words));
+            const int weight = __byte_perm(words[0], words[1], threadIdx.x % SIDE) & 255;
+            own[row] = centre[(row - CENTRE) * SPACING * stride + column];
+            support[row] = weight - distance(own[row], *centre);
+        }
+    }
+
+    DEVICE int2 inside(int u, int v) const {
+        return {clampi(u, -x, width - 1 - x), clampi(v, -y, height - 1 - y)};
+    }
+
+    DEVICE float cost(int2 flow) const {
+        const uint32_t* centre = target + flow.y * stride + flow.x;
+        const uint32_t middle = __ldg(centre);
+        int sum = 0, total = 0;
+#pragma unroll
+        for (int row = 0; row < SIDE; ++row) {
+            const uint32_t other = __ldg(centre + (row - CENTRE) * SPACING * stride + column);
+            const int census = min(__popc((own[row] ^ other) & 0xff000000u), CENSUS_CAP);
+            const int error = min(distance(own[row], other), COLOUR_CAP) + 16 * census;
+            const int weight = max(support[row] - distance(other, middle), LEAST_WEIGHT);
+            sum += weight * weight * error, total += weight * weight;
+        }
+#pragma unroll
+        for (int step = 1; step < SIDE; step *= 2) {
+            sum += __shfl_xor_sync(FULL_WARP, sum, step);
+            total += __shfl_xor_sync(FULL_WARP, total, step);
+        }
+        return float(sum) / float(total);
+    }
+
+    DEVICE void offer(int u, int v, Best& best) const {
+        const int2 flow = inside(u, v);
+        if (!__any_sync(FULL_WARP, flow.x != best.u || flow.y != best.v)) return;
+        const float found = cost(flow);
+        if (found < best.cost) best = {int16_t(flow.x), int16_t(flow.y), found};
+    }
+};
+
+// The pixel itself, then its neighbours left, right, above and below.
+DEVICE int2 cross(int i) { return {(i == 2) - (i == 1), (i == 4) - (i == 3)}; }
+
+// The grid's z is the direction. `earlier` is the level of the round before.
+KERNEL search(Layer layer, Layer earlier, Support support, Round round) {
+    const Pixel pixel(layer);
+    const int x = pixel.x, y = pixel.y, at = y * layer.width + x, scale = 1 << round.shift;
+    const Probe<1> probe(layer, support, blockIdx.z, x, y);
+    const Best* known = earlier.best + blockIdx.z * earlier.area();
+    Best best = round.fresh ? nothing() : known[at];
+#pragma unroll 1
+    for (int i = 0; i < 5; ++i) {
+        const int2 side = cross(i);
+        const int near = earlier.at((x >> round.shift) + side.x * round.jump,
+                                    (y >> round.shift) + side.y * round.jump);
+        const Best other = round.fresh > round.shift ? Best{} : known[near];
+        probe.offer(other.u * scale, other.v * scale, best);
+    }
+    uint32_t bits = hash(round.seed ^ at);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        const int radius = round.radii[i];
+        const auto part = [&](uint32_t of) { return int(of * (2 * radius + 1) >> 16) - radius; };
+        probe.offer(best.u + part(bits & 0xffff), best.v + part(bits >> 16), best);
+        bits = hash(bits);
+    }
+    if (pixel.writes) layer.next_best[blockIdx.z * layer.area() + at] = best;
+}
+
+// A thread for each pixel.
+KERNEL check(Layer layer, int tolerance_px) {
+    const int x = thread_x(), y = thread_y();
+    if (!layer.holds(x, y)) return;
+    const Best there = layer.best[layer.at(x, y)];
+    const int to_x = x + there.u, to_y = y + there.v;
+    const Best back = layer.best[layer.area() + layer.at(to_x, to_y)];
+    const bool inside = to_x > 0 && to_y > 0 && to_x < layer.width - 1 && to_y < layer.height - 1;
+    const bool home = max(abs(there.u + back.u), abs(there.v + back.v)) <= tolerance_px;
+    layer.field[layer.at(x, y)] = {float(there.u), float(there.v), float(inside && home), 0.0f};
+}
+
+KERNEL descend(Layer layer, Layer coarser, Support support) {
+    const Pixel pixel(layer);
+    const int x = pixel.x, y = pixel.y;
+    const Probe<1> probe(layer, support, 0, x, y);
+    Best best = nothing();
+#pragma unroll 1
+    for (int i = 0; i < 5; ++i) {
+        const float4 other = coarser.field[coarser.at(x / 2 + cross(i).x, y / 2 + cross(i).y)];
+        probe.offer(2 * int(other.x), 2 * int(other.y), best);
+    }
+    const Best middle = best;
+#pragma unroll 1
+    for (int i = 0; i < 9; ++i) {
+        if (i != 4) probe.offer(middle.u + i % 3 - 1, middle.v + i / 3 - 1, best);
+    }
+    const float4 parent = coarser.field[coarser.at(x / 2, y / 2)];
+    if (!pixel.writes) return;
+    layer.field[layer.at(x, y)] = parent.z < 1.0f
+                                      ? float4{2.0f * parent.x, 2.0f * parent.y, parent.z, 0.0f}
+                                      : float4{float(best.u), float(best.v), parent.z, 0.0f};
+}
+
+DEVICE float lowest(float before, float middle, float after) {
+    const float bend = fmaxf(before + after - 2.0f * middle, 1e-3f);
+    return clampf(0.25f * (before - after) / bend, -0.5f, 0.5f);
+}
+
+KERNEL sub_pixel(Layer layer, Layer doubled, Support support) {
+    const Pixel pixel(layer);
+    const Probe<2> probe(doubled, support, 0, 2 * pixel.x, 2 * pixel.y);
+    float4 own = layer.field[layer.at(pixel.x, pixel.y)];
+    float c[9];
+#pragma unroll
+    for (int i = 0; i < 9; ++i) {
+        c[i] = probe.cost(probe.inside(2 * int(own.x) + i % 3 - 1, 2 * int(own.y) + i / 3 - 1));
+    }
+    if (own.z >= 1.0f) {
+        own.x += lowest(c[0] + c[3] + c[6], c[1] + c[4] + c[7], c[2] + c[5] + c[8]);
+        own.y += lowest(c[0] + c[1] + c[2], c[3] + c[4] + c[5], c[6] + c[7] + c[8]);
+    }
+    if (pixel.writes) layer.spare[layer.at(pixel.x, pixel.y)] = own;
+}

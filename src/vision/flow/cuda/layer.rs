@@ -1,0 +1,75 @@
+//! One level's memory on the device.
+
+use crate::gpu::{DeviceArray, DevicePtr, Gpu, GpuError};
+use crate::vision::flow::plan::{Plan, Step};
+use bytemuck::{Pod, Zeroable};
+
+/// As in `flow.cuh`.
+pub const BORDER: usize = 8;
+
+/// Twin of `Layer` in `flow.cuh`, which lists the planes of each array.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layer {
+    pub colour: DevicePtr,
+    pub bytes: DevicePtr,
+    pub best: DevicePtr,
+    pub next_best: DevicePtr,
+    pub field: DevicePtr,
+    pub spare: DevicePtr,
+    pub errors: DevicePtr,
+    pub priors: DevicePtr,
+    system: DevicePtr,
+    pub width: i32,
+    height: i32,
+}
+
+/// Twin of `Guide` in `flow.cuh`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Guide {
+    pub field: DevicePtr,
+    pub width: i32,
+    pub shift: i32,
+}
+
+impl Layer {
+    /// The layer, and the memory that it points into. What no step uses at `level` is empty.
+    pub fn new(
+        gpu: &Gpu,
+        plan: &Plan,
+        level: usize,
+    ) -> Result<(Self, DeviceArray<[f32; 4]>), GpuError> {
+        let size = plan.sizes[level];
+        let needs = |is_user: fn(&Step) -> bool, len| len * usize::from(plan.has(level, is_user));
+        let bordered = (size.width + 2 * BORDER) * (size.height + 2 * BORDER);
+        let bytes = needs(|step| matches!(step, Step::Describe), bordered.div_ceil(2));
+        let best = needs(|step| matches!(step, Step::Search(_)), size.area());
+        let field = needs(|step| matches!(step, Step::Median(_)), size.area());
+        let plane = needs(|step| matches!(step, Step::Linearise), size.area());
+        // Each array starts on a cache line.
+        let lens = [2 * size.area(), bytes, best, best, field, field, 4 * plane, plane, 2 * plane]
+            .map(|len| len.next_multiple_of(8));
+        let (memory, mut end) = (DeviceArray::zeroed(gpu, lens.iter().sum())?, 0);
+        let [colour, bytes, best, next_best, field, spare, errors, priors, system] =
+            lens.map(|len| {
+                end += len;
+                memory.ptr_at(end - len)
+            });
+        let (width, height) = (size.width as i32, size.height as i32);
+        let layer = Self {
+            colour,
+            bytes,
+            best,
+            next_best,
+            field,
+            spare,
+            errors,
+            priors,
+            system,
+            width,
+            height,
+        };
+        Ok((layer, memory))
+    }
+}

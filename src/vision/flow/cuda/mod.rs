@@ -1,0 +1,196 @@
+//! Optical flow on the GPU, as one recorded graph from the upload to the download.
+
+mod layer;
+#[cfg(test)]
+mod tests;
+
+use super::plan::{Plan, SIDE, Step};
+use super::{FindFlow, Flow, Input};
+use crate::geometry::Size;
+use crate::gpu::{
+    DeviceArray, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
+};
+use crate::vision::device;
+use bytemuck::Zeroable;
+use layer::{BORDER, Guide, Layer};
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::mem::swap;
+
+/// As in `flow_refine.cu`.
+const TILE: [usize; 2] = [32, 16];
+const SWEEP_SIDE: usize = 64;
+
+/// Queues the steps of a plan on its stream.
+struct Queue {
+    plan: Plan,
+    kernels: HashMap<&'static str, Kernel>,
+    layers: Vec<Layer>,
+    /// What the layers point into.
+    _memory: Vec<DeviceArray<[f32; 4]>>,
+    guide: DeviceArray<[f32; 4]>,
+    images: Mirror<[u8; 3]>,
+    /// The given flow on the way in, and the answer on the way out.
+    vectors: Mirror<[f32; 2]>,
+    confident: Mirror<u8>,
+}
+
+impl Queue {
+    fn new(gpu: &Gpu, plan: Plan) -> Result<Self, GpuError> {
+        let files = [
+            (fatbin!("flow"), "load halve enlarge_images describe drop_lonely median judge"),
+            (fatbin!("flow"), "given shrink enlarge finish"),
+            (fatbin!("flow_search"), "search check descend sub_pixel"),
+            (fatbin!("flow_refine"), "weigh linearise reweight sweep"),
+        ];
+        let named = files.into_iter().flat_map(|(file, names)| {
+            names.split(' ').map(move |name| Ok((name, gpu.kernel(file, name)?)))
+        });
+        let layers = (0..plan.sizes.len()).map(|level| Layer::new(gpu, &plan, level));
+        let (layers, _memory) = layers.collect::<Result<_, _>>()?;
+        let area = plan.size().area();
+        Ok(Self {
+            kernels: named.collect::<Result<_, _>>()?,
+            layers,
+            _memory,
+            guide: DeviceArray::zeroed(gpu, plan.guide.map_or(0, |own| plan.sizes[own].area()))?,
+            images: Mirror::zeroed(gpu, 2 * area)?,
+            vectors: Mirror::zeroed(gpu, area)?,
+            confident: Mirror::zeroed(gpu, area)?,
+            plan,
+        })
+    }
+
+    fn take(&mut self, input: Input<'_>) {
+        let halves = self.images.host_mut().chunks_exact_mut(self.plan.size().area());
+        halves.zip(input.images).for_each(|(half, image)| half.copy_from_slice(image.pixels()));
+        if let Some(initial) = input.initial {
+            self.vectors.host_mut().copy_from_slice(initial.pixels());
+        }
+    }
+
+    /// The guide, if there is one and it `is_wanted`, with `shift` of its own level.
+    fn guide(&self, is_wanted: bool, shift: impl Fn(usize) -> usize) -> Guide {
+        self.plan.guide.filter(|_| is_wanted).map_or(Guide::zeroed(), |own| Guide {
+            field: self.guide.ptr(),
+            width: self.layers[own].width,
+            shift: shift(own) as i32,
+        })
+    }
+
+    fn step(&mut self, stream: &Stream, level: usize, step: Step) -> Result<(), GpuError> {
+        let Self { plan, layers, .. } = &*self;
+        let (layer, size) = (layers[level], plan.sizes[level]);
+        let (support, weights) = (plan.support, plan.weights);
+        let launch = |name, shape, arguments: &mut [*mut c_void]| {
+            // SAFETY: each call below passes the parameters that its kernel declares, and a layer
+            // holds every array that the plan's steps use at its level.
+            unsafe { stream.launch(&self.kernels[name], shape, arguments) }
+        };
+        let twice = |shape: Launch| Launch { grid: [shape.grid[0], shape.grid[1], 2], ..shape };
+        let (pixels, tiles) = (Launch::pixels(size), Launch::tiles(size, TILE, TILE));
+        let patches = Launch::tiles(size, [8, 4], [8 * SIDE, 4]);
+        match step {
+            Step::Load => {
+                self.images.upload(stream, 2 * size.area())?;
+                launch("load", twice(pixels), args![layer, self.images.ptr()])
+            }
+            Step::Halve => launch("halve", twice(pixels), args![layer, layers[level - 1]]),
+            Step::Double => launch("enlarge_images", twice(pixels), args![layer, layers[0]]),
+            Step::Describe => {
+                let bordered = Size::new(size.width + 2 * BORDER, size.height + 2 * BORDER);
+                launch("describe", twice(Launch::pixels(bordered)), args![layer])
+            }
+            Step::Search(round) => {
+                let earlier = layers[level + round.shift as usize];
+                launch("search", twice(patches), args![layer, earlier, support, round])
+            }
+            Step::Check(tolerance_px) => launch("check", pixels, args![layer, tolerance_px]),
+            Step::DropLonely(company) => launch("drop_lonely", pixels, args![layer, company]),
+            Step::Median(how) => {
+                launch("median", Launch::tiles(size, [32, 4], [32, 4]), args![layer, how])
+            }
+            Step::Descend => launch("descend", patches, args![layer, layers[level + 1], support]),
+            Step::SubPixel => {
+                launch("sub_pixel", patches, args![layer, layers[layers.len() - 1], support])
+            }
+            Step::Given => {
+                self.vectors.upload(stream, size.area())?;
+                launch("given", pixels, args![layer, self.vectors.ptr()])
+            }
+            Step::Keep => {
+                let own = Guide { field: layer.field, width: layer.width, shift: 0 };
+                launch("shrink", pixels, args![layer, own, self.guide.ptr()])
+            }
+            Step::Begin => {
+                let guide = self.guide(true, |own| level - own);
+                launch("shrink", pixels, args![layer, guide, layer.field])
+            }
+            Step::Enlarge => launch("enlarge", pixels, args![layer, layers[level + 1]]),
+            Step::Weigh(is_guided) => {
+                let guide = self.guide(is_guided, |own| level - own);
+                launch("weigh", tiles, args![layer, guide, weights])
+            }
+            Step::Linearise => launch("linearise", tiles, args![layer]),
+            Step::Relax(iterations) => {
+                launch("reweight", pixels, args![layer, weights])?;
+                let shape =
+                    Launch::tiles(size, [SWEEP_SIDE - 4 * iterations; 2], [SWEEP_SIDE / 2; 2]);
+                let (iterations, keep) = (iterations as i32, 1.0 - weights.relaxation);
+                launch("sweep", shape, args![layer, iterations, keep])
+            }
+            Step::Judge => launch("judge", pixels, args![layer]),
+        }?;
+        let layer = &mut self.layers[level];
+        match step {
+            Step::Search(_) => swap(&mut layer.best, &mut layer.next_best),
+            Step::DropLonely(_)
+            | Step::Median(_)
+            | Step::SubPixel
+            | Step::Relax(_)
+            | Step::Judge => swap(&mut layer.field, &mut layer.spare),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, stream: &Stream) -> Result<(), GpuError> {
+        let (size, matches) = (self.plan.size(), self.guide(self.plan.is_matched, |own| own));
+        let (layer, vectors, confident) =
+            (self.layers[0], self.vectors.ptr(), self.confident.ptr());
+        let arguments = args![layer, matches, vectors, confident];
+        // SAFETY: the arguments are those of `finish`, and both outputs hold the finest level.
+        unsafe { stream.launch(&self.kernels["finish"], Launch::pixels(size), arguments) }?;
+        self.vectors.download(stream, size.area())?;
+        self.confident.download(stream, size.area())
+    }
+}
+
+/// The GPU's [`FindFlow`].
+pub(crate) struct CudaOpticalFlow {
+    graph: Graphs<()>,
+    stream: Stream,
+    queue: Queue,
+}
+
+impl FindFlow<Gpu> for CudaOpticalFlow {
+    fn new(gpu: &Gpu, plan: Plan) -> device::Result<Self> {
+        Ok(Self { graph: Graphs::new(), stream: Stream::new(gpu)?, queue: Queue::new(gpu, plan)? })
+    }
+
+    fn run(&mut self, input: Input<'_>, out: &mut Flow) -> device::Result<()> {
+        let Self { graph, stream, queue } = self;
+        queue.take(input);
+        graph.run(stream, (), || {
+            for (level, step) in queue.plan.steps.clone() {
+                queue.step(stream, level, step)?;
+            }
+            queue.finish(stream)
+        })?;
+        out.vectors_px.pixels_mut().copy_from_slice(queue.vectors.host());
+        for (out, &byte) in out.confident.pixels_mut().iter_mut().zip(queue.confident.host()) {
+            *out = byte != 0;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Dense optical flow that follows large motion.
+//!
+//! Edge-preserving PatchMatch on colour and census (EPPM, Bao et al. 2014) finds whole-pixel
+//! matches in both directions. Those that do not lead home, or that stand alone, are replaced by
+//! weighted medians. DeepFlow's variational refinement (Weinzaepfel et al. 2013) then starts from
+//! them, and is drawn to the ones that were kept. Both backends give equal values, whatever the
+//! number of threads.
+
+pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+mod estimator;
+mod plan;
+mod sharpness;
+#[cfg(test)]
+mod tests;
+
+pub use estimator::{FlowError, OpticalFlow};
+pub(crate) use plan::Plan;
+pub(crate) use sharpness::equally_sharp;
+
+use super::device::Result;
+use crate::geometry::Size;
+use crate::image::Image;
+use crate::settings::settings;
+
+settings! {
+    /// How optical flow is matched and refined.
+    FlowSettings in "flow" {
+        max_search_pixels: usize = 256..=1 << 24,
+        search_rounds: usize = 1..=64,
+        search_radius_px: u32 = 1..=4096,
+        patch_contrast: u32 = 8..=180,
+        round_trip_px: u32 = 0..=64,
+        min_support: f32 = 0.0..=1.0,
+        warps: usize = 1..=20,
+        reweightings: usize = 1..=20,
+        sor_iterations: usize = 1..=12,
+        relaxation: f32 = 0.1..=1.99,
+        colour_weight: f32 = 0.0..=100.0,
+        gradient_weight: f32 = 0.0..=100.0,
+        smoothness: f32 = 0.01..=100.0,
+        match_weight: f32 = 0.0..=100.0,
+        edge_contrast: f32 = 1.0..=1e6,
+        median_contrast: f32 = 1.0..=1e6,
+    }
+}
+
+/// Which halves of the method run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum FlowMethod {
+    /// PatchMatch, refined by DeepFlow.
+    #[default]
+    Both,
+    /// PatchMatch alone, taken to full size and to a fraction of a pixel by its own costs.
+    PatchMatch,
+    /// DeepFlow alone, from no motion or from a given flow.
+    DeepFlow,
+}
+
+/// Where each pixel of one image lies in another.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Flow {
+    /// The place in the second image less that in the first, x right and y down. All are finite.
+    pub vectors_px: Image<[f32; 2]>,
+    /// Whether the vector ends inside the image and, if PatchMatch ran, the pixel was matched in
+    /// both directions. The other vectors are taken from their surroundings.
+    pub confident: Image<bool>,
+}
+
+impl Flow {
+    pub(crate) fn still(size: Size) -> Self {
+        Self { vectors_px: Image::filled(size, [0.0; 2]), confident: Image::filled(size, false) }
+    }
+}
+
+/// Optical flow on one backend. It owns all its scratch.
+pub(crate) trait FindFlow<D>: Send {
+    fn new(device: &D, plan: Plan) -> Result<Self>
+    where
+        Self: Sized;
+
+    /// All must be of the plan's size, and `initial` there just if the plan starts from it.
+    fn run(&mut self, input: Input<'_>, out: &mut Flow) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub images: [&'a Image<[u8; 3]>; 2],
+    pub initial: Option<&'a Image<[f32; 2]>>,
+}

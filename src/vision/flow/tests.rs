@@ -1,0 +1,146 @@
+//! The methods on generated images, whose flow is known.
+
+use super::cpu::CpuOpticalFlow;
+use super::*;
+use crate::vision::device::Cpu;
+use crate::vision::verify::hash;
+
+/// Each method, with whether it starts from a given flow.
+pub const KINDS: [(FlowMethod, bool); 4] = [
+    (FlowMethod::Both, false),
+    (FlowMethod::PatchMatch, false),
+    (FlowMethod::DeepFlow, false),
+    (FlowMethod::DeepFlow, true),
+];
+
+/// Smooth noise of several scales, at any place.
+fn texture(x: f32, y: f32) -> [u8; 3] {
+    let octave = |channel: u32, cell_px: f32| {
+        let [x, y] = [x, y].map(|at| at / cell_px + 1000.0);
+        let corner = |dx: u32, dy: u32| {
+            (hash((x as u32 + dx) << 18 | (y as u32 + dy) << 2 | channel) % 80) as f32
+        };
+        let [right, down] = [x, y].map(|at| at.fract() * at.fract() * (3.0 - 2.0 * at.fract()));
+        let row = |dy| corner(0, dy) + right * (corner(1, dy) - corner(0, dy));
+        row(0) + down * (row(1) - row(0))
+    };
+    [0, 1, 2]
+        .map(|channel| [3.0, 8.0, 23.0].map(|px| octave(channel, px)).iter().sum::<f32>() as u8)
+}
+
+/// A texture that shifts, and a guess at that which is a pixel or two off and has holes.
+pub struct Shifted {
+    images: [Image<[u8; 3]>; 2],
+    guess_px: Image<[f32; 2]>,
+}
+
+impl Shifted {
+    pub fn new(size: Size, [u, v]: [f32; 2]) -> Self {
+        let image =
+            |t: f32| Image::from_fn(size, |x, y| texture(x as f32 - t * u, y as f32 - t * v));
+        let guess = |x: usize, y: usize| match (x / 9 + y / 9) % 4 {
+            1 => [f32::NAN, 1e10],
+            _ => [u + 1.5, v - 1.0],
+        };
+        Self { images: [image(0.0), image(1.0)], guess_px: Image::from_fn(size, guess) }
+    }
+
+    pub fn size(&self) -> Size {
+        self.guess_px.size()
+    }
+
+    pub fn input(&self, is_given: bool) -> Input<'_> {
+        Input { images: self.images.each_ref(), initial: is_given.then_some(&self.guess_px) }
+    }
+
+    fn solve(&self, (method, is_given): (FlowMethod, bool), settings: &FlowSettings) -> Flow {
+        let (plan, mut flow) =
+            (Plan::new(self.size(), method, is_given, settings), Flow::still(self.size()));
+        CpuOpticalFlow::new(&Cpu, plan).unwrap().run(self.input(is_given), &mut flow).unwrap();
+        flow
+    }
+}
+
+/// Searches at half size, as a full image is.
+fn halving() -> FlowSettings {
+    FlowSettings { max_search_pixels: 10_000, ..FlowSettings::default() }
+}
+
+/// The mean error, and the share that is confident, of the pixels in these columns and rows.
+fn score(flow: &Flow, [columns, rows]: [std::ops::Range<usize>; 2], truth: [f32; 2]) -> [f32; 2] {
+    let pixels: Vec<_> = rows.flat_map(|y| columns.clone().map(move |x| [x, y])).collect();
+    let error = |[u, v]: [f32; 2]| (u - truth[0]).hypot(v - truth[1]);
+    let errors = pixels.iter().map(|&at| error(flow.vectors_px[at])).sum::<f32>();
+    let confident = pixels.iter().filter(|&&at| flow.confident[at]).count() as f32;
+    [errors, confident].map(|total| total / pixels.len() as f32)
+}
+
+#[test]
+fn each_method_finds_a_fraction_of_a_pixel() {
+    for (kind, shift_px, limit_px) in [
+        (KINDS[0], [41.3, -20.6], 0.06),
+        (KINDS[1], [41.3, -20.6], 0.25),
+        (KINDS[2], [4.3, -2.6], 0.06),
+        (KINDS[3], [41.3, -20.6], 0.06),
+    ] {
+        let flow = Shifted::new(Size::new(201, 143), shift_px).solve(kind, &halving());
+        let [error_px, confident] = score(&flow, [0..155, 25..143], shift_px);
+        let [_, outside] = score(&flow, [198..201, 0..143], shift_px);
+        println!("{kind:?}: {error_px} px, {confident} and {outside} confident");
+        assert!(error_px < limit_px && confident > 0.9 && outside < 0.02);
+    }
+}
+
+#[test]
+fn a_small_fast_thing_needs_the_matches_and_what_it_covers_is_not_confident() {
+    let mut pair = Shifted::new(Size::new(200, 140), [0.0; 2]);
+    for (image, left) in pair.images.iter_mut().zip([50, 110]) {
+        for (x, y) in (0..30).flat_map(|x| (0..30).map(move |y| (x, y))) {
+            image[[left + x, 50 + y]] = texture(x as f32 + 500.0, y as f32).map(|c| c / 2);
+        }
+    }
+    let [both, alone] = [KINDS[0], KINDS[2]].map(|kind| pair.solve(kind, &FlowSettings::default()));
+    let [found, missed] = [&both, &alone].map(|flow| score(flow, [53..77, 53..77], [60.0, 0.0]));
+    let covered = score(&both, [113..137, 53..77], [0.0; 2]);
+    println!("{found:?}, alone {missed:?}, covered {covered:?}");
+    assert!(found[0] < 0.3 && found[1] > 0.9 && missed[0] > 30.0);
+    assert!(covered[0] < 2.0 && covered[1] < 0.1);
+}
+
+#[test]
+fn a_change_of_exposure_does_not_mislead_it() {
+    let mut pair = Shifted::new(Size::new(160, 120), [12.5, 7.0]);
+    pair.images[1] = pair.images[1].map(|pixel| pixel.map(|c| (0.7 * f32::from(c)) as u8));
+    let [error_px, confident] =
+        score(&pair.solve(KINDS[0], &halving()), [0..140, 0..110], [12.5, 7.0]);
+    println!("{error_px} px, {confident} confident");
+    assert!(error_px < 0.5 && confident > 0.8);
+}
+
+#[test]
+fn results_depend_on_neither_the_threads_nor_the_run_before() {
+    let [pair, other] = [[9.5, 3.0], [-20.0, 1.0]].map(|px| Shifted::new(Size::new(150, 131), px));
+    for kind in KINDS {
+        let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let (plan, mut again) =
+            (Plan::new(pair.size(), kind.0, kind.1, &halving()), Flow::still(pair.size()));
+        let mut used = CpuOpticalFlow::new(&Cpu, plan).unwrap();
+        used.run(other.input(kind.1), &mut again).unwrap();
+        pool(7).install(|| used.run(pair.input(kind.1), &mut again)).unwrap();
+        assert!(again == pool(1).install(|| pair.solve(kind, &halving())), "{kind:?}");
+    }
+}
+
+#[test]
+fn flat_images_of_any_size_do_not_move_and_textured_ones_stay_finite() {
+    for (width, height) in [(1, 1), (1, 40), (40, 1), (2, 3), (16, 16), (33, 21), (300, 2)] {
+        let textured = Shifted::new(Size::new(width, height), [1.0, 1.0]);
+        let images = [(); 2].map(|()| Image::filled(textured.size(), [90; 3]));
+        let flat = Shifted { images, guess_px: Image::filled(textured.size(), [0.0; 2]) };
+        for kind in KINDS {
+            let [flat, textured] = [&flat, &textured].map(|pair| pair.solve(kind, &halving()));
+            assert!(flat.vectors_px.pixels().as_flattened().iter().all(|px| px.abs() < 1e-3));
+            assert!(textured.vectors_px.pixels().as_flattened().iter().all(|px| px.is_finite()));
+        }
+    }
+}
