@@ -213,7 +213,8 @@ fn topics_are_chosen_by_content_or_by_flag() {
     assert_says(&info.warnings.concat(), &["--colour-topic can choose /back", DEPTH]);
     assert!(!info.warnings.concat().contains("infra1"));
 
-    let topics = Topics { colour: Some(COLOUR[1..].into()), depth: Some(DEPTH.into()) };
+    let topics =
+        Topics { colour: Some(COLOUR[1..].into()), depth: Some(DEPTH.into()), stereo: false };
     let (info, frames) = read_with(&path, &CalibrationOverride::default(), &topics).unwrap();
     assert!(frames == clip.frames && info.warnings.is_empty());
     Run::new().replay(&path, "--depth-topic /deep").assert(1, &["no images on /deep", DEPTH]);

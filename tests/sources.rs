@@ -251,7 +251,7 @@ fn a_wrong_path_is_named_and_a_recording_nearby_suggested() {
 #[test]
 fn topics_for_a_folder_and_comments_in_json_are_pointed_out() {
     let recording = Recording::unlisted();
-    let topics = source::Topics { depth: Some("/depth".into()), colour: None };
+    let topics = source::Topics { depth: Some("/depth".into()), ..Default::default() };
     let opened = source::open_topics(&recording.path, &FLAG, &topics).unwrap();
     assert!(opened.info().warnings.concat().contains("the choice of topics is ignored"));
     recording.text("intrinsic.json", "// left camera\n{}");

@@ -70,7 +70,7 @@ pub struct TopicFlags {
 
 impl TopicFlags {
     pub fn topics(&self) -> Topics {
-        Topics { colour: self.colour_topic.clone(), depth: self.depth_topic.clone() }
+        Topics { colour: self.colour_topic.clone(), depth: self.depth_topic.clone(), stereo: false }
     }
 }
 

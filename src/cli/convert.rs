@@ -10,6 +10,7 @@ use bundleflow::output::{McapWriter, TumWriter};
 use bundleflow::source::{
     self, PendingFrame, Raw, Source, StreamKind, measured_depths, rescale_depth,
 };
+use bundleflow::vision::{Backend, StereoDepth, StereoSettings};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use std::path::{Component, Path, PathBuf};
@@ -107,6 +108,9 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
     if info.streams.iter().any(|s| !matches!(s.kind, StreamKind::Colour | StreamKind::Depth)) {
         eprintln!("note: only colour and depth are converted");
     }
+    if info.baseline_m.is_some() {
+        eprintln!("note: the stereo pair is converted to depth, with the default settings");
+    }
     if to_mcap && reference.is_some() {
         eprintln!(
             "note: the reference poses are not in the MCAP file; `eval` takes them from the input"
@@ -143,7 +147,10 @@ impl Frames {
         mut write: impl FnMut(Vec<(Stamp, RgbdImage)>) -> anyhow::Result<()>,
     ) -> anyhow::Result<Vec<Stamp>> {
         let progress = ProgressBar::new(source.info().frames.unwrap_or(0) as u64);
-        let mut stamps = Vec::new();
+        let (mut stamps, mut calibration) = (Vec::new(), source.info().calibration);
+        calibration.depth_units_per_metre *= self.gain;
+        let mut stereo =
+            StereoDepth::new(&Backend::cpu(), &StereoSettings::default(), &calibration);
         loop {
             let pending: Vec<_> = std::iter::from_fn(|| source.next_frame()).take(BATCH).collect();
             if pending.is_empty() {
@@ -158,7 +165,7 @@ impl Frames {
             for (position, stamp, image) in pending.into_par_iter().map(decode).collect::<Vec<_>>()
             {
                 match image {
-                    Ok(image) => batch.push((stamp, image)),
+                    Ok(image) => batch.push((stamp, stereo.complete(image)?)),
                     Err(error) => progress
                         .suspend(|| eprintln!("warning: frame {position} is left out: {error}")),
                 }
@@ -169,7 +176,7 @@ impl Frames {
     }
 
     fn rescaled(&self, image: RgbdImage) -> RgbdImage {
-        if self.gain == 1.0 {
+        if self.gain == 1.0 || image.pair().is_some() {
             return image;
         }
         let depth = rescale_depth(image.depth(), self.gain);

@@ -22,5 +22,6 @@ pub fn track(attempt: &Attempt) -> anyhow::Result<()> {
     {
         anyhow::bail!(BadUsage("the demo has a camera of its own; to try another calibration, write it with `synth` and `replay` that".into()));
     }
-    attempt.track(&mut Generated::new(scene.clone()), Some(scene.trajectory()))
+    let source = if settings.capture.stereo { Generated::stereo } else { Generated::new };
+    attempt.track(&mut source(scene.clone()), Some(scene.trajectory()))
 }

@@ -33,13 +33,18 @@ pub fn run(Args { record, track, camera }: Args) -> anyhow::Result<()> {
 
 pub fn track(attempt: &Attempt) -> anyhow::Result<()> {
     let Flags { track, camera, record, .. } = attempt.flags;
-    let calibration = track.common.calibration(&track.settings()?);
+    let settings = track.settings()?;
+    let calibration = track.common.calibration(&settings);
     let path = record.as_ref().filter(|_| attempt.first.is_some());
     let target = path.map(|path| camera.target(path, track.force)).transpose()?;
     // Before an earlier run is replaced.
     target.iter().try_for_each(|target| target.check(track.out.as_deref()))?;
     // The window has a record button.
-    let opened = camera.open(calibration, target.is_some() || attempt.watcher.is_some())?;
+    let opened = camera.open(
+        calibration,
+        settings.capture.stereo,
+        target.is_some() || attempt.watcher.is_some(),
+    )?;
     let tape = Tape::new(&opened);
     let run = attempt.begin(opened.info(), None, Some(tape.clone()))?;
     let mut live = record::start(opened, &tape, target.as_ref(), run.voice())?;

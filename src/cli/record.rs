@@ -138,9 +138,11 @@ impl CameraArgs {
     pub fn open(
         &self,
         calibration: CalibrationOverride,
+        stereo: bool,
         recording: bool,
     ) -> anyhow::Result<Opened> {
         let mut request = Request::default();
+        request.stereo = stereo;
         request.serial.clone_from(&self.serial);
         (request.size, request.rate_hz) = (self.resolution, self.fps.map(NonZeroU32::get));
         (request.infrared, request.imu) = (self.infrared, recording && !self.no_imu);
@@ -196,7 +198,7 @@ pub fn conclude(Take { path, status }: &Take) -> anyhow::Result<()> {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let target = args.camera.target(&args.file, args.force)?;
     target.check(None)?;
-    let opened = args.camera.open(CalibrationOverride::default(), true)?;
+    let opened = args.camera.open(CalibrationOverride::default(), false, true)?;
     eprintln!("{}, {}; Ctrl-C ends the recording", opened.info().format, opened.info().size);
     opened.info().warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let stop = super::interrupt::catch()?;

@@ -3,7 +3,7 @@
 use super::launch::{self, Flags};
 use super::track::Attempt;
 use crate::job::Input;
-use bundleflow::source;
+use bundleflow::source::{self, Topics};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -33,8 +33,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 pub fn track(attempt: &Attempt, recording: &Path) -> anyhow::Result<()> {
     let Flags { track, bag, .. } = attempt.flags;
-    let calibration = track.common.calibration(&track.settings()?);
-    let mut source = source::open_topics(recording, &calibration, &bag.topics())?;
+    let settings = track.settings()?;
+    let calibration = track.common.calibration(&settings);
+    let topics = Topics { stereo: settings.capture.stereo, ..bag.topics() };
+    let mut source = source::open_topics(recording, &calibration, &topics)?;
     let reference = source::reference(recording).unwrap_or_else(|error| {
         let warning = format!("the run will not be scored: {error}");
         eprintln!("warning: {warning}");

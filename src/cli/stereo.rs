@@ -5,11 +5,15 @@ use super::common::Common;
 use anyhow::{Context, bail};
 use bundleflow::image::{self, Image};
 use bundleflow::pipeline::Settings;
+use bundleflow::source::SourceInfo;
 use bundleflow::vision::{StereoMatcher, disparity_picture};
 use std::path::{Path, PathBuf};
 
 /// Millimetres.
 const DEFAULT_UNITS_PER_METRE: f64 = 1000.0;
+
+/// A pair whose disparity at `depth.max_m` is larger than this is built for further scenes.
+const MOST_FAR_DISPARITY_PX: f64 = 24.0;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -137,4 +141,23 @@ fn report(args: &Args, disparity_px: &Image<f32>) -> anyhow::Result<()> {
         text += &format!("\npicture    blue is 0 px, red {full_scale_px:.1} px, and black a hole");
     }
     super::print(&format!("{text}\nresult     {}\n", args.out.display()))
+}
+
+/// Tells which depths a run will find, if they come from a pair.
+pub fn describe_range(info: &SourceInfo, settings: &Settings) {
+    let Some(baseline_m) = info.baseline_m else { return };
+    let lens = info.calibration.depth.map_or(info.calibration.colour, |depth| depth.intrinsics);
+    let (at_1m_px, max_m) = (lens.fx * baseline_m, f64::from(settings.depth.max_m));
+    let min_m =
+        (at_1m_px / f64::from(settings.stereo.disparities)).max(settings.depth.min_m.into());
+    eprintln!(
+        "depth from a stereo pair with a baseline of {:.1} mm, from {min_m:.2} to {max_m:.1} m",
+        1e3 * baseline_m
+    );
+    if at_1m_px / max_m > MOST_FAR_DISPARITY_PX {
+        eprintln!(
+            "warning: this pair can measure much further, but the settings are for rooms; \
+             docs/stereo.md has settings for streets"
+        );
+    }
 }

@@ -1,4 +1,6 @@
-//! `synth`: writes a generated scene as a TUM RGB-D folder.
+//! `synth`: writes a generated scene as a TUM RGB-D folder, or as a folder of stereo pairs.
+
+mod kitti;
 
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
@@ -9,8 +11,9 @@ use bundleflow::synth::Scene;
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 use indicatif::ProgressBar;
+use kitti::KittiWriter;
 use rayon::prelude::*;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 
 const SIDES: RangeInclusive<usize> = 16..=4096;
@@ -40,6 +43,9 @@ pub struct Args {
     /// The format of the colour images
     #[arg(long, value_name = "FORMAT", default_value = "png", value_parser = ["png", "jpg", "jpeg"])]
     colour: String,
+    /// Write rectified pairs in the layout of KITTI odometry, in place of colour and depth
+    #[arg(long)]
+    stereo: bool,
     /// Also write the masks of what moves, and the flow to the next frame
     #[arg(long)]
     truth: bool,
@@ -69,23 +75,19 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             scene.frames()
         )));
     }
-    let folder = TumWriter::create(&args.out, &args.colour)?;
-    for name in ["moving", "flow", "scene_flow", "visible"].into_iter().filter(|_| args.truth) {
-        let path = args.out.join(name);
-        std::fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
+    if args.stereo {
+        let folder = KittiWriter::create(&args.out, &args.colour)?;
+        write_frames(&args, &scene, &frames, |frame| folder.write(&scene, frame, frame - start))?;
+        folder.finish(&scene, frames.clone())?;
+    } else {
+        let folder = TumWriter::create(&args.out, &args.colour)?;
+        let write = |frame| Ok(folder.write(scene.stamp(frame), &scene.render(frame))?);
+        write_frames(&args, &scene, &frames, write)?;
+        let stamps: Vec<_> = frames.clone().map(|frame| scene.stamp(frame)).collect();
+        let poses = frames.clone().map(|frame| scene.world_from_camera(frame));
+        let truth: Trajectory = stamps.iter().copied().zip(poses).collect();
+        folder.finish(&stamps, &scene.calibration(), Some(&truth))?;
     }
-
-    let progress = ProgressBar::new(frames.len() as u64);
-    frames.clone().into_par_iter().try_for_each(|frame| {
-        folder.write(scene.stamp(frame), &scene.render(frame))?;
-        write_truth(&args, &scene, frame, frame + 1 < frames.end).map(|()| progress.inc(1))
-    })?;
-    progress.finish_and_clear();
-
-    let truth: Trajectory =
-        frames.clone().map(|frame| (scene.stamp(frame), scene.world_from_camera(frame))).collect();
-    let stamps: Vec<_> = frames.clone().map(|frame| scene.stamp(frame)).collect();
-    folder.finish(&stamps, &scene.calibration(), Some(&truth))?;
     println!(
         "wrote {} {} frames of {} to {}",
         frames.len(),
@@ -93,6 +95,26 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         args.scene,
         args.out.display()
     );
+    Ok(())
+}
+
+/// Has `write` save each frame, and saves its truth if that is asked for.
+fn write_frames(
+    args: &Args,
+    scene: &Scene,
+    frames: &Range<usize>,
+    write: impl Fn(usize) -> anyhow::Result<()> + Sync,
+) -> anyhow::Result<()> {
+    for name in ["moving", "flow", "scene_flow", "visible"].into_iter().filter(|_| args.truth) {
+        let path = args.out.join(name);
+        std::fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
+    }
+    let progress = ProgressBar::new(frames.len() as u64);
+    frames.clone().into_par_iter().try_for_each(|frame| {
+        write(frame)?;
+        write_truth(args, scene, frame, frame + 1 < frames.end).map(|()| progress.inc(1))
+    })?;
+    progress.finish_and_clear();
     Ok(())
 }
 

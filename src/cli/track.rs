@@ -19,6 +19,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum DepthChoice {
+    /// The sensor's own
+    Sensor,
+    /// Semi-global matching of a RealSense's infrared pair, or of a folder of rectified pairs
+    Stereo,
+}
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder for the results [default: a new one, runs/N]
@@ -42,6 +50,9 @@ pub struct Args {
     /// Use every Nth frame
     #[arg(long, value_name = "N")]
     stride: Option<NonZeroUsize>,
+    /// Where depth comes from [default: the sensor, or stereo if there is only a pair]
+    #[arg(long, value_enum)]
+    depth: Option<DepthChoice>,
     /// Pace the frames by their stamps, and drop those there is no time for, as with a camera
     #[arg(long)]
     realtime: bool,
@@ -81,6 +92,8 @@ impl Args {
             (settings.capture.first_frame, settings.capture.end_frame) = (first, end.unwrap_or(0));
         }
         settings.capture.stride = self.stride.map_or(settings.capture.stride, NonZeroUsize::get);
+        settings.capture.stereo =
+            self.depth.map_or(settings.capture.stereo, |depth| depth == DepthChoice::Stereo);
         settings.validate().map_err(|error| BadUsage(error.to_string()))?;
         Ok(settings)
     }
@@ -124,6 +137,11 @@ impl Attempt<'_> {
                 "--frames chooses none of the {all} frames, whose positions start at 0"
             )));
         }
+        if info.baseline_m.is_some() && args.depth == Some(DepthChoice::Sensor) {
+            bail!(BadUsage(
+                "there is no sensor's depth, only a stereo pair; leave --depth out".into()
+            ));
+        }
         let lens = info.calibration.colour;
         eprintln!("{}, {}, on {backend:?}", info.format, info.size);
         eprintln!(
@@ -135,6 +153,7 @@ impl Attempt<'_> {
             info.calibration.depth_units_per_metre,
             info.calibration_origin
         );
+        super::stereo::describe_range(info, &settings);
         info.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
 
         // Before an earlier run is replaced.

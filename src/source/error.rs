@@ -20,7 +20,7 @@ pub enum SourceError {
     /// The path holds no known layout.
     #[error(
         "{}: is not a recording; give a .bag, .db3, .mcap or .sens file, or a folder with color/ \
-         and depth/, with rgb.txt and depth.txt, with associations.txt, \
+         and depth/, with rgb.txt and depth.txt, with associations.txt, with image_0/ and image_1/, \
          or with frame-N.color.png and frame-N.depth.png{}",
         path.display(),
         nearby.as_ref().map(|p| format!(", such as {}", p.display())).unwrap_or_default()
@@ -38,6 +38,16 @@ pub enum SourceError {
         path: PathBuf,
         /// Why, and what to change.
         cause: String,
+    },
+    /// Depth from stereo was asked of a recording that cannot give it.
+    #[error(
+        "{}: has no stereo pair, which would be in image_0/ and image_1/, or in a RealSense's \
+         infrared streams; use `--depth sensor`",
+        path.display()
+    )]
+    NoStereoPair {
+        /// The recording.
+        path: PathBuf,
     },
     /// Every frame fails. Holds the error of the first.
     #[error("no frame can be read; the first fails with: {0}")]

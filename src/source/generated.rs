@@ -20,6 +20,7 @@ impl Generated {
             size: scene.size(),
             calibration: scene.calibration(),
             calibration_origin: "the generated camera".into(),
+            baseline_m: None,
             camera: None,
             frames: Some(scene.frames()),
             unpaired: [0; 2],
@@ -27,6 +28,13 @@ impl Generated {
             warnings: Vec::new(),
         };
         Self { remaining: 0..scene.frames(), scene, info }
+    }
+
+    /// The same, with a stereo pair in place of the sensor's depth.
+    pub fn stereo(scene: Scene) -> Self {
+        let mut source = Self::new(scene);
+        source.info.baseline_m = Some(Scene::BASELINE_M);
+        source
     }
 }
 
@@ -37,6 +45,8 @@ impl Source for Generated {
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
         let (frame, scene) = (self.remaining.next()?, self.scene.clone());
-        Some(PendingFrame::stored(frame, scene.stamp(frame), move || Ok(scene.render(frame))))
+        let render =
+            if self.info.baseline_m.is_some() { Scene::render_stereo } else { Scene::render };
+        Some(PendingFrame::stored(frame, scene.stamp(frame), move || Ok(render(&scene, frame))))
     }
 }

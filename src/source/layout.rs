@@ -6,10 +6,10 @@ use super::given::{CalibrationOverride, Unknown};
 use super::sizes::Sizes;
 use super::units::implausible_depth;
 use super::{PendingFrame, Source, SourceError, SourceInfo, StreamInfo, StreamKind};
-use super::{bundlefusion, frame_folder, icl_nuim, image_folders, replica, scannet, tum};
+use super::{bundlefusion, frame_folder, icl_nuim, image_folders, kitti, replica, scannet, tum};
 use crate::eval::Trajectory;
 use crate::geometry::Stamp;
-use crate::image::{RgbdImage, SizeMismatch, read_colour, read_depth};
+use crate::image::{RgbdImage, SizeMismatch, StereoPair, read_colour, read_depth};
 use std::path::{Path, PathBuf};
 
 /// One way of keeping a recording as image files.
@@ -28,6 +28,11 @@ pub(super) trait Layout {
 
     /// The lenses in the layout's own calibration files.
     fn lenses(&self, _folder: &Folder) -> Result<Option<Stated>, SourceError> {
+        Ok(None)
+    }
+
+    /// The baseline, if each frame's second image is not depth but the right one of a pair.
+    fn baseline_m(&self, _folder: &Folder) -> Result<Option<f64>, SourceError> {
         Ok(None)
     }
 
@@ -50,7 +55,7 @@ pub(super) trait Layout {
 }
 
 /// The first that recognises a folder reads it, so the more particular come first.
-const LAYOUTS: [&dyn Layout; 8] = [
+const LAYOUTS: [&dyn Layout; 9] = [
     &icl_nuim::IclNuim,
     &tum::Tum,
     &bundlefusion::BundleFusion,
@@ -59,6 +64,7 @@ const LAYOUTS: [&dyn Layout; 8] = [
     &scannet::ScanNet,
     &image_folders::ImageFolders::Open3d,
     &image_folders::ImageFolders::Plain,
+    &kitti::Kitti,
 ];
 
 /// How many entries of an unknown folder are searched for a recording to suggest.
@@ -97,17 +103,31 @@ impl From<Vec<FrameFiles>> for Listing {
 pub(super) struct FrameFiles {
     pub stamp: Stamp,
     pub colour: PathBuf,
+    /// Or the right image, in a layout of pairs.
     pub depth: PathBuf,
 }
 
 impl FrameFiles {
-    fn decode(&self) -> Result<RgbdImage, SourceError> {
-        let depth = read_depth(&self.depth)?;
-        Ok(RgbdImage::unregistered(read_colour(&self.colour)?, depth))
+    fn decode(&self, baseline_m: Option<f64>) -> Result<RgbdImage, SourceError> {
+        let Some(baseline_m) = baseline_m else {
+            let depth = read_depth(&self.depth)?;
+            return Ok(RgbdImage::unregistered(read_colour(&self.colour)?, depth));
+        };
+        let (left, right) = (read_colour(&self.colour)?, read_colour(&self.depth)?);
+        let (expected, found) = (left.size(), right.size());
+        if found != expected {
+            return Err(SourceError::SizeChanged { path: self.depth.clone(), expected, found });
+        }
+        let pair = StereoPair::new([left.to_grey(), right.to_grey()], baseline_m);
+        Ok(RgbdImage::stereo(left, pair))
     }
 
-    fn decode_at(&self, expected: Sizes) -> Result<RgbdImage, SourceError> {
-        let image = self.decode()?;
+    fn decode_at(
+        &self,
+        expected: Sizes,
+        baseline_m: Option<f64>,
+    ) -> Result<RgbdImage, SourceError> {
+        let image = self.decode(baseline_m)?;
         let changed = |path: &Path, expected, found| {
             Err(SourceError::SizeChanged { path: path.into(), expected, found })
         };
@@ -138,12 +158,17 @@ impl FolderSource {
     pub fn open(
         path: &Path,
         given: &CalibrationOverride,
+        prefers_stereo: bool,
         unknown: &mut Unknown,
     ) -> Result<Self, SourceError> {
-        let (layout, folder) = recognise(path)?;
+        let (mut layout, folder) = recognise(path)?;
+        if prefers_stereo && kitti::Kitti.recognises(&folder) {
+            layout = &kitti::Kitti;
+        }
+        let baseline_m = layout.baseline_m(&folder)?;
         let mut warnings = Vec::new();
         let Listing { frames, unpaired } = layout.frames(&folder, &mut warnings)?;
-        let (files, image) = typical(&frames)?;
+        let (files, image) = typical(&frames, baseline_m)?;
         let sizes = Sizes::of(&image);
         let own = (layout, &folder);
         let (calibration, calibration_origin) =
@@ -154,15 +179,22 @@ impl FolderSource {
             StreamInfo::new("", StreamKind::Other).with_stamps(frames.iter().map(|f| f.stamp));
         let encodings = [&files.colour, &files.depth]
             .map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase());
+        let mut streams = sizes.streams(&paired, encodings);
+        for (stream, side) in
+            streams.iter_mut().zip(["left", "right"]).filter(|_| baseline_m.is_some())
+        {
+            (stream.name, stream.kind) = (side.into(), StreamKind::Colour);
+        }
         let info = SourceInfo {
             format: layout.title().into(),
             camera: own.whole().and_then(|path| calibration::read(path).ok()?.1),
             size: sizes.colour,
             calibration,
             calibration_origin,
+            baseline_m,
             frames: Some(frames.len()),
             unpaired,
-            streams: sizes.streams(&paired, encodings),
+            streams,
             warnings,
         };
         Ok(Self { info, frames: frames.into_iter().enumerate() })
@@ -179,9 +211,13 @@ fn absent(frames: &[FrameFiles]) -> Option<String> {
 }
 
 /// The first frame that decodes. If its images differ in size, the next must bear that out.
-fn typical(frames: &[FrameFiles]) -> Result<(&FrameFiles, RgbdImage), SourceError> {
-    let mut later = frames[1..].iter().filter_map(|files| Some((files, files.decode().ok()?)));
-    let first = (frames[0].decode().map(|image| (&frames[0], image)))
+fn typical(
+    frames: &[FrameFiles],
+    baseline_m: Option<f64>,
+) -> Result<(&FrameFiles, RgbdImage), SourceError> {
+    let mut later =
+        frames[1..].iter().filter_map(|files| Some((files, files.decode(baseline_m).ok()?)));
+    let first = (frames[0].decode(baseline_m).map(|image| (&frames[0], image)))
         .or_else(|error| later.next().ok_or(SourceError::NoReadableFrame(Box::new(error))))?;
     let even = |(_, image): &(_, RgbdImage)| image.size() == image.depth().size();
     Ok(if even(&first) { first } else { later.next().filter(even).unwrap_or(first) })
@@ -194,8 +230,10 @@ impl Source for FolderSource {
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
         let (position, files) = self.frames.next()?;
-        let colour = self.info.size;
+        let (colour, baseline_m) = (self.info.size, self.info.baseline_m);
         let sizes = Sizes { colour, depth: self.info.calibration.depth_size(colour) };
-        Some(PendingFrame::stored(position, files.stamp, move || files.decode_at(sizes)))
+        Some(PendingFrame::stored(position, files.stamp, move || {
+            files.decode_at(sizes, baseline_m)
+        }))
     }
 }

@@ -11,6 +11,7 @@ mod generated;
 mod given;
 mod icl_nuim;
 mod image_folders;
+mod kitti;
 mod layout;
 mod matrix;
 mod numbered;
@@ -54,6 +55,8 @@ pub struct SourceInfo {
     pub calibration: Calibration,
     /// Where the calibration came from, in words.
     pub calibration_origin: String,
+    /// The baseline of its stereo pair, if its frames [bring one](RgbdImage::stereo) in place of depth.
+    pub baseline_m: Option<f64>,
     /// The device's name, if the source gives it. Presets are chosen by it.
     pub camera: Option<String>,
     /// How many frames there are, if that is known.
@@ -143,7 +146,7 @@ pub fn open(
     open_topics(path, calibration, &Topics::default())
 }
 
-/// As [`open`], with a choice among the topics of a bag. Other recordings have none to choose from.
+/// As [`open`], with a choice of streams. Only a bag has topics to choose by name.
 pub fn open_topics(
     path: impl AsRef<Path>,
     calibration: &CalibrationOverride,
@@ -161,7 +164,7 @@ pub fn survey(
     topics: &Topics,
 ) -> Result<(Box<dyn Source>, Unknown), SourceError> {
     let (path, mut unknown) = (path.as_ref(), Unknown::default());
-    let unused = (*topics != Topics::default())
+    let unused = (topics.colour.is_some() || topics.depth.is_some())
         .then(|| format!("{} is not a bag, so the choice of topics is ignored", path.display()));
     let source: Box<dyn Source> = if let Some(bag) = ros::Bag::find(path) {
         Box::new(bag.open(calibration, topics, &mut unknown)?)
@@ -170,10 +173,14 @@ pub fn survey(
         file.info.warnings.extend(unused);
         Box::new(file)
     } else {
-        let mut folder = layout::FolderSource::open(path, calibration, &mut unknown)?;
+        let mut folder =
+            layout::FolderSource::open(path, calibration, topics.stereo, &mut unknown)?;
         folder.info.warnings.extend(unused);
         Box::new(folder)
     };
+    if topics.stereo && source.info().baseline_m.is_none() {
+        return Err(SourceError::NoStereoPair { path: path.into() });
+    }
     Ok((source, unknown))
 }
 

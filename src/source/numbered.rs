@@ -107,3 +107,8 @@ pub(super) fn stamp(number: u32) -> Stamp {
     let micros = (i64::from(number) * 1_000_000 + FRAMES_PER_SECOND / 2) / FRAMES_PER_SECOND;
     Stamp::from_nanos(micros * 1000)
 }
+
+/// The inverse of [`stamp`].
+pub(super) fn number(stamp: Stamp) -> usize {
+    ((stamp.nanos / 1000 * FRAMES_PER_SECOND + 500_000) / 1_000_000) as usize
+}

@@ -2,6 +2,9 @@
 
 use crate::image::Image;
 
+/// Depth from a pair has no unit of its own. Millimetres reach 65 m.
+pub(super) const STEREO_UNITS_PER_METRE: f64 = 1000.0;
+
 /// From the nearest that a D405 sees to beyond where any RGB-D camera is of use.
 const PLAUSIBLE_MEDIAN_M: std::ops::RangeInclusive<f64> = 0.07..=8.0;
 

@@ -6,7 +6,8 @@ use bundleflow::source::camera::{
     self, Camera, CameraError, CameraReport, Device, Domain, Driver, Event, Live, Mode, Plan,
     Request, Sample, Started, Stream,
 };
-use bundleflow::source::{Raw, Source};
+use bundleflow::source::{Raw, RawCalibration, Source};
+use bundleflow::synth::Scene;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -93,7 +94,10 @@ impl Driver for Scripted {
             return Err(CameraError::Driver("Couldn't resolve requests".into()));
         }
         let take = self.takes.lock().unwrap().pop_front().ok_or(CameraError::NoCamera)?;
-        Ok((Box::new(Playing(take.steps.into_iter(), None)), Started::new(take.calibration)))
+        let (mut started, intrinsics) = (Started::new(take.calibration), take.calibration.colour);
+        let pair = RawCalibration { intrinsics, baseline_m: Scene::BASELINE_M };
+        started.infrared = plan.mode(Stream::InfraredRight).map(|_| pair);
+        Ok((Box::new(Playing(take.steps.into_iter(), None)), started))
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Request {
     pub rate_hz: Option<u32>,
     /// Stream the infrared pair too.
     pub infrared: bool,
+    /// Stream that pair, and deliver it in place of the camera's own depth.
+    pub stereo: bool,
     /// Stream the IMU too, if there is one.
     pub imu: bool,
     /// Whether the projector lights the scene.
@@ -61,6 +63,7 @@ impl Default for Request {
             size: None,
             rate_hz: None,
             infrared: false,
+            stereo: false,
             imu: false,
             emitter: true,
             colour_exposure: None,
@@ -96,6 +99,10 @@ impl Request {
             None if devices.len() > 1 => Err(CameraError::Several(all)),
             None => Ok(devices.remove(0)),
         }
+    }
+
+    fn needs_infrared(&self) -> bool {
+        self.infrared || self.stereo
     }
 
     /// The colour mode that is best if it works.
@@ -136,11 +143,12 @@ impl Request {
             let depth = of(Stream::Depth)
                 .filter(|depth| device.is_playback || depth.rate_hz == colour.rate_hz)
                 .filter(|&depth| {
-                    !self.infrared || pair(depth).iter().all(|mode| device.modes.contains(mode))
+                    !self.needs_infrared()
+                        || pair(depth).iter().all(|mode| device.modes.contains(mode))
                 })
                 .min_by(|a, b| distance(a, &colour).total_cmp(&distance(b, &colour)))?;
             let mut modes = vec![colour, depth];
-            modes.extend(pair(depth).into_iter().filter(|_| self.infrared));
+            modes.extend(pair(depth).into_iter().filter(|_| self.needs_infrared()));
             for stream in [Stream::Gyro, Stream::Accel].into_iter().filter(|_| self.imu) {
                 modes.extend(of(stream).min_by_key(|mode| mode.rate_hz.abs_diff(200)));
             }
@@ -172,7 +180,7 @@ impl Request {
         cause: Option<CameraError>,
     ) -> CameraError {
         let mut wanted = String::from("colour and depth");
-        wanted.extend(self.infrared.then_some(" with infrared"));
+        wanted.extend(self.needs_infrared().then_some(" with infrared"));
         wanted.extend(self.size.map(|size| format!(" of {size}")));
         wanted.extend(self.rate_hz.map(|rate| format!(" at {rate} Hz")));
         wanted.extend(cause.as_ref().map(|cause| format!(" ({cause})")));
@@ -190,7 +198,7 @@ impl Request {
         if !others.is_empty() {
             let modes = describe(others.iter().map(|plan| plan.modes[0]).collect());
             advice.push(format!("--resolution and --fps can choose {modes}"));
-        } else if self.infrared {
+        } else if self.needs_infrared() {
             advice.push("leave out --infrared".into());
         } else if refused.is_empty() {
             advice.push("tracking needs both, in formats that docs/camera.md lists".into());

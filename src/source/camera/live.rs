@@ -4,7 +4,6 @@ use super::pairing::Pair;
 use super::reader::{Reader, no_answer};
 use super::session::{Session, Shared};
 use super::{Camera, CameraError, CameraReport, Device, Driver, Plan, Request, Started, Stream};
-use crate::image::RgbdImage;
 use crate::source::given::join;
 use crate::source::sizes::Sizes;
 use crate::source::{
@@ -95,6 +94,15 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
         });
     }
 
+    let baseline_m =
+        started.infrared.map(|pair| pair.baseline_m).filter(|&m| request.stereo && m > 0.0);
+    if request.stereo && baseline_m.is_none() {
+        return Err(CameraError::Unavailable {
+            device: device.to_string(),
+            wanted: "the baseline of its infrared pair".into(),
+            advice: "use `--depth sensor`".into(),
+        });
+    }
     if colour != wanted && !device.is_playback {
         warnings.push(format!("{device} cannot deliver {wanted}, so it runs {colour}"));
     }
@@ -102,7 +110,7 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
         warnings
             .push("a USB 2 link has few modes and loses frames; use a USB 3 port and cable".into());
     }
-    if request.infrared && request.emitter && !device.is_playback {
+    if request.infrared && !request.stereo && request.emitter && !device.is_playback {
         warnings.push(
             "the projector's dots will be in the infrared images, and move with the camera: good \
              for stereo, but pass `--emitter off` if features are to be tracked in them"
@@ -128,6 +136,7 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
         size: colour.size,
         calibration,
         calibration_origin,
+        baseline_m,
         camera: Some(device.name.clone()),
         frames: None,
         unpaired: [0; 2],
@@ -158,8 +167,7 @@ impl Opened {
     pub fn start(self, listener: impl FnMut(Event) + Send + 'static) -> Result<Live, CameraError> {
         let Self { info, chosen, reader } = self;
         let (to_source, pairs) = bounded(WAITING_PAIRS);
-        let units = info.calibration.depth_units_per_metre;
-        let session = Session::new(chosen, units, Box::new(listener), to_source, pairs.clone());
+        let session = Session::new(chosen, &info, Box::new(listener), to_source, pairs.clone());
         let shared = session.shared();
         let thread = std::thread::Builder::new().name("watchdog".into());
         let thread = thread.spawn(move || session.run(reader)).map_err(CameraError::Thread)?;
@@ -201,12 +209,9 @@ impl Source for Live {
     }
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
-        let Pair { stamp, colour, depth, .. } =
-            self.ready.take().or_else(|| self.pairs.recv().ok())?;
+        let pair = self.ready.take().or_else(|| self.pairs.recv().ok())?;
         self.position += 1;
-        Some(PendingFrame::new(self.position - 1, stamp, move || {
-            Ok(RgbdImage::unregistered(Arc::unwrap_or_clone(colour), Arc::unwrap_or_clone(depth)))
-        }))
+        Some(PendingFrame::new(self.position - 1, pair.stamp, move || Ok(pair.into_image())))
     }
 
     fn wait(&mut self, timeout: Duration) -> bool {

@@ -2,12 +2,12 @@
 
 use super::clock::Clock;
 use super::live::{Chosen, OPENING};
-use super::pairing::{Pair, Pairing};
+use super::pairing::{Depth, Pair, Pairing};
 use super::reader::{Batch, Reader, TICK, no_answer};
 use super::{CameraError, CameraReport, Event, Sample, Started, Stream, StreamReport};
 use crate::geometry::{Calibration, Stamp};
-use crate::source::Raw;
 use crate::source::units::{implausible_depth, measured_depths, rescale_depth};
+use crate::source::{Raw, SourceInfo};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -76,7 +76,7 @@ pub(super) struct Session {
 impl Session {
     pub fn new(
         chosen: Chosen,
-        depth_units_per_metre: f64,
+        info: &SourceInfo,
         listener: Box<dyn FnMut(Event) + Send>,
         to_source: Sender<Pair>,
         waiting: Receiver<Pair>,
@@ -92,13 +92,13 @@ impl Session {
         Self {
             shared: Arc::new(Shared { report: Mutex::new(report.clone()), ..Shared::default() }),
             clock: Clock::new(&chosen.plan),
-            pairing: Pairing::new(modes[0].rate_hz.max(modes[1].rate_hz)),
+            pairing: Pairing::new(modes[0].rate_hz.max(modes[1].rate_hz), info.baseline_m),
             paces: BTreeMap::new(),
             window: None,
             warned: Vec::new(),
             away: None,
             depth_factor: 1.0,
-            unchecked_units: Some(depth_units_per_metre),
+            unchecked_units: Some(info.calibration.depth_units_per_metre),
             chosen,
             listener,
             to_source,
@@ -149,7 +149,10 @@ impl Session {
                 Some((_, arrival)) => arrival.max(began).elapsed() > patience,
                 None => began.elapsed() > 3 * patience,
             };
-            let silent = [Stream::Depth, Stream::Colour].into_iter().find(is_silent);
+            let needed =
+                [Stream::Depth, Stream::Colour, Stream::InfraredLeft, Stream::InfraredRight];
+            let count = if self.pairing.baseline_m.is_some() { 4 } else { 2 };
+            let silent = needed.into_iter().take(count).find(is_silent);
             if let Some(stream) = silent.filter(|_| reader.batches.is_empty()) {
                 return Some(Stopped::Silent(stream));
             }
@@ -193,7 +196,12 @@ impl Session {
                 {
                     self.warn("depth scale", warning);
                 }
-                self.pairing.depth.push(fresh.stamp, image.clone());
+                if self.pairing.baseline_m.is_none() {
+                    self.pairing.depth.push(fresh.stamp, Depth::Sensor(image.clone()));
+                }
+            }
+            Raw::Infrared { index, image, .. } if self.pairing.baseline_m.is_some() => {
+                self.pairing.infrared[usize::from(*index == 2)].push(fresh.stamp, image.clone());
             }
             _ => {}
         }

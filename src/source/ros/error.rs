@@ -31,6 +31,22 @@ pub enum BagFault {
         /// The depth topic.
         depth: String,
     },
+    /// Depth from stereo was asked for, but one infrared stream or both are absent.
+    #[error(
+        "has no infrared pair to find depth from; use `--depth sensor`, or record both infrared \
+         streams, as `record --infrared` does"
+    )]
+    NoInfraredPair,
+    /// There are two infrared streams, but depth cannot be found from them.
+    #[error("{left} and {right} cannot give depth: {cause}")]
+    UnfitInfraredPair {
+        /// The left topic.
+        left: String,
+        /// The right topic.
+        right: String,
+        /// Why, and what to change.
+        cause: String,
+    },
     /// A stream's intrinsics are absent or unusable.
     #[error(
         "the intrinsics of {topic} are unknown: {cause}; pass --intrinsics fx,fy,cx,cy if depth \

@@ -3,12 +3,13 @@
 use super::catalogue::{Shot, Topic};
 use super::container::{MAX_BYTES, Store, unzstd};
 use super::error::{BagFault, Parsed};
+use super::infrared::RightCamera;
 use super::picture::Picture;
 use super::timeline::Pair;
 use super::wire::Dialect;
 use super::{colour, depth};
 use crate::geometry::{Size, Stamp};
-use crate::image::{Image, RgbdImage};
+use crate::image::{Image, RgbdImage, StereoPair};
 use crate::source::sdk::units_per_metre;
 
 struct Stream {
@@ -19,7 +20,9 @@ struct Stream {
 
 pub(super) struct Decoder {
     store: Store,
-    streams: [Stream; 2],
+    /// Colour and depth, or colour and the left and right images.
+    streams: Vec<Stream>,
+    right: Option<RightCamera>,
     /// What stored depth is multiplied by.
     pub gain: f64,
     /// The steps in a metre to which an image with a unit of its own is brought.
@@ -29,19 +32,33 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(store: Store, topics: [&Topic; 2]) -> Self {
-        let streams = topics.map(|topic| Stream {
+    pub fn new(store: Store, topics: [&Topic; 2], right: Option<(&Topic, RightCamera)>) -> Self {
+        let (right_topic, right) = right.unzip();
+        let streams = topics.into_iter().chain(right_topic).map(|topic| Stream {
             topic: topic.name.clone(),
             dialect: topic.dialect.unwrap_or(Dialect::Packed),
             compressed: topic.is_compressed(),
         });
-        Self { store, streams, gain: 1.0, common_units: None, sizes: None }
+        Self {
+            store,
+            streams: streams.collect(),
+            right,
+            gain: 1.0,
+            common_units: None,
+            sizes: None,
+        }
     }
 
     pub fn frame(&self, pair: &Pair) -> Result<RgbdImage, BagFault> {
         let units = self.common_units.zip(units_per_metre(pair[1].unit_m));
         let gain = units.map_or(self.gain, |(common, own)| common / own);
         let colour = self.image(0, &pair[0], colour::decode)?;
+        if let Some(camera) = &self.right {
+            let grey =
+                |index, shot| self.image(index, shot, colour::decode).map(|image| image.to_grey());
+            let images = [grey(1, &pair[1])?, grey(2, camera.shot(&pair[1]))?];
+            return Ok(RgbdImage::stereo(colour, StereoPair::new(images, camera.baseline_m)));
+        }
         let depth = self.image(1, &pair[1], |picture| depth::decode(picture, gain))?;
         Ok(RgbdImage::unregistered(colour, depth))
     }
@@ -58,7 +75,7 @@ impl Decoder {
                 if *dialect == Dialect::Cdr { unzstd(&stored, MAX_BYTES)? } else { None };
             let image =
                 decode(&Picture::read(&unpacked.unwrap_or(stored), *dialect, *compressed)?)?;
-            match self.sizes.map(|sizes| sizes[index]).filter(|&size| size != image.size()) {
+            match self.sizes.map(|sizes| sizes[index.min(1)]).filter(|&size| size != image.size()) {
                 Some(size) => Err(format!("it is {}, but the first was {size}", image.size())),
                 None => Ok(image),
             }

@@ -15,6 +15,8 @@ pub(super) struct Stated {
     pub pinhole: [f64; 4],
     pub model: String,
     pub coefficients: Vec<f64>,
+    /// How far it lies to the right of the other camera of a pair, or 0.
+    pub baseline_m: f64,
 }
 
 impl Stated {
@@ -30,12 +32,19 @@ impl Stated {
             pinhole: [k[0], k[4], k[2], k[5]],
             model: model.into(),
             coefficients,
+            baseline_m: if p[0] > 0.0 { -p[3] / p[0] } else { 0.0 },
         };
         if !rectified {
             return Ok(raw);
         }
         let pinhole = if p[0] > 0.0 { [p[0], p[5], p[2], p[6]] } else { raw.pinhole };
         Ok(Self { pinhole, model: String::new(), coefficients: Vec::new(), ..raw })
+    }
+
+    /// Whether both are one pinhole, as the lenses of a rectified pair are.
+    pub fn is_rectified_with(&self, other: &Self) -> bool {
+        self.coefficients.iter().chain(&other.coefficients).all(|&value| value == 0.0)
+            && self.pinhole.iter().zip(other.pinhole).all(|(own, other)| (own - other).abs() < 0.01)
     }
 
     /// The lens of images of `size`.

@@ -10,6 +10,7 @@ mod container;
 mod depth;
 mod error;
 mod frames;
+mod infrared;
 mod lens;
 mod picture;
 mod realsense;
@@ -25,13 +26,14 @@ pub use topics::Topics;
 
 use super::given::{CalibrationOverride, Units, Unknown, join};
 use super::sizes::Sizes;
-use super::units::implausible_depth;
+use super::units::{STEREO_UNITS_PER_METRE, implausible_depth};
 use super::{PendingFrame, Source, SourceError, SourceInfo};
 use crate::geometry::Stamp;
 use calibration::{Rig, Statements};
 use catalogue::{Catalogue, Topic};
 use container::{Files, Kind, Store};
 use frames::Decoder;
+use infrared::Infrared;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use timeline::{Pair, Paired};
@@ -51,7 +53,7 @@ impl Bag {
     /// The stamps of the frames, with the topics that are chosen by default.
     pub fn stamps(self) -> Result<Vec<Stamp>, SourceError> {
         let stamps = scan(self.files).and_then(|(_, catalogue)| {
-            let (_, Paired { pairs, .. }) =
+            let (_, _, Paired { pairs, .. }) =
                 frames(&catalogue, &Topics::default(), &mut Vec::new())?;
             Ok(pairs.iter().map(stamp).collect())
         });
@@ -69,10 +71,16 @@ impl Bag {
         let (store, catalogue) = scan(files).map_err(|fault| failure(&path, fault, &[]))?;
         let failed = |fault| failure(&path, fault, &catalogue.warnings);
         let mut warnings = catalogue.warnings.clone();
-        let (topics, Paired { pairs, unpaired }) =
+        let (topics, infrared, Paired { pairs, unpaired }) =
             frames(&catalogue, topics, &mut warnings).map_err(failed)?;
 
-        let mut decoder = Decoder::new(store, topics);
+        let of_sdk = realsense::owns(&topics[1].name);
+        let statements = if of_sdk { realsense::statements } else { standard::statements };
+        let right = infrared.map(|pair| {
+            let [left, right] = pair.topics;
+            Ok((right, pair.into_right(&statements(&catalogue, right, left))?))
+        });
+        let mut decoder = Decoder::new(store, topics, right.transpose().map_err(failed)?);
         let later =
             |fault| pairs[1..].iter().find_map(|pair| decoder.frame(pair).ok()).ok_or(fault);
         let first = (decoder.frame(&pairs[0]).or_else(later))
@@ -80,11 +88,14 @@ impl Bag {
         let sizes = [first.size(), first.depth().size()];
         decoder.sizes = Some(sizes);
 
-        let of_sdk = realsense::owns(&topics[1].name);
-        let statements = if of_sdk { realsense::statements } else { standard::statements };
         let stated = statements(&catalogue, topics[0], topics[1]);
-        let units = depth_units(topics[1], &stated, given, &mut decoder, &mut warnings)
-            .unwrap_or_else(|fault| unknown.stand_in_units(failed(fault)));
+        let units = match first.pair() {
+            Some(_) => {
+                given.units(|_| Ok((STEREO_UNITS_PER_METRE, "stereo".into())), &mut warnings)
+            }
+            None => depth_units(topics[1], &stated, given, &mut decoder, &mut warnings),
+        };
+        let units = units.unwrap_or_else(|fault| unknown.stand_in_units(failed(fault)));
         let (rig, both) = (Rig { topics, sizes, stated: &stated }, Sizes::of(&first));
         let lenses = (given.lenses(both, |warnings| rig.recorded(warnings), &mut warnings))
             .unwrap_or_else(|fault| unknown.stand_in_lenses(failed(fault), both));
@@ -115,6 +126,7 @@ impl Bag {
             size: sizes[0],
             calibration,
             calibration_origin: origin,
+            baseline_m: first.pair().map(|pair| pair.baseline_m),
             camera: stated.camera,
             frames: Some(pairs.len()),
             unpaired,
@@ -146,16 +158,20 @@ fn scan(files: Files) -> Result<(Store, Catalogue), BagFault> {
     Ok((store, catalogue))
 }
 
-/// The colour and depth topics, and at least one frame of them.
+/// The colour and depth topics, the pair if its left topic stands for depth, and at least one frame.
 fn frames<'a>(
     catalogue: &'a Catalogue,
     given: &Topics,
     warnings: &mut Vec<String>,
-) -> Result<([&'a Topic; 2], Paired), BagFault> {
-    let topics = topics::choose(catalogue, given, warnings)?;
+) -> Result<([&'a Topic; 2], Option<Infrared<'a>>, Paired), BagFault> {
+    let infrared = Infrared::choose(catalogue, given, warnings)?;
+    let stereo = infrared.as_ref().map(|pair| pair.in_place_of_depth(catalogue, given));
+    let topics = topics::choose(catalogue, stereo.as_ref().unwrap_or(given), warnings)?;
     let [colour, depth] = topics.map(|topic| topic.name.clone());
-    let paired = timeline::pair(topics.map(|topic| &topic.shots[..]), warnings);
-    Ok((topics, paired.ok_or(BagFault::Unpaired { colour, depth })?))
+    let left = infrared.as_ref().map(Infrared::left_shots);
+    let paired =
+        timeline::pair([&topics[0].shots, left.as_ref().unwrap_or(&topics[1].shots)], warnings);
+    Ok((topics, infrared, paired.ok_or(BagFault::Unpaired { colour, depth })?))
 }
 
 /// The steps in a metre of the depth that `decoder` is made to deliver, and their origin.

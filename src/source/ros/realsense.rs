@@ -75,6 +75,7 @@ fn lens(catalogue: &Catalogue, image: &Topic) -> Parsed<Stated> {
             pinhole: [number("fx")?, number("fy")?, number("ppx")?, number("ppy")?],
             model: topic.facts.get("model")?.clone(),
             coefficients: numbers::<5>(topic, "coeffs")?.into(),
+            baseline_m: 0.0,
         })
     });
     written.ok_or("its camera_info is missing or damaged".into())

@@ -69,6 +69,11 @@ pub(super) fn statements(catalogue: &Catalogue, colour: &Topic, depth: &Topic) -
         colour_from_depth: colour_from_depth(catalogue, colour, depth),
         aligned: is_aligned(depth) && role(colour) != StreamKind::Infrared,
         depth_units_per_metre,
-        camera: depth.facts.get("camera").cloned(),
+        // With stereo, `depth` is an infrared topic, which does not name the camera.
+        camera: [depth]
+            .into_iter()
+            .chain(&catalogue.topics)
+            .find_map(|t| t.facts.get("camera"))
+            .cloned(),
     }
 }

@@ -13,8 +13,10 @@ use std::cmp::Reverse;
 pub struct Topics {
     /// `--colour-topic`.
     pub colour: Option<String>,
-    /// `--depth-topic`.
+    /// `--depth-topic`. With `stereo`, the topic of the left image.
     pub depth: Option<String>,
+    /// `--depth stereo`: frames bring a pair in place of depth. Without depth, they do anyway.
+    pub stereo: bool,
 }
 
 pub(super) fn encoding(topic: &Topic) -> String {

@@ -102,6 +102,7 @@ impl Sens {
             calibration,
             calibration_origin,
             frames: Some(entries.len()),
+            baseline_m: None,
             unpaired: [0; 2],
             streams,
             warnings,
