@@ -15,7 +15,7 @@ pub(crate) use read::{MAX_PIXELS, decode_colour, decode_depth};
 pub use read::{read_colour, read_depth};
 pub use write::{PfmPixel, write_colour, write_depth, write_flo, write_grey, write_pfm};
 #[cfg(feature = "rerun")]
-pub(crate) use write::{colour_png, depth_png, jpeg};
+pub(crate) use write::jpeg;
 
 #[cfg(test)]
 mod tests;

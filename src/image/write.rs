@@ -2,7 +2,7 @@
 
 use super::{Image, ImageError, ImageFault};
 use crate::geometry::Size;
-use png::{BitDepth, ColorType, Compression};
+use png::{BitDepth, ColorType};
 use std::path::Path;
 
 const JPEG_QUALITY: u8 = 90;
@@ -10,15 +10,12 @@ const JPEG_QUALITY: u8 = 90;
 /// What `.flo` readers take for "no flow here".
 const UNKNOWN_FLOW: f32 = 1e10;
 
-/// The bytes of a file.
-type Encoded = Result<Vec<u8>, ImageFault>;
-
 /// Writes RGB as PNG or JPEG, by the extension.
 pub fn write_colour(path: impl AsRef<Path>, image: &Image<[u8; 3]>) -> Result<(), ImageError> {
-    let path = path.as_ref();
+    let (path, samples) = (path.as_ref(), image.pixels().as_flattened());
     let encoded = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("png") => colour_png(image, Compression::default()),
-        Some("jpg" | "jpeg") => jpeg(image),
+        Some("png") => png(image.size(), ColorType::Rgb, BitDepth::Eight, samples),
+        Some("jpg" | "jpeg") => jpeg(image.size(), samples),
         _ => Err(ImageFault::UnknownExtension),
     };
     save(path, encoded)
@@ -26,13 +23,14 @@ pub fn write_colour(path: impl AsRef<Path>, image: &Image<[u8; 3]>) -> Result<()
 
 /// Writes an 8-bit grey PNG.
 pub fn write_grey(path: impl AsRef<Path>, image: &Image<u8>) -> Result<(), ImageError> {
-    let layout = (ColorType::Grayscale, BitDepth::Eight);
-    save(path.as_ref(), png(image.size(), layout, image.pixels(), Compression::default()))
+    save(path.as_ref(), png(image.size(), ColorType::Grayscale, BitDepth::Eight, image.pixels()))
 }
 
 /// Writes a 16-bit grey PNG.
 pub fn write_depth(path: impl AsRef<Path>, image: &Image<u16>) -> Result<(), ImageError> {
-    save(path.as_ref(), depth_png(image, Compression::default()))
+    let big_endian = image.map(|depth| depth.to_be_bytes());
+    let samples = big_endian.pixels().as_flattened();
+    save(path.as_ref(), png(image.size(), ColorType::Grayscale, BitDepth::Sixteen, samples))
 }
 
 /// The pixels that PFM can hold: `f32` and `[f32; 3]`.

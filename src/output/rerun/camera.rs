@@ -1,4 +1,7 @@
 //! The camera, and what it saw in one frame.
+//!
+//! The viewer goes on showing an encoded image that has been cleared. So only colour is one, and a
+//! black one is logged over it.
 
 use super::sheet::{Sheet, colour, position, transform};
 use crate::geometry::Size;
@@ -6,21 +9,23 @@ use crate::image::{self, Image};
 use crate::output::viewing::{Lens, Palette, fate_style, state_colour};
 use crate::pipeline::inspect::{Comparison, Fate, Field, Line, Matching, Pictures, Quantity};
 use crate::pipeline::{FrameReport, Tracking};
-use png::Compression;
 use rerun::components::{Colormap, MagnificationFilter};
 use rerun::{
-    Arrows3D, EncodedDepthImage, EncodedImage, LineStrips2D, MediaType, Pinhole, Points2D,
-    Points3D, Radius,
+    Arrows3D, DepthImage, EncodedImage, LineStrips2D, MediaType, Pinhole, Points2D, Points3D,
+    Radius, TransformAxes3D,
 };
 
 const CAMERA: &str = "world/camera";
 pub(super) const IMAGE: &str = "world/camera/image";
+pub(super) const COLOUR: &str = "world/camera/image/colour";
 pub(super) const DEPTH: &str = "world/camera/depth";
 pub(super) const STILL_KEYPOINT: [u8; 3] = [255, 255, 255];
 /// Flow arrows stand on a grid of about this many across, and are this many frames long.
 const ARROW_COLUMNS: usize = 40;
 pub(super) const ARROW_FRAMES: f32 = 5.0;
-const FRUSTUM_M: f32 = 0.25;
+const FRUSTUM_M: f32 = 0.15;
+/// The viewer draws points at 30, which would hide a short match.
+const OVER_KEYPOINTS: f32 = 40.0;
 
 /// The entity of a field's picture.
 pub(super) fn entity_of(quantity: Quantity) -> String {
@@ -45,6 +50,22 @@ pub(super) fn drawn_pairs(matching: &Matching) -> [Option<usize>; 2] {
     [latest, best].map(|pair| Some(pair?.0))
 }
 
+/// The viewer would draw them by itself, and at the origin when there is no pose.
+pub(super) fn hide_axes(sheet: &Sheet) {
+    for entity in [CAMERA, IMAGE] {
+        sheet.log_static(entity, &TransformAxes3D::new(0.0));
+    }
+}
+
+fn jpeg(image: &Image<[u8; 3]>) -> Option<EncodedImage> {
+    let bytes = image::jpeg(image.size(), image.pixels().as_flattened()).ok()?;
+    Some(EncodedImage::new(bytes).with_media_type(MediaType::jpeg()))
+}
+
+fn resolution(Size { width, height }: Size) -> [u32; 2] {
+    [width as u32, height as u32]
+}
+
 pub(super) struct Camera<'a> {
     pub sheet: &'a mut Sheet,
     pub lens: &'a Lens,
@@ -65,13 +86,15 @@ impl Camera<'_> {
                 .with_labels(["predicted"]);
             self.sheet.show("world/predicted", &guess);
         }
-        let Some(inspection) = &report.inspection else { return };
-        if let Some(Ok(jpeg)) = (inspection.image.as_ref())
-            .map(|image| image::jpeg(&self.lens.undistort(image.colour())))
+        let image = report.inspection.as_ref().and_then(|inspection| inspection.image.as_ref());
+        if let Some(picture) = image.and_then(|image| jpeg(&self.lens.undistort(image.colour()))) {
+            self.sheet.show(COLOUR, &picture);
+        } else if self.sheet.is_stale(COLOUR)
+            && let Some(black) = jpeg(&Image::filled(self.lens.size(), [0; 3]))
         {
-            let picture = EncodedImage::new(jpeg).with_media_type(MediaType::jpeg());
-            self.sheet.show(&format!("{IMAGE}/colour"), &picture);
+            self.sheet.log(COLOUR, &black);
         }
+        let Some(inspection) = &report.inspection else { return };
         if let Some(matching) = &inspection.matching {
             self.matching(matching);
         }
@@ -92,7 +115,7 @@ impl Camera<'_> {
     /// That of a grid whose pixels lie `step` of the image's apart.
     fn pinhole(&mut self, entity: &str, size: Size, step: usize) {
         let (lens, scaled) = (self.lens.pinhole(), |pixels: f64| pixels as f32 / step as f32);
-        let resolution = [size.width as f32, size.height as f32];
+        let resolution = resolution(size).map(|side| side as f32);
         let pinhole =
             Pinhole::from_focal_length_and_resolution([lens.fx, lens.fy].map(scaled), resolution)
                 .with_principal_point(in_viewer([lens.cx, lens.cy].map(scaled)))
@@ -106,9 +129,8 @@ impl Camera<'_> {
         let depth_mm = Image::from_fn(field.size(), |x, y| {
             field.at(x, y).map_or(0, |[depth_m, ..]| (1000.0 * depth_m + 0.5) as u16)
         });
-        let Ok(png) = image::depth_png(&depth_mm, Compression::Fast) else { return };
-        let picture = EncodedDepthImage::new(png)
-            .with_media_type(MediaType::png())
+        let bytes: Vec<u8> = depth_mm.pixels().iter().flat_map(|mm| mm.to_le_bytes()).collect();
+        let picture = DepthImage::from_gray16(bytes, resolution(field.size()))
             .with_meter(1000.0)
             .with_colormap(Colormap::Viridis)
             .with_depth_range([0.0, 1000.0 * f64::from(Palette::default().far_m)]);
@@ -119,11 +141,8 @@ impl Camera<'_> {
     }
 
     fn picture(&mut self, field: &Field) {
-        let Ok(png) = image::colour_png(&Palette::default().paint(field), Compression::Fast) else {
-            return;
-        };
-        let picture = EncodedImage::new(png)
-            .with_media_type(MediaType::png())
+        let bytes = Palette::default().paint(field).pixels().as_flattened().to_vec();
+        let picture = rerun::Image::from_rgb24(bytes, resolution(field.size()))
             .with_magnification_filter(MagnificationFilter::Nearest);
         self.sheet.show(&entity_of(field.quantity()), &picture);
     }
@@ -143,7 +162,8 @@ impl Camera<'_> {
             };
             let matches = LineStrips2D::new(lines.iter().map(ends))
                 .with_colors(lines.iter().map(|line| colour(fate_style(line.fate).1)))
-                .with_radii([Radius::new_ui_points(0.75)]);
+                .with_radii([Radius::new_ui_points(0.75)])
+                .with_draw_order(OVER_KEYPOINTS);
             self.sheet.show(&format!("{IMAGE}/matches/{name}"), &matches);
         }
     }

@@ -32,7 +32,7 @@ impl Cloud {
         let cloud = lens.cloud(image.colour(), pictures, COLUMNS);
         let points = Points3D::new(cloud.iter().map(|point| point.point_m))
             .with_colors(cloud.iter().map(|point| colour(point.colour)))
-            .with_radii([Radius::new_ui_points(1.0)]);
+            .with_radii([Radius::new_ui_points(1.5)]);
         let world_from_key = estimate.world_from_camera * key_from_camera.inverse();
         self.place(sheet, key, (estimate.segment, world_from_key));
         sheet.log(&entity(key), &points);

@@ -1,7 +1,7 @@
 //! The views that a log opens with, and the key to their colours.
 
 use super::blueprint::{Tile, View};
-use super::camera::{self, ARROW_FRAMES, DEPTH, IMAGE, STILL_KEYPOINT};
+use super::camera::{self, ARROW_FRAMES, COLOUR, DEPTH, IMAGE, STILL_KEYPOINT};
 use super::plots::{self, Plot};
 use super::sheet::{Sheet, colour};
 use super::{RerunError, text, world};
@@ -9,9 +9,10 @@ use crate::geometry::Size;
 use crate::output::viewing::{Legend, Palette, fate_style};
 use crate::pipeline::inspect::{Fate, Quantity};
 use rerun::blueprint::components::{BackgroundKind, Corner2D};
+use rerun::blueprint::datatypes::{TextLogColumn, TextLogColumnKind};
 use rerun::datatypes::Range2D;
 use rerun::external::re_sdk_types::blueprint::archetypes::{
-    Background, EyeControls3D, LineGrid3D, PlotLegend, VisualBounds2D,
+    Background, EyeControls3D, LineGrid3D, PlotLegend, ScalarAxis, TextLogColumns, VisualBounds2D,
 };
 use rerun::{Points2D, Radius};
 
@@ -28,7 +29,7 @@ pub(super) fn send(
 ) -> Result<(), RerunError> {
     let world = View::new("3D", "World", "world")
         .without(DEPTH)
-        .without(&format!("{IMAGE}/colour"))
+        .without(COLOUR)
         .without(&format!("{IMAGE}/keypoints"))
         .without(&format!("{IMAGE}/matches"))
         .with("Background", background())
@@ -41,11 +42,13 @@ pub(super) fn send(
             .with("VisualBounds2D", bounds([image.width as f32, image.height as f32]))
     };
     let colour =
-        [matches("Matches to the last frame", "keyframe"), matches("To a keyframe", "previous")];
+        [matches("Matches to a keyframe", "previous"), matches("To the last frame", "keyframe")];
+    let account = View::new("TextDocument", "This frame", text::ACCOUNT);
+    let words = Tile::column([(3.0, Tile::View(account)), (2.0, Tile::View(events()))]);
     let top = Tile::row([
         (5.0, Tile::tabs([world, key(sheet, quantities)])),
-        (4.0, Tile::tabs(colour)),
-        (3.5, Tile::View(View::new("TextDocument", "This frame", text::ACCOUNT))),
+        (4.5, Tile::tabs(colour)),
+        (3.5, words),
     ]);
 
     let pictures = Tile::row(quantities.iter().map(|&quantity| {
@@ -53,14 +56,21 @@ pub(super) fn send(
         (1.0, Tile::View(view))
     }));
     let error = has_reference.then_some(plots::ERROR);
+    let rows = ScalarAxis::new().with_range([-0.5, plots::STATES.len() as f64 - 0.5]);
     let bottom = Tile::row([
+        (1.0, Tile::View(plot(plots::STATE).with("ScalarAxis", rows))),
         (1.0, Tile::tabs([plots::MATCHES, plots::MOVING].map(plot))),
         (1.0, Tile::tabs(error.into_iter().chain([plots::RESIDUAL, plots::SIGMA]).map(plot))),
         (1.0, Tile::tabs([plots::TIMES, plots::QUEUES].map(plot))),
-        (1.2, Tile::View(View::new("TextLog", "Events", text::EVENTS))),
     ]);
-    let state = Tile::View(View::new("StateTimeline", "State", text::STATE));
-    Tile::column([(5.0, top), (2.4, pictures), (2.4, bottom), (1.2, state)]).send(sheet.stream())
+    Tile::column([(6.0, top), (2.5, pictures), (2.5, bottom)]).send(sheet.stream())
+}
+
+fn events() -> View {
+    let columns = [TextLogColumnKind::LogLevel, TextLogColumnKind::Body]
+        .map(|kind| TextLogColumn { visible: true.into(), kind });
+    View::new("TextLog", "Events", text::EVENTS)
+        .with("TextLogColumns", TextLogColumns::new().with_text_log_columns(columns))
 }
 
 fn background() -> Background {
@@ -69,7 +79,7 @@ fn background() -> Background {
 
 fn behind_the_first_camera() -> EyeControls3D {
     EyeControls3D::new()
-        .with_position([0.7, -1.0, -1.8])
+        .with_position([0.6, -0.8, -1.4])
         .with_look_target([0.0, 0.0, 1.2])
         .with_eye_up([0.0, -1.0, 0.0])
 }
@@ -80,8 +90,9 @@ fn bounds([width, height]: [f32; 2]) -> VisualBounds2D {
 }
 
 fn plot(plot: Plot) -> View {
+    let legend = PlotLegend::new().with_corner(Corner2D::LeftBottom);
     View::new("TimeSeries", plot.title, plot.entity)
-        .with("PlotLegend", PlotLegend::new().with_corner(Corner2D::LeftTop))
+        .with("PlotLegend", legend.with_visible(plot.series.len() > 1))
 }
 
 /// Logs a row of labelled dots for each use of colour, and returns their view.

@@ -69,7 +69,9 @@ impl RerunLog {
             let _ = report.send(outlet.close());
         };
         std::thread::Builder::new().name("rerun".into()).spawn(work).map_err(RerunError::sdk)?;
-        Ok(Self { backlog, offered: 0.into(), notes, outcome, outlet, done: Some(done) })
+        let log = Self { backlog, offered: 0.into(), notes, outcome, outlet, done: Some(done) };
+        source.warnings.iter().for_each(|warning| log.note(warning));
+        Ok(log)
     }
 
     /// Queues a frame. It never waits.

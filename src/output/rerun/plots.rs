@@ -1,28 +1,33 @@
 //! The numbers of each frame. A plot is one entity, whose row holds a value for each series.
 
 use super::sheet::{Sheet, colour};
-use crate::output::viewing::Paths;
+use crate::output::viewing::{Paths, state_colour};
 use crate::pipeline::{FrameReport, PairReport, QueueDepths, StageTimes};
-use rerun::{Scalars, SeriesLines};
+use rerun::{Scalars, SeriesLines, SeriesPoints};
 
 /// After Okabe and Ito.
 const COLOURS: [[u8; 3]; 6] =
     [[86, 180, 233], [230, 159, 0], [0, 190, 135], [220, 121, 200], [240, 228, 66], [200; 3]];
 
+/// Each has an entity under [`STATE`], and a row of dots at its index.
+pub(super) const STATES: [&str; 6] = ["dropped", "skipped", "lost", "predicted", "weak", "tracked"];
+
 pub(super) struct Plot {
     pub entity: &'static str,
     pub title: &'static str,
-    series: &'static [&'static str],
+    pub series: &'static [&'static str],
 }
 
 const fn plot(entity: &'static str, title: &'static str, series: &'static [&'static str]) -> Plot {
     Plot { entity, title, series }
 }
 
+pub(super) const STATE: Plot = plot("plots/state", "State", &STATES);
 pub(super) const MATCHES: Plot =
     plot("plots/matches", "Matches", &["keypoints", "raw, best pair", "still, best pair"]);
 pub(super) const MOVING: Plot = plot("plots/moving_percent", "Moving, %", &["of the pixels"]);
-pub(super) const ERROR: Plot = plot("plots/error_cm", "Error, cm", &["live, from the reference"]);
+pub(super) const ERROR: Plot =
+    plot("plots/error_cm", "Live error, cm", &["live, from the reference"]);
 pub(super) const RESIDUAL: Plot = plot("plots/residual_px", "Residual, px", &["best pair"]);
 pub(super) const SIGMA: Plot = plot("plots/sigma_mm", "Sigma, mm", &["of the position"]);
 pub(super) const TIMES: Plot = plot(
@@ -34,6 +39,10 @@ pub(super) const QUEUES: Plot =
     plot("plots/queues", "Queues", &["prepare", "match", "scene flow", "accumulate", "output"]);
 
 pub(super) fn name_series(sheet: &Sheet) {
+    for state in STATES {
+        let dots = SeriesPoints::new().with_colors([colour(state_colour(state))]);
+        sheet.log_static(&format!("{}/{state}", STATE.entity), &dots.with_marker_sizes([2.0]));
+    }
     for Plot { entity, series, .. } in [MATCHES, MOVING, ERROR, RESIDUAL, SIGMA, TIMES, QUEUES] {
         let lines = SeriesLines::new().with_names(series.iter().copied());
         sheet.log_static(entity, &lines.with_colors(COLOURS.map(colour)[..series.len()].to_vec()));
@@ -42,6 +51,10 @@ pub(super) fn name_series(sheet: &Sheet) {
 
 /// What a frame lacks is cleared, which leaves a gap in the line.
 pub(super) fn frame(sheet: &mut Sheet, paths: &Paths, report: &FrameReport) {
+    let state = report.tracking.state();
+    let row = STATES.iter().position(|&known| known == state).unwrap_or_default();
+    sheet.log(&format!("{}/{state}", STATE.entity), &Scalars::single(row as f64));
+
     let mut show =
         |plot: Plot, values: &[f64]| sheet.show(plot.entity, &Scalars::new(values.iter().copied()));
     let QueueDepths { prepare, matching, scene_flow, accumulate, output } = report.queued;

@@ -1,6 +1,6 @@
 //! All that is logged of a run.
 
-use super::camera::Camera;
+use super::camera::{self, Camera};
 use super::sheet::Sheet;
 use super::sink::Outlet;
 use super::text::{self, Events};
@@ -41,10 +41,11 @@ impl Scene {
     ) -> Result<Self, RerunError> {
         let sheet = Sheet::new(outlet.stream(&format!("{}, {}", source.format, source.size))?);
         plots::name_series(&sheet);
+        camera::hide_axes(&sheet);
         let scene = Self {
             lens: Lens::new(&source.calibration.colour, source.size),
             world: World::new(&sheet, Paths::new(reference)),
-            events: Events::new(&sheet),
+            events: Events::default(),
             laid_out: EXPECTED.into(),
             has_reference: reference.is_some(),
             sheet,

@@ -52,6 +52,11 @@ impl Sheet {
         self.shown.insert(known.unwrap_or_else(|| entity.into()));
     }
 
+    /// Whether the last frame showed it, and this one has not.
+    pub fn is_stale(&self, entity: &str) -> bool {
+        self.stale.contains(entity)
+    }
+
     /// Logs what holds from this frame on.
     pub fn log(&self, entity: &str, data: &dyn AsComponents) {
         self.record(entity, self.now.clone(), data);

@@ -90,7 +90,7 @@ impl Outlet {
             .map_err(RerunError::sdk)
     }
 
-    pub fn is_file(&self) -> bool {
+    fn is_file(&self) -> bool {
         matches!(self.kind, Kind::File(..))
     }
 

@@ -1,15 +1,12 @@
-//! What is said in words: each frame's account, its state, and the events of the run.
+//! What is said in words: each frame's account, and the events of the run.
 
 use super::camera::drawn_pairs;
-use super::sheet::{Sheet, colour};
-use crate::output::viewing::state_colour;
+use super::sheet::Sheet;
 use crate::pipeline::{FrameReport, PairReport, Tracking};
-use rerun::{StateChange, StateConfiguration, TextDocument, TextLog, TextLogLevel};
+use rerun::{TextDocument, TextLog, TextLogLevel};
 
 pub(super) const ACCOUNT: &str = "frame";
 pub(super) const EVENTS: &str = "events";
-pub(super) const STATE: &str = "state";
-pub(super) const STATES: [&str; 6] = ["tracked", "weak", "predicted", "lost", "skipped", "dropped"];
 
 pub(super) fn warn(sheet: &Sheet, text: &str) {
     sheet.log(EVENTS, &TextLog::new(text).with_level(TextLogLevel::WARN));
@@ -20,26 +17,16 @@ pub(super) fn inform(sheet: &Sheet, text: &str) {
 }
 
 /// Tells what has changed since the frame before.
+#[derive(Default)]
 pub(super) struct Events {
-    state: Option<&'static str>,
     /// The last state but `dropped`, which a paced run may be in at every other frame.
     told: &'static str,
     was_frozen: bool,
 }
 
 impl Events {
-    pub fn new(sheet: &Sheet) -> Self {
-        let colours = STATES.map(|state| colour(state_colour(state)));
-        sheet
-            .log_static(STATE, &StateConfiguration::new().with_values(STATES).with_colors(colours));
-        Self { state: None, told: "", was_frozen: false }
-    }
-
     pub fn frame(&mut self, sheet: &Sheet, report: &FrameReport) {
         let state = report.tracking.state();
-        if self.state.replace(state) != Some(state) {
-            sheet.log(STATE, &StateChange::single(state));
-        }
         if report.tracking == Tracking::Dropped {
             return;
         }

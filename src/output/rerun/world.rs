@@ -18,6 +18,8 @@ const PIECE: usize = 100;
 /// What a frame may spend on redrawing, in points, and what a segment's rows cost by themselves.
 const POINTS_A_FRAME: usize = 400;
 const POINTS_A_SEGMENT: usize = 100;
+/// While the graph rests, the optimised path is extended after this many frames at the soonest.
+const RESTING_FRAMES: usize = 10;
 /// How many keyframes' clouds may move in a frame.
 const MOVES_A_FRAME: usize = 4;
 /// One stroke along every edge of a keyframe's frustum, in metres.
@@ -124,7 +126,8 @@ impl World {
 
         self.undrawn.0 += 1;
         self.undrawn.1 |= inspection.is_some_and(|inspection| inspection.graph.is_some());
-        if self.undrawn.1 && self.undrawn.0 * POINTS_A_FRAME >= self.points_to_redraw() {
+        let is_outdated = self.undrawn.1 || self.undrawn.0 >= RESTING_FRAMES;
+        if is_outdated && self.undrawn.0 * POINTS_A_FRAME >= self.points_to_redraw() {
             self.redraw(sheet);
         }
         self.cloud.catch_up(sheet, MOVES_A_FRAME);
