@@ -3,7 +3,7 @@
 use super::read::{damaged, deep_colour, plausible};
 use super::write::{png, save, unencodable};
 use super::{Image, ImageError, ImageFault};
-use png::{BitDepth, ColorType, Compression};
+use png::{BitDepth, ColorType};
 use std::f32::consts::TAU;
 use std::path::Path;
 
@@ -59,8 +59,7 @@ pub fn write_kitti_flow(path: impl AsRef<Path>, flow: &Image<[f32; 2]>) -> Resul
         }
     };
     let encoded = flow.pixels().iter().map(stored).collect::<Result<Vec<_>, _>>().and_then(|all| {
-        let layout = (ColorType::Rgb, BitDepth::Sixteen);
-        png(flow.size(), layout, all.as_flattened().as_flattened(), Compression::default())
+        png(flow.size(), ColorType::Rgb, BitDepth::Sixteen, all.as_flattened().as_flattened())
     });
     save(path.as_ref(), encoded)
 }

@@ -71,7 +71,7 @@ pub fn write_flo(path: impl AsRef<Path>, flow: &Image<[f32; 2]>) -> Result<(), I
     save(path.as_ref(), encoded)
 }
 
-pub(super) fn save(path: &Path, encoded: Encoded) -> Result<(), ImageError> {
+pub(super) fn save(path: &Path, encoded: Result<Vec<u8>, ImageFault>) -> Result<(), ImageError> {
     encoded
         .and_then(|bytes| std::fs::write(path, bytes).map_err(ImageFault::Write))
         .map_err(|fault| fault.of(path))
@@ -89,35 +89,24 @@ fn sides<T: TryFrom<usize>>(size: Size) -> Result<[T; 2], ImageFault> {
     }
 }
 
-pub(crate) fn colour_png(image: &Image<[u8; 3]>, effort: Compression) -> Encoded {
-    png(image.size(), (ColorType::Rgb, BitDepth::Eight), image.pixels().as_flattened(), effort)
-}
-
-pub(crate) fn depth_png(image: &Image<u16>, effort: Compression) -> Encoded {
-    let big_endian = image.map(|depth| depth.to_be_bytes());
-    let samples = big_endian.pixels().as_flattened();
-    png(image.size(), (ColorType::Grayscale, BitDepth::Sixteen), samples, effort)
-}
-
 pub(super) fn png(
     size: Size,
-    layout: (ColorType, BitDepth),
+    kind: ColorType,
+    bits: BitDepth,
     samples: &[u8],
-    effort: Compression,
-) -> Encoded {
+) -> Result<Vec<u8>, ImageFault> {
     let [width, height] = sides(size)?;
     let mut bytes = Vec::new();
     let mut encoder = png::Encoder::new(&mut bytes, width, height);
-    encoder.set_color(layout.0);
-    encoder.set_depth(layout.1);
-    encoder.set_compression(effort);
+    encoder.set_color(kind);
+    encoder.set_depth(bits);
     let mut writer = encoder.write_header().map_err(unencodable)?;
     writer.write_image_data(samples).and_then(|()| writer.finish()).map_err(unencodable)?;
     Ok(bytes)
 }
 
-pub(crate) fn jpeg(image: &Image<[u8; 3]>) -> Encoded {
-    let ([width, height], samples) = (sides(image.size())?, image.pixels().as_flattened());
+pub(crate) fn jpeg(size: Size, samples: &[u8]) -> Result<Vec<u8>, ImageFault> {
+    let [width, height] = sides(size)?;
     let mut bytes = Vec::new();
     jpeg_encoder::Encoder::new(&mut bytes, JPEG_QUALITY)
         .encode(samples, width, height, jpeg_encoder::ColorType::Rgb)
