@@ -52,7 +52,7 @@ pub fn write_kitti_flow(path: impl AsRef<Path>, flow: &Image<[f32; 2]>) -> Resul
         let [u, v] = vector.map(|px| (px * KITTI_STEPS + KITTI_ZERO).round());
         if !(u + v).is_finite() {
             Ok([[0; 2]; 3])
-        } else if u.min(v) < 0.0 || u.max(v) > u16::MAX.into() {
+        } else if u.min(v) < 0.0 || u.max(v) > f32::from(u16::MAX) {
             Err(unencodable("a motion of 512 pixels or more"))
         } else {
             Ok([u as u16, v as u16, 1].map(u16::to_be_bytes))
