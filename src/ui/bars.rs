@@ -76,7 +76,7 @@ pub fn notes(ui: &mut Ui, status: &Status, read: &mut Option<String>) {
                     .show(ui, |ui| status.notes.iter().for_each(|note| drop(ui.label(note))));
             });
         }
-        ui.add(Label::new(RichText::new(latest).color(look::LOOP)).truncate());
+        ui.add(Label::new(RichText::new(latest).color(look::NOTE)).truncate());
     });
 }
 
@@ -98,6 +98,7 @@ pub fn verdict(ui: &mut Ui, scene: &Scene) -> Option<Action> {
     facts.extend(row.is_keyframe.then(|| "keyframe".into()));
     facts.extend(row.closed_loop.then(|| "closed a loop".into()));
     facts.extend(row.repeats.map(|part| format!("repeats the {part} of the frame before")));
+    facts.extend(row.optical_flow.map(|used| format!("optical flow gave {used}")));
     if let Some(figures) = row.figures {
         facts.push(format!("{} inliers in its best pair", figures.inliers));
         facts.push(format!("{:.0}% moving", 100.0 * figures.moving_share));

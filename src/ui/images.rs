@@ -97,7 +97,7 @@ impl ImagePanes {
                     ui.selectable_value(view, other, other.name().0).on_hover_text(other.name().1);
                 }
             });
-            chosen.response.on_hover_text(view.name().1);
+            chosen.response.on_hover_text(format!("{}. Black has no value.", view.name().1));
             let (label, next) = self.enlarged.map_or(("Enlarge", Some(index)), |_| ("Back", None));
             ui.with_layout(Layout::right_to_left(Align::Center), |ui| {
                 if ui.small_button(label).clicked() {
@@ -208,6 +208,11 @@ enum Found<'a> {
 
 /// What a view shows, or why it is missing.
 fn find<'a>(view: View, scene: &Scene<'a>) -> Result<Found<'a>, &'a str> {
+    if view == View::SensorDepth && scene.log.start.info.baseline_m.is_some() {
+        return Err(
+            "This run has no sensor's depth. The view Depth shows that of its stereo pair.",
+        );
+    }
     let View::Field(quantity) = view else {
         return scene.shot.photo.as_deref().map(Found::Photo).map_err(String::as_str);
     };
@@ -216,7 +221,7 @@ fn find<'a>(view: View, scene: &Scene<'a>) -> Result<Found<'a>, &'a str> {
         Quantity::SceneFlow | Quantity::ResidualFlow => {
             "No scene flow: it needs tracking.scene_flow, and a measured step from the frame before."
         }
-        _ => "This frame did not need it.",
+        _ => "Optical flow runs only where keypoints or scene flow fail, and they did not.",
     })
 }
 

@@ -4,7 +4,7 @@ use crate::job::Start;
 use bundleflow::geometry::Stamp;
 use bundleflow::output::Summary;
 use bundleflow::output::viewing::{ColouredPoint, Lens, Paths};
-use bundleflow::pipeline::{FrameReport, QueueDepths, Repeats, StageTimes, Tracking};
+use bundleflow::pipeline::{FlowUse, FrameReport, QueueDepths, Repeats, StageTimes, Tracking};
 use std::sync::Arc;
 
 /// The points of all keyframes together.
@@ -20,6 +20,7 @@ pub struct Row {
     pub is_keyframe: bool,
     pub closed_loop: bool,
     pub repeats: Option<Repeats>,
+    pub optical_flow: Option<FlowUse>,
     /// Unless it was skipped or dropped.
     pub figures: Option<Figures>,
     /// Of its live pose, from the reference.
@@ -144,6 +145,7 @@ impl Log {
             is_keyframe: report.is_keyframe,
             closed_loop: report.closed_loop,
             repeats: report.repeats,
+            optical_flow: report.optical_flow,
             figures,
             error_m: live.and_then(|live| self.paths.error_m(report.stamp, live)),
             dropped: so_far.0 + usize::from(report.tracking == Tracking::Dropped),

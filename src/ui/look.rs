@@ -13,7 +13,8 @@ pub const OPTIMISED: Color32 = Color32::from_rgb(0, 210, 150);
 pub const REFERENCE: Color32 = Color32::from_gray(245);
 pub const EARLIER: Color32 = Color32::from_rgb(220, 121, 200);
 pub const KEYFRAME: Color32 = Color32::from_rgb(86, 180, 233);
-pub const LOOP: Color32 = Color32::from_rgb(240, 228, 66);
+pub const LOOP: Color32 = Color32::from_rgb(170, 140, 255);
+pub const NOTE: Color32 = Color32::from_rgb(240, 228, 66);
 pub const BAD: Color32 = Color32::from_rgb(255, 110, 85);
 
 const LINE: f32 = 16.0;
@@ -90,8 +91,7 @@ impl<'a> Key<'a> {
 
     pub fn paint(&self, painter: &Painter, corner: Pos2) {
         let at = |index: usize| corner + self.offsets[index] + vec2(0.0, 0.5 * LINE);
-        let text =
-            |at, text: &str| painter.text(at, Align2::LEFT_CENTER, text, small(), TEXT);
+        let text = |at, text: &str| painter.text(at, Align2::LEFT_CENTER, text, small(), TEXT);
         match self.legend {
             Legend::Swatches(all) => {
                 for (index, (colour, name)) in all.iter().enumerate() {

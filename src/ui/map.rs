@@ -13,8 +13,8 @@ use eframe::egui::{
 };
 use nalgebra::Point3;
 
-/// A longer path is drawn through every so many of its frames.
-const MOST_POINTS: usize = 3000;
+/// The most lines of one layer, and the most points that framing looks at.
+const MOST_POINTS: usize = 4000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Layer {
@@ -31,7 +31,7 @@ enum Layer {
 /// In the order in which they are drawn.
 const LAYERS: [(Layer, &str, Color32); 8] = [
     (Layer::Cloud, "cloud", look::TEXT),
-    (Layer::Edges, "edges", Color32::from_rgb(130, 150, 200)),
+    (Layer::Edges, "edges", Color32::from_rgb(190, 180, 130)),
     (Layer::Keyframes, "keyframes", look::KEYFRAME),
     (Layer::Loops, "loops", look::LOOP),
     (Layer::Reference, "reference", look::REFERENCE),
@@ -100,13 +100,15 @@ impl MapView {
                         Color32::WHITE,
                     );
                 }
-                Layer::Keyframes => keyframes().for_each(|key| {
-                    pen.frustum(
-                        &key.world_from_camera,
-                        0.5,
-                        Stroke::new(1.0, colour.gamma_multiply(0.7)),
-                    );
-                }),
+                Layer::Keyframes => {
+                    keyframes().step_by(stride(graph.keyframes.len() * 8)).for_each(|key| {
+                        pen.frustum(
+                            &key.world_from_camera,
+                            0.5,
+                            Stroke::new(1.0, colour.gamma_multiply(0.7)),
+                        );
+                    })
+                }
                 Layer::Edges | Layer::Loops => {
                     let is_loop = layer == Layer::Loops;
                     let links = graph.links.iter().filter(|link| link.is_loop == is_loop);
@@ -116,7 +118,8 @@ impl MapView {
                     } else {
                         Stroke::new(0.7, colour.gamma_multiply(0.5))
                     };
-                    for ends in ends.filter(|ends| ends[0].segment == segment) {
+                    let step = if is_loop { 1 } else { stride(graph.links.len()) };
+                    for ends in ends.filter(|ends| ends[0].segment == segment).step_by(step) {
                         pen.line(ends.map(|key| origin(&key.world_from_camera)), stroke);
                     }
                 }
@@ -215,9 +218,14 @@ fn origin(world_from_camera: &Pose) -> Point3<f32> {
     world_from_camera.translation.vector.cast::<f32>().into()
 }
 
+/// The step that leaves few enough of so many lines.
+fn stride(lines: usize) -> usize {
+    lines.div_ceil(MOST_POINTS).max(1)
+}
+
 fn thinned(log: &Log) -> impl Iterator<Item = &Posed> {
     let frames = log.paths.frames();
-    frames.iter().rev().step_by(frames.len().div_ceil(MOST_POINTS).max(1))
+    frames.iter().rev().step_by(stride(frames.len()))
 }
 
 fn clouds(log: &Log, segment: usize) -> impl Iterator<Item = (Pose, &[ColouredPoint])> {

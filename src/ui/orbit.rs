@@ -22,7 +22,7 @@ pub struct Orbit {
 
 impl Default for Orbit {
     fn default() -> Self {
-        Self { target: Point3::origin(), distance_m: 4.0, yaw_rad: 0.35, pitch_rad: -0.45 }
+        Self { target: Point3::origin(), distance_m: 4.0, yaw_rad: 0.25, pitch_rad: -0.55 }
     }
 }
 
@@ -51,19 +51,26 @@ impl Orbit {
     /// Brings all of `must` and most of `may` into a view of `size`.
     pub fn frame(&mut self, must: &[Point3<f32>], may: &[Point3<f32>], size: Vec2) {
         let eye_from_world = self.rotation().inverse();
-        let range = |points: &[Point3<f32>], axis: usize, cut: f32| {
-            let mut along: Vec<f32> = points.iter().map(|p| (eye_from_world * p)[axis]).collect();
-            along.sort_unstable_by(f32::total_cmp);
-            let cut = (along.len() as f32 * cut) as usize;
-            Some([*along.get(cut)?, along[along.len() - 1 - cut]])
+        let slope = size * (0.46 / (FOCAL * size.min_elem()));
+        // How far out, along an axis, each side of the view must pass through the plane z = 0.
+        let reach = |axis: usize, sign: f32| {
+            let furthest = |points: &[Point3<f32>], percent: usize| {
+                let turned = points.iter().map(|point| eye_from_world * point);
+                let mut out: Vec<f32> =
+                    turned.map(|at| sign * at[axis] - slope[axis] * at.z).collect();
+                let rank = out.len().checked_sub(1)? * percent / 100;
+                Some(*out.select_nth_unstable_by(rank, f32::total_cmp).1)
+            };
+            furthest(must, 100).into_iter().chain(furthest(may, 98)).reduce(f32::max).unwrap_or(0.0)
         };
-        let bounds = [0, 1, 2].map(|axis| {
-            let both = [range(must, axis, 0.0), range(may, axis, 0.03)].into_iter().flatten();
-            both.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]).unwrap_or([-0.5, 0.5])
+        let [(x, behind_x), (y, behind_y)] = [0, 1].map(|axis| {
+            let (high, low) = (reach(axis, 1.0), reach(axis, -1.0));
+            (0.5 * (high - low), 0.5 * (high + low) / slope[axis])
         });
-        let [x, y, z] = bounds.map(|[low, high]| (high - low).max(0.05));
-        self.target = self.rotation() * Point3::from(bounds.map(|[low, high]| 0.5 * (low + high)));
-        self.distance_m = 1.05 * FOCAL * size.min_elem() * (vec2(x, y) / size).max_elem() + 0.4 * z;
+        let depths = must.iter().chain(may).map(|point| (eye_from_world * point).z);
+        let z = depths.sum::<f32>() / (must.len() + may.len()).max(1) as f32;
+        self.target = self.rotation() * Point3::new(x, y, z);
+        self.distance_m = (z + behind_x.max(behind_y)).max(0.1);
     }
 
     pub fn eye(&self, rect: Rect) -> Eye {

@@ -36,6 +36,8 @@ const COLUMNS: [(Filter, &str, &str); 7] = [
 pub struct PairInspector {
     /// The position of the frame that the user chose.
     pub target: Option<usize>,
+    /// The most pairs that the table has had.
+    rows: usize,
     hidden: [bool; 4],
     zooms: [Zoom; 2],
     photos: [Texture<usize>; 2],
@@ -54,8 +56,10 @@ impl PairInspector {
             return None;
         }
         let selected = scene.shot.pair.as_ref();
-        // Its height is fixed, so that the pictures stay put from frame to frame.
-        let (above, below) = whole.split_top_bottom_at_y(whole.top() + 206.0);
+        // It never shrinks, so that the pictures stay put from frame to frame.
+        self.rows = self.rows.max(matching.pairs.len());
+        let height = (22.0 * (self.rows + 1) as f32 + 8.0).min(0.45 * whole.height());
+        let (above, below) = whole.split_top_bottom_at_y(whole.top() + height);
         let action = look::within(ui, above, 0, |ui| {
             let table = |ui: &mut Ui| self.table(ui, matching, selected.map(|pair| pair.0));
             ScrollArea::both().auto_shrink(false).show(ui, table).inner
@@ -73,8 +77,8 @@ impl PairInspector {
         selected: Option<usize>,
     ) -> Option<Action> {
         let mut action = None;
-        let width = ((ui.available_width() - 420.0) / 10.0).clamp(44.0, 130.0);
-        Grid::new("pairs").striped(true).min_col_width(width).spacing([8.0, 2.0]).show(ui, |ui| {
+        let width = ((ui.available_width() - 900.0) / 8.0).clamp(30.0, 125.0);
+        Grid::new("pairs").striped(true).min_col_width(width).spacing([14.0, 2.0]).show(ui, |ui| {
             ui.strong("Compared with");
             ui.strong("Raw").on_hover_text("Mutual matches that passed the ratio test");
             ui.strong("Unmasked")
@@ -94,7 +98,8 @@ impl PairInspector {
             for (index, pair) in matching.pairs.iter().enumerate() {
                 let (report, kind) =
                     (pair.report, if pair.is_keyframe { "keyframe" } else { "frame" });
-                let name = format!("{kind} {}", report.target);
+                let by_flow = if report.by_flow { ", by flow" } else { "" };
+                let name = format!("{kind} {}{by_flow}", report.target);
                 if ui.selectable_label(selected == Some(index), name).clicked() {
                     self.target = Some(report.target);
                 }
@@ -196,7 +201,7 @@ impl PairInspector {
                 |ends: &[_; 2]| rects[0].contains(ends[0]) && rects[1].contains(ends[1]);
             let lines: Vec<_> = ends.clone().filter(is_in_view).collect();
             for &line in lines.iter().step_by(lines.len().div_ceil(MOST_LINES).max(1)) {
-                painter.line_segment(line, (1.0, colour.gamma_multiply(0.6)));
+                painter.line_segment(line, (1.0, colour.gamma_multiply(0.8)));
             }
             for ends in ends {
                 for (canvas, end) in canvases.iter().zip(ends) {

@@ -4,12 +4,12 @@ use super::app::{Action, Scene};
 use super::log::{Figures, Log, Row};
 use super::look;
 use eframe::egui::{Color32, Ui, vec2};
-use egui_plot::{HoverPosition, Line, Plot, VLine};
+use egui_plot::{GridInput, GridMark, HoverPosition, Line, Plot, VLine};
 
 /// A longer run is drawn by the largest value of each so many frames, which keeps its spikes.
 const MOST_POINTS: usize = 1500;
 const COLOURS: [Color32; 5] =
-    [look::KEYFRAME, look::LIVE, look::OPTIMISED, look::EARLIER, look::LOOP];
+    [look::KEYFRAME, look::LIVE, look::OPTIMISED, look::EARLIER, look::NOTE];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Chart {
@@ -140,6 +140,17 @@ impl Chart {
         parts.iter().zip(COLOURS).map(part).collect()
     }
 
+    /// The largest value to show. A few slow frames, such as the first, must not flatten the rest.
+    fn top(self, series: &[Series]) -> f64 {
+        let percent = if self == Self::Times { 97 } else { 100 };
+        let top = |one: &Series| {
+            let mut values: Vec<f64> = one.points.iter().flatten().map(|point| point[1]).collect();
+            let rank = values.len().checked_sub(1)? * percent / 100;
+            Some(*values.select_nth_unstable_by(rank, f64::total_cmp).1)
+        };
+        series.iter().filter_map(top).reduce(f64::max).filter(|&top| top > 0.0).unwrap_or(1.0)
+    }
+
     /// Fills `ui`. A click goes to that frame.
     pub fn ui(self, ui: &mut Ui, scene: &Scene) -> Option<Action> {
         let ((title, help), series, log) = (self.title(), self.series(scene), scene.log);
@@ -147,15 +158,18 @@ impl Chart {
             ui.strong(title).on_hover_text(help);
             look::legend(ui, &look::swatches(series.iter().map(|one| (one.colour, one.name))));
         });
+        let (top, size) = (self.top(&series), ui.available_size());
         let plot = Plot::new(title)
             .include_x(log.position(0) as f64)
             .include_x(log.position(log.length().saturating_sub(1).max(1)) as f64)
-            .include_y(0.0)
-            .include_y(1.0)
-            .set_margin_fraction(vec2(0.01, 0.08))
+            .set_margin_fraction(vec2(14.0 / size.x.max(100.0), 0.0))
             .min_size(vec2(32.0, 24.0))
-            .y_axis_min_width(34.0)
-            .grid_color(Color32::from_gray(70))
+            .x_grid_spacer(move |input| round_marks(input, size.x / 90.0, 1.0))
+            .y_grid_spacer(move |input| round_marks(input, size.y / 34.0, 0.0))
+            .y_axis_min_width(38.0)
+            .x_axis_formatter(|mark, _| format!("{:.0}", mark.value))
+            .y_axis_formatter(|mark, _| (mark.value as f32).to_string())
+            .grid_color(Color32::from_gray(52))
             .allow_zoom([true, false])
             .allow_drag([true, false])
             .allow_scroll([true, false])
@@ -166,6 +180,7 @@ impl Chart {
                 HoverPosition::Elsewhere { position } => Some(format!("frame {:.0}", position.x)),
             });
         let shown = plot.show(ui, |plot| {
+            plot.set_plot_bounds_y(-0.08 * top..=1.12 * top);
             for Series { name, colour, points } in series {
                 for stretch in points.split(Option::is_none).filter(|stretch| !stretch.is_empty()) {
                     let stretch: Vec<_> = stretch.iter().flatten().copied().collect();
@@ -184,6 +199,22 @@ impl Chart {
             .filter(|_| shown.response.clicked())
             .map(|at| Action::Seek(at.x.round() as usize))
     }
+}
+
+/// At most `most` marks, at a round step of no less than `least_step`.
+fn round_marks(
+    GridInput { bounds: (low, high), .. }: GridInput,
+    most: f32,
+    least_step: f64,
+) -> Vec<GridMark> {
+    let rough = ((high - low) / f64::from(most.max(3.0))).max(least_step);
+    let decade = 10f64.powf(rough.log10().floor());
+    let step =
+        [1.0, 2.0, 5.0, 10.0].map(|round| round * decade).into_iter().find(|&step| step >= rough);
+    let Some(step) = step.filter(|step| step.is_normal()) else { return Vec::new() };
+    // The plot fades the labels of marks that it takes to be close, so they claim a tenfold step.
+    let mark = |count: i64| GridMark { value: count as f64 * step, step_size: 10.0 * step };
+    ((low / step).ceil() as i64..=(high / step).floor() as i64).map(mark).collect()
 }
 
 /// `charts` in a grid of `columns` that fills `ui`.
