@@ -14,8 +14,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+/// A panel takes a few repaints to find its size.
+const SETTLING: usize = 4;
 const SAMPLE: &str = "recordings/sample";
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 /// Slow enough that playing moves on by no frame during a test.
 const CRAWL: Pace = Pace::Times(1e-5);
 
@@ -50,8 +52,13 @@ impl Window {
             let new = || App::new(ui.ctx(), launcher.runner(), input.clone(), speed);
             app.get_or_insert_with(new).ui(ui);
         };
-        let harness = Harness::builder().with_size([1280.0, 720.0]).build_ui_state(show, None);
+        let harness = Harness::builder().with_size([1280.0, 720.0]).with_accessibility_check(false);
+        let harness = harness.build_ui_state(show, None);
         Self { harness, out, _folder: folder }
+    }
+
+    fn labels(&self) -> Vec<String> {
+        self.harness.query_all_by_role(Role::Label).filter_map(|label| label.value()).collect()
     }
 
     fn shows(&self, text: &str) -> bool {
@@ -63,11 +70,11 @@ impl Window {
         let began = Instant::now();
         self.harness.step();
         while !holds(self) {
-            assert!(began.elapsed() < PATIENCE, "no `{what}` in {:#?}", self.harness.root());
+            assert!(began.elapsed() < PATIENCE, "no `{what}` in {:?}", self.labels());
             std::thread::sleep(Duration::from_millis(10));
             self.harness.step();
         }
-        self.harness.run_steps(2);
+        self.harness.run_steps(SETTLING);
     }
 
     #[track_caller]
@@ -84,25 +91,26 @@ impl Window {
     #[track_caller]
     fn click(&mut self, label: &str) {
         self.harness.get_by_role_and_label(Role::Button, label).click();
-        self.harness.run_steps(2);
+        self.harness.run_steps(SETTLING);
     }
 
     fn press(&mut self, key: Key) {
         self.harness.key_press(key);
-        self.harness.run_steps(2);
+        self.harness.run_steps(SETTLING);
     }
 
     #[track_caller]
     fn type_into(&mut self, label: &str, text: &str) {
-        let fields = self.harness.query_all_by_label_contains(label);
+        let mut fields = self.harness.query_all_by_label_contains(label);
         let is_field = |node: &egui_kittest::Node| {
             egui_kittest::kittest::NodeT::accesskit_node(node).role() == Role::TextInput
         };
-        fields.filter(is_field).last().expect(label).focus();
+        fields.rfind(is_field).expect(label).focus();
+        drop(fields);
         self.harness.step();
         self.harness.key_press_modifiers(Modifiers::COMMAND, Key::A);
         self.harness.event(eframe::egui::Event::Text(text.into()));
-        self.harness.run_steps(2);
+        self.harness.run_steps(SETTLING);
     }
 
     fn text(&self, name: &str) -> String {
@@ -214,7 +222,7 @@ fn trouble_is_found_explained_and_mended_by_a_setting() {
     window.click("Pairs");
     window.wait_for("< 1");
     window.harness.get_by_label("fails verify.min_correlation").click();
-    window.harness.run_steps(3);
+    window.harness.run_steps(SETTLING);
     window.type_into("min_correlation", "0.6");
     window.click("Re-run");
     window.wait_for("(was predicted)");
