@@ -82,8 +82,8 @@ pub fn parse_units(text: &str) -> Result<f64, &'static str> {
 fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
     let values: Result<Vec<f64>, _> = text.split(',').map(|value| value.trim().parse()).collect();
     match values.as_deref() {
-        Ok(&[fx, fy, cx, cy]) => Ok(Intrinsics::pinhole(fx, fy, cx, cy)),
-        _ => Err("give four numbers, such as 525,525,319.5,239.5".into()),
+        Ok(&[fx, fy, cx, cy]) if fx > 0.0 && fy > 0.0 => Ok(Intrinsics::pinhole(fx, fy, cx, cy)),
+        _ => Err("give four numbers with fx and fy above 0, such as 525,525,319.5,239.5".into()),
     }
 }
 

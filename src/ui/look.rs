@@ -54,8 +54,11 @@ pub fn swatches<'a>(entries: impl IntoIterator<Item = (Color32, &'a str)>) -> Le
 /// Says why a pane has nothing to show.
 pub fn placeholder(ui: &mut Ui, rect: Rect, text: &str) {
     ui.painter().rect_filled(rect, 0.0, BACKDROP);
-    let inner = rect.shrink(12.0);
-    ui.place(inner, eframe::egui::Label::new(RichText::new(text).weak()).wrap());
+    let (inner, font) = (rect.shrink(12.0), TextStyle::Body.resolve(ui.style()));
+    let lines =
+        ui.painter().layout(text.into(), font, ui.visuals().weak_text_color(), inner.width());
+    let place = Rect::from_center_size(inner.center(), lines.size());
+    ui.place(place, eframe::egui::Label::new(lines));
 }
 
 /// A legend's entries, broken into lines.

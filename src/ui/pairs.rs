@@ -58,7 +58,7 @@ impl PairInspector {
         let selected = scene.shot.pair.as_ref();
         // It never shrinks, so that the pictures stay put from frame to frame.
         self.rows = self.rows.max(matching.pairs.len());
-        let height = (22.0 * (self.rows + 1) as f32 + 8.0).min(0.45 * whole.height());
+        let height = (22.0 * self.rows as f32 + 42.0).min(0.45 * whole.height());
         let (above, below) = whole.split_top_bottom_at_y(whole.top() + height);
         let action = look::within(ui, above, 0, |ui| {
             let table = |ui: &mut Ui| self.table(ui, matching, selected.map(|pair| pair.0));
@@ -77,8 +77,8 @@ impl PairInspector {
         selected: Option<usize>,
     ) -> Option<Action> {
         let mut action = None;
-        let width = ((ui.available_width() - 900.0) / 8.0).clamp(30.0, 125.0);
-        Grid::new("pairs").striped(true).min_col_width(width).spacing([14.0, 2.0]).show(ui, |ui| {
+        let width = ((ui.available_width() - 760.0) / 8.0).clamp(30.0, 125.0);
+        Grid::new("pairs").striped(true).min_col_width(width).spacing([10.0, 2.0]).show(ui, |ui| {
             ui.strong("Compared with");
             ui.strong("Raw").on_hover_text("Mutual matches that passed the ratio test");
             ui.strong("Unmasked")
@@ -86,7 +86,7 @@ impl PairInspector {
             for (filter, name, help) in COLUMNS {
                 let mut checks = matching.pairs.iter().flat_map(|pair| &pair.checks);
                 let limit = checks.find(|check| check.filter == filter).map(|check| {
-                    format!(" {} {}", if filter.is_ceiling() { "≤" } else { "≥" }, check.limit)
+                    format!("\n{} {}", if filter.is_ceiling() { "≤" } else { "≥" }, check.limit)
                 });
                 ui.strong(format!("{name}{}", limit.unwrap_or_default()))
                     .on_hover_text(format!("{help}. Its limit is {}.", filter.setting()));

@@ -167,7 +167,15 @@ impl Chart {
             .x_grid_spacer(move |input| round_marks(input, size.x / 90.0, 1.0))
             .y_grid_spacer(move |input| round_marks(input, size.y / 34.0, 0.0))
             .y_axis_min_width(38.0)
-            .x_axis_formatter(|mark, _| format!("{:.0}", mark.value))
+            .x_axis_formatter(move |mark, shown| {
+                let room = (shown.end() - mark.value) / (shown.end() - shown.start());
+                // At the very edge a label would be cut to another number.
+                if room * f64::from(size.x) > 20.0 {
+                    format!("{:.0}", mark.value)
+                } else {
+                    String::new()
+                }
+            })
             .y_axis_formatter(|mark, _| (mark.value as f32).to_string())
             .grid_color(Color32::from_gray(52))
             .allow_zoom([true, false])
