@@ -115,7 +115,8 @@ class Log:
 def rotation(pose: np.ndarray) -> np.ndarray:
     x, y, z, w = pose[3:]
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    return np.asarray(np.eye(3) + 2 * w * cross + 2 * cross @ cross)
+    matrix: np.ndarray = np.eye(3) + 2 * w * cross + 2 * cross @ cross
+    return matrix
 
 
 def check_frames(log: Log) -> None:

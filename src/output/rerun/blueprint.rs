@@ -3,7 +3,7 @@
 use super::RerunError;
 use super::sheet::FRAME_TIMELINE;
 use super::sink::APPLICATION;
-use rerun::blueprint::components::{ContainerKind, PanelState, RootContainer};
+use rerun::blueprint::components::{ContainerKind, PanelState, PlayState, RootContainer};
 use rerun::datatypes::Uuid;
 use rerun::external::re_log_types::BlueprintActivationCommand;
 use rerun::external::re_sdk_types::blueprint::archetypes::{
@@ -62,17 +62,21 @@ impl Tile {
     }
 
     /// Makes this container the whole of what `recording` opens with.
-    pub fn send(&self, recording: &RecordingStream) -> Result<(), RerunError> {
+    pub fn send(&self, recording: &RecordingStream, play: PlayState) -> Result<(), RerunError> {
         let builder = RecordingStreamBuilder::new(APPLICATION).enabled(true).blueprint();
         let (blueprint, storage) = builder.memory().map_err(RerunError::sdk)?;
-        self.log_as_root(&blueprint).map_err(RerunError::sdk)?;
+        self.log_as_root(&blueprint, play).map_err(RerunError::sdk)?;
         let store = blueprint.store_info().ok_or_else(|| RerunError::sdk("it is switched off"))?;
         let activation = BlueprintActivationCommand::make_active(store.store_id);
         recording.send_blueprint(storage.take(), activation);
         Ok(())
     }
 
-    fn log_as_root(&self, blueprint: &RecordingStream) -> RecordingStreamResult<()> {
+    fn log_as_root(
+        &self,
+        blueprint: &RecordingStream,
+        play: PlayState,
+    ) -> RecordingStreamResult<()> {
         blueprint.set_time_sequence("blueprint", 0);
         let root = Uuid::random();
         self.log(blueprint, root)?;
@@ -82,7 +86,7 @@ impl Tile {
             blueprint.log(panel, &PanelBlueprint::new().with_state(PanelState::Collapsed))?;
         }
         let time = TimePanelBlueprint::new().with_state(PanelState::Collapsed);
-        blueprint.log("time_panel", &time.with_timeline(FRAME_TIMELINE))
+        blueprint.log("time_panel", &time.with_timeline(FRAME_TIMELINE).with_play_state(play))
     }
 
     /// Returns its entity.

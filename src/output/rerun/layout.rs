@@ -8,7 +8,7 @@ use super::{RerunError, text, world};
 use crate::geometry::Size;
 use crate::output::viewing::{Legend, Palette, fate_style};
 use crate::pipeline::inspect::{Fate, Quantity};
-use rerun::blueprint::components::{BackgroundKind, Corner2D};
+use rerun::blueprint::components::{BackgroundKind, Corner2D, PlayState};
 use rerun::blueprint::datatypes::{TextLogColumn, TextLogColumnKind};
 use rerun::datatypes::Range2D;
 use rerun::external::re_sdk_types::blueprint::archetypes::{
@@ -26,6 +26,7 @@ pub(super) fn send(
     image: Size,
     quantities: &[Quantity],
     has_reference: bool,
+    play: PlayState,
 ) -> Result<(), RerunError> {
     let world = View::new("3D", "World", "world")
         .without(DEPTH)
@@ -63,7 +64,7 @@ pub(super) fn send(
         (1.0, Tile::tabs(error.into_iter().chain([plots::RESIDUAL, plots::SIGMA]).map(plot))),
         (1.0, Tile::tabs([plots::TIMES, plots::QUEUES].map(plot))),
     ]);
-    Tile::column([(6.0, top), (2.5, pictures), (2.5, bottom)]).send(sheet.stream())
+    Tile::column([(6.0, top), (2.5, pictures), (2.5, bottom)]).send(sheet.stream(), play)
 }
 
 fn events() -> View {

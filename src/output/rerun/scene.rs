@@ -11,6 +11,7 @@ use crate::output::viewing::{Lens, Paths};
 use crate::pipeline::inspect::Quantity;
 use crate::pipeline::{FrameReport, Outcome};
 use crate::source::SourceInfo;
+use rerun::blueprint::components::PlayState;
 use std::sync::Arc;
 
 /// The fields that have a view from the start. Any other gets one when it first comes.
@@ -31,6 +32,7 @@ pub(super) struct Scene {
     events: Events,
     laid_out: Vec<Quantity>,
     has_reference: bool,
+    play: PlayState,
 }
 
 impl Scene {
@@ -48,13 +50,14 @@ impl Scene {
             events: Events::default(),
             laid_out: EXPECTED.into(),
             has_reference: reference.is_some(),
+            play: if outlet.is_file() { PlayState::Playing } else { PlayState::Following },
             sheet,
         };
         scene.lay_out().map(|()| scene)
     }
 
     fn lay_out(&self) -> Result<(), RerunError> {
-        layout::send(&self.sheet, self.lens.size(), &self.laid_out, self.has_reference)
+        layout::send(&self.sheet, self.lens.size(), &self.laid_out, self.has_reference, self.play)
     }
 
     pub fn frame(&mut self, report: &FrameReport) {

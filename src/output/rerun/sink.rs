@@ -18,7 +18,7 @@ pub(super) const APPLICATION: &str = "bundleflow";
 /// What the SDK may hold before the logging thread has to wait.
 const IN_FLIGHT_BYTES: u64 = 16 << 20;
 /// How long rows gather into one chunk. A chunk costs far more than a row, to write and to index.
-const GATHER_FOR_A_FILE: Duration = Duration::from_secs(2);
+const GATHER_FOR_A_FILE: Duration = Duration::from_secs(1);
 const GATHER_FOR_A_VIEWER: Duration = Duration::from_millis(100);
 
 /// A file that is being written, or why it no longer is.
@@ -80,6 +80,8 @@ impl Outlet {
         let flush_tick = if self.is_file() { GATHER_FOR_A_FILE } else { GATHER_FOR_A_VIEWER };
         let batching = ChunkBatcherConfig {
             flush_tick,
+            // A flush by size skips the next tick, so that pictures would hold back all else.
+            flush_num_bytes: u64::MAX,
             max_bytes_in_flight: IN_FLIGHT_BYTES,
             ..ChunkBatcherConfig::DEFAULT
         };
@@ -90,7 +92,7 @@ impl Outlet {
             .map_err(RerunError::sdk)
     }
 
-    fn is_file(&self) -> bool {
+    pub fn is_file(&self) -> bool {
         matches!(self.kind, Kind::File(..))
     }
 
