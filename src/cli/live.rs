@@ -2,9 +2,10 @@
 
 use super::BadUsage;
 use super::launch::{self, Flags};
-use super::record::{self, CameraArgs};
+use super::record::{self, CameraArgs, Target};
 use super::track::Attempt;
 use crate::job::{Input, Tape};
+use bundleflow::source::camera::Opened;
 use clap::builder::Resettable;
 use std::path::PathBuf;
 
@@ -45,9 +46,17 @@ pub fn track(attempt: &Attempt) -> anyhow::Result<()> {
         settings.capture.stereo,
         target.is_some() || attempt.watcher.is_some(),
     )?;
+    track_opened(attempt, opened, target.as_ref())
+}
+
+pub fn track_opened(
+    attempt: &Attempt,
+    opened: Opened,
+    target: Option<&Target>,
+) -> anyhow::Result<()> {
     let tape = Tape::new(&opened);
     let run = attempt.begin(opened.info(), None, Some(tape.clone()))?;
-    let mut live = record::start(opened, &tape, target.as_ref(), run.voice())?;
+    let mut live = record::start(opened, &tape, target, run.voice())?;
     let tracked = run.track(&mut live, |outcome| {
         let dropped =
             tape.stop().iter().map(|take| take.status.dropped as u64).reduce(|a, b| a + b);

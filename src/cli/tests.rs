@@ -1,8 +1,12 @@
 //! The window, operated as a user would, on the command line's own runs.
 
+#[path = "../../tests/camera/scripted.rs"]
+#[allow(dead_code, reason = "the camera's own tests use the rest")]
+mod scripted;
+
 use super::launch::{Flags, Launcher};
 use super::{Cli, Command};
-use crate::job::{Input, Order};
+use crate::job::{Input, Order, Runner};
 use crate::ui::App;
 use bundleflow::pipeline::{Control, Pace};
 use clap::Parser;
@@ -40,16 +44,16 @@ impl Window {
     fn replay(recording: impl AsRef<Path>, flags: &str, speed: Pace) -> Self {
         Self::new(|out| {
             let (launcher, input) = launcher(recording.as_ref(), out, flags);
-            (launcher, Some(input), speed)
+            (launcher.runner(), Some(input), speed)
         })
     }
 
-    fn new(launch: impl FnOnce(&Path) -> (Arc<Launcher>, Option<Input>, Pace)) -> Self {
+    fn new(launch: impl FnOnce(&Path) -> (Runner, Option<Input>, Pace)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let out = folder.path().join("run");
-        let (launcher, input, speed) = launch(&out);
+        let (runner, input, speed) = launch(&out);
         let show = move |ui: &mut eframe::egui::Ui, app: &mut Option<App>| {
-            let new = || App::new(ui.ctx(), launcher.runner(), input.clone(), speed);
+            let new = || App::new(ui.ctx(), runner.clone(), input.clone(), speed);
             app.get_or_insert_with(new).ui(ui);
         };
         let harness = Harness::builder().with_size([1280.0, 720.0]).with_accessibility_check(false);
@@ -285,8 +289,60 @@ fn a_bad_file_is_refused_in_words_and_another_can_be_opened() {
 #[cfg(not(feature = "realsense"))]
 fn without_arguments_it_offers_a_choice_and_says_why_there_is_no_camera() {
     let launcher = Arc::new(Launcher::new(None, Flags::default()).unwrap());
-    let mut window = Window::new(|_| (launcher, None, Pace::Full));
+    let mut window = Window::new(|_| (launcher.runner(), None, Pace::Full));
     window.wait_for("Demo");
     window.click("Camera");
     window.wait_for("--features realsense");
+}
+
+#[test]
+fn a_camera_is_recorded_by_the_button_and_its_stall_leaves_the_window_responsive() {
+    use bundleflow::source::{self, camera};
+    use scripted::{Scripted, Step, Take, Tick};
+    let scene = bundleflow::synth::Scene::demo().with_size(scripted::SIZE);
+    let images = [0, 1, 2].map(|frame| scene.render(frame));
+    let frames = (0..60).flat_map(|frame| {
+        let (tick, image) = (Tick::steady(frame), &images[frame % 3]);
+        let samples = vec![tick.colour(image.colour().clone()), tick.depth(image.depth().clone())];
+        [Step::Deliver(samples), Step::Block(Duration::from_millis(100))]
+    });
+    // The driver then blocks for longer than the test lasts.
+    let steps = frames.chain([Step::Block(10 * PATIENCE)]).collect();
+    let driver = Scripted::single(vec![Take { calibration: scene.calibration(), steps }]);
+    let mut window = Window::new(|out| {
+        let out = out.to_owned();
+        let runner: Runner = Arc::new(move |order, watcher| {
+            let (mut flags, first) = (Flags::default(), Default::default());
+            flags.track.out = Some(out.clone());
+            let (backend, watcher) = (&bundleflow::vision::Backend::cpu(), Some(watcher));
+            let attempt = super::track::Attempt {
+                flags: &flags,
+                order,
+                backend,
+                watcher,
+                first: Some(&first),
+            };
+            super::live::track_opened(
+                &attempt,
+                camera::open(driver.clone(), &scripted::request())?,
+                None,
+            )
+        });
+        (runner, Some(Input::Camera), Pace::Full)
+    });
+    window.wait_for("USB 3.2");
+    window.click("Record");
+    window.wait_for("recording-1.mcap: ");
+    window.wait_for("waiting for the camera");
+    assert!(window.shows("colour 30.0 Hz") && window.shows("skew 0.0 ms"), "{:?}", window.labels());
+    window.click("Stop recording");
+    window.wait_for("recorded ");
+    window.press(Key::Home);
+    window.wait_for_frame(0);
+
+    let began = Instant::now();
+    window.close().unwrap();
+    assert!(began.elapsed() < PATIENCE && window.text("report.json").contains("\"usb\": \"3.2\""));
+    let recorded = source::open(window.out.join("recording-1.mcap"), &Default::default()).unwrap();
+    assert!(recorded.info().frames > Some(5), "{:?}", recorded.info());
 }
