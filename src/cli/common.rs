@@ -142,3 +142,19 @@ impl Common {
         })
     }
 }
+
+/// Refuses an output that is also an input, or another output.
+pub fn check_distinct<'a>(
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+    outputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<(), BadUsage> {
+    let resolved = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    let mut taken: Vec<_> = inputs.into_iter().map(resolved).collect();
+    for path in outputs {
+        if taken.contains(&resolved(path)) {
+            return Err(BadUsage(format!("{} is given twice: choose another", path.display())));
+        }
+        taken.push(resolved(path));
+    }
+    Ok(())
+}

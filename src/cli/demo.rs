@@ -13,7 +13,7 @@ pub fn run(track: super::track::Args) -> anyhow::Result<()> {
 
 pub fn track(attempt: &Attempt) -> anyhow::Result<()> {
     let args = &attempt.flags.track;
-    let (settings, scene) = (args.settings()?, Scene::demo());
+    let (settings, scene) = (attempt.settings()?, Scene::demo());
     let CalibrationOverride { intrinsics, depth_units_per_metre, calibration, .. } =
         args.common.calibration(&settings);
     if intrinsics.is_some()

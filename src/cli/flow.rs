@@ -1,7 +1,7 @@
 //! `flow`: the optical flow between two images.
 
 use super::BadUsage;
-use super::common::Common;
+use super::common::{Common, check_distinct};
 use anyhow::Context;
 use bundleflow::image::{self, Image};
 use bundleflow::pipeline::Settings;
@@ -55,10 +55,6 @@ impl Args {
                 "--init takes the place of PatchMatch: leave --method out".into(),
             ));
         }
-        let resolved =
-            |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        let mut taken: Vec<_> =
-            [&self.first, &self.second].into_iter().chain(&self.init).map(resolved).collect();
         for (flag, path, extensions) in [
             ("--out", Some(&self.out), &["flo", "png"][..]),
             ("--picture", self.picture.as_ref(), &["png", "jpg", "jpeg"]),
@@ -67,12 +63,10 @@ impl Args {
             let Some(path) = path else { continue };
             if !ends_in(path, extensions) {
                 return Err(BadUsage(format!("end {flag} in .{}", extensions.join(" or ."))));
-            } else if taken.contains(&resolved(path)) {
-                return Err(BadUsage(format!("{} is given twice: choose another", path.display())));
             }
-            taken.push(resolved(path));
         }
-        Ok(())
+        let inputs = [&self.first, &self.second].into_iter().chain(&self.init);
+        check_distinct(inputs, [&self.out].into_iter().chain(&self.picture).chain(&self.mask))
     }
 
     /// Two 16-bit grey images are scaled to fill a byte, as a stereo pair is.

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 #[group(id = "live")]
 #[command(mut_arg("realtime", |flag| flag.hide(true)), mut_arg("speed", |flag| flag.hide(true)))]
 #[command(mut_arg("force", |flag| {
-    flag.requires(Resettable::Reset).help("Replace an earlier run in --out, and the file of --record")
+    flag.requires(Resettable::Reset).help("Replace an earlier run in --out, and the files of --record and --rerun")
 }))]
 pub struct Args {
     /// Also write the camera's streams to this .mcap file
@@ -34,7 +34,7 @@ pub fn run(Args { record, track, camera }: Args) -> anyhow::Result<()> {
 
 pub fn track(attempt: &Attempt) -> anyhow::Result<()> {
     let Flags { track, camera, record, .. } = attempt.flags;
-    let settings = track.settings()?;
+    let settings = attempt.settings()?;
     let calibration = track.common.calibration(&settings);
     let path = record.as_ref().filter(|_| attempt.first.is_some());
     let target = path.map(|path| camera.target(path, track.force)).transpose()?;
@@ -59,8 +59,8 @@ pub fn track_opened(
     let mut live = record::start(opened, &tape, target, run.voice())?;
     let tracked = run.track(&mut live, |outcome| {
         let dropped =
-            tape.stop().iter().map(|take| take.status.dropped as u64).reduce(|a, b| a + b);
+            tape.close().iter().map(|take| take.status.dropped as u64).reduce(|a, b| a + b);
         outcome.camera.iter_mut().for_each(|camera| camera.unrecorded = dropped);
     });
-    tape.stop().iter().map(record::conclude).fold(tracked, Result::and)
+    tape.close().iter().map(record::conclude).fold(tracked, Result::and)
 }

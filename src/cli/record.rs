@@ -223,7 +223,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         bar.set_message(format!("{frames} frames, {dropped} dropped, {rate} a second{free}"));
     }
     let mut report = live.close();
-    let takes = tape.stop();
+    let takes = tape.close();
     bar.finish_and_clear();
     // The recording branches off before that, so it has lost nothing by it.
     report.overtaken = 0;

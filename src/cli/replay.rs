@@ -33,7 +33,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 pub fn track(attempt: &Attempt, recording: &Path) -> anyhow::Result<()> {
     let Flags { track, bag, .. } = attempt.flags;
-    let settings = track.settings()?;
+    let settings = attempt.settings()?;
     let calibration = track.common.calibration(&settings);
     let topics = Topics { stereo: settings.capture.stereo, ..bag.topics() };
     let mut source = source::open_topics(recording, &calibration, &topics)?;

@@ -1,7 +1,7 @@
 //! `stereo`: the disparity or the depth of a rectified pair.
 
 use super::BadUsage;
-use super::common::Common;
+use super::common::{Common, check_distinct};
 use anyhow::{Context, bail};
 use bundleflow::image::{self, Image};
 use bundleflow::pipeline::Settings;
@@ -74,15 +74,7 @@ impl Args {
     }
 
     fn check_outputs(&self) -> Result<(), BadUsage> {
-        let resolved =
-            |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        let mut taken = vec![resolved(&self.left), resolved(&self.right)];
-        for path in [&self.out].into_iter().chain(&self.picture) {
-            if taken.contains(&resolved(path)) {
-                return Err(BadUsage(format!("{} is given twice: choose another", path.display())));
-            }
-            taken.push(resolved(path));
-        }
+        check_distinct([&self.left, &self.right], [&self.out].into_iter().chain(&self.picture))?;
         match self.picture.as_deref().map(extension).as_deref() {
             None | Some("png" | "jpg" | "jpeg") => Ok(()),
             Some(_) => Err(BadUsage("end --picture in .png or .jpg".into())),

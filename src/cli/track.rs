@@ -28,12 +28,13 @@ enum DepthChoice {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("named_outputs").args(["out", "rerun"]).multiple(true))]
 pub struct Args {
     /// The folder for the results [default: a new one, runs/N]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Replace the results of an earlier run in that folder
-    #[arg(long, requires = "out")]
+    /// Replace the results of an earlier run in that folder, and the file of --rerun
+    #[arg(long, requires = "named_outputs")]
     pub force: bool,
     /// Open no window; implied where there is no display
     #[arg(long)]
@@ -81,7 +82,7 @@ fn parse_speed(text: &str) -> Result<Pace, &'static str> {
 }
 
 impl Args {
-    /// The settings before the camera is known, which are enough to open it.
+    /// The settings that these flags give, without a camera's preset.
     pub fn settings(&self) -> anyhow::Result<Settings> {
         self.apply(Settings::default())
     }
@@ -110,6 +111,12 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    /// The settings before the camera is known, which are enough to open it.
+    pub fn settings(&self) -> anyhow::Result<Settings> {
+        let retry = self.order.retry.as_ref().map(|(settings, _)| Ok(settings.clone()));
+        retry.unwrap_or_else(|| self.flags.track.settings())
+    }
+
     /// Tracks `source`. The `reference` serves only to score and to show the result.
     pub fn track(
         &self,

@@ -1,10 +1,11 @@
 //! A camera's recorder, which can be started and stopped while it runs.
 
+use super::lock;
 use bundleflow::output::{Recorder, RecorderStatus, RecordingError};
 use bundleflow::source::camera::Opened;
 use bundleflow::source::{Raw, RawCalibration, SourceInfo};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// One file, and how writing it goes or went.
 #[derive(Clone)]
@@ -28,22 +29,32 @@ struct Deck {
     camera: (SourceInfo, Option<RawCalibration>),
     /// Never held while the disk is waited for, since the capture thread takes it.
     rolling: Mutex<Option<Rolling>>,
-    finished: Mutex<Vec<Take>>,
+    /// Held while a file is begun or ended, so that those take turns.
+    shelf: Mutex<Shelf>,
+}
+
+#[derive(Default)]
+struct Shelf {
+    takes: Vec<Take>,
+    is_closed: bool,
 }
 
 impl Tape {
     pub fn new(camera: &Opened) -> Self {
         let camera = (camera.own_info(), camera.infrared());
-        Self(Arc::new(Deck { camera, rolling: Mutex::default(), finished: Mutex::default() }))
+        Self(Arc::new(Deck { camera, rolling: Mutex::default(), shelf: Mutex::default() }))
     }
 
     fn rolling(&self) -> MutexGuard<'_, Option<Rolling>> {
-        self.0.rolling.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.rolling)
     }
 
-    /// Ends the file that is being written, if any, and begins another.
+    /// Ends the file that is being written, if any, and begins another unless it is closed.
     pub fn start(&self, path: &Path, replace: bool) -> Result<(), RecordingError> {
-        self.stop();
+        let shelf = self.shelve();
+        if shelf.is_closed {
+            return Ok(());
+        }
         let recorder = Recorder::create(path, replace, &self.0.camera.0, self.0.camera.1)?;
         *self.rolling() =
             Some(Rolling { path: path.into(), recorder, has_dropped: false, has_stopped: false });
@@ -72,9 +83,20 @@ impl Tape {
 
     /// Ends that file, which waits for the disk, and gives all that have been written.
     pub fn stop(&self) -> Vec<Take> {
-        let mut finished = self.0.finished.lock().unwrap_or_else(PoisonError::into_inner);
-        let last = self.rolling().take();
-        finished.extend(last.map(|last| Take { path: last.path, status: last.recorder.finish() }));
-        finished.clone()
+        self.shelve().takes.clone()
+    }
+
+    /// Stops for good.
+    pub fn close(&self) -> Vec<Take> {
+        lock(&self.0.shelf).is_closed = true;
+        self.stop()
+    }
+
+    fn shelve(&self) -> MutexGuard<'_, Shelf> {
+        let (mut shelf, last) = (lock(&self.0.shelf), self.rolling().take());
+        shelf
+            .takes
+            .extend(last.map(|last| Take { path: last.path, status: last.recorder.finish() }));
+        shelf
     }
 }

@@ -38,31 +38,44 @@ impl Settings {
         keys.map(|(name, key)| (format!("{name}.{key}"), own[name][key].to_string())).collect()
     }
 
-    /// These settings until the frame at `position`, and `later` from there on.
+    /// These settings until the frame at `position`, and `later` from there on. Their own changes
+    /// from that frame on are dropped.
     pub fn changing_to(&self, later: &Self, position: usize) -> Result<Self, SettingsError> {
-        let change = Change { from_frame: position, set: later.differences_from(self) };
-        let changing = Self { change: Some(change), ..self.clone() };
+        let mut changing = self.clone();
+        changing.changes.retain(|change| change.from_frame < position);
+        let set = later.differences_from(&changing.at_the_end()?);
+        changing.changes.push(Change { from_frame: position, set });
         changing.validate().map(|()| changing)
     }
 
-    /// The settings after the [`Change`], with its position, if there is one.
-    pub fn after_change(&self) -> Result<Option<(usize, Self)>, SettingsError> {
-        let Some(change) = &self.change else { return Ok(None) };
-        let mut later = Self { change: None, ..self.clone() };
-        later.set(&change.set)?;
+    /// The settings after the last [`Change`].
+    pub fn at_the_end(&self) -> Result<Self, SettingsError> {
+        Ok(self.after_changes()?.pop().map_or_else(|| self.clone(), |(_, last)| last))
+    }
+
+    /// The position of each [`Change`], and the settings after it.
+    pub(super) fn after_changes(&self) -> Result<Vec<(usize, Self)>, SettingsError> {
         let unusable = |key: &str, cause: &str| {
             Err(SettingsError::Unusable { key: key.into(), cause: cause.into() })
         };
-        if later.change.is_some() || later.calibration != self.calibration {
-            return unusable("change.set", "it can hold only settings");
+        if !self.changes.is_sorted_by(|a, b| a.from_frame < b.from_frame) {
+            return unusable("change.from_frame", "each must be above the one before");
         }
-        for difference in later.differences_from(self) {
-            if FIXED.iter().any(|fixed| difference.starts_with(fixed)) {
-                let key = difference.split('=').next().unwrap_or_default();
-                return unusable(key, "it cannot change during a run; apply it throughout");
+        let (mut later, mut all) = (Self { changes: Vec::new(), ..self.clone() }, Vec::new());
+        for change in &self.changes {
+            later.set(&change.set)?;
+            if !later.changes.is_empty() || later.calibration != self.calibration {
+                return unusable("change.set", "it can hold only settings");
             }
+            for difference in later.differences_from(self) {
+                if FIXED.iter().any(|fixed| difference.starts_with(fixed)) {
+                    let key = difference.split('=').next().unwrap_or_default();
+                    return unusable(key, "it cannot change during a run; apply it throughout");
+                }
+            }
+            all.push((change.from_frame, later.clone()));
         }
-        Ok(Some((change.from_frame, later)))
+        Ok(all)
     }
 }
 
@@ -80,10 +93,15 @@ mod tests {
     fn a_change_is_written_and_read_back() {
         let later = with(&["matching.max_ratio=0.7", "tracking.dense=false"]);
         let changing = Settings::default().changing_to(&later, 412).unwrap();
-        let set = &changing.change.as_ref().unwrap().set;
+        let set = &changing.changes[0].set;
         assert_eq!(set, &["matching.max_ratio=0.7", "tracking.dense=false"]);
         let read: Settings = toml::from_str(&changing.to_toml()).unwrap();
-        assert_eq!(read.after_change(), Ok(Some((412, later))));
+        assert_eq!(read.after_changes(), Ok(vec![(412, later.clone())]));
+
+        let last = with(&["matching.max_ratio=0.6"]);
+        let twice = read.changing_to(&last, 500).unwrap();
+        assert_eq!(twice.after_changes(), Ok(vec![(412, later), (500, last.clone())]));
+        assert_eq!(twice.changing_to(&last, 412).unwrap().after_changes(), Ok(vec![(412, last)]));
     }
 
     #[test]

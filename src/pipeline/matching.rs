@@ -289,5 +289,6 @@ fn judged<M: Methods>(target: &Shared<M>, result: &PairResult, verify: &VerifySe
         inliers: inliers(result),
         result: Box::new(*result),
         followed: None,
+        followed_odds: Vec::new(),
     }
 }

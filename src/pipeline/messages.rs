@@ -7,7 +7,7 @@ use crate::map::{FrameId, Place};
 use crate::vision::align::Correspondence;
 use crate::vision::device::Device;
 use crate::vision::flow::Flow;
-use crate::vision::frame::{Frame, Keypoint, Mask, View};
+use crate::vision::frame::{Frame, Keypoint, Mask, Odds, View};
 use crate::vision::matching::{Match, PairResult};
 use crate::vision::motion::Earlier;
 use crate::vision::pool::Pooled;
@@ -93,9 +93,17 @@ pub(super) struct Pair<D: Device> {
     pub result: Box<PairResult>,
     /// The points that its matches index in each frame, if optical flow supplied them.
     pub followed: Option<[Vec<Keypoint>; 2]>,
+    /// The settled mask at the source's followed points, once the accumulate stage has it.
+    pub followed_odds: Vec<Odds>,
 }
 
 impl<D: Device> Pair<D> {
+    /// Whether a match is on something that moves, given the settled odds of the source's keypoints.
+    pub fn is_moving(&self, found: &Match, keypoint_odds: &[Odds]) -> bool {
+        let odds = if self.followed.is_some() { &self.followed_odds } else { keypoint_odds };
+        odds[usize::from(found.source)] > 0
+    }
+
     /// The points that its matches index: in `source`, and in the target.
     pub fn points<'a>(&'a self, source: &'a Frame<D>) -> [&'a [Keypoint]; 2] {
         let keypoints = [&source.found, &self.target.frame.found];

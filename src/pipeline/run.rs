@@ -86,11 +86,12 @@ pub fn run(
     mut on_frame: impl FnMut(FrameReport),
 ) -> Result<Outcome, PipelineError> {
     let (calibration, size) = (source.info().calibration, source.info().size);
-    let (control, later) = (control.into(), settings.after_change()?);
+    let (control, later) = (control.into(), settings.after_changes()?);
     on_device!(backend, device => {
         let setup = |settings| Setup::new(device, settings, &calibration, size);
-        let later = later.as_ref().map(|(from, later)| setup(later).map(|later| (*from, later)));
-        run_on(&setup(settings)?, later.transpose()?, source, options, &control, &mut on_frame)
+        let later = later.iter().map(|(from, later)| setup(later).map(|later| (*from, later)));
+        let later: Vec<_> = later.collect::<Result<_, _>>()?;
+        run_on(&setup(settings)?, &later, source, options, &control, &mut on_frame)
     })
 }
 
@@ -151,12 +152,14 @@ where
     Ok(())
 }
 
-/// The settings that a stage has yet to change to, and the position at which it does.
-struct Later<'a, M>(Option<&'a (usize, Setup<M>)>);
+/// The settings that a stage has yet to change to, each with the position at which it does.
+struct Later<'a, M>(&'a [(usize, Setup<M>)]);
 
 impl<'a, M> Later<'a, M> {
     fn due(&mut self, position: usize) -> Option<&'a Setup<M>> {
-        self.0.take_if(|(from, _)| position >= *from).map(|(_, setup)| setup)
+        let due;
+        (due, self.0) = self.0.split_at(self.0.partition_point(|(from, _)| position >= *from));
+        due.last().map(|(_, setup)| setup)
     }
 }
 
@@ -188,7 +191,7 @@ impl Passed {
 
 fn run_on<M: Methods>(
     setup: &Setup<M>,
-    later: Option<(usize, Setup<M>)>,
+    later: &[(usize, Setup<M>)],
     source: &mut dyn Source,
     options: Options,
     control: &Control,
@@ -212,7 +215,6 @@ fn run_on<M: Methods>(
         let ((to_prepare, captured), (to_matching, prepared)) = (bounded(1), bounded(1));
         let ((to_flow, matched), (to_accumulate, flowed)) = (bounded(1), bounded(1));
         let (to_caller, reports) = bounded(64);
-        let later = later.as_ref();
 
         watch.spawn(scope, "capture", move || {
             capture::list(source, selection, stop, to_decode, to_deliver);

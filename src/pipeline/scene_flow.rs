@@ -50,8 +50,10 @@ impl<M: Methods> FlowStage<M> {
     pub fn run(&mut self, mut matched: Matched<M>) -> Result<Matched<M>> {
         let (began, prepared) = (Instant::now(), &matched.prepared);
         let (pyramid, frame) = (prepared.pyramid.clone(), prepared.frame.clone());
-        // Over a guessed seed, the whole scene would seem to move.
+        // Over a guessed seed, the whole scene would seem to move. So would much of it over one
+        // that only optical flow could find, as in blur.
         if matched.step.measured
+            && !matched.pairs.iter().any(|pair| pair.report.by_flow)
             && let (Some(solver), Some(to)) = (&mut self.solver, &self.previous)
         {
             let (mut field, seed) = (self.fields.take()?, &matched.step.previous_from_frame);

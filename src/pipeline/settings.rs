@@ -74,9 +74,9 @@ pub struct Settings {
     /// A camera, to open the source with. A run uses its source's calibration, not this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,
-    /// Other settings from some frame on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub change: Option<super::Change>,
+    /// Other settings from some frames on, in order.
+    #[serde(default, rename = "change", skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<super::Change>,
 }
 
 /// Why settings cannot be used.
@@ -170,7 +170,7 @@ impl Settings {
         self.motion.validate()?;
         self.tracking.validate()?;
         self.map.validate()?;
-        self.after_change()?;
+        self.after_changes()?;
         let require = |holds: bool, key: &str, cause: &str| {
             if holds {
                 Ok(())

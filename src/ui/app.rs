@@ -12,7 +12,7 @@ use super::settings::SettingsPanel;
 use super::timeline::{self, pressed};
 use super::transport::Transport;
 use super::{bars, camera, lock, look};
-use crate::job::{Input, Order, Runner};
+use crate::job::{Input, Order, Runner, Tape, Watcher};
 use bundleflow::pipeline::{Control, Pace, Settings};
 use eframe::egui::{CentralPanel, Context, Key, Modifiers, Panel, Ui, Vec2, vec2};
 use std::time::Duration;
@@ -180,6 +180,12 @@ impl App {
         let log = shared.as_ref().map(|shared| lock(&shared.log));
         let running = self.current.as_mut().zip(log.as_ref().and_then(|log| log.as_ref()));
         let (input, retry, position) = match (action, running) {
+            (Action::Open(_) | Action::Retry(_), Some((current, log)))
+                if log.start.tape.as_ref().and_then(Tape::current).is_some() =>
+            {
+                self.opening = None;
+                return current.run.shared.note("the camera is being recorded: stop that first");
+            }
             (Action::Open(input), _) => {
                 (self.views.earlier, self.views.map) = Default::default();
                 (input, None, None)
@@ -194,7 +200,8 @@ impl App {
             }
             (Action::Retry(settings), Some((current, log))) => {
                 let (order, is_camera) = (&current.run.order, log.start.tape.is_some());
-                if *settings != log.start.settings && !is_camera {
+                let is_news = *settings != log.start.settings || self.views.earlier.is_none();
+                if is_news && !is_camera {
                     self.views.earlier = Some(Log { clouds: Vec::new(), ..log.clone() });
                 }
                 self.views.filter =

@@ -27,7 +27,7 @@ impl Default for Room {
     }
 }
 
-/// The results need the disk more than the window does.
+/// The results and a recording need the disk more than the window does.
 const SPARE_DISK_BYTES: u64 = 512 << 20;
 /// The newest records are also in memory, so that following a run reads nothing.
 const FRESH: usize = 4;
@@ -89,6 +89,7 @@ impl Archive {
     pub fn write(&self, report: &FrameReport, folder: &Path) -> io::Result<()> {
         let Some(inspection) = &report.inspection else { return Ok(()) };
         if fs4::available_space(folder).is_ok_and(|free| free < SPARE_DISK_BYTES) {
+            lock(&self.volumes).clear();
             return Err(io::Error::other("the disk is nearly full"));
         }
         let record = (inspection.matching.as_deref(), inspection.pictures.as_deref());

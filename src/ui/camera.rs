@@ -2,7 +2,7 @@
 
 use super::look;
 use super::run::{Shared, Status};
-use crate::job::{Tape, Watcher};
+use crate::job::{Take, Tape, Watcher};
 use bundleflow::source::camera::CameraReport;
 use eframe::egui::{RichText, Ui};
 use indicatif::HumanBytes;
@@ -41,11 +41,12 @@ fn record(ui: &mut Ui, tape: &Tape, folder: &Path, run: &Arc<Shared>) {
         // Both wait for the disk.
         let switched = std::thread::Builder::new().spawn(move || {
             if is_stop {
-                if let Some(take) = tape.stop().pop() {
+                if let Some(Take { path, status }) = tape.stop().pop() {
+                    let why = status.stopped.map(|why| format!(", and then failed: {why}"));
+                    let (frames, path) = (status.frames, path.display());
                     own.note(&format!(
-                        "recorded {} frames to {}",
-                        take.status.frames,
-                        take.path.display()
+                        "recorded {frames} frames to {path}{}",
+                        why.unwrap_or_default()
                     ));
                 }
             } else if let Some(path) = (1..u16::MAX)

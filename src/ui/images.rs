@@ -64,6 +64,7 @@ impl Default for ImagePanes {
 impl ImagePanes {
     /// Lets go of the pictures of an earlier run, and keeps the choice of views.
     pub fn forget(&mut self) {
+        self.zoom = Zoom::default();
         for pane in &mut self.panes {
             (pane.colour, pane.field) = Default::default();
         }

@@ -22,9 +22,10 @@ mod transport;
 
 pub use app::App;
 
-use crate::job::{Input, Runner};
+use crate::job::{Input, Runner, lock};
 use bundleflow::pipeline::{Pace, Stop};
 use eframe::egui::{ViewportBuilder, ViewportCommand};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 /// How soon a Ctrl-C is noticed, and a stalled camera's clock is seen to run.
@@ -55,18 +56,22 @@ pub fn show(
     let options = eframe::NativeOptions { viewport, ..Default::default() };
     let mut app = None;
     let slot = &mut app;
-    let shown = eframe::run_native(
-        "bundleflow",
-        options,
-        Box::new(move |creation| {
-            let app = slot.insert(App::new(&creation.egui_ctx, runner, input, speed));
-            Ok(Box::new(Native { app, interrupt }))
-        }),
-    );
+    let create: eframe::AppCreator = Box::new(move |creation| {
+        let app = slot.insert(App::new(&creation.egui_ctx, runner, input, speed));
+        Ok(Box::new(Native { app, interrupt }))
+    });
+    let shown =
+        catch_unwind(AssertUnwindSafe(|| eframe::run_native("bundleflow", options, create)));
+    let shown = match shown {
+        Ok(shown) => shown.map_err(|error| error.to_string()),
+        Err(_) => Err("it stopped unexpectedly".into()),
+    };
     match (app, shown) {
-        // Also when the display went away, so that the results are saved.
-        (Some(app), _) => Ok(app.close()),
-        (None, Err(error)) => Err(NoWindow(error.to_string())),
+        (Some(app), Ok(())) => Ok(app.close()),
+        (Some(app), Err(why)) => Ok(app
+            .close()
+            .and(Err(anyhow::anyhow!("the results are saved, but the window failed: {why}")))),
+        (None, Err(why)) => Err(NoWindow(why)),
         (None, Ok(())) => Ok(Ok(())),
     }
 }
@@ -87,9 +92,4 @@ impl eframe::App for Native<'_> {
     fn ui(&mut self, ui: &mut eframe::egui::Ui, _: &mut eframe::Frame) {
         self.app.ui(ui);
     }
-}
-
-/// A panic elsewhere leaves what the window shows readable.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

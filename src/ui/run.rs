@@ -4,6 +4,7 @@ use super::archive::Archive;
 use super::lock;
 use super::log::Log;
 use crate::job::{Order, Runner, Start, Watcher};
+use anyhow::Context as _;
 use bundleflow::output::Summary;
 use bundleflow::output::viewing::Backlog;
 use bundleflow::pipeline::{FrameReport, Outcome};
@@ -62,8 +63,7 @@ impl Run {
         });
         let (own, given) = (shared.clone(), order.clone());
         let thread = std::thread::Builder::new().name("run".into()).spawn(move || {
-            // The window has shown how that one ended.
-            drop(earlier.map(Self::finish));
+            let before = earlier.map_or(Ok(()), |earlier| earlier.hand_over(&own));
             let result = std::thread::scope(|scope| {
                 let filing = std::thread::Builder::new().name("window".into());
                 filing.spawn_scoped(scope, || own.file())?;
@@ -74,7 +74,7 @@ impl Run {
                 })
             });
             own.conclude(result.as_ref().err().map(|error| format!("{error:#}")));
-            result
+            result.and(before)
         });
         if let Err(error) = &thread {
             shared.conclude(Some(format!("cannot start a thread: {error}")));
@@ -84,6 +84,17 @@ impl Run {
 
     pub fn status(&self) -> Status {
         lock(&self.shared.status).clone()
+    }
+
+    /// Makes way for `next`. An error that the window has not shown goes to its notes, and counts.
+    fn hand_over(self, next: &Shared) -> anyhow::Result<()> {
+        let was_shown = self.status().is_over;
+        let result = self.finish().context("the run before failed");
+        match &result {
+            Err(error) if !was_shown => next.note(&format!("{error:#}")),
+            _ => return Ok(()),
+        }
+        result
     }
 
     /// Stops it, and waits until its results are saved.
@@ -110,7 +121,9 @@ impl Shared {
             if is_writable && let Err(error) = self.archive.write(&report, &start.folder) {
                 is_writable = false;
                 let from = report.position;
-                self.note(&format!("frames from {from} on cannot be inspected later: {error}"));
+                self.note(&format!(
+                    "from frame {from} on, nothing is kept for inspecting later: {error}"
+                ));
             }
         }
     }

@@ -3,7 +3,7 @@
 use super::app::Action;
 use super::log::Log;
 use super::look;
-use bundleflow::pipeline::{Settings, SettingsError};
+use bundleflow::pipeline::Settings;
 use eframe::egui::{
     Align, Button, CollapsingHeader, Layout, Panel, RichText, ScrollArea, TextEdit, Ui,
 };
@@ -37,10 +37,12 @@ struct Entry {
 
 pub struct SettingsPanel {
     pub filter: String,
-    /// Those of the run, after its change if it has one.
+    /// Those of the run, after any changes.
     running: Settings,
+    /// How many the recording has.
+    frames: Option<usize>,
     entries: Vec<Entry>,
-    edited: Result<Settings, SettingsError>,
+    edited: Result<Settings, String>,
     path: String,
     /// What became of the last save or re-run, and whether that is bad.
     news: Option<(String, bool)>,
@@ -62,8 +64,7 @@ fn help(key: &str) -> String {
 impl SettingsPanel {
     pub fn new(log: &Log, filter: String) -> Self {
         let settings = &log.start.settings;
-        let running =
-            settings.after_change().ok().flatten().map_or(settings.clone(), |later| later.1);
+        let running = settings.at_the_end().unwrap_or(settings.clone());
         let entry = |(key, text): (String, String)| Entry {
             help: help(&key),
             key,
@@ -72,6 +73,7 @@ impl SettingsPanel {
         };
         Self {
             filter,
+            frames: log.start.info.frames,
             entries: running.values().into_iter().map(entry).collect(),
             edited: Ok(running.clone()),
             running,
@@ -134,12 +136,19 @@ impl SettingsPanel {
         let assignments: Vec<_> =
             self.edits().map(|entry| format!("{}={}", entry.key, entry.text)).collect();
         let mut edited = self.running.clone();
-        (self.edited, self.news) = (edited.set(&assignments).map(|()| edited), None);
+        self.edited = match (edited.set(&assignments), self.frames) {
+            (Err(error), _) => Err(error.to_string()),
+            (_, Some(frames)) if edited.capture.count(frames) == 0 => {
+                Err(format!("`capture` chooses none of the {frames} frames"))
+            }
+            _ => Ok(edited),
+        };
+        self.news = None;
     }
 
     fn buttons(&mut self, ui: &mut Ui, log: &Log, position: Option<usize>) -> Option<Action> {
         ui.add_space(4.0);
-        if let Some(change) = &log.start.settings.change {
+        for change in &log.start.settings.changes {
             ui.weak(format!(
                 "From frame {} this run has {}",
                 change.from_frame,
@@ -149,7 +158,7 @@ impl SettingsPanel {
         let edits: Vec<_> =
             self.edits().map(|entry| format!("{} = {}", entry.key, entry.text)).collect();
         match (&self.edited, &self.news) {
-            (Err(error), _) => ui.colored_label(look::BAD, error.to_string()),
+            (Err(error), _) => ui.colored_label(look::BAD, error),
             (_, Some((news, is_bad))) => {
                 ui.colored_label(if *is_bad { look::BAD } else { look::OPTIMISED }, news)
             }

@@ -93,7 +93,8 @@ impl Backlog {
 
     /// Adds a report.
     pub fn offer(&self, report: &FrameReport) {
-        let report = report.clone();
+        // The pictures have the mask too, and unlike it they are shed.
+        let report = FrameReport { mask: None, ..report.clone() };
         self.lock().push(report);
         self.0.1.notify_one();
     }

@@ -15,7 +15,7 @@ use crate::image::Image;
 use crate::map::{Adopt, Inserted, Map, Observation, Place};
 use crate::vision::backend::Methods;
 use crate::vision::device;
-use crate::vision::frame::{Grids, Mask, probability};
+use crate::vision::frame::{Grids, Keypoint, Mask, probability};
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::Pool;
 use crossbeam::channel::Sender;
@@ -94,6 +94,15 @@ impl<M: Methods> AccumulateStage<M> {
             turn_rad_per_s: step.turn_rad_per_s,
         };
         let masked = self.motion.run(&prepared.frame, &evidence, &mut mask)?;
+        for pair in &mut pairs {
+            if let Some([own, _]) = &pair.followed {
+                let (odds, dense) = (self.device.download(&mask.pixels)?, self.grids.dense);
+                let at = |point: &Keypoint| dense.nearest_pixel(point.point(&self.grids.full), 0);
+                let own = own.iter().map(at);
+                pair.followed_odds =
+                    own.map(|at| at.map_or(0, |[x, y]| odds[y * dense.size().width + x])).collect();
+            }
+        }
         let source = Shared { label, frame: prepared.frame, mask: Arc::new(mask) };
         let observation = Observation {
             frame: label.id,

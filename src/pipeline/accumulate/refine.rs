@@ -152,10 +152,11 @@ impl<M: Methods> Refiner<M> {
     ) -> Vec<Candidate<'a, M>> {
         let candidate = |pair: &'a mut Pair<M>| {
             let (target_from_source, id) = (pair.target_from_source?, pair.target.label.id);
-            let is_still = |pair: &Match| mask.keypoints[usize::from(pair.source)] <= 0;
-            let (matches, followed): (Vec<Match>, _) = match &pair.followed {
-                None => (pair.inliers.iter().copied().filter(is_still).collect(), Vec::new()),
-                Some([own, other]) => (Vec::new(), correspondences(&pair.inliers, own, other)),
+            let is_still = |found: &Match| !pair.is_moving(found, mask.keypoints);
+            let still: Vec<Match> = pair.inliers.iter().copied().filter(is_still).collect();
+            let (matches, followed) = match &pair.followed {
+                None => (still, Vec::new()),
+                Some([own, other]) => (Vec::new(), correspondences(&still, own, other)),
             };
             pair.report.still = matches.len() + followed.len();
             let usable = pair.report.still >= self.settings.verify.min_inliers as usize

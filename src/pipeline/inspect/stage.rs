@@ -71,9 +71,9 @@ impl<M: Methods> InspectStage<'_, M> {
 
     fn matching(&self, exhibit: &Exhibit<M>) -> Matching {
         let marks = exhibit.settled.frame.found.iter().zip(&exhibit.keypoint_odds);
-        let followed =
-            exhibit.pairs.iter().flat_map(|pair| &pair.followed).flat_map(|[own, _]| own);
-        let marks = marks.chain(followed.zip(std::iter::repeat(&0)));
+        let marks = marks.chain(exhibit.pairs.iter().flat_map(|pair| {
+            pair.followed.iter().flat_map(|[own, _]| own).zip(&pair.followed_odds)
+        }));
         let keypoints = marks.map(|(point, &odds)| Mark {
             pixel: [point.x, point.y],
             scale_px: point.scale_px,
@@ -97,8 +97,7 @@ impl<M: Methods> InspectStage<'_, M> {
             fate: match (found.inlier, pair.report.rejection) {
                 (0, _) => Fate::Outlier,
                 (_, Some(_)) => Fate::Rejected,
-                _ if pair.report.by_flow => Fate::Kept,
-                _ if exhibit.keypoint_odds[usize::from(found.source)] > 0 => Fate::Moving,
+                _ if pair.is_moving(found, &exhibit.keypoint_odds) => Fate::Moving,
                 _ => Fate::Kept,
             },
         };
