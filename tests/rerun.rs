@@ -56,14 +56,14 @@ fn no_sink_changes_a_result() {
     std::thread::spawn(move || listener.incoming().take(16).collect::<Vec<_>>());
     let began = Instant::now();
     Ended::of(&mut logging(&stalled, "", &url))
-        .assert(1, &["results are saved", &url, "stopped reading"]);
+        .assert(0, &["warning: the viewer", &url, "stopped reading"]);
     assert!(began.elapsed() < Duration::from_secs(60));
     assert_same(&stalled);
 
     let (abandoned, (listener, url)) = (Run::new(), listen());
     std::thread::spawn(move || listener.incoming().take(16).for_each(drop));
     Ended::of(&mut logging(&abandoned, "", &url))
-        .assert(1, &["results are saved", &url, "has gone"]);
+        .assert(0, &["warning: the viewer", &url, "has gone"]);
     assert_same(&abandoned);
 }
 

@@ -3,16 +3,35 @@
 #[cfg(feature = "rerun")]
 pub use bundleflow::output::{RerunLog, RerunTarget};
 #[cfg(not(feature = "rerun"))]
-pub use unbuilt::{RerunLog, RerunTarget};
+pub use unbuilt::{RerunLog, RerunTarget, finish};
+
+/// Ends the log. A file that is not whole is an error, but anyone may close a viewer.
+#[cfg(feature = "rerun")]
+pub fn finish(log: RerunLog, outcome: &bundleflow::pipeline::Outcome) -> anyhow::Result<()> {
+    use anyhow::Context;
+    use bundleflow::output::RerunError;
+    match log.finish(outcome) {
+        Err(lost @ RerunError::ViewerLost { .. }) => eprintln!("warning: {lost}"),
+        finished => {
+            let shed = finished.context("the results are saved, but rerun's log is not whole")?;
+            if let frames @ 1.. = shed.pictures {
+                eprintln!(
+                    "note: rerun has no pictures of {frames} frames, which came too fast; \
+                     a lower --speed keeps them"
+                );
+            }
+        }
+    }
+    Ok(())
+}
 
 /// Types without values, so that the flag is refused and the rest still compiles.
 #[cfg(not(feature = "rerun"))]
 mod unbuilt {
+    use anyhow::Result;
     use bundleflow::eval::Trajectory;
-    use bundleflow::output::viewing::Shed;
     use bundleflow::pipeline::{FrameReport, Outcome};
     use bundleflow::source::SourceInfo;
-    use std::io::Result;
 
     #[derive(Clone)]
     pub enum RerunTarget {}
@@ -40,9 +59,9 @@ mod unbuilt {
         pub fn offer(&self, _: &FrameReport) {}
 
         pub fn note(&self, _: &str) {}
+    }
 
-        pub fn finish(self, _: &Outcome) -> Result<Shed> {
-            match self {}
-        }
+    pub fn finish(log: RerunLog, _: &Outcome) -> Result<()> {
+        match log {}
     }
 }

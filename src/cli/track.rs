@@ -267,7 +267,7 @@ impl Run<'_> {
         amend(&mut outcome);
         let summary = folder.finish(&outcome, reference.as_ref())?;
         let printed = super::print(&describe(&summary, &out));
-        let logged = rerun.map(|rerun| rerun.finish(&outcome)).transpose();
+        let logged = rerun.map_or(Ok(()), |log| super::rerun::finish(log, &outcome));
         let (failure, tracked) = (outcome.failure.take(), summary.tracked);
         watcher
             .into_iter()
@@ -278,12 +278,7 @@ impl Run<'_> {
             return Err(failure).context("the run stopped early; the results so far are saved");
         }
         printed?;
-        let shed = logged.context("the results are saved, but rerun's log is not whole")?;
-        if let Some(frames @ 1..) = shed.map(|shed| shed.pictures) {
-            eprintln!(
-                "note: rerun has no pictures of {frames} frames, which came too fast; a lower --speed keeps them"
-            );
-        }
+        logged?;
         if control.stop().is_requested() {
             eprintln!("interrupted; the results so far are saved");
         } else if tracked == 0 {
