@@ -96,7 +96,9 @@ pub fn run(input: Option<Input>, flags: Flags) -> anyhow::Result<()> {
         let (speed, interrupt) = (speed.unwrap_or(Pace::Times(1.0)), super::interrupt::catch()?);
         match crate::ui::show(launcher.runner(), input, speed, interrupt.clone()) {
             Ok(result) => return result,
-            Err(error) if launcher.input.is_none() => return Err(error.into()),
+            Err(error) if launcher.input.is_none() => {
+                anyhow::bail!("{error}; `bundleflow --help` lists the commands that need none")
+            }
             Err(error) => eprintln!("note: {error}; running as with --headless"),
         }
     }

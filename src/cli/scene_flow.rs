@@ -119,6 +119,11 @@ fn write(
     image::write_grey(valid, &flow.seen().map(|&seen| 255 * u8::from(seen)))?;
     image::write_colour(picture, &flow.picture(full_scale_m))?;
     let seed = flow.second_from_first();
+    if seed == bundleflow::geometry::Pose::identity() {
+        eprintln!(
+            "note: no motion of the camera was taken out, so any that it made counts as moving"
+        );
+    }
     super::print(&format!(
         "seed       {:.1} cm and {:.2} degrees\n\
          residual   median {:.2} cm; {:.1}% of the pixels with depth are moving\n\

@@ -105,13 +105,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         None => image::write_pfm(&args.out, &disparity_px)?,
         Some([focal_px, baseline_m, units]) => {
             let depth = matcher.depth(&left, &right, focal_px, baseline_m, units)?;
+            let matched =
+                disparity_px.pixels().iter().filter(|px| px.is_finite() && **px > 0.0).count();
+            let held = depth.pixels().iter().filter(|&&raw| (1..u16::MAX).contains(&raw)).count();
+            if 2 * held < matched {
+                eprintln!(
+                    "warning: most depths lie beyond the {:.1} m that 16 bits hold, and are written as \
+                     holes; give --baseline in metres, or lower --depth-scale",
+                    f64::from(u16::MAX) / units
+                );
+            }
             image::write_depth(&args.out, &depth)?;
         }
     }
-    report(&args, &disparity_px)
+    report(&args, &disparity_px, settings.stereo.disparities as f32)
 }
 
-fn report(args: &Args, disparity_px: &Image<f32>) -> anyhow::Result<()> {
+fn report(args: &Args, disparity_px: &Image<f32>, searched_px: f32) -> anyhow::Result<()> {
     let mut found: Vec<f32> =
         disparity_px.pixels().iter().copied().filter(|pixel| pixel.is_finite()).collect();
     found.sort_by(f32::total_cmp);
@@ -125,6 +135,10 @@ fn report(args: &Args, disparity_px: &Image<f32>) -> anyhow::Result<()> {
         eprintln!(
             "warning: most pixels are holes; check that the pair is rectified, has texture and \
              is not swapped, and that --disparities reaches the nearest things"
+        );
+    } else if high.is_some_and(|high| high >= searched_px - 1.5) {
+        eprintln!(
+            "warning: matches reach the end of the search, so the nearest things are probably wrong; raise --disparities"
         );
     }
     if let Some(path) = &args.picture {

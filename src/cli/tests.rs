@@ -230,7 +230,9 @@ fn trouble_is_found_explained_and_mended_by_a_setting() {
     window.type_into("min_correlation", "0.6");
     window.click("Re-run");
     window.wait_for("(was predicted)");
-    assert!(window.shows("earlier run: 1 of 2 tracked"));
+    assert!(
+        window.shows("1 of 2 tracked, keyframes 1, loops 0; it had verify.min_correlation=1.0")
+    );
 
     window.click("Save as");
     assert!(window.text("retry-2/settings.toml").contains("min_correlation = 0.6\n"));

@@ -153,7 +153,10 @@ impl App {
         Panel::top("run").show(ui, |ui| {
             ui.add_space(3.0);
             ui.horizontal(|ui| {
-                if ui.selectable_label(self.opening.is_some(), "Open…").clicked() {
+                let (is_open, text) =
+                    self.opening.as_ref().map_or((false, "Open…"), |_| (true, "Cancel"));
+                let leaves = is_open && pressed(ui, Modifiers::NONE, Key::Escape);
+                if ui.selectable_label(is_open, text).clicked() || leaves {
                     let screen = OpenScreen::new(Some(&current.run.order.input));
                     self.opening = self.opening.is_none().then_some(screen);
                 }
@@ -161,8 +164,9 @@ impl App {
                 self.views.shows_settings ^= pressed(ui, Modifiers::NONE, Key::S);
                 bars::keys(ui);
                 ui.separator();
-                bars::run(ui, &name, log, self.views.earlier.as_ref());
+                bars::run(ui, &name, log);
             });
+            self.views.earlier.iter().for_each(|earlier| bars::earlier(ui, earlier, log));
             if let Some(tape) = &log.start.tape {
                 camera::ui(ui, tape, &log.start.folder, &status, &shared);
             }
@@ -202,7 +206,7 @@ impl App {
                 let (order, is_camera) = (&current.run.order, log.start.tape.is_some());
                 let is_news = *settings != log.start.settings || self.views.earlier.is_none();
                 if is_news && !is_camera {
-                    self.views.earlier = Some(Log { clouds: Vec::new(), ..log.clone() });
+                    self.views.earlier = Some(log.clone());
                 }
                 self.views.filter =
                     current.settings.take().map_or(String::new(), |panel| panel.filter);

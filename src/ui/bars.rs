@@ -5,6 +5,7 @@ use super::log::Log;
 use super::look;
 use super::run::Status;
 use super::timeline::KEYS;
+use crate::job::Start;
 use eframe::egui::{Grid, Label, RichText, ScrollArea, Ui};
 
 /// The counts of a run, and its error once it has ended.
@@ -15,34 +16,45 @@ fn totals(log: &Log) -> String {
         format!("{tracked} of {frames} tracked, keyframes {}", count(|row| row.is_keyframe));
     let summary = log.summary.as_ref();
     text += &format!(", loops {}", summary.map_or(count(|row| row.closed_loop), |all| all.loops));
-    if let Some(segments @ 2..) = summary.map(|summary| summary.segments.len()) {
-        text += &format!(", {segments} segments");
-    }
-    if let Some(ate_cm) = summary.and_then(|summary| summary.ate_cm) {
-        text += &format!(", ATE {ate_cm:.2} cm");
-    }
-    text
+    let Some(summary) = summary else { return text };
+    let whose = match summary.segments[..] {
+        [largest, _, ..] => {
+            text += &format!(", {} segments", summary.segments.len());
+            format!(" over the largest's {largest} frames")
+        }
+        _ => String::new(),
+    };
+    text + &summary.ate_cm.map_or(String::new(), |ate_cm| format!(", ATE {ate_cm:.2} cm{whose}"))
 }
 
-pub fn run(ui: &mut Ui, name: &str, log: &Log, earlier: Option<&Log>) {
-    let (info, folder) = (&log.start.info, log.start.folder.display());
+pub fn run(ui: &mut Ui, name: &str, log: &Log) {
+    let (Start { info, backend, .. }, folder) = (&*log.start, log.start.folder.display());
     let state = if log.summary.is_some() { "saved in" } else { "writing to" };
+    let depth = if info.baseline_m.is_some() { " with depth from stereo" } else { "" };
     ui.label(totals(log));
-    let told = match earlier {
-        Some(earlier) => {
-            RichText::new(format!("earlier run: {}", totals(earlier))).color(look::EARLIER)
-        }
-        None => RichText::new(format!(
-            "{name}, {} on {}, {state} {folder}",
-            info.size, log.start.backend
-        ))
-        .weak(),
-    };
     ui.separator();
-    ui.add(Label::new(told).truncate()).on_hover_text(format!(
+    let told = format!("{name}, {}{depth} on {backend}, {state} {folder}", info.size);
+    ui.add(Label::new(RichText::new(told).weak()).truncate()).on_hover_text(format!(
         "{name}: {}\nCalibration: {}\nResults: {folder}",
         info.format, info.calibration_origin
     ));
+}
+
+/// How the run before went, over the same frames while this one has not come as far.
+pub fn earlier(ui: &mut Ui, earlier: &Log, log: &Log) {
+    let reached = log.rows.last().map_or(0, |row| row.position);
+    let frames = earlier.rows.partition_point(|row| row.position <= reached);
+    let mut text = String::from("Earlier run, the timeline's lower strip: ");
+    if frames < earlier.rows.len() {
+        let tracked = earlier.paths.frames().partition_point(|frame| frame.position <= reached);
+        text += &format!("{tracked} of these {frames} tracked; in all ");
+    }
+    text += &totals(earlier);
+    let differences = earlier.settings.differences_from(&log.settings);
+    if !differences.is_empty() {
+        text += &format!("; it had {}", differences.join(", "));
+    }
+    ui.add(Label::new(RichText::new(text).color(look::EARLIER)).truncate());
 }
 
 pub fn keys(ui: &mut Ui) {
@@ -85,6 +97,9 @@ pub fn verdict(ui: &mut Ui, scene: &Scene) -> Option<Action> {
     let (row, mut action) = (scene.row, None);
     ui.strong(format!("Frame {}", row.position));
     ui.label(look::state(row.state));
+    if row.begins_segment {
+        ui.colored_label(look::BAD, "begins a new segment, not joined to the frames before");
+    }
     let before = scene.earlier.and_then(|earlier| earlier.row_at(row.position));
     if let Some(before) = before.filter(|before| before.state != row.state) {
         ui.colored_label(look::EARLIER, format!("(was {})", before.state));

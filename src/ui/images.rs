@@ -6,7 +6,10 @@ use super::loader::{Images, Shot, to_egui};
 use super::look::{self, Key};
 use bundleflow::output::viewing::{Legend, Palette, fate_style};
 use bundleflow::pipeline::inspect::{Fate, Field, Quantity};
-use eframe::egui::{Align, ComboBox, DragValue, Label, Layout, Rect, RichText, Ui, vec2};
+use eframe::egui::{
+    Align, ColorImage, ComboBox, DragValue, Label, Layout, Rect, RichText, Ui, vec2,
+};
+use std::sync::Arc;
 
 /// The height of a pane's heading and legend together.
 const TRIM: f32 = 46.0;
@@ -38,7 +41,7 @@ impl View {
 
 struct Pane {
     view: View,
-    colour: Texture<usize>,
+    colour: Texture<(usize, bool)>,
     field: Texture<(usize, View, Palette)>,
 }
 
@@ -105,6 +108,7 @@ impl ImagePanes {
                     self.enlarged = next;
                 }
                 match *view {
+                    _ if ui.available_width() < 70.0 => {}
                     View::SensorDepth | View::Field(Quantity::Depth) => {
                         let far = DragValue::new(&mut palette.far_m).range(0.2..=60.0).speed(0.05);
                         ui.add(far.max_decimals(1).prefix("to ").suffix(" m"))
@@ -157,11 +161,11 @@ impl ImagePanes {
             matches!(view, View::Keypoints | View::Colour | View::Field(Quantity::Moving));
         let photo = shot.photo.as_ref().ok().filter(|_| is_over_colour);
         if let Some(images) = photo {
-            canvas.picture(
-                colour.get(window, shot.position, || images.undistorted.clone()),
-                1.0,
-                1.0,
-            );
+            // In grey under a mask, whose colours would otherwise mix with the scene's.
+            let is_grey = matches!(found, Found::Field(_));
+            let make =
+                || if is_grey { grey(&images.undistorted) } else { images.undistorted.clone() };
+            canvas.picture(colour.get(window, (shot.position, is_grey), make), 1.0, 1.0);
         }
         let pixel = self.zoom.pointer.map(|at| [at.x, at.y]);
         let value = match found {
@@ -202,6 +206,13 @@ impl ImagePanes {
 
 const UNMATCHED: [u8; 3] = [240, 228, 66];
 
+fn grey(image: &ColorImage) -> Arc<ColorImage> {
+    Arc::new(ColorImage::from_gray_iter(
+        image.resolution(),
+        image.pixels().iter().map(|pixel| pixel.g()),
+    ))
+}
+
 enum Found<'a> {
     Photo(&'a Images),
     Field(&'a Field),
@@ -220,7 +231,7 @@ fn find<'a>(view: View, scene: &Scene<'a>) -> Result<Found<'a>, &'a str> {
     let pictures = scene.shot.record.pictures.as_deref().ok_or(scene.why_missing())?;
     pictures.field(quantity).map(Found::Field).ok_or(match quantity {
         Quantity::SceneFlow | Quantity::ResidualFlow => {
-            "No scene flow: it needs tracking.scene_flow, and a measured step from the frame before."
+            "No scene flow: the step from the frame before was not measured, or it is switched off."
         }
         _ => "Optical flow runs only where keypoints or scene flow fail, and they did not.",
     })

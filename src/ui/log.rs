@@ -4,7 +4,9 @@ use crate::job::Start;
 use bundleflow::geometry::Stamp;
 use bundleflow::output::Summary;
 use bundleflow::output::viewing::{ColouredPoint, Lens, Paths};
-use bundleflow::pipeline::{FlowUse, FrameReport, QueueDepths, Repeats, StageTimes, Tracking};
+use bundleflow::pipeline::{
+    FlowUse, FrameReport, QueueDepths, Repeats, Settings, StageTimes, Tracking,
+};
 use std::sync::Arc;
 
 /// The points of all keyframes together.
@@ -19,6 +21,8 @@ pub struct Row {
     pub reason: Option<String>,
     pub is_keyframe: bool,
     pub closed_loop: bool,
+    /// Whether it is the first in a frame of reference that is not joined to those before.
+    pub begins_segment: bool,
     pub repeats: Option<Repeats>,
     pub optical_flow: Option<FlowUse>,
     /// Unless it was skipped or dropped.
@@ -45,7 +49,7 @@ pub struct Figures {
 
 impl Row {
     pub fn is_trouble(&self) -> bool {
-        self.reason.is_some()
+        self.reason.is_some() || self.begins_segment
     }
 }
 
@@ -53,11 +57,15 @@ impl Row {
 #[derive(Clone)]
 pub struct Log {
     pub start: Arc<Start>,
+    /// The run's, after any changes.
+    pub settings: Settings,
     pub lens: Arc<Lens>,
     pub rows: Vec<Row>,
     pub paths: Paths,
     /// For each keyframe by its position, its still points in an order that any prefix samples evenly.
     pub clouds: Vec<(usize, Vec<ColouredPoint>)>,
+    /// How many have begun.
+    segments: usize,
     /// Counts changes to the keyframes and their clouds.
     pub revision: usize,
     /// Once the run has ended.
@@ -68,9 +76,11 @@ impl Log {
     pub fn new(start: Arc<Start>) -> Self {
         Self {
             lens: Arc::new(Lens::new(&start.info.calibration.colour, start.info.size)),
+            settings: start.settings.at_the_end().unwrap_or(start.settings.clone()),
             rows: Vec::new(),
             paths: Paths::new(start.reference.as_ref()),
             clouds: Vec::new(),
+            segments: 0,
             revision: 0,
             summary: None,
             start,
@@ -107,7 +117,8 @@ impl Log {
     /// Whether frame number `index` is the first of a stretch in one troubled state.
     pub fn begins_trouble(&self, index: usize) -> bool {
         let (row, before) = (&self.rows[index], index.checked_sub(1).map(|i| &self.rows[i]));
-        row.is_trouble() && before.is_none_or(|before| before.state != row.state)
+        row.is_trouble()
+            && before.is_none_or(|before| before.state != row.state || row.begins_segment)
     }
 
     /// A keyframe's points, which take long enough to be made before the log is locked.
@@ -137,7 +148,11 @@ impl Log {
         });
         let live = estimate.map(|estimate| (estimate.segment, estimate.world_from_camera));
         let so_far = self.rows.last().map_or((0, 0), |row| (row.dropped, row.without_pictures));
+        let segments = self.segments.max(estimate.map_or(0, |estimate| estimate.segment + 1));
+        let begins_segment =
+            (1..segments).contains(&std::mem::replace(&mut self.segments, segments));
         self.rows.push(Row {
+            begins_segment,
             position: report.position,
             stamp: report.stamp,
             state: report.tracking.state(),

@@ -147,3 +147,9 @@ pub fn cells(rect: Rect, columns: usize, rows: usize) -> impl Iterator<Item = Re
         Rect::from_min_size(corner, (pitch - Vec2::splat(GAP)).max(Vec2::splat(1.0)))
     })
 }
+
+/// The least of 1, 2 or 5 times a power of ten that is not under `rough`.
+pub fn round_step(rough: f64) -> f64 {
+    let decade = 10f64.powf(rough.log10().floor());
+    [1.0, 2.0, 5.0].into_iter().find(|round| round * decade >= rough).unwrap_or(10.0) * decade
+}

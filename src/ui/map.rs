@@ -137,6 +137,7 @@ impl MapView {
         pen.frustum(&here, 1.6, Stroke::new(4.0, Color32::BLACK));
         pen.frustum(&here, 1.6, Stroke::new(2.0, state));
 
+        self.orbit.gauge(&painter, rect);
         let mut caption = "Drag to turn, right-drag to move, scroll to zoom".to_owned();
         if graph.keyframes.iter().any(|key| key.segment != segment) {
             caption = format!("Segment {segment} only: the others have not been joined to it");

@@ -52,7 +52,7 @@ pub fn show(
     let viewport = ViewportBuilder::default()
         .with_title("bundleflow")
         .with_inner_size([1280.0, 720.0])
-        .with_min_inner_size([960.0, 600.0]);
+        .with_min_inner_size([1100.0, 620.0]);
     let options = eframe::NativeOptions { viewport, ..Default::default() };
     let mut app = None;
     let slot = &mut app;
@@ -63,7 +63,7 @@ pub fn show(
     let shown =
         catch_unwind(AssertUnwindSafe(|| eframe::run_native("bundleflow", options, create)));
     let shown = match shown {
-        Ok(shown) => shown.map_err(|error| error.to_string()),
+        Ok(shown) => shown.map_err(|error| cause(&error.to_string())),
         Err(_) => Err("it stopped unexpectedly".into()),
     };
     match (app, shown) {
@@ -74,6 +74,13 @@ pub fn show(
         (None, Err(why)) => Err(NoWindow(why)),
         (None, Ok(())) => Ok(Ok(())),
     }
+}
+
+/// The toolkit's message without the place in its source, and where the window was to go.
+fn cause(error: &str) -> String {
+    let cause = error.rsplit_once(".rs:").and_then(|(_, rest)| rest.split_once(": "));
+    let display = std::env::var("DISPLAY").map(|name| format!(" (DISPLAY is {name})"));
+    format!("{}{}", cause.map_or(error, |(_, cause)| cause), display.unwrap_or_default())
 }
 
 struct Native<'a> {

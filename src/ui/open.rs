@@ -25,7 +25,7 @@ impl OpenScreen {
         let mut holders = whole.ancestors().skip(usize::from(last.is_some()));
         let mut screen =
             Self::listing(holders.find(|path| path.is_dir()).unwrap_or(Path::new(".")));
-        screen.path = last.map_or(String::new(), |path| path.display().to_string());
+        last.iter().for_each(|path| screen.path = path.display().to_string());
         screen
     }
 
@@ -59,13 +59,6 @@ impl OpenScreen {
         look::within(ui, column, 0, |ui| {
             let mut input = None;
             ui.heading("What shall be tracked?");
-            if let Some(error) = error {
-                ui.add_space(6.0);
-                ui.add(
-                    eframe::egui::Label::new(RichText::new(error).color(look::BAD))
-                        .selectable(true),
-                );
-            }
             ui.add_space(10.0);
             for (choice, name, help) in [
                 (Input::Demo, "Demo", "A generated room with a walking figure. It needs no file."),
@@ -91,6 +84,13 @@ impl OpenScreen {
                     input = Some(Input::Recording(typed(&self.path)));
                 }
             });
+            if let Some(error) = error {
+                ui.add_space(6.0);
+                ui.add(
+                    eframe::egui::Label::new(RichText::new(error).color(look::BAD))
+                        .selectable(true),
+                );
+            }
             ui.add_space(6.0);
             self.browse(ui).map(Input::Recording).or(input)
         })

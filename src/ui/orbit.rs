@@ -1,10 +1,12 @@
 //! The eye of the 3D view, and the cloud as that eye sees it. The world's y axis points down.
 
 use super::canvas::wheel;
-use super::look::{BACKDROP, rgb};
+use super::look::{BACKDROP, TEXT, rgb, round_step, small};
 use bundleflow::geometry::Pose;
 use bundleflow::output::viewing::ColouredPoint;
-use eframe::egui::{ColorImage, PointerButton, Pos2, Rect, Response, Ui, Vec2, vec2};
+use eframe::egui::{
+    Align2, ColorImage, Painter, PointerButton, Pos2, Rect, Response, Ui, Vec2, vec2,
+};
 use nalgebra::{Isometry3, Point3, Translation3, UnitQuaternion, Vector3};
 use std::f32::consts::FRAC_PI_2;
 
@@ -51,7 +53,7 @@ impl Orbit {
     /// Brings all of `must` and most of `may` into a view of `size`.
     pub fn frame(&mut self, must: &[Point3<f32>], may: &[Point3<f32>], size: Vec2) {
         let eye_from_world = self.rotation().inverse();
-        let slope = size * (0.46 / (FOCAL * size.min_elem()));
+        let slope = size * (0.43 / (FOCAL * size.min_elem()));
         // How far out, along an axis, each side of the view must pass through the plane z = 0.
         let reach = |axis: usize, sign: f32| {
             let furthest = |points: &[Point3<f32>], percent: usize| {
@@ -61,7 +63,7 @@ impl Orbit {
                 let rank = out.len().checked_sub(1)? * percent / 100;
                 Some(*out.select_nth_unstable_by(rank, f32::total_cmp).1)
             };
-            furthest(must, 100).into_iter().chain(furthest(may, 98)).reduce(f32::max).unwrap_or(0.0)
+            furthest(must, 100).into_iter().chain(furthest(may, 99)).reduce(f32::max).unwrap_or(0.0)
         };
         let [(x, behind_x), (y, behind_y)] = [0, 1].map(|axis| {
             let (high, low) = (reach(axis, 1.0), reach(axis, -1.0));
@@ -71,6 +73,31 @@ impl Orbit {
         let z = depths.sum::<f32>() / (must.len() + may.len()).max(1) as f32;
         self.target = self.rotation() * Point3::new(x, y, z);
         self.distance_m = (z + behind_x.max(behind_y)).max(0.1);
+    }
+
+    /// Draws the world's axes, and a bar of a round length at the distance of the target.
+    pub fn gauge(&self, painter: &Painter, rect: Rect) {
+        let px_per_m = self.eye(rect).focal / self.distance_m;
+        let length_m = round_step(f64::from(50.0 / px_per_m)) as f32;
+        let (end, stroke) = (rect.right_bottom() - vec2(10.0, 8.0), (2.0, TEXT));
+        let bar = [end - vec2(length_m * px_per_m, 0.0), end];
+        painter.line_segment(bar, (5.0, BACKDROP));
+        painter.line_segment(bar, stroke);
+        painter.text(
+            end - vec2(0.0, 4.0),
+            Align2::RIGHT_BOTTOM,
+            format!("{length_m} m"),
+            small(),
+            TEXT,
+        );
+        let origin = rect.right_top() + vec2(-34.0, 34.0);
+        for (axis, name) in ["x", "y", "z"].into_iter().enumerate() {
+            let along = self.rotation().inverse() * Vector3::ith(axis, 1.0);
+            let (along, mut colour) = (vec2(along.x, along.y), [110; 3]);
+            colour[axis] = 255;
+            painter.line_segment([origin, origin + 19.0 * along], (1.5, rgb(colour)));
+            painter.text(origin + 27.0 * along, Align2::CENTER_CENTER, name, small(), rgb(colour));
+        }
     }
 
     pub fn eye(&self, rect: Rect) -> Eye {

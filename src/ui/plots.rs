@@ -46,8 +46,10 @@ fn series(
 
 fn optimised_error(log: &Log, name: &'static str, colour: Color32) -> Series {
     let (paths, frames) = (&log.paths, log.paths.frames());
-    let points = frames.iter().step_by(frames.len().div_ceil(MOST_POINTS).max(1)).map(|frame| {
-        Some([frame.position as f64, 100.0 * paths.error_m(frame.stamp, paths.optimised(frame))?])
+    let points = log.rows.chunks(log.rows.len().div_ceil(MOST_POINTS).max(1)).map(|rows| {
+        let position = rows.iter().find(|row| row.error_m.is_some())?.position;
+        let frame = &frames[frames.binary_search_by_key(&position, |frame| frame.position).ok()?];
+        Some([position as f64, 100.0 * paths.error_m(frame.stamp, paths.optimised(frame))?])
     });
     Series { name, colour, points: points.collect() }
 }
@@ -68,9 +70,10 @@ impl Chart {
             Self::Matches => {
                 ("Matches", "Keypoints, and the matches and still inliers of the best pair")
             }
-            Self::Error => {
-                ("Error, cm", "Distance from the reference, with the two joined at the first pose")
-            }
+            Self::Error => (
+                "Drift, cm",
+                "Distance from the reference, joined at each segment's first pose; the ATE fits it better",
+            ),
             Self::Residual => {
                 ("Residual, px", "By how much the best pair's rigid fit misses its inliers")
             }
@@ -215,11 +218,10 @@ fn round_marks(
     most: f32,
     least_step: f64,
 ) -> Vec<GridMark> {
-    let rough = ((high - low) / f64::from(most.max(3.0))).max(least_step);
-    let decade = 10f64.powf(rough.log10().floor());
-    let step =
-        [1.0, 2.0, 5.0, 10.0].map(|round| round * decade).into_iter().find(|&step| step >= rough);
-    let Some(step) = step.filter(|step| step.is_normal()) else { return Vec::new() };
+    let step = look::round_step(((high - low) / f64::from(most.max(3.0))).max(least_step));
+    if !step.is_normal() {
+        return Vec::new();
+    }
     // The plot fades the labels of marks that it takes to be close, so they claim a tenfold step.
     let mark = |count: i64| GridMark { value: count as f64 * step, step_size: 10.0 * step };
     ((low / step).ceil() as i64..=(high / step).floor() as i64).map(mark).collect()

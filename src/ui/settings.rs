@@ -3,7 +3,7 @@
 use super::app::Action;
 use super::log::Log;
 use super::look;
-use bundleflow::pipeline::Settings;
+use bundleflow::pipeline::{Settings, SettingsError};
 use eframe::egui::{
     Align, Button, CollapsingHeader, Layout, Panel, RichText, ScrollArea, TextEdit, Ui,
 };
@@ -63,8 +63,7 @@ fn help(key: &str) -> String {
 
 impl SettingsPanel {
     pub fn new(log: &Log, filter: String) -> Self {
-        let settings = &log.start.settings;
-        let running = settings.at_the_end().unwrap_or(settings.clone());
+        let running = log.settings.clone();
         let entry = |(key, text): (String, String)| Entry {
             help: help(&key),
             key,
@@ -137,6 +136,9 @@ impl SettingsPanel {
             self.edits().map(|entry| format!("{}={}", entry.key, entry.text)).collect();
         let mut edited = self.running.clone();
         self.edited = match (edited.set(&assignments), self.frames) {
+            (Err(SettingsError::Unreadable(_)), _) => {
+                Err("Give each setting a number, such as 7 or 0.25.".into())
+            }
             (Err(error), _) => Err(error.to_string()),
             (_, Some(frames)) if edited.capture.count(frames) == 0 => {
                 Err(format!("`capture` chooses none of the {frames} frames"))

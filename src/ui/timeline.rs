@@ -6,13 +6,15 @@ use super::transport::Transport;
 use bundleflow::output::viewing::state_colour;
 use bundleflow::pipeline::Pace;
 use eframe::egui::{
-    Align, Align2, Button, Color32, ComboBox, DragValue, Key, Layout, Modifiers, Painter, Rect,
-    Role, Sense, Ui, WidgetInfo, pos2, vec2,
+    Align, Button, Color32, ComboBox, DragValue, Key, Layout, Modifiers, Painter, Rect, Role,
+    Sense, Ui, WidgetInfo, pos2, vec2,
 };
 
 const SPEEDS: [f64; 6] = [0.1, 0.25, 0.5, 1.0, 2.0, 4.0];
 /// From the best to the worst, which shows where frames share a pixel.
 const STATES: [&str; 6] = ["tracked", "weak", "dropped", "predicted", "skipped", "lost"];
+
+const SEGMENT: Color32 = Color32::from_rgb(255, 190, 220);
 
 pub const KEYS: [(&str, &str); 9] = [
     ("Space", "play or pause"),
@@ -55,14 +57,6 @@ pub fn ui(ui: &mut Ui, transport: &mut Transport, log: &Log, earlier: Option<&Lo
     axis.marks(&painter, log);
     if let Some(earlier) = earlier {
         axis.states(&painter, band(28.0, 12.0), log, &earlier.rows);
-        let label = painter.layout_no_wrap("earlier run".into(), look::small(), look::TEXT);
-        let place = Align2::RIGHT_CENTER.anchor_size(band(28.0, 12.0).right_center(), label.size());
-        painter.rect_filled(
-            place.expand2(vec2(3.0, -0.5)),
-            0.0,
-            look::BACKDROP.gamma_multiply(0.7),
-        );
-        painter.galley(place.min, label, look::TEXT);
     }
     for (width, colour) in [(4.0, Color32::BLACK), (2.0, Color32::WHITE)] {
         painter.vline(
@@ -136,7 +130,9 @@ fn buttons(ui: &mut Ui, transport: &mut Transport, log: &Log, is_over: bool) {
     let states = STATES
         .into_iter()
         .filter(|&state| state == "tracked" || log.rows.iter().any(|row| row.state == state));
-    let marks = [(look::KEYFRAME, "keyframe"), (look::LOOP, "loop")];
+    let has_segments = log.rows.iter().any(|row| row.begins_segment);
+    let marks = [(look::KEYFRAME, "keyframe"), (look::LOOP, "loop")].into_iter();
+    let marks = marks.chain(has_segments.then_some((SEGMENT, "new segment")));
     let legend =
         look::swatches(states.map(|state| (look::rgb(state_colour(state)), state)).chain(marks));
     ui.with_layout(Layout::right_to_left(Align::Center), |ui| look::legend(ui, &legend));
@@ -208,9 +204,12 @@ impl Axis {
         };
         for x in marked(|row| row.is_keyframe) {
             if x >= last + 1.0 {
-                painter.vline(x, top + 3.0..=top + 9.0, (1.0, look::KEYFRAME));
+                painter.vline(x, top + 3.0..=top + 9.0, (2.0, look::KEYFRAME));
                 last = x;
             }
+        }
+        for x in marked(|row| row.begins_segment) {
+            painter.vline(x, top..=top + 26.0, (3.0, SEGMENT));
         }
         for x in marked(|row| row.closed_loop) {
             painter.circle_filled(pos2(x, top + 5.0), 3.5, look::LOOP);
