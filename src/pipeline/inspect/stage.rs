@@ -147,7 +147,8 @@ impl<M: Methods> InspectStage<'_, M> {
             let (flow, level) = (device.download(flow)?, self.0.flow_level());
             let shown = level.max(dense_level);
             let ((size, step), (solved, solved_step)) = (grid(shown), grid(level));
-            let parts: [(_, fn(&FlowVector) -> [f32; 3]); 2] = [
+            type Part = fn(&FlowVector) -> [f32; 3];
+            let parts: [(_, Part); 2] = [
                 (Quantity::SceneFlow, |vector| vector.motion_m),
                 (Quantity::ResidualFlow, |vector| vector.residual_m),
             ];

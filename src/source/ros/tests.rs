@@ -44,7 +44,7 @@ fn real_d435_depth_is_registered_as_the_sdk_aligns_it() {
     let (store, catalogue) = scan(bag().files).unwrap();
     let topics = topics::choose(&catalogue, &Topics::default(), &mut Vec::new()).unwrap();
     let image =
-        Decoder::new(store, topics).frame(&[topics[0].shots[0], topics[1].shots[1]]).unwrap();
+        Decoder::new(store, topics, None).frame(&[topics[0].shots[0], topics[1].shots[1]]).unwrap();
 
     // The count and the sum of what pyrealsense2 2.59.2 returns.
     let theirs = aligned_as_by_the_sdk(image.depth(), &calibration, size);
