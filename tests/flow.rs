@@ -126,7 +126,8 @@ fn grey_deep_and_palette_images_give_the_same_flow() {
     let (images, truth) = wall(6);
     let grey = images.each_ref().map(Image::to_grey);
     let pair = Pair::of(images);
-    let kinds: [(_, _, fn(u8) -> Vec<u8>); 4] = [
+    type Encode = fn(u8) -> Vec<u8>;
+    let kinds: [(_, _, Encode); 4] = [
         (ColorType::Grayscale, BitDepth::Eight, |grey| vec![grey]),
         (ColorType::Indexed, BitDepth::Eight, |grey| vec![255 - grey]),
         (ColorType::Rgb, BitDepth::Sixteen, |grey| vec![grey; 6]),

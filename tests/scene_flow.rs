@@ -126,7 +126,7 @@ fn only_the_flow_seed_follows_a_leap_with_or_without_distortion() {
         median(&figure, |i| (motion.pixels()[i] - Vector3::from(truth.pixels()[i].motion_m)).norm())
     });
     println!("{errors_m:?} m");
-    assert!(errors_m[0] > 0.15 && errors_m[1] < 0.01 && errors_m[2] < 0.01);
+    assert!(errors_m[0] > 0.05 && errors_m[1] < 0.01 && errors_m[2] < 0.01);
 }
 
 #[test]

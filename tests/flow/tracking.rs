@@ -1,5 +1,6 @@
 //! Optical flow in the pipeline: matches where keypoints fail, and a seed for scene flow.
 
+use crate::common::program::Run;
 use crate::common::tracked::{Tracked, small};
 use bundleflow::pipeline::inspect::{Fate, Quantity};
 use bundleflow::pipeline::{self, FrameReport, Options, Settings, Stop};
@@ -119,4 +120,16 @@ fn it_does_not_run_on_ordinary_frames_or_on_a_blank_wall() {
         let run = track(&small(scene).with_frames(10), &[], false);
         assert_eq!(frames_where(&run, |report| report.optical_flow.is_some()), [0; 0]);
     }
+}
+
+#[test]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
+fn real_fast_turns_from_every_fourth_frame_use_it_and_repeat_on_any_threads() {
+    let recording = crate::common::real_data("sequences/rgbd_dataset_freiburg1_rpy");
+    let [one, many] = [1, 5].map(|n| Run::of(&recording, &format!("--stride 4 --threads {n}")));
+    assert!(["trajectory.txt", "frames.csv"].iter().all(|it| one.text(it) == many.text(it)));
+    let used = one.rows().iter().filter(|row| row["optical_flow"] == "matches").count();
+    let ate_cm = one.report()["ate_cm"].as_f64().unwrap();
+    println!("ATE {ate_cm:.2} cm, with optical flow's matches on {used} frames");
+    assert!(one.measured().len() == 75 && (1..10).contains(&used) && ate_cm <= 3.0);
 }

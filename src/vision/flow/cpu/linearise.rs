@@ -70,9 +70,9 @@ impl Texels {
                 column = column + Lanes(*row) * down[tap].0[lane];
             }
             let column = std::hint::black_box(&column);
-            for i in 0..4 {
+            for (i, blend) in blends[lane].iter_mut().enumerate() {
                 let tap = |tap: usize| column.0[4 * tap + i] * across[tap].0[lane];
-                blends[lane][i] = tap(0) + tap(1) + tap(2) + tap(3);
+                *blend = tap(0) + tap(1) + tap(2) + tap(3);
             }
         }
         for (i, out) in out.iter_mut().enumerate() {

@@ -135,9 +135,9 @@ impl Patches {
             #[inline(always)]
             |x, y| {
                 let mut out = [Lanes::ZERO; 4];
-                for i in 0..3 {
+                for (i, out) in out[..3].iter_mut().enumerate() {
                     let value = colour.load(i, x, y).map(|v| min(max(v, 0.0), 255.0));
-                    out[i] = value.map(|v| ((v * 255.0).sqrt() + 0.5).floor());
+                    *out = value.map(|v| ((v * 255.0).sqrt() + 0.5).floor());
                 }
                 let (centre, mut bit) = (luma(colour, x, y), 1.0);
                 for at in [0, 1, 2, 3, 5, 6, 7, 8] {
@@ -194,12 +194,11 @@ vectorised! {
                         halves[sample / 4][lane] |= values[lane] << (8 * (sample % 4));
                     }
                 }
-                let halves = std::hint::black_box(&halves);
+                let [low, high] = std::hint::black_box(&halves);
                 let first = (phase * 4 + plane) * len + row;
-                for lane in 0..LANES {
+                for (lane, (&low, &high)) in low.iter().zip(high).enumerate() {
                     if let Some(entry) = strips.get_mut(first + lane * spacing * 4 * len) {
-                        *entry = (u64::from(halves[1][lane]) << 32 | u64::from(halves[0][lane]))
-                            .to_le_bytes();
+                        *entry = (u64::from(high) << 32 | u64::from(low)).to_le_bytes();
                     }
                 }
             }

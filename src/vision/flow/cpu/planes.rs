@@ -92,8 +92,8 @@ impl<const N: usize> Row<'_, N> {
     #[inline(always)]
     pub fn set(&mut self, block: usize, values: [Lanes; N]) {
         let run = self.blocks.len() / N;
-        for i in 0..N {
-            self.blocks[i * run + 1 + block] = values[i];
+        for (i, value) in values.iter().enumerate() {
+            self.blocks[i * run + 1 + block] = *value;
         }
     }
 }
