@@ -13,9 +13,9 @@ pub use flow::{flow_colour, read_flow, write_kitti_flow};
 pub use pair::{StereoPair, read_grey_pair};
 pub(crate) use read::{MAX_PIXELS, decode_colour, decode_depth};
 pub use read::{read_colour, read_depth};
-pub use write::{PfmPixel, write_colour, write_depth, write_flo, write_grey, write_pfm};
 #[cfg(feature = "rerun")]
 pub(crate) use write::jpeg;
+pub use write::{PfmPixel, write_colour, write_depth, write_flo, write_grey, write_pfm};
 
 #[cfg(test)]
 mod tests;

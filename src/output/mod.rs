@@ -9,8 +9,8 @@ mod rerun;
 mod summary;
 pub mod viewing;
 
-pub use folder::{OutputError, RunFolder};
-pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
 #[cfg(feature = "rerun")]
 pub use self::rerun::{RerunError, RerunLog, RerunTarget};
+pub use folder::{OutputError, RunFolder};
+pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
 pub use summary::{Percentiles, Summary};
