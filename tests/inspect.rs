@@ -11,6 +11,7 @@ use bundleflow::vision::Filter;
 use crossbeam::channel::unbounded;
 use std::time::{Duration, Instant};
 
+/// From before the figure comes, until it is well in view.
 const FRAMES: usize = 45;
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -21,7 +22,7 @@ fn scene() -> Scene {
 fn settings(changes: &[&str]) -> Settings {
     let mut settings = Settings::default();
     settings.set(changes).unwrap();
-    (settings.capture.first_frame, settings.capture.end_frame) = (100, 100 + FRAMES);
+    (settings.capture.first_frame, settings.capture.end_frame) = (60, 60 + FRAMES);
     settings
 }
 
@@ -90,21 +91,18 @@ fn a_paused_run_lets_through_only_what_it_is_told_to() {
         let at_first = arrivals(0);
         control.step();
         let after_step = arrivals(1);
-        control.hurry_to(104);
+        control.hurry_to(64);
         let after_hurry = arrivals(4);
         control.stop().request();
         assert!(run.join().unwrap().1.stopped);
-        assert_eq!(
-            [at_first, after_step, after_hurry],
-            [vec![], vec![100], vec![101, 102, 103, 104]]
-        );
+        assert_eq!([at_first, after_step, after_hurry], [vec![], vec![60], vec![61, 62, 63, 64]]);
     });
 }
 
 #[test]
 fn a_paced_run_takes_its_time_and_drops_nothing() {
     let (control, mut short) = (Control::default(), settings(&[]));
-    short.capture.end_frame = 107;
+    short.capture.end_frame = 67;
     control.set_pace(Pace::Times(0.1));
     let began = Instant::now();
     let (reports, _) = track(&short, false, &control, |_| {});
@@ -115,13 +113,13 @@ fn a_paced_run_takes_its_time_and_drops_nothing() {
 #[test]
 fn a_change_holds_from_its_frame_and_each_stage_keeps_what_it_knew() {
     let (before, expected) = plain(&settings(&[]));
-    let changing = |to: &[&str]| plain(&settings(&[]).changing_to(&settings(to), 125).unwrap());
+    let changing = |to: &[&str]| plain(&settings(&[]).changing_to(&settings(to), 95).unwrap());
     assert_eq!(poses(&changing(&[]).1), poses(&expected));
 
     let (after, _) = changing(&["matching.max_matches=40", "sift.min_contrast=4"]);
     for (before, after) in before.iter().zip(&after) {
         let most = after.pairs.iter().map(|pair| pair.sorted).max();
-        if after.position < 125 {
+        if after.position < 95 {
             assert_eq!(after.tracking, before.tracking);
         } else {
             assert_eq!((most, after.tracking.state()), (Some(40), "tracked"));
