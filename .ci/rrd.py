@@ -233,7 +233,8 @@ def check_pictures(log: Log) -> None:
         found["motion"].append(np.median(np.linalg.norm(expected_m, axis=2)[still]))
 
         red, green, blue = seen["dense_verify"].transpose(2, 0, 1)
-        found["agrees"].append(((green >= 190) & (blue < 140)).sum() / (red + green > 0).sum())
+        tested = (red != green) | (green != blue)  # Black has no depth, and grey is left out.
+        found["agrees"].append(((green >= 190) & (blue < 140)).sum() / tested.sum())
 
     typical = {name: float(np.median(values)) for name, values in found.items()}
     require(typical["contrast"] > 15, f"colour spreads over {typical['contrast']:.0f} levels")

@@ -118,13 +118,13 @@ fn scene_flow<M: Methods>(
     let solve_ms = median_ms(|_| {
         solver.solve(&newest.pyramid, &previous.pyramid, &Pose::identity(), &mut field)
     })?;
-    let mut on_host = Vec::new();
+    let mut reader = setup.device.reader()?;
     let milliseconds = median_ms(|_| {
         prepare.run(&clip.frames[1].1, &mut newest.pyramid, &mut newest.frame)?;
         solver.solve(&newest.pyramid, &previous.pyramid, &Pose::identity(), &mut field)?;
-        on_host = setup.device.download(&field)?;
-        Ok(())
+        M::read(&mut reader, &field).map(drop)
     })?;
+    let on_host = M::read(&mut reader, &field)?;
     let count = |validity| on_host.iter().filter(|vector| vector.validity == validity).count();
     let finite = on_host.iter().all(|vector| vector.motion_m.iter().all(|value| value.is_finite()));
     require(finite && 2 * count(Validity::SEEN) > size.area() - count(Validity::NO_DEPTH), || {

@@ -92,8 +92,7 @@ unsafe impl<T: Send> Send for Mirror<T> {}
 impl<T: Pod> Mirror<T> {
     pub fn zeroed(gpu: &Gpu, len: usize) -> Result<Self, GpuError> {
         let device = DeviceArray::zeroed(gpu, len)?;
-        let host = LockedBuffer::new(&0, device.byte_len().max(1));
-        Ok(Self { host: host.map_err(during("allocating pinned memory"))?, device })
+        Ok(Self { host: pinned(device.byte_len())?, device })
     }
 
     pub fn host(&self) -> &[T] {
@@ -130,4 +129,46 @@ impl<T> Drop for Mirror<T> {
         // The pinned side is freed first, which needs the context on this thread.
         let _ = self.device.gpu.bind();
     }
+}
+
+/// Pinned memory into which any array can be read, several times as fast as into a new `Vec`.
+pub(crate) struct Reader {
+    host: LockedBuffer<u8>,
+    stream: Stream,
+    gpu: Gpu,
+}
+
+// SAFETY: pinned memory is ordinary host memory that this value owns.
+unsafe impl Send for Reader {}
+
+impl Reader {
+    pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
+        Ok(Self { stream: Stream::new(gpu)?, host: pinned(1)?, gpu: gpu.clone() })
+    }
+
+    /// Allocates only for an array that is larger than any before.
+    pub fn read<T: Pod>(&mut self, array: &DeviceArray<T>) -> Result<&[T], GpuError> {
+        let (stream, bytes) = (self.stream.raw(), array.byte_len());
+        if bytes > self.host.len() {
+            self.host = pinned(bytes)?;
+        }
+        let to = self.host.as_mut_ptr().cast();
+        // SAFETY: both sides hold `bytes` bytes, and outlive the wait.
+        let status = unsafe { sys::cuMemcpyDtoHAsync_v2(to, array.ptr().0, bytes, stream) };
+        check(status, "copying from the device")?;
+        self.stream.wait()?;
+        Ok(bytemuck::cast_slice(&self.host[..bytes]))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // The pinned memory is freed first, which needs the context on this thread.
+        let _ = self.gpu.bind();
+    }
+}
+
+/// The context must be current.
+fn pinned(bytes: usize) -> Result<LockedBuffer<u8>, GpuError> {
+    LockedBuffer::new(&0, bytes.max(1)).map_err(during("allocating pinned memory"))
 }

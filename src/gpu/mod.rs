@@ -8,5 +8,5 @@ mod memory;
 mod stream;
 
 pub(crate) use context::{Gpu, GpuError, Kernel, fatbin};
-pub(crate) use memory::{DeviceArray, DevicePtr, Mirror};
+pub(crate) use memory::{DeviceArray, DevicePtr, Mirror, Reader};
 pub(crate) use stream::{Graph, Graphs, Launch, Stream, args};

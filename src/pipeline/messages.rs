@@ -41,6 +41,8 @@ pub(super) struct Prepared<D: Device> {
     pub frame: Arc<Pooled<Frame<D>>>,
     pub pyramid: Arc<Pooled<Pyramid<D>>>,
     pub image: Arc<RgbdImage>,
+    /// The image before. Freeing it is slow, so that is left until this frame has been reported.
+    pub spent: Option<Arc<RgbdImage>>,
 }
 
 /// A frame with a mask. Neither changes once shared, so no stage sees another's work half done.

@@ -21,6 +21,7 @@ mod messages;
 mod outcome;
 mod pair;
 mod prepare;
+mod relay;
 mod report;
 mod run;
 mod scene_flow;

@@ -50,7 +50,7 @@ impl<M: Methods> PrepareStage<M> {
         let label = Label { id: self.next_id, position: captured.position, stamp: captured.stamp };
         self.next_id += 1;
         let repeats = self.previous.as_ref().and_then(|before| repeats(before, &image));
-        self.previous = Some(image.clone());
+        let spent = self.previous.replace(image.clone());
         let times = StageTimes {
             decode: captured.decode_time,
             prepare: began.elapsed(),
@@ -64,6 +64,7 @@ impl<M: Methods> PrepareStage<M> {
             frame: Arc::new(frame),
             pyramid: Arc::new(pyramid),
             image,
+            spent,
         })
     }
 }

@@ -1,10 +1,11 @@
 //! Starting the stages' threads, and stopping them in order.
 
 use super::accumulate::AccumulateStage;
-use super::inspect::{InspectStage, Reported};
+use super::inspect::{HELD_FRAMES, InspectStage, Reported};
 use super::matching::MatchStage;
-use super::messages::{Captured, Matched, Passing, Prepared};
+use super::messages::{Captured, Matched, Prepared};
 use super::prepare::PrepareStage;
+use super::relay::{link, relay};
 use super::scene_flow::FlowStage;
 use super::setup::SIDES;
 use super::{
@@ -15,7 +16,7 @@ use crate::map::SolverStopped;
 use crate::source::Source;
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::{Backend, StereoError, VisionError};
-use crossbeam::channel::{Sender, bounded, unbounded};
+use crossbeam::channel::{bounded, unbounded};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -87,8 +88,12 @@ pub fn run(
 ) -> Result<Outcome, PipelineError> {
     let (calibration, size) = (source.info().calibration, source.info().size);
     let (control, later) = (control.into(), settings.after_changes()?);
+    // Allocating on the device in the middle of a run holds up every stage.
+    let spare_buffers = if options.inspect { HELD_FRAMES } else { 0 };
     on_device!(backend, device => {
-        let setup = |settings| Setup::new(device, settings, &calibration, size);
+        let setup = |settings| {
+            Setup::new(device, settings, &calibration, size).map(|new| Setup { spare_buffers, ..new })
+        };
         let later = later.iter().map(|(from, later)| setup(later).map(|later| (*from, later)));
         let later: Vec<_> = later.collect::<Result<_, _>>()?;
         run_on(&setup(settings)?, &later, source, options, &control, &mut on_frame)
@@ -128,28 +133,6 @@ impl Watch<'_> {
             self.fail(PipelineError::Thread(error));
         }
     }
-}
-
-/// Passes each frame through `stage`, until either side closes.
-fn relay<In, Out, E>(
-    input: impl IntoIterator<Item = Passing<In>>,
-    mut stage: impl FnMut(In) -> Result<Out, E>,
-    (output, passed): (Sender<Passing<Out>>, &AtomicUsize),
-) -> Result<(), PipelineError>
-where
-    PipelineError: From<E>,
-{
-    for passing in input {
-        let passing = match passing {
-            Ok(frame) => Ok(stage(frame)?),
-            Err(report) => Err(report),
-        };
-        passed.fetch_add(1, Ordering::Relaxed);
-        if output.send(passing).is_err() {
-            break;
-        }
-    }
-    Ok(())
 }
 
 /// The settings that a stage has yet to change to, each with the position at which it does.
@@ -208,13 +191,16 @@ fn run_on<M: Methods>(
 
     let (size, selection, stop) = (source.info().size, setup.settings.capture, control.stop());
     let (decoders, passed) = (rayon::current_num_threads().min(16), Passed::default());
+    let has_idle_cores = !M::WORKS_ON_HOST && decoders >= 6;
     let (watch, outcome) = (Watch { failure: OnceLock::new(), stop }, OnceLock::new());
     std::thread::scope(|scope| {
         let (watch, outcome, camera, passed) = (&watch, &outcome, &camera, &passed);
         let ((to_decode, jobs), (to_deliver, tickets)) = (bounded(decoders), bounded(2 * decoders));
-        let ((to_prepare, captured), (to_matching, prepared)) = (bounded(1), bounded(1));
-        let ((to_flow, matched), (to_accumulate, flowed)) = (bounded(1), bounded(1));
-        let (to_caller, reports) = bounded(64);
+        let ((to_prepare, captured), (to_matching, prepared)) =
+            (bounded(1), link(1, has_idle_cores));
+        let ((to_flow, matched), (to_accumulate, flowed)) =
+            (link(1, has_idle_cores), link(1, has_idle_cores));
+        let (to_caller, reports) = link::<Reported<M>>(64, false);
 
         watch.spawn(scope, "capture", move || {
             capture::list(source, selection, stop, to_decode, to_deliver);
@@ -262,14 +248,15 @@ fn run_on<M: Methods>(
             relay(matched, stage, (to_accumulate, &passed.scene_flow))
         });
         let to_next = if options.inspect {
-            let (to_inspect, exhibits) = bounded(InspectStage::<M>::ROOM);
+            let (to_inspect, exhibits) = link(InspectStage::<M>::ROOM, false);
             watch.spawn(scope, "inspect", move || {
-                let (mut later, mut inspect) = (Later(later), InspectStage(setup));
+                let (mut later, mut inspect) = (Later(later), InspectStage::new(setup)?);
+                let waiting = exhibits.frames.clone();
                 let stage = |frame: Reported<M>| {
-                    inspect.0 = later.due(frame.report.position).unwrap_or(inspect.0);
-                    inspect.run(frame, exhibits.len()).map(Reported::from)
+                    inspect.setup = later.due(frame.report.position).unwrap_or(inspect.setup);
+                    inspect.run(frame, &waiting).map(Reported::from)
                 };
-                relay(&exhibits, stage, (to_caller, &AtomicUsize::default()))
+                relay(exhibits, stage, (to_caller, &AtomicUsize::default()))
             });
             to_inspect
         } else {
@@ -288,7 +275,10 @@ fn run_on<M: Methods>(
         });
         watch.guard("output", || {
             for (count, passing) in (1..).zip(reports) {
-                let report = passing.map_or_else(|untracked| *untracked, |frame| frame.report);
+                let (report, _freed_afterwards) = passing.map_or_else(
+                    |untracked| (*untracked, None),
+                    |frame| (frame.report, frame.spent),
+                );
                 on_frame(FrameReport { queued: passed.queued(count), ..report });
             }
             Ok(())

@@ -39,6 +39,8 @@ pub(crate) struct Setup<M> {
     pub settings: Settings,
     pub layout: Layout,
     pub calibration: Calibration,
+    /// Further buffers in each pool, for frames that are held beyond the stages.
+    pub spare_buffers: usize,
 }
 
 impl<M: Methods> Setup<M> {
@@ -56,6 +58,7 @@ impl<M: Methods> Setup<M> {
             settings: settings.clone(),
             layout,
             calibration: *calibration,
+            spare_buffers: 0,
         })
     }
 
@@ -122,7 +125,7 @@ impl<M: Methods> Setup<M> {
         make: impl Fn(&M, &Layout) -> Result<T> + Send + 'static,
     ) -> Result<Pool<T>> {
         let (device, layout) = (self.device.clone(), self.layout.clone());
-        Pool::new(ready, move || make(&device, &layout))
+        Pool::new(ready + self.spare_buffers, move || make(&device, &layout))
     }
 
     /// Prepares one image into buffers of its own, with a mask that hides nothing.

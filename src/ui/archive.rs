@@ -148,7 +148,7 @@ impl Archive {
 mod tests {
     use super::*;
     use bundleflow::geometry::Size;
-    use bundleflow::pipeline::{self, Options, Settings, Stop};
+    use bundleflow::pipeline::{self, Control, Options, Pace, Settings};
     use bundleflow::source::Generated;
     use bundleflow::synth::Scene;
     use bundleflow::vision::Backend;
@@ -158,11 +158,16 @@ mod tests {
         let (size, mut reports) = (Size::new(160, 120), Vec::new());
         let (mut settings, mut options) = (Settings::default(), Options::default());
         (settings.capture.end_frame, options.inspect) = (12, true);
-        let (source, stop) = (&mut Generated::new(Scene::demo().with_size(size)), &Stop::default());
-        pipeline::run(source, &Backend::cpu(), &settings, options, stop, |r| reports.push(r))
-            .unwrap();
-        reports.retain(|report| report.inspection.as_ref().unwrap().pictures.is_some());
-        assert!(reports.len() > FRESH + 1);
+        // A frame at a time, so that each has its pictures.
+        let (source, control) =
+            (&mut Generated::new(Scene::demo().with_size(size)), Control::default());
+        control.set_pace(Pace::Paused);
+        control.step();
+        let keep = |report| {
+            reports.push(report);
+            control.step();
+        };
+        pipeline::run(source, &Backend::cpu(), &settings, options, control.clone(), keep).unwrap();
 
         let folder = tempfile::tempdir().unwrap();
         let filled = |room| {
@@ -174,6 +179,7 @@ mod tests {
             archive
         };
         let (old, inspection) = (reports[1].position, reports[1].inspection.as_ref().unwrap());
+        assert!(inspection.pictures.is_some() && reports.len() > FRESH + 1);
         let roomy = filled(Room::default());
         let Record { matching, pictures } = roomy.record(old);
         assert!(matching == inspection.matching && pictures == inspection.pictures);

@@ -28,6 +28,11 @@ pub(crate) type Result<T> = std::result::Result<T, VisionError>;
 /// Memory of one backend. Whatever a method returns is complete, and any thread may read it.
 pub(crate) trait Device: Clone + Send + Sync + 'static {
     type Array<T: Pod + Send + Sync>: Send + Sync;
+    /// What [`Self::read`] needs. It keeps its memory from one array to the next.
+    type Reader: Send;
+
+    /// Whether the work takes the host's own cores.
+    const WORKS_ON_HOST: bool;
 
     /// The hardware, in words.
     fn name(&self) -> String;
@@ -39,6 +44,14 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
 
     /// Allocates, so it is not for per-frame work.
     fn download<T: Pod + Send + Sync>(&self, array: &Self::Array<T>) -> Result<Vec<T>>;
+
+    fn reader(&self) -> Result<Self::Reader>;
+
+    /// An array's values on the host, until the reader is used again.
+    fn read<'a, T: Pod + Send + Sync>(
+        reader: &'a mut Self::Reader,
+        array: &'a Self::Array<T>,
+    ) -> Result<&'a [T]>;
 }
 
 /// Host memory, with work spread over rayon's threads.
@@ -47,6 +60,9 @@ pub(crate) struct Cpu;
 
 impl Device for Cpu {
     type Array<T: Pod + Send + Sync> = Vec<T>;
+    type Reader = ();
+
+    const WORKS_ON_HOST: bool = true;
 
     fn name(&self) -> String {
         format!("{} CPU, {} threads", std::env::consts::ARCH, rayon::current_num_threads())
@@ -63,6 +79,14 @@ impl Device for Cpu {
 
     fn download<T: Pod + Send + Sync>(&self, array: &Vec<T>) -> Result<Vec<T>> {
         Ok(array.clone())
+    }
+
+    fn reader(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn read<'a, T: Pod + Send + Sync>(_: &'a mut (), array: &'a Vec<T>) -> Result<&'a [T]> {
+        Ok(array)
     }
 }
 
@@ -84,7 +108,7 @@ pub(crate) use vectorised;
 #[cfg(feature = "cuda")]
 mod cuda {
     use super::{Device, Pod, Result, VisionError};
-    use crate::gpu::{DeviceArray, Gpu, GpuError};
+    use crate::gpu::{DeviceArray, Gpu, GpuError, Reader};
 
     impl From<GpuError> for VisionError {
         fn from(error: GpuError) -> Self {
@@ -94,6 +118,9 @@ mod cuda {
 
     impl Device for Gpu {
         type Array<T: Pod + Send + Sync> = DeviceArray<T>;
+        type Reader = Reader;
+
+        const WORKS_ON_HOST: bool = false;
 
         fn name(&self) -> String {
             Gpu::name(self).into()
@@ -110,6 +137,17 @@ mod cuda {
 
         fn download<T: Pod + Send + Sync>(&self, array: &DeviceArray<T>) -> Result<Vec<T>> {
             Ok(array.to_vec()?)
+        }
+
+        fn reader(&self) -> Result<Reader> {
+            Ok(Reader::new(self)?)
+        }
+
+        fn read<'a, T: Pod + Send + Sync>(
+            reader: &'a mut Reader,
+            array: &'a DeviceArray<T>,
+        ) -> Result<&'a [T]> {
+            Ok(reader.read(array)?)
         }
     }
 }

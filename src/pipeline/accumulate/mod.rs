@@ -169,7 +169,7 @@ impl<M: Methods> AccumulateStage<M> {
         });
         let times = StageTimes { accumulate: began.elapsed(), ..prepared.times };
         let report = FrameReport { times, latency: prepared.began.elapsed(), inspection, ..report };
-        Ok(Reported { report, exhibit })
+        Ok(Reported { report, exhibit, spent: prepared.spent })
     }
 
     /// What only the map knows of a frame.

@@ -8,7 +8,7 @@ mod field;
 mod stage;
 
 pub use field::{Agreement, Field, Quantity};
-pub(super) use stage::{Exhibit, InspectStage, Reported};
+pub(super) use stage::{Exhibit, HELD_FRAMES, InspectStage, Reported};
 
 use super::PairReport;
 use crate::geometry::Pose;

@@ -4,7 +4,7 @@ use super::{Agreement, Comparison, Fate, Field, Line, Mark, Matching, Pictures, 
 use crate::geometry::{Rigid, Size};
 use crate::image::RgbdImage;
 use crate::map::FrameId;
-use crate::pipeline::messages::{Pair, Shared};
+use crate::pipeline::messages::{Pair, Passing, Shared};
 use crate::pipeline::{FrameReport, Setup};
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
@@ -15,22 +15,30 @@ use crate::vision::pool::Pooled;
 use crate::vision::pyramid::{Pyramid, level_at_least};
 use crate::vision::scene_flow::{FlowVector, Validity};
 use crate::vision::verify::cpu::{Meeting, Thumbnail, meet};
+use crossbeam::channel::{Receiver, Select};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// Depth is shown on the coarsest level that is at least this wide.
 const DEPTH_WIDTH: usize = 320;
 /// With this many frames waiting only notable ones get pictures, and with the second none does.
 const BEHIND: [usize; 2] = [2, 6];
+/// About the most frames that this stage holds.
+pub(in crate::pipeline) const HELD_FRAMES: usize = 2 * BEHIND[1];
+/// Ordinary frames get pictures no more often, since copying them contends with tracking's own
+/// transfers, and no viewer would show more.
+const PICTURE_PERIOD: Duration = Duration::from_millis(10);
 
 /// A frame's report, and its buffers if it is to be inspected.
 pub(in crate::pipeline) struct Reported<D: Device> {
     pub report: FrameReport,
     pub exhibit: Option<Exhibit<D>>,
+    pub spent: Option<Arc<RgbdImage>>,
 }
 
 impl<D: Device> From<FrameReport> for Reported<D> {
     fn from(report: FrameReport) -> Self {
-        Self { report, exhibit: None }
+        Self { report, exhibit: None, spent: None }
     }
 }
 
@@ -50,23 +58,46 @@ pub(in crate::pipeline) struct Exhibit<D: Device> {
     pub refined: Vec<FrameId>,
 }
 
-pub(in crate::pipeline) struct InspectStage<'a, M>(pub &'a Setup<M>);
+pub(in crate::pipeline) struct InspectStage<'a, M: Methods> {
+    pub setup: &'a Setup<M>,
+    reader: M::Reader,
+    next_pictures: Instant,
+}
 
-impl<M: Methods> InspectStage<'_, M> {
+impl<'a, M: Methods> InspectStage<'a, M> {
     /// Enough that the accumulate stage never waits for this one.
     pub const ROOM: usize = 4 * BEHIND[1];
 
-    pub fn run(&self, reported: Reported<M>, waiting: usize) -> Result<FrameReport> {
-        let Reported { mut report, exhibit } = reported;
+    pub fn new(setup: &'a Setup<M>) -> Result<Self> {
+        Ok(Self { setup, reader: setup.device.reader()?, next_pictures: Instant::now() })
+    }
+
+    pub fn run(
+        &mut self,
+        reported: Reported<M>,
+        waiting: &Receiver<Passing<Reported<M>>>,
+    ) -> Result<FrameReport> {
+        let Reported { mut report, exhibit, .. } = reported;
         let is_notable = report.is_notable();
         if let (Some(exhibit), Some(inspection)) = (exhibit, &mut report.inspection) {
             inspection.matching = Some(Arc::new(self.matching(&exhibit)));
-            if waiting < BEHIND[usize::from(is_notable)] {
+            if waiting.len() < BEHIND[usize::from(is_notable)]
+                && (is_notable || self.has_turn(waiting))
+            {
+                self.next_pictures = Instant::now() + PICTURE_PERIOD;
                 inspection.pictures = Some(Arc::new(self.pictures(&exhibit)?));
                 inspection.image = Some(exhibit.image);
             }
         }
         Ok(report)
+    }
+
+    /// Waits out the period, unless a newer frame comes. So the last before a pause has pictures.
+    fn has_turn<T>(&self, waiting: &Receiver<T>) -> bool {
+        let mut newer = Select::new();
+        newer.recv(waiting);
+        _ = newer.ready_deadline(self.next_pictures);
+        waiting.is_empty() || Instant::now() >= self.next_pictures
     }
 
     fn matching(&self, exhibit: &Exhibit<M>) -> Matching {
@@ -84,7 +115,7 @@ impl<M: Methods> InspectStage<'_, M> {
     }
 
     fn comparison(&self, exhibit: &Exhibit<M>, pair: &Pair<M>) -> Comparison {
-        let (result, camera) = (&pair.result, &self.0.layout.grids.full);
+        let (result, camera) = (&pair.result, &self.setup.layout.grids.full);
         let [own, other] = pair.points(&exhibit.settled.frame);
         let first = if pair.report.by_flow { exhibit.settled.frame.found.len() as u16 } else { 0 };
         let target_pixel = |found: &Match| {
@@ -108,7 +139,7 @@ impl<M: Methods> InspectStage<'_, M> {
             (x - u).powi(2) + (y - v).powi(2)
         };
         let total: f32 = pair.inliers.iter().map(squared_miss).sum();
-        let (verify, id) = (&self.0.settings.verify, pair.target.label.id);
+        let (verify, id) = (&self.setup.settings.verify, pair.target.label.id);
         Comparison {
             report: pair.report,
             is_keyframe: exhibit.keyframes.contains(&id),
@@ -119,8 +150,8 @@ impl<M: Methods> InspectStage<'_, M> {
         }
     }
 
-    fn pictures(&self, exhibit: &Exhibit<M>) -> Result<Pictures> {
-        let Setup { device, layout, .. } = self.0;
+    fn pictures(&mut self, exhibit: &Exhibit<M>) -> Result<Pictures> {
+        let Setup { layout, .. } = self.setup;
         let grid = |level: usize| (layout.levels[level].camera.size(), 1 << level);
         let field = |quantity, level, value: &dyn Fn(usize) -> Option<[f32; 3]>| {
             let (size, step) = grid(level);
@@ -128,10 +159,10 @@ impl<M: Methods> InspectStage<'_, M> {
         };
         let (depth_level, dense_level) =
             (level_at_least(&layout.levels, DEPTH_WIDTH), layout.dense_level);
-        let depths_m = device.download(&exhibit.pyramid.depth_m)?;
+        let texels = M::read(&mut self.reader, &exhibit.settled.frame.dense)?.to_vec();
+        let odds = M::read(&mut self.reader, &exhibit.settled.mask.pixels)?.to_vec();
+        let depths_m = M::read(&mut self.reader, &exhibit.pyramid.depth_m)?;
         let depths_m = &depths_m[layout.levels[depth_level].range()];
-        let texels = device.download(&exhibit.settled.frame.dense)?;
-        let odds = device.download(&exhibit.settled.mask.pixels)?;
         let mut fields = vec![
             field(Quantity::Depth, depth_level, &|i| {
                 (depths_m[i] > 0.0).then_some([depths_m[i]; 3])
@@ -144,7 +175,7 @@ impl<M: Methods> InspectStage<'_, M> {
             }),
         ];
         if let Some(flow) = &exhibit.flow {
-            let (flow, level) = (device.download(flow)?, self.0.flow_level());
+            let (flow, level) = (M::read(&mut self.reader, flow)?, self.setup.flow_level());
             let shown = level.max(dense_level);
             let ((size, step), (solved, solved_step)) = (grid(shown), grid(level));
             type Part = fn(&FlowVector) -> [f32; 3];
@@ -170,7 +201,7 @@ impl<M: Methods> InspectStage<'_, M> {
         let own = self.thumbnail(&exhibit.matched)?;
         let agreement = exhibit.pairs.iter().map(|pair| {
             let rigid = &pair.result.rigid;
-            if rigid.inliers < self.0.settings.verify.min_inliers {
+            if rigid.inliers < self.setup.settings.verify.min_inliers {
                 return Ok(None);
             }
             let (other, grid) = (self.thumbnail(&pair.target)?, grid(dense_level + 1));
@@ -182,9 +213,9 @@ impl<M: Methods> InspectStage<'_, M> {
         Ok(Pictures { fields, agreement: agreement.collect::<Result<_>>()? })
     }
 
-    fn thumbnail(&self, of: &Shared<M>) -> Result<(Vec<Texel>, Vec<Odds>)> {
-        let device = &self.0.device;
-        Ok((device.download(&of.frame.thumbnail)?, device.download(&of.mask.pixels)?))
+    fn thumbnail(&mut self, of: &Shared<M>) -> Result<(Vec<Texel>, Vec<Odds>)> {
+        let texels = M::read(&mut self.reader, &of.frame.thumbnail)?.to_vec();
+        Ok((texels, M::read(&mut self.reader, &of.mask.pixels)?.to_vec()))
     }
 
     fn agreement(
@@ -194,7 +225,7 @@ impl<M: Methods> InspectStage<'_, M> {
         (size, step): (Size, usize),
     ) -> Field {
         let (verifier, views) =
-            (self.0.verifier(), views.map(|(texels, odds)| Thumbnail { texels, odds }));
+            (self.setup.verifier(), views.map(|(texels, odds)| Thumbnail { texels, odds }));
         Field::from_fn(Quantity::Agreement, size, step, |x, y| {
             let agreement = match meet(&verifier, views, to_from_from, [x, y]) {
                 Meeting::NoDepth => return None,
