@@ -47,6 +47,17 @@ def check_with_evo(binary: str, trajectory: Path, reference: Path) -> None:
     )
 
 
+def by_angle(record: str) -> str:
+    """g2o's information is of half the angle, which GTSAM would take for the whole."""
+    words = record.split()
+    if words[0] != "EDGE_SE3:QUAT":
+        return record
+    scale = [1.0] * 3 + [0.5] * 3
+    scales = [scale[row] * scale[column] for row in range(6) for column in range(row, 6)]
+    scaled = (float(word) * by for word, by in zip(words[10:], scales, strict=True))
+    return " ".join([*words[:10], *map(repr, scaled)])
+
+
 def check_with_gtsam(run: Path) -> None:
     path = run / "graph.g2o"
     keyframes = json.loads((run / "report.json").read_text())["keyframes"]
@@ -56,6 +67,9 @@ def check_with_gtsam(run: Path) -> None:
         written.size() == keyframes > 1 and graph.size() == edges >= keyframes - 1,
         f"GTSAM reads {written.size()} of {keyframes} poses and {graph.size()} of {edges} edges",
     )
+    converted = run / "gtsam.g2o"
+    converted.write_text("\n".join(map(by_angle, path.read_text().splitlines())) + "\n")
+    graph, _ = gtsam.readG2o(str(converted), True)
     graph.add(gtsam.NonlinearEqualityPose3(0, written.atPose3(0)))
 
     # From a disturbed start, so that an optimiser which gives up at once cannot pass.

@@ -184,6 +184,14 @@ impl Map {
         self.edges.iter().map(Arc::as_ref)
     }
 
+    /// What an edge says of its `target_from_source`, with its residuals weighed at the present poses.
+    pub fn measurement(&self, edge: &Edge) -> align::Quadratic {
+        let pose =
+            self.place(edge.source).and_then(|source| self.place(edge.target)?.sees(&source));
+        let pose = pose.filter(|_| self.settings.solver && self.settings.polish_iterations > 0);
+        pose.map_or(*edge.own(), |pose| edge.relinearised(&self.model, pose)).centred()
+    }
+
     pub fn loops(&self) -> usize {
         self.loops.len()
     }

@@ -71,7 +71,8 @@ impl Outcome {
                 map.keyframes().iter().filter(|key| key.place.segment == segment).collect();
             let index = |frame| keyframes.binary_search_by_key(&frame, |key| key.frame).ok();
             let edges = map.edges().filter_map(|edge| {
-                let (cost, carry) = (edge.own(), crate::geometry::adjoint(&edge.own().at));
+                let cost = map.measurement(edge);
+                let carry = crate::geometry::adjoint(&cost.at);
                 Some(GraphEdge {
                     target: index(edge.target)?,
                     source: index(edge.source)?,

@@ -1,6 +1,6 @@
 //! Normal equations: summed in vector lanes, and held as a quadratic cost.
 
-use crate::geometry::{Pose, log};
+use crate::geometry::{Pose, exp, log};
 use bytemuck::{Pod, Zeroable};
 use nalgebra::{Matrix6, Vector6};
 
@@ -45,6 +45,12 @@ impl Quadratic {
     pub fn about(&self, at: Pose) -> Self {
         let gradient = self.gradient + self.hessian * log(&(at * self.at.inverse()));
         Self { at, hessian: self.hessian, gradient }
+    }
+
+    /// The same cost about its minimum, if it has one.
+    pub fn centred(&self) -> Self {
+        let step = self.hessian.cholesky().map(|factor| -factor.solve(&self.gradient));
+        step.map_or(*self, |step| self.about(exp(&step) * self.at))
     }
 
     pub fn weighted(&self, weight: f64) -> Self {
