@@ -150,8 +150,14 @@ def check_frames(log: Log) -> None:
     apart = np.abs(poses - live).max()
     require(apart < 1e-5, f"they are those of trajectory_live.txt to {apart:.1e}")
     keypoints = log.at(f"{IMAGE}/keypoints", "Points2D:positions")
+
+    def is_counted(row: dict[str, str], found: int) -> bool:
+        """The points that optical flow followed come besides."""
+        counted = int(row["keypoints"])
+        return found > counted if row["optical_flow"].startswith("matches") else found == counted
+
     require(
-        all(len(found) == int(log.table[at]["keypoints"]) for at, found in keypoints.items()),
+        all(is_counted(log.table[at], len(found)) for at, found in keypoints.items()),
         f"{len(keypoints)} frames have the keypoints that frames.csv counts",
     )
 

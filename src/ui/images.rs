@@ -229,7 +229,11 @@ fn find<'a>(view: View, scene: &Scene<'a>) -> Result<Found<'a>, &'a str> {
         return scene.shot.photo.as_deref().map(Found::Photo).map_err(String::as_str);
     };
     let pictures = scene.shot.record.pictures.as_deref().ok_or(scene.why_missing())?;
+    let is_by_flow = scene.row.optical_flow.is_some_and(|used| used.matches == Some(true));
     pictures.field(quantity).map(Found::Field).ok_or(match quantity {
+        Quantity::SceneFlow | Quantity::ResidualFlow if is_by_flow => {
+            "No scene flow: a step that only optical flow could follow is too rough to seed it."
+        }
         Quantity::SceneFlow | Quantity::ResidualFlow => {
             "No scene flow: the step from the frame before was not measured, or it is switched off."
         }
