@@ -12,9 +12,9 @@ pub(crate) mod motion;
 pub(crate) mod pool;
 pub(crate) mod prepare;
 pub(crate) mod pyramid;
-mod sample;
 pub(crate) mod scene_flow;
 pub(crate) mod sift;
+mod simd;
 mod stereo;
 #[cfg(test)]
 pub(crate) mod testing;

@@ -14,7 +14,7 @@ use crate::vision::matching::Match;
 use crate::vision::pool::Pooled;
 use crate::vision::pyramid::{Pyramid, level_at_least};
 use crate::vision::scene_flow::{FlowVector, Validity};
-use crate::vision::verify::cpu::{Meeting, Thumbnail, meet};
+use crate::vision::verify::thumbnails::{Meeting, Thumbnail, Warp};
 use crossbeam::channel::{Receiver, Select};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -226,8 +226,9 @@ impl<'a, M: Methods> InspectStage<'a, M> {
     ) -> Field {
         let (verifier, views) =
             (self.setup.verifier(), views.map(|(texels, odds)| Thumbnail { texels, odds }));
+        let meetings = Warp { verifier: &verifier, views, to_from_from }.picture();
         Field::from_fn(Quantity::Agreement, size, step, |x, y| {
-            let agreement = match meet(&verifier, views, to_from_from, [x, y]) {
+            let agreement = match meetings[[x, y]] {
                 Meeting::NoDepth => return None,
                 Meeting::LeftOut => Agreement::LeftOut,
                 Meeting::Unseen => Agreement::Unseen,

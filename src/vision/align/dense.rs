@@ -1,174 +1,155 @@
 //! The residuals of pixels, on the CPU.
 
 use super::sums::{
-    FITTING, LANES, LaneSums, NOISE, OVERLAPPING, Rows, SOURCE_INTENSITY, Sums, TARGET_INTENSITY,
+    FITTING, LaneSums, NOISE, OVERLAPPING, Rows, SOURCE_INTENSITY, Sums, TARGET_INTENSITY,
 };
 use super::{Alignment, Model, Pass};
-use crate::geometry::{Pinhole, Vec3};
-use crate::vision::device::{Cpu, vectorised};
+use crate::geometry::Pinhole;
+use crate::vision::device::Cpu;
 use crate::vision::frame::{Texel, View};
-use bytemuck::{Pod, Zeroable};
+use crate::vision::simd::*;
 
 /// Below this squared gradient, in grey levels a pixel, the slope is mostly noise.
 const MIN_SQUARED_GRADIENT: f32 = 4.0;
 
-/// For each lane, a source pixel and the 2x2 target pixels on which it falls.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Landings {
-    point: [[f32; LANES]; 3],
-    pixel: [[f32; LANES]; 2],
-    source_intensity: [f32; LANES],
-    /// Zero where the lane has no landing.
-    depth_m: [[f32; LANES]; 4],
-    intensity: [[f32; LANES]; 4],
-    source_normal: [[f32; LANES]; 3],
-    target_normal: [[f32; LANES]; 3],
+pub(super) fn sum(model: &Model, views: [View<'_, Cpu>; 2], state: &Alignment, pass: Pass) -> Sums {
+    let camera = if pass.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
+    let pair = Pair { model, camera, views, state, pass };
+    on_simd!(simd => pair.sum(simd))
 }
 
+/// One pass over a source and a target.
+struct Pair<'a> {
+    model: &'a Model,
+    camera: Pinhole,
+    views: [View<'a, Cpu>; 2],
+    state: &'a Alignment,
+    pass: Pass,
+}
+
+/// Sixteen source pixels in the target.
+#[derive(Clone, Copy)]
+struct Landing<S: Simd> {
+    /// The other lanes hold harmless values, since a zero weight does not undo a NaN.
+    inside: Flags<S>,
+    own: Texels<S>,
+    point: Points<S>,
+    pixel: [Floats<S>; 2],
+}
+
+/// The value between four pixels, and its slopes along x and y.
 #[inline(always)]
-fn grid<'a>(view: View<'a, Cpu>, pass: Pass) -> &'a [Texel] {
-    if pass.coarse == 1 { &view.frame.thumbnail } else { &view.frame.dense }
+fn blend<S: Simd>(corners: [Floats<S>; 4], [right, down]: [Floats<S>; 2]) -> [Floats<S>; 3] {
+    let (upper, lower) = (corners[1] - corners[0], corners[3] - corners[2]);
+    let (top, bottom) = (corners[0] + right * upper, corners[2] + right * lower);
+    [top + down * (bottom - top), upper + down * (lower - upper), bottom - top]
 }
 
-vectorised! {
-    pub(super) fn sum(model: &Model, [source, target]: [View<'_, Cpu>; 2], state: &Alignment, pass: Pass) -> Sums {
-        let camera = if pass.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
-        let (width, mask_width) = (camera.size().width, model.grids.dense.size().width);
-        let moving = |view: View<'_, Cpu>, x: usize, y: usize| view.mask.pixels[(y * mask_width + x) << pass.coarse] > 0;
-        let targets = grid(target, pass);
-        let (mut sums, mut landings) = (LaneSums::ZERO, Landings::zeroed());
-        for (y, row) in grid(source, pass).chunks(width).enumerate() {
-            for (first, texels) in (0..).step_by(LANES).zip(row.chunks(LANES)) {
-                let mut depth_m = [0.0; LANES];
-                for (lane, texel) in texels.iter().enumerate() {
-                    depth_m[lane] = if moving(source, first + lane, y) { 0.0 } else { texel.depth_m };
-                    landings.source_intensity[lane] = texel.intensity;
-                }
-                let mut inside = [false; LANES];
-                for lane in 0..LANES {
-                    let x = first as f32 + lane as f32;
-                    let point = state.target_from_source.apply(camera.unproject(x, y as f32, depth_m[lane]));
-                    let [u, v] = camera.project(point);
-                    let within = (u >= 0.0) & (v >= 0.0) & (u < (camera.width - 1) as f32) & (v < (camera.height - 1) as f32);
-                    inside[lane] = within & (depth_m[lane] > 0.0) & (point.z > 0.01);
-                    // Idle lanes get harmless values, since a zero weight does not undo a NaN.
-                    let or_one = |value: f32| if inside[lane] { value } else { 1.0 };
-                    (landings.pixel[0][lane], landings.pixel[1][lane]) = (or_one(u), or_one(v));
-                    for axis in 0..3 {
-                        landings.point[axis][lane] = or_one(point[axis]);
-                    }
-                }
-                landings.depth_m[0] = [0.0; LANES];
-                let mut any = false;
-                for lane in (0..LANES).filter(|&lane| inside[lane]) {
-                    let (u, v) = (landings.pixel[0][lane] as i32 as usize, landings.pixel[1][lane] as i32 as usize);
-                    if moving(target, u, v) {
-                        continue;
-                    }
-                    let patch = &targets[v * width + u..][..width + 2];
-                    for (corner, texel) in [&patch[0], &patch[1], &patch[width], &patch[width + 1]].into_iter().enumerate() {
-                        (landings.depth_m[corner][lane], landings.intensity[corner][lane]) = (texel.depth_m, texel.intensity);
-                    }
-                    for axis in 0..3 {
-                        landings.source_normal[axis][lane] = texels[lane].normal()[axis];
-                        landings.target_normal[axis][lane] = patch[0].normal()[axis];
-                    }
-                    any = true;
-                }
-                if any {
-                    add_landings(model, &camera, state, pass, &landings, &mut sums);
+impl Pair<'_> {
+    #[inline(always)]
+    fn grid(&self, side: usize) -> &[Texel] {
+        let frame = self.views[side].frame;
+        if self.pass.coarse == 1 { &frame.thumbnail } else { &frame.dense }
+    }
+
+    #[inline(always)]
+    fn sum<S: Simd>(&self, simd: S) -> Sums {
+        // Each landing is used a turn later, by when its long chain of divisions has ended.
+        let (mut sums, mut waiting) = (LaneSums::new(simd), None);
+        for (y, row) in self.grid(0).chunks(self.camera.size().width).enumerate() {
+            for (x, texels) in (0..).step_by(LANES).zip(row.chunks(LANES)) {
+                let landing = self.land(Texels::load(simd, texels), [x, y]);
+                if let Some(before) = waiting.replace(landing) {
+                    self.add(before, &mut sums);
                 }
             }
         }
+        if let Some(last) = waiting {
+            self.add(last, &mut sums);
+        }
         sums.total()
     }
-}
 
-#[inline(always)]
-fn add_landings(
-    model: &Model,
-    camera: &Pinhole,
-    state: &Alignment,
-    pass: Pass,
-    landings: &Landings,
-    sums: &mut LaneSums,
-) {
-    let settings = &model.settings;
-    // A thumbnail pixel stands for four.
-    let share = state.dense_weight * if pass.coarse == 1 { 4.0 } else { 1.0 };
-    let [mut geometric, mut photometric] = [Rows::zeroed(); 2];
-    for lane in 0..LANES {
-        let point = [landings.point[0][lane], landings.point[1][lane], landings.point[2][lane]];
-        let vector =
-            |axes: &[[f32; LANES]; 3]| Vec3::new(axes[0][lane], axes[1][lane], axes[2][lane]);
+    #[inline(always)]
+    fn land<S: Simd>(&self, own: Texels<S>, [x, y]: [usize; 2]) -> Landing<S> {
+        let (simd, camera, coarse) = (own.depth_m.simd, &self.camera, self.pass.coarse);
+        let first = (y * self.model.grids.dense.size().width + x) << coarse;
+        let masked = Texels::masked(simd, &self.views[0].mask.pixels[first..], coarse == 1);
+        let point =
+            Points::of_row(camera, [x, y], own.depth_m).moved(&self.state.target_from_source);
+        let [u, v] = point.projected(camera);
+        let inside = !masked
+            & own.depth_m.simd_gt(0.0)
+            & point.z.simd_gt(0.01)
+            & u.simd_ge(0.0)
+            & v.simd_ge(0.0)
+            & u.simd_lt((camera.width - 1) as f32)
+            & v.simd_lt((camera.height - 1) as f32);
+        let z = inside.select(point.z, simd.floats(1.0));
+        let point = Points { x: only(inside, point.x), y: only(inside, point.y), z };
+        Landing { inside, own, point, pixel: [only(inside, u), only(inside, v)] }
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(&self, landing: Landing<S>, sums: &mut LaneSums<S>) {
+        let Landing { inside, own, point, pixel: [u, v] } = landing;
+        if inside.all_false() {
+            return;
+        }
+        let Self { model, camera, state, pass, .. } = self;
+        let (settings, column, row) = (&model.settings, whole(u), whole(v));
+        let at = row * camera.width + column;
+        let [top_left, top_right] = Texels::gather_pairs(self.grid(1), at);
+        let [bottom_left, bottom_right] = Texels::gather_pairs(self.grid(1), at + camera.width);
+        let in_mask = (row * model.grids.dense.width + column) << pass.coarse;
+        let mut overlapping = inside & gather_bytes(&self.views[1].mask.pixels, in_mask).simd_le(0);
+        let shares = [u - float(column), v - float(row)];
+        let depths_m =
+            [top_left.depth_m, top_right.depth_m, bottom_left.depth_m, bottom_right.depth_m];
+        let [depth_m, ..] = blend(depths_m, shares);
+        for corner_m in depths_m {
+            overlapping &= (corner_m - depth_m).abs().simd_lt(depth_m * 0.05);
+        }
+        let gap_m = depth_sigma_m(&model.noise, point.z) * 3.0 + settings.max_gap_m;
+        let paired = overlapping & (point.z - depth_m).abs().simd_lt(gap_m);
+        // A thumbnail pixel stands for four.
+        let share = state.dense_weight * if pass.coarse == 1 { 4.0 } else { 1.0 };
+
         // The source's, whose noise is not that of the target's depth, which would bias the pose.
-        let normal: [f32; 3] =
-            state.target_from_source.rotate(vector(&landings.source_normal)).into();
-        let other = vector(&landings.target_normal);
-        let (u, v) = (landings.pixel[0][lane], landings.pixel[1][lane]);
-        let (right, down) = (u - u.floor(), v - v.floor());
-        // The value, and its slopes along x and y.
-        let blend = |corners: &[[f32; LANES]; 4]| {
-            let (upper, lower) =
-                (corners[1][lane] - corners[0][lane], corners[3][lane] - corners[2][lane]);
-            let (top, bottom) =
-                (corners[0][lane] + right * upper, corners[2][lane] + right * lower);
-            (top + down * (bottom - top), upper + down * (lower - upper), bottom - top)
-        };
-        let (depth_m, ..) = blend(&landings.depth_m);
-        let level =
-            |corner: usize| (landings.depth_m[corner][lane] - depth_m).abs() < 0.05 * depth_m;
-        let overlapping = level(0) & level(1) & level(2) & level(3);
-        let sigma_m = model.noise.depth_sigma_m(point[2]);
-        let paired =
-            overlapping & ((point[2] - depth_m).abs() < settings.max_gap_m + 3.0 * sigma_m);
+        let normal = own.normal().turned(&state.target_from_source);
+        let inverse_z = 1.0 / point.z;
+        let distance_m = normal.dot(point) * (1.0 - depth_m * inverse_z);
+        let precision = 0.5 / model.depth_variance(point.z);
+        let trust =
+            only(paired, 1.0 / (distance_m * distance_m * precision * pass.strictness + 1.0));
+        let weight = trust * (share * settings.geometric_weight) * precision;
+        let geometric = Rows::new(point, normal, distance_m, weight);
+        let cosine = normal.dot(top_left.normal());
+        sums.0[NOISE] += only(cosine.simd_gt(0.5), weight * 0.5 * (1.0 - cosine));
 
-        let inverse_z = 1.0 / point[2];
-        let distance_m = (normal[0] * point[0] + normal[1] * point[1] + normal[2] * point[2])
-            * (1.0 - depth_m * inverse_z);
-        let precision = 0.5 / model.depth_variance(point[2]);
-        let trust = if paired {
-            1.0 / (1.0 + distance_m * distance_m * precision * pass.strictness)
-        } else {
-            0.0
-        };
-        let weight = share * settings.geometric_weight * trust * precision;
-        geometric.set(lane, point, normal, distance_m, weight);
-        let cosine = normal[0] * other.x + normal[1] * other.y + normal[2] * other.z;
-        sums.0[NOISE][lane] += if cosine > 0.5 { weight * 0.5 * (1.0 - cosine) } else { 0.0 };
-
-        let (intensity, slope_x, slope_y) = blend(&landings.intensity);
-        let (own, steepness) =
-            (landings.source_intensity[lane], slope_x * slope_x + slope_y * slope_y);
-        let difference = intensity - state.gain * own;
+        let corners = [
+            top_left.intensity,
+            top_right.intensity,
+            bottom_left.intensity,
+            bottom_right.intensity,
+        ];
+        let [intensity, slope_x, slope_y] = blend(corners, shares);
+        let steepness = slope_x * slope_x + slope_y * slope_y;
+        let difference = intensity - own.intensity * state.gain;
         // Resampling errs most where the image is steep.
         let precision =
-            1.0 / (settings.intensity_sigma * settings.intensity_sigma + 0.01 * steepness);
-        let likeness = if paired {
-            1.0 / (1.0 + difference * difference * precision * pass.strictness)
-        } else {
-            0.0
-        };
-        let weight = if steepness > MIN_SQUARED_GRADIENT {
-            share * settings.photometric_weight * likeness * precision
-        } else {
-            0.0
-        };
-        let (by_x, by_y) = (slope_x * camera.fx * inverse_z, slope_y * camera.fy * inverse_z);
-        photometric.set(
-            lane,
-            point,
-            [by_x, by_y, -(by_x * point[0] + by_y * point[1]) * inverse_z],
-            difference,
-            weight,
-        );
+            1.0 / (steepness * 0.01 + settings.intensity_sigma * settings.intensity_sigma);
+        let likeness =
+            only(paired, 1.0 / (difference * difference * precision * pass.strictness + 1.0));
+        let weight = likeness * (share * settings.photometric_weight) * precision;
+        let (x, y) = (slope_x * camera.fx * inverse_z, slope_y * camera.fy * inverse_z);
+        let slope = Points { x, y, z: -(x * point.x + y * point.y) * inverse_z };
+        let weight = only(steepness.simd_gt(MIN_SQUARED_GRADIENT), weight);
+        sums.add([geometric, Rows::new(point, slope, difference, weight)]);
 
-        sums.0[OVERLAPPING][lane] += if overlapping { 1.0 } else { 0.0 };
-        sums.0[FITTING][lane] += if (trust > 0.5) & (likeness > 0.2) { 1.0 } else { 0.0 };
-        sums.0[SOURCE_INTENSITY][lane] += trust * own;
-        sums.0[TARGET_INTENSITY][lane] += trust * intensity;
+        sums.count(OVERLAPPING, overlapping);
+        sums.count(FITTING, trust.simd_gt(0.5) & likeness.simd_gt(0.2));
+        sums.0[SOURCE_INTENSITY] += trust * own.intensity;
+        sums.0[TARGET_INTENSITY] += trust * intensity;
     }
-    sums.add(&geometric);
-    sums.add(&photometric);
 }

@@ -21,6 +21,7 @@ pub(crate) use sums::Quadratic;
 
 use super::device::{Device, Result};
 use super::frame::{Grids, View};
+use super::simd::{Floats, Simd, depth_sigma_m};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::settings::settings;
 use bytemuck::{Pod, Zeroable};
@@ -68,9 +69,9 @@ impl Model {
     /// Of a depth, as a fit should see it. Far away, depth images bend by much more than their
     /// noise, and that does not average out.
     #[inline(always)]
-    fn depth_variance(&self, depth_m: f32) -> f32 {
+    fn depth_variance<S: Simd>(&self, depth_m: Floats<S>) -> Floats<S> {
         let (sigma_m, far) =
-            (self.noise.depth_sigma_m(depth_m), depth_m / self.settings.depth_range_m);
+            (depth_sigma_m(&self.noise, depth_m), depth_m / self.settings.depth_range_m);
         sigma_m * sigma_m * (1.0 + (far * far) * (far * far))
     }
 

@@ -1,10 +1,10 @@
 //! The residuals of matched keypoints, which the CPU backend and the solver share.
 
 use super::Model;
-use super::sums::{FITTING, LANES, LaneSums, NOISE, OVERLAPPING, Quadratic, Rows, Sums};
+use super::sums::{FITTING, LaneSums, NOISE, OVERLAPPING, Quadratic, Rows, Sums};
 use crate::geometry::{Pose, Rigid};
-use crate::vision::device::vectorised;
 use crate::vision::frame::Keypoint;
+use crate::vision::simd::*;
 use bytemuck::{Pod, Zeroable};
 
 /// One point in space as two frames saw it.
@@ -26,43 +26,59 @@ pub(crate) fn linearise(
     (sums.quadratic(target_from_source), sums.0[FITTING] as usize)
 }
 
-vectorised! {
-    pub(super) fn sum(model: &Model, correspondences: &[Correspondence], target_from_source: &Rigid, strictness: f32) -> Sums {
-        let (camera, noise) = (model.grids.full, model.noise);
-        let mut sums = LaneSums::ZERO;
+pub(super) fn sum(
+    model: &Model,
+    correspondences: &[Correspondence],
+    target_from_source: &Rigid,
+    strictness: f32,
+) -> Sums {
+    on_simd!(simd => {
+        let mut sums = LaneSums::new(simd);
         for chunk in correspondences.chunks(LANES) {
-            let mut padded = [chunk[0]; LANES];
-            padded[..chunk.len()].copy_from_slice(chunk);
-            let mut rows = [Rows::zeroed(); 3];
-            for (lane, Correspondence { source, target }) in padded.iter().enumerate() {
-                let moved = target_from_source.apply(source.point(&camera));
-                let used = (lane < chunk.len()) & (moved.z > 0.01);
-                let point = [moved.x, moved.y, if used { moved.z } else { 1.0 }];
-                let (x, y, inverse_z) = (point[0], point[1], 1.0 / point[2]);
-                let errors = [
-                    camera.fx * x * inverse_z + camera.cx - target.x,
-                    camera.fy * y * inverse_z + camera.cy - target.y,
-                    point[2] - target.depth_m,
-                ];
-                // A keypoint's position blurs with its scale.
-                let blur = 2.0 + (source.scale_px * source.scale_px + target.scale_px * target.scale_px) * (1.0 / 9.0);
-                let across = 1.0 / (noise.keypoint_px * noise.keypoint_px * blur);
-                let along = 1.0 / (model.depth_variance(source.depth_m) + model.depth_variance(target.depth_m));
-                let reprojection = (errors[0] * errors[0] + errors[1] * errors[1]) * across;
-                let misfit = (reprojection + errors[2] * errors[2] * along) * strictness;
-                let trust = if used { 1.0 / (1.0 + misfit) } else { 0.0 };
-                let (u, v) = (camera.fx * inverse_z, camera.fy * inverse_z);
-                rows[0].set(lane, point, [u, 0.0, -u * x * inverse_z], errors[0], trust * across);
-                rows[1].set(lane, point, [0.0, v, -v * y * inverse_z], errors[1], trust * across);
-                rows[2].set(lane, point, [0.0, 0.0, 1.0], errors[2], trust * along);
-                sums.0[OVERLAPPING][lane] += trust;
-                sums.0[NOISE][lane] += trust * reprojection;
-                sums.0[FITTING][lane] += if trust > 0.5 { 1.0 } else { 0.0 };
-            }
-            for rows in &rows {
-                sums.add(rows);
-            }
+            add(simd, model, chunk, target_from_source, strictness, &mut sums);
         }
         sums.total()
-    }
+    })
+}
+
+#[inline(always)]
+fn add<S: Simd>(
+    simd: S,
+    model: &Model,
+    chunk: &[Correspondence],
+    target_from_source: &Rigid,
+    strictness: f32,
+    sums: &mut LaneSums<S>,
+) {
+    let (camera, noise) = (&model.grids.full, &model.noise);
+    // Lanes past the end repeat the last one.
+    let [from_x, from_y, from_m, from_px, to_x, to_y, to_m, to_px] =
+        gather(bytemuck::cast_slice(chunk), simd.counting(0) << 3);
+    let moved = Points::unprojected(camera, [from_x, from_y], from_m).moved(target_from_source);
+    let used = simd.counting(0).simd_lt(chunk.len() as i32) & moved.z.simd_gt(0.01);
+    let (zero, one) = (simd.floats(0.0), simd.floats(1.0));
+    let point = Points { z: used.select(moved.z, one), ..moved };
+    let ([x, y], inverse_z) = (point.projected(camera), 1.0 / point.z);
+    let errors = Points { x: x - to_x, y: y - to_y, z: point.z - to_m };
+    // A keypoint's position blurs with its scale.
+    let blur = (from_px * from_px + to_px * to_px) * (1.0 / 9.0) + 2.0;
+    let across = 1.0 / (blur * (noise.keypoint_px * noise.keypoint_px));
+    let along = 1.0 / (model.depth_variance(from_m) + model.depth_variance(to_m));
+    let reprojection = (errors.x * errors.x + errors.y * errors.y) * across;
+    let misfit = (reprojection + errors.z * errors.z * along) * strictness;
+    let trust = only(used, 1.0 / (misfit + 1.0));
+    let (u, v) = (inverse_z * camera.fx, inverse_z * camera.fy);
+    let slopes = [
+        Points { x: u, y: zero, z: -u * point.x * inverse_z },
+        Points { x: zero, y: v, z: -v * point.y * inverse_z },
+        Points { x: zero, y: zero, z: one },
+    ];
+    sums.add([
+        Rows::new(point, slopes[0], errors.x, trust * across),
+        Rows::new(point, slopes[1], errors.y, trust * across),
+        Rows::new(point, slopes[2], errors.z, trust * along),
+    ]);
+    sums.0[OVERLAPPING] += trust;
+    sums.0[NOISE] += trust * reprojection;
+    sums.count(FITTING, trust.simd_gt(0.5));
 }

@@ -1,10 +1,9 @@
 //! Normal equations: summed in vector lanes, and held as a quadratic cost.
 
 use crate::geometry::{Pose, exp, log};
+use crate::vision::simd::*;
 use bytemuck::{Pod, Zeroable};
 use nalgebra::{Matrix6, Vector6};
-
-pub(super) const LANES: usize = 16;
 
 // The Hessian's upper triangle comes first, by rows.
 const GRADIENT: usize = 21;
@@ -17,16 +16,20 @@ pub(super) const TARGET_INTENSITY: usize = 30;
 pub(super) const NOISE: usize = 31;
 const SUMS: usize = 32;
 
+#[inline(always)]
+fn upper(row: usize, column: usize) -> usize {
+    row * (11 - row) / 2 + column
+}
+
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Sums(pub [f32; SUMS]);
 
 impl Sums {
     pub fn quadratic(&self, at: Pose) -> Quadratic {
-        let upper = |r: usize, c: usize| f64::from(self.0[r * (11 - r) / 2 + c]);
         Quadratic {
             at,
-            hessian: Matrix6::from_fn(|r, c| upper(r.min(c), r.max(c))),
+            hessian: Matrix6::from_fn(|r, c| f64::from(self.0[upper(r.min(c), r.max(c))])),
             gradient: Vector6::from_fn(|r, _| f64::from(self.0[GRADIENT + r])),
         }
     }
@@ -73,56 +76,48 @@ impl std::ops::Add for Quadratic {
 }
 
 /// One residual in each lane.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Rows {
-    jacobian: [[f32; LANES]; 6],
-    residual: [f32; LANES],
-    weight: [f32; LANES],
+#[derive(Clone, Copy)]
+pub(super) struct Rows<S: Simd> {
+    /// The Jacobian, and then the residual.
+    columns: [Floats<S>; 7],
+    weight: Floats<S>,
 }
 
-impl Rows {
+impl<S: Simd> Rows<S> {
     /// `slope` is the residual's derivative by `point`, which is in the target's coordinates.
     #[inline(always)]
-    pub fn set(
-        &mut self,
-        lane: usize,
-        point: [f32; 3],
-        slope: [f32; 3],
-        residual: f32,
-        weight: f32,
-    ) {
-        for axis in 0..3 {
-            let (next, last) = ((axis + 1) % 3, (axis + 2) % 3);
-            self.jacobian[axis][lane] = slope[axis];
-            self.jacobian[3 + axis][lane] = point[next] * slope[last] - point[last] * slope[next];
-        }
-        (self.residual[lane], self.weight[lane]) = (residual, weight);
+    pub fn new(point: Points<S>, slope: Points<S>, residual: Floats<S>, weight: Floats<S>) -> Self {
+        let turn = point.cross(slope);
+        Self { columns: [slope.x, slope.y, slope.z, turn.x, turn.y, turn.z, residual], weight }
     }
 }
 
 /// [`Sums`] in each lane. The count of lanes is fixed, so every processor adds in the same order.
-pub(super) struct LaneSums(pub [[f32; LANES]; SUMS]);
+pub(super) struct LaneSums<S: Simd>(pub [Floats<S>; SUMS]);
 
-impl LaneSums {
-    pub const ZERO: Self = Self([[0.0; LANES]; SUMS]);
-
+impl<S: Simd> LaneSums<S> {
     #[inline(always)]
-    pub fn add(&mut self, rows: &Rows) {
-        for r in 0..6 {
-            let weighted: [f32; LANES] =
-                std::array::from_fn(|lane| rows.weight[lane] * rows.jacobian[r][lane]);
-            for c in r..6 {
-                self.add_products(r * (11 - r) / 2 + c, &weighted, &rows.jacobian[c]);
-            }
-            self.add_products(GRADIENT + r, &weighted, &rows.residual);
-        }
+    pub fn new(simd: S) -> Self {
+        Self([simd.floats(0.0); SUMS])
     }
 
     #[inline(always)]
-    fn add_products(&mut self, index: usize, a: &[f32; LANES], b: &[f32; LANES]) {
-        let sums = self.0[index];
-        self.0[index] = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
+    pub fn add<const N: usize>(&mut self, rows: [Rows<S>; N]) {
+        // Written out, since a loop this long is not unrolled.
+        macro_rules! add_rows {
+            ($($r:literal)*) => {$(for c in $r..7 {
+                let sum = &mut self.0[if c < 6 { upper($r, c) } else { GRADIENT + $r }];
+                for Rows { columns, weight } in &rows {
+                    *sum += *weight * columns[$r] * columns[c];
+                }
+            })*};
+        }
+        add_rows!(0 1 2 3 4 5);
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, index: usize, flags: Flags<S>) {
+        self.0[index] = flags.select(self.0[index] + 1.0, self.0[index]);
     }
 
     #[inline(always)]

@@ -1,20 +1,22 @@
 //! Matching on the CPU, a pair to a thread.
 
-use super::dots::{self, BLOCKS, Block, LANES, Multiply, TARGETS, Tile};
-use super::{Match, MatchPairs, MatchSettings, Nearest, PairResult, VOTERS, index_of, key};
-use crate::vision::device::{Cpu, Result, vectorised};
+use super::dots::{self, BLOCKS, Block, TARGETS};
+use super::{
+    INDEX_BITS, INDEX_MASK, Match, MatchPairs, MatchSettings, Nearest, PairResult, VOTERS,
+    index_of, key,
+};
+use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Descriptor, Frame, Layout, MAX_KEYPOINTS, View};
+use crate::vision::simd::*;
 use crate::vision::verify::{self, Verifier};
 use bytemuck::Zeroable;
+use fearless_simd::u32x16;
 use rayon::prelude::*;
 use std::cmp::Reverse;
-
-const GROUP: usize = LANES * BLOCKS;
 
 pub(crate) struct CpuMatcher {
     settings: MatchSettings,
     verifier: Verifier,
-    multiply: Multiply,
     sources: Vec<[Block; BLOCKS]>,
     results: Vec<PairResult>,
     votes: Vec<u32>,
@@ -31,19 +33,17 @@ impl MatchPairs<Cpu> for CpuMatcher {
         Ok(Self {
             settings: *settings,
             verifier: *verifier,
-            multiply: dots::available()[0],
-            sources: Vec::with_capacity(MAX_KEYPOINTS / GROUP),
+            sources: Vec::with_capacity(MAX_KEYPOINTS / (LANES * BLOCKS)),
             results: vec![PairResult::zeroed(); capacity],
             votes: vec![0; capacity],
         })
     }
 
     fn run(&mut self, source: View<'_, Cpu>, targets: &[View<'_, Cpu>]) -> Result<&[PairResult]> {
-        let Self { settings, verifier, multiply, sources, results, .. } = self;
+        let Self { settings, verifier, sources, results, .. } = self;
         dots::interleave(descriptors(source.frame), sources);
         results.par_iter_mut().zip(targets).for_each(|(result, &target)| {
-            let mut search = Search::new();
-            compare(*multiply, sources, descriptors(target.frame), true, &mut search);
+            let search = Search::new::<true>(sources, descriptors(target.frame));
             sort_matches(&search, source, target, settings, result);
             verify::cpu::measure(verifier, source, target, result);
         });
@@ -51,12 +51,11 @@ impl MatchPairs<Cpu> for CpuMatcher {
     }
 
     fn vote(&mut self, source: &Frame<Cpu>, targets: &[&Frame<Cpu>]) -> Result<&[u32]> {
-        let Self { settings, multiply, sources, votes, .. } = self;
+        let Self { settings, sources, votes, .. } = self;
         let voters = source.found.len().min(VOTERS);
         dots::interleave(&source.descriptors[..voters], sources);
-        votes.par_iter_mut().zip(targets).with_min_len(8).for_each(|(votes, target)| {
-            let mut search = Search::new();
-            compare(*multiply, sources, descriptors(target), false, &mut search);
+        votes.par_iter_mut().zip(targets).with_min_len(2).for_each(|(votes, target)| {
+            let search = Search::new::<false>(sources, descriptors(target));
             *votes = (0..voters)
                 .filter(|&voter| search.of_source(voter).is_distinct(settings))
                 .count() as u32;
@@ -71,71 +70,78 @@ fn descriptors(frame: &Frame<Cpu>) -> &[Descriptor] {
 
 /// The nearest two of each source and of each target.
 struct Search {
-    sources: [Lanes; MAX_KEYPOINTS / GROUP],
+    /// For each block, the best keys and then the second.
+    sources: [[[u32; LANES]; 2]; MAX_KEYPOINTS / LANES],
     targets: [Nearest; MAX_KEYPOINTS],
 }
 
 impl Search {
-    fn new() -> Self {
-        Self { sources: [Lanes::EMPTY; _], targets: [Nearest::default(); _] }
+    /// Padding has a dot product of 0, which is too far to match.
+    fn new<const BOTH_WAYS: bool>(sources: &[[Block; BLOCKS]], targets: &[Descriptor]) -> Self {
+        let mut search = Self { sources: Zeroable::zeroed(), targets: Zeroable::zeroed() };
+        on_simd!(simd => for (first, group) in (0..).step_by(TARGETS).zip(targets.chunks(TARGETS)) {
+            search.compare::<_, BOTH_WAYS>(simd, sources, &first_or(group, [0; 128]), first);
+        });
+        search
+    }
+
+    /// The ranking runs on other units than the multiplying, so it takes little time beside it.
+    #[inline(always)]
+    fn compare<S: Simd, const BOTH_WAYS: bool>(
+        &mut self,
+        simd: S,
+        sources: &[[Block; BLOCKS]],
+        targets: &[Descriptor; TARGETS],
+        first: usize,
+    ) {
+        let mut of_targets = [Ranking([u32x16::splat(simd, 0); 2]); TARGETS];
+        let mut source_keys = INDEX_MASK - simd.counting(0).cast_unsigned();
+        for (blocks, kept) in sources.iter().zip(self.sources.as_chunks_mut::<BLOCKS>().0) {
+            let tile = dots::multiply(simd, blocks, targets);
+            for (block, kept) in kept.iter_mut().enumerate() {
+                let mut of_sources =
+                    Ranking([u32x16::load_array(simd, kept[0]), u32x16::load_array(simd, kept[1])]);
+                for target in 0..TARGETS {
+                    let dots = tile[target][block].cast_unsigned() << INDEX_BITS;
+                    of_sources.offer(dots | key(0, (first + target) as u32));
+                    if BOTH_WAYS {
+                        of_targets[target].offer(dots | source_keys);
+                    }
+                }
+                let [best, second] = of_sources.0;
+                *kept = [best.to_array(), second.to_array()];
+                source_keys -= LANES as u32;
+            }
+        }
+        if BOTH_WAYS {
+            for (nearest, ranking) in self.targets[first..].iter_mut().zip(of_targets) {
+                *nearest = ranking.merged();
+            }
+        }
     }
 
     fn of_source(&self, index: usize) -> Nearest {
-        let lanes = &self.sources[index / GROUP];
-        Nearest { best: lanes.best[index % GROUP], second: lanes.second[index % GROUP] }
+        let [best, second] = self.sources[index / LANES].each_ref().map(|keys| keys[index % LANES]);
+        Nearest { best, second }
     }
 }
 
-/// A [`Nearest`] in each vector lane.
+/// A [`Nearest`] in each lane.
 #[derive(Clone, Copy)]
-struct Lanes {
-    best: [u32; GROUP],
-    second: [u32; GROUP],
-}
+struct Ranking<S: Simd>([u32x16<S>; 2]);
 
-impl Lanes {
-    const EMPTY: Self = Self { best: [0; GROUP], second: [0; GROUP] };
-
+impl<S: Simd> Ranking<S> {
     #[inline(always)]
-    fn offer(&mut self, key_in: impl Fn(usize) -> u32) {
-        for lane in 0..GROUP {
-            let key = key_in(lane);
-            self.second[lane] = self.second[lane].max(self.best[lane].min(key));
-            self.best[lane] = self.best[lane].max(key);
-        }
+    fn offer(&mut self, keys: u32x16<S>) {
+        let [best, second] = self.0;
+        self.0 = [best.max(keys), second.max(best.min(keys))];
     }
 
     #[inline(always)]
-    fn merged(&self) -> Nearest {
-        let best = self.best.iter().fold(0, |most, &key| most.max(key));
-        let others = (0..GROUP)
-            .map(|lane| if self.best[lane] == best { self.second[lane] } else { self.best[lane] });
-        Nearest { best, second: others.fold(0, u32::max) }
-    }
-}
-
-vectorised! {
-    /// Padding has a dot product of 0, which is too far to match.
-    fn compare(multiply: Multiply, sources: &[[Block; BLOCKS]], targets: &[Descriptor], both_ways: bool, search: &mut Search) {
-        let mut tiles: [Tile; MAX_KEYPOINTS / GROUP] = Zeroable::zeroed();
-        let tiles = &mut tiles[..sources.len()];
-        for (first, group) in (0..).step_by(TARGETS).zip(targets.chunks(TARGETS)) {
-            let mut padded = [[0; 128]; TARGETS];
-            padded[..group.len()].copy_from_slice(group);
-            multiply(sources, &padded, tiles);
-            for (tile, of_sources) in tiles.iter().zip(&mut search.sources) {
-                for (target, dots) in (first..).zip(tile) {
-                    of_sources.offer(|lane| key(dots.as_flattened()[lane], target));
-                }
-            }
-            for row in (0..TARGETS).filter(|_| both_ways) {
-                let mut of_target = Lanes::EMPTY;
-                for (source, tile) in (0..).step_by(GROUP).zip(&*tiles) {
-                    of_target.offer(|lane| key(tile[row].as_flattened()[lane], source + lane as u32));
-                }
-                search.targets[first as usize + row] = of_target.merged();
-            }
-        }
+    fn merged(self) -> Nearest {
+        let [bests, seconds] = self.0;
+        let best = bests.reduce_max();
+        Nearest { best, second: bests.simd_eq(best).select(seconds, bests).reduce_max() }
     }
 }
 

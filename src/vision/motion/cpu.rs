@@ -3,15 +3,15 @@
 use super::{
     Evidence, FindMotion, MAX_ODDS, MAX_WITNESSES, MaskSummary, Model, SEARCH, SMOOTH_STEP,
 };
-use crate::geometry::{Rigid, Vec3};
-use crate::vision::device::{Cpu, Result, vectorised};
+use crate::geometry::Rigid;
+use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Frame, Keypoint, Mask, ODDS_SCALE, Odds, Texel, View};
+use crate::vision::scene_flow::FlowVector;
+use crate::vision::simd::*;
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 
 const PAD: usize = 2 * SMOOTH_STEP;
-/// Pixels of a row worked on at once, so that scratch fits on the stack.
-const RUN: usize = 32;
 
 pub(crate) struct CpuMotion {
     model: Model,
@@ -21,7 +21,7 @@ pub(crate) struct CpuMotion {
 }
 
 fn padded_width(model: &Model) -> usize {
-    model.grids.dense.size().width.next_multiple_of(RUN) + 2 * PAD
+    model.grids.dense.size().width.next_multiple_of(LANES) + 2 * PAD
 }
 
 impl FindMotion<Cpu> for CpuMotion {
@@ -47,16 +47,10 @@ impl FindMotion<Cpu> for CpuMotion {
         let [odds, depth_m] =
             self.padded.each_mut().map(|image| image.par_chunks_mut(padded_width(model)).skip(PAD));
         let rows =
-            odds.zip(depth_m).zip(frame.dense.par_chunks(width)).enumerate().with_min_len(30);
+            odds.zip(depth_m).zip(frame.dense.par_chunks(width)).enumerate().with_min_len(15);
+        let scales = Scales { model, evidence, transforms };
         rows.for_each(|(y, ((odds, depth_m), texels))| {
-            weigh_row(
-                model,
-                evidence,
-                &transforms,
-                y,
-                texels,
-                [&mut odds[PAD..], &mut depth_m[PAD..]],
-            );
+            scales.weigh_row(y, texels, [&mut odds[PAD..], &mut depth_m[PAD..]]);
         });
         for (y, row) in mask.pixels.chunks_mut(width).enumerate() {
             smooth_row(model, &self.padded, y, row);
@@ -82,110 +76,136 @@ struct Transforms {
 }
 
 #[inline(always)]
-fn same_body(depth_m: f32, other_m: f32) -> bool {
-    (other_m > 0.0) & ((other_m - depth_m).abs() < 0.08 + 0.04 * depth_m)
+fn same_body<S: Simd>(depth_m: Floats<S>, other_m: Floats<S>) -> Flags<S> {
+    other_m.simd_gt(0.0) & (other_m - depth_m).abs().simd_lt(depth_m * 0.04 + 0.08)
 }
 
-/// The odds of the surface on which `point` lies in an earlier frame, unless it is new.
-#[inline(always)]
-fn carried_odds(model: &Model, earlier: View<'_, Cpu>, point: Vec3) -> Option<f32> {
-    let camera = model.grids.dense;
-    let [x, y] = camera.nearest_pixel(point, 0)?;
-    let at = |[right, down]: [i32; 2]| {
-        ((y as i32 + down).clamp(0, camera.height - 1) * camera.width
-            + (x as i32 + right).clamp(0, camera.width - 1)) as usize
-    };
-    let found = SEARCH
-        .into_iter()
-        .map(at)
-        .find(|&at| same_body(point.z, earlier.frame.dense[at].depth_m))?;
-    Some(f32::from(earlier.mask.pixels[found]) * (1.0 / ODDS_SCALE))
+/// What a frame's pixels are weighed against.
+struct Scales<'a> {
+    model: &'a Model,
+    evidence: &'a Evidence<'a, Cpu>,
+    transforms: Transforms,
 }
 
-vectorised! {
-    fn weigh_row(model: &Model, evidence: &Evidence<'_, Cpu>, transforms: &Transforms, y: usize, texels: &[Texel], [odds, depths_m]: [&mut [f32]; 2]) {
-        let (settings, thumbnail) = (&model.settings, model.grids.thumbnail);
+impl Scales<'_> {
+    fn weigh_row(&self, y: usize, texels: &[Texel], [odds, depths_m]: [&mut [f32]; 2]) {
+        on_simd!(simd => for (x, texels) in (0..).step_by(LANES).zip(texels.chunks(LANES)) {
+            let depth_m = Texels::load(simd, texels).depth_m;
+            depth_m.store_slice(&mut depths_m[x..x + LANES]);
+            self.weigh(depth_m, [x, y]).store_slice(&mut odds[x..x + LANES]);
+        })
+    }
+
+    #[inline(always)]
+    fn weigh<S: Simd>(&self, depth_m: Floats<S>, [x, y]: [usize; 2]) -> Floats<S> {
+        let (Self { model, evidence, .. }, simd) = (self, depth_m.simd);
+        let (settings, has_depth) = (&model.settings, depth_m.simd_gt(0.0));
+        if has_depth.all_false() {
+            return simd.floats(0.0);
+        }
+        let point = Points::of_row(&model.grids.dense, [x, y], depth_m);
+        let (mut sum, mut before) = (self.witnessed(point), point.moved(&self.transforms.carried));
+        if let Some(flow) = evidence.flow {
+            let column = simd.counting(x) << model.dense_level >> model.flow_level;
+            let row =
+                (y << model.dense_level >> model.flow_level).min(model.flow_height as usize - 1);
+            let row = &flow[row * model.flow_width as usize..][..model.flow_width as usize];
+            let (residual_m, moving) = FlowVector::gather_evidence(row, column);
+            let (moves, evidence) = (moving.simd_gt(0.5), moving * 2.0 - 1.0);
+            let if_still =
+                moving.simd_ge(0.0).select(sum + evidence * settings.flow_still_odds, sum);
+            sum = moves.select(sum + evidence * settings.flow_moving_odds, if_still);
+            before.x += only(moves, residual_m.x);
+            before.y += only(moves, residual_m.y);
+            before.z += only(moves, residual_m.z);
+        }
+        if let Some(earlier) = &evidence.carried {
+            sum += carried_odds(model, earlier.view, before, has_depth) * settings.memory;
+        }
+        only(has_depth, held(sum, -MAX_ODDS, MAX_ODDS))
+    }
+
+    /// The odds that the witnesses give.
+    #[inline(always)]
+    fn witnessed<S: Simd>(&self, point: Points<S>) -> Floats<S> {
+        let (Self { model, evidence, .. }, simd) = (self, point.z.simd);
+        let (settings, thumbnail) = (&model.settings, &model.grids.thumbnail);
         let skew_rad = settings.skew_s * evidence.turn_rad_per_s;
-        for (first, texels) in (0..).step_by(RUN).zip(texels.chunks(RUN)) {
-            let mut points = [[0.0; RUN]; 3];
-            for (lane, texel) in texels.iter().enumerate().take(RUN) {
-                let point = model.grids.dense.unproject((first + lane) as i32 as f32, y as f32, texel.depth_m);
-                (points[0][lane], points[1][lane], points[2][lane]) = (point.x, point.y, point.z);
+        let (mut through, mut still) = (simd.ints(0), simd.ints(0));
+        for (witness, transform) in evidence.witnesses.iter().zip(&self.transforms.witnesses) {
+            let seen = point.moved(transform);
+            let ([u, v], inside) = seen.nearest_pixels(thumbnail, 1);
+            if inside.all_false() {
+                continue;
             }
-            let point = |lane: usize| Vec3::new(points[0][lane], points[1][lane], points[2][lane]);
-            let [mut through, mut still] = [[0u8; RUN]; 2];
-            for (witness, transform) in evidence.witnesses.iter().zip(&transforms.witnesses) {
-                // Projecting is vectorised; looking up is not.
-                let [mut column, mut row, mut depth_m] = [[0.0; RUN]; 3];
-                for lane in 0..RUN {
-                    let seen = transform.apply(point(lane));
-                    let [u, v] = thumbnail.project(seen).map(|v| v + 0.5);
-                    let inside = (u >= 1.0) & (v >= 1.0) & (u < (thumbnail.width - 1) as f32) & (v < (thumbnail.height - 1) as f32);
-                    (column[lane], row[lane], depth_m[lane]) = (u, v, if inside { seen.z } else { 0.0 });
-                }
-                for lane in (0..RUN).filter(|&lane| depth_m[lane] > 0.0) {
-                    let (u, v) = (column[lane] as i32, row[lane] as i32);
-                    let texel = &witness.view.frame.thumbnail[(v * thumbnail.width + u) as usize];
-                    let gate_m = settings.free_floor_m + settings.free_sigmas * model.noise.depth_sigma_m(depth_m[lane]) + skew_rad * depth_m[lane];
-                    let was_still = witness.view.mask.pixels[2 * (v * model.grids.dense.width + u) as usize] <= 0;
-                    through[lane] += u8::from(depth_m[lane] + gate_m < f32::from(texel.free_mm) * 0.001);
-                    let stood = (depth_m[lane] - texel.depth_m).abs() < 0.5 * gate_m;
-                    still[lane] += u8::from(was_still & stood);
-                    // It has settled, so what still older witnesses saw no longer counts.
-                    if stood & (witness.age_s >= settings.settle_s) {
-                        (through[lane], still[lane]) = (0, 4);
-                    }
-                }
-            }
-            for (lane, texel) in texels.iter().enumerate() {
-                let x = first + lane;
-                (odds[x], depths_m[x]) = (0.0, texel.depth_m);
-                if texel.depth_m <= 0.0 {
-                    continue;
-                }
-                // One witness alone may be wrong, or be misplaced.
-                let mut sum = match through[lane] {
-                    0 => -settings.seen_still_odds * 0.25 * f32::from(still[lane].min(4)),
-                    1 => settings.seen_through_odds * 0.25,
-                    _ => settings.seen_through_odds,
-                };
-                let mut before = transforms.carried.apply(point(lane));
-                if let Some(flow) = evidence.flow {
-                    let scaled = |index: usize, len: u32| (index << model.dense_level >> model.flow_level).min(len as usize - 1);
-                    let vector = &flow[scaled(y, model.flow_height) * model.flow_width as usize + scaled(x, model.flow_width)];
-                    if vector.moving > 0.5 {
-                        sum += settings.flow_moving_odds * (2.0 * vector.moving - 1.0);
-                        before += Vec3::from(vector.residual_m);
-                    } else if vector.moving >= 0.0 {
-                        sum += settings.flow_still_odds * (2.0 * vector.moving - 1.0);
-                    }
-                }
-                let carried = evidence.carried.as_ref().and_then(|earlier| carried_odds(model, earlier.view, before));
-                odds[x] = (sum + settings.memory * carried.unwrap_or(0.0)).clamp(-MAX_ODDS, MAX_ODDS);
+            let texel = Texels::gather(&witness.view.frame.thumbnail, v * thumbnail.width + u);
+            let gate_m = depth_sigma_m(&model.noise, seen.z) * settings.free_sigmas
+                + settings.free_floor_m
+                + seen.z * skew_rad;
+            let saw_through = inside & (seen.z + gate_m).simd_lt(texel.free_m());
+            through = saw_through.select(through + 1, through);
+            let stood = inside & (seen.z - texel.depth_m).abs().simd_lt(gate_m * 0.5);
+            if witness.age_s >= settings.settle_s {
+                // It has settled, so what still older witnesses saw no longer counts.
+                through = stood.select(simd.ints(0), through);
+                still = stood.select(simd.ints(4), still);
+            } else if (stood & still.simd_lt(4)).any_true() {
+                let at = (v * model.grids.dense.width + u) << 1;
+                let was_still = gather_bytes(&witness.view.mask.pixels, at).simd_le(0);
+                still = (was_still & stood).select(still + 1, still);
             }
         }
+        // One witness alone may be wrong, or be misplaced.
+        let (once, odds) = (through.simd_eq(1), simd.floats(settings.seen_through_odds));
+        let if_still = float(still.min(4)) * (-settings.seen_still_odds * 0.25);
+        through.simd_eq(0).select(if_still, once.select(odds * 0.25, odds))
     }
+}
 
-    fn smooth_row(model: &Model, [odds, depth_m]: &[Vec<f32>; 2], y: usize, out: &mut [Odds]) {
-        for (first, out) in (0..).step_by(RUN).zip(out.chunks_mut(RUN)) {
-            let start = |i: usize, j: usize| (y + j * SMOOTH_STEP) * padded_width(model) + first + i * SMOOTH_STEP;
-            let centre = &depth_m[start(2, 2)..][..RUN];
-            let [mut sum, mut count] = [[0.0; RUN]; 2];
-            for at in (0..25).map(|tap| start(tap % 5, tap / 5)) {
-                let (odds, depth_m) = (&odds[at..][..RUN], &depth_m[at..][..RUN]);
-                for x in 0..RUN {
-                    let sureness = 1.0 + model.settings.spread * odds[x].abs();
-                    let weight = if same_body(centre[x], depth_m[x]) { sureness } else { 0.0 };
-                    sum[x] += weight * odds[x];
-                    count[x] += weight;
-                }
-            }
-            for (x, out) in out.iter_mut().enumerate() {
-                // Rounded down, so that faint evidence does not mark a pixel.
-                *out = if centre[x] > 0.0 { (sum[x] / count[x] * ODDS_SCALE).floor() as Odds } else { 0 };
+/// The odds of the surface on which each `wanted` point lies in an earlier frame, or 0 if it is new.
+#[inline(always)]
+fn carried_odds<S: Simd>(
+    model: &Model,
+    earlier: View<'_, Cpu>,
+    point: Points<S>,
+    wanted: Flags<S>,
+) -> Floats<S> {
+    let camera = &model.grids.dense;
+    let ([x, y], inside) = point.nearest_pixels(camera, 0);
+    let (mut sought, mut place) = (wanted & inside, x);
+    for [right, down] in SEARCH {
+        if sought.all_false() {
+            break;
+        }
+        let at = (y + down).max(0).min(camera.height - 1) * camera.width
+            + (x + right).max(0).min(camera.width - 1);
+        place = sought.select(at, place);
+        sought &= !same_body(point.z, Texels::gather_depths_m(&earlier.frame.dense, at));
+    }
+    let odds = float(gather_bytes(&earlier.mask.pixels, place));
+    only(wanted & inside & !sought, odds * (1.0 / ODDS_SCALE))
+}
+
+fn smooth_row(model: &Model, [odds, depth_m]: &[Vec<f32>; 2], y: usize, out: &mut [Odds]) {
+    let stride = padded_width(model);
+    on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
+        let centre = simd.load(depth_m, (y + PAD) * stride + x + PAD);
+        let [mut sum, mut count] = [simd.floats(0.0); 2];
+        for j in 0..5 {
+            let start = (y + j * SMOOTH_STEP) * stride + x;
+            let [odds, depth_m] = [odds, depth_m].map(|image| &image[start..][..LANES + 2 * PAD]);
+            for at in (0..5).map(|i| i * SMOOTH_STEP) {
+                let odds = simd.load(odds, at);
+                let sureness = odds.abs() * model.settings.spread + 1.0;
+                let weight = only(same_body(centre, simd.load(depth_m, at)), sureness);
+                sum += weight * odds;
+                count += weight;
             }
         }
-    }
+        // Rounded down, so that faint evidence does not mark a pixel.
+        let scaled = only(centre.simd_gt(0.0), (sum / count * ODDS_SCALE).floor());
+        store(narrowed(whole(scaled)), out);
+    })
 }
 
 /// The highest odds near a keypoint, since a descriptor that touches a moving thing is spoilt.

@@ -58,16 +58,6 @@ struct DepthModel {
     metres_per_unit: f32,
 }
 
-impl DepthModel {
-    #[inline(always)]
-    fn metres(&self, raw: u16) -> f32 {
-        let depth_m = f32::from(raw) * self.metres_per_unit;
-        let believed =
-            (raw != u16::MAX) & (depth_m >= self.settings.min_m) & (depth_m <= self.settings.max_m);
-        if believed { depth_m } else { 0.0 }
-    }
-}
-
 /// The way from a separate depth camera to the colour camera.
 #[derive(Debug, Clone)]
 struct Registration {

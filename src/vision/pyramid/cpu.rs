@@ -2,11 +2,9 @@
 
 use super::{DEPTH_GATE_M, Level, Pyramid, TAPS};
 use crate::geometry::Size;
-use crate::vision::device::{Cpu, vectorised};
+use crate::vision::device::Cpu;
+use crate::vision::simd::*;
 use rayon::prelude::*;
-
-/// Output pixels worked on at once, so that scratch fits on the stack.
-const RUN: usize = 80;
 
 /// Computes every level from the finest.
 pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {
@@ -25,52 +23,43 @@ pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {
     }
 }
 
-/// The even and odd columns of `row` under the run that starts at output column `start`, such
-/// that tap `t` of the run's pixel `x` is `[t % 2][x + t / 2]`.
+/// The five taps across `row` of the sixteen output pixels from column `x`.
 #[inline(always)]
-fn split_columns(row: &[f32], start: usize) -> [[f32; RUN + 2]; 2] {
-    let mut window = [row[row.len() - 1]; 2 * RUN + 4];
-    let (before, from) = if start == 0 { (2, 0) } else { (0, 2 * start - 2) };
-    let len = (row.len() - from).min(window.len() - before);
-    window[..before].fill(row[0]);
-    window[before..before + len].copy_from_slice(&row[from..from + len]);
-    let mut split = [[0.0; RUN + 2]; 2];
-    for x in 0..RUN + 2 {
-        (split[0][x], split[1][x]) = (window[2 * x], window[2 * x + 1]);
-    }
-    split
+fn taps<S: Simd>(simd: S, row: &[f32], x: usize) -> [Floats<S>; 5] {
+    let (last, from) = (row[row.len() - 1], 2 * x);
+    let second = row.get(from + LANES..).unwrap_or_default();
+    let (even, odd) = simd.load_or(&row[from..], last).deinterleave(simd.load_or(second, last));
+    [
+        even.shift_elements_right::<1>(row[from.saturating_sub(2)]),
+        odd.shift_elements_right::<1>(row[from.saturating_sub(1)]),
+        even,
+        odd,
+        even.shift_elements_left::<1>(row.get(from + 2 * LANES).copied().unwrap_or(last)),
+    ]
 }
 
-vectorised! {
-    fn halve_row(fine: [&[f32]; 2], size: Size, y: usize, intensity: &mut [f32], depth: &mut [f32]) {
-        let runs = intensity.chunks_mut(RUN).zip(depth.chunks_mut(RUN));
-        for (run, (intensity, depth)) in runs.enumerate() {
-            let columns = |image: &[f32], tap: usize| {
-                let row = (2 * y + tap).saturating_sub(2).min(size.height - 1);
-                split_columns(&image[row * size.width..][..size.width], run * RUN)
-            };
-            let centre = columns(fine[1], 2)[0];
-            let [mut grey, mut sum, mut total] = [[0.0; RUN]; 3];
-            for (j, row_tap) in TAPS.into_iter().enumerate() {
-                let (greys, depths) = (columns(fine[0], j), columns(fine[1], j));
-                for (i, column_tap) in TAPS.into_iter().enumerate() {
-                    let (greys, depths) = (&greys[i % 2][i / 2..], &depths[i % 2][i / 2..]);
-                    let tap = row_tap * column_tap;
-                    for x in 0..RUN {
-                        let near = DEPTH_GATE_M - (depths[x] - centre[x + 1]).abs();
-                        let weight = if near > 0.0 && depths[x] > 0.0 { tap * near } else { 0.0 };
-                        grey[x] += tap * greys[x];
-                        sum[x] += weight * depths[x];
-                        total[x] += weight;
-                    }
-                }
-            }
-            intensity.copy_from_slice(&grey[..intensity.len()]);
-            for (x, depth) in depth.iter_mut().enumerate().take(RUN) {
-                *depth = if centre[x + 1] > 0.0 { sum[x] / total[x] } else { 0.0 };
+fn halve_row(fine: [&[f32]; 2], size: Size, y: usize, intensity: &mut [f32], depth: &mut [f32]) {
+    let rows: [_; 5] = std::array::from_fn(|tap| {
+        let row = (2 * y + tap).saturating_sub(2).min(size.height - 1);
+        fine.map(|image| &image[row * size.width..][..size.width])
+    });
+    on_simd!(simd => for x in (0..intensity.len()).step_by(LANES) {
+        let centre = taps(simd, rows[2][1], x)[2];
+        let [mut grey, mut sum, mut total] = [simd.floats(0.0); 3];
+        for ([greys, depths], row_tap) in rows.into_iter().zip(TAPS) {
+            let (greys, depths) = (taps(simd, greys, x), taps(simd, depths, x));
+            for i in 0..TAPS.len() {
+                let tap = row_tap * TAPS[i];
+                let near = (DEPTH_GATE_M - (depths[i] - centre).abs()).max(0.0);
+                let weight = only(depths[i].simd_gt(0.0), near * tap);
+                grey += greys[i] * tap;
+                sum += weight * depths[i];
+                total += weight;
             }
         }
-    }
+        store(grey.to_array(), &mut intensity[x..]);
+        store(only(centre.simd_gt(0.0), sum / total).to_array(), &mut depth[x..]);
+    })
 }
 
 #[cfg(test)]

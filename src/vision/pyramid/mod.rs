@@ -55,7 +55,8 @@ pub(crate) struct Pyramid<D: Device> {
 
 impl<D: Device> Pyramid<D> {
     pub fn zeroed(device: &D, levels: &[Level]) -> Result<Self> {
-        let len = levels.last().map_or(0, |level| level.range().end);
+        // A row's last vector may reach past its end.
+        let len = levels.last().map_or(0, |level| level.range().end) + super::simd::LANES;
         Ok(Self { intensity: device.zeroed(len)?, depth_m: device.zeroed(len)? })
     }
 }

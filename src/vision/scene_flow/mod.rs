@@ -19,6 +19,7 @@ pub(crate) use picture::colour_code;
 use super::device::{self, Device};
 use super::flow::Flow;
 use super::pyramid::{Level, Pyramid};
+use super::simd::{Floats, Ints, Points, Simd, gather};
 use crate::geometry::{NoiseSettings, Pose};
 use crate::settings::settings;
 use bytemuck::{Pod, Zeroable};
@@ -86,6 +87,20 @@ pub(crate) struct FlowVector {
     /// From 0 (surely still) to 1 (surely moving), and negative where nothing can be said.
     pub moving: f32,
     pub validity: Validity,
+}
+
+impl FlowVector {
+    /// The `residual_m` and `moving` of the vectors at `indices`, or of the last if past the end.
+    #[inline(always)]
+    pub(super) fn gather_evidence<S: Simd>(
+        vectors: &[Self],
+        indices: Ints<S>,
+    ) -> (Points<S>, Floats<S>) {
+        const WORDS: i32 = (size_of::<FlowVector>() / size_of::<f32>()) as i32;
+        let [_, x, y, z, _, _, moving, _] =
+            gather(bytemuck::cast_slice(vectors), indices * WORDS + 2);
+        (Points { x, y, z }, moving)
+    }
 }
 
 /// Optical flow from `from` to `to` on one level of their pyramids, to start that and the coarser

@@ -1,22 +1,55 @@
 //! SIFT on the CPU.
 
 use super::describe::describe;
-use super::detect::{ScaleSpace, Site, blur_row, scan_row};
-use super::{BLURS, BORDER, CELL, Plan, SiftSettings};
+use super::detect::{Band, Input, LAYERS, Site};
+use super::{BUCKET_PX, CELL, Plan, SiftSettings};
+use crate::geometry::Size;
 use crate::vision::device::Cpu;
-use crate::vision::frame::{Frame, Layout};
+use crate::vision::frame::{Frame, Keypoint, Layout};
+use crate::vision::lanes::Lanes;
 use crate::vision::pyramid::Pyramid;
+use crate::vision::simd::{LANES, Plane};
+use bytemuck::Zeroable;
 use rayon::prelude::*;
 use std::cmp::Reverse;
-use std::sync::atomic::AtomicU64;
+
+/// Rows in a thread's share. Each band blurs two more.
+const BAND_ROWS: usize = 40;
 
 pub(crate) struct CpuSift {
     plan: Plan,
-    blurs: Vec<f32>,
-    /// The key of each bucket's strongest extremum, or 0.
-    buckets: Vec<AtomicU64>,
-    /// Keys by priority.
-    candidates: Vec<u64>,
+    octaves: Vec<Blurred>,
+    /// Each bucket's strongest extremum, with its key, or else the key 0.
+    buckets: Vec<(u64, Keypoint)>,
+    /// Keys by priority, each with its bucket.
+    candidates: Vec<(u64, usize)>,
+}
+
+/// An octave's [`LAYERS`], interleaved by rows of whole vectors.
+struct Blurred {
+    size: Size,
+    blurs: Vec<Lanes>,
+    bands: Vec<Band>,
+}
+
+impl Blurred {
+    fn new(size: Size) -> Self {
+        let blurs = vec![Lanes::ZERO; LAYERS * size.width.div_ceil(LANES) * size.height];
+        let bands = (0..size.height.div_ceil(BAND_ROWS)).map(|_| Band::new(size)).collect();
+        Self { size, blurs, bands }
+    }
+
+    fn fill(&mut self, input: Input<'_>) {
+        let band_len = self.blurs.len() / self.size.height * BAND_ROWS;
+        let bands = self.blurs.par_chunks_mut(band_len).zip(&mut self.bands).enumerate();
+        bands.for_each(|(index, (blurs, band))| band.run(input, index * BAND_ROWS, blurs));
+    }
+
+    fn plane(&self, layer: usize) -> Plane<'_> {
+        let row = self.size.width.next_multiple_of(LANES);
+        let values = &bytemuck::cast_slice(&self.blurs)[(layer - 1) * row..];
+        Plane { values, size: self.size, stride: LAYERS * row }
+    }
 }
 
 impl CpuSift {
@@ -24,57 +57,62 @@ impl CpuSift {
         let plan = Plan::new(layout, settings);
         Self {
             plan,
-            blurs: vec![0.0; plan.blurs_len()],
-            buckets: (0..plan.buckets().area()).map(|_| AtomicU64::new(0)).collect(),
+            octaves: plan.octaves().iter().map(|octave| Blurred::new(octave.size())).collect(),
+            buckets: vec![(0, Keypoint::zeroed()); plan.buckets().area()],
             candidates: Vec::with_capacity(plan.buckets().area()),
         }
     }
 
     /// Fills the frame's keypoints and descriptors.
     pub fn run(&mut self, pyramid: &Pyramid<Cpu>, frame: &mut Frame<Cpu>) {
-        let plan = &self.plan;
-        for (index, octave) in plan.octaves().iter().enumerate() {
-            let (size, image) = (octave.size(), &pyramid.intensity[octave.offset as usize..]);
-            let rows = self.blurs[octave.blurs()].par_chunks_mut(BLURS * size.width).enumerate();
-            rows.with_min_len(30).for_each(|(y, out)| blur_row(plan, image, size, y, out));
-            let space = ScaleSpace { plan, blurs: &self.blurs, depth_m: &pyramid.depth_m };
-            let rows = (BORDER..size.height.saturating_sub(BORDER)).into_par_iter();
-            rows.with_min_len(30).for_each(|y| scan_row(&space, index, y, &self.buckets));
+        let (plan, depth_m) = (&self.plan, &pyramid.depth_m);
+        self.octaves.par_iter_mut().enumerate().for_each(|(octave, blurred)| {
+            let image = &pyramid.intensity[plan.octaves[octave].offset as usize..];
+            blurred.fill(Input { plan, octave, image, depth_m });
+        });
+        let bands = self.octaves.iter().flat_map(|octave| &octave.bands);
+        for &(key, keypoint) in bands.flat_map(|band| &band.found) {
+            let [column, row] = [keypoint.x, keypoint.y].map(|v| v as usize / BUCKET_PX);
+            let bucket = &mut self.buckets[row * plan.buckets().width + column];
+            if key > bucket.0 {
+                *bucket = (key, keypoint);
+            }
         }
         self.choose();
 
-        let space = ScaleSpace { plan: &self.plan, blurs: &self.blurs, depth_m: &pyramid.depth_m };
         let slots = frame.keypoints.par_iter_mut().zip(&mut frame.descriptors);
-        slots.zip(&self.candidates).with_min_len(64).for_each(|((keypoint, descriptor), &key)| {
+        let slots = slots.zip(&self.candidates).with_min_len(32);
+        slots.for_each(|((keypoint, descriptor), &(key, bucket))| {
             let site = Site::from_key(key).0;
-            *keypoint = space.fit(site).expect("a candidate has passed this fit before");
-            *descriptor = describe(&space, site, keypoint);
+            *keypoint = self.buckets[bucket].1;
+            let plane = self.octaves[site.octave].plane(site.layer);
+            *descriptor = describe(&self.plan, &plane, site.octave, keypoint);
         });
         frame.found.clear();
         frame.found.extend(&frame.keypoints[..self.candidates.len()]);
     }
 
-    /// Empties the buckets, and keeps the candidates of highest priority.
+    /// Clears the buckets' keys, and keeps the candidates of highest priority.
     fn choose(&mut self) {
-        let buckets = self.plan.buckets();
-        self.candidates.clear();
-        for top in (0..buckets.height).step_by(CELL) {
-            for left in (0..buckets.width).step_by(CELL) {
-                let first = self.candidates.len();
-                for row in self.buckets.chunks_mut(buckets.width).skip(top).take(CELL) {
-                    let keys =
-                        row[left..].iter_mut().take(CELL).map(|key| std::mem::take(key.get_mut()));
-                    self.candidates.extend(keys.filter(|&key| key != 0));
+        let (Size { width, height }, candidates) = (self.plan.buckets(), &mut self.candidates);
+        candidates.clear();
+        for top in (0..height).step_by(CELL) {
+            for left in (0..width).step_by(CELL) {
+                let first = candidates.len();
+                for row in top..(top + CELL).min(height) {
+                    let buckets = row * width + left..row * width + (left + CELL).min(width);
+                    let keys = buckets.map(|at| (std::mem::take(&mut self.buckets[at].0), at));
+                    candidates.extend(keys.filter(|&(key, _)| key != 0));
                 }
-                let cell = &mut self.candidates[first..];
-                cell.sort_unstable_by_key(|&key| Reverse(key));
-                for (rank, key) in cell.iter_mut().enumerate() {
+                let cell = &mut candidates[first..];
+                cell.sort_unstable_by_key(|&(key, _)| Reverse(key));
+                for (rank, (key, _)) in cell.iter_mut().enumerate() {
                     let (site, contrast) = Site::from_key(*key);
                     *key = site.key(contrast / (rank + 1) as f32);
                 }
             }
         }
-        self.candidates.sort_unstable_by_key(|&key| Reverse(key));
-        self.candidates.truncate(self.plan.max_keypoints as usize);
+        candidates.sort_unstable_by_key(|&(key, _)| Reverse(key));
+        candidates.truncate(self.plan.max_keypoints as usize);
     }
 }

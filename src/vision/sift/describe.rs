@@ -3,155 +3,209 @@
 //! The patch is resampled on a grid that turns with the keypoint, so each gradient's share in each
 //! cell is a constant and pooling needs no scatter.
 
-use super::detect::{ScaleSpace, Site};
-use super::{BLURS, DIRECTIONS, PATCH_SIDE, Plan, TURN_SIDE};
-use crate::vision::device::vectorised;
+use super::{DIRECTIONS, PATCH_SIDE, Plan, TURN_SIDE};
 use crate::vision::frame::{DESCRIPTOR_NORM, Descriptor, Keypoint};
-use crate::vision::sample::{Plane, whole};
+use crate::vision::simd::*;
 use std::f32::consts::TAU;
 
 /// The grid's spacing over the keypoint's scale: four samples to a cell of three scales.
 const SPACING: f32 = 0.75;
+/// The samples of the larger patch, which are its gradients and a border, in whole vectors.
+const MOST_SAMPLES: usize = ((PATCH_SIDE + 2) * (PATCH_SIDE + 2)).next_multiple_of(LANES);
+
+/// `plane` is the blur of `octave` in which the keypoint was found.
+pub(super) fn describe(
+    plan: &Plan,
+    plane: &Plane<'_>,
+    octave: usize,
+    keypoint: &Keypoint,
+) -> Descriptor {
+    let shrink = 1.0 / (1 << octave) as f32;
+    let centre = [keypoint.x * shrink, keypoint.y * shrink];
+    let spacing = keypoint.scale_px * shrink * SPACING;
+    on_simd!(simd => {
+        let [x, y] = orientation(plan, &gradients(simd, plane, centre, [spacing, 0.0]));
+        pool(plan, &gradients(simd, plane, centre, [x * spacing, y * spacing]))
+    })
+}
 
 /// The angle of (x, y) in turns, from 0 to 1, within 0.04 degrees.
 #[inline(always)]
-fn turns(x: f32, y: f32) -> f32 {
-    let steep = y.abs() > x.abs();
-    let (small, large) = if steep { (x.abs(), y.abs()) } else { (y.abs(), x.abs()) };
-    let slope = small / (large + 1e-12);
+fn turns<S: Simd>(x: Floats<S>, y: Floats<S>) -> Floats<S> {
+    let slope = x.abs().min(y.abs()) / (x.abs().max(y.abs()) + 1e-12);
     let square = slope * slope;
-    let angle = slope * (0.158_416 + square * (-0.045_946 + square * 0.012_627));
-    let angle = if steep { 0.25 - angle } else { angle };
-    let angle = if x < 0.0 { 0.5 - angle } else { angle };
-    if y < 0.0 { 1.0 - angle } else { angle }
+    let angle = slope * (square * (square * 0.012_627 - 0.045_946) + 0.158_416);
+    let angle = y.abs().simd_gt(x.abs()).select(0.25 - angle, angle);
+    let angle = x.simd_lt(0.0).select(0.5 - angle, angle);
+    y.simd_lt(0.0).select(1.0 - angle, angle)
 }
 
-/// The samples across the larger patch: its gradients and a border.
-const MOST_SAMPLES: usize = (PATCH_SIDE + 2) * (PATCH_SIDE + 2);
-
-/// A square of gradients. Rows are two longer than its side, so that one flat loop fills them.
-struct Gradients {
-    lengths: [f32; MOST_SAMPLES],
-    angles: [f32; MOST_SAMPLES],
+/// One row of a patch's gradients.
+#[derive(Clone, Copy)]
+struct Gradients<S: Simd> {
+    lengths: Floats<S>,
+    angles: Floats<S>,
 }
 
-/// `SIDE` x `SIDE` gradients on a grid whose x axis is `step`.
+/// The steps from the middle to each sample of a square of `side`, across and then down.
+const fn grid(side: usize) -> [[f32; MOST_SAMPLES]; 2] {
+    let (mut steps, middle, mut index) = ([[0.0; MOST_SAMPLES]; 2], 0.5 * (side - 1) as f32, 0);
+    while index < side * side {
+        steps[0][index] = (index % side) as f32 - middle;
+        steps[1][index] = (index / side) as f32 - middle;
+        index += 1;
+    }
+    steps
+}
+
+/// `SIDE` x `SIDE` gradients on a grid whose x axis is `step`. Further lanes hold no part of it.
 #[inline(always)]
-fn gradients<const SIDE: usize>(plane: &Plane<'_>, centre: [f32; 2], step: [f32; 2]) -> Gradients {
-    let (stride, middle) = (SIDE + 2, 0.5 * (SIDE + 1) as f32);
-    // Counts are rounded up to whole vectors. What lies past the patch is not used.
-    let mut patch = [0.0; MOST_SAMPLES.next_multiple_of(16)];
-    for (index, sample) in (0..(stride * stride).next_multiple_of(16) as i32).zip(&mut patch) {
-        let (u, v) =
-            ((index % stride as i32) as f32 - middle, (index / stride as i32) as f32 - middle);
-        *sample = plane
-            .bilinear(centre[0] + u * step[0] - v * step[1], centre[1] + u * step[1] + v * step[0]);
+fn gradients<S: Simd, const SIDE: usize>(
+    simd: S,
+    plane: &Plane<'_>,
+    centre: [f32; 2],
+    step: [f32; 2],
+) -> [Gradients<S>; SIDE] {
+    let (stride, [across, down]) = (SIDE + 2, const { &grid(SIDE + 2) });
+    let mut patch = [0.0; MOST_SAMPLES];
+    for first in (0..stride * stride).step_by(LANES) {
+        let (u, v) = (simd.load(across, first), simd.load(down, first));
+        let x = u * step[0] + centre[0] - v * step[1];
+        let y = u * step[1] + centre[1] + v * step[0];
+        plane.bilinear(x, y).store_slice(&mut patch[first..first + LANES]);
     }
-    let mut found = Gradients { lengths: [0.0; _], angles: [0.0; _] };
-    for k in 0..(SIDE * stride).next_multiple_of(16) {
-        let at = k + stride + 1;
-        let (x, y) = (patch[at + 1] - patch[at - 1], patch[at + stride] - patch[at - stride]);
-        (found.lengths[k], found.angles[k]) = ((x * x + y * y).sqrt(), turns(x, y));
+    let mut rows = [Gradients { lengths: simd.floats(0.0), angles: simd.floats(0.0) }; SIDE];
+    for (j, row) in rows.iter_mut().enumerate() {
+        let at = (j + 1) * stride + 1;
+        let x = simd.load(&patch, at + 1) - simd.load(&patch, at - 1);
+        let y = simd.load(&patch, at + stride) - simd.load(&patch, at - stride);
+        *row = Gradients { lengths: (x * x + y * y).sqrt(), angles: turns(x, y) };
     }
-    found
+    rows
 }
 
 /// The unit vector along which most gradients point.
 #[inline(always)]
-fn orientation(plan: &Plan, Gradients { lengths, angles }: &Gradients) -> [f32; 2] {
-    // Whole numbers, so that the order of adding cannot matter.
-    let mut votes = [0i32; DIRECTIONS];
-    for j in 0..TURN_SIDE {
+fn orientation<S: Simd>(plan: &Plan, rows: &[Gradients<S>; TURN_SIDE]) -> [f32; 2] {
+    let simd = rows[0].angles.simd;
+    let window = simd.load_or(&plan.turn_window, 0.0);
+    // Whole numbers, so that the order of adding cannot matter. A gradient's votes for its bin and
+    // for the next are the halves of one number.
+    let (mut bins, mut shares) = ([[0; LANES]; TURN_SIDE], [[0u64; LANES]; TURN_SIDE]);
+    for (j, row) in rows.iter().enumerate() {
+        let weight = row.lengths * (window * plan.turn_window[j]) * 256.0;
+        let place = row.angles * DIRECTIONS as f32;
+        let upper = weight * (place - float(whole(place)));
+        let (low, high) = whole(weight - upper).interleave(whole(upper));
+        bins[j] = (whole(place) & (DIRECTIONS as i32 - 1)).to_array();
+        shares[j] = bytemuck::cast([low.to_array(), high.to_array()]);
+    }
+    // Neighbours mostly vote alike, so they take turns at the tallies to avoid waiting on one.
+    let mut tallies = [[0u64; DIRECTIONS]; 2];
+    for (bins, shares) in std::hint::black_box(&bins).iter().zip(std::hint::black_box(&shares)) {
         for i in 0..TURN_SIDE {
-            let at = j * (TURN_SIDE + 2) + i;
-            let weight = lengths[at] * (plan.turn_window[j] * plan.turn_window[i]) * 256.0;
-            let place = angles[at] * DIRECTIONS as f32;
-            let bin = whole(place);
-            let upper = weight * (place - bin as f32);
-            votes[bin as usize % DIRECTIONS] += whole(weight - upper);
-            votes[(bin as usize + 1) % DIRECTIONS] += whole(upper);
+            tallies[i % 2][bins[i] as usize % DIRECTIONS] += shares[i];
         }
     }
-    let smooth: [i32; DIRECTIONS] = std::array::from_fn(|bin| {
-        let near = |step: usize| {
-            votes[(bin + step) % DIRECTIONS] + votes[(bin + DIRECTIONS - step) % DIRECTIONS]
-        };
-        6 * votes[bin] + 4 * near(1) + near(2)
-    });
-    let peak =
-        (0..DIRECTIONS).fold(0, |peak, bin| if smooth[bin] > smooth[peak] { bin } else { peak });
+    let mut halves = [[simd.ints(0); 2]; 2];
+    for (index, half) in halves.iter_mut().enumerate() {
+        let mut pairs = [simd.ints(0); 2];
+        for tally in &tallies {
+            let tally = &bytemuck::cast_slice::<u64, i32>(tally)[2 * LANES * index..];
+            pairs[0] += Ints::from_slice(simd, &tally[..LANES]);
+            pairs[1] += Ints::from_slice(simd, &tally[LANES..2 * LANES]);
+        }
+        *half = pairs[0].deinterleave(pairs[1]).into();
+    }
+    let [[own_low, next_low], [own_high, next_high]] = halves;
+    let low = own_low + next_high.slide::<15>(next_low);
+    let high = own_high + next_low.slide::<15>(next_high);
+    let (low, high) = (smoothed(low, high), smoothed(high, low));
+    let most = low.max(high).reduce_max();
+    let peaks = low.simd_eq(most).to_bitmask() | high.simd_eq(most).to_bitmask() << LANES;
+    let peak = peaks.trailing_zeros() as usize % DIRECTIONS;
+
+    let smooth: [i32; DIRECTIONS] = bytemuck::cast([low.to_array(), high.to_array()]);
     let (before, after) =
         (smooth[(peak + DIRECTIONS - 1) % DIRECTIONS], smooth[(peak + 1) % DIRECTIONS]);
-    let offset = (after - before) as f32 / (2 * smooth[peak] - before - after).max(1) as f32;
+    let offset = (after - before) as f32 / (2 * most - before - after).max(1) as f32;
     let ([x, y], turn) = (plan.directions[peak], offset * (0.5 * TAU / DIRECTIONS as f32));
     let length = (1.0 + turn * turn).sqrt();
     [(x - turn * y) / length, (y + turn * x) / length]
 }
 
-vectorised! {
-    pub(super) fn describe(space: &ScaleSpace<'_>, site: Site, keypoint: &Keypoint) -> Descriptor {
-        let (plan, octave) = (space.plan, space.plan.octaves[site.octave]);
-        let size = octave.size();
-        let plane = Plane::new(&space.blurs[octave.blurs()][site.layer * size.width..], size, BLURS * size.width);
-        let shrink = 1.0 / (1 << site.octave) as f32;
-        let (centre, spacing) = ([keypoint.x * shrink, keypoint.y * shrink], keypoint.scale_px * shrink * SPACING);
-        let [x, y] = orientation(plan, &gradients::<TURN_SIDE>(&plane, centre, [spacing, 0.0]));
-        let patch = gradients::<PATCH_SIDE>(&plane, centre, [x * spacing, y * spacing]);
+/// Half of a circle of votes under (1 4 6 4 1), given the other half.
+#[inline(always)]
+fn smoothed<S: Simd>(own: Ints<S>, other: Ints<S>) -> Ints<S> {
+    let near = other.slide::<15>(own) + own.slide::<1>(other);
+    own * 6 + (near << 2) + other.slide::<14>(own) + own.slide::<2>(other)
+}
 
-        // Down the columns first, for each bin and column; then along them.
-        let mut columns = [[0.0; 8 * PATCH_SIDE]; 4];
-        for j in 0..PATCH_SIDE {
-            let repeated = |values: &[f32]| {
-                let mut row = [0.0; PATCH_SIDE];
-                row.copy_from_slice(&values[j * (PATCH_SIDE + 2)..][..PATCH_SIDE]);
-                [row; 8]
-            };
-            let (mut shares, angles) = (repeated(&patch.lengths), repeated(&patch.angles));
-            for (k, (share, angle)) in (0i32..).zip(shares.as_flattened_mut().iter_mut().zip(angles.as_flattened())) {
-                let apart = (angle * 8.0 - (k / PATCH_SIDE as i32) as f32).abs();
-                let near = 1.0 - if apart > 4.0 { 8.0 - apart } else { apart };
-                *share *= if near > 0.0 { near } else { 0.0 };
-            }
-            for (cell, weights) in columns.iter_mut().zip(&plan.cell_weights) {
-                add_scaled(cell, weights[j], shares.as_flattened());
-            }
+/// Adds `value`, from line `line` of the patch, to the cells that have a share of it.
+#[inline(always)]
+fn spread<S: Simd>(plan: &Plan, line: usize, value: Floats<S>, cells: &mut [Floats<S>; 4]) {
+    for (index, cell) in cells.iter_mut().enumerate() {
+        if line + 2 >= 4 * index && line < 4 * index + 6 {
+            *cell += value * plan.cell_weights[index][line];
         }
-        let mut cells = [[0.0; 32]; 4];
-        for i in 0..PATCH_SIDE {
-            let column: [f32; 32] = std::array::from_fn(|k| columns.as_flattened()[k * PATCH_SIDE + i]);
-            for (cell, weights) in cells.iter_mut().zip(&plan.cell_weights) {
-                add_scaled(cell, weights[i], &column);
-            }
-        }
-        // Whole numbers again, for the total. `cells` is by column of cells, then row and bin.
-        let mut values = [0; 128];
-        for (index, bins) in values.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            *bins = std::array::from_fn(|bin| whole(cells[index % 4][index / 4 * 8 + bin] * 256.0));
-        }
-        let total = values.iter().sum::<i32>().max(1) as f32;
-        let mut descriptor = [0; 128];
-        for (byte, value) in descriptor.iter_mut().zip(values) {
-            *byte = whole((value as f32 / total).sqrt() * DESCRIPTOR_NORM + 0.5).min(127) as u8;
-        }
-        descriptor
     }
 }
 
+/// Down the columns first, for each bin and column; then along them.
 #[inline(always)]
-fn add_scaled(sums: &mut [f32], weight: f32, values: &[f32]) {
-    if weight > 0.0 {
-        sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
+fn pool<S: Simd>(plan: &Plan, rows: &[Gradients<S>; PATCH_SIDE]) -> Descriptor {
+    let zero = rows[0].angles.simd.floats(0.0);
+    // Written out, so that which cells share a line is settled when compiling.
+    macro_rules! lines {
+        ($line:ident => $work:expr) => { lines!($line => $work; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15) };
+        ($line:ident => $work:expr; $($number:literal)*) => { $({ let $line = $number; $work })* };
     }
+    // By pair of rows of cells, then by row and bin.
+    let mut pooled = [[zero; LANES]; 2];
+    for bin in 0..8 {
+        let mut cells = [zero; 4];
+        lines!(j => {
+            let apart = (rows[j].angles * 8.0 - bin as f32).abs();
+            let near = (1.0 - apart.min(8.0 - apart)).max(zero);
+            spread(plan, j, rows[j].lengths * near, &mut cells);
+        });
+        for (row, cell) in cells.into_iter().enumerate() {
+            pooled[row / 2][row % 2 * 8 + bin] = cell;
+        }
+    }
+    // Whole numbers again, for the total.
+    let (mut values, mut total) = ([[whole(zero); 4]; 2], whole(zero));
+    for (values, pooled) in values.iter_mut().zip(pooled) {
+        let (by_column, mut cells) = (columns(pooled), [zero; 4]);
+        lines!(i => spread(plan, i, by_column[i], &mut cells));
+        for (value, cell) in values.iter_mut().zip(cells) {
+            *value = whole(cell * 256.0);
+            total += *value;
+        }
+    }
+    let (total, mut descriptor) = (total.reduce_sum().max(1) as f32, [[[0; 8]; 4]; 4]);
+    for (pair, values) in values.into_iter().enumerate() {
+        for (column, value) in values.into_iter().enumerate() {
+            let scaled = whole((float(value) / total).sqrt() * DESCRIPTOR_NORM + 0.5).min(127);
+            [descriptor[2 * pair][column], descriptor[2 * pair + 1][column]] =
+                bytemuck::cast::<_, [[u8; 8]; 2]>(narrowed(scaled));
+        }
+    }
+    bytemuck::cast(descriptor)
 }
 
 #[cfg(test)]
 mod tests {
+    use crate::vision::simd::*;
+
     #[test]
     fn turns_is_close_to_the_arctangent() {
         for step in 0..720 {
             let angle = step as f32 / 720.0;
             let (y, x) = (angle * super::TAU).sin_cos();
-            assert!((super::turns(3.0 * x, 3.0 * y) - angle).abs() < 0.04 / 360.0, "{angle}");
+            let found =
+                on_simd!(simd => super::turns(simd.floats(3.0 * x), simd.floats(3.0 * y))[0]);
+            assert!((found - angle).abs() < 0.04 / 360.0, "{angle}");
         }
     }
 }

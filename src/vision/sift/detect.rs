@@ -1,13 +1,18 @@
 //! The scale space and its extrema, on the CPU.
+//!
+//! A band of rows is blurred and scanned in one pass, so that its differences stay in the cache.
+//! Only the three blurs that descriptors read are kept.
 
-use super::{BLURS, BORDER, BUCKET_PX, MAX_RADIUS, Plan, RADII};
+use super::fit::Peak;
+use super::{BLURS, BORDER, MAX_RADIUS, Plan, RADII};
 use crate::geometry::Size;
-use crate::vision::device::vectorised;
 use crate::vision::frame::Keypoint;
-use std::sync::atomic::{AtomicU64, Ordering};
+use crate::vision::lanes::Lanes;
+use crate::vision::simd::*;
 
-/// Pixels of a row worked on at once, so that scratch fits on the stack.
-const RUN: usize = 320;
+/// The blurs in which keypoints lie: 1 to 3.
+pub(super) const LAYERS: usize = BLURS - 3;
+const DIFFERENCES: usize = BLURS - 1;
 
 /// A sample of the differences of Gaussians.
 #[derive(Debug, Clone, Copy)]
@@ -33,187 +38,190 @@ impl Site {
     }
 }
 
-#[inline(always)]
-fn blur_run<const RADIUS: usize>(
-    image: &[f32],
-    size: Size,
-    [start, y]: [usize; 2],
-    taps: &[f32],
-    out: &mut [f32],
-) {
-    let first = start.saturating_sub(RADIUS);
-    let len = (start + out.len() + RADIUS).min(size.width) - first;
-    let row = |y: usize| &image[y.min(size.height - 1) * size.width + first..][..len];
-    let above: [&[f32]; RADIUS] = std::array::from_fn(|k| row(y.saturating_sub(k + 1)));
-    let below: [&[f32]; RADIUS] = std::array::from_fn(|k| row(y + k + 1));
-    let (centre, outer): (f32, [f32; RADIUS]) = (taps[0], std::array::from_fn(|k| taps[k + 1]));
-
-    let mut columns = [0.0; RUN + 2 * MAX_RADIUS];
-    let before = RADIUS - (start - first);
-    let (inside, middle) = (&mut columns[before..][..len], row(y));
-    for x in 0..len {
-        let mut sum = centre * middle[x];
-        for k in 0..RADIUS {
-            // SAFETY: `row` cut each of these to `len`. Checks here would keep the loop scalar.
-            sum += outer[k] * unsafe { above[k].get_unchecked(x) + below[k].get_unchecked(x) };
-        }
-        inside[x] = sum;
-    }
-    let (left, right) = (inside[0], inside[len - 1]);
-    columns[..before].fill(left);
-    columns[before + len..].fill(right);
-    for x in 0..out.len().min(RUN) {
-        let mut sum = centre * columns[x + RADIUS];
-        for k in 0..RADIUS {
-            sum += outer[k] * (columns[x + RADIUS - k - 1] + columns[x + RADIUS + k + 1]);
-        }
-        out[x] = sum;
-    }
-}
-
-vectorised! {
-    /// Writes row `y` of each blur of `image`, one after the other.
-    pub(super) fn blur_row(plan: &Plan, image: &[f32], size: Size, y: usize, out: &mut [f32]) {
-        for (blur, row) in out.chunks_mut(size.width).enumerate() {
-            for (run, out) in row.chunks_mut(RUN).enumerate() {
-                let (at, taps) = ([run * RUN, y], &plan.taps[blur]);
-                match blur {
-                    0 => blur_run::<{ RADII[0] }>(image, size, at, taps, out),
-                    1 => blur_run::<{ RADII[1] }>(image, size, at, taps, out),
-                    2 => blur_run::<{ RADII[2] }>(image, size, at, taps, out),
-                    3 => blur_run::<{ RADII[3] }>(image, size, at, taps, out),
-                    4 => blur_run::<{ RADII[4] }>(image, size, at, taps, out),
-                    _ => blur_run::<{ RADII[5] }>(image, size, at, taps, out),
-                }
-            }
-        }
-    }
-
-    /// Offers each extremum of a row to its bucket, which keeps the strongest.
-    pub(super) fn scan_row(space: &ScaleSpace<'_>, octave: usize, y: usize, buckets: &[AtomicU64]) {
-        const SPAN: usize = 128;
-        let (plan, width) = (space.plan, space.plan.octaves[octave].size().width);
-        let blurs = &space.blurs[plan.octaves[octave].blurs()];
-        for start in (BORDER..width.saturating_sub(BORDER)).step_by(SPAN) {
-            let len = (width - BORDER - start).min(SPAN);
-            // For each difference: its three rows, then the extremes of each column of them.
-            let mut rows = [[[0.0; SPAN + 2]; 3]; BLURS - 1];
-            let [mut high, mut low] = [[[0.0; SPAN + 2]; BLURS - 1]; 2];
-            for layer in 0..BLURS - 1 {
-                for (j, row) in rows[layer].iter_mut().enumerate() {
-                    let blur = |blur: usize| &blurs[((y + j - 1) * BLURS + blur) * width + start - 1..][..len + 2];
-                    for ((out, wide), narrow) in row.iter_mut().zip(blur(layer + 1)).zip(blur(layer)) {
-                        *out = wide - narrow;
-                    }
-                }
-                let [above, level, below] = &rows[layer];
-                for x in 0..SPAN + 2 {
-                    high[layer][x] = larger(larger(above[x], level[x]), below[x]);
-                    low[layer][x] = smaller(smaller(above[x], level[x]), below[x]);
-                }
-            }
-            for (layer, [_, values, _]) in rows.iter().enumerate().take(BLURS - 2).skip(1) {
-                let mut extreme = [0u8; SPAN];
-                for x in 0..SPAN {
-                    let value = values[x + 1];
-                    let (mut highest, mut lowest) = (plan.min_contrast, -plan.min_contrast);
-                    for near in layer - 1..layer + 2 {
-                        for i in 0..3 {
-                            highest = larger(highest, high[near][x + i]);
-                            lowest = smaller(lowest, low[near][x + i]);
-                        }
-                    }
-                    extreme[x] = u8::from((value >= highest) | (value <= lowest));
-                }
-                for (word, flags) in extreme.as_chunks::<8>().0.iter().enumerate() {
-                    let mut flags = u64::from_le_bytes(*flags);
-                    while flags != 0 {
-                        let x = word * 8 + flags.trailing_zeros() as usize / 8;
-                        flags &= flags - 1;
-                        let site = Site { octave, layer, x: start + x, y };
-                        if x < len && let Some(keypoint) = space.fit(site) {
-                            let [column, row] = [keypoint.x, keypoint.y].map(|v| v as usize / BUCKET_PX);
-                            let key = site.key(values[x + 1].abs());
-                            buckets[row * plan.buckets().width + column].fetch_max(key, Ordering::Relaxed);
-                        }
-                    }
-                }
-            }
-        }
-    }
-}
-
-// Unlike `f32::max` and `min`, these are one vector instruction each.
-#[inline(always)]
-fn larger(a: f32, b: f32) -> f32 {
-    if a > b { a } else { b }
-}
-
-#[inline(always)]
-fn smaller(a: f32, b: f32) -> f32 {
-    if a < b { a } else { b }
-}
-
-pub(super) struct ScaleSpace<'a> {
+/// What a band reads.
+#[derive(Clone, Copy)]
+pub(super) struct Input<'a> {
     pub plan: &'a Plan,
-    pub blurs: &'a [f32],
+    pub octave: usize,
+    /// The octave's level of the pyramid, and at least a vector more.
+    pub image: &'a [f32],
     /// On the full grid.
     pub depth_m: &'a [f32],
 }
 
-impl ScaleSpace<'_> {
-    /// The peak of the quadric through an extremum's neighbours, unless it lies on an edge.
-    #[inline(always)]
-    pub fn fit(&self, site: Site) -> Option<Keypoint> {
-        let octave = self.plan.octaves[site.octave];
-        let width = octave.width as isize;
-        let centre = octave.blurs().start + (site.y * BLURS + site.layer) * width as usize + site.x;
-        let at = |x: isize, y: isize, s: isize| {
-            let narrow = centre.wrapping_add_signed((y * BLURS as isize + s) * width + x);
-            self.blurs[narrow + width as usize] - self.blurs[narrow]
-        };
-        let twice = 2.0 * at(0, 0, 0);
-        let xx = at(1, 0, 0) + at(-1, 0, 0) - twice;
-        let yy = at(0, 1, 0) + at(0, -1, 0) - twice;
-        let xy = 0.25 * (at(1, 1, 0) - at(-1, 1, 0) - at(1, -1, 0) + at(-1, -1, 0));
-        let flat = xx * yy - xy * xy;
-        if (xx + yy) * (xx + yy) >= self.plan.max_edge_score * flat {
-            return None;
+/// The scratch and the findings of some rows of an octave.
+pub(super) struct Band {
+    size: Size,
+    /// For each blur, a row that is blurred down the columns only, with a block on either side.
+    columns: Vec<Lanes>,
+    /// The last three rows, by their number modulo three.
+    differences: [Vec<[Lanes; DIFFERENCES]>; 3],
+    /// For each layer and block of a row, a bit for each extremum.
+    extrema: Vec<u16>,
+    /// With their keys.
+    pub found: Vec<(u64, Keypoint)>,
+}
+
+impl Band {
+    pub fn new(size: Size) -> Self {
+        let blocks = size.width.div_ceil(LANES);
+        Self {
+            size,
+            columns: vec![Lanes::ZERO; BLURS * (blocks + 2)],
+            differences: [(); 3].map(|()| vec![[Lanes::ZERO; DIFFERENCES]; blocks + 1]),
+            extrema: vec![0; LAYERS * blocks.next_multiple_of(4)],
+            found: Vec::new(),
         }
-        let ss = at(0, 0, 1) + at(0, 0, -1) - twice;
-        let xs = 0.25 * (at(1, 0, 1) - at(-1, 0, 1) - at(1, 0, -1) + at(-1, 0, -1));
-        let ys = 0.25 * (at(0, 1, 1) - at(0, -1, 1) - at(0, 1, -1) + at(0, -1, -1));
-        let slope =
-            [at(1, 0, 0) - at(-1, 0, 0), at(0, 1, 0) - at(0, -1, 0), at(0, 0, 1) - at(0, 0, -1)];
-        let adjugate = [
-            [yy * ss - ys * ys, xs * ys - xy * ss, xy * ys - xs * yy],
-            [xs * ys - xy * ss, xx * ss - xs * xs, xy * xs - xx * ys],
-            [xy * ys - xs * yy, xy * xs - xx * ys, flat],
-        ];
-        let dot = |a: [f32; 3], b: [f32; 3]| a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
-        let factor = -0.5 / dot(adjugate[0], [xx, xy, xs]);
-        let [dx, dy, ds] = adjugate.map(|row| dot(row, slope) * factor);
-        if !(dx.abs() < 1.0 && dy.abs() < 1.0 && ds.abs() < 1.0) {
-            return None;
-        }
-        let zoom = (1 << site.octave) as f32;
-        let (x, y) = ((site.x as f32 + dx) * zoom, (site.y as f32 + dy) * zoom);
-        // 2^(ds / 3), to second order.
-        let scale_px = self.plan.sigmas_px[site.layer] * (1.0 + ds * (0.231 + ds * 0.0267)) * zoom;
-        Some(Keypoint { x, y, depth_m: self.depth_off_edges(x, y)?, scale_px })
     }
 
-    /// A keypoint on an outline belongs to neither surface, and slides as the camera moves.
-    #[inline(always)]
-    fn depth_off_edges(&self, x: f32, y: f32) -> Option<f32> {
-        // Within the border that extrema keep, less the fit's reach.
-        const REACH: usize = 3;
-        let width = self.plan.octaves[0].size().width;
-        let at = (y + 0.5) as usize * width + (x + 0.5) as usize;
-        let depth_m = self.depth_m[at];
-        let around = [at - REACH, at + REACH, at - REACH * width, at + REACH * width]
-            .map(|i| self.depth_m[i]);
-        let smooth = around.iter().all(|&z| z == 0.0 || (z - depth_m).abs() < 0.05 * depth_m);
-        (depth_m > 0.0 && smooth).then_some(depth_m)
+    /// Fills `blurs` from row `top` on, each row with its [`LAYERS`] in turn.
+    pub fn run(&mut self, input: Input<'_>, top: usize, blurs: &mut [Lanes]) {
+        let (height, row_len) = (self.size.height, LAYERS * self.size.width.div_ceil(LANES));
+        let bottom = top + blurs.len() / row_len;
+        self.found.clear();
+        for y in top.saturating_sub(1)..(bottom + 1).min(height) {
+            let kept = y.checked_sub(top).and_then(|row| blurs.chunks_mut(row_len).nth(row));
+            self.blur(input, y, kept);
+            if y > top.max(BORDER) && y + BORDER <= height {
+                self.scan(input, y - 1);
+                self.fit(input, y - 1);
+            }
+        }
     }
+
+    fn blur(&mut self, input: Input<'_>, y: usize, kept: Option<&mut [Lanes]>) {
+        on_simd!(simd => {
+            self.blur_down(simd, input, y);
+            self.blur_across(simd, &input.plan.taps, y, kept);
+        })
+    }
+
+    /// The blurs share each pair of rows.
+    #[inline(always)]
+    fn blur_down<S: Simd>(&mut self, simd: S, Input { plan, image, .. }: Input<'_>, y: usize) {
+        let Size { width, height } = self.size;
+        let (blocks, taps) = (width.div_ceil(LANES), &plan.taps);
+        let row = |y: usize| &image[y.min(height - 1) * width..].as_chunks::<LANES>().0[..blocks];
+        let rows: [_; MAX_RADIUS + 1] =
+            std::array::from_fn(|k| [row(y.saturating_sub(k)), row(y + k)]);
+        for block in 0..blocks {
+            let mut pairs = [Floats::load_array_ref(simd, &rows[0][0][block]); MAX_RADIUS + 1];
+            for k in 1..MAX_RADIUS + 1 {
+                pairs[k] = Floats::load_array_ref(simd, &rows[k][0][block])
+                    + Floats::load_array_ref(simd, &rows[k][1][block]);
+            }
+            macro_rules! blurs {
+                ($($blur:literal)*) => {$(
+                    let mut sum = pairs[0] * taps[$blur][0];
+                    for k in 1..RADII[$blur] + 1 {
+                        sum += pairs[k] * taps[$blur][k];
+                    }
+                    self.columns[$blur * (blocks + 2) + 1 + block] = sum.into();
+                )*};
+            }
+            blurs!(0 1 2 3 4 5);
+        }
+        for row in self.columns.chunks_mut(blocks + 2) {
+            let row: &mut [f32] = bytemuck::cast_slice_mut(row);
+            simd.floats(row[LANES]).store_slice(&mut row[..LANES]);
+            simd.floats(row[LANES + width - 1]).store_slice(&mut row[LANES + width..][..LANES]);
+        }
+    }
+
+    #[inline(always)]
+    fn blur_across<S: Simd>(
+        &mut self,
+        simd: S,
+        taps: &[[f32; MAX_RADIUS + 1]; BLURS],
+        y: usize,
+        mut kept: Option<&mut [Lanes]>,
+    ) {
+        let blocks = self.size.width.div_ceil(LANES);
+        for (block, out) in self.differences[y % 3][..blocks].iter_mut().enumerate() {
+            let mut sums = [simd.floats(0.0); BLURS];
+            macro_rules! blurs {
+                ($($blur:literal)*) => {$(
+                    let around: &[f32] =
+                        bytemuck::cast_slice(&self.columns[$blur * (blocks + 2) + block..][..3]);
+                    sums[$blur] = simd.load(around, LANES) * taps[$blur][0];
+                    for k in 1..RADII[$blur] + 1 {
+                        let pair = simd.load(around, LANES - k) + simd.load(around, LANES + k);
+                        sums[$blur] += pair * taps[$blur][k];
+                    }
+                )*};
+            }
+            blurs!(0 1 2 3 4 5);
+            for layer in 0..DIFFERENCES {
+                out[layer] = (sums[layer + 1] - sums[layer]).into();
+            }
+            if let Some(kept) = &mut kept {
+                for layer in 0..LAYERS {
+                    kept[layer * blocks + block] = sums[layer + 1].into();
+                }
+            }
+        }
+    }
+
+    fn scan(&mut self, input: Input<'_>, y: usize) {
+        on_simd!(simd => self.mark_extrema(simd, input.plan.min_contrast, y))
+    }
+
+    #[inline(always)]
+    fn mark_extrema<S: Simd>(&mut self, simd: S, min_contrast: f32, y: usize) {
+        let (blocks, stride) = (self.size.width.div_ceil(LANES), self.extrema.len() / LAYERS);
+        let [a, b, c] = self.differences.each_ref().map(|row| &row[..blocks + 1]);
+        let level = &self.differences[y % 3][..blocks];
+        let mut here = extremes(simd, [&a[0], &b[0], &c[0]]);
+        let mut before = here;
+        for block in 0..blocks {
+            let after = extremes(simd, [&a[block + 1], &b[block + 1], &c[block + 1]]);
+            for layer in 0..LAYERS {
+                let ([high, low], [left, right]) = (here[layer], [before[layer], after[layer]]);
+                let highest = high.max(left[0].slide::<15>(high)).max(high.slide::<1>(right[0]));
+                let lowest = low.min(left[1].slide::<15>(low)).min(low.slide::<1>(right[1]));
+                let value = simd.lanes(&level[block][layer + 1]);
+                let is_extreme = value.simd_ge(highest.max(min_contrast))
+                    | value.simd_le(lowest.min(-min_contrast));
+                self.extrema[layer * stride + block] = is_extreme.to_bitmask() as u16;
+            }
+            (before, here) = (here, after);
+        }
+    }
+
+    fn fit(&mut self, Input { plan, octave, depth_m, .. }: Input<'_>, y: usize) {
+        let rows = [y - 1, y, y + 1].map(|y| &self.differences[y % 3][..]);
+        for (layer, bits) in (1..).zip(self.extrema.chunks(self.extrema.len() / LAYERS)) {
+            for (first, &bits) in (0..).step_by(64).zip(bits.as_chunks::<4>().0) {
+                for x in set_bits(bytemuck::cast(bits)).map(|bit| first + bit) {
+                    if x < BORDER || x + BORDER >= self.size.width {
+                        continue;
+                    }
+                    let at = |right: isize, down: isize, wider: isize| {
+                        let x = x.wrapping_add_signed(right);
+                        rows[(1 + down) as usize][x / LANES][(layer + wider) as usize].0[x % LANES]
+                    };
+                    let site = Site { octave, layer: layer as usize, x, y };
+                    let keypoint = Peak::of(plan, at).and_then(|peak| peak.at(plan, site, depth_m));
+                    self.found.extend(keypoint.map(|found| (site.key(at(0, 0, 0).abs()), found)));
+                }
+            }
+        }
+    }
+}
+
+/// For each layer, the highest and the lowest of a column's three rows in it and in those beside it.
+#[inline(always)]
+fn extremes<S: Simd>(simd: S, rows: [&[Lanes; DIFFERENCES]; 3]) -> [[Floats<S>; 2]; LAYERS] {
+    let (a, b, c) = (simd.block(rows[0]), simd.block(rows[1]), simd.block(rows[2]));
+    let (mut high, mut low) = (a, a);
+    for layer in 0..DIFFERENCES {
+        high[layer] = a[layer].max(b[layer]).max(c[layer]);
+        low[layer] = a[layer].min(b[layer]).min(c[layer]);
+    }
+    let mut found = [[a[0]; 2]; LAYERS];
+    for (i, found) in found.iter_mut().enumerate() {
+        *found =
+            [high[i].max(high[i + 1]).max(high[i + 2]), low[i].min(low[i + 1]).min(low[i + 2])];
+    }
+    found
 }

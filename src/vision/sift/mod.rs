@@ -11,6 +11,7 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod describe;
 mod detect;
+mod fit;
 
 use super::frame::{Layout, MAX_KEYPOINTS};
 use crate::geometry::Size;
@@ -49,7 +50,7 @@ const PATCH_SIDE: usize = 16;
 struct Octave {
     width: u32,
     height: u32,
-    /// Of its level in the pyramid. Its blurs start at [`BLURS`] times this, interleaved by rows.
+    /// Of its level in the pyramid.
     offset: u32,
 }
 
@@ -57,12 +58,6 @@ impl Octave {
     #[inline(always)]
     fn size(&self) -> Size {
         Size::new(self.width as usize, self.height as usize)
-    }
-
-    #[inline(always)]
-    fn blurs(&self) -> std::ops::Range<usize> {
-        let start = self.offset as usize * BLURS;
-        start..start + self.size().area() * BLURS
     }
 }
 
@@ -132,8 +127,10 @@ impl Plan {
         &self.octaves[..self.octave_count as usize]
     }
 
+    /// On the GPU an octave's blurs start at [`BLURS`] times its offset, interleaved by rows.
+    #[cfg(feature = "cuda")]
     fn blurs_len(&self) -> usize {
-        self.octaves().last().map_or(0, |octave| octave.blurs().end)
+        self.octaves().last().map_or(0, |last| (last.offset as usize + last.size().area()) * BLURS)
     }
 
     fn buckets(&self) -> Size {

@@ -1,9 +1,10 @@
 //! The filters' measurements on the CPU.
 
+use super::thumbnails::{Thumbnail, Warp};
 use super::{DenseSums, HYPOTHESES, REFITS, RigidMeasure, Verifier, hash};
 use crate::geometry::{Rigid, RigidFit, Vec3};
 use crate::vision::device::{Cpu, vectorised};
-use crate::vision::frame::{Odds, Texel, View};
+use crate::vision::frame::View;
 use crate::vision::matching::{MAX_MATCHES, Match, PairResult};
 use bytemuck::Zeroable;
 use nalgebra::{Matrix3, Vector3};
@@ -21,9 +22,12 @@ pub(crate) fn measure(
         .unwrap_or(RigidMeasure::zeroed());
     result.dense = DenseSums::default();
     if result.rigid.inliers >= verifier.settings.min_inliers {
-        let target_from_source = result.rigid.target_from_source;
-        compare(verifier, [source, target], &target_from_source, false, &mut result.dense);
-        compare(verifier, [target, source], &target_from_source.inverse(), true, &mut result.dense);
+        let [source, target] = [source, target]
+            .map(|view| Thumbnail { texels: &view.frame.thumbnail, odds: &view.mask.pixels });
+        let to_from_from = &result.rigid.target_from_source;
+        Warp { verifier, views: [source, target], to_from_from }.add_to(&mut result.dense, false);
+        let to_from_from = &to_from_from.inverse();
+        Warp { verifier, views: [target, source], to_from_from }.add_to(&mut result.dense, true);
     }
 }
 
@@ -136,86 +140,6 @@ vectorised! {
             total += unsafe { earned.to_int_unchecked::<i32>() };
         }
         total
-    }
-
-    /// Warps the first view's thumbnail into the second.
-    fn compare(verifier: &Verifier, views: [View<'_, Cpu>; 2], to_from_from: &Rigid, swapped: bool, sums: &mut DenseSums) {
-        let views = views.map(|view| Thumbnail { texels: &view.frame.thumbnail, odds: &view.mask.pixels });
-        let size = verifier.grids.thumbnail.size();
-        for y in 0..size.height {
-            for x in 0..size.width {
-                match meet(verifier, views, to_from_from, [x, y]) {
-                    Meeting::NoDepth | Meeting::LeftOut => continue,
-                    Meeting::Unseen => {}
-                    Meeting::Conflicts => sums.conflicting += 1,
-                    Meeting::Agrees(intensities) => {
-                        let [a, b] = intensities.map(u64::from);
-                        let (source, target) = if swapped { (b, a) } else { (a, b) };
-                        sums.agreeing += 1;
-                        sums.source += source;
-                        sums.target += target;
-                        sums.source_squared += source * source;
-                        sums.target_squared += target * target;
-                        sums.product += source * target;
-                    }
-                }
-                sums.tested += 1;
-            }
-        }
-    }
-}
-
-/// A thumbnail, with its mask on the dense grid.
-#[derive(Clone, Copy)]
-pub(crate) struct Thumbnail<'a> {
-    pub texels: &'a [Texel],
-    pub odds: &'a [Odds],
-}
-
-/// What a thumbnail's pixel meets in another.
-pub(crate) enum Meeting {
-    NoDepth,
-    /// Either is masked, or the other has no depth.
-    LeftOut,
-    /// It leaves the view, or is hidden.
-    Unseen,
-    Conflicts,
-    /// With its own intensity, and the other's.
-    Agrees([u8; 2]),
-}
-
-#[inline(always)]
-pub(crate) fn meet(
-    verifier: &Verifier,
-    [from, to]: [Thumbnail<'_>; 2],
-    to_from_from: &Rigid,
-    [x, y]: [usize; 2],
-) -> Meeting {
-    let camera = verifier.grids.thumbnail;
-    let (width, dense_width) = (camera.size().width, verifier.grids.dense.size().width);
-    let moving = |view: Thumbnail<'_>, x: usize, y: usize| view.odds[2 * (y * dense_width + x)] > 0;
-    let own = &from.texels[y * width + x];
-    if own.depth_m <= 0.0 {
-        return Meeting::NoDepth;
-    }
-    if moving(from, x, y) {
-        return Meeting::LeftOut;
-    }
-    let point = to_from_from.apply(camera.unproject(x as f32, y as f32, own.depth_m));
-    let Some([u, v]) = camera.nearest_pixel(point, 0) else { return Meeting::Unseen };
-    let other = &to.texels[v * width + u];
-    if other.depth_m <= 0.0 || moving(to, u, v) {
-        return Meeting::LeftOut;
-    }
-    let gate_m = verifier.settings.dense_floor_m
-        + verifier.settings.gate_sigmas * verifier.noise.depth_sigma_m(point.z);
-    let touching = (point.z - other.depth_m).abs() <= gate_m;
-    if touching && to_from_from.rotate(own.normal()).dot(&other.normal()) >= 0.0 {
-        Meeting::Agrees([own.intensity as u8, other.intensity as u8])
-    } else if touching || point.z + gate_m < f32::from(other.free_mm) * 0.001 {
-        Meeting::Conflicts
-    } else {
-        Meeting::Unseen
     }
 }
 

@@ -12,6 +12,7 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+pub(crate) mod thumbnails;
 
 use super::frame::Grids;
 use crate::geometry::{NoiseSettings, Rigid};

@@ -1,12 +1,14 @@
 //! Images stored so that sixteen pixels of a row can be worked on at once.
 
 use crate::geometry::Size;
+use crate::vision::lanes::{LANES, Lanes};
+use crate::vision::simd::{Floats, Simd};
 use rayon::prelude::*;
 
-pub use crate::vision::lanes::{LANES, Lanes, max, min, pick};
-
-/// Below this many pixels a pass is over before a second thread has woken.
-const THREADED_AREA: usize = 40_000;
+/// Over a smaller image, a pass is over before a second thread has woken.
+pub fn is_threaded(size: Size) -> bool {
+    size.area() >= 40_000
+}
 
 /// `N` values of each of sixteen pixels.
 pub type Block<const N: usize> = [Lanes; N];
@@ -42,6 +44,11 @@ impl<const N: usize> Grid<N> {
     }
 
     #[inline(always)]
+    pub fn row_mut(&mut self, y: usize) -> &mut [Block<N>] {
+        &mut self.blocks[(y + 1) * self.stride + 1..][..self.stride - 1]
+    }
+
+    #[inline(always)]
     pub fn get(&self, x: usize, y: usize) -> [f32; N] {
         let block = &self.blocks[(y + 1) * self.stride + 1 + x / LANES];
         std::array::from_fn(|i| block[i].0[x % LANES])
@@ -62,7 +69,7 @@ pub fn for_rows<T: Send>(
     size: Size,
     work: impl Fn(usize, &mut [T]) + Sync,
 ) {
-    if size.area() < THREADED_AREA {
+    if !is_threaded(size) {
         rows.chunks_mut(stride).enumerate().for_each(|(y, row)| work(y, row));
     } else {
         rows.par_chunks_mut(stride).enumerate().with_min_len(16).for_each(|(y, row)| work(y, row));
@@ -77,8 +84,10 @@ pub fn set<const N: usize>(row: &mut [Block<N>], x: usize, values: [f32; N]) {
     }
 }
 
-/// `value`, held between -1 and 1.
+/// Writes sixteen pixels.
 #[inline(always)]
-pub fn clamp_unit(value: f32) -> f32 {
-    min(max(value, -1.0), 1.0)
+pub fn put<S: Simd, const N: usize>(values: [Floats<S>; N], out: &mut Block<N>) {
+    for (out, value) in out.iter_mut().zip(values) {
+        *out = value.into();
+    }
 }

@@ -1,8 +1,9 @@
 //! Starting a level from optical flow.
 
 use super::Layer;
-use super::grid::{LANES, set};
+use super::grid::set;
 use crate::geometry::Size;
+use crate::vision::simd::LANES;
 
 /// A point is taken to come no nearer than this between two frames, and to go no further.
 const MAX_STEP_M: f32 = 0.5;

@@ -87,10 +87,7 @@ impl Layer {
 
     pub fn iterate(&mut self, iterations: usize) {
         let problem = Problem { stage: &self.stage, links: &self.links, terms: &self.terms };
-        for _ in 0..iterations {
-            self.dual.for_rows(|y, row| iterate::dual_row(problem, &self.primal, y, row));
-            self.primal.for_rows(|y, row| iterate::primal_row(problem, &self.dual, y, row));
-        }
+        problem.iterate(&mut self.primal, &mut self.dual, iterations);
         self.primal.for_rows(|y, row| filter::limit_row(self.flow.row(y), row));
     }
 

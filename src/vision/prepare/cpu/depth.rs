@@ -1,0 +1,168 @@
+//! From raw depth to clean metres on the colour camera's undistorted grid.
+
+use super::BAND;
+use crate::geometry::{Pinhole, Size};
+use crate::vision::prepare::{CLEAN_RADIUS, DepthModel, Registration, Sensor};
+use crate::vision::simd::*;
+use fearless_simd::u16x16;
+use rayon::prelude::*;
+
+/// A missing depth before cleaning. It is near no other, and loses to any that is drawn over it.
+const MISSING_M: f32 = f32::INFINITY;
+
+/// Where each pixel's raw depth comes from.
+enum Origin {
+    SamePixel,
+    /// The nearest sample, since blending would invent surfaces at edges. It may be out of range.
+    Pixel(Vec<u32>),
+    OtherCamera(Registration),
+}
+
+pub(super) struct CpuDepth {
+    model: DepthModel,
+    camera: Pinhole,
+    origin: Origin,
+    /// Undistorted depth before cleaning, in a border of missing pixels.
+    padded_m: Vec<f32>,
+}
+
+fn stride(width: usize) -> usize {
+    width.next_multiple_of(LANES) + 2 * CLEAN_RADIUS
+}
+
+impl CpuDepth {
+    pub fn new(sensor: &Sensor, camera: Pinhole) -> Self {
+        let Size { width, height } = camera.size();
+        let nearest = |seen: &[f32; 2]| {
+            let [x, y] = seen.map(|v| v + 0.5);
+            let inside = x >= 0.0 && y >= 0.0 && x < width as f32 && y < height as f32;
+            if inside { y as u32 * width as u32 + x as u32 } else { u32::MAX }
+        };
+        let origin = match (&sensor.registration, &sensor.lens) {
+            (Some(registration), _) => Origin::OtherCamera(registration.clone()),
+            (None, Some(lens)) => Origin::Pixel(lens.iter().map(nearest).collect()),
+            (None, None) => Origin::SamePixel,
+        };
+        let padded_m = vec![MISSING_M; stride(width) * (height + 2 * CLEAN_RADIUS)];
+        Self { model: sensor.depth, camera, origin, padded_m }
+    }
+
+    pub fn run(&mut self, raw: &[u16], depth_m: &mut [f32]) {
+        let Self { model, camera, origin, padded_m } = self;
+        let Size { width, height } = camera.size();
+        let inside = &mut padded_m[CLEAN_RADIUS * (stride(width) + 1)..][..height * stride(width)];
+        if let Origin::OtherCamera(registration) = origin {
+            inside.fill(MISSING_M);
+            on_simd!(simd => register(simd, raw, model, registration, camera, inside));
+        } else {
+            let rows = inside.par_chunks_mut(stride(width)).enumerate().with_min_len(BAND);
+            rows.for_each(|(y, row)| rectify_row(raw, model, origin, y * width, &mut row[..width]));
+        }
+        let rows = depth_m.par_chunks_mut(width).enumerate().with_min_len(BAND);
+        rows.for_each(|(y, row)| clean_row(&padded_m[y * stride(width)..], model, row));
+    }
+}
+
+/// The depths, and which of them are believed.
+#[inline(always)]
+fn metres<S: Simd>(simd: S, model: &DepthModel, raw: [u16; LANES]) -> (Floats<S>, Flags<S>) {
+    let (low, high) = u16x16::load_array(simd, raw).widen();
+    let raw = low.combine(high).cast_signed();
+    let depth_m = float(raw) * model.metres_per_unit;
+    let believed = raw.simd_ne(i32::from(u16::MAX))
+        & depth_m.simd_gt(0.0)
+        & depth_m.simd_ge(model.settings.min_m)
+        & depth_m.simd_le(model.settings.max_m);
+    (depth_m, believed)
+}
+
+fn rectify_row(raw: &[u16], model: &DepthModel, origin: &Origin, first: usize, out: &mut [f32]) {
+    on_simd!(simd => for (at, out) in (first..).step_by(LANES).zip(out.chunks_mut(LANES)) {
+        let mut samples = [0; LANES];
+        if let Origin::Pixel(table) = origin {
+            for (sample, from) in samples.iter_mut().zip(first_or::<_, LANES>(&table[at..], 0)) {
+                *sample = raw.get(from as usize).copied().unwrap_or(0);
+            }
+        } else {
+            samples = first_or(&raw[at..], 0);
+        }
+        let (depth_m, believed) = metres(simd, model, samples);
+        store(believed.select(depth_m, simd.floats(MISSING_M)).to_array(), out);
+    })
+}
+
+/// The first pixel that a depth at `centre` covers along an axis of `len`, and the one after its last.
+#[inline(always)]
+fn span<S: Simd>(centre: Floats<S>, reach_px: f32, len: i32) -> (Ints<S>, Ints<S>) {
+    let (first, end) = ((centre - reach_px).ceil(), (centre + reach_px).floor() + 1.0);
+    (whole(held(first, 0.0, len as f32)), whole(held(end, 0.0, len as f32)))
+}
+
+/// Draws each depth pixel into the colour camera, where the nearest wins.
+#[inline(always)]
+fn register<S: Simd>(
+    simd: S,
+    raw: &[u16],
+    model: &DepthModel,
+    registration: &Registration,
+    camera: &Pinhole,
+    out_m: &mut [f32],
+) {
+    // Writes are queued and then made in one loop, whose end is the only branch to mispredict.
+    const QUEUE: usize = 512;
+    let (mut places, mut depths_m, mut queued) = ([0; QUEUE + LANES], [0.0; QUEUE + LANES], 0);
+    let mut draw = |places: &[i32], depths_m: &[f32]| {
+        for (&place, &depth_m) in places.iter().zip(depths_m) {
+            let kept_m = &mut out_m[place as usize];
+            *kept_m = crate::vision::lanes::min(depth_m, *kept_m);
+        }
+    };
+    let stride = stride(camera.size().width) as i32;
+    for (raw, rays) in raw.chunks(LANES).zip(registration.rays.chunks(LANES)) {
+        let ((z, believed), [x, y]) =
+            (metres(simd, model, first_or(raw, 0)), simd.load_pairs(rays));
+        let point = Points { x: x * z, y: y * z, z }.moved(&registration.colour_from_depth);
+        let [u, v] = point.projected(camera);
+        let (left, right) = span(u, registration.reach_px, camera.width);
+        let (mut row, bottom) = span(v, registration.reach_px, camera.height);
+        let drawn = believed & point.z.simd_gt(0.0) & left.simd_lt(right);
+        while (drawn & row.simd_lt(bottom)).any_true() {
+            let (mut column, mut covered) = (left, drawn & row.simd_lt(bottom));
+            while covered.any_true() {
+                (row * stride + column)
+                    .compress(covered)
+                    .store_slice(&mut places[queued..][..LANES]);
+                point.z.compress(covered).store_slice(&mut depths_m[queued..][..LANES]);
+                queued += covered.to_bitmask().count_ones() as usize;
+                if queued >= QUEUE {
+                    draw(&places[..std::mem::take(&mut queued)], &depths_m);
+                }
+                column += 1;
+                covered &= column.simd_lt(right);
+            }
+            row += 1;
+        }
+    }
+    draw(&places[..queued], &depths_m);
+}
+
+/// Averages the neighbours on a pixel's own surface, and drops it if they are few. `padded_m`
+/// starts at the first of them.
+fn clean_row(padded_m: &[f32], model: &DepthModel, out: &mut [f32]) {
+    const SIDE: usize = 2 * CLEAN_RADIUS + 1;
+    let (stride, needed) = (stride(out.len()), model.settings.min_support * (SIDE * SIDE) as f32);
+    on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
+        let centre = simd.load(padded_m, CLEAN_RADIUS * (stride + 1) + x);
+        let gate_m = depth_sigma_m(&model.noise, centre) * model.settings.same_surface_sigmas;
+        let (mut sum, mut count) = (simd.floats(0.0), simd.floats(0.0));
+        for j in 0..SIDE {
+            let row = &padded_m[j * stride + x..][..LANES + SIDE - 1];
+            for i in 0..SIDE {
+                let other = simd.load(row, i);
+                let near = (other - centre).abs().simd_le(gate_m);
+                (sum, count) = (near.select(sum + other, sum), near.select(count + 1.0, count));
+            }
+        }
+        store(only(centre.simd_lt(MISSING_M) & count.simd_ge(needed), sum / count).to_array(), out);
+    })
+}

@@ -1,0 +1,100 @@
+//! Preparing a frame on the CPU.
+
+mod depth;
+mod texels;
+
+use super::{Prepare, Sensor};
+use crate::image::RgbdImage;
+use crate::vision::device::{Cpu, Result, vectorised};
+use crate::vision::frame::{Exposure, Frame, Layout};
+use crate::vision::pyramid::{self, Pyramid};
+use crate::vision::sift::{SiftSettings, cpu::CpuSift};
+use crate::vision::simd::*;
+use depth::CpuDepth;
+use rayon::prelude::*;
+
+/// Rows in a thread's smallest share.
+const BAND: usize = 32;
+
+pub(crate) struct CpuPrepare {
+    layout: Layout,
+    depth: CpuDepth,
+    sift: CpuSift,
+    lens: Option<Vec<[f32; 2]>>,
+    /// Intensity as the lens shows it.
+    distorted: Vec<f32>,
+}
+
+impl Prepare<Cpu> for CpuPrepare {
+    fn new(_: &Cpu, layout: &Layout, sensor: &Sensor, sift: &SiftSettings) -> Result<Self> {
+        Ok(Self {
+            layout: layout.clone(),
+            depth: CpuDepth::new(sensor, layout.grids.full),
+            sift: CpuSift::new(layout, sift),
+            lens: sensor.lens.clone(),
+            distorted: vec![0.0; sensor.lens.as_ref().map_or(0, Vec::len)],
+        })
+    }
+
+    fn run(
+        &mut self,
+        image: &RgbdImage,
+        pyramid: &mut Pyramid<Cpu>,
+        frame: &mut Frame<Cpu>,
+    ) -> Result<()> {
+        let Self { layout, depth, lens, distorted, .. } = self;
+        let (size, finest) = (layout.grids.full.size(), layout.levels[0].range());
+        let (intensity, depth_m) =
+            (&mut pyramid.intensity[finest.clone()], &mut pyramid.depth_m[finest]);
+        let band = BAND * size.width;
+        let grey = |out: &mut [f32]| {
+            let bands = image.colour().pixels().par_chunks(band).zip(out.par_chunks_mut(band));
+            bands.for_each(|(colour, out)| to_grey(colour, out));
+        };
+        rayon::join(
+            || match lens {
+                Some(lens) => {
+                    grey(distorted);
+                    let plane = Plane { values: distorted, size, stride: size.width };
+                    let bands = lens.par_chunks(band).zip(intensity.par_chunks_mut(band));
+                    bands.for_each(|(lens, out)| undistort(&plane, lens, out));
+                }
+                None => grey(intensity),
+            },
+            || depth.run(image.depth().pixels(), depth_m),
+        );
+        pyramid::cpu::fill(&layout.levels, pyramid);
+        for (step, out) in [&mut frame.dense, &mut frame.thumbnail].into_iter().enumerate() {
+            let level = layout.levels[layout.dense_level + step];
+            let images = [&pyramid.intensity[level.offset..], &pyramid.depth_m[level.offset..]];
+            for (y, row) in out.chunks_mut(level.camera.size().width).enumerate() {
+                texels::fill_row(images, &level.camera, y, row);
+            }
+        }
+        frame.exposure = Exposure {
+            pixels_with_depth: frame.thumbnail.iter().map(|t| u32::from(t.depth_m > 0.0)).sum(),
+            intensity: frame.thumbnail.iter().map(|t| t.intensity as u32).sum(),
+        };
+        self.sift(pyramid, frame)
+    }
+
+    fn sift(&mut self, pyramid: &Pyramid<Cpu>, frame: &mut Frame<Cpu>) -> Result<()> {
+        self.sift.run(pyramid, frame);
+        Ok(())
+    }
+}
+
+vectorised! {
+    fn to_grey(colour: &[[u8; 3]], grey: &mut [f32]) {
+        for (grey, &[r, g, b]) in grey.iter_mut().zip(colour) {
+            *grey = 0.299 * f32::from(r) + 0.587 * f32::from(g) + 0.114 * f32::from(b);
+        }
+    }
+}
+
+fn undistort(distorted: &Plane<'_>, lens: &[[f32; 2]], out: &mut [f32]) {
+    on_simd!(simd => for (out, seen) in out.chunks_mut(LANES).zip(lens.chunks(LANES)) {
+        let [x, y] = simd.load_pairs(seen);
+        store(distorted.bilinear(x, y).to_array(), out);
+    })
+}

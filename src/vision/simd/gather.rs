@@ -1,0 +1,150 @@
+//! Reading sixteen places of an array into vectors.
+//!
+//! Each place is one plain load of all its fields, which are then shuffled apart. That is several
+//! times as fast as a gather instruction for each field.
+
+use super::{Floats, Ints, LANES, Make, float, held, whole, widened};
+use crate::geometry::Size;
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x4, f32x8, f64x2};
+
+/// From sixteen records of `N` fields, one after the other, to a vector for each field.
+#[inline(always)]
+pub(crate) fn columns<S: Simd, const N: usize>(mut vectors: [Floats<S>; N]) -> [Floats<S>; N] {
+    const { assert!(N.is_power_of_two() && N <= LANES) };
+    // Written out, since a loop this long is not unrolled and would keep the vectors in memory.
+    macro_rules! halve {
+        ($($least:literal)*) => {$(if N >= $least {
+            let before = vectors;
+            for i in 0..N / 2 {
+                (vectors[i], vectors[N / 2 + i]) = before[2 * i].deinterleave(before[2 * i + 1]);
+            }
+        })*};
+    }
+    halve!(2 4 8 16);
+    vectors
+}
+
+/// The inverse of [`columns`].
+#[inline(always)]
+pub(crate) fn records<S: Simd, const N: usize>(mut vectors: [Floats<S>; N]) -> [[f32; N]; LANES] {
+    const { assert!(N.is_power_of_two() && N <= 8) };
+    macro_rules! weave {
+        ($($least:literal)*) => {$(if N >= $least {
+            let before = vectors;
+            for i in 0..N / 2 {
+                (vectors[2 * i], vectors[2 * i + 1]) = before[i].interleave(before[N / 2 + i]);
+            }
+        })*};
+    }
+    weave!(2 4 8);
+    let mut out = [[0.0; N]; LANES];
+    for (vector, out) in vectors.iter().zip(out.as_flattened_mut().chunks_exact_mut(LANES)) {
+        vector.store_slice(out);
+    }
+    out
+}
+
+/// Sixteen places in an array, at each of which `N` values can be read.
+struct Places<'a, T, const N: usize> {
+    values: &'a [T],
+    starts: [u32; LANES],
+}
+
+impl<'a, T: Copy, const N: usize> Places<'a, T, N> {
+    /// A start that is out of range becomes the last one, so an idle lane may hold anything.
+    #[inline(always)]
+    fn new<S: Simd>(values: &'a [T], starts: Ints<S>) -> Self {
+        let last = values.len().checked_sub(N).expect("an image has at least one record");
+        Self { values, starts: starts.cast_unsigned().min(last as u32).to_array() }
+    }
+
+    #[inline(always)]
+    fn at(&self, lane: usize) -> [T; N] {
+        // SAFETY: `new` left room for `N` values after each start. The volatile read, of a plain
+        // reference, makes it a load; extracting it from its vector would be slower.
+        unsafe {
+            let start = std::ptr::read_volatile(&self.starts[lane]);
+            self.values.as_ptr().add(start as usize).cast::<[T; N]>().read()
+        }
+    }
+}
+
+/// The `N` values from each of `starts`, as a vector for each of the `N`.
+#[inline(always)]
+pub(crate) fn gather<S: Simd, const N: usize>(values: &[f32], starts: Ints<S>) -> [Floats<S>; N] {
+    const { assert!(matches!(N, 1 | 2 | 4 | 8)) };
+    let (simd, places) = (starts.simd, Places::<f32, N>::new(values, starts));
+    let mut vectors = [simd.floats(0.0); N];
+    for (index, vector) in vectors.iter_mut().enumerate() {
+        let first = index * LANES / N;
+        *vector = if N == 8 {
+            f32x8::from_slice(simd, &places.at(first))
+                .combine(f32x8::from_slice(simd, &places.at(first + 1)))
+        } else {
+            let low = quarter(simd, &places, first).combine(quarter(simd, &places, first + 4 / N));
+            let high = quarter(simd, &places, first + 8 / N);
+            low.combine(high.combine(quarter(simd, &places, first + 12 / N)))
+        };
+    }
+    columns(vectors)
+}
+
+/// The four values of the places from `first` on.
+#[inline(always)]
+fn quarter<S: Simd, const N: usize>(
+    simd: S,
+    places: &Places<'_, f32, N>,
+    first: usize,
+) -> f32x4<S> {
+    let one = |lane: usize| places.at(first + lane);
+    match N {
+        1 => f32x4::load_array(simd, [one(0)[0], one(1)[0], one(2)[0], one(3)[0]]),
+        2 => {
+            let both = |lane| bytemuck::pod_read_unaligned(bytemuck::cast_slice(&one(lane)));
+            f64x2::load_array(simd, [both(0), both(1)]).bitcast()
+        }
+        _ => f32x4::from_slice(simd, &one(0)),
+    }
+}
+
+/// The value at each of `indices`.
+#[inline(always)]
+pub(crate) fn gather_bytes<S: Simd>(values: &[i8], indices: Ints<S>) -> Ints<S> {
+    let (places, mut found) = (Places::<i8, 1>::new(values, indices), [0; LANES]);
+    for (lane, found) in found.iter_mut().enumerate() {
+        *found = places.at(lane)[0];
+    }
+    widened(indices.simd, found)
+}
+
+/// One channel of at least 2x2 pixels, with `stride` values from a row to the next.
+#[derive(Clone, Copy)]
+pub(crate) struct Plane<'a> {
+    pub values: &'a [f32],
+    pub size: Size,
+    pub stride: usize,
+}
+
+impl Plane<'_> {
+    /// The border repeats outside the image. Twin of `bilinear` in `sample.cuh`.
+    #[inline(always)]
+    pub fn bilinear<S: Simd>(&self, x: Floats<S>, y: Floats<S>) -> Floats<S> {
+        let ((column, right), (row, down)) =
+            (split(x, self.size.width), split(y, self.size.height));
+        let at = row * self.stride as i32 + column;
+        let [top_left, top_right] = gather(self.values, at);
+        let [bottom_left, bottom_right] = gather(&self.values[self.stride..], at);
+        let top = top_left + right * (top_right - top_left);
+        let bottom = bottom_left + right * (bottom_right - bottom_left);
+        top + down * (bottom - top)
+    }
+}
+
+/// The pixel before a position, which is never the last of `len`, and the way from it.
+#[inline(always)]
+fn split<S: Simd>(position: Floats<S>, len: usize) -> (Ints<S>, Floats<S>) {
+    let position = held(position, 0.0, (len - 1) as f32);
+    let index = whole(position).min(len as i32 - 2);
+    (index, position - float(index))
+}

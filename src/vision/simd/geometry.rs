@@ -1,0 +1,169 @@
+//! Points, cameras and texels, sixteen at a time. Each rounds as its scalar form does.
+
+use super::{Flags, Floats, Ints, LANES, Make, columns, first_or, float, gather, whole, widened};
+use crate::geometry::{NoiseSettings, Pinhole, Rigid};
+use crate::vision::frame::{NORMAL_SCALE, Odds, Texel};
+use bytemuck::Zeroable;
+use fearless_simd::prelude::*;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Points<S: Simd> {
+    pub x: Floats<S>,
+    pub y: Floats<S>,
+    pub z: Floats<S>,
+}
+
+impl<S: Simd> Points<S> {
+    #[inline(always)]
+    pub fn unprojected(camera: &Pinhole, [x, y]: [Floats<S>; 2], depth_m: Floats<S>) -> Self {
+        let (x, y) = ((x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy);
+        Self { x: x * depth_m, y: y * depth_m, z: depth_m }
+    }
+
+    /// Those of the pixels from column `x` of row `y`.
+    #[inline(always)]
+    pub fn of_row(camera: &Pinhole, [x, y]: [usize; 2], depth_m: Floats<S>) -> Self {
+        let simd = depth_m.simd;
+        Self::unprojected(camera, [float(simd.counting(x)), simd.floats(y as f32)], depth_m)
+    }
+
+    #[inline(always)]
+    pub fn projected(self, camera: &Pinhole) -> [Floats<S>; 2] {
+        let inverse_z = 1.0 / self.z;
+        [self.x * camera.fx * inverse_z + camera.cx, self.y * camera.fy * inverse_z + camera.cy]
+    }
+
+    /// The pixel nearest to where each is seen, and whether that is `margin` pixels inside the image.
+    #[inline(always)]
+    pub fn nearest_pixels(self, camera: &Pinhole, margin: i32) -> ([Ints<S>; 2], Flags<S>) {
+        let [x, y] = self.projected(camera);
+        let (x, y) = (x + 0.5, y + 0.5);
+        let inside = self.z.simd_gt(0.0)
+            & x.simd_ge(margin as f32)
+            & y.simd_ge(margin as f32)
+            & x.simd_lt((camera.width - margin) as f32)
+            & y.simd_lt((camera.height - margin) as f32);
+        ([whole(x), whole(y)], inside)
+    }
+
+    #[inline(always)]
+    pub fn turned(self, Rigid([x, y, z]): &Rigid) -> Self {
+        Self { x: self.along(x), y: self.along(y), z: self.along(z) }
+    }
+
+    #[inline(always)]
+    pub fn moved(self, rigid: &Rigid) -> Self {
+        let (Self { x, y, z }, Rigid(rows)) = (self.turned(rigid), rigid);
+        Self { x: x + rows[0][3], y: y + rows[1][3], z: z + rows[2][3] }
+    }
+
+    #[inline(always)]
+    fn along(self, row: &[f32; 4]) -> Floats<S> {
+        self.x * row[0] + self.y * row[1] + self.z * row[2]
+    }
+
+    #[inline(always)]
+    pub fn dot(self, other: Self) -> Floats<S> {
+        self.x * other.x + self.y * other.y + self.z * other.z
+    }
+
+    #[inline(always)]
+    pub fn cross(self, other: Self) -> Self {
+        Self {
+            x: self.y * other.z - self.z * other.y,
+            y: self.z * other.x - self.x * other.z,
+            z: self.x * other.y - self.y * other.x,
+        }
+    }
+}
+
+impl<S: Simd> std::ops::Sub for Points<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self { x: self.x - other.x, y: self.y - other.y, z: self.z - other.z }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn depth_sigma_m<S: Simd>(noise: &NoiseSettings, depth_m: Floats<S>) -> Floats<S> {
+    depth_m * noise.depth_at_1m_m * depth_m + noise.depth_floor_m
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Texels<S: Simd> {
+    pub depth_m: Floats<S>,
+    pub intensity: Floats<S>,
+    /// The four 16-bit fields.
+    packed: [Ints<S>; 2],
+}
+
+impl<S: Simd> Texels<S> {
+    /// The floats that a texel takes.
+    const WORDS: i32 = (size_of::<Texel>() / size_of::<f32>()) as i32;
+
+    #[inline(always)]
+    fn new(depth_m: Floats<S>, intensity: Floats<S>, low: Floats<S>, high: Floats<S>) -> Self {
+        Self { depth_m, intensity, packed: [low.bitcast(), high.bitcast()] }
+    }
+
+    /// The first sixteen. Any that are not there have no depth.
+    #[inline(always)]
+    pub fn load(simd: S, texels: &[Texel]) -> Self {
+        let words: [f32; 4 * LANES] = bytemuck::cast(first_or::<_, LANES>(texels, Texel::zeroed()));
+        let mut vectors = [simd.floats(0.0); 4];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            *vector = simd.load(&words, index * LANES);
+        }
+        let [depth_m, intensity, low, high] = columns(vectors);
+        Self::new(depth_m, intensity, low, high)
+    }
+
+    #[inline(always)]
+    pub fn gather(texels: &[Texel], indices: Ints<S>) -> Self {
+        let [depth_m, intensity, low, high] =
+            gather(bytemuck::cast_slice(texels), indices * Self::WORDS);
+        Self::new(depth_m, intensity, low, high)
+    }
+
+    /// Those at `indices`, and the one after each.
+    #[inline(always)]
+    pub fn gather_pairs(texels: &[Texel], indices: Ints<S>) -> [Self; 2] {
+        let [a, b, c, d, e, f, g, h] = gather(bytemuck::cast_slice(texels), indices * Self::WORDS);
+        [Self::new(a, b, c, d), Self::new(e, f, g, h)]
+    }
+
+    #[inline(always)]
+    pub fn gather_depths_m(texels: &[Texel], indices: Ints<S>) -> Floats<S> {
+        gather::<S, 1>(bytemuck::cast_slice(texels), indices * Self::WORDS)[0]
+    }
+
+    /// Where the mask is positive, for the sixteen pixels from the start of `odds`: of the dense
+    /// grid, or every second one for the thumbnail.
+    #[inline(always)]
+    pub fn masked(simd: S, odds: &[Odds], is_thumbnail: bool) -> Flags<S> {
+        if is_thumbnail {
+            let pairs = bytemuck::cast(first_or::<_, { 2 * LANES }>(odds, 0));
+            let (low, high) = fearless_simd::i16x16::load_array(simd, pairs).widen();
+            (low.combine(high) << 24).simd_gt(0)
+        } else {
+            widened(simd, first_or(odds, 0)).simd_gt(0)
+        }
+    }
+
+    #[inline(always)]
+    pub fn normal(&self) -> Points<S> {
+        let ([xy, z], scale) = (self.packed, 1.0 / NORMAL_SCALE);
+        Points {
+            x: float(xy << 16 >> 16) * scale,
+            y: float(xy >> 16) * scale,
+            z: float(z << 16 >> 16) * scale,
+        }
+    }
+
+    #[inline(always)]
+    pub fn free_m(&self) -> Floats<S> {
+        float((self.packed[1] >> 16) & 0xffff) * 0.001
+    }
+}
