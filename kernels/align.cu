@@ -1,7 +1,8 @@
 // Twin of src/vision/align: sums.rs, sparse.rs, dense.rs and cpu.rs, in that order.
 #include "pair.cuh"
+#include "reduce.cuh"
 
-constexpr int PARTS = 33, THREADS = 256;
+constexpr int THREADS = 256, MATCH_PARTS = MAX_MATCHES / THREADS, MOST_PARTS = 82, MOST_PASSES = 40;
 constexpr int GRADIENT = 21, OVERLAPPING = 27, FITTING = 28, SOURCE_INTENSITY = 29, TARGET_INTENSITY = 30;
 constexpr int NOISE = 31, SUMS = 32;
 constexpr float MIN_SQUARED_GRADIENT = 4.0f;
@@ -28,9 +29,17 @@ struct Correspondence {
     Keypoint source, target;
 };
 
+// What one iteration hands to the next.
+struct State {
+    Rigid target_from_source;
+    float gain;
+};
+
 struct Job {
     View source, target;
-    int count, padding[3];
+    State start;
+    float dense_weight;
+    int count, padding;
     Correspondence correspondences[MAX_MATCHES];
 };
 
@@ -49,20 +58,6 @@ struct Sums {
             for (int c = r; c < 6; ++c) values[upper(r, c)] += weighted * jacobian[c];
             values[GRADIENT + r] += weighted * residual;
         }
-    }
-
-    // Lane i gets the warp's total of value i. Each round, lanes trade the half that they give up.
-    DEVICE float warp_total() {
-#pragma unroll
-        for (int half = 16; half > 0; half /= 2) {
-            const bool high = threadIdx.x & half;
-#pragma unroll
-            for (int i = 0; i < half; ++i) {
-                const float kept = high ? values[i + half] : values[i], given = high ? values[i] : values[i + half];
-                values[i] = kept + __shfl_xor_sync(FULL_WARP, given, half);
-            }
-        }
-        return values[0];
     }
 };
 
@@ -108,7 +103,7 @@ DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, cons
     const int u = seen.x, v = seen.y;
     const Texel* patch = (pass.coarse ? target.thumbnail : target.dense) + v * camera.width + u;
     const Texel corners[4] = {patch[0], patch[1], patch[camera.width], patch[camera.width + 1]};
-    if (moving(target, u, v)) return;
+    const bool target_moves = moving(target, u, v);
     const float right = seen.x - u, down = seen.y - v;
     // The value, and its slopes along x and y.
     const auto blend = [&](float Texel::*field) {
@@ -118,7 +113,7 @@ DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, cons
     };
     const float depth_m = blend(&Texel::depth_m).x;
     const auto level = [&](int corner) { return fabsf(corners[corner].depth_m - depth_m) < 0.05f * depth_m; };
-    if (!(level(0) && level(1) && level(2) && level(3))) return;
+    if (target_moves | !(level(0) & level(1) & level(2) & level(3))) return;
     sums.values[OVERLAPPING] += 1.0f;
     const float sigma_m = model.noise.depth_sigma_m(point.z);
     if (!(fabsf(point.z - depth_m) < model.max_gap_m + 3.0f * sigma_m)) return;
@@ -147,91 +142,178 @@ DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, cons
     sums.values[TARGET_INTENSITY] += trust * intensity.x;
 }
 
-// The grid is (part, pair). Part 0 sums the matches, and the others share the pixels.
-KERNEL sum_part(Model model, Pass pass, const Job* __restrict__ jobs, const Alignment* __restrict__ states, Sums* __restrict__ parts) {
-    __shared__ float of_warp[THREADS / 32][SUMS];
-    const Job& job = jobs[blockIdx.y];
-    const Rigid target_from_source = states[blockIdx.y].target_from_source;
-    Sums sums = {};
-    if (blockIdx.x == 0) {
-        for (int i = threadIdx.x; i < job.count; i += THREADS) add_match(model, pass, target_from_source, job.correspondences[i], sums);
-    } else if (const float dense_weight = states[blockIdx.y].dense_weight; dense_weight > 0.0f) {
-        const Pinhole camera = pass.coarse ? model.grids.thumbnail : model.grids.dense;
-        const View source = job.source, target = job.target;
-        const float gain = states[blockIdx.y].gain;
-        for (int at = thread_x() - THREADS; at < camera.width * camera.height; at += (PARTS - 1) * THREADS) {
-            add_pixel(model, pass, camera, source, target, target_from_source, gain, dense_weight, at, sums);
-        }
-    }
-    of_warp[threadIdx.x / 32][threadIdx.x % 32] = sums.warp_total();
-    __syncthreads();
-    if (threadIdx.x < SUMS) {
-        float total = 0.0f;
-        for (int warp = 0; warp < THREADS / 32; ++warp) total += of_warp[warp][threadIdx.x];
-        parts[blockIdx.y * PARTS + blockIdx.x].values[threadIdx.x] = total;
-    }
-}
-
-// Solves the damped normal equations by elimination. False if they are not positive definite.
-DEVICE bool solve(const double* sums, double (&twist)[6]) {
-    double rows[6][7], inverse_pivots[6];
+// Solves the damped normal equations by elimination, a row to a lane. The whole warp calls this. False
+// if they are not positive definite.
+DEVICE bool solve(const double* sums, float (&twist)[6]) {
+    const int r = min(threadIdx.x, 5);
+    double row[7], inverse_pivot = 0.0;
 #pragma unroll
-    for (int r = 0; r < 6; ++r) {
-#pragma unroll
-        for (int c = r; c < 6; ++c) rows[r][c] = sums[upper(r, c)] + (r == c ? DAMPING : 0.0);
-        rows[r][6] = -sums[GRADIENT + r];
-    }
+    for (int c = 0; c < 6; ++c) row[c] = sums[upper(min(r, c), max(r, c))] + (r == c ? DAMPING : 0.0);
+    row[6] = -sums[GRADIENT + r];
+    bool definite = true;
 #pragma unroll
     for (int k = 0; k < 6; ++k) {
-        if (!(rows[k][k] > 0.0)) return false;
-        inverse_pivots[k] = 1.0 / rows[k][k];
+        const double pivot = __shfl_sync(FULL_WARP, row[k], k), inverse = 1.0 / pivot;
+        const double factor = r == k ? 0.0 : -row[k] * inverse;
+        definite &= pivot > 0.0;
+        if (r == k) inverse_pivot = inverse;
 #pragma unroll
-        for (int r = k + 1; r < 6; ++r) {
-#pragma unroll
-            for (int c = r; c < 7; ++c) rows[r][c] -= rows[k][r] * inverse_pivots[k] * rows[k][c];
-        }
+        for (int c = k + 1; c < 7; ++c) row[c] = fma(factor, __shfl_sync(FULL_WARP, row[c], k), row[c]);
     }
+    const float own = row[6] * inverse_pivot;
 #pragma unroll
-    for (int r = 5; r >= 0; --r) {
-#pragma unroll
-        for (int c = r + 1; c < 6; ++c) rows[r][6] -= rows[r][c] * twist[c];
-        twist[r] = rows[r][6] * inverse_pivots[r];
-    }
-    return true;
+    for (int k = 0; k < 6; ++k) twist[k] = __shfl_sync(FULL_WARP, own, k);
+    return definite;
 }
 
 // `exp(twist) * pose`, by Rodrigues' formula.
-DEVICE Rigid nudge(const double (&twist)[6], const Rigid& pose) {
-    const float3 turn = {float(twist[3]), float(twist[4]), float(twist[5])};
-    const float half = 0.5f * sqrtf(dot(turn, turn)), sinc = half > 1e-6f ? sinf(half) / half : 1.0f;
-    const float first = sinc * cosf(half), second = 0.5f * sinc * sinc;
+DEVICE Rigid nudge(const float (&twist)[6], const Rigid& pose) {
+    const float3 turn = {twist[3], twist[4], twist[5]};
+    const float half = 0.5f * sqrtf(dot(turn, turn));
+    float sine, cosine;
+    sincospif(half * 0.318309886f, &sine, &cosine);
+    const float sinc = half > 1e-6f ? sine / half : 1.0f, first = sinc * cosine, second = 0.5f * sinc * sinc;
     Rigid out;
     for (int c = 0; c < 4; ++c) {
         const float3 column = {pose.m[0][c], pose.m[1][c], pose.m[2][c]}, swept = cross(turn, column);
         const float3 turned = column + (swept * first + cross(turn, swept) * second);
         out.m[0][c] = turned.x, out.m[1][c] = turned.y, out.m[2][c] = turned.z;
     }
-    for (int r = 0; r < 3; ++r) out.m[r][3] += float(twist[r]);
+    for (int r = 0; r < 3; ++r) out.m[r][3] += twist[r];
     return out;
 }
 
-// A warp for each pair.
-KERNEL step(const Sums* __restrict__ parts, Alignment* states) {
-    __shared__ double both[SUMS];
-    Alignment& state = states[blockIdx.x];
-    const Sums* own = parts + blockIdx.x * PARTS;
-    const float sparse = own[0].values[threadIdx.x];
-    float dense = 0.0f;
+// The sums of one iteration, and the state that follows from them. It lives in shared memory.
+struct Step {
+    Sums sparse, dense;
+    double both[SUMS];
+    Rigid linearised_at;
+    State state;
+
+    // The first warp calls this, each lane with its own sum.
+    DEVICE void take(float of_matches, float of_pixels, const Rigid pose) {
+        sparse.values[threadIdx.x] = of_matches, dense.values[threadIdx.x] = of_pixels;
+        both[threadIdx.x] = double(of_matches) + of_pixels;
+        __syncwarp();
+        float twist[6];
+        const bool solved = solve(both, twist);
+        if (threadIdx.x > 0) return;
+        linearised_at = pose;
+        state.gain = (float(both[TARGET_INTENSITY]) + 100.0f) / (float(both[SOURCE_INTENSITY]) + 100.0f);
+        state.target_from_source = solved ? nudge(twist, pose) : pose;
+    }
+
+    DEVICE void report(float dense_weight, Alignment& out) const {
+        if (threadIdx.x < SUMS) out.sparse.values[threadIdx.x] = sparse.values[threadIdx.x], out.dense.values[threadIdx.x] = dense.values[threadIdx.x];
+        if (threadIdx.x < 12) {
+            const int r = threadIdx.x / 4, c = threadIdx.x % 4;
+            out.target_from_source.m[r][c] = state.target_from_source.m[r][c], out.linearised_at.m[r][c] = linearised_at.m[r][c];
+        }
+        if (threadIdx.x == 0) out.gain = state.gain, out.dense_weight = dense_weight;
+    }
+};
+
+// What a pass leaves of one pair: the first parts are of its matches, and the others of its pixels.
+struct Partial {
+    State state;
+    Sums parts[MOST_PARTS];
+
+    // The whole block calls this, and then a barrier. `count` parts were written, or only the matches' if not `has_pixels`.
+    DEVICE void conclude(int count, bool has_pixels, Step& step) const {
+        constexpr int WARPS = THREADS / 32;
+        static_assert(MATCH_PARTS == 2);
+        __shared__ float of_warp[WARPS][SUMS];
+        const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+        const float of_matches = parts[0].values[lane] + parts[1].values[lane];
+        const Rigid pose = state.target_from_source;
+        float sum = 0.0f;
 #pragma unroll
-    for (int part = 1; part < PARTS; ++part) dense += own[part].values[threadIdx.x];
-    state.sparse.values[threadIdx.x] = sparse;
-    state.dense.values[threadIdx.x] = dense;
-    both[threadIdx.x] = double(sparse) + dense;
+        for (int first = MATCH_PARTS; first < MOST_PARTS; first += WARPS) {
+            sum += first + warp < count ? parts[first + warp].values[lane] : 0.0f;
+        }
+        of_warp[warp][lane] = sum;
+        __syncthreads();
+        if (warp == 0) {
+            for (int other = 1; other < WARPS; ++other) sum += of_warp[other][lane];
+            step.take(of_matches, has_pixels ? sum : 0.0f, pose);
+        }
+    }
+};
+
+// The grid is (part, pair). Every block first takes the step from the `earlier_parts` of the pass before,
+// if there was one, which is sooner done than a launch of its own.
+KERNEL __launch_bounds__(THREADS, 3) sum_part(Model model, Pass pass, const Job* __restrict__ jobs, int earlier_parts,
+                                              const Partial* __restrict__ earlier, Partial* __restrict__ later) {
+    __shared__ Step step;
+    __shared__ View source, target;
+    const Job& job = jobs[blockIdx.y];
+    const float dense_weight = job.dense_weight;
+    const bool of_matches = blockIdx.x < MATCH_PARTS;
+    if (!of_matches && !(dense_weight > 0.0f)) return;
+    if (threadIdx.x == 32) source = job.source, target = job.target;
+    if (earlier_parts > 0) {
+        earlier[blockIdx.y].conclude(earlier_parts, dense_weight > 0.0f, step);
+    } else if (threadIdx.x == 0) {
+        step.state = job.start;
+    }
     __syncthreads();
-    if (threadIdx.x > 0) return;
-    const Rigid pose = state.target_from_source;
-    state.linearised_at = pose;
-    double twist[6];
-    if (solve(both, twist)) state.target_from_source = nudge(twist, pose);
-    state.gain = (float(both[TARGET_INTENSITY]) + 100.0f) / (float(both[SOURCE_INTENSITY]) + 100.0f);
+    const State& state = step.state;
+    if (thread_x() == 0) later[blockIdx.y].state = state;
+    float total = 0.0f;
+    if (of_matches) {
+        Sums sums = {};
+        if (thread_x() < job.count) add_match(model, pass, state.target_from_source, job.correspondences[thread_x()], sums);
+        total = warp_totals(sums.values);
+    } else {
+        const Pinhole camera = pass.coarse ? model.grids.thumbnail : model.grids.dense;
+        const int area = camera.width * camera.height;
+        // Each round is summed at once, since there are no registers to carry 32 sums in.
+        for (int first = (blockIdx.x - MATCH_PARTS) * THREADS; first < area; first += (gridDim.x - MATCH_PARTS) * THREADS) {
+            Sums sums = {};
+            if (const int at = first + threadIdx.x; at < area) {
+                add_pixel(model, pass, camera, source, target, state.target_from_source, state.gain, dense_weight, at, sums);
+            }
+            total += warp_totals(sums.values);
+        }
+    }
+    total = across_warps<THREADS, SUMS>(total);
+    if (threadIdx.x < SUMS) later[blockIdx.y].parts[blockIdx.x].values[threadIdx.x] = total;
+}
+
+// A block for each pair.
+KERNEL __launch_bounds__(THREADS) finish(const Job* __restrict__ jobs, int parts, const Partial* __restrict__ last, Alignment* out) {
+    __shared__ Step step;
+    const float dense_weight = jobs[blockIdx.x].dense_weight;
+    last[blockIdx.x].conclude(parts, dense_weight > 0.0f, step);
+    __syncthreads();
+    step.report(dense_weight, out[blockIdx.x]);
+}
+
+struct Passes {
+    int count;
+    float strictness[MOST_PASSES];
+};
+
+// All iterations of a pair without pixels, in one block. It reads its job once, so that may be on the host.
+KERNEL __launch_bounds__(THREADS) align_matches(Model model, const __grid_constant__ Passes passes, const Job* __restrict__ jobs, Alignment* out) {
+    __shared__ Step step;
+    __shared__ int count;
+    const Job& job = jobs[blockIdx.x];
+    Correspondence own[MATCH_PARTS];
+    for (int part = 0; part < MATCH_PARTS; ++part) own[part] = job.correspondences[part * THREADS + threadIdx.x];
+    if (threadIdx.x < 12) step.state.target_from_source.m[threadIdx.x / 4][threadIdx.x % 4] = job.start.target_from_source.m[threadIdx.x / 4][threadIdx.x % 4];
+    if (threadIdx.x == 32) count = job.count;
+    __syncthreads();
+    for (int pass = 0; pass < passes.count; ++pass) {
+        const Rigid pose = step.state.target_from_source;
+        Sums sums = {};
+#pragma unroll
+        for (int part = 0; part < MATCH_PARTS; ++part) {
+            if (part * THREADS + threadIdx.x < count) add_match(model, {0, passes.strictness[pass]}, pose, own[part], sums);
+        }
+        const float total = block_totals<THREADS>(sums.values);
+        if (threadIdx.x < SUMS) step.take(total, 0.0f, pose);
+        __syncthreads();
+    }
+    step.report(0.0f, out[blockIdx.x]);
 }

@@ -1,7 +1,7 @@
 // Twin of src/vision/matching/cpu.rs. `views` holds the source, then each pair's target.
 #include "pair.cuh"
 
-constexpr int INDEX_BITS = 11, ROWS_PER_BLOCK = 32, NEAREST_WARPS = 4, SORT_THREADS = 512;
+constexpr int INDEX_BITS = 11, ROWS_PER_WARP = 64, NEAREST_WARPS = 16, SORT_THREADS = 1024;
 constexpr unsigned INDEX_MASK = MAX_KEYPOINTS - 1;
 
 struct MatchSettings {
@@ -17,6 +17,11 @@ struct alignas(8) Nearest {
     DEVICE void offer(unsigned key) {
         second = max(second, min(best, key));
         best = max(best, key);
+    }
+    DEVICE void offer(unsigned a, unsigned b) {
+        const unsigned high = max(a, b);
+        second = max(max(second, min(a, b)), min(best, high));
+        best = max(best, high);
     }
     DEVICE void merge(Nearest other) {
         offer(other.best);
@@ -65,27 +70,31 @@ DEVICE void multiply(const Quarter& upper, const Quarter& lower, const Quarter& 
 #endif
 }
 
-// The grid is (rows, pair, direction). A block's warps share its rows and split the columns.
-KERNEL find_nearest(const View* __restrict__ views, int stride, Nearest* __restrict__ nearest) {
-    __shared__ Nearest of_warp[NEAREST_WARPS][ROWS_PER_BLOCK];
+// The grid is (rows, pair, direction). The warps along a block's x share their rows and split the
+// columns, which shortens a small batch. Those along its y take other rows of the same columns, which
+// saves a large one most of its reads.
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) find_nearest(const View* __restrict__ views, int stride, Nearest* __restrict__ nearest) {
+    __shared__ Nearest of_warp[NEAREST_WARPS][ROWS_PER_WARP];
     const View rows = views[blockIdx.z ? 1 + blockIdx.y : 0], columns = views[blockIdx.z ? 0 : 1 + blockIdx.y];
-    const int first_row = blockIdx.x * ROWS_PER_BLOCK, warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4;
-    if (first_row >= rows.count) return;
-    constexpr int OWN = ROWS_PER_BLOCK / 8;
+    const int first_row = (blockIdx.x * blockDim.y + threadIdx.y) * ROWS_PER_WARP;
+    const int splits = blockDim.x / 32, split = threadIdx.x / 32, group = threadIdx.x % 32 / 4;
+    constexpr int OWN = ROWS_PER_WARP / 8;
     Quarter own[OWN];
     Nearest found[OWN] = {};
 #pragma unroll
     for (int i = 0; i < OWN; ++i) own[i] = Quarter::load(rows, first_row + 8 * i + group);
-#pragma unroll 2
-    for (int first = 8 * warp; first < columns.count; first += 8 * NEAREST_WARPS) {
-        const Quarter column = Quarter::load(columns, first + group);
+    Quarter next = Quarter::load(columns, 8 * split + group);
+    for (int first = 8 * split; first < columns.count && first_row < rows.count; first += 8 * splits) {
+        const Quarter column = next;
+        next = Quarter::load(columns, first + 8 * splits + group);
         const unsigned inverted = INDEX_MASK - (first + threadIdx.x % 4 * 2);
 #pragma unroll
         for (int i = 0; i < OWN; i += 2) {
             int dots[4] = {};
             multiply(own[i], own[i + 1], column, dots);
-#pragma unroll
-            for (int k = 0; k < 4; ++k) found[i + k / 2].offer((unsigned(dots[k]) << INDEX_BITS) + (inverted - k % 2));
+            const auto key = [&](int k) { return (unsigned(dots[k]) << INDEX_BITS) + (inverted - k % 2); };
+            found[i].offer(key(0), key(1));
+            found[i + 1].offer(key(2), key(3));
         }
     }
 #pragma unroll
@@ -93,13 +102,13 @@ KERNEL find_nearest(const View* __restrict__ views, int stride, Nearest* __restr
         for (int step = 1; step < 4; step *= 2) {
             found[i].merge({__shfl_xor_sync(FULL_WARP, found[i].best, step), __shfl_xor_sync(FULL_WARP, found[i].second, step)});
         }
-        if (threadIdx.x % 4 == 0) of_warp[warp][8 * i + group] = found[i];
+        if (threadIdx.x % 4 == 0) of_warp[threadIdx.y * splits + split][8 * i + group] = found[i];
     }
     __syncthreads();
-    if (threadIdx.x < ROWS_PER_BLOCK && first_row + threadIdx.x < rows.count) {
+    for (int row = threadIdx.x; row < ROWS_PER_WARP && first_row + row < rows.count; row += blockDim.x) {
         Nearest all = {};
-        for (int other = 0; other < NEAREST_WARPS; ++other) all.merge(of_warp[other][threadIdx.x]);
-        nearest[(blockIdx.y * 2 + blockIdx.z) * stride + first_row + threadIdx.x] = all;
+        for (int other = 0; other < splits; ++other) all.merge(of_warp[threadIdx.y * splits + other][row]);
+        nearest[(blockIdx.y * 2 + blockIdx.z) * stride + first_row + row] = all;
     }
 }
 
@@ -112,24 +121,26 @@ KERNEL count_votes(MatchSettings settings, const View* __restrict__ views, int s
 }
 
 // A block for each pair. Matches are listed in any order, then each is placed by its key's rank.
-KERNEL sort_matches(MatchSettings settings, const View* __restrict__ views, int stride,
-                    const Nearest* __restrict__ nearest, PairResult* results) {
-    __shared__ unsigned keys[MAX_KEYPOINTS];
+KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, const View* __restrict__ views, int stride,
+                                                    const Nearest* __restrict__ nearest, PairResult* results) {
+    __shared__ alignas(16) unsigned keys[MAX_KEYPOINTS];
+    __shared__ uint16_t partners[MAX_KEYPOINTS];
     __shared__ int raw, unmasked;
     const View source = views[0], target = views[1 + blockIdx.x];
     const Nearest *of_source = nearest + blockIdx.x * 2 * stride, *of_target = of_source + stride;
     if (threadIdx.x == 0) raw = unmasked = 0;
+    for (int i = threadIdx.x; i < MAX_KEYPOINTS; i += SORT_THREADS) keys[i] = 0;
     __syncthreads();
     for (int index = threadIdx.x; index < source.count; index += SORT_THREADS) {
         const Nearest forward = of_source[index];
         const int partner = index_of(forward.best);
         if (partner >= target.count || !forward.is_distinct(settings)) continue;
         const Nearest backward = of_target[partner];
-        if (!backward.is_distinct(settings) || index_of(backward.best) != index) continue;
-        atomicAdd(&raw, 1);
-        if (source.keypoint_odds[index] <= 0 && target.keypoint_odds[partner] <= 0) {
-            keys[atomicAdd(&unmasked, 1)] = backward.best;
-        }
+        const bool still = (source.keypoint_odds[index] <= 0) & (target.keypoint_odds[partner] <= 0);
+        const bool mutual = backward.is_distinct(settings) & (index_of(backward.best) == index);
+        partners[index] = partner;
+        if (mutual) atomicAdd(&raw, 1);
+        if (mutual & still) keys[atomicAdd(&unmasked, 1)] = backward.best;
     }
     __syncthreads();
     PairResult& result = results[blockIdx.x];
@@ -137,10 +148,13 @@ KERNEL sort_matches(MatchSettings settings, const View* __restrict__ views, int 
     for (int i = threadIdx.x; i < count; i += SORT_THREADS) {
         const unsigned key = keys[i];
         int rank = 0;
-#pragma unroll 8
-        for (int other = 0; other < count; ++other) rank += keys[other] > key;
+#pragma unroll 4
+        for (int other = 0; other < count; other += 4) {
+            const uint4 four = *reinterpret_cast<const uint4*>(&keys[other]);
+            rank += (four.x > key) + (four.y > key) + (four.z > key) + (four.w > key);
+        }
         if (rank < settings.max_matches) {
-            result.slots[rank] = {uint16_t(index_of(key)), uint16_t(index_of(of_source[index_of(key)].best)), 0};
+            result.slots[rank] = {uint16_t(index_of(key)), partners[index_of(key)], 0};
         }
     }
     if (threadIdx.x == 0) {

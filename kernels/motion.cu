@@ -2,7 +2,7 @@
 #include "flow_vector.cuh"
 #include "frame.cuh"
 
-constexpr int MAX_WITNESSES = 16, SMOOTH_STEP = 2;
+constexpr int MAX_WITNESSES = 16, SMOOTH_STEP = 2, WITNESS_ROWS = 4;
 constexpr float MAX_ODDS = 4.0f;
 
 struct Model {
@@ -31,8 +31,12 @@ struct Job {
     Earlier witnesses[MAX_WITNESSES];
 };
 
-struct Summary {
+struct Counts {
     int moving_pixels, pixels_with_depth;
+};
+
+struct Summary {
+    Counts counts;
     int8_t keypoints[MAX_KEYPOINTS];
 };
 
@@ -48,65 +52,91 @@ DEVICE float carried_odds(const Pinhole& camera, const View& earlier, float3 poi
     constexpr int SEARCH[9][2] = {{0, 0}, {-3, 0}, {3, 0}, {0, -3}, {0, 3}, {-7, 0}, {7, 0}, {-12, 0}, {12, 0}};
     int2 pixel;
     if (!earlier.dense || !camera.nearest_pixel(point, 0, pixel)) return 0.0f;
+    // From the last to the first and without a branch, so that all loads are under way at once.
+    int odds = 0;
 #pragma unroll
-    for (int k = 0; k < 9; ++k) {
+    for (int k = 8; k >= 0; --k) {
         const int at = clamped_index(camera, pixel.x + SEARCH[k][0], pixel.y + SEARCH[k][1]);
-        if (same_body(point.z, earlier.dense[at].depth_m)) return earlier.pixel_odds[at] * (1.0f / ODDS_SCALE);
+        const int there = earlier.pixel_odds[at];
+        odds = same_body(point.z, earlier.dense[at].depth_m) ? there : odds;
     }
-    return 0.0f;
+    return odds * (1.0f / ODDS_SCALE);
 }
 
-DEVICE float free_space_odds(const Model& model, const Job* job, float3 point) {
-    const Pinhole& camera = model.grids.thumbnail;
-    const float skew_rad = model.skew_s * job->turn_rad_per_s;
-    int through = 0, still = 0;
-    for (int index = 0; index < job->witness_count; ++index) {
+// What the witnesses say of a point, with a bit for each of them.
+struct Testimony {
+    unsigned through, still, settled;
+
+    DEVICE void hear(const Model& model, const Job* job, int index, float3 point) {
+        const Pinhole& camera = model.grids.thumbnail;
         const Earlier& witness = job->witnesses[index];
         const float3 seen = witness.earlier_from_frame.apply(point);
         int2 pixel;
-        if (!camera.nearest_pixel(seen, 1, pixel)) continue;
-        const Texel texel = witness.view.thumbnail[pixel.y * camera.width + pixel.x];
+        const bool sees = camera.nearest_pixel(seen, 1, pixel) & (index < job->witness_count);
+        const Texel texel = sees ? witness.view.thumbnail[pixel.y * camera.width + pixel.x] : Texel{};
+        const int odds = sees ? witness.view.pixel_odds[2 * (pixel.y * model.grids.dense.width + pixel.x)] : 0;
         const float gate_m = model.free_floor_m + model.free_sigmas * model.noise.depth_sigma_m(seen.z) +
-                             skew_rad * seen.z;
-        const bool was_still = witness.view.pixel_odds[2 * (pixel.y * model.grids.dense.width + pixel.x)] <= 0;
-        through += seen.z + gate_m < texel.free_mm * 0.001f;
-        const bool stood = fabsf(seen.z - texel.depth_m) < 0.5f * gate_m;
-        still += was_still & stood;
-        if (stood && witness.age_s >= model.settle_s) through = 0, still = 4;
+                             model.skew_s * job->turn_rad_per_s * seen.z;
+        const bool stood = sees & (fabsf(seen.z - texel.depth_m) < 0.5f * gate_m);
+        through |= (sees & (seen.z + gate_m < texel.free_mm * 0.001f)) << index;
+        still |= (stood & (odds <= 0)) << index;
+        settled |= (stood & (witness.age_s >= model.settle_s)) << index;
     }
-    if (through == 0) return -model.seen_still_odds * 0.25f * min(still, 4);
-    return through == 1 ? model.seen_through_odds * 0.25f : model.seen_through_odds;
-}
 
-// `rough` gets each pixel's odds and depth. Also clears the summary's counts for `smooth`.
-KERNEL weigh(Model model, const Job* __restrict__ job, float2* __restrict__ rough, Summary* summary) {
+    // A witness that saw it settled counts as four who saw it still, and overrules the older ones.
+    DEVICE float odds(const Model& model) const {
+        const int saw_through = __popc(through >> (32 - __clz(settled)));
+        if (saw_through == 0) return -model.seen_still_odds * 0.25f * (settled ? 4 : min(__popc(still), 4));
+        return saw_through == 1 ? model.seen_through_odds * 0.25f : model.seen_through_odds;
+    }
+};
+
+// `rough` gets each pixel's odds and depth. Also clears the counts for `smooth`. A block has 32 pixels:
+// its first rows of threads share the witnesses, and the last follows the flow and carries the odds.
+KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* __restrict__ uploaded,
+                                                        float2* __restrict__ rough, Counts* counts) {
+    __shared__ Job job;
+    __shared__ Testimony heard[WITNESS_ROWS][32];
+    for (int i = threadIdx.y * 32 + threadIdx.x; i < sizeof(Job) / 8; i += 32 * (WITNESS_ROWS + 1)) {
+        reinterpret_cast<uint64_t*>(&job)[i] = reinterpret_cast<const uint64_t*>(uploaded)[i];
+    }
     const Pinhole& camera = model.grids.dense;
-    const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
-    if (x >= camera.width || y >= camera.height) return;
-    if (at == 0) summary->moving_pixels = summary->pixels_with_depth = 0;
-    const float depth_m = job->frame.dense[at].depth_m;
-    if (depth_m <= 0.0f) {
-        rough[at] = {0.0f, depth_m};
-        return;
-    }
+    const int at = thread_x(), x = at % camera.width, y = at / camera.width;
+    const float depth_m = y < camera.height ? uploaded->frame.dense[at].depth_m : 0.0f;
     const float3 point = camera.unproject(x, y, depth_m);
-    float sum = free_space_odds(model, job, point);
-    float3 before = job->carried.earlier_from_frame.apply(point);
-    if (job->flow) {
-        const auto scaled = [&](int index, int len) { return min(index << model.dense_level >> model.flow_level, len - 1); };
-        const FlowVector& vector = job->flow[scaled(y, model.flow_height) * model.flow_width + scaled(x, model.flow_width)];
-        if (vector.moving > 0.5f) {
-            sum += model.flow_moving_odds * (2.0f * vector.moving - 1.0f);
-            before = before + vector.residual_m;
-        } else if (vector.moving >= 0.0f) {
-            sum += model.flow_still_odds * (2.0f * vector.moving - 1.0f);
+    __syncthreads();
+    float of_flow = 0.0f, carried = 0.0f;
+    if (threadIdx.y < WITNESS_ROWS) {
+        Testimony own = {};
+#pragma unroll
+        for (int first = 0; first < MAX_WITNESSES; first += WITNESS_ROWS) own.hear(model, &job, first + threadIdx.y, point);
+        heard[threadIdx.y][threadIdx.x] = own;
+    } else if (depth_m > 0.0f) {
+        float3 before = job.carried.earlier_from_frame.apply(point);
+        if (job.flow) {
+            const auto scaled = [&](int index, int len) { return min(index << model.dense_level >> model.flow_level, len - 1); };
+            const FlowVector vector = job.flow[scaled(y, model.flow_height) * model.flow_width + scaled(x, model.flow_width)];
+            if (vector.moving > 0.5f) {
+                of_flow = model.flow_moving_odds * (2.0f * vector.moving - 1.0f);
+                before = before + vector.residual_m;
+            } else if (vector.moving >= 0.0f) {
+                of_flow = model.flow_still_odds * (2.0f * vector.moving - 1.0f);
+            }
         }
+        carried = carried_odds(camera, job.carried.view, before);
     }
-    const float carried = carried_odds(camera, job->carried.view, before);
-    rough[at] = {clampf(sum + model.memory * carried, -MAX_ODDS, MAX_ODDS), depth_m};
+    __syncthreads();
+    if (threadIdx.y < WITNESS_ROWS || y >= camera.height) return;
+    if (at == 0) *counts = {};
+    Testimony all = {};
+    for (const auto& row : heard) {
+        all.through |= row[threadIdx.x].through, all.still |= row[threadIdx.x].still, all.settled |= row[threadIdx.x].settled;
+    }
+    const float odds = clampf(all.odds(model) + of_flow + model.memory * carried, -MAX_ODDS, MAX_ODDS);
+    rough[at] = {depth_m > 0.0f ? odds : 0.0f, depth_m};
 }
 
-KERNEL smooth(Model model, const Job* __restrict__ job, const float2* __restrict__ rough, Summary* summary) {
+KERNEL smooth(Model model, const Job* __restrict__ job, const float2* __restrict__ rough, Counts* counts) {
     const Pinhole& camera = model.grids.dense;
     const int x = thread_x(), y = thread_y();
     const bool inside = x < camera.width && y < camera.height;
@@ -124,13 +154,15 @@ KERNEL smooth(Model model, const Job* __restrict__ job, const float2* __restrict
     if (inside) job->frame.pixel_odds[y * camera.width + x] = odds;
     const int moving = __syncthreads_count(odds > 0), with_depth = __syncthreads_count(centre > 0.0f);
     if (threadIdx.x == 0 && threadIdx.y == 0) {
-        atomicAdd(&summary->moving_pixels, moving);
-        atomicAdd(&summary->pixels_with_depth, with_depth);
+        atomicAdd(&counts->moving_pixels, moving);
+        atomicAdd(&counts->pixels_with_depth, with_depth);
     }
 }
 
-KERNEL mark_keypoints(Model model, const Job* __restrict__ job, Summary* summary) {
+// `summary` is on the host.
+KERNEL mark_keypoints(Model model, const Job* __restrict__ job, const Counts* __restrict__ counts, Summary* summary) {
     const int index = thread_x();
+    if (index == MAX_KEYPOINTS - 1) summary->counts = *counts;
     if (index >= job->frame.count) return;
     const Keypoint keypoint = job->frame.keypoints[index];
     const int x = keypoint.x / (1 << model.dense_level) + 0.5f, y = keypoint.y / (1 << model.dense_level) + 0.5f;

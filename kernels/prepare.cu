@@ -20,12 +20,14 @@ struct DepthModel {
 DEVICE uint32_t to_nearness(float depth_m) { return depth_m > 0.0f ? ~__float_as_uint(depth_m) : 0; }
 DEVICE float from_nearness(uint32_t nearness) { return nearness ? __uint_as_float(~nearness) : 0.0f; }
 
-// `lens` is null without distortion. `raw` is null when `register_depth` follows.
+// `lens` is null without distortion. `raw` is null when `register_depth` follows. Also clears
+// `exposure` for `make_texels`.
 KERNEL rectify(Pinhole camera, DepthModel model, const uint8_t* __restrict__ colour,
                const uint16_t* __restrict__ raw, const float2* __restrict__ lens,
-               float* __restrict__ intensity, uint32_t* __restrict__ nearness) {
+               float* __restrict__ intensity, uint32_t* __restrict__ nearness, Exposure* exposure) {
     const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
     if (x >= camera.width || y >= camera.height) return;
+    if (at == 0) *exposure = {};
     const auto grey = [&](int column, int row) {
         const uint8_t* rgb = colour + 3 * (row * camera.width + column);
         return 0.299f * rgb[0] + 0.587f * rgb[1] + 0.114f * rgb[2];
@@ -56,26 +58,30 @@ KERNEL register_depth(Pinhole camera, DepthModel model, Rigid colour_from_depth,
     }
 }
 
+// A block of 32x8 holds its pixels and their surroundings, with infinity for what is missing.
 KERNEL clean(Pinhole camera, DepthModel model, const uint32_t* __restrict__ nearness,
              float* __restrict__ depth_m) {
+    constexpr int SIDE = 2 * CLEAN_RADIUS + 1, WIDE = 32 + SIDE - 1, HIGH = 8 + SIDE - 1;
+    __shared__ float tile[HIGH][WIDE];
+#pragma unroll
+    for (int first = 0; first < WIDE * HIGH; first += 256) {
+        const int i = first + threadIdx.y * 32 + threadIdx.x;
+        const unsigned x = blockIdx.x * 32 + i % WIDE - CLEAN_RADIUS, y = blockIdx.y * 8 + i / WIDE - CLEAN_RADIUS;
+        const float z = x < camera.width && y < camera.height ? from_nearness(nearness[y * camera.width + x]) : 0.0f;
+        if (i < WIDE * HIGH) tile[i / WIDE][i % WIDE] = z > 0.0f ? z : INFINITY;
+    }
+    __syncthreads();
     const int x = thread_x(), y = thread_y();
     if (x >= camera.width || y >= camera.height) return;
-    const float centre = from_nearness(nearness[y * camera.width + x]);
+    const float centre = tile[threadIdx.y + CLEAN_RADIUS][threadIdx.x + CLEAN_RADIUS];
     const float gate_m = model.same_surface_sigmas * model.noise.depth_sigma_m(centre);
     float sum = 0.0f, count = 0.0f;
 #pragma unroll
-    for (int j = -CLEAN_RADIUS; j <= CLEAN_RADIUS; ++j) {
-#pragma unroll
-        for (int i = -CLEAN_RADIUS; i <= CLEAN_RADIUS; ++i) {
-            const bool inside = unsigned(x + i) < camera.width && unsigned(y + j) < camera.height;
-            const float z = inside ? from_nearness(nearness[(y + j) * camera.width + x + i]) : 0.0f;
-            const bool near = z > 0.0f && fabsf(z - centre) <= gate_m;
-            sum += near ? z : 0.0f;
-            count += near ? 1.0f : 0.0f;
-        }
+    for (int tap = 0; tap < SIDE * SIDE; ++tap) {
+        const float z = tile[threadIdx.y + tap / SIDE][threadIdx.x + tap % SIDE];
+        if (fabsf(z - centre) <= gate_m) sum += z, count += 1.0f;
     }
-    constexpr int SIDE = 2 * CLEAN_RADIUS + 1;
-    const bool kept = centre > 0.0f && count >= model.min_support * (SIDE * SIDE);
+    const bool kept = centre < INFINITY && count >= model.min_support * (SIDE * SIDE);
     depth_m[y * camera.width + x] = kept ? sum / count : 0.0f;
 }
 

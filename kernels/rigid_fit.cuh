@@ -7,10 +7,12 @@
 struct Svd {
     double values[3], left[3][3], right[3][3];
 
-    DEVICE explicit Svd(const double (&a)[3][3]) {
+    // `start` is any rotation's rows. The nearer it is to `right`, the fewer sweeps are needed.
+    DEVICE Svd(const double (&a)[3][3], const double (&start)[3][3]) {
         for (int c = 0; c < 3; ++c) {
-            for (int r = 0; r < 3; ++r) left[c][r] = a[r][c], right[c][r] = r == c;
+            for (int r = 0; r < 3; ++r) left[c][r] = inner(a[r], start[c]), right[c][r] = start[c][r];
         }
+#pragma unroll 1
         for (int sweep = 0; sweep < 12; ++sweep) {
             if (!(orthogonalise<0, 1>() | orthogonalise<0, 2>() | orthogonalise<1, 2>())) break;
         }
@@ -29,7 +31,7 @@ struct Svd {
 
 private:
     DEVICE static double inner(const double (&a)[3], const double (&b)[3]) {
-        return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+        return fma(a[0], b[0], fma(a[1], b[1], a[2] * b[2]));
     }
     DEVICE static void complete(double (&v)[3][3]) {
         for (int r = 0; r < 3; ++r) v[2][r] = v[0][(r + 1) % 3] * v[1][(r + 2) % 3] - v[0][(r + 2) % 3] * v[1][(r + 1) % 3];
@@ -37,18 +39,19 @@ private:
     DEVICE static void turn(double (&p)[3], double (&q)[3], double cosine, double sine) {
         for (int r = 0; r < 3; ++r) {
             const double old = p[r];
-            p[r] = cosine * old - sine * q[r];
-            q[r] = sine * old + cosine * q[r];
+            p[r] = fma(cosine, old, -sine * q[r]);
+            q[r] = fma(sine, old, cosine * q[r]);
         }
     }
     // Whether the two columns were still askew.
     template <int P, int Q>
     DEVICE bool orthogonalise() {
         const double pp = inner(left[P], left[P]), qq = inner(left[Q], left[Q]), pq = inner(left[P], left[Q]);
-        if (!(pq * pq > 1e-22 * pp * qq)) return false;
-        const double gap = 0.5 * (qq - pp);
-        const double tangent = pq / (gap + copysign(sqrt(gap * gap + pq * pq), gap));
-        const double cosine = rsqrt(1.0 + tangent * tangent);
+        if (!(pq * pq > 1e-22 * pp * qq && fabs(pq) > 1e-36)) return false;
+        // Any angle keeps the decomposition exact, so a rough one will do: the next sweep mends it.
+        const float ratio = __fdividef(0.5 * (qq - pp), pq), square = fmaf(ratio, ratio, 1.0f);
+        const double tangent = square < 1e30f ? __fdividef(1.0f, ratio + copysignf(square * rsqrtf(square), ratio)) : __fdividef(0.5f, ratio);
+        const double cosine = rsqrt(fma(tangent, tangent, 1.0));
         turn(left[P], left[Q], cosine, cosine * tangent);
         turn(right[P], right[Q], cosine, cosine * tangent);
         return true;

@@ -1,17 +1,14 @@
 // Many primal-dual iterations in one launch. Twin of src/vision/scene_flow/cpu/iterate.rs.
 //
-// A block holds a tile in registers, a column of two pixels to a thread. Each iteration spoils one
+// A block holds a tile in registers, a column of one or two pixels to a thread. Each iteration spoils one
 // more pixel along the edges that lie inside the image, so tiles overlap by that halo and store
 // only the rest. The answer is exactly that of iterating over the whole image.
 #include "scene_flow.cuh"
 
 using namespace scene_flow;
 
-constexpr int TILE_WIDTH = 40, TILE_HEIGHT = 32, THREADS = TILE_WIDTH * TILE_HEIGHT / 2;
-// The slot that stands in for a neighbour outside the tile or the image. It holds zero.
-constexpr int NOWHERE = THREADS;
-
 // Three values from each thread, for its neighbours.
+template <int THREADS>
 struct Exchange {
     float v[3][THREADS + 1];
 
@@ -97,46 +94,61 @@ DEVICE int outside_by(int at, int length, int halo, int tile, int tiles) {
 }
 
 // `iterations` may exceed `halo` only if one tile holds the image. `last` ends a warp.
-KERNEL __launch_bounds__(THREADS) iterate(Layer layer, int iterations, int halo, int last) {
-    __shared__ Exchange ahead[2], flux_right[2], flux_down;
+template <int ROWS, int MOST_THREADS>
+DEVICE void iterate(const Layer& layer, int iterations, int halo, int last) {
+    // The slot that stands in for a neighbour outside the tile or the image. It holds zero.
+    constexpr int NOWHERE = MOST_THREADS;
+    __shared__ Exchange<MOST_THREADS> ahead[ROWS], flux_right[ROWS], flux_down;
     const Stage& stage = layer.stage;
-    const int own = threadIdx.x, column = own % TILE_WIDTH, row = own / TILE_WIDTH * 2;
-    const int x = blockIdx.x * (TILE_WIDTH - 2 * halo) + column;
-    const int y = blockIdx.y * (TILE_HEIGHT - 2 * halo) + row;
+    const int tile_width = blockDim.x, tile_height = blockDim.y * ROWS;
+    const int column = threadIdx.x, row = threadIdx.y * ROWS, own = threadIdx.y * tile_width + column;
+    const int x = blockIdx.x * (tile_width - 2 * halo) + column;
+    const int y = blockIdx.y * (tile_height - 2 * halo) + row;
     const int width = stage.camera.width, at = y * width + x;
-    const bool active = stage.holds(x, y), has_lower = stage.holds(x, y + 1);
-    const int left = column > 0 ? own - 1 : NOWHERE, up = row > 0 ? own - TILE_WIDTH : NOWHERE;
-    const int right = column + 1 < TILE_WIDTH && stage.holds(x + 1, y) ? own + 1 : NOWHERE;
-    const int below = row + 2 < TILE_HEIGHT && stage.holds(x, y + 2) ? own + TILE_WIDTH : NOWHERE;
-    const int upper_outside = outside_by(row, TILE_HEIGHT, halo, blockIdx.y, gridDim.y);
-    const int lower_outside = outside_by(row + 1, TILE_HEIGHT, halo, blockIdx.y, gridDim.y);
+    const int left = column > 0 ? own - 1 : NOWHERE, up = row > 0 ? own - tile_width : NOWHERE;
+    const int right = column + 1 < tile_width && stage.holds(x + 1, y) ? own + 1 : NOWHERE;
+    const int below = row + ROWS < tile_height && stage.holds(x, y + ROWS) ? own + tile_width : NOWHERE;
+    const auto outside = [&](int i) { return outside_by(row + i, tile_height, halo, blockIdx.y, gridDim.y); };
+    // Rows that can no longer reach the stored ones drop out.
+    const int needs_reach = stage.holds(x, y) ? min(outside(0), outside(ROWS - 1)) : iterations + 1;
 
-    Pixel upper = {}, lower = {};
-    if (active) upper.load(layer, at);
-    if (has_lower) lower.load(layer, at + width);
-    if (own == 0) {
-        ahead[0].put(NOWHERE, {}), ahead[1].put(NOWHERE, {});
-        flux_right[0].put(NOWHERE, {}), flux_right[1].put(NOWHERE, {}), flux_down.put(NOWHERE, {});
+    Pixel pixels[ROWS] = {};
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) {
+        if (stage.holds(x, y + i)) pixels[i].load(layer, at + i * width);
+        if (own == 0) ahead[i].put(NOWHERE, {}), flux_right[i].put(NOWHERE, {}), flux_down.put(NOWHERE, {});
     }
-    ahead[0].put(own, upper.ahead), ahead[1].put(own, lower.ahead);
+    for (int i = 0; i < ROWS; ++i) ahead[i].put(own, pixels[i].ahead);
     for (int reach = iterations; reach > 0; --reach) {
-        // Rows that can no longer reach the stored ones drop out.
-        const bool needed = active && min(upper_outside, lower_outside) <= reach;
         __syncthreads();
-        if (needed) {
-            upper.dual_step(stage, ahead[0].get(right), lower.ahead);
-            lower.dual_step(stage, ahead[1].get(right), ahead[0].get(below));
-            flux_right[0].put(own, upper.flux_right()), flux_right[1].put(own, lower.flux_right());
-            flux_down.put(own, lower.flux_down());
+        if (reach >= needs_reach) {
+#pragma unroll
+            for (int i = 0; i < ROWS; ++i) {
+                pixels[i].dual_step(stage, ahead[i].get(right), i + 1 < ROWS ? pixels[(i + 1) % ROWS].ahead : ahead[0].get(below));
+            }
+            for (int i = 0; i < ROWS; ++i) flux_right[i].put(own, pixels[i].flux_right());
+            flux_down.put(own, pixels[ROWS - 1].flux_down());
         }
         __syncthreads();
-        if (needed) {
-            upper.primal_step(stage, flux_right[0].get(left), flux_down.get(up));
-            lower.primal_step(stage, flux_right[1].get(left), upper.flux_down());
-            ahead[0].put(own, upper.ahead), ahead[1].put(own, lower.ahead);
+        if (reach >= needs_reach) {
+#pragma unroll
+            for (int i = 0; i < ROWS; ++i) {
+                pixels[i].primal_step(stage, flux_right[i].get(left), i > 0 ? pixels[0].flux_down() : flux_down.get(up));
+            }
+            for (int i = 0; i < ROWS; ++i) ahead[i].put(own, pixels[i].ahead);
         }
     }
-    if (outside_by(column, TILE_WIDTH, halo, blockIdx.x, gridDim.x) > 0) return;
-    if (active && upper_outside == 0) upper.store(layer, at, last);
-    if (has_lower && lower_outside == 0) lower.store(layer, at + width, last);
+    if (outside_by(column, tile_width, halo, blockIdx.x, gridDim.x) > 0) return;
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) {
+        if (stage.holds(x, y + i) && outside(i) == 0) pixels[i].store(layer, at + i * width, last);
+    }
+}
+
+KERNEL __launch_bounds__(1024) iterate_pixels(Layer layer, int iterations, int halo, int last) {
+    iterate<1, 1024>(layer, iterations, halo, last);
+}
+
+KERNEL __launch_bounds__(640) iterate_pairs(Layer layer, int iterations, int halo, int last) {
+    iterate<2, 640>(layer, iterations, halo, last);
 }

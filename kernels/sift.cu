@@ -5,7 +5,8 @@
 
 constexpr int BLURS = 6, MAX_RADIUS = 9, BORDER = 5, BUCKET_PX = 6, CELL = 8;
 constexpr int DIRECTIONS = 32, TURN_SIDE = 12, PATCH_SIDE = 16;
-constexpr int TILE = 32, TILE_THREADS = 256, DESCRIBE_THREADS = 128;
+constexpr int TILE_WIDTH = 32, TILE_HEIGHT = 16, TILE_THREADS = 128;
+constexpr int RANKED = 16, RANK_THREADS = 256, DESCRIBE_THREADS = 128;
 constexpr float SPACING = 0.75f, TAU = 6.28318530717958647692f;
 
 using Key = unsigned long long;
@@ -25,8 +26,24 @@ struct Plan {
     float cell_weights[4][PATCH_SIDE];
 };
 
+// In constant memory, where it costs no load.
+#define PLAN const __grid_constant__ Plan
+
+// A block's tile. They are numbered through the octaves.
 struct Tile {
-    int octave, left, top;
+    int octave = 0, left, top;
+
+    DEVICE explicit Tile(const Plan& plan) {
+        for (int number = blockIdx.x;; ++octave) {
+            const int across = (plan.octaves[octave].width + TILE_WIDTH - 1) / TILE_WIDTH;
+            const int count = across * ((plan.octaves[octave].height + TILE_HEIGHT - 1) / TILE_HEIGHT);
+            if (number < count) {
+                left = number % across * TILE_WIDTH, top = number / across * TILE_HEIGHT;
+                return;
+            }
+            number -= count;
+        }
+    }
 };
 
 struct Site {
@@ -40,57 +57,71 @@ struct Site {
     }
 };
 
-constexpr int PADDED = TILE + 2 * MAX_RADIUS;
+DEVICE constexpr int radius_of(int blur) { return blur < 4 ? blur + 3 : blur + 4; }
 
-template <int RADIUS>
-DEVICE void blur_tile(const float* taps, const float (*image)[PADDED], float (*columns)[PADDED],
-                      Octave octave, Tile tile, float* out) {
-    float tap[RADIUS + 1];
-    for (int k = 0; k <= RADIUS; ++k) tap[k] = taps[k];
-    constexpr int WIDE = TILE + 2 * RADIUS;
-    for (int i = threadIdx.y * TILE + threadIdx.x; i < TILE * WIDE; i += TILE_THREADS) {
-        const int x = i % WIDE + MAX_RADIUS - RADIUS, y = i / WIDE + MAX_RADIUS;
-        float sum = tap[0] * image[y][x];
-        for (int k = 1; k <= RADIUS; ++k) sum += tap[k] * (image[y - k][x] + image[y + k][x]);
-        columns[y - MAX_RADIUS][x] = sum;
+// A thread blurs a strip of one column, and then four pixels of a row, in its registers. Also clears
+// `candidate_count` for this run, which saves a launch.
+KERNEL __launch_bounds__(TILE_THREADS) blur(PLAN plan, const float* __restrict__ intensity,
+                                            float* __restrict__ blurs, int* candidate_count) {
+    constexpr int STRIP = 8, WIDE = TILE_WIDTH + 2 * MAX_RADIUS, MARGIN = 12;
+    static_assert(WIDE * TILE_HEIGHT / STRIP <= TILE_THREADS && TILE_WIDTH * TILE_HEIGHT == 4 * TILE_THREADS);
+    __shared__ alignas(16) float columns[BLURS][TILE_HEIGHT][TILE_WIDTH + 2 * MARGIN];
+    const Tile tile(plan);
+    const Octave octave = plan.octaves[tile.octave];
+    if (blockIdx.x == 0 && threadIdx.x == 0) *candidate_count = 0;
+    if (const int x = threadIdx.x % WIDE - MAX_RADIUS, top = threadIdx.x / WIDE * STRIP; top < TILE_HEIGHT) {
+        const float* column = intensity + octave.offset + clampi(tile.left + x, 0, octave.width - 1);
+        float strip[STRIP + 2 * MAX_RADIUS];
+#pragma unroll
+        for (int i = 0; i < STRIP + 2 * MAX_RADIUS; ++i) {
+            strip[i] = column[clampi(tile.top + top + i - MAX_RADIUS, 0, octave.height - 1) * octave.width];
+        }
+#pragma unroll
+        for (int i = 0; i < STRIP * BLURS; ++i) {
+            const int y = i / BLURS + MAX_RADIUS, blur = i % BLURS;
+            float sum = plan.taps[blur][0] * strip[y];
+#pragma unroll
+            for (int k = 1; k <= MAX_RADIUS; ++k) {
+                if (k <= radius_of(blur)) sum += plan.taps[blur][k] * (strip[y - k] + strip[y + k]);
+            }
+            columns[blur][top + i / BLURS][MARGIN + x] = sum;
+        }
     }
     __syncthreads();
-    for (int y = threadIdx.y; y < TILE; y += TILE_THREADS / TILE) {
-        const float* centre = &columns[y][threadIdx.x + MAX_RADIUS];
-        float sum = tap[0] * centre[0];
-        for (int k = 1; k <= RADIUS; ++k) sum += tap[k] * (centre[-k] + centre[k]);
-        const int column = tile.left + threadIdx.x, row = tile.top + y;
-        if (column < octave.width && row < octave.height) out[row * BLURS * octave.width + column] = sum;
+    const int left = threadIdx.x % (TILE_WIDTH / 4) * 4, y = threadIdx.x / (TILE_WIDTH / 4);
+    const int room = octave.width - tile.left - left;
+    if (room <= 0 || tile.top + y >= octave.height) return;
+    float* out = blurs + (octave.offset + (tile.top + y) * octave.width) * BLURS + tile.left + left;
+#pragma unroll
+    for (int blur = 0; blur < BLURS; ++blur, out += octave.width) {
+        float row[4 + 2 * MARGIN], sums[4];
+#pragma unroll
+        for (int i = 0; i < 4 + 2 * MARGIN; i += 4) {
+            const float4 four = *reinterpret_cast<const float4*>(&columns[blur][y][left + i]);
+            row[i] = four.x, row[i + 1] = four.y, row[i + 2] = four.z, row[i + 3] = four.w;
+        }
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            sums[i] = plan.taps[blur][0] * row[MARGIN + i];
+#pragma unroll
+            for (int k = 1; k <= MAX_RADIUS; ++k) {
+                if (k <= radius_of(blur)) sums[i] += plan.taps[blur][k] * (row[MARGIN + i - k] + row[MARGIN + i + k]);
+            }
+        }
+        if (octave.width % 4 == 0) {
+            *reinterpret_cast<float4*>(out) = {sums[0], sums[1], sums[2], sums[3]};
+        } else {
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                if (i < room) out[i] = sums[i];
+            }
+        }
     }
-    __syncthreads();
 }
 
-// Also clears `candidate_count` for this run, which saves a launch.
-KERNEL blur(const Plan* __restrict__ plan, const Tile* __restrict__ tiles,
-            const float* __restrict__ intensity, float* __restrict__ blurs, int* candidate_count) {
-    __shared__ float image[PADDED][PADDED], columns[TILE][PADDED];
-    const Tile tile = tiles[blockIdx.x];
-    const Octave octave = plan->octaves[tile.octave];
-    const int thread = threadIdx.y * TILE + threadIdx.x;
-    if (blockIdx.x == 0 && thread == 0) *candidate_count = 0;
-    for (int i = thread; i < PADDED * PADDED; i += TILE_THREADS) {
-        const int x = clampi(tile.left + i % PADDED - MAX_RADIUS, 0, octave.width - 1);
-        const int y = clampi(tile.top + i / PADDED - MAX_RADIUS, 0, octave.height - 1);
-        image[i / PADDED][i % PADDED] = intensity[octave.offset + y * octave.width + x];
-    }
-    __syncthreads();
-    float* out = blurs + octave.offset * BLURS;
-    blur_tile<3>(plan->taps[0], image, columns, octave, tile, out);
-    blur_tile<4>(plan->taps[1], image, columns, octave, tile, out + octave.width);
-    blur_tile<5>(plan->taps[2], image, columns, octave, tile, out + 2 * octave.width);
-    blur_tile<6>(plan->taps[3], image, columns, octave, tile, out + 3 * octave.width);
-    blur_tile<8>(plan->taps[4], image, columns, octave, tile, out + 4 * octave.width);
-    blur_tile<9>(plan->taps[5], image, columns, octave, tile, out + 5 * octave.width);
-}
-
-DEVICE float depth_off_edges(const Plan* plan, const float* depth_m, float x, float y) {
+DEVICE float depth_off_edges(const Plan& plan, const float* depth_m, float x, float y) {
     constexpr int REACH = 3;
-    const int width = plan->octaves[0].width, at = int(y + 0.5f) * width + int(x + 0.5f);
+    const int width = plan.octaves[0].width, at = int(y + 0.5f) * width + int(x + 0.5f);
     const float centre = depth_m[at];
     const auto smooth = [&](int step) {
         const float z = depth_m[at + step];
@@ -101,13 +132,13 @@ DEVICE float depth_off_edges(const Plan* plan, const float* depth_m, float x, fl
 
 // `at(x, y, s)` is the difference of Gaussians at that offset from the site.
 template <typename At>
-DEVICE bool fit(const Plan* plan, const float* depth_m, Site site, At at, Keypoint& keypoint) {
+DEVICE bool fit(const Plan& plan, const float* depth_m, Site site, At at, Keypoint& keypoint) {
     const float twice = 2.0f * at(0, 0, 0);
     const float xx = at(1, 0, 0) + at(-1, 0, 0) - twice;
     const float yy = at(0, 1, 0) + at(0, -1, 0) - twice;
     const float xy = 0.25f * (at(1, 1, 0) - at(-1, 1, 0) - at(1, -1, 0) + at(-1, -1, 0));
     const float flat = xx * yy - xy * xy;
-    if ((xx + yy) * (xx + yy) >= plan->max_edge_score * flat) return false;
+    if ((xx + yy) * (xx + yy) >= plan.max_edge_score * flat) return false;
     const float ss = at(0, 0, 1) + at(0, 0, -1) - twice;
     const float xs = 0.25f * (at(1, 0, 1) - at(-1, 0, 1) - at(1, 0, -1) + at(-1, 0, -1));
     const float ys = 0.25f * (at(0, 1, 1) - at(0, -1, 1) - at(0, 1, -1) + at(0, -1, -1));
@@ -122,66 +153,87 @@ DEVICE bool fit(const Plan* plan, const float* depth_m, Site site, At at, Keypoi
     const float zoom = 1 << site.octave;
     keypoint.x = (site.x + dx) * zoom;
     keypoint.y = (site.y + dy) * zoom;
-    keypoint.scale_px = plan->sigmas_px[site.layer] * (1.0f + ds * (0.231f + ds * 0.0267f)) * zoom;
+    keypoint.scale_px = plan.sigmas_px[site.layer] * (1.0f + ds * (0.231f + ds * 0.0267f)) * zoom;
     keypoint.depth_m = depth_off_edges(plan, depth_m, keypoint.x, keypoint.y);
     return keypoint.depth_m > 0.0f;
 }
 
-KERNEL scan(const Plan* __restrict__ plan, const Tile* __restrict__ tiles,
-            const float* __restrict__ blurs, const float* __restrict__ depth_m, Key* buckets) {
-    constexpr int SIDE = TILE + 2;
-    __shared__ float differences[BLURS - 1][SIDE][SIDE];
-    const Tile tile = tiles[blockIdx.x];
-    const Octave octave = plan->octaves[tile.octave];
-    for (int i = threadIdx.y * TILE + threadIdx.x; i < SIDE * SIDE; i += TILE_THREADS) {
-        const int x = clampi(tile.left + i % SIDE - 1, 0, octave.width - 1);
-        const int y = clampi(tile.top + i / SIDE - 1, 0, octave.height - 1);
+// A thread looks at four pixels of a column. The few extrema are listed, in any order, and then
+// fitted side by side.
+KERNEL __launch_bounds__(TILE_THREADS) scan(PLAN plan, const float* __restrict__ blurs,
+                                            const float* __restrict__ depth_m, Key* buckets) {
+    constexpr int WIDE = TILE_WIDTH + 2, HIGH = TILE_HEIGHT + 2, STRIP = 4, LAYERS = BLURS - 1;
+    __shared__ float differences[LAYERS][HIGH][WIDE];
+    __shared__ uint16_t extrema[(LAYERS - 2) * TILE_HEIGHT * TILE_WIDTH];
+    __shared__ int count;
+    const Tile tile(plan);
+    const Octave octave = plan.octaves[tile.octave];
+    if (threadIdx.x == 0) count = 0;
+#pragma unroll
+    for (int first = 0; first < WIDE * HIGH; first += TILE_THREADS) {
+        const int i = first + threadIdx.x;
+        const int x = clampi(tile.left + i % WIDE - 1, 0, octave.width - 1);
+        const int y = clampi(tile.top + i / WIDE - 1, 0, octave.height - 1);
         const float* pixel = blurs + (octave.offset + y * octave.width) * BLURS + x;
-        for (int layer = 0; layer < BLURS - 1; ++layer) {
-            differences[layer][i / SIDE][i % SIDE] = pixel[(layer + 1) * octave.width] - pixel[layer * octave.width];
+#pragma unroll
+        for (int layer = 0; layer < LAYERS; ++layer) {
+            const float difference = pixel[(layer + 1) * octave.width] - pixel[layer * octave.width];
+            if (i < WIDE * HIGH) differences[layer][i / WIDE][i % WIDE] = difference;
         }
     }
     __syncthreads();
-    const float min_contrast = plan->min_contrast;
-    for (int row = threadIdx.y; row < TILE; row += TILE_THREADS / TILE) {
-        const int x = tile.left + threadIdx.x, y = tile.top + row;
-        if (x < BORDER || y < BORDER || x >= octave.width - BORDER || y >= octave.height - BORDER) continue;
-        float high[BLURS - 1], low[BLURS - 1];
+    const int column = threadIdx.x % TILE_WIDTH, top = threadIdx.x / TILE_WIDTH * STRIP;
+    float high[LAYERS - 2][STRIP + 2], low[LAYERS - 2][STRIP + 2];
 #pragma unroll
-        for (int layer = 0; layer < BLURS - 1; ++layer) {
-            high[layer] = min_contrast;
-            low[layer] = -min_contrast;
+    for (int row = 0; row < STRIP + 2; ++row) {
+        float most[LAYERS], least[LAYERS];
 #pragma unroll
-            for (int k = 0; k < 9; ++k) {
-                const float value = differences[layer][row + k / 3][threadIdx.x + k % 3];
-                high[layer] = fmaxf(high[layer], value);
-                low[layer] = fminf(low[layer], value);
-            }
+        for (int layer = 0; layer < LAYERS; ++layer) {
+            const float* three = &differences[layer][top + row][column];
+            most[layer] = fmaxf(fmaxf(three[0], three[1]), three[2]);
+            least[layer] = fminf(fminf(three[0], three[1]), three[2]);
         }
 #pragma unroll
-        for (int layer = 1; layer < BLURS - 2; ++layer) {
-            const auto at = [&](int i, int j, int s) { return differences[layer + s][row + 1 + j][threadIdx.x + 1 + i]; };
-            const float value = at(0, 0, 0);
-            const bool extreme = value >= fmaxf(fmaxf(high[layer - 1], high[layer]), high[layer + 1]) ||
-                                 value <= fminf(fminf(low[layer - 1], low[layer]), low[layer + 1]);
-            const Site site = {tile.octave, layer, x, y};
-            Keypoint keypoint;
-            if (extreme && fit(plan, depth_m, site, at, keypoint)) {
-                const int bucket = int(keypoint.y) / BUCKET_PX * plan->bucket_columns + int(keypoint.x) / BUCKET_PX;
-                atomicMax(&buckets[bucket], site.key(fabsf(value)));
-            }
+        for (int layer = 0; layer < LAYERS - 2; ++layer) {
+            high[layer][row] = fmaxf(fmaxf(most[layer], most[layer + 1]), most[layer + 2]);
+            low[layer][row] = fminf(fminf(least[layer], least[layer + 1]), least[layer + 2]);
+        }
+    }
+    unsigned found = 0;
+#pragma unroll
+    for (int i = 0; i < (LAYERS - 2) * STRIP; ++i) {
+        const int layer = i / STRIP, row = i % STRIP;
+        const float value = differences[layer + 1][top + row + 1][column + 1];
+        const float most = fmaxf(fmaxf(high[layer][row], high[layer][row + 1]), high[layer][row + 2]);
+        const float least = fminf(fminf(low[layer][row], low[layer][row + 1]), low[layer][row + 2]);
+        if (fabsf(value) >= plan.min_contrast && value == (value > 0.0f ? most : least)) found |= 1 << i;
+    }
+    for (; found; found &= found - 1) {
+        const int i = __ffs(found) - 1;
+        extrema[atomicAdd(&count, 1)] = (i / STRIP * TILE_HEIGHT + top + i % STRIP) * TILE_WIDTH + column;
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < count; i += TILE_THREADS) {
+        const int x = extrema[i] % TILE_WIDTH, y = extrema[i] / TILE_WIDTH % TILE_HEIGHT;
+        const Site site = {tile.octave, extrema[i] / (TILE_WIDTH * TILE_HEIGHT) + 1, tile.left + x, tile.top + y};
+        if (site.x < BORDER || site.y < BORDER || site.x >= octave.width - BORDER || site.y >= octave.height - BORDER) continue;
+        const auto at = [&](int u, int v, int s) { return differences[site.layer + s][y + 1 + v][x + 1 + u]; };
+        Keypoint keypoint;
+        if (fit(plan, depth_m, site, at, keypoint)) {
+            const int bucket = int(keypoint.y) / BUCKET_PX * plan.bucket_columns + int(keypoint.x) / BUCKET_PX;
+            atomicMax(&buckets[bucket], site.key(fabsf(at(0, 0, 0))));
         }
     }
 }
 
 // A block for each cell. Candidates are listed in any order: only their keys' ranks are used.
-KERNEL prioritise(const Plan* __restrict__ plan, Key* buckets, Key* candidates, int* candidate_count) {
+KERNEL prioritise(PLAN plan, Key* buckets, Key* candidates, int* candidate_count) {
     __shared__ Key cell[CELL * CELL];
     const int x = thread_x(), y = thread_y();
     Key key = 0;
-    if (x < plan->bucket_columns && y < plan->bucket_rows) {
-        key = buckets[y * plan->bucket_columns + x];
-        buckets[y * plan->bucket_columns + x] = 0;
+    if (x < plan.bucket_columns && y < plan.bucket_rows) {
+        key = buckets[y * plan.bucket_columns + x];
+        buckets[y * plan.bucket_columns + x] = 0;
     }
     cell[threadIdx.y * CELL + threadIdx.x] = key;
     __syncthreads();
@@ -190,6 +242,50 @@ KERNEL prioritise(const Plan* __restrict__ plan, Key* buckets, Key* candidates, 
     for (Key other : cell) rank += other > key;
     const float priority = __uint_as_float(key >> 32) / (rank + 1);
     candidates[atomicAdd(candidate_count, 1)] = Site::from_key(key).key(priority);
+}
+
+struct Chosen {
+    Keypoint keypoint;
+    Key key;
+};
+
+// A block finds the ranks of `RANKED` candidates. One within the budget takes the slot of its rank.
+KERNEL __launch_bounds__(RANK_THREADS) rank(PLAN plan, const float* __restrict__ blurs, const float* __restrict__ depth_m,
+                                            const Key* __restrict__ candidates, const int* candidate_count,
+                                            Chosen* __restrict__ chosen, int* host_count) {
+    __shared__ Key own[RANKED];
+    __shared__ int ranks[RANKED];
+    const int count = *candidate_count, index = blockIdx.x * RANKED + threadIdx.x;
+    if (index == 0) *host_count = min(count, plan.max_keypoints);
+    if (blockIdx.x * RANKED >= count) return;
+    if (threadIdx.x < RANKED) own[threadIdx.x] = index < count ? candidates[index] : 0, ranks[threadIdx.x] = 0;
+    __syncthreads();
+    // The first warp fits the keypoints again while the others count.
+    Keypoint keypoint;
+    if (threadIdx.x >= 32) {
+        Key keys[RANKED];
+        int ahead[RANKED] = {};
+        for (int k = 0; k < RANKED; ++k) keys[k] = own[k];
+#pragma unroll 4
+        for (int i = threadIdx.x - 32; i < count; i += RANK_THREADS - 32) {
+            const Key other = candidates[i];
+            for (int k = 0; k < RANKED; ++k) ahead[k] += other > keys[k];
+        }
+        const int total = warp_totals(ahead);
+        if (threadIdx.x % 32 < RANKED) atomicAdd(&ranks[threadIdx.x % 32], total);
+    } else if (threadIdx.x < RANKED && index < count) {
+        const Site site = Site::from_key(own[threadIdx.x]);
+        const Octave octave = plan.octaves[site.octave];
+        const auto at = [&](int x, int y, int s) {
+            const float* narrow = blurs + (octave.offset + (site.y + y) * octave.width) * BLURS + (site.layer + s) * octave.width + site.x + x;
+            return narrow[octave.width] - narrow[0];
+        };
+        fit(plan, depth_m, site, at, keypoint);
+    }
+    __syncthreads();
+    if (threadIdx.x < RANKED && index < count && ranks[threadIdx.x] < plan.max_keypoints) {
+        chosen[ranks[threadIdx.x]] = {keypoint, own[threadIdx.x]};
+    }
 }
 
 DEVICE float turns(float x, float y) {
@@ -203,7 +299,8 @@ DEVICE float turns(float x, float y) {
 }
 
 struct Gradients {
-    float patch[(PATCH_SIDE + 2) * (PATCH_SIDE + 2)];
+    static_assert((PATCH_SIDE + 2) * (PATCH_SIDE + 2) <= 3 * DESCRIBE_THREADS);
+    float patch[3 * DESCRIBE_THREADS];
     float lengths[PATCH_SIDE][PATCH_SIDE], angles[PATCH_SIDE][PATCH_SIDE];
 
     // The whole block calls this.
@@ -212,7 +309,10 @@ struct Gradients {
         constexpr int STRIDE = SIDE + 2;
         constexpr float MIDDLE = 0.5f * (SIDE + 1);
         const auto value = [&](int x, int y) { return plane[y * BLURS * octave.width + x]; };
-        for (int i = threadIdx.x; i < STRIDE * STRIDE; i += DESCRIBE_THREADS) {
+#pragma unroll
+        for (int first = 0; first < STRIDE * STRIDE; first += DESCRIBE_THREADS) {
+            // Without a branch, so that all loads are under way at once.
+            const int i = first + threadIdx.x;
             const float u = i % STRIDE - MIDDLE, v = i / STRIDE - MIDDLE;
             patch[i] = bilinear(octave.width, octave.height, centre.x + u * step.x - v * step.y,
                                 centre.y + u * step.y + v * step.x, value);
@@ -229,13 +329,13 @@ struct Gradients {
 };
 
 // The whole block calls this.
-DEVICE float2 orientation(const Plan* plan, const Gradients& gradients) {
-    __shared__ int votes[DIRECTIONS], smooth[DIRECTIONS];
+DEVICE float2 orientation(const Plan& plan, const float* __restrict__ window, const Gradients& gradients) {
+    __shared__ int votes[DIRECTIONS];
     if (threadIdx.x < DIRECTIONS) votes[threadIdx.x] = 0;
     __syncthreads();
     for (int k = threadIdx.x; k < TURN_SIDE * TURN_SIDE; k += DESCRIBE_THREADS) {
         const int i = k % TURN_SIDE, j = k / TURN_SIDE;
-        const float weight = gradients.lengths[j][i] * (plan->turn_window[j] * plan->turn_window[i]) * 256.0f;
+        const float weight = gradients.lengths[j][i] * (window[j] * window[i]) * 256.0f;
         const float place = gradients.angles[j][i] * DIRECTIONS;
         const int bin = int(place);
         const float upper = weight * (place - bin);
@@ -243,68 +343,56 @@ DEVICE float2 orientation(const Plan* plan, const Gradients& gradients) {
         atomicAdd(&votes[(bin + 1) % DIRECTIONS], int(upper));
     }
     __syncthreads();
-    if (const int bin = threadIdx.x; bin < DIRECTIONS) {
-        const auto near = [&](int step) {
-            return votes[(bin + step) % DIRECTIONS] + votes[(bin + DIRECTIONS - step) % DIRECTIONS];
-        };
-        smooth[bin] = 6 * votes[bin] + 4 * near(1) + near(2);
-    }
-    __syncthreads();
-    int peak = 0;
-    for (int bin = 1; bin < DIRECTIONS; ++bin) peak = smooth[bin] > smooth[peak] ? bin : peak;
-    const int before = smooth[(peak + DIRECTIONS - 1) % DIRECTIONS], after = smooth[(peak + 1) % DIRECTIONS];
-    const float offset = float(after - before) / float(max(2 * smooth[peak] - before - after, 1));
-    const float x = plan->directions[peak][0], y = plan->directions[peak][1];
+    // Each warp finds the first of the highest bins for itself.
+    static_assert(DIRECTIONS == 32);
+    const int bin = threadIdx.x % DIRECTIONS;
+    const auto near = [&](int step) { return votes[(bin + step) % DIRECTIONS] + votes[(bin + DIRECTIONS - step) % DIRECTIONS]; };
+    const int smooth = 6 * votes[bin] + 4 * near(1) + near(2), highest = warp_max(smooth);
+    const int peak = __ffs(__ballot_sync(FULL_WARP, smooth == highest)) - 1;
+    const int before = __shfl_sync(FULL_WARP, smooth, peak + DIRECTIONS - 1), after = __shfl_sync(FULL_WARP, smooth, peak + 1);
+    const float offset = float(after - before) / float(max(2 * highest - before - after, 1));
+    const float x = plan.directions[peak][0], y = plan.directions[peak][1];
     const float turn = offset * (0.5f * TAU / DIRECTIONS), length = sqrtf(1.0f + turn * turn);
     return {(x - turn * y) / length, (y + turn * x) / length};
 }
 
-// A block for each candidate, which finds its rank and, if within the budget, fills that slot.
-KERNEL describe(const Plan* __restrict__ plan, const float* __restrict__ blurs,
-                const float* __restrict__ depth_m, const Key* __restrict__ candidates,
-                const int* candidate_count, const View* frame, Keypoint* host_keypoints) {
+// A block for each slot. `tables` is the plan in device memory, for where threads read different entries.
+KERNEL __launch_bounds__(DESCRIBE_THREADS, 8) describe(
+    PLAN plan, const Plan* __restrict__ tables, const float* __restrict__ blurs, const Chosen* __restrict__ chosen,
+    const int* candidate_count, const View* __restrict__ frame, Keypoint* host_keypoints) {
     __shared__ Gradients gradients;
-    __shared__ float columns[4][8][PATCH_SIDE];
-    const int count = *candidate_count;
-    if (blockIdx.x >= count) return;
-    const Key key = candidates[blockIdx.x];
-    int ahead = 0;
-    for (int i = threadIdx.x; i < count; i += DESCRIBE_THREADS) ahead += candidates[i] > key;
-    const int slot = block_sum<DESCRIBE_THREADS>(ahead);
-    if (slot >= plan->max_keypoints) return;
-
-    const Site site = Site::from_key(key);
-    const Octave octave = plan->octaves[site.octave];
-    const float* plane = blurs + octave.offset * BLURS + site.layer * octave.width;
-    const auto at = [&](int x, int y, int s) {
-        const float* narrow = plane + ((site.y + y) * BLURS + s) * octave.width + site.x + x;
-        return narrow[octave.width] - narrow[0];
-    };
-    Keypoint keypoint;
-    fit(plan, depth_m, site, at, keypoint);
+    __shared__ float columns[4][8][PATCH_SIDE + 1];
+    const int slot = blockIdx.x;
+    const auto [keypoint, key] = chosen[slot];
+    uint8_t* descriptor = frame->descriptors + slot * 128;
+    if (slot >= *candidate_count) return;
     if (threadIdx.x == 0) frame->keypoints[slot] = host_keypoints[slot] = keypoint;
 
+    const Site site = Site::from_key(key);
+    const Octave octave = plan.octaves[site.octave];
+    const float* plane = blurs + octave.offset * BLURS + site.layer * octave.width;
     const float shrink = 1.0f / (1 << site.octave), spacing = keypoint.scale_px * shrink * SPACING;
     const float2 centre = {keypoint.x * shrink, keypoint.y * shrink};
     gradients.measure<TURN_SIDE>(plane, octave, centre, {spacing, 0.0f});
-    const float2 along = orientation(plan, gradients);
+    const float2 along = orientation(plan, tables->turn_window, gradients);
     gradients.measure<PATCH_SIDE>(plane, octave, centre, {along.x * spacing, along.y * spacing});
 
     const int i = threadIdx.x % PATCH_SIDE, bin = threadIdx.x / PATCH_SIDE;
     float sums[4] = {};
+#pragma unroll
     for (int j = 0; j < PATCH_SIDE; ++j) {
         const float apart = fabsf(gradients.angles[j][i] * 8.0f - bin);
         const float near = 1.0f - (apart > 4.0f ? 8.0f - apart : apart);
         const float share = near > 0.0f ? near * gradients.lengths[j][i] : 0.0f;
-        for (int cell = 0; cell < 4; ++cell) sums[cell] += plan->cell_weights[cell][j] * share;
+        for (int cell = 0; cell < 4; ++cell) sums[cell] += plan.cell_weights[cell][j] * share;
     }
     for (int cell = 0; cell < 4; ++cell) columns[cell][bin][i] = sums[cell];
     __syncthreads();
     float sum = 0.0f;
     for (int k = 0; k < PATCH_SIDE; ++k) {
-        sum += plan->cell_weights[threadIdx.x / 8 % 4][k] * columns[threadIdx.x / 32][threadIdx.x % 8][k];
+        sum += tables->cell_weights[threadIdx.x / 8 % 4][k] * columns[threadIdx.x / 32][threadIdx.x % 8][k];
     }
     const int value = int(sum * 256.0f);
     const float total = max(block_sum<DESCRIBE_THREADS>(value), 1);
-    frame->descriptors[slot * 128 + threadIdx.x] = int(fminf(sqrtf(value / total) * DESCRIPTOR_NORM + 0.5f, 127.0f));
+    descriptor[threadIdx.x] = int(fminf(sqrtf(value / total) * DESCRIPTOR_NORM + 0.5f, 127.0f));
 }

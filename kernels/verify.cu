@@ -4,7 +4,7 @@
 #include "reduce.cuh"
 #include "rigid_fit.cuh"
 
-constexpr int HYPOTHESES = 128, REFITS = 2, COMPARE_THREADS = 256, PIXELS_PER_THREAD = 4;
+constexpr int HYPOTHESES = 128, REFITS = 2, COMPARE_THREADS = 256;
 
 struct Verifier {
     Grids grids;
@@ -63,19 +63,68 @@ DEVICE Rigid hypothesis(const Matched* matched, int count, int number) {
     return rigid;
 }
 
-// The weighted means of two clouds, and the covariance of `b` with `a`. The whole block calls this.
+// The thread's own match. One that has none gets zeros.
+DEVICE Matched own_match(const Verifier& verifier, const View* views, int pair_index, const PairResult& result) {
+    const View source = views[0], target = views[1 + pair_index];
+    const Match pair = result.slots[threadIdx.x];
+    Matched own = {};
+    if (threadIdx.x >= result.sorted) return own;
+    own.source = source.keypoints[pair.source].point(verifier.grids.full);
+    own.target = target.keypoints[pair.target].point(verifier.grids.full);
+    const float sigma_m = verifier.noise.depth_sigma_m(fmaxf(own.source.z, own.target.z));
+    const float gate_m = verifier.gate_floor_m + verifier.gate_sigmas * sigma_m;
+    const float across_m = (verifier.gate_across_rad + verifier.noise.keypoint_px / verifier.grids.full.fx) * own.target.z;
+    own.along = 1.0f / (gate_m * gate_m);
+    own.across = 1.0f / (across_m * across_m);
+    own.worth = 32.0f - source.keypoint_odds[pair.source] - target.keypoint_odds[pair.target];
+    return own;
+}
+
+struct Guess {
+    Rigid target_from_source;
+    int score;
+};
+
+// The grid is (share of the hypotheses, pair), with 1, 2, 4 or 8 shares.
+KERNEL __launch_bounds__(MAX_MATCHES) score(Verifier verifier, const View* __restrict__ views,
+                                            const PairResult* __restrict__ results, Guess* __restrict__ guesses) {
+    __shared__ Matched matched[MAX_MATCHES];
+    const int count = results[blockIdx.y].sorted;
+    matched[threadIdx.x] = own_match(verifier, views, blockIdx.y, results[blockIdx.y]);
+    if (count < verifier.min_inliers) return;
+    __syncthreads();
+    const int sharers = gridDim.x * (MAX_MATCHES / HYPOTHESES), number = thread_x() / sharers, place = thread_x() % sharers;
+    const Rigid guess = hypothesis(matched, count, number);
+    int score = 0;
+#pragma unroll 2
+    for (int i = place; i < count; i += sharers) {
+        const float closeness = matched[i].closeness(guess);
+        score += closeness > 0.0f ? int(closeness * closeness * closeness * matched[i].worth) : 0;
+    }
+    for (int step = 1; step < sharers; step *= 2) score += __shfl_xor_sync(FULL_WARP, score, step);
+    if (place == 0) guesses[blockIdx.y * HYPOTHESES + number] = {guess, score};
+}
+
+// The weighted means of two clouds, and the covariance of `b` with `a`.
 struct Moments {
+    static constexpr int SUMS = 16;
     double mean_a[3], mean_b[3], covariance[3][3];
 
-    DEVICE Moments(float3 a, float3 b, double weight) {
-        double sums[16] = {weight};
+    // The whole block calls this, with a barrier between two calls. The first warp can then read `totals`.
+    DEVICE static void add_up(float3 a, float3 b, double weight, double (&totals)[SUMS]) {
+        double sums[SUMS] = {weight};
 #pragma unroll
         for (int r = 0; r < 3; ++r) {
             sums[1 + r] = weight * axis(a, r);
             sums[4 + r] = weight * axis(b, r);
             for (int c = 0; c < 3; ++c) sums[7 + 3 * r + c] = sums[4 + r] * axis(a, c);
         }
-        block_sums<MAX_MATCHES>(sums);
+        const double total = block_totals<MAX_MATCHES>(sums);
+        if (threadIdx.x < SUMS) totals[threadIdx.x] = total;
+        __syncwarp();
+    }
+
+    DEVICE explicit Moments(const double (&sums)[SUMS]) {
         const double scale = 1.0 / sums[0];
         for (int r = 0; r < 3; ++r) mean_a[r] = sums[1 + r] * scale, mean_b[r] = sums[4 + r] * scale;
         for (int r = 0; r < 3; ++r) {
@@ -84,85 +133,63 @@ struct Moments {
     }
 };
 
-// A block for each pair, a thread for each match.
-extern "C" __global__ void __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const View* __restrict__ views, PairResult* results) {
-    __shared__ Matched matched[MAX_MATCHES];
-    __shared__ int winner;
+// A block for each pair, a thread for each match. Each round but the last refits the best guess to its
+// inliers, and the last measures their two clouds.
+KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const View* __restrict__ views,
+                                          const Guess* __restrict__ guesses, PairResult* results) {
+    __shared__ int winners[HYPOTHESES / 32];
     __shared__ Rigid best;
+    __shared__ double totals[2][Moments::SUMS];
+    // Each decomposition starts from the axes of the one before, which are nearly its own.
+    __shared__ double axes[3][3];
     // The two largest spreads of the cross-covariance, the source cloud and the target cloud.
     __shared__ double spreads[3][2];
     PairResult& result = results[blockIdx.x];
     const int thread = threadIdx.x, count = result.sorted;
+    const Guess guess = guesses[blockIdx.x * HYPOTHESES + thread % HYPOTHESES];
+    const Matched own = own_match(verifier, views, blockIdx.x, result);
     if (thread < DENSE_SUMS) result.dense[thread] = 0;
-    if (thread == 0) result.rigid = {}, winner = 0;
+    if (thread == 0) result.rigid = {};
     if (count < verifier.min_inliers) return;
 
-    Matched own = {};
-    if (thread < count) {
-        const View source = views[0], target = views[1 + blockIdx.x];
-        const Match pair = result.slots[thread];
-        own.source = source.keypoints[pair.source].point(verifier.grids.full);
-        own.target = target.keypoints[pair.target].point(verifier.grids.full);
-        const float sigma_m = verifier.noise.depth_sigma_m(fmaxf(own.source.z, own.target.z));
-        const float gate_m = verifier.gate_floor_m + verifier.gate_sigmas * sigma_m;
-        const float across_m = (verifier.gate_across_rad + verifier.noise.keypoint_px / verifier.grids.full.fx) * own.target.z;
-        own.along = 1.0f / (gate_m * gate_m);
-        own.across = 1.0f / (across_m * across_m);
-        own.worth = 32.0f - source.keypoint_odds[pair.source] - target.keypoint_odds[pair.target];
-        matched[thread] = own;
-    }
+    const int key = guess.score * HYPOTHESES + (HYPOTHESES - 1 - thread), highest = warp_max(key);
+    if (thread < HYPOTHESES && key == highest) winners[thread / 32] = key;
+    if (thread < 9) axes[thread / 3][thread % 3] = thread / 3 == thread % 3;
+    __syncthreads();
+    if (thread < HYPOTHESES && key == max(max(winners[0], winners[1]), max(winners[2], winners[3]))) best = guess.target_from_source;
     __syncthreads();
 
-    constexpr int SHARERS = MAX_MATCHES / HYPOTHESES;
-    const Rigid guess = hypothesis(matched, count, thread / SHARERS);
-    int score = 0;
-    for (int i = thread % SHARERS; i < count; i += SHARERS) {
-        const float closeness = matched[i].closeness(guess);
-        score += closeness > 0.0f ? int(closeness * closeness * closeness * matched[i].worth) : 0;
-    }
-    for (int step = 1; step < SHARERS; step *= 2) score += __shfl_xor_sync(FULL_WARP, score, step);
-    const int key = score * MAX_MATCHES + (MAX_MATCHES - 1 - thread);
-    if (thread % SHARERS == 0) atomicMax(&winner, key);
-    __syncthreads();
-    if (key == winner) best = guess;
-    __syncthreads();
-
-    bool inlier;
     int inliers;
-    for (int refit = 0;; ++refit) {
+#pragma unroll 1
+    for (int round = 0; round <= REFITS; ++round) {
         const float closeness = own.closeness(best);
-        inlier = thread < count && closeness > 0.0f;
+        const bool inlier = thread < count && closeness > 0.0f, last = round == REFITS;
         inliers = __syncthreads_count(inlier);
         if (inliers < 3) return;
-        if (refit == REFITS) break;
-        const Moments moments(own.source, inlier ? own.target_for_refit(best) : float3{},
-                              inlier ? own.across * (closeness * closeness) : 0.0f);
-        if (thread == 0) {
-            const Svd svd(moments.covariance);
-            for (int r = 0; r < 3; ++r) {
+        const float3 partner = last ? own.source : inlier ? own.target_for_refit(best) : float3{};
+        Moments::add_up(own.source, partner, !inlier ? 0.0f : last ? 1.0f : own.across * (closeness * closeness), totals[0]);
+        if (last) {
+            if (thread < count) result.slots[thread].inlier = inlier;
+            __syncthreads();
+            Moments::add_up(own.target, own.target, inlier, totals[1]);
+        }
+        if (thread <= last) {
+            const Moments moments(totals[thread]);
+            const Svd svd(moments.covariance, axes);
+            spreads[last + thread][0] = svd.values[0], spreads[last + thread][1] = svd.values[1];
+#pragma unroll
+            for (int r = 0; r < 3 && !last; ++r) {
                 double shift = moments.mean_b[r];
                 for (int c = 0; c < 3; ++c) {
                     best.m[r][c] = svd.rotation(r, c);
                     shift -= svd.rotation(r, c) * moments.mean_a[c];
+                    axes[r][c] = svd.right[r][c];
                 }
                 best.m[r][3] = shift;
             }
-            spreads[0][0] = svd.values[0], spreads[0][1] = svd.values[1];
         }
         __syncthreads();
     }
-    if (thread < count) result.slots[thread].inlier = inlier;
-
-    const Moments of_source(own.source, own.source, inlier), of_target(own.target, own.target, inlier);
-    if (thread < 2) {
-        double covariance[3][3];
-        for (int k = 0; k < 9; ++k) {
-            covariance[k / 3][k % 3] = thread ? of_target.covariance[k / 3][k % 3] : of_source.covariance[k / 3][k % 3];
-        }
-        const Svd svd(covariance);
-        spreads[1 + thread][0] = svd.values[0], spreads[1 + thread][1] = svd.values[1];
-    }
-    __syncthreads();
     if (thread == 0) {
         const auto ratio = [&](int i) { return spreads[i][0] / fmax(spreads[i][1], 1e-12); };
         const auto area_m2 = [&](int i) { return 12.0 * sqrt(spreads[i][0] * spreads[i][1]); };
@@ -181,12 +208,10 @@ KERNEL compare(Verifier verifier, const View* __restrict__ views, PairResult* re
     const auto moving = [&](const View& view, int x, int y) { return view.pixel_odds[2 * (y * verifier.grids.dense.width + x)] > 0; };
 
     unsigned sums[DENSE_SUMS] = {};
-    for (int step = 0; step < PIXELS_PER_THREAD; ++step) {
-        const int at = (blockIdx.x * PIXELS_PER_THREAD + step) * COMPARE_THREADS + threadIdx.x;
+    for (int at = thread_x(); at < camera.width * camera.height; at += gridDim.x * COMPARE_THREADS) {
         const int x = at % camera.width, y = at / camera.width;
-        if (y >= camera.height) break;
         const Texel own = from.thumbnail[at];
-        if (own.depth_m <= 0.0f || moving(from, x, y)) continue;
+        if ((own.depth_m <= 0.0f) | moving(from, x, y)) continue;
         const float3 point = to_from_from.apply(camera.unproject(x, y, own.depth_m));
         int2 pixel;
         if (!camera.nearest_pixel(point, 0, pixel)) {
@@ -194,7 +219,7 @@ KERNEL compare(Verifier verifier, const View* __restrict__ views, PairResult* re
             continue;
         }
         const Texel other = to.thumbnail[pixel.y * camera.width + pixel.x];
-        if (other.depth_m <= 0.0f || moving(to, pixel.x, pixel.y)) continue;
+        if ((other.depth_m <= 0.0f) | moving(to, pixel.x, pixel.y)) continue;
         sums[TESTED] += 1;
         const float gate_m = verifier.dense_floor_m + verifier.gate_sigmas * verifier.noise.depth_sigma_m(point.z);
         const bool touching = fabsf(point.z - other.depth_m) <= gate_m;
@@ -210,8 +235,6 @@ KERNEL compare(Verifier verifier, const View* __restrict__ views, PairResult* re
             sums[CONFLICTING] += 1;
         }
     }
-    block_sums<COMPARE_THREADS>(sums);
-    if (threadIdx.x == 0) {
-        for (int i = 0; i < DENSE_SUMS; ++i) atomicAdd(&result.dense[i], sums[i]);
-    }
+    const unsigned total = block_totals<COMPARE_THREADS>(sums);
+    if (threadIdx.x < DENSE_SUMS) atomicAdd(&result.dense[threadIdx.x], total);
 }

@@ -1,16 +1,27 @@
 //! Device memory, and its pinned copy on the host.
 
 use super::context::{check, during};
-use super::{Gpu, GpuError, Stream};
+use super::{Gpu, GpuError, Kernel, Launch, Stream, args, fatbin};
 use bytemuck::{Pod, Zeroable};
 use cust::memory::{DeviceBuffer, LockedBuffer};
 use cust::sys;
 use std::marker::PhantomData;
+use std::ops::Range;
+
+/// Up to this size a kernel does a transfer, which spares the microseconds that handing over to a
+/// copy engine and back takes. Beyond it the engine is faster, and leaves the cores free.
+const MOST_KERNEL_BYTES: usize = 512 << 10;
 
 /// An address on the device, as a kernel's pointer argument or a field of one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct DevicePtr(pub(super) u64);
+
+impl DevicePtr {
+    pub(super) fn offset(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+}
 
 /// Zero-initialised device memory.
 pub(crate) struct DeviceArray<T> {
@@ -78,97 +89,181 @@ impl<T> Drop for DeviceArray<T> {
     }
 }
 
+/// Host memory that kernels address directly. It suits what they read or write only once.
+///
+/// Write it before queuing the work, and read it after the stream's wait.
+pub(crate) struct Pinned<T> {
+    bytes: LockedBuffer<u8>,
+    len: usize,
+    ptr: DevicePtr,
+    gpu: Gpu,
+    element: PhantomData<T>,
+}
+
+// SAFETY: pinned memory is ordinary host memory that this value owns.
+unsafe impl<T: Send> Send for Pinned<T> {}
+
+impl<T: Pod> Pinned<T> {
+    pub fn zeroed(gpu: &Gpu, len: usize) -> Result<Self, GpuError> {
+        Self::with_flags(gpu, len, 0)
+    }
+
+    fn with_flags(gpu: &Gpu, len: usize, flags: u32) -> Result<Self, GpuError> {
+        const ACTION: &str = "allocating pinned memory";
+        gpu.bind()?;
+        let (size, mut host, mut device) = ((len * size_of::<T>()).max(1), std::ptr::null_mut(), 0);
+        // SAFETY: the driver gives `size` bytes, which are cleared, and freed as the buffer frees.
+        let bytes = unsafe {
+            check(
+                sys::cuMemHostAlloc(&mut host, size, flags | sys::CU_MEMHOSTALLOC_DEVICEMAP),
+                ACTION,
+            )?;
+            host.cast::<u8>().write_bytes(0, size);
+            LockedBuffer::from_raw_parts(host.cast(), size)
+        };
+        // SAFETY: `host` was allocated as mapped.
+        check(unsafe { sys::cuMemHostGetDevicePointer_v2(&mut device, host, 0) }, ACTION)?;
+        Ok(Self { bytes, len, ptr: DevicePtr(device), gpu: gpu.clone(), element: PhantomData })
+    }
+
+    pub fn host(&self) -> &[T] {
+        bytemuck::cast_slice(&self.bytes[..self.len * size_of::<T>()])
+    }
+
+    pub fn host_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.bytes[..self.len * size_of::<T>()])
+    }
+
+    pub fn ptr(&self) -> DevicePtr {
+        self.ptr
+    }
+}
+
+impl<T> Drop for Pinned<T> {
+    fn drop(&mut self) {
+        // The buffer is freed next, which needs the context on this thread.
+        let _ = self.gpu.bind();
+    }
+}
+
 /// Device memory with a pinned host copy at a fixed address, so that graphs can hold transfers.
 ///
 /// Write the host side before queuing an upload, and read it after the stream's wait.
 pub(crate) struct Mirror<T> {
-    host: LockedBuffer<u8>,
+    host: Pinned<T>,
     device: DeviceArray<T>,
+    transfer: Kernel,
 }
-
-// SAFETY: pinned memory is ordinary host memory that this value owns.
-unsafe impl<T: Send> Send for Mirror<T> {}
 
 impl<T: Pod> Mirror<T> {
     pub fn zeroed(gpu: &Gpu, len: usize) -> Result<Self, GpuError> {
-        let device = DeviceArray::zeroed(gpu, len)?;
-        Ok(Self { host: pinned(device.byte_len())?, device })
+        Self::over(gpu, Pinned::zeroed(gpu, len)?)
+    }
+
+    /// Its host side bypasses the caches, from which the bus would have to fetch it.
+    pub(super) fn write_only(gpu: &Gpu, len: usize) -> Result<Self, GpuError> {
+        Self::over(gpu, Pinned::with_flags(gpu, len, sys::CU_MEMHOSTALLOC_WRITECOMBINED)?)
+    }
+
+    fn over(gpu: &Gpu, host: Pinned<T>) -> Result<Self, GpuError> {
+        let transfer = gpu.kernel(fatbin!("transfer"), "transfer")?;
+        Ok(Self { device: DeviceArray::zeroed(gpu, host.len)?, host, transfer })
     }
 
     pub fn host(&self) -> &[T] {
-        bytemuck::cast_slice(&self.host[..self.device.byte_len()])
+        self.host.host()
     }
 
     pub fn host_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.host[..self.device.byte_len()])
+        self.host.host_mut()
     }
 
     pub fn ptr(&self) -> DevicePtr {
         self.device.ptr()
     }
 
+    /// The host side, for a kernel that reads it only once.
+    pub fn host_ptr(&self) -> DevicePtr {
+        self.host.ptr
+    }
+
     /// Queues a copy of the first `len` elements to the device.
     pub fn upload(&self, stream: &Stream, len: usize) -> Result<(), GpuError> {
-        let (from, bytes) = (self.host.as_ptr().cast(), size_of_val(&self.host()[..len]));
-        // SAFETY: both sides hold `bytes` bytes, and freeing either waits for queued copies.
-        let status = unsafe { sys::cuMemcpyHtoDAsync_v2(self.ptr().0, from, bytes, stream.raw()) };
-        check(status, "copying to the device")
+        let route = Route::new(&self.transfer, self.host.ptr, self.ptr(), self.device.byte_len());
+        route.queue(stream, 0..len * size_of::<T>())
     }
 
     /// Queues a copy of the first `len` elements to the host.
     pub fn download(&mut self, stream: &Stream, len: usize) -> Result<(), GpuError> {
-        let (to, bytes) = (self.host.as_mut_ptr().cast(), size_of_val(&self.host()[..len]));
-        // SAFETY: as for `upload`; any bytes are a `T`.
-        let status = unsafe { sys::cuMemcpyDtoHAsync_v2(to, self.ptr().0, bytes, stream.raw()) };
-        check(status, "copying from the device")
+        let route = Route::new(&self.transfer, self.ptr(), self.host.ptr, self.device.byte_len());
+        route.queue(stream, 0..len * size_of::<T>())
+    }
+
+    /// The host side, and a way to upload one part of it while another is being written.
+    pub(super) fn split(&mut self) -> (&mut [T], Route<'_>) {
+        let route = Route::new(&self.transfer, self.host.ptr, self.ptr(), self.device.byte_len());
+        (self.host.host_mut(), route)
     }
 }
 
-impl<T> Drop for Mirror<T> {
-    fn drop(&mut self) {
-        // The pinned side is freed first, which needs the context on this thread.
-        let _ = self.device.gpu.bind();
+/// From one side of a [`Mirror`] to the other.
+pub(super) struct Route<'a> {
+    transfer: &'a Kernel,
+    from: DevicePtr,
+    to: DevicePtr,
+    len: usize,
+}
+
+impl<'a> Route<'a> {
+    fn new(transfer: &'a Kernel, from: DevicePtr, to: DevicePtr, len: usize) -> Self {
+        Self { transfer, from, to, len }
+    }
+
+    /// Queues a copy of these bytes, which must begin at a multiple of 16.
+    pub fn queue(&self, stream: &Stream, bytes: Range<usize>) -> Result<(), GpuError> {
+        assert!(
+            bytes.start.is_multiple_of(16) && bytes.end <= self.len,
+            "{bytes:?} of {}",
+            self.len
+        );
+        let (from, to, len) =
+            (self.from.offset(bytes.start), self.to.offset(bytes.start), bytes.len());
+        // SAFETY: both sides hold the range, and freeing either waits for queued work.
+        unsafe {
+            if len > MOST_KERNEL_BYTES {
+                return check(sys::cuMemcpyAsync(to.0, from.0, len, stream.raw()), "copying");
+            }
+            stream.launch(
+                self.transfer,
+                Launch::items(len.div_ceil(16)),
+                args![from, to, len as i32],
+            )
+        }
     }
 }
 
 /// Pinned memory into which any array can be read, several times as fast as into a new `Vec`.
 pub(crate) struct Reader {
-    host: LockedBuffer<u8>,
+    host: Pinned<u8>,
     stream: Stream,
-    gpu: Gpu,
 }
-
-// SAFETY: pinned memory is ordinary host memory that this value owns.
-unsafe impl Send for Reader {}
 
 impl Reader {
     pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
-        Ok(Self { stream: Stream::new(gpu)?, host: pinned(1)?, gpu: gpu.clone() })
+        Ok(Self { stream: Stream::new(gpu)?, host: Pinned::zeroed(gpu, 1)? })
     }
 
     /// Allocates only for an array that is larger than any before.
     pub fn read<T: Pod>(&mut self, array: &DeviceArray<T>) -> Result<&[T], GpuError> {
         let (stream, bytes) = (self.stream.raw(), array.byte_len());
-        if bytes > self.host.len() {
-            self.host = pinned(bytes)?;
+        if bytes > self.host.len {
+            self.host = Pinned::zeroed(&self.host.gpu, bytes)?;
         }
-        let to = self.host.as_mut_ptr().cast();
+        let to = self.host.host_mut().as_mut_ptr().cast();
         // SAFETY: both sides hold `bytes` bytes, and outlive the wait.
         let status = unsafe { sys::cuMemcpyDtoHAsync_v2(to, array.ptr().0, bytes, stream) };
         check(status, "copying from the device")?;
         self.stream.wait()?;
-        Ok(bytemuck::cast_slice(&self.host[..bytes]))
+        Ok(bytemuck::cast_slice(&self.host.host()[..bytes]))
     }
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        // The pinned memory is freed first, which needs the context on this thread.
-        let _ = self.gpu.bind();
-    }
-}
-
-/// The context must be current.
-fn pinned(bytes: usize) -> Result<LockedBuffer<u8>, GpuError> {
-    LockedBuffer::new(&0, bytes.max(1)).map_err(during("allocating pinned memory"))
 }

@@ -5,8 +5,10 @@
 
 mod context;
 mod memory;
+mod staging;
 mod stream;
 
 pub(crate) use context::{Gpu, GpuError, Kernel, fatbin};
-pub(crate) use memory::{DeviceArray, DevicePtr, Mirror, Reader};
+pub(crate) use memory::{DeviceArray, DevicePtr, Mirror, Pinned, Reader};
+pub(crate) use staging::Staging;
 pub(crate) use stream::{Graph, Graphs, Launch, Stream, args};

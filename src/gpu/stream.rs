@@ -129,6 +129,23 @@ impl Stream {
         check(status, "clearing device memory")
     }
 
+    /// Makes what is queued from now on wait for all that `other` has queued so far.
+    ///
+    /// In a recording this forks a branch, which the recorded stream must follow before its end.
+    pub fn follow(&self, other: &Self) -> Result<(), GpuError> {
+        const ACTION: &str = "joining two streams";
+        let theirs = other.raw();
+        let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: the streams are ours, and the driver keeps an event until it has been reached.
+        unsafe {
+            check(sys::cuEventCreate(&mut event, flags), ACTION)?;
+            let joined = check(sys::cuEventRecord(event, theirs), ACTION)
+                .and_then(|()| check(sys::cuStreamWaitEvent(self.raw(), event, 0), ACTION));
+            sys::cuEventDestroy_v2(event);
+            joined
+        }
+    }
+
     /// Records what `queue` puts on this stream, without running it.
     pub fn record(&self, queue: impl FnOnce() -> Result<(), GpuError>) -> Result<Graph, GpuError> {
         const ACTION: &str = "recording a graph";
@@ -189,11 +206,21 @@ impl<K: Hash + Eq> Graphs<K> {
         key: K,
         queue: impl FnOnce() -> Result<(), GpuError>,
     ) -> Result<(), GpuError> {
+        self.start(stream, key, queue)?;
+        stream.wait()
+    }
+
+    /// As [`Self::run`], but leaves the waiting to the caller.
+    pub fn start(
+        &mut self,
+        stream: &Stream,
+        key: K,
+        queue: impl FnOnce() -> Result<(), GpuError>,
+    ) -> Result<(), GpuError> {
         let graph = match self.0.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(stream.record(queue)?),
         };
-        stream.replay(graph)?;
-        stream.wait()
+        stream.replay(graph)
     }
 }

@@ -10,7 +10,7 @@ use super::messages::{
 };
 use super::{FlowUse, PairReport, Settings, Setup, TrackingSettings};
 use crate::geometry::{Pose, exp, log};
-use crate::map::{FrameId, Place};
+use crate::map::FrameId;
 use crate::vision::align::{Align, Alignment, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -128,20 +128,24 @@ impl<M: Methods> MatchStage<M> {
             .feedback
             .as_ref()
             .map(|feedback| feedback.latest.earlier(prepared.label.stamp, latest_from_frame));
-        self.motion.run(
-            &prepared.frame,
-            &Evidence {
-                witnesses: &witnesses,
-                carried,
-                flow: None,
-                turn_rad_per_s: self.turn_rad_per_s,
-            },
-            &mut mask,
-        )?;
+        let evidence = Evidence {
+            witnesses: &witnesses,
+            carried,
+            flow: None,
+            turn_rad_per_s: self.turn_rad_per_s,
+        };
+        let chosen = self.motion.run_beside(&prepared.frame, &evidence, &mut mask, || {
+            let Some(Feedback { keyframes, measured, .. }) = &self.feedback else {
+                return Ok(Vec::new());
+            };
+            let first_segment = keyframes.first().map(|first| first.placed.place.segment);
+            let lost = !measured || predicted.map(|place| place.segment) != first_segment;
+            self.candidates.choose(&mut self.matcher, &prepared.frame, keyframes, predicted, lost)
+        })?;
         let source =
             Shared { label: prepared.label, frame: prepared.frame.clone(), mask: Arc::new(mask) };
 
-        let mut pairs = self.match_pairs(&source, predicted)?;
+        let mut pairs = self.match_pairs(&source, chosen)?;
         let optical_flow = self.follow(&source, pairs.first_mut())?;
         let measured = self.measure_step(source.view(), &pairs, coasted)?;
         if let Some(step) = measured.filter(|_| gap_s >= MIN_GAP_S) {
@@ -180,23 +184,10 @@ impl<M: Methods> MatchStage<M> {
         }
     }
 
-    /// The pair with the previous frame comes first.
-    fn match_pairs(
-        &mut self,
-        source: &Shared<M>,
-        predicted: Option<Place>,
-    ) -> Result<Vec<Pair<M>>> {
+    /// The pair with the previous frame comes first, and those with the `chosen` keyframes last.
+    fn match_pairs(&mut self, source: &Shared<M>, chosen: Vec<usize>) -> Result<Vec<Pair<M>>> {
         let mut targets: Vec<&Shared<M>> = self.recent.iter().collect();
-        if let Some(Feedback { keyframes, measured, .. }) = &self.feedback {
-            let first_segment = keyframes.first().map(|first| first.placed.place.segment);
-            let lost = !measured || predicted.map(|place| place.segment) != first_segment;
-            let chosen = self.candidates.choose(
-                &mut self.matcher,
-                &source.frame,
-                keyframes,
-                predicted,
-                lost,
-            )?;
+        if let Some(Feedback { keyframes, .. }) = &self.feedback {
             let is_new =
                 |key: &&Shared<M>| self.recent.iter().all(|recent| recent.label.id != key.label.id);
             targets.extend(

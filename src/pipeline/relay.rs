@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 /// How long a stage stays awake for a frame that it has been told is coming.
-const VIGIL: Duration = Duration::from_millis(1);
+const VIGIL: Duration = Duration::from_millis(2);
 
 pub(super) struct Outlet<T> {
     frames: Sender<Passing<T>>,
@@ -19,27 +19,38 @@ pub(super) struct Inlet<T> {
     heralds: Receiver<()>,
 }
 
-/// A channel with `room` for frames. If it `is_heralded`, its reader is woken when work on a frame
-/// begins, and not when that ends: on a GPU, waking a thread takes a good part of a stage's time.
+/// A channel with `room` for frames. If it `is_heralded`, its reader is woken when a frame enters
+/// the first stage, and not when it arrives: on a GPU, waking a thread takes as long as some stages.
 pub(super) fn link<T>(room: usize, is_heralded: bool) -> (Outlet<T>, Inlet<T>) {
     let (sender, frames) = bounded(room);
     let (herald, heralds) = is_heralded.then(|| bounded(1)).unzip();
     (Outlet { frames: sender, herald }, Inlet { frames, heralds: heralds.unwrap_or_else(never) })
 }
 
-impl<T> Iterator for Inlet<T> {
-    type Item = Passing<T>;
+/// Where a stage's frames come from.
+pub(super) trait Arrivals<T> {
+    /// Calls `herald` once, as soon as a frame is known to be on its way.
+    fn next(&mut self, herald: impl FnOnce()) -> Option<Passing<T>>;
+}
 
-    fn next(&mut self) -> Option<Passing<T>> {
+impl<T, I: Iterator<Item = Passing<T>>> Arrivals<T> for I {
+    fn next(&mut self, herald: impl FnOnce()) -> Option<Passing<T>> {
+        Iterator::next(self).inspect(|_| herald())
+    }
+}
+
+impl<T> Arrivals<T> for Inlet<T> {
+    fn next(&mut self, herald: impl FnOnce()) -> Option<Passing<T>> {
         select_biased! {
-            recv(self.heralds) -> _ => {}
-            recv(self.frames) -> frame => return frame.ok(),
+            recv(self.heralds) -> _ => herald(),
+            recv(self.frames) -> frame => return frame.ok().inspect(|_| herald()),
         }
         let woken = Instant::now();
         loop {
             match self.frames.try_recv() {
                 Err(TryRecvError::Empty) if woken.elapsed() < VIGIL => std::thread::yield_now(),
-                Err(_) => return self.frames.recv().ok(),
+                // That herald may have been a stale one, and this frame's own would be the next.
+                Err(_) => return self.frames.recv().ok().inspect(|_| _ = self.heralds.try_recv()),
                 Ok(frame) => return Some(frame),
             }
         }
@@ -48,15 +59,15 @@ impl<T> Iterator for Inlet<T> {
 
 /// Passes each frame through `stage`, and counts it as `passed`, until either side closes.
 pub(super) fn relay<In, Out, E>(
-    input: impl IntoIterator<Item = Passing<In>>,
+    mut input: impl Arrivals<In>,
     mut stage: impl FnMut(In) -> Result<Out, E>,
     (output, passed): (Outlet<Out>, &AtomicUsize),
 ) -> Result<(), PipelineError>
 where
     PipelineError: From<E>,
 {
-    for passing in input {
-        _ = output.herald.as_ref().map(|herald| herald.try_send(()));
+    let herald = || _ = output.herald.as_ref().map(|herald| herald.try_send(()));
+    while let Some(passing) = input.next(herald) {
         let passing = match passing {
             Ok(frame) => Ok(stage(frame)?),
             Err(report) => Err(report),
@@ -75,15 +86,18 @@ mod tests {
 
     #[test]
     fn heralds_lose_no_frame_whether_it_comes_at_once_or_after_the_vigil() {
-        let (outlet, inlet) = link(1, true);
+        let ((first, middle), (second, mut last)) = (link(1, true), link(1, true));
         let slow_at_times = |number: u32| {
-            std::thread::sleep(VIGIL * (number % 4));
+            std::thread::sleep(VIGIL * (number % 4) / 2);
             Ok::<_, PipelineError>(number)
         };
-        let passed = &AtomicUsize::default();
+        let (passed, mut heralds) = (&AtomicUsize::default(), 0);
         std::thread::scope(|scope| {
-            scope.spawn(move || relay((0..40).map(Ok), slow_at_times, (outlet, passed)));
-            assert!(inlet.map(Result::unwrap).eq(0..40));
+            scope.spawn(move || relay((0..40).map(Ok), slow_at_times, (first, passed)));
+            scope.spawn(move || relay(middle, slow_at_times, (second, passed)));
+            let frames = std::iter::from_fn(|| last.next(|| heralds += 1));
+            assert!(frames.map(Result::unwrap).eq(0..40));
         });
+        assert!(heralds >= 40);
     }
 }

@@ -274,7 +274,7 @@ fn run_on<M: Methods>(
             Ok(())
         });
         watch.guard("output", || {
-            for (count, passing) in (1..).zip(reports) {
+            for (count, passing) in (1..).zip(reports.frames) {
                 let (report, _freed_afterwards) = passing.map_or_else(
                     |untracked| (*untracked, None),
                     |frame| (frame.report, frame.spent),

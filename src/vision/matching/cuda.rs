@@ -1,15 +1,28 @@
 //! Matching on the GPU: descriptors go through the tensor cores, and all pairs share each launch.
 
 use super::{MatchPairs, MatchSettings, Nearest, PairResult, VOTERS};
-use crate::gpu::{DeviceArray, Gpu, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin};
+use crate::gpu::{DeviceArray, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin};
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, Layout, View, ViewPtrs};
 use crate::vision::verify::{Verifier, cuda::VerifyKernels};
 
 /// As in `matching.cu`.
-const ROWS_PER_BLOCK: usize = 32;
-const NEAREST_THREADS: usize = 128;
-const SORT_THREADS: usize = 512;
+const ROWS_PER_WARP: usize = 64;
+const NEAREST_WARPS: usize = 16;
+const SORT_THREADS: usize = 1024;
+
+/// The launch of `find_nearest` whose warps split the columns most while all its blocks run at once.
+fn search(rows: usize, pairs: usize, ways: usize, multiprocessors: usize) -> Launch {
+    let shape = |splits: usize, groups: usize| Launch {
+        grid: [rows.div_ceil(groups * ROWS_PER_WARP), pairs, ways],
+        block: [32 * splits, groups],
+    };
+    [1, 2, 4]
+        .map(|groups| shape(NEAREST_WARPS / groups, groups))
+        .into_iter()
+        .find(|shape| shape.grid.iter().product::<usize>() <= multiprocessors)
+        .unwrap_or(shape(1, rows.div_ceil(ROWS_PER_WARP).min(4)))
+}
 
 #[derive(PartialEq, Eq, Hash)]
 enum Work {
@@ -22,12 +35,13 @@ pub(crate) struct CudaMatcher {
     graphs: Graphs<Work>,
     settings: MatchSettings,
     max_keypoints: usize,
+    multiprocessors: usize,
     /// The source, then the targets.
     views: Mirror<ViewPtrs>,
     /// For each pair, those of its sources and then those of its targets.
     nearest: DeviceArray<Nearest>,
     results: Mirror<PairResult>,
-    votes: Mirror<u32>,
+    votes: Pinned<u32>,
     find_nearest: Kernel,
     sort_matches: Kernel,
     count_votes: Kernel,
@@ -48,14 +62,15 @@ impl MatchPairs<Gpu> for CudaMatcher {
             graphs: Graphs::new(),
             settings: *settings,
             max_keypoints: layout.max_keypoints,
+            multiprocessors: gpu.multiprocessors(),
             views: Mirror::zeroed(gpu, 1 + capacity)?,
             nearest: DeviceArray::zeroed(gpu, capacity * 2 * layout.max_keypoints)?,
             results: Mirror::zeroed(gpu, capacity)?,
-            votes: Mirror::zeroed(gpu, capacity)?,
+            votes: Pinned::zeroed(gpu, capacity)?,
             find_nearest: kernel("find_nearest")?,
             sort_matches: kernel("sort_matches")?,
             count_votes: kernel("count_votes")?,
-            verify: VerifyKernels::new(gpu, verifier)?,
+            verify: VerifyKernels::new(gpu, verifier, capacity)?,
         })
     }
 
@@ -93,10 +108,7 @@ impl CudaMatcher {
         let (views, nearest, stride) =
             (self.views.ptr(), self.nearest.ptr(), self.max_keypoints as i32);
         let (results, votes, settings) = (self.results.ptr(), self.votes.ptr(), self.settings);
-        let search = |rows: usize, ways| Launch {
-            grid: [rows.div_ceil(ROWS_PER_BLOCK), pairs, ways],
-            block: [NEAREST_THREADS, 1],
-        };
+        let search = |rows, ways| search(rows, pairs, ways, self.multiprocessors);
         Ok(self.graphs.run(stream, work(pairs), || {
             self.views.upload(stream, 1 + pairs)?;
             // SAFETY: the arguments are those in matching.cu. Our buffers hold `pairs` pairs, or the
@@ -108,12 +120,11 @@ impl CudaMatcher {
                         search(VOTERS, 1),
                         args![views, stride, nearest],
                     )?;
-                    stream.launch(
+                    return stream.launch(
                         &self.count_votes,
                         Launch::blocks(pairs, VOTERS),
                         args![settings, views, stride, nearest, votes],
-                    )?;
-                    return self.votes.download(stream, pairs);
+                    );
                 }
                 stream.launch(
                     &self.find_nearest,

@@ -3,11 +3,14 @@
 use super::{Earlier, Evidence, FindMotion, MAX_WITNESSES, MaskSummary, Model};
 use crate::geometry::Rigid;
 use crate::gpu::{
-    DeviceArray, DevicePtr, Gpu, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
+    DeviceArray, DevicePtr, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
 };
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, MAX_KEYPOINTS, Mask, Odds, View, ViewPtrs};
 use bytemuck::{Pod, Zeroable};
+
+/// As in `motion.cu`.
+const WITNESS_ROWS: usize = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -57,7 +60,8 @@ pub(crate) struct CudaMotion {
     job: Mirror<Job>,
     /// The odds before smoothing, and their depths.
     rough: DeviceArray<[f32; 2]>,
-    summary: Mirror<Summary>,
+    counts: DeviceArray<[u32; 2]>,
+    summary: Pinned<Summary>,
     weigh: Kernel,
     smooth: Kernel,
     mark_keypoints: Kernel,
@@ -72,7 +76,8 @@ impl FindMotion<Gpu> for CudaMotion {
             model: *model,
             job: Mirror::zeroed(gpu, 1)?,
             rough: DeviceArray::zeroed(gpu, model.grids.dense.size().area())?,
-            summary: Mirror::zeroed(gpu, 1)?,
+            counts: DeviceArray::zeroed(gpu, 1)?,
+            summary: Pinned::zeroed(gpu, 1)?,
             weigh: kernel("weigh")?,
             smooth: kernel("smooth")?,
             mark_keypoints: kernel("mark_keypoints")?,
@@ -85,6 +90,19 @@ impl FindMotion<Gpu> for CudaMotion {
         evidence: &Evidence<'_, Gpu>,
         mask: &mut Mask<Gpu>,
     ) -> Result<MaskSummary<'_>> {
+        self.run_beside(frame, evidence, mask, || Ok(()))?;
+        let Summary { moving_pixels, pixels_with_depth, ref keypoints } = self.summary.host()[0];
+        let keypoints = &keypoints[..frame.found.len()];
+        Ok(MaskSummary { keypoints, moving_pixels, pixels_with_depth })
+    }
+
+    fn run_beside<T>(
+        &mut self,
+        frame: &Frame<Gpu>,
+        evidence: &Evidence<'_, Gpu>,
+        mask: &mut Mask<Gpu>,
+        other_work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let job = &mut self.job.host_mut()[0];
         job.frame = View { frame, mask }.into();
         job.carried = evidence.carried.as_ref().map_or(EarlierPtrs::zeroed(), EarlierPtrs::from);
@@ -97,28 +115,27 @@ impl FindMotion<Gpu> for CudaMotion {
             *slot = witness.into();
         }
         let (stream, model) = (&self.stream, self.model);
-        self.graph.run(stream, (), || {
+        self.graph.start(stream, (), || {
             self.job.upload(stream, 1)?;
-            let (job, rough, summary) = (self.job.ptr(), self.rough.ptr(), self.summary.ptr());
-            let pixels = Launch::pixels(model.grids.dense.size());
+            let (job, rough, counts) = (self.job.ptr(), self.rough.ptr(), self.counts.ptr());
+            let size = model.grids.dense.size();
+            let runs =
+                Launch { grid: [size.area().div_ceil(32), 1, 1], block: [32, WITNESS_ROWS + 1] };
+            let pixels = Launch::tiles(size, [32, 4], [32, 4]);
             // SAFETY: the arguments are those in motion.cu, the buffers are sized from the model,
             // and the job is renewed before each run.
             unsafe {
-                stream.launch(&self.weigh, pixels, args![model, job, rough, summary])?;
-                stream.launch(&self.smooth, pixels, args![model, job, rough, summary])?;
+                stream.launch(&self.weigh, runs, args![model, job, rough, counts])?;
+                stream.launch(&self.smooth, pixels, args![model, job, rough, counts])?;
                 stream.launch(
                     &self.mark_keypoints,
                     Launch::items(MAX_KEYPOINTS),
-                    args![model, job, summary],
-                )?;
+                    args![model, job, counts, self.summary.ptr()],
+                )
             }
-            self.summary.download(stream, 1)
         })?;
-        let Summary { moving_pixels, pixels_with_depth, ref keypoints } = self.summary.host()[0];
-        Ok(MaskSummary {
-            keypoints: &keypoints[..frame.found.len()],
-            moving_pixels,
-            pixels_with_depth,
-        })
+        let other = other_work();
+        stream.wait()?;
+        other
     }
 }

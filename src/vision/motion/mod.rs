@@ -124,4 +124,16 @@ pub(crate) trait FindMotion<D: Device>: Send + Sized {
         evidence: &Evidence<'_, D>,
         mask: &mut Mask<D>,
     ) -> Result<MaskSummary<'_>>;
+
+    /// Fills `mask` as [`Self::run`] does, while `other_work` is done if the device allows that.
+    fn run_beside<T>(
+        &mut self,
+        frame: &Frame<D>,
+        evidence: &Evidence<'_, D>,
+        mask: &mut Mask<D>,
+        other_work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.run(frame, evidence, mask)?;
+        other_work()
+    }
 }

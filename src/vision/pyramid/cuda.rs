@@ -1,33 +1,31 @@
-//! The pyramid on the GPU.
+//! The pyramid on the GPU, a plane at a time.
 
-use super::{Level, Pyramid};
-use crate::gpu::{Gpu, GpuError, Kernel, Launch, Stream, args, fatbin};
+use super::Level;
+use crate::gpu::{DeviceArray, Gpu, GpuError, Kernel, Launch, Stream, args, fatbin};
 
-pub(crate) struct PyramidKernel(Kernel);
+pub(crate) struct Halver(Kernel);
 
-impl PyramidKernel {
-    pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
-        gpu.kernel(fatbin!("pyramid"), "halve").map(Self)
+impl Halver {
+    pub fn of_intensity(gpu: &Gpu) -> Result<Self, GpuError> {
+        gpu.kernel(fatbin!("pyramid"), "halve_intensity").map(Self)
     }
 
-    /// Queues computing every level from the finest.
+    pub fn of_depth(gpu: &Gpu) -> Result<Self, GpuError> {
+        gpu.kernel(fatbin!("pyramid"), "halve_depth").map(Self)
+    }
+
+    /// Queues computing each of `levels` from the first of them.
     pub fn fill(
         &self,
         stream: &Stream,
         levels: &[Level],
-        pyramid: &Pyramid<Gpu>,
+        plane: &DeviceArray<f32>,
     ) -> Result<(), GpuError> {
         for pair in levels.windows(2) {
-            let (fine, coarse) = (pair[0], pair[1]);
-            let planes = |level: Level| {
-                [&pyramid.intensity, &pyramid.depth_m].map(|a| a.ptr_at(level.offset))
-            };
-            let (from, to, shape) =
-                (planes(fine), planes(coarse), Launch::pixels(coarse.camera.size()));
-            // SAFETY: the arguments are those of `halve`, and the pyramid holds both levels.
-            unsafe {
-                stream.launch(&self.0, shape, args![fine.camera, from[0], from[1], to[0], to[1]])
-            }?;
+            let [from, to] = [0, 1].map(|index| plane.ptr_at(pair[index].offset));
+            let shape = Launch::tiles(pair[1].camera.size(), [32, 4], [32, 4]);
+            // SAFETY: the arguments are those in pyramid.cu, and the plane holds both levels.
+            unsafe { stream.launch(&self.0, shape, args![pair[0].camera, from, to]) }?;
         }
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! Scene flow on the GPU, as one recorded graph.
 
+mod tiling;
+
 use super::plan::{Stage, stages};
 use super::{FlowSolver, FlowVector, Guide, SceneFlowSettings};
-use crate::geometry::{NoiseSettings, Pose, Rigid, Size};
+use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
 };
@@ -10,11 +12,8 @@ use crate::vision::device;
 use crate::vision::pyramid::{Level, Pyramid};
 use bytemuck::{Pod, Zeroable};
 use std::collections::hash_map::{Entry, HashMap};
+use tiling::Tiling;
 
-/// The pixels that one block of `iterate` holds, two to a thread.
-const TILE: Size = Size::new(40, 32);
-/// The halos to choose from. A wider one saves launches, and takes more tiles.
-const HALOS: std::ops::RangeInclusive<usize> = 5..=10;
 /// The side of a block of `start`.
 const START_SIDE: usize = 32;
 
@@ -73,10 +72,9 @@ impl Job {
     }
 }
 
-/// The tiles that cover an image when they overlap by `halo` on each side.
-fn tiles(size: Size, halo: usize) -> [usize; 2] {
-    [(size.width, TILE.width), (size.height, TILE.height)]
-        .map(|(side, tile)| side.saturating_sub(2 * halo).div_ceil(tile - 2 * halo).max(1))
+/// Small blocks, so that a coarse level too is spread over many multiprocessors.
+fn per_pixel(layer: &Layer) -> Launch {
+    Launch::tiles(layer.stage.size(), [32, 4], [32, 4])
 }
 
 /// Queues each step on its stream. The layers that it is given must outlive the work.
@@ -86,25 +84,25 @@ struct Kernels {
     start: Kernel,
     adopt: Kernel,
     linearise: Kernel,
-    iterate: Kernel,
+    /// With one pixel a thread, and with two.
+    iterate: [Kernel; 2],
     median: Kernel,
     finish: Kernel,
-    multiprocessors: usize,
 }
 
 impl Kernels {
     fn new(gpu: &Gpu) -> Result<Self, GpuError> {
         let kernel = |name| gpu.kernel(fatbin!("scene_flow"), name);
+        let iterate = |name| gpu.kernel(fatbin!("scene_flow_iterate"), name);
         Ok(Self {
             stream: Stream::new(gpu)?,
             prepare: kernel("prepare")?,
             start: kernel("start")?,
             adopt: kernel("adopt")?,
             linearise: kernel("linearise")?,
-            iterate: gpu.kernel(fatbin!("scene_flow_iterate"), "iterate")?,
+            iterate: [iterate("iterate_pixels")?, iterate("iterate_pairs")?],
             median: kernel("median")?,
             finish: kernel("finish")?,
-            multiprocessors: gpu.multiprocessors(),
         })
     }
 
@@ -131,45 +129,46 @@ impl Kernels {
         width: usize,
         shift: usize,
     ) -> Result<(), GpuError> {
-        let (shape, width, shift) =
-            (Launch::pixels(layer.stage.size()), width as i32, shift as i32);
+        let (shape, width, shift) = (per_pixel(&layer), width as i32, shift as i32);
         // SAFETY: the arguments are those of `adopt`, and halving keeps every second pixel.
         unsafe { self.stream.launch(&self.adopt, shape, args![layer, guide_px, width, shift]) }
     }
 
     fn linearise(&self, layer: Layer) -> Result<(), GpuError> {
-        let shape = Launch::pixels(layer.stage.size());
+        let shape = per_pixel(&layer);
         // SAFETY: the argument is that of `linearise`, and holds all its planes.
         unsafe { self.stream.launch(&self.linearise, shape, args![layer]) }
     }
 
-    /// Leaves `layer.state` pointing at the answer. The halo changes only the time taken.
-    fn iterate(&self, layer: &mut Layer, iterations: usize) -> Result<(), GpuError> {
-        let size = layer.stage.size();
-        let count = |halo| tiles(size, halo).iter().product::<usize>();
-        let at_once = HALOS.rev().find(|&halo| count(halo) <= self.multiprocessors);
-        let halo = at_once.unwrap_or(*HALOS.start());
-        let ([across, down], mut left) = (tiles(size, halo), iterations);
-        let shape = Launch { grid: [across, down, 1], block: [TILE.area() / 2, 1] };
+    /// Leaves `layer.state` pointing at the answer.
+    fn iterate(
+        &self,
+        layer: &mut Layer,
+        tiling: Tiling,
+        iterations: usize,
+    ) -> Result<(), GpuError> {
+        let Tiling { counts: [across, down], threads, halo, .. } = tiling;
+        let (kernel, mut left) = (&self.iterate[tiling.pixels_per_thread - 1], iterations);
+        let shape = Launch { grid: [across, down, 1], block: threads };
         while left > 0 {
-            let now = if count(halo) == 1 { left } else { left.min(halo) };
+            let now = left.min(tiling.iterations);
             left -= now;
             let [now, halo, last] = [now as i32, halo as i32, i32::from(left == 0)];
             // SAFETY: the arguments are those of `iterate`, and the layer holds all its planes.
-            unsafe { self.stream.launch(&self.iterate, shape, args![*layer, now, halo, last]) }?;
+            unsafe { self.stream.launch(kernel, shape, args![*layer, now, halo, last]) }?;
             std::mem::swap(&mut layer.state, &mut layer.next_state);
         }
         Ok(())
     }
 
     fn median(&self, layer: Layer) -> Result<(), GpuError> {
-        let shape = Launch::pixels(layer.stage.size());
+        let shape = per_pixel(&layer);
         // SAFETY: the argument is that of `median`, and holds all its planes.
         unsafe { self.stream.launch(&self.median, shape, args![layer]) }
     }
 
     fn finish(&self, layer: Layer, job: DevicePtr) -> Result<(), GpuError> {
-        let shape = Launch::pixels(layer.stage.size());
+        let shape = per_pixel(&layer);
         // SAFETY: the arguments are those of `finish`, and `Job::new` checked the output.
         unsafe { self.stream.launch(&self.finish, shape, args![layer, job]) }
     }
@@ -256,9 +255,14 @@ impl FlowSolver<Gpu> for CudaFlow {
                     let width = levels[level].camera.size().width;
                     kernels.adopt(layer, guides[&level].ptr(), width, shift)?;
                 }
+                let tiling = Tiling::fastest(
+                    layer.stage.size(),
+                    settings.iterations,
+                    self.gpu.multiprocessors(),
+                );
                 for _ in 0..settings.warps {
                     kernels.linearise(layer)?;
-                    kernels.iterate(&mut layer, settings.iterations)?;
+                    kernels.iterate(&mut layer, tiling, settings.iterations)?;
                     kernels.median(layer)?;
                 }
                 coarser = Some(layer);

@@ -1,6 +1,7 @@
 //! Each kernel against its CPU twin. Every value must be equal.
 
 use super::*;
+use crate::geometry::Size;
 use crate::synth::Scene;
 use crate::vision::device::{Cpu, Device};
 use crate::vision::pyramid::level_at_least;
@@ -59,22 +60,11 @@ fn assert_twins(step: &str, layer: &Layer, memory: &DeviceArray<[f32; 4]>, twin:
 }
 
 #[test]
-fn tiles_cover_the_image_with_none_to_spare() {
-    for (width, halo) in (1..200).flat_map(|width| HALOS.map(move |halo| (width, halo))) {
-        let reach = |tiles: usize| (tiles - 1) * (TILE.width - 2 * halo) + TILE.width;
-        let [across, _] = tiles(Size::new(width, 1), halo);
-        assert!(reach(across) >= width && (across == 1 || reach(across - 1) < width));
-    }
-}
-
-#[test]
 #[ignore = "needs a GPU"]
 fn gpu_each_kernel_equals_its_twin() {
     let gpu = Gpu::open().unwrap();
-    let mut kernels = Kernels::new(&gpu).unwrap();
+    let kernels = Kernels::new(&gpu).unwrap();
     for (index, pair) in awkward_pairs().into_iter().enumerate() {
-        // Small cards get narrower halos.
-        kernels.multiprocessors = [1000, 1, 30][index % 3];
         let stages = stages(&pair.levels, 0, &Default::default(), &Default::default());
         let (mut layers, memory): (Vec<_>, Vec<_>) =
             stages.iter().map(|stage| Layer::new(&gpu, *stage).unwrap()).unzip();
@@ -103,11 +93,18 @@ fn gpu_each_kernel_equals_its_twin() {
             kernels.adopt(*layer, guide.ptr(), width, shift).unwrap();
             twin.adopt(&guide_px, width, shift);
             check("adopt", layer, &twin);
-            for iterations in [1, 13] {
+            // Each kernel of the iterations, with the tiles of a large card, a small one, or any.
+            for (iterations, rows) in [(1, 1), (13, 2), (13, 1)] {
+                let size = layer.stage.size();
+                let any = Tiling::all(size, iterations).filter(|any| any.pixels_per_thread == rows);
+                let tiling = match [Some(1000), None, Some(1), None][index % 4] {
+                    Some(multiprocessors) => Tiling::fastest(size, iterations, multiprocessors),
+                    None => any.filter(|any| any.halo == 2 + index).last().unwrap(),
+                };
                 kernels.linearise(*layer).unwrap();
                 twin.linearise();
                 check("linearise", layer, &twin);
-                kernels.iterate(layer, iterations).unwrap();
+                kernels.iterate(layer, tiling, iterations).unwrap();
                 twin.iterate(iterations);
                 check("iterate", layer, &twin);
                 kernels.median(*layer).unwrap();

@@ -1,0 +1,92 @@
+//! How a level is cut into the overlapping tiles of `iterate`. It changes only the time taken.
+//!
+//! An iteration takes a multiprocessor a time in proportion to its tile, so small tiles are quick
+//! while there is a multiprocessor for each. A wide halo saves launches, and takes larger tiles.
+
+use crate::geometry::Size;
+
+/// The most threads of a block that holds one pixel a thread, and two. As in the kernels.
+const MOST_THREADS: [usize; 2] = [1024, 640];
+const MOST_HALO: usize = 10;
+
+/// Times in nanoseconds as on an H100, of which only the ratios matter: of a launch, and for each
+/// 128 pixels of a tile, of loading and storing them and of one iteration.
+const LAUNCH_NS: usize = 2400;
+const TRAFFIC_NS: usize = 250;
+const ITERATION_NS: usize = 100;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tiling {
+    pub counts: [usize; 2],
+    pub threads: [usize; 2],
+    pub pixels_per_thread: usize,
+    pub halo: usize,
+    /// The most that one launch may do.
+    pub iterations: usize,
+}
+
+impl Tiling {
+    pub fn fastest(size: Size, iterations: usize, multiprocessors: usize) -> Self {
+        let time_ns = |tiling: &Self| {
+            let warps = (tiling.threads[0] * tiling.threads[1]).div_ceil(128);
+            let load = (warps * tiling.pixels_per_thread).max(2);
+            let waves = (tiling.counts[0] * tiling.counts[1]).div_ceil(multiprocessors);
+            let launches = iterations.div_ceil(tiling.iterations);
+            let work_ns = load * (launches * TRAFFIC_NS + iterations * ITERATION_NS);
+            (launches * LAUNCH_NS + waves * work_ns, tiling.counts[0] * tiling.counts[1])
+        };
+        Self::all(size, iterations).min_by_key(time_ns).expect("a small tile fits any image")
+    }
+
+    /// For each halo, each kernel and each number of tiles, the smallest tiles that cover the image.
+    pub fn all(size: Size, iterations: usize) -> impl Iterator<Item = Self> {
+        let kinds = (1..=MOST_HALO).flat_map(|halo| [(halo, 1), (halo, 2)]);
+        kinds.flat_map(move |(halo, pixels_per_thread)| {
+            let heights = cuts(size.height, halo, pixels_per_thread);
+            let both = cuts(size.width, halo, 1)
+                .flat_map(move |across| heights.clone().map(move |down| (across, down)));
+            let tilings = both.map(move |((across, width), (down, height))| Self {
+                counts: [across, down],
+                threads: [width, height / pixels_per_thread],
+                pixels_per_thread,
+                halo,
+                iterations: if across * down == 1 { iterations } else { halo },
+            });
+            tilings.filter(move |tiling| {
+                tiling.threads[0] * tiling.threads[1] <= MOST_THREADS[pixels_per_thread - 1]
+            })
+        })
+    }
+}
+
+/// Counts and lengths of tiles that cover a side, with lengths in steps of `step`.
+fn cuts(side: usize, halo: usize, step: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+    const LONGEST: usize = 64;
+    let count = move |length: usize| {
+        if length >= side {
+            return Some(1);
+        }
+        (length > 2 * halo).then(|| (side - 2 * halo).div_ceil(length - 2 * halo))
+    };
+    (step..=LONGEST).step_by(step).filter_map(move |length| {
+        count(length).filter(|&own| count(length - step) != Some(own)).map(|own| (own, length))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiles_cover_a_side_with_none_to_spare() {
+        for (side, halo, step) in
+            (1..200).map(|side| (side, 1 + side % MOST_HALO, 1 + side % 3 / 2))
+        {
+            assert!(cuts(side, halo, step).count() > 0);
+            for (count, length) in cuts(side, halo, step) {
+                let reach = |tiles: usize| tiles * length - (tiles - 1) * 2 * halo;
+                assert!(reach(count) >= side && (count == 1 || reach(count - 1) < side));
+            }
+        }
+    }
+}
