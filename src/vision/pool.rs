@@ -1,28 +1,34 @@
 //! Buffers that are used again, so that a frame allocates no image.
 
 use super::device::Result;
-use crossbeam::queue::SegQueue;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// The buffer that came back last is taken first, since it may still be in the cache.
+struct Idle<T>(Mutex<Vec<T>>);
+
+impl<T> Idle<T> {
+    fn stack(&self) -> MutexGuard<'_, Vec<T>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// Hands out buffers, and makes one only while all are held, as by keyframes.
 pub(crate) struct Pool<T> {
-    idle: Arc<SegQueue<T>>,
+    idle: Arc<Idle<T>>,
     make: Box<dyn Fn() -> Result<T> + Send>,
 }
 
 impl<T> Pool<T> {
     pub fn new(ready: usize, make: impl Fn() -> Result<T> + Send + 'static) -> Result<Self> {
-        let idle = Arc::new(SegQueue::new());
-        for _ in 0..ready {
-            idle.push(make()?);
-        }
-        Ok(Self { idle, make: Box::new(make) })
+        let idle = (0..ready).map(|_| make()).collect::<Result<_>>()?;
+        Ok(Self { idle: Arc::new(Idle(Mutex::new(idle))), make: Box::new(make) })
     }
 
     /// A buffer that still holds whatever its last user left.
     pub fn take(&self) -> Result<Pooled<T>> {
-        let value = self.idle.pop().map_or_else(&self.make, Ok)?;
+        let idle = self.idle.stack().pop();
+        let value = idle.map_or_else(&self.make, Ok)?;
         Ok(Pooled { value: Some(value), home: self.idle.clone() })
     }
 }
@@ -30,7 +36,7 @@ impl<T> Pool<T> {
 /// A buffer that returns to its pool when dropped.
 pub(crate) struct Pooled<T> {
     value: Option<T>,
-    home: Arc<SegQueue<T>>,
+    home: Arc<Idle<T>>,
 }
 
 impl<T> Deref for Pooled<T> {
@@ -50,7 +56,7 @@ impl<T> DerefMut for Pooled<T> {
 impl<T> Drop for Pooled<T> {
     fn drop(&mut self) {
         if let Some(value) = self.value.take() {
-            self.home.push(value);
+            self.home.stack().push(value);
         }
     }
 }

@@ -54,18 +54,20 @@ impl Pair<'_> {
 
     #[inline(always)]
     fn sum<S: Simd>(&self, simd: S) -> Sums {
-        // Each landing is used a turn later, by when its long chain of divisions has ended.
-        let (mut sums, mut waiting) = (LaneSums::new(simd), None);
+        // A run of landings is worked out before any is used, so that none waits for its divisions.
+        const RUN: usize = 5;
+        let mut sums = LaneSums::new(simd);
+        let mut landings = [self.land(Texels::load(simd, &[]), [0, 0]); RUN];
         for (y, row) in self.grid(0).chunks(self.camera.size().width).enumerate() {
-            for (x, texels) in (0..).step_by(LANES).zip(row.chunks(LANES)) {
-                let landing = self.land(Texels::load(simd, texels), [x, y]);
-                if let Some(before) = waiting.replace(landing) {
-                    self.add(before, &mut sums);
+            for (first, run) in (0..).step_by(RUN * LANES).zip(row.chunks(RUN * LANES)) {
+                let blocks = (first..).step_by(LANES).zip(run.chunks(LANES));
+                for (landing, (x, texels)) in landings.iter_mut().zip(blocks) {
+                    *landing = self.land(Texels::load(simd, texels), [x, y]);
+                }
+                for landing in &landings[..run.len().div_ceil(LANES)] {
+                    self.add(landing, &mut sums);
                 }
             }
-        }
-        if let Some(last) = waiting {
-            self.add(last, &mut sums);
         }
         sums.total()
     }
@@ -91,8 +93,8 @@ impl Pair<'_> {
     }
 
     #[inline(always)]
-    fn add<S: Simd>(&self, landing: Landing<S>, sums: &mut LaneSums<S>) {
-        let Landing { inside, own, point, pixel: [u, v] } = landing;
+    fn add<S: Simd>(&self, landing: &Landing<S>, sums: &mut LaneSums<S>) {
+        let Landing { inside, own, point, pixel: [u, v] } = *landing;
         if inside.all_false() {
             return;
         }
@@ -107,7 +109,7 @@ impl Pair<'_> {
         let depths_m =
             [top_left.depth_m, top_right.depth_m, bottom_left.depth_m, bottom_right.depth_m];
         let [depth_m, ..] = blend(depths_m, shares);
-        for corner_m in depths_m {
+        for &corner_m in &depths_m {
             overlapping &= (corner_m - depth_m).abs().simd_lt(depth_m * 0.05);
         }
         let gap_m = depth_sigma_m(&model.noise, point.z) * 3.0 + settings.max_gap_m;

@@ -80,7 +80,10 @@ impl Search {
     fn new<const BOTH_WAYS: bool>(sources: &[[Block; BLOCKS]], targets: &[Descriptor]) -> Self {
         let mut search = Self { sources: Zeroable::zeroed(), targets: Zeroable::zeroed() };
         on_simd!(simd => for (first, group) in (0..).step_by(TARGETS).zip(targets.chunks(TARGETS)) {
-            search.compare::<_, BOTH_WAYS>(simd, sources, &first_or(group, [0; 128]), first);
+            first_or!(let group: &[_; TARGETS] = group, [0; 128]);
+            // A keyframe that is only voted on comes from memory, and would be waited for.
+            targets.iter().skip(first + 4 * TARGETS).take(TARGETS).for_each(prefetch);
+            search.compare::<_, BOTH_WAYS>(simd, sources, group, first);
         });
         search
     }

@@ -46,7 +46,7 @@ fn halve_row(fine: [&[f32]; 2], size: Size, y: usize, intensity: &mut [f32], dep
     on_simd!(simd => for x in (0..intensity.len()).step_by(LANES) {
         let centre = taps(simd, rows[2][1], x)[2];
         let [mut grey, mut sum, mut total] = [simd.floats(0.0); 3];
-        for ([greys, depths], row_tap) in rows.into_iter().zip(TAPS) {
+        for ([greys, depths], row_tap) in rows.iter().zip(&TAPS) {
             let (greys, depths) = (taps(simd, greys, x), taps(simd, depths, x));
             for i in 0..TAPS.len() {
                 let tap = row_tap * TAPS[i];

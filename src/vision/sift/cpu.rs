@@ -5,7 +5,7 @@ use super::detect::{Band, Input, LAYERS, Site};
 use super::{BUCKET_PX, CELL, Plan, SiftSettings};
 use crate::geometry::Size;
 use crate::vision::device::Cpu;
-use crate::vision::frame::{Frame, Keypoint, Layout};
+use crate::vision::frame::{Descriptor, Frame, Keypoint, Layout};
 use crate::vision::lanes::Lanes;
 use crate::vision::pyramid::Pyramid;
 use crate::vision::simd::{LANES, Plane};
@@ -23,6 +23,8 @@ pub(crate) struct CpuSift {
     buckets: Vec<(u64, Keypoint)>,
     /// Keys by priority, each with its bucket.
     candidates: Vec<(u64, usize)>,
+    /// The place in each one's key, its index, and its descriptor.
+    described: Vec<(u32, usize, Descriptor)>,
 }
 
 /// An octave's [`LAYERS`], interleaved by rows of whole vectors.
@@ -60,6 +62,7 @@ impl CpuSift {
             octaves: plan.octaves().iter().map(|octave| Blurred::new(octave.size())).collect(),
             buckets: vec![(0, Keypoint::zeroed()); plan.buckets().area()],
             candidates: Vec::with_capacity(plan.buckets().area()),
+            described: Vec::with_capacity(layout.max_keypoints),
         }
     }
 
@@ -80,14 +83,22 @@ impl CpuSift {
         }
         self.choose();
 
-        let slots = frame.keypoints.par_iter_mut().zip(&mut frame.descriptors);
-        let slots = slots.zip(&self.candidates).with_min_len(32);
-        slots.for_each(|((keypoint, descriptor), &(key, bucket))| {
-            let site = Site::from_key(key).0;
+        // In the order of their places, so that neighbours find the blurs in the cache.
+        self.described.clear();
+        let places = self.candidates.iter().map(|&(key, _)| key as u32);
+        self.described.extend(places.zip(0..).map(|(place, slot)| (place, slot, [0; 128])));
+        self.described.sort_unstable_by_key(|&(place, ..)| place);
+        for (keypoint, &(_, bucket)) in frame.keypoints.iter_mut().zip(&self.candidates) {
             *keypoint = self.buckets[bucket].1;
+        }
+        self.described.par_iter_mut().with_min_len(32).for_each(|(place, slot, descriptor)| {
+            let site = Site::from_key((*place).into()).0;
             let plane = self.octaves[site.octave].plane(site.layer);
-            *descriptor = describe(&self.plan, &plane, site.octave, keypoint);
+            *descriptor = describe(&self.plan, &plane, site.octave, &frame.keypoints[*slot]);
         });
+        for &(_, slot, descriptor) in &self.described {
+            frame.descriptors[slot] = descriptor;
+        }
         frame.found.clear();
         frame.found.extend(&frame.keypoints[..self.candidates.len()]);
     }

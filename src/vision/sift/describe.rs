@@ -23,6 +23,9 @@ pub(super) fn describe(
     let shrink = 1.0 / (1 << octave) as f32;
     let centre = [keypoint.x * shrink, keypoint.y * shrink];
     let spacing = keypoint.scale_px * shrink * SPACING;
+    // Rows are far apart in memory, so the processor does not foresee them.
+    let reach = 0.6 * PATCH_SIDE as f32 * spacing;
+    plane.prefetch(centre.map(|middle| middle - reach), centre.map(|middle| middle + reach));
     on_simd!(simd => {
         let [x, y] = orientation(plan, &gradients(simd, plane, centre, [spacing, 0.0]));
         pool(plan, &gradients(simd, plane, centre, [x * spacing, y * spacing]))
@@ -169,23 +172,23 @@ fn pool<S: Simd>(plan: &Plan, rows: &[Gradients<S>; PATCH_SIDE]) -> Descriptor {
             let near = (1.0 - apart.min(8.0 - apart)).max(zero);
             spread(plan, j, rows[j].lengths * near, &mut cells);
         });
-        for (row, cell) in cells.into_iter().enumerate() {
+        for (row, &cell) in cells.iter().enumerate() {
             pooled[row / 2][row % 2 * 8 + bin] = cell;
         }
     }
     // Whole numbers again, for the total.
     let (mut values, mut total) = ([[whole(zero); 4]; 2], whole(zero));
-    for (values, pooled) in values.iter_mut().zip(pooled) {
+    for (values, &pooled) in values.iter_mut().zip(&pooled) {
         let (by_column, mut cells) = (columns(pooled), [zero; 4]);
         lines!(i => spread(plan, i, by_column[i], &mut cells));
-        for (value, cell) in values.iter_mut().zip(cells) {
+        for (value, &cell) in values.iter_mut().zip(&cells) {
             *value = whole(cell * 256.0);
             total += *value;
         }
     }
     let (total, mut descriptor) = (total.reduce_sum().max(1) as f32, [[[0; 8]; 4]; 4]);
-    for (pair, values) in values.into_iter().enumerate() {
-        for (column, value) in values.into_iter().enumerate() {
+    for (pair, values) in values.iter().enumerate() {
+        for (column, &value) in values.iter().enumerate() {
             let scaled = whole((float(value) / total).sqrt() * DESCRIPTOR_NORM + 0.5).min(127);
             [descriptor[2 * pair][column], descriptor[2 * pair + 1][column]] =
                 bytemuck::cast::<_, [[u8; 8]; 2]>(narrowed(scaled));

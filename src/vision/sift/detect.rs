@@ -100,7 +100,8 @@ impl Band {
     #[inline(always)]
     fn blur_down<S: Simd>(&mut self, simd: S, Input { plan, image, .. }: Input<'_>, y: usize) {
         let Size { width, height } = self.size;
-        let (blocks, taps) = (width.div_ceil(LANES), &plan.taps);
+        let (blocks, taps) = (width.div_ceil(LANES), plan.taps);
+        let columns = &mut self.columns[..BLURS * (blocks + 2)];
         let row = |y: usize| &image[y.min(height - 1) * width..].as_chunks::<LANES>().0[..blocks];
         let rows: [_; MAX_RADIUS + 1] =
             std::array::from_fn(|k| [row(y.saturating_sub(k)), row(y + k)]);
@@ -116,12 +117,12 @@ impl Band {
                     for k in 1..RADII[$blur] + 1 {
                         sum += pairs[k] * taps[$blur][k];
                     }
-                    self.columns[$blur * (blocks + 2) + 1 + block] = sum.into();
+                    columns[$blur * (blocks + 2) + 1 + block] = sum.into();
                 )*};
             }
             blurs!(0 1 2 3 4 5);
         }
-        for row in self.columns.chunks_mut(blocks + 2) {
+        for row in columns.chunks_mut(blocks + 2) {
             let row: &mut [f32] = bytemuck::cast_slice_mut(row);
             simd.floats(row[LANES]).store_slice(&mut row[..LANES]);
             simd.floats(row[LANES + width - 1]).store_slice(&mut row[LANES + width..][..LANES]);
@@ -137,29 +138,29 @@ impl Band {
         mut kept: Option<&mut [Lanes]>,
     ) {
         let blocks = self.size.width.div_ceil(LANES);
-        for (block, out) in self.differences[y % 3][..blocks].iter_mut().enumerate() {
-            let mut sums = [simd.floats(0.0); BLURS];
-            macro_rules! blurs {
-                ($($blur:literal)*) => {$(
-                    let around: &[f32] =
-                        bytemuck::cast_slice(&self.columns[$blur * (blocks + 2) + block..][..3]);
-                    sums[$blur] = simd.load(around, LANES) * taps[$blur][0];
-                    for k in 1..RADII[$blur] + 1 {
-                        let pair = simd.load(around, LANES - k) + simd.load(around, LANES + k);
-                        sums[$blur] += pair * taps[$blur][k];
+        let differences = &mut self.differences[y % 3][..blocks];
+        // A blur at a time, so that its taps stay in registers.
+        macro_rules! blurs {
+            ($($blur:literal)*) => {$(
+                let (row, own) = (&self.columns[$blur * (blocks + 2)..][..blocks + 2], taps[$blur]);
+                let layer = ($blur as usize).checked_sub(1).filter(|&layer| layer < LAYERS);
+                let wanted = kept.as_deref_mut().zip(layer);
+                let wanted = wanted.map_or(&mut [][..], |(kept, layer)| &mut kept[layer * blocks..]);
+                for (block, (around, out)) in row.windows(3).zip(&mut *differences).enumerate() {
+                    let sum = blurred::<S, { RADII[$blur] }>(simd, around, &own);
+                    if let Some(narrower) = ($blur as usize).checked_sub(1) {
+                        out[narrower] = (sum - simd.lanes(&out[narrower])).into();
                     }
-                )*};
-            }
-            blurs!(0 1 2 3 4 5);
-            for layer in 0..DIFFERENCES {
-                out[layer] = (sums[layer + 1] - sums[layer]).into();
-            }
-            if let Some(kept) = &mut kept {
-                for layer in 0..LAYERS {
-                    kept[layer * blocks + block] = sums[layer + 1].into();
+                    if let Some(next) = out.get_mut($blur) {
+                        *next = sum.into();
+                    }
+                    if let Some(kept) = wanted.get_mut(block) {
+                        *kept = sum.into();
+                    }
                 }
-            }
+            )*};
         }
+        blurs!(0 1 2 3 4 5);
     }
 
     fn scan(&mut self, input: Input<'_>, y: usize) {
@@ -207,6 +208,27 @@ impl Band {
             }
         }
     }
+}
+
+/// The middle of three blocks, blurred across.
+#[inline(always)]
+fn blurred<S: Simd, const RADIUS: usize>(simd: S, around: &[Lanes], taps: &[f32]) -> Floats<S> {
+    let [before, here, after] = [&around[0], &around[1], &around[2]];
+    let (before, here, after) = (simd.lanes(before), simd.lanes(here), simd.lanes(after));
+    let (values, mut sum) = (bytemuck::cast_slice(around), here * taps[0]);
+    macro_rules! taps {
+        ($($k:literal)*) => {$(if $k <= RADIUS {
+            // A load of a whole cache line's width is slow unless aligned; a narrower one is not.
+            let pair = if S::f32s::LEN == LANES {
+                before.slide::<{ LANES - $k }>(here) + here.slide::<$k>(after)
+            } else {
+                simd.load(values, LANES - $k) + simd.load(values, LANES + $k)
+            };
+            sum += pair * taps[$k];
+        })*};
+    }
+    taps!(1 2 3 4 5 6 7 8 9);
+    sum
 }
 
 /// For each layer, the highest and the lowest of a column's three rows in it and in those beside it.

@@ -3,7 +3,7 @@
 //! Each place is one plain load of all its fields, which are then shuffled apart. That is several
 //! times as fast as a gather instruction for each field.
 
-use super::{Floats, Ints, LANES, Make, float, held, whole, widened};
+use super::{Floats, Ints, LANES, Make, float, held, prefetch, whole, widened};
 use crate::geometry::Size;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8, f64x2};
@@ -127,6 +127,17 @@ pub(crate) struct Plane<'a> {
 }
 
 impl Plane<'_> {
+    /// Asks for the pixels between two corners to be brought into the cache.
+    #[inline(always)]
+    pub fn prefetch(&self, [left, top]: [f32; 2], [right, bottom]: [f32; 2]) {
+        let (left, right) = (left as usize, (right as usize).min(self.size.width - 1));
+        for row in top as usize..(bottom as usize + 1).min(self.size.height) {
+            for line in left / LANES..right / LANES + 1 {
+                prefetch(&self.values[row * self.stride + line * LANES]);
+            }
+        }
+    }
+
     /// The border repeats outside the image. Twin of `bilinear` in `sample.cuh`.
     #[inline(always)]
     pub fn bilinear<S: Simd>(&self, x: Floats<S>, y: Floats<S>) -> Floats<S> {

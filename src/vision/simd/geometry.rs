@@ -111,10 +111,10 @@ impl<S: Simd> Texels<S> {
     /// The first sixteen. Any that are not there have no depth.
     #[inline(always)]
     pub fn load(simd: S, texels: &[Texel]) -> Self {
-        let words: [f32; 4 * LANES] = bytemuck::cast(first_or::<_, LANES>(texels, Texel::zeroed()));
+        first_or!(let texels: &[_; LANES] = texels, Texel::zeroed());
         let mut vectors = [simd.floats(0.0); 4];
         for (index, vector) in vectors.iter_mut().enumerate() {
-            *vector = simd.load(&words, index * LANES);
+            *vector = simd.load(bytemuck::cast_slice(texels), index * LANES);
         }
         let [depth_m, intensity, low, high] = columns(vectors);
         Self::new(depth_m, intensity, low, high)
@@ -144,11 +144,13 @@ impl<S: Simd> Texels<S> {
     #[inline(always)]
     pub fn masked(simd: S, odds: &[Odds], is_thumbnail: bool) -> Flags<S> {
         if is_thumbnail {
-            let pairs = bytemuck::cast(first_or::<_, { 2 * LANES }>(odds, 0));
-            let (low, high) = fearless_simd::i16x16::load_array(simd, pairs).widen();
+            first_or!(let odds: &[_; 2 * LANES] = odds, 0);
+            let (low, high) =
+                fearless_simd::i16x16::load_array(simd, bytemuck::cast(*odds)).widen();
             (low.combine(high) << 24).simd_gt(0)
         } else {
-            widened(simd, first_or(odds, 0)).simd_gt(0)
+            first_or!(let odds: &[_; LANES] = odds, 0);
+            widened(simd, *odds).simd_gt(0)
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! A vector has sixteen lanes on every processor and no product is fused with a sum, so all give the
 //! same bits. A function that is generic over [`Simd`] must be `#[inline(always)]`, and must keep
-//! vectors out of closures: whatever is not inlined into [`on_simd`] loses its instructions.
+//! vectors out of closures: whatever is not inlined into [`on_simd`] loses its instructions. Arrays
+//! of vectors are indexed or borrowed, since iterating over one by value copies it through memory.
 
 mod gather;
 mod geometry;
@@ -86,6 +87,28 @@ macro_rules! on_simd {
 }
 pub(crate) use on_simd;
 
+/// Binds a reference to the first values of a slice, with `fill` for any that are not there. A
+/// function would copy them even when all are.
+macro_rules! first_or {
+    (let $name:ident: $type:ty = $values:expr, $fill:expr) => {
+        let padded;
+        let $name: $type = match $values.first_chunk() {
+            Some(whole) => whole,
+            None => {
+                padded = $crate::vision::simd::padded(&$values, $fill);
+                &padded
+            }
+        };
+    };
+}
+pub(crate) use first_or;
+
+#[cold]
+#[inline(never)]
+pub(crate) fn padded<T: Copy, const N: usize>(values: &[T], fill: T) -> [T; N] {
+    std::array::from_fn(|i| values.get(i).copied().unwrap_or(fill))
+}
+
 /// Making vectors, as methods of the processor's token.
 pub(crate) trait Make: Simd {
     #[inline(always)]
@@ -114,13 +137,14 @@ pub(crate) trait Make: Simd {
     /// The first sixteen values, and `fill` for any that are not there.
     #[inline(always)]
     fn load_or(self, values: &[f32], fill: f32) -> Floats<Self> {
-        Floats::load_array(self, first_or(values, fill))
+        first_or!(let values: &[f32; LANES] = values, fill);
+        Floats::load_array_ref(self, values)
     }
 
     /// The firsts and the seconds of the first sixteen pairs, and 0 for any that are not there.
     #[inline(always)]
     fn load_pairs(self, pairs: &[[f32; 2]]) -> [Floats<Self>; 2] {
-        let pairs: [_; LANES] = first_or(pairs, [0.0; 2]);
+        first_or!(let pairs: &[_; LANES] = pairs, [0.0; 2]);
         columns([self.load(pairs.as_flattened(), 0), self.load(pairs.as_flattened(), LANES)])
     }
 
@@ -145,20 +169,6 @@ impl<S: Simd> From<Floats<S>> for Lanes {
     #[inline(always)]
     fn from(vector: Floats<S>) -> Self {
         Self(vector.to_array())
-    }
-}
-
-/// The first `N` values, and `fill` for any that are not there.
-#[inline(always)]
-pub(crate) fn first_or<T: Copy, const N: usize>(values: &[T], fill: T) -> [T; N] {
-    #[cold]
-    #[inline(never)]
-    fn padded<T: Copy, const N: usize>(values: &[T], fill: T) -> [T; N] {
-        std::array::from_fn(|i| values.get(i).copied().unwrap_or(fill))
-    }
-    match values.first_chunk() {
-        Some(whole) => *whole,
-        None => padded(values, fill),
     }
 }
 
@@ -218,6 +228,20 @@ pub(crate) fn narrowed<S: Simd>(values: Ints<S>) -> [i8; LANES] {
     let (low, high) = values.split();
     let (low, high) = low.narrow(high).split();
     low.narrow(high).to_array()
+}
+
+/// Asks for a value to be brought into the cache.
+#[inline(always)]
+pub(crate) fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..size_of::<T>()).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let line = std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset);
+        // SAFETY: it reads nothing, and every x86-64 processor has it.
+        unsafe { _mm_prefetch(line, _MM_HINT_T0) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
 }
 
 /// The positions of a number's set bits, lowest first.

@@ -58,7 +58,7 @@ impl Warp<'_> {
                     sums.conflicting += u64::from(met.conflicts.to_bitmask().count_ones());
                     sums.agreeing += u64::from(met.agrees.to_bitmask().count_ones());
                     let [a, b] = met.intensities;
-                    for (moment, term) in moments.iter_mut().zip([a, b, a * a, b * b, a * b]) {
+                    for (moment, &term) in moments.iter_mut().zip(&[a, b, a * a, b * b, a * b]) {
                         *moment += term;
                     }
                 }

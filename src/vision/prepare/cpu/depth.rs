@@ -63,10 +63,11 @@ impl CpuDepth {
     }
 }
 
-/// The depths, and which of them are believed.
+/// The first sixteen depths, and which of them are believed.
 #[inline(always)]
-fn metres<S: Simd>(simd: S, model: &DepthModel, raw: [u16; LANES]) -> (Floats<S>, Flags<S>) {
-    let (low, high) = u16x16::load_array(simd, raw).widen();
+fn metres<S: Simd>(simd: S, model: &DepthModel, raw: &[u16]) -> (Floats<S>, Flags<S>) {
+    first_or!(let raw: &[_; LANES] = raw, 0);
+    let (low, high) = u16x16::load_array_ref(simd, raw).widen();
     let raw = low.combine(high).cast_signed();
     let depth_m = float(raw) * model.metres_per_unit;
     let believed = raw.simd_ne(i32::from(u16::MAX))
@@ -78,15 +79,16 @@ fn metres<S: Simd>(simd: S, model: &DepthModel, raw: [u16; LANES]) -> (Floats<S>
 
 fn rectify_row(raw: &[u16], model: &DepthModel, origin: &Origin, first: usize, out: &mut [f32]) {
     on_simd!(simd => for (at, out) in (first..).step_by(LANES).zip(out.chunks_mut(LANES)) {
-        let mut samples = [0; LANES];
-        if let Origin::Pixel(table) = origin {
-            for (sample, from) in samples.iter_mut().zip(first_or::<_, LANES>(&table[at..], 0)) {
+        let (depth_m, believed) = if let Origin::Pixel(table) = origin {
+            first_or!(let table: &[_; LANES] = table[at..], 0);
+            let mut samples = [0; LANES];
+            for (sample, &from) in samples.iter_mut().zip(table) {
                 *sample = raw.get(from as usize).copied().unwrap_or(0);
             }
+            metres(simd, model, &samples)
         } else {
-            samples = first_or(&raw[at..], 0);
-        }
-        let (depth_m, believed) = metres(simd, model, samples);
+            metres(simd, model, &raw[at..])
+        };
         store(believed.select(depth_m, simd.floats(MISSING_M)).to_array(), out);
     })
 }
@@ -119,8 +121,7 @@ fn register<S: Simd>(
     };
     let stride = stride(camera.size().width) as i32;
     for (raw, rays) in raw.chunks(LANES).zip(registration.rays.chunks(LANES)) {
-        let ((z, believed), [x, y]) =
-            (metres(simd, model, first_or(raw, 0)), simd.load_pairs(rays));
+        let ((z, believed), [x, y]) = (metres(simd, model, raw), simd.load_pairs(rays));
         let point = Points { x: x * z, y: y * z, z }.moved(&registration.colour_from_depth);
         let [u, v] = point.projected(camera);
         let (left, right) = span(u, registration.reach_px, camera.width);

@@ -37,13 +37,13 @@ fn packed<S: Simd>(patch: [Floats<S>; 9], camera: &Pinhole, [x, y]: [usize; 2]) 
     let (simd, mut nearest_m) = (centre.simd, centre);
     let column = simd.counting(x);
     let inside = column.simd_gt(0) & column.simd_lt(camera.width - 1) & centre.simd_gt(0.0);
-    for depth_m in patch {
+    for &depth_m in &patch {
         nearest_m = depth_m.simd_gt(0.0).select(depth_m.min(nearest_m), nearest_m);
     }
     let free_mm = whole(only(inside, (nearest_m * 1000.0).min(f32::from(u16::MAX))));
 
     let mut smooth = inside;
-    for depth_m in [up, left, right, down] {
+    for &depth_m in &[up, left, right, down] {
         smooth &= (depth_m - centre).abs().simd_le(centre * 0.08);
     }
     let (x, y) = (float(column), simd.floats(y as f32));
@@ -54,7 +54,7 @@ fn packed<S: Simd>(patch: [Floats<S>; 9], camera: &Pinhole, [x, y]: [usize; 2]) 
     let normal = along.cross(across);
     let scale = NORMAL_SCALE / normal.dot(normal).sqrt();
     let mut axes = [simd.ints(0); 3];
-    for (axis, value) in axes.iter_mut().zip([normal.x, normal.y, normal.z]) {
+    for (axis, &value) in axes.iter_mut().zip(&[normal.x, normal.y, normal.z]) {
         let value = value * scale;
         let value = held(only(smooth & !value.is_nan(), value), i16::MIN.into(), i16::MAX.into());
         *axis = whole(value) & 0xffff;

@@ -94,7 +94,7 @@ pub fn median_row(source: &Source, terms: &Terms, primal: &Primal, y: usize, row
         let depths = window(simd, source, 4, [block, y]);
         let mut weights = window(simd, terms, TRUST, [block, y]);
         let mut total = simd.floats(0.0);
-        for (weight, depth) in weights.iter_mut().zip(depths) {
+        for (weight, &depth) in weights.iter_mut().zip(&depths) {
             *weight = only(depth.simd_gt(0.0), *weight * affinity(depth - depths[4]));
             total += *weight;
         }

@@ -49,7 +49,8 @@ fn finish<S: Simd>(simd: S, scene: &Scene, [block, y]: [usize; 2], out: &mut [Fl
     const VALIDITIES: [Validity; 4] =
         [Validity::NO_DEPTH, Validity::OUT_OF_VIEW, Validity::OCCLUDED, Validity::SEEN];
     let holding = -(has_depth.to_vector() + seen.in_view.to_vector() + is_seen.to_vector());
-    for (lane, (out, [a, b, c, d, e, f, g, h])) in out.iter_mut().zip(records(values)).enumerate() {
+    for (lane, (out, &[a, b, c, d, e, f, g, h])) in out.iter_mut().zip(&records(values)).enumerate()
+    {
         *out = FlowVector {
             motion_m: [a, b, c],
             residual_m: [d, e, f],

@@ -87,7 +87,7 @@ pub fn set<const N: usize>(row: &mut [Block<N>], x: usize, values: [f32; N]) {
 /// Writes sixteen pixels.
 #[inline(always)]
 pub fn put<S: Simd, const N: usize>(values: [Floats<S>; N], out: &mut Block<N>) {
-    for (out, value) in out.iter_mut().zip(values) {
+    for (out, &value) in out.iter_mut().zip(&values) {
         *out = value.into();
     }
 }

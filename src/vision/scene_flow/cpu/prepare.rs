@@ -68,7 +68,7 @@ fn slopes<S: Simd>(
 ) -> [Floats<S>; 2] {
     let (here, before, after) = ([x, y], [x - right, y - down], [x + right, y + down]);
     let (mut grey, mut z) = ([simd.floats(0.0); 3], [simd.floats(0.0); 3]);
-    for (i, at) in [before, here, after].into_iter().enumerate() {
+    for (i, &at) in [before, here, after].iter().enumerate() {
         (grey[i], z[i]) = (load(simd, of.intensity, size, at), load(simd, of.depth_m, size, at));
     }
     let before = only(inside(simd, size, before), link(z[0], z[1], focal_px));
@@ -118,7 +118,7 @@ pub fn links_row(stage: &Stage, from: Frame, y: usize, row: &mut [Block<2>]) {
     let (camera, size, y) = (&stage.camera, stage.size(), y as isize);
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(&mut *row) {
         let here = load(simd, from.depth_m, size, [x, y]);
-        for (i, (at, focal_px)) in [([x + 1, y], camera.fx), ([x, y + 1], camera.fy)].into_iter().enumerate() {
+        for (i, &(at, focal_px)) in [([x + 1, y], camera.fx), ([x, y + 1], camera.fy)].iter().enumerate() {
             let other = load(simd, from.depth_m, size, at);
             out[i] = only(inside(simd, size, at), link(here, other, focal_px)).into();
         }
