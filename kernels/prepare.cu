@@ -1,4 +1,4 @@
-// Twin of src/vision/prepare/cpu.rs.
+// Twin of src/vision/prepare/cpu.
 #include "frame.cuh"
 #include "sample.cuh"
 

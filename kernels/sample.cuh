@@ -1,4 +1,4 @@
-// Twin of src/vision/sample.rs.
+// Sampling an image between its pixels, as src/vision/simd/gather.rs does.
 #pragma once
 #include "common.cuh"
 

@@ -77,6 +77,7 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
         let stamps = frames.copy(source, |batch| {
             for (stamp, image) in batch {
                 file.write(&Raw::Colour { stamp, image: Arc::new(image.colour().clone()) })?;
+                let stamp = image.depth_stamp(stamp);
                 file.write(&Raw::Depth { stamp, image: Arc::new(image.depth().clone()) })?;
             }
             Ok(())
@@ -183,5 +184,6 @@ impl Frames {
         let lost = measured_depths(image.depth()).count() - measured_depths(&depth).count();
         self.out_of_range.fetch_add(lost, Ordering::Relaxed);
         RgbdImage::unregistered(image.colour().clone(), depth)
+            .with_depth_delay_s(image.depth_delay_s())
     }
 }

@@ -1,7 +1,7 @@
 //! Images in host memory.
 
 use super::StereoPair;
-use crate::geometry::{Calibration, Size};
+use crate::geometry::{Calibration, Size, Stamp};
 use std::ops::{Index, IndexMut};
 
 /// Pixels by rows from the top, without padding. Indexed by `[x, y]`.
@@ -83,6 +83,7 @@ pub struct RgbdImage {
     colour: Image<[u8; 3]>,
     depth: Image<u16>,
     pair: Option<StereoPair>,
+    depth_delay_s: f64,
 }
 
 impl RgbdImage {
@@ -96,12 +97,17 @@ impl RgbdImage {
 
     /// Pairs images of any sizes. The calibration must then give the depth camera and its size.
     pub fn unregistered(colour: Image<[u8; 3]>, depth: Image<u16>) -> Self {
-        Self { colour, depth, pair: None }
+        Self { colour, depth, pair: None, depth_delay_s: 0.0 }
     }
 
     /// A frame whose depth is all missing until it is found from `pair`, as the pipeline does.
     pub fn stereo(colour: Image<[u8; 3]>, pair: StereoPair) -> Self {
-        Self { colour, depth: Image::filled(pair.left.size, 0), pair: Some(pair) }
+        Self {
+            colour,
+            depth: Image::filled(pair.left.size, 0),
+            pair: Some(pair),
+            depth_delay_s: 0.0,
+        }
     }
 
     /// The pair from which depth is yet to be found.
@@ -111,7 +117,22 @@ impl RgbdImage {
 
     /// The same colour with this depth, and no pair.
     pub(crate) fn with_depth(self, depth: Image<u16>) -> Self {
-        Self::unregistered(self.colour, depth)
+        Self { depth, pair: None, ..self }
+    }
+
+    /// The same, with depth taken this long after colour. A time that is not finite counts as none.
+    pub fn with_depth_delay_s(self, delay_s: f64) -> Self {
+        Self { depth_delay_s: if delay_s.is_finite() { delay_s } else { 0.0 }, ..self }
+    }
+
+    /// How much later depth was taken than colour, by their stamps.
+    pub fn depth_delay_s(&self) -> f64 {
+        self.depth_delay_s
+    }
+
+    /// When depth was taken, if colour was at `colour`.
+    pub fn depth_stamp(&self, colour: Stamp) -> Stamp {
+        Stamp::from_nanos(colour.nanos.saturating_add((self.depth_delay_s * 1e9).round() as i64))
     }
 
     /// The size of the colour image.

@@ -3,6 +3,7 @@
 use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
 use crate::pipeline::{FrameReport, Outcome, StageTimes, Tracking};
 use crate::vision::Backend;
+use crate::vision::Timing;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -60,6 +61,8 @@ pub struct Summary {
     pub segment_ids: Vec<usize>,
     /// Frames with an image identical to the one before.
     pub repeated: usize,
+    /// The camera's timing, as tracking found it.
+    pub shutter: Timing,
     /// Whether the run was interrupted, or failed.
     pub stopped: bool,
     /// `cpu` or `cuda`.
@@ -135,6 +138,7 @@ impl Tally {
             keyframes: outcome.segments.iter().map(|segment| segment.keyframes.len()).sum(),
             loops: outcome.loops,
             pruned_pairs: outcome.pruned_pairs,
+            shutter: outcome.timing,
             segments: outcome
                 .segments
                 .iter()

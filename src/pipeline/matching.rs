@@ -29,7 +29,7 @@ use std::time::Instant;
 /// The longest gap across which the camera is assumed to keep its speed.
 const MAX_COAST_S: f64 = 0.2;
 /// Over a shorter one, a step says nothing of the speed.
-const MIN_GAP_S: f64 = 0.004;
+pub(super) const MIN_GAP_S: f64 = 0.004;
 /// A fast turn misplaces the witnesses taken during it too, so it is remembered for about this long.
 const TURN_MEMORY_S: f64 = 1.0;
 

@@ -6,6 +6,7 @@ use super::messages::Label;
 use crate::eval::Trajectory;
 use crate::geometry::{Pose, Stamp};
 use crate::map::Map;
+use crate::vision::Timing;
 use nalgebra::Matrix6;
 use std::collections::BTreeMap;
 
@@ -49,6 +50,8 @@ pub struct Outcome {
     pub loops: usize,
     /// How many image pairs the solver found to be false.
     pub pruned_pairs: usize,
+    /// The camera's timing, as it was believed to be at the end.
+    pub timing: Timing,
     /// Whether a stop was requested, so that frames may be missing at the end.
     pub stopped: bool,
     /// What became of the camera's frames, if the source was live.

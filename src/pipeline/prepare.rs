@@ -30,7 +30,7 @@ impl<M: Methods> PrepareStage<M> {
             stereo: StereoDepth::new(&backend, &setup.settings.stereo, &setup.calibration),
             prepare: setup.prepare()?,
             pyramids: setup.pool(8, |device, layout| Pyramid::zeroed(device, &layout.levels))?,
-            frames: setup.pool(32, Frame::zeroed)?,
+            frames: setup.pool(16, Frame::zeroed)?,
             next_id: 0,
             previous: None,
         })

@@ -5,7 +5,7 @@ use crate::map::MapSettings;
 use crate::settings::{DEFAULT_TOML, OutOfRange, settings};
 use crate::vision::{
     AlignSettings, DepthSettings, FlowSettings, MatchSettings, MotionSettings, SceneFlowSettings,
-    SiftSettings, StereoSettings, VerifySettings,
+    ShutterSettings, SiftSettings, StereoSettings, VerifySettings,
 };
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -65,6 +65,7 @@ pub struct Settings {
     pub sift: SiftSettings,
     pub matching: MatchSettings,
     pub verify: VerifySettings,
+    pub shutter: ShutterSettings,
     pub align: AlignSettings,
     pub flow: FlowSettings,
     pub scene_flow: SceneFlowSettings,
@@ -164,6 +165,7 @@ impl Settings {
         self.sift.validate()?;
         self.matching.validate()?;
         self.verify.validate()?;
+        self.shutter.validate()?;
         self.align.validate()?;
         self.flow.validate()?;
         self.scene_flow.validate()?;

@@ -139,7 +139,7 @@ impl Layout for ImageFolders {
 }
 
 fn files(stamp: Stamp, colour: &Path, depth: &Path) -> FrameFiles {
-    FrameFiles { stamp, colour: colour.into(), depth: depth.into() }
+    FrameFiles { stamp, colour: colour.into(), depth: depth.into(), depth_delay_s: 0.0 }
 }
 
 /// Names without their endings, and paths, ordered by the numbers in the names. Never empty.

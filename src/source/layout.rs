@@ -105,13 +105,16 @@ pub(super) struct FrameFiles {
     pub colour: PathBuf,
     /// Or the right image, in a layout of pairs.
     pub depth: PathBuf,
+    /// How much later that was taken.
+    pub depth_delay_s: f64,
 }
 
 impl FrameFiles {
     fn decode(&self, baseline_m: Option<f64>) -> Result<RgbdImage, SourceError> {
         let Some(baseline_m) = baseline_m else {
             let depth = read_depth(&self.depth)?;
-            return Ok(RgbdImage::unregistered(read_colour(&self.colour)?, depth));
+            let image = RgbdImage::unregistered(read_colour(&self.colour)?, depth);
+            return Ok(image.with_depth_delay_s(self.depth_delay_s));
         };
         let (left, right) = (read_colour(&self.colour)?, read_colour(&self.depth)?);
         let (expected, found) = (left.size(), right.size());

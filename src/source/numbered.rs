@@ -83,6 +83,7 @@ pub(super) fn pair(colour: &BTreeMap<u32, &Path>, depth: &BTreeMap<u32, &Path>) 
     };
     let numbers: BTreeSet<u32> = colour.keys().chain(depth.keys()).copied().collect();
     let frames = numbers.into_iter().map(|number| FrameFiles {
+        depth_delay_s: 0.0,
         stamp: stamp(number),
         colour: path(colour, number),
         depth: path(depth, number),

@@ -51,6 +51,7 @@ impl Layout for Tum {
             stamp: colour[c].0,
             colour: colour[c].1.clone(),
             depth: depth[d].1.clone(),
+            depth_delay_s: depth[d].0.seconds_since(colour[c].0),
         });
         Ok(Listing { frames: frames.collect(), unpaired })
     }
@@ -95,10 +96,19 @@ impl ListReader<'_> {
         let depth = rows.iter().find_map(|(_, images)| depth_column(images)).unwrap_or(1);
         let rows = rows.into_iter().map(|(row, mut images)| {
             let (depth, colour) = (images.remove(depth), images.remove(0));
-            (row, colour.stamp, (colour.path, depth.path))
+            (row, colour.stamp, (colour.path, depth.path, depth.stamp))
         });
-        let frames = self.ordered(&file, rows.collect())?.into_iter();
-        Ok(frames.map(|(stamp, (colour, depth))| FrameFiles { stamp, colour, depth }).collect())
+        let frames = self.ordered(&file, rows.collect())?;
+        let delay_s = |(stamp, (.., taken)): &(Stamp, (_, _, Stamp))| taken.seconds_since(*stamp);
+        // Otherwise depth's column is on another clock, or only numbers its images.
+        let is_timed = frames.is_sorted_by(|(_, a), (_, b)| a.2 < b.2)
+            && frames.iter().all(|frame| delay_s(frame).abs() <= MAX_DIFF_S);
+        let files = |frame| {
+            let depth_delay_s = if is_timed { delay_s(&frame) } else { 0.0 };
+            let (stamp, (colour, depth, _)) = frame;
+            FrameFiles { stamp, colour, depth, depth_delay_s }
+        };
+        Ok(frames.into_iter().map(files).collect())
     }
 
     /// The rows whose `columns` images all exist. There is at least one.

@@ -2,7 +2,7 @@
 
 use super::device::{Cpu, Device, Result, VisionError};
 use super::scene_flow::SceneFlowSettings;
-use super::{align, flow, matching, motion, prepare, scene_flow};
+use super::{align, flow, matching, motion, prepare, scene_flow, shutter};
 use std::fmt;
 
 pub(crate) trait Methods: Device {
@@ -12,6 +12,7 @@ pub(crate) trait Methods: Device {
     type Flow: scene_flow::FlowSolver<Self>;
     type OpticalFlow: flow::FindFlow<Self>;
     type Motion: motion::FindMotion<Self>;
+    type Shutter: shutter::Straighten<Self>;
 
     /// The least width at which the pipeline solves scene flow.
     fn flow_width(settings: &SceneFlowSettings) -> usize;
@@ -27,6 +28,7 @@ impl Methods for Cpu {
     type Flow = scene_flow::cpu::CpuFlow;
     type OpticalFlow = flow::cpu::CpuOpticalFlow;
     type Motion = motion::cpu::CpuMotion;
+    type Shutter = shutter::cpu::CpuShutter;
 
     fn flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_cpu
@@ -45,6 +47,7 @@ impl Methods for crate::gpu::Gpu {
     type Flow = scene_flow::cuda::CudaFlow;
     type OpticalFlow = flow::cuda::CudaOpticalFlow;
     type Motion = motion::cuda::CudaMotion;
+    type Shutter = shutter::cuda::CudaShutter;
 
     fn flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_gpu

@@ -62,7 +62,7 @@ impl MaskCounts {
     }
 }
 
-/// A run with the default settings.
+/// A run, by default with the default settings.
 pub struct Tracked {
     pub scene: Scene,
     pub reports: Vec<FrameReport>,
@@ -76,9 +76,15 @@ impl Tracked {
 
     /// `source` gives some of the frames of `scene`.
     pub fn from_source(source: &mut dyn Source, scene: Scene) -> Self {
+        Self::with_settings(source, scene, &[])
+    }
+
+    /// Each of `changes` is as for `--set`.
+    pub fn with_settings(source: &mut dyn Source, scene: Scene, changes: &[&str]) -> Self {
         let (mut options, mut reports) = (Options::default(), Vec::new());
         options.masks = true;
-        let (backend, settings) = (super::backend(), Settings::default());
+        let (backend, mut settings) = (super::backend(), Settings::default());
+        settings.set(changes).unwrap();
         let keep = |report| reports.push(report);
         let outcome =
             pipeline::run(source, &backend, &settings, options, &Stop::default(), keep).unwrap();

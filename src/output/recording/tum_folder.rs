@@ -1,9 +1,11 @@
 //! A folder in the layout of TUM RGB-D, with its calibration.
 
 use super::RecordingError;
-use crate::eval::Trajectory;
+use crate::eval::{MAX_DIFF_S, Trajectory, associate};
 use crate::geometry::{Calibration, Stamp};
 use crate::image::{RgbdImage, write_colour, write_depth};
+use crossbeam::queue::SegQueue;
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
@@ -13,6 +15,8 @@ pub struct TumWriter {
     path: PathBuf,
     colour_extension: String,
     camera: Option<String>,
+    /// When each frame's colour and depth were taken.
+    taken: SegQueue<(Stamp, Stamp)>,
 }
 
 impl TumWriter {
@@ -32,7 +36,12 @@ impl TumWriter {
         for name in ["rgb", "depth"] {
             fs::create_dir_all(path.join(name)).map_err(|e| RecordingError::write(&path, e))?;
         }
-        Ok(Self { path, colour_extension: colour_extension.into(), camera: None })
+        Ok(Self {
+            path,
+            colour_extension: colour_extension.into(),
+            camera: None,
+            taken: SegQueue::new(),
+        })
     }
 
     /// The same, keeping the device's name, by which its preset is chosen.
@@ -42,6 +51,7 @@ impl TumWriter {
 
     /// Saves the two images of a frame. Depth is kept exactly.
     pub fn write(&self, stamp: Stamp, image: &RgbdImage) -> Result<(), RecordingError> {
+        self.taken.push((stamp, image.depth_stamp(stamp)));
         let colour = format!("rgb/{stamp}.{}", self.colour_extension);
         write_colour(self.path.join(colour), image.colour())?;
         Ok(write_depth(self.path.join(format!("depth/{stamp}.png")), image.depth())?)
@@ -65,11 +75,24 @@ impl TumWriter {
             self.camera.as_deref().map(|name| format!("camera = {}\n", toml::Value::from(name)));
         let lenses = toml::to_string(calibration).expect("it is plain data");
         write("calibration.toml", name.unwrap_or_default() + &lenses)?;
-        for (stream, extension) in [("depth", "png"), ("rgb", &self.colour_extension)] {
-            let rows = stamps.iter().map(|at| format!("{at} {stream}/{at}.{extension}\n"));
+        let depth_stamps = depth_stamps(stamps, &self.taken.into_iter().collect());
+        let streams =
+            [("depth", "png", &depth_stamps[..]), ("rgb", &self.colour_extension, stamps)];
+        for (stream, extension, taken) in streams {
+            let row = |(at, name)| format!("{at} {stream}/{name}.{extension}\n");
+            let rows = taken.iter().zip(stamps).map(row);
             let text = format!("# timestamp filename\n{}", rows.collect::<String>());
             write(&format!("{stream}.txt"), text)?;
         }
         Ok(())
     }
+}
+
+/// Depth keeps its own stamps only if they pair the images as they were.
+fn depth_stamps(colour: &[Stamp], taken: &BTreeMap<Stamp, Stamp>) -> Vec<Stamp> {
+    let depth: Vec<_> = colour.iter().map(|at| *taken.get(at).unwrap_or(at)).collect();
+    let pairs = associate(colour.iter().copied(), depth.iter().copied(), MAX_DIFF_S);
+    let is_kept =
+        depth.is_sorted_by(|a, b| a < b) && pairs.into_iter().eq((0..colour.len()).map(|i| (i, i)));
+    if is_kept { depth } else { colour.to_vec() }
 }

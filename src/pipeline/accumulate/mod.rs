@@ -4,6 +4,7 @@
 mod history;
 mod loss;
 mod refine;
+mod straighten;
 mod witnesses;
 
 use super::inspect::{Exhibit, Graph, Inspection, Reported};
@@ -24,6 +25,7 @@ use loss::Fitness;
 use refine::Refiner;
 use std::sync::Arc;
 use std::time::Instant;
+use straighten::Straightener;
 
 pub(super) struct AccumulateStage<M: Methods> {
     device: M,
@@ -32,6 +34,7 @@ pub(super) struct AccumulateStage<M: Methods> {
     grids: Grids,
     motion: M::Motion,
     masks: Pool<Mask<M>>,
+    straightener: Straightener<M>,
     refiner: Refiner<M>,
     outbox: Sender<Feedback<M>>,
     map: Map,
@@ -56,6 +59,7 @@ impl<M: Methods> AccumulateStage<M> {
             grids: setup.layout.grids,
             motion: setup.motion()?,
             masks: setup.pool(32, Mask::zeroed)?,
+            straightener: Straightener::new(setup)?,
             refiner: Refiner::new(setup)?,
             outbox,
             map: Map::new(&setup.settings.map, &setup.align_model())
@@ -72,6 +76,7 @@ impl<M: Methods> AccumulateStage<M> {
         (self.settings, self.motion) = (setup.settings.clone(), setup.motion()?);
         self.map.retune(&setup.settings.map, &setup.align_model());
         self.history.retune(&setup.settings);
+        self.straightener.retune(setup);
         self.refiner.retune(setup)
     }
 
@@ -83,6 +88,7 @@ impl<M: Methods> AccumulateStage<M> {
         let predicted = self.history.predict(&self.map, label.stamp, &step.previous_from_frame);
         let guess = self.history.guess(&self.map, predicted, step, &pairs);
 
+        let frame = self.straightener.run(&prepared, step)?;
         let (mut mask, witnesses) = (self.masks.take()?, self.history.witnesses(&self.map));
         let evidence = Evidence {
             witnesses: &seen_from(&witnesses, label.stamp, guess),
@@ -93,7 +99,7 @@ impl<M: Methods> AccumulateStage<M> {
             flow: flow.as_deref(),
             turn_rad_per_s: step.turn_rad_per_s,
         };
-        let masked = self.motion.run(&prepared.frame, &evidence, &mut mask)?;
+        let masked = self.motion.run(&frame, &evidence, &mut mask)?;
         for pair in &mut pairs {
             if let Some([own, _]) = &pair.followed {
                 let (odds, dense) = (self.device.download(&mask.pixels)?, self.grids.dense);
@@ -103,7 +109,7 @@ impl<M: Methods> AccumulateStage<M> {
                     own.map(|at| at.map_or(0, |[x, y]| odds[y * dense.size().width + x])).collect();
             }
         }
-        let source = Shared { label, frame: prepared.frame, mask: Arc::new(mask) };
+        let source = Shared { label, frame, mask: Arc::new(mask) };
         let observation = Observation {
             frame: label.id,
             continues: predicted.and(self.history.last_placed()).map(|last| last.label.id),
@@ -116,6 +122,13 @@ impl<M: Methods> AccumulateStage<M> {
                 guess,
             )?,
         };
+        self.straightener.learn(
+            &self.history,
+            &source,
+            masked.keypoints,
+            &pairs,
+            &observation.edges,
+        );
         let moving_share = masked.moving_share();
         let refined = observation.edges.iter().map(|edge| edge.target);
         let shown = self.options.inspect.then(|| (masked.keypoints.to_vec(), refined.collect()));
@@ -187,7 +200,11 @@ impl<M: Methods> AccumulateStage<M> {
     pub fn finish(mut self) -> Outcome {
         drop(self.outbox);
         let failure = self.map.finish().err().map(PipelineError::from);
-        Outcome { failure, ..Outcome::new(&self.map, &self.labels) }
+        Outcome {
+            failure,
+            timing: self.straightener.timing(),
+            ..Outcome::new(&self.map, &self.labels)
+        }
     }
 
     /// Starts anew at a frame that could not be placed: at once if tracking is `lost`, and

@@ -46,7 +46,7 @@ impl<D: Device> From<FrameReport> for Reported<D> {
 pub(in crate::pipeline) struct Exhibit<D: Device> {
     pub image: Arc<RgbdImage>,
     pub pyramid: Arc<Pooled<Pyramid<D>>>,
-    /// With the mask that it was matched under, and with its final one.
+    /// As it was taken and matched, and straightened with its final mask.
     pub matched: Shared<D>,
     pub settled: Shared<D>,
     pub keypoint_odds: Vec<Odds>,
@@ -101,7 +101,7 @@ impl<'a, M: Methods> InspectStage<'a, M> {
     }
 
     fn matching(&self, exhibit: &Exhibit<M>) -> Matching {
-        let marks = exhibit.settled.frame.found.iter().zip(&exhibit.keypoint_odds);
+        let marks = exhibit.matched.frame.found.iter().zip(&exhibit.keypoint_odds);
         let marks = marks.chain(exhibit.pairs.iter().flat_map(|pair| {
             pair.followed.iter().flat_map(|[own, _]| own).zip(&pair.followed_odds)
         }));
@@ -116,7 +116,7 @@ impl<'a, M: Methods> InspectStage<'a, M> {
 
     fn comparison(&self, exhibit: &Exhibit<M>, pair: &Pair<M>) -> Comparison {
         let (result, camera) = (&pair.result, &self.setup.layout.grids.full);
-        let [own, other] = pair.points(&exhibit.settled.frame);
+        let [own, other] = pair.points(&exhibit.matched.frame);
         let first = if pair.report.by_flow { exhibit.settled.frame.found.len() as u16 } else { 0 };
         let target_pixel = |found: &Match| {
             let point = other[usize::from(found.target)];

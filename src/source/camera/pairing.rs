@@ -29,13 +29,14 @@ pub(super) enum Depth {
 impl Pair {
     pub fn into_image(self) -> RgbdImage {
         let colour = Arc::unwrap_or_clone(self.colour);
-        match self.depth {
+        let image = match self.depth {
             Depth::Sensor(depth) => RgbdImage::unregistered(colour, Arc::unwrap_or_clone(depth)),
             Depth::Stereo(images, baseline_m) => RgbdImage::stereo(
                 colour,
                 StereoPair::new(images.map(Arc::unwrap_or_clone), baseline_m),
             ),
-        }
+        };
+        image.with_depth_delay_s(self.skew_s)
     }
 }
 

@@ -50,6 +50,11 @@ impl Decoder {
     }
 
     pub fn frame(&self, pair: &Pair) -> Result<RgbdImage, BagFault> {
+        let [colour, depth] = pair.each_ref().map(|shot| Stamp::from_nanos(shot.stamp_ns));
+        Ok(self.images(pair)?.with_depth_delay_s(depth.seconds_since(colour)))
+    }
+
+    fn images(&self, pair: &Pair) -> Result<RgbdImage, BagFault> {
         let units = self.common_units.zip(units_per_metre(pair[1].unit_m));
         let gain = units.map_or(self.gain, |(common, own)| common / own);
         let colour = self.image(0, &pair[0], colour::decode)?;

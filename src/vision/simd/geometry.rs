@@ -1,6 +1,9 @@
 //! Points, cameras and texels, sixteen at a time. Each rounds as its scalar form does.
 
-use super::{Flags, Floats, Ints, LANES, Make, columns, first_or, float, gather, whole, widened};
+use super::{
+    Flags, Floats, Ints, LANES, Make, columns, first_or, float, gather, records, store, whole,
+    widened,
+};
 use crate::geometry::{NoiseSettings, Pinhole, Rigid};
 use crate::vision::frame::{NORMAL_SCALE, Odds, Texel};
 use bytemuck::Zeroable;
@@ -96,7 +99,7 @@ pub(crate) struct Texels<S: Simd> {
     pub depth_m: Floats<S>,
     pub intensity: Floats<S>,
     /// The four 16-bit fields.
-    packed: [Ints<S>; 2],
+    pub packed: [Ints<S>; 2],
 }
 
 impl<S: Simd> Texels<S> {
@@ -152,6 +155,33 @@ impl<S: Simd> Texels<S> {
             first_or!(let odds: &[_; LANES] = odds, 0);
             widened(simd, *odds).simd_gt(0)
         }
+    }
+
+    /// Writes as many as `out` has room for.
+    #[inline(always)]
+    pub fn store(self, out: &mut [Texel]) {
+        let Self { depth_m, intensity, packed: [low, high] } = self;
+        store(bytemuck::cast(records([depth_m, intensity, low.bitcast(), high.bitcast()])), out);
+    }
+
+    #[inline(always)]
+    pub fn select(flags: Flags<S>, yes: Self, no: Self) -> Self {
+        Self {
+            depth_m: flags.select(yes.depth_m, no.depth_m),
+            intensity: flags.select(yes.intensity, no.intensity),
+            packed: [
+                flags.select(yes.packed[0], no.packed[0]),
+                flags.select(yes.packed[1], no.packed[1]),
+            ],
+        }
+    }
+
+    /// With the free depth times `factor`, which is not negative.
+    #[inline(always)]
+    pub fn with_free_times(self, factor: Floats<S>) -> Self {
+        let [low, high] = self.packed;
+        let free_mm = whole((float((high >> 16) & 0xffff) * factor).min(f32::from(u16::MAX)));
+        Self { packed: [low, (high & 0xffff) | (free_mm << 16)], ..self }
     }
 
     #[inline(always)]

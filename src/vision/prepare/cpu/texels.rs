@@ -9,12 +9,11 @@ pub(super) fn fill_row(images: [&[f32]; 2], camera: &Pinhole, y: usize, out: &mu
     let ([intensity, depth_m], Size { width, height }) = (images, camera.size());
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
         let at = y * width + x;
-        let [low, high] = match y == 0 || y + 1 == height {
+        let packed = match y == 0 || y + 1 == height {
             true => [simd.ints(0); 2],
             false => packed(patch(simd, depth_m, at, width), camera, [x, y]),
         };
-        let words = [simd.load(depth_m, at), simd.load(intensity, at), low.bitcast(), high.bitcast()];
-        store(bytemuck::cast(records(words)), out);
+        Texels { depth_m: simd.load(depth_m, at), intensity: simd.load(intensity, at), packed }.store(out);
     })
 }
 

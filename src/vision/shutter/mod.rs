@@ -1,0 +1,93 @@
+//! Taking the camera's own motion out of a frame.
+//!
+//! A rolling shutter takes each row at another time, and depth is seldom taken together with colour.
+//! Given the camera's speed, keypoints and texels are moved to where they were when the middle row
+//! of colour was taken. Both backends give the same bits.
+
+pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+mod estimate;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use estimate::{Sighting, TimingEstimator};
+
+use super::device::{Device, Result};
+use super::frame::{Frame, Keypoint, Layout};
+use super::pyramid::Pyramid;
+use crate::geometry::{Pinhole, Vec3};
+use crate::settings::settings;
+use bytemuck::{Pod, Zeroable};
+
+/// No camera's timing is further from zero than this.
+const MOST_S: f64 = 0.06;
+
+settings! {
+    /// When a frame's rows and its depth were taken.
+    ShutterSettings in "shutter" {
+        correct: bool,
+        readout_s: f64 = -MOST_S..=MOST_S,
+        depth_delay_s: f64 = -MOST_S..=MOST_S,
+        sigma_s: f64 = 0.0..=1.0,
+        memory_frames: usize = 1..=1_000_000,
+        max_gap_s: f64 = 0.0..=10.0,
+        lead_share: f64 = 0.0..=1.0,
+    }
+}
+
+/// A camera's timing, as tracking has found it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Timing {
+    /// From the top row to the bottom one. It is 0 for a global shutter.
+    pub readout_s: f64,
+    /// How much later depth is taken than its stamp says, on colour's clock.
+    pub depth_delay_s: f64,
+}
+
+/// How the camera moved while it took a frame. Twin of `Sweep` in `shutter.cu`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Sweep {
+    /// Both along the camera's own axes.
+    pub velocity_m_per_s: [f32; 3],
+    pub turn_rad_per_s: [f32; 3],
+    pub readout_s: f32,
+    /// From colour to depth.
+    pub depth_delay_s: f32,
+}
+
+/// Depths further apart than this share of them belong to different surfaces.
+const SURFACE_SHARE: f32 = 0.05;
+/// A keypoint's slope of depth is taken this far to each side of it.
+const SLOPE_REACH: usize = 4;
+
+impl Sweep {
+    /// How fast what a pixel shows drifts: across and down in pixels, and away as a share of its depth.
+    fn drift(&self, camera: &Pinhole, keypoint: &Keypoint) -> [f32; 3] {
+        let ray = camera.unproject(keypoint.x, keypoint.y, 1.0);
+        let back = Vec3::from(self.velocity_m_per_s) * (1.0 / keypoint.depth_m)
+            + Vec3::from(self.turn_rad_per_s).cross(&ray);
+        [(ray.x * back.z - back.x) * camera.fx, (ray.y * back.z - back.y) * camera.fy, -back.z]
+    }
+}
+
+/// How far down the image a row is, from -0.5 to 0.5.
+fn row_share(camera: &Pinhole, y: f32) -> f32 {
+    y / camera.height as f32 - 0.5
+}
+
+pub(crate) trait Straighten<D: Device>: Send + Sized {
+    fn new(device: &D, layout: &Layout) -> Result<Self>;
+
+    /// Fills `straight`, whose keypoints keep their order. Returns the slope of depth at each, in
+    /// metres a pixel across and down, or NaN where it is not on a smooth surface.
+    fn run(
+        &mut self,
+        frame: &Frame<D>,
+        pyramid: &Pyramid<D>,
+        sweep: &Sweep,
+        straight: &mut Frame<D>,
+    ) -> Result<&[[f32; 2]]>;
+}
