@@ -83,7 +83,7 @@ pub struct RgbdImage {
     colour: Image<[u8; 3]>,
     depth: Image<u16>,
     pair: Option<StereoPair>,
-    depth_delay_s: f64,
+    depth_delay_ns: i64,
 }
 
 impl RgbdImage {
@@ -97,7 +97,7 @@ impl RgbdImage {
 
     /// Pairs images of any sizes. The calibration must then give the depth camera and its size.
     pub fn unregistered(colour: Image<[u8; 3]>, depth: Image<u16>) -> Self {
-        Self { colour, depth, pair: None, depth_delay_s: 0.0 }
+        Self { colour, depth, pair: None, depth_delay_ns: 0 }
     }
 
     /// A frame whose depth is all missing until it is found from `pair`, as the pipeline does.
@@ -106,7 +106,7 @@ impl RgbdImage {
             colour,
             depth: Image::filled(pair.left.size, 0),
             pair: Some(pair),
-            depth_delay_s: 0.0,
+            depth_delay_ns: 0,
         }
     }
 
@@ -122,17 +122,18 @@ impl RgbdImage {
 
     /// The same, with depth taken this long after colour. A time that is not finite counts as none.
     pub fn with_depth_delay_s(self, delay_s: f64) -> Self {
-        Self { depth_delay_s: if delay_s.is_finite() { delay_s } else { 0.0 }, ..self }
+        let delay_s = if delay_s.is_finite() { delay_s } else { 0.0 };
+        Self { depth_delay_ns: (delay_s * 1e9).round() as i64, ..self }
     }
 
     /// How much later depth was taken than colour, by their stamps.
     pub fn depth_delay_s(&self) -> f64 {
-        self.depth_delay_s
+        self.depth_delay_ns as f64 * 1e-9
     }
 
     /// When depth was taken, if colour was at `colour`.
     pub fn depth_stamp(&self, colour: Stamp) -> Stamp {
-        Stamp::from_nanos(colour.nanos.saturating_add((self.depth_delay_s * 1e9).round() as i64))
+        Stamp::from_nanos(colour.nanos.saturating_add(self.depth_delay_ns))
     }
 
     /// The size of the colour image.

@@ -1,7 +1,7 @@
 //! Frames with a calibration, and the messages in which each recorder would store them.
 
 use super::write::{Body, Message};
-use bundleflow::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
+use bundleflow::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size, Stamp};
 use bundleflow::image::{Image, RgbdImage};
 
 pub const IMAGE: &str = "sensor_msgs/msg/Image";
@@ -22,14 +22,14 @@ pub struct Clip {
 }
 
 impl Clip {
-    /// Tiny frames, no two alike, whose depth has a camera and a size of its own.
+    /// Tiny frames, no two alike, whose depth has a camera, a size and a time of its own.
     pub fn patterned(frames: usize) -> Self {
         let depth_size = Size::new(20, 16);
         let frame = |i: usize| {
             let colour =
                 Image::from_fn(SIZE, |x, y| [x * 7 + i, y * 9, x * y + i].map(|v| v as u8));
             let depth = Image::from_fn(depth_size, |x, y| (500 + 31 * x + 7 * y * y + i) as u16);
-            (stamp_ns(i), RgbdImage::unregistered(colour, depth))
+            (stamp_ns(i), RgbdImage::unregistered(colour, depth).with_depth_delay_s(0.002))
         };
         let place = Pose::new([0.015, 0.002, -0.001].into(), [0.01, -0.02, 0.005].into());
         let camera = DepthCamera::new(Intrinsics::pinhole(14.0, 14.5, 9.5, 7.5), &place);
@@ -49,7 +49,7 @@ impl Clip {
         ]
     }
 
-    /// The calibration, then a chunk for each frame. Depth is taken 2 ms after colour.
+    /// The calibration, then a chunk for each frame.
     fn chunks(
         &self,
         calibration: Vec<Message>,
@@ -57,7 +57,12 @@ impl Clip {
     ) -> Vec<Vec<Message>> {
         let frames = self.frames.iter().map(|(nanos, frame)| {
             let depth = bytemuck::cast_slice(frame.depth().pixels());
-            let depth = image(1, nanos + 2_000_000, frame.depth().size(), depth);
+            let depth = image(
+                1,
+                frame.depth_stamp(Stamp::from_nanos(*nanos)).nanos,
+                frame.depth().size(),
+                depth,
+            );
             [depth, image(0, *nanos, frame.size(), frame.colour().pixels().as_flattened())].concat()
         });
         [calibration].into_iter().chain(frames).collect()

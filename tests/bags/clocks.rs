@@ -37,7 +37,8 @@ fn streams_of_other_rates_or_clocks_are_paired_with_a_warning() {
     let mut chunks = clip.ros(true);
     chunks.iter_mut().skip(1).for_each(|chunk| chunk[0].data[6] = 1);
     let (info, frames) = read_bytes(&as_mcap(&chunks)).unwrap();
-    assert!(frames == clip.frames);
+    let at_once = clip.frames.into_iter().map(|(at, image)| (at, image.with_depth_delay_s(0.0)));
+    assert!(frames.into_iter().eq(at_once));
     assert_says(&info.warnings.concat(), &["times of arrival"]);
 }
 

@@ -38,7 +38,10 @@ pub(super) fn pair(streams: [&[Shot]; 2], warnings: &mut Vec<String>) -> Option<
         "colour and depth have no running clock in common, so their times of arrival are used"
             .into(),
     );
-    by_stamp(streams, warnings)
+    let mut paired = by_stamp(streams, warnings)?;
+    // How far apart they arrived says nothing of how far apart they were taken.
+    paired.pairs.iter_mut().for_each(|[colour, depth]| depth.stamp_ns = colour.stamp_ns);
+    Some(paired)
 }
 
 fn stamps(shots: &[Shot]) -> impl Iterator<Item = Stamp> {
