@@ -158,3 +158,15 @@ pub fn check_distinct<'a>(
     }
     Ok(())
 }
+
+/// Refuses an output that is there unless it may be replaced, or that has no folder to go in.
+pub fn check_free(path: &Path, replace: bool) -> anyhow::Result<()> {
+    let (shown, folder) = (path.display(), path.parent().filter(|up| up != &Path::new("")));
+    anyhow::ensure!(!path.is_dir(), "{shown} is a folder: give the name of a file");
+    anyhow::ensure!(
+        replace || !path.is_file(),
+        "{shown} is already there: choose another name, or pass --force"
+    );
+    anyhow::ensure!(folder.is_none_or(Path::is_dir), "{shown} cannot be written: make its folder");
+    Ok(())
+}

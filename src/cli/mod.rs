@@ -9,6 +9,7 @@ mod convert;
 mod demo;
 mod doctor;
 mod eval;
+mod export;
 mod flow;
 mod info;
 mod input;
@@ -66,6 +67,8 @@ enum Command {
     Config,
     /// Score a trajectory against a reference
     Eval(eval::Args),
+    /// Write a run's still scene as a cloud and a mesh, or its trajectory as KITTI or EuRoC
+    Export(export::Args),
     /// Describe a recording: its streams, frames, gaps and calibration
     Info(info::Args),
     /// Rewrite a recording as an MCAP file or a TUM folder
@@ -100,6 +103,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Bench(args) => bench::run(args),
         Command::Config => print(bundleflow::pipeline::Settings::DEFAULT_TOML),
         Command::Eval(args) => eval::run(args),
+        Command::Export(args) => export::run(args),
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Synth(args) => synth::run(args),

@@ -1,4 +1,4 @@
-//! Stamped poses, and the TUM format: `seconds tx ty tz qx qy qz qw`.
+//! Stamped poses, and their formats. TUM's is `seconds tx ty tz qx qy qz qw`.
 
 use super::associate;
 use crate::geometry::{Pose, Stamp};
@@ -64,12 +64,26 @@ impl Trajectory {
 
     /// One row of a TUM file, without a line ending.
     pub fn tum_line(stamp: Stamp, world_from_camera: &Pose) -> String {
-        let t = world_from_camera.translation.vector;
-        let q = world_from_camera.rotation.coords.normalize();
-        let q = if q.w < 0.0 { -q } else { q };
-        // Adding zero turns -0 into 0.
-        let values = [t.x, t.y, t.z, q.x, q.y, q.z, q.w].map(|v| format!("{:.9}", v + 0.0));
-        format!("{stamp} {}", values.join(" "))
+        format!("{stamp} {}", joined(components(world_from_camera), " "))
+    }
+
+    /// The text of a KITTI file: the top three rows of each pose's matrix, and no stamps.
+    pub fn to_kitti(&self) -> String {
+        let row = |(_, pose): &(_, Pose)| {
+            joined(pose.to_homogeneous().transpose().iter().copied().take(12), " ") + "\n"
+        };
+        self.poses.iter().map(row).collect()
+    }
+
+    /// The text of a EuRoC file, with nanoseconds and w first. It has no speeds or biases.
+    pub fn to_euroc(&self) -> String {
+        let header = "#timestamp [ns],p_RS_R_x [m],p_RS_R_y [m],p_RS_R_z [m],\
+                      q_RS_w [],q_RS_x [],q_RS_y [],q_RS_z []\n";
+        let row = |(stamp, pose): &(Stamp, _)| {
+            let [x, y, z, qx, qy, qz, qw] = components(pose);
+            format!("{},{}\n", stamp.nanos, joined([x, y, z, qw, qx, qy, qz], ","))
+        };
+        std::iter::once(header.into()).chain(self.poses.iter().map(row)).collect()
     }
 
     /// The stamps, each with its `world_from_camera`.
@@ -85,6 +99,18 @@ impl Trajectory {
     pub(super) fn stamps(&self) -> impl Iterator<Item = Stamp> {
         self.poses.iter().map(|&(stamp, _)| stamp)
     }
+}
+
+/// The translation, then the quaternion with w last and not negative.
+fn components(pose: &Pose) -> [f64; 7] {
+    let (t, q) = (pose.translation.vector, pose.rotation.coords.normalize());
+    let q = if q.w < 0.0 { -q } else { q };
+    [t.x, t.y, t.z, q.x, q.y, q.z, q.w]
+}
+
+fn joined(values: impl IntoIterator<Item = f64>, separator: &str) -> String {
+    // Adding zero turns -0 into 0.
+    values.into_iter().map(|v| format!("{:.9}", v + 0.0)).collect::<Vec<_>>().join(separator)
 }
 
 fn parse(row: Row<'_>) -> Result<Option<(Stamp, Pose)>, TextError> {

@@ -1,9 +1,9 @@
 //! The folder of one run.
 
-use super::Summary;
 use super::frames_csv::Row;
 use super::g2o::to_g2o;
 use super::summary::Tally;
+use super::{Summary, write_text};
 use crate::eval::Trajectory;
 use crate::image::{ImageError, write_grey};
 use crate::pipeline::{FrameReport, Outcome, Settings};
@@ -27,7 +27,7 @@ pub enum OutputError {
     #[error("{} is already there: choose another folder with --out, or pass --force to replace that run", .0.display())]
     Taken(PathBuf),
     /// The system refused.
-    #[error("cannot write {}: {cause}", .path.display())]
+    #[error("cannot write {}: {cause}; check that the folder exists, is writable and has room", .path.display())]
     Write {
         /// The file or folder.
         path: PathBuf,
@@ -60,6 +60,10 @@ fn is_ours(name: &str) -> bool {
         || is_mask
 }
 
+pub(super) fn mask_path(run: &Path, position: usize) -> PathBuf {
+    run.join(MASKS).join(format!("{position:06}.png"))
+}
+
 /// The files of a run that are in `path`.
 fn earlier_files(path: &Path) -> impl Iterator<Item = PathBuf> {
     [(path.to_owned(), false), (path.join(MASKS), true)].into_iter().flat_map(|(folder, masks)| {
@@ -79,6 +83,11 @@ pub struct RunFolder {
 }
 
 impl RunFolder {
+    /// Whether a run writes a file of this name.
+    pub fn writes(file: &Path) -> bool {
+        file.file_name().and_then(|name| name.to_str()).is_some_and(is_ours)
+    }
+
     /// Refuses a folder that [`Self::create`] would find taken, and changes nothing.
     pub fn check(path: &Path, replace: bool) -> Result<(), OutputError> {
         earlier_files(path)
@@ -152,7 +161,7 @@ impl RunFolder {
         if let Some(mask) = &report.mask {
             let folder = self.path.join(MASKS);
             fs::create_dir_all(&folder).map_err(writing(&folder))?;
-            write_grey(folder.join(format!("{:06}.png", report.position)), mask)?;
+            write_grey(mask_path(&self.path, report.position), mask)?;
         }
         Ok(())
     }
@@ -163,13 +172,7 @@ impl RunFolder {
         outcome: &Outcome,
         reference: Option<&Trajectory>,
     ) -> Result<Summary, OutputError> {
-        let write = |name: String, text: String| {
-            let path = self.path.join(name);
-            // Renamed when whole, so that a full disk leaves no torn file under the final name.
-            let partial = path.with_extension("partial");
-            let written = fs::write(&partial, text).and_then(|()| fs::rename(&partial, &path));
-            written.inspect_err(|_| drop(fs::remove_file(&partial))).map_err(writing(&path))
-        };
+        let write = |name: String, text: String| write_text(self.path.join(name), &text);
         let nothing = [Default::default()];
         let segments = if outcome.segments.is_empty() { &nothing[..] } else { &outcome.segments };
         for (index, segment) in segments.iter().enumerate() {

@@ -1,16 +1,22 @@
-//! The files of a run. Those with a row for each frame are written as it goes.
+//! The files of a run, and what is exported from them. Those with a row for each frame are written as it goes.
 
 mod folder;
 mod frames_csv;
 mod g2o;
+mod ply;
 mod recording;
 #[cfg(feature = "rerun")]
 mod rerun;
+mod scan;
 mod summary;
 pub mod viewing;
+mod whole;
 
 #[cfg(feature = "rerun")]
 pub use self::rerun::{RerunError, RerunLog, RerunTarget};
 pub use folder::{OutputError, RunFolder};
+pub use ply::write_ply;
 pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
+pub use scan::{Scan, ScanError};
 pub use summary::{Percentiles, Summary};
+pub use whole::write_text;

@@ -4,8 +4,8 @@ use crate::geometry::{Calibration, NoiseSettings};
 use crate::map::MapSettings;
 use crate::settings::{DEFAULT_TOML, OutOfRange, settings};
 use crate::vision::{
-    AlignSettings, DepthSettings, FlowSettings, MatchSettings, MotionSettings, SceneFlowSettings,
-    ShutterSettings, SiftSettings, StereoSettings, VerifySettings,
+    AlignSettings, DepthSettings, FlowSettings, FusionSettings, MatchSettings, MotionSettings,
+    SceneFlowSettings, ShutterSettings, SiftSettings, StereoSettings, VerifySettings,
 };
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -72,6 +72,7 @@ pub struct Settings {
     pub motion: MotionSettings,
     pub tracking: TrackingSettings,
     pub map: MapSettings,
+    pub fusion: FusionSettings,
     /// A camera, to open the source with. A run uses its source's calibration, not this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,
@@ -172,6 +173,7 @@ impl Settings {
         self.motion.validate()?;
         self.tracking.validate()?;
         self.map.validate()?;
+        self.fusion.validate()?;
         self.after_changes()?;
         let require = |holds: bool, key: &str, cause: &str| {
             if holds {

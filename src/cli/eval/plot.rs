@@ -39,11 +39,7 @@ impl Target {
 
     pub fn write(&self, evaluation: &Evaluation, replace: bool) -> anyhow::Result<()> {
         let (Self::Svg(path) | Self::Png(path)) = self;
-        anyhow::ensure!(
-            replace || !path.exists(),
-            "{} is already there: choose another name, or pass --force",
-            path.display()
-        );
+        crate::cli::common::check_free(path, replace)?;
         // Compiled in, so that the plot needs no font on the machine.
         plotters::style::register_font(
             FONT.0,

@@ -72,12 +72,7 @@ impl<M: Methods> Straightener<M> {
         let twist = self.speed.measure(prepared.label.stamp, step, &self.settings);
         let timing = self.timing();
         let sighting = twist.filter(|_| self.settings.correct).map(|twist| Sighting {
-            sweep: Sweep {
-                velocity_m_per_s: twist.fixed_rows::<3>(0).into_owned().cast().into(),
-                turn_rad_per_s: twist.fixed_rows::<3>(3).into_owned().cast().into(),
-                readout_s: timing.readout_s as f32,
-                depth_delay_s: (timing.depth_delay_s + prepared.image.depth_delay_s()) as f32,
-            },
+            sweep: Sweep::new(&twist, timing, prepared.image.depth_delay_s()),
             timing,
         });
         self.sightings.truncate(KEPT_FRAMES);

@@ -19,6 +19,7 @@ use super::pyramid::Pyramid;
 use crate::geometry::{Pinhole, Vec3};
 use crate::settings::settings;
 use bytemuck::{Pod, Zeroable};
+use nalgebra::Vector6;
 
 /// No camera's timing is further from zero than this.
 const MOST_S: f64 = 0.06;
@@ -37,7 +38,7 @@ settings! {
 }
 
 /// A camera's timing, as tracking has found it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Timing {
     /// From the top row to the bottom one. It is 0 for a global shutter.
@@ -64,7 +65,31 @@ const SURFACE_SHARE: f32 = 0.05;
 const SLOPE_REACH: usize = 4;
 
 impl Sweep {
+    /// `twist` is the camera's in a second, and `stamped_delay_s` what depth's stamp says.
+    pub fn new(twist: &Vector6<f64>, timing: Timing, stamped_delay_s: f64) -> Self {
+        Self {
+            velocity_m_per_s: twist.fixed_rows::<3>(0).into_owned().cast().into(),
+            turn_rad_per_s: twist.fixed_rows::<3>(3).into_owned().cast().into(),
+            readout_s: timing.readout_s as f32,
+            depth_delay_s: (timing.depth_delay_s + stamped_delay_s) as f32,
+        }
+    }
+
+    /// Where a point of the straight frame was when colour took it, and when depth did.
+    #[inline(always)]
+    pub fn sightings(&self, camera: &Pinhole, point: &Keypoint) -> [Keypoint; 2] {
+        let [across, down, away] = self.drift(camera, point);
+        let row_s = self.readout_s * row_share(camera, point.y);
+        [row_s, row_s + self.depth_delay_s].map(|time_s| Keypoint {
+            x: point.x + across * time_s,
+            y: point.y + down * time_s,
+            depth_m: point.depth_m * (1.0 + away * time_s),
+            ..*point
+        })
+    }
+
     /// How fast what a pixel shows drifts: across and down in pixels, and away as a share of its depth.
+    #[inline(always)]
     fn drift(&self, camera: &Pinhole, keypoint: &Keypoint) -> [f32; 3] {
         let ray = camera.unproject(keypoint.x, keypoint.y, 1.0);
         let back = Vec3::from(self.velocity_m_per_s) * (1.0 / keypoint.depth_m)

@@ -1,0 +1,175 @@
+//! `export`: a run's still scene as a cloud and a mesh, and its trajectory in other formats.
+
+use super::BadUsage;
+use super::common::{TopicFlags, check_distinct, check_free};
+use anyhow::{Context, ensure};
+use bundleflow::eval::Trajectory;
+use bundleflow::output::{Scan, write_ply, write_text};
+use bundleflow::pipeline::Settings;
+use bundleflow::source::{self, CalibrationOverride, Topics};
+use bundleflow::vision::{Timing, Volume};
+use indicatif::{ProgressBar, ProgressStyle};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder of a run
+    run: PathBuf,
+    /// Write a coloured point cloud [default without other outputs: RUN/cloud.ply]
+    #[arg(long, value_name = "FILE.ply")]
+    cloud: Option<PathBuf>,
+    /// Write a coloured mesh [default without other outputs: RUN/mesh.ply]
+    #[arg(long, value_name = "FILE.ply")]
+    mesh: Option<PathBuf>,
+    /// Write the trajectory in KITTI's format, a 3x4 matrix a line
+    #[arg(long, value_name = "FILE")]
+    kitti: Option<PathBuf>,
+    /// Write the trajectory in EuRoC's format
+    #[arg(long, value_name = "FILE.csv")]
+    euroc: Option<PathBuf>,
+    /// Replace any of those files that is there
+    #[arg(long)]
+    force: bool,
+    /// Fuse every frame of the recording that was tracked, and not only the map's keyframes
+    #[arg(long, value_name = "RECORDING")]
+    from: Option<PathBuf>,
+    /// The edge of a voxel [default: the run's fusion.voxel_m]
+    #[arg(long, value_name = "METRES")]
+    voxel: Option<f32>,
+    /// Another frame of reference than that of trajectory.txt, by its number in report.json
+    #[arg(long, value_name = "N")]
+    segment: Option<usize>,
+    /// Change one of the run's settings, such as fusion.max_depth_m
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    changes: Vec<String>,
+    #[command(flatten)]
+    bag: TopicFlags,
+}
+
+/// What is needed of `report.json`.
+#[derive(serde::Deserialize)]
+struct Report {
+    frames: usize,
+    segment_ids: Vec<usize>,
+    shutter: Timing,
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<()> {
+    ensure!(
+        args.run.join("config.toml").is_file(),
+        "{} is not the folder of a run, as it has no config.toml; give the --out of one",
+        args.run.display()
+    );
+    if args.outputs().next().is_none() {
+        [args.cloud, args.mesh] = ["cloud.ply", "mesh.ply"].map(|name| Some(args.run.join(name)));
+    }
+    let own = std::fs::read_dir(&args.run).into_iter().flatten().flatten().map(|file| file.path());
+    let own: Vec<_> = own.filter(|path| bundleflow::output::RunFolder::writes(path)).collect();
+    check_distinct(own.iter().chain(&args.from), args.outputs())?;
+    args.outputs().try_for_each(|path| check_free(path, args.force))?;
+    let settings = args.settings()?;
+
+    if args.kitti.is_some() || args.euroc.is_some() {
+        args.write_trajectories()?;
+    }
+    if args.cloud.is_some() || args.mesh.is_some() {
+        args.write_surfaces(&fuse(&args.scan(&settings)?)?)?;
+    }
+    Ok(())
+}
+
+impl Args {
+    fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.cloud, &self.mesh, &self.kitti, &self.euroc].into_iter().flatten()
+    }
+
+    fn settings(&self) -> anyhow::Result<Settings> {
+        let (mut settings, path) = (Settings::default(), self.run.join("config.toml"));
+        settings.merge_file(&path).with_context(|| path.display().to_string())?;
+        settings.set(&self.changes).map_err(|error| BadUsage(format!("--set: {error}")))?;
+        settings.fusion.voxel_m = self.voxel.unwrap_or(settings.fusion.voxel_m);
+        settings.validate().map_err(|error| BadUsage(format!("--voxel: {error}")))?;
+        Ok(settings)
+    }
+
+    fn report(&self) -> anyhow::Result<Report> {
+        let path = self.run.join("report.json");
+        let text = std::fs::read_to_string(&path).with_context(|| {
+            format!("{} cannot be read; a run writes it when it ends", path.display())
+        })?;
+        serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))
+    }
+
+    fn trajectory(&self, report: &Report) -> anyhow::Result<Trajectory> {
+        let ids = &report.segment_ids;
+        let name = match self.segment.filter(|id| ids.first() != Some(id)) {
+            None => "trajectory.txt".into(),
+            Some(id) if ids.contains(&id) => format!("trajectory_segment_{id}.txt"),
+            Some(id) => Err(BadUsage(format!("--segment {id}: the run's segments are {ids:?}")))?,
+        };
+        let trajectory = Trajectory::read(self.run.join(name))?;
+        ensure!(!trajectory.poses().is_empty(), "the run tracked no frame");
+        Ok(trajectory)
+    }
+
+    fn write_trajectories(&self) -> anyhow::Result<()> {
+        let report = self.report()?;
+        let trajectory = self.trajectory(&report)?;
+        let (poses, frames) = (trajectory.poses().len(), report.frames);
+        if self.kitti.is_some() && poses < frames {
+            eprintln!(
+                "warning: KITTI's format has no stamps, and only {poses} of the {frames} frames \
+                 have a pose, so its lines are not the frames in turn"
+            );
+        }
+        let formats: [(_, fn(&_) -> _); 2] =
+            [(&self.kitti, Trajectory::to_kitti), (&self.euroc, Trajectory::to_euroc)];
+        for (path, format) in formats {
+            let Some(path) = path else { continue };
+            write_text(path, &format(&trajectory))?;
+            super::print(&format!("wrote {poses} poses to {}\n", path.display()))?;
+        }
+        Ok(())
+    }
+
+    fn scan(&self, settings: &Settings) -> anyhow::Result<Scan> {
+        let recording = self.from.as_ref().context("give --from")?;
+        let report = self.report()?;
+        let trajectory = self.trajectory(&report)?;
+        let calibration =
+            CalibrationOverride { calibration: settings.calibration, ..Default::default() };
+        let topics = Topics { stereo: settings.capture.stereo, ..self.bag.topics() };
+        let mut source = source::open_topics(recording, &calibration, &topics)?;
+        let run = Some(self.run.as_path());
+        Ok(Scan::of_recording(source.as_mut(), &trajectory, report.shutter, run, settings)?)
+    }
+
+    fn write_surfaces(&self, volume: &Volume) -> anyhow::Result<()> {
+        let kinds: [(_, fn(&_) -> _); 2] =
+            [(&self.cloud, Volume::cloud), (&self.mesh, Volume::mesh)];
+        for (path, make) in kinds {
+            let Some(path) = path else { continue };
+            let surface = make(volume);
+            ensure!(
+                !surface.vertices.is_empty(),
+                "no still surface was found; try a smaller --voxel, or a larger fusion.max_depth_m"
+            );
+            write_ply(path, &surface)?;
+            let what = match (surface.vertices.len(), surface.triangles.len()) {
+                (points, 0) => format!("{points} points"),
+                (vertices, triangles) => format!("{vertices} vertices and {triangles} triangles"),
+            };
+            super::print(&format!("wrote {what} to {}\n", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+fn fuse(scan: &Scan) -> anyhow::Result<Volume> {
+    eprintln!("fusing {} frames", scan.frames());
+    let style = ProgressStyle::with_template("{bar:16} {percent}%, {eta} left")?;
+    let bar = ProgressBar::new(1000).with_style(style);
+    let volume = scan.fuse(|share| bar.set_position((1000.0 * share) as u64));
+    bar.finish_and_clear();
+    Ok(volume?)
+}

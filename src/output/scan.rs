@@ -1,0 +1,158 @@
+//! The frames of a finished run at their final poses, and their fusion into one surface.
+
+use super::folder::mask_path;
+use crate::eval::Trajectory;
+use crate::geometry::{Calibration, Pose, Size, Stamp, log};
+use crate::image::{RgbdImage, read_colour};
+use crate::pipeline::{self, PipelineError, Settings};
+use crate::source::Source;
+use crate::vision::fusion::{Blocks, Shot, View, Viewer};
+use crate::vision::shutter::Sweep;
+use crate::vision::{Backend, StereoDepth, Timing, Volume};
+use nalgebra::Vector6;
+use std::path::Path;
+
+/// Why no surface can be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ScanError {
+    /// The settings or the camera cannot be used.
+    #[error(transparent)]
+    Pipeline(#[from] PipelineError),
+    /// No frame of the recording has a pose.
+    #[error("none of the recording's stamps has a pose; give the recording that was tracked")]
+    OtherRecording,
+    /// A frame's images cannot be had.
+    #[error("the frame at {stamp} s cannot be read: {cause}")]
+    Frame {
+        /// When it was taken.
+        stamp: Stamp,
+        /// What is wrong.
+        cause: String,
+    },
+    /// The voxels would not fit.
+    #[error(
+        "the voxels would take over {0} MB; choose a larger --voxel, or raise fusion.max_memory_mb"
+    )]
+    TooLarge(usize),
+}
+
+type Load = Box<dyn Fn() -> Result<Shot, String> + Send>;
+
+struct Entry {
+    stamp: Stamp,
+    camera: (Calibration, Size),
+    load: Load,
+}
+
+/// Frames with their poses. It holds no pixels.
+pub struct Scan {
+    settings: Settings,
+    entries: Vec<Entry>,
+}
+
+impl Scan {
+    /// Every frame of a recording that has a pose in `trajectory`. `timing` is what its run found,
+    /// and if that saved its masks, they are taken from the folder `run`.
+    pub fn of_recording(
+        source: &mut dyn Source,
+        trajectory: &Trajectory,
+        timing: Timing,
+        run: Option<&Path>,
+        settings: &Settings,
+    ) -> Result<Self, ScanError> {
+        let (camera, poses) = ((source.info().calibration, source.info().size), trajectory.poses());
+        let (shutter, mut entries) = (settings.shutter, Vec::new());
+        while let Some(frame) = source.next_frame() {
+            let Ok(index) = poses.binary_search_by_key(&frame.stamp, |pose| pose.0) else {
+                continue;
+            };
+            let ((stamp, world_from_camera), twist) =
+                (poses[index], twist(poses, index, shutter.max_gap_s).filter(|_| shutter.correct));
+            let mask = run.map(|run| mask_path(run, frame.position)).filter(|path| path.exists());
+            let load = move || {
+                let image = frame.try_clone().ok_or("its source gives it only once")?.decode();
+                let image: RgbdImage = image.map_err(|error| error.to_string())?;
+                let mask = mask.as_ref().map(read_colour).transpose();
+                Ok(Shot {
+                    sweep: twist.map(|twist| Sweep::new(&twist, timing, image.depth_delay_s())),
+                    mask: mask.map_err(|error| error.to_string())?.map(|m| m.map(|grey| grey[0])),
+                    image,
+                    world_from_camera,
+                })
+            };
+            entries.push(Entry { stamp, camera, load: Box::new(load) });
+        }
+        if entries.is_empty() {
+            return Err(ScanError::OtherRecording);
+        }
+        Ok(Self { settings: settings.clone(), entries })
+    }
+
+    /// How many frames there are.
+    pub fn frames(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Fuses them, and tells `progress` the share that is done. Each is read twice.
+    pub fn fuse(&self, mut progress: impl FnMut(f64)) -> Result<Volume, ScanError> {
+        let (settings, mut done) = (self.settings.fusion, 0.0);
+        let mut advance = |share: f64| {
+            done += share / self.frames() as f64;
+            progress(done);
+        };
+        let mut blocks = Blocks::new(settings);
+        for view in self.views() {
+            blocks.add(&view?);
+            if blocks.memory_mb() > settings.max_memory_mb {
+                return Err(ScanError::TooLarge(settings.max_memory_mb));
+            }
+            advance(0.3);
+        }
+        let mut volume = Volume::from(blocks);
+        for view in self.views() {
+            volume.add(&view?);
+            advance(0.7);
+        }
+        Ok(volume)
+    }
+
+    fn views(&self) -> impl Iterator<Item = Result<View, ScanError>> {
+        let mut tools: Option<(Viewer, StereoDepth)> = None;
+        self.entries.iter().map(move |Entry { stamp, camera, load }| {
+            let (viewer, stereo) = match &mut tools {
+                Some(tools) if tools.0.camera() == *camera => tools,
+                other => other.insert(self.tools(*camera)?),
+            };
+            let unreadable = |cause| ScanError::Frame { stamp: *stamp, cause };
+            let shot = load().map_err(unreadable)?;
+            shot.image.check_sizes(camera.1, &camera.0).map_err(unreadable)?;
+            let image = stereo.complete(shot.image).map_err(PipelineError::from)?;
+            Ok(viewer.view(&Shot { image, ..shot }).map_err(PipelineError::from)?)
+        })
+    }
+
+    fn tools(&self, camera: (Calibration, Size)) -> Result<(Viewer, StereoDepth), PipelineError> {
+        let Settings { fusion, depth, noise, motion, stereo, .. } = &self.settings;
+        pipeline::check(&self.settings, &camera.0, camera.1)?;
+        let viewer = Viewer::new(camera, *fusion, depth, *noise, *motion)?;
+        Ok((viewer, StereoDepth::new(&Backend::cpu(), stereo, &camera.0)))
+    }
+}
+
+impl std::fmt::Debug for Scan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scan").field("frames", &self.frames()).finish_non_exhaustive()
+    }
+}
+
+/// The camera's twist in a second at one pose, from those beside it that are near enough in time.
+fn twist(poses: &[(Stamp, Pose)], index: usize, max_gap_s: f64) -> Option<Vector6<f64>> {
+    let (stamp, here) = poses[index];
+    let [before, after] = [index.wrapping_sub(1), index + 1].map(|other| {
+        let near = poses.get(other).filter(|near| near.0.seconds_since(stamp).abs() <= max_gap_s);
+        near.unwrap_or(&poses[index])
+    });
+    let span_s = after.0.seconds_since(before.0);
+    (span_s > 0.0).then(|| (log(&here.inv_mul(&after.1)) - log(&here.inv_mul(&before.1))) / span_s)
+}
