@@ -1,7 +1,7 @@
 // Twin of src/vision/matching/cpu.rs. `views` holds the source, then each pair's target.
 #include "pair.cuh"
 
-constexpr int INDEX_BITS = 11, ROWS_PER_WARP = 64, NEAREST_WARPS = 16, SORT_THREADS = 1024;
+constexpr int INDEX_BITS = 11, ROWS_PER_WARP = 64, NEAREST_WARPS = 16, SORT_THREADS = 512;
 constexpr unsigned INDEX_MASK = MAX_KEYPOINTS - 1;
 
 struct MatchSettings {
@@ -70,21 +70,31 @@ DEVICE void multiply(const Quarter& upper, const Quarter& lower, const Quarter& 
 #endif
 }
 
-// The grid is (rows, pair, direction). The warps along a block's x share their rows and split the
-// columns, which shortens a small batch. Those along its y take other rows of the same columns, which
-// saves a large one most of its reads.
-KERNEL __launch_bounds__(32 * NEAREST_WARPS) find_nearest(const View* __restrict__ views, int stride, Nearest* __restrict__ nearest) {
+// A source keypoint whose nearest in the target is distinct. `back` is that one's best key if it is
+// distinct too, and otherwise 0.
+struct alignas(8) Proposal {
+    uint16_t source, target;
+    unsigned back;
+};
+
+// Finds the nearest of `columns` for each of `count` rows, and passes it to `report(row, nearest)`. Row i is
+// descriptor `index(i)` of `rows`.
+//
+// The warps along a block's x share their rows and split the columns, which shortens a small batch. Those
+// along its y take other rows of the same columns, which saves a large one most of its reads.
+template <typename Index, typename Report>
+DEVICE void find_nearest(const View& rows, int count, Index index, const View& columns, Report report) {
     __shared__ Nearest of_warp[NEAREST_WARPS][ROWS_PER_WARP];
-    const View rows = views[blockIdx.z ? 1 + blockIdx.y : 0], columns = views[blockIdx.z ? 0 : 1 + blockIdx.y];
+    if (blockIdx.x * blockDim.y * ROWS_PER_WARP >= count) return;
     const int first_row = (blockIdx.x * blockDim.y + threadIdx.y) * ROWS_PER_WARP;
     const int splits = blockDim.x / 32, split = threadIdx.x / 32, group = threadIdx.x % 32 / 4;
     constexpr int OWN = ROWS_PER_WARP / 8;
     Quarter own[OWN];
     Nearest found[OWN] = {};
 #pragma unroll
-    for (int i = 0; i < OWN; ++i) own[i] = Quarter::load(rows, first_row + 8 * i + group);
+    for (int i = 0; i < OWN; ++i) own[i] = Quarter::load(rows, index(min(first_row + 8 * i + group, count - 1)));
     Quarter next = Quarter::load(columns, 8 * split + group);
-    for (int first = 8 * split; first < columns.count && first_row < rows.count; first += 8 * splits) {
+    for (int first = 8 * split; first < columns.count && first_row < count; first += 8 * splits) {
         const Quarter column = next;
         next = Quarter::load(columns, first + 8 * splits + group);
         const unsigned inverted = INDEX_MASK - (first + threadIdx.x % 4 * 2);
@@ -105,42 +115,55 @@ KERNEL __launch_bounds__(32 * NEAREST_WARPS) find_nearest(const View* __restrict
         if (threadIdx.x % 4 == 0) of_warp[threadIdx.y * splits + split][8 * i + group] = found[i];
     }
     __syncthreads();
-    for (int row = threadIdx.x; row < ROWS_PER_WARP && first_row + row < rows.count; row += blockDim.x) {
+    for (int row = threadIdx.x; row < ROWS_PER_WARP && first_row + row < count; row += blockDim.x) {
         Nearest all = {};
         for (int other = 0; other < splits; ++other) all.merge(of_warp[threadIdx.y * splits + other][row]);
-        nearest[(blockIdx.y * 2 + blockIdx.z) * stride + first_row + row] = all;
+        report(first_row + row, all);
     }
 }
 
-// A block for each pair, a thread for each voter.
-KERNEL count_votes(MatchSettings settings, const View* __restrict__ views, int stride,
-                   const Nearest* __restrict__ nearest, int* votes) {
-    const bool votes_for = threadIdx.x < views[0].count && nearest[blockIdx.x * 2 * stride + threadIdx.x].is_distinct(settings);
-    const int count = __syncthreads_count(votes_for);
-    if (threadIdx.x == 0) votes[blockIdx.x] = count;
+// The grid is (rows, pair). Lists each pair's proposals, in any order, from the source's first `most` keypoints.
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchSettings settings, const View* __restrict__ views, int most,
+                                                     int stride, Proposal* proposals, int* counts) {
+    const View source = views[0], target = views[1 + blockIdx.y];
+    find_nearest(source, min(source.count, most), [](int row) { return row; }, target, [&](int row, Nearest nearest) {
+        if (!nearest.is_distinct(settings)) return;
+        proposals[blockIdx.y * stride + atomicAdd(&counts[blockIdx.y], 1)] = {uint16_t(row), uint16_t(index_of(nearest.best)), 0};
+    });
+}
+
+// The grid is (proposals, pair). Searches the other way, which only the proposed targets need.
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) answer(MatchSettings settings, const View* __restrict__ views, int stride,
+                                                    Proposal* proposals, const int* __restrict__ counts) {
+    const View source = views[0], target = views[1 + blockIdx.y];
+    Proposal* own = proposals + blockIdx.y * stride;
+    find_nearest(target, counts[blockIdx.y], [&](int row) { return own[row].target; }, source, [&](int row, Nearest nearest) {
+        own[row].back = nearest.is_distinct(settings) ? nearest.best : 0;
+    });
+}
+
+// A thread for each pair. Like `sort_matches`, it leaves the counts at zero for the next run.
+KERNEL count_votes(int pairs, int* counts, int* votes) {
+    if (thread_x() < pairs) votes[thread_x()] = atomicExch(&counts[thread_x()], 0);
 }
 
 // A block for each pair. Matches are listed in any order, then each is placed by its key's rank.
 KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, const View* __restrict__ views, int stride,
-                                                    const Nearest* __restrict__ nearest, PairResult* results) {
+                                                    const Proposal* __restrict__ proposals, int* counts, PairResult* results) {
     __shared__ alignas(16) unsigned keys[MAX_KEYPOINTS];
     __shared__ uint16_t partners[MAX_KEYPOINTS];
     __shared__ int raw, unmasked;
     const View source = views[0], target = views[1 + blockIdx.x];
-    const Nearest *of_source = nearest + blockIdx.x * 2 * stride, *of_target = of_source + stride;
+    const int proposed = counts[blockIdx.x];
     if (threadIdx.x == 0) raw = unmasked = 0;
     for (int i = threadIdx.x; i < MAX_KEYPOINTS; i += SORT_THREADS) keys[i] = 0;
     __syncthreads();
-    for (int index = threadIdx.x; index < source.count; index += SORT_THREADS) {
-        const Nearest forward = of_source[index];
-        const int partner = index_of(forward.best);
-        if (partner >= target.count || !forward.is_distinct(settings)) continue;
-        const Nearest backward = of_target[partner];
-        const bool still = (source.keypoint_odds[index] <= 0) & (target.keypoint_odds[partner] <= 0);
-        const bool mutual = backward.is_distinct(settings) & (index_of(backward.best) == index);
-        partners[index] = partner;
-        if (mutual) atomicAdd(&raw, 1);
-        if (mutual & still) keys[atomicAdd(&unmasked, 1)] = backward.best;
+    for (int i = threadIdx.x; i < proposed; i += SORT_THREADS) {
+        const Proposal own = proposals[blockIdx.x * stride + i];
+        if (own.back == 0 || index_of(own.back) != own.source) continue;
+        partners[own.source] = own.target;
+        atomicAdd(&raw, 1);
+        if ((source.keypoint_odds[own.source] <= 0) & (target.keypoint_odds[own.target] <= 0)) keys[atomicAdd(&unmasked, 1)] = own.back;
     }
     __syncthreads();
     PairResult& result = results[blockIdx.x];
@@ -158,6 +181,7 @@ KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, cons
         }
     }
     if (threadIdx.x == 0) {
+        counts[blockIdx.x] = 0;
         result.raw = raw;
         result.unmasked = count;
         result.sorted = min(count, settings.max_matches);

@@ -114,7 +114,9 @@ impl<D: Device> Pair<D> {
 }
 
 pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {
-    result.matches().iter().copied().filter(|pair| pair.inlier != 0).collect()
+    let mut inliers = result.matches().to_vec();
+    inliers.retain(|pair| pair.inlier != 0);
+    inliers
 }
 
 pub(crate) fn correspondences(

@@ -152,8 +152,8 @@ impl<M: Methods> Refiner<M> {
     ) -> Vec<Candidate<'a, M>> {
         let candidate = |pair: &'a mut Pair<M>| {
             let (target_from_source, id) = (pair.target_from_source?, pair.target.label.id);
-            let is_still = |found: &Match| !pair.is_moving(found, mask.keypoints);
-            let still: Vec<Match> = pair.inliers.iter().copied().filter(is_still).collect();
+            let mut still = pair.inliers.clone();
+            still.retain(|found| !pair.is_moving(found, mask.keypoints));
             let (matches, followed) = match &pair.followed {
                 None => (still, Vec::new()),
                 Some([own, other]) => (Vec::new(), correspondences(&still, own, other)),

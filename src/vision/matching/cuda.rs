@@ -1,6 +1,6 @@
 //! Matching on the GPU: descriptors go through the tensor cores, and all pairs share each launch.
 
-use super::{MatchPairs, MatchSettings, Nearest, PairResult, VOTERS};
+use super::{MatchPairs, MatchSettings, PairResult, VOTERS};
 use crate::gpu::{DeviceArray, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin};
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, Layout, View, ViewPtrs};
@@ -9,19 +9,20 @@ use crate::vision::verify::{Verifier, cuda::VerifyKernels};
 /// As in `matching.cu`.
 const ROWS_PER_WARP: usize = 64;
 const NEAREST_WARPS: usize = 16;
-const SORT_THREADS: usize = 1024;
+const SORT_THREADS: usize = 512;
 
-/// The launch of `find_nearest` whose warps split the columns most while all its blocks run at once.
-fn search(rows: usize, pairs: usize, ways: usize, multiprocessors: usize) -> Launch {
-    let shape = |splits: usize, groups: usize| Launch {
-        grid: [rows.div_ceil(groups * ROWS_PER_WARP), pairs, ways],
-        block: [32 * splits, groups],
-    };
-    [1, 2, 4]
-        .map(|groups| shape(NEAREST_WARPS / groups, groups))
-        .into_iter()
-        .find(|shape| shape.grid.iter().product::<usize>() <= multiprocessors)
-        .unwrap_or(shape(1, rows.div_ceil(ROWS_PER_WARP).min(4)))
+/// Room for a `Proposal` of `matching.cu`.
+type Proposal = u64;
+
+/// A search of `rows` rows in blocks of `groups` warps' rows, whose columns are split `splits` ways.
+fn search(rows: usize, pairs: usize, [splits, groups]: [usize; 2]) -> Launch {
+    Launch { grid: [rows.div_ceil(groups * ROWS_PER_WARP), pairs, 1], block: [32 * splits, groups] }
+}
+
+/// The block that splits the columns most, while all blocks with work for `rows` run at once.
+fn widest_block(rows: usize, pairs: usize, multiprocessors: usize) -> Option<[usize; 2]> {
+    let fits = |block: &_| search(rows, pairs, *block).grid[0] * pairs <= multiprocessors;
+    [1, 2, 4].map(|groups| [NEAREST_WARPS / groups, groups]).into_iter().find(fits)
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -38,11 +39,13 @@ pub(crate) struct CudaMatcher {
     multiprocessors: usize,
     /// The source, then the targets.
     views: Mirror<ViewPtrs>,
-    /// For each pair, those of its sources and then those of its targets.
-    nearest: DeviceArray<Nearest>,
+    proposals: DeviceArray<Proposal>,
+    /// Of each pair's proposals.
+    counts: DeviceArray<u32>,
     results: Mirror<PairResult>,
     votes: Pinned<u32>,
-    find_nearest: Kernel,
+    propose: Kernel,
+    answer: Kernel,
     sort_matches: Kernel,
     count_votes: Kernel,
     verify: VerifyKernels,
@@ -64,10 +67,12 @@ impl MatchPairs<Gpu> for CudaMatcher {
             max_keypoints: layout.max_keypoints,
             multiprocessors: gpu.multiprocessors(),
             views: Mirror::zeroed(gpu, 1 + capacity)?,
-            nearest: DeviceArray::zeroed(gpu, capacity * 2 * layout.max_keypoints)?,
+            proposals: DeviceArray::zeroed(gpu, capacity * layout.max_keypoints)?,
+            counts: DeviceArray::zeroed(gpu, capacity)?,
             results: Mirror::zeroed(gpu, capacity)?,
             votes: Pinned::zeroed(gpu, capacity)?,
-            find_nearest: kernel("find_nearest")?,
+            propose: kernel("propose")?,
+            answer: kernel("answer")?,
             sort_matches: kernel("sort_matches")?,
             count_votes: kernel("count_votes")?,
             verify: VerifyKernels::new(gpu, verifier, capacity)?,
@@ -105,36 +110,42 @@ impl CudaMatcher {
         {
             *slot = view;
         }
-        let (views, nearest, stride) =
-            (self.views.ptr(), self.nearest.ptr(), self.max_keypoints as i32);
-        let (results, votes, settings) = (self.results.ptr(), self.votes.ptr(), self.settings);
-        let search = |rows, ways| search(rows, pairs, ways, self.multiprocessors);
+        let (views, proposals, counts) =
+            (self.views.ptr(), self.proposals.ptr(), self.counts.ptr());
+        let (results, settings, stride) =
+            (self.results.ptr(), self.settings, self.max_keypoints as i32);
         Ok(self.graphs.run(stream, work(pairs), || {
+            let is_vote = matches!(work(pairs), Work::Vote { .. });
+            let rows = if is_vote { VOTERS } else { self.max_keypoints };
+            let forwards = widest_block(rows, pairs, self.multiprocessors).unwrap_or([1, 4]);
+            // Even between neighbouring frames, only about half of the keypoints are proposed.
+            let backwards = widest_block(rows / 2, pairs, self.multiprocessors).unwrap_or([4, 1]);
             self.views.upload(stream, 1 + pairs)?;
             // SAFETY: the arguments are those in matching.cu. Our buffers hold `pairs` pairs, or the
             // slice above would have refused, and the views are renewed before each run.
             unsafe {
-                if let Work::Vote { .. } = work(pairs) {
-                    stream.launch(
-                        &self.find_nearest,
-                        search(VOTERS, 1),
-                        args![views, stride, nearest],
-                    )?;
+                stream.launch(
+                    &self.propose,
+                    search(rows, pairs, forwards),
+                    args![settings, views, rows as i32, stride, proposals, counts],
+                )?;
+                if is_vote {
+                    let (per_pair, votes) = (Launch::items(pairs), self.votes.ptr());
                     return stream.launch(
                         &self.count_votes,
-                        Launch::blocks(pairs, VOTERS),
-                        args![settings, views, stride, nearest, votes],
+                        per_pair,
+                        args![pairs as i32, counts, votes],
                     );
                 }
                 stream.launch(
-                    &self.find_nearest,
-                    search(self.max_keypoints, 2),
-                    args![views, stride, nearest],
+                    &self.answer,
+                    search(rows, pairs, backwards),
+                    args![settings, views, stride, proposals, counts],
                 )?;
                 stream.launch(
                     &self.sort_matches,
                     Launch::blocks(pairs, SORT_THREADS),
-                    args![settings, views, stride, nearest, results],
+                    args![settings, views, stride, proposals, counts, results],
                 )?;
                 self.verify.queue(stream, pairs, views, results)?;
             }

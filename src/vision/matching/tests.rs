@@ -201,3 +201,29 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
     }
     assert!(verified >= 10);
 }
+
+/// The launches take their shapes from the size of the batch.
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_pair_measures_the_same_in_a_batch_of_any_size() {
+    let rig = Rig::new(&crate::vision::testing::gpu(), Scene::demo());
+    let frames = [100, 101, 94, 230].map(|index| rig.frame(index));
+    let mut matcher = rig.setup.matcher(300).unwrap();
+    let mut measure = |count: usize| {
+        let targets = frames.iter().cycle().take(count);
+        let (views, plain): (Vec<_>, Vec<_>) = targets.map(|one| (one.view(), &one.frame)).unzip();
+        let votes = matcher.vote(plain[1], &plain).unwrap().to_vec();
+        let results = matcher.run(views[1], &views).unwrap().iter().zip(votes);
+        let all = |(result, votes): (&PairResult, u32)| {
+            let rigid = bytemuck::bytes_of(&result.rigid).to_vec();
+            (votes, result.raw, result.matches().to_vec(), rigid, result.dense)
+        };
+        results.map(all).collect::<Vec<_>>()
+    };
+    let few = measure(4);
+    assert!(few[0].2.len() > 200);
+    for count in [10, 20, 40, 100, 300] {
+        assert!(measure(count).iter().eq(few.iter().cycle().take(count)), "of {count}");
+    }
+}
