@@ -21,6 +21,15 @@ DEVICE float clampf(float value, float low, float high) { return fminf(fmaxf(val
 DEVICE int thread_x() { return blockIdx.x * blockDim.x + threadIdx.x; }
 DEVICE int thread_y() { return blockIdx.y * blockDim.y + threadIdx.y; }
 
+// For a kernel that may start early (src/gpu/early.rs). Waits until the launch before is complete, and
+// lets the next one start. Until then it may read only what earlier launches wrote, and write nothing.
+// What it reads afterwards must not be `__restrict__`, or the load may be moved ahead of the wait.
+DEVICE void await_earlier() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 struct Pinhole {
     float fx, fy, cx, cy;
     int width, height;

@@ -78,6 +78,7 @@ DEVICE void measure_gain(const Layer& layer, bool solved, float* gain) {
 // zero. The first block of an extra row of blocks measures the exposure meanwhile.
 KERNEL __launch_bounds__(EXPOSURE_BINS) start(Layer layer, Layer coarser) {
     const bool solved = coarser.flow != layer.flow;
+    await_earlier();
     if (blockIdx.y == gridDim.y - 1) {
         if (blockIdx.x == 0) measure_gain(coarser, solved, layer.gain);
         return;
@@ -136,10 +137,13 @@ KERNEL linearise(Layer layer) {
     const int x = thread_x(), y = thread_y(), width = stage.camera.width;
     if (!stage.holds(x, y)) return;
     const int at = y * width + x, area = stage.area();
-    const float4 flow = layer.flow[at], own = layer.source[area + at];
-    const float3 seeded = xyz(layer.source[at]), target = seeded + xyz(flow);
+    const float4 own = layer.source[area + at];
+    const float3 seeded = xyz(layer.source[at]);
     const float left = x > 0 ? layer.source[area + at - 1].z : 0.0f;
     const float up = y > 0 ? layer.source[area + at - width].w : 0.0f;
+    await_earlier();
+    const float4 flow = layer.flow[at];
+    const float3 target = seeded + xyz(flow);
     const float ties = own.z + left + own.w + up, gain = *layer.gain;
     const Sample seen = sample(layer, target);
 
@@ -193,18 +197,21 @@ KERNEL median(Layer layer) {
     const int x = thread_x(), y = thread_y(), width = stage.camera.width, at = y * width + x;
     if (!stage.holds(x, y)) return;
     const float centre_m = layer.source[at].w;
+    const auto inside = [&](int i) { return stage.holds(x + i % 3 - 1, y + i / 3 - 1); };
+    const auto other = [&](int i) { return inside(i) ? at + (i / 3 - 1) * width + i % 3 - 1 : at; };
     float u[9], v[9], w[9], weights[9], total = 0.0f;
 #pragma unroll
     for (int i = 0; i < 9; ++i) {
-        const int dx = i % 3 - 1, dy = i / 3 - 1;
-        const bool inside = stage.holds(x + dx, y + dy);
-        const int other = inside ? at + dy * width + dx : at;
-        const float4 flow = layer.state[other];
-        const float depth_m = layer.source[other].w;
-        const float trust = layer.terms[3 * stage.area() + other].x;
-        u[i] = flow.x, v[i] = flow.y, w[i] = flow.z;
-        weights[i] = inside && depth_m > 0.0f ? trust * affinity(depth_m - centre_m) : 0.0f;
+        const float depth_m = layer.source[other(i)].w;
+        const float trust = layer.terms[3 * stage.area() + other(i)].x;
+        weights[i] = inside(i) && depth_m > 0.0f ? trust * affinity(depth_m - centre_m) : 0.0f;
         total += weights[i];
+    }
+    await_earlier();
+#pragma unroll
+    for (int i = 0; i < 9; ++i) {
+        const float4 flow = layer.state[other(i)];
+        u[i] = flow.x, v[i] = flow.y, w[i] = flow.z;
     }
     const float half = total * 0.5f;
     const float3 medians = {weighted_median(u, weights, half), weighted_median(v, weights, half),
@@ -218,6 +225,7 @@ KERNEL finish(Layer layer, Job* job) {
     const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
     if (!stage.holds(x, y)) return;
     const float4 source = layer.source[at];
+    await_earlier();
     if (source.z <= 0.0f) {
         job->out[at] = {{}, {}, {}, -1.0f, NO_DEPTH};
         return;

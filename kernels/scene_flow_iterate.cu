@@ -29,12 +29,17 @@ struct Pixel {
     float3 flow, ahead, across, down;
     float depth_dual;
 
-    DEVICE void load(const Layer& layer, int at) {
+    DEVICE void load_terms(const Layer& layer, int at) {
         const int area = layer.stage.area();
         brightness = layer.terms[at], depth = layer.terms[area + at];
         steps = layer.terms[2 * area + at];
-        const float4 links = layer.terms[3 * area + at], duals = layer.state[2 * area + at];
+        const float4 links = layer.terms[3 * area + at];
         link_right = links.y, link_down = links.z;
+    }
+
+    DEVICE void load_state(const Layer& layer, int at) {
+        const int area = layer.stage.area();
+        const float4 duals = layer.state[2 * area + at];
         flow = xyz(layer.state[at]), ahead = xyz(layer.state[area + at]);
         across = xyz(duals), depth_dual = duals.w, down = xyz(layer.state[3 * area + at]);
     }
@@ -93,9 +98,9 @@ DEVICE int outside_by(int at, int length, int halo, int tile, int tiles) {
     return max(max(tile == 0 ? 0 : halo - at, tile == tiles - 1 ? 0 : at + 1 - (length - halo)), 0);
 }
 
-// `iterations` may exceed `halo` only if one tile holds the image. `last` ends a warp.
+// `iterations` may exceed `halo` only if one tile holds the image. `first` begins a warp, and `last` ends it.
 template <int ROWS, int MOST_THREADS>
-DEVICE void iterate(const Layer& layer, int iterations, int halo, int last) {
+DEVICE void iterate(const Layer& layer, int iterations, int halo, int first, int last) {
     // The slot that stands in for a neighbour outside the tile or the image. It holds zero.
     constexpr int NOWHERE = MOST_THREADS;
     __shared__ Exchange<MOST_THREADS> ahead[ROWS], flux_right[ROWS], flux_down;
@@ -113,9 +118,15 @@ DEVICE void iterate(const Layer& layer, int iterations, int halo, int last) {
     const int needs_reach = stage.holds(x, y) ? min(outside(0), outside(ROWS - 1)) : iterations + 1;
 
     Pixel pixels[ROWS] = {};
+    if (first) await_earlier();
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
-        if (stage.holds(x, y + i)) pixels[i].load(layer, at + i * width);
+        if (stage.holds(x, y + i)) pixels[i].load_terms(layer, at + i * width);
+    }
+    if (!first) await_earlier();
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) {
+        if (stage.holds(x, y + i)) pixels[i].load_state(layer, at + i * width);
         if (own == 0) ahead[i].put(NOWHERE, {}), flux_right[i].put(NOWHERE, {}), flux_down.put(NOWHERE, {});
     }
     for (int i = 0; i < ROWS; ++i) ahead[i].put(own, pixels[i].ahead);
@@ -145,10 +156,10 @@ DEVICE void iterate(const Layer& layer, int iterations, int halo, int last) {
     }
 }
 
-KERNEL __launch_bounds__(1024) iterate_pixels(Layer layer, int iterations, int halo, int last) {
-    iterate<1, 1024>(layer, iterations, halo, last);
+KERNEL __launch_bounds__(1024) iterate_pixels(Layer layer, int iterations, int halo, int first, int last) {
+    iterate<1, 1024>(layer, iterations, halo, first, last);
 }
 
-KERNEL __launch_bounds__(640) iterate_pairs(Layer layer, int iterations, int halo, int last) {
-    iterate<2, 640>(layer, iterations, halo, last);
+KERNEL __launch_bounds__(640) iterate_pairs(Layer layer, int iterations, int halo, int first, int last) {
+    iterate<2, 640>(layer, iterations, halo, first, last);
 }

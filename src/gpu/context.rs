@@ -1,5 +1,6 @@
 //! The device, its kernels, and the driver's errors.
 
+use super::early::Early;
 use cust::context::{Context, CurrentContext};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;
@@ -110,7 +111,7 @@ impl Gpu {
         }
         let module = &modules[loaded.unwrap_or(modules.len() - 1)].1;
         let function = module.get_function(name).map_err(during(name))?.to_raw();
-        Ok(Kernel { function, name, _gpu: self.clone() })
+        Ok(Kernel { function, name, early: None, _gpu: self.clone() })
     }
 }
 
@@ -118,7 +119,8 @@ impl Gpu {
 pub(crate) struct Kernel {
     pub(super) function: sys::CUfunction,
     pub(super) name: &'static str,
-    _gpu: Gpu,
+    pub(super) early: Option<Early>,
+    pub(super) _gpu: Gpu,
 }
 
 // SAFETY: a function handle belongs to the context, not to a thread.

@@ -102,6 +102,10 @@ impl Stream {
             return Ok(());
         }
         let (function, stream, arguments) = (kernel.function, self.raw(), arguments.as_mut_ptr());
+        if let Some(early) = kernel.early {
+            // SAFETY: the caller vouches for the arguments.
+            return check(unsafe { early.launch(function, shape, stream, arguments) }, kernel.name);
+        }
         // SAFETY: the caller vouches for the arguments, which the driver copies before returning.
         let status = unsafe {
             sys::cuLaunchKernel(

@@ -93,16 +93,16 @@ struct Kernels {
 impl Kernels {
     fn new(gpu: &Gpu) -> Result<Self, GpuError> {
         let kernel = |name| gpu.kernel(fatbin!("scene_flow"), name);
-        let iterate = |name| gpu.kernel(fatbin!("scene_flow_iterate"), name);
+        let iterate = |name| gpu.kernel(fatbin!("scene_flow_iterate"), name).map(Kernel::early);
         Ok(Self {
             stream: Stream::new(gpu)?,
             prepare: kernel("prepare")?,
-            start: kernel("start")?,
+            start: kernel("start")?.early(),
             adopt: kernel("adopt")?,
-            linearise: kernel("linearise")?,
+            linearise: kernel("linearise")?.early(),
             iterate: [iterate("iterate_pixels")?, iterate("iterate_pairs")?],
-            median: kernel("median")?,
-            finish: kernel("finish")?,
+            median: kernel("median")?.early(),
+            finish: kernel("finish")?.early(),
         })
     }
 
@@ -152,10 +152,11 @@ impl Kernels {
         let shape = Launch { grid: [across, down, 1], block: threads };
         while left > 0 {
             let now = left.min(tiling.iterations);
+            let [first, last] = [left == iterations, left == now].map(i32::from);
             left -= now;
-            let [now, halo, last] = [now as i32, halo as i32, i32::from(left == 0)];
+            let [now, halo] = [now as i32, halo as i32];
             // SAFETY: the arguments are those of `iterate`, and the layer holds all its planes.
-            unsafe { self.stream.launch(kernel, shape, args![*layer, now, halo, last]) }?;
+            unsafe { self.stream.launch(kernel, shape, args![*layer, now, halo, first, last]) }?;
             std::mem::swap(&mut layer.state, &mut layer.next_state);
         }
         Ok(())

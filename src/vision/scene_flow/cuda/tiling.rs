@@ -10,10 +10,10 @@ const MOST_THREADS: [usize; 2] = [1024, 640];
 const MOST_HALO: usize = 10;
 
 /// Times in nanoseconds as on an H100, of which only the ratios matter: of a launch, and for each
-/// 128 pixels of a tile, of loading and storing them and of one iteration.
-const LAUNCH_NS: usize = 2400;
-const TRAFFIC_NS: usize = 250;
-const ITERATION_NS: usize = 100;
+/// 128 pixels of a tile, of loading and storing them and of one iteration in each kernel.
+const LAUNCH_NS: usize = 1500;
+const TRAFFIC_NS: usize = 400;
+const ITERATION_NS: [usize; 2] = [115, 98];
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tiling {
@@ -32,7 +32,8 @@ impl Tiling {
             let load = (warps * tiling.pixels_per_thread).max(2);
             let waves = (tiling.counts[0] * tiling.counts[1]).div_ceil(multiprocessors);
             let launches = iterations.div_ceil(tiling.iterations);
-            let work_ns = load * (launches * TRAFFIC_NS + iterations * ITERATION_NS);
+            let work_ns = load
+                * (launches * TRAFFIC_NS + iterations * ITERATION_NS[tiling.pixels_per_thread - 1]);
             (launches * LAUNCH_NS + waves * work_ns, tiling.counts[0] * tiling.counts[1])
         };
         Self::all(size, iterations).min_by_key(time_ns).expect("a small tile fits any image")

@@ -1,0 +1,88 @@
+//! Starting a kernel while the one before it still runs, which Hopper and later cards can do.
+//!
+//! Such a kernel calls `await_earlier` of `common.cuh` before it touches what that one does. The
+//! bindings are older than the driver's call for this, so it is looked up and its types are here.
+
+use super::{Kernel, Launch};
+use cust::sys::{self, CUfunction, CUfunction_attribute, CUresult, CUstream};
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+/// The first driver that can record such a launch in a graph.
+const DRIVER_VERSION: i32 = 12030;
+const PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
+
+/// `CUlaunchAttribute`.
+#[repr(C, align(8))]
+struct Attribute {
+    id: u32,
+    padding: u32,
+    value: [u32; 16],
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+struct Config {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: CUstream,
+    attributes: *const Attribute,
+    attribute_count: u32,
+}
+
+type LaunchKernelEx =
+    unsafe extern "C" fn(*const Config, CUfunction, *mut *mut c_void, *mut *mut c_void) -> CUresult;
+
+#[derive(Clone, Copy)]
+pub(super) struct Early(LaunchKernelEx);
+
+impl Kernel {
+    /// Lets each launch start early, if the driver can and the kernel was compiled to wait.
+    pub fn early(self) -> Self {
+        let (mut driver, mut compiled_for, mut address) = (0, 0, null_mut());
+        let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION;
+        // SAFETY: each call writes only its result, which stays zero if it fails. The address is
+        // that of a function of this type, or null, which is `None`.
+        let call = unsafe {
+            sys::cuDriverGetVersion(&mut driver);
+            sys::cuFuncGetAttribute(&mut compiled_for, attribute, self.function);
+            if driver >= DRIVER_VERSION && compiled_for >= 90 {
+                sys::cuGetProcAddress(
+                    c"cuLaunchKernelEx".as_ptr(),
+                    &mut address,
+                    DRIVER_VERSION,
+                    0,
+                );
+            }
+            std::mem::transmute::<*mut c_void, Option<LaunchKernelEx>>(address)
+        };
+        Self { early: call.map(Early), ..self }
+    }
+}
+
+impl Early {
+    /// # Safety
+    /// As for [`super::Stream::launch`].
+    pub unsafe fn launch(
+        self,
+        function: CUfunction,
+        Launch { grid, block: [width, height] }: Launch,
+        stream: CUstream,
+        arguments: *mut *mut c_void,
+    ) -> CUresult {
+        let mut allowed =
+            Attribute { id: PROGRAMMATIC_STREAM_SERIALIZATION, padding: 0, value: [0; 16] };
+        allowed.value[0] = 1;
+        let config = Config {
+            grid: grid.map(|n| n as u32),
+            block: [width as u32, height as u32, 1],
+            shared_bytes: 0,
+            stream,
+            attributes: &allowed,
+            attribute_count: 1,
+        };
+        // SAFETY: the caller vouches for the arguments, and the driver copies all before returning.
+        unsafe { self.0(&config, function, arguments, null_mut()) }
+    }
+}
