@@ -242,16 +242,18 @@ struct Partial {
 
 // The grid is (part, pair). Every block first takes the step from the `earlier_parts` of the pass before,
 // if there was one, which is sooner done than a launch of its own.
-KERNEL __launch_bounds__(THREADS, 3) sum_part(Model model, Pass pass, const Job* __restrict__ jobs, int earlier_parts,
-                                              const Partial* __restrict__ earlier, Partial* __restrict__ later) {
+KERNEL __launch_bounds__(THREADS, 3) sum_part(Model model, Pass pass, const Job* jobs, int earlier_parts,
+                                              const Partial* earlier, Partial* __restrict__ later) {
     __shared__ Step step;
     __shared__ View source, target;
     const Job& job = jobs[blockIdx.y];
+    if (earlier_parts == 0) await_earlier();
     const float dense_weight = job.dense_weight;
     const bool of_matches = blockIdx.x < MATCH_PARTS;
     if (!of_matches && !(dense_weight > 0.0f)) return;
     if (threadIdx.x == 32) source = job.source, target = job.target;
     if (earlier_parts > 0) {
+        await_earlier();
         earlier[blockIdx.y].conclude(earlier_parts, dense_weight > 0.0f, step);
     } else if (threadIdx.x == 0) {
         step.state = job.start;
@@ -281,9 +283,10 @@ KERNEL __launch_bounds__(THREADS, 3) sum_part(Model model, Pass pass, const Job*
 }
 
 // A block for each pair.
-KERNEL __launch_bounds__(THREADS) finish(const Job* __restrict__ jobs, int parts, const Partial* __restrict__ last, Alignment* out) {
+KERNEL __launch_bounds__(THREADS) finish(const Job* __restrict__ jobs, int parts, const Partial* last, Alignment* out) {
     __shared__ Step step;
     const float dense_weight = jobs[blockIdx.x].dense_weight;
+    await_earlier();
     last[blockIdx.x].conclude(parts, dense_weight > 0.0f, step);
     __syncthreads();
     step.report(dense_weight, out[blockIdx.x]);

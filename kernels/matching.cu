@@ -123,8 +123,9 @@ DEVICE void find_nearest(const View& rows, int count, Index index, const View& c
 }
 
 // The grid is (rows, pair). Lists each pair's proposals, in any order, from the source's first `most` keypoints.
-KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchSettings settings, const View* __restrict__ views, int most,
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchSettings settings, const View* views, int most,
                                                      int stride, Proposal* proposals, int* counts) {
+    await_earlier();
     const View source = views[0], target = views[1 + blockIdx.y];
     find_nearest(source, min(source.count, most), [](int row) { return row; }, target, [&](int row, Nearest nearest) {
         if (!nearest.is_distinct(settings)) return;
@@ -134,8 +135,9 @@ KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchSettings settings, con
 
 // The grid is (proposals, pair). Searches the other way, which only the proposed targets need.
 KERNEL __launch_bounds__(32 * NEAREST_WARPS) answer(MatchSettings settings, const View* __restrict__ views, int stride,
-                                                    Proposal* proposals, const int* __restrict__ counts) {
+                                                    Proposal* proposals, const int* counts) {
     const View source = views[0], target = views[1 + blockIdx.y];
+    await_earlier();
     Proposal* own = proposals + blockIdx.y * stride;
     find_nearest(target, counts[blockIdx.y], [&](int row) { return own[row].target; }, source, [&](int row, Nearest nearest) {
         own[row].back = nearest.is_distinct(settings) ? nearest.best : 0;
@@ -144,16 +146,18 @@ KERNEL __launch_bounds__(32 * NEAREST_WARPS) answer(MatchSettings settings, cons
 
 // A thread for each pair. Like `sort_matches`, it leaves the counts at zero for the next run.
 KERNEL count_votes(int pairs, int* counts, int* votes) {
+    await_earlier();
     if (thread_x() < pairs) votes[thread_x()] = atomicExch(&counts[thread_x()], 0);
 }
 
 // A block for each pair. Matches are listed in any order, then each is placed by its key's rank.
 KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, const View* __restrict__ views, int stride,
-                                                    const Proposal* __restrict__ proposals, int* counts, PairResult* results) {
+                                                    const Proposal* proposals, int* counts, PairResult* results) {
     __shared__ alignas(16) unsigned keys[MAX_KEYPOINTS];
     __shared__ uint16_t partners[MAX_KEYPOINTS];
     __shared__ int raw, unmasked;
     const View source = views[0], target = views[1 + blockIdx.x];
+    await_earlier();
     const int proposed = counts[blockIdx.x];
     if (threadIdx.x == 0) raw = unmasked = 0;
     for (int i = threadIdx.x; i < MAX_KEYPOINTS; i += SORT_THREADS) keys[i] = 0;

@@ -93,10 +93,11 @@ struct Testimony {
 
 // `rough` gets each pixel's odds and depth. Also clears the counts for `smooth`. A block has 32 pixels:
 // its first rows of threads share the witnesses, and the last follows the flow and carries the odds.
-KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* __restrict__ uploaded,
+KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* uploaded,
                                                         float2* __restrict__ rough, Counts* counts) {
     __shared__ Job job;
     __shared__ Testimony heard[WITNESS_ROWS][32];
+    await_earlier();
     for (int i = threadIdx.y * 32 + threadIdx.x; i < sizeof(Job) / 8; i += 32 * (WITNESS_ROWS + 1)) {
         reinterpret_cast<uint64_t*>(&job)[i] = reinterpret_cast<const uint64_t*>(uploaded)[i];
     }
@@ -136,10 +137,12 @@ KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* 
     rough[at] = {depth_m > 0.0f ? odds : 0.0f, depth_m};
 }
 
-KERNEL smooth(Model model, const Job* __restrict__ job, const float2* __restrict__ rough, Counts* counts) {
+KERNEL smooth(Model model, const Job* __restrict__ job, const float2* rough, Counts* counts) {
     const Pinhole& camera = model.grids.dense;
     const int x = thread_x(), y = thread_y();
     const bool inside = x < camera.width && y < camera.height;
+    int8_t* pixel_odds = job->frame.pixel_odds;
+    await_earlier();
     const float centre = inside ? rough[y * camera.width + x].y : 0.0f;
     float sum = 0.0f, count = 0.0f;
 #pragma unroll
@@ -151,7 +154,7 @@ KERNEL smooth(Model model, const Job* __restrict__ job, const float2* __restrict
         count += weight;
     }
     const int odds = centre > 0.0f ? int(floorf(sum / count * ODDS_SCALE)) : 0;
-    if (inside) job->frame.pixel_odds[y * camera.width + x] = odds;
+    if (inside) pixel_odds[y * camera.width + x] = odds;
     const int moving = __syncthreads_count(odds > 0), with_depth = __syncthreads_count(centre > 0.0f);
     if (threadIdx.x == 0 && threadIdx.y == 0) {
         atomicAdd(&counts->moving_pixels, moving);
@@ -160,15 +163,17 @@ KERNEL smooth(Model model, const Job* __restrict__ job, const float2* __restrict
 }
 
 // `summary` is on the host.
-KERNEL mark_keypoints(Model model, const Job* __restrict__ job, const Counts* __restrict__ counts, Summary* summary) {
+KERNEL mark_keypoints(Model model, const Job* __restrict__ job, const Counts* counts, Summary* summary) {
     const int index = thread_x();
+    const View frame = job->frame;
+    const Keypoint keypoint = index < frame.count ? frame.keypoints[index] : Keypoint{};
+    await_earlier();
     if (index == MAX_KEYPOINTS - 1) summary->counts = *counts;
-    if (index >= job->frame.count) return;
-    const Keypoint keypoint = job->frame.keypoints[index];
+    if (index >= frame.count) return;
     const int x = keypoint.x / (1 << model.dense_level) + 0.5f, y = keypoint.y / (1 << model.dense_level) + 0.5f;
     int odds = -128;
     for (int tap = 0; tap < 9; ++tap) {
-        odds = max(odds, job->frame.pixel_odds[clamped_index(model.grids.dense, x + tap % 3 - 1, y + tap / 3 - 1)]);
+        odds = max(odds, frame.pixel_odds[clamped_index(model.grids.dense, x + tap % 3 - 1, y + tap / 3 - 1)]);
     }
-    job->frame.keypoint_odds[index] = summary->keypoints[index] = odds;
+    frame.keypoint_odds[index] = summary->keypoints[index] = odds;
 }

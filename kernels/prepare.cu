@@ -25,6 +25,7 @@ DEVICE float from_nearness(uint32_t nearness) { return nearness ? __uint_as_floa
 KERNEL rectify(Pinhole camera, DepthModel model, const uint8_t* __restrict__ colour,
                const uint16_t* __restrict__ raw, const float2* __restrict__ lens,
                float* __restrict__ intensity, uint32_t* __restrict__ nearness, Exposure* exposure) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
     if (x >= camera.width || y >= camera.height) return;
     if (at == 0) *exposure = {};
@@ -43,6 +44,7 @@ KERNEL register_depth(Pinhole camera, DepthModel model, Rigid colour_from_depth,
                       int raw_pixels,
                       const uint16_t* __restrict__ raw, const float2* __restrict__ rays,
                       uint32_t* nearness) {
+    await_earlier();
     const int at = thread_x();
     if (at >= raw_pixels) return;
     const float depth_m = model.metres(raw[at]);
@@ -59,8 +61,9 @@ KERNEL register_depth(Pinhole camera, DepthModel model, Rigid colour_from_depth,
 }
 
 // A block of 32x8 holds its pixels and their surroundings, with infinity for what is missing.
-KERNEL clean(Pinhole camera, DepthModel model, const uint32_t* __restrict__ nearness,
+KERNEL clean(Pinhole camera, DepthModel model, const uint32_t* nearness,
              float* __restrict__ depth_m) {
+    await_earlier();
     constexpr int SIDE = 2 * CLEAN_RADIUS + 1, WIDE = 32 + SIDE - 1, HIGH = 8 + SIDE - 1;
     __shared__ float tile[HIGH][WIDE];
 #pragma unroll
@@ -88,6 +91,7 @@ KERNEL clean(Pinhole camera, DepthModel model, const uint32_t* __restrict__ near
 // The grid's z picks the dense level or the thumbnail, each at its `offsets` in the pyramid.
 KERNEL make_texels(Grids grids, int2 offsets, const float* __restrict__ intensity,
                    const float* __restrict__ depth_m, const View* frame, Exposure* exposure) {
+    await_earlier();
     const Pinhole camera = blockIdx.z ? grids.thumbnail : grids.dense;
     const int x = thread_x(), y = thread_y(), width = camera.width;
     if (x >= width || y >= camera.height) return;

@@ -5,7 +5,7 @@ constexpr float DEPTH_GATE_M = 0.1f;
 
 // Calls `add(tap, value)` for the 5x5 pixels under the coarse pixel (x, y).
 template <typename Add>
-DEVICE void for_taps(const Pinhole& fine, const float* __restrict__ plane, int x, int y, Add add) {
+DEVICE void for_taps(const Pinhole& fine, const float* plane, int x, int y, Add add) {
     constexpr float TAPS[5] = {0.0625f, 0.25f, 0.375f, 0.25f, 0.0625f};
 #pragma unroll
     for (int j = 0; j < 5; ++j) {
@@ -15,7 +15,8 @@ DEVICE void for_taps(const Pinhole& fine, const float* __restrict__ plane, int x
     }
 }
 
-KERNEL halve_intensity(Pinhole fine, const float* __restrict__ from, float* __restrict__ to) {
+KERNEL halve_intensity(Pinhole fine, const float* from, float* __restrict__ to) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), width = (fine.width + 1) / 2;
     if (x >= width || 2 * y >= fine.height) return;
     float grey = 0.0f;
@@ -23,7 +24,8 @@ KERNEL halve_intensity(Pinhole fine, const float* __restrict__ from, float* __re
     to[y * width + x] = grey;
 }
 
-KERNEL halve_depth(Pinhole fine, const float* __restrict__ from, float* __restrict__ to) {
+KERNEL halve_depth(Pinhole fine, const float* from, float* __restrict__ to) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), width = (fine.width + 1) / 2;
     if (x >= width || 2 * y >= fine.height) return;
     const float centre = from[2 * y * fine.width + 2 * x];

@@ -61,13 +61,14 @@ DEVICE constexpr int radius_of(int blur) { return blur < 4 ? blur + 3 : blur + 4
 
 // A thread blurs a strip of one column, and then four pixels of a row, in its registers. Also clears
 // `candidate_count` for this run, which saves a launch.
-KERNEL __launch_bounds__(TILE_THREADS) blur(PLAN plan, const float* __restrict__ intensity,
+KERNEL __launch_bounds__(TILE_THREADS) blur(PLAN plan, const float* intensity,
                                             float* __restrict__ blurs, int* candidate_count) {
     constexpr int STRIP = 8, WIDE = TILE_WIDTH + 2 * MAX_RADIUS, MARGIN = 12;
     static_assert(WIDE * TILE_HEIGHT / STRIP <= TILE_THREADS && TILE_WIDTH * TILE_HEIGHT == 4 * TILE_THREADS);
     __shared__ alignas(16) float columns[BLURS][TILE_HEIGHT][TILE_WIDTH + 2 * MARGIN];
     const Tile tile(plan);
     const Octave octave = plan.octaves[tile.octave];
+    await_earlier();
     if (blockIdx.x == 0 && threadIdx.x == 0) *candidate_count = 0;
     if (const int x = threadIdx.x % WIDE - MAX_RADIUS, top = threadIdx.x / WIDE * STRIP; top < TILE_HEIGHT) {
         const float* column = intensity + octave.offset + clampi(tile.left + x, 0, octave.width - 1);
@@ -162,6 +163,7 @@ DEVICE bool fit(const Plan& plan, const float* depth_m, Site site, At at, Keypoi
 // fitted side by side.
 KERNEL __launch_bounds__(TILE_THREADS) scan(PLAN plan, const float* __restrict__ blurs,
                                             const float* __restrict__ depth_m, Key* buckets) {
+    await_earlier();
     constexpr int WIDE = TILE_WIDTH + 2, HIGH = TILE_HEIGHT + 2, STRIP = 4, LAYERS = BLURS - 1;
     __shared__ float differences[LAYERS][HIGH][WIDE];
     __shared__ uint16_t extrema[(LAYERS - 2) * TILE_HEIGHT * TILE_WIDTH];
@@ -228,6 +230,7 @@ KERNEL __launch_bounds__(TILE_THREADS) scan(PLAN plan, const float* __restrict__
 
 // A block for each cell. Candidates are listed in any order: only their keys' ranks are used.
 KERNEL prioritise(PLAN plan, Key* buckets, Key* candidates, int* candidate_count) {
+    await_earlier();
     __shared__ Key cell[CELL * CELL];
     const int x = thread_x(), y = thread_y();
     Key key = 0;
@@ -251,10 +254,11 @@ struct Chosen {
 
 // A block finds the ranks of `RANKED` candidates. One within the budget takes the slot of its rank.
 KERNEL __launch_bounds__(RANK_THREADS) rank(PLAN plan, const float* __restrict__ blurs, const float* __restrict__ depth_m,
-                                            const Key* __restrict__ candidates, const int* candidate_count,
+                                            const Key* candidates, const int* candidate_count,
                                             Chosen* __restrict__ chosen, int* host_count) {
     __shared__ Key own[RANKED];
     __shared__ int ranks[RANKED];
+    await_earlier();
     const int count = *candidate_count, index = blockIdx.x * RANKED + threadIdx.x;
     if (index == 0) *host_count = min(count, plan.max_keypoints);
     if (blockIdx.x * RANKED >= count) return;
@@ -358,13 +362,14 @@ DEVICE float2 orientation(const Plan& plan, const float* __restrict__ window, co
 
 // A block for each slot. `tables` is the plan in device memory, for where threads read different entries.
 KERNEL __launch_bounds__(DESCRIBE_THREADS, 8) describe(
-    PLAN plan, const Plan* __restrict__ tables, const float* __restrict__ blurs, const Chosen* __restrict__ chosen,
+    PLAN plan, const Plan* __restrict__ tables, const float* __restrict__ blurs, const Chosen* chosen,
     const int* candidate_count, const View* __restrict__ frame, Keypoint* host_keypoints) {
     __shared__ Gradients gradients;
     __shared__ float columns[4][8][PATCH_SIDE + 1];
     const int slot = blockIdx.x;
-    const auto [keypoint, key] = chosen[slot];
     uint8_t* descriptor = frame->descriptors + slot * 128;
+    await_earlier();
+    const auto [keypoint, key] = chosen[slot];
     if (slot >= *candidate_count) return;
     if (threadIdx.x == 0) frame->keypoints[slot] = host_keypoints[slot] = keypoint;
 

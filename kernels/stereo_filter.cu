@@ -6,6 +6,7 @@ constexpr float NOWHERE_PX = -1000.0f, STEP_PX = 1.0f / STEPS;
 // The left-right check, and the median of what passes it.
 KERNEL check_winners(Plan plan, const uint16_t* __restrict__ winners, const uint32_t* __restrict__ landed,
                      uint16_t* __restrict__ out) {
+    await_earlier();
     const int x = thread_x(), y = thread_y();
     if (!plan.holds(x, y)) return;
     const auto checked = [&](int i, int j) {
@@ -59,8 +60,9 @@ DEVICE void unite(int* parents, int a, int b) {
 
 // A warp for each row. Hangs each pixel on the first of its run, and leaves the run's length at
 // its last.
-KERNEL find_runs(Plan plan, const uint16_t* __restrict__ disparities, int* __restrict__ parents,
+KERNEL find_runs(Plan plan, const uint16_t* disparities, int* __restrict__ parents,
                  int* __restrict__ lengths, int* __restrict__ areas) {
+    await_earlier();
     const int lane = threadIdx.x % 32, y = thread_x() / 32, row = y * plan.width;
     if (y >= plan.height) return;
     int carried = 0;
@@ -80,8 +82,9 @@ KERNEL find_runs(Plan plan, const uint16_t* __restrict__ disparities, int* __res
     }
 }
 
-KERNEL join_runs(Plan plan, const uint16_t* __restrict__ disparities, const int* __restrict__ lengths,
+KERNEL join_runs(Plan plan, const uint16_t* __restrict__ disparities, const int* lengths,
                  int* parents) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), at = y * plan.width + x, up = at - plan.width;
     if (!plan.holds(x, y)) return;
     if (lengths[at] >= plan.speckle_area_px) unite(parents, at + 1, 0);
@@ -92,14 +95,16 @@ KERNEL join_runs(Plan plan, const uint16_t* __restrict__ disparities, const int*
 }
 
 KERNEL measure_regions(Plan plan, const int* __restrict__ lengths, int* parents, int* areas) {
+    await_earlier();
     const int at = thread_x();
     if (at >= plan.width * plan.height || lengths[at] == 0) return;
     if (const int root = root_of(parents, at + 1)) atomicAdd(&areas[root], lengths[at]);
 }
 
 // Drops the speckles, and gives each other pixel its disparity, gradient and error.
-KERNEL linearise_pixels(Plan plan, const uint8_t* __restrict__ pair, const uint16_t* __restrict__ disparities,
-                        int* parents, const int* __restrict__ areas, float4* __restrict__ constraints) {
+KERNEL linearise_pixels(Plan plan, const uint8_t* __restrict__ pair, const uint16_t* disparities,
+                        int* parents, const int* areas, float4* __restrict__ constraints) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), at = y * plan.width + x;
     if (!plan.holds(x, y)) return;
     const int steps = disparities[at];
@@ -117,7 +122,8 @@ KERNEL linearise_pixels(Plan plan, const uint8_t* __restrict__ pair, const uint1
     constraints[at] = {steps * STEP_PX, slopes * (0.25f * STEP_PX), (STEPS * left(0) - between(b, c)) * STEP_PX, 0.0f};
 }
 
-KERNEL refine_pixels(Plan plan, const float4* __restrict__ constraints, uint16_t* __restrict__ out) {
+KERNEL refine_pixels(Plan plan, const float4* constraints, uint16_t* __restrict__ out) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), at = y * plan.width + x;
     if (!plan.holds(x, y)) return;
     const float centre = constraints[at].x;

@@ -2,7 +2,8 @@
 #include "common.cuh"
 
 // Both sides are aligned to 16 bytes. There is a thread for every 16.
-KERNEL transfer(const uint8_t* __restrict__ from, uint8_t* __restrict__ to, int bytes) {
+KERNEL transfer(const uint8_t* from, uint8_t* __restrict__ to, int bytes) {
+    await_earlier();
     const int start = 16 * thread_x();
     if (start + 16 <= bytes) {
         *reinterpret_cast<uint4*>(to + start) = *reinterpret_cast<const uint4*>(from + start);

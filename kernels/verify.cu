@@ -64,8 +64,7 @@ DEVICE Rigid hypothesis(const Matched* matched, int count, int number) {
 }
 
 // The thread's own match. One that has none gets zeros.
-DEVICE Matched own_match(const Verifier& verifier, const View* views, int pair_index, const PairResult& result) {
-    const View source = views[0], target = views[1 + pair_index];
+DEVICE Matched own_match(const Verifier& verifier, const View& source, const View& target, const PairResult& result) {
     const Match pair = result.slots[threadIdx.x];
     Matched own = {};
     if (threadIdx.x >= result.sorted) return own;
@@ -87,10 +86,12 @@ struct Guess {
 
 // The grid is (share of the hypotheses, pair), with 1, 2, 4 or 8 shares.
 KERNEL __launch_bounds__(MAX_MATCHES) score(Verifier verifier, const View* __restrict__ views,
-                                            const PairResult* __restrict__ results, Guess* __restrict__ guesses) {
+                                            const PairResult* results, Guess* __restrict__ guesses) {
     __shared__ Matched matched[MAX_MATCHES];
+    const View source = views[0], target = views[1 + blockIdx.y];
+    await_earlier();
     const int count = results[blockIdx.y].sorted;
-    matched[threadIdx.x] = own_match(verifier, views, blockIdx.y, results[blockIdx.y]);
+    matched[threadIdx.x] = own_match(verifier, source, target, results[blockIdx.y]);
     if (count < verifier.min_inliers) return;
     __syncthreads();
     const int sharers = gridDim.x * (MAX_MATCHES / HYPOTHESES), number = thread_x() / sharers, place = thread_x() % sharers;
@@ -136,7 +137,7 @@ struct Moments {
 // A block for each pair, a thread for each match. Each round but the last refits the best guess to its
 // inliers, and the last measures their two clouds.
 KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const View* __restrict__ views,
-                                          const Guess* __restrict__ guesses, PairResult* results) {
+                                          const Guess* guesses, PairResult* results) {
     __shared__ int winners[HYPOTHESES / 32];
     __shared__ Rigid best;
     __shared__ double totals[2][Moments::SUMS];
@@ -146,8 +147,9 @@ KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const View* __restr
     __shared__ double spreads[3][2];
     PairResult& result = results[blockIdx.x];
     const int thread = threadIdx.x, count = result.sorted;
+    const Matched own = own_match(verifier, views[0], views[1 + blockIdx.x], result);
+    await_earlier();
     const Guess guess = guesses[blockIdx.x * HYPOTHESES + thread % HYPOTHESES];
-    const Matched own = own_match(verifier, views, blockIdx.x, result);
     if (thread < DENSE_SUMS) result.dense[thread] = 0;
     if (thread == 0) result.rigid = {};
     if (count < verifier.min_inliers) return;
@@ -200,9 +202,10 @@ KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const View* __restr
 // The grid is (part of the thumbnail, pair, direction).
 KERNEL compare(Verifier verifier, const View* __restrict__ views, PairResult* results) {
     PairResult& result = results[blockIdx.y];
-    if (result.rigid.inliers < verifier.min_inliers) return;
     const bool swapped = blockIdx.z;
     const View from = views[swapped ? 1 + blockIdx.y : 0], to = views[swapped ? 0 : 1 + blockIdx.y];
+    await_earlier();
+    if (result.rigid.inliers < verifier.min_inliers) return;
     const Rigid to_from_from = swapped ? result.rigid.target_from_source.inverse() : result.rigid.target_from_source;
     const Pinhole camera = verifier.grids.thumbnail;
     const auto moving = [&](const View& view, int x, int y) { return view.pixel_odds[2 * (y * verifier.grids.dense.width + x)] > 0; };

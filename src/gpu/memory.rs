@@ -166,7 +166,7 @@ impl<T: Pod> Mirror<T> {
     }
 
     fn over(gpu: &Gpu, host: Pinned<T>) -> Result<Self, GpuError> {
-        let transfer = gpu.kernel(fatbin!("transfer"), "transfer")?;
+        let transfer = gpu.kernel(fatbin!("transfer"), "transfer")?.early();
         Ok(Self { device: DeviceArray::zeroed(gpu, host.len)?, host, transfer })
     }
 

@@ -78,8 +78,8 @@ impl Align<Gpu> for CudaAligner {
             jobs: Mirror::zeroed(gpu, capacity)?,
             partials: [DeviceArray::zeroed(gpu, capacity)?, DeviceArray::zeroed(gpu, capacity)?],
             results: Pinned::zeroed(gpu, capacity)?,
-            sum_part: kernel("sum_part")?,
-            finish: kernel("finish")?,
+            sum_part: kernel("sum_part")?.early(),
+            finish: kernel("finish")?.early(),
             align_matches: kernel("align_matches")?,
         };
         Ok(Self { stream: Stream::new(gpu)?, graphs: Graphs::new(), steps })

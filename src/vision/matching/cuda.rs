@@ -71,10 +71,10 @@ impl MatchPairs<Gpu> for CudaMatcher {
             counts: DeviceArray::zeroed(gpu, capacity)?,
             results: Mirror::zeroed(gpu, capacity)?,
             votes: Pinned::zeroed(gpu, capacity)?,
-            propose: kernel("propose")?,
-            answer: kernel("answer")?,
-            sort_matches: kernel("sort_matches")?,
-            count_votes: kernel("count_votes")?,
+            propose: kernel("propose")?.early(),
+            answer: kernel("answer")?.early(),
+            sort_matches: kernel("sort_matches")?.early(),
+            count_votes: kernel("count_votes")?.early(),
             verify: VerifyKernels::new(gpu, verifier, capacity)?,
         })
     }

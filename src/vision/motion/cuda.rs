@@ -78,9 +78,9 @@ impl FindMotion<Gpu> for CudaMotion {
             rough: DeviceArray::zeroed(gpu, model.grids.dense.size().area())?,
             counts: DeviceArray::zeroed(gpu, 1)?,
             summary: Pinned::zeroed(gpu, 1)?,
-            weigh: kernel("weigh")?,
-            smooth: kernel("smooth")?,
-            mark_keypoints: kernel("mark_keypoints")?,
+            weigh: kernel("weigh")?.early(),
+            smooth: kernel("smooth")?.early(),
+            mark_keypoints: kernel("mark_keypoints")?.early(),
         })
     }
 

@@ -69,8 +69,8 @@ impl Prepare<Gpu> for CudaPrepare {
             rays: upload(sensor.registration.as_ref().map(|registration| &registration.rays))?,
             nearness: DeviceArray::zeroed(gpu, area)?,
             rectify: kernel("rectify")?,
-            register: kernel("register_depth")?,
-            clean: kernel("clean")?,
+            register: kernel("register_depth")?.early(),
+            clean: kernel("clean")?.early(),
             make_texels: kernel("make_texels")?,
             halve_intensity: Halver::of_intensity(gpu)?,
             halve_depth: Halver::of_depth(gpu)?,
@@ -125,15 +125,13 @@ impl Steps {
         let octaves = self.sift.octaves();
         self.rectify(stream, [colour, raw], pyramid)?;
         of_depth.follow(stream)?;
-        other.follow(stream)?;
         self.halve_intensity.fill(stream, &levels[..octaves], &pyramid.intensity)?;
-        self.frame.upload(other, 1)?;
+        self.frame.upload(of_depth, 1)?;
         self.clean(of_depth, raw, pyramid)?;
 
         other.follow(stream)?;
         self.sift.blur(stream, pyramid)?;
         stream.follow(of_depth)?;
-        stream.follow(other)?;
         self.sift.find(stream, pyramid, self.frame.ptr())?;
 
         self.halve_intensity.fill(other, &levels[octaves - 1..], &pyramid.intensity)?;

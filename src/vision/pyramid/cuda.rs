@@ -7,11 +7,11 @@ pub(crate) struct Halver(Kernel);
 
 impl Halver {
     pub fn of_intensity(gpu: &Gpu) -> Result<Self, GpuError> {
-        gpu.kernel(fatbin!("pyramid"), "halve_intensity").map(Self)
+        gpu.kernel(fatbin!("pyramid"), "halve_intensity").map(Kernel::early).map(Self)
     }
 
     pub fn of_depth(gpu: &Gpu) -> Result<Self, GpuError> {
-        gpu.kernel(fatbin!("pyramid"), "halve_depth").map(Self)
+        gpu.kernel(fatbin!("pyramid"), "halve_depth").map(Kernel::early).map(Self)
     }
 
     /// Queues computing each of `levels` from the first of them.

@@ -48,11 +48,11 @@ impl CudaSift {
             chosen: DeviceArray::zeroed(gpu, layout.max_keypoints)?,
             keypoint_count: Pinned::zeroed(gpu, 1)?,
             keypoints: Pinned::zeroed(gpu, layout.max_keypoints)?,
-            blur: kernel("blur")?,
+            blur: kernel("blur")?.early(),
             scan: kernel("scan")?,
-            prioritise: kernel("prioritise")?,
-            rank: kernel("rank")?,
-            describe: kernel("describe")?,
+            prioritise: kernel("prioritise")?.early(),
+            rank: kernel("rank")?.early(),
+            describe: kernel("describe")?.early(),
         })
     }
 

@@ -123,11 +123,11 @@ impl Kernels {
             walk: paths(if plan.stride <= 128 { "walk_128" } else { "walk_256" })?,
             choose: paths("choose_winners")?,
             check: filter("check_winners")?,
-            find_runs: filter("find_runs")?,
-            join_runs: filter("join_runs")?,
-            measure: filter("measure_regions")?,
-            linearise: filter("linearise_pixels")?,
-            refine: filter("refine_pixels")?,
+            find_runs: filter("find_runs")?.early(),
+            join_runs: filter("join_runs")?.early(),
+            measure: filter("measure_regions")?.early(),
+            linearise: filter("linearise_pixels")?.early(),
+            refine: filter("refine_pixels")?.early(),
             fill: filter("fill_holes")?,
         })
     }

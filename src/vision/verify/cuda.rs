@@ -29,9 +29,9 @@ impl VerifyKernels {
             verifier: *verifier,
             multiprocessors: gpu.multiprocessors(),
             guesses: DeviceArray::zeroed(gpu, capacity)?,
-            score: kernel("score")?,
-            fit: kernel("fit")?,
-            compare: kernel("compare")?,
+            score: kernel("score")?.early(),
+            fit: kernel("fit")?.early(),
+            compare: kernel("compare")?.early(),
         })
     }
 
