@@ -40,6 +40,11 @@ pub(super) fn loosened(cost: &Quadratic, covariance: &Matrix6<f64>) -> Quadratic
     }
 }
 
+/// Whatever `cost` knows to within a few centimetres counts in full.
+fn counted(cost: &Quadratic) -> Matrix6<f64> {
+    loosened(cost, &isotropic(0.05)).hessian * 0.05f64.powi(2)
+}
+
 /// `cost`, with `excess` taken from each of its principal directions, down to none.
 fn without(cost: &Quadratic, excess: f64) -> Quadratic {
     let scale = isotropic(1.0).map(f64::sqrt);
@@ -86,6 +91,8 @@ pub(crate) struct Edge {
     rest: Quadratic,
     /// The whole cost, about the pair's own best pose.
     own: Quadratic,
+    /// How much each direction counts in [`Self::misfit_m`].
+    counted: Matrix6<f64>,
     /// The variance of its residuals over the expected one.
     pub(super) roughness: f64,
     /// What no number of residuals averages out, such as a rolling shutter or a wrong calibration.
@@ -126,12 +133,14 @@ impl Edge {
         let guess =
             Quadratic { at, hessian: stiffness(GUESS_M) * roughness, gradient: Vector6::zeros() };
         let rest = guess + without(&alignment.dense(), 2.0 * alignment.false_stiffness());
+        let own = loosened(&(rest + alignment.sparse()).weighted(1.0 / roughness), &shared_error);
         Self {
             source,
             target,
             correspondences,
             rest,
-            own: loosened(&(rest + alignment.sparse()).weighted(1.0 / roughness), &shared_error),
+            own,
+            counted: counted(&own),
             roughness,
             shared_error,
             inliers: alignment.inliers(),
@@ -153,6 +162,7 @@ impl Edge {
             correspondences: Vec::new(),
             rest: cost,
             own: cost,
+            counted: counted(&cost),
             roughness: 1.0,
             shared_error: Matrix6::zeros(),
             inliers: 0,
@@ -169,9 +179,7 @@ impl Edge {
     /// How far `pose` is from the pair's own, along the directions that the pair constrains.
     pub(super) fn misfit_m(&self, pose: &Pose) -> f64 {
         let error = log(&(pose * self.own.at.inverse()));
-        // Whatever is known to within a few centimetres counts in full.
-        let counted = loosened(&self.own, &isotropic(0.05)).hessian * 0.05f64.powi(2);
-        error.dot(&(counted * error)).max(0.0).sqrt()
+        error.dot(&(self.counted * error)).max(0.0).sqrt()
     }
 
     /// The cost about `pose`, with each correspondence weighed anew under the robust loss.
