@@ -1,17 +1,19 @@
 //! Timings of tracking and of its parts. Each is wall time up to a result on the host, after
 //! warming up, and is refused if that result is wrong.
 
-mod flow;
+mod dense;
 mod frames;
 mod parts;
-mod stereo;
+mod warp;
+
+pub use dense::Pairs;
 
 use crate::geometry::Stamp;
 use crate::image::RgbdImage;
 use crate::pipeline::{PipelineError, Settings, Setup};
 use crate::source::{Source, SourceError, SourceInfo};
 use crate::vision::backend::on_device;
-use crate::vision::{Backend, StereoDepth, StereoError, VisionError};
+use crate::vision::{Backend, FlowError, StereoDepth, StereoError, VisionError};
 
 /// Frames are decoded beforehand and held in memory, so only so many are used.
 const MOST_FRAMES: usize = 300;
@@ -39,11 +41,14 @@ pub enum BenchError {
     /// The work failed.
     #[error(transparent)]
     Pipeline(#[from] PipelineError),
+    /// The images for optical flow cannot be used.
+    #[error(transparent)]
+    Flow(#[from] FlowError),
     /// The recording is too short.
     #[error("timing needs at least {FEWEST_FRAMES} frames of one size, but there are {0}")]
     FewFrames(usize),
     /// The work did not do its job, so its time means nothing.
-    #[error("{0}, so its time would mean nothing; try another recording")]
+    #[error("{0}, so its time would mean nothing; try other images")]
     WrongResult(String),
 }
 
@@ -64,9 +69,10 @@ struct Clip {
     frames: Vec<(Stamp, RgbdImage)>,
 }
 
-/// Times every row on the first frames of `source`.
+/// Times the dense methods on `pairs`, and every other row on the first frames of `source`.
 pub fn run(
     source: &mut dyn Source,
+    pairs: &Pairs,
     backend: &Backend,
     settings: &Settings,
 ) -> Result<Vec<Row>, BenchError> {
@@ -86,8 +92,7 @@ pub fn run(
     rows.extend(on_device!(backend, device => {
         parts::time(&clip, &Setup::new(device, settings, &clip.info.calibration, clip.info.size)?)?
     }));
-    rows.push(stereo::time(backend, &settings.stereo)?);
-    rows.push(on_device!(backend, device => flow::time(device, &settings.flow)?));
+    rows.extend(dense::time(pairs, backend, settings)?);
     Ok(rows)
 }
 

@@ -1,7 +1,6 @@
-//! The rows that time one method each.
+//! The rows that time SIFT and matching.
 
 use super::{BenchError, Clip, Row, require};
-use crate::geometry::Pose;
 use crate::output::Percentiles;
 use crate::pipeline::{Alone, Setup};
 use crate::vision::backend::Methods;
@@ -9,8 +8,6 @@ use crate::vision::device;
 use crate::vision::frame::Frame;
 use crate::vision::matching::MatchPairs;
 use crate::vision::prepare::Prepare;
-use crate::vision::pyramid::level_at_least;
-use crate::vision::scene_flow::{FlowSolver, FlowVector, Validity};
 use std::time::{Duration, Instant};
 
 /// Keyframes for matching are this many frames apart.
@@ -32,9 +29,6 @@ pub(super) fn time<M: Methods>(clip: &Clip, setup: &Setup<M>) -> Result<Vec<Row>
     let mut prepare = setup.prepare()?;
     let mut rows = vec![sift(clip, setup, &mut prepare)?];
     rows.extend(matching(clip, setup, &mut prepare)?);
-    for width in [320, 640].into_iter().filter(|&width| width <= clip.info.size.width) {
-        rows.push(scene_flow(clip, setup, &mut prepare, width)?);
-    }
     Ok(rows)
 }
 
@@ -55,11 +49,8 @@ fn sift<M: Methods>(
     })?;
     let mean = frames.iter().map(|alone| alone.frame.found.len()).sum::<usize>() / frames.len();
     require(same && mean > 0, || "SIFT did not find the keypoints that tracking uses".into())?;
-    Ok(Row {
-        key: "sift".into(),
-        milliseconds,
-        work: format!("{mean} features, from the image pyramid on the device"),
-    })
+    let from = if M::WORKS_ON_HOST { "the image pyramid" } else { "a grey image on the device" };
+    Ok(Row { key: "sift".into(), milliseconds, work: format!("{mean} features, from {from}") })
 }
 
 fn matching<M: Methods>(
@@ -100,37 +91,4 @@ fn matching<M: Methods>(
         Ok(Row { key: format!("match_{count}"), milliseconds, work })
     };
     COUNTS.into_iter().map(row).collect()
-}
-
-fn scene_flow<M: Methods>(
-    clip: &Clip,
-    setup: &Setup<M>,
-    prepare: &mut M::Prepare,
-    width: usize,
-) -> Result<Row, BenchError> {
-    let level = level_at_least(&setup.layout.levels, width);
-    let (size, mut solver) = (setup.layout.levels[level].camera.size(), setup.flow(level)?);
-    let (previous, mut newest) = (
-        setup.prepare_alone(prepare, &clip.frames[0].1)?,
-        setup.prepare_alone(prepare, &clip.frames[1].1)?,
-    );
-    let mut field = setup.device.zeroed::<FlowVector>(size.area())?;
-    let solve_ms = median_ms(|_| {
-        solver.solve(&newest.pyramid, &previous.pyramid, &Pose::identity(), &mut field)
-    })?;
-    let mut reader = setup.device.reader()?;
-    let milliseconds = median_ms(|_| {
-        prepare.run(&clip.frames[1].1, &mut newest.pyramid, &mut newest.frame)?;
-        solver.solve(&newest.pyramid, &previous.pyramid, &Pose::identity(), &mut field)?;
-        M::read(&mut reader, &field).map(drop)
-    })?;
-    let on_host = M::read(&mut reader, &field)?;
-    let count = |validity| on_host.iter().filter(|vector| vector.validity == validity).count();
-    let finite = on_host.iter().all(|vector| vector.motion_m.iter().all(|value| value.is_finite()));
-    require(finite && 2 * count(Validity::SEEN) > size.area() - count(Validity::NO_DEPTH), || {
-        "scene flow did not follow most of the second frame into the first".into()
-    })?;
-    let work =
-        format!("at {size}, with upload, preparing and download; the solve alone is {solve_ms:.3}");
-    Ok(Row { key: format!("scene_flow_{width}"), milliseconds, work })
 }

@@ -1,9 +1,14 @@
 //! `bench`: times tracking and its parts.
 
-use super::common::Common;
+use super::common::{Common, parse_intrinsics, parse_units};
+use super::{flow, scene_flow};
+use bundleflow::bench::Pairs;
+use bundleflow::geometry::{Calibration, Intrinsics};
+use bundleflow::image::read_grey_pair;
 use bundleflow::pipeline::Settings;
 use bundleflow::source::{self, Generated, Source};
 use bundleflow::synth::Scene;
+use clap::ArgAction::Set;
 use serde_json::{Map, Value};
 use std::path::PathBuf;
 
@@ -15,7 +20,49 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    pairs: PairFlags,
+    #[command(flatten)]
     common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Images for the dense methods [default: the generated room's]")]
+struct PairFlags {
+    /// A rectified pair for the stereo row
+    #[arg(long, num_args = 2, action = Set, value_names = ["LEFT", "RIGHT"])]
+    stereo_pair: Vec<PathBuf>,
+    /// Two images for the flow row
+    #[arg(long, num_args = 2, action = Set, value_names = ["A", "B"])]
+    flow_pair: Vec<PathBuf>,
+    /// Two RGB-D frames for the scene flow rows
+    #[arg(long, num_args = 4, action = Set, value_names = ["COLOR0", "DEPTH0", "COLOR1", "DEPTH1"])]
+    #[arg(requires_all = ["pair_intrinsics", "pair_depth_scale"])]
+    scene_flow_pair: Vec<PathBuf>,
+    /// The camera of those frames, in pixels
+    #[arg(long, value_name = "FX,FY,CX,CY", value_parser = parse_intrinsics, requires = "scene_flow_pair")]
+    pair_intrinsics: Option<Intrinsics>,
+    /// Their depth units in a metre
+    #[arg(long, value_name = "UNITS_PER_METRE", value_parser = parse_units, requires = "scene_flow_pair")]
+    pair_depth_scale: Option<f64>,
+}
+
+impl PairFlags {
+    fn read(&self) -> anyhow::Result<Pairs> {
+        let mut pairs = Pairs::default();
+        if let [left, right] = &self.stereo_pair[..] {
+            pairs.stereo = Some(read_grey_pair([left, right])?);
+        }
+        if let [first, second] = &self.flow_pair[..] {
+            pairs.flow = Some(flow::read([first, second])?);
+        }
+        if let ([colour0, depth0, colour1, depth1], Some(lens), Some(units)) =
+            (&self.scene_flow_pair[..], self.pair_intrinsics, self.pair_depth_scale)
+        {
+            let frames = [scene_flow::read(colour0, depth0)?, scene_flow::read(colour1, depth1)?];
+            pairs.scene_flow = Some((frames, Calibration::registered(lens, units)));
+        }
+        Ok(pairs)
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -25,9 +72,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         None => Box::new(Generated::new(Scene::demo())),
     };
     let settings = args.common.apply(super::common::defaults_for(source.info()))?;
-    let backend = args.common.backend()?;
+    let (pairs, backend) = (args.pairs.read()?, args.common.backend()?);
     eprintln!("timing on {backend:?}, with a {} at {}", source.info().format, source.info().size);
-    let rows = bundleflow::bench::run(source.as_mut(), &backend, &settings)?;
+    if pairs.scene_flow.is_none() || pairs.stereo.is_none() || pairs.flow.is_none() {
+        eprintln!("a dense method that is given no pair is timed on the generated room's");
+    }
+    let rows = bundleflow::bench::run(source.as_mut(), &pairs, &backend, &settings)?;
     if !args.json {
         let lines = rows
             .iter()

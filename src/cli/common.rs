@@ -79,7 +79,7 @@ pub fn parse_units(text: &str) -> Result<f64, &'static str> {
     units.ok_or("give units per metre, such as 1000 for millimetres")
 }
 
-fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
+pub fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
     let values: Result<Vec<f64>, _> = text.split(',').map(|value| value.trim().parse()).collect();
     match values.as_deref() {
         Ok(&[fx, fy, cx, cy]) if fx > 0.0 && fy > 0.0 => Ok(Intrinsics::pinhole(fx, fy, cx, cy)),

@@ -68,22 +68,21 @@ impl Args {
         let inputs = [&self.first, &self.second].into_iter().chain(&self.init);
         check_distinct(inputs, [&self.out].into_iter().chain(&self.picture).chain(&self.mask))
     }
+}
 
-    /// Two 16-bit grey images are scaled to fill a byte, as a stereo pair is.
-    fn images(&self) -> anyhow::Result<[Image<[u8; 3]>; 2]> {
-        let paths = [&self.first, &self.second];
-        Ok(if paths.iter().all(|path| image::read_depth(path).is_ok()) {
-            image::read_grey_pair(paths)?.map(|image| image.map(|&grey| [grey; 3]))
-        } else {
-            [image::read_colour(paths[0])?, image::read_colour(paths[1])?]
-        })
-    }
+/// Two 16-bit grey images are scaled to fill a byte, as a stereo pair is.
+pub fn read(paths: [&PathBuf; 2]) -> anyhow::Result<[Image<[u8; 3]>; 2]> {
+    Ok(if paths.iter().all(|path| image::read_depth(path).is_ok()) {
+        image::read_grey_pair(paths)?.map(|image| image.map(|&grey| [grey; 3]))
+    } else {
+        [image::read_colour(paths[0])?, image::read_colour(paths[1])?]
+    })
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.common.apply(Settings::default())?;
     args.check()?;
-    let [first, second] = args.images()?;
+    let [first, second] = read([&args.first, &args.second])?;
     let initial_px = args.init.as_ref().map(image::read_flow).transpose()?;
     let mut estimator = OpticalFlow::new(&args.common.backend()?, &settings.flow)?;
     let flow = match (&initial_px, args.method) {

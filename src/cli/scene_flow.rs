@@ -44,7 +44,7 @@ pub struct Args {
     common: Common,
 }
 
-fn read(colour: &Path, depth: &Path) -> anyhow::Result<RgbdImage> {
+pub fn read(colour: &Path, depth: &Path) -> anyhow::Result<RgbdImage> {
     RgbdImage::new(image::read_colour(colour)?, image::read_depth(depth)?)
         .with_context(|| format!("{} and {}", colour.display(), depth.display()))
 }
