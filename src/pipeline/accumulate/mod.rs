@@ -88,8 +88,9 @@ impl<M: Methods> AccumulateStage<M> {
         let predicted = self.history.predict(&self.map, label.stamp, &step.previous_from_frame);
         let guess = self.history.guess(&self.map, predicted, step, &pairs);
 
-        let frame = self.straightener.run(&prepared, step)?;
-        let (mut mask, witnesses) = (self.masks.take()?, self.history.witnesses(&self.map));
+        let (mut mask, mut witnesses) = (self.masks.take()?, Vec::new());
+        let gather = || witnesses = self.history.witnesses(&self.map);
+        let frame = self.straightener.run(&prepared, step, gather)?;
         let evidence = Evidence {
             witnesses: &seen_from(&witnesses, label.stamp, guess),
             carried: self

@@ -68,7 +68,13 @@ impl<M: Methods> Straightener<M> {
         Some(self.sightings.front()?.1?.sweep)
     }
 
-    pub fn run(&mut self, prepared: &Prepared<M>, step: Step) -> Result<Arc<Pooled<Frame<M>>>> {
+    /// Does `other_work` while the device straightens.
+    pub fn run(
+        &mut self,
+        prepared: &Prepared<M>,
+        step: Step,
+        other_work: impl FnOnce(),
+    ) -> Result<Arc<Pooled<Frame<M>>>> {
         let twist = self.speed.measure(prepared.label.stamp, step, &self.settings);
         let timing = self.timing();
         let sighting = twist.filter(|_| self.settings.correct).map(|twist| Sighting {
@@ -77,9 +83,18 @@ impl<M: Methods> Straightener<M> {
         });
         self.sightings.truncate(KEPT_FRAMES);
         self.sightings.push_front((prepared.label.id, sighting));
-        let Some(Sighting { sweep, .. }) = &sighting else { return Ok(prepared.frame.clone()) };
+        let Some(Sighting { sweep, .. }) = &sighting else {
+            other_work();
+            return Ok(prepared.frame.clone());
+        };
         let mut straight = self.frames.take()?;
-        let slopes = self.method.run(&prepared.frame, &prepared.pyramid, sweep, &mut straight)?;
+        let slopes = self.method.run(
+            &prepared.frame,
+            &prepared.pyramid,
+            sweep,
+            &mut straight,
+            other_work,
+        )?;
         slopes.clone_into(&mut self.slopes);
         Ok(Arc::new(straight))
     }

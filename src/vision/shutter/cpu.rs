@@ -23,7 +23,9 @@ impl Straighten<Cpu> for CpuShutter {
         pyramid: &Pyramid<Cpu>,
         sweep: &Sweep,
         straight: &mut Frame<Cpu>,
+        other_work: impl FnOnce(),
     ) -> Result<&[[f32; 2]]> {
+        other_work();
         self.slopes.clear();
         straight.found.clear();
         for keypoint in &frame.found {

@@ -34,6 +34,7 @@ impl Straighten<Gpu> for CudaShutter {
         pyramid: &Pyramid<Gpu>,
         sweep: &Sweep,
         straight: &mut Frame<Gpu>,
+        other_work: impl FnOnce(),
     ) -> Result<&[[f32; 2]]> {
         let (grids, count) = (self.grids, frame.found.len());
         let texels = grids.dense.size().area() + grids.thumbnail.size().area();
@@ -48,6 +49,7 @@ impl Straighten<Gpu> for CudaShutter {
                 args![grids, *sweep, from, to, depth_m, keypoints, slopes],
             )?;
         }
+        other_work();
         self.stream.wait()?;
         straight.found.clear();
         straight.found.extend(&self.keypoints.host()[..count]);

@@ -107,12 +107,14 @@ pub(crate) trait Straighten<D: Device>: Send + Sized {
     fn new(device: &D, layout: &Layout) -> Result<Self>;
 
     /// Fills `straight`, whose keypoints keep their order. Returns the slope of depth at each, in
-    /// metres a pixel across and down, or NaN where it is not on a smooth surface.
+    /// metres a pixel across and down, or NaN where it is not on a smooth surface. `other_work` is
+    /// done meanwhile, if the device allows that.
     fn run(
         &mut self,
         frame: &Frame<D>,
         pyramid: &Pyramid<D>,
         sweep: &Sweep,
         straight: &mut Frame<D>,
+        other_work: impl FnOnce(),
     ) -> Result<&[[f32; 2]]>;
 }

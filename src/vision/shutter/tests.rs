@@ -28,7 +28,7 @@ fn straighten<M: Methods>(rig: &Rig<M>, image: &RgbdImage, sweep: &Sweep) -> Str
     let (device, layout, taken) = (&rig.setup.device, &rig.setup.layout, rig.prepare(image));
     let mut method = M::Shutter::new(device, layout).unwrap();
     let mut frame = Frame::zeroed(device, layout).unwrap();
-    let slopes = method.run(&taken.frame, &taken.pyramid, sweep, &mut frame).unwrap();
+    let slopes = method.run(&taken.frame, &taken.pyramid, sweep, &mut frame, || ()).unwrap();
     let count = taken.frame.found.len();
     assert_eq!(device.download(&frame.keypoints).unwrap()[..count], frame.found);
     Straight {
