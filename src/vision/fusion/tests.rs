@@ -56,7 +56,7 @@ fn a_ball_becomes_a_closed_mesh_that_faces_outwards() {
     for vertex in &vertices {
         let position = Vec3::from(vertex.position_m);
         assert!((position.norm() - RADIUS_M).abs() < 0.002, "{vertex:?}");
-        assert!(position.normalize().dot(&vertex.normal.into()) > 0.95, "{vertex:?}");
+        assert!(position.normalize().dot(&Vec3::from(vertex.normal)) > 0.95, "{vertex:?}");
         assert_eq!(vertex.colour, RED);
     }
     let (mut crossings, mut volume_m3) = (HashMap::new(), 0.0);
