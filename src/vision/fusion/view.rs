@@ -101,7 +101,7 @@ impl Viewer {
     pub fn view(&mut self, shot: &Shot) -> Result<View> {
         let ([taken, straight], sweep) = (&mut self.frames, shot.sweep.unwrap_or(Sweep::zeroed()));
         self.prepare.run(&shot.image, &mut self.pyramid, taken)?;
-        self.shutter.run(taken, &self.pyramid, &sweep, straight)?;
+        self.shutter.run(taken, &self.pyramid, &sweep, straight, || ())?;
         let (camera, moving) = (self.layout.grids.full, self.moving(shot.mask.as_ref()));
         let (width, dense) = (camera.size().width, self.layout.grids.dense.size());
         let nearest = |at: usize, len: usize| {
