@@ -3,10 +3,13 @@
 
 mod dense;
 mod frames;
+mod growth;
 mod parts;
 mod warp;
 
 pub use dense::Pairs;
+
+pub use growth::{Cost, in_large_map, in_long_run};
 
 use crate::geometry::Stamp;
 use crate::image::RgbdImage;

@@ -1,5 +1,7 @@
 //! `bench`: times tracking and its parts.
 
+mod growth;
+
 use super::common::{Common, parse_intrinsics, parse_units};
 use super::{flow, scene_flow};
 use bundleflow::bench::Pairs;
@@ -19,6 +21,8 @@ pub struct Args {
     /// Print one JSON object of milliseconds, with the device and the commit
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    growth: growth::Flags,
     #[command(flatten)]
     pairs: PairFlags,
     #[command(flatten)]
@@ -67,6 +71,9 @@ impl PairFlags {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.common.apply(Settings::default())?;
+    if args.growth.are_given() {
+        return args.growth.run(&args.common.backend()?, &settings, args.json);
+    }
     let mut source: Box<dyn Source> = match &args.recording {
         Some(path) => source::open(path, &args.common.calibration(&settings))?,
         None => Box::new(Generated::new(Scene::demo())),

@@ -1,7 +1,7 @@
 //! The device, its kernels, and the driver's errors.
 
 use super::early::Early;
-use cust::context::{Context, CurrentContext};
+use cust::context::{Context, CurrentContext, ResourceLimit};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;
 use cust::sys::{self, CUresult};
@@ -72,9 +72,13 @@ impl Gpu {
         let failed = during("opening the first CUDA device");
         let device = Device::get_device(0).map_err(&failed)?;
         let count = device.get_attribute(DeviceAttribute::MultiprocessorCount).map_err(&failed)?;
+        let context = Context::new(device).map_err(&failed)?;
+        // The driver sets a stack aside for every thread that the device could hold, which comes to
+        // hundreds of megabytes. From none, it grows to what the kernels need.
+        CurrentContext::set_resource_limit(ResourceLimit::StackSize, 0).map_err(&failed)?;
         Ok(Self(Arc::new(Shared {
             modules: Mutex::default(),
-            context: Context::new(device).map_err(&failed)?,
+            context,
             name: device.name().map_err(&failed)?,
             multiprocessors: count as usize,
         })))
@@ -86,6 +90,14 @@ impl Gpu {
 
     pub fn multiprocessors(&self) -> usize {
         self.0.multiprocessors
+    }
+
+    /// In bytes, on the whole device.
+    pub fn memory_in_use(&self) -> Result<usize, GpuError> {
+        self.bind()?;
+        let (free, total) =
+            cust::memory::mem_get_info().map_err(during("asking for the free memory"))?;
+        Ok(total - free)
     }
 
     /// Makes the context current on this thread, as every driver call needs.

@@ -1,15 +1,25 @@
 //! Handing problems to the solver, and taking its answers into the map.
 
-use super::edge::Kind;
 use super::graph::{Graph, Link, Node};
-use super::solver::{GlobalSolution, solve_global};
-use super::{Adopt, Anchored, FrameId, KeyId, Map, SolverStopped};
+use super::solver::{GlobalSolution, Pending, solve_global};
+use super::{Adopt, Anchored, Edge, FrameId, KeyId, Map, SolverStopped};
 use crate::geometry::Pose;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Frames, each with its solved pose relative to its keyframe.
 pub(super) type SubmapSolution = Vec<(FrameId, Anchored)>;
+
+/// A solve of keyframes that is under way.
+pub(super) struct KeyframeSolve {
+    answer: Pending<GlobalSolution>,
+    /// The keyframe of each node.
+    keys: Vec<KeyId>,
+    /// How many keyframes there were when it began.
+    known: usize,
+    /// Those whose edges called for it.
+    seeds: Vec<KeyId>,
+}
 
 impl Map {
     /// Takes the answers that `when` allows, and begins the solves that `frame` calls for.
@@ -20,8 +30,8 @@ impl Map {
             if frame >= self.open_since + self.settings.submap_frames {
                 self.close_submap(frame);
             }
-            if self.unsolved && self.global_solve.is_none() {
-                self.begin_global_solve(frame);
+            if !self.unsolved.is_empty() && self.keyframe_solve.is_none() {
+                self.solve_keyframes(&self.region_around(&self.unsolved), frame);
             }
         }
         Ok(())
@@ -32,7 +42,7 @@ impl Map {
         let end = self.frames.len();
         self.adopt(Adopt::All)?;
         if self.settings.solver {
-            self.begin_global_solve(end);
+            self.solve_keyframes(&Vec::from_iter(self.movable()), end);
             self.adopt(Adopt::All)?;
             self.close_submap(end);
         }
@@ -46,13 +56,19 @@ impl Map {
             self.submap_solves.pop_front();
             solution.into_iter().for_each(|(frame, anchored)| self.frames[frame] = Some(anchored));
         }
-        if let Some(solution) =
-            self.global_solve.as_ref().map_or(Ok(None), |solve| solve.take(when))?
+        if let Some(GlobalSolution { graph, pruned }) =
+            self.keyframe_solve.as_ref().map_or(Ok(None), |solve| solve.answer.take(when))?
+            && let Some(KeyframeSolve { keys, known, .. }) = self.keyframe_solve.take()
         {
-            self.global_solve = None;
-            self.adopt_global(solution);
+            self.move_keyframes(keys.into_iter().zip(graph.nodes), known);
+            self.prune(&pruned);
         }
         Ok(())
+    }
+
+    /// Gives up the solve of keyframes that is under way, and leaves its work to the next.
+    pub(super) fn abandon_solve(&mut self) {
+        self.unsolved.extend(self.keyframe_solve.take().into_iter().flat_map(|solve| solve.seeds));
     }
 
     /// Solves the open frames against each other and the keyframes, which stay where they are.
@@ -79,7 +95,7 @@ impl Map {
         let mut graph = Graph { nodes: nodes.collect(), links: links.collect() };
         let (model, settings) = (self.model, self.settings);
         // One thread serves both kinds of solve, so this one may wait behind a global one.
-        let behind = self.global_solve.as_ref().map_or(now, |solve| solve.due().max(now));
+        let behind = self.keyframe_solve.as_ref().map_or(now, |solve| solve.answer.due().max(now));
         self.submap_solves.push_back(self.solver.submit(
             behind + settings.solve_delay_frames,
             move || {
@@ -105,72 +121,67 @@ impl Map {
         ));
     }
 
-    fn begin_global_solve(&mut self, now: FrameId) {
-        // The first keyframe of each segment holds its frame of reference.
-        let mut seen = BTreeSet::new();
-        let nodes = self.keyframes.iter().map(|keyframe| Node {
-            world_from_camera: keyframe.place.world_from_camera,
-            fixed: seen.insert(keyframe.place.segment),
-        });
-        let links = self.edges.iter().filter_map(|edge| {
-            Some(Link {
-                source: self.key_of(edge.source)?,
-                target: self.key_of(edge.target)?,
-                edge: edge.clone(),
-            })
-        });
-        let graph = Graph { nodes: nodes.collect(), links: links.collect() };
-        let (model, settings) = (self.model, self.settings);
+    fn solve_keyframes(&mut self, region: &[KeyId], now: FrameId) {
+        let ((graph, keys), model, settings) = (self.graph_of(region), self.model, self.settings);
         let due =
             now + settings.solve_delay_frames + graph.links.len() / settings.edges_per_delay_frame;
-        self.global_solve =
-            Some(self.solver.submit(due, move || solve_global(graph, &model, &settings)));
-        self.unsolved = false;
+        self.keyframe_solve = Some(KeyframeSolve {
+            answer: self.solver.submit(due, move || solve_global(graph, &model, &settings)),
+            keys,
+            known: self.keyframes.len(),
+            seeds: std::mem::take(&mut self.unsolved),
+        });
     }
 
-    pub(super) fn adopt_global(&mut self, GlobalSolution { graph, pruned }: GlobalSolution) {
-        let mut corrections: Vec<Pose> = Vec::with_capacity(self.keyframes.len());
-        for (key, keyframe) in self.keyframes.iter_mut().enumerate() {
-            let pose = &mut keyframe.place.world_from_camera;
-            let correction = match (graph.nodes.get(key), keyframe.parent) {
-                (Some(solved), _) => solved.world_from_camera * pose.inverse(),
-                (None, Some(parent)) => corrections[parent],
-                (None, None) => Pose::identity(),
-            };
+    /// The keyframes from `known` on came too late for the solve, and follow their parents.
+    fn move_keyframes(&mut self, solved: impl Iterator<Item = (KeyId, Node)>, known: usize) {
+        let correction = |(key, node): (KeyId, Node)| {
+            (key, node.world_from_camera * self.keyframes[key].place.world_from_camera.inverse())
+        };
+        let mut corrections: BTreeMap<KeyId, Pose> =
+            solved.filter(|(_, node)| !node.fixed).map(correction).collect();
+        for key in known..self.keyframes.len() {
+            let inherited = self.keyframes[key].parent.and_then(|parent| corrections.get(&parent));
+            corrections.extend(inherited.map(|&correction| (key, correction)));
+        }
+        for (key, correction) in corrections {
+            let pose = &mut self.keyframes[key].place.world_from_camera;
             *pose = correction * *pose;
             pose.rotation.renormalize();
-            corrections.push(correction);
+            self.changed.push(key);
         }
         self.revision += 1;
-        if !pruned.is_empty() {
-            self.pruned += pruned.len();
-            self.edges
-                .retain(|edge| !pruned.iter().any(|false_edge| Arc::ptr_eq(edge, false_edge)));
-            self.split_unconnected();
-            for edge in pruned.iter().filter(|edge| edge.kind == Kind::Loop) {
-                let ends = self.key_of(edge.source).zip(self.key_of(edge.target));
-                // A pair that only contradicted its neighbours says nothing against the place.
-                self.false_loops
-                    .extend(ends.filter(|&(a, b)| !self.are_near(a, b)).map(<[_; 2]>::from));
-            }
-            self.loops.retain(|&frame| {
-                self.edges.iter().any(|edge| edge.source == frame && edge.kind == Kind::Loop)
-            });
+    }
+
+    pub(super) fn prune(&mut self, false_edges: &[Arc<Edge>]) {
+        if false_edges.is_empty() {
+            return;
         }
+        self.pruned += false_edges.len();
+        let ends = |edge: &Arc<Edge>| self.key_of(edge.source).zip(self.key_of(edge.target));
+        let pruned: Vec<_> =
+            false_edges.iter().filter_map(|edge| Some((ends(edge)?, edge))).collect();
+        for &((source, target), false_edge) in &pruned {
+            let edges = &mut self.keyframes[source].edges;
+            edges.retain(|edge| (edge.target, edge.kind) != (false_edge.target, false_edge.kind));
+            for (key, other) in [(source, target), (target, source)] {
+                let neighbours = &mut self.keyframes[key].neighbours;
+                neighbours.iter().position(|&known| known == other).map(|at| neighbours.remove(at));
+                self.rate(key);
+            }
+        }
+        self.split_unconnected();
+        for ((source, target), edge) in pruned {
+            // A pair that only contradicted its neighbours says nothing against the place.
+            if edge.is_loop() && !self.are_near(source, target) {
+                self.false_loops.push([source, target]);
+            }
+        }
+        self.loops.retain(|&key| self.keyframes[key].edges.iter().any(|edge| edge.is_loop()));
     }
 
     /// Gives each part that has lost its connection a segment of its own, until it matches again.
     fn split_unconnected(&mut self) {
-        let ends: Vec<(KeyId, KeyId)> = self
-            .edges
-            .iter()
-            .filter_map(|edge| self.key_of(edge.source).zip(self.key_of(edge.target)))
-            .collect();
-        self.keyframes.iter_mut().for_each(|keyframe| keyframe.neighbours.clear());
-        for (source, target) in ends {
-            self.keyframes[source].neighbours.push(target);
-            self.keyframes[target].neighbours.push(source);
-        }
         let (mut reached, mut claimed) = (vec![false; self.keyframes.len()], BTreeSet::new());
         for root in 0..self.keyframes.len() {
             if reached[root] {
@@ -181,10 +192,12 @@ impl Map {
                 segment = self.segments_begun;
                 self.segments_begun += 1;
             }
+            self.keyframes[root].is_origin = true;
             let mut frontier = vec![root];
             while let Some(key) = frontier.pop() {
                 if !std::mem::replace(&mut reached[key], true) {
-                    self.keyframes[key].place.segment = segment;
+                    let before = std::mem::replace(&mut self.keyframes[key].place.segment, segment);
+                    self.changed.extend((before != segment).then_some(key));
                     frontier.extend(&self.keyframes[key].neighbours);
                 }
             }

@@ -172,6 +172,12 @@ impl Edge {
         }
     }
 
+    /// Without its residuals, for which `cost` stands.
+    pub(super) fn reduced_to(&self, cost: &Quadratic) -> Self {
+        let bare = Self::chain([self.source, self.target], cost.at, cost.hessian);
+        Self { overlap: self.overlap, kind: self.kind, ..bare }
+    }
+
     pub fn own(&self) -> &Quadratic {
         &self.own
     }

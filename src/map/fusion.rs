@@ -10,6 +10,7 @@ use crate::vision::matching::Match;
 const GATE_PX: f32 = 2.0;
 const GATE_DEPTH_SHARE: f32 = 0.03;
 
+#[derive(Clone)]
 pub(crate) struct FusedKeypoints {
     keypoints: Vec<Keypoint>,
     sightings: Vec<f32>,

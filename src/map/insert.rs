@@ -29,6 +29,7 @@ impl Map {
         let place = Place { segment: self.segments_begun, world_from_camera: Pose::identity() };
         self.segments_begun += 1;
         self.add_keyframe(frame, place, None);
+        self.keep_to_budget(frame);
         Inserted {
             segment: place.segment,
             located: Located::exactly(place.world_from_camera),
@@ -81,7 +82,8 @@ impl Map {
             self.covariances.truncate(KEPT_COVARIANCES);
         }
         edges.into_iter().for_each(|edge| self.add_edge(edge));
-        self.loops.extend(closed_loop.then_some(frame));
+        self.loops.extend(self.key_of(frame).filter(|_| closed_loop));
+        self.keep_to_budget(frame);
         Some(Inserted { segment: place.segment, located, closed_loop })
     }
 
@@ -118,7 +120,7 @@ impl Map {
     }
 
     /// Whether `edge` fits its source being at `place`.
-    fn agrees(&self, edge: &Edge, place: &Place) -> bool {
+    pub(super) fn agrees(&self, edge: &Edge, place: &Place) -> bool {
         let pose = self.place(edge.target).and_then(|target| target.sees(place));
         pose.is_some_and(|pose| edge.misfit_m(&pose) <= self.settings.max_misfit_m)
     }
@@ -160,16 +162,19 @@ impl Map {
         }
         let (earlier, later) = if a.segment < b.segment { (a, b) } else { (b, a) };
         let earlier_from_later = earlier.world_from_camera * later.world_from_camera.inverse();
-        for keyframe in
-            self.keyframes.iter_mut().filter(|keyframe| keyframe.place.segment == later.segment)
-        {
-            keyframe.place = Place {
-                world_from_camera: earlier_from_later * keyframe.place.world_from_camera,
-                ..earlier
-            };
+        let mut is_first = true;
+        for (key, keyframe) in self.keyframes.iter_mut().enumerate() {
+            if keyframe.place.segment == later.segment {
+                let world_from_camera = earlier_from_later * keyframe.place.world_from_camera;
+                keyframe.place = Place { world_from_camera, ..earlier };
+                self.changed.push(key);
+            }
+            if keyframe.place.segment == earlier.segment {
+                keyframe.is_origin = std::mem::take(&mut is_first);
+            }
         }
         // Its answer would be in the frames of reference of before.
-        self.global_solve = None;
+        self.abandon_solve();
         Some(true)
     }
 
@@ -191,12 +196,22 @@ impl Map {
         Some(Edge::chain([lead.source, parent.frame], parent_from_camera, information))
     }
 
-    fn add_keyframe(&mut self, frame: FrameId, place: Place, parent: Option<KeyId>) {
-        self.set_anchor(
+    pub(super) fn add_keyframe(&mut self, frame: FrameId, place: Place, parent: Option<KeyId>) {
+        let key = self.keyframes.len();
+        self.set_anchor(frame, Anchored { keyframe: key, key_from_camera: Pose::identity() });
+        self.keyframes.push(Keyframe {
             frame,
-            Anchored { keyframe: self.keyframes.len(), key_from_camera: Pose::identity() },
-        );
-        self.keyframes.push(Keyframe { frame, place, parent, neighbours: Vec::new() });
+            place,
+            parent,
+            is_origin: parent.is_none(),
+            edges: Vec::new(),
+            neighbours: Vec::new(),
+            is_kept: true,
+            redundancy: 0.0,
+            last_used: Some(frame),
+        });
+        self.evictable.insert(key);
+        self.changed.push(key);
         self.revision += 1;
     }
 
@@ -205,12 +220,16 @@ impl Map {
         self.frames.push(Some(anchored));
     }
 
-    fn add_edge(&mut self, edge: Edge) {
-        if let Some((source, target)) = self.key_of(edge.source).zip(self.key_of(edge.target)) {
-            self.keyframes[source].neighbours.push(target);
-            self.keyframes[target].neighbours.push(source);
-            self.edges.push(Arc::new(edge));
-            self.unsolved = true;
+    pub(super) fn add_edge(&mut self, edge: Edge) {
+        let target = self.key_of(edge.target);
+        target.inspect(|&key| self.keyframes[key].last_used = Some(edge.source));
+        if let Some((source, target)) = self.key_of(edge.source).zip(target) {
+            self.keyframes[source].edges.push(Arc::new(edge));
+            for (key, other) in [(source, target), (target, source)] {
+                self.keyframes[key].neighbours.push(other);
+                self.rate(key);
+            }
+            self.unsolved.extend(Some(source).filter(|key| self.unsolved.last() != Some(key)));
         } else if self.settings.solver {
             self.open_edges.push(Arc::new(edge));
         }

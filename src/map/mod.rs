@@ -8,11 +8,13 @@
 //! Keyframes that edges connect form a segment, with a frame of reference of its own.
 
 mod adopt;
+mod budget;
 mod edge;
 mod fusion;
 mod graph;
 mod insert;
 mod locate;
+mod region;
 mod solver;
 #[cfg(test)]
 mod tests;
@@ -26,10 +28,11 @@ pub(crate) use solver::{Adopt, SolverStopped};
 use crate::geometry::Pose;
 use crate::settings::settings;
 use crate::vision::align;
-use adopt::SubmapSolution;
+use adopt::{KeyframeSolve, SubmapSolution};
 use nalgebra::Matrix6;
-use solver::{GlobalSolution, Pending, Solver};
-use std::collections::VecDeque;
+use solver::{Pending, Solver};
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 settings! {
@@ -37,6 +40,7 @@ settings! {
     MapSettings in "map" {
         keyframe_overlap: f64 = 0.0..=1.0,
         keyframe_inlier_share: f64 = 0.0..=1.0,
+        max_keyframes: usize = 8..=100_000,
         fused_frames: usize = 0..=1000,
         min_loop_inliers: usize = 3..=512,
         pair_error_m: f64 = 0.0..=1.0,
@@ -48,6 +52,7 @@ settings! {
         weak_sigma_m: f64 = 1e-4..=0.015,
         solver: bool,
         submap_frames: usize = 1..=1000,
+        solved_keyframes: usize = 10..=100_000,
         polish_iterations: usize = 0..=20,
         solve_delay_frames: usize = 1..=1000,
         edges_per_delay_frame: usize = 1..=1_000_000,
@@ -85,7 +90,17 @@ pub(crate) struct Keyframe {
     pub place: Place,
     /// The keyframe that it was tracked from, which it follows until it has been solved itself.
     parent: Option<KeyId>,
+    /// Whether it is the first of its segment, and so holds the frame of reference.
+    is_origin: bool,
+    /// To earlier keyframes.
+    edges: Vec<Arc<Edge>>,
     neighbours: Vec<KeyId>,
+    /// Whether it still has its images.
+    pub is_kept: bool,
+    /// The most that a kept neighbour overlaps it.
+    redundancy: f64,
+    /// The latest frame that it placed, or else its own.
+    last_used: Option<FrameId>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -100,16 +115,18 @@ pub(crate) struct Map {
     /// By [`FrameId`]. `None` where the pose was not measured.
     frames: Vec<Option<Anchored>>,
     keyframes: Vec<Keyframe>,
-    /// Between keyframes.
-    edges: Vec<Arc<Edge>>,
-    /// Those with an end that is not a keyframe, since the last submap closed.
+    /// The kept keyframes that count against the budget.
+    evictable: BTreeSet<KeyId>,
+    /// Those that were added, moved or evicted since [`Self::take_changes`].
+    changed: Vec<KeyId>,
+    /// The edges with an end that is not a keyframe, since the last submap closed.
     open_edges: Vec<Arc<Edge>>,
     open_since: FrameId,
     /// Of the latest frames, relative to the keyframes around them.
     covariances: VecDeque<(FrameId, Matrix6<f64>)>,
     segments_begun: usize,
-    /// The frames that closed a loop which still stands.
-    loops: Vec<FrameId>,
+    /// The keyframes that closed a loop which still stands.
+    loops: Vec<KeyId>,
     /// The source and the target of each loop that was pruned.
     false_loops: Vec<[KeyId; 2]>,
     pruned: usize,
@@ -117,9 +134,9 @@ pub(crate) struct Map {
     revision: usize,
     solver: Solver,
     submap_solves: VecDeque<Pending<SubmapSolution>>,
-    global_solve: Option<Pending<GlobalSolution>>,
-    /// Whether the keyframes' edges have changed since the last global solve began.
-    unsolved: bool,
+    keyframe_solve: Option<KeyframeSolve>,
+    /// The keyframes whose edges no solve has begun on.
+    unsolved: Vec<KeyId>,
 }
 
 impl Map {
@@ -129,7 +146,8 @@ impl Map {
             model: *model,
             frames: Vec::new(),
             keyframes: Vec::new(),
-            edges: Vec::new(),
+            evictable: BTreeSet::new(),
+            changed: Vec::new(),
             open_edges: Vec::new(),
             open_since: 0,
             covariances: VecDeque::new(),
@@ -140,8 +158,8 @@ impl Map {
             revision: 0,
             solver: Solver::start()?,
             submap_solves: VecDeque::new(),
-            global_solve: None,
-            unsolved: false,
+            keyframe_solve: None,
+            unsolved: Vec::new(),
         })
     }
 
@@ -181,7 +199,20 @@ impl Map {
 
     /// The edges between keyframes.
     pub fn edges(&self) -> impl Iterator<Item = &Edge> {
-        self.edges.iter().map(Arc::as_ref)
+        self.keyframes.iter().flat_map(|keyframe| &keyframe.edges).map(Arc::as_ref)
+    }
+
+    /// The keyframes that the solver may move.
+    fn movable(&self) -> Range<KeyId> {
+        0..self.keyframes.len()
+    }
+
+    /// In order, the keyframes that were added, moved or evicted since the last call.
+    pub fn take_changes(&mut self) -> Vec<KeyId> {
+        let mut changed = std::mem::take(&mut self.changed);
+        changed.sort_unstable();
+        changed.dedup();
+        changed
     }
 
     /// What an edge says of its `target_from_source`, with its residuals weighed at the present poses.

@@ -94,7 +94,6 @@ fn insert(map: &mut Map, frame: FrameId, edges: Vec<Edge>) {
 
 #[test]
 fn a_keyframe_whose_pairs_are_false_is_set_apart_and_taken_back_later() {
-    let along = |metres: f64| Pose::translation(metres, 0.0, 0.0);
     let mut map = Map::new(&MapSettings::default(), &model()).unwrap();
     map.begin_segment(0);
     insert(&mut map, 1, vec![edge(1, 0, along(0.1), Kind::Pair)]);
@@ -104,8 +103,7 @@ fn a_keyframe_whose_pairs_are_false_is_set_apart_and_taken_back_later() {
         vec![edge(2, 1, along(0.1), Kind::Pair), edge(2, 0, along(0.2), Kind::Pair)],
     );
     insert(&mut map, 3, vec![edge(3, 2, along(0.1), Kind::Pair)]);
-    let false_pair = map.edges[3].clone();
-    map.adopt_global(super::GlobalSolution { graph: Graph::default(), pruned: vec![false_pair] });
+    map.prune(&map.keyframes[3].edges.clone());
     let segments =
         |map: &Map| (0..4).map(|frame| map.place(frame).unwrap().segment).collect::<Vec<_>>();
     assert_eq!((segments(&map), map.pruned()), (vec![0, 0, 0, 1], 1));
@@ -122,7 +120,6 @@ fn a_keyframe_whose_pairs_are_false_is_set_apart_and_taken_back_later() {
 
 #[test]
 fn a_pruned_loop_is_not_counted_and_is_not_tried_again() {
-    let along = |metres: f64| Pose::translation(metres, 0.0, 0.0);
     let mut map = Map::new(&MapSettings::default(), &model()).unwrap();
     map.begin_segment(0);
     (1..9).for_each(|frame| {
@@ -143,7 +140,6 @@ fn a_pruned_loop_is_not_counted_and_is_not_tried_again() {
 fn a_solve_is_adopted_at_its_frame_and_carries_later_keyframes_along() {
     let settings = MapSettings::default();
     let mut map = Map::new(&settings, &model()).unwrap();
-    let along = |metres: f64| Pose::translation(metres, 0.0, 0.0);
     map.begin_segment(0);
     insert(&mut map, 1, vec![edge(1, 0, along(0.1), Kind::Pair)]);
     insert(
@@ -160,4 +156,60 @@ fn a_solve_is_adopted_at_its_frame_and_carries_later_keyframes_along() {
     assert!((x_m(&map, 1) - 0.1).abs() < 1e-9);
     map.advance(due, Adopt::DueAt(due)).unwrap();
     assert!((x_m(&map, 1) - 0.11).abs() < 1e-4 && (x_m(&map, 3) - 0.32).abs() < 1e-4);
+}
+
+fn along(metres: f64) -> Pose {
+    Pose::translation(metres, 0.0, 0.0)
+}
+
+/// Keyframes 1 m apart, each with edges to the two before it, solved as a replay would.
+fn corridor(settings: &MapSettings, keyframes: usize, overlap: fn(FrameId) -> f64) -> Map {
+    let mut map = Map::new(settings, &model()).unwrap();
+    map.begin_segment(0);
+    for frame in 1..keyframes {
+        let mut edges = vec![edge(frame, frame - 1, along(1.0), Kind::Pair)];
+        edges[0].overlap = overlap(frame);
+        edges.extend((frame > 1).then(|| edge(frame, frame - 2, along(2.0), Kind::Pair)));
+        insert(&mut map, frame, edges);
+        map.advance(frame, Adopt::DueAt(frame)).unwrap();
+    }
+    map
+}
+
+#[test]
+fn only_a_loop_moves_more_than_the_nearest_keyframes() {
+    let settings = MapSettings::default();
+    let mut map = corridor(&settings, 500, |_| 0.0);
+    let mut moved_by = |frame: FrameId, other: Edge| {
+        map.finish().unwrap();
+        map.take_changes();
+        insert(&mut map, frame, vec![edge(frame, frame - 1, along(1.0), Kind::Pair), other]);
+        map.advance(frame, Adopt::All).unwrap();
+        map.advance(frame, Adopt::All).unwrap();
+        let x_m = map.place(frame).unwrap().world_from_camera.translation.x;
+        (map.take_changes().len(), x_m)
+    };
+    let (moved, x_m) = moved_by(500, edge(500, 498, along(2.03), Kind::Pair));
+    assert!(moved.abs_diff(settings.solved_keyframes) <= 3, "{moved}");
+    assert!((500.01..500.03).contains(&x_m), "{x_m}");
+    let (moved, x_m) = moved_by(501, edge(501, 0, along(501.5), Kind::Pair));
+    assert!(moved == 501 && x_m > 501.45, "{moved} moved, the last to {x_m}");
+}
+
+#[test]
+fn the_most_overlapped_keyframe_is_evicted_and_stays_in_the_graph() {
+    let settings = MapSettings { max_keyframes: 298, ..MapSettings::default() };
+    let mut map = corridor(&settings, 301, |frame| match frame {
+        // The first eviction leaves 51 with no overlap, and 290 is in use.
+        51 | 290 => 0.5,
+        120 => 0.4,
+        _ => 0.0,
+    });
+    let evicted = (0..301).filter(|&key| !map.keyframes[key].is_kept);
+    assert_eq!(evicted.collect::<Vec<_>>(), [0, 50, 119]);
+    map.finish().unwrap();
+    assert_eq!(map.edges().count(), 599);
+    assert!(
+        displacement_m(&map.place(300).unwrap().world_from_camera.inv_mul(&along(300.0))) < 1e-6
+    );
 }

@@ -3,6 +3,7 @@
 mod folder;
 mod frames_csv;
 mod g2o;
+mod percentiles;
 mod ply;
 mod recording;
 #[cfg(feature = "rerun")]
@@ -15,8 +16,9 @@ mod whole;
 #[cfg(feature = "rerun")]
 pub use self::rerun::{RerunError, RerunLog, RerunTarget};
 pub use folder::{OutputError, RunFolder};
+pub use percentiles::Percentiles;
 pub use ply::write_ply;
 pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
 pub use scan::{Scan, ScanError};
-pub use summary::{Percentiles, Summary};
+pub use summary::Summary;
 pub use whole::write_text;

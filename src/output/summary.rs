@@ -1,5 +1,7 @@
 //! The figures of a whole run, as `report.json` has them.
 
+use super::Percentiles;
+use super::percentiles::Histogram;
 use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
 use crate::pipeline::{FrameReport, Outcome, StageTimes, Tracking};
 use crate::vision::Backend;
@@ -7,29 +9,6 @@ use crate::vision::Timing;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
-
-/// A spread of times, in milliseconds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Percentiles {
-    /// Half are shorter.
-    pub median: f64,
-    /// 99 in 100 are no longer.
-    pub p99: f64,
-}
-
-impl Percentiles {
-    /// Zero if there are no times.
-    pub fn of(times: impl IntoIterator<Item = Duration>) -> Self {
-        let mut times: Vec<Duration> = times.into_iter().collect();
-        times.sort_unstable();
-        let at = |percent: usize| {
-            let rank = (times.len() * percent).div_ceil(100).saturating_sub(1);
-            times.get(rank).map_or(0.0, |time| time.as_micros() as f64 / 1000.0)
-        };
-        Self { median: at(50), p99: at(99) }
-    }
-}
 
 /// The figures of a run. Each frame is counted in `frames` and under one state.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -94,7 +73,18 @@ pub(super) struct Tally {
     summary: Summary,
     began: Instant,
     elapsed: Duration,
-    times: Vec<(Duration, StageTimes)>,
+    latency: Histogram,
+    stages: BTreeMap<&'static str, Histogram>,
+}
+
+fn by_name(times: StageTimes) -> [(&'static str, Duration); 5] {
+    [
+        ("decode", times.decode),
+        ("prepare", times.prepare),
+        ("match", times.matching),
+        ("scene_flow", times.scene_flow),
+        ("accumulate", times.accumulate),
+    ]
 }
 
 impl Tally {
@@ -104,7 +94,9 @@ impl Tally {
             device: backend.device(),
             ..Summary::default()
         };
-        Self { summary, began: Instant::now(), elapsed: Duration::ZERO, times: Vec::new() }
+        let stages = by_name(StageTimes::default()).map(|(name, _)| (name, Histogram::default()));
+        let (latency, stages) = (Histogram::default(), stages.into());
+        Self { summary, began: Instant::now(), elapsed: Duration::ZERO, latency, stages }
     }
 
     pub fn add(&mut self, report: &FrameReport) {
@@ -122,15 +114,15 @@ impl Tally {
             Tracking::Dropped => summary.dropped += 1,
         }
         if !matches!(report.tracking, Tracking::Skipped(_) | Tracking::Dropped) {
-            self.times.push((report.latency, report.times));
+            self.latency.add(report.latency);
+            for (name, time) in by_name(report.times) {
+                self.stages.entry(name).or_default().add(time);
+            }
         }
         self.elapsed = self.began.elapsed();
     }
 
     pub fn finish(self, outcome: &Outcome, reference: Option<&Trajectory>) -> Summary {
-        let stage = |time: fn(&StageTimes) -> Duration| {
-            Percentiles::of(self.times.iter().map(|(_, times)| time(times)))
-        };
         let scored = outcome.segments.first().zip(reference);
         let errors = scored
             .and_then(|(main, reference)| evaluate(&main.trajectory, reference, MAX_DIFF_S).ok());
@@ -146,15 +138,13 @@ impl Tally {
                 .collect(),
             segment_ids: outcome.segments.iter().map(|segment| segment.id).collect(),
             stopped: outcome.stopped,
-            fps: self.times.len() as f64 / self.elapsed.as_secs_f64().max(1e-9),
-            latency_ms: Percentiles::of(self.times.iter().map(|&(latency, _)| latency)),
-            stage_ms: BTreeMap::from([
-                ("decode", stage(|times| times.decode)),
-                ("prepare", stage(|times| times.prepare)),
-                ("match", stage(|times| times.matching)),
-                ("scene_flow", stage(|times| times.scene_flow)),
-                ("accumulate", stage(|times| times.accumulate)),
-            ]),
+            fps: self.latency.count() as f64 / self.elapsed.as_secs_f64().max(1e-9),
+            latency_ms: self.latency.percentiles(),
+            stage_ms: self
+                .stages
+                .iter()
+                .map(|(&name, times)| (name, times.percentiles()))
+                .collect(),
             ate_cm: errors.as_ref().map(|errors| 100.0 * errors.ate_m.rmse),
             turn_error_deg: errors.and_then(|errors| Some(errors.turn_error_deg?.rmse)),
             camera: outcome.camera.clone(),

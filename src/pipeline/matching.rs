@@ -40,7 +40,7 @@ impl TrackingSettings {
     }
 
     pub(super) fn most_pairs(&self) -> usize {
-        self.recent_frames() + Candidates::most_chosen(self)
+        self.recent_frames() + self.most_chosen()
     }
 
     /// Whether an alignment of pixels alone, without verified matches, is to be believed.
@@ -59,7 +59,7 @@ pub(super) struct MatchStage<M: Methods> {
     motion: M::Motion,
     follower: Follower<M>,
     masks: Pool<Mask<M>>,
-    candidates: Candidates,
+    candidates: Candidates<M>,
     inbox: Receiver<Feedback<M>>,
     /// Whether to wait for the feedback of one exact frame, as repeating needs.
     exact: bool,
@@ -79,13 +79,12 @@ impl<M: Methods> MatchStage<M> {
         Ok(Self {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
-            matcher: setup
-                .matcher(tracking.most_pairs().max(Candidates::most_searched(tracking)))?,
+            matcher: setup.matcher(tracking.most_pairs().max(tracking.most_searched()))?,
             aligner: setup.aligner(1)?,
             motion: setup.motion()?,
             follower: Follower::new(setup),
             masks: setup.pool(10, Mask::zeroed)?,
-            candidates: Candidates::new(tracking),
+            candidates: Candidates::new(),
             inbox,
             exact,
             feedback: None,
@@ -99,14 +98,14 @@ impl<M: Methods> MatchStage<M> {
     /// Goes on with other settings.
     pub fn retune(&mut self, setup: &Setup<M>) -> Result<()> {
         let old = std::mem::replace(self, Self::new(setup, self.inbox.clone(), self.exact)?);
-        self.candidates = old.candidates.retuned(&setup.settings.tracking);
+        self.candidates = old.candidates;
         (self.feedback, self.recent, self.steps) = (old.feedback, old.recent, old.steps);
         (self.velocity, self.turn_rad_per_s) = (old.velocity, old.turn_rad_per_s);
         Ok(())
     }
 
     pub fn run(&mut self, mut prepared: Prepared<M>) -> Result<Matched<M>> {
-        self.receive_feedback(prepared.label.id);
+        self.receive_feedback();
         let began = Instant::now();
         let gap_s = self
             .recent
@@ -135,17 +134,14 @@ impl<M: Methods> MatchStage<M> {
             turn_rad_per_s: self.turn_rad_per_s,
         };
         let chosen = self.motion.run_beside(&prepared.frame, &evidence, &mut mask, || {
-            let Some(Feedback { keyframes, measured, .. }) = &self.feedback else {
-                return Ok(Vec::new());
-            };
-            let first_segment = keyframes.first().map(|first| first.placed.place.segment);
-            let lost = !measured || predicted.map(|place| place.segment) != first_segment;
-            self.candidates.choose(&mut self.matcher, &prepared.frame, keyframes, predicted, lost)
+            let measured = self.feedback.as_ref().is_some_and(|feedback| feedback.measured);
+            let (tracking, frame) = (&self.settings.tracking, &prepared.frame);
+            self.candidates.choose(tracking, &mut self.matcher, frame, predicted, measured)
         })?;
         let source =
             Shared { label: prepared.label, frame: prepared.frame.clone(), mask: Arc::new(mask) };
 
-        let mut pairs = self.match_pairs(&source, chosen)?;
+        let mut pairs = self.match_pairs(&source, &chosen)?;
         let optical_flow = self.follow(&source, pairs.first_mut())?;
         let measured = self.measure_step(source.view(), &pairs, coasted)?;
         if let Some(step) = measured.filter(|_| gap_s >= MIN_GAP_S) {
@@ -170,30 +166,23 @@ impl<M: Methods> MatchStage<M> {
     }
 
     /// If the accumulate stage has gone, this one learns so when it passes the frame on.
-    fn receive_feedback(&mut self, id: FrameId) {
-        let news = if !self.exact {
-            self.inbox.try_iter().last()
-        } else if id >= self.settings.tracking.lag_frames {
-            self.inbox.recv().ok()
-        } else {
-            None
-        };
-        if let Some(news) = news {
+    fn receive_feedback(&mut self) {
+        let is_due = self.steps.len() >= self.settings.tracking.lag_frames;
+        let awaited = (self.exact && is_due).then(|| self.inbox.recv().ok()).flatten();
+        let arrived = (!self.exact).then(|| self.inbox.try_iter()).into_iter().flatten();
+        for mut news in awaited.into_iter().chain(arrived) {
+            self.candidates.update(news.keyframes.drain(..));
             self.steps.retain(|&(frame, _)| frame > news.latest.label.id);
             self.feedback = Some(news);
         }
     }
 
     /// The pair with the previous frame comes first, and those with the `chosen` keyframes last.
-    fn match_pairs(&mut self, source: &Shared<M>, chosen: Vec<usize>) -> Result<Vec<Pair<M>>> {
-        let mut targets: Vec<&Shared<M>> = self.recent.iter().collect();
-        if let Some(Feedback { keyframes, .. }) = &self.feedback {
-            let is_new =
-                |key: &&Shared<M>| self.recent.iter().all(|recent| recent.label.id != key.label.id);
-            targets.extend(
-                chosen.into_iter().map(|index| &keyframes[index].placed.shared).filter(is_new),
-            );
-        }
+    fn match_pairs(&mut self, source: &Shared<M>, chosen: &[Shared<M>]) -> Result<Vec<Pair<M>>> {
+        let is_new =
+            |key: &&Shared<M>| self.recent.iter().all(|recent| recent.label.id != key.label.id);
+        let targets: Vec<&Shared<M>> =
+            self.recent.iter().chain(chosen.iter().filter(is_new)).collect();
         let views: Vec<_> = targets.iter().map(|target| target.view()).collect();
         let results = self.matcher.run(source.view(), &views)?;
         let pairs = targets.into_iter().zip(results);

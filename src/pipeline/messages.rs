@@ -3,7 +3,7 @@
 use super::{FlowUse, FrameReport, PairReport, Repeats, StageTimes};
 use crate::geometry::{Pose, Stamp};
 use crate::image::RgbdImage;
-use crate::map::{FrameId, Place};
+use crate::map::{FrameId, KeyId, Place};
 use crate::vision::align::Correspondence;
 use crate::vision::device::Device;
 use crate::vision::flow::Flow;
@@ -31,6 +31,22 @@ pub(super) struct Label {
     pub id: FrameId,
     pub position: usize,
     pub stamp: Stamp,
+}
+
+/// What is kept of the labels to the end of a run.
+#[derive(Default)]
+pub(super) struct Labels {
+    /// By [`FrameId`].
+    pub stamps: Vec<Stamp>,
+    /// By [`KeyId`].
+    pub keyframes: Vec<Label>,
+}
+
+impl Labels {
+    pub fn push(&mut self, label: Label, is_keyframe: bool) {
+        self.stamps.push(label.stamp);
+        self.keyframes.extend(is_keyframe.then_some(label));
+    }
 }
 
 pub(super) struct Prepared<D: Device> {
@@ -159,12 +175,8 @@ impl<D: Device> Matched<D> {
     }
 }
 
-#[derive(Clone)]
-pub(super) struct Keyframe<D: Device> {
-    pub placed: Placed<D>,
-    /// How far away its scene typically is.
-    pub depth_m: f64,
-}
+/// A keyframe that is new or has moved, or none if it has been evicted.
+pub(super) type KeyChange<D> = (KeyId, Option<Placed<D>>);
 
 /// The map and the mask as they were after one frame.
 pub(super) struct Feedback<D: Device> {
@@ -172,6 +184,7 @@ pub(super) struct Feedback<D: Device> {
     /// Measured or predicted.
     pub place: Option<Place>,
     pub measured: bool,
-    pub keyframes: Arc<Vec<Keyframe<D>>>,
+    /// Since the feedback before.
+    pub keyframes: Vec<KeyChange<D>>,
     pub witnesses: Vec<Placed<D>>,
 }

@@ -2,7 +2,7 @@
 
 use super::PipelineError;
 use super::inspect::Graph;
-use super::messages::Label;
+use super::messages::Labels;
 use crate::eval::Trajectory;
 use crate::geometry::{Pose, Stamp};
 use crate::map::Map;
@@ -52,6 +52,8 @@ pub struct Outcome {
     pub pruned_pairs: usize,
     /// The camera's timing, as it was believed to be at the end.
     pub timing: Timing,
+    /// The time that solving the whole map took at the end.
+    pub last_solve: std::time::Duration,
     /// Whether a stop was requested, so that frames may be missing at the end.
     pub stopped: bool,
     /// What became of the camera's frames, if the source was live.
@@ -61,10 +63,9 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// `labels` has one for each frame that reached the map.
-    pub(super) fn new(map: &Map, labels: &[Label]) -> Self {
+    pub(super) fn new(map: &Map, labels: &Labels) -> Self {
         let mut poses = BTreeMap::<usize, Vec<(Stamp, Pose)>>::new();
-        for (frame, &Label { stamp, .. }) in labels.iter().enumerate() {
+        for (frame, &stamp) in labels.stamps.iter().enumerate() {
             if let Some(place) = map.place(frame) {
                 poses.entry(place.segment).or_default().push((stamp, place.world_from_camera));
             }
@@ -74,11 +75,12 @@ impl Outcome {
                 map.keyframes().iter().filter(|key| key.place.segment == segment).collect();
             let index = |frame| keyframes.binary_search_by_key(&frame, |key| key.frame).ok();
             let edges = map.edges().filter_map(|edge| {
+                let (target, source) = (index(edge.target)?, index(edge.source)?);
                 let cost = map.measurement(edge);
                 let carry = crate::geometry::adjoint(&cost.at);
                 Some(GraphEdge {
-                    target: index(edge.target)?,
-                    source: index(edge.source)?,
+                    target,
+                    source,
                     target_from_source: cost.at,
                     information: carry.tr_mul(&cost.hessian) * carry,
                 })
@@ -88,14 +90,14 @@ impl Outcome {
                 trajectory: poses.into_iter().collect(),
                 keyframes: keyframes
                     .iter()
-                    .map(|key| (labels[key.frame].stamp, key.place.world_from_camera))
+                    .map(|key| (labels.stamps[key.frame], key.place.world_from_camera))
                     .collect(),
                 edges: edges.collect(),
             }
         };
         let mut segments: Vec<Segment> = poses.into_iter().map(segment).collect();
         segments.sort_by_key(|segment| std::cmp::Reverse(segment.trajectory.poses().len()));
-        let graph = Graph::of(map, |frame| labels[frame].position);
+        let graph = Graph::of(map, labels);
         Self { segments, graph, loops: map.loops(), pruned_pairs: map.pruned(), ..Self::default() }
     }
 }

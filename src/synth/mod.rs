@@ -29,6 +29,7 @@ mod texture;
 mod thing;
 mod view;
 mod world;
+mod yard;
 
 pub use material::Material;
 pub use motion::{ease, facing, sway};

@@ -37,6 +37,11 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
     /// The hardware, in words.
     fn name(&self) -> String;
 
+    /// By all programs, if the device has memory of its own.
+    fn bytes_in_use(&self) -> Option<usize> {
+        None
+    }
+
     fn zeroed<T: Pod + Send + Sync>(&self, len: usize) -> Result<Self::Array<T>>;
 
     #[cfg(test)]
@@ -124,6 +129,10 @@ mod cuda {
 
         fn name(&self) -> String {
             Gpu::name(self).into()
+        }
+
+        fn bytes_in_use(&self) -> Option<usize> {
+            self.memory_in_use().ok()
         }
 
         fn zeroed<T: Pod + Send + Sync>(&self, len: usize) -> Result<DeviceArray<T>> {

@@ -3,18 +3,15 @@
 use super::witnesses::Witnesses;
 use crate::geometry::{Pose, Stamp};
 use crate::map::{KeyId, Map, Place};
-use crate::pipeline::messages::{Feedback, Keyframe, Pair, Placed, Shared, Step};
+use crate::pipeline::messages::{Feedback, KeyChange, Pair, Placed, Shared, Step};
 use crate::pipeline::{Settings, TrackingSettings};
 use crate::vision::device::Device;
-use crate::vision::frame::Keypoint;
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 
 pub(super) struct History<D: Device> {
     settings: TrackingSettings,
-    /// In the map's order, with the places of its `revision`.
-    keyframes: Arc<Vec<Keyframe<D>>>,
-    revision: usize,
+    /// Those that have not been evicted.
+    keyframes: BTreeMap<KeyId, Shared<D>>,
     /// Newest first.
     recent: VecDeque<Shared<D>>,
     witnesses: Witnesses<Shared<D>>,
@@ -28,8 +25,7 @@ impl<D: Device> History<D> {
     pub fn new(settings: &Settings) -> Self {
         Self {
             settings: settings.tracking,
-            keyframes: Arc::default(),
-            revision: 0,
+            keyframes: BTreeMap::new(),
             recent: VecDeque::new(),
             witnesses: Witnesses::new(&settings.motion),
             last_placed: None,
@@ -50,8 +46,8 @@ impl<D: Device> History<D> {
         self.last_placed.as_ref()
     }
 
-    pub fn keyframe(&self, key: KeyId) -> &Shared<D> {
-        &self.keyframes[key].placed.shared
+    pub fn keyframes(&self) -> &BTreeMap<KeyId, Shared<D>> {
+        &self.keyframes
     }
 
     /// `frame` with its final mask, which the match stage may not have seen.
@@ -104,25 +100,20 @@ impl<D: Device> History<D> {
     }
 
     /// Keeps what later frames need of one that `map` has dealt with.
-    pub fn remember(&mut self, map: &Map, frame: Shared<D>, step: Step) -> Feedback<D> {
+    pub fn remember(
+        &mut self,
+        map: &Map,
+        changed: &[KeyId],
+        frame: Shared<D>,
+        step: Step,
+    ) -> Feedback<D> {
         let (label, place) = (frame.label, map.place(frame.label.id));
-        if let Some(place) = place {
-            if map.key_of(label.id).is_some() {
-                let (placed, depth_m) =
-                    (Placed { shared: frame.clone(), place }, median_depth_m(&frame.frame.found));
-                Arc::make_mut(&mut self.keyframes).push(Keyframe { placed, depth_m });
-            }
+        if place.is_some() {
+            self.keyframes.extend(map.key_of(label.id).map(|key| (key, frame.clone())));
             self.witnesses.offer(label.stamp, &frame);
             (self.last_placed, self.placed_from_previous) = (Some(frame.clone()), Pose::identity());
         } else {
             self.placed_from_previous *= step.previous_from_frame;
-        }
-        if std::mem::replace(&mut self.revision, map.revision()) != map.revision() {
-            for (known, solved) in
-                Arc::make_mut(&mut self.keyframes).iter_mut().zip(map.keyframes())
-            {
-                known.placed.place = solved.place;
-            }
         }
         self.recent.push_front(frame.clone());
         self.recent.truncate(self.settings.recent_frames());
@@ -130,16 +121,17 @@ impl<D: Device> History<D> {
             latest: frame,
             place: self.predict(map, label.stamp, &Pose::identity()),
             measured: place.is_some(),
-            keyframes: self.keyframes.clone(),
+            keyframes: changed.iter().map(|&key| self.follow(map, key)).collect(),
             witnesses: self.witnesses(map),
         }
     }
-}
 
-fn median_depth_m(keypoints: &[Keypoint]) -> f64 {
-    const TYPICAL_M: f32 = 2.0;
-    let mut depths_m: Vec<f32> =
-        keypoints.iter().map(|keypoint| keypoint.depth_m).chain([TYPICAL_M]).collect();
-    let middle = depths_m.len() / 2;
-    f64::from(*depths_m.select_nth_unstable_by(middle, f32::total_cmp).1)
+    fn follow(&mut self, map: &Map, key: KeyId) -> KeyChange<D> {
+        let keyframe = &map.keyframes()[key];
+        if !keyframe.is_kept {
+            self.keyframes.remove(&key);
+        }
+        let placed = |shared: &Shared<D>| Placed { shared: shared.clone(), place: keyframe.place };
+        (key, self.keyframes.get(&key).map(placed))
+    }
 }

@@ -8,7 +8,7 @@ mod straighten;
 mod witnesses;
 
 use super::inspect::{Exhibit, Graph, Inspection, Reported};
-use super::messages::{Feedback, Label, Matched, Shared, seen_from};
+use super::messages::{Feedback, Label, Labels, Matched, Shared, seen_from};
 use super::{
     Estimate, FrameReport, Options, Outcome, PipelineError, Settings, Setup, StageTimes, Tracking,
 };
@@ -39,7 +39,7 @@ pub(super) struct AccumulateStage<M: Methods> {
     outbox: Sender<Feedback<M>>,
     map: Map,
     history: History<M>,
-    labels: Vec<Label>,
+    labels: Labels,
     /// The frame at which the graph was last shown, and the map's revision then.
     shown: (usize, usize),
     /// Usable frames in a row that could not be placed.
@@ -65,7 +65,7 @@ impl<M: Methods> AccumulateStage<M> {
             map: Map::new(&setup.settings.map, &setup.align_model())
                 .map_err(PipelineError::Thread)?,
             history: History::new(&setup.settings),
-            labels: Vec::new(),
+            labels: Labels::default(),
             shown: (0, 0),
             stray_frames: 0,
         })
@@ -84,7 +84,6 @@ impl<M: Methods> AccumulateStage<M> {
         let began = Instant::now();
         let Matched { prepared, source: matched, mut pairs, step, flow, optical_flow } = matched;
         let label = prepared.label;
-        self.labels.push(label);
         let predicted = self.history.predict(&self.map, label.stamp, &step.previous_from_frame);
         let guess = self.history.guess(&self.map, predicted, step, &pairs);
 
@@ -139,6 +138,7 @@ impl<M: Methods> AccumulateStage<M> {
             .map
             .insert(observation)
             .or_else(|| self.begin_segment(&source, fitness, predicted.is_none()));
+        self.labels.push(label, self.map.key_of(label.id).is_some());
         let tracking = match (&inserted, predicted) {
             (Some(inserted), _) => Tracking::Tracked(Box::new(self.estimate(inserted))),
             (None, Some(Place { world_from_camera, .. })) => {
@@ -163,8 +163,10 @@ impl<M: Methods> AccumulateStage<M> {
 
         let when = if self.options.realtime { Adopt::Ready } else { Adopt::DueAt(label.id) };
         self.map.advance(label.id, when)?;
+        let changed = self.map.take_changes();
+        self.refiner.forget(&self.map, &changed);
         // The match stage has gone once the last frame has passed it.
-        let _ = self.outbox.send(self.history.remember(&self.map, source.clone(), step));
+        let _ = self.outbox.send(self.history.remember(&self.map, &changed, source.clone(), step));
         let inspection = self.options.inspect.then(|| self.inspection(label));
         let targets = pairs.iter().map(|pair| pair.target.label.id);
         let keyframes = targets.filter(|&id| self.options.inspect && self.map.key_of(id).is_some());
@@ -192,7 +194,7 @@ impl<M: Methods> AccumulateStage<M> {
         let is_due = label.id >= self.shown.0 + self.map.keyframes().len() / 100;
         let graph = (is_due && self.shown.1 != self.map.revision()).then(|| {
             self.shown = (label.id, self.map.revision());
-            Arc::new(Graph::of(&self.map, |frame| self.labels[frame].position))
+            Arc::new(Graph::of(&self.map, &self.labels))
         });
         Inspection { anchor: self.map.anchored_at(label.id), graph, ..Inspection::default() }
     }
@@ -200,9 +202,11 @@ impl<M: Methods> AccumulateStage<M> {
     /// Ends the run, and with it the feedback that the match stage may be waiting for.
     pub fn finish(mut self) -> Outcome {
         drop(self.outbox);
+        let began = Instant::now();
         let failure = self.map.finish().err().map(PipelineError::from);
         Outcome {
             failure,
+            last_solve: began.elapsed(),
             timing: self.straightener.timing(),
             ..Outcome::new(&self.map, &self.labels)
         }

@@ -2,7 +2,7 @@
 
 use super::history::History;
 use crate::geometry::Pose;
-use crate::map::{Circumstances, Edge, FusedKeypoints, Map, Place};
+use crate::map::{Circumstances, Edge, FusedKeypoints, KeyId, Map, Place};
 use crate::pipeline::messages::{Pair, Shared, correspondences};
 use crate::pipeline::{Settings, Setup};
 use crate::vision::align::{Align, Correspondence, Problem};
@@ -12,6 +12,8 @@ use crate::vision::frame::Grids;
 use crate::vision::matching::Match;
 use crate::vision::motion::MaskSummary;
 use crate::vision::verify::DenseSums;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// A mover that captures the pose looks still, so the moving share is remembered: this much a frame.
 const CROWD_MEMORY: f64 = 0.95;
@@ -34,8 +36,8 @@ pub(super) struct Refiner<M: Methods> {
     settings: Settings,
     grids: Grids,
     aligner: M::Aligner,
-    /// By keyframe.
-    fused: Vec<FusedKeypoints>,
+    /// Of the kept keyframes that have been seen again.
+    fused: BTreeMap<KeyId, Arc<FusedKeypoints>>,
     /// The share of the view that has been moving lately.
     crowd: f64,
 }
@@ -46,7 +48,7 @@ impl<M: Methods> Refiner<M> {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
             aligner: setup.aligner(setup.settings.tracking.most_pairs() + 2)?,
-            fused: Vec::new(),
+            fused: BTreeMap::new(),
             crowd: FIRST_CROWD,
         })
     }
@@ -56,6 +58,13 @@ impl<M: Methods> Refiner<M> {
         let old = std::mem::replace(self, Self::new(setup)?);
         (self.fused, self.crowd) = (old.fused, old.crowd);
         Ok(())
+    }
+
+    /// Lets go of those among `changed` that have been evicted.
+    pub fn forget(&mut self, map: &Map, changed: &[KeyId]) {
+        for key in changed.iter().filter(|&&key| !map.keyframes()[key].is_kept) {
+            self.fused.remove(key);
+        }
     }
 
     /// The edges of `source`, which is near `guess`. Notes in `pairs` how many matches were still.
@@ -69,9 +78,6 @@ impl<M: Methods> Refiner<M> {
         guess: Option<Place>,
     ) -> Result<Vec<Edge>> {
         self.crowd = (CROWD_MEMORY * self.crowd).max(mask.moving_share().into());
-        for key in self.fused.len()..map.keyframes().len() {
-            self.fused.push(FusedKeypoints::new(&history.keyframe(key).frame.found));
-        }
         let mut candidates = self.verified(map, history, mask, pairs);
         if self.settings.tracking.dense {
             add_nearest(map, history, guess, &mut candidates);
@@ -80,7 +86,8 @@ impl<M: Methods> Refiner<M> {
         let key_of = |candidate: &Candidate<'_, M>| map.key_of(candidate.target.label.id);
         let residuals = candidates.iter().map(|candidate| {
             let targets = key_of(candidate)
-                .map_or(&*candidate.target.frame.found, |key| self.fused[key].keypoints());
+                .and_then(|key| self.fused.get(&key))
+                .map_or(&*candidate.target.frame.found, |fused| fused.keypoints());
             let mut all = correspondences(&candidate.matches, &source.frame.found, targets);
             all.extend(&candidate.followed);
             all
@@ -113,8 +120,10 @@ impl<M: Methods> Refiner<M> {
             let (from, to) = (source.label, candidate.target.label);
             if let Some(key) =
                 key_of(candidate).filter(|_| from.id - to.id <= settings.fused_frames)
+                && map.keyframes()[key].is_kept
             {
-                self.fused[key].add(
+                let own = || Arc::new(FusedKeypoints::new(&candidate.target.frame.found));
+                Arc::make_mut(self.fused.entry(key).or_insert_with(own)).add(
                     &self.grids.full,
                     &alignment.target_from_source(),
                     &candidate.matches,
@@ -182,8 +191,9 @@ fn add_nearest<'a, M: Methods>(
     candidates: &mut Vec<Candidate<'a, M>>,
 ) {
     let last = history.last_placed();
-    let its_keyframe =
-        last.and_then(|last| map.anchor(last.label.id)).map(|key| history.keyframe(key));
+    let its_keyframe = last
+        .and_then(|last| map.anchor(last.label.id))
+        .and_then(|key| history.keyframes().get(&key));
     for target in last.into_iter().chain(its_keyframe) {
         let id = target.label.id;
         if let Some(known) = candidates.iter_mut().find(|known| known.target.label.id == id) {

@@ -11,6 +11,7 @@ pub use field::{Agreement, Field, Quantity};
 pub(super) use stage::{Exhibit, HELD_FRAMES, InspectStage, Reported};
 
 use super::PairReport;
+use super::messages::Labels;
 use crate::geometry::Pose;
 use crate::image::RgbdImage;
 use crate::map::Map;
@@ -67,10 +68,9 @@ pub struct Link {
 }
 
 impl Graph {
-    /// `position` gives that of a frame which reached the map.
-    pub(super) fn of(map: &Map, position: impl Fn(usize) -> usize) -> Self {
-        let keyframes = map.keyframes().iter().map(|key| Node {
-            position: position(key.frame),
+    pub(super) fn of(map: &Map, labels: &Labels) -> Self {
+        let keyframes = map.keyframes().iter().zip(&labels.keyframes).map(|(key, label)| Node {
+            position: label.position,
             segment: key.place.segment,
             world_from_camera: key.place.world_from_camera,
         });
