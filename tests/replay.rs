@@ -210,6 +210,9 @@ fn a_replay_repeats_byte_for_byte() {
     assert_ne!(first.trajectory("trajectory.txt"), first.trajectory("trajectory_live.txt"));
 
     let assert_same = |run: &Run, how: &str| {
+        let [map, expected] =
+            [run, &first].map(|run| fs::read(run.path.join("map.bfmap")).unwrap());
+        assert!(map == expected, "map.bfmap differs {how}");
         for name in REPEATABLE {
             let (text, expected) = (run.text(name), first.text(name));
             let differing = text.lines().zip(expected.lines()).find(|(a, b)| a != b);

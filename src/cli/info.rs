@@ -1,4 +1,6 @@
-//! `info`: describes a recording. Only its first frame is decoded.
+//! `info`: describes a recording or a map. Only its first frame is decoded.
+
+mod map;
 
 use super::input::Input;
 use bundleflow::geometry::{DepthCamera, Intrinsics, Stamp};
@@ -68,6 +70,9 @@ struct Stream {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.input.recording.extension().is_some_and(|extension| extension == "bfmap") {
+        return map::describe(&args.input.recording, args.json);
+    }
     let description = describe(&args.input)?;
     description.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let text = match args.json {

@@ -83,6 +83,15 @@ pub fn describe(summary: &Summary, out: &Path) -> String {
             summary.backend, latency_ms.median
         ),
     ];
+    match (summary.loaded_keyframes, summary.localised) {
+        (0, _) => {}
+        (_, 0) => {
+            lines.push("saved map  never found, so no pose is in its frame of reference".into())
+        }
+        (loaded, found) => {
+            lines.push(format!("saved map  {found} frames matched its {loaded} keyframes"))
+        }
+    }
     if let [main, _, ..] = summary.segments[..] {
         lines.push(format!(
             "segments   {} that never met; trajectory.txt has only the largest, with {main} frames, and \

@@ -9,7 +9,7 @@ use crate::job::{Order, Start, Tape, Watched, Watcher};
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
 use bundleflow::output::RunFolder;
-use bundleflow::pipeline::{self, Options, Outcome, Pace, Settings};
+use bundleflow::pipeline::{self, Options, Outcome, Pace, SavedMap, Settings};
 use bundleflow::source::{Source, SourceInfo};
 use bundleflow::vision::Backend;
 use crossbeam::channel::{Receiver, Sender, bounded};
@@ -60,6 +60,12 @@ pub struct Args {
     /// Write each frame's probability of moving to masks/
     #[arg(long)]
     save_masks: bool,
+    /// Continue this map.bfmap, or that of this run's folder, from anywhere inside it
+    #[arg(long, value_name = "FILE")]
+    map: Option<PathBuf>,
+    /// Track in that map without changing it, and save none
+    #[arg(long, alias = "localise-only", requires = "map")]
+    localize_only: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -166,6 +172,18 @@ impl Attempt<'_> {
         // Before an earlier run is replaced.
         pipeline::check(&settings, &info.calibration, info.size)?;
         let (out, replace) = self.folder();
+        let save_map = out.join(SavedMap::FILE_NAME);
+        let map = args.map.as_ref().map(SavedMap::open).transpose()?;
+        if let Some(map) = &map {
+            if save_map.canonicalize().is_ok_and(|own| map.path().canonicalize().ok() == Some(own))
+            {
+                bail!(BadUsage(
+                    "--out is the folder of --map, which is never written to: choose another"
+                        .into()
+                ));
+            }
+            map.check(&settings.map, &info.calibration, info.size)?;
+        }
         RunFolder::check(&out, replace)?;
         let rerun = args.rerun.as_ref().filter(|_| self.first.is_some());
         let rerun =
@@ -178,6 +196,8 @@ impl Attempt<'_> {
 
         let mut options = Options::default();
         (options.realtime, options.masks) = (args.realtime, args.save_masks);
+        (options.map, options.localize_only) = (map, args.localize_only);
+        options.save_map = Some(save_map);
         options.inspect = self.watcher.is_some() || rerun.is_some();
         if let Some(watcher) = &self.watcher {
             watcher.start(Start {

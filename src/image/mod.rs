@@ -13,9 +13,8 @@ pub use flow::{flow_colour, read_flow, write_kitti_flow};
 pub use pair::{StereoPair, read_grey_pair};
 pub(crate) use read::{MAX_PIXELS, decode_colour, decode_depth};
 pub use read::{read_colour, read_depth};
-#[cfg(feature = "rerun")]
-pub(crate) use write::jpeg;
 pub use write::{PfmPixel, write_colour, write_depth, write_flo, write_grey, write_pfm};
+pub(crate) use write::{jpeg, quick_depth_png};
 
 #[cfg(test)]
 mod tests;

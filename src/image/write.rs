@@ -2,7 +2,7 @@
 
 use super::{Image, ImageError, ImageFault};
 use crate::geometry::Size;
-use png::{BitDepth, ColorType};
+use png::{BitDepth, ColorType, Compression};
 use std::path::Path;
 
 const JPEG_QUALITY: u8 = 90;
@@ -28,9 +28,18 @@ pub fn write_grey(path: impl AsRef<Path>, image: &Image<u8>) -> Result<(), Image
 
 /// Writes a 16-bit grey PNG.
 pub fn write_depth(path: impl AsRef<Path>, image: &Image<u16>) -> Result<(), ImageError> {
+    save(path.as_ref(), depth_png(image, Compression::default()))
+}
+
+/// A larger one, in a fraction of the time.
+pub(crate) fn quick_depth_png(image: &Image<u16>) -> Result<Vec<u8>, ImageFault> {
+    depth_png(image, Compression::Fast)
+}
+
+fn depth_png(image: &Image<u16>, effort: Compression) -> Result<Vec<u8>, ImageFault> {
     let big_endian = image.map(|depth| depth.to_be_bytes());
     let samples = big_endian.pixels().as_flattened();
-    save(path.as_ref(), png(image.size(), ColorType::Grayscale, BitDepth::Sixteen, samples))
+    compressed_png(image.size(), ColorType::Grayscale, BitDepth::Sixteen, samples, effort)
 }
 
 /// The pixels that PFM can hold: `f32` and `[f32; 3]`.
@@ -95,11 +104,22 @@ pub(super) fn png(
     bits: BitDepth,
     samples: &[u8],
 ) -> Result<Vec<u8>, ImageFault> {
+    compressed_png(size, kind, bits, samples, Compression::default())
+}
+
+fn compressed_png(
+    size: Size,
+    kind: ColorType,
+    bits: BitDepth,
+    samples: &[u8],
+    effort: Compression,
+) -> Result<Vec<u8>, ImageFault> {
     let [width, height] = sides(size)?;
     let mut bytes = Vec::new();
     let mut encoder = png::Encoder::new(&mut bytes, width, height);
     encoder.set_color(kind);
     encoder.set_depth(bits);
+    encoder.set_compression(effort);
     let mut writer = encoder.write_header().map_err(unencodable)?;
     writer.write_image_data(samples).and_then(|()| writer.finish()).map_err(unencodable)?;
     Ok(bytes)

@@ -188,6 +188,17 @@ impl Edge {
         error.dot(&(self.counted * error)).max(0.0).sqrt()
     }
 
+    /// Its cost about the minimum, with the residuals weighed as the solver would at `pose`.
+    pub(super) fn measurement(
+        &self,
+        pose: Option<Pose>,
+        settings: &MapSettings,
+        model: &align::Model,
+    ) -> Quadratic {
+        let pose = pose.filter(|_| settings.solver && settings.polish_iterations > 0);
+        pose.map_or(self.own, |pose| self.relinearised(model, pose)).centred()
+    }
+
     /// The cost about `pose`, with each correspondence weighed anew under the robust loss.
     pub(super) fn relinearised(&self, model: &align::Model, pose: Pose) -> Quadratic {
         let (sparse, _) = align::linearise(model, &self.correspondences, pose);

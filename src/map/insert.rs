@@ -21,6 +21,8 @@ pub(crate) struct Inserted {
     pub segment: usize,
     pub located: Located,
     pub closed_loop: bool,
+    /// Whether a keyframe of a saved map helped to place it.
+    pub is_localised: bool,
 }
 
 impl Map {
@@ -34,6 +36,7 @@ impl Map {
             segment: place.segment,
             located: Located::exactly(place.world_from_camera),
             closed_loop: false,
+            is_localised: false,
         }
     }
 
@@ -41,6 +44,7 @@ impl Map {
     pub fn insert(&mut self, observation: Observation) -> Option<Inserted> {
         let Observation { frame, continues, mut edges } = observation;
         let lead = self.choose_lead(continues, &mut edges)?;
+        self.keep_frozen_apart(&lead, &mut edges);
         let closed_loop =
             lead.kind == Kind::Pair && edges.iter().any(|edge| !self.is_near(continues, edge));
         let mut joined = false;
@@ -62,12 +66,17 @@ impl Map {
                 .filter(|edge| self.agrees(edge, &place))
                 .filter_map(|edge| Some((edge, self.key_of(edge.target)?)))
         };
+        let is_localised = to_keyframes().any(|(_, key)| key < self.loaded);
         let most_inliers = edges.iter().map(|edge| edge.inliers).max()?;
         let covered = to_keyframes().any(|(edge, _)| {
             edge.overlap >= self.settings.keyframe_overlap
                 && edge.inliers as f64 >= self.settings.keyframe_inlier_share * most_inliers as f64
         });
-        if !covered || closed_loop || joined {
+        // A frozen map needs no help wherever it holds the frame.
+        let is_held =
+            self.frozen > 0 && is_localised && edges.iter().all(|edge| self.agrees(edge, &place));
+        let closed_loop = closed_loop && !is_held;
+        if !(covered || is_held) || closed_loop || joined {
             let parent = self.anchor(lead.target)?;
             let chain = self.chain_edge(&lead, parent);
             self.add_keyframe(frame, place, Some(parent));
@@ -84,7 +93,7 @@ impl Map {
         edges.into_iter().for_each(|edge| self.add_edge(edge));
         self.loops.extend(self.key_of(frame).filter(|_| closed_loop));
         self.keep_to_budget(frame);
-        Some(Inserted { segment: place.segment, located, closed_loop })
+        Some(Inserted { segment: place.segment, located, closed_loop, is_localised })
     }
 
     /// Picks the edge that the frame continues from: to the newest frame that it matched nearby, or
@@ -117,6 +126,15 @@ impl Map {
                 || edge.may_be_loop && self.key_of(edge.target).is_some_and(is_new)
         });
         edges.iter().max_by_key(|edge| (Some(edge.target) == lead, edge.inliers)).cloned()
+    }
+
+    /// Drops the edges into all frozen segments but one, since joining two would move one of them.
+    fn keep_frozen_apart(&self, lead: &Edge, edges: &mut Vec<Edge>) {
+        let frozen_segment = |edge: &Edge| {
+            Some(self.place(edge.target)?.segment).filter(|&segment| segment < self.frozen_segments)
+        };
+        let home = [lead].into_iter().chain(&*edges).find_map(frozen_segment);
+        edges.retain(|edge| frozen_segment(edge).is_none_or(|segment| Some(segment) == home));
     }
 
     /// Whether `edge` fits its source being at `place`.
@@ -215,20 +233,24 @@ impl Map {
         self.revision += 1;
     }
 
+    pub(super) fn link(&mut self, [source, target]: [KeyId; 2], edge: Edge) {
+        self.keyframes[source].edges.push(Arc::new(edge));
+        self.keyframes[source].neighbours.push(target);
+        self.keyframes[target].neighbours.push(source);
+    }
+
     fn set_anchor(&mut self, frame: FrameId, anchored: Anchored) {
         self.frames.resize(frame, None);
         self.frames.push(Some(anchored));
     }
 
-    pub(super) fn add_edge(&mut self, edge: Edge) {
+    fn add_edge(&mut self, edge: Edge) {
         let target = self.key_of(edge.target);
         target.inspect(|&key| self.keyframes[key].last_used = Some(edge.source));
         if let Some((source, target)) = self.key_of(edge.source).zip(target) {
-            self.keyframes[source].edges.push(Arc::new(edge));
-            for (key, other) in [(source, target), (target, source)] {
-                self.keyframes[key].neighbours.push(other);
-                self.rate(key);
-            }
+            self.link([source, target], edge);
+            self.rate(source);
+            self.rate(target);
             self.unsolved.extend(Some(source).filter(|key| self.unsolved.last() != Some(key)));
         } else if self.settings.solver {
             self.open_edges.push(Arc::new(edge));

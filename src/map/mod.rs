@@ -10,11 +10,13 @@
 mod adopt;
 mod budget;
 mod edge;
+pub(crate) mod file;
 mod fusion;
 mod graph;
 mod insert;
 mod locate;
 mod region;
+mod snapshot;
 mod solver;
 #[cfg(test)]
 mod tests;
@@ -23,6 +25,7 @@ pub(crate) use edge::{Circumstances, Edge};
 pub(crate) use fusion::FusedKeypoints;
 pub(crate) use insert::{Inserted, Observation};
 pub(crate) use locate::Located;
+pub(crate) use snapshot::Snapshot;
 pub(crate) use solver::{Adopt, SolverStopped};
 
 use crate::geometry::Pose;
@@ -41,6 +44,7 @@ settings! {
         keyframe_overlap: f64 = 0.0..=1.0,
         keyframe_inlier_share: f64 = 0.0..=1.0,
         max_keyframes: usize = 8..=100_000,
+        checkpoint_s: f64 = 0.0..=1e9,
         fused_frames: usize = 0..=1000,
         min_loop_inliers: usize = 3..=512,
         pair_error_m: f64 = 0.0..=1.0,
@@ -59,7 +63,7 @@ settings! {
     }
 }
 
-/// A frame's number among those that reached the tracker, from 0.
+/// A frame's number among those that reached the tracker, after the keyframes of a saved map.
 pub(crate) type FrameId = usize;
 /// An index into the keyframes.
 pub(crate) type KeyId = usize;
@@ -115,6 +119,11 @@ pub(crate) struct Map {
     /// By [`FrameId`]. `None` where the pose was not measured.
     frames: Vec<Option<Anchored>>,
     keyframes: Vec<Keyframe>,
+    /// How many of them came from a saved map. Each is the frame of its own number.
+    loaded: usize,
+    /// How many of those may not change, and the segments that they take up.
+    frozen: usize,
+    frozen_segments: usize,
     /// The kept keyframes that count against the budget.
     evictable: BTreeSet<KeyId>,
     /// Those that were added, moved or evicted since [`Self::take_changes`].
@@ -146,6 +155,9 @@ impl Map {
             model: *model,
             frames: Vec::new(),
             keyframes: Vec::new(),
+            loaded: 0,
+            frozen: 0,
+            frozen_segments: 0,
             evictable: BTreeSet::new(),
             changed: Vec::new(),
             open_edges: Vec::new(),
@@ -204,7 +216,7 @@ impl Map {
 
     /// The keyframes that the solver may move.
     fn movable(&self) -> Range<KeyId> {
-        0..self.keyframes.len()
+        self.frozen..self.keyframes.len()
     }
 
     /// In order, the keyframes that were added, moved or evicted since the last call.
@@ -219,8 +231,7 @@ impl Map {
     pub fn measurement(&self, edge: &Edge) -> align::Quadratic {
         let pose =
             self.place(edge.source).and_then(|source| self.place(edge.target)?.sees(&source));
-        let pose = pose.filter(|_| self.settings.solver && self.settings.polish_iterations > 0);
-        pose.map_or(*edge.own(), |pose| edge.relinearised(&self.model, pose)).centred()
+        edge.measurement(pose, &self.settings, &self.model)
     }
 
     pub fn loops(&self) -> usize {

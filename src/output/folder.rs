@@ -6,7 +6,7 @@ use super::summary::Tally;
 use super::{Summary, write_text};
 use crate::eval::Trajectory;
 use crate::image::{ImageError, write_grey};
-use crate::pipeline::{FrameReport, Outcome, Settings};
+use crate::pipeline::{FrameReport, Outcome, SavedMap, Settings};
 use crate::source::SourceInfo;
 use crate::vision::Backend;
 use std::fs::{self, File};
@@ -55,6 +55,7 @@ fn is_ours(name: &str) -> bool {
     let is_mask =
         name.strip_suffix(".png").is_some_and(|n| n.len() >= 6 && n.parse::<u32>().is_ok());
     [LIVE, FRAMES, CONFIG, REPORT].contains(&name)
+        || name.strip_suffix(".partial").unwrap_or(name) == SavedMap::FILE_NAME
         || of_segment("trajectory", ".txt")
         || of_segment("graph", ".g2o")
         || is_mask

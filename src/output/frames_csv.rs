@@ -14,6 +14,7 @@ pub(super) struct Row {
     segment: Option<usize>,
     keyframe: u8,
     closed_loop: u8,
+    localised: u8,
     keypoints: usize,
     matches_raw: usize,
     matches_unmasked: usize,
@@ -50,7 +51,7 @@ impl From<&FrameReport> for Row {
         let rejected = report
             .pairs
             .iter()
-            .filter_map(|pair| Some(format!("{}: {}", pair.target, pair.rejection?)));
+            .filter_map(|pair| Some(format!("{}: {}", pair.target_name(), pair.rejection?)));
         Self {
             frame: report.position,
             stamp: report.stamp.to_string(),
@@ -59,6 +60,7 @@ impl From<&FrameReport> for Row {
             segment: estimate.map(|estimate| estimate.segment),
             keyframe: report.is_keyframe.into(),
             closed_loop: report.closed_loop.into(),
+            localised: estimate.is_some_and(|estimate| estimate.is_localised).into(),
             keypoints: report.keypoints,
             matches_raw: total(|pair| pair.raw),
             matches_unmasked: total(|pair| pair.unmasked),

@@ -20,6 +20,8 @@ pub struct Summary {
     pub tracked: usize,
     /// Those of the tracked that have an unconstrained direction.
     pub weak: usize,
+    /// Those of the tracked that were measured against a keyframe of a saved map.
+    pub localised: usize,
     /// Those whose pose was only predicted.
     pub predicted: usize,
     /// Those without a pose.
@@ -30,6 +32,8 @@ pub struct Summary {
     pub dropped: usize,
     /// Keyframes, in all segments.
     pub keyframes: usize,
+    /// Those of them that came from a saved map.
+    pub loaded_keyframes: usize,
     /// Loops that were closed.
     pub loops: usize,
     /// Image pairs that the solver found to be false.
@@ -106,6 +110,7 @@ impl Tally {
         match &report.tracking {
             Tracking::Tracked(estimate) => {
                 summary.tracked += 1;
+                summary.localised += usize::from(estimate.is_localised);
                 summary.weak += usize::from(!estimate.weak_directions.is_empty());
             }
             Tracking::Predicted { .. } => summary.predicted += 1,
@@ -127,7 +132,8 @@ impl Tally {
         let errors = scored
             .and_then(|(main, reference)| evaluate(&main.trajectory, reference, MAX_DIFF_S).ok());
         Summary {
-            keyframes: outcome.segments.iter().map(|segment| segment.keyframes.len()).sum(),
+            keyframes: outcome.graph.keyframes.len(),
+            loaded_keyframes: outcome.graph.keyframes.partition_point(|key| key.is_loaded),
             loops: outcome.loops,
             pruned_pairs: outcome.pruned_pairs,
             shutter: outcome.timing,

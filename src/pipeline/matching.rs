@@ -6,7 +6,7 @@
 use super::candidates::Candidates;
 use super::follow::{Followed, Follower};
 use super::messages::{
-    Feedback, Matched, Pair, Prepared, Shared, Step, correspondences, inliers, seen_from,
+    Feedback, KeyChange, Matched, Pair, Prepared, Shared, Step, correspondences, inliers, seen_from,
 };
 use super::{FlowUse, PairReport, Settings, Setup, TrackingSettings};
 use crate::geometry::{Pose, exp, log};
@@ -93,6 +93,11 @@ impl<M: Methods> MatchStage<M> {
             velocity: Vector6::zeros(),
             turn_rad_per_s: 0.0,
         })
+    }
+
+    /// Takes in the keyframes of a saved map, so that the first frame can be found among them.
+    pub fn begin_with(&mut self, keyframes: Vec<KeyChange<M>>) {
+        self.candidates.update(keyframes);
     }
 
     /// Goes on with other settings.
@@ -254,6 +259,7 @@ fn judged<M: Methods>(target: &Shared<M>, result: &PairResult, verify: &VerifySe
     let rejection = verify.judge(result.sorted, &result.rigid, &result.dense).err();
     let report = PairReport {
         target: target.label.position,
+        is_loaded: target.label.is_loaded,
         by_flow: false,
         raw: result.raw as usize,
         unmasked: result.unmasked as usize,

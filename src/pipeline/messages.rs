@@ -31,6 +31,9 @@ pub(super) struct Label {
     pub id: FrameId,
     pub position: usize,
     pub stamp: Stamp,
+    /// Whether it is a saved map's keyframe. Its position is then its index there, and its stamp is
+    /// on another clock.
+    pub is_loaded: bool,
 }
 
 /// What is kept of the labels to the end of a run.

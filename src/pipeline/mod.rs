@@ -29,6 +29,7 @@ mod settings;
 mod setup;
 
 pub use crate::map::MapSettings;
+pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
 pub use crate::settings::OutOfRange;
 pub use change::Change;
 pub use control::{Control, Pace, Stop};

@@ -18,7 +18,7 @@ pub struct Segment {
     pub id: usize,
     /// The final pose of each frame that was measured.
     pub trajectory: Trajectory,
-    /// Its keyframes' final `world_from_camera`, in order of time.
+    /// Its keyframes' final `world_from_camera`, in order of time, those of a saved map first.
     pub keyframes: Vec<(Stamp, Pose)>,
     /// The constraints between them.
     pub edges: Vec<GraphEdge>,
@@ -42,7 +42,7 @@ pub struct GraphEdge {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// The one with the most frames first. There are several if tracking was lost and never rejoined.
+    /// Those with frames of this run, the one with the most first. There are several if tracking was lost and never rejoined.
     pub segments: Vec<Segment>,
     /// The keyframes of all segments, in the order in which they were made.
     pub graph: Graph,
@@ -65,7 +65,8 @@ pub struct Outcome {
 impl Outcome {
     pub(super) fn new(map: &Map, labels: &Labels) -> Self {
         let mut poses = BTreeMap::<usize, Vec<(Stamp, Pose)>>::new();
-        for (frame, &stamp) in labels.stamps.iter().enumerate() {
+        let loaded = labels.keyframes.partition_point(|label| label.is_loaded);
+        for (frame, &stamp) in labels.stamps.iter().enumerate().skip(loaded) {
             if let Some(place) = map.place(frame) {
                 poses.entry(place.segment).or_default().push((stamp, place.world_from_camera));
             }

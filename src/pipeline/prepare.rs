@@ -24,21 +24,21 @@ pub(super) struct PrepareStage<M: Methods> {
 }
 
 impl<M: Methods> PrepareStage<M> {
-    pub fn new(setup: &Setup<M>) -> Result<Self> {
+    pub fn new(setup: &Setup<M>, next_id: FrameId) -> Result<Self> {
         let backend = setup.device.backend();
         Ok(Self {
             stereo: StereoDepth::new(&backend, &setup.settings.stereo, &setup.calibration),
             prepare: setup.prepare()?,
             pyramids: setup.pool(8, |device, layout| Pyramid::zeroed(device, &layout.levels))?,
             frames: setup.pool(16, Frame::zeroed)?,
-            next_id: 0,
+            next_id,
             previous: None,
         })
     }
 
     /// Goes on with other settings.
     pub fn retune(&mut self, setup: &Setup<M>) -> Result<()> {
-        *self = Self { next_id: self.next_id, previous: self.previous.take(), ..Self::new(setup)? };
+        *self = Self { previous: self.previous.take(), ..Self::new(setup, self.next_id)? };
         Ok(())
     }
 
@@ -47,7 +47,12 @@ impl<M: Methods> PrepareStage<M> {
         let image = Arc::new(self.stereo.complete(captured.image)?);
         let (mut pyramid, mut frame) = (self.pyramids.take()?, self.frames.take()?);
         self.prepare.run(&image, &mut pyramid, &mut frame)?;
-        let label = Label { id: self.next_id, position: captured.position, stamp: captured.stamp };
+        let label = Label {
+            id: self.next_id,
+            position: captured.position,
+            stamp: captured.stamp,
+            is_loaded: false,
+        };
         self.next_id += 1;
         let repeats = self.previous.as_ref().and_then(|before| repeats(before, &image));
         let spent = self.previous.replace(image.clone());

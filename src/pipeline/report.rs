@@ -22,6 +22,8 @@ pub struct Estimate {
     pub covariance: Matrix6<f64>,
     /// Unit twists along which the view does not constrain the pose, as on a blank wall.
     pub weak_directions: Vec<[f64; 6]>,
+    /// Whether it was measured against a keyframe of the saved map that the run began with.
+    pub is_localised: bool,
 }
 
 /// Why a frame's pose could not be measured.
@@ -131,6 +133,8 @@ fn nearest_axes(twists: &[[f64; 6]]) -> Vec<&'static str> {
 pub struct PairReport {
     /// The earlier frame's position in the recording.
     pub target: usize,
+    /// Whether that is instead the index of a keyframe in the saved map that the run began with.
+    pub is_loaded: bool,
     /// Whether its matches come from optical flow, since keypoints gave too few.
     pub by_flow: bool,
     /// Mutual matches that passed the ratio test.
@@ -145,6 +149,13 @@ pub struct PairReport {
     pub still: usize,
     /// The first filter that the pair failed.
     pub rejection: Option<Rejection>,
+}
+
+impl PairReport {
+    /// The earlier frame as `12`, or as `map 12` if it is that keyframe of a saved map.
+    pub fn target_name(&self) -> String {
+        format!("{}{}", if self.is_loaded { "map " } else { "" }, self.target)
+    }
 }
 
 /// The images of a frame that are identical to those before. A sensor's noise rules that out, so

@@ -13,17 +13,19 @@ use super::{
 };
 use crate::geometry::{CalibrationError, Size};
 use crate::map::SolverStopped;
+use crate::map::file::{MapError, SavedMap};
 use crate::source::Source;
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::{Backend, StereoError, VisionError};
 use crossbeam::channel::{bounded, unbounded};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{Builder, Scope};
 
-/// How a run goes. None of this changes what a replay finds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// How a run goes. Only the map that it begins with changes what a replay finds.
+#[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// Pace the frames by their stamps and drop those there is no time for, as with a camera.
@@ -33,6 +35,12 @@ pub struct Options {
     pub masks: bool,
     /// Put each frame's workings in its report. Without this, no picture leaves the device.
     pub inspect: bool,
+    /// Begin in this map, anywhere. Its file is only read.
+    pub map: Option<SavedMap>,
+    /// Leave that map as it is, and report no pose until the camera has been found in it.
+    pub localize_only: bool,
+    /// Write the map to this file, now and then and at the end, unless `localize_only` is set.
+    pub save_map: Option<PathBuf>,
 }
 
 /// Why a run could not start, or ended early.
@@ -57,6 +65,12 @@ pub enum PipelineError {
     /// Depth cannot be found from a frame's pair.
     #[error(transparent)]
     Stereo(#[from] StereoError),
+    /// A map cannot be used, or saved.
+    #[error(transparent)]
+    Map(#[from] MapError),
+    /// There is nothing to localise in.
+    #[error("localising needs a map: set `Options::map`")]
+    NoMap,
     /// The backend failed.
     #[error(transparent)]
     Vision(#[from] VisionError),
@@ -184,10 +198,12 @@ fn run_on<M: Methods>(
     let options = Options { realtime: options.realtime || is_live, ..options };
     // Unbounded, but never longer than the frames between its two ends.
     let (to_match, feedback) = unbounded();
-    let mut prepare = PrepareStage::new(setup)?;
+    let mut prepare =
+        PrepareStage::new(setup, options.map.as_ref().map_or(0, |map| map.keyframes().len()))?;
     let mut matching = MatchStage::new(setup, feedback, !options.realtime)?;
     let mut flow = FlowStage::new(setup)?;
-    let mut accumulate = AccumulateStage::new(setup, options, to_match)?;
+    let mut accumulate = AccumulateStage::new(setup, options.clone(), to_match)?;
+    matching.begin_with(accumulate.load(setup)?);
 
     let (size, selection, stop) = (source.info().size, setup.settings.capture, control.stop());
     let (decoders, passed) = (rayon::current_num_threads().min(16), Passed::default());

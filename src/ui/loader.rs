@@ -90,7 +90,10 @@ fn load(run: &Shared, lens: &Lens, wish: Wish, kept: &mut VecDeque<(usize, Photo
     let record = run.archive.record(wish.position);
     let matching = record.matching.as_deref().filter(|_| wish.with_pair);
     let pair = matching.and_then(|matching| choose(matching, wish.target));
-    let pair = pair.map(|(index, pair)| (index, photo(pair.report.target)));
+    let pair = pair.map(|(index, pair)| match pair.report.is_loaded {
+        true => (index, Err("This keyframe is of the saved map, not of this recording.".into())),
+        false => (index, photo(pair.report.target)),
+    });
     Shot { position: wish.position, photo: photo(wish.position), record, pair }
 }
 

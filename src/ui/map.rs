@@ -145,8 +145,9 @@ impl MapView {
         let apart = |key: &Node| {
             Some(eye.point(origin(&key.world_from_camera))?.distance(response.hover_pos()?))
         };
-        let near =
-            keyframes().filter_map(|key| Some((apart(key).filter(|&px| px < 8.0)?, key.position)));
+        let near = keyframes()
+            .filter(|key| !key.is_loaded)
+            .filter_map(|key| Some((apart(key).filter(|&px| px < 8.0)?, key.position)));
         let near = near.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, position)| position);
         let caption =
             near.map_or(caption, |position| format!("Click to go to keyframe {position}"));
@@ -232,7 +233,8 @@ fn thinned(log: &Log) -> impl Iterator<Item = &Posed> {
 fn clouds(log: &Log, segment: usize) -> impl Iterator<Item = (Pose, &[ColouredPoint])> {
     let keyframes = &log.paths.graph().keyframes;
     log.clouds.iter().filter_map(move |(position, points)| {
-        let key = keyframes[keyframes.binary_search_by_key(position, |key| key.position).ok()?];
+        let own = &keyframes[keyframes.partition_point(|key| key.is_loaded)..];
+        let key = own[own.binary_search_by_key(position, |key| key.position).ok()?];
         (key.segment == segment).then_some((key.world_from_camera, &points[..]))
     })
 }

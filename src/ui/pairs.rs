@@ -99,7 +99,7 @@ impl PairInspector {
                 let (report, kind) =
                     (pair.report, if pair.is_keyframe { "keyframe" } else { "frame" });
                 let by_flow = if report.by_flow { ", by flow" } else { "" };
-                let name = format!("{kind} {}{by_flow}", report.target);
+                let name = format!("{kind} {}{by_flow}", report.target_name());
                 if ui.selectable_label(selected == Some(index), name).clicked() {
                     self.target = Some(report.target);
                 }
@@ -132,7 +132,7 @@ impl PairInspector {
         let positions = [scene.shot.position, pair.report.target];
         ui.separator();
         ui.horizontal(|ui| {
-            ui.strong(format!("Frame {} against {}", positions[0], positions[1]));
+            ui.strong(format!("Frame {} against {}", positions[0], pair.report.target_name()));
             for (fate, hidden) in FATES.into_iter().zip(&mut self.hidden).rev() {
                 let (name, colour) = fate_style(fate);
                 let count = pair.matches.iter().filter(|line| line.fate == fate).count();

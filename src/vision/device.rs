@@ -44,7 +44,6 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
 
     fn zeroed<T: Pod + Send + Sync>(&self, len: usize) -> Result<Self::Array<T>>;
 
-    #[cfg(test)]
     fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Self::Array<T>>;
 
     /// Allocates, so it is not for per-frame work.
@@ -77,7 +76,6 @@ impl Device for Cpu {
         Ok(bytemuck::zeroed_vec(len))
     }
 
-    #[cfg(test)]
     fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Vec<T>> {
         Ok(values.to_vec())
     }
@@ -139,7 +137,6 @@ mod cuda {
             Ok(DeviceArray::zeroed(self, len)?)
         }
 
-        #[cfg(test)]
         fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<DeviceArray<T>> {
             Ok(DeviceArray::from_slice(self, values)?)
         }

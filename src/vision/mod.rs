@@ -11,6 +11,7 @@ mod lanes;
 pub(crate) mod matching;
 pub(crate) mod motion;
 pub(crate) mod pool;
+pub(crate) mod portrait;
 pub(crate) mod prepare;
 pub(crate) mod pyramid;
 pub(crate) mod scene_flow;

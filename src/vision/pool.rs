@@ -39,6 +39,13 @@ pub(crate) struct Pooled<T> {
     home: Arc<Idle<T>>,
 }
 
+impl<T> Pooled<T> {
+    /// A buffer of no pool, which is freed when dropped.
+    pub fn alone(value: T) -> Self {
+        Self { value: Some(value), home: Arc::new(Idle(Mutex::default())) }
+    }
+}
+
 impl<T> Deref for Pooled<T> {
     type Target = T;
 

@@ -62,7 +62,7 @@ impl MaskCounts {
     }
 }
 
-/// A run, by default with the default settings.
+/// A run with the default settings.
 pub struct Tracked {
     pub scene: Scene,
     pub reports: Vec<FrameReport>,
@@ -81,7 +81,16 @@ impl Tracked {
 
     /// Each of `changes` is as for `--set`.
     pub fn with_settings(source: &mut dyn Source, scene: Scene, changes: &[&str]) -> Self {
-        let (mut options, mut reports) = (Options::default(), Vec::new());
+        Self::with_options(source, scene, changes, Options::default())
+    }
+
+    pub fn with_options(
+        source: &mut dyn Source,
+        scene: Scene,
+        changes: &[&str],
+        mut options: Options,
+    ) -> Self {
+        let mut reports = Vec::new();
         options.masks = true;
         let (backend, mut settings) = (super::backend(), Settings::default());
         settings.set(changes).unwrap();

@@ -44,7 +44,7 @@ fn in_viewer(pixel: [f32; 2]) -> [f32; 2] {
 /// keyframe.
 pub(super) fn drawn_pairs(matching: &Matching) -> [Option<usize>; 2] {
     let pairs = || matching.pairs.iter().enumerate();
-    let latest = pairs().max_by_key(|(_, pair)| pair.report.target);
+    let latest = pairs().max_by_key(|(_, pair)| (!pair.report.is_loaded, pair.report.target));
     let merit = |pair: &Comparison| (pair.report.rejection.is_none(), pair.report.rigid);
     let best = pairs().filter(|(_, pair)| pair.is_keyframe).max_by_key(|(_, pair)| merit(pair));
     [latest, best].map(|pair| Some(pair?.0))

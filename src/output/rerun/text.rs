@@ -66,7 +66,8 @@ pub(super) fn account(sheet: &Sheet, report: &FrameReport) {
     let matching = inspection.and_then(|inspection| inspection.matching.as_deref());
     let drawn = matching.map(drawn_pairs).unwrap_or_default();
     let row = |(index, pair): (usize, &PairReport)| {
-        let PairReport { target, raw, sorted, rigid, still, rejection, .. } = pair;
+        let PairReport { raw, sorted, rigid, still, rejection, .. } = pair;
+        let target = pair.target_name();
         let is_keyframe = matching.is_some_and(|matching| matching.pairs[index].is_keyframe);
         let kind = if is_keyframe { " key" } else { "" };
         let bold = if drawn.contains(&Some(index)) { "**" } else { "" };

@@ -127,6 +127,7 @@ mod tests {
     fn a_queue_that_is_never_drained_keeps_the_newest_and_stays_bounded() {
         let (backlog, offered) = (Backlog::default(), MOST + 100);
         let tracking = Tracking::Tracked(Box::new(Estimate {
+            is_localised: false,
             segment: 0,
             world_from_camera: Default::default(),
             covariance: Default::default(),

@@ -121,17 +121,25 @@ impl<D: Device> History<D> {
             latest: frame,
             place: self.predict(map, label.stamp, &Pose::identity()),
             measured: place.is_some(),
-            keyframes: changed.iter().map(|&key| self.follow(map, key)).collect(),
+            keyframes: self.follow(map, changed),
             witnesses: self.witnesses(map),
         }
     }
 
-    fn follow(&mut self, map: &Map, key: KeyId) -> KeyChange<D> {
-        let keyframe = &map.keyframes()[key];
-        if !keyframe.is_kept {
-            self.keyframes.remove(&key);
-        }
-        let placed = |shared: &Shared<D>| Placed { shared: shared.clone(), place: keyframe.place };
-        (key, self.keyframes.get(&key).map(placed))
+    pub fn keep(&mut self, key: KeyId, keyframe: Shared<D>) {
+        self.keyframes.insert(key, keyframe);
+    }
+
+    /// Lets go of those among `changed` that have been evicted, and tells what became of each.
+    pub fn follow(&mut self, map: &Map, changed: &[KeyId]) -> Vec<KeyChange<D>> {
+        let change = |&key: &KeyId| {
+            let keyframe = &map.keyframes()[key];
+            if !keyframe.is_kept {
+                self.keyframes.remove(&key);
+            }
+            let placed = |own: &Shared<D>| Placed { shared: own.clone(), place: keyframe.place };
+            (key, self.keyframes.get(&key).map(placed))
+        };
+        changed.iter().map(change).collect()
     }
 }

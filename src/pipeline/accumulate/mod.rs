@@ -2,8 +2,10 @@
 //! to the map.
 
 mod history;
+mod loading;
 mod loss;
 mod refine;
+mod saving;
 mod straighten;
 mod witnesses;
 
@@ -23,6 +25,7 @@ use crossbeam::channel::Sender;
 use history::History;
 use loss::Fitness;
 use refine::Refiner;
+use saving::{Checkpoint, Saver};
 use std::sync::Arc;
 use std::time::Instant;
 use straighten::Straightener;
@@ -40,6 +43,7 @@ pub(super) struct AccumulateStage<M: Methods> {
     map: Map,
     history: History<M>,
     labels: Labels,
+    saver: Option<Saver<M>>,
     /// The frame at which the graph was last shown, and the map's revision then.
     shown: (usize, usize),
     /// Usable frames in a row that could not be placed.
@@ -52,7 +56,9 @@ impl<M: Methods> AccumulateStage<M> {
         options: Options,
         outbox: Sender<Feedback<M>>,
     ) -> Result<Self, PipelineError> {
+        let path = options.save_map.clone().filter(|_| !options.localize_only);
         Ok(Self {
+            saver: path.map(|path| Saver::start(setup, path, options.map.as_ref())).transpose()?,
             device: setup.device.clone(),
             settings: setup.settings.clone(),
             options,
@@ -82,6 +88,7 @@ impl<M: Methods> AccumulateStage<M> {
 
     pub fn run(&mut self, matched: Matched<M>) -> Result<Reported<M>, PipelineError> {
         let began = Instant::now();
+        self.save_if_due()?;
         let Matched { prepared, source: matched, mut pairs, step, flow, optical_flow } = matched;
         let label = prepared.label;
         let predicted = self.history.predict(&self.map, label.stamp, &step.previous_from_frame);
@@ -164,7 +171,13 @@ impl<M: Methods> AccumulateStage<M> {
         let when = if self.options.realtime { Adopt::Ready } else { Adopt::DueAt(label.id) };
         self.map.advance(label.id, when)?;
         let changed = self.map.take_changes();
-        self.refiner.forget(&self.map, &changed);
+        if let Some((saver, key)) = self.saver.as_mut().zip(self.map.key_of(label.id)) {
+            saver.add(key, prepared.image.clone(), self.straightener.sweep());
+        }
+        for &evicted in changed.iter().filter(|&&key| !self.map.keyframes()[key].is_kept) {
+            self.refiner.forget(evicted);
+            self.saver.iter_mut().for_each(|saver| saver.forget(evicted));
+        }
         // The match stage has gone once the last frame has passed it.
         let _ = self.outbox.send(self.history.remember(&self.map, &changed, source.clone(), step));
         let inspection = self.options.inspect.then(|| self.inspection(label));
@@ -188,6 +201,14 @@ impl<M: Methods> AccumulateStage<M> {
         Ok(Reported { report, exhibit, spent: prepared.spent })
     }
 
+    fn save_if_due(&mut self) -> Result<(), PipelineError> {
+        let Some(saver) = &mut self.saver else { return Ok(()) };
+        if saver.is_due(self.map.revision(), &self.settings.map)? {
+            saver.write(Checkpoint::of(&self.map, &self.labels, &self.history, &self.refiner));
+        }
+        Ok(())
+    }
+
     /// What only the map knows of a frame.
     fn inspection(&mut self, label: Label) -> Inspection {
         // A large graph is copied less often, so that its cost to each frame does not grow.
@@ -203,10 +224,15 @@ impl<M: Methods> AccumulateStage<M> {
     pub fn finish(mut self) -> Outcome {
         drop(self.outbox);
         let began = Instant::now();
-        let failure = self.map.finish().err().map(PipelineError::from);
+        let solved = self.map.finish().map_err(PipelineError::from);
+        let last_solve = began.elapsed();
+        let saved =
+            self.saver.filter(|_| !self.map.keyframes().is_empty()).map_or(Ok(()), |saver| {
+                saver.finish(Checkpoint::of(&self.map, &self.labels, &self.history, &self.refiner))
+            });
         Outcome {
-            failure,
-            last_solve: began.elapsed(),
+            failure: solved.and(saved).err(),
+            last_solve,
             timing: self.straightener.timing(),
             ..Outcome::new(&self.map, &self.labels)
         }
@@ -229,12 +255,14 @@ impl<M: Methods> AccumulateStage<M> {
         };
         self.stray_frames = if usable { self.stray_frames + 1 } else { 0 };
         let due = lost || self.stray_frames >= self.settings.tracking.new_segment_after_frames;
-        (usable && due).then(|| self.map.begin_segment(source.label.id))
+        (usable && due && !self.options.localize_only)
+            .then(|| self.map.begin_segment(source.label.id))
     }
 
-    fn estimate(&self, Inserted { segment, located, .. }: &Inserted) -> Estimate {
+    fn estimate(&self, Inserted { segment, located, is_localised, .. }: &Inserted) -> Estimate {
         Estimate {
             segment: *segment,
+            is_localised: *is_localised,
             world_from_camera: located.world_from_camera,
             covariance: located.covariance,
             weak_directions: located.weak_directions(self.settings.map.weak_sigma_m),

@@ -60,11 +60,12 @@ impl<M: Methods> Refiner<M> {
         Ok(())
     }
 
-    /// Lets go of those among `changed` that have been evicted.
-    pub fn forget(&mut self, map: &Map, changed: &[KeyId]) {
-        for key in changed.iter().filter(|&&key| !map.keyframes()[key].is_kept) {
-            self.fused.remove(key);
-        }
+    pub fn fused(&self) -> &BTreeMap<KeyId, Arc<FusedKeypoints>> {
+        &self.fused
+    }
+
+    pub fn forget(&mut self, evicted: KeyId) {
+        self.fused.remove(&evicted);
     }
 
     /// The edges of `source`, which is near `guess`. Notes in `pairs` how many matches were still.
@@ -121,6 +122,7 @@ impl<M: Methods> Refiner<M> {
             if let Some(key) =
                 key_of(candidate).filter(|_| from.id - to.id <= settings.fused_frames)
                 && map.keyframes()[key].is_kept
+                && !to.is_loaded
             {
                 let own = || Arc::new(FusedKeypoints::new(&candidate.target.frame.found));
                 Arc::make_mut(self.fused.entry(key).or_insert_with(own)).add(
@@ -131,7 +133,11 @@ impl<M: Methods> Refiner<M> {
                 );
             }
             let circumstances = Circumstances {
-                gap_s: from.stamp.seconds_since(to.stamp),
+                gap_s: if to.is_loaded {
+                    f64::INFINITY
+                } else {
+                    from.stamp.seconds_since(to.stamp)
+                },
                 crowd: self.crowd,
                 convincing: candidate.thumbnails.is_some_and(|sums| verify.is_convincing(&sums)),
                 overlap: candidate

@@ -63,7 +63,6 @@ impl<M: Methods> Straightener<M> {
     }
 
     /// What the newest frame was straightened with, if it was.
-    #[expect(dead_code, reason = "a saved map will keep it")]
     pub fn sweep(&self) -> Option<Sweep> {
         Some(self.sightings.front()?.1?.sweep)
     }

@@ -51,6 +51,8 @@ pub struct Graph {
 pub struct Node {
     /// Its position in the recording.
     pub position: usize,
+    /// Whether that is instead its index in the saved map that the run began with. These come first.
+    pub is_loaded: bool,
     /// Poses of different segments have unrelated frames of reference.
     pub segment: usize,
     /// Its pose.
@@ -71,6 +73,7 @@ impl Graph {
     pub(super) fn of(map: &Map, labels: &Labels) -> Self {
         let keyframes = map.keyframes().iter().zip(&labels.keyframes).map(|(key, label)| Node {
             position: label.position,
+            is_loaded: label.is_loaded,
             segment: key.place.segment,
             world_from_camera: key.place.world_from_camera,
         });

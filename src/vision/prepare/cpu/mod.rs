@@ -7,7 +7,7 @@ use super::{Prepare, Sensor};
 use crate::image::RgbdImage;
 use crate::vision::device::{Cpu, Result, vectorised};
 use crate::vision::frame::{Exposure, Frame, Layout};
-use crate::vision::pyramid::{self, Pyramid};
+use crate::vision::pyramid::{self, Level, Pyramid};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
 use crate::vision::simd::*;
 use depth::CpuDepth;
@@ -64,17 +64,7 @@ impl Prepare<Cpu> for CpuPrepare {
             || depth.run(image.depth().pixels(), depth_m),
         );
         pyramid::cpu::fill(&layout.levels, pyramid);
-        for (step, out) in [&mut frame.dense, &mut frame.thumbnail].into_iter().enumerate() {
-            let level = layout.levels[layout.dense_level + step];
-            let images = [&pyramid.intensity[level.offset..], &pyramid.depth_m[level.offset..]];
-            for (y, row) in out.chunks_mut(level.camera.size().width).enumerate() {
-                texels::fill_row(images, &level.camera, y, row);
-            }
-        }
-        frame.exposure = Exposure {
-            pixels_with_depth: frame.thumbnail.iter().map(|t| u32::from(t.depth_m > 0.0)).sum(),
-            intensity: frame.thumbnail.iter().map(|t| t.intensity as u32).sum(),
-        };
+        fill_texels(&layout.levels[layout.dense_level..], pyramid, frame);
         self.sift(pyramid, frame)
     }
 
@@ -82,6 +72,20 @@ impl Prepare<Cpu> for CpuPrepare {
         self.sift.run(pyramid, frame);
         Ok(())
     }
+}
+
+/// Fills the dense grid, the thumbnail and the exposure from the first two of `levels`.
+pub(crate) fn fill_texels(levels: &[Level], pyramid: &Pyramid<Cpu>, frame: &mut Frame<Cpu>) {
+    for (level, out) in levels.iter().zip([&mut frame.dense, &mut frame.thumbnail]) {
+        let images = [&pyramid.intensity[level.offset..], &pyramid.depth_m[level.offset..]];
+        for (y, row) in out.chunks_mut(level.camera.size().width).enumerate() {
+            texels::fill_row(images, &level.camera, y, row);
+        }
+    }
+    frame.exposure = Exposure {
+        pixels_with_depth: frame.thumbnail.iter().map(|t| u32::from(t.depth_m > 0.0)).sum(),
+        intensity: frame.thumbnail.iter().map(|t| t.intensity as u32).sum(),
+    };
 }
 
 vectorised! {

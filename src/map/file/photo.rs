@@ -1,0 +1,87 @@
+//! A keyframe's images as the sensor gave them. Tracking does not need them, but a mesh does.
+
+use super::sections::{Fields, Payload};
+use super::{MapFault, Result, require};
+use crate::geometry::{Calibration, Pinhole};
+use crate::image::{self, Image, RgbdImage};
+use crate::vision::frame::Odds;
+use crate::vision::shutter::Sweep;
+
+/// A keyframe's images at full size.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[allow(dead_code, reason = "the sweep and the mask are for exporting")]
+pub struct Photo {
+    /// Its colour has been through JPEG. Its depth is exact.
+    pub image: RgbdImage,
+    /// Of the camera that took it, which may not be that of the other keyframes.
+    pub calibration: Calibration,
+    /// What it was straightened with, if it was.
+    pub(crate) sweep: Option<Sweep>,
+    /// The settled mask, undistorted and straightened.
+    pub(crate) odds: Image<Odds>,
+    pub(crate) odds_grid: Pinhole,
+}
+
+/// The payload of a `PHOT` section.
+pub(crate) fn encode_photo(
+    image: &RgbdImage,
+    calibration: &Calibration,
+    sweep: Option<Sweep>,
+) -> std::io::Result<Vec<u8>> {
+    let colour = image::jpeg(image.size(), image.colour().pixels().as_flattened());
+    let motion = sweep.map_or([0.0; 8], |sweep| {
+        let ([vx, vy, vz], [wx, wy, wz]) = (sweep.velocity_m_per_s, sweep.turn_rad_per_s);
+        [vx, vy, vz, wx, wy, wz, sweep.readout_s, sweep.depth_delay_s]
+    });
+    let payload = Payload::default()
+        .with(motion)
+        .with([image.depth_delay_s()])
+        .with_bytes(toml::to_string(calibration).map_err(std::io::Error::other)?.as_bytes())
+        .with_bytes(&colour.map_err(std::io::Error::other)?)
+        .with_bytes(&image::quick_depth_png(image.depth()).map_err(std::io::Error::other)?);
+    Ok(payload.0)
+}
+
+/// A payload whose images are yet to be decoded.
+pub(super) struct Undecoded<'a> {
+    sweep: Option<Sweep>,
+    depth_delay_s: f64,
+    calibration: Calibration,
+    colour: &'a [u8],
+    depth: &'a [u8],
+}
+
+impl<'a> Undecoded<'a> {
+    pub fn new(mut fields: Fields<'a>) -> Result<Self> {
+        const MOST_TEXT_BYTES: usize = 4096;
+        let (motion, depth_delay_s) = (fields.array::<f32, 8>()?, fields.one()?);
+        require(motion.iter().all(|value| value.is_finite()), "a camera's speed is not finite")?;
+        let [vx, vy, vz, wx, wy, wz, readout_s, delay_s] = motion;
+        let sweep = (motion != [0.0; 8]).then_some(Sweep {
+            velocity_m_per_s: [vx, vy, vz],
+            turn_rad_per_s: [wx, wy, wz],
+            readout_s,
+            depth_delay_s: delay_s,
+        });
+        let text = Some(fields.bytes()?).filter(|text| text.len() <= MOST_TEXT_BYTES);
+        let calibration = text.and_then(|text| toml::from_slice(text).ok());
+        let calibration = calibration.ok_or_else(|| damaged("its calibration is unreadable"))?;
+        let (colour, depth) = (fields.bytes()?, fields.bytes()?);
+        fields.end().map(|()| Self { sweep, depth_delay_s, calibration, colour, depth })
+    }
+
+    pub fn decode(self, odds: Image<Odds>, odds_grid: Pinhole) -> Result<Photo> {
+        let Self { sweep, depth_delay_s, calibration, colour, depth } = self;
+        let colour = image::decode_colour(colour).map_err(damaged)?;
+        let image = RgbdImage::unregistered(colour, image::decode_depth(depth).map_err(damaged)?);
+        calibration.validate(image.size()).map_err(damaged)?;
+        image.check_sizes(image.size(), &calibration).map_err(damaged)?;
+        let image = image.with_depth_delay_s(depth_delay_s);
+        Ok(Photo { image, calibration, sweep, odds, odds_grid })
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> MapFault {
+    MapFault::Damaged(format!("a keyframe's image: {cause}"))
+}

@@ -1,0 +1,194 @@
+//! The payloads that tracking needs, and what each must satisfy.
+
+use super::sections::{Fields, Payload};
+use super::{MapFault, Result, require};
+use crate::geometry::{Pinhole, Pose, Stamp};
+use crate::image::Image;
+use crate::map::KeyId;
+use crate::map::edge::Kind;
+use crate::vision::frame::{DESCRIPTOR_NORM, Keypoint, ODDS_SCALE};
+use crate::vision::portrait::Portrait;
+use nalgebra::{Matrix6, Quaternion, UnitQuaternion};
+
+const MOST_KEYFRAMES: usize = 10_000_000;
+const MOST_EDGES: usize = 100_000_000;
+const MOST_KEYPOINTS: usize = 65_535;
+const MOST_SIDE: u32 = 8192;
+/// Of a length in metres or in pixels.
+const MOST_LENGTH: f32 = 1e7;
+const MOST_INFORMATION: f64 = 1e20;
+
+/// RootSIFT, in bytes of length 320.
+const DESCRIPTOR_KIND: u32 = 1;
+const INTENSITY_SCALE: f32 = 256.0;
+// The file has these two scales whatever the program comes to use.
+const _: () = assert!(DESCRIPTOR_NORM == 320.0 && ODDS_SCALE == 16.0);
+/// By their numbers in the file.
+const KINDS: [Kind; 3] = [Kind::Pair, Kind::Loop, Kind::Chain];
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Head {
+    /// That of the keypoints.
+    pub camera: Pinhole,
+    /// That of each view's depth, intensity and mask.
+    pub grid: Pinhole,
+    pub keyframes: usize,
+    pub edges: usize,
+}
+
+impl Head {
+    pub(super) fn encode(&self) -> Payload {
+        let counts = [self.keyframes as u32, self.edges as u32, DESCRIPTOR_KIND];
+        [self.camera, self.grid].iter().fold(Payload::default().with(counts), |payload, lens| {
+            let sides = [lens.width as u32, lens.height as u32];
+            payload.with(sides).with([lens.fx, lens.fy, lens.cx, lens.cy])
+        })
+    }
+
+    pub(super) fn decode(mut fields: Fields<'_>) -> Result<Self> {
+        let (keyframes, edges, kind) = (fields.count()?, fields.count()?, fields.one::<u32>()?);
+        if kind != DESCRIPTOR_KIND {
+            return Err(MapFault::TooNew(format!("descriptors of kind {kind}")));
+        }
+        require(keyframes <= MOST_KEYFRAMES, "it is over the limit of 10 million keyframes")?;
+        require(edges <= MOST_EDGES, "it is over the limit of 100 million edges")?;
+        let (camera, grid) = (pinhole(&mut fields)?, pinhole(&mut fields)?);
+        fields.end().map(|()| Self { camera, grid, keyframes, edges })
+    }
+}
+
+fn pinhole(fields: &mut Fields<'_>) -> Result<Pinhole> {
+    let (sides, [fx, fy, cx, cy]) = (fields.array::<u32, 2>()?, fields.array::<f32, 4>()?);
+    require(
+        sides.iter().all(|side| (2..=MOST_SIDE).contains(side)),
+        "a side is not from 2 to 8192",
+    )?;
+    let is_lens = [fx, fy].iter().all(|&focal| focal > 1e-3)
+        && [fx, fy, cx, cy].iter().all(|value| value.is_finite());
+    require(is_lens, "its camera is impossible")?;
+    Ok(Pinhole { fx, fy, cx, cy, width: sides[0] as i32, height: sides[1] as i32 })
+}
+
+fn with_pose(payload: Payload, pose: &Pose) -> Payload {
+    payload.with(pose.translation.vector.iter().chain(&pose.rotation.coords).copied())
+}
+
+fn pose(fields: &mut Fields<'_>) -> Result<Pose> {
+    let (shift, [x, y, z, w]) = (fields.array::<f64, 3>()?, fields.array::<f64, 4>()?);
+    let turn = Quaternion::new(w, x, y, z);
+    let is_near = shift.iter().all(|metres| metres.abs() <= MOST_LENGTH.into());
+    require(is_near && (turn.norm() - 1.0).abs() < 1e-3, "a pose is impossible")?;
+    Ok(Pose::from_parts(shift.into(), UnitQuaternion::new_normalize(turn)))
+}
+
+/// A keyframe of a saved map.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct SavedKeyframe {
+    /// When it was taken, on the clock of the run that made it.
+    pub stamp: Stamp,
+    /// Poses of different segments have unrelated frames of reference.
+    pub segment: usize,
+    /// Its pose, as it was last solved.
+    pub world_from_camera: Pose,
+}
+
+impl SavedKeyframe {
+    pub(super) fn encode(&self) -> Payload {
+        let payload = Payload::default().with([self.stamp.nanos]).with([self.segment as u32]);
+        with_pose(payload, &self.world_from_camera)
+    }
+
+    pub(super) fn decode(mut fields: Fields<'_>) -> Result<Self> {
+        let (stamp, segment) = (Stamp::from_nanos(fields.one()?), fields.count()?);
+        require(segment <= i32::MAX as usize, "a segment's number is too large")?;
+        let world_from_camera = pose(&mut fields)?;
+        fields.end().map(|()| Self { stamp, segment, world_from_camera })
+    }
+}
+
+/// An edge, reduced to its best pose and the curvature of its cost there.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SavedEdge {
+    pub(in crate::map) source: KeyId,
+    pub(in crate::map) target: KeyId,
+    pub(in crate::map) kind: Kind,
+    pub(in crate::map) overlap: f64,
+    pub(in crate::map) target_from_source: Pose,
+    /// Of the twist in `exp(twist) * target_from_source`.
+    pub(in crate::map) information: Matrix6<f64>,
+}
+
+fn upper_triangle() -> impl Iterator<Item = (usize, usize)> {
+    (0..6).flat_map(|row| (row..6).map(move |column| (row, column)))
+}
+
+impl SavedEdge {
+    pub(super) fn encode(&self) -> Payload {
+        let kind = KINDS.iter().position(|&kind| kind == self.kind).expect("all kinds are listed");
+        let numbers = [self.source, self.target, kind].map(|number| number as u32);
+        let payload = Payload::default().with(numbers).with([self.overlap.min(1.0) as f32]);
+        with_pose(payload, &self.target_from_source)
+            .with(upper_triangle().map(|cell| self.information[cell]))
+    }
+
+    pub(super) fn decode(mut fields: Fields<'_>, keyframes: &[SavedKeyframe]) -> Result<Self> {
+        let (source, target, kind) = (fields.count()?, fields.count()?, fields.count()?);
+        let are_joinable = target < source
+            && keyframes.get(source).is_some_and(|key| key.segment == keyframes[target].segment);
+        require(are_joinable, "an edge does not lead to an earlier keyframe of its segment")?;
+        let overlap = f64::from(fields.one::<f32>()?).abs();
+        let target_from_source = pose(&mut fields)?;
+        let mut information = Matrix6::zeros();
+        for ((row, column), value) in upper_triangle().zip(fields.array::<f64, 21>()?) {
+            (information[(row, column)], information[(column, row)]) = (value, value);
+        }
+        let is_bounded = information.iter().all(|value| value.abs() <= MOST_INFORMATION);
+        require(kind < KINDS.len() && overlap <= 1.0 && is_bounded, "an edge is impossible")?;
+        let kind = KINDS[kind];
+        fields.end().map(|()| Self {
+            source,
+            target,
+            kind,
+            overlap,
+            target_from_source,
+            information,
+        })
+    }
+}
+
+pub(super) fn encode_view(view: &Portrait) -> Payload {
+    let keypoints = view.keypoints.iter().flat_map(|at| [at.x, at.y, at.depth_m, at.scale_px]);
+    Payload::default()
+        .with([view.keypoints.len() as u32])
+        .with(keypoints)
+        .with(view.descriptors.as_flattened().iter().copied())
+        .with(view.keypoint_odds.iter().copied())
+        .with(view.depth_m.pixels().iter().copied())
+        .with(view.intensity.pixels().iter().map(|grey| (grey * INTENSITY_SCALE + 0.5) as u16))
+        .with(view.odds.pixels().iter().copied())
+}
+
+pub(super) fn decode_view(mut fields: Fields<'_>, head: &Head) -> Result<Portrait> {
+    fn image<P>(head: &Head, pixels: Vec<P>) -> Image<P> {
+        Image::from_pixels(head.grid.size(), pixels).expect("as many were read")
+    }
+    let (count, area) = (fields.count()?, head.grid.size().area());
+    require(count <= MOST_KEYPOINTS, "a keyframe is over the limit of 65,535 keypoints")?;
+    let numbers = fields.many::<f32>(4 * count)?;
+    let keypoint = |&[x, y, depth_m, scale_px]: &[f32; 4]| Keypoint { x, y, depth_m, scale_px };
+    let view = Portrait {
+        keypoints: numbers.as_chunks().0.iter().map(keypoint).collect(),
+        descriptors: fields.many::<u8>(128 * count)?.as_chunks().0.to_vec(),
+        keypoint_odds: fields.many(count)?,
+        depth_m: image(head, fields.many(area)?),
+        intensity: image(head, fields.many::<u16>(area)?).map(|&v| f32::from(v) / INTENSITY_SCALE),
+        odds: image(head, fields.many(area)?),
+    };
+    let are_possible = numbers.iter().all(|value| value.abs() <= MOST_LENGTH)
+        && view.keypoints.iter().all(|keypoint| keypoint.depth_m > 0.0)
+        && view.descriptors.as_flattened().is_ascii()
+        && view.depth_m.pixels().iter().all(|depth_m| (0.0..=MOST_LENGTH).contains(depth_m));
+    require(are_possible, "a keyframe has an impossible keypoint or depth")?;
+    fields.end().map(|()| view)
+}
