@@ -71,7 +71,7 @@ impl Ply {
                 }
                 let ([u, v], pixel) = (lens.unproject([x, y]), [x as usize, y as usize]);
                 let apart_m =
-                    (Vector3::new(u, v, 1.0) * depth_m[pixel].into() - point.coords).norm();
+                    (Vector3::new(u, v, 1.0) * f64::from(depth_m[pixel]) - point.coords).norm();
                 if apart_m < error.0 {
                     *error =
                         (apart_m, image.colour()[pixel][1].abs_diff(self.colours[16 * index][1]));

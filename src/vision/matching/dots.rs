@@ -34,6 +34,19 @@ pub(super) fn multiply<S: Simd>(
     blocks: &[Block; BLOCKS],
     targets: &[Descriptor; TARGETS],
 ) -> Tile<S> {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx512().is_none()
+        && let Some(avx2) = simd.level().as_avx2()
+        && let Some(first) = multiply_narrowly(avx2, &blocks[0], targets)
+        && let Some(second) = multiply_narrowly(avx2, &blocks[1], targets)
+    {
+        let mut tile = [[simd.ints(0); BLOCKS]; TARGETS];
+        for (index, sums) in tile.iter_mut().enumerate() {
+            sums[0] = Ints::load_array(simd, first[index]);
+            sums[1] = Ints::load_array(simd, second[index]);
+        }
+        return tile;
+    }
     let mut tile = [[simd.ints(0); BLOCKS]; TARGETS];
     for k in 0..32 {
         for (target, sums) in targets.iter().zip(&mut tile) {
@@ -45,6 +58,43 @@ pub(super) fn multiply<S: Simd>(
         }
     }
     tile
+}
+
+/// With sums of 16 bits, which takes half the multiplications. Each holds a quarter of a
+/// descriptor, so one overflows only if both have nearly all their length there, and gives `None`.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn multiply_narrowly(
+    _: fearless_simd::Avx2,
+    block: &Block,
+    targets: &[Descriptor; TARGETS],
+) -> Option<[[i32; LANES]; TARGETS]> {
+    use bytemuck::cast;
+    use std::arch::x86_64::*;
+    // SAFETY: the token proves that the processor has AVX2.
+    unsafe {
+        let (zero, low_half) = (_mm256_setzero_si256(), _mm256_set1_epi32(0xffff));
+        let (mut totals, mut most) = ([[zero; 2]; TARGETS], zero);
+        for first in [0, 16] {
+            let mut sums = [[zero; 2]; TARGETS];
+            for k in first..first + 16 {
+                let row: [__m256i; 2] = cast(block.0[k]);
+                for (target, sums) in targets.iter().zip(&mut sums) {
+                    let word = _mm256_set1_epi32(i32::from_ne_bytes(target.as_chunks().0[k]));
+                    for (sum, &row) in sums.iter_mut().zip(&row) {
+                        *sum = _mm256_adds_epu16(*sum, _mm256_maddubs_epi16(row, word));
+                    }
+                }
+            }
+            for (total, &sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+                let pair =
+                    _mm256_add_epi32(_mm256_and_si256(sum, low_half), _mm256_srli_epi32::<16>(sum));
+                (*total, most) = (_mm256_add_epi32(*total, pair), _mm256_max_epu16(most, sum));
+            }
+        }
+        let saturated = _mm256_movemask_epi8(_mm256_cmpeq_epi16(most, _mm256_set1_epi16(-1)));
+        if saturated == 0 { Some(cast(totals)) } else { None }
+    }
 }
 
 /// Adds to each lane the products of its four bytes. They are under 128, so they serve as signed
@@ -81,10 +131,15 @@ mod tests {
 
     #[test]
     fn every_level_gives_the_plain_dot_product() {
-        let random = |n: u32| std::array::from_fn(|k| (hash(n * 128 + k as u32) % 128) as u8);
+        // Small values fit the narrow sums, and large ones do not.
+        [48, 128].into_iter().for_each(check_with_values_below);
+    }
+
+    fn check_with_values_below(end: u32) {
+        let random = |n: u32| std::array::from_fn(|k| (hash(n * 128 + k as u32) % end) as u8);
         let mut sources: Vec<Descriptor> = (0..37).map(random).collect();
         sources[5] = [127; 128];
-        let targets = [random(100), random(101), [127; 128], [0; 128]];
+        let targets = [random(100), random(101), [end as u8 - 1; 128], [0; 128]];
         let mut blocks = Vec::new();
         interleave(&sources, &mut blocks);
         for (level, (s, source)) in levels()
