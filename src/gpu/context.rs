@@ -1,12 +1,13 @@
 //! The device, its kernels, and the driver's errors.
 
+use super::copiers::Copiers;
 use super::early::Early;
 use cust::context::{Context, CurrentContext, ResourceLimit};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;
 use cust::sys::{self, CUresult};
 use std::ffi::CStr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// A failed driver call.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -50,6 +51,7 @@ pub(crate) use fatbin;
 struct Shared {
     modules: Mutex<Vec<(&'static str, Module)>>,
     context: Context,
+    copiers: OnceLock<Copiers>,
     name: String,
     multiprocessors: usize,
 }
@@ -81,6 +83,7 @@ impl Gpu {
             context,
             name: device.name().map_err(&failed)?,
             multiprocessors: count as usize,
+            copiers: OnceLock::new(),
         })))
     }
 
@@ -103,6 +106,15 @@ impl Gpu {
     /// Makes the context current on this thread, as every driver call needs.
     pub(super) fn bind(&self) -> Result<(), GpuError> {
         CurrentContext::set_current(&self.0.context).map_err(during("binding the CUDA context"))
+    }
+
+    pub(super) fn copiers(&self) -> &Copiers {
+        self.0.copiers.get_or_init(|| Copiers::new(rayon::current_num_threads()))
+    }
+
+    /// Shortens an upload that begins within a moment, at the cost of some idle cores' time.
+    pub fn expect_upload(&self) {
+        self.copiers().rouse();
     }
 
     /// Finds the kernel `name` in a [`fatbin!`], which is loaded on first use.

@@ -4,6 +4,7 @@
 //! crosses threads is complete, and one that returns to a pool is no longer being read.
 
 mod context;
+mod copiers;
 mod early;
 mod memory;
 mod staging;

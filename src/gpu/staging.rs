@@ -1,41 +1,33 @@
-//! Uploading images from ordinary memory.
-//!
-//! The device reads only pinned memory, and one core copies a frame there in five times the time
-//! that the bus takes. So several cores share the copy, and each piece travels as soon as it can.
+//! Uploading images from ordinary memory. The device reads only pinned memory, so they are copied
+//! there in pieces, which travel while the later ones are copied.
 
+use super::copiers::PIECE_BYTES;
 use super::{DevicePtr, Gpu, GpuError, Mirror, Stream};
-use crossbeam::queue::ArrayQueue;
-use rayon::{ThreadPool, ThreadPoolBuilder};
-use std::sync::atomic::{AtomicBool, Ordering};
 
-/// What one thread copies at a time: about 4 µs of work.
-const CHUNK_BYTES: usize = 32 << 10;
-/// The chunks that are worth a call to the driver.
-const BATCH_CHUNKS: usize = 12;
-/// Beyond these, the bus is the limit.
-const MOST_HELPERS: usize = 6;
+/// The pieces that are worth a call to the driver.
+const BATCH_PIECES: usize = 12;
 const ALIGNMENT: usize = 256;
 
 /// Device memory for `N` images of fixed sizes.
 pub(crate) struct Staging<const N: usize> {
+    gpu: Gpu,
     mirror: Mirror<u8>,
+    sizes: [usize; N],
     starts: [usize; N],
-    /// Its own, since a job in the global pool may wait behind a long one. `None` on few cores.
-    helpers: Option<ThreadPool>,
+    /// Where each piece begins, and the last one ends.
+    bounds: Vec<usize>,
 }
 
 impl<const N: usize> Staging<N> {
-    pub fn new(gpu: &Gpu, bytes: [usize; N]) -> Result<Self, GpuError> {
-        let mut len = 0;
-        let starts = bytes.map(|bytes| {
+    pub fn new(gpu: &Gpu, sizes: [usize; N]) -> Result<Self, GpuError> {
+        let (mut len, mut bounds) = (0, Vec::new());
+        let starts = sizes.map(|bytes| {
+            bounds.extend((len..len + bytes).step_by(PIECE_BYTES));
             let end = len + bytes.next_multiple_of(ALIGNMENT);
             std::mem::replace(&mut len, end)
         });
-        let count = (rayon::current_num_threads().saturating_sub(2) / 2).min(MOST_HELPERS);
-        let pool = ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "upload".into());
-        // Helpers only save time, so a system that refuses threads is no reason to fail.
-        let helpers = (count > 0).then(|| pool.build().ok()).flatten();
-        Ok(Self { mirror: Mirror::write_only(gpu, len)?, starts, helpers })
+        bounds.push(len);
+        Ok(Self { gpu: gpu.clone(), mirror: Mirror::write_only(gpu, len)?, sizes, starts, bounds })
     }
 
     /// Where each image arrives.
@@ -43,56 +35,19 @@ impl<const N: usize> Staging<N> {
         self.starts.map(|start| self.mirror.ptr().offset(start))
     }
 
-    /// Queues uploading `images`, then calls `work`, which must wait for the stream.
-    pub fn upload(
-        &mut self,
-        stream: &Stream,
-        images: [&[u8]; N],
-        work: impl FnOnce() -> Result<(), GpuError>,
-    ) -> Result<(), GpuError> {
-        let (mut free, uploader) = self.mirror.split();
-        let count = images.iter().map(|image| image.len().div_ceil(CHUNK_BYTES)).sum::<usize>();
-        let (chunks, mut bounds) = (ArrayQueue::new(count.max(1)), Vec::with_capacity(count + 1));
-        let total = free.len();
-        for (image, start) in images.into_iter().zip(self.starts) {
-            assert_eq!(start, total - free.len(), "an image changed its size");
+    /// Queues uploading `images`. The stream must be waited for before the next call.
+    pub fn upload(&mut self, stream: &Stream, images: [&[u8]; N]) -> Result<(), GpuError> {
+        assert_eq!(images.map(<[u8]>::len), self.sizes, "an image changed its size");
+        let ((mut free, route), mut sent) = (self.mirror.split(), 0);
+        let pieces = images.into_iter().flat_map(|image| {
             let own;
-            (own, free) = free.split_at_mut(image.len().next_multiple_of(ALIGNMENT));
-            let both = own[..image.len()].chunks_mut(CHUNK_BYTES).zip(image.chunks(CHUNK_BYTES));
-            for (index, (to, from)) in both.enumerate() {
-                _ = chunks.push((bounds.len(), to, from));
-                bounds.push(start + index * CHUNK_BYTES);
-            }
-        }
-        bounds.push(total);
-        let copied: Vec<AtomicBool> = (0..count).map(|_| false.into()).collect();
-        let copy_next = || {
-            let (index, to, from): (usize, &mut [u8], _) = chunks.pop()?;
-            to.copy_from_slice(from);
-            // A swap, unlike a store, also drains the core's write-combining buffers.
-            Some(copied[index].swap(true, Ordering::SeqCst))
-        };
-        let lead = || {
-            let mut sent = 0;
-            while sent < count {
-                let is_copied = |flag: &&AtomicBool| flag.load(Ordering::Acquire);
-                let ready = sent + copied[sent..].iter().take_while(is_copied).count();
-                if ready == count || ready >= sent + BATCH_CHUNKS {
-                    uploader.queue(stream, bounds[sent]..bounds[ready])?;
-                    sent = ready;
-                } else if copy_next().is_none() {
-                    std::thread::yield_now();
-                }
-            }
-            work()
-        };
-        match &self.helpers {
-            None => lead(),
-            // `work` runs inside the scope, so that a helper who wakes late holds up nothing.
-            Some(pool) => pool.in_place_scope(|scope| {
-                scope.spawn_broadcast(|_, _| while copy_next().is_some() {});
-                lead()
-            }),
-        }
+            (own, free) =
+                std::mem::take(&mut free).split_at_mut(image.len().next_multiple_of(ALIGNMENT));
+            own[..image.len()].chunks_mut(PIECE_BYTES).zip(image.chunks(PIECE_BYTES))
+        });
+        self.gpu.copiers().copy(pieces, BATCH_PIECES, |ready| {
+            let first = std::mem::replace(&mut sent, ready);
+            route.queue(stream, self.bounds[first]..self.bounds[ready])
+        })
     }
 }

@@ -56,13 +56,15 @@ pub(super) fn list(
     }
 }
 
+/// Calls `on_idle` after a frame that no other is waiting behind, as with a camera.
 pub(super) fn decode(
     jobs: Receiver<Job>,
     size: Size,
     calibration: &Calibration,
     passed: &AtomicUsize,
+    on_idle: impl Fn(),
 ) {
-    for (frame, reply) in jobs {
+    for (frame, reply) in &jobs {
         let (position, stamp, began) = (frame.position, frame.stamp, Instant::now());
         let image = frame.decode().map_err(|error| error.to_string());
         let image = image.and_then(|image| image.check_sizes(size, calibration).map(|()| image));
@@ -74,6 +76,9 @@ pub(super) fn decode(
                 Err(Box::new(FrameReport::new(position, stamp, Tracking::Skipped(reason))))
             }
         });
+        if jobs.is_empty() {
+            on_idle();
+        }
     }
 }
 

@@ -225,7 +225,11 @@ fn run_on<M: Methods>(
         });
         for jobs in vec![jobs; decoders] {
             watch.spawn(scope, "decode", move || {
-                capture::decode(jobs, size, &setup.calibration, &passed.decode);
+                capture::decode(jobs, size, &setup.calibration, &passed.decode, || {
+                    if has_idle_cores && passed.queued(0).prepare == 1 {
+                        setup.device.expect_frame();
+                    }
+                });
                 Ok(())
             });
         }

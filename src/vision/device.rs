@@ -49,6 +49,9 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
     /// Allocates, so it is not for per-frame work.
     fn download<T: Pod + Send + Sync>(&self, array: &Self::Array<T>) -> Result<Vec<T>>;
 
+    /// A hint that a frame is about to be prepared, and that there are idle cores.
+    fn expect_frame(&self) {}
+
     fn reader(&self) -> Result<Self::Reader>;
 
     /// An array's values on the host, until the reader is used again.
@@ -143,6 +146,10 @@ mod cuda {
 
         fn download<T: Pod + Send + Sync>(&self, array: &DeviceArray<T>) -> Result<Vec<T>> {
             Ok(array.to_vec()?)
+        }
+
+        fn expect_frame(&self) {
+            self.expect_upload();
         }
 
         fn reader(&self) -> Result<Reader> {

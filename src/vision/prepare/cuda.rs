@@ -90,9 +90,8 @@ impl Prepare<Gpu> for CudaPrepare {
         steps.frame.host_mut()[0] = (&*frame).into();
         let (colour, depth) = (image.colour().pixels(), image.depth().pixels());
         let (work, uploaded) = (Work::All(pyramid.intensity.ptr()), images.ptrs());
-        images.upload(stream, [colour.as_flattened(), bytemuck::cast_slice(depth)], || {
-            graphs.run(stream, work, || steps.queue(stream, uploaded, pyramid))
-        })?;
+        images.upload(stream, [colour.as_flattened(), bytemuck::cast_slice(depth)])?;
+        graphs.run(stream, work, || steps.queue(stream, uploaded, pyramid))?;
         frame.exposure = steps.exposure.host()[0];
         steps.sift.found().clone_into(&mut frame.found);
         Ok(())

@@ -23,6 +23,7 @@ const SWEEP_SIDE: usize = 64;
 
 /// Queues the steps of a plan on its stream.
 struct Queue {
+    gpu: Gpu,
     plan: Plan,
     kernels: HashMap<&'static str, Kernel>,
     layers: Vec<Layer>,
@@ -50,6 +51,7 @@ impl Queue {
         let (layers, _memory) = layers.collect::<Result<_, _>>()?;
         let area = plan.size().area();
         Ok(Self {
+            gpu: gpu.clone(),
             kernels: named.collect::<Result<_, _>>()?,
             layers,
             _memory,
@@ -63,9 +65,11 @@ impl Queue {
 
     fn take(&mut self, input: Input<'_>) {
         let halves = self.images.host_mut().chunks_exact_mut(self.plan.size().area());
-        halves.zip(input.images).for_each(|(half, image)| half.copy_from_slice(image.pixels()));
+        halves
+            .zip(input.images)
+            .for_each(|(half, image)| self.gpu.copy_on_host(half, image.pixels()));
         if let Some(initial) = input.initial {
-            self.vectors.host_mut().copy_from_slice(initial.pixels());
+            self.gpu.copy_on_host(self.vectors.host_mut(), initial.pixels());
         }
     }
 
@@ -187,7 +191,7 @@ impl FindFlow<Gpu> for CudaOpticalFlow {
             }
             queue.finish(stream)
         })?;
-        out.vectors_px.pixels_mut().copy_from_slice(queue.vectors.host());
+        queue.gpu.copy_on_host(out.vectors_px.pixels_mut(), queue.vectors.host());
         for (out, &byte) in out.confident.pixels_mut().iter_mut().zip(queue.confident.host()) {
             *out = byte != 0;
         }
