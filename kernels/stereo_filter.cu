@@ -4,7 +4,7 @@
 constexpr float NOWHERE_PX = -1000.0f, STEP_PX = 1.0f / STEPS;
 
 // The left-right check, and the median of what passes it.
-KERNEL check_winners(Plan plan, const uint16_t* __restrict__ winners, const uint32_t* __restrict__ landed,
+KERNEL check_winners(Plan plan, const uint16_t* winners, const uint32_t* landed,
                      uint16_t* __restrict__ out) {
     await_earlier();
     const int x = thread_x(), y = thread_y();
@@ -66,7 +66,7 @@ KERNEL find_runs(Plan plan, const uint16_t* disparities, int* __restrict__ paren
     const int lane = threadIdx.x % 32, y = thread_x() / 32, row = y * plan.width;
     if (y >= plan.height) return;
     int carried = 0;
-#pragma unroll 4
+#pragma unroll 10
     for (int left = 0; left < plan.width; left += 32) {
         const int x = left + lane;
         const auto at = [&](int column) { return unsigned(column) < plan.width ? disparities[row + column] : HOLE; };

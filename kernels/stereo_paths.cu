@@ -108,6 +108,7 @@ DEVICE void walk(const Plan& plan, const uint8_t* __restrict__ left, const uint4
     const int lane = threadIdx.x % 32, part = lane % PARTS;
     // The shuffle tells the compiler that the whole warp agrees.
     const Line line(plan, __shfl_sync(FULL_WARP, thread_x() / 32, 0));
+    await_earlier();
     if (line.direction >= plan.paths) return;
     paths += size_t(line.direction) * (plan.words() / 4);
     const bool used = 4 * WORDS * lane < plan.stride, carries = 16 * part < plan.stride;
@@ -168,8 +169,9 @@ KERNEL walk_256(Plan plan, const uint8_t* __restrict__ left, const uint4* __rest
 }
 
 // `group` neighbouring threads, a power of two, share a pixel and take 16 disparities each.
-KERNEL choose_winners(Plan plan, int group, const uint4* __restrict__ paths, uint16_t* __restrict__ winners,
+KERNEL choose_winners(Plan plan, int group, const uint4* paths, uint16_t* __restrict__ winners,
                       uint32_t* landed) {
+    await_earlier();
     const int shift = __ffs(group) - 1, pixel = thread_x() >> shift, first = (thread_x() & (group - 1)) * 16;
     const bool inside = pixel < plan.width * plan.height;
     const int own = inside ? plan.disparities - first : 0;
