@@ -25,15 +25,16 @@ fn widest_block(rows: usize, pairs: usize, multiprocessors: usize) -> Option<[us
     [1, 2, 4].map(|groups| [NEAREST_WARPS / groups, groups]).into_iter().find(fits)
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq)]
 enum Work {
-    Match { pairs: usize },
-    Vote { pairs: usize },
+    Match,
+    Vote,
 }
 
 pub(crate) struct CudaMatcher {
     stream: Stream,
-    graphs: Graphs<Work>,
+    /// For matching, by the number of pairs.
+    graphs: Graphs<usize>,
     settings: MatchSettings,
     max_keypoints: usize,
     multiprocessors: usize,
@@ -80,16 +81,12 @@ impl MatchPairs<Gpu> for CudaMatcher {
     }
 
     fn run(&mut self, source: View<'_, Gpu>, targets: &[View<'_, Gpu>]) -> Result<&[PairResult]> {
-        self.launch(source.into(), targets.iter().map(|&target| target.into()), |pairs| {
-            Work::Match { pairs }
-        })?;
+        self.launch(source.into(), targets.iter().map(|&target| target.into()), Work::Match)?;
         Ok(&self.results.host()[..targets.len()])
     }
 
     fn vote(&mut self, source: &Frame<Gpu>, targets: &[&Frame<Gpu>]) -> Result<&[u32]> {
-        self.launch(source.into(), targets.iter().map(|&target| target.into()), |pairs| {
-            Work::Vote { pairs }
-        })?;
+        self.launch(source.into(), targets.iter().map(|&target| target.into()), Work::Vote)?;
         Ok(&self.votes.host()[..targets.len()])
     }
 }
@@ -99,7 +96,7 @@ impl CudaMatcher {
         &mut self,
         source: ViewPtrs,
         targets: impl ExactSizeIterator<Item = ViewPtrs>,
-        work: fn(usize) -> Work,
+        work: Work,
     ) -> Result<()> {
         let (stream, pairs) = (&self.stream, targets.len());
         if pairs == 0 {
@@ -114,8 +111,8 @@ impl CudaMatcher {
             (self.views.ptr(), self.proposals.ptr(), self.counts.ptr());
         let (results, settings, stride) =
             (self.results.ptr(), self.settings, self.max_keypoints as i32);
-        Ok(self.graphs.run(stream, work(pairs), || {
-            let is_vote = matches!(work(pairs), Work::Vote { .. });
+        let is_vote = work == Work::Vote;
+        let mut queue = || {
             let rows = if is_vote { VOTERS } else { self.max_keypoints };
             let forwards = widest_block(rows, pairs, self.multiprocessors).unwrap_or([1, 4]);
             // Even between neighbouring frames, only about half of the keypoints are proposed.
@@ -150,6 +147,9 @@ impl CudaMatcher {
                 self.verify.queue(stream, pairs, views, results)?;
             }
             self.results.download(stream, pairs)
-        })?)
+        };
+        // A vote has few launches and many sizes, and recording a graph for each would hold up a frame.
+        if is_vote { queue() } else { self.graphs.start(stream, pairs, queue) }?;
+        Ok(stream.wait()?)
     }
 }
