@@ -59,8 +59,22 @@ impl<T> Arrivals<T> for Inlet<T> {
 
 /// Passes each frame through `stage`, and counts it as `passed`, until either side closes.
 pub(super) fn relay<In, Out, E>(
-    mut input: impl Arrivals<In>,
+    input: impl Arrivals<In>,
     mut stage: impl FnMut(In) -> Result<Out, E>,
+    output: (Outlet<Out>, &AtomicUsize),
+) -> Result<(), PipelineError>
+where
+    PipelineError: From<E>,
+{
+    relay_and_tidy(input, &mut stage, |stage, frame| stage(frame), |_| Ok(()), output)
+}
+
+/// As [`relay`], for a stage that has work which its frame need not wait for.
+pub(super) fn relay_and_tidy<Stage, In, Out, E>(
+    mut input: impl Arrivals<In>,
+    stage: &mut Stage,
+    mut run: impl FnMut(&mut Stage, In) -> Result<Out, E>,
+    tidy: impl Fn(&mut Stage) -> Result<(), E>,
     (output, passed): (Outlet<Out>, &AtomicUsize),
 ) -> Result<(), PipelineError>
 where
@@ -69,11 +83,13 @@ where
     let herald = || _ = output.herald.as_ref().map(|herald| herald.try_send(()));
     while let Some(passing) = input.next(herald) {
         let passing = match passing {
-            Ok(frame) => Ok(stage(frame)?),
+            Ok(frame) => Ok(run(stage, frame)?),
             Err(report) => Err(report),
         };
         passed.fetch_add(1, Ordering::Relaxed);
-        if output.frames.send(passing).is_err() {
+        let is_closed = output.frames.send(passing).is_err();
+        tidy(stage)?;
+        if is_closed {
             break;
         }
     }

@@ -5,7 +5,7 @@ use super::inspect::{HELD_FRAMES, InspectStage, Reported};
 use super::matching::MatchStage;
 use super::messages::{Captured, Matched, Prepared};
 use super::prepare::PrepareStage;
-use super::relay::{link, relay};
+use super::relay::{link, relay, relay_and_tidy};
 use super::scene_flow::FlowStage;
 use super::setup::SIDES;
 use super::{
@@ -284,12 +284,15 @@ fn run_on<M: Methods>(
         };
         watch.spawn(scope, "accumulate", move || {
             let mut later = Later(later);
-            let stage = |frame: Matched<M>| {
+            let run = |accumulate: &mut AccumulateStage<M>, frame: Matched<M>| {
                 later.due(frame.position()).map(|setup| accumulate.retune(setup)).transpose()?;
                 accumulate.run(frame)
             };
             // Guarded apart from the map's last solve, so that the poses so far survive a failure.
-            watch.guard("accumulate", || relay(flowed, stage, (to_next, &passed.accumulate)));
+            watch.guard("accumulate", || {
+                let output = (to_next, &passed.accumulate);
+                relay_and_tidy(flowed, &mut accumulate, run, AccumulateStage::tidy, output)
+            });
             outcome.get_or_init(|| accumulate.finish());
             Ok(())
         });

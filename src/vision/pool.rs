@@ -25,6 +25,11 @@ impl<T> Pool<T> {
         Ok(Self { idle: Arc::new(Idle(Mutex::new(idle))), make: Box::new(make) })
     }
 
+    /// Makes a buffer if none is idle, so that the next taker does not wait for that.
+    pub fn top_up(&self) -> Result<()> {
+        self.take().map(drop)
+    }
+
     /// A buffer that still holds whatever its last user left.
     pub fn take(&self) -> Result<Pooled<T>> {
         let idle = self.idle.stack().pop();

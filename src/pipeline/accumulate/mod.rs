@@ -129,7 +129,7 @@ impl<M: Methods> AccumulateStage<M> {
                 guess,
             )?,
         };
-        self.straightener.learn(
+        self.straightener.observe(
             &self.history,
             &source,
             masked.keypoints,
@@ -207,6 +207,12 @@ impl<M: Methods> AccumulateStage<M> {
             saver.write(Checkpoint::of(&self.map, &self.labels, &self.history, &self.refiner));
         }
         Ok(())
+    }
+
+    /// What the next frame needs and this one's pose does not. It must follow each [`Self::run`].
+    pub fn tidy(&mut self) -> Result<(), PipelineError> {
+        self.straightener.tidy()?;
+        Ok(self.masks.top_up()?)
     }
 
     /// What only the map knows of a frame.

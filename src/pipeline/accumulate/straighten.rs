@@ -1,7 +1,7 @@
 //! Takes the camera's motion out of each frame, and learns the camera's timing from its pairs.
 
 use super::history::History;
-use crate::geometry::{NoiseSettings, Stamp, log};
+use crate::geometry::{NoiseSettings, Pose, Stamp, log};
 use crate::map::{Edge, FrameId};
 use crate::pipeline::Setup;
 use crate::pipeline::matching::MIN_GAP_S;
@@ -26,6 +26,14 @@ const MOST_MATCHES: usize = 96;
 /// A gap between stamps that is within this share of the usual one differs from it by jitter.
 const JITTER_SHARE: f64 = 0.3;
 
+/// A pair that the timing is yet to be learnt from.
+struct Lesson {
+    sides: [Sighting; 2],
+    target_from_source: Pose,
+    /// Each with the slope of depth at its source.
+    matches: Vec<(Correspondence, [f32; 2])>,
+}
+
 pub(super) struct Straightener<M: Methods> {
     settings: ShutterSettings,
     noise: NoiseSettings,
@@ -37,6 +45,7 @@ pub(super) struct Straightener<M: Methods> {
     sightings: VecDeque<(FrameId, Option<Sighting>)>,
     /// Of the newest frame's keypoints.
     slopes: Vec<[f32; 2]>,
+    lesson: Option<Lesson>,
 }
 
 impl<M: Methods> Straightener<M> {
@@ -50,6 +59,7 @@ impl<M: Methods> Straightener<M> {
             speed: Speedometer::default(),
             sightings: VecDeque::new(),
             slopes: Vec::new(),
+            lesson: None,
         })
     }
 
@@ -98,8 +108,8 @@ impl<M: Methods> Straightener<M> {
         Ok(Arc::new(straight))
     }
 
-    /// Learns from the newest frame's most telling pair: many matches, and another speed.
-    pub fn learn<'a>(
+    /// Notes the newest frame's most telling pair: many matches, and another speed.
+    pub fn observe<'a>(
         &mut self,
         history: &History<M>,
         source: &Shared<M>,
@@ -129,14 +139,18 @@ impl<M: Methods> Straightener<M> {
                 self.slopes[from],
             )
         });
-        self.estimator.add(
-            &self.settings,
-            &self.noise,
-            [&own, &other],
-            &target_from_source,
-            matches,
-        );
+        self.lesson =
+            Some(Lesson { sides: [own, other], target_from_source, matches: matches.collect() });
         Some(())
+    }
+
+    /// Learns from the pair that was noted, and gets ready for the next frame.
+    pub fn tidy(&mut self) -> Result<()> {
+        if let Some(Lesson { sides, target_from_source, matches }) = self.lesson.take() {
+            let (sides, matches) = (sides.each_ref(), matches.into_iter());
+            self.estimator.add(&self.settings, &self.noise, sides, &target_from_source, matches);
+        }
+        self.frames.top_up()
     }
 }
 
