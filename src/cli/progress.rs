@@ -75,11 +75,12 @@ pub fn describe(summary: &Summary, out: &Path) -> String {
         .filter(|(_, count)| *count > 0)
         .map(|(state, count)| format!(", {count} {state}"))
         .collect();
+    let bound = if summary.bound_by_decoding { ", bound by decoding" } else { "" };
     let mut lines = vec![
         format!("frames     {tracked} of {frames} tracked{weak}{others}"),
         format!("map        keyframes {keyframes}, loops {loops}"),
         format!(
-            "speed      {fps:.1} frames a second on {}, median latency {:.1} ms",
+            "speed      {fps:.1} frames a second on {}{bound}, median latency {:.1} ms",
             summary.backend, latency_ms.median
         ),
     ];

@@ -3,7 +3,7 @@
 use super::Percentiles;
 use super::percentiles::Histogram;
 use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
-use crate::pipeline::{FrameReport, Outcome, StageTimes, Tracking};
+use crate::pipeline::{FrameReport, Outcome, StageTimes, Tracking, decoders};
 use crate::vision::Backend;
 use crate::vision::Timing;
 use serde::Serialize;
@@ -54,6 +54,10 @@ pub struct Summary {
     pub device: String,
     /// Frames that were read and not dropped, over the time from start to last report.
     pub fps: f64,
+    /// The share of that time in which the decoding threads, one for each core, were at work.
+    pub decoding_share: f64,
+    /// Whether that is over half, so that it is decoding which sets `fps`.
+    pub bound_by_decoding: bool,
     /// From the start of preparing a frame to its pose.
     pub latency_ms: Percentiles,
     /// The time that each stage worked on a frame.
@@ -77,6 +81,7 @@ pub(super) struct Tally {
     summary: Summary,
     began: Instant,
     elapsed: Duration,
+    decoding: Duration,
     latency: Histogram,
     stages: BTreeMap<&'static str, Histogram>,
 }
@@ -100,7 +105,8 @@ impl Tally {
         };
         let stages = by_name(StageTimes::default()).map(|(name, _)| (name, Histogram::default()));
         let (latency, stages) = (Histogram::default(), stages.into());
-        Self { summary, began: Instant::now(), elapsed: Duration::ZERO, latency, stages }
+        let (elapsed, decoding) = Default::default();
+        Self { summary, began: Instant::now(), elapsed, decoding, latency, stages }
     }
 
     pub fn add(&mut self, report: &FrameReport) {
@@ -124,7 +130,10 @@ impl Tally {
                 self.stages.entry(name).or_default().add(time);
             }
         }
+        self.decoding += report.times.decode;
         self.elapsed = self.began.elapsed();
+        let offered_s = self.elapsed.as_secs_f64().max(1e-9) * decoders() as f64;
+        self.summary.decoding_share = self.decoding.as_secs_f64() / offered_s;
     }
 
     pub fn finish(self, outcome: &Outcome, reference: Option<&Trajectory>) -> Summary {
@@ -156,6 +165,26 @@ impl Tally {
             camera: outcome.camera.clone(),
             failure: outcome.failure.as_ref().map(ToString::to_string),
             ..self.summary
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::geometry::Stamp;
+
+    #[test]
+    fn a_run_is_bound_by_decoding_if_that_keeps_most_decoders_busy() {
+        for (busy, is_bound) in [(0.1, false), (0.9, true)] {
+            let mut tally = Tally::start(&Backend::cpu());
+            tally.began -= Duration::from_secs(10);
+            let mut report = FrameReport::new(0, Stamp::default(), Tracking::Dropped);
+            report.times.decode = Duration::from_secs_f64(10.0 * busy * decoders() as f64);
+            tally.add(&report);
+            let summary = tally.finish(&Outcome::default(), None);
+            assert!((summary.decoding_share / busy - 1.0).abs() < 0.3, "{summary:?}");
+            assert_eq!(summary.bound_by_decoding, is_bound);
         }
     }
 }

@@ -27,6 +27,11 @@ impl CaptureSettings {
     }
 }
 
+/// How many threads decode.
+pub(crate) fn decoders() -> usize {
+    rayon::current_num_threads().min(16)
+}
+
 pub(super) fn list(
     source: &mut dyn Source,
     settings: CaptureSettings,

@@ -31,6 +31,7 @@ mod setup;
 pub use crate::map::MapSettings;
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
 pub use crate::settings::OutOfRange;
+pub(crate) use capture::decoders;
 pub use change::Change;
 pub use control::{Control, Pace, Stop};
 #[cfg(test)]

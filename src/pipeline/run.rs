@@ -206,7 +206,7 @@ fn run_on<M: Methods>(
     matching.begin_with(accumulate.load(setup)?);
 
     let (size, selection, stop) = (source.info().size, setup.settings.capture, control.stop());
-    let (decoders, passed) = (rayon::current_num_threads().min(16), Passed::default());
+    let (decoders, passed) = (capture::decoders(), Passed::default());
     let has_idle_cores = !M::WORKS_ON_HOST && decoders >= 6;
     let (watch, outcome) = (Watch { failure: OnceLock::new(), stop }, OnceLock::new());
     std::thread::scope(|scope| {
