@@ -1,5 +1,13 @@
 //! The `bundleflow` command.
 
+/// Unlike the standard one, this does not panic when the reader has gone, so a run is still saved.
+macro_rules! eprintln {
+    ($($words:tt)*) => {{
+        let line = format!($($words)*) + "\n";
+        _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
+}
+
 // A module imports only from the library, and from those above it.
 mod job;
 

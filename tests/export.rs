@@ -4,7 +4,7 @@ mod common;
 
 use bundleflow::geometry::{Pose, Size};
 use bundleflow::synth::Scene;
-use common::program::{Ended, Run, bundleflow};
+use common::program::{Ended, Run, bundleflow, subcommand};
 use nalgebra::{Point3, Vector3};
 use std::fs;
 use std::path::Path;
@@ -99,6 +99,34 @@ impl Ply {
 }
 
 #[test]
+fn the_keyframes_give_the_room_within_1_cm_and_without_its_figure() {
+    let run = Run::new();
+    Ended::of(subcommand("demo", "--headless").arg("--out").arg(&run.path)).assert(0, &[]);
+    export(&run.path, &run.path, "").assert(0, &[]);
+    let [cloud, mesh] = ["cloud.ply", "mesh.ply"].map(|name| Ply::read(&run.path.join(name)));
+    assert!(cloud.triangles == 0 && cloud.points.len() >= mesh.points.len());
+    assert!(2 * mesh.triangles > 3 * mesh.points.len());
+    mesh.assert_is_the_still_room(300_000);
+}
+
+#[test]
+fn a_mesh_repeats_whatever_the_threads_and_needs_no_report() {
+    let (run, folder) = (&DEMO.1.path, tempfile::tempdir().unwrap());
+    for name in ["config.toml", "map.bfmap"] {
+        fs::copy(run.join(name), folder.path().join(name)).unwrap();
+    }
+    let [one, many] = [(run.as_path(), "1"), (folder.path(), "5")].map(|(run, threads)| {
+        let mut command = bundleflow();
+        command.env("RAYON_NUM_THREADS", threads).current_dir(folder.path()).arg("export").arg(run);
+        Ended::of(command.args(["--voxel", "0.04", "--mesh", threads])).assert(0, &[]);
+        fs::read(folder.path().join(threads)).unwrap()
+    });
+    assert!(one == many && one.len() > 500_000);
+    fs::remove_file(folder.path().join("map.bfmap")).unwrap();
+    export(folder.path(), folder.path(), "").assert(1, &["no map", "--from"]);
+}
+
+#[test]
 fn every_frame_of_the_recording_can_be_fused() {
     let ((recordings, run), folder) = (&*DEMO, tempfile::tempdir().unwrap());
     let from = recordings.path().join("demo");
@@ -150,6 +178,8 @@ fn what_cannot_be_done_is_refused_before_anything_is_written() {
     export(run, folder, &format!("--force --kitti {}", own.display()))
         .assert(2, &["trajectory.txt"]);
     export(run, folder, "--mesh m.ply --voxel 0").assert(2, &["fusion.voxel_m"]);
+    export(run, folder, "--mesh m.ply --set fusion.max_memory_mb=9").assert(1, &["--voxel"]);
+    export(run, folder, "--mesh m.ply --segment 7").assert(1, &["segments are [0]"]);
     export(run, folder, "--kitti k.txt --segment 7").assert(2, &["segments are [0]"]);
     assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
     assert_eq!(fs::read(folder.join("mine.ply")).unwrap(), b"mine");

@@ -5,7 +5,7 @@ use super::common::{TopicFlags, check_distinct, check_free};
 use anyhow::{Context, ensure};
 use bundleflow::eval::Trajectory;
 use bundleflow::output::{Scan, write_ply, write_text};
-use bundleflow::pipeline::Settings;
+use bundleflow::pipeline::{SavedMap, Settings};
 use bundleflow::source::{self, CalibrationOverride, Topics};
 use bundleflow::vision::{Timing, Volume};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -133,7 +133,16 @@ impl Args {
     }
 
     fn scan(&self, settings: &Settings) -> anyhow::Result<Scan> {
-        let recording = self.from.as_ref().context("give --from")?;
+        let Some(recording) = &self.from else {
+            ensure!(
+                self.run.join(SavedMap::FILE_NAME).exists(),
+                "the run saved no map, as with --localize-only; pass --from with its recording"
+            );
+            // A run that was killed has a map, but no report.
+            let main = || self.report().ok()?.segment_ids.first().copied();
+            let map = SavedMap::open(&self.run)?;
+            return Ok(Scan::of_map(&map, self.segment.or_else(main), settings)?);
+        };
         let report = self.report()?;
         let trajectory = self.trajectory(&report)?;
         let calibration =

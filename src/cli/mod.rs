@@ -11,6 +11,7 @@ mod doctor;
 mod eval;
 mod export;
 mod flow;
+mod help;
 mod info;
 mod input;
 mod interrupt;
@@ -28,16 +29,12 @@ mod tests;
 mod track;
 
 use anyhow::Context;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 #[derive(Parser)]
-#[command(
-    version,
-    about,
-    after_help = "Without a command, a window offers the demo, a camera or a recording."
-)]
+#[command(about)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -75,6 +72,8 @@ enum Command {
     Convert(convert::Args),
     /// Write a generated scene as a recording, with its truth
     Synth(synth::Args),
+    /// Print the script with which a shell completes commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Marks an error as a fault of the command line, for the exit status.
@@ -107,15 +106,21 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Synth(args) => synth::run(args),
+        Command::Completions { shell } => help::completions(shell, self::command()),
     }
 }
 
+fn command() -> clap::Command {
+    help::explained(Cli::command())
+}
+
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    let result = match cli.command {
         Some(command) => run(command),
         None if launch::has_window() => launch::run(None, launch::Flags::default()),
         None => {
-            eprint!("{}", Cli::command().render_help());
+            eprintln!("{}", command().render_help());
             return ExitCode::from(2);
         }
     };

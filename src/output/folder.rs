@@ -125,7 +125,7 @@ impl RunFolder {
                 .and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file))
                 .map_err(writing(&path))
         };
-        create(CONFIG, &(header + &ran.to_toml()))?;
+        write_text(path.join(CONFIG), &(header + &ran.to_toml()))?;
         let live = create(LIVE, &format!("{}\n", Trajectory::TUM_HEADER))?;
         let frames = csv::Writer::from_writer(create(FRAMES, "")?);
         Ok(Self { path, live, live_segment: None, frames, tally: Tally::start(backend) })

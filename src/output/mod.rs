@@ -1,4 +1,4 @@
-//! The files of a run, and what is exported from them. Those with a row for each frame are written as it goes.
+//! The files of a run, and what is exported from them.
 
 mod folder;
 mod frames_csv;

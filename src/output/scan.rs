@@ -4,12 +4,13 @@ use super::folder::mask_path;
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Pose, Size, Stamp, log};
 use crate::image::{RgbdImage, read_colour};
-use crate::pipeline::{self, PipelineError, Settings};
-use crate::source::Source;
+use crate::pipeline::{self, MapError, Photo, PipelineError, SavedMap, Settings};
+use crate::source::{Source, SourceInfo};
 use crate::vision::fusion::{Blocks, Shot, View, Viewer};
 use crate::vision::shutter::Sweep;
 use crate::vision::{Backend, StereoDepth, Timing, Volume};
 use nalgebra::Vector6;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 /// Why no surface can be made.
@@ -19,6 +20,12 @@ pub enum ScanError {
     /// The settings or the camera cannot be used.
     #[error(transparent)]
     Pipeline(#[from] PipelineError),
+    /// The map cannot be read.
+    #[error(transparent)]
+    Map(#[from] MapError),
+    /// The map has keyframes only in these segments.
+    #[error("the map has no keyframe to fuse there; its segments are {0:?}")]
+    NoKeyframes(Vec<usize>),
     /// No frame of the recording has a pose.
     #[error("none of the recording's stamps has a pose; give the recording that was tracked")]
     OtherRecording,
@@ -37,21 +44,45 @@ pub enum ScanError {
     TooLarge(usize),
 }
 
-type Load = Box<dyn Fn() -> Result<Shot, String> + Send>;
-
-struct Entry {
-    stamp: Stamp,
-    camera: (Calibration, Size),
-    load: Load,
-}
+/// Reads a frame, and gives it with its camera.
+type Load = Box<dyn Fn() -> Result<(Calibration, Shot), ScanError> + Send>;
 
 /// Frames with their poses. It holds no pixels.
 pub struct Scan {
     settings: Settings,
-    entries: Vec<Entry>,
+    entries: Vec<Load>,
 }
 
 impl Scan {
+    /// The keyframes of one segment of a map, by default of the one that has the most.
+    pub fn of_map(
+        map: &SavedMap,
+        segment: Option<usize>,
+        settings: &Settings,
+    ) -> Result<Self, ScanError> {
+        let mut segments = BTreeMap::<usize, Vec<usize>>::new();
+        for &key in map.stored_photos().keys() {
+            segments.entry(map.keyframes()[key].segment).or_default().push(key);
+        }
+        let keys = match segment {
+            Some(segment) => segments.get(&segment),
+            None => segments.values().rev().max_by_key(|keys| keys.len()),
+        };
+        let keys =
+            keys.ok_or_else(|| ScanError::NoKeyframes(segments.keys().copied().collect()))?;
+        let entry = |&key: &usize| -> Load {
+            let map = map.clone();
+            Box::new(move || {
+                let Photo { image, calibration, sweep, odds, .. } =
+                    map.photo(key)?.expect("only keyframes with images were chosen");
+                let mask = Some(odds.map(|&odds| if odds > 0 { u8::MAX } else { 0 }));
+                let world_from_camera = map.keyframes()[key].world_from_camera;
+                Ok((calibration, Shot { image, world_from_camera, sweep, mask }))
+            })
+        };
+        Ok(Self { settings: settings.clone(), entries: keys.iter().map(entry).collect() })
+    }
+
     /// Every frame of a recording that has a pose in `trajectory`. `timing` is what its run found,
     /// and if that saved its masks, they are taken from the folder `run`.
     pub fn of_recording(
@@ -61,8 +92,8 @@ impl Scan {
         run: Option<&Path>,
         settings: &Settings,
     ) -> Result<Self, ScanError> {
-        let (camera, poses) = ((source.info().calibration, source.info().size), trajectory.poses());
-        let (shutter, mut entries) = (settings.shutter, Vec::new());
+        let (&SourceInfo { calibration, size, .. }, poses) = (source.info(), trajectory.poses());
+        let (shutter, mut entries) = (settings.shutter, Vec::<Load>::new());
         while let Some(frame) = source.next_frame() {
             let Ok(index) = poses.binary_search_by_key(&frame.stamp, |pose| pose.0) else {
                 continue;
@@ -70,9 +101,10 @@ impl Scan {
             let ((stamp, world_from_camera), twist) =
                 (poses[index], twist(poses, index, shutter.max_gap_s).filter(|_| shutter.correct));
             let mask = run.map(|run| mask_path(run, frame.position)).filter(|path| path.exists());
-            let load = move || {
+            let read = move || {
                 let image = frame.try_clone().ok_or("its source gives it only once")?.decode();
                 let image: RgbdImage = image.map_err(|error| error.to_string())?;
+                image.check_sizes(size, &calibration)?;
                 let mask = mask.as_ref().map(read_colour).transpose();
                 Ok(Shot {
                     sweep: twist.map(|twist| Sweep::new(&twist, timing, image.depth_delay_s())),
@@ -81,7 +113,9 @@ impl Scan {
                     world_from_camera,
                 })
             };
-            entries.push(Entry { stamp, camera, load: Box::new(load) });
+            entries.push(Box::new(move || {
+                Ok((calibration, read().map_err(|cause| ScanError::Frame { stamp, cause })?))
+            }));
         }
         if entries.is_empty() {
             return Err(ScanError::OtherRecording);
@@ -119,14 +153,13 @@ impl Scan {
 
     fn views(&self) -> impl Iterator<Item = Result<View, ScanError>> {
         let mut tools: Option<(Viewer, StereoDepth)> = None;
-        self.entries.iter().map(move |Entry { stamp, camera, load }| {
+        self.entries.iter().map(move |load| {
+            let (calibration, shot) = load()?;
+            let camera = (calibration, shot.image.size());
             let (viewer, stereo) = match &mut tools {
-                Some(tools) if tools.0.camera() == *camera => tools,
-                other => other.insert(self.tools(*camera)?),
+                Some(tools) if tools.0.camera() == camera => tools,
+                other => other.insert(self.tools(camera)?),
             };
-            let unreadable = |cause| ScanError::Frame { stamp: *stamp, cause };
-            let shot = load().map_err(unreadable)?;
-            shot.image.check_sizes(camera.1, &camera.0).map_err(unreadable)?;
             let image = stereo.complete(shot.image).map_err(PipelineError::from)?;
             Ok(viewer.view(&Shot { image, ..shot }).map_err(PipelineError::from)?)
         })

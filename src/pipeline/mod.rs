@@ -14,6 +14,9 @@ mod candidates;
 mod capture;
 mod change;
 mod control;
+#[cfg(test)]
+mod faults;
+mod features;
 mod follow;
 pub mod inspect;
 mod matching;
@@ -27,6 +30,7 @@ mod run;
 mod scene_flow;
 mod settings;
 mod setup;
+mod tracker;
 
 pub use crate::map::MapSettings;
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
@@ -34,6 +38,7 @@ pub use crate::settings::OutOfRange;
 pub(crate) use capture::decoders;
 pub use change::Change;
 pub use control::{Control, Pace, Stop};
+pub use features::{Feature, FeatureMatch, PairMatch, features, pair_match};
 #[cfg(test)]
 pub(crate) use messages::{correspondences, inliers};
 pub use outcome::{GraphEdge, Outcome, Segment};
@@ -45,3 +50,4 @@ pub use run::{Options, PipelineError, run};
 pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};
 pub use setup::check;
 pub(crate) use setup::{Alone, Setup};
+pub use tracker::{PushError, Tracker};

@@ -1,12 +1,11 @@
 //! Scene flow between two frames on their own, at full size.
 
-use super::messages::{correspondences, inliers};
+use super::features::refined;
 use super::setup::Alone;
 use super::{PipelineError, Settings, Setup};
 use crate::geometry::{Calibration, Pose};
 use crate::image::{Image, RgbdImage};
 use crate::vision::Backend;
-use crate::vision::align::{Align, Problem};
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::device;
 use crate::vision::flow::{FindFlow, Flow, FlowMethod, Input, Plan};
@@ -87,21 +86,15 @@ pub fn pair_flow(
     settings: &Settings,
 ) -> Result<PairFlow, PipelineError> {
     let size = frames[0].size();
-    frames
-        .iter()
-        .try_for_each(|frame| frame.check_sizes(size, calibration))
-        .map_err(PipelineError::PairSize)?;
     on_device!(backend, device => solve(&Setup::new(device, settings, calibration, size)?, frames, seed))
 }
 
 fn solve<M: Methods>(
     setup: &Setup<M>,
-    images @ [first, second]: [&RgbdImage; 2],
+    images: [&RgbdImage; 2],
     seed: Seed,
 ) -> Result<PairFlow, PipelineError> {
-    let (size, mut prepare) = (first.size(), setup.prepare()?);
-    let (first, second) =
-        (setup.prepare_alone(&mut prepare, first)?, setup.prepare_alone(&mut prepare, second)?);
+    let (size, [first, second]) = (images[0].size(), setup.prepare_each(images)?);
     let second_from_first = match seed {
         Seed::None | Seed::Flow => Pose::identity(),
         Seed::Camera => camera_motion(setup, &first, &second)?,
@@ -156,18 +149,6 @@ fn camera_motion<M: Methods>(
         Err(rejection) if rejection.filter <= crate::vision::Filter::Overlap => {
             Err(PipelineError::NoCameraMotion(rejection))
         }
-        _ => {
-            let problem = Problem {
-                target: second.view(),
-                target_from_source: result.rigid.target_from_source.to_pose(),
-                correspondences: &correspondences(
-                    &inliers(&result),
-                    &first.frame.found,
-                    &second.frame.found,
-                ),
-                dense: 0.0,
-            };
-            Ok(setup.aligner(1)?.run(first.view(), &[problem])?[0].target_from_source())
-        }
+        _ => Ok(refined(setup, [first, second], &result, false)?),
     }
 }

@@ -74,6 +74,9 @@ pub enum PipelineError {
     /// The backend failed.
     #[error(transparent)]
     Vision(#[from] VisionError),
+    /// It failed in this stage, during the run.
+    #[error("the {0} stage failed: {1}")]
+    Stage(&'static str, VisionError),
     /// The system refused a thread.
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
@@ -127,10 +130,13 @@ impl Watch<'_> {
     }
 
     fn guard(&self, name: &'static str, work: impl FnOnce() -> Result<(), PipelineError>) {
-        if let Err(error) =
-            catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(PipelineError::Panicked(name)))
-        {
-            self.fail(error);
+        match catch_unwind(AssertUnwindSafe(work)) {
+            Ok(Ok(())) => {}
+            Ok(Err(
+                PipelineError::Vision(cause) | PipelineError::Stereo(StereoError::Vision(cause)),
+            )) => self.fail(PipelineError::Stage(name, cause)),
+            Ok(Err(error)) => self.fail(error),
+            Err(_) => self.fail(PipelineError::Panicked(name)),
         }
     }
 
@@ -153,10 +159,12 @@ impl Watch<'_> {
 struct Later<'a, M>(&'a [(usize, Setup<M>)]);
 
 impl<'a, M> Later<'a, M> {
-    fn due(&mut self, position: usize) -> Option<&'a Setup<M>> {
+    fn due(&mut self, position: usize) -> Result<Option<&'a Setup<M>>, VisionError> {
+        #[cfg(test)]
+        super::faults::strike(position)?;
         let due;
         (due, self.0) = self.0.split_at(self.0.partition_point(|(from, _)| position >= *from));
-        due.last().map(|(_, setup)| setup)
+        Ok(due.last().map(|(_, setup)| setup))
     }
 }
 
@@ -246,7 +254,7 @@ fn run_on<M: Methods>(
         watch.spawn(scope, "prepare", move || {
             let mut later = Later(later);
             let stage = |frame: Captured| {
-                later.due(frame.position).map(|setup| prepare.retune(setup)).transpose()?;
+                later.due(frame.position)?.map_or(Ok(()), |setup| prepare.retune(setup))?;
                 prepare.run(frame)
             };
             relay(captured.into_iter().flatten(), stage, (to_matching, &passed.prepare))
@@ -254,7 +262,7 @@ fn run_on<M: Methods>(
         watch.spawn(scope, "match", move || {
             let mut later = Later(later);
             let stage = |frame: Prepared<M>| {
-                later.due(frame.label.position).map(|setup| matching.retune(setup)).transpose()?;
+                later.due(frame.label.position)?.map_or(Ok(()), |setup| matching.retune(setup))?;
                 matching.run(frame)
             };
             relay(prepared, stage, (to_flow, &passed.matching))
@@ -262,7 +270,7 @@ fn run_on<M: Methods>(
         watch.spawn(scope, "scene flow", move || {
             let mut later = Later(later);
             let stage = |frame: Matched<M>| {
-                later.due(frame.position()).map(|setup| flow.retune(setup)).transpose()?;
+                later.due(frame.position())?.map_or(Ok(()), |setup| flow.retune(setup))?;
                 flow.run(frame)
             };
             relay(matched, stage, (to_accumulate, &passed.scene_flow))
@@ -273,7 +281,7 @@ fn run_on<M: Methods>(
                 let (mut later, mut inspect) = (Later(later), InspectStage::new(setup)?);
                 let waiting = exhibits.frames.clone();
                 let stage = |frame: Reported<M>| {
-                    inspect.setup = later.due(frame.report.position).unwrap_or(inspect.setup);
+                    inspect.setup = later.due(frame.report.position)?.unwrap_or(inspect.setup);
                     inspect.run(frame, &waiting).map(Reported::from)
                 };
                 relay(exhibits, stage, (to_caller, &AtomicUsize::default()))
@@ -285,7 +293,7 @@ fn run_on<M: Methods>(
         watch.spawn(scope, "accumulate", move || {
             let mut later = Later(later);
             let run = |accumulate: &mut AccumulateStage<M>, frame: Matched<M>| {
-                later.due(frame.position()).map(|setup| accumulate.retune(setup)).transpose()?;
+                later.due(frame.position())?.map_or(Ok(()), |setup| accumulate.retune(setup))?;
                 accumulate.run(frame)
             };
             // Guarded apart from the map's last solve, so that the poses so far survive a failure.

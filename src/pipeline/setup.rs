@@ -2,6 +2,8 @@
 
 use super::{PipelineError, Settings};
 use crate::geometry::{Calibration, Pinhole, Size};
+use crate::image::RgbdImage;
+use crate::vision::StereoDepth;
 use crate::vision::align::{self, Align};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -128,12 +130,23 @@ impl<M: Methods> Setup<M> {
         Pool::new(ready + self.spare_buffers, move || make(&device, &layout))
     }
 
-    /// Prepares one image into buffers of its own, with a mask that hides nothing.
-    pub fn prepare_alone(
+    /// Prepares a caller's images, which may be of any size and may bring a stereo pair.
+    pub fn prepare_each<const N: usize>(
         &self,
-        prepare: &mut M::Prepare,
-        image: &crate::image::RgbdImage,
-    ) -> Result<Alone<M>> {
+        images: [&RgbdImage; N],
+    ) -> std::result::Result<[Alone<M>; N], PipelineError> {
+        let (size, backend) = (self.layout.grids.full.size(), self.device.backend());
+        let mut stereo = StereoDepth::new(&backend, &self.settings.stereo, &self.calibration);
+        let (mut prepare, mut prepared) = (self.prepare()?, Vec::new());
+        for image in images {
+            image.check_sizes(size, &self.calibration).map_err(PipelineError::PairSize)?;
+            prepared.push(self.prepare_alone(&mut prepare, &stereo.complete(image.clone())?)?);
+        }
+        Ok(prepared.try_into().unwrap_or_else(|_| unreachable!("there is one for each image")))
+    }
+
+    /// Prepares one image into buffers of its own, with a mask that hides nothing.
+    pub fn prepare_alone(&self, prepare: &mut M::Prepare, image: &RgbdImage) -> Result<Alone<M>> {
         let mut pyramid = Pyramid::zeroed(&self.device, &self.layout.levels)?;
         let mut frame = Frame::zeroed(&self.device, &self.layout)?;
         prepare.run(image, &mut pyramid, &mut frame)?;

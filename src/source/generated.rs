@@ -16,16 +16,9 @@ impl Generated {
     /// All the frames of `scene`.
     pub fn new(scene: Scene) -> Self {
         let info = SourceInfo {
-            format: "generated scene".into(),
-            size: scene.size(),
-            calibration: scene.calibration(),
             calibration_origin: "the generated camera".into(),
-            baseline_m: None,
-            camera: None,
             frames: Some(scene.frames()),
-            unpaired: [0; 2],
-            streams: Vec::new(),
-            warnings: Vec::new(),
+            ..SourceInfo::new("generated scene", scene.size(), scene.calibration())
         };
         Self { remaining: 0..scene.frames(), scene, info }
     }

@@ -69,6 +69,24 @@ pub struct SourceInfo {
     pub warnings: Vec<String>,
 }
 
+impl SourceInfo {
+    /// For a [`Source`] of which only the camera is known. `format` says what it is, in words.
+    pub fn new(format: impl Into<String>, size: Size, calibration: Calibration) -> Self {
+        Self {
+            format: format.into(),
+            size,
+            calibration,
+            calibration_origin: "the source".into(),
+            baseline_m: None,
+            camera: None,
+            frames: None,
+            unpaired: [0; 2],
+            streams: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+}
+
 /// A frame whose pixels are not yet read, so that it is cheap to skip and any thread can decode it.
 pub struct PendingFrame {
     /// Its position in the recording, from 0.

@@ -118,7 +118,11 @@ mod cuda {
 
     impl From<GpuError> for VisionError {
         fn from(error: GpuError) -> Self {
-            Self::Cuda(error.to_string())
+            let mut cause = error.to_string();
+            if cause.contains("out of memory") {
+                cause += "; close other programs on the GPU, or lower `map.max_keyframes`";
+            }
+            Self::Cuda(cause)
         }
     }
 

@@ -1,6 +1,7 @@
 //! Cut, killed and corrupt files.
 
 use super::*;
+use crate::common::mutate;
 use bundleflow::geometry::Stamp;
 use bundleflow::output::McapWriter;
 use bundleflow::source::Raw;
@@ -153,6 +154,50 @@ fn no_changed_byte_causes_a_panic_or_the_loss_of_most_files() {
         };
         let opened = (0..600).filter(opens).count();
         assert!(opened > 300, "{format}: {opened}");
+    }
+}
+
+#[test]
+fn no_mutation_of_a_container_panics_or_hangs() {
+    let folder = scratch();
+    for (path, _) in every_container(&Clip::patterned(3), folder.path()) {
+        mutate::fuzz_recording(&path, 150);
+    }
+}
+
+/// These are inside sound containers, so no checksum or codec stops them on their way.
+#[test]
+fn no_mutation_of_a_message_panics_or_hangs() {
+    let (clip, folder) = (Clip::patterned(3), scratch());
+    let infrared = |mut chunks: Vec<Vec<Message>>| {
+        let mut messages = chunks.iter_mut().flatten();
+        messages
+            .by_ref()
+            .for_each(|m| m.topic = m.topic.replace("color", "infra1").replace("depth", "infra2"));
+        chunks
+    };
+    let examples = [
+        (clip.ros(true), true),
+        (infrared(clip.ros(true)), true),
+        (clip.sdk(true), true),
+        (clip.ros(false), false),
+        (clip.sdk(false), false),
+    ];
+    for (chunks, is_cdr) in examples {
+        mutate::rounds("a message", 400, |random| {
+            let mut chunks = chunks.clone();
+            // Half go to the calibration, which has the most fields.
+            let chunk = &mut chunks[random.below(2) * random.below(4)];
+            let index = random.below(chunk.len());
+            match random.below(8) {
+                0 => chunk[index].log_ns = (random.number() >> (1 + random.below(63))) as i64,
+                1 => chunk.push(chunk[index].clone()),
+                _ => random.mutate(&mut chunk[index].data),
+            }
+            let bytes =
+                if is_cdr { as_mcap(&chunks) } else { write::ros1(&chunks, "none", true).bytes };
+            mutate::read_recording(&save(folder.path(), "mutated", &bytes))
+        });
     }
 }
 

@@ -1,11 +1,13 @@
-//! What the tests share. Three environment variables steer them:
+//! What the tests share. These environment variables steer them:
 //!
 //! - `BUNDLEFLOW_TEST_BACKEND`: `cpu` (the default) or `cuda`, for every end-to-end test.
 //! - `BUNDLEFLOW_BIN`: the binary to test, when the tests were built on another machine.
 //! - `BUNDLEFLOW_DATA`: the folder of real data, for the `real_` tests.
+//! - `BUNDLEFLOW_FUZZ`: how many times as many mutations to try.
 
 #![allow(dead_code, reason = "each test binary uses only a part")]
 
+pub mod mutate;
 pub mod program;
 pub mod tracked;
 

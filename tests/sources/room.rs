@@ -36,6 +36,7 @@ pub fn lens_matrix(lens: &Intrinsics) -> [f64; 16] {
 }
 
 /// Warps the depth of the first frame that has a pose into the last, and demands that it fits.
+/// Then fuzzes the files of this sound example.
 #[track_caller]
 pub fn assert_fits(path: &Path, format: &str) -> SourceInfo {
     let mut source = source::open(path, &Default::default()).unwrap();
@@ -82,5 +83,6 @@ pub fn assert_fits(path: &Path, format: &str) -> SourceInfo {
         unwarped * 1e3
     );
     assert!(warped < 0.001 && unwarped > 0.1, "{warped} m, and {unwarped} m without the poses");
+    crate::common::mutate::fuzz_recording(path, 60);
     info
 }

@@ -43,7 +43,7 @@ pub enum MapFault {
     #[error("cannot be read: {0}")]
     Read(io::Error),
     /// Likewise.
-    #[error("cannot be written: {0}")]
+    #[error("cannot be written: {0}; check that the folder exists, is writable and has room")]
     Write(io::Error),
     /// It is some other kind of file.
     #[error("is not a map: give the map.bfmap of an earlier run")]

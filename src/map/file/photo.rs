@@ -2,7 +2,7 @@
 
 use super::sections::{Fields, Payload};
 use super::{MapFault, Result, require};
-use crate::geometry::{Calibration, Pinhole};
+use crate::geometry::Calibration;
 use crate::image::{self, Image, RgbdImage};
 use crate::vision::frame::Odds;
 use crate::vision::shutter::Sweep;
@@ -10,7 +10,6 @@ use crate::vision::shutter::Sweep;
 /// A keyframe's images at full size.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-#[allow(dead_code, reason = "the sweep and the mask are for exporting")]
 pub struct Photo {
     /// Its colour has been through JPEG. Its depth is exact.
     pub image: RgbdImage,
@@ -20,7 +19,6 @@ pub struct Photo {
     pub(crate) sweep: Option<Sweep>,
     /// The settled mask, undistorted and straightened.
     pub(crate) odds: Image<Odds>,
-    pub(crate) odds_grid: Pinhole,
 }
 
 /// The payload of a `PHOT` section.
@@ -71,14 +69,14 @@ impl<'a> Undecoded<'a> {
         fields.end().map(|()| Self { sweep, depth_delay_s, calibration, colour, depth })
     }
 
-    pub fn decode(self, odds: Image<Odds>, odds_grid: Pinhole) -> Result<Photo> {
+    pub fn decode(self, odds: Image<Odds>) -> Result<Photo> {
         let Self { sweep, depth_delay_s, calibration, colour, depth } = self;
         let colour = image::decode_colour(colour).map_err(damaged)?;
         let image = RgbdImage::unregistered(colour, image::decode_depth(depth).map_err(damaged)?);
         calibration.validate(image.size()).map_err(damaged)?;
         image.check_sizes(image.size(), &calibration).map_err(damaged)?;
         let image = image.with_depth_delay_s(depth_delay_s);
-        Ok(Photo { image, calibration, sweep, odds, odds_grid })
+        Ok(Photo { image, calibration, sweep, odds })
     }
 }
 

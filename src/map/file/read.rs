@@ -81,9 +81,9 @@ impl SavedMap {
         else {
             return Ok(None);
         };
-        let photo = stored.payload().and_then(|payload| {
-            Undecoded::new(Fields(&payload))?.decode(view.odds, self.0.head.grid)
-        });
+        let photo = stored
+            .payload()
+            .and_then(|payload| Undecoded::new(Fields(&payload))?.decode(view.odds));
         photo.map(Some).map_err(|fault| fault.of(self.path()))
     }
 

@@ -136,10 +136,7 @@ fn what_is_written_is_read() {
     let photo = map.photo(2).unwrap().unwrap();
     assert_eq!((photo.image.depth(), photo.image.depth_delay_s()), (image().depth(), 0.004));
     assert!(photo.image.colour()[[9, 9]][0].abs_diff(200) <= 2);
-    assert_eq!(
-        (photo.calibration, photo.odds[[2, 5]], photo.odds_grid),
-        (calibration(), -3, head().grid)
-    );
+    assert_eq!((photo.calibration, photo.odds[[2, 5]]), (calibration(), -3));
     assert_eq!(bytemuck::bytes_of(&photo.sweep.unwrap()), bytemuck::bytes_of(&SWEEP));
     assert!(map.photo(0).unwrap().unwrap().sweep.is_none());
     assert!(map.photo(1).unwrap().is_none() && map.photo(3).unwrap().is_none());

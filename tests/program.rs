@@ -1,0 +1,72 @@
+//! What the program says of itself, and how it bears a full disk and closed pipes.
+
+mod common;
+
+use common::program::{Ended, Run, bundleflow};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+fn said(words: &str) -> String {
+    Ended::of(bundleflow().args(words.split(' '))).assert(0, &[]).stdout
+}
+
+fn sample() -> &'static Path {
+    Path::new("recordings/sample")
+}
+
+#[test]
+fn the_version_names_the_features_and_the_help_has_examples() {
+    let version = said("--version");
+    assert!(
+        version.starts_with(concat!("bundleflow ", env!("CARGO_PKG_VERSION"), " (")),
+        "{version}"
+    );
+    assert_eq!(version.contains("cuda"), cfg!(feature = "cuda"));
+    assert_eq!(version.contains("gui"), cfg!(feature = "gui"));
+    assert!(said("--help").contains("\n  bundleflow demo\n"));
+    assert!(said("export -h").contains("\n  bundleflow export run\n"));
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = said("completions bash")
+        + "COMP_WORDS=(bundleflow replay --loc); COMP_CWORD=2; _bundleflow bundleflow --loc replay
+           echo ${COMPREPLY[@]}";
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("try.sh"), script).unwrap();
+    let ended = Ended::of(Command::new("bash").arg(folder.path().join("try.sh"))).assert(0, &[]);
+    assert_eq!(ended.stdout, "--localize-only\n");
+    assert!(said("completions zsh").starts_with("#compdef bundleflow"));
+}
+
+#[test]
+fn a_run_is_saved_even_if_nobody_reads_what_it_says() {
+    let (run, (reader, writer)) = (Run::new(), std::io::pipe().unwrap());
+    drop(reader);
+    let mut command = run.command(sample(), "--frames ..5");
+    let status =
+        command.stdout(writer.try_clone().unwrap()).stderr(writer).stdin(Stdio::null()).status();
+    assert_eq!(status.unwrap().code(), Some(0));
+    assert_eq!(run.count("tracked"), 5);
+}
+
+/// A limit on the size of files stands in for the full disk.
+#[test]
+fn a_full_disk_stops_the_run_with_the_file_s_name_and_leaves_no_torn_file() {
+    for (kilobytes, file) in [(1, "config.toml"), (64, "map.bfmap")] {
+        let run = Run::new();
+        let replay = run.command(sample(), "");
+        let limited = format!("trap '' XFSZ; ulimit -f {kilobytes}; exec \"$@\"");
+        let mut command = Command::new("bash");
+        command.args(["-c", &limited, "bash"]).arg(replay.get_program()).args(replay.get_args());
+        Ended::of(&mut command).assert(1, &[file, "File too large", "has room"]);
+        let left = std::fs::read_dir(&run.path).unwrap().map(|entry| entry.unwrap().file_name());
+        assert!(
+            left.into_iter()
+                .all(|name| name != file && !name.to_string_lossy().ends_with("partial"))
+        );
+        if kilobytes > 1 {
+            run.assert_consistent();
+        }
+    }
+}
