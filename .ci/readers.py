@@ -1,4 +1,4 @@
-"""Replays a recording, and has evo and GTSAM read the results.
+"""Replays a recording, and has evo, GTSAM and plyfile read the results.
 
 usage: readers.py BUNDLEFLOW [TUM_FOLDER]
 
@@ -15,6 +15,7 @@ from pathlib import Path
 import gtsam
 from evo.core import metrics, sync
 from evo.tools import file_interface
+from plyfile import PlyData
 
 MAX_DISAGREEMENT_M = 1e-5
 MAX_MOVE_M = 0.005
@@ -85,6 +86,28 @@ def check_with_gtsam(run: Path) -> None:
     require(moved_m <= MAX_MOVE_M, f"its optimum is {1000 * moved_m:.2f} mm from the poses")
 
 
+def check_exports(binary: str, run: Path) -> None:
+    names = {"kitti": "kitti.txt", "euroc": "euroc.csv", "cloud": "cloud.ply", "mesh": "mesh.ply"}
+    flags = (f"--{flag}={run / name}" for flag, name in names.items())
+    output_of(binary, "export", run, "--voxel", "0.03", *flags)
+    tum = file_interface.read_tum_trajectory_file(run / "trajectory.txt")
+    for name, read in (
+        ("kitti.txt", file_interface.read_kitti_poses_file),
+        ("euroc.csv", file_interface.read_euroc_csv_trajectory),
+    ):
+        poses = zip(read(run / name).poses_se3, tum.poses_se3, strict=True)
+        apart = max(abs(ours - same).max() for ours, same in poses)
+        require(apart < 1e-7, f"evo reads the same poses from {name}, to {apart:.0e}")
+
+    cloud, mesh = (PlyData.read(run / name) for name in ("cloud.ply", "mesh.ply"))
+    points, vertices = cloud["vertex"].count, mesh["vertex"].count
+    corners = {int(corner) for face in mesh["face"]["vertex_indices"] for corner in face}
+    require(
+        points >= vertices > 5000 and corners == set(range(vertices)),
+        f"plyfile reads {points} points, and {mesh['face'].count} triangles on {vertices} vertices",
+    )
+
+
 def main(binary: str, given: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
@@ -95,6 +118,7 @@ def main(binary: str, given: str | None = None) -> None:
         for name in ("trajectory.txt", "trajectory_live.txt"):
             check_with_evo(binary, run / name, recording / "groundtruth.txt")
         check_with_gtsam(run)
+        check_exports(binary, run)
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ impl Source for Endless {
 /// Fails if the run has not ended within a minute or two.
 fn outcome_of(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
     let (done, outcome) = crossbeam::channel::bounded(1);
-    std::thread::spawn(move || done.send(work()));
+    std::thread::spawn(move || _ = done.send(work()));
     outcome.recv_timeout(Duration::from_secs(120)).expect("the run hangs")
 }
 

@@ -1,0 +1,102 @@
+"""Times the CPU backend beside OpenCV and ORB-SLAM3, in turns, and holds it to its targets.
+
+usage: peers.py BUNDLEFLOW DATA [ORB_SLAM3_COMMAND...]
+
+It needs opencv-contrib-python-headless, and a machine that does nothing else. The command, if
+given, gets the clips as further arguments, and must print `CLIP: ... median N ms` for each.
+"""
+
+import json
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+
+SIZE = (640, 480)
+DISPARITIES = 128
+TURNS = 3
+# The most of the peer's time that each row may take.
+LIMITS = {"sift": 1 / 3, "stereo": 1.0, "flow": 1.0, "replay": 1.25}
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def median_ms(work: Callable[[], object]) -> float:
+    return 1000 * statistics.median(timeit.repeat(work, number=1, repeat=TURNS))
+
+
+def compare(name: str, ours_ms: float, theirs_ms: float) -> bool:
+    holds = ours_ms <= LIMITS[name.split()[0]] * theirs_ms
+    print(
+        f"{'ok' if holds else 'MISSED':7}{name:40}{ours_ms:8.1f} ms, the peer {theirs_ms:8.1f} ms: "
+        f"{theirs_ms / ours_ms:.2f} times as fast"
+    )
+    return holds
+
+
+def on_one_thread(binary: str, data: Path, scratch: Path) -> list[bool]:
+    stereo = [scratch / name for name in ("left.png", "right.png")]
+    for path in stereo:
+        image = cv2.imread(str(data / "stereo/motorcycle" / path.name))
+        cv2.imwrite(str(path), cv2.resize(image, SIZE, interpolation=cv2.INTER_AREA))
+    flow = [data / "flow/urban2" / name for name in ("frame0.png", "frame1.png")]
+    clip = data / "sequences/redkitchen"
+    flags = ("--json", "--backend", "cpu", "--threads", "1")
+    pairs = ("--stereo-pair", *stereo, "--flow-pair", *flow)
+    ours = json.loads(output_of(binary, "bench", clip, *flags, *pairs))
+
+    cv2.setNumThreads(1)
+    views = sorted(clip.rglob("*.color.*"))[::16]
+    left, right, first, second, *frames = (
+        cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in (*stereo, *flow, *views)
+    )
+    sift, deep_flow = cv2.SIFT_create(1024), cv2.optflow.createOptFlow_DeepFlow()
+    sgbm = cv2.StereoSGBM_create(0, DISPARITIES, 5, 200, 800, mode=cv2.STEREO_SGBM_MODE_HH)
+    theirs = {
+        "sift": median_ms(lambda: [sift.detectAndCompute(f, None) for f in frames]) / len(frames),
+        "stereo": median_ms(lambda: sgbm.compute(left, right)),
+        "flow": median_ms(lambda: deep_flow.calc(first, second, None)),
+    }
+    return [compare(name, ours[name], time_ms) for name, time_ms in theirs.items()]
+
+
+def replays(binary: str, data: Path, scratch: Path, peer: tuple[str, ...]) -> list[bool]:
+    def frame_ms(clip: Path) -> float:
+        flags = ("--headless", "--backend", "cpu", "--force")
+        output_of(binary, "replay", clip, *flags, "--out", scratch / "run")
+        return 1000 / float(json.loads((scratch / "run/report.json").read_text())["fps"])
+
+    clips = sorted((data / "sequences").iterdir())
+    ours = {clip: statistics.median(frame_ms(clip) for _ in range(TURNS)) for clip in clips}
+    said = output_of(*peer, *clips)
+    results = []
+    for clip, time_ms in ours.items():
+        found = re.search(rf"{re.escape(clip.name)}: .*median ([\d.]+) ms", said)
+        if not found:
+            sys.exit(f"the peer printed no time for {clip.name}")
+        results.append(compare(f"replay {clip.name}", time_ms, float(found[1])))
+    return results
+
+
+def main(binary: str, data: str, *peer: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        results = on_one_thread(binary, Path(data), Path(scratch))
+        if peer:
+            results += replays(binary, Path(data), Path(scratch), peer)
+        else:
+            print("skipped: the replays, as there is no command for ORB-SLAM3")
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])
