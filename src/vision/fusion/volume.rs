@@ -36,11 +36,12 @@ impl Voxel {
         Vec3::from(self.colour.map(|level| f32::from(level) / 256.0))
     }
 
-    /// Whether enough views found a surface near it, and it did not go away.
+    /// Whether enough views found a surface near it, and it is not inside one that went away.
     pub fn is_still(&self, settings: &FusionSettings) -> bool {
         let [near, through] = self.views.map(f32::from);
-        self.views[0] >= settings.min_views
-            && through <= settings.max_through_share * (near + through)
+        let is_gone =
+            self.distance_m < 0.0 && through > settings.max_through_share * (near + through);
+        self.views[0] >= settings.min_views && !is_gone
     }
 
     #[inline(always)]
