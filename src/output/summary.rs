@@ -134,6 +134,7 @@ impl Tally {
         self.elapsed = self.began.elapsed();
         let offered_s = self.elapsed.as_secs_f64().max(1e-9) * decoders() as f64;
         self.summary.decoding_share = self.decoding.as_secs_f64() / offered_s;
+        self.summary.bound_by_decoding = self.summary.decoding_share > 0.5;
     }
 
     pub fn finish(self, outcome: &Outcome, reference: Option<&Trajectory>) -> Summary {
