@@ -50,7 +50,7 @@ def on_one_thread(binary: str, data: Path, scratch: Path) -> list[bool]:
     flow = [data / "flow/urban2" / name for name in ("frame0.png", "frame1.png")]
     clip = data / "sequences/redkitchen"
     flags = ("--json", "--backend", "cpu", "--threads", "1")
-    pairs = ("--stereo-pair", *stereo, "--flow-pair", *flow)
+    pairs: list[str | Path] = ["--stereo-pair", *stereo, "--flow-pair", *flow]
     ours = json.loads(output_of(binary, "bench", clip, *flags, *pairs))
 
     cv2.setNumThreads(1)

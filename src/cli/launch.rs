@@ -81,10 +81,7 @@ impl Launcher {
 
 /// Whether this build can open a window here.
 pub fn has_window() -> bool {
-    #[cfg(feature = "gui")]
-    return crate::ui::has_display();
-    #[cfg(not(feature = "gui"))]
-    false
+    cfg!(feature = "gui") && bundleflow::output::viewing::has_display()
 }
 
 /// Without an input, the window offers a choice.

@@ -3,7 +3,6 @@
 use super::BadUsage;
 use super::common::Common;
 use anyhow::{Context, bail};
-use bundleflow::geometry::Calibration;
 use bundleflow::image::{self, RgbdImage};
 use bundleflow::pipeline::{PairFlow, Seed, Settings, pair_flow};
 use std::path::{Path, PathBuf};
@@ -49,37 +48,22 @@ pub fn read(colour: &Path, depth: &Path) -> anyhow::Result<RgbdImage> {
         .with_context(|| format!("{} and {}", colour.display(), depth.display()))
 }
 
-fn calibration(common: &Common, settings: &Settings) -> Result<Calibration, BadUsage> {
-    let given = common.calibration(settings);
-    let missing = |flag| {
-        BadUsage(format!(
-            "images carry no calibration: pass {flag}, or a --config file with a [calibration] table"
-        ))
-    };
-    let units =
-        given.depth_units_per_metre.or(given.calibration.map(|whole| whole.depth_units_per_metre));
-    let mut calibration = match given.intrinsics {
-        Some(lens) => Calibration::registered(lens, 0.0),
-        None => given
-            .calibration
-            .ok_or_else(|| missing("--intrinsics FX,FY,CX,CY and --depth-scale UNITS_PER_METRE"))?,
-    };
-    calibration.depth_units_per_metre =
-        units.ok_or_else(|| missing("--depth-scale UNITS_PER_METRE"))?;
-    Ok(calibration)
-}
-
 pub fn run(args: Args) -> anyhow::Result<()> {
     // Here every pixel is wanted, outlines too, and time matters less than in tracking.
     let mut settings = Settings::default();
     (settings.scene_flow, settings.depth.min_support) = (settings.scene_flow.thorough(), 0.0);
     let settings = args.common.apply(settings)?;
-    let calibration = calibration(&args.common, &settings)?;
     let paths = FILES.map(|name| args.out.join(name));
     if let Some(taken) = paths.iter().find(|path| path.exists() && !args.force) {
         bail!("{} is already there: choose another folder, or pass --force", taken.display());
     }
     let frames = [read(&args.color0, &args.depth0)?, read(&args.color1, &args.depth1)?];
+    let calibration =
+        args.common.calibration(&settings).alone(frames[0].size()).ok_or(BadUsage(
+            "images carry no calibration: pass --intrinsics FX,FY,CX,CY and --depth-scale \
+         UNITS_PER_METRE, or a --config file with a [calibration] table"
+                .into(),
+        ))?;
     let backend = args.common.backend()?;
     let solve = |seed| pair_flow(frames.each_ref(), &calibration, seed, &backend, &settings);
     let flow = match args.seed {

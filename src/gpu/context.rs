@@ -6,8 +6,9 @@ use cust::context::{Context, CurrentContext, ResourceLimit};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;
 use cust::sys::{self, CUresult};
+use parking_lot::Mutex;
 use std::ffi::CStr;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 /// A failed driver call.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -124,7 +125,7 @@ impl Gpu {
         name: &'static str,
     ) -> Result<Kernel, GpuError> {
         self.bind()?;
-        let mut modules = self.0.modules.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut modules = self.0.modules.lock();
         let loaded = modules.iter().position(|(known, _)| *known == file);
         if loaded.is_none() {
             let failed = during(

@@ -12,13 +12,8 @@ use bundleflow::pipeline::{Control, FrameReport, Outcome, Settings};
 use bundleflow::source::camera::CameraReport;
 use bundleflow::source::{PendingFrame, Source, SourceInfo};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
-
-/// Takes a lock even after a panic under it, so that what there is can still be shown and saved.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Where the frames come from.
 #[derive(Debug, Clone, PartialEq)]

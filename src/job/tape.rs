@@ -1,11 +1,11 @@
 //! A camera's recorder, which can be started and stopped while it runs.
 
-use super::lock;
 use bundleflow::output::{Recorder, RecorderStatus, RecordingError};
 use bundleflow::source::camera::Opened;
 use bundleflow::source::{Raw, RawCalibration, SourceInfo};
+use parking_lot::{Mutex, MutexGuard};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 /// One file, and how writing it goes or went.
 #[derive(Clone)]
@@ -46,7 +46,7 @@ impl Tape {
     }
 
     fn rolling(&self) -> MutexGuard<'_, Option<Rolling>> {
-        lock(&self.0.rolling)
+        self.0.rolling.lock()
     }
 
     /// Ends the file that is being written, if any, and begins another unless it is closed.
@@ -88,12 +88,12 @@ impl Tape {
 
     /// Stops for good.
     pub fn close(&self) -> Vec<Take> {
-        lock(&self.0.shelf).is_closed = true;
+        self.0.shelf.lock().is_closed = true;
         self.stop()
     }
 
     fn shelve(&self) -> MutexGuard<'_, Shelf> {
-        let (mut shelf, last) = (lock(&self.0.shelf), self.rolling().take());
+        let (mut shelf, last) = (self.0.shelf.lock(), self.rolling().take());
         shelf
             .takes
             .extend(last.map(|last| Take { path: last.path, status: last.recorder.finish() }));

@@ -1,8 +1,9 @@
 //! Steering a run from another thread. This decides when frames are tracked, never how.
 
 use crate::geometry::Stamp;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Waits are cut into naps, so that an absent camera or a gap in a recording cannot hold up a stop.
@@ -101,7 +102,7 @@ impl Control {
     }
 
     fn lock(&self) -> MutexGuard<'_, Transport> {
-        self.transport.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.transport.0.lock()
     }
 
     fn change(&self, change: impl FnOnce(&mut Transport)) {
@@ -129,8 +130,7 @@ impl Control {
                 return true;
             }
             let nap = due.map_or(NAP, |due| NAP.min(due - now));
-            let woken = self.transport.1.wait_timeout(transport, nap);
-            transport = woken.unwrap_or_else(PoisonError::into_inner).0;
+            self.transport.1.wait_for(&mut transport, nap);
         }
         false
     }

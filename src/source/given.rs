@@ -5,7 +5,7 @@
 
 use super::SourceError;
 use super::sizes::Sizes;
-use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose};
+use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
 
 const CONFIGURATION: &str = "the configuration";
 const REMEDY: &str = "to use that, remove the [calibration] tables from the configuration";
@@ -31,6 +31,13 @@ pub struct CalibrationOverride {
 }
 
 impl CalibrationOverride {
+    /// The calibration of images that carry none, if both the lens and the unit of depth are given.
+    pub fn alone(&self, size: Size) -> Option<Calibration> {
+        let sizes = Sizes { colour: size, depth: size };
+        let lenses = self.lenses(sizes, |_| Err(()), &mut Vec::new()).ok()?;
+        Some(join(lenses, self.units(|_| Err(()), &mut Vec::new()).ok()?).0)
+    }
+
     pub(super) fn units<E>(
         &self,
         own: impl FnOnce(&mut Vec<String>) -> Result<Units, E>,

@@ -11,7 +11,7 @@ use super::run::{Run, Status};
 use super::settings::SettingsPanel;
 use super::timeline::{self, pressed};
 use super::transport::Transport;
-use super::{bars, camera, lock, look};
+use super::{bars, camera, look};
 use crate::job::{Input, Order, Runner, Tape, Watcher};
 use bundleflow::pipeline::{Control, Pace, Settings};
 use eframe::egui::{CentralPanel, Context, Key, Modifiers, Panel, Ui, Vec2, vec2};
@@ -126,7 +126,7 @@ impl App {
         };
         // Before the log, so that a run which is over has all its rows.
         let (status, shared) = (current.run.status(), current.run.shared.clone());
-        let (log, input) = (lock(&shared.log), &current.run.order.input);
+        let (log, input) = (shared.log.lock(), &current.run.order.input);
         let name = match input {
             Input::Demo => "the demo".into(),
             Input::Recording(path) => {
@@ -181,7 +181,7 @@ impl App {
 
     fn act(&mut self, window: &Context, action: Action) {
         let shared = self.current.as_ref().map(|current| current.run.shared.clone());
-        let log = shared.as_ref().map(|shared| lock(&shared.log));
+        let log = shared.as_ref().map(|shared| shared.log.lock());
         let running = self.current.as_mut().zip(log.as_ref().and_then(|log| log.as_ref()));
         let (input, retry, position) = match (action, running) {
             (Action::Open(_) | Action::Retry(_), Some((current, log)))

@@ -1,16 +1,16 @@
 //! Where earlier frames are found: their records on disk, and their images in the recording or,
 //! for a camera, in a ring. Both the disk and the ring forget the oldest.
 
-use super::lock;
 use bundleflow::image::RgbdImage;
 use bundleflow::pipeline::FrameReport;
 use bundleflow::pipeline::inspect::{Matching, Pictures};
 use bundleflow::source::PendingFrame;
+use parking_lot::Mutex;
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// How much is kept.
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ pub struct Archive {
 
 impl Archive {
     pub fn list(&self, frame: &PendingFrame) {
-        lock(&self.held).stored.extend(frame.try_clone().map(|frame| (frame.position, frame)));
+        self.held.lock().stored.extend(frame.try_clone().map(|frame| (frame.position, frame)));
     }
 
     /// Keeps a frame in memory for now.
@@ -73,7 +73,7 @@ impl Archive {
         let Some(inspection) = &report.inspection else { return };
         let record =
             Record { matching: inspection.matching.clone(), pictures: inspection.pictures.clone() };
-        let (position, held) = (report.position, &mut *lock(&self.held));
+        let (position, held) = (report.position, &mut *self.held.lock());
         held.fresh.push_front((position, record, inspection.image.clone()));
         held.fresh.truncate(FRESH);
         if let Some(image) = inspection.image.as_ref().filter(|_| held.stored.is_empty()) {
@@ -89,14 +89,14 @@ impl Archive {
     pub fn write(&self, report: &FrameReport, folder: &Path) -> io::Result<()> {
         let Some(inspection) = &report.inspection else { return Ok(()) };
         if fs4::available_space(folder).is_ok_and(|free| free < SPARE_DISK_BYTES) {
-            lock(&self.volumes).clear();
+            self.volumes.lock().clear();
             return Err(io::Error::other("the disk is nearly full"));
         }
         let record = (inspection.matching.as_deref(), inspection.pictures.as_deref());
         let bytes = postcard::to_stdvec(&record).map_err(io::Error::other)?;
         let bytes = zstd::bulk::compress(&bytes, 1)?;
 
-        let mut volumes = lock(&self.volumes);
+        let mut volumes = self.volumes.lock();
         if volumes.front().is_none_or(|newest| newest.bytes >= self.room.file_bytes) {
             volumes.truncate(1);
             let file = tempfile::tempfile_in(folder)?;
@@ -112,12 +112,12 @@ impl Archive {
 
     /// Empty if the frame has none, or no longer has.
     pub fn record(&self, position: usize) -> Record {
-        let fresh = lock(&self.held).fresh.iter().find(|f| f.0 == position).map(|f| f.1.clone());
+        let fresh = self.held.lock().fresh.iter().find(|f| f.0 == position).map(|f| f.1.clone());
         fresh.or_else(|| self.read(position)).unwrap_or_default()
     }
 
     fn read(&self, position: usize) -> Option<Record> {
-        let bytes = lock(&self.volumes).iter_mut().find_map(|volume| {
+        let bytes = self.volumes.lock().iter_mut().find_map(|volume| {
             let &(offset, length) = volume.index.get(&position)?;
             let mut bytes = vec![0; length];
             volume.file.seek(SeekFrom::Start(offset)).ok()?;
@@ -130,7 +130,7 @@ impl Archive {
 
     /// A frame's images, or why there are none.
     pub fn image(&self, position: usize) -> Result<Arc<RgbdImage>, String> {
-        let held = lock(&self.held);
+        let held = self.held.lock();
         let fresh = held.fresh.iter().filter_map(|(at, _, image)| Some((at, image.as_ref()?)));
         let ringed = held.rings.iter().flatten().map(|(at, image)| (at, image));
         if let Some((_, image)) = fresh.chain(ringed).find(|&(&at, _)| at == position) {
@@ -187,7 +187,7 @@ mod tests {
 
         let tight = filled(Room { file_bytes: 1, ring_bytes: 0 });
         assert!(tight.record(old).matching.is_none() && tight.image(old).is_err());
-        assert_eq!(lock(&tight.volumes).len(), 2);
+        assert_eq!(tight.volumes.lock().len(), 2);
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
 }

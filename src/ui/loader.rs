@@ -1,15 +1,15 @@
 //! Fetches the frame that is to be shown, on a thread of its own so that the window never waits.
 
 use super::archive::Record;
-use super::lock;
 use super::run::Shared;
 use bundleflow::image::{Image, RgbdImage};
 use bundleflow::output::viewing::Lens;
 use bundleflow::pipeline::inspect::{Comparison, Matching};
 use crossbeam::channel::{Sender, unbounded};
 use eframe::egui::{ColorImage, Context};
+use parking_lot::Mutex;
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Enough for a frame and all that it was compared with.
 const KEPT_IMAGES: usize = 12;
@@ -57,7 +57,7 @@ impl Loader {
             while let Ok(oldest) = waiting.recv() {
                 let (wish, lens) = waiting.try_iter().last().unwrap_or(oldest);
                 let shot = load(&run, &lens, wish, &mut kept);
-                *lock(&slot) = Some(Arc::new(shot));
+                *slot.lock() = Some(Arc::new(shot));
                 window.request_repaint();
             }
         });
@@ -69,7 +69,7 @@ impl Loader {
         if self.wished.replace(wish) != Some(wish) {
             let _ = self.wishes.send((wish, lens.clone()));
         }
-        lock(&self.latest).clone()
+        self.latest.lock().clone()
     }
 }
 

@@ -22,7 +22,7 @@ mod transport;
 
 pub use app::App;
 
-use crate::job::{Input, Runner, lock};
+use crate::job::{Input, Runner};
 use bundleflow::pipeline::{Pace, Stop};
 use eframe::egui::{ViewportBuilder, ViewportCommand};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -30,12 +30,6 @@ use std::time::Duration;
 
 /// How soon a Ctrl-C is noticed, and a stalled camera's clock is seen to run.
 const IDLE_REPAINT: Duration = Duration::from_millis(250);
-
-/// Whether there is anywhere to open a window.
-pub fn has_display() -> bool {
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    !cfg!(target_os = "linux") || is_set("DISPLAY") || is_set("WAYLAND_DISPLAY")
-}
 
 /// The window could not be opened, and nothing was tracked.
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,6 @@
 //! One run, as the window follows it: tracked on one thread, and filed on another.
 
 use super::archive::Archive;
-use super::lock;
 use super::log::Log;
 use crate::job::{Order, Runner, Start, Watcher};
 use anyhow::Context as _;
@@ -11,9 +10,10 @@ use bundleflow::pipeline::{FrameReport, Outcome};
 use bundleflow::source::PendingFrame;
 use bundleflow::source::camera::CameraReport;
 use eframe::egui::Context;
+use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -83,7 +83,7 @@ impl Run {
     }
 
     pub fn status(&self) -> Status {
-        lock(&self.shared.status).clone()
+        self.shared.status.lock().clone()
     }
 
     /// Makes way for `next`. An error that the window has not shown goes to its notes, and counts.
@@ -110,10 +110,11 @@ impl Shared {
         let (mut lens, mut is_writable) = (None, true);
         while let Some(report) = self.backlog.take() {
             let Some(start) = self.start.get() else { continue };
-            lens = lens.or_else(|| lock(&self.log).as_ref().map(|log| log.lens.clone()));
+            lens = lens.or_else(|| self.log.lock().as_ref().map(|log| log.lens.clone()));
             let cloud = lens.as_ref().and_then(|lens| Log::cloud_of(lens, &report));
             self.archive.hold(&report);
-            lock(&self.log)
+            self.log
+                .lock()
                 .iter_mut()
                 .zip([cloud])
                 .for_each(|(log, cloud)| log.add(&report, cloud));
@@ -129,12 +130,12 @@ impl Shared {
     }
 
     fn conclude(&self, error: Option<String>) {
-        let ending = lock(&self.ending).take();
-        if let (Some(log), Some((outcome, summary))) = (&mut *lock(&self.log), ending) {
+        let ending = self.ending.lock().take();
+        if let (Some(log), Some((outcome, summary))) = (&mut *self.log.lock(), ending) {
             log.paths.finish(&outcome);
             (log.summary, log.revision) = (Some(summary), log.revision + 1);
         }
-        let mut status = lock(&self.status);
+        let mut status = self.status.lock();
         (status.is_over, status.error) = (true, error);
         drop(status);
         self.window.request_repaint();
@@ -145,8 +146,8 @@ impl Watcher for Shared {
     fn start(&self, start: Start) {
         start.info.warnings.iter().for_each(|warning| self.note(warning));
         let log = Log::new(self.start.get_or_init(|| Arc::new(start)).clone());
-        *lock(&self.log) = Some(log);
-        lock(&self.status).last_frame = Some(Instant::now());
+        *self.log.lock() = Some(log);
+        self.status.lock().last_frame = Some(Instant::now());
         self.window.request_repaint();
     }
 
@@ -155,21 +156,21 @@ impl Watcher for Shared {
     }
 
     fn camera(&self, report: CameraReport) {
-        lock(&self.status).camera = Some(report);
+        self.status.lock().camera = Some(report);
     }
 
     fn frame(&self, report: &FrameReport) {
-        lock(&self.status).last_frame = Some(Instant::now());
+        self.status.lock().last_frame = Some(Instant::now());
         self.backlog.offer(report);
     }
 
     fn note(&self, text: &str) {
-        let notes = &mut lock(&self.status).notes;
+        let notes = &mut self.status.lock().notes;
         notes.push_front(text.into());
         notes.truncate(MOST_NOTES);
     }
 
     fn end(&self, outcome: Outcome, summary: Summary) {
-        *lock(&self.ending) = Some((outcome, summary));
+        *self.ending.lock() = Some((outcome, summary));
     }
 }

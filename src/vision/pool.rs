@@ -1,15 +1,16 @@
 //! Buffers that are used again, so that a frame allocates no image.
 
 use super::device::Result;
+use parking_lot::{Mutex, MutexGuard};
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 /// The buffer that came back last is taken first, since it may still be in the cache.
 struct Idle<T>(Mutex<Vec<T>>);
 
 impl<T> Idle<T> {
     fn stack(&self) -> MutexGuard<'_, Vec<T>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

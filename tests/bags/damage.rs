@@ -169,16 +169,31 @@ fn no_mutation_of_a_container_panics_or_hangs() {
 #[test]
 fn no_mutation_of_a_message_panics_or_hangs() {
     let (clip, folder) = (Clip::patterned(3), scratch());
-    let infrared = |mut chunks: Vec<Vec<Message>>| {
-        let mut messages = chunks.iter_mut().flatten();
-        messages
-            .by_ref()
-            .for_each(|m| m.topic = m.topic.replace("color", "infra1").replace("depth", "infra2"));
-        chunks
-    };
+    let mut infrared = clip.ros(true);
+    for (name, offset) in [("infra1", 0.0), ("infra2", -0.05 * LENS.fx)] {
+        let mut info = Body::new(true).header(0, name).lens(SIZE, &LENS, "plumb_bob", &[0.0; 5]);
+        // The baseline is in the fourth of the projection's twelve numbers.
+        let projection =
+            [LENS.fx, 0.0, LENS.cx, offset, 0.0, LENS.fy, LENS.cy, 0.0, 0.0, 0.0, 1.0, 0.0];
+        info.bytes.truncate(info.bytes.len() - 8 * projection.len());
+        infrared[0].push(info.floats(&projection).on(
+            &format!("/camera/{name}/camera_info"),
+            CAMERA_INFO,
+            1,
+        ));
+        for (frame, chunk) in infrared[1..].iter_mut().enumerate() {
+            let body = Body::new(true).header(stamp_ns(frame), name);
+            let body = body.image(SIZE, "mono8", false, &[90; SIZE.area()]);
+            chunk.push(body.on(
+                &format!("/camera/{name}/image_rect_raw"),
+                clip::IMAGE,
+                stamp_ns(frame),
+            ));
+        }
+    }
     let examples = [
         (clip.ros(true), true),
-        (infrared(clip.ros(true)), true),
+        (without(infrared, "/depth/"), true),
         (clip.sdk(true), true),
         (clip.ros(false), false),
         (clip.sdk(false), false),
@@ -222,6 +237,7 @@ fn our_own_recording_is_read_whether_finished_or_killed() {
     for (written, (nanos, image)) in clip.frames.iter().enumerate() {
         let stamp = Stamp::from_nanos(*nanos);
         writer.write(&Raw::Colour { stamp, image: image.colour().clone().into() }).unwrap();
+        let stamp = image.depth_stamp(stamp);
         writer.write(&Raw::Depth { stamp, image: image.depth().clone().into() }).unwrap();
         writer.flush().unwrap();
         let (info, frames) = read(&path).unwrap();
@@ -245,6 +261,7 @@ fn our_own_recording_keeps_its_extrinsics_without_its_first_chunk() {
         for (nanos, image) in &clip.frames {
             let stamp = Stamp::from_nanos(*nanos);
             writer.write(&Raw::Colour { stamp, image: image.colour().clone().into() }).unwrap();
+            let stamp = image.depth_stamp(stamp);
             writer.write(&Raw::Depth { stamp, image: image.depth().clone().into() }).unwrap();
             writer.flush().unwrap();
         }

@@ -7,11 +7,12 @@ use super::{MAGIC, MapError, MapFault, Result, VERSION, require};
 use crate::geometry::{Calibration, Pinhole, Size};
 use crate::map::{KeyId, MapSettings};
 use crate::vision::portrait::Portrait;
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Another camera can use a map if no edge of its view lies further from the map's than this share
 /// of the whole.

@@ -1,9 +1,10 @@
 //! The frame around every record: a tag, a length, the payload, and a CRC-32 of those three.
 
 use super::{MapFault, Result, require};
+use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 pub(super) type Tag = [u8; 4];
 
@@ -62,7 +63,7 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub(crate) fn payload(&self) -> Result<Vec<u8>> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = self.file.lock();
         file.seek(SeekFrom::Start(self.offset)).map_err(MapFault::Read)?;
         let mut payload = Vec::new();
         let (_, sum) = read(&mut *file, self.bytes, &mut payload)?;

@@ -6,10 +6,11 @@ use super::sections::{
 };
 use super::{MAGIC, MapError, MapFault, VERSION};
 use crate::vision::portrait::Portrait;
+use parking_lot::Mutex;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Takes each keyframe, followed by its view and its photo if it has them, and then the edges.
 /// Dropped before it is finished, it leaves any earlier file as it was.

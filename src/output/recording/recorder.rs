@@ -2,9 +2,10 @@
 
 use super::{McapWriter, RecordingError};
 use crate::source::{Raw, RawCalibration, SourceInfo};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// About a second of every stream at 848x480.
@@ -129,7 +130,7 @@ impl Drop for Owner {
 impl Shared {
     /// Whoever looks also notices a stall, since the stalled thread cannot.
     fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
         let stalled = state.busy_since.is_some_and(|since| since.elapsed() > self.patience);
         if stalled && state.status.stopped.is_none() {
             let (path, seconds) = (self.path.display(), self.patience.as_secs_f32());
@@ -147,7 +148,7 @@ impl Shared {
             if state.closed || state.status.stopped.is_some() {
                 return state.status.clone();
             }
-            drop(self.changed.wait_timeout(state, FLUSH_EVERY));
+            self.changed.wait_for(&mut state, FLUSH_EVERY);
         }
     }
 
@@ -173,8 +174,7 @@ impl Shared {
             state.busy_since = None;
             let idle = |state: &mut State| state.queue.is_empty() && !state.closing;
             let until_flush = FLUSH_EVERY.saturating_sub(flushed.elapsed());
-            let waited = self.changed.wait_timeout_while(state, until_flush, idle);
-            let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            self.changed.wait_while_for(&mut state, idle, until_flush);
             state.busy_since = Some(Instant::now());
             let next = state.next();
             if next.is_none() && state.closing {

@@ -1,10 +1,11 @@
 //! Puts MCAP records on disk in whole batches, so that a failed write can be undone.
 
 use super::RecordingError;
+use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 /// Where a recording goes.
 pub(super) trait Disk: Write + Send {
@@ -35,13 +36,13 @@ pub(super) struct Batch(Arc<Mutex<Vec<u8>>>);
 
 impl Batch {
     pub fn take(&self) -> Vec<u8> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.0.lock())
     }
 }
 
 impl Write for Batch {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).write(bytes)
+        self.0.lock().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -7,9 +7,10 @@ use crate::geometry::Size;
 use crate::image::Image;
 use crate::source::{Generated, Raw, Source};
 use crate::synth::Scene;
+use parking_lot::Mutex;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Holds `room` bytes, and stalls for as long as its lock is held.
@@ -21,7 +22,7 @@ struct Memory {
 
 impl Write for Memory {
     fn write(&mut self, more: &[u8]) -> io::Result<usize> {
-        let mut bytes = self.bytes.lock().unwrap();
+        let mut bytes = self.bytes.lock();
         match more.len().min(self.room - bytes.len()) {
             0 => Err(io::ErrorKind::StorageFull.into()),
             fitting => bytes.write(&more[..fitting]),
@@ -35,7 +36,7 @@ impl Write for Memory {
 
 impl Disk for Memory {
     fn cut_to(&mut self, length: u64) -> io::Result<()> {
-        self.bytes.lock().unwrap().truncate(length as usize);
+        self.bytes.lock().truncate(length as usize);
         Ok(())
     }
 }
@@ -51,7 +52,7 @@ impl Memory {
 
     /// The times of the images, read as strictly as the `mcap` crate can.
     fn images(&self) -> Vec<u64> {
-        let bytes = self.bytes.lock().unwrap();
+        let bytes = self.bytes.lock();
         let messages = mcap::MessageStream::new(&bytes).unwrap().map(Result::unwrap);
         messages.filter(|m| m.channel.topic.ends_with("image_raw")).map(|m| m.log_time).collect()
     }
@@ -91,7 +92,7 @@ fn a_full_disk_stops_the_recording_and_says_so() {
     let (disk, writer) = Memory::with_writer(20_000);
     let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::MAX).unwrap();
     recorder.offer(depth(0, 4));
-    wait_until(|| disk.bytes.lock().unwrap().len() > 500);
+    wait_until(|| disk.bytes.lock().len() > 500);
     wait_until(|| {
         recorder.offer(depth(1, 500));
         recorder.status().stopped.is_some()
@@ -105,7 +106,7 @@ fn a_full_disk_stops_the_recording_and_says_so() {
 #[test]
 fn a_stalled_disk_holds_up_nobody_and_memory_is_bounded() {
     let (disk, writer) = Memory::with_writer(usize::MAX);
-    let stall = disk.bytes.lock().unwrap();
+    let stall = disk.bytes.lock();
     let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::from_secs(2)).unwrap();
     let two_mebibytes = depth(0, 1024);
     for _ in 0..1000 {
@@ -126,7 +127,7 @@ fn a_stalled_disk_holds_up_nobody_and_memory_is_bounded() {
 #[test]
 fn what_has_waited_too_long_gives_way_so_that_a_kill_costs_under_a_second() {
     let (disk, writer) = Memory::with_writer(usize::MAX);
-    let stall = disk.bytes.lock().unwrap();
+    let stall = disk.bytes.lock();
     let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::MAX).unwrap();
     // Larger than a chunk, so that the thread is soon held up by the disk.
     (0..10).for_each(|nanos| recorder.offer(depth(nanos, 1024)));

@@ -2,6 +2,7 @@
 
 use super::target::Place;
 use super::{RerunError, RerunTarget, viewer};
+use parking_lot::Mutex;
 use rerun::RecordingStream;
 use rerun::external::re_log_encoding::{EncodeError, Encoder, EncodingOptions};
 use rerun::external::re_uri::ProxyUri;
@@ -10,8 +11,8 @@ use rerun::sink::{GrpcSink, GrpcSinkConnectionState, LogSink, SinkFlushError};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(super) const APPLICATION: &str = "bundleflow";
@@ -34,10 +35,6 @@ enum Kind {
 pub(super) struct Outlet {
     kind: Kind,
     sent: AtomicUsize,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn write_error(path: &Path, cause: impl Into<EncodeError>) -> RerunError {
@@ -106,7 +103,7 @@ impl Outlet {
         match &self.kind {
             // Whoever holds the lock is writing.
             Kind::File(_, file) => file.try_lock().map_or(true, |file| file.is_ok()),
-            Kind::Viewer(_, viewer) => lock(viewer).as_ref().is_some_and(|viewer| {
+            Kind::Viewer(_, viewer) => viewer.lock().as_ref().is_some_and(|viewer| {
                 !matches!(viewer.status(), GrpcSinkConnectionState::Disconnected(_))
             }),
         }
@@ -122,12 +119,12 @@ impl Outlet {
     pub fn close(&self) -> Result<(), RerunError> {
         match &self.kind {
             Kind::File(path, file) => {
-                let file = std::mem::replace(&mut *lock(file), Err(EncodeError::AlreadyFinished));
+                let file = std::mem::replace(&mut *file.lock(), Err(EncodeError::AlreadyFinished));
                 let finished = file.and_then(|mut encoder| encoder.finish());
                 finished.map_err(|cause| write_error(path, cause))
             }
             Kind::Viewer(url, viewer) => {
-                let viewer = lock(viewer).take();
+                let viewer = viewer.lock().take();
                 let flushed = viewer.map_or(Ok(()), |viewer| viewer.flush_blocking(Duration::MAX));
                 flushed.map_err(|_| RerunError::ViewerLost { url: url.clone(), what: "has gone" })
             }
@@ -151,14 +148,14 @@ impl LogSink for Inlet {
     fn send(&self, message: LogMsg) {
         match &self.0.kind {
             Kind::File(_, file) => {
-                let mut file = lock(file);
+                let mut file = file.lock();
                 if let Ok(Err(cause)) = file.as_mut().map(|encoder| encoder.append(&message)) {
                     *file = Err(cause);
                 }
             }
             Kind::Viewer(_, viewer) => {
                 // Not under the lock, since it may never return.
-                let viewer = lock(viewer).clone();
+                let viewer = viewer.lock().clone();
                 if let Some(viewer) = viewer {
                     viewer.send(message);
                 }

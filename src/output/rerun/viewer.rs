@@ -29,8 +29,7 @@ pub(super) fn reach(uri: &ProxyUri) -> Result<(), RerunError> {
 /// Starts a viewer that listens to this machine only, on a free port. It outlives the process.
 pub(super) fn spawn() -> Result<ProxyUri, RerunError> {
     check_version()?;
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    if cfg!(target_os = "linux") && !is_set("DISPLAY") && !is_set("WAYLAND_DISPLAY") {
+    if !crate::output::viewing::has_display() {
         return Err(RerunError::NoDisplay);
     }
     let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|free| free.local_addr());

@@ -2,8 +2,9 @@
 
 use crate::pipeline::FrameReport;
 use crate::pipeline::inspect::Inspection;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 /// How many of the newest waiting frames keep their pictures, and how many notable ones besides.
 const WITH_PICTURES: usize = 8;
@@ -88,7 +89,7 @@ pub struct Backlog(Arc<(Mutex<Waiting>, Condvar)>);
 
 impl Backlog {
     fn lock(&self) -> MutexGuard<'_, Waiting> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.lock()
     }
 
     /// Adds a report.
@@ -108,7 +109,9 @@ impl Backlog {
     /// Waits for the oldest report. `None` once it is closed and empty.
     pub fn take(&self) -> Option<FrameReport> {
         let is_idle = |waiting: &mut Waiting| waiting.reports.is_empty() && !waiting.is_closed;
-        self.0.1.wait_while(self.lock(), is_idle).unwrap_or_else(PoisonError::into_inner).pop()
+        let mut waiting = self.lock();
+        self.0.1.wait_while(&mut waiting, is_idle);
+        waiting.pop()
     }
 
     /// What has been lost so far, here or in the pipeline.

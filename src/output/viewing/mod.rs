@@ -10,3 +10,9 @@ pub use backlog::{Backlog, Shed};
 pub use lens::{ColouredPoint, Lens};
 pub use palette::{Legend, Palette, fate_style, state_colour};
 pub use paths::{Paths, Posed};
+
+/// Whether there is anywhere to open a window.
+pub fn has_display() -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    !cfg!(target_os = "linux") || is_set("DISPLAY") || is_set("WAYLAND_DISPLAY")
+}

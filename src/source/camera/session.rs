@@ -9,9 +9,10 @@ use crate::geometry::{Calibration, Stamp};
 use crate::source::units::{implausible_depth, measured_depths, rescale_depth};
 use crate::source::{Raw, SourceInfo};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// How often an absent camera is looked for.
@@ -32,7 +33,7 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn report(&self) -> CameraReport {
-        self.report.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.report.lock().clone()
     }
 
     pub fn request_quit(&self) {
@@ -280,7 +281,7 @@ impl Session {
         if let Some((since, before_s)) = self.away {
             report.away_s = before_s + since.elapsed().as_secs_f64();
         }
-        self.shared.report.lock().unwrap_or_else(PoisonError::into_inner).clone_from(report);
+        self.shared.report.lock().clone_from(report);
     }
 
     fn begin_outage(&mut self, cause: Stopped) {

@@ -1,11 +1,12 @@
 //! Compressed runs of records.
 
 use super::super::error::Parsed;
-use super::{Part, Place, lock};
+use super::{Part, Place};
+use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::io::Read;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 /// The largest chunk or message that is believed. Recorders close chunks after a few megabytes.
 pub(in super::super) const MAX_BYTES: u64 = 512 << 20;
@@ -125,7 +126,7 @@ impl RecentBlocks {
     ) -> Parsed<Vec<u8>> {
         let key = (file, block.at);
         let unpacked = {
-            let mut recent = lock(&self.0);
+            let mut recent = self.0.lock();
             let found = recent.iter().position(|(other, _)| *other == key);
             let entry = found.and_then(|i| recent.remove(i)).unwrap_or((key, Arc::default()));
             recent.truncate(RECENT_BLOCKS - 1);

@@ -17,10 +17,11 @@ pub(super) use files::{Files, Kind};
 use super::catalogue::Catalogue;
 use super::error::Parsed;
 use block::{Block, RecentBlocks};
+use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 /// Where a message lies in its file.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,11 +49,6 @@ struct Part {
     database: Mutex<Option<rusqlite::Connection>>,
 }
 
-/// Nothing that these locks guard can be left half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Part {
     fn open(path: &Path, kind: Kind) -> std::io::Result<Self> {
         let file = File::open(path)?;
@@ -69,7 +65,7 @@ impl Part {
             return Err("the file ends inside a record".into());
         }
         let mut bytes = vec![0; len as usize];
-        let mut file = lock(&self.file);
+        let mut file = self.file.lock();
         let read = file.seek(SeekFrom::Start(at)).and_then(|_| file.read_exact(&mut bytes));
         read.map(|()| bytes).map_err(|error| error.to_string())
     }
@@ -111,7 +107,7 @@ impl Store {
     }
 
     fn part(&self, file: u32) -> Parsed<Arc<Part>> {
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         if let Some((_, part)) = open.as_ref().filter(|(index, _)| *index == file) {
             return Ok(part.clone());
         }

@@ -4,7 +4,7 @@ use super::super::catalogue::Catalogue;
 use super::super::error::Parsed;
 use super::super::wire::Dialect;
 use super::pages::Pages;
-use super::{MAX_BYTES, Part, Place, lock};
+use super::{MAX_BYTES, Part, Place};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, OpenFlags};
 use std::fmt::Write;
@@ -72,7 +72,7 @@ fn rows(part: &Part, catalogue: &mut Catalogue, last_row: &mut i64) -> rusqlite:
 }
 
 pub(super) fn fetch(part: &Part, id: i64) -> Parsed<Vec<u8>> {
-    let mut slot = lock(&part.database);
+    let mut slot = part.database.lock();
     let database = slot.take().map_or_else(|| open(&part.path), Ok);
     let query = "SELECT data FROM messages WHERE id = ?";
     let data = database.and_then(|new| slot.insert(new).query_row(query, [id], |row| row.get(0)));
