@@ -136,7 +136,7 @@ fn every_frame_of_the_recording_can_be_fused() {
     assert!(mesh.triangles > mesh.points.len());
     mesh.assert_is_the_still_room(30_000);
 
-    let other = format!("--cloud c.ply --from {}/recordings/sample", env!("CARGO_MANIFEST_DIR"));
+    let other = format!("--cloud c.ply --from {}", common::sample().display());
     let short = Run::of(&from, "--frames ..3");
     export(&short.path, folder.path(), &other).assert(1, &["give the recording that was tracked"]);
 }
