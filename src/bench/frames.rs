@@ -75,14 +75,14 @@ pub(super) fn time(
     backend: &Backend,
     settings: &Settings,
 ) -> Result<Vec<Row>, BenchError> {
-    let alone = |settings| {
-        track(clip, backend, settings, 1)
-            .map(|reports| Percentiles::of(reports.iter().map(|(report, _)| report.latency)))
-    };
     let mut without_flow = settings.clone();
     without_flow.tracking.scene_flow = false;
-    let (tracking, full) = (alone(&without_flow)?, alone(settings)?);
+    let alone = [track(clip, backend, &without_flow, 1)?, track(clip, backend, settings, 1)?];
     let reports = track(clip, backend, settings, clip.frames.len())?;
+    let repeats = reports.iter().zip(&alone[1]).all(|(a, b)| a.0.tracking == b.0.tracking);
+    require(repeats, || "tracking found other poses with the stages overlapping".into())?;
+    let [tracking, full] =
+        alone.map(|reports| Percentiles::of(reports.iter().map(|(report, _)| report.latency)));
     let steps = reports.len() - 1;
     let pipelined_ms = (reports[steps].1 - reports[0].1).as_secs_f64() * 1000.0 / steps as f64;
     let row = |key: &str, milliseconds, work: &str| Row {

@@ -84,6 +84,12 @@ fn matching<M: Methods>(
                 .is_ok()
         };
         require(passes(&0), || "matching did not verify the first two frames".into())?;
+        let again = &results[clip.frames.len().div_ceil(KEYFRAME_STRIDE).min(count)..];
+        let repeats = again
+            .iter()
+            .zip(results)
+            .all(|(a, b)| a.matches() == b.matches() && a.dense == b.dense);
+        require(repeats, || "two copies of a keyframe matched differently".into())?;
         let work = format!(
             "against {count} keyframes; {dense} pairs reach dense verify, {} pass",
             (0..count).filter(passes).count()

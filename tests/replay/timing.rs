@@ -1,6 +1,6 @@
 //! Paced runs and interrupted ones. No test here needs the machine to be fast or idle.
 
-use crate::common::program::Run;
+use crate::common::program::{Ended, Run, bundleflow};
 use crate::{common, copy_of_sample, list, listed};
 use bundleflow::pipeline::{self, Options, Settings, Stop, Tracking};
 use bundleflow::source::{self, PendingFrame, Source, SourceInfo};
@@ -148,4 +148,21 @@ mod signals {
         assert!(poses >= 10 && run.text("trajectory_live.txt").ends_with('\n'));
         assert!(poses.abs_diff(run.measured().len()) <= 1);
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_the_bench_passes_its_own_checks_and_times_every_row() {
+    let keys = "frame_tracking frame_full frame_full_p99 frame_pipelined sift match_10 match_100 \
+                match_1000 scene_flow_320 scene_flow_640 stereo flow";
+    let ended = Ended::of(bundleflow().arg("bench").arg(common::sample()).args([
+        "--backend",
+        "cuda",
+        "--json",
+    ]));
+    let times: serde_json::Value = serde_json::from_str(&ended.assert(0, &[]).stdout).unwrap();
+    for key in keys.split(' ') {
+        assert!(times[key].as_f64().is_some_and(|ms| ms > 0.0), "{key} in {times}");
+    }
+    assert!(times["device"].is_string() && times["commit"].is_string());
 }
