@@ -67,10 +67,17 @@ impl Map {
                 .filter_map(|edge| Some((edge, self.key_of(edge.target)?)))
         };
         let is_localised = to_keyframes().any(|(_, key)| key < self.loaded);
-        let most_inliers = edges.iter().map(|edge| edge.inliers).max()?;
-        let covered = to_keyframes().any(|(edge, _)| {
-            edge.overlap >= self.settings.keyframe_overlap
-                && edge.inliers as f64 >= self.settings.keyframe_inlier_share * most_inliers as f64
+        let (most_inliers, settings) =
+            (edges.iter().map(|edge| edge.inliers).max()?, &self.settings);
+        let covered = to_keyframes().any(|(edge, key)| {
+            let is_revisit = key < self.loaded || frame - edge.target >= settings.revisit_frames;
+            let share = if is_revisit {
+                settings.revisit_inlier_share
+            } else {
+                settings.keyframe_inlier_share
+            };
+            edge.overlap >= settings.keyframe_overlap
+                && edge.inliers as f64 >= share * most_inliers as f64
         });
         // A frozen map needs no help wherever it holds the frame.
         let is_held =

@@ -43,6 +43,8 @@ settings! {
     MapSettings in "map" {
         keyframe_overlap: f64 = 0.0..=1.0,
         keyframe_inlier_share: f64 = 0.0..=1.0,
+        revisit_frames: usize,
+        revisit_inlier_share: f64 = 0.0..=1.0,
         max_keyframes: usize = 8..=100_000,
         checkpoint_s: f64 = 0.0..=1e9,
         fused_frames: usize = 0..=1000,
