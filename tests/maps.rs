@@ -317,10 +317,12 @@ fn the_bench_grows_a_map_and_runs_long() {
         let printed = Ended::of(subcommand("bench", flags).arg("--json")).assert(0, &[]).stdout;
         serde_json::from_str::<serde_json::Value>(&printed).unwrap()["costs"].take()
     };
-    let large = &costs("--keyframes 30")[0];
+    let large = &costs("--keyframes 30 --size 320x240")[0];
     assert!(large["keyframes"].as_u64() >= Some(30) && large["ate_cm"].as_f64().unwrap() < 1.0);
     assert!(large["frame_ms"]["median"].as_f64() > Some(0.0));
-    assert_eq!(costs("--long-run 100")[9]["frames"], 100);
+    let long = costs("--long-run 2000 --size 160x120");
+    // Six turns of a wandering camera.
+    assert!(long[9]["frames"] == 2000 && long[9]["keyframes"].as_u64().unwrap() <= 30, "{long}");
 }
 
 #[test]
@@ -343,9 +345,11 @@ fn gpu_a_map_of_either_backend_serves_the_other() {
 fn real_the_second_half_of_redkitchen_is_localised_in_the_first() {
     let kitchen = common::real_data("sequences/redkitchen");
     let (first, second) = (Run::of(&kitchen, "--frames ..125"), Run::new());
-    Ended::of(second.command(&kitchen, "--frames 125.. --localize-only --map").arg(&first.path))
-        .assert(0, &[]);
+    Ended::of(
+        second.command(&kitchen, "--frames 125.. --localize-only").arg("--map").arg(&first.path),
+    )
+    .assert(0, &[]);
     println!("{}", second.report());
-    assert!(second.count("tracked") >= 124 && second.count("localised") >= 60);
+    assert!(second.count("tracked") >= 124 && second.count("localised") >= 120);
     assert!(second.report()["ate_cm"].as_f64().unwrap() < 4.8);
 }

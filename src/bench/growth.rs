@@ -1,7 +1,8 @@
-//! What tracking costs as the map grows, and as the hours pass, on generated scenes at 640x480.
+//! What tracking costs as the map grows, and as the hours pass, on generated scenes.
 
 use super::{BenchError, require};
 use crate::eval::{MAX_DIFF_S, evaluate};
+use crate::geometry::Size;
 use crate::image::RgbdImage;
 use crate::output::Percentiles;
 use crate::pipeline::{self, CaptureSettings, FrameReport, Options, Outcome, Settings, Stop};
@@ -47,11 +48,13 @@ pub struct Cost {
 /// Grows a map to `keyframes`, and times frames alone as they go on over new ground.
 pub fn in_large_map(
     keyframes: usize,
+    size: Size,
     backend: &Backend,
     settings: &Settings,
 ) -> Result<Cost, BenchError> {
     let (grown, untimed) = (keyframes * GROWING_STRIDE, keyframes + SETTLING_FRAMES);
-    let scene = Scene::yard(grown + SETTLING_FRAMES + TIMED_FRAMES);
+    let scene = Scene::yard(grown + SETTLING_FRAMES + TIMED_FRAMES).with_size(size);
+    pipeline::check(settings, &scene.calibration(), size)?;
     // Rendering between the timed frames would give the solver time that is not counted.
     let last: Vec<_> = (grown..scene.frames()).map(|at| scene.render(at)).collect();
     let held_mb = (last.len() * scene.size().area() * size_of::<([u8; 3], [u8; 2])>()) as f64 / 1e6;
@@ -81,26 +84,30 @@ pub fn in_large_map(
 }
 
 /// Tracks `frames` frames in one room, along a path that never repeats, and measures each tenth.
+/// The last is returned, once all have been checked; `on_tenth` has the others as they come.
 pub fn in_long_run(
     frames: usize,
+    size: Size,
     backend: &Backend,
     settings: &Settings,
-) -> Result<Vec<Cost>, BenchError> {
-    let scene = Scene::room().with_frames(frames).with_camera(|frame| {
+    mut on_tenth: impl FnMut(Cost),
+) -> Result<Cost, BenchError> {
+    let scene = Scene::room().with_size(size).with_frames(frames).with_camera(|frame| {
         let wave = |period: f64| (std::f64::consts::TAU * frame as f64 / period).sin();
         let eye = [0.7 * wave(419.3), 0.5 * wave(331.7), 1.4 + 0.1 * wave(257.9)];
         facing(eye, 0.02 * frame as f64 + 0.4 * wave(211.1), -0.2 + 0.1 * wave(173.3)) * sway(frame)
     });
-    let (mut meter, mut costs) = (Meter::default(), Vec::new());
+    let mut meter = Meter::default();
     let outcome = track(&mut Generated::new(scene.clone()), backend, settings, |report| {
         meter.add(&report);
-        if meter.frames * PARTS >= frames * (costs.len() + 1) {
-            costs.push(meter.read(backend));
+        if meter.frames * PARTS / frames > (meter.frames - 1) * PARTS / frames {
+            let cost = meter.read(backend);
+            if cost.frames < frames {
+                on_tenth(cost);
+            }
         }
     })?;
-    costs.pop();
-    costs.push(meter.finish(&scene, &outcome)?);
-    Ok(costs)
+    meter.finish(&scene, &outcome)
 }
 
 fn track(

@@ -51,7 +51,7 @@ pub struct Args {
     truth: bool,
 }
 
-fn parse_size(text: &str) -> Result<Size, String> {
+pub fn parse_size(text: &str) -> Result<Size, String> {
     let side = |text: &str| text.parse().ok().filter(|side| SIDES.contains(side));
     (text.split_once(['x', 'X']))
         .and_then(|(width, height)| Some(Size::new(side(width)?, side(height)?)))
