@@ -2,6 +2,12 @@
 //!
 //! Camera axes are x right, y down, z forward. Lengths are metres, depth is z and 0 means missing,
 //! and the centre of the top-left pixel is (0, 0). A transform is named `target_from_source`.
+//!
+//! To track your own camera, begin at [`pipeline::Tracker`]; for a recording, at [`source::open`] and
+//! [`pipeline::run`].
+
+/// The version whose types the API has.
+pub use nalgebra;
 
 // A module imports only from those above it.
 mod settings;
@@ -9,6 +15,8 @@ mod settings;
 pub mod geometry;
 
 mod text;
+
+mod whole;
 
 pub mod eval;
 

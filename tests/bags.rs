@@ -214,7 +214,7 @@ fn topics_are_chosen_by_content_or_by_flag() {
     assert!(!info.warnings.concat().contains("infra1"));
 
     let topics =
-        Topics { colour: Some(COLOUR[1..].into()), depth: Some(DEPTH.into()), stereo: false };
+        Topics::default().with_colour(Some(COLOUR[1..].into())).with_depth(Some(DEPTH.into()));
     let (info, frames) = read_with(&path, &CalibrationOverride::default(), &topics).unwrap();
     assert!(frames == clip.frames && info.warnings.is_empty());
     Run::new().replay(&path, "--depth-topic /deep").assert(1, &["no images on /deep", DEPTH]);
@@ -250,7 +250,7 @@ fn what_a_recording_does_not_state_is_asked_for() {
     let folder = scratch();
     let path = save(folder.path(), "a", &write::ros1(&unitless.sdk(false), "none", true).bytes);
     assert_says(&read(&path).unwrap_err(), &["does not state the unit", "--depth-scale"]);
-    let given = CalibrationOverride { depth_units_per_metre: Some(4000.0), ..Default::default() };
+    let given = CalibrationOverride::NONE.with_depth_units_per_metre(Some(4000.0));
     let (info, frames) = read_with(&path, &given, &Topics::default()).unwrap();
     assert!(info.calibration.depth_units_per_metre == 4000.0 && frames == clip.frames);
 }
@@ -282,7 +282,7 @@ fn a_configured_calibration_that_contradicts_the_recording_is_pointed_out() {
     let warnings = |change: fn(&mut Calibration)| {
         let mut calibration = clip.calibration;
         change(&mut calibration);
-        let given = CalibrationOverride { calibration: Some(calibration), ..Default::default() };
+        let given = CalibrationOverride::NONE.with_calibration(Some(calibration));
         read_with(&path, &given, &Topics::default()).unwrap().0.warnings.concat()
     };
     assert_eq!(warnings(|_| {}), "");

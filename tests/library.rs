@@ -77,6 +77,10 @@ fn what_cannot_start_says_so_and_a_dropped_tracker_saves_its_map() {
     options.save_map = Some(folder.path().join("own.bfmap"));
     start(&scene, options).unwrap().push(scene.stamp(0), scene.render(0)).unwrap();
     assert_eq!(SavedMap::open(folder.path().join("own.bfmap")).unwrap().keyframes().len(), 1);
+
+    let (path, mut options) = (folder.path().join("own.bfmap"), Options::default());
+    (options.map, options.save_map) = (SavedMap::open(&path).ok(), Some(path));
+    assert!(start(&scene, options).unwrap_err().to_string().contains("save to another file"));
 }
 
 #[test]

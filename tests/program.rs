@@ -51,15 +51,34 @@ fn a_run_is_saved_even_if_nobody_reads_what_it_says() {
 }
 
 /// A limit on the size of files stands in for the full disk.
+fn with_room_for(kilobytes: usize, command: &Command) -> Ended {
+    let limited = format!("trap '' XFSZ; ulimit -f {kilobytes}; exec \"$@\"");
+    let mut bash = Command::new("bash");
+    bash.args(["-c", &limited, "bash"]).arg(command.get_program()).args(command.get_args());
+    Ended::of(&mut bash)
+}
+
+#[test]
+fn a_full_disk_leaves_only_whole_rows() {
+    let (folder, mapped, run) = (tempfile::tempdir().unwrap(), Run::new(), Run::new());
+    Ended::of(bundleflow().arg("synth").arg(folder.path()).args(["--size", "128x96"]))
+        .assert(0, &[]);
+    mapped.replay(folder.path(), "--frames ..60").assert(0, &[]);
+    let mut command = run.command(folder.path(), "--localize-only");
+    with_room_for(12, command.arg("--map").arg(&mapped.path)).assert(1, &["File too large"]);
+    let (rows, poses) = (run.rows().len(), run.trajectory("trajectory_live.txt").poses().len());
+    assert!((10..300).contains(&rows) && (10..300).contains(&poses), "{rows} and {poses}");
+    assert!(
+        ["frames.csv", "trajectory_live.txt"].iter().all(|name| run.text(name).ends_with('\n'))
+    );
+}
+
 #[test]
 fn a_full_disk_stops_the_run_with_the_file_s_name_and_leaves_no_torn_file() {
     for (kilobytes, file) in [(1, "config.toml"), (64, "map.bfmap")] {
         let run = Run::new();
-        let replay = run.command(sample(), "");
-        let limited = format!("trap '' XFSZ; ulimit -f {kilobytes}; exec \"$@\"");
-        let mut command = Command::new("bash");
-        command.args(["-c", &limited, "bash"]).arg(replay.get_program()).args(replay.get_args());
-        Ended::of(&mut command).assert(1, &[file, "File too large", "has room"]);
+        with_room_for(kilobytes, &run.command(sample(), ""))
+            .assert(1, &[file, "File too large", "has room"]);
         let left = std::fs::read_dir(&run.path).unwrap().map(|entry| entry.unwrap().file_name());
         assert!(
             left.into_iter()

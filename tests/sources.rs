@@ -22,8 +22,7 @@ use std::path::PathBuf;
 
 const SIZE: Size = Size::new(8, 6);
 const LENS: Intrinsics = Intrinsics::pinhole(10.0, 11.0, 3.5, 2.5);
-const FLAG: CalibrationOverride =
-    CalibrationOverride { intrinsics: Some(LENS), depth_units_per_metre: None, calibration: None };
+const FLAG: CalibrationOverride = CalibrationOverride::NONE.with_intrinsics(Some(LENS));
 
 /// A temporary recording. Each image is filled with one value, which tells it from the others.
 struct Recording {
@@ -126,11 +125,13 @@ fn a_configured_calibration_that_contradicts_the_recording_is_pointed_out() {
     let open = |given| bundleflow::source::open(common::sample(), &given).unwrap().info().clone();
     let mut calibration = open(CalibrationOverride::default()).calibration;
     let warnings =
-        |calibration| open(CalibrationOverride { calibration, ..Default::default() }).warnings;
+        |calibration| open(CalibrationOverride::NONE.with_calibration(calibration)).warnings;
     assert_eq!(warnings(Some(calibration)), [""; 0]);
     // What a flag changes is not the configuration's doing.
     let (same, depth_units_per_metre) = (Some(calibration), Some(4000.0));
-    let scaled = CalibrationOverride { calibration: same, depth_units_per_metre, intrinsics: None };
+    let scaled = CalibrationOverride::NONE
+        .with_calibration(same)
+        .with_depth_units_per_metre(depth_units_per_metre);
     assert_eq!(open(scaled).warnings, [""; 0]);
     calibration.colour.fx *= 1.1;
     assert!(warnings(Some(calibration))[0].contains("differs from the source's own"));
@@ -251,7 +252,7 @@ fn a_wrong_path_is_named_and_a_recording_nearby_suggested() {
 #[test]
 fn topics_for_a_folder_and_comments_in_json_are_pointed_out() {
     let recording = Recording::unlisted();
-    let topics = source::Topics { depth: Some("/depth".into()), ..Default::default() };
+    let topics = source::Topics::default().with_depth(Some("/depth".into()));
     let opened = source::open_topics(&recording.path, &FLAG, &topics).unwrap();
     assert!(opened.info().warnings.concat().contains("the choice of topics is ignored"));
     recording.text("intrinsic.json", "// left camera\n{}");

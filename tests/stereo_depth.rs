@@ -223,7 +223,7 @@ fn real_sdk_recordings_give_their_own_depth_from_their_pair() {
         let [sensor, stereo] = [false, true].map(|stereo| {
             let (path, topics) = (
                 common::real_data(&format!("recordings/{name}")),
-                Topics { stereo, ..Topics::default() },
+                Topics::default().with_stereo(stereo),
             );
             let mut source = source::open_topics(path, &Default::default(), &topics).unwrap();
             let calibration = source.info().calibration;

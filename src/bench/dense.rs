@@ -109,7 +109,7 @@ fn stereo(
     let mut matcher = StereoMatcher::new(backend, left.size(), settings)?;
     let found_px = matcher.disparity_px(left, right)?;
     let milliseconds = median_ms(|_| matcher.repeat())?;
-    require(matcher.disparity_px(left, right)? == found_px, || "stereo did not repeat".into())?;
+    require(matcher.last_disparity_px()? == found_px, || "stereo did not repeat".into())?;
     let [left, right] = [left, right].map(|image| image.map(|&grey| f32::from(grey)));
     let evidence = warp::check("stereo", [&left, &right], |pixel| Some([-found_px[pixel], 0.0]))?;
     let StereoSettings { disparities, paths, .. } = settings;

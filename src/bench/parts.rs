@@ -73,6 +73,8 @@ fn matching<M: Methods>(
         .map(|frame| crate::vision::frame::View { frame, mask: &scratch.mask })
         .collect();
     let (mut matcher, verify) = (setup.matcher(targets.len())?, setup.settings.verify);
+    let distinct = clip.frames.len().div_ceil(KEYFRAME_STRIDE);
+    let untimed = matcher.run(source.view(), &targets[..distinct])?.to_vec();
     let row = |count: usize| {
         let milliseconds = median_ms(|_| matcher.run(source.view(), &targets[..count]).map(drop))?;
         let results = matcher.run(source.view(), &targets[..count])?;
@@ -84,12 +86,9 @@ fn matching<M: Methods>(
                 .is_ok()
         };
         require(passes(&0), || "matching did not verify the first two frames".into())?;
-        let again = &results[clip.frames.len().div_ceil(KEYFRAME_STRIDE).min(count)..];
-        let repeats = again
-            .iter()
-            .zip(results)
+        let repeats = (results.iter().zip(untimed.iter().cycle()))
             .all(|(a, b)| a.matches() == b.matches() && a.dense == b.dense);
-        require(repeats, || "two copies of a keyframe matched differently".into())?;
+        require(repeats, || "a keyframe, or a copy of it, matched differently".into())?;
         let work = format!(
             "against {count} keyframes; {dense} pairs reach dense verify, {} pass",
             (0..count).filter(passes).count()

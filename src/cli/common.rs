@@ -50,11 +50,10 @@ pub struct CalibrationFlags {
 impl CalibrationFlags {
     /// The flags, over the calibration of `settings`.
     pub fn over(&self, settings: &Settings) -> CalibrationOverride {
-        CalibrationOverride {
-            intrinsics: self.intrinsics,
-            depth_units_per_metre: self.depth_scale,
-            calibration: settings.calibration,
-        }
+        CalibrationOverride::NONE
+            .with_intrinsics(self.intrinsics)
+            .with_depth_units_per_metre(self.depth_scale)
+            .with_calibration(settings.calibration)
     }
 }
 
@@ -70,7 +69,9 @@ pub struct TopicFlags {
 
 impl TopicFlags {
     pub fn topics(&self) -> Topics {
-        Topics { colour: self.colour_topic.clone(), depth: self.depth_topic.clone(), stereo: false }
+        Topics::default()
+            .with_colour(self.colour_topic.clone())
+            .with_depth(self.depth_topic.clone())
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use bundleflow::eval::Trajectory;
 use bundleflow::output::{Scan, write_ply, write_text};
 use bundleflow::pipeline::{SavedMap, Settings};
-use bundleflow::source::{self, CalibrationOverride, Topics};
+use bundleflow::source::{self, CalibrationOverride};
 use bundleflow::vision::{Timing, Volume};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::path::PathBuf;
@@ -139,15 +139,16 @@ impl Args {
                 "the run saved no map, as with --localize-only; pass --from with its recording"
             );
             // A run that was killed has a map, but no report.
-            let main = || self.report().ok()?.segment_ids.first().copied();
+            let report =
+                self.run.join("report.json").exists().then(|| self.report()).transpose()?;
+            let main = report.and_then(|report| report.segment_ids.first().copied());
             let map = SavedMap::open(&self.run)?;
-            return Ok(Scan::of_map(&map, self.segment.or_else(main), settings)?);
+            return Ok(Scan::of_map(&map, self.segment.or(main), settings)?);
         };
         let report = self.report()?;
         let trajectory = self.trajectory(&report)?;
-        let calibration =
-            CalibrationOverride { calibration: settings.calibration, ..Default::default() };
-        let topics = Topics { stereo: settings.capture.stereo, ..self.bag.topics() };
+        let calibration = CalibrationOverride::NONE.with_calibration(settings.calibration);
+        let topics = self.bag.topics().with_stereo(settings.capture.stereo);
         let mut source = source::open_topics(recording, &calibration, &topics)?;
         let run = Some(self.run.as_path());
         Ok(Scan::of_recording(source.as_mut(), &trajectory, report.shutter, run, settings)?)

@@ -3,7 +3,7 @@
 use super::launch::{self, Flags};
 use super::track::Attempt;
 use crate::job::Input;
-use bundleflow::source::{self, Topics};
+use bundleflow::source;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub fn track(attempt: &Attempt, recording: &Path) -> anyhow::Result<()> {
     let Flags { track, bag, .. } = attempt.flags;
     let settings = attempt.settings()?;
     let calibration = track.common.calibration(&settings);
-    let topics = Topics { stereo: settings.capture.stereo, ..bag.topics() };
+    let topics = bag.topics().with_stereo(settings.capture.stereo);
     let mut source = source::open_topics(recording, &calibration, &topics)?;
     let reference = source::reference(recording).unwrap_or_else(|error| {
         let warning = format!("the run will not be scored: {error}");

@@ -175,8 +175,7 @@ impl Attempt<'_> {
         let save_map = out.join(SavedMap::FILE_NAME);
         let map = args.map.as_ref().map(SavedMap::open).transpose()?;
         if let Some(map) = &map {
-            if save_map.canonicalize().is_ok_and(|own| map.path().canonicalize().ok() == Some(own))
-            {
+            if map.is_at(&save_map) {
                 bail!(BadUsage(
                     "--out is the folder of --map, which is never written to: choose another"
                         .into()
@@ -267,14 +266,14 @@ impl Run<'_> {
         let Self { attempt, settings, options, reference, mut folder, mut progress, rerun, notes } =
             self;
         let (control, watcher) = (&attempt.order.control, attempt.watcher.as_deref());
-        let (out, mut written, source) =
-            (folder.path().to_owned(), Ok(()), &mut Watched(source, watcher));
+        let (out, mut unwritten, source) =
+            (folder.path().to_owned(), None, &mut Watched(source, watcher));
         let outcome =
             pipeline::run(source, attempt.backend, &settings, options, control.clone(), |report| {
                 progress.show(&report);
                 if let Err(error) = folder.append(&report) {
                     control.stop().request();
-                    written = Err(error);
+                    unwritten.get_or_insert(error);
                 }
                 watcher.iter().for_each(|watcher| watcher.frame(&report));
                 if let Some(rerun) = &rerun {
@@ -285,7 +284,11 @@ impl Run<'_> {
         progress.bar.finish_and_clear();
         let mut outcome = outcome?;
         amend(&mut outcome);
-        let summary = folder.finish(&outcome, reference.as_ref())?;
+        let summary = folder.finish(&outcome, reference.as_ref()).inspect_err(|_| {
+            // These came first, and may be the cause.
+            unwritten.iter().for_each(|error| eprintln!("error: {error}"));
+            outcome.failure.iter().for_each(|error| eprintln!("error: {error}"));
+        })?;
         let printed = super::print(&describe(&summary, &out));
         let logged = rerun.map_or(Ok(()), |log| super::rerun::finish(log, &outcome));
         let (failure, tracked) = (outcome.failure.take(), summary.tracked);
@@ -293,9 +296,8 @@ impl Run<'_> {
             .into_iter()
             .zip([(outcome, summary)])
             .for_each(|(to, ended)| to.end(ended.0, ended.1));
-        written?;
-        if let Some(failure) = failure {
-            return Err(failure).context("the run stopped early; the results so far are saved");
+        if let Some(cause) = unwritten.map(anyhow::Error::from).or(failure.map(Into::into)) {
+            return Err(cause).context("the run failed, but its poses so far are saved");
         }
         printed?;
         logged?;

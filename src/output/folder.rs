@@ -1,17 +1,18 @@
 //! The folder of one run.
 
+use super::Summary;
 use super::frames_csv::Row;
 use super::g2o::to_g2o;
+use super::rows::RowFile;
 use super::summary::Tally;
-use super::{Summary, write_text};
 use crate::eval::Trajectory;
 use crate::image::{ImageError, write_grey};
 use crate::pipeline::{FrameReport, Outcome, SavedMap, Settings};
 use crate::source::SourceInfo;
 use crate::vision::Backend;
-use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use crate::whole::write_whole;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 const LIVE: &str = "trajectory_live.txt";
 const FRAMES: &str = "frames.csv";
@@ -39,8 +40,14 @@ pub enum OutputError {
     Image(#[from] ImageError),
 }
 
-fn writing<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> OutputError {
+pub(super) fn writing<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> OutputError {
     move |cause| OutputError::Write { path: path.into(), cause: cause.into() }
+}
+
+/// Writes text. A file that is there is replaced, but only by a whole one.
+pub fn write_text(path: impl AsRef<Path>, text: &str) -> Result<(), OutputError> {
+    write_whole(path.as_ref(), |file| file.write_all(text.as_bytes()))
+        .map_err(writing(path.as_ref()))
 }
 
 /// Whether a run writes a file of this name.
@@ -77,9 +84,9 @@ fn earlier_files(path: &Path) -> impl Iterator<Item = PathBuf> {
 /// Writes the files of a run.
 pub struct RunFolder {
     path: PathBuf,
-    live: File,
+    live: RowFile,
     live_segment: Option<usize>,
-    frames: csv::Writer<File>,
+    frames: RowFile,
     tally: Tally,
 }
 
@@ -119,15 +126,10 @@ impl RunFolder {
             env!("CARGO_PKG_VERSION"),
             backend.name()
         );
-        let create = |name: &str, text: &str| {
-            let path = path.join(name);
-            File::create(&path)
-                .and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file))
-                .map_err(writing(&path))
-        };
         write_text(path.join(CONFIG), &(header + &ran.to_toml()))?;
-        let live = create(LIVE, &format!("{}\n", Trajectory::TUM_HEADER))?;
-        let frames = csv::Writer::from_writer(create(FRAMES, "")?);
+        let (mut live, frames) =
+            (RowFile::create(path.join(LIVE))?, RowFile::create(path.join(FRAMES))?);
+        live.append(format!("{}\n", Trajectory::TUM_HEADER).as_bytes())?;
         Ok(Self { path, live, live_segment: None, frames, tally: Tally::start(backend) })
     }
 
@@ -151,14 +153,12 @@ impl RunFolder {
                     estimate.segment
                 );
             }
-            // A row that is cut short would read as another pose, so it is taken back.
-            let appended = self.live.stream_position().and_then(|whole| {
-                self.live.write_all(rows.as_bytes()).inspect_err(|_| drop(self.live.set_len(whole)))
-            });
-            appended.map_err(writing(&self.path.join(LIVE)))?;
+            self.live.append(rows.as_bytes())?;
         }
-        self.frames.serialize(Row::from(report)).map_err(writing(&self.path.join(FRAMES)))?;
-        self.frames.flush().map_err(writing(&self.path.join(FRAMES)))?;
+        let mut table =
+            csv::WriterBuilder::new().has_headers(self.frames.is_empty()).from_writer(Vec::new());
+        table.serialize(Row::from(report)).expect("a row is plain data");
+        self.frames.append(&table.into_inner().expect("memory takes any row"))?;
         if let Some(mask) = &report.mask {
             let folder = self.path.join(MASKS);
             fs::create_dir_all(&folder).map_err(writing(&folder))?;

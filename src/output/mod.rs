@@ -8,17 +8,16 @@ mod ply;
 mod recording;
 #[cfg(feature = "rerun")]
 mod rerun;
+mod rows;
 mod scan;
 mod summary;
 pub mod viewing;
-mod whole;
 
 #[cfg(feature = "rerun")]
 pub use self::rerun::{RerunError, RerunLog, RerunTarget};
-pub use folder::{OutputError, RunFolder};
+pub use folder::{OutputError, RunFolder, write_text};
 pub use percentiles::Percentiles;
 pub use ply::write_ply;
 pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
 pub use scan::{Scan, ScanError};
 pub use summary::Summary;
-pub use whole::write_text;

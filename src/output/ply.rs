@@ -1,8 +1,9 @@
 //! Binary PLY files, as Open3D, MeshLab, CloudCompare and Blender read them.
 
 use super::OutputError;
-use super::whole::write_whole;
+use super::folder::writing;
 use crate::vision::Surface;
+use crate::whole::write_whole;
 use std::path::Path;
 
 /// Writes a mesh or a cloud. A file that is there is replaced, but only by a whole one.
@@ -32,4 +33,5 @@ pub fn write_ply(path: impl AsRef<Path>, surface: &Surface) -> Result<(), Output
         }
         Ok(())
     })
+    .map_err(writing(path.as_ref()))
 }

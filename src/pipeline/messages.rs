@@ -46,9 +46,10 @@ pub(super) struct Labels {
 }
 
 impl Labels {
-    pub fn push(&mut self, label: Label, is_keyframe: bool) {
+    /// As a keyframe.
+    pub fn push(&mut self, label: Label) {
         self.stamps.push(label.stamp);
-        self.keyframes.extend(is_keyframe.then_some(label));
+        self.keyframes.push(label);
     }
 }
 

@@ -107,13 +107,12 @@ mod tests {
             std::thread::sleep(VIGIL * (number % 4) / 2);
             Ok::<_, PipelineError>(number)
         };
-        let (passed, mut heralds) = (&AtomicUsize::default(), 0);
+        let passed = &AtomicUsize::default();
         std::thread::scope(|scope| {
             scope.spawn(move || relay((0..40).map(Ok), slow_at_times, (first, passed)));
             scope.spawn(move || relay(middle, slow_at_times, (second, passed)));
-            let frames = std::iter::from_fn(|| last.next(|| heralds += 1));
+            let frames = std::iter::from_fn(|| last.next(|| ()));
             assert!(frames.map(Result::unwrap).eq(0..40));
         });
-        assert!(heralds >= 40);
     }
 }

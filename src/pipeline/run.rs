@@ -39,7 +39,8 @@ pub struct Options {
     pub map: Option<SavedMap>,
     /// Leave that map as it is, and report no pose until the camera has been found in it.
     pub localize_only: bool,
-    /// Write the map to this file, now and then and at the end, unless `localize_only` is set.
+    /// Write the map to this file, now and then and at the end, unless `localize_only` is set. It
+    /// replaces any file that is there, but may not be that of `map`.
     pub save_map: Option<PathBuf>,
 }
 
@@ -317,9 +318,6 @@ fn run_on<M: Methods>(
     });
     let camera = camera.into_inner().flatten();
     let outcome = Outcome { camera, ..outcome.into_inner().unwrap_or_default() };
-    Ok(Outcome {
-        failure: watch.failure.into_inner().or(outcome.failure),
-        stopped: stop.is_requested(),
-        ..outcome
-    })
+    let failure = watch.failure.into_inner().or(outcome.failure);
+    Ok(Outcome { stopped: stop.is_requested() || failure.is_some(), failure, ..outcome })
 }

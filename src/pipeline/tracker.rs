@@ -127,7 +127,9 @@ impl Tracker {
     }
 
     /// Tracks the frames that are under way, solves the map, and saves it if the options ask for
-    /// that. Dropping the tracker does so too.
+    /// that. Reports that were not taken are lost, so [`Self::wait`] for those first.
+    ///
+    /// Dropping the tracker does the same, but tells of no failure.
     pub fn finish(mut self) -> Outcome {
         self.end()
     }

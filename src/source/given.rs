@@ -21,6 +21,7 @@ pub(super) type Lenses = (Calibration, String);
 
 /// What the user says of the camera. It wins over what the recording says.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
 pub struct CalibrationOverride {
     /// `--intrinsics`: a pinhole, so it clears distortion and any separate depth camera.
     pub intrinsics: Option<Intrinsics>,
@@ -31,6 +32,25 @@ pub struct CalibrationOverride {
 }
 
 impl CalibrationOverride {
+    /// Nothing is overridden.
+    pub const NONE: Self =
+        Self { intrinsics: None, depth_units_per_metre: None, calibration: None };
+
+    /// The same, with this lens.
+    pub const fn with_intrinsics(self, intrinsics: Option<Intrinsics>) -> Self {
+        Self { intrinsics, ..self }
+    }
+
+    /// The same, with this unit of depth.
+    pub const fn with_depth_units_per_metre(self, depth_units_per_metre: Option<f64>) -> Self {
+        Self { depth_units_per_metre, ..self }
+    }
+
+    /// The same, with this whole calibration.
+    pub const fn with_calibration(self, calibration: Option<Calibration>) -> Self {
+        Self { calibration, ..self }
+    }
+
     /// The calibration of images that carry none, if both the lens and the unit of depth are given.
     pub fn alone(&self, size: Size) -> Option<Calibration> {
         let sizes = Sizes { colour: size, depth: size };

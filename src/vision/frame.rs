@@ -10,6 +10,9 @@ const DENSE_WIDTH: usize = 160;
 /// The most keypoints that a frame can have: an index takes 11 bits of a match's key.
 pub(crate) const MAX_KEYPOINTS: usize = 2048;
 
+/// Depths further apart than this share of them belong to different surfaces.
+pub(crate) const SURFACE_SHARE: f32 = 0.05;
+
 /// The three grids of a frame.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -1,14 +1,11 @@
 //! A keyframe on the host, free of any backend's layout, and its way to and from a device.
 
 use super::device::{Cpu, Device, Result};
-use super::frame::{Descriptor, Frame, Grids, Keypoint, Layout, Mask, Odds, View};
+use super::frame::{Descriptor, Frame, Grids, Keypoint, Layout, Mask, Odds, SURFACE_SHARE, View};
 use super::pyramid::{self, Pyramid};
 use crate::geometry::Pinhole;
 use crate::image::Image;
 use bytemuck::Pod;
-
-/// Depths further apart than this share of them are not blended.
-const SURFACE_SHARE: f32 = 0.05;
 
 /// All that cannot be worked out again. The images are on the dense grid.
 pub(crate) struct Portrait {

@@ -154,7 +154,7 @@ pub fn read_recording(path: &Path) -> bool {
     let poses = source::reference(path).ok().flatten().unwrap_or_default();
     poses.frames_with_pose(&source::frame_stamps(path).unwrap_or_default());
     let open = |stereo| {
-        let topics = Topics { stereo, ..Topics::default() };
+        let topics = Topics::default().with_stereo(stereo);
         let (mut source, _) = source::survey(path, &Default::default(), &topics).ok()?;
         let frames = std::iter::from_fn(|| source.next_frame()).take(4);
         let stamps: Vec<_> = frames.map(|frame| (frame.stamp, frame.decode().is_ok()).0).collect();

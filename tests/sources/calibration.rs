@@ -5,7 +5,7 @@ use bundleflow::geometry::{Calibration, Intrinsics, Size};
 use bundleflow::source::{self, CalibrationOverride};
 
 const VGA: Size = Size::new(640, 480);
-const NONE: CalibrationOverride = CalibrationOverride { intrinsics: None, ..FLAG };
+const NONE: CalibrationOverride = CalibrationOverride::NONE;
 
 fn tum(name: &str, size: Size) -> Recording {
     let recording = Recording::named(name);
@@ -65,10 +65,10 @@ fn each_origin_wins_over_the_one_before() {
     assert_eq!(chosen(NONE), (503.0, 2000.0));
     assert_eq!(chosen(FLAG), (LENS.fx, 2000.0));
 
-    let config = CalibrationOverride { calibration: Some(whole(504.0, 3000.0)), ..NONE };
+    let config = NONE.with_calibration(Some(whole(504.0, 3000.0)));
     assert_eq!(chosen(config), (504.0, 3000.0));
-    assert_eq!(chosen(CalibrationOverride { intrinsics: Some(LENS), ..config }), (LENS.fx, 3000.0));
-    let scaled = CalibrationOverride { depth_units_per_metre: Some(4000.0), ..config };
+    assert_eq!(chosen(config.with_intrinsics(Some(LENS))), (LENS.fx, 3000.0));
+    let scaled = config.with_depth_units_per_metre(Some(4000.0));
     assert_eq!(chosen(scaled), (504.0, 4000.0));
     let origin = recording.info(&scaled).unwrap().calibration_origin;
     assert_eq!(origin, "the configuration; depth scale from --depth-scale");
@@ -82,7 +82,7 @@ fn the_seven_scenes_matrix_means_a_separate_depth_camera() {
     let calibration = recording.info(&NONE).unwrap().calibration;
     assert_eq!((calibration.colour.fx, calibration.depth.unwrap().intrinsics.fx), (525.0, 585.0));
 
-    let bent = CalibrationOverride { intrinsics: Some(LENS.with_distortion([0.1; 5])), ..NONE };
+    let bent = NONE.with_intrinsics(Some(LENS.with_distortion([0.1; 5])));
     let info = recording.info(&bent).unwrap();
     assert_eq!(info.calibration, Calibration::registered(LENS, 1000.0));
     assert!(info.warnings[0].contains("--intrinsics takes depth for aligned"));
@@ -100,7 +100,7 @@ fn bad_calibrations_name_their_origin_and_flags_get_past_them() {
     recording.text("calibration.toml", "depth_units_per_metre = 1000\n[colour]\nfocal = 1");
     recording.assert_refused(&NONE, "calibration.toml, line 3: unknown field `focal`");
 
-    let flags = |units| CalibrationOverride { depth_units_per_metre: Some(units), ..FLAG };
+    let flags = |units| FLAG.with_depth_units_per_metre(Some(units));
     assert_eq!(recording.info(&flags(500.0)).unwrap().calibration.colour, LENS);
     recording.assert_refused(&flags(0.001), "depth scale from --depth-scale");
 }

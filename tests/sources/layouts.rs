@@ -1,7 +1,7 @@
 //! Each data set, written in its own convention, must come out in ours.
 
+use super::Recording;
 use super::room::{self, assert_fits, lens_matrix, matrix, pose};
-use super::{FLAG, Recording};
 use bundleflow::eval::Trajectory;
 use bundleflow::geometry::{Intrinsics, Pose, Size, Stamp};
 use bundleflow::image::{Image, write_colour, write_depth};
@@ -11,7 +11,7 @@ pub const SMALL: Size = Size::new(160, 120);
 pub const LARGE: Size = Size::new(324, 242);
 pub const LENS: Intrinsics = Intrinsics::pinhole(130.0, 134.0, 81.5, 57.25);
 pub const LARGE_LENS: Intrinsics = Intrinsics::pinhole(290.0, 291.0, 161.0, 122.0);
-const NONE: CalibrationOverride = CalibrationOverride { intrinsics: None, ..FLAG };
+const NONE: CalibrationOverride = CalibrationOverride::NONE;
 
 pub fn colour_from_depth() -> Pose {
     Pose::new([0.04, -0.01, 0.005].into(), [0.02, -0.03, 0.01].into())
@@ -94,8 +94,7 @@ fn scannet_has_two_cameras_and_skips_numbers() {
     assert!((found.to_matrix() - colour_from_depth().to_matrix()).norm() < 1e-6);
 
     // One lens serves both sizes, with a warning.
-    let one =
-        recording.info(&CalibrationOverride { intrinsics: Some(LARGE_LENS), ..NONE }).unwrap();
+    let one = recording.info(&NONE.with_intrinsics(Some(LARGE_LENS))).unwrap();
     assert!((one.calibration.depth.unwrap().intrinsics.fx - 290.0 * 160.0 / 324.0).abs() < 1e-9);
     assert!(one.warnings.concat().contains("taken to show the same view"));
 
@@ -216,11 +215,7 @@ fn an_implausible_median_depth_is_a_warning() {
     let recording = Recording::named("scan");
     recording.view(["frame-0.color.png", "frame-0.depth.png"], 0, (LENS, SMALL), 5000.0);
     for (units, warned) in [(5000.0, false), (1000.0, true), (1e6, true)] {
-        let given = CalibrationOverride {
-            intrinsics: Some(LENS),
-            depth_units_per_metre: Some(units),
-            ..NONE
-        };
+        let given = NONE.with_intrinsics(Some(LENS)).with_depth_units_per_metre(Some(units));
         let warnings = recording.info(&given).unwrap().warnings;
         assert_eq!(warnings.concat().contains("median depth"), warned, "{warnings:?}");
     }

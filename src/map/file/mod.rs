@@ -1,6 +1,6 @@
 //! `map.bfmap`: a map on disk. `docs/maps.md` specifies it, and every later release must open it.
 //!
-//! Each field is written out by itself, so no layout in memory and no setting shapes the file.
+//! No layout in memory and no setting shapes the file.
 
 mod photo;
 mod read;
@@ -60,6 +60,9 @@ pub enum MapFault {
          about the same view, or check --intrinsics"
     )]
     OtherCamera(String, String),
+    /// A run was asked to save over the map that it began with.
+    #[error("is the map that the run begins with, which is never written to: save to another file")]
+    InUse,
     /// It has this many keyframes with images, which the budget has no room for.
     #[error(
         "has {0} keyframes, which is over the budget: raise `map.max_keyframes` to that or more"
@@ -68,7 +71,7 @@ pub enum MapFault {
 }
 
 impl MapFault {
-    fn of(self, path: &Path) -> MapError {
+    pub(crate) fn of(self, path: &Path) -> MapError {
         MapError { path: path.into(), fault: self }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::sections::{Fields, Payload};
 use super::{MapFault, Result, require};
-use crate::geometry::Calibration;
+use crate::geometry::{Calibration, Pinhole};
 use crate::image::{self, Image, RgbdImage};
 use crate::vision::frame::Odds;
 use crate::vision::shutter::Sweep;
@@ -17,7 +17,7 @@ pub struct Photo {
     pub calibration: Calibration,
     /// What it was straightened with, if it was.
     pub(crate) sweep: Option<Sweep>,
-    /// The settled mask, undistorted and straightened.
+    /// The settled mask, spread over the undistorted and straightened image.
     pub(crate) odds: Image<Odds>,
 }
 
@@ -69,17 +69,48 @@ impl<'a> Undecoded<'a> {
         fields.end().map(|()| Self { sweep, depth_delay_s, calibration, colour, depth })
     }
 
-    pub fn decode(self, odds: Image<Odds>) -> Result<Photo> {
+    pub fn decode(self, odds: &Image<Odds>, grid: &Pinhole) -> Result<Photo> {
         let Self { sweep, depth_delay_s, calibration, colour, depth } = self;
         let colour = image::decode_colour(colour).map_err(damaged)?;
         let image = RgbdImage::unregistered(colour, image::decode_depth(depth).map_err(damaged)?);
         calibration.validate(image.size()).map_err(damaged)?;
         image.check_sizes(image.size(), &calibration).map_err(damaged)?;
         let image = image.with_depth_delay_s(depth_delay_s);
+        // The grid is that of the last run's camera, which may not be this one.
+        let (own, size) = (Pinhole::new(&calibration.colour, image.size()), odds.size());
+        let odds = Image::from_fn(size, |x, y| {
+            let x = (x * image.size().width) as f32 / size.width as f32;
+            let y = (y * image.size().height) as f32 / size.height as f32;
+            let [x, y] = grid.project(own.unproject(x, y, 1.0)).map(|at| (at + 0.5) as usize);
+            odds[[x.min(size.width - 1), y.min(size.height - 1)]]
+        });
         Ok(Photo { image, calibration, sweep, odds })
     }
 }
 
 fn damaged(cause: impl std::fmt::Display) -> MapFault {
     MapFault::Damaged(format!("a keyframe's image: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A map holds this text, so renaming a field would break every map.
+    #[test]
+    fn every_calibration_of_version_1_is_read() {
+        let models =
+            "brown_conrady modified_brown_conrady inverse_brown_conrady kannala_brandt4 f_theta";
+        for model in models.split(' ') {
+            let lens = format!(
+                "fx = 1.0\nfy = 2.0\ncx = 3.0\ncy = 4.0\ndistortion = [0.1, 0, 0, 0, 0]\nmodel = '{model}'"
+            );
+            let text = format!(
+                "depth_units_per_metre = 1000.0\n[colour]\n{lens}\n[depth]\ntranslation_m = [1.0, 0, 0]\n\
+                 rotation_rad = [0, 0, 0.5]\nsize = {{ width = 5, height = 6 }}\n[depth.intrinsics]\n{lens}"
+            );
+            let calibration: Calibration = toml::from_str(&text).unwrap();
+            assert_eq!(calibration.depth.unwrap().intrinsics, calibration.colour);
+        }
+    }
 }

@@ -56,6 +56,11 @@ impl SavedMap {
         &self.0.path
     }
 
+    /// Whether `path` leads to that file.
+    pub fn is_at(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|other| self.path().canonicalize().ok() == Some(other))
+    }
+
     /// The size of the images of the last run that added to it.
     pub fn size(&self) -> Size {
         self.0.head.camera.size()
@@ -82,9 +87,9 @@ impl SavedMap {
         else {
             return Ok(None);
         };
-        let photo = stored
-            .payload()
-            .and_then(|payload| Undecoded::new(Fields(&payload))?.decode(view.odds));
+        let photo = stored.payload().and_then(|payload| {
+            Undecoded::new(Fields(&payload))?.decode(&view.odds, &self.0.head.grid)
+        });
         photo.map(Some).map_err(|fault| fault.of(self.path()))
     }
 

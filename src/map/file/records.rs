@@ -76,7 +76,7 @@ fn with_pose(payload: Payload, pose: &Pose) -> Payload {
 fn pose(fields: &mut Fields<'_>) -> Result<Pose> {
     let (shift, [x, y, z, w]) = (fields.array::<f64, 3>()?, fields.array::<f64, 4>()?);
     let turn = Quaternion::new(w, x, y, z);
-    let is_near = shift.iter().all(|metres| metres.abs() <= MOST_LENGTH.into());
+    let is_near = shift.iter().all(|metres| metres.abs() <= f64::from(MOST_LENGTH));
     require(is_near && (turn.norm() - 1.0).abs() < 1e-3, "a pose is impossible")?;
     Ok(Pose::from_parts(shift.into(), UnitQuaternion::new_normalize(turn)))
 }

@@ -4,7 +4,7 @@ use super::records::{Head, SavedEdge, SavedKeyframe, encode_view};
 use super::sections::{
     self, EDGE, FRAME_BYTES, HEAD, KEYFRAME, LAST, PHOTO, Payload, Stored, Tag, VIEW,
 };
-use super::{MAGIC, MapError, MapFault, VERSION};
+use super::{MAGIC, MapError, MapFault, VERSION, require};
 use crate::vision::portrait::Portrait;
 use parking_lot::Mutex;
 use std::fs::{self, File};
@@ -54,6 +54,7 @@ impl MapWriter {
     }
 
     pub fn keyframe(&mut self, keyframe: &SavedKeyframe) -> Result<(), MapError> {
+        self.require_finite(keyframe.world_from_camera.to_matrix().as_slice())?;
         self.section(KEYFRAME, &keyframe.encode().0).map(drop)
     }
 
@@ -73,7 +74,15 @@ impl MapWriter {
     }
 
     pub fn edge(&mut self, edge: &SavedEdge) -> Result<(), MapError> {
+        self.require_finite(edge.target_from_source.to_matrix().as_slice())?;
+        self.require_finite(edge.information.as_slice())?;
         self.section(EDGE, &edge.encode().0).map(drop)
+    }
+
+    /// Or a file that cannot be opened would replace one that can.
+    fn require_finite(&self, numbers: &[f64]) -> Result<(), MapError> {
+        let is_finite = numbers.iter().all(|number| number.is_finite());
+        require(is_finite, "a pose or an edge is not finite").map_err(|fault| fault.of(&self.path))
     }
 
     pub fn finish(mut self) -> Result<(), MapError> {

@@ -21,7 +21,7 @@ impl<M: Methods> AccumulateStage<M> {
         self.map.load(saved, self.options.localize_only);
         for (key, keyframe) in saved.keyframes().iter().enumerate() {
             let label = Label { id: key, position: key, stamp: keyframe.stamp, is_loaded: true };
-            self.labels.push(label, true);
+            self.labels.push(label);
             let Some(view) = saved.view(key)? else { continue };
             let view = view.through([saved.head().camera, saved.head().grid], &self.grids);
             let (frame, mask) = view.upload(&self.device, &setup.layout)?;

@@ -141,11 +141,13 @@ impl<M: Methods> AccumulateStage<M> {
         let shown = self.options.inspect.then(|| (masked.keypoints.to_vec(), refined.collect()));
 
         let fitness = Fitness::of(&source.frame, &self.grids, &self.settings.verify);
+        // Before the map changes, so that a panic there leaves every pose with its label.
+        self.labels.push(label);
         let inserted = self
             .map
             .insert(observation)
             .or_else(|| self.begin_segment(&source, fitness, predicted.is_none()));
-        self.labels.push(label, self.map.key_of(label.id).is_some());
+        self.labels.keyframes.truncate(self.map.keyframes().len());
         let tracking = match (&inserted, predicted) {
             (Some(inserted), _) => Tracking::Tracked(Box::new(self.estimate(inserted))),
             (None, Some(Place { world_from_camera, .. })) => {

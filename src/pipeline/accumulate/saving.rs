@@ -7,7 +7,7 @@ use super::history::History;
 use super::refine::Refiner;
 use crate::geometry::Calibration;
 use crate::image::RgbdImage;
-use crate::map::file::{Head, MapWriter, SavedMap, Stored, encode_photo};
+use crate::map::file::{Head, MapFault, MapWriter, SavedMap, Stored, encode_photo};
 use crate::map::{FusedKeypoints, KeyId, Map, MapSettings, Snapshot};
 use crate::pipeline::messages::{Labels, Shared};
 use crate::pipeline::{PipelineError, Setup};
@@ -21,6 +21,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// Tracking waits if more keyframes than this are yet to be encoded.
@@ -55,6 +56,7 @@ pub(super) struct Saver<D: Device> {
     to_write: Sender<(Checkpoint<D>, BTreeMap<KeyId, Encoded>)>,
     /// The time that each took.
     written: Receiver<Result<Duration, PipelineError>>,
+    thread: JoinHandle<()>,
     began: Instant,
     /// When the next may begin, unless one is being written.
     due: Option<Instant>,
@@ -68,6 +70,9 @@ impl<M: Methods> Saver<M> {
         path: PathBuf,
         continued: Option<&SavedMap>,
     ) -> Result<Self, PipelineError> {
+        if continued.is_some_and(|map| map.is_at(&path)) {
+            return Err(MapFault::InUse.of(&path).into());
+        }
         let ((to_encode, images), calibration) = (bounded(MOST_WAITING), setup.calibration);
         for images in vec![images; (rayon::current_num_threads() / 4).clamp(1, 4)] {
             spawn("encode", move || encode(images, &calibration))?;
@@ -77,7 +82,7 @@ impl<M: Methods> Saver<M> {
         let (grids, mut reader) = (setup.layout.grids, setup.device.reader()?);
         let mut writer = Writer { path, grids, photos };
         let ((to_write, checkpoints), (done, written)) = (bounded(1), bounded(1));
-        spawn("checkpoint", move || {
+        let thread = spawn("checkpoint", move || {
             for (checkpoint, fresh) in checkpoints {
                 let began = Instant::now();
                 _ = done
@@ -85,7 +90,16 @@ impl<M: Methods> Saver<M> {
             }
         })?;
         let (began, fresh) = (Instant::now(), BTreeMap::new());
-        Ok(Self { to_encode, fresh, to_write, written, began, due: Some(began), revision: 0 })
+        Ok(Self {
+            to_encode,
+            fresh,
+            to_write,
+            written,
+            thread,
+            began,
+            due: Some(began),
+            revision: 0,
+        })
     }
 
     /// Takes in a new keyframe's images.
@@ -137,16 +151,19 @@ impl<M: Methods> Saver<M> {
             _ = self.written.recv();
         }
         self.write(last);
-        self.written.recv().or(Err(STOPPED))?.map(drop)
+        let written = self.written.recv();
+        // It holds device memory, which must not be freed while the program exits.
+        drop(self.to_write);
+        _ = self.thread.join();
+        written.or(Err(STOPPED))?.map(drop)
     }
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), PipelineError> {
-    std::thread::Builder::new()
-        .name(name.into())
-        .spawn(work)
-        .map(drop)
-        .map_err(PipelineError::Thread)
+fn spawn(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> Result<JoinHandle<()>, PipelineError> {
+    std::thread::Builder::new().name(name.into()).spawn(work).map_err(PipelineError::Thread)
 }
 
 fn encode(images: Receiver<Encoding>, calibration: &Calibration) {

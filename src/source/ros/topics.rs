@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 
 /// The topics to read from a recording that has several. What is left out is chosen by its content.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Topics {
     /// `--colour-topic`.
     pub colour: Option<String>,
@@ -17,6 +18,23 @@ pub struct Topics {
     pub depth: Option<String>,
     /// `--depth stereo`: frames bring a pair in place of depth. Without depth, they do anyway.
     pub stereo: bool,
+}
+
+impl Topics {
+    /// The same, with this topic for colour.
+    pub fn with_colour(self, colour: Option<String>) -> Self {
+        Self { colour, ..self }
+    }
+
+    /// The same, with this topic for depth.
+    pub fn with_depth(self, depth: Option<String>) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// The same, with or without a pair in place of depth.
+    pub fn with_stereo(self, stereo: bool) -> Self {
+        Self { stereo, ..self }
+    }
 }
 
 pub(super) fn encoding(topic: &Topic) -> String {

@@ -17,8 +17,8 @@ use bytemuck::Zeroable;
 /// Each with the pyramid that it writes, which comes from a small pool.
 #[derive(PartialEq, Eq, Hash)]
 enum Work {
-    All(DevicePtr),
-    Sift(DevicePtr),
+    All([DevicePtr; 2]),
+    Sift([DevicePtr; 2]),
 }
 
 pub(crate) struct CudaPrepare {
@@ -89,7 +89,7 @@ impl Prepare<Gpu> for CudaPrepare {
         let Self { stream, graphs, images, steps } = self;
         steps.frame.host_mut()[0] = (&*frame).into();
         let (colour, depth) = (image.colour().pixels(), image.depth().pixels());
-        let (work, uploaded) = (Work::All(pyramid.intensity.ptr()), images.ptrs());
+        let (work, uploaded) = (Work::All(planes(pyramid)), images.ptrs());
         images.upload(stream, [colour.as_flattened(), bytemuck::cast_slice(depth)])?;
         graphs.run(stream, work, || steps.queue(stream, uploaded, pyramid))?;
         frame.exposure = steps.exposure.host()[0];
@@ -101,7 +101,7 @@ impl Prepare<Gpu> for CudaPrepare {
     fn sift(&mut self, pyramid: &Pyramid<Gpu>, frame: &mut Frame<Gpu>) -> device::Result<()> {
         let Self { stream, graphs, steps, .. } = self;
         steps.frame.host_mut()[0] = (&*frame).into();
-        graphs.run(stream, Work::Sift(pyramid.intensity.ptr()), || {
+        graphs.run(stream, Work::Sift(planes(pyramid)), || {
             steps.frame.upload(stream, 1)?;
             let octaves = &steps.layout.levels[..steps.sift.octaves()];
             steps.halve_intensity.fill(stream, octaves, &pyramid.intensity)?;
@@ -111,6 +111,10 @@ impl Prepare<Gpu> for CudaPrepare {
         steps.sift.found().clone_into(&mut frame.found);
         Ok(())
     }
+}
+
+fn planes(pyramid: &Pyramid<Gpu>) -> [DevicePtr; 2] {
+    [pyramid.intensity.ptr(), pyramid.depth_m.ptr()]
 }
 
 impl Steps {

@@ -1,9 +1,9 @@
 //! Straightening a frame on the CPU.
 
-use super::{SLOPE_REACH, SURFACE_SHARE, Straighten, Sweep, row_share};
+use super::{SLOPE_REACH, Straighten, Sweep, row_share};
 use crate::geometry::Pinhole;
 use crate::vision::device::{Cpu, Result};
-use crate::vision::frame::{Frame, Grids, Keypoint, Layout, Texel};
+use crate::vision::frame::{Frame, Grids, Keypoint, Layout, SURFACE_SHARE, Texel};
 use crate::vision::pyramid::Pyramid;
 use crate::vision::simd::*;
 

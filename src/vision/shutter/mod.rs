@@ -59,8 +59,6 @@ pub(crate) struct Sweep {
     pub depth_delay_s: f32,
 }
 
-/// Depths further apart than this share of them belong to different surfaces.
-const SURFACE_SHARE: f32 = 0.05;
 /// A keypoint's slope of depth is taken this far to each side of it.
 const SLOPE_REACH: usize = 4;
 

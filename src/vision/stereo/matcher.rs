@@ -92,6 +92,11 @@ impl StereoMatcher {
         right: &Image<u8>,
     ) -> Result<Image<f32>, StereoError> {
         self.solve(left, right)?;
+        self.last_disparity_px()
+    }
+
+    /// That of the last match.
+    pub(crate) fn last_disparity_px(&mut self) -> Result<Image<f32>, StereoError> {
         let pixels = self.sgm.disparities()?.iter().map(|&steps| match steps {
             HOLE => f32::INFINITY,
             _ => f32::from(steps) / f32::from(STEPS),

@@ -1,0 +1,35 @@
+//! A file that grows by rows, and never ends in part of one.
+
+use super::OutputError;
+use super::folder::writing;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+pub(super) struct RowFile {
+    path: PathBuf,
+    /// Until a write fails. No row follows that, or the file would have a gap.
+    file: Option<File>,
+    length: u64,
+}
+
+impl RowFile {
+    pub fn create(path: PathBuf) -> Result<Self, OutputError> {
+        Ok(Self { file: Some(File::create(&path).map_err(writing(&path))?), path, length: 0 })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// Hands the rows to the system at once, so that even a killed run leaves them.
+    pub fn append(&mut self, rows: &[u8]) -> Result<(), OutputError> {
+        let closed = || std::io::Error::other("an earlier row failed");
+        let mut file = self.file.take().ok_or_else(closed).map_err(writing(&self.path))?;
+        // A row that is cut short would read as another, so it is taken back.
+        let written = file.write_all(rows).inspect_err(|_| _ = file.set_len(self.length));
+        written.map_err(writing(&self.path))?;
+        (self.file, self.length) = (Some(file), self.length + rows.len() as u64);
+        Ok(())
+    }
+}
