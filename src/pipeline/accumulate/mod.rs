@@ -88,7 +88,6 @@ impl<M: Methods> AccumulateStage<M> {
 
     pub fn run(&mut self, matched: Matched<M>) -> Result<Reported<M>, PipelineError> {
         let began = Instant::now();
-        self.save_if_due()?;
         let Matched { prepared, source: matched, mut pairs, step, flow, optical_flow } = matched;
         let label = prepared.label;
         let predicted = self.history.predict(&self.map, label.stamp, &step.previous_from_frame);
@@ -214,7 +213,8 @@ impl<M: Methods> AccumulateStage<M> {
     /// What the next frame needs and this one's pose does not. It must follow each [`Self::run`].
     pub fn tidy(&mut self) -> Result<(), PipelineError> {
         self.straightener.tidy()?;
-        Ok(self.masks.top_up()?)
+        self.masks.top_up()?;
+        self.save_if_due()
     }
 
     /// What only the map knows of a frame.
