@@ -102,7 +102,7 @@ impl Outlet {
     pub fn is_open(&self) -> bool {
         match &self.kind {
             // Whoever holds the lock is writing.
-            Kind::File(_, file) => file.try_lock().map_or(true, |file| file.is_ok()),
+            Kind::File(_, file) => file.try_lock().is_none_or(|file| file.is_ok()),
             Kind::Viewer(_, viewer) => viewer.lock().as_ref().is_some_and(|viewer| {
                 !matches!(viewer.status(), GrpcSinkConnectionState::Disconnected(_))
             }),
