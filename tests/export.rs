@@ -110,17 +110,22 @@ fn the_keyframes_give_the_room_within_1_cm_and_without_its_figure() {
 }
 
 #[test]
-fn a_mesh_repeats_whatever_the_threads_and_needs_no_report() {
+fn a_mesh_repeats_whatever_the_threads_and_needs_only_the_map() {
     let (run, folder) = (&DEMO.1.path, tempfile::tempdir().unwrap());
     for name in ["config.toml", "map.bfmap"] {
         fs::copy(run.join(name), folder.path().join(name)).unwrap();
     }
-    let [one, many] = [(run.as_path(), "1"), (folder.path(), "5")].map(|(run, threads)| {
-        let mut command = bundleflow();
-        command.env("RAYON_NUM_THREADS", threads).current_dir(folder.path()).arg("export").arg(run);
-        Ended::of(command.args(["--voxel", "0.04", "--mesh", threads])).assert(0, &[]);
-        fs::read(folder.path().join(threads)).unwrap()
-    });
+    let [one, many] =
+        [(run.as_path(), "1"), (Path::new("map.bfmap"), "5")].map(|(run, threads)| {
+            let mut command = bundleflow();
+            command
+                .env("RAYON_NUM_THREADS", threads)
+                .current_dir(folder.path())
+                .arg("export")
+                .arg(run);
+            Ended::of(command.args(["--voxel", "0.04", "--mesh", threads])).assert(0, &[]);
+            fs::read(folder.path().join(threads)).unwrap()
+        });
     assert!(one == many && one.len() > 500_000);
     fs::remove_file(folder.path().join("map.bfmap")).unwrap();
     export(folder.path(), folder.path(), "").assert(1, &["no map", "--from"]);
@@ -139,6 +144,10 @@ fn every_frame_of_the_recording_can_be_fused() {
     let other = format!("--cloud c.ply --from {}", common::sample().display());
     let short = Run::of(&from, "--frames ..3");
     export(&short.path, folder.path(), &other).assert(1, &["give the recording that was tracked"]);
+    let mut synth = bundleflow();
+    synth.current_dir(folder.path()).args(["synth", "part", "--size", "320x240", "--frames", "2"]);
+    Ended::of(&mut synth).assert(0, &[]);
+    export(&short.path, folder.path(), "--cloud c.ply --from part").assert(1, &["only 2 of"]);
 }
 
 #[test]
@@ -171,12 +180,16 @@ fn what_cannot_be_done_is_refused_before_anything_is_written() {
     let (run, folder) = (DEMO.1.path.as_path(), tempfile::tempdir().unwrap());
     let (folder, own) = (folder.path(), run.join("trajectory.txt"));
     fs::write(folder.join("mine.ply"), "mine").unwrap();
-    export(folder, folder, "").assert(1, &["not the folder of a run"]);
+    export(folder, folder, "").assert(1, &["neither the folder of a run"]);
     export(run, folder, "--kitti k.txt --mesh mine.ply").assert(1, &["mine.ply", "--force"]);
     export(run, folder, "--mesh absent/m.ply").assert(1, &["make its folder"]);
     export(run, folder, "--mesh a.ply --cloud a.ply").assert(2, &["twice"]);
     export(run, folder, &format!("--force --kitti {}", own.display()))
         .assert(2, &["trajectory.txt"]);
+    let from = DEMO.0.path().join("demo");
+    let flags = format!("--force --mesh m.ply --kitti {0}/rgb.txt --from {0}", from.display());
+    export(run, folder, &flags).assert(2, &["part of the input"]);
+    export(run, folder, "--mesh m.obj").assert(2, &["only PLY"]);
     export(run, folder, "--mesh m.ply --voxel 0").assert(2, &["fusion.voxel_m"]);
     export(run, folder, "--mesh m.ply --set fusion.max_memory_mb=9").assert(1, &["--voxel"]);
     export(run, folder, "--mesh m.ply --segment 7").assert(1, &["segments are [0]"]);

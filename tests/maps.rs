@@ -154,6 +154,16 @@ fn a_map_is_continued_from_inside_it_and_from_outside() {
 }
 
 #[test]
+fn the_segment_in_the_map_comes_first_though_another_is_larger() {
+    let (inside, outside) = (visit(0..4), visit(225..255));
+    let jumping = move |at| if at < 4 { &inside } else { &outside }.world_from_camera(at);
+    let segments =
+        Mapped::continuing(HALF.map(), visit(0..26).with_camera(jumping)).run.outcome.segments;
+    let [main, other] = &segments[..] else { panic!("{} segments", segments.len()) };
+    assert!(main.id == 0 && main.trajectory.poses().len() < other.trajectory.poses().len());
+}
+
+#[test]
 fn two_segments_are_joined_by_continuing_but_not_by_localising() {
     let turning = |frames, away: fn(usize) -> f64| {
         let camera =
@@ -197,7 +207,7 @@ fn another_size_of_the_same_view_serves_and_another_view_is_refused() {
 /// Never write this file again: it stands for the maps that users have. `docs/maps.md` says how it was made.
 #[test]
 fn a_map_of_version_1_opens_and_serves() {
-    let map = SavedMap::open("tests/maps/version-1.bfmap").unwrap();
+    let map = SavedMap::open("tests/released/version-1.bfmap").unwrap();
     assert_eq!((map.keyframes().len(), map.size()), (3, Size::new(128, 96)));
     assert_eq!(map.photo(2).unwrap().unwrap().image.size(), map.size());
     let visitor = Mapped::continuing(map, visit(4..14));

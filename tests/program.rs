@@ -50,6 +50,27 @@ fn a_run_is_saved_even_if_nobody_reads_what_it_says() {
     assert_eq!(run.count("tracked"), 5);
 }
 
+/// Every later release must take it, since `export` and `--config` read those of old runs.
+#[test]
+fn the_configuration_of_the_first_release_still_runs() {
+    let run = Run::of(sample(), "--config tests/released/config-0.1.toml");
+    assert_eq!(run.count("tracked"), 2);
+}
+
+#[test]
+fn a_run_that_is_under_way_is_never_replaced() {
+    let run = Run::new();
+    let mut slow = run.command(sample(), "--speed 0.001").stderr(Stdio::null()).spawn().unwrap();
+    while !run.path.join("frames.csv").exists() && slow.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    let second = run.replay(sample(), "--force --frames ..2");
+    slow.kill().and_then(|()| slow.wait()).unwrap();
+    second.assert(1, &["another run is still writing"]);
+    std::fs::write(run.path.join("mesh.ply"), "").unwrap();
+    run.replay(sample(), "--force --frames ..2").assert(0, &["mesh.ply is of an earlier run"]);
+}
+
 /// A limit on the size of files stands in for the full disk.
 fn with_room_for(kilobytes: usize, command: &Command) -> Ended {
     let limited = format!("trap '' XFSZ; ulimit -f {kilobytes}; exec \"$@\"");

@@ -7,7 +7,7 @@ use bundleflow::pipeline::Settings;
 use bundleflow::source::{CalibrationOverride, SourceInfo, Topics};
 use bundleflow::vision::{Backend, VisionError};
 use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum BackendChoice {
@@ -170,4 +170,18 @@ pub fn check_free(path: &Path, replace: bool) -> anyhow::Result<()> {
     );
     anyhow::ensure!(folder.is_none_or(Path::is_dir), "{shown} cannot be written: make its folder");
     Ok(())
+}
+
+/// Whether `path`, which need not exist yet, is `root` or lies under it.
+pub fn lies_in(path: &Path, root: &Path) -> bool {
+    // A part at a time, since `..` can lead out of a folder that is yet to be made.
+    let mut reached = PathBuf::new();
+    for part in std::path::absolute(path).unwrap_or_default().components() {
+        match part {
+            Component::ParentDir => _ = reached.pop(),
+            part => reached.push(part),
+        }
+        reached = reached.canonicalize().unwrap_or(reached);
+    }
+    root.canonicalize().is_ok_and(|root| reached.starts_with(root))
 }

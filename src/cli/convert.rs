@@ -1,7 +1,7 @@
 //! `convert`: rewrites a recording's frames as an MCAP file or a TUM folder.
 
 use super::BadUsage;
-use super::common::parse_units;
+use super::common::{lies_in, parse_units};
 use super::input::Input;
 use anyhow::{Context, bail};
 use bundleflow::geometry::Stamp;
@@ -13,7 +13,7 @@ use bundleflow::source::{
 use bundleflow::vision::{Backend, StereoDepth, StereoSettings};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -118,20 +118,6 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
         );
     }
     super::print(&format!("wrote {} {} frames to {}\n", stamps.len(), info.size, out.display()))
-}
-
-/// Whether `path`, which need not exist yet, is `root` or lies under it.
-fn lies_in(path: &Path, root: &Path) -> bool {
-    // A part at a time, since `..` can lead out of a folder that is yet to be made.
-    let mut reached = PathBuf::new();
-    for part in std::path::absolute(path).unwrap_or_default().components() {
-        match part {
-            Component::ParentDir => _ = reached.pop(),
-            part => reached.push(part),
-        }
-        reached = reached.canonicalize().unwrap_or(reached);
-    }
-    root.canonicalize().is_ok_and(|root| reached.starts_with(root))
 }
 
 struct Frames {

@@ -1,19 +1,24 @@
 //! `export`: a run's still scene as a cloud and a mesh, and its trajectory in other formats.
 
 use super::BadUsage;
-use super::common::{TopicFlags, check_distinct, check_free};
-use anyhow::{Context, ensure};
+use super::common::{TopicFlags, check_distinct, check_free, lies_in};
+use anyhow::{Context, bail, ensure};
 use bundleflow::eval::Trajectory;
-use bundleflow::output::{Scan, write_ply, write_text};
+use bundleflow::geometry::Size;
+use bundleflow::output::{RunFolder, Scan, write_ply, write_text};
 use bundleflow::pipeline::{SavedMap, Settings};
 use bundleflow::source::{self, CalibrationOverride};
 use bundleflow::vision::{Timing, Volume};
 use indicatif::{ProgressBar, ProgressStyle};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+
+/// In the run's folder, if no output is named.
+pub const USUAL_NAMES: [&str; 2] = ["cloud.ply", "mesh.ply"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of a run
+    /// The folder of a run, or a map.bfmap
     run: PathBuf,
     /// Write a coloured point cloud [default without other outputs: RUN/cloud.ply]
     #[arg(long, value_name = "FILE.ply")]
@@ -36,7 +41,7 @@ pub struct Args {
     /// The edge of a voxel [default: the run's fusion.voxel_m]
     #[arg(long, value_name = "METRES")]
     voxel: Option<f32>,
-    /// Another frame of reference than that of trajectory.txt, by its number in report.json
+    /// Another frame of reference than that of trajectory.txt, by its number in report.json or `info`
     #[arg(long, value_name = "N")]
     segment: Option<usize>,
     /// Change one of the run's settings, such as fusion.max_depth_m
@@ -50,23 +55,22 @@ pub struct Args {
 #[derive(serde::Deserialize)]
 struct Report {
     frames: usize,
+    size: Size,
+    loaded_keyframes: usize,
     segment_ids: Vec<usize>,
     shutter: Timing,
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
     ensure!(
-        args.run.join("config.toml").is_file(),
-        "{} is not the folder of a run, as it has no config.toml; give the --out of one",
+        args.run.join("config.toml").is_file() || args.map().is_file(),
+        "{} is neither the folder of a run nor a map; give the --out of a run",
         args.run.display()
     );
     if args.outputs().next().is_none() {
-        [args.cloud, args.mesh] = ["cloud.ply", "mesh.ply"].map(|name| Some(args.run.join(name)));
+        [args.cloud, args.mesh] = USUAL_NAMES.map(|name| Some(args.map().with_file_name(name)));
     }
-    let own = std::fs::read_dir(&args.run).into_iter().flatten().flatten().map(|file| file.path());
-    let own: Vec<_> = own.filter(|path| bundleflow::output::RunFolder::writes(path)).collect();
-    check_distinct(own.iter().chain(&args.from), args.outputs())?;
-    args.outputs().try_for_each(|path| check_free(path, args.force))?;
+    args.check_outputs()?;
     let settings = args.settings()?;
 
     if args.kitti.is_some() || args.euroc.is_some() {
@@ -83,9 +87,42 @@ impl Args {
         [&self.cloud, &self.mesh, &self.kitti, &self.euroc].into_iter().flatten()
     }
 
+    fn map(&self) -> PathBuf {
+        if self.run.is_dir() { self.run.join(SavedMap::FILE_NAME) } else { self.run.clone() }
+    }
+
+    fn check_outputs(&self) -> anyhow::Result<()> {
+        check_distinct([], self.outputs())?;
+        let own =
+            std::fs::read_dir(&self.run).into_iter().flatten().flatten().map(|file| file.path());
+        let inputs = own.filter(|path| RunFolder::writes(path)).chain([self.map()]);
+        for input in inputs.chain(self.from.clone()) {
+            // A run's folder may well lie in its recording, and new files there harm nothing.
+            if let Some(path) = self.outputs().find(|path| path.exists() && lies_in(path, &input))
+                && (input.is_file() || !lies_in(path, &self.run))
+            {
+                bail!(BadUsage(format!(
+                    "{} is part of the input; write elsewhere",
+                    path.display()
+                )));
+            }
+        }
+        for path in self.cloud.iter().chain(&self.mesh) {
+            if path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("ply")) {
+                bail!(BadUsage(format!("only PLY is written: end {} in .ply", path.display())));
+            }
+        }
+        if self.from.is_some() && self.cloud.is_none() && self.mesh.is_none() {
+            bail!(BadUsage("--from is for --cloud and --mesh; add one, or leave it out".into()));
+        }
+        self.outputs().try_for_each(|path| check_free(path, self.force))
+    }
+
     fn settings(&self) -> anyhow::Result<Settings> {
         let (mut settings, path) = (Settings::default(), self.run.join("config.toml"));
-        settings.merge_file(&path).with_context(|| path.display().to_string())?;
+        if path.is_file() {
+            settings.merge_file(&path).with_context(|| path.display().to_string())?;
+        }
         settings.set(&self.changes).map_err(|error| BadUsage(format!("--set: {error}")))?;
         settings.fusion.voxel_m = self.voxel.unwrap_or(settings.fusion.voxel_m);
         settings.validate().map_err(|error| BadUsage(format!("--voxel: {error}")))?;
@@ -95,7 +132,11 @@ impl Args {
     fn report(&self) -> anyhow::Result<Report> {
         let path = self.run.join("report.json");
         let text = std::fs::read_to_string(&path).with_context(|| {
-            format!("{} cannot be read; a run writes it when it ends", path.display())
+            format!(
+                "trajectories and --from need a run that has ended, but {} cannot be read. Of a map \
+                 or a killed run, export --cloud or --mesh alone; trajectory_live.txt has the poses",
+                path.display()
+            )
         })?;
         serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))
     }
@@ -135,7 +176,7 @@ impl Args {
     fn scan(&self, settings: &Settings) -> anyhow::Result<Scan> {
         let Some(recording) = &self.from else {
             ensure!(
-                self.run.join(SavedMap::FILE_NAME).exists(),
+                self.map().exists(),
                 "the run saved no map, as with --localize-only; pass --from with its recording"
             );
             // A run that was killed has a map, but no report.
@@ -143,6 +184,12 @@ impl Args {
                 self.run.join("report.json").exists().then(|| self.report()).transpose()?;
             let main = report.and_then(|report| report.segment_ids.first().copied());
             let map = SavedMap::open(&self.run)?;
+            let segments: BTreeSet<_> = map.keyframes().iter().map(|key| key.segment).collect();
+            if segments.len() > 1 && self.segment.is_none() {
+                eprintln!(
+                    "note: this is one of the segments {segments:?}; --segment chooses another"
+                );
+            }
             return Ok(Scan::of_map(&map, self.segment.or(main), settings)?);
         };
         let report = self.report()?;
@@ -150,8 +197,25 @@ impl Args {
         let calibration = CalibrationOverride::NONE.with_calibration(settings.calibration);
         let topics = self.bag.topics().with_stereo(settings.capture.stereo);
         let mut source = source::open_topics(recording, &calibration, &topics)?;
-        let run = Some(self.run.as_path());
-        Ok(Scan::of_recording(source.as_mut(), &trajectory, report.shutter, run, settings)?)
+        let (info, run) = (source.info().clone(), Some(self.run.as_path()));
+        let other = "give the recording that was tracked";
+        ensure!(
+            info.size == report.size,
+            "the run's images were {}, not {}; {other}",
+            report.size,
+            info.size
+        );
+        info.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        let scan = Scan::of_recording(source.as_mut(), &trajectory, report.shutter, run, settings)?;
+        let (frames, poses) = (scan.frames(), trajectory.poses().len());
+        ensure!(
+            frames == poses,
+            "only {frames} of the run's {poses} poses have a frame there; {other}"
+        );
+        if report.loaded_keyframes > 0 {
+            eprintln!("note: --from leaves out what only the earlier runs of this map saw");
+        }
+        Ok(scan)
     }
 
     fn write_surfaces(&self, volume: &Volume) -> anyhow::Result<()> {

@@ -4,6 +4,7 @@ mod map;
 
 use super::input::Input;
 use bundleflow::geometry::{DepthCamera, Intrinsics, Stamp};
+use bundleflow::pipeline::SavedMap;
 use bundleflow::source::{self, StreamInfo, StreamKind};
 use serde::Serialize;
 
@@ -70,8 +71,10 @@ struct Stream {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    if args.input.recording.extension().is_some_and(|extension| extension == "bfmap") {
-        return map::describe(&args.input.recording, args.json);
+    let path = &args.input.recording;
+    let is_run = path.join(SavedMap::FILE_NAME).is_file() && path.join("config.toml").is_file();
+    if is_run || path.extension().is_some_and(|extension| extension == "bfmap") {
+        return map::describe(path, args.json);
     }
     let description = describe(&args.input)?;
     description.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));

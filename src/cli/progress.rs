@@ -95,7 +95,7 @@ pub fn describe(summary: &Summary, out: &Path) -> String {
     }
     if let [main, _, ..] = summary.segments[..] {
         lines.push(format!(
-            "segments   {} that never met; trajectory.txt has only the largest, with {main} frames, and \
+            "segments   {} that never met; trajectory.txt has only one, with {main} frames, and \
              trajectory_segment_N.txt the others",
             summary.segments.len()
         ));

@@ -191,6 +191,16 @@ impl Attempt<'_> {
             super::interrupt::catch()?;
         }
         let folder = RunFolder::create(&out, replace, &settings, info, backend)?;
+        for stale in super::export::USUAL_NAMES
+            .map(|name| out.join(name))
+            .iter()
+            .filter(|path| path.exists())
+        {
+            eprintln!(
+                "warning: {} is of an earlier run; `export --force` renews it",
+                stale.display()
+            );
+        }
         self.first.iter().for_each(|has_begun| has_begun.store(true, Ordering::Relaxed));
 
         let mut options = Options::default();

@@ -27,6 +27,9 @@ pub enum OutputError {
     /// The folder holds a file that a run would replace.
     #[error("{} is already there: choose another folder with --out, or pass --force to replace that run", .0.display())]
     Taken(PathBuf),
+    /// Another run is writing to this folder.
+    #[error("another run is still writing to {}: choose another folder with --out", .0.display())]
+    Busy(PathBuf),
     /// The system refused.
     #[error("cannot write {}: {cause}; check that the folder exists, is writable and has room", .path.display())]
     Write {
@@ -98,6 +101,9 @@ impl RunFolder {
 
     /// Refuses a folder that [`Self::create`] would find taken, and changes nothing.
     pub fn check(path: &Path, replace: bool) -> Result<(), OutputError> {
+        if RowFile::is_in_use(&path.join(LIVE)) {
+            return Err(OutputError::Busy(path.into()));
+        }
         earlier_files(path)
             .next()
             .filter(|_| !replace)
@@ -130,7 +136,13 @@ impl RunFolder {
         let (mut live, frames) =
             (RowFile::create(path.join(LIVE))?, RowFile::create(path.join(FRAMES))?);
         live.append(format!("{}\n", Trajectory::TUM_HEADER).as_bytes())?;
-        Ok(Self { path, live, live_segment: None, frames, tally: Tally::start(backend) })
+        Ok(Self {
+            path,
+            live,
+            live_segment: None,
+            frames,
+            tally: Tally::start(backend, source.size),
+        })
     }
 
     /// Where the files go.

@@ -2,9 +2,9 @@
 
 use super::OutputError;
 use super::folder::writing;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(super) struct RowFile {
     path: PathBuf,
@@ -15,7 +15,17 @@ pub(super) struct RowFile {
 
 impl RowFile {
     pub fn create(path: PathBuf) -> Result<Self, OutputError> {
-        Ok(Self { file: Some(File::create(&path).map_err(writing(&path))?), path, length: 0 })
+        let file = File::create(&path).map_err(writing(&path))?;
+        // Not every file system has locks, and a run needs none.
+        _ = file.try_lock();
+        Ok(Self { file: Some(file), path, length: 0 })
+    }
+
+    /// Whether any program has it open as a file of rows.
+    pub fn is_in_use(path: &Path) -> bool {
+        let is_locked =
+            |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        path.is_file() && File::open(path).is_ok_and(is_locked)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,6 +3,7 @@
 use super::Percentiles;
 use super::percentiles::Histogram;
 use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
+use crate::geometry::Size;
 use crate::pipeline::{FrameReport, Outcome, StageTimes, Tracking, decoders};
 use crate::vision::Backend;
 use crate::vision::Timing;
@@ -48,6 +49,8 @@ pub struct Summary {
     pub shutter: Timing,
     /// Whether the run was interrupted, or failed.
     pub stopped: bool,
+    /// That of the colour images.
+    pub size: Size,
     /// `cpu` or `cuda`.
     pub backend: String,
     /// The hardware.
@@ -97,8 +100,9 @@ fn by_name(times: StageTimes) -> [(&'static str, Duration); 5] {
 }
 
 impl Tally {
-    pub fn start(backend: &Backend) -> Self {
+    pub fn start(backend: &Backend, size: Size) -> Self {
         let summary = Summary {
+            size,
             backend: backend.name().into(),
             device: backend.device(),
             ..Summary::default()
@@ -178,7 +182,7 @@ mod tests {
     #[test]
     fn a_run_is_bound_by_decoding_if_that_keeps_most_decoders_busy() {
         for (busy, is_bound) in [(0.1, false), (0.9, true)] {
-            let mut tally = Tally::start(&Backend::cpu());
+            let mut tally = Tally::start(&Backend::cpu(), Size::default());
             tally.began -= Duration::from_secs(10);
             let mut report = FrameReport::new(0, Stamp::default(), Tracking::Dropped);
             report.times.decode = Duration::from_secs_f64(10.0 * busy * decoders() as f64);

@@ -8,7 +8,8 @@ use crate::geometry::{Pose, Stamp};
 use crate::map::Map;
 use crate::vision::Timing;
 use nalgebra::Matrix6;
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Frames whose poses share a frame of reference.
 #[derive(Debug, Clone, Default)]
@@ -97,7 +98,11 @@ impl Outcome {
             }
         };
         let mut segments: Vec<Segment> = poses.into_iter().map(segment).collect();
-        segments.sort_by_key(|segment| std::cmp::Reverse(segment.trajectory.poses().len()));
+        let saved: BTreeSet<_> =
+            map.keyframes()[..loaded].iter().map(|key| key.place.segment).collect();
+        segments.sort_by_key(|segment| {
+            Reverse((saved.contains(&segment.id), segment.trajectory.poses().len()))
+        });
         let graph = Graph::of(map, labels);
         Self { segments, graph, loops: map.loops(), pruned_pairs: map.pruned(), ..Self::default() }
     }

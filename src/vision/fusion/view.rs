@@ -107,6 +107,7 @@ impl Viewer {
         let nearest = |at: usize, len: usize| {
             ((at + (1 << self.layout.dense_level) / 2) >> self.layout.dense_level).min(len - 1)
         };
+        let free_m = self.free_m();
         let mut pixels = vec![Pixel::default(); camera.size().area()];
         pixels.par_chunks_mut(width).enumerate().with_min_len(16).for_each(|(y, pixels)| {
             let row = nearest(y, dense.height);
@@ -115,8 +116,10 @@ impl Viewer {
                 let texel = &self.frames[1].dense[row * dense.width + column];
                 let surface = (!moving[[column, row]])
                     .then(|| self.surface(&shot.image, &sweep, [x as f32, y as f32], texel));
-                *pixel =
-                    Pixel { free_m: self.free_m(texel), ..surface.flatten().unwrap_or_default() };
+                *pixel = Pixel {
+                    free_m: free_m[[column, row]],
+                    ..surface.flatten().unwrap_or_default()
+                };
             }
         });
         Ok(View { camera, world_from_camera: shot.world_from_camera.into(), pixels })
@@ -128,15 +131,22 @@ impl Viewer {
         let Some(mask) = mask else { return Image::filled(size, false) };
         let Size { width, height } = mask.size();
         let is_marked = |x, y| mask[[x * width / size.width, y * height / size.height]] > 128;
-        let around = |at: usize, len: usize| at.saturating_sub(reach)..len.min(at + reach + 1);
-        let across = Image::from_fn(size, |x, y| around(x, size.width).any(|x| is_marked(x, y)));
-        Image::from_fn(size, |x, y| around(y, size.height).any(|y| across[[x, y]]))
+        let across =
+            Image::from_fn(size, |x, y| around(x, reach, size.width).any(|x| is_marked(x, y)));
+        Image::from_fn(size, |x, y| around(y, reach, size.height).any(|y| across[[x, y]]))
     }
 
-    fn free_m(&self, texel: &Texel) -> f32 {
-        let seen_m = f32::from(texel.free_mm) * 1e-3;
-        let doubt_m = self.motion.free_sigmas * self.noise.depth_sigma_m(seen_m);
-        (seen_m - self.motion.free_floor_m - doubt_m).min(self.settings.max_depth_m)
+    /// On the dense grid. Beside a hole nothing is sure, since cleaning leaves one at each outline.
+    fn free_m(&self) -> Image<f32> {
+        let (size, texels) = (self.layout.grids.dense.size(), &self.frames[1].dense);
+        Image::from_fn(size, |x, y| {
+            let rows = around(y, 1, size.height)
+                .map(|y| &texels[y * size.width..][around(x, 1, size.width)]);
+            let seen_m =
+                f32::from(rows.flatten().map(|texel| texel.free_mm).min().unwrap_or(0)) * 1e-3;
+            let doubt_m = self.motion.free_sigmas * self.noise.depth_sigma_m(seen_m);
+            (seen_m - self.motion.free_floor_m - doubt_m).min(self.settings.max_depth_m)
+        })
     }
 
     fn surface(
@@ -171,4 +181,8 @@ impl Viewer {
             colour: image.colour()[self.lens[[column, row]].map(usize::from)],
         })
     }
+}
+
+fn around(at: usize, reach: usize, len: usize) -> std::ops::Range<usize> {
+    at.saturating_sub(reach)..len.min(at + reach + 1)
 }
