@@ -43,7 +43,8 @@ pub struct GraphEdge {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// Those with frames of this run, the one with the most first. There are several if tracking was lost and never rejoined.
+    /// Those with frames of this run: any in a saved map first, and then by their number of frames.
+    /// There are several if tracking was lost and never rejoined.
     pub segments: Vec<Segment>,
     /// The keyframes of all segments, in the order in which they were made.
     pub graph: Graph,
