@@ -91,9 +91,9 @@ fn a_file_is_replaced_only_by_force_and_a_refused_run_leaves_none() {
 fn a_write_that_fails_midway_is_reported_and_costs_no_result() {
     let run = Run::new();
     let replay = logging(&run, "", run.path.join("run.rrd"));
-    // Past a limit on the size of files, a write fails as on a full disk.
+    // Past a limit on the size of files, a write fails as on a full disk. The map fits.
     let mut limited = Command::new("sh");
-    limited.args(["-c", r#"trap "" XFSZ; ulimit -f 400; exec "$@""#, "sh"]);
+    limited.args(["-c", r#"trap "" XFSZ; ulimit -f 4000; exec "$@""#, "sh"]);
     limited.arg(replay.get_program()).args(replay.get_args());
     Ended::of(&mut limited).assert(1, &["cannot write", "run.rrd", "too large"]);
     assert_eq!(run.count("tracked"), 30);
