@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from checks import output_of, require
 from PIL import Image
-from readers import output_of, require
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 

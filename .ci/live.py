@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pyrealsense2 as rs
+from checks import output_of, require
 from PIL import Image
 
 SAMPLE = Path("recordings/sample")
@@ -28,16 +29,6 @@ MAX_ERROR_M = 0.01
 # A depth camera to be read back; it does not fit the sample's pixels.
 TURN_RAD, SHIFT_M = 0.02, [0.015, 0.0003, -0.0002]
 DISTORTION = [-0.055, 0.065, 0.0005, -0.0005, -0.021]
-
-
-def require(holds: bool, claim: str) -> None:
-    print(f"{'ok' if holds else 'FAILED'}: {claim}")
-    if not holds:
-        sys.exit(1)
-
-
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def sample(listing: str, folder: Path = SAMPLE) -> list[tuple[float, np.ndarray]]:
@@ -149,6 +140,19 @@ def check_tracking(binary: str, bag: Path, folder: Path) -> None:
     require(frames >= LEAST_FRAMES, f"the recording opens, with {frames} frames")
 
 
+def check_localising(binary: str, bag: Path, folder: Path) -> None:
+    mapped, run = folder / "mapped", folder / "localised"
+    output_of(binary, "replay", SAMPLE, "--out", mapped)
+    output_of(binary, "live", "--from-bag", bag, "--map", mapped, "--localize-only", "--out", run)
+    known, found = (
+        {round(row[0], 3): row[1:4] for row in np.loadtxt(path / "trajectory.txt")}
+        for path in (mapped, run)
+    )
+    apart_m = max(float(np.linalg.norm(place - known[stamp])) for stamp, place in found.items())
+    holds = len(found) >= LEAST_FRAMES // 2 and apart_m < MAX_ERROR_M
+    require(holds, f"{len(found)} frames are found in a saved map, within {apart_m:.4f} m")
+
+
 def check_recording(binary: str, bag: Path, folder: Path) -> None:
     recording, frames = folder / "record.mcap", folder / "frames"
     print(output_of(binary, "record", recording, "--from-bag", bag, "--infrared"))
@@ -244,6 +248,7 @@ def main() -> None:
         write_bag(plain, awkward=False)
         write_bag(awkward, awkward=True)
         check_tracking(binary, plain, folder)
+        check_localising(binary, plain, folder)
         check_recording(binary, awkward, folder)
         check_own_calibration(binary, plain, folder)
         check_interrupt(binary, plain, folder)

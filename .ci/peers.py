@@ -9,7 +9,6 @@ given, gets the clips as further arguments, and must print `CLIP: ... median N m
 import json
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import timeit
@@ -17,16 +16,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cv2
+from checks import output_of
 
 SIZE = (640, 480)
 DISPARITIES = 128
 TURNS = 3
 # The most of the peer's time that each row may take.
 LIMITS = {"sift": 1 / 3, "stereo": 1.0, "flow": 1.0, "replay": 1.25}
-
-
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def median_ms(work: Callable[[], object]) -> float:

@@ -7,28 +7,18 @@ Without a folder it generates the demo.
 
 import json
 import math
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import gtsam
+from checks import output_of, require
 from evo.core import metrics, sync
 from evo.tools import file_interface
 from plyfile import PlyData
 
 MAX_DISAGREEMENT_M = 1e-5
 MAX_MOVE_M = 0.005
-
-
-def require(holds: bool, claim: str) -> None:
-    print(f"{'ok' if holds else 'FAILED'}: {claim}")
-    if not holds:
-        sys.exit(1)
-
-
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def check_with_evo(binary: str, trajectory: Path, reference: Path) -> None:

@@ -8,7 +8,6 @@ import csv
 import io
 import json
 import subprocess
-import sys
 import tempfile
 from collections import defaultdict
 from decimal import Decimal
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from checks import require
 from PIL import Image
 from rerun.experimental import RrdReader
 
@@ -42,12 +42,6 @@ FLEETING = [
 ]
 # The motion at which the colour of flow saturates.
 FULL_FLOW_M = 0.03
-
-
-def require(holds: object, claim: str) -> None:
-    print(f"{'ok' if holds else 'FAILED'}: {claim}")
-    if not holds:
-        sys.exit(1)
 
 
 class Log:

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from readers import output_of, require
+from checks import output_of, require
 
 FRAMES = 150
 INTRINSICS = ["517.3", "516.5", "318.6", "255.3"]
