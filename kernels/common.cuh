@@ -1,6 +1,7 @@
 // Geometry shared by all kernels. Each type has the layout, and each function the order of
 // operations, of its twin in src/geometry, so that both backends round alike.
 #pragma once
+#include <float.h>
 #include <stdint.h>
 
 #define KERNEL extern "C" __global__ void
@@ -15,15 +16,38 @@ DEVICE float dot(float3 a, float3 b) { return a.x * b.x + a.y * b.y + a.z * b.z;
 DEVICE float3 cross(float3 a, float3 b) {
     return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
 }
+DEVICE float3 xyz(float4 v) { return {v.x, v.y, v.z}; }
 DEVICE int clampi(int value, int low, int high) { return min(max(value, low), high); }
 DEVICE float clampf(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+
+// Within 0.2%, and unlike the hardware's estimate the same as on the CPU.
+DEVICE float inverse_root(float value) {
+    const float guess = __uint_as_float(0x5f3759dfu - (__float_as_uint(value) >> 1));
+    return guess * (1.5f - 0.5f * value * guess * guess);
+}
+
+// The least value with `half` the weight at or below it.
+template <int N>
+DEVICE float weighted_median(const float (&values)[N], const float (&weights)[N], float half) {
+    float median = FLT_MAX;
+#pragma unroll
+    for (int candidate = 0; candidate < N; ++candidate) {
+        float below = 0.0f;
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            if (values[i] <= values[candidate]) below += weights[i];
+        }
+        if (below >= half) median = fminf(values[candidate], median);
+    }
+    return median;
+}
 
 DEVICE int thread_x() { return blockIdx.x * blockDim.x + threadIdx.x; }
 DEVICE int thread_y() { return blockIdx.y * blockDim.y + threadIdx.y; }
 
 // For a kernel that may start early (src/gpu/early.rs). Waits until the launch before is complete, and
-// lets the next one start. Until then it may read only what earlier launches wrote, and write nothing.
-// What it reads afterwards must not be `__restrict__`, or the load may be moved ahead of the wait.
+// lets the next one start. Until then it may write nothing, and read nothing that that launch writes.
+// Pointers to such data must not be `__restrict__`, or their loads may be moved ahead of the wait.
 DEVICE void await_earlier() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");

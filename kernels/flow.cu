@@ -2,8 +2,6 @@
 // Where a step has both images, the grid's z says which.
 #include "flow.cuh"
 
-#include <float.h>
-
 using namespace flow;
 
 constexpr float FILLED_TRUST = 0.039f, OCCLUSION_FALLOFF = 5.0f, LONGEST_PX = 16384.0f;
@@ -84,20 +82,6 @@ KERNEL drop_lonely(Layer layer, Company company) {
         if (apart <= company.tolerance_px) count += other.z;
     }
     layer.spare[layer.at(x, y)] = {own.x, own.y, count >= company.fewest ? own.z : 0.0f, 0.0f};
-}
-
-DEVICE float weighted_median(const float (&values)[25], const float (&weights)[25], float half) {
-    float median = FLT_MAX;
-#pragma unroll
-    for (int candidate = 0; candidate < 25; ++candidate) {
-        float below = 0.0f;
-#pragma unroll
-        for (int i = 0; i < 25; ++i) {
-            if (values[i] <= values[candidate]) below += weights[i];
-        }
-        if (below >= half) median = fminf(values[candidate], median);
-    }
-    return median;
 }
 
 KERNEL median(Layer layer, Median how) {

@@ -84,7 +84,6 @@ struct Guide {
     }
 };
 
-DEVICE float3 xyz(float4 v) { return {v.x, v.y, v.z}; }
 DEVICE float4 with_luma(float3 c) { return {c.x, c.y, c.z, c.x * 0.3f + c.y * 0.6f + c.z * 0.1f}; }
 
 DEVICE void cubic(float t, float (&taps)[4]) {

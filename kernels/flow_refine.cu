@@ -139,11 +139,6 @@ KERNEL __launch_bounds__(TILE_X* TILE_Y) linearise(Layer layer) {
     }
 }
 
-DEVICE float inverse_root(float value) {
-    const float guess = __uint_as_float(0x5f3759dfu - (__float_as_uint(value) >> 1));
-    return guess * (1.5f - 0.5f * value * guess * guess);
-}
-
 DEVICE float link(const Layer& layer, int x, int y, int dx, int dy) {
     const auto flow = [&](int i, int j) { return xyz(layer.field[layer.at(x + i, y + j)]); };
     const float3 along = flow(dx, dy) - flow(0, 0);

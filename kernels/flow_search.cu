@@ -5,8 +5,6 @@
 #include "flow.cuh"
 #include "hash.cuh"
 
-#include <float.h>
-
 using namespace flow;
 
 constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, LEAST_WEIGHT = 4;

@@ -178,20 +178,6 @@ KERNEL linearise(Layer layer) {
     layer.state[at] = layer.state[area + at] = flow;
 }
 
-DEVICE float weighted_median(const float (&values)[9], const float (&weights)[9], float half) {
-    float median = FLT_MAX;
-#pragma unroll
-    for (const float candidate : values) {
-        float below = 0.0f;
-#pragma unroll
-        for (int i = 0; i < 9; ++i) {
-            if (values[i] <= candidate) below += weights[i];
-        }
-        if (below >= half) median = fminf(candidate, median);
-    }
-    return median;
-}
-
 KERNEL median(Layer layer) {
     const Stage& stage = layer.stage;
     const int x = thread_x(), y = thread_y(), width = stage.camera.width, at = y * width + x;

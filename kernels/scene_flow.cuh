@@ -3,8 +3,6 @@
 #pragma once
 #include "flow_vector.cuh"
 
-#include <float.h>
-
 namespace scene_flow {
 
 constexpr float TYPICAL_DEPTH_M = 2.0f, HOLE_STEP_M = 0.2f, NEAREST_M = 0.01f;
@@ -67,7 +65,6 @@ struct Job {
     uint32_t stranded, padding;
 };
 
-DEVICE float3 xyz(float4 v) { return {v.x, v.y, v.z}; }
 DEVICE float4 with_w(float3 v, float w = 0.0f) { return {v.x, v.y, v.z, w}; }
 DEVICE float clamp_unit(float value) { return clampf(value, -1.0f, 1.0f); }
 DEVICE float affinity(float step_m) { return 1.0f / (1.0f + EDGE_FALLOFF * step_m * step_m); }

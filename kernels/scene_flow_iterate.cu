@@ -19,8 +19,9 @@ struct Exchange {
 };
 
 DEVICE float into_disc(float squared) {
-    const float guess = __uint_as_float(0x5f3759dfu - (__float_as_uint(squared) >> 1));
-    return squared > 1.0f ? guess * (1.5f - 0.5f * squared * guess * guess) : 1.0f;
+    const bool outside = squared > 1.0f;
+    const float scale = inverse_root(squared);
+    return outside ? scale : 1.0f;
 }
 
 struct Pixel {
