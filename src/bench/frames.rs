@@ -27,9 +27,11 @@ impl Source for Held {
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
         let (position, (stamp, image)) = self.frames.next()?;
-        // No permit comes once the pipeline has failed.
-        self.permits.recv_timeout(Duration::from_secs(60)).ok()?;
         Some(PendingFrame::new(position, stamp, move || Ok(image)))
+    }
+
+    fn wait(&mut self, timeout: Duration) -> bool {
+        self.frames.len() == 0 || self.permits.recv_timeout(timeout).is_ok()
     }
 }
 

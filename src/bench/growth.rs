@@ -145,9 +145,13 @@ impl Source for Journey<'_> {
         };
         let image = self.last.get(index)?.clone();
         self.next += 1;
-        // No permit comes once the pipeline has failed.
-        self.permits.recv_timeout(Duration::from_secs(120)).ok()?;
         Some(PendingFrame::new(position, stamp, move || Ok(image)))
+    }
+
+    fn wait(&mut self, timeout: Duration) -> bool {
+        let end = self.scene.frames();
+        !(end - self.last.len()..end).contains(&self.next)
+            || self.permits.recv_timeout(timeout).is_ok()
     }
 }
 
