@@ -5,6 +5,8 @@
 //!
 //! To track your own camera, begin at [`pipeline::Tracker`]; for a recording, at [`source::open`] and
 //! [`pipeline::run`].
+//!
+//! What is documented here stays in later releases. Hidden items serve the program, and may change.
 
 /// The version whose types the API has.
 pub use nalgebra;
@@ -37,4 +39,5 @@ pub mod pipeline;
 
 pub mod output;
 
+#[doc(hidden)]
 pub mod bench;

@@ -98,7 +98,7 @@ fn the_options_reach_the_camera_with_exposure_priority_off() {
 fn infrared_warns_of_the_projector_and_the_imu_runs_where_there_is_one() {
     let mut with_imu = device("1", "3.2", USB_3);
     for (stream, rate_hz) in [(Stream::Gyro, 400), (Stream::Gyro, 200), (Stream::Accel, 250)] {
-        with_imu.modes.push(Mode { stream, size: Size::new(0, 0), rate_hz });
+        with_imu.modes.push(Mode::new(stream, Size::new(0, 0), rate_hz));
     }
     let all = |request: &mut Request| (request.infrared, request.imu) = (true, true);
     let info = open(driver(vec![with_imu]), all).unwrap();

@@ -4,8 +4,9 @@ mod common;
 
 use bundleflow::geometry::{DepthCamera, Intrinsics, Pose, Size, Stamp};
 use bundleflow::image::{Image, RgbdImage};
-use bundleflow::output::{Recorder, RecordingError};
+use bundleflow::output::{Recorder, RecordingError, TumWriter};
 use bundleflow::source::{self, Raw, RawCalibration, SourceInfo};
+use bundleflow::synth::Scene;
 use common::program::{Ended, Run, bundleflow};
 use common::sample;
 use std::fs;
@@ -169,7 +170,7 @@ fn a_recording_holds_every_stream_and_opens_before_it_is_closed() {
     camera.calibration.depth_units_per_metre = 10000.0;
     camera.calibration.colour.distortion = [-0.05, 0.06, 0.001, -0.002, -0.02];
     camera.calibration.depth = Some(DepthCamera::new(lens, &colour_from_depth).with_size(size));
-    let pair = RawCalibration { intrinsics: lens, baseline_m: 0.05 };
+    let pair = RawCalibration::new(lens, 0.05);
     let recorder = Recorder::create(&path, true, &camera, Some(pair)).unwrap();
 
     let depth = Image::from_fn(size, |x, y| (x * 2000 + y) as u16);
@@ -205,4 +206,21 @@ fn a_recording_holds_every_stream_and_opens_before_it_is_closed() {
     assert_eq!((found.intrinsics, found.size), (lens, Some(size)));
     assert_eq!(info.calibration.depth_units_per_metre, 10000.0);
     assert!((found.colour_from_depth().to_matrix() - colour_from_depth.to_matrix()).norm() < 1e-12);
+}
+
+#[test]
+fn a_tum_folder_lists_only_the_frames_that_were_saved() {
+    let (folder, scene) =
+        (tempfile::tempdir().unwrap(), Scene::room().with_size(Size::new(80, 60)));
+    let writer = TumWriter::create(folder.path(), "png").unwrap();
+    for frame in [2, 0] {
+        writer.write(scene.stamp(frame), &scene.render(frame)).unwrap();
+    }
+    let refused = writer.write(scene.stamp(1), &scene.render_stereo(1));
+    assert!(matches!(refused, Err(RecordingError::NoDepth)));
+    writer.finish(&scene.calibration(), None).unwrap();
+    assert_eq!(
+        source::frame_stamps(folder.path()).unwrap(),
+        [0, 2].map(|frame| scene.stamp(frame))
+    );
 }

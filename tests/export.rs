@@ -118,12 +118,9 @@ fn a_mesh_repeats_whatever_the_threads_and_needs_only_the_map() {
     let [one, many] =
         [(run.as_path(), "1"), (Path::new("map.bfmap"), "5")].map(|(run, threads)| {
             let mut command = bundleflow();
-            command
-                .env("RAYON_NUM_THREADS", threads)
-                .current_dir(folder.path())
-                .arg("export")
-                .arg(run);
-            Ended::of(command.args(["--voxel", "0.04", "--mesh", threads])).assert(0, &[]);
+            command.current_dir(folder.path()).arg("export").arg(run);
+            Ended::of(command.args(["--voxel", "0.04", "--mesh", threads, "--threads", threads]))
+                .assert(0, &[]);
             fs::read(folder.path().join(threads)).unwrap()
         });
     assert!(one == many && one.len() > 500_000);
@@ -192,7 +189,7 @@ fn what_cannot_be_done_is_refused_before_anything_is_written() {
     export(run, folder, "--mesh m.obj").assert(2, &["only PLY"]);
     export(run, folder, "--mesh m.ply --voxel 0").assert(2, &["fusion.voxel_m"]);
     export(run, folder, "--mesh m.ply --set fusion.max_memory_mb=9").assert(1, &["--voxel"]);
-    export(run, folder, "--mesh m.ply --segment 7").assert(1, &["segments are [0]"]);
+    export(run, folder, "--mesh m.ply --segment 7").assert(2, &["segments are [0]"]);
     export(run, folder, "--kitti k.txt --segment 7").assert(2, &["segments are [0]"]);
     assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
     assert_eq!(fs::read(folder.join("mine.ply")).unwrap(), b"mine");

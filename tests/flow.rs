@@ -35,7 +35,7 @@ impl Pair {
     }
 
     fn flow(&self, flags: &str) -> Image<[f32; 2]> {
-        self.run(&format!("-o out.flo {flags}")).assert(0, &[]);
+        self.run(&format!("-o out.flo --force {flags}")).assert(0, &[]);
         read_flow(self.path("out.flo")).unwrap()
     }
 }
@@ -72,6 +72,7 @@ fn every_file_tells_the_same_flow() {
     let pair = Pair::of(wall(12).0);
     let flow = pair.flow("--picture picture.png --mask mask.png --threads 1");
     assert!(flow == pair.flow("--threads 5"));
+    pair.run("-o kitti.png --mask mask.png").assert(1, &["mask.png is already there"]);
     pair.run("-o kitti.png").assert(0, &[]);
     assert!(mean_error_px(&read_flow(pair.path("kitti.png")).unwrap(), &flow) < 0.012);
 

@@ -151,7 +151,8 @@ fn the_command_reads_every_kind_of_png_and_writes_disparity_depth_and_a_picture(
     let expected = disparity(&pair, &StereoSettings::default());
     assert!((expected[[30, 20]] - 5.0).abs() < 0.05 && expected[[1, 20]] == f32::INFINITY);
     for kind in ["grey", "rgb", "16", "10", "palette"] {
-        command(folder.path(), &format!("l_{kind}.png r_{kind}.png -o d.pfm")).assert(0, &[]);
+        command(folder.path(), &format!("l_{kind}.png r_{kind}.png -o d.pfm --force"))
+            .assert(0, &[]);
         assert_eq!(read_pfm(&path("d.pfm")), expected.pixels(), "{kind}");
     }
     let flags = "l_grey.png r_16.png -o z.png --focal 400 --baseline 0.05 --picture p.png";
@@ -179,6 +180,7 @@ fn the_command_says_what_is_wrong() {
         ("a.png a.png -o d.pfm --disparities 257", 2, "1..=256"),
         ("a.png a.png -o d.pfm --set stereo.paths=7", 2, "4, 5 or 8"),
         ("a.png a.png -o d.pfm", 0, "most pixels are holes"),
+        ("a.png a.png -o d.pfm", 1, "d.pfm is already there"),
     ] {
         command(folder.path(), flags).assert(status, &[words]);
     }

@@ -139,7 +139,7 @@ impl Rig {
     }
 
     fn pair(&self) -> RawCalibration {
-        RawCalibration { intrinsics: self.calibration.colour, baseline_m: Scene::BASELINE_M }
+        RawCalibration::new(self.calibration.colour, Scene::BASELINE_M)
     }
 
     /// The right image comes first, and that of frame 4 is lost.

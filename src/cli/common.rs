@@ -123,10 +123,7 @@ impl Common {
     }
 
     pub fn backend(&self) -> anyhow::Result<Backend> {
-        if let Some(threads) = self.threads {
-            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get().into());
-            pool.build_global().context("cannot start the threads")?;
-        }
+        use_threads(self.threads)?;
         Ok(match self.backend {
             BackendChoice::Cpu => Backend::cpu(),
             BackendChoice::Cuda => Backend::cuda()?,
@@ -142,6 +139,16 @@ impl Common {
             }),
         })
     }
+}
+
+pub fn use_threads(threads: Option<NonZeroU16>) -> anyhow::Result<()> {
+    let Some(threads) = threads else { return Ok(()) };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get().into());
+    pool.build_global().context("cannot start the threads")
+}
+
+pub fn ends_in(path: &Path, extensions: &[&str]) -> bool {
+    extensions.iter().any(|known| path.extension().is_some_and(|e| e.eq_ignore_ascii_case(known)))
 }
 
 /// Refuses an output that is also an input, or another output.

@@ -90,7 +90,7 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
         let stamps = frames.copy(source, |batch| {
             Ok(batch.par_iter().try_for_each(|(stamp, image)| folder.write(*stamp, image))?)
         })?;
-        folder.finish(&stamps, &info.calibration, reference.as_ref())?;
+        folder.finish(&info.calibration, reference.as_ref())?;
         stamps
     };
 

@@ -47,6 +47,10 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
     seconds.ok_or("give zero or more seconds, such as 0.02")
 }
 
+fn is_recording(path: &std::path::Path) -> bool {
+    path.is_dir() || super::common::ends_in(path, &["sens", "bag", "db3", "mcap"])
+}
+
 pub fn run(mut args: Args) -> anyhow::Result<()> {
     if args.estimate.is_dir() {
         args.estimate.push("trajectory.txt");
@@ -57,10 +61,10 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
             "warning: the estimate changes its frame of reference at each `# segment` line, so one alignment cannot fit it"
         );
     }
-    let (reference, frames) = if args.reference.is_dir() {
+    let (reference, frames) = if is_recording(&args.reference) {
         let reference = source::reference(&args.reference)?.with_context(|| {
-            let folder = args.reference.display();
-            format!("{folder}: has no reference poses; give a TUM trajectory file instead")
+            let recording = args.reference.display();
+            format!("{recording}: has no reference poses; give a TUM trajectory file instead")
         })?;
         // The poses can be scored even where the images have been deleted.
         let stamps = source::frame_stamps(&args.reference)

@@ -1,7 +1,7 @@
 //! `export`: a run's still scene as a cloud and a mesh, and its trajectory in other formats.
 
 use super::BadUsage;
-use super::common::{TopicFlags, check_distinct, check_free, lies_in};
+use super::common::{TopicFlags, check_distinct, check_free, lies_in, use_threads};
 use anyhow::{Context, bail, ensure};
 use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Size;
@@ -47,6 +47,9 @@ pub struct Args {
     /// Change one of the run's settings, such as fusion.max_depth_m
     #[arg(long = "set", value_name = "KEY=VALUE")]
     changes: Vec<String>,
+    /// Threads to fuse on [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<std::num::NonZeroU16>,
     #[command(flatten)]
     bag: TopicFlags,
 }
@@ -72,6 +75,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     }
     args.check_outputs()?;
     let settings = args.settings()?;
+    use_threads(args.threads)?;
 
     if args.kitti.is_some() || args.euroc.is_some() {
         args.write_trajectories()?;
@@ -189,6 +193,12 @@ impl Args {
                 eprintln!(
                     "note: this is one of the segments {segments:?}; --segment chooses another"
                 );
+            }
+            if let Some(id) = self.segment.filter(|id| !segments.contains(id)) {
+                bail!(BadUsage(format!(
+                    "--segment {id}: the map's segments are {:?}",
+                    Vec::from_iter(segments)
+                )));
             }
             return Ok(Scan::of_map(&map, self.segment.or(main), settings)?);
         };

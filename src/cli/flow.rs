@@ -1,12 +1,12 @@
 //! `flow`: the optical flow between two images.
 
 use super::BadUsage;
-use super::common::{Common, check_distinct};
-use anyhow::Context;
+use super::common::{Common, check_distinct, check_free, ends_in};
+use anyhow::{Context, bail};
 use bundleflow::image::{self, Image};
 use bundleflow::pipeline::Settings;
 use bundleflow::vision::{Flow, FlowMethod, OpticalFlow};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum MethodChoice {
@@ -40,20 +40,17 @@ pub struct Args {
     /// Also write a .png that is white where the flow is confident
     #[arg(long, value_name = "FILE")]
     mask: Option<PathBuf>,
+    /// Replace any of those files that is there
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     common: Common,
 }
 
-fn ends_in(path: &Path, extensions: &[&str]) -> bool {
-    extensions.iter().any(|known| path.extension().is_some_and(|e| e.eq_ignore_ascii_case(known)))
-}
-
 impl Args {
-    fn check(&self) -> Result<(), BadUsage> {
+    fn check(&self) -> anyhow::Result<()> {
         if self.init.is_some() && self.method.is_some_and(|it| it != MethodChoice::Deepflow) {
-            return Err(BadUsage(
-                "--init takes the place of PatchMatch: leave --method out".into(),
-            ));
+            bail!(BadUsage("--init takes the place of PatchMatch: leave --method out".into()));
         }
         for (flag, path, extensions) in [
             ("--out", Some(&self.out), &["flo", "png"][..]),
@@ -62,11 +59,13 @@ impl Args {
         ] {
             let Some(path) = path else { continue };
             if !ends_in(path, extensions) {
-                return Err(BadUsage(format!("end {flag} in .{}", extensions.join(" or ."))));
+                bail!(BadUsage(format!("end {flag} in .{}", extensions.join(" or ."))));
             }
         }
         let inputs = [&self.first, &self.second].into_iter().chain(&self.init);
-        check_distinct(inputs, [&self.out].into_iter().chain(&self.picture).chain(&self.mask))
+        let mut outputs = [&self.out].into_iter().chain(&self.picture).chain(&self.mask);
+        check_distinct(inputs, outputs.clone())?;
+        outputs.try_for_each(|path| check_free(path, self.force))
     }
 }
 

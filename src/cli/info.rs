@@ -8,9 +8,6 @@ use bundleflow::pipeline::SavedMap;
 use bundleflow::source::{self, StreamInfo, StreamKind};
 use serde::Serialize;
 
-/// A step this many times the median one has room for a missing frame.
-const GAP_FACTOR: f64 = 1.75;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Print JSON
@@ -91,19 +88,17 @@ fn describe(input: &Input) -> anyhow::Result<Description> {
     let info = source.info().clone();
     let (has_lenses, has_units) = (unknown.lenses.is_none(), unknown.units.is_none());
     let lacks = unknown.units.iter().chain(&unknown.lenses).map(ToString::to_string);
-    let mut warnings: Vec<_> = lacks.chain(info.warnings).collect();
+    let mut warnings: Vec<_> = lacks.chain(info.warnings.clone()).collect();
     let reference = source::reference(&input.recording).unwrap_or_else(|error| {
         warnings.push(format!("the reference poses are unusable: {error}"));
         None
     });
-    let origin = &*info.calibration_origin;
-    let (lens_origin, units_origin) =
-        origin.split_once("; depth scale from ").unwrap_or((origin, origin));
+    let (lens_origin, units_origin) = info.origins();
     let [first, last] = [stamps.first(), stamps.last()].map(|at| at.copied().unwrap_or_default());
     let (duration_s, depth) = (last.seconds_since(first), info.calibration.depth_size(info.size));
     Ok(Description {
-        format: info.format,
-        camera: info.camera,
+        format: info.format.clone(),
+        camera: info.camera.clone(),
         frames: stamps.len(),
         width: info.size.width,
         height: info.size.height,
@@ -134,7 +129,10 @@ fn gaps(stamps: &[Stamp]) -> Vec<Gap> {
     let mut sorted = steps.clone();
     sorted.sort_by(f64::total_cmp);
     let median = sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or_default();
-    let long = steps.into_iter().enumerate().filter(|&(_, step)| step > GAP_FACTOR * median);
+    let long = steps
+        .into_iter()
+        .enumerate()
+        .filter(|&(_, step)| step > bundleflow::eval::GAP_IN_STEPS * median);
     long.map(|(after_frame, seconds)| Gap { after_frame, seconds }).collect()
 }
 

@@ -1,11 +1,11 @@
 //! `stereo`: the disparity or the depth of a rectified pair.
 
 use super::BadUsage;
-use super::common::{Common, check_distinct};
+use super::common::{Common, check_distinct, check_free, ends_in};
 use anyhow::{Context, bail};
 use bundleflow::image::{self, Image};
 use bundleflow::pipeline::Settings;
-use bundleflow::source::SourceInfo;
+use bundleflow::source::{SourceInfo, measured_depths};
 use bundleflow::vision::{StereoMatcher, disparity_picture};
 use std::path::{Path, PathBuf};
 
@@ -39,6 +39,9 @@ pub struct Args {
     /// For depth: the distance between the cameras in metres
     #[arg(long, value_name = "METRES", value_parser = positive)]
     baseline: Option<f64>,
+    /// Replace any of those files that is there
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -73,12 +76,13 @@ impl Args {
         Err(BadUsage(fault.into()))
     }
 
-    fn check_outputs(&self) -> Result<(), BadUsage> {
-        check_distinct([&self.left, &self.right], [&self.out].into_iter().chain(&self.picture))?;
-        match self.picture.as_deref().map(extension).as_deref() {
-            None | Some("png" | "jpg" | "jpeg") => Ok(()),
-            Some(_) => Err(BadUsage("end --picture in .png or .jpg".into())),
+    fn check_outputs(&self) -> anyhow::Result<()> {
+        let mut outputs = [&self.out].into_iter().chain(&self.picture);
+        check_distinct([&self.left, &self.right], outputs.clone())?;
+        if self.picture.as_ref().is_some_and(|path| !ends_in(path, &["png", "jpg", "jpeg"])) {
+            bail!(BadUsage("end --picture in .png or .jpg".into()));
         }
+        outputs.try_for_each(|path| check_free(path, self.force))
     }
 }
 
@@ -107,7 +111,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let depth = matcher.depth(&left, &right, focal_px, baseline_m, units)?;
             let matched =
                 disparity_px.pixels().iter().filter(|px| px.is_finite() && **px > 0.0).count();
-            let held = depth.pixels().iter().filter(|&&raw| (1..u16::MAX).contains(&raw)).count();
+            let held = measured_depths(&depth).count();
             if 2 * held < matched {
                 eprintln!(
                     "warning: most depths lie beyond the {:.1} m that 16 bits hold, and are written as \

@@ -83,10 +83,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let folder = TumWriter::create(&args.out, &args.colour)?;
         let write = |frame| Ok(folder.write(scene.stamp(frame), &scene.render(frame))?);
         write_frames(&args, &scene, &frames, write)?;
-        let stamps: Vec<_> = frames.clone().map(|frame| scene.stamp(frame)).collect();
-        let poses = frames.clone().map(|frame| scene.world_from_camera(frame));
-        let truth: Trajectory = stamps.iter().copied().zip(poses).collect();
-        folder.finish(&stamps, &scene.calibration(), Some(&truth))?;
+        let pose = |frame| (scene.stamp(frame), scene.world_from_camera(frame));
+        let truth: Trajectory = frames.clone().map(pose).collect();
+        folder.finish(&scene.calibration(), Some(&truth))?;
     }
     println!(
         "wrote {} {} frames of {} to {}",

@@ -6,9 +6,12 @@ mod scripted;
 
 use super::launch::{Flags, Launcher};
 use super::{Cli, Command};
-use crate::job::{Input, Order, Runner};
+use crate::job::{Input, NeverBegan, Order, Runner};
 use crate::ui::App;
+use bundleflow::geometry::Size;
+use bundleflow::output::TumWriter;
 use bundleflow::pipeline::{Control, Pace};
+use bundleflow::synth::Scene;
 use clap::Parser;
 use eframe::egui::accesskit::Role;
 use eframe::egui::{Key, Modifiers, pos2};
@@ -285,6 +288,43 @@ fn a_bad_file_is_refused_in_words_and_another_can_be_opened() {
     window.wait_for("What shall be tracked?");
     assert!(window.close().unwrap_err().to_string().contains("notes.bag"));
     assert!(window.text("report.json").contains("\"tracked\": 2"));
+}
+
+#[test]
+fn a_stop_while_the_input_opens_leaves_the_earlier_run_alone() {
+    let out = tempfile::tempdir().unwrap();
+    let replay = |control| {
+        let (launcher, input) = launcher(SAMPLE.as_ref(), out.path(), "--frames ..2 --force");
+        launcher.carry_out(&Order { input, control, retry: None }, None)
+    };
+    replay(Control::default()).unwrap();
+    let stopped = Control::default();
+    stopped.stop().request();
+    assert!(replay(stopped).unwrap_err().is::<NeverBegan>());
+    let report = std::fs::read_to_string(out.path().join("report.json")).unwrap();
+    assert!(report.contains("\"tracked\": 2"));
+}
+
+#[test]
+fn a_frame_of_another_size_can_be_pointed_at() {
+    let (folder, scene) = (tempfile::tempdir().unwrap(), Scene::room());
+    let writer = TumWriter::create(folder.path(), "png").unwrap();
+    for (frame, width) in [160, 160, 16].into_iter().enumerate() {
+        let image = scene.clone().with_size(Size::new(width, width * 3 / 4)).render(frame);
+        writer.write(scene.stamp(frame), &image).unwrap();
+    }
+    writer.finish(&scene.with_size(Size::new(160, 120)).calibration(), None).unwrap();
+    let mut window = Window::replay(folder.path(), "", Pace::Full);
+    window.wait_for("saved in");
+    window.wait_for_frame(2);
+    for x in (100..1200).step_by(100) {
+        for y in [150.0, 300.0] {
+            window.harness.hover_at(pos2(x as f32, y));
+            window.harness.step();
+        }
+    }
+    window.wait_for("16x12");
+    window.close().unwrap();
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::common::Common;
 use super::launch::Flags;
 use super::progress::{Progress, describe};
 use super::rerun::{RerunLog, RerunTarget};
-use crate::job::{Order, Start, Tape, Watched, Watcher};
+use crate::job::{NeverBegan, Order, Start, Tape, Watched, Watcher};
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
 use bundleflow::output::RunFolder;
@@ -184,6 +184,9 @@ impl Attempt<'_> {
             map.check(&settings.map, &info.calibration, info.size)?;
         }
         RunFolder::check(&out, replace)?;
+        if self.order.control.stop().is_requested() {
+            bail!(NeverBegan);
+        }
         let rerun = args.rerun.as_ref().filter(|_| self.first.is_some());
         let rerun =
             rerun.map(|to| RerunLog::open(to, args.force, info, reference.as_ref())).transpose()?;
@@ -300,7 +303,10 @@ impl Run<'_> {
             outcome.failure.iter().for_each(|error| eprintln!("error: {error}"));
         })?;
         let printed = super::print(&describe(&summary, &out));
-        let logged = rerun.map_or(Ok(()), |log| super::rerun::finish(log, &outcome));
+        let logged = rerun.map_or(Ok(()), |log| {
+            notes.1.try_iter().for_each(|note| log.note(&note));
+            super::rerun::finish(log, &outcome)
+        });
         let (failure, tracked) = (outcome.failure.take(), summary.tracked);
         watcher
             .into_iter()

@@ -10,8 +10,8 @@ const RPE_STEP: usize = 15;
 /// Fewer poses can be aligned to almost anything.
 const MIN_PAIRS: usize = 3;
 
-/// A step this many times the usual one has skipped a pose.
-const GAP_IN_STEPS: f64 = 1.75;
+/// A step this many times the median one has room for a missing frame.
+pub const GAP_IN_STEPS: f64 = 1.75;
 
 /// How far an estimate lies from a reference.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -95,6 +95,7 @@ pub enum EvalError {
          {estimate} and the reference {reference}; check that both are of one recording, \
          or raise --max-diff"
     )]
+    #[non_exhaustive]
     TooFewMatches {
         /// How many do.
         matched: usize,

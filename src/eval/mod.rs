@@ -7,5 +7,5 @@ mod trajectory;
 pub use crate::text::TextError;
 pub use associate::MAX_DIFF_S;
 pub(crate) use associate::associate;
-pub use metrics::{EvalError, Evaluation, PosePair, Statistics, evaluate};
+pub use metrics::{EvalError, Evaluation, GAP_IN_STEPS, PosePair, Statistics, evaluate};
 pub use trajectory::Trajectory;

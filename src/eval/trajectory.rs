@@ -33,7 +33,7 @@ impl FromIterator<(Stamp, Pose)> for Trajectory {
 
 impl Trajectory {
     /// The comment that opens a written file, without a line ending.
-    pub const TUM_HEADER: &str = "# timestamp tx ty tz qx qy qz qw";
+    pub(crate) const TUM_HEADER: &str = "# timestamp tx ty tz qx qy qz qw";
 
     /// Reads a TUM file, whatever its separators, line endings and order of rows.
     ///

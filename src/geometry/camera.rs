@@ -111,6 +111,7 @@ pub enum CalibrationError {
         "the principal point ({cx}, {cy}) lies outside the {size} image: \
          give intrinsics for this image size"
     )]
+    #[non_exhaustive]
     PrincipalPoint {
         /// Its column.
         cx: f64,

@@ -171,13 +171,23 @@ fn pgm_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
     Ok(Image::from_fn(size, |x, y| u16::from_be_bytes(samples[y * width + x])))
 }
 
+/// With a plain slice, the compiler would reuse the unoptimised copy of the decoder that is among
+/// the viewers' dependencies, at a third of the speed.
+struct Encoded<'a>(&'a [u8]);
+
+impl AsRef<[u8]> for Encoded<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self.0
+    }
+}
+
 fn jpeg_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
     let options = DecoderOptions::default()
         .set_strict_mode(true)
         .set_max_width(u16::MAX.into())
         .set_max_height(u16::MAX.into())
         .jpeg_set_out_colorspace(ColorSpace::RGB);
-    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(Encoded(bytes)), options);
     decoder.decode_headers().map_err(damaged)?;
     let (width, height) = decoder.dimensions().unwrap_or_default();
     let size = plausible(width, height)?;

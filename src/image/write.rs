@@ -43,17 +43,23 @@ fn depth_png(image: &Image<u16>, effort: Compression) -> Result<Vec<u8>, ImageFa
 }
 
 /// The pixels that PFM can hold: `f32` and `[f32; 3]`.
-pub trait PfmPixel: bytemuck::Pod {
-    /// The file's first line.
-    const MAGIC: &str;
-}
+pub trait PfmPixel: sealed::Pixel {}
 
-impl PfmPixel for f32 {
-    const MAGIC: &str = "Pf";
-}
+impl<P: sealed::Pixel> PfmPixel for P {}
 
-impl PfmPixel for [f32; 3] {
-    const MAGIC: &str = "PF";
+mod sealed {
+    pub trait Pixel: bytemuck::Pod {
+        /// The file's first line.
+        const MAGIC: &str;
+    }
+
+    impl Pixel for f32 {
+        const MAGIC: &str = "Pf";
+    }
+
+    impl Pixel for [f32; 3] {
+        const MAGIC: &str = "PF";
+    }
 }
 
 /// Writes one or three channels as little-endian PFM, whose rows run from the bottom.

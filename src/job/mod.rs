@@ -86,3 +86,8 @@ impl Source for Watched<'_> {
         self.0.camera_report()
     }
 }
+
+/// A run was stopped while its input was being opened.
+#[derive(Debug, thiserror::Error)]
+#[error("stopped before the first frame; nothing was written")]
+pub struct NeverBegan;

@@ -48,6 +48,7 @@ pub(super) fn writing<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Outp
 }
 
 /// Writes text. A file that is there is replaced, but only by a whole one.
+#[doc(hidden)]
 pub fn write_text(path: impl AsRef<Path>, text: &str) -> Result<(), OutputError> {
     write_whole(path.as_ref(), |file| file.write_all(text.as_bytes()))
         .map_err(writing(path.as_ref()))
@@ -95,6 +96,7 @@ pub struct RunFolder {
 
 impl RunFolder {
     /// Whether a run writes a file of this name.
+    #[doc(hidden)]
     pub fn writes(file: &Path) -> bool {
         file.file_name().and_then(|name| name.to_str()).is_some_and(is_ours)
     }

@@ -11,6 +11,7 @@ mod rerun;
 mod rows;
 mod scan;
 mod summary;
+#[doc(hidden)]
 pub mod viewing;
 
 #[cfg(feature = "rerun")]
@@ -21,3 +22,6 @@ pub use ply::write_ply;
 pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
 pub use scan::{Scan, ScanError};
 pub use summary::Summary;
+#[cfg(feature = "rerun")]
+#[doc(inline)]
+pub use viewing::Shed;

@@ -31,6 +31,7 @@ pub enum ScanError {
     OtherRecording,
     /// A frame's images cannot be had.
     #[error("the frame at {stamp} s cannot be read: {cause}")]
+    #[non_exhaustive]
     Frame {
         /// When it was taken.
         stamp: Stamp,

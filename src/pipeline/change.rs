@@ -21,6 +21,7 @@ pub struct Change {
 
 impl Settings {
     /// The assignments, as [`Self::set`] takes them, that make these settings of `other`.
+    #[doc(hidden)]
     pub fn differences_from(&self, other: &Self) -> Vec<String> {
         let pairs = self.values().into_iter().zip(other.values());
         let differing = pairs.filter(|(own, other)| own != other);
@@ -28,6 +29,7 @@ impl Settings {
     }
 
     /// Each setting as `table.key`, with its value as TOML, in the order of `config/default.toml`.
+    #[doc(hidden)]
     pub fn values(&self) -> Vec<(String, String)> {
         // By way of text, in which an `f32` has its own shortest digits.
         let own: Table = self.to_toml().parse().expect("settings are written as TOML");
@@ -40,6 +42,7 @@ impl Settings {
 
     /// These settings until the frame at `position`, and `later` from there on. Their own changes
     /// from that frame on are dropped.
+    #[doc(hidden)]
     pub fn changing_to(&self, later: &Self, position: usize) -> Result<Self, SettingsError> {
         let mut changing = self.clone();
         changing.changes.retain(|change| change.from_frame < position);
@@ -49,6 +52,7 @@ impl Settings {
     }
 
     /// The settings after the last [`Change`].
+    #[doc(hidden)]
     pub fn at_the_end(&self) -> Result<Self, SettingsError> {
         Ok(self.after_changes()?.pop().map_or_else(|| self.clone(), |(_, last)| last))
     }

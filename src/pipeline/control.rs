@@ -44,6 +44,7 @@ pub enum Pace {
 
 impl Pace {
     /// The time between showing two frames, unless it is paused.
+    #[doc(hidden)]
     pub fn between(self, earlier: Stamp, later: Stamp) -> Option<Duration> {
         let gap_s = later.seconds_since(earlier).clamp(0.0, LONGEST_GAP_S);
         match self {

@@ -26,6 +26,18 @@ pub struct Estimate {
     pub is_localised: bool,
 }
 
+impl Estimate {
+    /// The standard deviation of the position, as a distance.
+    pub fn sigma_m(&self) -> f64 {
+        self.covariance.fixed_view::<3, 3>(0, 0).trace().sqrt()
+    }
+
+    /// The standard deviation of the rotation, as an angle.
+    pub fn sigma_rad(&self) -> f64 {
+        self.covariance.fixed_view::<3, 3>(3, 3).trace().sqrt()
+    }
+}
+
 /// Why a frame's pose could not be measured.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -63,6 +75,7 @@ pub enum Tracking {
     /// Its pose was measured.
     Tracked(Box<Estimate>),
     /// Its pose was not measured, but follows from the motion just before. No trajectory has it.
+    #[non_exhaustive]
     Predicted {
         /// The guess.
         world_from_camera: Pose,
@@ -153,6 +166,7 @@ pub struct PairReport {
 
 impl PairReport {
     /// The earlier frame as `12`, or as `map 12` if it is that keyframe of a saved map.
+    #[doc(hidden)]
     pub fn target_name(&self) -> String {
         format!("{}{}", if self.is_loaded { "map " } else { "" }, self.target)
     }
@@ -259,6 +273,12 @@ pub struct FrameReport {
 }
 
 impl FrameReport {
+    /// The pair with the most still matches, or else rigid ones, and its index.
+    #[doc(hidden)]
+    pub fn best_pair(&self) -> Option<(usize, &PairReport)> {
+        self.pairs.iter().enumerate().max_by_key(|(_, pair)| (pair.still, pair.rigid))
+    }
+
     /// Whether its pictures are the last that a viewer should go without.
     pub(crate) fn is_notable(&self) -> bool {
         self.is_keyframe || self.tracking.state() != "tracked"

@@ -33,7 +33,7 @@ pub struct Options {
     pub realtime: bool,
     /// Put each frame's moving mask in its report.
     pub masks: bool,
-    /// Put each frame's workings in its report. Without this, no picture leaves the device.
+    /// Put each frame's workings in its report.
     pub inspect: bool,
     /// Begin in this map, anywhere. Its file is only read.
     pub map: Option<SavedMap>,

@@ -87,6 +87,7 @@ pub struct Settings {
 pub enum SettingsError {
     /// No setting has this name.
     #[error("`{key}` is not a setting; {advice}")]
+    #[non_exhaustive]
     Unknown {
         /// The name that was given.
         key: String,
@@ -95,6 +96,7 @@ pub enum SettingsError {
     },
     /// A value is of the wrong kind, or contradicts another.
     #[error("`{key}` is unusable: {cause}")]
+    #[non_exhaustive]
     Unusable {
         /// The setting.
         key: String,

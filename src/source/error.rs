@@ -9,8 +9,12 @@ use std::path::PathBuf;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SourceError {
+    /// A source from outside this crate failed.
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
     /// The path is missing or unreadable.
     #[error("{}: cannot be opened: {cause}; check the path and its permissions", path.display())]
+    #[non_exhaustive]
     Open {
         /// The path that was given.
         path: PathBuf,
@@ -25,6 +29,7 @@ pub enum SourceError {
         path.display(),
         nearby.as_ref().map(|p| format!(", such as {}", p.display())).unwrap_or_default()
     )]
+    #[non_exhaustive]
     UnknownLayout {
         /// The path that was given.
         path: PathBuf,
@@ -33,6 +38,7 @@ pub enum SourceError {
     },
     /// The layout is known, but yields no frame.
     #[error("{}: has no frames: {cause}", path.display())]
+    #[non_exhaustive]
     NoFrames {
         /// The recording.
         path: PathBuf,
@@ -45,6 +51,7 @@ pub enum SourceError {
          infrared streams; use `--depth sensor`",
         path.display()
     )]
+    #[non_exhaustive]
     NoStereoPair {
         /// The recording.
         path: PathBuf,
@@ -58,6 +65,7 @@ pub enum SourceError {
          has {depth_units_per_metre} units a metre), or put a calibration.toml in the folder",
         path.display()
     )]
+    #[non_exhaustive]
     NoCalibration {
         /// The recording.
         path: PathBuf,
@@ -71,6 +79,7 @@ pub enum SourceError {
         "the folder points to the {camera} camera, which is calibrated for {expected}, but \
          its images are {found}; pass --intrinsics fx,fy,cx,cy for that size"
     )]
+    #[non_exhaustive]
     ResizedCamera {
         /// The camera's title.
         camera: String,
@@ -84,6 +93,7 @@ pub enum SourceError {
         "the calibration from {origin} is for {expected} images, but they are {found}; correct it, \
          or pass --intrinsics fx,fy,cx,cy for that size"
     )]
+    #[non_exhaustive]
     Resized {
         /// Where it came from, in words.
         origin: String,
@@ -98,6 +108,7 @@ pub enum SourceError {
          depth camera in a [depth] table of calibration.toml, or a [calibration.depth] of --config",
         path.display()
     )]
+    #[non_exhaustive]
     NoDepthCamera {
         /// A file with such depth.
         path: PathBuf,
@@ -110,6 +121,7 @@ pub enum SourceError {
     },
     /// A `.sens` file, or one of its frames, is unusable.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     Sens {
         /// The file.
         path: PathBuf,
@@ -118,6 +130,7 @@ pub enum SourceError {
     },
     /// The calibration cannot be right.
     #[error("{cause} (calibration from {origin})")]
+    #[non_exhaustive]
     Calibration {
         /// Where it came from, in words.
         origin: String,
@@ -126,6 +139,7 @@ pub enum SourceError {
     },
     /// A frame's two images differ in size.
     #[error("{} and {}: {cause}", colour.display(), depth.display())]
+    #[non_exhaustive]
     Mismatch {
         /// The colour file.
         colour: PathBuf,
@@ -136,6 +150,7 @@ pub enum SourceError {
     },
     /// A frame differs in size from the first.
     #[error("{}: is {found}, but the recording began at {expected}; keep one size", path.display())]
+    #[non_exhaustive]
     SizeChanged {
         /// The image file.
         path: PathBuf,
@@ -150,6 +165,7 @@ pub enum SourceError {
         path.display(),
         damage.as_ref().map(|damage| format!(" (note that {damage})")).unwrap_or_default()
     )]
+    #[non_exhaustive]
     Bag {
         /// The recording.
         path: PathBuf,

@@ -112,13 +112,23 @@ impl CalibrationOverride {
     }
 }
 
+const SECOND_ORIGIN: &str = "; depth scale from ";
+
+impl super::SourceInfo {
+    /// Where the lenses came from, and where the depth scale did.
+    pub fn origins(&self) -> (&str, &str) {
+        let origin = &self.calibration_origin;
+        origin.split_once(SECOND_ORIGIN).unwrap_or((origin, origin))
+    }
+}
+
 /// The whole calibration, and where its parts came from.
 pub(super) fn join(
     (lenses, origin): Lenses,
     (units, units_origin): Units,
 ) -> (Calibration, String) {
     let same = origin == units_origin;
-    let origin = if same { origin } else { format!("{origin}; depth scale from {units_origin}") };
+    let origin = if same { origin } else { format!("{origin}{SECOND_ORIGIN}{units_origin}") };
     (Calibration { depth_units_per_metre: units, ..lenses }, origin)
 }
 

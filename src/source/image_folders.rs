@@ -5,8 +5,8 @@ use super::folder::Folder;
 use super::layout::{FrameFiles, Layout, Listing};
 use super::matrix::read_lens;
 use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, digit_runs};
-use super::{SourceError, open3d, unpaired};
-use crate::eval::{MAX_DIFF_S, Trajectory, associate};
+use super::{SourceError, open3d};
+use crate::eval::{MAX_DIFF_S, Trajectory};
 use crate::geometry::Stamp;
 use crate::text::{TextError, parse_stamp};
 use std::collections::BTreeMap;
@@ -57,18 +57,13 @@ impl Layout for ImageFolders {
         let counts = [colour.0.len(), depth.0.len()];
 
         if let (Some(colour), Some(depth)) = (colour.by_time(), depth.by_time()) {
-            let pairs =
-                associate(colour.iter().map(|c| c.0), depth.iter().map(|d| d.0), MAX_DIFF_S);
-            if pairs.is_empty() {
-                return Err(no_frames(format!(
+            return Listing::by_time([&colour, &depth], warnings).ok_or_else(|| {
+                no_frames(format!(
                     "{0} of {0} colour images have no depth image whose name is within \
                      {MAX_DIFF_S} s; name both by one clock, in seconds",
                     counts[0]
-                )));
-            }
-            let unpaired = unpaired::count(counts, pairs.len(), MAX_DIFF_S, warnings);
-            let frame = |(c, d): (usize, usize)| files(colour[c].0, colour[c].1, depth[d].1);
-            return Ok(Listing { frames: pairs.into_iter().map(frame).collect(), unpaired });
+                ))
+            });
         }
         if let (Some(colour), Some(depth)) = (colour.by_number(), depth.by_number())
             && colour.keys().filter(|n| depth.contains_key(n)).count() * 2

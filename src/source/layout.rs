@@ -7,7 +7,7 @@ use super::sizes::Sizes;
 use super::units::implausible_depth;
 use super::{PendingFrame, Source, SourceError, SourceInfo, StreamInfo, StreamKind};
 use super::{bundlefusion, frame_folder, icl_nuim, image_folders, kitti, replica, scannet, tum};
-use crate::eval::Trajectory;
+use crate::eval::{MAX_DIFF_S, Trajectory, associate};
 use crate::geometry::Stamp;
 use crate::image::{RgbdImage, SizeMismatch, StereoPair, read_colour, read_depth};
 use std::path::{Path, PathBuf};
@@ -52,6 +52,31 @@ pub(super) trait Layout {
 
     /// The reference poses, with our axes and the stamps of the frames.
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError>;
+}
+
+impl Listing {
+    /// Pairs two streams of images by their stamps, if any lie close enough.
+    pub fn by_time(
+        [colour, depth]: [&[(Stamp, impl AsRef<Path>)]; 2],
+        warnings: &mut Vec<String>,
+    ) -> Option<Self> {
+        let pairs = associate(colour.iter().map(|c| c.0), depth.iter().map(|d| d.0), MAX_DIFF_S);
+        let frames = pairs.iter().map(|&(c, d)| FrameFiles {
+            stamp: colour[c].0,
+            colour: colour[c].1.as_ref().into(),
+            depth: depth[d].1.as_ref().into(),
+            depth_delay_s: depth[d].0.seconds_since(colour[c].0),
+        });
+        (!pairs.is_empty()).then(|| Self {
+            frames: frames.collect(),
+            unpaired: super::unpaired::count(
+                [colour.len(), depth.len()],
+                pairs.len(),
+                MAX_DIFF_S,
+                warnings,
+            ),
+        })
+    }
 }
 
 /// The first that recognises a folder reads it, so the more particular come first.

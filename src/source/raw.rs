@@ -62,9 +62,17 @@ impl Raw {
 
 /// The calibration of a rectified infrared pair whose left camera is the depth camera.
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
 pub struct RawCalibration {
     /// The lens of both cameras.
     pub intrinsics: Intrinsics,
     /// How far the right camera lies along the left one's x axis. Positive.
     pub baseline_m: f64,
+}
+
+impl RawCalibration {
+    /// From the lens of both cameras, and the distance between them.
+    pub const fn new(intrinsics: Intrinsics, baseline_m: f64) -> Self {
+        Self { intrinsics, baseline_m }
+    }
 }

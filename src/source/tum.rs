@@ -1,9 +1,9 @@
 //! TUM RGB-D and Bonn: `rgb.txt` and `depth.txt`, or a file of associations, and `groundtruth.txt`.
 
+use super::SourceError;
 use super::folder::{Folder, Resolver};
 use super::layout::{FrameFiles, Layout, Listing};
-use super::{SourceError, unpaired};
-use crate::eval::{MAX_DIFF_S, Trajectory, associate};
+use crate::eval::{MAX_DIFF_S, Trajectory};
 use crate::geometry::Stamp;
 use crate::image::read_depth;
 use crate::text::{Row, TextError, TextFile, in_time_order, separates};
@@ -37,23 +37,14 @@ impl Layout for Tum {
                 };
             }
         };
-        let pairs = associate(colour.iter().map(|c| c.0), depth.iter().map(|d| d.0), MAX_DIFF_S);
-        if pairs.is_empty() {
-            return no_frames(format!(
+        match Listing::by_time([&colour, &depth], warnings) {
+            Some(listing) => Ok(listing),
+            None => no_frames(format!(
                 "no stamp in rgb.txt (from {}) is within {MAX_DIFF_S} s of one in depth.txt \
                  (from {}); put both on one clock, in seconds",
                 colour[0].0, depth[0].0
-            ));
+            )),
         }
-        let unpaired =
-            unpaired::count([colour.len(), depth.len()], pairs.len(), MAX_DIFF_S, warnings);
-        let frames = pairs.into_iter().map(|(c, d)| FrameFiles {
-            stamp: colour[c].0,
-            colour: colour[c].1.clone(),
-            depth: depth[d].1.clone(),
-            depth_delay_s: depth[d].0.seconds_since(colour[c].0),
-        });
-        Ok(Listing { frames: frames.collect(), unpaired })
     }
 
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {

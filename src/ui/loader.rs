@@ -20,8 +20,15 @@ pub struct Wish {
     pub position: usize,
     /// Whether the other image of a pair is needed.
     pub with_pair: bool,
-    /// The position of the frame that the user chose to compare with.
-    pub target: Option<usize>,
+    /// The frame that the user chose to compare with.
+    pub target: Option<Target>,
+}
+
+/// A position in the recording, or with `true` an index among a saved map's keyframes.
+pub type Target = (usize, bool);
+
+pub fn target_of(pair: &Comparison) -> Target {
+    (pair.report.target, pair.report.is_loaded)
 }
 
 /// A frame's images, or why there are none.
@@ -78,10 +85,13 @@ fn load(run: &Shared, lens: &Lens, wish: Wish, kept: &mut VecDeque<(usize, Photo
         let known = kept.iter().position(|(at, _)| *at == position).and_then(|i| kept.remove(i));
         let (_, photo) = known.unwrap_or_else(|| {
             let images = |captured: Arc<RgbdImage>| {
+                if captured.size() != lens.size() {
+                    return Err(format!("This image is {}, not {}.", captured.size(), lens.size()));
+                }
                 let undistorted = Arc::new(to_egui(&lens.undistort(captured.colour())));
-                Arc::new(Images { captured, undistorted })
+                Ok(Arc::new(Images { captured, undistorted }))
             };
-            (position, run.archive.image(position).map(images))
+            (position, run.archive.image(position).and_then(images))
         });
         kept.push_front((position, photo.clone()));
         kept.truncate(KEPT_IMAGES);
@@ -98,11 +108,11 @@ fn load(run: &Shared, lens: &Lens, wish: Wish, kept: &mut VecDeque<(usize, Photo
 }
 
 /// The pair with `target`, or else the one that came furthest, a keyframe's before another.
-fn choose(matching: &Matching, target: Option<usize>) -> Option<(usize, &Comparison)> {
+fn choose(matching: &Matching, target: Option<Target>) -> Option<(usize, &Comparison)> {
     matching.pairs.iter().enumerate().max_by_key(|(_, pair)| {
         let report = pair.report;
         let passed = pair.checks.iter().take_while(|check| check.passes()).count();
-        (Some(report.target) == target, passed, pair.is_keyframe, report.rigid, report.target)
+        (Some(target_of(pair)) == target, passed, pair.is_keyframe, report.rigid, report.target)
     })
 }
 

@@ -134,15 +134,15 @@ impl Log {
     pub fn add(&mut self, report: &FrameReport, cloud: Option<Vec<ColouredPoint>>) {
         self.paths.add(report);
         let (inspection, estimate) = (report.inspection.as_ref(), report.tracking.estimate());
-        let best = (0..).zip(&report.pairs).max_by_key(|(_, pair)| (pair.still, pair.rigid));
+        let best = report.best_pair();
         let matching = inspection.and_then(|inspection| inspection.matching.as_ref());
         let figures = inspection.map(|_| Figures {
             keypoints: report.keypoints,
             matches: best.map_or(0, |(_, pair)| pair.sorted),
             inliers: best.map_or(0, |(_, pair)| pair.still),
-            residual_px: best.and_then(|(index, _): (usize, _)| matching?.pairs[index].residual_px),
+            residual_px: best.and_then(|(index, _)| matching?.pairs[index].residual_px),
             moving_share: report.moving_share,
-            sigma_m: estimate.map(|at| at.covariance.fixed_view::<3, 3>(0, 0).trace().sqrt()),
+            sigma_m: estimate.map(|at| at.sigma_m()),
             times: report.times,
             queued: report.queued,
         });

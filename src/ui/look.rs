@@ -1,6 +1,6 @@
 //! The window's style, and its legends.
 
-use bundleflow::output::viewing::{Legend, state_colour};
+use bundleflow::output::viewing::{Legend, ink, state_colour};
 use eframe::egui::{
     Align2, Color32, Context, FontId, Mesh, Painter, Pos2, Rect, RichText, Sense, TextStyle, Theme,
     Ui, Vec2, vec2,
@@ -8,12 +8,12 @@ use eframe::egui::{
 
 pub const BACKDROP: Color32 = Color32::from_gray(14);
 pub const TEXT: Color32 = Color32::from_gray(215);
-pub const LIVE: Color32 = Color32::from_rgb(230, 159, 0);
-pub const OPTIMISED: Color32 = Color32::from_rgb(0, 210, 150);
-pub const REFERENCE: Color32 = Color32::from_gray(245);
+pub const LIVE: Color32 = rgb(ink::LIVE);
+pub const OPTIMISED: Color32 = rgb(ink::OPTIMISED);
+pub const REFERENCE: Color32 = rgb(ink::REFERENCE);
 pub const EARLIER: Color32 = Color32::from_rgb(220, 121, 200);
-pub const KEYFRAME: Color32 = Color32::from_rgb(86, 180, 233);
-pub const LOOP: Color32 = Color32::from_rgb(170, 140, 255);
+pub const KEYFRAME: Color32 = rgb(ink::KEYFRAME);
+pub const LOOP: Color32 = rgb(ink::LOOP);
 pub const NOTE: Color32 = Color32::from_rgb(240, 228, 66);
 pub const BAD: Color32 = Color32::from_rgb(255, 110, 85);
 
@@ -37,7 +37,7 @@ pub fn small() -> FontId {
     FontId::proportional(11.5)
 }
 
-pub fn rgb([red, green, blue]: [u8; 3]) -> Color32 {
+pub const fn rgb([red, green, blue]: [u8; 3]) -> Color32 {
     Color32::from_rgb(red, green, blue)
 }
 

@@ -1,5 +1,5 @@
-//! The window, with a file for each panel. It reads reports and steers a replay's pace, and has no
-//! other hold on tracking.
+//! The window, with a file for each panel. It orders runs, reads their reports and steers a
+//! replay's pace.
 
 mod app;
 mod archive;

@@ -3,7 +3,7 @@
 use super::app::{Action, Scene};
 use super::canvas::{Canvas, Texture, Zoom};
 use super::images::readout;
-use super::loader::{Photo, to_egui};
+use super::loader::{Photo, Target, target_of, to_egui};
 use super::look::{self, Key};
 use bundleflow::output::viewing::{Palette, fate_style};
 use bundleflow::pipeline::inspect::{Comparison, Fate, Field, Matching, Quantity};
@@ -34,14 +34,14 @@ const COLUMNS: [(Filter, &str, &str); 7] = [
 
 #[derive(Default)]
 pub struct PairInspector {
-    /// The position of the frame that the user chose.
-    pub target: Option<usize>,
+    /// The frame that the user chose.
+    pub target: Option<Target>,
     /// The most pairs that the table has had.
     rows: usize,
     hidden: [bool; 4],
     zooms: [Zoom; 2],
     photos: [Texture<usize>; 2],
-    maps: [Texture<[usize; 2]>; 2],
+    maps: [Texture<[String; 2]>; 2],
 }
 
 impl PairInspector {
@@ -101,7 +101,7 @@ impl PairInspector {
                 let by_flow = if report.by_flow { ", by flow" } else { "" };
                 let name = format!("{kind} {}{by_flow}", report.target_name());
                 if ui.selectable_label(selected == Some(index), name).clicked() {
-                    self.target = Some(report.target);
+                    self.target = Some(target_of(pair));
                 }
                 ui.label(report.raw.to_string());
                 ui.label(report.unmasked.to_string());
@@ -130,6 +130,8 @@ impl PairInspector {
     ) {
         let (pair, size) = (&matching.pairs[index], scene.size());
         let positions = [scene.shot.position, pair.report.target];
+        let names = [positions[0].to_string(), pair.report.target_name()]
+            .map(|name| format!("frame {name}"));
         ui.separator();
         ui.horizontal(|ui| {
             ui.strong(format!("Frame {} against {}", positions[0], pair.report.target_name()));
@@ -172,12 +174,12 @@ impl PairInspector {
         self.matches(ui, &canvases, matching, pair);
         for side in [0, 1] {
             canvases[side].echo(&self.zooms[side]);
-            readout(ui, rect(side), &format!("frame {}", positions[side]));
+            readout(ui, rect(side), &names[side]);
         }
 
         let rest = Rect::from_min_max(rect(2).min, room.max);
         match scene.shot.record.pictures.as_ref().map(|pictures| &pictures.agreement[index]) {
-            Some(Some(maps)) => self.agreement(ui, rest, size, maps, positions),
+            Some(Some(maps)) => self.agreement(ui, rest, size, maps, &names),
             Some(None) => {
                 look::placeholder(ui, rest, "Too few matches fit for dense verify to run.")
             }
@@ -224,7 +226,7 @@ impl PairInspector {
         rect: Rect,
         size: Vec2,
         maps: &[Field; 2],
-        positions: [usize; 2],
+        names: &[String; 2],
     ) {
         let (palette, legend) =
             (Palette::default(), Palette::default().legend(Quantity::Agreement));
@@ -233,11 +235,12 @@ impl PairInspector {
         for (side, cell) in look::cells(above, 1, 2).enumerate() {
             let (map, zoom) = (&maps[side], &mut self.zooms[side]);
             let canvas = Canvas::new(ui, cell, 2 + side, size, zoom);
-            let picture = self.maps[side].get(ui.ctx(), positions, || to_egui(&palette.paint(map)));
+            let picture =
+                self.maps[side].get(ui.ctx(), names.clone(), || to_egui(&palette.paint(map)));
             canvas.picture(picture, map.step() as f32, 1.0);
             canvas.echo(zoom);
             let value = zoom.pointer.and_then(|at| map.under([at.x, at.y]));
-            let title = format!("dense verify of frame {}", positions[side]);
+            let title = format!("dense verify of {}", names[side]);
             readout(
                 ui,
                 cell,

@@ -2,7 +2,7 @@
 
 use super::archive::Archive;
 use super::log::Log;
-use crate::job::{Order, Runner, Start, Watcher};
+use crate::job::{NeverBegan, Order, Runner, Start, Watcher};
 use anyhow::Context as _;
 use bundleflow::output::Summary;
 use bundleflow::output::viewing::Backlog;
@@ -91,7 +91,9 @@ impl Run {
         let was_shown = self.status().is_over;
         let result = self.finish().context("the run before failed");
         match &result {
-            Err(error) if !was_shown => next.note(&format!("{error:#}")),
+            Err(error) if !was_shown && !error.is::<NeverBegan>() => {
+                next.note(&format!("{error:#}"))
+            }
             _ => return Ok(()),
         }
         result

@@ -207,7 +207,8 @@ impl SettingsPanel {
 
     fn save(&mut self, mut settings: Settings) {
         // The file is for any recording, so it names neither this one's camera nor its frames.
-        (settings.calibration, settings.capture) = (None, Default::default());
+        let stereo = std::mem::take(&mut settings.capture).stereo;
+        (settings.calibration, settings.capture.stereo) = (None, stereo);
         let mut options = std::fs::File::options();
         options.write(true).create_new(!self.may_replace).create(true).truncate(true);
         let saved = options

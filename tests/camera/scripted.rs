@@ -54,7 +54,7 @@ pub fn device(serial: &str, usb: &str, modes: &[(usize, usize, u32)]) -> Device 
     (device.name, device.serial) = ("Intel RealSense D435".into(), serial.into());
     device.usb = Some(usb.into());
     for stream in [Stream::Colour, Stream::Depth, Stream::InfraredLeft, Stream::InfraredRight] {
-        let mode = |&(w, h, rate_hz)| Mode { stream, size: Size::new(w, h), rate_hz };
+        let mode = |&(w, h, rate_hz)| Mode::new(stream, Size::new(w, h), rate_hz);
         device.modes.extend(modes.iter().map(mode));
     }
     device
@@ -95,7 +95,7 @@ impl Driver for Scripted {
         }
         let take = self.takes.lock().unwrap().pop_front().ok_or(CameraError::NoCamera)?;
         let (mut started, intrinsics) = (Started::new(take.calibration), take.calibration.colour);
-        let pair = RawCalibration { intrinsics, baseline_m: Scene::BASELINE_M };
+        let pair = RawCalibration::new(intrinsics, Scene::BASELINE_M);
         started.infrared = plan.mode(Stream::InfraredRight).map(|_| pair);
         Ok((Box::new(Playing(take.steps.into_iter(), None)), started))
     }

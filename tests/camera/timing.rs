@@ -111,11 +111,11 @@ fn a_slow_reader_gets_the_newest_pairs_while_the_listener_gets_everything() {
         Step::Deliver(images.into_iter().chain([gyro(0), gyro(1)]).collect())
     };
     let driver = Scripted::once((0..50).map(step).collect::<Vec<_>>());
-    let gyro = bundleflow::source::camera::Mode {
-        stream: Stream::Gyro,
-        size: bundleflow::geometry::Size::new(0, 0),
-        rate_hz: 60,
-    };
+    let gyro = bundleflow::source::camera::Mode::new(
+        Stream::Gyro,
+        bundleflow::geometry::Size::new(0, 0),
+        60,
+    );
     driver.devices.lock().unwrap()[0].modes.push(gyro);
     let mut request = request();
     request.imu = true;

@@ -3,6 +3,7 @@
 use super::Recording;
 use super::layouts::{LARGE, LARGE_LENS, LENS, SMALL, colour_from_depth};
 use super::room::{self, assert_fits, lens_matrix, pose};
+use crate::common::program::{Ended, bundleflow};
 use bundleflow::geometry::{Intrinsics, Pose, Size, Stamp};
 use bundleflow::image::{Image, RgbdImage, write_colour};
 use bundleflow::source::{self, SourceError};
@@ -156,6 +157,16 @@ fn pixels_that_look_like_a_frame_do_not_lead_the_search_round_in_a_circle() {
     bytes[file.starts[0] - 8..][..8].fill(0);
     let (frames, said) = file.replay(&bytes[..file.starts[FRAMES] - 1]).unwrap();
     assert!(frames.len() == 3 && said.contains("was never closed"), "{said}");
+}
+
+#[test]
+fn eval_takes_its_reference_from_a_sens_file() {
+    let file = File::tiny();
+    file.folder.text("scan.SENS", &file.bytes);
+    let [scan, poses] = ["scan.SENS", "poses.txt"].map(|name| file.folder.file(name));
+    source::reference(&scan).unwrap().unwrap().write(&poses).unwrap();
+    let ended = Ended::of(bundleflow().arg("eval").args([poses, scan])).assert(0, &[]);
+    assert!(ended.stdout.contains("3 of 4 frames have a pose"), "{}", ended.stdout);
 }
 
 #[test]

@@ -25,6 +25,8 @@ fn names_pair_by_number_by_time_or_in_order() {
     assert_eq!(numbered.replay(), ["0.300000 1 1", "0.333333 2 2", "1.000000 3 3"]);
     let timed = recording(&[("9.95", "9.96"), ("10.1", "10.2"), ("10.25", "10.26")]);
     assert_eq!(timed.replay(), ["9.950000 1 1", "10.250000 3 3"]);
+    let first = bundleflow::source::open(timed.file(""), &FLAG).unwrap().next_frame().unwrap();
+    assert!((first.decode().unwrap().depth_delay_s() - 0.01).abs() < 1e-9);
     let ordered =
         recording(&[("c_99000000010", "d_99000000012"), ("c_100000000043", "d_100000000045")]);
     assert_eq!(ordered.replay(), ["0.000000 1 1", "0.033333 2 2"]);

@@ -57,6 +57,7 @@ impl SavedMap {
     }
 
     /// Whether `path` leads to that file.
+    #[doc(hidden)]
     pub fn is_at(&self, path: &Path) -> bool {
         path.canonicalize().is_ok_and(|other| self.path().canonicalize().ok() == Some(other))
     }

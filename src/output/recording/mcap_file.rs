@@ -33,7 +33,8 @@ const LATCHED: &str = "- history: 1\n  depth: 1\n  reliability: 1\n  durability:
 
 /// Writes raw streams as standard ROS 2 messages, losing nothing and waiting for the disk.
 ///
-/// Depth keeps its own unit, which is `depth_units_per_metre` in its channel's metadata.
+/// Depth keeps its own unit, which is `depth_units_per_metre` in its channel's metadata. End it
+/// with [`Self::finish`]: dropping it loses what has not been flushed.
 pub struct McapWriter {
     path: PathBuf,
     writer: mcap::Writer<NoSeek<Batch>>,

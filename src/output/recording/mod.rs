@@ -27,6 +27,7 @@ pub enum RecordingError {
     NotEmpty(PathBuf),
     /// The folder cannot be listed.
     #[error("cannot use {}: {cause}; give a new or empty folder", path.display())]
+    #[non_exhaustive]
     Unusable {
         /// The folder.
         path: PathBuf,
@@ -47,6 +48,9 @@ pub enum RecordingError {
     /// A stamp does not fit a ROS message.
     #[error("the time {0} s is outside the 0 to 2147483647 s of a ROS stamp; write a TUM folder")]
     Stamp(Stamp),
+    /// A frame has a stereo pair in place of depth.
+    #[error("a TUM folder cannot hold a stereo pair; pass the frame through `StereoDepth` first")]
+    NoDepth,
     /// An image could not be saved.
     #[error(transparent)]
     Image(#[from] ImageError),

@@ -49,18 +49,21 @@ impl TumWriter {
         Self { camera, ..self }
     }
 
-    /// Saves the two images of a frame. Depth is kept exactly.
+    /// Saves the two images of a frame. Depth is kept exactly. A stereo frame needs its depth first.
     pub fn write(&self, stamp: Stamp, image: &RgbdImage) -> Result<(), RecordingError> {
-        self.taken.push((stamp, image.depth_stamp(stamp)));
+        if image.pair().is_some() {
+            return Err(RecordingError::NoDepth);
+        }
         let colour = format!("rgb/{stamp}.{}", self.colour_extension);
         write_colour(self.path.join(colour), image.colour())?;
-        Ok(write_depth(self.path.join(format!("depth/{stamp}.png")), image.depth())?)
+        write_depth(self.path.join(format!("depth/{stamp}.png")), image.depth())?;
+        self.taken.push((stamp, image.depth_stamp(stamp)));
+        Ok(())
     }
 
     /// Lists the frames that were saved. Until then, the folder is not taken for a recording.
     pub fn finish(
         self,
-        stamps: &[Stamp],
         calibration: &Calibration,
         reference: Option<&Trajectory>,
     ) -> Result<(), RecordingError> {
@@ -75,12 +78,13 @@ impl TumWriter {
             self.camera.as_deref().map(|name| format!("camera = {}\n", toml::Value::from(name)));
         let lenses = toml::to_string(calibration).expect("it is plain data");
         write("calibration.toml", name.unwrap_or_default() + &lenses)?;
-        let depth_stamps = depth_stamps(stamps, &self.taken.into_iter().collect());
+        let (stamps, depth): (Vec<_>, _) = BTreeMap::from_iter(self.taken).into_iter().unzip();
+        let depth_stamps = depth_stamps(&stamps, depth);
         let streams =
-            [("depth", "png", &depth_stamps[..]), ("rgb", &self.colour_extension, stamps)];
+            [("depth", "png", &depth_stamps[..]), ("rgb", &self.colour_extension, &stamps)];
         for (stream, extension, taken) in streams {
             let row = |(at, name)| format!("{at} {stream}/{name}.{extension}\n");
-            let rows = taken.iter().zip(stamps).map(row);
+            let rows = taken.iter().zip(&stamps).map(row);
             let text = format!("# timestamp filename\n{}", rows.collect::<String>());
             write(&format!("{stream}.txt"), text)?;
         }
@@ -89,8 +93,7 @@ impl TumWriter {
 }
 
 /// Depth keeps its own stamps only if they pair the images as they were.
-fn depth_stamps(colour: &[Stamp], taken: &BTreeMap<Stamp, Stamp>) -> Vec<Stamp> {
-    let depth: Vec<_> = colour.iter().map(|at| *taken.get(at).unwrap_or(at)).collect();
+fn depth_stamps(colour: &[Stamp], depth: Vec<Stamp>) -> Vec<Stamp> {
     let pairs = associate(colour.iter().copied(), depth.iter().copied(), MAX_DIFF_S);
     let is_kept =
         depth.is_sorted_by(|a, b| a < b) && pairs.into_iter().eq((0..colour.len()).map(|i| (i, i)));

@@ -51,6 +51,7 @@ pub enum RerunError {
         "no viewer answers at {url} ({cause}): start one with `rerun`, which {} installs",
         install()
     )]
+    #[non_exhaustive]
     Unreachable {
         /// The URL.
         url: String,
@@ -63,6 +64,7 @@ pub enum RerunError {
          and {} installs a viewer that matches",
         install()
     )]
+    #[non_exhaustive]
     ViewerLost {
         /// Where it was.
         url: String,

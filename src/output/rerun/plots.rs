@@ -2,7 +2,7 @@
 
 use super::sheet::{Sheet, colour};
 use crate::output::viewing::{Paths, state_colour};
-use crate::pipeline::{FrameReport, PairReport, QueueDepths, StageTimes};
+use crate::pipeline::{FrameReport, QueueDepths, StageTimes};
 use rerun::{Scalars, SeriesLines, SeriesPoints};
 
 /// After Okabe and Ito.
@@ -66,15 +66,15 @@ pub(super) fn frame(sheet: &mut Sheet, paths: &Paths, report: &FrameReport) {
     let times = [decode, prepare, matching, scene_flow, accumulate, report.latency];
     show(TIMES, &times.map(|time| 1000.0 * time.as_secs_f64()));
     show(MOVING, &[100.0 * f64::from(report.moving_share)]);
-    let merit = |pair: &PairReport| (pair.still, pair.raw);
-    let (still, raw) = report.pairs.iter().map(merit).max().unwrap_or_default();
+    let best = report.best_pair();
+    let (raw, still) = best.map_or((0, 0), |(_, pair)| (pair.raw, pair.still));
     show(MATCHES, &[report.keypoints, raw, still].map(|count| count as f64));
-    let pairs = inspection.matching.iter().flat_map(|matching| &matching.pairs);
-    if let Some(residual_px) = pairs.max_by_key(|p| merit(&p.report)).and_then(|p| p.residual_px) {
+    let matching = inspection.matching.as_ref();
+    if let Some(residual_px) = best.and_then(|(index, _)| matching?.pairs[index].residual_px) {
         show(RESIDUAL, &[residual_px.into()]);
     }
     let Some(estimate) = report.tracking.estimate() else { return };
-    show(SIGMA, &[1000.0 * estimate.covariance.fixed_view::<3, 3>(0, 0).trace().sqrt()]);
+    show(SIGMA, &[1000.0 * estimate.sigma_m()]);
     let live = (estimate.segment, estimate.world_from_camera);
     if let Some(error_m) = paths.error_m(report.stamp, live) {
         show(ERROR, &[100.0 * error_m]);

@@ -8,7 +8,7 @@ mod paths;
 
 pub use backlog::{Backlog, Shed};
 pub use lens::{ColouredPoint, Lens};
-pub use palette::{Legend, Palette, fate_style, state_colour};
+pub use palette::{Legend, Palette, fate_style, ink, state_colour};
 pub use paths::{Paths, Posed};
 
 /// Whether there is anywhere to open a window.

@@ -15,6 +15,17 @@ const PURPLE: Rgb = [220, 121, 200];
 const BLUE: Rgb = [86, 180, 233];
 const GREY: Rgb = [130, 130, 130];
 
+/// The colours of the map's lines.
+pub mod ink {
+    use super::{BLUE, ORANGE, Rgb};
+
+    pub const LIVE: Rgb = ORANGE;
+    pub const OPTIMISED: Rgb = [0, 210, 150];
+    pub const REFERENCE: Rgb = [245; 3];
+    pub const KEYFRAME: Rgb = BLUE;
+    pub const LOOP: Rgb = [170, 140, 255];
+}
+
 const DEPTH: [Rgb; 5] =
     [[253, 231, 37], [94, 201, 98], [33, 145, 140], [59, 82, 139], [68, 20, 100]];
 const MOVING: [Rgb; 3] = [[30, 70, 130], [150, 150, 150], RED];

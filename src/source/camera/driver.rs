@@ -81,6 +81,7 @@ impl fmt::Display for Stream {
 
 /// One way in which a stream can run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Mode {
     /// Which stream.
     pub stream: Stream,
@@ -88,6 +89,13 @@ pub struct Mode {
     pub size: Size,
     /// Samples a second.
     pub rate_hz: u32,
+}
+
+impl Mode {
+    /// A mode, for a [`Driver`] to offer.
+    pub const fn new(stream: Stream, size: Size, rate_hz: u32) -> Self {
+        Self { stream, size, rate_hz }
+    }
 }
 
 impl fmt::Display for Mode {
@@ -116,7 +124,7 @@ pub struct Device {
 
 impl Device {
     /// Whether its link is slower than USB 3, and so offers fewer modes.
-    pub fn has_slow_link(&self) -> bool {
+    pub(super) fn has_slow_link(&self) -> bool {
         !self.is_playback && self.usb.as_ref().is_some_and(|usb| usb.starts_with(['1', '2']))
     }
 

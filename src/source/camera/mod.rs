@@ -33,6 +33,7 @@ pub fn realsense(bag: Option<&Path>) -> Result<Arc<dyn Driver>, CameraError> {
 }
 
 /// Whether an SDK serves bindings that were made for another version. Each is major, minor, patch.
+#[doc(hidden)]
 pub fn check_sdk(installed: [u32; 3], bindings: [u32; 3]) -> Result<(), CameraError> {
     if installed[0] == bindings[0] && installed[1] >= bindings[1] {
         Ok(())

@@ -14,6 +14,7 @@ pub enum BagFault {
     Container(String),
     /// No topic holds the images that are needed.
     #[error("has no {wanted}; {choices}")]
+    #[non_exhaustive]
     NoTopic {
         /// What was looked for.
         wanted: String,
@@ -25,6 +26,7 @@ pub enum BagFault {
         "no image of {colour} was taken or received near the time of one of {depth}; \
          choose others with --colour-topic and --depth-topic"
     )]
+    #[non_exhaustive]
     Unpaired {
         /// The colour topic.
         colour: String,
@@ -39,6 +41,7 @@ pub enum BagFault {
     NoInfraredPair,
     /// There are two infrared streams, but depth cannot be found from them.
     #[error("{left} and {right} cannot give depth: {cause}")]
+    #[non_exhaustive]
     UnfitInfraredPair {
         /// The left topic.
         left: String,
@@ -52,6 +55,7 @@ pub enum BagFault {
         "the intrinsics of {topic} are unknown: {cause}; pass --intrinsics fx,fy,cx,cy if depth \
          is aligned to colour, or else --config with a [calibration] table"
     )]
+    #[non_exhaustive]
     NoLens {
         /// The image topic.
         topic: String,
@@ -63,6 +67,7 @@ pub enum BagFault {
         "nothing tells where the camera of {depth} is relative to that of {colour}; record \
          /tf_static or aligned depth, or pass --config with a [calibration] table"
     )]
+    #[non_exhaustive]
     NoExtrinsics {
         /// The colour topic.
         colour: String,
@@ -71,6 +76,7 @@ pub enum BagFault {
     },
     /// The unit of depth is not stated.
     #[error("does not state the unit of {topic}; pass --depth-scale, such as 1000 for millimetres")]
+    #[non_exhaustive]
     NoDepthUnit {
         /// The depth topic.
         topic: String,
@@ -80,6 +86,7 @@ pub enum BagFault {
         "colour is {colour} and depth is {depth}, so depth needs a calibration of its own; \
          pass --config with a [calibration] table, or choose aligned depth with --depth-topic"
     )]
+    #[non_exhaustive]
     Unaligned {
         /// The size of colour.
         colour: Size,
@@ -88,6 +95,7 @@ pub enum BagFault {
     },
     /// One image cannot be read.
     #[error("the image of {topic} at {stamp} cannot be read: {cause}")]
+    #[non_exhaustive]
     Image {
         /// Its topic.
         topic: String,

@@ -25,6 +25,7 @@ pub enum StereoError {
         "{size} images with {disparities} disparities cannot be matched: sides must be from 1 to \
          {MAX_SIDE}, and pixels times disparities at most 2^31; shrink the images, or search fewer"
     )]
+    #[non_exhaustive]
     Size {
         /// The size of the images.
         size: Size,
@@ -33,6 +34,7 @@ pub enum StereoError {
     },
     /// An image is not of the matcher's size.
     #[error("the left image is {left} and the right is {right}, but both must be {expected}")]
+    #[non_exhaustive]
     Mismatch {
         /// The size that the matcher was made for.
         expected: Size,

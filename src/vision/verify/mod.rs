@@ -123,6 +123,7 @@ pub enum Filter {
 
 impl Filter {
     /// What it measures, in words, and the decimals worth showing.
+    #[doc(hidden)]
     pub fn measure(self) -> (&'static str, usize) {
         match self {
             Self::Matches => ("matches", 0),
@@ -148,6 +149,7 @@ impl Filter {
     }
 
     /// Whether its limit is the most that passes, and not the least.
+    #[doc(hidden)]
     pub fn is_ceiling(self) -> bool {
         matches!(self, Self::Conditioning | Self::Conflict)
     }
