@@ -86,6 +86,16 @@ fn what_is_masked_or_was_seen_through_is_left_out() {
 }
 
 #[test]
+fn a_bar_that_is_too_narrow_for_the_dense_grid_is_kept() {
+    let depth = Image::from_fn(SIZE, |x, _| if (157..164).contains(&x) { 6000 } else { 12500 });
+    let image = RgbdImage::new(Image::filled(SIZE, RED), depth).unwrap();
+    let bar = fuse(&[Shot { image, world_from_camera: Pose::identity(), sweep: None, mask: None }]);
+    let vertices = bar.cloud().vertices;
+    assert!(vertices.len() > 80, "{}", vertices.len());
+    assert!(vertices.iter().all(|vertex| (vertex.position_m[2] - 1.2).abs() < 0.002));
+}
+
+#[test]
 fn a_count_of_views_never_overflows() {
     let points = |times| fuse_often(&[shot([0.0; 3], true)], 0.05, times).cloud().vertices.len();
     assert!(points(1) > 20 && points(256) == points(1));

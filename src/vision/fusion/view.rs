@@ -1,7 +1,7 @@
 //! A frame as fusion reads it: undistorted, straightened, and without what moves.
 
 use super::FusionSettings;
-use crate::geometry::{Calibration, NoiseSettings, Pinhole, Pose, Rigid, Size};
+use crate::geometry::{Calibration, NoiseSettings, Pinhole, Pose, Rigid, Size, Vec3};
 use crate::image::{Image, RgbdImage};
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Frame, Keypoint, Layout, Texel};
@@ -14,6 +14,11 @@ use rayon::prelude::*;
 
 /// A surface that is seen at a flatter angle than this cosine's has no reliable depth.
 const MIN_FACING: f32 = 0.12;
+/// Beside an outline, a normal is taken from this many pixels to each side.
+const NORMAL_REACH: isize = 4;
+/// Such a pixel has this share of the band, since what it shows may be thin, and its square of the
+/// weight, so that a view of the same place from elsewhere prevails.
+const OUTLINE_TRUST: f32 = 0.5;
 
 /// A frame, and what tracking found of it.
 pub(crate) struct Shot {
@@ -115,7 +120,7 @@ impl Viewer {
                 let column = nearest(x, dense.width);
                 let texel = &self.frames[1].dense[row * dense.width + column];
                 let surface = (!moving[[column, row]])
-                    .then(|| self.surface(&shot.image, &sweep, [x as f32, y as f32], texel));
+                    .then(|| self.surface(&shot.image, &sweep, [x, y], texel));
                 *pixel = Pixel {
                     free_m: free_m[[column, row]],
                     ..surface.flatten().unwrap_or_default()
@@ -153,34 +158,81 @@ impl Viewer {
         &self,
         image: &RgbdImage,
         sweep: &Sweep,
-        [x, y]: [f32; 2],
+        [x, y]: [usize; 2],
         texel: &Texel,
     ) -> Option<Pixel> {
         let (camera, settings) = (&self.layout.grids.full, &self.settings);
-        let ray = camera.unproject(x, y, 1.0);
-        let facing = -texel.normal().dot(&ray);
-        if texel.depth_m <= 0.0 || facing < MIN_FACING * ray.norm() {
-            return None;
-        }
-        let point = Keypoint { x, y, depth_m: texel.depth_m, scale_px: 0.0 };
-        let [in_colour, in_depth] = sweep.sightings(camera, &point);
-        let [column, row] = camera.nearest_pixel(in_depth.point(camera), 0)?;
-        let found_m = self.pyramid.depth_m[row * camera.size().width + column];
-        let depth_m = found_m * texel.depth_m / in_depth.depth_m;
-        let [column, row] = camera.nearest_pixel(in_colour.point(camera), 0)?;
-        let sigma_m = self.noise.depth_sigma_m(depth_m);
-        // Otherwise the normal is that of another surface.
-        let is_alike = (depth_m - texel.depth_m).abs() < 0.1 * depth_m;
-        (is_alike && depth_m <= settings.max_depth_m).then(|| Pixel {
+        let sight = |guess_m| self.sight(sweep, [x as f32, y as f32], guess_m);
+        let (seen, normal, trust) = match sight(texel.depth_m) {
+            Some(seen) if texel.normal() != Vec3::zeros() => (seen, texel.normal(), 1.0),
+            // Beside an outline the texel has no normal, or that of another surface.
+            _ => {
+                let seen = sight(self.depth_m([x, y]))?;
+                (seen, self.normal(seen.in_depth)?, OUTLINE_TRUST)
+            }
+        };
+        let (ray, depth_m) = (camera.unproject(x as f32, y as f32, 1.0), seen.depth_m);
+        let (facing, sigma_m) = (-normal.dot(&ray), self.noise.depth_sigma_m(depth_m));
+        (facing >= MIN_FACING * ray.norm() && depth_m <= settings.max_depth_m).then(|| Pixel {
             depth_m,
             facing,
-            weight: facing / (sigma_m * sigma_m),
-            band_m: (settings.band_voxels * settings.voxel_m)
+            weight: trust * trust * facing / (sigma_m * sigma_m),
+            band_m: (trust * settings.band_voxels * settings.voxel_m)
+                .max(settings.voxel_m)
                 .max(settings.band_sigmas * sigma_m * facing),
             free_m: 0.0,
-            colour: image.colour()[self.lens[[column, row]].map(usize::from)],
+            colour: image.colour()[self.lens[seen.in_colour].map(usize::from)],
         })
     }
+
+    /// As it was taken, but cleaned.
+    fn depth_m(&self, [x, y]: [usize; 2]) -> f32 {
+        self.pyramid.depth_m[y * self.layout.grids.full.size().width + x]
+    }
+
+    /// What a pixel of the straight frame shows, if its depth is about `guess_m`.
+    fn sight(&self, sweep: &Sweep, [x, y]: [f32; 2], guess_m: f32) -> Option<Sighting> {
+        let camera = &self.layout.grids.full;
+        let [colour, depth] =
+            sweep.sightings(camera, &Keypoint { x, y, depth_m: guess_m, scale_px: 0.0 });
+        let in_depth = camera.nearest_pixel(depth.point(camera), 0)?;
+        let in_colour = camera.nearest_pixel(colour.point(camera), 0)?;
+        let depth_m = self.depth_m(in_depth) * guess_m / depth.depth_m;
+        is_alike(depth_m, guess_m).then_some(Sighting { depth_m, in_depth, in_colour })
+    }
+
+    /// From the furthest neighbours within [`NORMAL_REACH`] that are on the pixel's own surface.
+    fn normal(&self, pixel: [usize; 2]) -> Option<Vec3> {
+        let (camera, depth_m) = (&self.layout.grids.full, self.depth_m(pixel));
+        let Size { width, height } = camera.size();
+        let [across, along] = [(0, width), (1, height)].map(|(axis, len)| {
+            let [before, after] = [-1, 1].map(|side| {
+                let line = (1..=NORMAL_REACH).map_while(|steps| {
+                    let mut other = pixel;
+                    other[axis] =
+                        pixel[axis].checked_add_signed(side * steps).filter(|&at| at < len)?;
+                    is_alike(depth_m, self.depth_m(other)).then_some(other)
+                });
+                let [x, y] = line.last().unwrap_or(pixel);
+                camera.unproject(x as f32, y as f32, self.depth_m([x, y]))
+            });
+            after - before
+        });
+        along.cross(&across).try_normalize(f32::MIN_POSITIVE)
+    }
+}
+
+/// A point of a surface, and the pixels at which it was taken.
+#[derive(Clone, Copy)]
+struct Sighting {
+    depth_m: f32,
+    in_depth: [usize; 2],
+    in_colour: [usize; 2],
+}
+
+/// Whether two depths close by are of one surface.
+fn is_alike(depth_m: f32, other_m: f32) -> bool {
+    (depth_m - other_m).abs() < 0.1 * depth_m
 }
 
 fn around(at: usize, reach: usize, len: usize) -> std::ops::Range<usize> {
