@@ -27,6 +27,7 @@ fn decoded(
         info.on("/rgb/camera_info", CAMERA_INFO, 1),
     ];
     let (info, mut frames) = read_bytes(&as_mcap(&[chunk]))?;
+    assert!(!info.warnings.concat().contains("median depth"), "{:?}", info.warnings);
     Ok((frames.remove(0).1, info.calibration.depth_units_per_metre))
 }
 
@@ -118,4 +119,28 @@ fn every_depth_encoding_gives_the_same_metres() {
     );
     let short = compressed("16UC1; compressedDepth rvl", &headed(0.0, 0.0, &rvl[..12]));
     assert_says(&decoded(colour(), short).unwrap_err(), &["RVL"]);
+}
+
+#[test]
+fn depths_own_transport_is_preferred_to_the_one_for_pictures() {
+    let png = file("a.png", |p| write_depth(p, &Image::filled(SMALL, 1234)).unwrap());
+    let jpeg = file("a.jpg", |p| write_colour(p, &Image::filled(SMALL, [9; 3])).unwrap());
+    let lens = Body::new(true).header(1, "c").lens(
+        SMALL,
+        &Intrinsics::pinhole(4.0, 4.0, 1.5, 0.5),
+        "",
+        &[],
+    );
+    let images = [
+        ("/rgb/image", raw("rgb8", false, &[0; 24])),
+        ("/depth/image/compressed", compressed("16UC1; jpeg compressed ", &jpeg)),
+        (
+            "/depth/image/compressedDepth",
+            compressed("16UC1; compressedDepth", &[&[0; 12], &png[..]].concat()),
+        ),
+    ];
+    let mut chunk = Vec::from(images.map(|(topic, (body, kind))| body.on(topic, kind, 1)));
+    chunk.push(lens.on("/rgb/camera_info", CAMERA_INFO, 1));
+    let (_, frames) = read_bytes(&as_mcap(&[chunk])).unwrap();
+    assert_eq!(frames[0].1.depth().pixels(), [1234; 8]);
 }

@@ -107,7 +107,10 @@ impl Bag {
             return Err(SourceError::Calibration { origin, cause });
         }
 
-        if unknown.units.is_none() {
+        // Decoded again, since floats become steps only once their scale is known.
+        if unknown.units.is_none()
+            && let Some(first) = pairs.iter().find_map(|pair| decoder.frame(pair).ok())
+        {
             warnings.extend(implausible_depth(first.depth(), calibration.depth_units_per_metre));
         }
         let mut streams = topics::streams(&catalogue);

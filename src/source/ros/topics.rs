@@ -119,7 +119,9 @@ pub(super) fn choose<'a>(
         let grey = matches!(encoding(colour).as_str(), "mono8" | "8uc1" | "mono16");
         let derived = named(&["/depth/", "_to_depth", "fisheye"]);
         let camera = (derived, grey, !named(&["color", "colour", "rgb"]));
-        let transport = (colour.is_compressed(), depth.is_compressed());
+        // Unlike `compressedDepth`, that transport turns depth into a JPEG by default.
+        let is_lossy = depth.name.ends_with("/compressed");
+        let transport = (is_lossy, colour.is_compressed(), depth.is_compressed());
         (camera, Reverse(kinship(colour, depth)), !standard::is_aligned(depth), transport)
     };
     let pairs = colours.iter().flat_map(|&colour| depths.iter().map(move |&depth| [colour, depth]));
