@@ -1,4 +1,4 @@
-//! Timings of tracking and of its parts. Each is wall time up to a result on the host, after
+//! Timings of tracking and of its parts. Each is wall time up to a finished result, after
 //! warming up, and is refused if that result is wrong.
 
 mod dense;

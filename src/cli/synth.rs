@@ -87,14 +87,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let truth: Trajectory = frames.clone().map(pose).collect();
         folder.finish(&scene.calibration(), Some(&truth))?;
     }
-    println!(
-        "wrote {} {} frames of {} to {}",
-        frames.len(),
-        args.size,
-        args.scene,
-        args.out.display()
-    );
-    Ok(())
+    let (count, Args { size, scene, out, .. }) = (frames.len(), &args);
+    super::print(&format!("wrote {count} {size} frames of {scene} to {}\n", out.display()))
 }
 
 /// Has `write` save each frame, and saves its truth if that is asked for.

@@ -218,6 +218,7 @@ impl Attempt<'_> {
                 backend: backend.name(),
                 folder: out,
                 reference: reference.clone(),
+                map: options.map.clone(),
                 is_realtime: args.realtime || tape.is_some(),
                 tape,
             });

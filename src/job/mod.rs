@@ -8,7 +8,7 @@ pub use tape::{Take, Tape};
 
 use bundleflow::eval::Trajectory;
 use bundleflow::output::Summary;
-use bundleflow::pipeline::{Control, FrameReport, Outcome, Settings};
+use bundleflow::pipeline::{Control, FrameReport, Outcome, SavedMap, Settings};
 use bundleflow::source::camera::CameraReport;
 use bundleflow::source::{PendingFrame, Source, SourceInfo};
 use std::path::PathBuf;
@@ -40,6 +40,8 @@ pub struct Start {
     pub folder: PathBuf,
     /// It serves only to be shown.
     pub reference: Option<Trajectory>,
+    /// The map that the run begins in.
+    pub map: Option<SavedMap>,
     /// Whether the frames keep their own pace, and cannot be held back.
     pub is_realtime: bool,
     /// A camera's recorder.

@@ -144,7 +144,7 @@ pub trait Source: Send {
     fn next_frame(&mut self) -> Option<PendingFrame>;
 
     /// Waits up to `timeout`, and says whether [`Self::next_frame`] would now return at once.
-    /// Only a camera ever has to wait.
+    /// A recording never has to wait.
     fn wait(&mut self, _timeout: std::time::Duration) -> bool {
         true
     }

@@ -80,9 +80,9 @@ impl Loader {
     }
 }
 
-fn load(run: &Shared, lens: &Lens, wish: Wish, kept: &mut VecDeque<(usize, Photo)>) -> Shot {
-    let mut photo = |position| {
-        let known = kept.iter().position(|(at, _)| *at == position).and_then(|i| kept.remove(i));
+fn load(run: &Shared, lens: &Lens, wish: Wish, kept: &mut VecDeque<(Target, Photo)>) -> Shot {
+    let mut photo = |target: Target| {
+        let known = kept.iter().position(|(at, _)| *at == target).and_then(|i| kept.remove(i));
         let (_, photo) = known.unwrap_or_else(|| {
             let images = |captured: Arc<RgbdImage>| {
                 if captured.size() != lens.size() {
@@ -91,20 +91,21 @@ fn load(run: &Shared, lens: &Lens, wish: Wish, kept: &mut VecDeque<(usize, Photo
                 let undistorted = Arc::new(to_egui(&lens.undistort(captured.colour())));
                 Ok(Arc::new(Images { captured, undistorted }))
             };
-            (position, run.archive.image(position).and_then(images))
+            let captured = match target {
+                (position, false) => run.archive.image(position),
+                (keyframe, true) => run.saved_image(keyframe),
+            };
+            (target, captured.and_then(images))
         });
-        kept.push_front((position, photo.clone()));
+        kept.push_front((target, photo.clone()));
         kept.truncate(KEPT_IMAGES);
         photo
     };
     let record = run.archive.record(wish.position);
     let matching = record.matching.as_deref().filter(|_| wish.with_pair);
     let pair = matching.and_then(|matching| choose(matching, wish.target));
-    let pair = pair.map(|(index, pair)| match pair.report.is_loaded {
-        true => (index, Err("This keyframe is of the saved map, not of this recording.".into())),
-        false => (index, photo(pair.report.target)),
-    });
-    Shot { position: wish.position, photo: photo(wish.position), record, pair }
+    let pair = pair.map(|(index, pair)| (index, photo(target_of(pair))));
+    Shot { position: wish.position, photo: photo((wish.position, false)), record, pair }
 }
 
 /// The pair with `target`, or else the one that came furthest, a keyframe's before another.

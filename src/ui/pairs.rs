@@ -40,7 +40,7 @@ pub struct PairInspector {
     rows: usize,
     hidden: [bool; 4],
     zooms: [Zoom; 2],
-    photos: [Texture<usize>; 2],
+    photos: [Texture<String>; 2],
     maps: [Texture<[String; 2]>; 2],
 }
 
@@ -96,10 +96,10 @@ impl PairInspector {
             ui.strong("Verdict");
             ui.end_row();
             for (index, pair) in matching.pairs.iter().enumerate() {
-                let (report, kind) =
-                    (pair.report, if pair.is_keyframe { "keyframe" } else { "frame" });
+                let report = pair.report;
+                let key = if pair.is_keyframe && !report.is_loaded { "key" } else { "" };
                 let by_flow = if report.by_flow { ", by flow" } else { "" };
-                let name = format!("{kind} {}{by_flow}", report.target_name());
+                let name = format!("{key}{}{by_flow}", name(target_of(pair)));
                 if ui.selectable_label(selected == Some(index), name).clicked() {
                     self.target = Some(target_of(pair));
                 }
@@ -129,12 +129,14 @@ impl PairInspector {
         other: &Photo,
     ) {
         let (pair, size) = (&matching.pairs[index], scene.size());
-        let positions = [scene.shot.position, pair.report.target];
-        let names = [positions[0].to_string(), pair.report.target_name()]
-            .map(|name| format!("frame {name}"));
+        let names = [(scene.shot.position, false), target_of(pair)].map(name);
         ui.separator();
         ui.horizontal(|ui| {
-            ui.strong(format!("Frame {} against {}", positions[0], pair.report.target_name()));
+            ui.strong(format!(
+                "Frame {} against {}",
+                scene.shot.position,
+                pair.report.target_name()
+            ));
             for (fate, hidden) in FATES.into_iter().zip(&mut self.hidden).rev() {
                 let (name, colour) = fate_style(fate);
                 let count = pair.matches.iter().filter(|line| line.fate == fate).count();
@@ -162,7 +164,7 @@ impl PairInspector {
                 Ok(images) => {
                     let make = || images.undistorted.clone();
                     canvas.picture(
-                        self.photos[side].get(ui.ctx(), positions[side], make),
+                        self.photos[side].get(ui.ctx(), names[side].clone(), make),
                         1.0,
                         1.0,
                     );
@@ -249,6 +251,10 @@ impl PairInspector {
         }
         key.paint(ui.painter(), below.min + vec2(0.0, 2.0));
     }
+}
+
+fn name((number, is_loaded): Target) -> String {
+    format!("{} {number}", if is_loaded { "map keyframe" } else { "frame" })
 }
 
 /// A measured value, beside its limit if it fails.

@@ -4,6 +4,7 @@ use super::archive::Archive;
 use super::log::Log;
 use crate::job::{NeverBegan, Order, Runner, Start, Watcher};
 use anyhow::Context as _;
+use bundleflow::image::RgbdImage;
 use bundleflow::output::Summary;
 use bundleflow::output::viewing::Backlog;
 use bundleflow::pipeline::{FrameReport, Outcome};
@@ -74,7 +75,10 @@ impl Run {
                 })
             });
             own.conclude(result.as_ref().err().map(|error| format!("{error:#}")));
-            result.and(before)
+            match result {
+                Err(error) if error.is::<NeverBegan>() => before.and(Err(error)),
+                result => result.and(before),
+            }
         });
         if let Err(error) = &thread {
             shared.conclude(Some(format!("cannot start a thread: {error}")));
@@ -107,6 +111,15 @@ impl Run {
 }
 
 impl Shared {
+    /// The images of a keyframe of the saved map, if this run's lens serves to show them.
+    pub fn saved_image(&self, keyframe: usize) -> Result<Arc<RgbdImage>, String> {
+        let start = self.start.get().ok_or("The run has not begun.")?;
+        let photo = start.map.as_ref().map_or(Ok(None), |map| map.photo(keyframe));
+        let photo = photo.map_err(|error| error.to_string())?;
+        let photo = photo.filter(|photo| photo.calibration.colour == start.info.calibration.colour);
+        Ok(Arc::new(photo.ok_or("The map has no image of this keyframe from this camera.")?.image))
+    }
+
     /// Moves each report into the log and the archive.
     fn file(&self) {
         let (mut lens, mut is_writable) = (None, true);
