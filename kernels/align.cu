@@ -36,7 +36,7 @@ struct State {
 };
 
 struct Job {
-    View source, target;
+    FrameView source, target;
     State start;
     float dense_weight;
     int count, padding;
@@ -89,9 +89,9 @@ DEVICE void add_match(const Model& model, Pass pass, const Rigid& target_from_so
     sums.values[FITTING] += trust > 0.5f;
 }
 
-DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, const View& source, const View& target,
+DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, const FrameView& source, const FrameView& target,
                       const Rigid& target_from_source, float gain, float dense_weight, int at, Sums& sums) {
-    const auto moving = [&](const View& view, int x, int y) {
+    const auto moving = [&](const FrameView& view, int x, int y) {
         return view.pixel_odds[(y * model.grids.dense.width + x) << pass.coarse] > 0;
     };
     const int x = at % camera.width, y = at / camera.width;
@@ -245,7 +245,7 @@ struct Partial {
 KERNEL __launch_bounds__(THREADS, 3) sum_part(Model model, Pass pass, const Job* jobs, int earlier_parts,
                                               const Partial* earlier, Partial* __restrict__ later) {
     __shared__ Step step;
-    __shared__ View source, target;
+    __shared__ FrameView source, target;
     const Job& job = jobs[blockIdx.y];
     if (earlier_parts == 0) await_earlier();
     const float dense_weight = job.dense_weight;

@@ -32,7 +32,7 @@ struct Exposure {
     unsigned pixels_with_depth, intensity;
 };
 
-struct View {
+struct FrameView {
     Keypoint* keypoints;
     uint8_t* descriptors;
     Texel* dense;

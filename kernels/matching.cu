@@ -42,7 +42,7 @@ struct alignas(8) Nearest {
 struct Quarter {
     unsigned words[8];
 
-    DEVICE static Quarter load(const View& view, int index) {
+    DEVICE static Quarter load(const FrameView& view, int index) {
         if (index >= view.count) return {};
         const uint4* from = reinterpret_cast<const uint4*>(view.descriptors) + index * 8 + threadIdx.x % 4;
         const uint4 low = __ldg(from), high = __ldg(from + 4);
@@ -83,7 +83,7 @@ struct alignas(8) Proposal {
 // The warps along a block's x share their rows and split the columns, which shortens a small batch. Those
 // along its y take other rows of the same columns, which saves a large one most of its reads.
 template <typename Index, typename Report>
-DEVICE void find_nearest(const View& rows, int count, Index index, const View& columns, Report report) {
+DEVICE void find_nearest(const FrameView& rows, int count, Index index, const FrameView& columns, Report report) {
     __shared__ Nearest of_warp[NEAREST_WARPS][ROWS_PER_WARP];
     if (blockIdx.x * blockDim.y * ROWS_PER_WARP >= count) return;
     const int first_row = (blockIdx.x * blockDim.y + threadIdx.y) * ROWS_PER_WARP;
@@ -123,10 +123,10 @@ DEVICE void find_nearest(const View& rows, int count, Index index, const View& c
 }
 
 // The grid is (rows, pair). Lists each pair's proposals, in any order, from the source's first `most` keypoints.
-KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchSettings settings, const View* views, int most,
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchSettings settings, const FrameView* views, int most,
                                                      int stride, Proposal* proposals, int* counts) {
     await_earlier();
-    const View source = views[0], target = views[1 + blockIdx.y];
+    const FrameView source = views[0], target = views[1 + blockIdx.y];
     find_nearest(source, min(source.count, most), [](int row) { return row; }, target, [&](int row, Nearest nearest) {
         if (!nearest.is_distinct(settings)) return;
         proposals[blockIdx.y * stride + atomicAdd(&counts[blockIdx.y], 1)] = {uint16_t(row), uint16_t(index_of(nearest.best)), 0};
@@ -134,9 +134,9 @@ KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchSettings settings, con
 }
 
 // The grid is (proposals, pair). Searches the other way, which only the proposed targets need.
-KERNEL __launch_bounds__(32 * NEAREST_WARPS) answer(MatchSettings settings, const View* __restrict__ views, int stride,
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) answer(MatchSettings settings, const FrameView* __restrict__ views, int stride,
                                                     Proposal* proposals, const int* counts) {
-    const View source = views[0], target = views[1 + blockIdx.y];
+    const FrameView source = views[0], target = views[1 + blockIdx.y];
     await_earlier();
     Proposal* own = proposals + blockIdx.y * stride;
     find_nearest(target, counts[blockIdx.y], [&](int row) { return own[row].target; }, source, [&](int row, Nearest nearest) {
@@ -151,12 +151,12 @@ KERNEL count_votes(int pairs, int* counts, int* votes) {
 }
 
 // A block for each pair. Matches are listed in any order, then each is placed by its key's rank.
-KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, const View* __restrict__ views, int stride,
+KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, const FrameView* __restrict__ views, int stride,
                                                     const Proposal* proposals, int* counts, PairResult* results) {
     __shared__ alignas(16) unsigned keys[MAX_KEYPOINTS];
     __shared__ uint16_t partners[MAX_KEYPOINTS];
     __shared__ int raw, unmasked;
-    const View source = views[0], target = views[1 + blockIdx.x];
+    const FrameView source = views[0], target = views[1 + blockIdx.x];
     await_earlier();
     const int proposed = counts[blockIdx.x];
     if (threadIdx.x == 0) raw = unmasked = 0;

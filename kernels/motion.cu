@@ -2,7 +2,7 @@
 #include "flow_vector.cuh"
 #include "frame.cuh"
 
-constexpr int MAX_WITNESSES = 16, SMOOTH_STEP = 2, WITNESS_ROWS = 4;
+constexpr int MAX_REFERENCE_FRAMES = 16, SMOOTH_STEP = 2, WITNESS_ROWS = 4;
 constexpr float MAX_ODDS = 4.0f;
 
 struct Model {
@@ -16,19 +16,19 @@ struct Model {
 };
 
 struct Earlier {
-    View view;
+    FrameView view;
     Rigid earlier_from_frame;
     float age_s;
     int padding;
 };
 
 struct Job {
-    View frame;
+    FrameView frame;
     Earlier carried;
     const FlowVector* flow;
     int witness_count;
-    float turn_rad_per_s;
-    Earlier witnesses[MAX_WITNESSES];
+    float angular_speed_rad_per_s;
+    Earlier witnesses[MAX_REFERENCE_FRAMES];
 };
 
 struct Counts {
@@ -48,7 +48,7 @@ DEVICE int clamped_index(const Pinhole& camera, int x, int y) {
     return clampi(y, 0, camera.height - 1) * camera.width + clampi(x, 0, camera.width - 1);
 }
 
-DEVICE float carried_odds(const Pinhole& camera, const View& earlier, float3 point) {
+DEVICE float carried_odds(const Pinhole& camera, const FrameView& earlier, float3 point) {
     constexpr int SEARCH[9][2] = {{0, 0}, {-3, 0}, {3, 0}, {0, -3}, {0, 3}, {-7, 0}, {7, 0}, {-12, 0}, {12, 0}};
     int2 pixel;
     if (!earlier.dense || !camera.nearest_pixel(point, 0, pixel)) return 0.0f;
@@ -76,7 +76,7 @@ struct Testimony {
         const Texel texel = sees ? witness.view.thumbnail[pixel.y * camera.width + pixel.x] : Texel{};
         const int odds = sees ? witness.view.pixel_odds[2 * (pixel.y * model.grids.dense.width + pixel.x)] : 0;
         const float gate_m = model.free_floor_m + model.free_sigmas * model.noise.depth_sigma_m(seen.z) +
-                             model.skew_s * job->turn_rad_per_s * seen.z;
+                             model.skew_s * job->angular_speed_rad_per_s * seen.z;
         const bool stood = sees & (fabsf(seen.z - texel.depth_m) < 0.5f * gate_m);
         through |= (sees & (seen.z + gate_m < texel.free_mm * 0.001f)) << index;
         still |= (stood & (odds <= 0)) << index;
@@ -110,7 +110,7 @@ KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* 
     if (threadIdx.y < WITNESS_ROWS) {
         Testimony own = {};
 #pragma unroll
-        for (int first = 0; first < MAX_WITNESSES; first += WITNESS_ROWS) own.hear(model, &job, first + threadIdx.y, point);
+        for (int first = 0; first < MAX_REFERENCE_FRAMES; first += WITNESS_ROWS) own.hear(model, &job, first + threadIdx.y, point);
         heard[threadIdx.y][threadIdx.x] = own;
     } else if (depth_m > 0.0f) {
         float3 before = job.carried.earlier_from_frame.apply(point);
@@ -165,7 +165,7 @@ KERNEL smooth(Model model, const Job* __restrict__ job, const float2* rough, Cou
 // `summary` is on the host.
 KERNEL mark_keypoints(Model model, const Job* __restrict__ job, const Counts* counts, Summary* summary) {
     const int index = thread_x();
-    const View frame = job->frame;
+    const FrameView frame = job->frame;
     const Keypoint keypoint = index < frame.count ? frame.keypoints[index] : Keypoint{};
     await_earlier();
     if (index == MAX_KEYPOINTS - 1) summary->counts = *counts;

@@ -90,7 +90,7 @@ KERNEL clean(Pinhole camera, DepthModel model, const uint32_t* nearness,
 
 // The grid's z picks the dense level or the thumbnail, each at its `offsets` in the pyramid.
 KERNEL make_texels(Grids grids, int2 offsets, const float* __restrict__ intensity,
-                   const float* __restrict__ depth_m, const View* frame, Exposure* exposure) {
+                   const float* __restrict__ depth_m, const FrameView* frame, Exposure* exposure) {
     await_earlier();
     const Pinhole camera = blockIdx.z ? grids.thumbnail : grids.dense;
     const int x = thread_x(), y = thread_y(), width = camera.width;

@@ -5,15 +5,15 @@ constexpr float SURFACE_SHARE = 0.05f;
 constexpr int SLOPE_REACH = 4;
 constexpr int KEYPOINT_THREADS = 8;
 
-struct Sweep {
-    float3 velocity_m_per_s, turn_rad_per_s;
+struct ShutterMotion {
+    float3 velocity_m_per_s, angular_velocity_rad_per_s;
     float readout_s, depth_delay_s;
 
     // How fast what a pixel shows drifts: across and down in pixels, and away as a share of its depth.
     DEVICE float3 drift(const Pinhole& camera, float x, float y, float depth_m) const {
         const float3 ray = camera.unproject(x, y, 1.0f);
         const float nearness = depth_m > 0.0f ? 1.0f / depth_m : 0.0f;
-        const float3 back = velocity_m_per_s * nearness + cross(turn_rad_per_s, ray);
+        const float3 back = velocity_m_per_s * nearness + cross(angular_velocity_rad_per_s, ray);
         return {(ray.x * back.z - back.x) * camera.fx, (ray.y * back.z - back.y) * camera.fy, -back.z};
     }
     DEVICE float row_time_s(const Pinhole& camera, float y) const {
@@ -23,7 +23,7 @@ struct Sweep {
 
 DEVICE float stretch(float away, float time_s) { return clampf(1.0f - away * time_s, 0.5f, 2.0f); }
 
-DEVICE Keypoint move_keypoint(const Pinhole& camera, const float* depths_m, const Sweep& sweep,
+DEVICE Keypoint move_keypoint(const Pinhole& camera, const float* depths_m, const ShutterMotion& sweep,
                               Keypoint keypoint, float2& slope) {
     const float3 drift = sweep.drift(camera, keypoint.x, keypoint.y, keypoint.depth_m);
     const float time_s = sweep.row_time_s(camera, keypoint.y);
@@ -68,7 +68,7 @@ struct Around {
     }
 };
 
-DEVICE Texel moved_texel(const Pinhole& camera, const Sweep& sweep, const Texel* texels, int index) {
+DEVICE Texel moved_texel(const Pinhole& camera, const ShutterMotion& sweep, const Texel* texels, int index) {
     const float x = index % camera.width, y = index / camera.width;
     const float3 drift = sweep.drift(camera, x, y, texels[index].depth_m);
     const float colour_s = sweep.row_time_s(camera, y), depth_s = colour_s + sweep.depth_delay_s;
@@ -87,7 +87,7 @@ DEVICE Texel moved_texel(const Pinhole& camera, const Sweep& sweep, const Texel*
 }
 
 // The keypoints come first, since the host waits for them to cross the bus; then a thread for each texel.
-KERNEL straighten(Grids grids, Sweep sweep, View from, View to, const float* __restrict__ depth_m,
+KERNEL straighten(Grids grids, ShutterMotion sweep, FrameView from, FrameView to, const float* __restrict__ depth_m,
                   Keypoint* host_keypoints, float2* host_slopes) {
     int index = thread_x();
     if (index < KEYPOINT_THREADS * from.count) {

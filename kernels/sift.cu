@@ -363,7 +363,7 @@ DEVICE float2 orientation(const Plan& plan, const float* __restrict__ window, co
 // A block for each slot. `tables` is the plan in device memory, for where threads read different entries.
 KERNEL __launch_bounds__(DESCRIBE_THREADS, 8) describe(
     PLAN plan, const Plan* __restrict__ tables, const float* __restrict__ blurs, const Chosen* chosen,
-    const int* candidate_count, const View* __restrict__ frame, Keypoint* host_keypoints) {
+    const int* candidate_count, const FrameView* __restrict__ frame, Keypoint* host_keypoints) {
     __shared__ Gradients gradients;
     __shared__ float columns[4][8][PATCH_SIDE + 1];
     const int slot = blockIdx.x;

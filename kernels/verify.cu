@@ -64,7 +64,7 @@ DEVICE Rigid hypothesis(const Matched* matched, int count, int number) {
 }
 
 // The thread's own match. One that has none gets zeros.
-DEVICE Matched own_match(const Verifier& verifier, const View& source, const View& target, const PairResult& result) {
+DEVICE Matched own_match(const Verifier& verifier, const FrameView& source, const FrameView& target, const PairResult& result) {
     const Match pair = result.slots[threadIdx.x];
     Matched own = {};
     if (threadIdx.x >= result.sorted) return own;
@@ -85,10 +85,10 @@ struct Guess {
 };
 
 // The grid is (share of the hypotheses, pair), with 1, 2, 4 or 8 shares.
-KERNEL __launch_bounds__(MAX_MATCHES) score(Verifier verifier, const View* __restrict__ views,
+KERNEL __launch_bounds__(MAX_MATCHES) score(Verifier verifier, const FrameView* __restrict__ views,
                                             const PairResult* results, Guess* __restrict__ guesses) {
     __shared__ Matched matched[MAX_MATCHES];
-    const View source = views[0], target = views[1 + blockIdx.y];
+    const FrameView source = views[0], target = views[1 + blockIdx.y];
     await_earlier();
     const int count = results[blockIdx.y].sorted;
     matched[threadIdx.x] = own_match(verifier, source, target, results[blockIdx.y]);
@@ -136,7 +136,7 @@ struct Moments {
 
 // A block for each pair, a thread for each match. Each round but the last refits the best guess to its
 // inliers, and the last measures their two clouds.
-KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const View* __restrict__ views,
+KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const FrameView* __restrict__ views,
                                           const Guess* guesses, PairResult* results) {
     __shared__ int winners[HYPOTHESES / 32];
     __shared__ Rigid best;
@@ -200,15 +200,15 @@ KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const View* __restr
 }
 
 // The grid is (part of the thumbnail, pair, direction).
-KERNEL compare(Verifier verifier, const View* __restrict__ views, PairResult* results) {
+KERNEL compare(Verifier verifier, const FrameView* __restrict__ views, PairResult* results) {
     PairResult& result = results[blockIdx.y];
     const bool swapped = blockIdx.z;
-    const View from = views[swapped ? 1 + blockIdx.y : 0], to = views[swapped ? 0 : 1 + blockIdx.y];
+    const FrameView from = views[swapped ? 1 + blockIdx.y : 0], to = views[swapped ? 0 : 1 + blockIdx.y];
     await_earlier();
     if (result.rigid.inliers < verifier.min_inliers) return;
     const Rigid to_from_from = swapped ? result.rigid.target_from_source.inverse() : result.rigid.target_from_source;
     const Pinhole camera = verifier.grids.thumbnail;
-    const auto moving = [&](const View& view, int x, int y) { return view.pixel_odds[2 * (y * verifier.grids.dense.width + x)] > 0; };
+    const auto moving = [&](const FrameView& view, int x, int y) { return view.pixel_odds[2 * (y * verifier.grids.dense.width + x)] > 0; };
 
     unsigned sums[DENSE_SUMS] = {};
     for (int at = thread_x(); at < camera.width * camera.height; at += gridDim.x * COMPARE_THREADS) {

@@ -11,18 +11,16 @@
 /// The version whose types the API has.
 pub use nalgebra;
 
-// A module imports only from those above it.
-mod settings;
+// A folder imports only from those above it.
+mod util;
 
 pub mod geometry;
 
-mod text;
-
-mod whole;
+pub mod image;
 
 pub mod eval;
 
-pub mod image;
+mod optim;
 
 #[cfg(feature = "cuda")]
 mod gpu;
@@ -30,6 +28,8 @@ mod gpu;
 pub mod vision;
 
 mod map;
+
+mod dense;
 
 pub mod synth;
 
@@ -39,5 +39,7 @@ pub mod pipeline;
 
 pub mod output;
 
+// The program's benchmarks time private methods, so they are compiled into the library.
 #[doc(hidden)]
+#[path = "app/bench/mod.rs"]
 pub mod bench;

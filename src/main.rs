@@ -8,14 +8,8 @@ macro_rules! eprintln {
     }};
 }
 
-// A module imports only from the library, and from those above it.
-mod job;
-
-#[cfg(feature = "gui")]
-mod ui;
-
-mod cli;
+mod app;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    app::commands::main()
 }

@@ -4,7 +4,7 @@ mod associate;
 mod metrics;
 mod trajectory;
 
-pub use crate::text::TextError;
+pub use crate::util::text::TextError;
 pub use associate::MAX_DIFF_S;
 pub(crate) use associate::associate;
 pub use metrics::{EvalError, Evaluation, GAP_IN_STEPS, PosePair, Statistics, evaluate};

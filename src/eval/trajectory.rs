@@ -2,8 +2,8 @@
 
 use super::associate;
 use crate::geometry::{Pose, Stamp};
-use crate::text::{Row, TextError, TextFile, in_time_order};
-use crate::whole::write_whole;
+use crate::util::atomic::write_atomically;
+use crate::util::text::{Row, TextError, TextFile, in_time_order};
 use nalgebra::{Quaternion, UnitQuaternion};
 use std::path::Path;
 
@@ -53,7 +53,7 @@ impl Trajectory {
 
     /// Writes a TUM file in the strict form that evo needs, replacing any that is there.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), TextError> {
-        write_whole(path.as_ref(), |file| file.write_all(self.to_tum().as_bytes()))
+        write_atomically(path.as_ref(), |file| file.write_all(self.to_tum().as_bytes()))
             .map_err(|error| TextError::new(path.as_ref(), format!("cannot be written: {error}")))
     }
 

@@ -1,6 +1,6 @@
 //! How uncertain the camera's measurements are.
 
-use crate::settings::settings;
+use crate::util::settings::settings;
 
 settings! {
     /// The noise of the camera. Gates and weights are derived from it.

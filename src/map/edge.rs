@@ -2,7 +2,8 @@
 
 use super::{FrameId, MapSettings};
 use crate::geometry::{Pose, log};
-use crate::vision::align::{self, Alignment, Correspondence, Quadratic};
+use crate::optim::Quadratic;
+use crate::vision::align::{self, Alignment, Correspondence};
 use nalgebra::{Matrix6, Vector6};
 
 /// The distance at which a turn is weighed against a shift: about that of an indoor scene.
@@ -62,9 +63,9 @@ fn without(cost: &Quadratic, excess: f64) -> Quadratic {
 
 impl MapSettings {
     /// The error that all residuals of a pair share. It leaves its mark in them, so it scales with
-    /// their `roughness`.
-    pub(super) fn shared_error_m(&self, roughness: f64, motion: &Pose) -> f64 {
-        roughness * (self.pair_error_m + self.pair_error_share * displacement_m(motion))
+    /// their `variance_factor`.
+    pub(super) fn shared_error_m(&self, variance_factor: f64, motion: &Pose) -> f64 {
+        variance_factor * (self.pair_error_m + self.pair_error_share * displacement_m(motion))
     }
 }
 
@@ -94,7 +95,7 @@ pub(crate) struct Edge {
     /// How much each direction counts in [`Self::misfit_m`].
     counted: Matrix6<f64>,
     /// The variance of its residuals over the expected one.
-    pub(super) roughness: f64,
+    pub(super) variance_factor: f64,
     /// What no number of residuals averages out, such as a rolling shutter or a wrong calibration.
     shared_error: Matrix6<f64>,
     /// The correspondences that fit the pair's own best pose.
@@ -128,12 +129,16 @@ impl Edge {
     ) -> Self {
         let at = alignment.target_from_source();
         let crowd_m = settings.crowd_error_m * crowd * (-gap_s / settings.crowd_error_s).exp();
-        let roughness = alignment.roughness();
-        let shared_error = isotropic(settings.shared_error_m(roughness, &at) + crowd_m);
-        let guess =
-            Quadratic { at, hessian: stiffness(GUESS_M) * roughness, gradient: Vector6::zeros() };
-        let rest = guess + without(&alignment.dense(), 2.0 * alignment.false_stiffness());
-        let own = loosened(&(rest + alignment.sparse()).weighted(1.0 / roughness), &shared_error);
+        let variance_factor = alignment.variance_factor();
+        let shared_error = isotropic(settings.shared_error_m(variance_factor, &at) + crowd_m);
+        let guess = Quadratic {
+            at,
+            hessian: stiffness(GUESS_M) * variance_factor,
+            gradient: Vector6::zeros(),
+        };
+        let rest = guess + without(&alignment.dense(), 2.0 * alignment.spurious_information());
+        let own =
+            loosened(&(rest + alignment.sparse()).weighted(1.0 / variance_factor), &shared_error);
         Self {
             source,
             target,
@@ -141,7 +146,7 @@ impl Edge {
             rest,
             own,
             counted: counted(&own),
-            roughness,
+            variance_factor,
             shared_error,
             inliers: alignment.inliers(),
             overlap,
@@ -163,7 +168,7 @@ impl Edge {
             rest: cost,
             own: cost,
             counted: counted(&cost),
-            roughness: 1.0,
+            variance_factor: 1.0,
             shared_error: Matrix6::zeros(),
             inliers: 0,
             overlap: 0.0,
@@ -202,6 +207,6 @@ impl Edge {
     /// The cost about `pose`, with each correspondence weighed anew under the robust loss.
     pub(super) fn relinearised(&self, model: &align::Model, pose: Pose) -> Quadratic {
         let (sparse, _) = align::linearise(model, &self.correspondences, pose);
-        loosened(&(sparse + self.rest).weighted(1.0 / self.roughness), &self.shared_error)
+        loosened(&(sparse + self.rest).weighted(1.0 / self.variance_factor), &self.shared_error)
     }
 }

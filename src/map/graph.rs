@@ -2,7 +2,8 @@
 
 use super::edge::Edge;
 use crate::geometry::{Pose, adjoint, exp};
-use crate::vision::align::{self, Quadratic};
+use crate::optim::Quadratic;
+use crate::vision::align;
 use faer::linalg::solvers::Solve;
 use faer::sparse::{SparseColMat, Triplet};
 use nalgebra::{Matrix6, Vector6};

@@ -215,7 +215,8 @@ impl Map {
         let parent_from_camera = parent.place.world_from_camera.inv_mul(&end.world_from_camera);
         let carry = adjoint(&parent_from_camera);
         // Its frames share their keyframes' errors, so it is no surer than one pair of that span.
-        let floor = isotropic(self.settings.shared_error_m(lead.roughness, &parent_from_camera));
+        let floor =
+            isotropic(self.settings.shared_error_m(lead.variance_factor, &parent_from_camera));
         let information =
             (carry * end.covariance * carry.transpose() + floor).try_inverse()?.symmetric_part();
         Some(Edge::chain([lead.source, parent.frame], parent_from_camera, information))

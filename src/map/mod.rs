@@ -29,7 +29,7 @@ pub(crate) use snapshot::Snapshot;
 pub(crate) use solver::{Adopt, SolverStopped};
 
 use crate::geometry::Pose;
-use crate::settings::settings;
+use crate::util::settings::settings;
 use crate::vision::align;
 use adopt::{KeyframeSolve, SubmapSolution};
 use nalgebra::Matrix6;
@@ -230,7 +230,7 @@ impl Map {
     }
 
     /// What an edge says of its `target_from_source`, with its residuals weighed at the present poses.
-    pub fn measurement(&self, edge: &Edge) -> align::Quadratic {
+    pub fn measurement(&self, edge: &Edge) -> crate::optim::Quadratic {
         let pose =
             self.place(edge.source).and_then(|source| self.place(edge.target)?.sees(&source));
         edge.measurement(pose, &self.settings, &self.model)

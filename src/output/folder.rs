@@ -9,8 +9,8 @@ use crate::eval::Trajectory;
 use crate::image::{ImageError, write_grey};
 use crate::pipeline::{FrameReport, Outcome, SavedMap, Settings};
 use crate::source::SourceInfo;
+use crate::util::atomic::write_atomically;
 use crate::vision::Backend;
-use crate::whole::write_whole;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -50,7 +50,7 @@ pub(super) fn writing<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Outp
 /// Writes text. A file that is there is replaced, but only by a whole one.
 #[doc(hidden)]
 pub fn write_text(path: impl AsRef<Path>, text: &str) -> Result<(), OutputError> {
-    write_whole(path.as_ref(), |file| file.write_all(text.as_bytes()))
+    write_atomically(path.as_ref(), |file| file.write_all(text.as_bytes()))
         .map_err(writing(path.as_ref()))
 }
 

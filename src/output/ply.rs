@@ -2,13 +2,13 @@
 
 use super::OutputError;
 use super::folder::writing;
+use crate::util::atomic::write_atomically;
 use crate::vision::Surface;
-use crate::whole::write_whole;
 use std::path::Path;
 
 /// Writes a mesh or a cloud. A file that is there is replaced, but only by a whole one.
 pub fn write_ply(path: impl AsRef<Path>, surface: &Surface) -> Result<(), OutputError> {
-    write_whole(path.as_ref(), |file| {
+    write_atomically(path.as_ref(), |file| {
         writeln!(file, "ply\nformat binary_little_endian 1.0\ncomment bundleflow, in metres")?;
         writeln!(file, "element vertex {}", surface.vertices.len())?;
         for name in ["x", "y", "z", "nx", "ny", "nz"] {

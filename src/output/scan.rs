@@ -1,13 +1,13 @@
 //! The frames of a finished run at their final poses, and their fusion into one surface.
 
 use super::folder::mask_path;
+use crate::dense::{Blocks, PosedFrame, View, Viewer};
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Pose, Size, Stamp, log};
 use crate::image::{RgbdImage, read_colour};
 use crate::pipeline::{self, MapError, Photo, PipelineError, SavedMap, Settings};
 use crate::source::{Source, SourceInfo};
-use crate::vision::fusion::{Blocks, Shot, View, Viewer};
-use crate::vision::shutter::Sweep;
+use crate::vision::shutter::ShutterMotion;
 use crate::vision::{Backend, StereoDepth, Timing, Volume};
 use nalgebra::Vector6;
 use std::collections::BTreeMap;
@@ -46,7 +46,7 @@ pub enum ScanError {
 }
 
 /// Reads a frame, and gives it with its camera.
-type Load = Box<dyn Fn() -> Result<(Calibration, Shot), ScanError> + Send>;
+type Load = Box<dyn Fn() -> Result<(Calibration, PosedFrame), ScanError> + Send>;
 
 /// Frames with their poses. It holds no pixels.
 pub struct Scan {
@@ -78,7 +78,7 @@ impl Scan {
                     map.photo(key)?.expect("only keyframes with images were chosen");
                 let mask = Some(odds.map(|&odds| if odds > 0 { u8::MAX } else { 0 }));
                 let world_from_camera = map.keyframes()[key].world_from_camera;
-                Ok((calibration, Shot { image, world_from_camera, sweep, mask }))
+                Ok((calibration, PosedFrame { image, world_from_camera, sweep, mask }))
             })
         };
         Ok(Self { settings: settings.clone(), entries: keys.iter().map(entry).collect() })
@@ -107,8 +107,9 @@ impl Scan {
                 let image: RgbdImage = image.map_err(|error| error.to_string())?;
                 image.check_sizes(size, &calibration)?;
                 let mask = mask.as_ref().map(read_colour).transpose();
-                Ok(Shot {
-                    sweep: twist.map(|twist| Sweep::new(&twist, timing, image.depth_delay_s())),
+                Ok(PosedFrame {
+                    sweep: twist
+                        .map(|twist| ShutterMotion::new(&twist, timing, image.depth_delay_s())),
                     mask: mask.map_err(|error| error.to_string())?.map(|m| m.map(|grey| grey[0])),
                     image,
                     world_from_camera,
@@ -162,7 +163,7 @@ impl Scan {
                 other => other.insert(self.tools(camera)?),
             };
             let image = stereo.complete(shot.image).map_err(PipelineError::from)?;
-            Ok(viewer.view(&Shot { image, ..shot }).map_err(PipelineError::from)?)
+            Ok(viewer.view(&PosedFrame { image, ..shot }).map_err(PipelineError::from)?)
         })
     }
 

@@ -33,7 +33,7 @@ impl Settings {
     pub fn values(&self) -> Vec<(String, String)> {
         // By way of text, in which an `f32` has its own shortest digits.
         let own: Table = self.to_toml().parse().expect("settings are written as TOML");
-        let tables = crate::settings::DEFAULTS.iter();
+        let tables = crate::util::settings::DEFAULTS.iter();
         let keys = tables.flat_map(|(name, table)| {
             table.as_table().into_iter().flat_map(move |table| table.keys().map(move |k| (name, k)))
         });

@@ -1,7 +1,7 @@
 //! SIFT, matching and the filters, on frames outside a run.
 
 use super::messages::{correspondences, inliers};
-use super::setup::Alone;
+use super::setup::StandaloneFrame;
 use super::{PipelineError, Settings, Setup};
 use crate::geometry::{Calibration, Pose};
 use crate::image::RgbdImage;
@@ -100,7 +100,10 @@ fn compare<M: Methods>(
     })
 }
 
-fn described<M: Methods>(setup: &Setup<M>, alone: &Alone<M>) -> device::Result<Vec<Feature>> {
+fn described<M: Methods>(
+    setup: &Setup<M>,
+    alone: &StandaloneFrame<M>,
+) -> device::Result<Vec<Feature>> {
     let described = alone.frame.found.iter().zip(setup.device.download(&alone.frame.descriptors)?);
     let features = described.map(|(keypoint, descriptor)| Feature {
         pixel: [keypoint.x, keypoint.y],
@@ -114,7 +117,7 @@ fn described<M: Methods>(setup: &Setup<M>, alone: &Alone<M>) -> device::Result<V
 /// `second_from_first`, from a pair's rigid fit on.
 pub(super) fn refined<M: Methods>(
     setup: &Setup<M>,
-    [first, second]: [&Alone<M>; 2],
+    [first, second]: [&StandaloneFrame<M>; 2],
     result: &PairResult,
     by_pixels_too: bool,
 ) -> device::Result<Pose> {

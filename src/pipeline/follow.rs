@@ -9,8 +9,8 @@ use crate::geometry::Size;
 use crate::image::Image;
 use crate::vision::backend::Methods;
 use crate::vision::device::{Cpu, Result};
-use crate::vision::flow::{FindFlow, Flow, Input, Plan, equally_sharp};
-use crate::vision::frame::{Frame, Keypoint, Mask, Texel, View};
+use crate::vision::flow::{FindFlow, Flow, FlowPlan, Input, equally_sharp};
+use crate::vision::frame::{Frame, FrameView, Keypoint, Mask, Texel};
 use crate::vision::matching::{MAX_MATCHES, Match, PairResult};
 use crate::vision::{FlowMethod, FlowSettings, verify};
 use bytemuck::Zeroable;
@@ -42,8 +42,8 @@ struct OnHost {
 }
 
 impl OnHost {
-    fn view(&self) -> View<'_, Cpu> {
-        View { frame: &self.frame, mask: &self.mask }
+    fn view(&self) -> FrameView<'_, Cpu> {
+        FrameView { frame: &self.frame, mask: &self.mask }
     }
 
     /// The depth of a pixel that is still, and on no outline.
@@ -75,7 +75,8 @@ impl<M: Methods> Follower<M> {
         // A search on the halved grid is as sure, and a quarter of the work.
         let max_search_pixels = settings.flow.max_search_pixels.min(size.area() / 2);
         let settings = FlowSettings { max_search_pixels, ..settings.flow };
-        let make = || FindFlow::new(device, Plan::new(size, FlowMethod::Both, false, &settings));
+        let make =
+            || FindFlow::new(device, FlowPlan::new(size, FlowMethod::Both, false, &settings));
         let solver = self.solver.take().map_or_else(make, Ok)?;
         let (input, mut flow) =
             (Input { images: images.each_ref(), initial: None }, Flow::still(size));

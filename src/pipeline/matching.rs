@@ -15,7 +15,7 @@ use crate::vision::align::{Align, Alignment, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::flow::Flow;
-use crate::vision::frame::{Grids, Mask, View};
+use crate::vision::frame::{FrameView, Grids, Mask};
 use crate::vision::matching::{MatchPairs, PairResult};
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::Pool;
@@ -70,7 +70,7 @@ pub(super) struct MatchStage<M: Methods> {
     steps: VecDeque<(FrameId, Pose)>,
     /// The camera's twist in a second.
     velocity: Vector6<f64>,
-    turn_rad_per_s: f32,
+    angular_speed_rad_per_s: f32,
 }
 
 impl<M: Methods> MatchStage<M> {
@@ -91,7 +91,7 @@ impl<M: Methods> MatchStage<M> {
             recent: VecDeque::new(),
             steps: VecDeque::new(),
             velocity: Vector6::zeros(),
-            turn_rad_per_s: 0.0,
+            angular_speed_rad_per_s: 0.0,
         })
     }
 
@@ -105,7 +105,7 @@ impl<M: Methods> MatchStage<M> {
         let old = std::mem::replace(self, Self::new(setup, self.inbox.clone(), self.exact)?);
         self.candidates = old.candidates;
         (self.feedback, self.recent, self.steps) = (old.feedback, old.recent, old.steps);
-        (self.velocity, self.turn_rad_per_s) = (old.velocity, old.turn_rad_per_s);
+        (self.velocity, self.angular_speed_rad_per_s) = (old.velocity, old.angular_speed_rad_per_s);
         Ok(())
     }
 
@@ -133,10 +133,10 @@ impl<M: Methods> MatchStage<M> {
             .as_ref()
             .map(|feedback| feedback.latest.earlier(prepared.label.stamp, latest_from_frame));
         let evidence = Evidence {
-            witnesses: &witnesses,
+            references: &witnesses,
             carried,
             flow: None,
-            turn_rad_per_s: self.turn_rad_per_s,
+            angular_speed_rad_per_s: self.angular_speed_rad_per_s,
         };
         let chosen = self.motion.run_beside(&prepared.frame, &evidence, &mut mask, || {
             let measured = self.feedback.as_ref().is_some_and(|feedback| feedback.measured);
@@ -152,12 +152,12 @@ impl<M: Methods> MatchStage<M> {
         if let Some(step) = measured.filter(|_| gap_s >= MIN_GAP_S) {
             self.velocity = log(&step) / gap_s;
         }
-        let fading = self.turn_rad_per_s * (-gap_s / TURN_MEMORY_S).exp() as f32;
-        self.turn_rad_per_s = fading.max(self.velocity.fixed_rows::<3>(3).norm() as f32);
+        let fading = self.angular_speed_rad_per_s * (-gap_s / TURN_MEMORY_S).exp() as f32;
+        self.angular_speed_rad_per_s = fading.max(self.velocity.fixed_rows::<3>(3).norm() as f32);
         let step = Step {
             previous_from_frame: measured.unwrap_or(coasted),
             measured: measured.is_some(),
-            turn_rad_per_s: self.turn_rad_per_s,
+            angular_speed_rad_per_s: self.angular_speed_rad_per_s,
         };
         // Pixels may leave a direction free, in which an undamped speed would feed on itself.
         if pairs.first().is_none_or(|pair| pair.target_from_source.is_none()) {
@@ -227,7 +227,7 @@ impl<M: Methods> MatchStage<M> {
     /// From the matches with the previous frame, or else from the pixels.
     fn measure_step(
         &mut self,
-        source: View<'_, M>,
+        source: FrameView<'_, M>,
         pairs: &[Pair<M>],
         coasted: Pose,
     ) -> Result<Option<Pose>> {

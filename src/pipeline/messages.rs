@@ -7,7 +7,7 @@ use crate::map::{FrameId, KeyId, Place};
 use crate::vision::align::Correspondence;
 use crate::vision::device::Device;
 use crate::vision::flow::Flow;
-use crate::vision::frame::{Frame, Keypoint, Mask, Odds, View};
+use crate::vision::frame::{Frame, FrameView, Keypoint, Mask, Odds};
 use crate::vision::matching::{Match, PairResult};
 use crate::vision::motion::Earlier;
 use crate::vision::pool::Pooled;
@@ -74,8 +74,8 @@ pub(super) struct Shared<D: Device> {
 }
 
 impl<D: Device> Shared<D> {
-    pub fn view(&self) -> View<'_, D> {
-        View { frame: &self.frame, mask: &self.mask }
+    pub fn view(&self) -> FrameView<'_, D> {
+        FrameView { frame: &self.frame, mask: &self.mask }
     }
 
     /// As evidence for a frame that is taken `now`.
@@ -158,7 +158,7 @@ pub(super) struct Step {
     /// Otherwise it only continues the motion before.
     pub measured: bool,
     /// The fastest that the camera has been turning lately.
-    pub turn_rad_per_s: f32,
+    pub angular_speed_rad_per_s: f32,
 }
 
 pub(super) struct Matched<D: Device> {

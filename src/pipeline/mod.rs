@@ -34,7 +34,7 @@ mod tracker;
 
 pub use crate::map::MapSettings;
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
-pub use crate::settings::OutOfRange;
+pub use crate::util::settings::OutOfRange;
 pub(crate) use capture::decoders;
 pub use change::Change;
 pub use control::{Control, Pace, Stop};
@@ -49,5 +49,5 @@ pub use report::{
 pub use run::{Options, PipelineError, run};
 pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};
 pub use setup::check;
-pub(crate) use setup::{Alone, Setup};
+pub(crate) use setup::{Setup, StandaloneFrame};
 pub use tracker::{PushError, Tracker};

@@ -1,14 +1,14 @@
 //! Scene flow between two frames on their own, at full size.
 
 use super::features::refined;
-use super::setup::Alone;
+use super::setup::StandaloneFrame;
 use super::{PipelineError, Settings, Setup};
 use crate::geometry::{Calibration, Pose};
 use crate::image::{Image, RgbdImage};
 use crate::vision::Backend;
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::device;
-use crate::vision::flow::{FindFlow, Flow, FlowMethod, Input, Plan};
+use crate::vision::flow::{FindFlow, Flow, FlowMethod, FlowPlan, Input};
 use crate::vision::matching::MatchPairs;
 use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide, Validity, colour_code};
 
@@ -121,7 +121,7 @@ fn solve<M: Methods>(
 fn optical_flow<M: Methods>(
     setup: &Setup<M>,
     captured: [&RgbdImage; 2],
-    prepared: [&Alone<M>; 2],
+    prepared: [&StandaloneFrame<M>; 2],
 ) -> device::Result<Flow> {
     let size = captured[0].size();
     let image = |i: usize| -> device::Result<_> {
@@ -131,7 +131,7 @@ fn optical_flow<M: Methods>(
         let grey = setup.device.download(&prepared[i].pyramid.intensity)?;
         Ok(Image::from_fn(size, |x, y| [(grey[y * size.width + x] + 0.5) as u8; 3]))
     };
-    let plan = Plan::new(size, FlowMethod::Both, false, &setup.settings.flow);
+    let plan = FlowPlan::new(size, FlowMethod::Both, false, &setup.settings.flow);
     let (input, mut flow) =
         (Input { images: [&image(0)?, &image(1)?], initial: None }, Flow::still(size));
     M::OpticalFlow::new(&setup.device, plan)?.run(input, &mut flow)?;
@@ -140,8 +140,8 @@ fn optical_flow<M: Methods>(
 
 fn camera_motion<M: Methods>(
     setup: &Setup<M>,
-    first: &Alone<M>,
-    second: &Alone<M>,
+    first: &StandaloneFrame<M>,
+    second: &StandaloneFrame<M>,
 ) -> Result<Pose, PipelineError> {
     let result = setup.matcher(1)?.run(first.view(), &[second.view()])?[0];
     // Nothing is masked yet, so whatever moves may fail the dense tests of a sound fit.

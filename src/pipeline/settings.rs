@@ -2,7 +2,7 @@
 
 use crate::geometry::{Calibration, NoiseSettings};
 use crate::map::MapSettings;
-use crate::settings::{DEFAULT_TOML, OutOfRange, settings};
+use crate::util::settings::{DEFAULT_TOML, OutOfRange, settings};
 use crate::vision::{
     AlignSettings, DepthSettings, FlowSettings, FusionSettings, MatchSettings, MotionSettings,
     SceneFlowSettings, ShutterSettings, SiftSettings, StereoSettings, VerifySettings,
@@ -130,7 +130,7 @@ impl Settings {
 
     /// Changes the settings that a TOML file names.
     pub fn merge_file(&mut self, path: impl AsRef<Path>) -> Result<(), SettingsError> {
-        let file = crate::text::TextFile::read(path.as_ref())
+        let file = crate::util::text::TextFile::read(path.as_ref())
             .map_err(|error| SettingsError::Unreadable(error.to_string()))?;
         self.merge(
             file.text()
@@ -249,7 +249,7 @@ impl Settings {
 }
 
 fn unknown(key: &str) -> SettingsError {
-    let tables = crate::settings::DEFAULTS
+    let tables = crate::util::settings::DEFAULTS
         .iter()
         .filter_map(|(name, table)| Some((name, table.as_table()?)));
     let known = tables.flat_map(|(name, table)| {

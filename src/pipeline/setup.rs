@@ -134,35 +134,39 @@ impl<M: Methods> Setup<M> {
     pub fn prepare_each<const N: usize>(
         &self,
         images: [&RgbdImage; N],
-    ) -> std::result::Result<[Alone<M>; N], PipelineError> {
+    ) -> std::result::Result<[StandaloneFrame<M>; N], PipelineError> {
         let (size, backend) = (self.layout.grids.full.size(), self.device.backend());
         let mut stereo = StereoDepth::new(&backend, &self.settings.stereo, &self.calibration);
         let (mut prepare, mut prepared) = (self.prepare()?, Vec::new());
         for image in images {
             image.check_sizes(size, &self.calibration).map_err(PipelineError::PairSize)?;
-            prepared.push(self.prepare_alone(&mut prepare, &stereo.complete(image.clone())?)?);
+            prepared.push(self.prepare_standalone(&mut prepare, &stereo.complete(image.clone())?)?);
         }
         Ok(prepared.try_into().unwrap_or_else(|_| unreachable!("there is one for each image")))
     }
 
     /// Prepares one image into buffers of its own, with a mask that hides nothing.
-    pub fn prepare_alone(&self, prepare: &mut M::Prepare, image: &RgbdImage) -> Result<Alone<M>> {
+    pub fn prepare_standalone(
+        &self,
+        prepare: &mut M::Prepare,
+        image: &RgbdImage,
+    ) -> Result<StandaloneFrame<M>> {
         let mut pyramid = Pyramid::zeroed(&self.device, &self.layout.levels)?;
         let mut frame = Frame::zeroed(&self.device, &self.layout)?;
         prepare.run(image, &mut pyramid, &mut frame)?;
-        Ok(Alone { pyramid, frame, mask: Mask::zeroed(&self.device, &self.layout)? })
+        Ok(StandaloneFrame { pyramid, frame, mask: Mask::zeroed(&self.device, &self.layout)? })
     }
 }
 
 /// A prepared frame outside the pipeline.
-pub(crate) struct Alone<M: Methods> {
+pub(crate) struct StandaloneFrame<M: Methods> {
     pub pyramid: Pyramid<M>,
     pub frame: Frame<M>,
     pub mask: Mask<M>,
 }
 
-impl<M: Methods> Alone<M> {
-    pub fn view(&self) -> crate::vision::frame::View<'_, M> {
-        crate::vision::frame::View { frame: &self.frame, mask: &self.mask }
+impl<M: Methods> StandaloneFrame<M> {
+    pub fn view(&self) -> crate::vision::frame::FrameView<'_, M> {
+        crate::vision::frame::FrameView { frame: &self.frame, mask: &self.mask }
     }
 }

@@ -8,7 +8,7 @@ use super::layout::{Layout, Listing};
 use super::matrix::{extrinsics_from, lens_from, of_colour_camera};
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose, Size};
-use crate::text::{Row, TextError, TextFile, separates};
+use crate::util::text::{Row, TextError, TextFile, separates};
 use std::path::{Path, PathBuf};
 
 pub(super) struct BundleFusion;

@@ -7,7 +7,7 @@ use super::given::{CalibrationOverride, Unknown, join};
 use super::layout::Layout;
 use super::sizes::Sizes;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
-use crate::text::{TextError, TextFile};
+use crate::util::text::{TextError, TextFile};
 use serde::Deserialize;
 use std::path::Path;
 

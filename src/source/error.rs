@@ -2,7 +2,7 @@
 
 use crate::geometry::{CalibrationError, Size};
 use crate::image::{ImageError, SizeMismatch};
-use crate::text::TextError;
+use crate::util::text::TextError;
 use std::path::PathBuf;
 
 /// Why a recording or one of its frames cannot be read.

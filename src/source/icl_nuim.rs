@@ -8,7 +8,7 @@ use super::layout::{Layout, Listing};
 use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, Series};
 use crate::eval::Trajectory;
 use crate::geometry::Pose;
-use crate::text::TextError;
+use crate::util::text::TextError;
 use nalgebra::{Quaternion, UnitQuaternion};
 use std::path::Path;
 

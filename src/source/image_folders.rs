@@ -8,7 +8,7 @@ use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, digit_runs};
 use super::{SourceError, open3d};
 use crate::eval::{MAX_DIFF_S, Trajectory};
 use crate::geometry::Stamp;
-use crate::text::{TextError, parse_stamp};
+use crate::util::text::{TextError, parse_stamp};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 

@@ -11,7 +11,7 @@ use super::numbered::{self, COLOUR_ENDINGS, Series};
 use super::units::STEREO_UNITS_PER_METRE;
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose, Stamp};
-use crate::text::{TextError, TextFile};
+use crate::util::text::{TextError, TextFile};
 use std::path::PathBuf;
 
 pub(super) struct Kitti;

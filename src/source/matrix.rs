@@ -2,7 +2,7 @@
 
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose};
-use crate::text::{TextError, TextFile};
+use crate::util::text::{TextError, TextFile};
 use nalgebra::{Matrix3, Matrix4, Rotation3, RowVector4, UnitQuaternion};
 use serde::de::DeserializeOwned;
 use std::path::Path;

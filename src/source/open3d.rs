@@ -4,7 +4,7 @@ use super::calibration::Stated;
 use super::folder::Folder;
 use super::matrix::{pose_from, read_json};
 use crate::geometry::{Intrinsics, Pose, Size};
-use crate::text::{TextError, TextFile};
+use crate::util::text::{TextError, TextFile};
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
 

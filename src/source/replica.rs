@@ -8,7 +8,7 @@ use super::matrix::{pose_from, read_json};
 use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, Series};
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Size};
-use crate::text::TextFile;
+use crate::util::text::TextFile;
 use serde::Deserialize;
 use std::path::PathBuf;
 

@@ -6,7 +6,7 @@ use super::layout::{FrameFiles, Layout, Listing};
 use crate::eval::{MAX_DIFF_S, Trajectory};
 use crate::geometry::Stamp;
 use crate::image::read_depth;
-use crate::text::{Row, TextError, TextFile, in_time_order, separates};
+use crate::util::text::{Row, TextError, TextFile, in_time_order, separates};
 use std::path::{Path, PathBuf};
 
 pub(super) struct Tum;

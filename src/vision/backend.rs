@@ -12,7 +12,7 @@ pub(crate) trait Methods: Device {
     type Flow: scene_flow::FlowSolver<Self>;
     type OpticalFlow: flow::FindFlow<Self>;
     type Motion: motion::FindMotion<Self>;
-    type Shutter: shutter::Straighten<Self>;
+    type Shutter: shutter::Deskew<Self>;
 
     /// The least width at which the pipeline solves scene flow.
     fn flow_width(settings: &SceneFlowSettings) -> usize;

@@ -141,28 +141,28 @@ impl<D: Device> Mask<D> {
 }
 
 /// A frame with a mask.
-pub(crate) struct View<'a, D: Device> {
+pub(crate) struct FrameView<'a, D: Device> {
     pub frame: &'a Frame<D>,
     pub mask: &'a Mask<D>,
 }
 
-impl<D: Device> Clone for View<'_, D> {
+impl<D: Device> Clone for FrameView<'_, D> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<D: Device> Copy for View<'_, D> {}
+impl<D: Device> Copy for FrameView<'_, D> {}
 
 #[cfg(feature = "cuda")]
 pub(crate) use cuda::ViewPtrs;
 
 #[cfg(feature = "cuda")]
 mod cuda {
-    use super::{Frame, Pod, View, Zeroable};
+    use super::{Frame, FrameView, Pod, Zeroable};
     use crate::gpu::{DevicePtr, Gpu};
 
-    /// A [`View`] as kernels see it. Graphs read it from a job that is uploaded with each run.
+    /// A [`FrameView`] as kernels see it. Graphs read it from a job that is uploaded with each run.
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(C)]
     pub(crate) struct ViewPtrs {
@@ -190,8 +190,8 @@ mod cuda {
         }
     }
 
-    impl From<View<'_, Gpu>> for ViewPtrs {
-        fn from(View { frame, mask }: View<'_, Gpu>) -> Self {
+    impl From<FrameView<'_, Gpu>> for ViewPtrs {
+        fn from(FrameView { frame, mask }: FrameView<'_, Gpu>) -> Self {
             Self {
                 pixel_odds: mask.pixels.ptr(),
                 keypoint_odds: mask.keypoints.ptr(),

@@ -6,18 +6,17 @@ pub(crate) mod backend;
 pub(crate) mod device;
 pub(crate) mod flow;
 pub(crate) mod frame;
-pub(crate) mod fusion;
+pub(crate) mod host_keyframe;
 mod lanes;
 pub(crate) mod matching;
 pub(crate) mod motion;
 pub(crate) mod pool;
-pub(crate) mod portrait;
 pub(crate) mod prepare;
 pub(crate) mod pyramid;
 pub(crate) mod scene_flow;
 pub(crate) mod shutter;
 pub(crate) mod sift;
-mod simd;
+pub(crate) mod simd;
 mod stereo;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -27,7 +26,6 @@ pub use align::AlignSettings;
 pub use backend::Backend;
 pub use device::VisionError;
 pub use flow::{Flow, FlowError, FlowMethod, FlowSettings, OpticalFlow};
-pub use fusion::{FusionSettings, Surface, Vertex, Volume};
 pub use matching::MatchSettings;
 pub use motion::MotionSettings;
 pub use prepare::DepthSettings;
@@ -36,3 +34,6 @@ pub use shutter::{ShutterSettings, Timing};
 pub use sift::SiftSettings;
 pub use stereo::{StereoDepth, StereoError, StereoMatcher, StereoSettings, disparity_picture};
 pub use verify::{Check, Filter, Rejection, VerifySettings};
+
+// These were released under this path.
+pub use crate::dense::{FusionSettings, Surface, Vertex, Volume};

@@ -4,7 +4,7 @@ use super::backend::Methods;
 use super::frame::Odds;
 use crate::geometry::{Pose, Size, log};
 use crate::image::{Image, RgbdImage};
-use crate::pipeline::{Alone, Settings, Setup};
+use crate::pipeline::{Settings, Setup, StandaloneFrame};
 use crate::synth::Scene;
 
 pub const SMALL: Size = Size::new(320, 240);
@@ -40,22 +40,22 @@ impl<M: Methods> Rig<M> {
         }
     }
 
-    pub fn prepare(&self, image: &RgbdImage) -> Alone<M> {
-        self.setup.prepare_alone(&mut self.setup.prepare().unwrap(), image).unwrap()
+    pub fn prepare(&self, image: &RgbdImage) -> StandaloneFrame<M> {
+        self.setup.prepare_standalone(&mut self.setup.prepare().unwrap(), image).unwrap()
     }
 
-    pub fn frame(&self, index: usize) -> Alone<M> {
+    pub fn frame(&self, index: usize) -> StandaloneFrame<M> {
         self.prepare(&self.scene.render(index))
     }
 
     /// Black and without depth, so without features.
-    pub fn empty(&self) -> Alone<M> {
+    pub fn empty(&self) -> StandaloneFrame<M> {
         let size = self.scene.size();
         self.prepare(&RgbdImage::new(Image::filled(size, [0; 3]), Image::filled(size, 0)).unwrap())
     }
 
     /// Marks what lies left of `share` of the width as moving, and the rest as still.
-    pub fn mask_left(&self, frame: &mut Alone<M>, share: f32) {
+    pub fn mask_left(&self, frame: &mut StandaloneFrame<M>, share: f32) {
         let (layout, device) = (&self.setup.layout, &self.setup.device);
         let odds = |x: f32, width: i32| -> Odds { if x < share * width as f32 { 40 } else { -20 } };
         let pixels = Image::from_fn(layout.grids.dense.size(), |x, _| {

@@ -5,7 +5,7 @@ use super::{MapFault, Result, require};
 use crate::geometry::{Calibration, Pinhole};
 use crate::image::{self, Image, RgbdImage};
 use crate::vision::frame::Odds;
-use crate::vision::shutter::Sweep;
+use crate::vision::shutter::ShutterMotion;
 
 /// A keyframe's images at full size.
 #[derive(Debug, Clone)]
@@ -16,7 +16,7 @@ pub struct Photo {
     /// Of the camera that took it, which may not be that of the other keyframes.
     pub calibration: Calibration,
     /// What it was straightened with, if it was.
-    pub(crate) sweep: Option<Sweep>,
+    pub(crate) sweep: Option<ShutterMotion>,
     /// The settled mask, spread over the undistorted and straightened image.
     pub(crate) odds: Image<Odds>,
 }
@@ -25,11 +25,12 @@ pub struct Photo {
 pub(crate) fn encode_photo(
     image: &RgbdImage,
     calibration: &Calibration,
-    sweep: Option<Sweep>,
+    sweep: Option<ShutterMotion>,
 ) -> std::io::Result<Vec<u8>> {
     let colour = image::jpeg(image.size(), image.colour().pixels().as_flattened());
     let motion = sweep.map_or([0.0; 8], |sweep| {
-        let ([vx, vy, vz], [wx, wy, wz]) = (sweep.velocity_m_per_s, sweep.turn_rad_per_s);
+        let ([vx, vy, vz], [wx, wy, wz]) =
+            (sweep.velocity_m_per_s, sweep.angular_velocity_rad_per_s);
         [vx, vy, vz, wx, wy, wz, sweep.readout_s, sweep.depth_delay_s]
     });
     let payload = Payload::default()
@@ -43,7 +44,7 @@ pub(crate) fn encode_photo(
 
 /// A payload whose images are yet to be decoded.
 pub(super) struct Undecoded<'a> {
-    sweep: Option<Sweep>,
+    sweep: Option<ShutterMotion>,
     depth_delay_s: f64,
     calibration: Calibration,
     colour: &'a [u8],
@@ -56,9 +57,9 @@ impl<'a> Undecoded<'a> {
         let (motion, depth_delay_s) = (fields.array::<f32, 8>()?, fields.one()?);
         require(motion.iter().all(|value| value.is_finite()), "a camera's speed is not finite")?;
         let [vx, vy, vz, wx, wy, wz, readout_s, delay_s] = motion;
-        let sweep = (motion != [0.0; 8]).then_some(Sweep {
+        let sweep = (motion != [0.0; 8]).then_some(ShutterMotion {
             velocity_m_per_s: [vx, vy, vz],
-            turn_rad_per_s: [wx, wy, wz],
+            angular_velocity_rad_per_s: [wx, wy, wz],
             readout_s,
             depth_delay_s: delay_s,
         });

@@ -6,7 +6,7 @@ use super::sections::{self, EDGE, FRAME_BYTES, Fields, HEAD, KEYFRAME, LAST, PHO
 use super::{MAGIC, MapError, MapFault, Result, VERSION, require};
 use crate::geometry::{Calibration, Pinhole, Size};
 use crate::map::{KeyId, MapSettings};
-use crate::vision::portrait::Portrait;
+use crate::vision::host_keyframe::HostKeyframe;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -127,7 +127,7 @@ impl SavedMap {
         self.0.views.contains_key(&key)
     }
 
-    pub(crate) fn view(&self, key: KeyId) -> std::result::Result<Option<Portrait>, MapError> {
+    pub(crate) fn view(&self, key: KeyId) -> std::result::Result<Option<HostKeyframe>, MapError> {
         let read = |stored: &Stored| decode_view(Fields(&stored.payload()?), &self.0.head);
         self.0.views.get(&key).map(read).transpose().map_err(|fault| fault.of(self.path()))
     }

@@ -7,7 +7,7 @@ use crate::image::Image;
 use crate::map::KeyId;
 use crate::map::edge::Kind;
 use crate::vision::frame::{DESCRIPTOR_NORM, Keypoint, ODDS_SCALE};
-use crate::vision::portrait::Portrait;
+use crate::vision::host_keyframe::HostKeyframe;
 use nalgebra::{Matrix6, Quaternion, UnitQuaternion};
 
 const MOST_KEYFRAMES: usize = 10_000_000;
@@ -157,7 +157,7 @@ impl SavedEdge {
     }
 }
 
-pub(super) fn encode_view(view: &Portrait) -> Payload {
+pub(super) fn encode_view(view: &HostKeyframe) -> Payload {
     let keypoints = view.keypoints.iter().flat_map(|at| [at.x, at.y, at.depth_m, at.scale_px]);
     Payload::default()
         .with([view.keypoints.len() as u32])
@@ -169,7 +169,7 @@ pub(super) fn encode_view(view: &Portrait) -> Payload {
         .with(view.odds.pixels().iter().copied())
 }
 
-pub(super) fn decode_view(mut fields: Fields<'_>, head: &Head) -> Result<Portrait> {
+pub(super) fn decode_view(mut fields: Fields<'_>, head: &Head) -> Result<HostKeyframe> {
     fn image<P>(head: &Head, pixels: Vec<P>) -> Image<P> {
         Image::from_pixels(head.grid.size(), pixels).expect("as many were read")
     }
@@ -177,7 +177,7 @@ pub(super) fn decode_view(mut fields: Fields<'_>, head: &Head) -> Result<Portrai
     require(count <= MOST_KEYPOINTS, "a keyframe is over the limit of 65,535 keypoints")?;
     let numbers = fields.many::<f32>(4 * count)?;
     let keypoint = |&[x, y, depth_m, scale_px]: &[f32; 4]| Keypoint { x, y, depth_m, scale_px };
-    let view = Portrait {
+    let view = HostKeyframe {
         keypoints: numbers.as_chunks().0.iter().map(keypoint).collect(),
         descriptors: fields.many::<u8>(128 * count)?.as_chunks().0.to_vec(),
         keypoint_odds: fields.many(count)?,

@@ -7,15 +7,15 @@ use crate::map::{Map, MapSettings};
 use crate::vision::align::{AlignSettings, Model};
 use crate::vision::device::Cpu;
 use crate::vision::frame::{Keypoint, Layout};
-use crate::vision::portrait::Portrait;
-use crate::vision::shutter::Sweep;
+use crate::vision::host_keyframe::HostKeyframe;
+use crate::vision::shutter::ShutterMotion;
 use std::fs;
 
 const SIZE: Size = Size::new(32, 32);
 const LENS: Intrinsics = Intrinsics::pinhole(30.0, 30.0, 15.5, 15.5);
-const SWEEP: Sweep = Sweep {
+const SWEEP: ShutterMotion = ShutterMotion {
     velocity_m_per_s: [0.1, 0.2, 0.3],
-    turn_rad_per_s: [0.4, 0.5, 0.6],
+    angular_velocity_rad_per_s: [0.4, 0.5, 0.6],
     readout_s: 0.02,
     depth_delay_s: -0.01,
 };
@@ -42,7 +42,7 @@ fn calibration() -> Calibration {
 /// Three keyframes in a row, the middle one evicted.
 fn write_small(path: &Path) {
     let size = head().grid.size();
-    let view = Portrait {
+    let view = HostKeyframe {
         keypoints: vec![Keypoint { x: 3.5, y: 20.25, depth_m: 1.5, scale_px: 2.0 }; 2],
         descriptors: vec![[28; 128], std::array::from_fn(|index| index as u8)],
         keypoint_odds: vec![-5, 40],

@@ -5,7 +5,7 @@ use super::sections::{
     self, EDGE, FRAME_BYTES, HEAD, KEYFRAME, LAST, PHOTO, Payload, Stored, Tag, VIEW,
 };
 use super::{MAGIC, MapError, MapFault, VERSION, require};
-use crate::vision::portrait::Portrait;
+use crate::vision::host_keyframe::HostKeyframe;
 use parking_lot::Mutex;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -58,7 +58,7 @@ impl MapWriter {
         self.section(KEYFRAME, &keyframe.encode().0).map(drop)
     }
 
-    pub fn view(&mut self, view: &Portrait) -> Result<(), MapError> {
+    pub fn view(&mut self, view: &HostKeyframe) -> Result<(), MapError> {
         self.section(VIEW, &encode_view(view).0).map(drop)
     }
 

@@ -12,7 +12,7 @@ pub use tum_folder::TumWriter;
 
 use crate::geometry::Stamp;
 use crate::image::ImageError;
-use crate::text::TextError;
+use crate::util::text::TextError;
 use std::path::PathBuf;
 
 /// Why a recording cannot be written.

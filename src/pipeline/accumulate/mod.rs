@@ -97,13 +97,13 @@ impl<M: Methods> AccumulateStage<M> {
         let gather = || witnesses = self.history.witnesses(&self.map);
         let frame = self.straightener.run(&prepared, step, gather)?;
         let evidence = Evidence {
-            witnesses: &seen_from(&witnesses, label.stamp, guess),
+            references: &seen_from(&witnesses, label.stamp, guess),
             carried: self
                 .history
                 .previous()
                 .map(|frame| frame.earlier(label.stamp, step.previous_from_frame)),
             flow: flow.as_deref(),
-            turn_rad_per_s: step.turn_rad_per_s,
+            angular_speed_rad_per_s: step.angular_speed_rad_per_s,
         };
         let masked = self.motion.run(&frame, &evidence, &mut mask)?;
         for pair in &mut pairs {

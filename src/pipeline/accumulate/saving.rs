@@ -14,8 +14,8 @@ use crate::pipeline::{PipelineError, Setup};
 use crate::vision::backend::Methods;
 use crate::vision::device::Device;
 use crate::vision::frame::Grids;
-use crate::vision::portrait::Portrait;
-use crate::vision::shutter::Sweep;
+use crate::vision::host_keyframe::HostKeyframe;
+use crate::vision::shutter::ShutterMotion;
 use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded};
 use std::collections::BTreeMap;
 use std::io;
@@ -30,7 +30,7 @@ const MOST_WAITING: usize = 64;
 const REST: u32 = 4;
 const STOPPED: PipelineError = PipelineError::Panicked("map saving");
 
-type Encoding = (Arc<RgbdImage>, Option<Sweep>, Sender<io::Result<Vec<u8>>>);
+type Encoding = (Arc<RgbdImage>, Option<ShutterMotion>, Sender<io::Result<Vec<u8>>>);
 type Encoded = Receiver<io::Result<Vec<u8>>>;
 
 /// The map at one moment.
@@ -103,7 +103,7 @@ impl<M: Methods> Saver<M> {
     }
 
     /// Takes in a new keyframe's images.
-    pub fn add(&mut self, key: KeyId, image: Arc<RgbdImage>, sweep: Option<Sweep>) {
+    pub fn add(&mut self, key: KeyId, image: Arc<RgbdImage>, sweep: Option<ShutterMotion>) {
         let (reply, encoded) = bounded(1);
         // If the encoders have gone, the writer learns so from `encoded`.
         _ = self.to_encode.send((image, sweep, reply));
@@ -203,7 +203,7 @@ impl Writer {
             file.keyframe(keyframe)?;
             let Some(shared) = kept.get(&key) else { continue };
             let keypoints = fused.get(&key).map_or(&*shared.frame.found, |fused| fused.keypoints());
-            file.view(&Portrait::of(shared.view(), keypoints, &self.grids, reader)?)?;
+            file.view(&HostKeyframe::of(shared.view(), keypoints, &self.grids, reader)?)?;
             let stored = match self.photos.get(&key) {
                 Some(Photo::InMemory(payload)) => file.photo(payload)?,
                 Some(Photo::InFile(stored)) => file.copy_photo(stored)?,

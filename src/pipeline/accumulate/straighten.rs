@@ -12,7 +12,7 @@ use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, Odds};
 use crate::vision::pool::{Pool, Pooled};
-use crate::vision::shutter::{Sighting, Straighten, Sweep, Timing, TimingEstimator};
+use crate::vision::shutter::{Deskew, ShutterMotion, Timing, TimingEstimator, TimingObservation};
 use nalgebra::{Vector3, Vector6};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ const JITTER_SHARE: f64 = 0.3;
 
 /// A pair that the timing is yet to be learnt from.
 struct Lesson {
-    sides: [Sighting; 2],
+    sides: [TimingObservation; 2],
     target_from_source: Pose,
     /// Each with the slope of depth at its source.
     matches: Vec<(Correspondence, [f32; 2])>,
@@ -42,7 +42,7 @@ pub(super) struct Straightener<M: Methods> {
     estimator: TimingEstimator,
     speed: Speedometer,
     /// Newest first. A frame whose speed was not measured has none.
-    sightings: VecDeque<(FrameId, Option<Sighting>)>,
+    sightings: VecDeque<(FrameId, Option<TimingObservation>)>,
     /// Of the newest frame's keypoints.
     slopes: Vec<[f32; 2]>,
     lesson: Option<Lesson>,
@@ -53,7 +53,7 @@ impl<M: Methods> Straightener<M> {
         Ok(Self {
             settings: setup.settings.shutter,
             noise: setup.settings.noise,
-            method: Straighten::new(&setup.device, &setup.layout)?,
+            method: Deskew::new(&setup.device, &setup.layout)?,
             frames: setup.pool(24, Frame::zeroed)?,
             estimator: TimingEstimator::new(setup.layout.grids.full),
             speed: Speedometer::default(),
@@ -73,7 +73,7 @@ impl<M: Methods> Straightener<M> {
     }
 
     /// What the newest frame was straightened with, if it was.
-    pub fn sweep(&self) -> Option<Sweep> {
+    pub fn sweep(&self) -> Option<ShutterMotion> {
         Some(self.sightings.front()?.1?.sweep)
     }
 
@@ -86,13 +86,13 @@ impl<M: Methods> Straightener<M> {
     ) -> Result<Arc<Pooled<Frame<M>>>> {
         let twist = self.speed.measure(prepared.label.stamp, step, &self.settings);
         let timing = self.timing();
-        let sighting = twist.filter(|_| self.settings.correct).map(|twist| Sighting {
-            sweep: Sweep::new(&twist, timing, prepared.image.depth_delay_s()),
+        let sighting = twist.filter(|_| self.settings.correct).map(|twist| TimingObservation {
+            sweep: ShutterMotion::new(&twist, timing, prepared.image.depth_delay_s()),
             timing,
         });
         self.sightings.truncate(KEPT_FRAMES);
         self.sightings.push_front((prepared.label.id, sighting));
-        let Some(Sighting { sweep, .. }) = &sighting else {
+        let Some(TimingObservation { sweep, .. }) = &sighting else {
             other_work();
             return Ok(prepared.frame.clone());
         };
@@ -123,7 +123,8 @@ impl<M: Methods> Straightener<M> {
             let Pair { target, followed: None, report, .. } = pair else { return None };
             let edge = edges.iter().find(|edge| edge.target == target.label.id)?;
             let other = sighting(target.label.id)?;
-            let turn = |side: Sighting| Vector3::from(side.sweep.turn_rad_per_s);
+            let turn =
+                |side: TimingObservation| Vector3::from(side.sweep.angular_velocity_rad_per_s);
             let contrast = (turn(own) - turn(other)).norm();
             let worth = contrast * contrast * report.still.min(MOST_MATCHES) as f32;
             (contrast > MIN_CONTRAST_RAD_PER_S).then_some((worth, pair, other, edge.own().at))

@@ -58,7 +58,8 @@ fn real_d435_depth_is_registered_as_the_sdk_aligns_it() {
     let mut settings = Settings::default();
     settings.depth.min_support = 0.0;
     let setup = Setup::new(&Cpu, &settings, &calibration, size).unwrap();
-    let ours = setup.prepare_alone(&mut setup.prepare().unwrap(), &image).unwrap().pyramid.depth_m;
+    let ours =
+        setup.prepare_standalone(&mut setup.prepare().unwrap(), &image).unwrap().pyramid.depth_m;
     // The SDK leaves each value along the depth camera's axis, and ours is along the colour camera's.
     let depth_from_colour = calibration.depth.unwrap().colour_from_depth().inverse();
     let both =

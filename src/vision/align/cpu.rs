@@ -4,7 +4,7 @@ use super::sums::{SOURCE_INTENSITY, TARGET_INTENSITY};
 use super::{Align, Alignment, DAMPING, Model, Problem, dense, sparse};
 use crate::geometry::exp;
 use crate::vision::device::{Cpu, Result};
-use crate::vision::frame::View;
+use crate::vision::frame::FrameView;
 use bytemuck::Zeroable;
 use nalgebra::Matrix6;
 use rayon::prelude::*;
@@ -21,7 +21,7 @@ impl Align<Cpu> for CpuAligner {
 
     fn run(
         &mut self,
-        source: View<'_, Cpu>,
+        source: FrameView<'_, Cpu>,
         problems: &[Problem<'_, Cpu>],
     ) -> Result<&[Alignment]> {
         let (model, results) = (&self.model, &mut self.results[..problems.len()]);

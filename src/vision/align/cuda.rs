@@ -8,7 +8,7 @@ use crate::gpu::{
     DeviceArray, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
 };
 use crate::vision::device;
-use crate::vision::frame::{View, ViewPtrs};
+use crate::vision::frame::{FrameView, ViewPtrs};
 use crate::vision::matching::MAX_MATCHES;
 use bytemuck::{Pod, Zeroable};
 
@@ -87,7 +87,7 @@ impl Align<Gpu> for CudaAligner {
 
     fn run(
         &mut self,
-        source: View<'_, Gpu>,
+        source: FrameView<'_, Gpu>,
         problems: &[Problem<'_, Gpu>],
     ) -> device::Result<&[Alignment]> {
         let (Self { stream, graphs, steps }, pairs) = (self, problems.len());

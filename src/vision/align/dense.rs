@@ -6,13 +6,18 @@ use super::sums::{
 use super::{Alignment, Model, Pass};
 use crate::geometry::Pinhole;
 use crate::vision::device::Cpu;
-use crate::vision::frame::{Texel, View};
+use crate::vision::frame::{FrameView, Texel};
 use crate::vision::simd::*;
 
 /// Below this squared gradient, in grey levels a pixel, the slope is mostly noise.
 const MIN_SQUARED_GRADIENT: f32 = 4.0;
 
-pub(super) fn sum(model: &Model, views: [View<'_, Cpu>; 2], state: &Alignment, pass: Pass) -> Sums {
+pub(super) fn sum(
+    model: &Model,
+    views: [FrameView<'_, Cpu>; 2],
+    state: &Alignment,
+    pass: Pass,
+) -> Sums {
     let camera = if pass.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
     let pair = Pair { model, camera, views, state, pass };
     on_simd!(simd => pair.sum(simd))
@@ -22,7 +27,7 @@ pub(super) fn sum(model: &Model, views: [View<'_, Cpu>; 2], state: &Alignment, p
 struct Pair<'a> {
     model: &'a Model,
     camera: Pinhole,
-    views: [View<'a, Cpu>; 2],
+    views: [FrameView<'a, Cpu>; 2],
     state: &'a Alignment,
     pass: Pass,
 }

@@ -16,14 +16,14 @@ mod sums;
 #[cfg(test)]
 mod tests;
 
+use crate::optim::Quadratic;
 pub(crate) use sparse::{Correspondence, linearise};
-pub(crate) use sums::Quadratic;
 
 use super::device::{Device, Result};
-use super::frame::{Grids, View};
+use super::frame::{FrameView, Grids};
 use super::simd::{Floats, Simd, depth_sigma_m};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
-use crate::settings::settings;
+use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 use sums::Sums;
 
@@ -87,7 +87,7 @@ impl Model {
 
 /// One pair to refine.
 pub(crate) struct Problem<'a, D: Device> {
-    pub target: View<'a, D>,
+    pub target: FrameView<'a, D>,
     pub target_from_source: Pose,
     /// At most `MAX_MATCHES`, and maybe none.
     pub correspondences: &'a [Correspondence],
@@ -134,12 +134,12 @@ impl Alignment {
     }
 
     /// The stiffness that noisy normals lend [`Self::dense`] in every direction, even on a plane.
-    pub fn false_stiffness(&self) -> f64 {
+    pub fn spurious_information(&self) -> f64 {
         self.dense.0[sums::NOISE].into()
     }
 
     /// The variance of the matches' reprojection errors, over the one that the settings expect.
-    pub fn roughness(&self) -> f64 {
+    pub fn variance_factor(&self) -> f64 {
         // A few matches can be fitted well by chance, so the expected value counts as some.
         const PRIOR: f32 = 5.0;
         ((self.sparse.0[sums::NOISE] + PRIOR) / (2.0 * self.sparse.0[sums::OVERLAPPING] + PRIOR))
@@ -167,5 +167,9 @@ pub(crate) trait Align<D: Device>: Send + Sized {
     fn new(device: &D, model: &Model, capacity: usize) -> Result<Self>;
 
     /// Solves each problem on its own.
-    fn run(&mut self, source: View<'_, D>, problems: &[Problem<'_, D>]) -> Result<&[Alignment]>;
+    fn run(
+        &mut self,
+        source: FrameView<'_, D>,
+        problems: &[Problem<'_, D>],
+    ) -> Result<&[Alignment]>;
 }

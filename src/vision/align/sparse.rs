@@ -1,8 +1,9 @@
 //! The residuals of matched keypoints, which the CPU backend and the solver share.
 
 use super::Model;
-use super::sums::{FITTING, LaneSums, NOISE, OVERLAPPING, Quadratic, Rows, Sums};
+use super::sums::{FITTING, LaneSums, NOISE, OVERLAPPING, Rows, Sums};
 use crate::geometry::{Pose, Rigid};
+use crate::optim::Quadratic;
 use crate::vision::frame::Keypoint;
 use crate::vision::simd::*;
 use bytemuck::{Pod, Zeroable};

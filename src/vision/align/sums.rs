@@ -1,6 +1,7 @@
 //! Normal equations: summed in vector lanes, and held as a quadratic cost.
 
-use crate::geometry::{Pose, exp, log};
+use crate::geometry::Pose;
+use crate::optim::Quadratic;
 use crate::vision::simd::*;
 use bytemuck::{Pod, Zeroable};
 use nalgebra::{Matrix6, Vector6};
@@ -31,46 +32,6 @@ impl Sums {
             at,
             hessian: Matrix6::from_fn(|r, c| f64::from(self.0[upper(r.min(c), r.max(c))])),
             gradient: Vector6::from_fn(|r, _| f64::from(self.0[GRADIENT + r])),
-        }
-    }
-}
-
-/// The cost `g.x + x.Hx / 2` of the pose `exp(x) * at`.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Quadratic {
-    pub at: Pose,
-    pub hessian: Matrix6<f64>,
-    pub gradient: Vector6<f64>,
-}
-
-impl Quadratic {
-    /// The same cost, about a nearby pose.
-    pub fn about(&self, at: Pose) -> Self {
-        let gradient = self.gradient + self.hessian * log(&(at * self.at.inverse()));
-        Self { at, hessian: self.hessian, gradient }
-    }
-
-    /// The same cost about its minimum, if it has one.
-    pub fn centred(&self) -> Self {
-        let step = self.hessian.cholesky().map(|factor| -factor.solve(&self.gradient));
-        step.map_or(*self, |step| self.about(exp(&step) * self.at))
-    }
-
-    pub fn weighted(&self, weight: f64) -> Self {
-        Self { at: self.at, hessian: self.hessian * weight, gradient: self.gradient * weight }
-    }
-}
-
-/// The sum of both costs, about the first one's pose.
-impl std::ops::Add for Quadratic {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        let other = other.about(self.at);
-        Self {
-            at: self.at,
-            hessian: self.hessian + other.hessian,
-            gradient: self.gradient + other.gradient,
         }
     }
 }

@@ -1,6 +1,6 @@
 use super::{Align, Alignment, Correspondence, Problem, linearise};
 use crate::geometry::{Pose, Vec3, exp};
-use crate::pipeline::{Alone, correspondences, inliers};
+use crate::pipeline::{StandaloneFrame, correspondences, inliers};
 use crate::synth::Scene;
 use crate::vision::backend::Methods;
 use crate::vision::device::Cpu;
@@ -13,14 +13,18 @@ fn nudge() -> Pose {
     exp(&Vector6::new(0.012, -0.01, 0.015, 0.006, -0.008, 0.01))
 }
 
-fn matched<M: Methods>(rig: &Rig<M>, source: &Alone<M>, target: &Alone<M>) -> Vec<Correspondence> {
+fn matched<M: Methods>(
+    rig: &Rig<M>,
+    source: &StandaloneFrame<M>,
+    target: &StandaloneFrame<M>,
+) -> Vec<Correspondence> {
     let result = rig.setup.matcher(1).unwrap().run(source.view(), &[target.view()]).unwrap()[0];
     correspondences(&inliers(&result), &source.frame.found, &target.frame.found)
 }
 
 fn aligned(
     rig: &Rig<Cpu>,
-    [source, target]: [&Alone<Cpu>; 2],
+    [source, target]: [&StandaloneFrame<Cpu>; 2],
     start: Pose,
     correspondences: &[Correspondence],
     dense: bool,
@@ -65,7 +69,7 @@ fn masked_pixels_do_not_pull() {
             .zip(theirs.chunks(width))
             .for_each(|(ours, theirs)| ours[..width / 2].copy_from_slice(&theirs[..width / 2]));
     }
-    let error = |source: &Alone<Cpu>| {
+    let error = |source: &StandaloneFrame<Cpu>| {
         apart(
             &aligned(&rig, [source, &target], Pose::identity(), &[], true).target_from_source(),
             &Pose::identity(),

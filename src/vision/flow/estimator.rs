@@ -1,9 +1,9 @@
 //! Optical flow for the library's users.
 
-use super::{FindFlow, Flow, FlowMethod, FlowSettings, Input, Plan};
+use super::{FindFlow, Flow, FlowMethod, FlowPlan, FlowSettings, Input};
 use crate::geometry::Size;
 use crate::image::Image;
-use crate::settings::OutOfRange;
+use crate::util::settings::OutOfRange;
 use crate::vision::Backend;
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::device::{self, VisionError};
@@ -104,7 +104,7 @@ impl OpticalFlow {
             Some(solver) => solver,
             None => {
                 self.flow = Flow::still(size);
-                let plan = Plan::new(size, method, kind.2, &self.settings);
+                let plan = FlowPlan::new(size, method, kind.2, &self.settings);
                 (kind, on_device!(self.backend, device => boxed(device, plan)?))
             }
         };
@@ -113,7 +113,7 @@ impl OpticalFlow {
     }
 }
 
-fn boxed<M: Methods>(device: &M, plan: Plan) -> device::Result<Run> {
+fn boxed<M: Methods>(device: &M, plan: FlowPlan) -> device::Result<Run> {
     let mut solver = M::OpticalFlow::new(device, plan)?;
     Ok(Box::new(move |input, out| solver.run(input, out)))
 }

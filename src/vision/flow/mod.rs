@@ -16,13 +16,13 @@ mod sharpness;
 mod tests;
 
 pub use estimator::{FlowError, OpticalFlow};
-pub(crate) use plan::Plan;
+pub(crate) use plan::FlowPlan;
 pub(crate) use sharpness::equally_sharp;
 
 use super::device::Result;
 use crate::geometry::Size;
 use crate::image::Image;
-use crate::settings::settings;
+use crate::util::settings::settings;
 
 settings! {
     /// How optical flow is matched and refined.
@@ -78,7 +78,7 @@ impl Flow {
 
 /// Optical flow on one backend. It owns all its scratch.
 pub(crate) trait FindFlow<D>: Send {
-    fn new(device: &D, plan: Plan) -> Result<Self>
+    fn new(device: &D, plan: FlowPlan) -> Result<Self>
     where
         Self: Sized;
 

@@ -111,7 +111,7 @@ pub enum Step {
 
 /// A run on images of one size.
 #[derive(Debug, Clone)]
-pub(crate) struct Plan {
+pub(crate) struct FlowPlan {
     /// The levels, finest first, and then the doubled image if there is one.
     pub(super) sizes: Vec<Size>,
     /// Each with its level.
@@ -124,7 +124,7 @@ pub(crate) struct Plan {
     pub(super) weights: Weights,
 }
 
-impl Plan {
+impl FlowPlan {
     /// `is_given` tells whether DeepFlow alone starts from a given flow.
     pub fn new(size: Size, method: FlowMethod, is_given: bool, settings: &FlowSettings) -> Self {
         let coarser =

@@ -55,7 +55,7 @@ impl Shifted {
 
     fn solve(&self, (method, is_given): (FlowMethod, bool), settings: &FlowSettings) -> Flow {
         let (plan, mut flow) =
-            (Plan::new(self.size(), method, is_given, settings), Flow::still(self.size()));
+            (FlowPlan::new(self.size(), method, is_given, settings), Flow::still(self.size()));
         CpuOpticalFlow::new(&Cpu, plan).unwrap().run(self.input(is_given), &mut flow).unwrap();
         flow
     }
@@ -123,7 +123,7 @@ fn results_depend_on_neither_the_threads_nor_the_run_before() {
     for kind in KINDS {
         let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         let (plan, mut again) =
-            (Plan::new(pair.size(), kind.0, kind.1, &halving()), Flow::still(pair.size()));
+            (FlowPlan::new(pair.size(), kind.0, kind.1, &halving()), Flow::still(pair.size()));
         let mut used = CpuOpticalFlow::new(&Cpu, plan).unwrap();
         used.run(other.input(kind.1), &mut again).unwrap();
         pool(7).install(|| used.run(pair.input(kind.1), &mut again)).unwrap();

@@ -6,7 +6,7 @@ use super::{
     index_of, key,
 };
 use crate::vision::device::{Cpu, Result};
-use crate::vision::frame::{Descriptor, Frame, Layout, MAX_KEYPOINTS, View};
+use crate::vision::frame::{Descriptor, Frame, FrameView, Layout, MAX_KEYPOINTS};
 use crate::vision::simd::*;
 use crate::vision::verify::{self, Verifier};
 use bytemuck::Zeroable;
@@ -39,7 +39,11 @@ impl MatchPairs<Cpu> for CpuMatcher {
         })
     }
 
-    fn run(&mut self, source: View<'_, Cpu>, targets: &[View<'_, Cpu>]) -> Result<&[PairResult]> {
+    fn run(
+        &mut self,
+        source: FrameView<'_, Cpu>,
+        targets: &[FrameView<'_, Cpu>],
+    ) -> Result<&[PairResult]> {
         let Self { settings, verifier, sources, results, .. } = self;
         dots::interleave(descriptors(source.frame), sources);
         results.par_iter_mut().zip(targets).for_each(|(result, &target)| {
@@ -150,8 +154,8 @@ impl<S: Simd> Ranking<S> {
 
 fn sort_matches(
     search: &Search,
-    source: View<'_, Cpu>,
-    target: View<'_, Cpu>,
+    source: FrameView<'_, Cpu>,
+    target: FrameView<'_, Cpu>,
     settings: &MatchSettings,
     result: &mut PairResult,
 ) {

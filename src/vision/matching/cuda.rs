@@ -3,7 +3,7 @@
 use super::{MatchPairs, MatchSettings, PairResult, VOTERS};
 use crate::gpu::{DeviceArray, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin};
 use crate::vision::device::Result;
-use crate::vision::frame::{Frame, Layout, View, ViewPtrs};
+use crate::vision::frame::{Frame, FrameView, Layout, ViewPtrs};
 use crate::vision::verify::{Verifier, cuda::VerifyKernels};
 
 /// As in `matching.cu`.
@@ -80,7 +80,11 @@ impl MatchPairs<Gpu> for CudaMatcher {
         })
     }
 
-    fn run(&mut self, source: View<'_, Gpu>, targets: &[View<'_, Gpu>]) -> Result<&[PairResult]> {
+    fn run(
+        &mut self,
+        source: FrameView<'_, Gpu>,
+        targets: &[FrameView<'_, Gpu>],
+    ) -> Result<&[PairResult]> {
         self.launch(source.into(), targets.iter().map(|&target| target.into()), Work::Match)?;
         Ok(&self.results.host()[..targets.len()])
     }

@@ -12,9 +12,9 @@ mod dots;
 mod tests;
 
 use super::device::{Device, Result};
-use super::frame::{DESCRIPTOR_NORM, Frame, Layout, MAX_KEYPOINTS, View};
+use super::frame::{DESCRIPTOR_NORM, Frame, FrameView, Layout, MAX_KEYPOINTS};
 use super::verify::{DenseSums, RigidMeasure, Verifier};
-use crate::settings::settings;
+use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
 /// The most matches that a pair can keep.
@@ -76,7 +76,11 @@ pub(crate) trait MatchPairs<D: Device>: Send + Sized {
     ) -> Result<Self>;
 
     /// Matches and measures `source` against each of `targets`.
-    fn run(&mut self, source: View<'_, D>, targets: &[View<'_, D>]) -> Result<&[PairResult]>;
+    fn run(
+        &mut self,
+        source: FrameView<'_, D>,
+        targets: &[FrameView<'_, D>],
+    ) -> Result<&[PairResult]>;
 
     /// For each target, how many of the source's [`VOTERS`] find a distinct match in it. At a
     /// fraction of the cost of matching, this ranks keyframes by appearance.

@@ -1,7 +1,7 @@
 use super::{MatchPairs, PairResult};
 use crate::geometry::{Pose, Size};
 use crate::image::{Image, RgbdImage};
-use crate::pipeline::{Alone, inliers};
+use crate::pipeline::{StandaloneFrame, inliers};
 use crate::synth::Scene;
 use crate::vision::Filter;
 use crate::vision::backend::Methods;
@@ -13,11 +13,19 @@ fn room() -> Rig<Cpu> {
     Rig::new(&Cpu, Scene::room().with_size(SMALL))
 }
 
-fn pair<M: Methods>(rig: &Rig<M>, source: &Alone<M>, target: &Alone<M>) -> PairResult {
+fn pair<M: Methods>(
+    rig: &Rig<M>,
+    source: &StandaloneFrame<M>,
+    target: &StandaloneFrame<M>,
+) -> PairResult {
     rig.setup.matcher(1).unwrap().run(source.view(), &[target.view()]).unwrap()[0]
 }
 
-fn failed(rig: &Rig<Cpu>, source: &Alone<Cpu>, target: &Alone<Cpu>) -> Option<Filter> {
+fn failed(
+    rig: &Rig<Cpu>,
+    source: &StandaloneFrame<Cpu>,
+    target: &StandaloneFrame<Cpu>,
+) -> Option<Filter> {
     let result = pair(rig, source, target);
     rig.setup
         .settings
@@ -157,8 +165,10 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
         let mut frames =
             [rig.frame(100), rig.frame(101), rig.frame(94), rig.frame(230), rig.empty()];
         rig.mask_left(&mut frames[2], 0.3);
-        let (views, plain) =
-            (frames.each_ref().map(Alone::view), frames.each_ref().map(|alone| &alone.frame));
+        let (views, plain) = (
+            frames.each_ref().map(StandaloneFrame::view),
+            frames.each_ref().map(|alone| &alone.frame),
+        );
         let (mut matcher, mut results, mut votes) =
             (rig.setup.matcher(5).unwrap(), Vec::new(), Vec::new());
         for (source, targets) in [(0, 5), (4, 2), (2, 2), (1, 0)] {

@@ -1,11 +1,11 @@
 //! The moving mask on the CPU.
 
 use super::{
-    Evidence, FindMotion, MAX_ODDS, MAX_WITNESSES, MaskSummary, Model, SEARCH, SMOOTH_STEP,
+    Evidence, FindMotion, MAX_ODDS, MAX_REFERENCE_FRAMES, MaskSummary, Model, SEARCH, SMOOTH_STEP,
 };
 use crate::geometry::Rigid;
 use crate::vision::device::{Cpu, Result};
-use crate::vision::frame::{Frame, Keypoint, Mask, ODDS_SCALE, Odds, Texel, View};
+use crate::vision::frame::{Frame, FrameView, Keypoint, Mask, ODDS_SCALE, Odds, Texel};
 use crate::vision::scene_flow::FlowVector;
 use crate::vision::simd::*;
 use bytemuck::Zeroable;
@@ -38,7 +38,7 @@ impl FindMotion<Cpu> for CpuMotion {
     ) -> Result<MaskSummary<'_>> {
         let (model, width) = (&self.model, self.model.grids.dense.size().width);
         let mut transforms = Transforms::zeroed();
-        for (slot, witness) in transforms.witnesses.iter_mut().zip(evidence.witnesses) {
+        for (slot, witness) in transforms.witnesses.iter_mut().zip(evidence.references) {
             *slot = witness.earlier_from_frame.into();
         }
         if let Some(carried) = &evidence.carried {
@@ -71,7 +71,7 @@ impl FindMotion<Cpu> for CpuMotion {
 /// Each `earlier_from_frame`.
 #[derive(Zeroable)]
 struct Transforms {
-    witnesses: [Rigid; MAX_WITNESSES],
+    witnesses: [Rigid; MAX_REFERENCE_FRAMES],
     carried: Rigid,
 }
 
@@ -130,9 +130,9 @@ impl Scales<'_> {
     fn witnessed<S: Simd>(&self, point: Points<S>) -> Floats<S> {
         let (Self { model, evidence, .. }, simd) = (self, point.z.simd);
         let (settings, thumbnail) = (&model.settings, &model.grids.thumbnail);
-        let skew_rad = settings.skew_s * evidence.turn_rad_per_s;
+        let skew_rad = settings.skew_s * evidence.angular_speed_rad_per_s;
         let (mut through, mut still) = (simd.ints(0), simd.ints(0));
-        for (witness, transform) in evidence.witnesses.iter().zip(&self.transforms.witnesses) {
+        for (witness, transform) in evidence.references.iter().zip(&self.transforms.witnesses) {
             let seen = point.moved(transform);
             let ([u, v], inside) = seen.nearest_pixels(thumbnail, 1);
             if inside.all_false() {
@@ -166,7 +166,7 @@ impl Scales<'_> {
 #[inline(always)]
 fn carried_odds<S: Simd>(
     model: &Model,
-    earlier: View<'_, Cpu>,
+    earlier: FrameView<'_, Cpu>,
     point: Points<S>,
     wanted: Flags<S>,
 ) -> Floats<S> {

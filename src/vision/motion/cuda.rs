@@ -1,12 +1,12 @@
 //! The moving mask on the GPU.
 
-use super::{Earlier, Evidence, FindMotion, MAX_WITNESSES, MaskSummary, Model};
+use super::{Earlier, Evidence, FindMotion, MAX_REFERENCE_FRAMES, MaskSummary, Model};
 use crate::geometry::Rigid;
 use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
 };
 use crate::vision::device::Result;
-use crate::vision::frame::{Frame, MAX_KEYPOINTS, Mask, Odds, View, ViewPtrs};
+use crate::vision::frame::{Frame, FrameView, MAX_KEYPOINTS, Mask, Odds, ViewPtrs};
 use bytemuck::{Pod, Zeroable};
 
 /// As in `motion.cu`.
@@ -40,8 +40,8 @@ struct Job {
     carried: EarlierPtrs,
     flow: DevicePtr,
     witness_count: u32,
-    turn_rad_per_s: f32,
-    witnesses: [EarlierPtrs; MAX_WITNESSES],
+    angular_speed_rad_per_s: f32,
+    witnesses: [EarlierPtrs; MAX_REFERENCE_FRAMES],
 }
 
 /// Twin of `Summary` in `motion.cu`.
@@ -104,13 +104,13 @@ impl FindMotion<Gpu> for CudaMotion {
         other_work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let job = &mut self.job.host_mut()[0];
-        job.frame = View { frame, mask }.into();
+        job.frame = FrameView { frame, mask }.into();
         job.carried = evidence.carried.as_ref().map_or(EarlierPtrs::zeroed(), EarlierPtrs::from);
         job.flow = evidence.flow.map_or(DevicePtr::zeroed(), DeviceArray::ptr);
-        job.witness_count = evidence.witnesses.len() as u32;
-        job.turn_rad_per_s = evidence.turn_rad_per_s;
+        job.witness_count = evidence.references.len() as u32;
+        job.angular_speed_rad_per_s = evidence.angular_speed_rad_per_s;
         for (slot, witness) in
-            job.witnesses[..evidence.witnesses.len()].iter_mut().zip(evidence.witnesses)
+            job.witnesses[..evidence.references.len()].iter_mut().zip(evidence.references)
         {
             *slot = witness.into();
         }

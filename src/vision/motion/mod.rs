@@ -12,20 +12,20 @@ pub(crate) mod cuda;
 mod tests;
 
 use super::device::{Device, Result};
-use super::frame::{Frame, Grids, Layout, Mask, Odds, View};
+use super::frame::{Frame, FrameView, Grids, Layout, Mask, Odds};
 use super::scene_flow::FlowVector;
 use crate::geometry::{NoiseSettings, Pose};
-use crate::settings::settings;
+use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
-pub(crate) const MAX_WITNESSES: usize = 16;
+pub(crate) const MAX_REFERENCE_FRAMES: usize = 16;
 
 settings! {
     /// How evidence of motion is weighed.
     #[derive(Pod, Zeroable)]
     #[repr(C)]
     MotionSettings in "motion" {
-        witnesses: u32 = 0..=MAX_WITNESSES as u32,
+        witnesses: u32 = 0..=MAX_REFERENCE_FRAMES as u32,
         witness_interval_s: f32 = 0.01..=60.0,
         witness_span_s: f32 = 0.01..=1e6,
         settle_s: f32 = 0.0..=1e6,
@@ -84,20 +84,20 @@ impl Model {
 
 /// An earlier frame, and where the present one is in it.
 pub(crate) struct Earlier<'a, D: Device> {
-    pub view: View<'a, D>,
+    pub view: FrameView<'a, D>,
     pub earlier_from_frame: Pose,
     pub age_s: f32,
 }
 
 pub(crate) struct Evidence<'a, D: Device> {
-    /// At most [`MAX_WITNESSES`], oldest first.
-    pub witnesses: &'a [Earlier<'a, D>],
+    /// At most [`MAX_REFERENCE_FRAMES`], oldest first.
+    pub references: &'a [Earlier<'a, D>],
     /// The frame whose odds are carried over.
     pub carried: Option<Earlier<'a, D>>,
     /// From the present frame to `carried`.
     pub flow: Option<&'a D::Array<FlowVector>>,
     /// How fast the camera has been turning lately.
-    pub turn_rad_per_s: f32,
+    pub angular_speed_rad_per_s: f32,
 }
 
 /// What the host needs of a mask.

@@ -1,6 +1,6 @@
 use super::{Earlier, Evidence, FindMotion};
 use crate::geometry::Size;
-use crate::pipeline::Alone;
+use crate::pipeline::StandaloneFrame;
 use crate::synth::Scene;
 use crate::vision::backend::Methods;
 use crate::vision::device::Cpu;
@@ -20,7 +20,7 @@ struct Found {
 
 fn earlier<'a, M: Methods>(
     rig: &Rig<M>,
-    alone: &'a Alone<M>,
+    alone: &'a StandaloneFrame<M>,
     index: usize,
     age_s: f32,
 ) -> Earlier<'a, M> {
@@ -30,8 +30,8 @@ fn earlier<'a, M: Methods>(
 /// The mask of `frame`, taken at `NOW`, from the cues that are asked for.
 fn find<M: Methods>(
     rig: &Rig<M>,
-    mut frame: Alone<M>,
-    previous: &Alone<M>,
+    mut frame: StandaloneFrame<M>,
+    previous: &StandaloneFrame<M>,
     free_space: bool,
     flow: bool,
 ) -> Found {
@@ -54,10 +54,10 @@ fn find<M: Methods>(
             .unwrap();
     }
     let evidence = Evidence {
-        witnesses: &witnesses,
+        references: &witnesses,
         carried: Some(earlier(rig, previous, NOW - 1, 0.03)),
         flow: flow.map(|_| &field),
-        turn_rad_per_s: 0.1,
+        angular_speed_rad_per_s: 0.1,
     };
     let mut motion = setup.motion().unwrap();
     let summary = motion.run(&frame.frame, &evidence, &mut frame.mask).unwrap();

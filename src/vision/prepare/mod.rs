@@ -16,7 +16,7 @@ use super::pyramid::Pyramid;
 use super::sift::SiftSettings;
 use crate::geometry::{Calibration, Intrinsics, NoiseSettings, Pinhole, Rigid, Size};
 use crate::image::RgbdImage;
-use crate::settings::settings;
+use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
 settings! {

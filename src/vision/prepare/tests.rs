@@ -1,6 +1,6 @@
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
 use crate::image::{Image, RgbdImage};
-use crate::pipeline::{Alone, Settings, Setup};
+use crate::pipeline::{Settings, Setup, StandaloneFrame};
 use crate::synth::Scene;
 use crate::vision::backend::Methods;
 use crate::vision::device::Cpu;
@@ -9,9 +9,13 @@ use crate::vision::testing::{Rig, SMALL};
 const LENS: Intrinsics = Intrinsics::pinhole(260.0, 260.0, 160.0, 120.0);
 const BARREL: [f64; 5] = [-0.2, 0.05, 0.002, -0.003, 0.0];
 
-fn prepared<M: Methods>(device: &M, calibration: &Calibration, image: &RgbdImage) -> Alone<M> {
+fn prepared<M: Methods>(
+    device: &M,
+    calibration: &Calibration,
+    image: &RgbdImage,
+) -> StandaloneFrame<M> {
     let setup = Setup::new(device, &Settings::default(), calibration, image.size()).unwrap();
-    setup.prepare_alone(&mut setup.prepare().unwrap(), image).unwrap()
+    setup.prepare_standalone(&mut setup.prepare().unwrap(), image).unwrap()
 }
 
 fn image(grey: impl Fn(f64, f64) -> f64, depth_mm: impl Fn(usize, usize) -> u16) -> RgbdImage {
@@ -112,7 +116,7 @@ fn cleaning_drops_flying_pixels_and_invalid_codes_and_gives_normals() {
         (70..80, _) => 20_000,
         _ => 2000,
     };
-    let Alone { pyramid, frame, .. } =
+    let StandaloneFrame { pyramid, frame, .. } =
         prepared(&Cpu, &Calibration::registered(LENS, 1000.0), &image(|_, _| 9.0, depth_mm));
     let at = |x: usize, y: usize| pyramid.depth_m[y * SMALL.width + x];
     assert_eq!([at(50, 50), at(60, 60), at(75, 20)], [0.0; 3]);
@@ -165,7 +169,7 @@ fn gpu_each_kernel_of_prepare_and_sift_gives_the_bits_of_its_twin() {
                 RgbdImage::unregistered(Image::filled(size, [0; 3]), image.depth().map(|_| 0));
             for image in [image.clone(), empty] {
                 let (ours, twin) = (
-                    setup.prepare_alone(&mut prepare, &image).unwrap(),
+                    setup.prepare_standalone(&mut prepare, &image).unwrap(),
                     prepared(&Cpu, calibration, &image),
                 );
                 let count = twin.frame.found.len();

@@ -21,7 +21,7 @@ use super::flow::Flow;
 use super::pyramid::{Level, Pyramid};
 use super::simd::{Floats, Ints, Points, Simd, gather};
 use crate::geometry::{NoiseSettings, Pose};
-use crate::settings::settings;
+use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
 settings! {

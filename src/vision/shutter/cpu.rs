@@ -1,6 +1,6 @@
 //! Straightening a frame on the CPU.
 
-use super::{SLOPE_REACH, Straighten, Sweep, row_share};
+use super::{Deskew, SLOPE_REACH, ShutterMotion, row_share};
 use crate::geometry::Pinhole;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Frame, Grids, Keypoint, Layout, SURFACE_SHARE, Texel};
@@ -12,7 +12,7 @@ pub(crate) struct CpuShutter {
     slopes: Vec<[f32; 2]>,
 }
 
-impl Straighten<Cpu> for CpuShutter {
+impl Deskew<Cpu> for CpuShutter {
     fn new(_: &Cpu, layout: &Layout) -> Result<Self> {
         Ok(Self { grids: layout.grids, slopes: Vec::with_capacity(layout.max_keypoints) })
     }
@@ -21,7 +21,7 @@ impl Straighten<Cpu> for CpuShutter {
         &mut self,
         frame: &Frame<Cpu>,
         pyramid: &Pyramid<Cpu>,
-        sweep: &Sweep,
+        sweep: &ShutterMotion,
         straight: &mut Frame<Cpu>,
         other_work: impl FnOnce(),
     ) -> Result<&[[f32; 2]]> {
@@ -46,7 +46,7 @@ impl Straighten<Cpu> for CpuShutter {
 fn move_keypoint(
     camera: &Pinhole,
     depths_m: &[f32],
-    sweep: &Sweep,
+    sweep: &ShutterMotion,
     keypoint: &Keypoint,
 ) -> (Keypoint, [f32; 2]) {
     let [across, down, away] = sweep.drift(camera, keypoint);
@@ -76,7 +76,7 @@ fn move_keypoint(
     (moved, if is_smooth { slope } else { [f32::NAN; 2] })
 }
 
-fn resample(camera: &Pinhole, sweep: &Sweep, texels: &[Texel], out: &mut [Texel]) {
+fn resample(camera: &Pinhole, sweep: &ShutterMotion, texels: &[Texel], out: &mut [Texel]) {
     let width = camera.size().width;
     on_simd!(simd => for (y, (row, out)) in texels.chunks(width).zip(out.chunks_mut(width)).enumerate() {
         for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
@@ -126,15 +126,15 @@ impl<S: Simd> Around<S> {
 #[inline(always)]
 fn moved_texels<S: Simd>(
     camera: &Pinhole,
-    sweep: &Sweep,
+    sweep: &ShutterMotion,
     texels: &[Texel],
     [x, y]: [usize; 2],
     depth_m: Floats<S>,
 ) -> Texels<S> {
-    // As `Sweep::drift`, with what has no depth far away.
+    // As `ShutterMotion::drift`, with what has no depth far away.
     let simd = depth_m.simd;
     let ray = Points::of_row(camera, [x, y], simd.floats(1.0));
-    let ([vx, vy, vz], [wx, wy, wz]) = (sweep.velocity_m_per_s, sweep.turn_rad_per_s);
+    let ([vx, vy, vz], [wx, wy, wz]) = (sweep.velocity_m_per_s, sweep.angular_velocity_rad_per_s);
     let turned = Points { x: simd.floats(wx), y: simd.floats(wy), z: simd.floats(wz) }.cross(ray);
     let nearness = only(depth_m.simd_gt(0.0), 1.0 / depth_m);
     let closer = nearness * vz + turned.z;

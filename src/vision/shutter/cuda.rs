@@ -1,6 +1,6 @@
 //! Straightening a frame on the GPU, in one launch.
 
-use super::{Straighten, Sweep};
+use super::{Deskew, ShutterMotion};
 use crate::gpu::{Gpu, Kernel, Launch, Pinned, Stream, args, fatbin};
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, Grids, Keypoint, Layout, ViewPtrs};
@@ -17,7 +17,7 @@ pub(crate) struct CudaShutter {
     straighten: Kernel,
 }
 
-impl Straighten<Gpu> for CudaShutter {
+impl Deskew<Gpu> for CudaShutter {
     fn new(gpu: &Gpu, layout: &Layout) -> Result<Self> {
         Ok(Self {
             stream: Stream::new(gpu)?,
@@ -32,7 +32,7 @@ impl Straighten<Gpu> for CudaShutter {
         &mut self,
         frame: &Frame<Gpu>,
         pyramid: &Pyramid<Gpu>,
-        sweep: &Sweep,
+        sweep: &ShutterMotion,
         straight: &mut Frame<Gpu>,
         other_work: impl FnOnce(),
     ) -> Result<&[[f32; 2]]> {

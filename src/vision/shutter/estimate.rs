@@ -3,7 +3,7 @@
 //! A wrong timing bends a frame in proportion to the speed, which no rigid motion explains. Each
 //! pair is a linear problem in its pose and the timing; the pose is eliminated, and the rest adds up.
 
-use super::{MOST_S, ShutterSettings, Sweep, Timing, row_share};
+use super::{MOST_S, ShutterMotion, ShutterSettings, Timing, row_share};
 use crate::geometry::{NoiseSettings, Pinhole, Pose, Rigid, Vec3};
 use crate::vision::align::Correspondence;
 use crate::vision::frame::Keypoint;
@@ -17,12 +17,12 @@ const CAUCHY_SIGMAS: f32 = 2.0;
 
 /// What one side of a pair was straightened with.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Sighting {
-    pub sweep: Sweep,
+pub(crate) struct TimingObservation {
+    pub sweep: ShutterMotion,
     pub timing: Timing,
 }
 
-impl Sighting {
+impl TimingObservation {
     /// How a straightened keypoint's column, row and depth change with the readout and the delay.
     fn sensitivity(&self, camera: &Pinhole, keypoint: &Keypoint, slope: [f32; 2]) -> [Vec3; 2] {
         let [across, down, away] = self.sweep.drift(camera, keypoint);
@@ -63,7 +63,7 @@ impl TimingEstimator {
         &mut self,
         settings: &ShutterSettings,
         noise: &NoiseSettings,
-        sides: [&Sighting; 2],
+        sides: [&TimingObservation; 2],
         target_from_source: &Pose,
         matches: impl Iterator<Item = (Correspondence, [f32; 2])>,
     ) {
@@ -88,7 +88,7 @@ impl TimingEstimator {
     fn rows(
         &self,
         noise: &NoiseSettings,
-        [from, to]: [&Sighting; 2],
+        [from, to]: [&TimingObservation; 2],
         target_from_source: &Rigid,
         Correspondence { source, target }: &Correspondence,
         slope: [f32; 2],

@@ -11,13 +11,13 @@ mod estimate;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use estimate::{Sighting, TimingEstimator};
+pub(crate) use estimate::{TimingEstimator, TimingObservation};
 
 use super::device::{Device, Result};
 use super::frame::{Frame, Keypoint, Layout};
 use super::pyramid::Pyramid;
 use crate::geometry::{Pinhole, Vec3};
-use crate::settings::settings;
+use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 use nalgebra::Vector6;
 
@@ -47,13 +47,13 @@ pub struct Timing {
     pub depth_delay_s: f64,
 }
 
-/// How the camera moved while it took a frame. Twin of `Sweep` in `shutter.cu`.
+/// How the camera moved while it took a frame. Twin of `ShutterMotion` in `shutter.cu`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Sweep {
+pub(crate) struct ShutterMotion {
     /// Both along the camera's own axes.
     pub velocity_m_per_s: [f32; 3],
-    pub turn_rad_per_s: [f32; 3],
+    pub angular_velocity_rad_per_s: [f32; 3],
     pub readout_s: f32,
     /// From colour to depth.
     pub depth_delay_s: f32,
@@ -62,12 +62,12 @@ pub(crate) struct Sweep {
 /// A keypoint's slope of depth is taken this far to each side of it.
 const SLOPE_REACH: usize = 4;
 
-impl Sweep {
+impl ShutterMotion {
     /// `twist` is the camera's in a second, and `stamped_delay_s` what depth's stamp says.
     pub fn new(twist: &Vector6<f64>, timing: Timing, stamped_delay_s: f64) -> Self {
         Self {
             velocity_m_per_s: twist.fixed_rows::<3>(0).into_owned().cast().into(),
-            turn_rad_per_s: twist.fixed_rows::<3>(3).into_owned().cast().into(),
+            angular_velocity_rad_per_s: twist.fixed_rows::<3>(3).into_owned().cast().into(),
             readout_s: timing.readout_s as f32,
             depth_delay_s: (timing.depth_delay_s + stamped_delay_s) as f32,
         }
@@ -91,7 +91,7 @@ impl Sweep {
     fn drift(&self, camera: &Pinhole, keypoint: &Keypoint) -> [f32; 3] {
         let ray = camera.unproject(keypoint.x, keypoint.y, 1.0);
         let back = Vec3::from(self.velocity_m_per_s) * (1.0 / keypoint.depth_m)
-            + Vec3::from(self.turn_rad_per_s).cross(&ray);
+            + Vec3::from(self.angular_velocity_rad_per_s).cross(&ray);
         [(ray.x * back.z - back.x) * camera.fx, (ray.y * back.z - back.y) * camera.fy, -back.z]
     }
 }
@@ -101,7 +101,7 @@ fn row_share(camera: &Pinhole, y: f32) -> f32 {
     y / camera.height as f32 - 0.5
 }
 
-pub(crate) trait Straighten<D: Device>: Send + Sized {
+pub(crate) trait Deskew<D: Device>: Send + Sized {
     fn new(device: &D, layout: &Layout) -> Result<Self>;
 
     /// Fills `straight`, whose keypoints keep their order. Returns the slope of depth at each, in
@@ -111,7 +111,7 @@ pub(crate) trait Straighten<D: Device>: Send + Sized {
         &mut self,
         frame: &Frame<D>,
         pyramid: &Pyramid<D>,
-        sweep: &Sweep,
+        sweep: &ShutterMotion,
         straight: &mut Frame<D>,
         other_work: impl FnOnce(),
     ) -> Result<&[[f32; 2]]>;

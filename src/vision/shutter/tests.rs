@@ -1,4 +1,4 @@
-use super::{Straighten, Sweep};
+use super::{Deskew, ShutterMotion};
 use crate::geometry::{Size, exp};
 use crate::image::{Image, RgbdImage};
 use crate::synth::Scene;
@@ -8,9 +8,9 @@ use crate::vision::frame::{Descriptor, Frame, Keypoint, Texel};
 use crate::vision::testing::Rig;
 use nalgebra::Vector6;
 
-const SWEEP: Sweep = Sweep {
+const SWEEP: ShutterMotion = ShutterMotion {
     velocity_m_per_s: [0.5, -0.2, 0.4],
-    turn_rad_per_s: [0.7, 1.2, -0.5],
+    angular_velocity_rad_per_s: [0.7, 1.2, -0.5],
     readout_s: 0.03,
     depth_delay_s: -0.015,
 };
@@ -24,7 +24,7 @@ struct Straight {
     grids: [Vec<Texel>; 2],
 }
 
-fn straighten<M: Methods>(rig: &Rig<M>, image: &RgbdImage, sweep: &Sweep) -> Straight {
+fn straighten<M: Methods>(rig: &Rig<M>, image: &RgbdImage, sweep: &ShutterMotion) -> Straight {
     let (device, layout, taken) = (&rig.setup.device, &rig.setup.layout, rig.prepare(image));
     let mut method = M::Shutter::new(device, layout).unwrap();
     let mut frame = Frame::zeroed(device, layout).unwrap();
@@ -43,7 +43,7 @@ fn straighten<M: Methods>(rig: &Rig<M>, image: &RgbdImage, sweep: &Sweep) -> Str
 fn swept(scene: &Scene) -> RgbdImage {
     const BANDS: usize = 20;
     let (size, start) = (scene.size(), scene.world_from_camera(0));
-    let speeds = [SWEEP.velocity_m_per_s, SWEEP.turn_rad_per_s];
+    let speeds = [SWEEP.velocity_m_per_s, SWEEP.angular_velocity_rad_per_s];
     let twist = Vector6::from_row_slice(speeds.as_flattened());
     let bands = |delay_s: f32| {
         let band = |band: usize| {
@@ -91,7 +91,8 @@ fn a_swept_frame_comes_close_to_one_taken_at_once() {
 #[test]
 fn a_camera_at_rest_changes_nothing() {
     let rig = Rig::new(&Cpu, Scene::room().with_size(Size::new(161, 119)));
-    let at_rest = Sweep { velocity_m_per_s: [0.0; 3], turn_rad_per_s: [0.0; 3], ..SWEEP };
+    let at_rest =
+        ShutterMotion { velocity_m_per_s: [0.0; 3], angular_velocity_rad_per_s: [0.0; 3], ..SWEEP };
     let (taken, straight) = (rig.frame(0).frame, straighten(&rig, &rig.scene.render(0), &at_rest));
     assert_eq!(straight.descriptors, taken.descriptors[..taken.found.len()]);
     assert!(misfit(&straight.grids[0], &taken.dense).iter().all(|&apart| apart < 1e-5));
@@ -106,7 +107,8 @@ fn gpu_each_kernel_of_the_shutter_gives_the_bits_of_its_twin() {
     use crate::vision::testing::{AWKWARD_SIZES, gpu};
     fn cases<M: Methods>(device: &M, size: Size) -> [Straight; 3] {
         let rig = Rig::new(device, Scene::room().with_size(size));
-        let wild = Sweep { velocity_m_per_s: [30.0, 0.0, -90.0], readout_s: -0.06, ..SWEEP };
+        let wild =
+            ShutterMotion { velocity_m_per_s: [30.0, 0.0, -90.0], readout_s: -0.06, ..SWEEP };
         let dark = RgbdImage::unregistered(Image::filled(size, [0; 3]), Image::filled(size, 0));
         [(&rig.scene.render(0), SWEEP), (&rig.scene.render(9), wild), (&dark, SWEEP)]
             .map(|(image, sweep)| straighten(&rig, image, &sweep))

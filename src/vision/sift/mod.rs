@@ -15,7 +15,7 @@ mod fit;
 
 use super::frame::{Layout, MAX_KEYPOINTS};
 use crate::geometry::Size;
-use crate::settings::settings;
+use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 use std::f32::consts::TAU;
 

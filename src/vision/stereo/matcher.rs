@@ -4,7 +4,7 @@ use super::cpu::CpuSgm;
 use super::{HOLE, Plan, STEPS, Sgm, StereoSettings};
 use crate::geometry::Size;
 use crate::image::Image;
-use crate::settings::OutOfRange;
+use crate::util::settings::OutOfRange;
 use crate::vision::backend::Opened;
 use crate::vision::{Backend, VisionError};
 use std::fmt;

@@ -18,7 +18,7 @@ pub use matcher::{StereoError, StereoMatcher, disparity_picture};
 
 use super::device::Result;
 use crate::geometry::Size;
-use crate::settings::{OutOfRange, settings};
+use crate::util::settings::{OutOfRange, settings};
 use bytemuck::{Pod, Zeroable};
 
 settings! {

@@ -4,7 +4,7 @@ use super::thumbnails::{Thumbnail, Warp};
 use super::{DenseSums, HYPOTHESES, REFITS, RigidMeasure, Verifier, hash};
 use crate::geometry::{Rigid, RigidFit, Vec3};
 use crate::vision::device::{Cpu, vectorised};
-use crate::vision::frame::View;
+use crate::vision::frame::FrameView;
 use crate::vision::matching::{MAX_MATCHES, Match, PairResult};
 use bytemuck::Zeroable;
 use nalgebra::{Matrix3, Vector3};
@@ -12,8 +12,8 @@ use nalgebra::{Matrix3, Vector3};
 /// Fills in the rigid and dense measurements of a pair, and marks its inliers.
 pub(crate) fn measure(
     verifier: &Verifier,
-    source: View<'_, Cpu>,
-    target: View<'_, Cpu>,
+    source: FrameView<'_, Cpu>,
+    target: FrameView<'_, Cpu>,
     result: &mut PairResult,
 ) {
     let clouds = Clouds::new(verifier, source, target, result.matches());
@@ -46,8 +46,8 @@ struct Clouds {
 impl Clouds {
     fn new(
         verifier: &Verifier,
-        source: View<'_, Cpu>,
-        target: View<'_, Cpu>,
+        source: FrameView<'_, Cpu>,
+        target: FrameView<'_, Cpu>,
         matches: &[Match],
     ) -> Self {
         let zeros = [0.0; MAX_MATCHES];

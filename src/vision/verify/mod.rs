@@ -16,7 +16,7 @@ pub(crate) mod thumbnails;
 
 use super::frame::Grids;
 use crate::geometry::{NoiseSettings, Rigid};
-use crate::settings::settings;
+use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 use std::fmt;

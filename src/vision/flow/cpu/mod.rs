@@ -10,7 +10,7 @@ pub(super) mod search;
 use planes::Planes;
 use search::Best;
 
-use super::plan::{Plan, Step};
+use super::plan::{FlowPlan, Step};
 use super::{FindFlow, Flow, Input};
 use crate::geometry::Size;
 use crate::vision::device::{Cpu, Result};
@@ -43,7 +43,7 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    fn new(plan: &Plan, level: usize) -> Self {
+    fn new(plan: &FlowPlan, level: usize) -> Self {
         let size_for = |is_user: fn(&Step) -> bool| {
             if plan.has(level, is_user) { plan.sizes[level] } else { Size::new(0, 0) }
         };
@@ -79,7 +79,7 @@ impl Layer {
 
 /// The CPU's [`FindFlow`].
 pub(crate) struct CpuOpticalFlow {
-    plan: Plan,
+    plan: FlowPlan,
     pub(super) layers: Vec<Layer>,
     guide: Field,
 }
@@ -173,7 +173,7 @@ impl CpuOpticalFlow {
 }
 
 impl FindFlow<Cpu> for CpuOpticalFlow {
-    fn new(_: &Cpu, plan: Plan) -> Result<Self> {
+    fn new(_: &Cpu, plan: FlowPlan) -> Result<Self> {
         let layers = (0..plan.sizes.len()).map(|level| Layer::new(&plan, level)).collect();
         let guide = Planes::zeroed(plan.guide.map_or(Size::new(0, 0), |level| plan.sizes[level]));
         Ok(Self { plan, layers, guide })

@@ -1,7 +1,7 @@
 //! One level's memory on the device.
 
 use crate::gpu::{DeviceArray, DevicePtr, Gpu, GpuError};
-use crate::vision::flow::plan::{Plan, Step};
+use crate::vision::flow::plan::{FlowPlan, Step};
 use bytemuck::{Pod, Zeroable};
 
 /// As in `flow.cuh`.
@@ -37,7 +37,7 @@ impl Layer {
     /// The layer, and the memory that it points into. What no step uses at `level` is empty.
     pub fn new(
         gpu: &Gpu,
-        plan: &Plan,
+        plan: &FlowPlan,
         level: usize,
     ) -> Result<(Self, DeviceArray<[f32; 4]>), GpuError> {
         let size = plan.sizes[level];

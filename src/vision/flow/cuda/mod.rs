@@ -4,7 +4,7 @@ mod layer;
 #[cfg(test)]
 mod tests;
 
-use super::plan::{Plan, SIDE, Step};
+use super::plan::{FlowPlan, SIDE, Step};
 use super::{FindFlow, Flow, Input};
 use crate::geometry::Size;
 use crate::gpu::{
@@ -24,7 +24,7 @@ const SWEEP_SIDE: usize = 64;
 /// Queues the steps of a plan on its stream.
 struct Queue {
     gpu: Gpu,
-    plan: Plan,
+    plan: FlowPlan,
     kernels: HashMap<&'static str, Kernel>,
     layers: Vec<Layer>,
     /// What the layers point into.
@@ -37,7 +37,7 @@ struct Queue {
 }
 
 impl Queue {
-    fn new(gpu: &Gpu, plan: Plan) -> Result<Self, GpuError> {
+    fn new(gpu: &Gpu, plan: FlowPlan) -> Result<Self, GpuError> {
         let files = [
             (fatbin!("flow"), "load halve enlarge_images describe drop_lonely median judge"),
             (fatbin!("flow"), "given shrink enlarge finish"),
@@ -178,7 +178,7 @@ pub(crate) struct CudaOpticalFlow {
 }
 
 impl FindFlow<Gpu> for CudaOpticalFlow {
-    fn new(gpu: &Gpu, plan: Plan) -> device::Result<Self> {
+    fn new(gpu: &Gpu, plan: FlowPlan) -> device::Result<Self> {
         Ok(Self { graph: Graphs::new(), stream: Stream::new(gpu)?, queue: Queue::new(gpu, plan)? })
     }
 

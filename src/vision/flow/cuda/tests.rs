@@ -62,7 +62,7 @@ fn gpu_each_kernel_equals_its_twin() {
             ..FlowSettings::default()
         };
         for (method, is_given) in KINDS {
-            let plan = Plan::new(pair.size(), method, is_given, &settings);
+            let plan = FlowPlan::new(pair.size(), method, is_given, &settings);
             let mut twin = CpuOpticalFlow::new(&Cpu, plan.clone()).unwrap();
             let mut queue = Queue::new(&gpu, plan.clone()).unwrap();
             queue.take(pair.input(is_given));
@@ -87,7 +87,7 @@ fn gpu_one_graph_serves_any_images_and_equals_the_cpu() {
     let (gpu, size) = (gpu(), Size::new(641, 479));
     let pairs = [[40.3, -25.6], [-2.0, 0.5]].map(|shift_px| Shifted::new(size, shift_px));
     for (method, is_given) in KINDS {
-        let plan = Plan::new(size, method, is_given, &FlowSettings::default());
+        let plan = FlowPlan::new(size, method, is_given, &FlowSettings::default());
         let mut twin = CpuOpticalFlow::new(&Cpu, plan.clone()).unwrap();
         let mut solver = CudaOpticalFlow::new(&gpu, plan).unwrap();
         for pair in &pairs {

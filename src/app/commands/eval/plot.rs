@@ -1,0 +1,147 @@
+//! Draws an estimate over its reference, beside its error over time.
+
+use anyhow::{Context, anyhow};
+use bundleflow::eval::{Evaluation, PosePair};
+use bundleflow::geometry::{Pose, Size};
+use bundleflow::image::{Image, write_colour};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use std::path::PathBuf;
+
+const PANEL_PX: u32 = 640;
+const MARGIN_PX: u32 = 20;
+const LABELS_PX: u32 = 60;
+const FONT: (&str, u32) = ("sans-serif", 18);
+const ESTIMATE: RGBColor = RGBColor(0, 114, 178);
+const REFERENCE: RGBColor = RGBColor(150, 150, 150);
+
+/// A camera at rest still gets axes.
+const MIN_EXTENT_M: f64 = 0.001;
+
+/// Far beyond any trajectory; the search for axis ticks does not end near the limits of `f64`.
+const MAX_COORDINATE_M: f64 = 1e9;
+
+#[derive(Clone)]
+pub enum Target {
+    Svg(PathBuf),
+    Png(PathBuf),
+}
+
+impl Target {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let path = PathBuf::from(text);
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("svg") => Ok(Self::Svg(path)),
+            Some("png") => Ok(Self::Png(path)),
+            _ => Err("end the name in .svg or .png"),
+        }
+    }
+
+    pub fn write(&self, evaluation: &Evaluation, replace: bool) -> anyhow::Result<()> {
+        let (Self::Svg(path) | Self::Png(path)) = self;
+        crate::app::commands::common::check_free(path, replace)?;
+        // Compiled in, so that the plot needs no font on the machine.
+        plotters::style::register_font(
+            FONT.0,
+            FontStyle::Normal,
+            epaint_default_fonts::UBUNTU_LIGHT,
+        )
+        .map_err(|_| anyhow!("the built-in font is unreadable"))?;
+        let size = (2 * PANEL_PX, PANEL_PX);
+        match self {
+            Self::Svg(path) => {
+                let mut svg = String::new();
+                draw(SVGBackend::with_string(&mut svg, size), evaluation)?;
+                std::fs::write(path, svg)
+                    .with_context(|| format!("{}: cannot be written", path.display()))
+            }
+            Self::Png(path) => {
+                let mut image = Image::filled(Size::new(size.0 as usize, size.1 as usize), [0; 3]);
+                let samples = image.pixels_mut().as_flattened_mut();
+                draw(BitMapBackend::with_buffer(samples, size), evaluation)?;
+                Ok(write_colour(path, &image)?)
+            }
+        }
+    }
+}
+
+type Drawn<B> = Result<(), DrawingAreaErrorKind<<B as DrawingBackend>::ErrorType>>;
+
+fn draw<B: DrawingBackend>(backend: B, evaluation: &Evaluation) -> anyhow::Result<()> {
+    let within = |pose: &Pose| pose.translation.vector.amax() < MAX_COORDINATE_M;
+    anyhow::ensure!(
+        evaluation.pairs.iter().all(|pair| within(&pair.estimate) && within(&pair.reference)),
+        "the positions are too large to plot; give them in metres"
+    );
+    let page = backend.into_drawing_area();
+    let (left, right) = page.split_horizontally(PANEL_PX);
+    (page.fill(&WHITE))
+        .and_then(|()| draw_paths(&left, &evaluation.pairs))
+        .and_then(|()| draw_errors(&right, evaluation))
+        .and_then(|()| page.present())
+        .map_err(|error| anyhow!("cannot draw the plot: {error}"))
+}
+
+/// A square chart, so that equal ranges give equal scales.
+fn chart<'a, 'b, B: DrawingBackend>(panel: &'a DrawingArea<B, Shift>) -> ChartBuilder<'a, 'b, B> {
+    let mut chart = ChartBuilder::on(panel);
+    chart.margin(MARGIN_PX).x_label_area_size(LABELS_PX).y_label_area_size(LABELS_PX);
+    chart
+}
+
+/// The runs of poses between gaps. No line is drawn across a gap.
+fn stretches(pairs: &[PosePair]) -> impl Iterator<Item = &[PosePair]> {
+    pairs.chunk_by(|_, next| !next.after_gap)
+}
+
+/// Seen along the axis on which the paths move least, since no axis is known to be up.
+fn draw_paths<B: DrawingBackend>(panel: &DrawingArea<B, Shift>, pairs: &[PosePair]) -> Drawn<B> {
+    let positions = pairs.iter().flat_map(|pair| [pair.estimate, pair.reference]);
+    let first = pairs[0].reference.translation.vector;
+    let (low, high) = positions.fold((first, first), |(low, high), pose| {
+        (low.inf(&pose.translation.vector), high.sup(&pose.translation.vector))
+    });
+    let [across, up] = [[1, 2], [0, 2], [0, 1]][(high - low).imin()];
+    let (centre, half_m) = ((low + high) / 2.0, 0.55 * (high - low).max().max(MIN_EXTENT_M));
+    let range = |axis: usize| centre[axis] - half_m..centre[axis] + half_m;
+    let name = |axis: usize| ["x (m)", "y (m)", "z (m)"][axis];
+
+    let mut chart = chart(panel).build_cartesian_2d(range(across), range(up))?;
+    (chart.configure_mesh().max_light_lines(0).label_style(FONT))
+        .x_desc(name(across))
+        .y_desc(name(up))
+        .draw()?;
+    let mut path = |label: &str, colour: RGBColor, pose: fn(&PosePair) -> Pose| -> Drawn<B> {
+        let style = colour.stroke_width(2);
+        let place =
+            |pair| (pose(pair).translation.vector[across], pose(pair).translation.vector[up]);
+        let lines = stretches(pairs).flat_map(|run| LineSeries::new(run.iter().map(place), style));
+        (chart.draw_series(lines)?.label(label))
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+        Ok(())
+    };
+    path("reference", REFERENCE, |pair| pair.reference)?;
+    path("estimate, aligned", ESTIMATE, |pair| pair.estimate)?;
+    (chart.configure_series_labels().position(SeriesLabelPosition::UpperRight))
+        .label_font(FONT)
+        .background_style(WHITE.mix(0.8))
+        .draw()
+}
+
+fn draw_errors<B: DrawingBackend>(
+    panel: &DrawingArea<B, Shift>,
+    Evaluation { pairs, ate_m, .. }: &Evaluation,
+) -> Drawn<B> {
+    let point =
+        |pair: &PosePair| (pair.stamp.seconds_since(pairs[0].stamp), pair.error_m() * 100.0);
+    let (duration_s, top_cm) =
+        (point(&pairs[pairs.len() - 1]).0, 110.0 * ate_m.max.max(MIN_EXTENT_M));
+    let mut chart = chart(panel).build_cartesian_2d(0.0..duration_s, 0.0..top_cm)?;
+    (chart.configure_mesh().max_light_lines(0).label_style(FONT))
+        .x_desc("time (s)")
+        .y_desc(format!("error of position (cm), RMSE {:.2}", ate_m.rmse * 100.0))
+        .draw()?;
+    let style = ESTIMATE.stroke_width(2);
+    let lines = stretches(pairs).flat_map(|run| LineSeries::new(run.iter().map(point), style));
+    chart.draw_series(lines).map(drop)
+}

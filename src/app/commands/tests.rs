@@ -1,0 +1,390 @@
+//! The window, operated as a user would, on the command line's own runs.
+
+#[path = "../../../tests/camera/scripted.rs"]
+#[allow(dead_code, reason = "the camera's own tests use the rest")]
+mod scripted;
+
+use super::launch::{Flags, Launcher};
+use super::{Cli, Command};
+use crate::app::job::{Input, NeverBegan, Order, Runner};
+use crate::app::ui::App;
+use bundleflow::geometry::Size;
+use bundleflow::output::TumWriter;
+use bundleflow::pipeline::{Control, Pace};
+use bundleflow::synth::Scene;
+use clap::Parser;
+use eframe::egui::accesskit::Role;
+use eframe::egui::{Key, Modifiers, pos2};
+use egui_kittest::Harness;
+use egui_kittest::kittest::Queryable;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A panel takes a few repaints to find its size.
+const SETTLING: usize = 4;
+const SAMPLE: &str = "recordings/sample";
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Slow enough that playing moves on by no frame during a test.
+const CRAWL: Pace = Pace::Times(1e-5);
+
+fn launcher(recording: &Path, out: &Path, flags: &str) -> (Arc<Launcher>, Input) {
+    let (recording, out) = (recording.to_str().unwrap(), out.to_str().unwrap());
+    let words = ["bundleflow", "replay", recording, "--backend", "cpu", "--out", out];
+    let parsed = Cli::try_parse_from(words.into_iter().chain(flags.split_whitespace())).unwrap();
+    let Some(Command::Replay(args)) = parsed.command else { unreachable!() };
+    let (input, flags) = args.into_parts();
+    (Arc::new(Launcher::new(Some(input.clone()), flags).unwrap()), input)
+}
+
+struct Window {
+    harness: Harness<'static, Option<App>>,
+    out: PathBuf,
+    _folder: tempfile::TempDir,
+}
+
+impl Window {
+    fn replay(recording: impl AsRef<Path>, flags: &str, speed: Pace) -> Self {
+        Self::new(|out| {
+            let (launcher, input) = launcher(recording.as_ref(), out, flags);
+            (launcher.runner(), Some(input), speed)
+        })
+    }
+
+    fn new(launch: impl FnOnce(&Path) -> (Runner, Option<Input>, Pace)) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let out = folder.path().join("run");
+        let (runner, input, speed) = launch(&out);
+        let show = move |ui: &mut eframe::egui::Ui, app: &mut Option<App>| {
+            let new = || App::new(ui.ctx(), runner.clone(), input.clone(), speed);
+            app.get_or_insert_with(new).ui(ui);
+        };
+        let harness = Harness::builder().with_size([1280.0, 720.0]).with_accessibility_check(false);
+        let harness = harness.build_ui_state(show, None);
+        Self { harness, out, _folder: folder }
+    }
+
+    fn labels(&self) -> Vec<String> {
+        self.harness.query_all_by_role(Role::Label).filter_map(|label| label.value()).collect()
+    }
+
+    fn shows(&self, text: &str) -> bool {
+        self.harness.query_all_by_label_contains(text).next().is_some()
+    }
+
+    #[track_caller]
+    fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        let began = Instant::now();
+        self.harness.step();
+        while !holds(self) {
+            assert!(began.elapsed() < PATIENCE, "no `{what}` in {:?}", self.labels());
+            std::thread::sleep(Duration::from_millis(10));
+            self.harness.step();
+        }
+        self.harness.run_steps(SETTLING);
+    }
+
+    #[track_caller]
+    fn wait_for(&mut self, text: &str) {
+        self.until(text, |window| window.shows(text));
+    }
+
+    #[track_caller]
+    fn wait_for_frame(&mut self, position: usize) {
+        let label = format!("Frame {position}");
+        self.until(&label, |window| window.harness.query_by_label(&label).is_some());
+    }
+
+    #[track_caller]
+    fn click(&mut self, label: &str) {
+        self.harness.get_by_role_and_label(Role::Button, label).click();
+        self.harness.run_steps(SETTLING);
+    }
+
+    fn press(&mut self, key: Key) {
+        self.harness.key_press(key);
+        self.harness.run_steps(SETTLING);
+    }
+
+    #[track_caller]
+    fn type_into(&mut self, label: &str, text: &str) {
+        let mut fields = self.harness.query_all_by_label_contains(label);
+        let is_field = |node: &egui_kittest::Node| {
+            egui_kittest::kittest::NodeT::accesskit_node(node).role() == Role::TextInput
+        };
+        fields.rfind(is_field).expect(label).focus();
+        drop(fields);
+        self.harness.step();
+        self.harness.key_press_modifiers(Modifiers::COMMAND, Key::A);
+        self.harness.event(eframe::egui::Event::Text(text.into()));
+        self.harness.run_steps(SETTLING);
+    }
+
+    fn text(&self, name: &str) -> String {
+        std::fs::read_to_string(self.out.join(name)).unwrap_or_default()
+    }
+
+    /// How many frames the tracker has reported, once it has had time for more.
+    fn tracked(&mut self) -> usize {
+        for _ in 0..20 {
+            std::thread::sleep(Duration::from_millis(20));
+            self.harness.step();
+        }
+        self.text("frames.csv").lines().count() - 1
+    }
+
+    fn close(&mut self) -> anyhow::Result<()> {
+        self.harness.state_mut().take().unwrap().close()
+    }
+}
+
+#[test]
+fn pause_holds_the_tracker_a_step_lets_one_frame_through_and_closing_saves() {
+    let mut window = Window::replay(SAMPLE, "", CRAWL);
+    window.wait_for_frame(0);
+    window.click("Pause");
+    // Faster while paused is still paused.
+    (0..7).for_each(|_| window.press(Key::ArrowUp));
+    assert_eq!(window.tracked(), 1);
+    window.click("Step");
+    window.wait_for_frame(1);
+    window.press(Key::ArrowRight);
+    window.wait_for_frame(2);
+    window.click("Back");
+    window.wait_for_frame(1);
+    assert_eq!(window.tracked(), 3);
+
+    window.close().unwrap();
+    assert_eq!(
+        window.text("trajectory.txt").lines().filter(|row| !row.starts_with('#')).count(),
+        3
+    );
+    assert!(window.text("report.json").contains("\"stopped\": true"));
+}
+
+#[test]
+fn seeking_shows_any_frame_and_the_trajectory_is_that_of_a_headless_run() {
+    let mut window = Window::replay(SAMPLE, "--frames ..12", CRAWL);
+    window.wait_for_frame(0);
+    let seek = |window: &mut Window, index: usize| {
+        let rect = window.harness.get_by_label("Timeline").rect();
+        let at = pos2(rect.left() + rect.width() * (index as f32 + 0.5) / 12.0, rect.center().y);
+        window.harness.hover_at(at);
+        window.harness.drag_at(at);
+        window.harness.drop_at(at);
+        window.wait_for_frame(index);
+    };
+    seek(&mut window, 9);
+    assert_eq!(window.tracked(), 10);
+    // Long out of memory, so its keypoints and its pairs come from the disk.
+    seek(&mut window, 2);
+    window.click("Pairs");
+    window.wait_for("Frame 2 against");
+    for tab in [Key::Num3, Key::Num4, Key::Num1] {
+        window.press(tab);
+    }
+    (0..7).for_each(|_| window.press(Key::ArrowUp));
+    window.press(Key::Space);
+    window.wait_for("saved in");
+    window.wait_for_frame(11);
+    window.close().unwrap();
+
+    let (launcher, input) = launcher(SAMPLE.as_ref(), &window.out.join("alone"), "--frames ..12");
+    launcher.carry_out(&Order { input, control: Control::default(), retry: None }, None).unwrap();
+    for name in ["trajectory.txt", "trajectory_live.txt", "frames.csv"] {
+        assert!(window.text(name).lines().count() > 12);
+        assert_eq!(window.text(name), window.text(&format!("alone/{name}")));
+    }
+}
+
+#[test]
+fn a_pair_is_selected_from_the_table() {
+    let mut window = Window::replay(SAMPLE, "--frames ..6", Pace::Times(0.2));
+    window.wait_for_frame(5);
+    window.click("Pairs");
+    window.wait_for("Frame 5 against");
+    for target in [4, 3] {
+        window.harness.get_by_label_contains(&format!("frame {target}")).click();
+        window.wait_for(&format!("Frame 5 against {target}"));
+        assert!(window.shows(&format!("dense verify of frame {target}")));
+    }
+}
+
+#[test]
+fn trouble_is_found_explained_and_mended_by_a_setting() {
+    let flags = "--frames ..8 --set verify.min_area_m2=10 --set verify.min_correlation=1 --set tracking.dense=false";
+    let mut window = Window::replay(SAMPLE, flags, CRAWL);
+    window.wait_for_frame(0);
+    window.click("Next trouble");
+    window.wait_for_frame(1);
+    assert!(window.shows("no pair passed"));
+
+    window.click("Settings");
+    window.type_into("Find", "verify.min_");
+    window.type_into("min_area_m2", "11");
+    assert!(window.shows("`verify.min_area_m2` is 11, but must be from 0 to 10"));
+    window.type_into("min_area_m2", "0.03");
+    window.click("Re-run");
+    window.wait_for("dense correlation");
+    window.click("Pairs");
+    window.wait_for("< 1");
+    window.harness.get_by_label("fails verify.min_correlation").click();
+    window.harness.run_steps(SETTLING);
+    window.type_into("min_correlation", "0.6");
+    window.click("Re-run");
+    window.wait_for("(was predicted)");
+    assert!(
+        window.shows("1 of 2 tracked, keyframes 1, loops 0; it had verify.min_correlation=1.0")
+    );
+
+    window.click("Save as");
+    assert!(window.text("retry-2/settings.toml").contains("min_correlation = 0.6\n"));
+    window.click("Save as");
+    assert!(window.shows("That file exists"));
+    window.close().unwrap();
+    assert!(window.text("frames.csv").contains("predicted"));
+    assert!(!window.text("retry-2/frames.csv").contains("predicted"));
+}
+
+#[test]
+fn a_change_from_one_frame_on_leaves_the_earlier_ones_and_can_be_repeated() {
+    let mut window = Window::replay(SAMPLE, "--frames ..6", Pace::Full);
+    window.wait_for("saved in");
+    window.wait_for_frame(5);
+    window.press(Key::ArrowLeft);
+    window.wait_for_frame(4);
+    window.press(Key::S);
+    window.type_into("Find", "max_");
+    window.type_into("max_keypoints", "200");
+    window.click("Re-run, changed from here");
+    assert!(window.shows("cannot change during a run"));
+    window.click("Undo");
+    window.type_into("max_matches", "50");
+    window.click("Re-run, changed from here");
+    window.wait_for("From frame 4 this run has matching.max_matches=50");
+    window.wait_for_frame(4);
+    window.close().unwrap();
+
+    let rows = |name| window.text(name).lines().map(String::from).collect::<Vec<_>>();
+    let (first, second) = (rows("frames.csv"), rows("retry-1/frames.csv"));
+    assert!(first[..5] == second[..5] && first[5] != second[5] && second.len() == 6);
+    let flags = format!("--config {}", window.out.join("retry-1/config.toml").display());
+    let (launcher, input) = launcher(SAMPLE.as_ref(), &window.out.join("again"), &flags);
+    launcher.carry_out(&Order { input, control: Control::default(), retry: None }, None).unwrap();
+    assert_eq!(rows("again/frames.csv")[..6], second);
+}
+
+#[test]
+fn a_bad_file_is_refused_in_words_and_another_can_be_opened() {
+    let folder = tempfile::tempdir().unwrap();
+    let bad = folder.path().join("notes.bag");
+    std::fs::write(&bad, "not a recording").unwrap();
+    let mut window = Window::replay(SAMPLE, "--frames ..2", Pace::Full);
+    window.wait_for("saved in");
+    window.click("Open…");
+    window.type_into("Recording:", bad.to_str().unwrap());
+    window.click("Open");
+    window.wait_for(&format!("{}", bad.display()));
+    window.wait_for("What shall be tracked?");
+    assert!(window.close().unwrap_err().to_string().contains("notes.bag"));
+    assert!(window.text("report.json").contains("\"tracked\": 2"));
+}
+
+#[test]
+fn a_stop_while_the_input_opens_leaves_the_earlier_run_alone() {
+    let out = tempfile::tempdir().unwrap();
+    let replay = |control| {
+        let (launcher, input) = launcher(SAMPLE.as_ref(), out.path(), "--frames ..2 --force");
+        launcher.carry_out(&Order { input, control, retry: None }, None)
+    };
+    replay(Control::default()).unwrap();
+    let stopped = Control::default();
+    stopped.stop().request();
+    assert!(replay(stopped).unwrap_err().is::<NeverBegan>());
+    let report = std::fs::read_to_string(out.path().join("report.json")).unwrap();
+    assert!(report.contains("\"tracked\": 2"));
+}
+
+#[test]
+fn a_frame_of_another_size_can_be_pointed_at() {
+    let (folder, scene) = (tempfile::tempdir().unwrap(), Scene::room());
+    let writer = TumWriter::create(folder.path(), "png").unwrap();
+    for (frame, width) in [160, 160, 16].into_iter().enumerate() {
+        let image = scene.clone().with_size(Size::new(width, width * 3 / 4)).render(frame);
+        writer.write(scene.stamp(frame), &image).unwrap();
+    }
+    writer.finish(&scene.with_size(Size::new(160, 120)).calibration(), None).unwrap();
+    let mut window = Window::replay(folder.path(), "", Pace::Full);
+    window.wait_for("saved in");
+    window.wait_for_frame(2);
+    for x in (100..1200).step_by(100) {
+        for y in [150.0, 300.0] {
+            window.harness.hover_at(pos2(x as f32, y));
+            window.harness.step();
+        }
+    }
+    window.wait_for("16x12");
+    window.close().unwrap();
+}
+
+#[test]
+#[cfg(not(feature = "realsense"))]
+fn without_arguments_it_offers_a_choice_and_says_why_there_is_no_camera() {
+    let launcher = Arc::new(Launcher::new(None, Flags::default()).unwrap());
+    let mut window = Window::new(|_| (launcher.runner(), None, Pace::Full));
+    window.wait_for("Demo");
+    window.click("Camera");
+    window.wait_for("--features realsense");
+}
+
+#[test]
+fn a_camera_is_recorded_by_the_button_and_its_stall_leaves_the_window_responsive() {
+    use bundleflow::source::{self, camera};
+    use scripted::{Scripted, Step, Take, Tick};
+    let scene = bundleflow::synth::Scene::demo().with_size(scripted::SIZE);
+    let images = [0, 1, 2].map(|frame| scene.render(frame));
+    let frames = (0..60).flat_map(|frame| {
+        let (tick, image) = (Tick::steady(frame), &images[frame % 3]);
+        let samples = vec![tick.colour(image.colour().clone()), tick.depth(image.depth().clone())];
+        [Step::Deliver(samples), Step::Block(Duration::from_millis(100))]
+    });
+    // The driver then blocks for longer than the test lasts.
+    let steps = frames.chain([Step::Block(10 * PATIENCE)]).collect();
+    let driver = Scripted::single(vec![Take { calibration: scene.calibration(), steps }]);
+    let mut window = Window::new(|out| {
+        let out = out.to_owned();
+        let runner: Runner = Arc::new(move |order, watcher| {
+            let (mut flags, first) = (Flags::default(), Default::default());
+            flags.track.out = Some(out.clone());
+            let (backend, watcher) = (&bundleflow::vision::Backend::cpu(), Some(watcher));
+            let attempt = super::track::Attempt {
+                flags: &flags,
+                order,
+                backend,
+                watcher,
+                first: Some(&first),
+            };
+            super::live::track_opened(
+                &attempt,
+                camera::open(driver.clone(), &scripted::request())?,
+                None,
+            )
+        });
+        (runner, Some(Input::Camera), Pace::Full)
+    });
+    window.wait_for("USB 3.2");
+    window.click("Record");
+    window.wait_for("recording-1.mcap: ");
+    window.wait_for("waiting for the camera");
+    assert!(window.shows("colour 30.0 Hz") && window.shows("skew 0.0 ms"), "{:?}", window.labels());
+    window.click("Stop recording");
+    window.wait_for("recorded ");
+    window.press(Key::Home);
+    window.wait_for_frame(0);
+
+    let began = Instant::now();
+    window.close().unwrap();
+    assert!(began.elapsed() < PATIENCE && window.text("report.json").contains("\"usb\": \"3.2\""));
+    let recorded = source::open(window.out.join("recording-1.mcap"), &Default::default()).unwrap();
+    assert!(recorded.info().frames > Some(5), "{:?}", recorded.info());
+}

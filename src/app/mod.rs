@@ -1,0 +1,8 @@
+//! The program: its commands and its window. They use only the library's public API.
+
+mod job;
+
+#[cfg(feature = "gui")]
+mod ui;
+
+pub mod commands;

@@ -1,0 +1,103 @@
+use super::{Blocks, FusionSettings, PosedFrame, Surface, Viewer, Volume};
+use crate::geometry::{Calibration, Intrinsics, Pose, Size, Vec3};
+use crate::image::{Image, RgbdImage};
+use std::collections::HashMap;
+
+const SIZE: Size = Size::new(320, 240);
+const LENS: Intrinsics = Intrinsics::pinhole(300.0, 300.0, 159.5, 119.5);
+const RADIUS_M: f32 = 0.25;
+const RED: [u8; 3] = [200, 30, 10];
+
+/// From a metre away, a red ball around the origin if it `is_there`, inside a grey sphere of 2 m.
+fn shot(turn: [f64; 3], is_there: bool) -> PosedFrame {
+    let world_from_camera = Pose::rotation(turn.into()) * Pose::translation(0.0, 0.0, -1.0);
+    let hit = |x: usize, y: usize| {
+        let [u, v] = LENS.unproject([x as f64, y as f64]);
+        let length = u * u + v * v + 1.0;
+        let root = |radius: f64| (1.0 - length * (1.0 - radius * radius)).sqrt();
+        let ball = Some((1.0 - root(RADIUS_M.into())) / length).filter(|z| is_there && *z > 0.0);
+        ball.map_or(((1.0 + root(2.0)) / length, [99; 3]), |depth_m| (depth_m, RED))
+    };
+    let depth = Image::from_fn(SIZE, |x, y| (hit(x, y).0 * 5000.0).round() as u16);
+    let image = RgbdImage::new(Image::from_fn(SIZE, |x, y| hit(x, y).1), depth).unwrap();
+    PosedFrame { image, world_from_camera, sweep: None, mask: None }
+}
+
+fn from_all_sides() -> Vec<PosedFrame> {
+    let quarter = std::f64::consts::FRAC_PI_2;
+    let around = (0..8).map(|eighth| [0.0, 0.5 * quarter * f64::from(eighth), 0.0]);
+    around.chain([[quarter, 0.0, 0.0], [-quarter, 0.0, 0.0]]).map(|turn| shot(turn, true)).collect()
+}
+
+fn fuse(shots: &[PosedFrame]) -> Volume {
+    fuse_often(shots, 0.01, 1)
+}
+
+/// Of the ball alone.
+fn fuse_often(shots: &[PosedFrame], voxel_m: f32, times: usize) -> Volume {
+    let settings = FusionSettings { voxel_m, max_depth_m: 1.5, ..FusionSettings::default() };
+    let camera = (Calibration::registered(LENS, 5000.0), SIZE);
+    let mut viewer =
+        Viewer::new(camera, settings, &Default::default(), Default::default(), Default::default())
+            .unwrap();
+    let views: Vec<_> = shots.iter().map(|shot| viewer.view(shot).unwrap()).collect();
+    let mut blocks = Blocks::new(settings);
+    views.iter().for_each(|view| blocks.add(view));
+    let mut volume = Volume::from(blocks);
+    views.iter().cycle().take(times * views.len()).for_each(|view| volume.add(view));
+    volume
+}
+
+#[test]
+fn a_ball_becomes_a_closed_mesh_that_faces_outwards() {
+    let volume = fuse(&from_all_sides());
+    let Surface { vertices, triangles } = volume.mesh();
+    assert_eq!(vertices.len(), volume.cloud().vertices.len());
+    for vertex in &vertices {
+        let position = Vec3::from(vertex.position_m);
+        assert!((position.norm() - RADIUS_M).abs() < 0.002, "{vertex:?}");
+        assert!(position.normalize().dot(&Vec3::from(vertex.normal)) > 0.95, "{vertex:?}");
+        assert_eq!(vertex.colour, RED);
+    }
+    let (mut crossings, mut volume_m3) = (HashMap::new(), 0.0);
+    for triangle in triangles {
+        let [a, b, c] = triangle.map(|number| Vec3::from(vertices[number as usize].position_m));
+        volume_m3 += a.dot(&b.cross(&c)) / 6.0;
+        for (from, to) in [0, 1, 2].map(|side| (triangle[side], triangle[(side + 1) % 3])) {
+            *crossings.entry((from.min(to), from.max(to))).or_insert(0) += from.cmp(&to) as i32;
+        }
+    }
+    assert!(crossings.values().all(|&balance| balance == 0));
+    let truth_m3 = 4.0 / 3.0 * std::f32::consts::PI * RADIUS_M.powi(3);
+    assert!((volume_m3 / truth_m3 - 1.0).abs() < 0.01, "{volume_m3} for {truth_m3}");
+}
+
+#[test]
+fn what_is_masked_or_was_seen_through_is_left_out() {
+    let points = |shots: &[PosedFrame]| fuse(shots).cloud().vertices.len();
+    let [there, gone] = [true, false].map(|is_there| move || shot([0.0; 3], is_there));
+    assert!(points(&[there(), there()]) > 1500);
+    assert_eq!(points(&[there(), there(), gone()]), 0);
+    assert_eq!(points(&[gone(), there(), there()]), 0);
+
+    let mask = Some(Image::from_fn(Size::new(8, 6), |x, _| if x < 4 { 255 } else { 128 }));
+    let half = fuse(&[PosedFrame { mask, ..there() }]).cloud().vertices;
+    assert!(half.len() > 600 && half.iter().all(|vertex| vertex.position_m[0] > 0.0));
+}
+
+#[test]
+fn a_bar_that_is_too_narrow_for_the_dense_grid_is_kept() {
+    let depth = Image::from_fn(SIZE, |x, _| if (157..164).contains(&x) { 6000 } else { 12500 });
+    let image = RgbdImage::new(Image::filled(SIZE, RED), depth).unwrap();
+    let bar =
+        fuse(&[PosedFrame { image, world_from_camera: Pose::identity(), sweep: None, mask: None }]);
+    let vertices = bar.cloud().vertices;
+    assert!(vertices.len() > 80, "{}", vertices.len());
+    assert!(vertices.iter().all(|vertex| (vertex.position_m[2] - 1.2).abs() < 0.002));
+}
+
+#[test]
+fn a_count_of_views_never_overflows() {
+    let points = |times| fuse_often(&[shot([0.0; 3], true)], 0.05, times).cloud().vertices.len();
+    assert!(points(1) > 20 && points(256) == points(1));
+}

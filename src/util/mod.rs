@@ -1,0 +1,5 @@
+//! Plumbing that knows nothing of SLAM.
+
+pub(crate) mod atomic;
+pub(crate) mod settings;
+pub(crate) mod text;
