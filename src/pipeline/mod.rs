@@ -12,7 +12,6 @@
 mod accumulate;
 mod candidates;
 mod capture;
-mod change;
 mod control;
 #[cfg(test)]
 mod faults;
@@ -36,7 +35,6 @@ pub use crate::map::MapSettings;
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
 pub use crate::util::settings::OutOfRange;
 pub(crate) use capture::decoders;
-pub use change::Change;
 pub use control::{Control, Pace, Stop};
 pub use features::{Feature, FeatureMatch, PairMatch, features, pair_match};
 #[cfg(test)]
@@ -47,7 +45,7 @@ pub use report::{
     Estimate, FlowUse, FrameReport, Loss, PairReport, QueueDepths, Repeats, StageTimes, Tracking,
 };
 pub use run::{Options, PipelineError, run};
-pub use settings::{CaptureSettings, Settings, SettingsError, TrackingSettings};
+pub use settings::{CaptureSettings, Change, Settings, SettingsError, TrackingSettings};
 pub use setup::check;
 pub(crate) use setup::{Setup, StandaloneFrame};
 pub use tracker::{PushError, Tracker};

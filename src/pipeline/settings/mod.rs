@@ -1,5 +1,9 @@
 //! All settings of a run: the defaults, changed by files and by single assignments.
 
+mod change;
+
+pub use change::Change;
+
 use crate::geometry::{Calibration, NoiseSettings};
 use crate::map::MapSettings;
 use crate::util::settings::{DEFAULT_TOML, OutOfRange, settings};
@@ -46,10 +50,10 @@ settings! {
 
 /// The files in `config/presets`, each with the parts of a device's name that choose it.
 const PRESETS: [(&str, &[&str], &str); 4] = [
-    ("d405", &["D405"], include_str!("../../config/presets/d405.toml")),
-    ("d435", &["D415", "D435", "D436"], include_str!("../../config/presets/d435.toml")),
-    ("d455", &["D455", "D456", "D457"], include_str!("../../config/presets/d455.toml")),
-    ("l515", &["L515"], include_str!("../../config/presets/l515.toml")),
+    ("d405", &["D405"], include_str!("../../../config/presets/d405.toml")),
+    ("d435", &["D415", "D435", "D436"], include_str!("../../../config/presets/d435.toml")),
+    ("d455", &["D455", "D456", "D457"], include_str!("../../../config/presets/d455.toml")),
+    ("l515", &["L515"], include_str!("../../../config/presets/l515.toml")),
 ];
 
 /// Every table of `config/default.toml`, which explains each value.
@@ -78,7 +82,7 @@ pub struct Settings {
     pub calibration: Option<Calibration>,
     /// Other settings from some frames on, in order.
     #[serde(default, rename = "change", skip_serializing_if = "Vec::is_empty")]
-    pub changes: Vec<super::Change>,
+    pub changes: Vec<Change>,
 }
 
 /// Why settings cannot be used.

@@ -58,7 +58,7 @@ impl Settings {
     }
 
     /// The position of each [`Change`], and the settings after it.
-    pub(super) fn after_changes(&self) -> Result<Vec<(usize, Self)>, SettingsError> {
+    pub(crate) fn after_changes(&self) -> Result<Vec<(usize, Self)>, SettingsError> {
         let unusable = |key: &str, cause: &str| {
             Err(SettingsError::Unusable { key: key.into(), cause: cause.into() })
         };
