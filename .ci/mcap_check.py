@@ -1,6 +1,6 @@
 """Reads our MCAP files with the `mcap` and `rosbags` packages, which share no code with ours.
 
-Usage: mcap_check.py BINARY STREAMS, where STREAMS is the file that tests/convert.rs records.
+Usage: mcap_check.py BINARY STREAMS, where STREAMS is what the `every_stream` test records.
 """
 
 import resource

@@ -1,6 +1,6 @@
 //! The window, operated as a user would, on the command line's own runs.
 
-#[path = "../../../tests/camera/scripted.rs"]
+#[path = "../../../tests/integration/common/scripted.rs"]
 #[allow(dead_code, reason = "the camera's own tests use the rest")]
 mod scripted;
 

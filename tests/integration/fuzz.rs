@@ -1,0 +1,179 @@
+//! Seeded mutations of images, trajectories, settings and lists, and seeded properties.
+//!
+//! The other layouts, the bags and the map are mutated beside their own tests.
+
+use crate::common;
+use crate::common::mutate::{Random, fuzz_file, fuzz_recording, rounds};
+use crate::common::program::{Ended, bundleflow};
+use bundleflow::eval::{MAX_DIFF_S, Trajectory, evaluate};
+use bundleflow::geometry::{Calibration, Intrinsics, Pose, Size, Stamp};
+use bundleflow::image::{self, Image, RgbdImage};
+use bundleflow::pipeline::{Options, Settings, Tracker};
+use bundleflow::synth::Scene;
+use std::fs;
+
+fn pose(random: &mut Random) -> Pose {
+    let [shift, turn] = [50.0, 1.8].map(|reach| [(); 3].map(|()| random.within(reach)).into());
+    Pose::new(shift, turn)
+}
+
+fn trajectory(random: &mut Random) -> Trajectory {
+    let mut nanos = random.number() as i64 >> (1 + random.below(63));
+    let mut next = |_| {
+        nanos += 1 + random.below(2_000_000_000) as i64;
+        (Stamp::from_nanos(nanos), pose(random))
+    };
+    (0..20).map(&mut next).collect()
+}
+
+/// Tracks three small frames, and says whether the run could start.
+fn track(calibration: Calibration, settings: &Settings, images: &[RgbdImage]) -> bool {
+    let (size, backend) = (images[0].size(), common::backend());
+    let Ok(mut tracker) = Tracker::start(calibration, size, &backend, settings, Options::default())
+    else {
+        return false;
+    };
+    for (frame, image) in (0..).zip(images) {
+        _ = tracker.push(Stamp::from_nanos(33_000_000 * frame), image.clone());
+    }
+    let failure = tracker.finish().failure;
+    assert!(failure.is_none(), "{failure:?}");
+    true
+}
+
+#[test]
+fn no_mutation_of_an_image_panics() {
+    let (folder, size) = (tempfile::tempdir().unwrap(), Size::new(19, 11));
+    let file = |name: &str| folder.path().join(name);
+    let colour = Image::from_fn(size, |x, y| [x * 9, y * 20, x * y].map(|level| level as u8));
+    let flow = Image::from_fn(size, |x, y| [x as f32, -(y as f32)]);
+    image::write_colour(file("colour.png"), &colour).unwrap();
+    image::write_colour(file("colour.jpg"), &colour).unwrap();
+    image::write_depth(file("depth.png"), &colour.map(|rgb| 200 * u16::from(rgb[0]))).unwrap();
+    image::write_flo(file("flow.flo"), &flow).unwrap();
+    image::write_kitti_flow(file("flow.png"), &flow).unwrap();
+    fs::write(file("depth.pgm"), [&b"P5\n# depth\n19 11\n65535\n"[..], &[7; 418]].concat())
+        .unwrap();
+    for entry in fs::read_dir(folder.path()).unwrap() {
+        let path = &entry.unwrap().path();
+        fuzz_file(path, 1500, || {
+            image::read_colour(path).is_ok()
+                | image::read_depth(path).is_ok()
+                | image::read_flow(path).is_ok()
+        });
+    }
+}
+
+#[test]
+fn no_mutation_of_a_trajectory_panics_its_reader_or_its_score() {
+    let (folder, truth) =
+        (tempfile::tempdir().unwrap(), Scene::room().with_frames(20).trajectory());
+    let path = &folder.path().join("poses.txt");
+    truth.write(path).unwrap();
+    fuzz_file(path, 3000, || {
+        let Ok(read) = Trajectory::read(path) else { return false };
+        [(&read, &truth), (&truth, &read)].map(|(a, b)| evaluate(a, b, MAX_DIFF_S).is_ok())[0]
+    });
+}
+
+#[test]
+fn no_mutation_of_a_generated_recording_panics() {
+    for flags in ["", "--stereo"] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = bundleflow();
+        command.arg("synth").arg(folder.path()).args(["--frames", "3", "--size", "48x32"]);
+        Ended::of(command.args(flags.split_whitespace())).assert(0, &[]);
+        fuzz_recording(folder.path(), 500);
+    }
+}
+
+#[test]
+fn whatever_settings_and_calibration_are_taken_can_be_tracked_with() {
+    let (folder, scene) =
+        (tempfile::tempdir().unwrap(), Scene::demo().with_size(Size::new(96, 72)));
+    let (path, images) = (&folder.path().join("config.toml"), [0, 1, 2].map(|at| scene.render(at)));
+    let mut sound = Settings::default();
+    let mut calibration = scene.calibration();
+    calibration.colour = calibration.colour.with_distortion([0.01, 0.01, 0.001, 0.001, 0.001]);
+    let place = Pose::new([0.01; 3].into(), [0.001; 3].into());
+    calibration.depth = Some(bundleflow::geometry::DepthCamera::new(calibration.colour, &place));
+    sound.calibration = Some(calibration);
+    let whole = sound.to_toml();
+    for text in [&whole, &whole[whole.find("[calibration]").unwrap()..]] {
+        fs::write(path, text).unwrap();
+        fuzz_file(path, 400, || {
+            let mut settings = Settings::default();
+            settings.merge_file(path).is_ok()
+                && track(settings.calibration.unwrap_or(calibration), &settings, &images)
+        });
+    }
+}
+
+#[test]
+fn any_pixels_of_any_size_can_be_tracked_with() {
+    rounds("pixels", 25, |random| {
+        let size = Size::new(32 + random.below(100), 32 + random.below(100));
+        let lens = Intrinsics::pinhole(80.0, 80.0, 16.0, 16.0);
+        let mut noise = |_| {
+            let (grain, most) = (1 + random.below(9), 1 << (1 + random.below(16)));
+            let cells = Image::from_fn(size, |_, _| random.number());
+            let cell = |x: usize, y: usize| cells[[x / grain, y / grain]];
+            let colour = Image::from_fn(size, |x, y| [cell(x, y) as u8; 3]);
+            RgbdImage::new(colour, Image::from_fn(size, |x, y| ((cell(x, y) >> 8) % most) as u16))
+                .unwrap()
+                .with_depth_delay_s(random.within(1.0).powi(-9))
+        };
+        let [first, second] = [0, 1].map(&mut noise);
+        track(
+            Calibration::registered(lens, 5000.0),
+            &Settings::default(),
+            &[first.clone(), first, second],
+        )
+    });
+}
+
+#[test]
+fn a_written_trajectory_reads_back_with_exact_stamps() {
+    let path = &tempfile::NamedTempFile::new().unwrap();
+    rounds("trajectories", 300, |random| {
+        let written = trajectory(random);
+        written.write(path).unwrap();
+        let read = Trajectory::read(path).unwrap();
+        assert_eq!(read.poses().len(), 20);
+        for ((at, pose), (read_at, read)) in written.poses().iter().zip(read.poses()) {
+            assert!(at == read_at && (pose.to_matrix() - read.to_matrix()).amax() < 1e-8);
+        }
+        true
+    });
+}
+
+#[test]
+fn a_score_does_not_depend_on_the_frame_of_reference() {
+    rounds("scores", 300, |random| {
+        let (truth, other_from_world) = (trajectory(random), pose(random));
+        let nudged =
+            |&(at, pose): &(_, Pose)| (at, pose * Pose::translation(random.within(0.1), 0.0, 0.0));
+        let estimate: Trajectory = truth.poses().iter().map(nudged).collect();
+        let moved =
+            estimate.poses().iter().map(|&(at, pose)| (at, other_from_world * pose)).collect();
+        let [before, after] =
+            [estimate, moved].map(|poses| evaluate(&poses, &truth, 0.0).unwrap().ate_m.rmse);
+        assert!(
+            before > 0.01 && before < 0.1 && (before - after).abs() < 1e-9,
+            "{before}, {after}"
+        );
+        true
+    });
+}
+
+#[test]
+fn a_lens_finds_the_ray_that_it_bent() {
+    rounds("lenses", 1000, |random| {
+        let distortion = [0.2, 0.1, 0.005, 0.005, 0.05].map(|reach| random.within(reach));
+        let lens = Intrinsics::pinhole(500.0, 510.0, 320.0, 240.0).with_distortion(distortion);
+        let ray = [random.within(0.6), random.within(0.45)];
+        let found = lens.unproject(lens.project(ray));
+        assert!((found[0] - ray[0]).hypot(found[1] - ray[1]) < 1e-6, "{ray:?} and {found:?}");
+        true
+    });
+}

@@ -1,0 +1,96 @@
+//! A camera whose rows and depth are taken at different times. `--nocapture` shows the figures.
+
+use crate::common::tracked::{Tracked, small};
+use bundleflow::geometry::Pose;
+use bundleflow::image::{Image, RgbdImage};
+use bundleflow::source::{Generated, PendingFrame, Source, SourceInfo};
+use bundleflow::synth::Scene;
+
+const FRAMES: usize = 90;
+/// The rows are rendered in this many bands, each at its own time.
+const BANDS: usize = 8;
+
+/// A hand that begins to wave the camera, at up to 90 degrees a second.
+fn waved(time_s: f64) -> Pose {
+    let wave =
+        |size: f64, rad_per_s: f64| size * (rad_per_s * time_s).sin() * time_s.tanh().powi(2);
+    let [across, down] = [wave(0.1, 2.0), wave(0.04, 3.1)];
+    Pose::new([across, down, 0.0].into(), [wave(0.15, 5.9), wave(0.3, 4.3), wave(0.1, 3.3)].into())
+}
+
+#[derive(Clone)]
+struct Camera {
+    scene: Scene,
+    readout_s: f64,
+    depth_delay_s: f64,
+    /// Whether depth's stamps tell of its delay.
+    is_stamped: bool,
+}
+
+impl Camera {
+    fn new(readout_s: f64, depth_delay_s: f64, is_stamped: bool) -> Self {
+        let room = small(Scene::room()).with_frames(FRAMES);
+        let start = room.world_from_camera(0);
+        let scene = room.with_camera(move |frame| start * waved(frame as f64 / 30.0));
+        Self { scene, readout_s, depth_delay_s, is_stamped }
+    }
+
+    fn take(&self, frame: usize) -> RgbdImage {
+        let (size, start) = (self.scene.size(), self.scene.world_from_camera(0));
+        let count = if self.readout_s == 0.0 { 1 } else { BANDS };
+        let [colour, depth] = [0.0, self.depth_delay_s].map(|delay_s| {
+            let band = |band: usize| {
+                let row_s = self.readout_s * ((band as f64 + 0.5) / count as f64 - 0.5);
+                let pose = start * waved(frame as f64 / 30.0 + row_s + delay_s);
+                self.scene.clone().with_camera(move |_| pose).render(frame)
+            };
+            (0..count).map(band).collect::<Vec<_>>()
+        });
+        let band = |y: usize| y * count / size.height;
+        RgbdImage::unregistered(
+            Image::from_fn(size, |x, y| colour[band(y)].colour()[[x, y]]),
+            Image::from_fn(size, |x, y| depth[band(y)].depth()[[x, y]]),
+        )
+        .with_depth_delay_s(if self.is_stamped { self.depth_delay_s } else { 0.0 })
+    }
+
+    /// The readout and delay that tracking finds in ms, and its ATE in cm.
+    fn track(&self, changes: &[&str]) -> [f64; 3] {
+        let scene = self.scene.clone();
+        let mut frames = Frames(Generated::new(scene.clone()), self.clone());
+        let run = Tracked::with_settings(&mut frames, scene, changes);
+        let (timing, ate_cm) = (run.outcome.timing, run.ate_cm(run.trajectory()));
+        println!("{timing:.4?}, ATE {ate_cm:.2} cm");
+        assert_eq!(run.trajectory().poses().len(), FRAMES);
+        [1e3 * timing.readout_s, 1e3 * timing.depth_delay_s, ate_cm]
+    }
+}
+
+struct Frames(Generated, Camera);
+
+impl Source for Frames {
+    fn info(&self) -> &SourceInfo {
+        self.0.info()
+    }
+
+    fn next_frame(&mut self) -> Option<PendingFrame> {
+        let (PendingFrame { position, stamp, .. }, camera) = (self.0.next_frame()?, self.1.clone());
+        Some(PendingFrame::stored(position, stamp, move || Ok(camera.take(position))))
+    }
+}
+
+#[test]
+fn a_rolling_shutter_and_late_depth_are_found_and_taken_out() {
+    let camera = Camera::new(0.03, 0.015, false);
+    let [readout_ms, delay_ms, ate_cm] = camera.track(&[]);
+    assert!((readout_ms - 30.0).abs() < 5.0 && (delay_ms - 15.0).abs() < 3.0);
+    assert!(ate_cm < 0.6 * camera.track(&["shutter.correct=false"])[2]);
+}
+
+#[test]
+fn a_global_shutter_is_found_to_be_one_and_stamps_explain_late_depth() {
+    let camera = Camera::new(0.0, 0.015, true);
+    let [readout_ms, delay_ms, ate_cm] = camera.track(&[]);
+    assert!(readout_ms.abs() < 1.5 && delay_ms.abs() < 1.5);
+    assert!(ate_cm < 0.6 * camera.track(&["shutter.correct=false"])[2]);
+}
