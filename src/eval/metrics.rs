@@ -93,7 +93,7 @@ pub enum EvalError {
     #[error(
         "{matched} poses match within {max_diff_s} s, but {MIN_PAIRS} are needed: the estimate has \
          {estimate} and the reference {reference}; check that both are of one recording, \
-         or raise --max-diff"
+         or raise `max_diff_s`"
     )]
     #[non_exhaustive]
     TooFewMatches {

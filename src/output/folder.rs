@@ -25,10 +25,10 @@ const MASKS: &str = "masks";
 #[non_exhaustive]
 pub enum OutputError {
     /// The folder holds a file that a run would replace.
-    #[error("{} is already there: choose another folder with --out, or pass --force to replace that run", .0.display())]
+    #[error("{} is already there: choose another folder, or pass `replace` to replace that run", .0.display())]
     Taken(PathBuf),
     /// Another run is writing to this folder.
-    #[error("another run is still writing to {}: choose another folder with --out", .0.display())]
+    #[error("another run is still writing to {}: choose another folder", .0.display())]
     Busy(PathBuf),
     /// The system refused.
     #[error("cannot write {}: {cause}; check that the folder exists, is writable and has room", .path.display())]

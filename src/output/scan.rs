@@ -40,7 +40,8 @@ pub enum ScanError {
     },
     /// The voxels would not fit.
     #[error(
-        "the voxels would take over {0} MB; choose a larger --voxel, or raise fusion.max_memory_mb"
+        "the voxels would take over {0} MB; choose a larger `fusion.voxel_m`, or raise \
+         `fusion.max_memory_mb`"
     )]
     TooLarge(usize),
 }

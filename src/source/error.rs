@@ -48,7 +48,7 @@ pub enum SourceError {
     /// Depth from stereo was asked of a recording that cannot give it.
     #[error(
         "{}: has no stereo pair, which would be in image_0/ and image_1/, or in a RealSense's \
-         infrared streams; use `--depth sensor`",
+         infrared streams; turn `Topics::stereo` off",
         path.display()
     )]
     #[non_exhaustive]
@@ -61,8 +61,9 @@ pub enum SourceError {
     NoReadableFrame(Box<SourceError>),
     /// Nothing tells which camera it was.
     #[error(
-        "{}: the camera is unknown; pass --intrinsics fx,fy,cx,cy (and --depth-scale, unless depth \
-         has {depth_units_per_metre} units a metre), or put a calibration.toml in the folder",
+        "{}: the camera is unknown; pass `CalibrationOverride::intrinsics` \
+         (and `CalibrationOverride::depth_units_per_metre`, unless depth has \
+         {depth_units_per_metre} units a metre), or put a calibration.toml in the folder",
         path.display()
     )]
     #[non_exhaustive]
@@ -77,7 +78,7 @@ pub enum SourceError {
     /// The folder's name tells a camera whose images have another size.
     #[error(
         "the folder points to the {camera} camera, which is calibrated for {expected}, but \
-         its images are {found}; pass --intrinsics fx,fy,cx,cy for that size"
+         its images are {found}; pass `CalibrationOverride::intrinsics` for that size"
     )]
     #[non_exhaustive]
     ResizedCamera {
@@ -91,7 +92,7 @@ pub enum SourceError {
     /// The calibration is for images of another size.
     #[error(
         "the calibration from {origin} is for {expected} images, but they are {found}; correct it, \
-         or pass --intrinsics fx,fy,cx,cy for that size"
+         or pass `CalibrationOverride::intrinsics` for that size"
     )]
     #[non_exhaustive]
     Resized {
@@ -105,7 +106,8 @@ pub enum SourceError {
     /// Colour and depth differ in size, and nothing says how they relate.
     #[error(
         "{}: depth is {depth} but colour is {colour}, and {origin} gives one lens; describe the \
-         depth camera in a [depth] table of calibration.toml, or a [calibration.depth] of --config",
+         depth camera in a [depth] table of calibration.toml, or in the `depth` of \
+         `CalibrationOverride::calibration`",
         path.display()
     )]
     #[non_exhaustive]

@@ -108,7 +108,7 @@ impl Layout for ImageFolders {
             return Ok(Some(stated));
         }
         warnings
-            .push("depth is taken to be in millimetres; if it is not, pass --depth-scale".into());
+            .push("depth is taken to be in millimetres; if it is not, pass `CalibrationOverride::depth_units_per_metre`".into());
         Ok(None)
     }
 

@@ -1,9 +1,9 @@
 //! What every folder layout provides, and the source that replays any of them.
 
+use super::calibration::Sizes;
 use super::calibration::{self, Described, Stated};
+use super::calibration::{CalibrationOverride, Unknown};
 use super::folder::Folder;
-use super::given::{CalibrationOverride, Unknown};
-use super::sizes::Sizes;
 use super::units::implausible_depth;
 use super::{PendingFrame, Source, SourceError, SourceInfo, StreamInfo, StreamKind};
 use super::{bundlefusion, frame_folder, icl_nuim, image_folders, kitti, replica, scannet, tum};

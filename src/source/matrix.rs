@@ -45,7 +45,7 @@ pub(super) fn lens_from(numbers: &[f64]) -> Result<Intrinsics, String> {
             Ok(Intrinsics::pinhole(fx, fy, cx, cy))
         }
         _ => Err("is not a camera matrix; write the rows `fx 0 cx`, `0 fy cy` and `0 0 1`, \
-                  with decimal points, or pass --intrinsics fx,fy,cx,cy"
+                  with decimal points, or pass `CalibrationOverride::intrinsics`"
             .into()),
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::geometry::{Intrinsics, Stamp};
 use crate::image::Image;
+use std::fmt;
 use std::sync::Arc;
 
 /// One measurement of one stream. All stamps are capture times on one clock.
@@ -75,4 +76,66 @@ impl RawCalibration {
     pub const fn new(intrinsics: Intrinsics, baseline_m: f64) -> Self {
         Self { intrinsics, baseline_m }
     }
+}
+
+/// One of a camera's streams.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stream {
+    /// Colour images.
+    Colour,
+    /// Depth images.
+    Depth,
+    /// The left infrared camera.
+    InfraredLeft,
+    /// The right infrared camera.
+    InfraredRight,
+    /// The gyroscope.
+    Gyro,
+    /// The accelerometer.
+    Accel,
+}
+
+impl Stream {
+    pub(super) fn of(raw: &Raw) -> Self {
+        match raw {
+            Raw::Colour { .. } => Self::Colour,
+            Raw::Depth { .. } => Self::Depth,
+            Raw::Infrared { index: 2, .. } => Self::InfraredRight,
+            Raw::Infrared { .. } => Self::InfraredLeft,
+            Raw::Gyro { .. } => Self::Gyro,
+            Raw::Accel { .. } => Self::Accel,
+        }
+    }
+
+    pub(super) fn is_motion(self) -> bool {
+        matches!(self, Self::Gyro | Self::Accel)
+    }
+}
+
+impl fmt::Display for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Colour => "colour",
+            Self::Depth => "depth",
+            Self::InfraredLeft => "left infrared",
+            Self::InfraredRight => "right infrared",
+            Self::Gyro => "gyroscope",
+            Self::Accel => "accelerometer",
+        })
+    }
+}
+
+/// The clock that a sample was stamped by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Domain {
+    /// The camera's: 32 bits of microseconds, which wrap every 71.6 minutes.
+    Hardware,
+    /// The camera's, fitted to the computer's. It can step backwards.
+    Global,
+    /// The computer's, on arrival.
+    System,
 }

@@ -31,7 +31,7 @@ pub(super) fn implausible_depth(depth: &Image<u16>, units_per_metre: f64) -> Opt
     (!PLAUSIBLE_MEDIAN_M.contains(&median_m)).then(|| {
         format!(
             "the first frame's median depth is {median_m:.3} m at {units_per_metre} units a metre; \
-             if the scene was not so, pass --depth-scale (1000 for millimetres, 4000 for an L515, \
+             if the scene was not so, pass `CalibrationOverride::depth_units_per_metre` (1000 for millimetres, 4000 for an L515, \
              5000 for TUM, 10000 for a D405)"
         )
     })

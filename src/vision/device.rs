@@ -8,14 +8,14 @@ use bytemuck::Pod;
 pub enum VisionError {
     /// CUDA was asked of a build without it.
     #[error(
-        "this build has no CUDA backend: rebuild with `--features cuda` as the README shows, \
-         or use `--backend cpu`"
+        "this build has no CUDA backend: rebuild with the `cuda` feature as the README shows, \
+         or use `Backend::cpu`"
     )]
     CudaNotBuilt,
     /// The driver offers no usable device.
     #[error(
         "no CUDA device can be used: {0}. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, \
-         or use `--backend cpu`"
+         or use `Backend::cpu`"
     )]
     NoDevice(String),
     /// A driver call failed.

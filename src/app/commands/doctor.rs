@@ -13,7 +13,7 @@ struct Findings(String);
 
 impl Findings {
     fn add(&mut self, topic: &str, finding: impl std::fmt::Display) {
-        self.0 += &format!("{topic:<12}{finding}\n");
+        self.0 += &crate::app::hints::with_flags(&format!("{topic:<12}{finding}\n"));
     }
 
     fn next_step(&mut self, step: impl std::fmt::Display) {

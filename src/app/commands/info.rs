@@ -3,6 +3,7 @@
 mod map;
 
 use super::input::Input;
+use crate::app::hints;
 use bundleflow::geometry::{DepthCamera, Intrinsics, Stamp};
 use bundleflow::pipeline::SavedMap;
 use bundleflow::source::{self, StreamInfo, StreamKind};
@@ -85,9 +86,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn describe(input: &Input) -> anyhow::Result<Description> {
     let (mut source, unknown) = input.survey()?;
     let stamps: Vec<_> = std::iter::from_fn(|| source.next_frame()).map(|f| f.stamp).collect();
-    let info = source.info().clone();
+    let info = hints::source_info(source.info());
     let (has_lenses, has_units) = (unknown.lenses.is_none(), unknown.units.is_none());
-    let lacks = unknown.units.iter().chain(&unknown.lenses).map(ToString::to_string);
+    let lacks =
+        unknown.units.iter().chain(&unknown.lenses).map(|why| hints::with_flags(&why.to_string()));
     let mut warnings: Vec<_> = lacks.chain(info.warnings.clone()).collect();
     let reference = source::reference(&input.recording).unwrap_or_else(|error| {
         warnings.push(format!("the reference poses are unusable: {error}"));

@@ -127,7 +127,7 @@ pub fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", super::hints::error(&error));
             ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
         }
     }

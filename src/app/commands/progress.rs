@@ -51,6 +51,7 @@ impl Progress {
 
     fn warn(&mut self, text: String) {
         self.warnings += 1;
+        let text = crate::app::hints::with_flags(&text);
         let text = match self.warnings {
             ..MOST_WARNINGS => &text,
             MOST_WARNINGS => "there is more; frames.csv has all of it",

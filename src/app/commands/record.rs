@@ -167,7 +167,7 @@ pub fn start(
 ) -> anyhow::Result<Live> {
     target.iter().try_for_each(|target| tape.start(target.path, target.force))?;
     let (tape, notices) = (tape.clone(), Notices::start(print).context("cannot start a thread")?);
-    let say = move |line: String| notices.post(line);
+    let say = move |line: String| notices.post(crate::app::hints::with_flags(&line));
     let live = opened.start(move |event| match event {
         Event::Raw(raw) => {
             tape.offer(raw).iter().for_each(|warning| say(format!("warning: {warning}")))

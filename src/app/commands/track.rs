@@ -140,6 +140,7 @@ impl Attempt<'_> {
         tape: Option<Tape>,
     ) -> anyhow::Result<Run<'_>> {
         let (args, backend) = (&self.flags.track, self.backend);
+        let info = &crate::app::hints::source_info(info);
         let settings = match &self.order.retry {
             Some((settings, _)) => settings.clone(),
             None => args.apply(super::common::defaults_for(info))?,

@@ -140,7 +140,7 @@ impl Archive {
         drop(held);
         let stored =
             stored.ok_or("A camera's images are held for a few seconds. Record to keep them.")?;
-        stored.decode().map(Arc::new).map_err(|error| error.to_string())
+        stored.decode().map(Arc::new).map_err(|error| crate::app::hints::error(&error.into()))
     }
 }
 

@@ -156,7 +156,7 @@ impl Log {
             position: report.position,
             stamp: report.stamp,
             state: report.tracking.state(),
-            reason: report.tracking.reason(),
+            reason: report.tracking.reason().as_deref().map(crate::app::hints::with_flags),
             is_keyframe: report.is_keyframe,
             closed_loop: report.closed_loop,
             repeats: report.repeats,

@@ -2,6 +2,7 @@
 
 use super::archive::Archive;
 use super::log::Log;
+use crate::app::hints;
 use crate::app::job::{NeverBegan, Order, Runner, Start, Watcher};
 use anyhow::Context as _;
 use bundleflow::image::RgbdImage;
@@ -74,7 +75,7 @@ impl Run {
                     anyhow::bail!("the run stopped unexpectedly; this is a bug")
                 })
             });
-            own.conclude(result.as_ref().err().map(|error| format!("{error:#}")));
+            own.conclude(result.as_ref().err().map(hints::error));
             match result {
                 Err(error) if error.is::<NeverBegan>() => before.and(Err(error)),
                 result => result.and(before),
@@ -96,7 +97,7 @@ impl Run {
         let result = self.finish().context("the run before failed");
         match &result {
             Err(error) if !was_shown && !error.is::<NeverBegan>() => {
-                next.note(&format!("{error:#}"))
+                next.note(&hints::error(error))
             }
             _ => return Ok(()),
         }
@@ -181,7 +182,7 @@ impl Watcher for Shared {
 
     fn note(&self, text: &str) {
         let notes = &mut self.status.lock().notes;
-        notes.push_front(text.into());
+        notes.push_front(hints::with_flags(text));
         notes.truncate(MOST_NOTES);
     }
 

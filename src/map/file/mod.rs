@@ -57,7 +57,7 @@ pub enum MapFault {
     /// Its camera's view is too unlike that of the run.
     #[error(
         "was made with a camera that sees {0}, but this one sees {1}: use a camera and a mode with \
-         about the same view, or check --intrinsics"
+         about the same view, or check `CalibrationOverride::intrinsics`"
     )]
     OtherCamera(String, String),
     /// A run was asked to save over the map that it began with.

@@ -20,7 +20,7 @@ use std::path::PathBuf;
 #[non_exhaustive]
 pub enum RecordingError {
     /// The file exists.
-    #[error("{} is already there; choose another name, or pass --force to replace it", .0.display())]
+    #[error("{} is already there; choose another name, or pass `force` to replace it", .0.display())]
     Exists(PathBuf),
     /// The folder holds something.
     #[error("{} is not empty; give a new or empty folder", .0.display())]

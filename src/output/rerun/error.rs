@@ -20,7 +20,7 @@ pub enum RerunError {
     )]
     Target,
     /// The file is already there.
-    #[error("{} exists: choose another name, or replace it with --force", .0.display())]
+    #[error("{} exists: choose another name, or pass `replace` to replace it", .0.display())]
     Taken(PathBuf),
     /// The file could not be written.
     #[error("cannot write {}: {cause}", .path.display())]
@@ -37,7 +37,7 @@ pub enum RerunError {
     #[error("the `rerun` viewer on the PATH is {0}: install the right one with {how}", how = install())]
     OtherViewer(String),
     /// There is no screen for a viewer.
-    #[error("a viewer needs a display, and there is none: use --rerun FILE.rrd")]
+    #[error("a viewer needs a display, and there is none: use an .rrd target")]
     NoDisplay,
     /// The viewer did not come up, for this reason.
     #[error(
@@ -60,7 +60,7 @@ pub enum RerunError {
     },
     /// The viewer was closed, or stopped reading, before it had the whole run.
     #[error(
-        "the viewer at {url} {what}, so it lacks part of the run; --rerun FILE.rrd keeps all of it, \
+        "the viewer at {url} {what}, so it lacks part of the run; an .rrd target keeps all of it, \
          and {} installs a viewer that matches",
         install()
     )]

@@ -61,7 +61,7 @@ pub(super) fn account(sheet: &Sheet, report: &FrameReport) {
 
     let inspection = report.inspection.as_ref();
     if inspection.is_some_and(|inspection| inspection.pictures.is_none()) {
-        parts.push("There was no time for its pictures. `--speed` slows a replay.".into());
+        parts.push("There was no time for its pictures. A lower replay speed keeps them.".into());
     }
     let matching = inspection.and_then(|inspection| inspection.matching.as_deref());
     let drawn = matching.map(drawn_pairs).unwrap_or_default();

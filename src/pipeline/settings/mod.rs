@@ -266,7 +266,7 @@ fn unknown(key: &str) -> SettingsError {
         .min();
     let advice = match nearest {
         Some((distance, meant)) if 3 * distance <= key.len() => format!("did you mean `{meant}`?"),
-        _ => "`bundleflow config` lists them all".into(),
+        _ => "`Settings::DEFAULT_TOML` lists them all".into(),
     };
     SettingsError::Unknown { key: key.into(), advice }
 }

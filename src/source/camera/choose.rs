@@ -197,13 +197,13 @@ impl Request {
         others.retain(|plan| pixel_rate(&plan.modes[0]) < too_much);
         if !others.is_empty() {
             let modes = describe(others.iter().map(|plan| plan.modes[0]).collect());
-            advice.push(format!("--resolution and --fps can choose {modes}"));
+            advice.push(format!("`Request::size` and `Request::rate_hz` can choose {modes}"));
         } else if self.needs_infrared() {
-            advice.push("leave out --infrared".into());
+            advice.push("leave out `Request::infrared`".into());
         } else if refused.is_empty() {
             advice.push("tracking needs both, in formats that docs/camera.md lists".into());
         } else if device.is_playback {
-            advice.push("`replay` reads the file without the SDK".into());
+            advice.push("`source::open` reads the file without the SDK".into());
         }
         CameraError::Unavailable { device: device.to_string(), wanted, advice: advice.join("; ") }
     }

@@ -10,8 +10,8 @@ pub enum CameraError {
     /// The cargo feature is off.
     #[error(
         "this build has no RealSense support: install librealsense 2.56 or later and rebuild with \
-         `--features realsense` (see docs/camera.md){}",
-        bag.as_ref().map(|p| format!("; `replay {}` needs neither", p.display())).unwrap_or_default()
+         the `realsense` feature (see docs/camera.md){}",
+        bag.as_ref().map(|p| format!("; `source::open` reads {} without either", p.display())).unwrap_or_default()
     )]
     NotBuilt {
         /// The file that was to be played.
@@ -29,7 +29,7 @@ pub enum CameraError {
         bindings: String,
     },
     /// The driver sees no device.
-    #[error("no camera was found; plug one in, or run `bundleflow doctor` if one is")]
+    #[error("no camera was found; plug one in")]
     NoCamera,
     /// No device has the serial number.
     #[error("no camera has the serial number {serial}; there is {found}")]
@@ -40,7 +40,7 @@ pub enum CameraError {
         found: String,
     },
     /// There is a choice, and none was made.
-    #[error("there are several cameras, so choose one with --serial: {0}")]
+    #[error("there are several cameras, so choose one with `Request::serial`: {0}")]
     Several(String),
     /// The device cannot deliver what was asked for.
     #[error("{device} cannot deliver {wanted}; {advice}")]

@@ -4,8 +4,8 @@ use super::pairing::Pair;
 use super::reader::{Reader, no_answer};
 use super::session::{Session, Shared};
 use super::{Camera, CameraError, CameraReport, Device, Driver, Plan, Request, Started, Stream};
-use crate::source::given::join;
-use crate::source::sizes::Sizes;
+use crate::source::calibration::Sizes;
+use crate::source::calibration::join;
 use crate::source::{
     PendingFrame, Raw, RawCalibration, Source, SourceInfo, StreamInfo, StreamKind,
 };
@@ -100,7 +100,7 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
         return Err(CameraError::Unavailable {
             device: device.to_string(),
             wanted: "the baseline of its infrared pair".into(),
-            advice: "use `--depth sensor`".into(),
+            advice: "turn `Request::stereo` off".into(),
         });
     }
     if colour != wanted && !device.is_playback {
@@ -113,7 +113,7 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
     if request.infrared && !request.stereo && request.emitter && !device.is_playback {
         warnings.push(
             "the projector's dots will be in the infrared images, and move with the camera: good \
-             for stereo, but pass `--emitter off` if features are to be tracked in them"
+             for stereo, but turn `Request::emitter` off if features are to be tracked in them"
                 .into(),
         );
     }

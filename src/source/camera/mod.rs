@@ -12,14 +12,14 @@ mod pairing;
 mod reader;
 #[cfg(feature = "realsense")]
 mod realsense;
-mod report;
 mod session;
 
+pub use super::camera_report::{CameraReport, StreamReport};
+pub use super::raw::{Domain, Stream};
 pub use choose::{Preset, Request};
-pub use driver::{Camera, Control, Device, Domain, Driver, Mode, Plan, Sample, Started, Stream};
+pub use driver::{Camera, Control, Device, Driver, Mode, Plan, Sample, Started};
 pub use error::CameraError;
 pub use live::{Event, Live, Opened, open};
-pub use report::{CameraReport, StreamReport};
 
 use std::path::Path;
 use std::sync::Arc;

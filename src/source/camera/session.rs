@@ -254,9 +254,9 @@ impl Session {
         let advice = if colour_hz.min(depth_hz) >= least_hz {
             "their capture times do not agree; check the camera's firmware and kernel driver"
         } else if colour_missed_hz + depth_missed_hz > 0.1 * rate_hz {
-            "frames are lost on the way; try another port or cable, or a lower --resolution or --fps"
+            "frames are lost on the way; try another port or cable, or a lower `Request::size` or `Request::rate_hz`"
         } else {
-            "the light may be too dim for this rate; add light, or fix --exposure"
+            "the light may be too dim for this rate; add light, or fix `Request::colour_exposure`"
         };
         let rates = format!("colour comes at {colour_hz:.0} Hz and depth at {depth_hz:.0} Hz");
         self.warn(

@@ -1,9 +1,10 @@
 //! Puts together what a bag says of its lenses.
 
 use super::catalogue::Topic;
-use super::error::{BagFault, Parsed};
+use super::error::Parsed;
 use super::lens::Stated;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
+use crate::source::BagFault;
 
 /// What a recording says of its camera. Each string tells where.
 pub(super) struct Statements {
@@ -56,7 +57,7 @@ impl Rig<'_> {
             if place.is_none() {
                 warnings.push(format!(
                     "nothing tells {depth_name} from the camera of {colour_name}, so it is taken \
-                     for aligned; if it is not, pass --config with a [calibration] table"
+                     for aligned; if it is not, pass `CalibrationOverride::calibration`"
                 ));
             }
             return registered(colour);

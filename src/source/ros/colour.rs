@@ -38,7 +38,7 @@ pub(super) fn decode(picture: &Picture<'_>) -> Parsed<Image<[u8; 3]>> {
             }
             Some(pattern) => demosaic(&picture.map(rows, |[value]| value)?, pattern),
             None => Err(format!(
-                "`{}` is not a known colour encoding; choose another --colour-topic",
+                "`{}` is not a known colour encoding; choose another `Topics::colour`",
                 picture.format
             )),
         },

@@ -30,7 +30,7 @@ pub(super) fn decode(picture: &Picture<'_>, gain: f64) -> Parsed<Image<u16>> {
         }
         (Some(_), _) => {
             return Err(format!(
-                "`{}` is a picture, not depth; choose another --depth-topic",
+                "`{}` is a picture, not depth; choose another `Topics::depth`",
                 picture.format
             ));
         }

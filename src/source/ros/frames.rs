@@ -2,7 +2,7 @@
 
 use super::catalogue::{Shot, Topic};
 use super::container::{MAX_BYTES, Store, unzstd};
-use super::error::{BagFault, Parsed};
+use super::error::Parsed;
 use super::infrared::RightCamera;
 use super::picture::Picture;
 use super::timeline::Pair;
@@ -10,6 +10,7 @@ use super::wire::Dialect;
 use super::{colour, depth};
 use crate::geometry::{Size, Stamp};
 use crate::image::{Image, RgbdImage, StereoPair};
+use crate::source::BagFault;
 use crate::source::sdk::units_per_metre;
 
 struct Stream {

@@ -2,10 +2,10 @@
 
 use super::calibration::Statements;
 use super::catalogue::{Catalogue, Shot, Topic};
-use super::error::BagFault;
 use super::topics::{Topics, role};
 use crate::eval::associate;
 use crate::geometry::Stamp;
+use crate::source::BagFault;
 use crate::source::StreamKind;
 
 /// What tells the left camera's topic from the right one's, for the SDK and for its ROS driver.

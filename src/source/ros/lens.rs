@@ -3,7 +3,7 @@
 use super::error::Parsed;
 use super::wire::Wire;
 use crate::geometry::{Intrinsics, LensModel, Size};
-use crate::source::sizes::resized;
+use crate::source::calibration::resized;
 use nalgebra::{Matrix3, Vector3};
 
 /// A lens as it is stated.

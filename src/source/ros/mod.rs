@@ -21,13 +21,12 @@ mod topics;
 mod transforms;
 mod wire;
 
-pub use error::BagFault;
 pub use topics::Topics;
 
-use super::given::{CalibrationOverride, Units, Unknown, join};
-use super::sizes::Sizes;
+use super::calibration::Sizes;
+use super::calibration::{CalibrationOverride, Units, Unknown, join};
 use super::units::{STEREO_UNITS_PER_METRE, implausible_depth};
-use super::{PendingFrame, Source, SourceError, SourceInfo};
+use super::{BagFault, PendingFrame, Source, SourceError, SourceInfo};
 use crate::geometry::Stamp;
 use calibration::{Rig, Statements};
 use catalogue::{Catalogue, Topic};

@@ -1,10 +1,10 @@
 //! Tells what each topic holds, and chooses the two that are tracked.
 
 use super::catalogue::{Catalogue, Topic};
-use super::error::BagFault;
 use super::picture::pixel_encoding;
 use super::{realsense, standard};
 use crate::geometry::Stamp;
+use crate::source::BagFault;
 use crate::source::{StreamInfo, StreamKind};
 use std::cmp::Reverse;
 
@@ -12,11 +12,11 @@ use std::cmp::Reverse;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Topics {
-    /// `--colour-topic`.
+    /// The topic of the colour images.
     pub colour: Option<String>,
-    /// `--depth-topic`. With `stereo`, the topic of the left image.
+    /// The topic of the depth images or, with `stereo`, of the left images.
     pub depth: Option<String>,
-    /// `--depth stereo`: frames bring a pair in place of depth. Without depth, they do anyway.
+    /// Whether frames bring a pair in place of depth. Without depth, they do anyway.
     pub stereo: bool,
 }
 
@@ -105,7 +105,7 @@ pub(super) fn choose<'a>(
         let all: Vec<_> = images.iter().map(|t| format!("{} ({})", t.name, encoding(t))).collect();
         let choices = match all[..] {
             [] => "it holds no whole image at all".into(),
-            _ => format!("pass --{noun}-topic with one of {}", all.join(", ")),
+            _ => format!("pass `Topics::{noun}` with one of {}", all.join(", ")),
         };
         let wanted = name.as_ref().map_or(format!("{noun} images"), |n| format!("images on {n}"));
         if found.is_empty() { Err(BagFault::NoTopic { wanted, choices }) } else { Ok(found) }
@@ -130,7 +130,8 @@ pub(super) fn choose<'a>(
         let others = all.iter().map(|topic| topic.name.as_str()).filter(|&n| n != chosen.name);
         let others = others.collect::<Vec<_>>().join(" or ");
         if !others.is_empty() {
-            warnings.push(format!("{noun} is {}; --{noun}-topic can choose {others}", chosen.name));
+            warnings
+                .push(format!("{noun} is {}; `Topics::{noun}` can choose {others}", chosen.name));
         }
     }
     Ok(chosen)

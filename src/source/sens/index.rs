@@ -2,7 +2,7 @@
 
 use crate::geometry::Size;
 use crate::image::MAX_PIXELS;
-use crate::source::sizes::Sizes;
+use crate::source::calibration::Sizes;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 

@@ -3,10 +3,10 @@
 mod index;
 mod pixels;
 
+use super::calibration::Sizes;
 use super::calibration::{self, Described, Stated};
-use super::given::{CalibrationOverride, Unknown};
+use super::calibration::{CalibrationOverride, Unknown};
 use super::matrix::{extrinsics_from, lens_from, of_colour_camera, pose_from};
-use super::sizes::Sizes;
 use super::units::implausible_depth;
 use super::{PendingFrame, Source, SourceError, SourceInfo, StreamInfo, StreamKind, numbered};
 use crate::eval::Trajectory;
@@ -141,8 +141,9 @@ impl Described for Sens {
         warnings: &mut Vec<String>,
     ) -> Result<(Calibration, String), SourceError> {
         let header = &self.index.header;
-        let unusable =
-            || fault(&self.path, "its intrinsics are unusable; pass --intrinsics fx,fy,cx,cy");
+        let unusable = || {
+            fault(&self.path, "its intrinsics are unusable; pass `CalibrationOverride::intrinsics`")
+        };
         let lens = |matrix: &[f64]| lens_from(matrix).map_err(|_| unusable());
         let depth = Some((lens(&header.depth_lens)?, self.colour_from_depth()?));
         let stated = Stated { depth, ..Stated::lens(lens(&header.colour_lens)?, ORIGIN.as_ref()) };

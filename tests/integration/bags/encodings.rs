@@ -115,7 +115,7 @@ fn every_depth_encoding_gives_the_same_metres() {
     }
     assert_says(
         &decoded(colour(), raw("mono16", false, &[1; 16])).unwrap_err(),
-        &["--depth-scale"],
+        &["`CalibrationOverride::depth_units_per_metre`"],
     );
     let short = compressed("16UC1; compressedDepth rvl", &headed(0.0, 0.0, &rvl[..12]));
     assert_says(&decoded(colour(), short).unwrap_err(), &["RVL"]);

@@ -201,7 +201,7 @@ fn topics_are_chosen_by_content_or_by_flag() {
     assert_eq!(info.calibration, Calibration::registered(LENS, 1000.0));
     assert_eq!(frames[0].1.colour(), clip.frames[0].1.colour());
     assert_eq!(frames[0].1.depth()[[0, 0]], 0x0707);
-    assert_says(&info.warnings.concat(), &["--colour-topic can choose /back", DEPTH]);
+    assert_says(&info.warnings.concat(), &["`Topics::colour` can choose /back", DEPTH]);
     assert!(!info.warnings.concat().contains("infra1"));
 
     let topics =
@@ -232,15 +232,21 @@ fn extrinsics_come_from_their_own_topic_too() {
 fn what_a_recording_does_not_state_is_asked_for() {
     let clip = Clip::patterned(2);
     let refusal = |word| read_bytes(&as_mcap(&without(clip.ros(true), word))).unwrap_err();
-    assert_says(&refusal("color/camera_info"), &["color/camera_info", "--intrinsics"]);
-    assert_says(&refusal("tf_static"), &["/tf_static", "--config"]);
-    assert_says(&refusal("depth"), &["no depth images", "--depth-topic", COLOUR]);
+    assert_says(
+        &refusal("color/camera_info"),
+        &["color/camera_info", "`CalibrationOverride::intrinsics`"],
+    );
+    assert_says(&refusal("tf_static"), &["/tf_static", "`CalibrationOverride::calibration`"]);
+    assert_says(&refusal("depth"), &["no depth images", "`Topics::depth`", COLOUR]);
 
     let mut unitless = clip.clone();
     unitless.calibration.depth_units_per_metre = f64::INFINITY;
     let folder = scratch();
     let path = save(folder.path(), "a", &write::ros1(&unitless.sdk(false), "none", true).bytes);
-    assert_says(&read(&path).unwrap_err(), &["does not state the unit", "--depth-scale"]);
+    assert_says(
+        &read(&path).unwrap_err(),
+        &["does not state the unit", "`CalibrationOverride::depth_units_per_metre`"],
+    );
     let given = CalibrationOverride::NONE.with_depth_units_per_metre(Some(4000.0));
     let (info, frames) = read_with(&path, &given, &Topics::default()).unwrap();
     assert!(info.calibration.depth_units_per_metre == 4000.0 && frames == clip.frames);

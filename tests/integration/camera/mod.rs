@@ -39,7 +39,7 @@ fn a_camera_is_chosen_by_serial() {
     assert_eq!((info.size, info.calibration), (Size::new(640, 480), CALIBRATION));
     assert_eq!((info.camera.as_deref(), info.warnings.len()), (Some("Intel RealSense D435"), 0));
 
-    assert_says(&open(two(), |_| {}).unwrap_err(), &["--serial", "111", "222"]);
+    assert_says(&open(two(), |_| {}).unwrap_err(), &["`Request::serial`", "111", "222"]);
     let unknown = open(two(), |request| request.serial = Some("333".into()));
     assert_says(&unknown.unwrap_err(), &["333", "111", "222"]);
     assert_says(&open(driver(Vec::new()), |_| {}).unwrap_err(), &["no camera", "doctor"]);
@@ -97,7 +97,7 @@ fn infrared_warns_of_the_projector_and_the_imu_runs_where_there_is_one() {
     }
     let all = |request: &mut Request| (request.infrared, request.imu) = (true, true);
     let info = open(driver(vec![with_imu]), all).unwrap();
-    assert_says(&info.warnings.concat(), &["dots", "--emitter off"]);
+    assert_says(&info.warnings.concat(), &["dots", "`Request::emitter` off"]);
     let streams: Vec<_> = info.streams.iter().map(|s| (s.kind, s.rate_hz.unwrap())).collect();
     use StreamKind::{Accel, Gyro, Infrared};
     assert_eq!(streams[2..], [(Infrared, 30.0), (Infrared, 30.0), (Gyro, 200.0), (Accel, 250.0)]);
@@ -133,7 +133,10 @@ fn the_users_calibration_wins_unless_it_cannot_fit() {
     let usual = || driver(vec![device("1", "3.2", USB_3)]);
     let info = open(usual(), |r| r.calibration.depth_units_per_metre = Some(4000.0)).unwrap();
     assert_eq!(info.calibration.depth_units_per_metre, 4000.0);
-    assert_eq!(info.calibration_origin, "the camera; depth scale from --depth-scale");
+    assert_eq!(
+        info.calibration_origin,
+        "the camera; depth scale from `CalibrationOverride::depth_units_per_metre`"
+    );
     let lens = Intrinsics::pinhole(900.0, 900.0, 960.0, 540.0);
     let refused = open(usual(), |request| request.calibration.intrinsics = Some(lens));
     assert_says(&refused.unwrap_err(), &["outside the 640x480 image"]);
@@ -161,7 +164,9 @@ fn implausible_depth_is_warned_of_once_there_is_any() {
             Heard::start(Scripted::once(vec![Step::Deliver(samples)]), &request);
         assert!(live.next_frame().is_none());
         assert_eq!(heard.warnings().len(), warnings);
-        heard.warnings().iter().for_each(|text| assert_says(text, &["20.000 m", "--depth-scale"]));
+        heard.warnings().iter().for_each(|text| {
+            assert_says(text, &["20.000 m", "`CalibrationOverride::depth_units_per_metre`"])
+        });
     }
 }
 

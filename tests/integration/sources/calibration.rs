@@ -26,7 +26,8 @@ fn cameras_are_known_by_the_folder_s_name() {
             tum(name, VGA).info(&NONE).unwrap().calibration;
         assert_eq!((colour.fx, colour.distortion[0], depth_units_per_metre), (fx, k1, 5000.0));
     }
-    tum("fr10", VGA).assert_refused(&NONE, "the camera is unknown; pass --intrinsics fx,fy,cx,cy");
+    tum("fr10", VGA)
+        .assert_refused(&NONE, "the camera is unknown; pass `CalibrationOverride::intrinsics`");
     tum("rgbd_bonn_small", Size::new(320, 240)).assert_refused(&NONE, "calibrated for 640x480");
 }
 
@@ -71,7 +72,10 @@ fn each_origin_wins_over_the_one_before() {
     let scaled = config.with_depth_units_per_metre(Some(4000.0));
     assert_eq!(chosen(scaled), (504.0, 4000.0));
     let origin = recording.info(&scaled).unwrap().calibration_origin;
-    assert_eq!(origin, "the configuration; depth scale from --depth-scale");
+    assert_eq!(
+        origin,
+        "the configuration; depth scale from `CalibrationOverride::depth_units_per_metre`"
+    );
 }
 
 #[test]
@@ -85,7 +89,7 @@ fn the_seven_scenes_matrix_means_a_separate_depth_camera() {
     let bent = NONE.with_intrinsics(Some(LENS.with_distortion([0.1; 5])));
     let info = recording.info(&bent).unwrap();
     assert_eq!(info.calibration, Calibration::registered(LENS, 1000.0));
-    assert!(info.warnings[0].contains("--intrinsics takes depth for aligned"));
+    assert!(info.warnings[0].contains("`CalibrationOverride::intrinsics` takes depth for aligned"));
     assert!(info.warnings[1].contains("far from the centre"));
 }
 
@@ -102,5 +106,8 @@ fn bad_calibrations_name_their_origin_and_flags_get_past_them() {
 
     let flags = |units| FLAG.with_depth_units_per_metre(Some(units));
     assert_eq!(recording.info(&flags(500.0)).unwrap().calibration.colour, LENS);
-    recording.assert_refused(&flags(0.001), "depth scale from --depth-scale");
+    recording.assert_refused(
+        &flags(0.001),
+        "depth scale from `CalibrationOverride::depth_units_per_metre`",
+    );
 }

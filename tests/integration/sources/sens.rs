@@ -178,7 +178,11 @@ fn an_unusable_sens_header_is_refused_with_its_cause() {
         (CODECS_AT + 4, &[2], "OCCI"),
         (CODECS_AT + 8, &[0xFF; 8], "its images claim 4294967295x4294967295 pixels"),
         (CODECS_AT + 24, &[0; 4], "the depth scale 0 is unusable"),
-        (12 + NAME.len(), &[0; 64], "its intrinsics are unusable; pass --intrinsics"),
+        (
+            12 + NAME.len(),
+            &[0; 64],
+            "its intrinsics are unusable; pass `CalibrationOverride::intrinsics`",
+        ),
     ] {
         let message = file.replay(&file.with(at, bytes)).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");

@@ -61,7 +61,10 @@ fn pictures_of_depth_are_refused_by_name() {
 #[test]
 fn depth_of_another_shape_needs_a_camera_of_its_own() {
     let recording = recording(&[("1", "1")]);
-    recording.assert_refused(&Default::default(), "the camera is unknown; pass --intrinsics");
+    recording.assert_refused(
+        &Default::default(),
+        "the camera is unknown; pass `CalibrationOverride::intrinsics`",
+    );
     write_depth(recording.file("depth/1.png"), &Image::filled(Size::new(6, 6), 1000)).unwrap();
     recording.assert_refused(&FLAG, "1.png: depth is 6x6 but colour is 8x6");
     recording.text(

@@ -58,7 +58,7 @@ impl RealSense {
         std::fs::File::open(bag)
             .map_err(|cause| unplayable(format!("cannot be opened: {cause}")))?;
         context.add_device(bag).map(|device| vec![device]).map_err(|cause| {
-            unplayable(format!("the SDK cannot play it ({cause}); `replay` reads more files"))
+            unplayable(format!("the SDK cannot play it ({cause}); `source::open` reads more files"))
         })
     }
 
@@ -178,7 +178,9 @@ impl Driver for RealSense {
             .then(|| self.start_imu(&context, &plan.serial, &motion, &offered))
             .transpose()
             .unwrap_or_else(|error| {
-                warnings.push(format!("the IMU does not start ({error}); run `bundleflow doctor`"));
+                warnings.push(format!(
+                    "the IMU does not start ({error}); check the permissions of its device files"
+                ));
                 None
             });
         Ok((

@@ -1,6 +1,6 @@
 //! What became of everything that a camera measured.
 
-use super::{Domain, Stream};
+use super::raw::{Domain, Stream};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;

@@ -3,9 +3,9 @@
 //! Flags win over the configuration, and that over the source. Each `own` is the source's answer
 //! with its origin in words; its failure matters only if nothing overrides it.
 
-use super::SourceError;
 use super::sizes::Sizes;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
+use crate::source::SourceError;
 
 const CONFIGURATION: &str = "the configuration";
 const REMEDY: &str = "to use that, remove the [calibration] tables from the configuration";
@@ -15,17 +15,17 @@ const SAME_PX: f64 = 0.25;
 const SAME_M_OR_RAD: f64 = 1e-5;
 
 /// Depth units in a metre, and their origin.
-pub(super) type Units = (f64, String);
+pub(in crate::source) type Units = (f64, String);
 /// A calibration whose depth unit means nothing yet, and its origin.
-pub(super) type Lenses = (Calibration, String);
+pub(in crate::source) type Lenses = (Calibration, String);
 
 /// What the user says of the camera. It wins over what the recording says.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[non_exhaustive]
 pub struct CalibrationOverride {
-    /// `--intrinsics`: a pinhole, so it clears distortion and any separate depth camera.
+    /// The colour camera as a pinhole. It clears distortion and any separate depth camera.
     pub intrinsics: Option<Intrinsics>,
-    /// `--depth-scale`.
+    /// The depth scale: 1000 for millimetres.
     pub depth_units_per_metre: Option<f64>,
     /// A whole calibration from a configuration file. The two above win over it.
     pub calibration: Option<Calibration>,
@@ -58,13 +58,15 @@ impl CalibrationOverride {
         Some(join(lenses, self.units(|_| Err(()), &mut Vec::new()).ok()?).0)
     }
 
-    pub(super) fn units<E>(
+    pub(in crate::source) fn units<E>(
         &self,
         own: impl FnOnce(&mut Vec<String>) -> Result<Units, E>,
         warnings: &mut Vec<String>,
     ) -> Result<Units, E> {
         let configured = match (self.depth_units_per_metre, self.calibration) {
-            (Some(units), _) => return Ok((units, "--depth-scale".into())),
+            (Some(units), _) => {
+                return Ok((units, "`CalibrationOverride::depth_units_per_metre`".into()));
+            }
             (None, Some(whole)) => whole.depth_units_per_metre,
             (None, None) => return own(warnings),
         };
@@ -80,16 +82,17 @@ impl CalibrationOverride {
         Ok((configured, CONFIGURATION.into()))
     }
 
-    pub(super) fn lenses<E>(
+    pub(in crate::source) fn lenses<E>(
         &self,
         sizes: Sizes,
         own: impl FnOnce(&mut Vec<String>) -> Result<Lenses, E>,
         warnings: &mut Vec<String>,
     ) -> Result<Lenses, E> {
         let (chosen, origin) = match (self.intrinsics, self.calibration) {
-            (Some(Intrinsics { fx, fy, cx, cy, .. }), _) => {
-                (Calibration::registered(Intrinsics::pinhole(fx, fy, cx, cy), 0.0), "--intrinsics")
-            }
+            (Some(Intrinsics { fx, fy, cx, cy, .. }), _) => (
+                Calibration::registered(Intrinsics::pinhole(fx, fy, cx, cy), 0.0),
+                "`CalibrationOverride::intrinsics`",
+            ),
             (None, Some(whole)) => (whole, CONFIGURATION),
             (None, None) => return own(warnings),
         };
@@ -105,7 +108,7 @@ impl CalibrationOverride {
         } else if is_apart && chosen.depth.is_none() {
             warnings.push(format!(
                 "{origin} takes depth for aligned to colour, but the source says that it is not; \
-                 leave the flag out to have it aligned"
+                 leave that out to have depth aligned"
             ));
         }
         Ok((chosen, origin.into()))
@@ -114,7 +117,7 @@ impl CalibrationOverride {
 
 const SECOND_ORIGIN: &str = "; depth scale from ";
 
-impl super::SourceInfo {
+impl crate::source::SourceInfo {
     /// Where the lenses came from, and where the depth scale did.
     pub fn origins(&self) -> (&str, &str) {
         let origin = &self.calibration_origin;
@@ -123,7 +126,7 @@ impl super::SourceInfo {
 }
 
 /// The whole calibration, and where its parts came from.
-pub(super) fn join(
+pub(in crate::source) fn join(
     (lenses, origin): Lenses,
     (units, units_origin): Units,
 ) -> (Calibration, String) {
@@ -163,7 +166,7 @@ pub struct Unknown {
 }
 
 impl Unknown {
-    pub(super) fn stand_in_lenses(&mut self, why: SourceError, sizes: Sizes) -> Lenses {
+    pub(in crate::source) fn stand_in_lenses(&mut self, why: SourceError, sizes: Sizes) -> Lenses {
         self.lenses = Some(why);
         let [colour, depth] = [sizes.colour, sizes.depth].map(|size| {
             let [width, height] = [size.width, size.height].map(|side| side as f64);
@@ -173,7 +176,7 @@ impl Unknown {
         (Calibration { depth_units_per_metre: 0.0, colour, depth }, "nowhere".into())
     }
 
-    pub(super) fn stand_in_units(&mut self, why: SourceError) -> Units {
+    pub(in crate::source) fn stand_in_units(&mut self, why: SourceError) -> Units {
         self.units = Some(why);
         (1000.0, "nowhere".into())
     }

@@ -1,14 +1,14 @@
 //! The sizes of a recording's images.
 
-use super::{StreamInfo, StreamKind};
 use crate::geometry::{DepthCamera, Intrinsics, Pose, Size};
 use crate::image::RgbdImage;
+use crate::source::{StreamInfo, StreamKind};
 
 /// ScanNet's 1296x968 and 640x480 show one view, and differ by 0.004.
 const MAX_ASPECT_DIFFERENCE: f64 = 0.01;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Sizes {
+pub(in crate::source) struct Sizes {
     pub colour: Size,
     pub depth: Size,
 }
@@ -50,7 +50,7 @@ impl Sizes {
 }
 
 /// The lens of images that were resized by these factors.
-pub(super) fn resized(lens: &Intrinsics, [x, y]: [f64; 2]) -> Intrinsics {
+pub(in crate::source) fn resized(lens: &Intrinsics, [x, y]: [f64; 2]) -> Intrinsics {
     let (cx, cy) = ((lens.cx + 0.5) * x - 0.5, (lens.cy + 0.5) * y - 0.5);
     Intrinsics { fx: lens.fx * x, fy: lens.fy * y, cx, cy, ..*lens }
 }

@@ -1,12 +1,12 @@
 //! Decides which calibration a folder or a `.sens` file is read with.
 
-use super::SourceError;
-use super::cameras::KnownCamera;
-use super::folder::Folder;
-use super::given::{CalibrationOverride, Unknown, join};
-use super::layout::Layout;
+use super::overrides::{CalibrationOverride, Unknown, join};
 use super::sizes::Sizes;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
+use crate::source::SourceError;
+use crate::source::cameras::KnownCamera;
+use crate::source::folder::Folder;
+use crate::source::layout::Layout;
 use crate::util::text::{TextError, TextFile};
 use serde::Deserialize;
 use std::path::Path;
@@ -15,7 +15,7 @@ use std::path::Path;
 const MAX_OFF_CENTRE: f64 = 0.15;
 
 /// The lenses that a recording's own files give.
-pub(super) struct Stated {
+pub(in crate::source) struct Stated {
     pub colour: Intrinsics,
     /// The depth lens and `colour_from_depth`, if they are given.
     pub depth: Option<(Intrinsics, Pose)>,
@@ -51,7 +51,7 @@ impl Stated {
 }
 
 /// What a recording says of its camera. Each part is asked for only if it is needed.
-pub(super) trait Described {
+pub(in crate::source) trait Described {
     /// Its `calibration.toml`.
     fn whole(&self) -> Option<&Path> {
         None
@@ -70,7 +70,7 @@ pub(super) trait Described {
 }
 
 /// The calibration, and where it came from. `sizes` were found in `example`.
-pub(super) fn choose(
+pub(in crate::source) fn choose(
     own: &dyn Described,
     example: &Path,
     sizes: Sizes,
@@ -132,7 +132,7 @@ pub(super) fn choose(
 }
 
 /// A `calibration.toml`: the calibration, and the camera's name if it is given.
-pub(super) fn read(path: &Path) -> Result<(Calibration, Option<String>), TextError> {
+pub(in crate::source) fn read(path: &Path) -> Result<(Calibration, Option<String>), TextError> {
     // Not flattened, since an error would then lose its line.
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
