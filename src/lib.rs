@@ -33,6 +33,8 @@ mod dense;
 
 pub mod synth;
 
+mod formats;
+
 pub mod source;
 
 pub mod pipeline;

@@ -1,14 +1,14 @@
-//! Writes recordings: MCAP files, from a camera or at leisure, and TUM folders.
+//! Writes recordings: MCAP files, with or without a background thread, and TUM folders.
 
-mod mcap_file;
+mod disk;
+mod mcap_writer;
 mod messages;
 mod recorder;
-mod sink;
-mod tum_folder;
+mod tum_writer;
 
-pub use mcap_file::McapWriter;
+pub use mcap_writer::McapWriter;
 pub use recorder::{Recorder, RecorderStatus};
-pub use tum_folder::TumWriter;
+pub use tum_writer::TumWriter;
 
 use crate::geometry::Stamp;
 use crate::image::ImageError;
@@ -22,7 +22,7 @@ pub enum RecordingError {
     /// The file exists.
     #[error("{} is already there; choose another name, or pass `force` to replace it", .0.display())]
     Exists(PathBuf),
-    /// The folder holds something.
+    /// The folder is not empty.
     #[error("{} is not empty; give a new or empty folder", .0.display())]
     NotEmpty(PathBuf),
     /// The folder cannot be listed.
@@ -31,10 +31,10 @@ pub enum RecordingError {
     Unusable {
         /// The folder.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         cause: std::io::Error,
     },
-    /// The system refused.
+    /// A file or folder cannot be written.
     #[error(
         "cannot write {}: {cause}; check that the folder exists, is writable and has room",
         path.display()
@@ -42,7 +42,7 @@ pub enum RecordingError {
     Write {
         /// The file or folder.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         cause: std::io::Error,
     },
     /// A stamp does not fit a ROS message.

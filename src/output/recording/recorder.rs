@@ -1,4 +1,4 @@
-//! Records a camera on a thread of its own, dropping what the disk cannot take.
+//! Records a camera on a thread of its own, and drops what the disk cannot keep up with.
 
 use super::{McapWriter, RecordingError};
 use crate::source::{Raw, RawCalibration, SourceInfo};
@@ -8,37 +8,37 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// About a second of every stream at 848x480.
+/// The queue holds about a second of every stream at 848x480.
 pub(super) const QUEUE_BYTES: usize = 96 << 20;
 
-/// The longest wait in the queue. With the time between flushes, it is what a kill can cost.
-const MOST_WAIT: Duration = Duration::from_millis(700);
+/// The longest wait in the queue. Killing the process loses at most this and one flush period.
+const MAX_QUEUE_AGE: Duration = Duration::from_millis(700);
 
-/// A queue that is too old is cut back to this. Cutting less would part colour from its depth.
-const WAIT_AFTER_CUT: Duration = Duration::from_millis(450);
+/// A queue that is too old is trimmed to this age. Trimming less would split colour from its depth.
+const TRIMMED_QUEUE_AGE: Duration = Duration::from_millis(450);
 
-const FLUSH_EVERY: Duration = Duration::from_millis(250);
+const FLUSH_PERIOD: Duration = Duration::from_millis(250);
 
-/// A disk that takes nothing for this long has stalled. One that spins up needs less.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A write that blocks for this long has stalled. A disk that is only spinning up takes less.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How a recording is going.
+/// The progress of a recording.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct RecorderStatus {
-    /// Images and IMU readings that were written.
+    /// How many images and IMU samples were written.
     pub written: usize,
-    /// The depth images among them.
+    /// How many of those were depth images.
     pub frames: usize,
-    /// Images and IMU readings that found the queue full, or waited too long in it.
+    /// How many images and IMU samples were dropped, because the queue was full or too old.
     pub dropped: usize,
-    /// What waits in the queue.
+    /// The size of the data in the queue.
     pub queued_bytes: usize,
     /// The length of the file.
     pub bytes: u64,
-    /// The file's mean growth.
+    /// The mean rate at which the file has grown.
     pub bytes_per_s: f64,
-    /// The room left on its disk, if that is known.
+    /// The free space on the file's disk, if that is known.
     pub free_bytes: Option<u64>,
     /// Why the recording ended early, if it did. What was written until then can be read.
     pub stopped: Option<String>,
@@ -46,58 +46,69 @@ pub struct RecorderStatus {
 
 /// Writes a camera's streams to an MCAP file without ever making the caller wait.
 ///
-/// Clones share one recording. It is closed by [`Self::finish`], or when the last is dropped.
+/// Clones share one recording. It is closed by [`Self::finish`], or when the last clone is dropped.
 #[derive(Clone)]
-pub struct Recorder(Arc<Owner>);
+pub struct Recorder(Arc<CloseOnDrop>);
 
-struct Owner(Arc<Shared>);
+/// Closes the recording when the last `Recorder` goes. The writing thread does not hold it.
+struct CloseOnDrop {
+    queue: Arc<WriteQueue>,
+}
 
-struct Shared {
+/// Carries measurements to the writing thread, and the status back.
+struct WriteQueue {
     path: PathBuf,
-    patience: Duration,
-    state: Mutex<State>,
+    stall_timeout: Duration,
+    state: Mutex<QueueState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
-    /// Each with the time when it was offered.
-    queue: VecDeque<(Instant, Raw)>,
+struct QueueState {
+    /// The measurements to write, each with the time at which it was offered.
+    waiting: VecDeque<(Instant, Raw)>,
     status: RecorderStatus,
-    /// Since when the thread has been at its present write.
+    /// When the writing thread began its current write. `None` while it waits for work.
     busy_since: Option<Instant>,
+    /// Whether new measurements are refused.
     closing: bool,
+    /// Whether the writing thread has finished the file.
     closed: bool,
 }
 
 impl Recorder {
-    /// Starts a file for the streams of `source`. One that exists is an error, unless `force` is set.
+    /// Creates a file for the streams of `source`. An existing file is an error, unless `force` is set.
     pub fn create(
         path: impl AsRef<Path>,
         force: bool,
         source: &SourceInfo,
         infrared: Option<RawCalibration>,
     ) -> Result<Self, RecordingError> {
-        Self::over(McapWriter::create(&path, force, source, infrared)?, path.as_ref(), PATIENCE)
+        let writer = McapWriter::create(&path, force, source, infrared)?;
+        Self::spawn(writer, path.as_ref(), STALL_TIMEOUT)
     }
 
-    pub(super) fn over(
+    pub(super) fn spawn(
         writer: McapWriter,
         path: &Path,
-        patience: Duration,
+        stall_timeout: Duration,
     ) -> Result<Self, RecordingError> {
-        let (state, changed) = Default::default();
-        let shared = Arc::new(Shared { path: path.into(), patience, state, changed });
-        let recorder = Self(Arc::new(Owner(shared.clone())));
+        let queue = Arc::new(WriteQueue {
+            path: path.into(),
+            stall_timeout,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        });
+        let recorder = Self(Arc::new(CloseOnDrop { queue: queue.clone() }));
         let thread = std::thread::Builder::new().name("recorder".into());
-        thread.spawn(move || shared.run(writer)).map_err(|e| RecordingError::write(path, e))?;
+        thread.spawn(move || queue.run(writer)).map_err(|e| RecordingError::write(path, e))?;
         Ok(recorder)
     }
 
     /// Queues a measurement, or counts it as dropped. Does nothing once the recording has ended.
     pub fn offer(&self, raw: Raw) {
-        let shared = &self.0.0;
-        let mut state = shared.state();
+        let queue = &self.0.queue;
+        let mut state = queue.state();
         if state.closing {
             return;
         }
@@ -105,35 +116,36 @@ impl Recorder {
             state.status.dropped += 1;
         } else {
             state.status.queued_bytes += bytes_of(&raw);
-            state.queue.push_back((Instant::now(), raw));
-            shared.changed.notify_all();
+            state.waiting.push_back((Instant::now(), raw));
+            queue.changed.notify_all();
         }
     }
 
-    /// How it is going.
+    /// Returns the progress so far.
     pub fn status(&self) -> RecorderStatus {
-        self.0.0.state().status.clone()
+        self.0.queue.state().status.clone()
     }
 
-    /// Writes what is queued and closes the file. A stalled disk is given up after ten seconds.
+    /// Writes what is queued and closes the file. It gives up on a stalled disk after ten seconds.
     pub fn finish(self) -> RecorderStatus {
-        self.0.0.close()
+        self.0.queue.close()
     }
 }
 
-impl Drop for Owner {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        self.0.close();
+        self.queue.close();
     }
 }
 
-impl Shared {
-    /// Whoever looks also notices a stall, since the stalled thread cannot.
-    fn state(&self) -> MutexGuard<'_, State> {
+impl WriteQueue {
+    /// Locks the state. This also detects a stall, which the blocked writing thread cannot report.
+    fn state(&self) -> MutexGuard<'_, QueueState> {
         let mut state = self.state.lock();
-        let stalled = state.busy_since.is_some_and(|since| since.elapsed() > self.patience);
+        let stalled = state.busy_since.is_some_and(|since| since.elapsed() > self.stall_timeout);
         if stalled && state.status.stopped.is_none() {
-            let (path, seconds) = (self.path.display(), self.patience.as_secs_f32());
+            let path = self.path.display();
+            let seconds = self.stall_timeout.as_secs_f32();
             state.stop(format!("{path}: the disk took nothing for {seconds} s; use a faster one"));
         }
         state
@@ -148,7 +160,7 @@ impl Shared {
             if state.closed || state.status.stopped.is_some() {
                 return state.status.clone();
             }
-            self.changed.wait_for(&mut state, FLUSH_EVERY);
+            self.changed.wait_for(&mut state, FLUSH_PERIOD);
         }
     }
 
@@ -162,18 +174,19 @@ impl Shared {
         if let Err(error) = written.and(finished) {
             state.stop(error.to_string());
         }
-        (state.closed, state.busy_since) = (true, None);
+        state.closed = true;
+        state.busy_since = None;
         self.changed.notify_all();
     }
 
     fn drain(&self, writer: &mut McapWriter) -> Result<(), RecordingError> {
         let started = Instant::now();
-        let mut flushed = started;
+        let mut last_flush = started;
         loop {
             let mut state = self.state();
             state.busy_since = None;
-            let idle = |state: &mut State| state.queue.is_empty() && !state.closing;
-            let until_flush = FLUSH_EVERY.saturating_sub(flushed.elapsed());
+            let idle = |state: &mut QueueState| state.waiting.is_empty() && !state.closing;
+            let until_flush = FLUSH_PERIOD.saturating_sub(last_flush.elapsed());
             self.changed.wait_while_for(&mut state, idle, until_flush);
             state.busy_since = Some(Instant::now());
             let next = state.next();
@@ -188,24 +201,25 @@ impl Shared {
                 status.written += 1;
                 status.frames += usize::from(matches!(raw, Raw::Depth { .. }));
             }
-            if flushed.elapsed() >= FLUSH_EVERY {
-                flushed = Instant::now();
+            if last_flush.elapsed() >= FLUSH_PERIOD {
+                last_flush = Instant::now();
                 writer.flush()?;
                 let free_bytes = fs4::available_space(&self.path).ok();
                 let status = &mut self.state().status;
-                (status.bytes, status.free_bytes) = (writer.bytes(), free_bytes);
+                status.bytes = writer.bytes();
+                status.free_bytes = free_bytes;
                 status.bytes_per_s = status.bytes as f64 / started.elapsed().as_secs_f64();
             }
         }
     }
 }
 
-impl State {
-    /// What to write next. The file is kept close to the present, until no more is to come.
+impl QueueState {
+    /// Takes the next measurement to write. Stale ones are dropped first, except while closing.
     fn next(&mut self) -> Option<Raw> {
-        let waited = |state: &Self| state.queue.front().map(|(since, _)| since.elapsed());
-        if !self.closing && waited(self) > Some(MOST_WAIT) {
-            while waited(self) > Some(WAIT_AFTER_CUT) {
+        let oldest_age = |state: &Self| state.waiting.front().map(|(since, _)| since.elapsed());
+        if !self.closing && oldest_age(self) > Some(MAX_QUEUE_AGE) {
+            while oldest_age(self) > Some(TRIMMED_QUEUE_AGE) {
                 self.status.dropped += usize::from(self.pop().is_some());
             }
         }
@@ -213,15 +227,16 @@ impl State {
     }
 
     fn pop(&mut self) -> Option<Raw> {
-        let (_, raw) = self.queue.pop_front()?;
+        let (_, raw) = self.waiting.pop_front()?;
         self.status.queued_bytes -= bytes_of(&raw);
         Some(raw)
     }
 
-    fn stop(&mut self, why: String) {
-        self.status.stopped.get_or_insert(why);
-        self.status.dropped += std::mem::take(&mut self.queue).len();
-        (self.status.queued_bytes, self.closing) = (0, true);
+    fn stop(&mut self, reason: String) {
+        self.status.stopped.get_or_insert(reason);
+        self.status.dropped += std::mem::take(&mut self.waiting).len();
+        self.status.queued_bytes = 0;
+        self.closing = true;
     }
 }
 

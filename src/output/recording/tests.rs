@@ -1,7 +1,7 @@
-//! The recorder against disks that fail.
+//! Tests the recorder against disks that fail.
 
+use super::disk::Disk;
 use super::recorder::QUEUE_BYTES;
-use super::sink::Disk;
 use super::*;
 use crate::geometry::Size;
 use crate::image::Image;
@@ -13,17 +13,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Holds `room` bytes, and stalls for as long as its lock is held.
+/// A disk that holds `capacity` bytes, and stalls for as long as its lock is held.
 #[derive(Clone)]
-struct Memory {
+struct MemoryDisk {
     bytes: Arc<Mutex<Vec<u8>>>,
-    room: usize,
+    capacity: usize,
 }
 
-impl Write for Memory {
+impl Write for MemoryDisk {
     fn write(&mut self, more: &[u8]) -> io::Result<usize> {
         let mut bytes = self.bytes.lock();
-        match more.len().min(self.room - bytes.len()) {
+        match more.len().min(self.capacity - bytes.len()) {
             0 => Err(io::ErrorKind::StorageFull.into()),
             fitting => bytes.write(&more[..fitting]),
         }
@@ -34,24 +34,24 @@ impl Write for Memory {
     }
 }
 
-impl Disk for Memory {
-    fn cut_to(&mut self, length: u64) -> io::Result<()> {
+impl Disk for MemoryDisk {
+    fn truncate(&mut self, length: u64) -> io::Result<()> {
         self.bytes.lock().truncate(length as usize);
         Ok(())
     }
 }
 
-impl Memory {
-    fn with_writer(room: usize) -> (Self, McapWriter) {
-        let disk = Self { bytes: Arc::default(), room };
+impl MemoryDisk {
+    fn with_writer(capacity: usize) -> (Self, McapWriter) {
+        let disk = Self { bytes: Arc::default(), capacity };
         let source = Generated::new(Scene::named("demo").unwrap());
         let writer =
-            McapWriter::on(Box::new(disk.clone()), Path::new("x.mcap"), source.info(), None);
+            McapWriter::with_disk(Box::new(disk.clone()), Path::new("x.mcap"), source.info(), None);
         (disk, writer.unwrap())
     }
 
     /// The times of the images, read as strictly as the `mcap` crate can.
-    fn images(&self) -> Vec<u64> {
+    fn image_times_ns(&self) -> Vec<u64> {
         let bytes = self.bytes.lock();
         let messages = mcap::MessageStream::new(&bytes).unwrap().map(Result::unwrap);
         messages.filter(|m| m.channel.topic.ends_with("image_raw")).map(|m| m.log_time).collect()
@@ -73,24 +73,24 @@ fn wait_until(done: impl Fn() -> bool) {
 
 #[test]
 fn a_disk_that_fills_at_any_byte_leaves_a_closed_file() {
-    let record = |room| {
-        let (disk, mut writer) = Memory::with_writer(room);
+    let record = |capacity| {
+        let (disk, mut writer) = MemoryDisk::with_writer(capacity);
         let saved = (0..4).take_while(|&n| writer.write(&depth(n, 4)).and(writer.flush()).is_ok());
         (saved.count(), writer.finish(), disk)
     };
-    let whole = record(usize::MAX).1.unwrap() as usize;
-    for room in (150..whole).step_by(7) {
-        let (saved, finished, disk) = record(room);
-        let kept = disk.images();
-        assert!(finished.is_err() && kept.len() + 1 >= saved, "{room}: {kept:?} of {saved}");
+    let full_length = record(usize::MAX).1.unwrap() as usize;
+    for capacity in (150..full_length).step_by(7) {
+        let (saved, finished, disk) = record(capacity);
+        let kept = disk.image_times_ns();
+        assert!(finished.is_err() && kept.len() + 1 >= saved, "{capacity}: {kept:?} of {saved}");
         assert!(kept.iter().copied().eq(0..kept.len() as u64));
     }
 }
 
 #[test]
 fn a_full_disk_stops_the_recording_and_says_so() {
-    let (disk, writer) = Memory::with_writer(20_000);
-    let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::MAX).unwrap();
+    let (disk, writer) = MemoryDisk::with_writer(20_000);
+    let recorder = Recorder::spawn(writer, Path::new("x.mcap"), Duration::MAX).unwrap();
     recorder.offer(depth(0, 4));
     wait_until(|| disk.bytes.lock().len() > 500);
     wait_until(|| {
@@ -100,14 +100,14 @@ fn a_full_disk_stops_the_recording_and_says_so() {
     recorder.offer(depth(2, 4));
     let status = recorder.finish();
     assert!(status.stopped.unwrap().starts_with("cannot write x.mcap: no storage space"));
-    assert_eq!((status.queued_bytes, disk.images()[0]), (0, 0));
+    assert_eq!((status.queued_bytes, disk.image_times_ns()[0]), (0, 0));
 }
 
 #[test]
-fn a_stalled_disk_holds_up_nobody_and_memory_is_bounded() {
-    let (disk, writer) = Memory::with_writer(usize::MAX);
+fn a_stalled_disk_blocks_no_caller_and_memory_is_bounded() {
+    let (disk, writer) = MemoryDisk::with_writer(usize::MAX);
     let stall = disk.bytes.lock();
-    let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::from_secs(2)).unwrap();
+    let recorder = Recorder::spawn(writer, Path::new("x.mcap"), Duration::from_secs(2)).unwrap();
     let two_mebibytes = depth(0, 1024);
     for _ in 0..1000 {
         recorder.offer(two_mebibytes.clone());
@@ -121,15 +121,15 @@ fn a_stalled_disk_holds_up_nobody_and_memory_is_bounded() {
     // Should the disk come back, the file is closed after all.
     drop(stall);
     wait_until(|| Arc::strong_count(&disk.bytes) == 1);
-    assert_eq!(disk.images().len(), status.written + 1);
+    assert_eq!(disk.image_times_ns().len(), status.written + 1);
 }
 
 #[test]
-fn what_has_waited_too_long_gives_way_so_that_a_kill_costs_under_a_second() {
-    let (disk, writer) = Memory::with_writer(usize::MAX);
+fn stale_measurements_are_dropped_so_that_a_kill_loses_under_a_second() {
+    let (disk, writer) = MemoryDisk::with_writer(usize::MAX);
     let stall = disk.bytes.lock();
-    let recorder = Recorder::over(writer, Path::new("x.mcap"), Duration::MAX).unwrap();
-    // Larger than a chunk, so that the thread is soon held up by the disk.
+    let recorder = Recorder::spawn(writer, Path::new("x.mcap"), Duration::MAX).unwrap();
+    // Each image is larger than a chunk, so the writing thread soon blocks on the disk.
     (0..10).for_each(|nanos| recorder.offer(depth(nanos, 1024)));
     std::thread::sleep(Duration::from_secs(1));
     drop(stall);
@@ -137,5 +137,5 @@ fn what_has_waited_too_long_gives_way_so_that_a_kill_costs_under_a_second() {
     recorder.offer(depth(10, 4));
     let status = recorder.finish();
     assert!(status.dropped >= 7 && status.written + status.dropped == 11, "{status:?}");
-    assert_eq!(disk.images().last(), Some(&10));
+    assert_eq!(disk.image_times_ns().last(), Some(&10));
 }

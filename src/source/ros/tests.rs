@@ -1,30 +1,39 @@
 //! Checks a recording's calibration by registering its depth.
 
-use super::*;
+use super::decoder::FrameDecoder;
+use super::index::BagIndex;
+use super::pairing::ImagePair;
+use super::{Bag, Topics, selection};
+use crate::formats::bag::BagFiles;
 use crate::geometry::{Calibration, Size};
 use crate::image::Image;
 use crate::pipeline::{Settings, Setup};
+use crate::source::calibration::Unknown;
+use crate::source::{CalibrationOverride, Source, SourceInfo};
 use crate::vision::device::Cpu;
+use std::path::Path;
 
-/// The SDK's `align`: each depth pixel fills the rectangle between its corners, and the nearest wins.
+/// Does as the SDK's `align`: each depth pixel fills its projected rectangle, and the nearest wins.
 fn aligned_as_by_the_sdk(depth: &Image<u16>, calibration: &Calibration, size: Size) -> Image<u16> {
-    let (camera, mut aligned) = (calibration.depth.unwrap(), Image::filled(size, 0));
-    let (colour_from_depth, width) = (camera.colour_from_depth(), depth.size().width);
-    for (i, &steps) in depth.pixels().iter().enumerate().filter(|(_, steps)| **steps > 0) {
-        let depth_m = f64::from(steps) / calibration.depth_units_per_metre;
+    let camera = calibration.depth.unwrap();
+    let colour_from_depth = camera.colour_from_depth();
+    let width = depth.size().width;
+    let mut aligned = Image::filled(size, 0);
+    for (i, &raw) in depth.pixels().iter().enumerate().filter(|(_, raw)| **raw > 0) {
+        let depth_m = f64::from(raw) / calibration.depth_units_per_metre;
         let [[left, top], [right, bottom]] = [-0.5, 0.5].map(|offset| {
             let corner = [i % width, i / width].map(|at| at as f64 + offset);
             let [x, y] = camera.intrinsics.unproject(corner);
-            let seen = colour_from_depth * (nalgebra::Point3::new(x, y, 1.0) * depth_m);
+            let point = colour_from_depth * (nalgebra::Point3::new(x, y, 1.0) * depth_m);
             calibration
                 .colour
-                .project([seen.x / seen.z, seen.y / seen.z])
+                .project([point.x / point.z, point.y / point.z])
                 .map(|at| (at + 0.5) as i32)
         });
         for y in top.max(0)..=bottom.min(size.height as i32 - 1) {
             for x in left.max(0)..=right.min(size.width as i32 - 1) {
                 let pixel = &mut aligned[[x as usize, y as usize]];
-                *pixel = if *pixel == 0 { steps } else { steps.min(*pixel) };
+                *pixel = if *pixel == 0 { raw } else { raw.min(*pixel) };
             }
         }
     }
@@ -35,18 +44,18 @@ fn aligned_as_by_the_sdk(depth: &Image<u16>, calibration: &Calibration, size: Si
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_d435_depth_is_registered_as_the_sdk_aligns_it() {
     let data = std::env::var_os("BUNDLEFLOW_DATA").expect("set BUNDLEFLOW_DATA");
-    let bag = || Bag::find(&Path::new(&data).join("recordings/d435_2018.bag")).unwrap();
-    let SourceInfo { calibration, size, .. } = bag()
-        .open(&CalibrationOverride::default(), &Topics::default(), &mut Unknown::default())
-        .unwrap()
-        .info;
+    let path = Path::new(&data).join("recordings/d435_2018.bag");
+    let topics = Topics::default();
+    let bag = Bag::find(&path).unwrap();
+    let source = bag.open(&CalibrationOverride::NONE, &topics, &mut Unknown::default()).unwrap();
+    let &SourceInfo { calibration, size, .. } = source.info();
     // The SDK pairs the colour image with the second depth image.
-    let (store, catalogue) = scan(bag().files).unwrap();
-    let topics = topics::choose(&catalogue, &Topics::default(), &mut Vec::new()).unwrap();
-    let image =
-        Decoder::new(store, topics, None).frame(&[topics[0].shots[0], topics[1].shots[1]]).unwrap();
+    let (index, reader) = BagIndex::scan(BagFiles::find(&path).unwrap()).unwrap();
+    let [colour, depth] = selection::colour_and_depth(&index, &topics, &mut Vec::new()).unwrap();
+    let pair = ImagePair { colour: colour.images[0], depth: depth.images[1] };
+    let image = FrameDecoder::new(reader, colour, depth).decode(&pair).unwrap();
 
-    // The count and the sum of what pyrealsense2 2.59.2 returns.
+    // The expected count and sum are those of the image that pyrealsense2 2.59.2 returns.
     let theirs = aligned_as_by_the_sdk(image.depth(), &calibration, size);
     let filled = theirs.pixels().iter().filter(|&&mm| mm > 0).count();
     let sum_mm: u64 = theirs.pixels().iter().map(|&mm| u64::from(mm)).sum();

@@ -1,0 +1,79 @@
+//! Scans the files of a bag, and then fetches single messages from them on any thread.
+
+use super::chunk::ChunkCache;
+use super::discovery::{BagFiles, Container};
+use super::file::BagFile;
+use super::visitor::{Location, Visitor};
+use super::{mcap, ros1, sqlite, sqlite_pages};
+use crate::formats::Parsed;
+use parking_lot::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub struct BagReader {
+    paths: Vec<PathBuf>,
+    /// The open file and its index. Only one is open, since a bag may be split into thousands.
+    current: Mutex<Option<(u32, Arc<BagFile>)>>,
+    chunks: ChunkCache,
+}
+
+impl BagReader {
+    /// Shows every file to `visitor`. An unreadable file is an error only if it is the only one.
+    pub fn scan(files: BagFiles, visitor: &mut dyn Visitor) -> Parsed<Self> {
+        let BagFiles { parts, warnings } = files;
+        for warning in warnings {
+            visitor.warn(warning);
+        }
+        for (index, (path, container)) in parts.iter().enumerate() {
+            visitor.begin_file(index as u32);
+            let losses = match scan_file(path, *container, visitor) {
+                Ok(losses) => losses,
+                Err(cause) if parts.len() == 1 => return Err(cause),
+                Err(cause) => vec![format!("{cause}; it is left out")],
+            };
+            for loss in losses {
+                visitor.warn(format!("{}: {loss}", path.display()));
+            }
+        }
+        let paths = parts.into_iter().map(|(path, _)| path).collect();
+        Ok(Self { paths, current: None.into(), chunks: ChunkCache::default() })
+    }
+
+    /// Reads the bytes of a message again, as the scan delivered them.
+    pub fn fetch(&self, file_index: u32, location: Location) -> Parsed<Vec<u8>> {
+        let file = self.open(file_index)?;
+        match location {
+            Location::Uncompressed { offset, len } => file.read(offset, len.into()),
+            Location::InChunk { chunk, offset, len } => {
+                let range = offset as usize..offset as usize + len as usize;
+                self.chunks.read(file_index, &file, chunk, range)
+            }
+            Location::Row(id) => sqlite::fetch(&file, id),
+            Location::Cell(offset) => sqlite_pages::fetch(&file, offset),
+        }
+    }
+
+    fn open(&self, file_index: u32) -> Parsed<Arc<BagFile>> {
+        let mut current = self.current.lock();
+        if let Some((index, file)) = &*current
+            && *index == file_index
+        {
+            return Ok(file.clone());
+        }
+        let file = Arc::new(BagFile::open(&self.paths[file_index as usize])?);
+        *current = Some((file_index, file.clone()));
+        Ok(file)
+    }
+}
+
+/// Returns what is lost. Each loss, like the error, continues a sentence whose subject is the file.
+fn scan_file(path: &Path, container: Container, visitor: &mut dyn Visitor) -> Parsed<Vec<String>> {
+    let file = BagFile::open(path)?;
+    match container {
+        Container::Ros1 => Ok(ros1::scan(&file, visitor)),
+        Container::Mcap => Ok(mcap::scan(&file, visitor)),
+        Container::Sqlite => sqlite::scan(&file, visitor),
+        Container::Zstd => Err("is compressed as a whole; unpack it with `zstd -d`".into()),
+        Container::Unknown => Err("is empty, or its start is damaged".into()),
+    }
+}

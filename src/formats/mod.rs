@@ -1,0 +1,10 @@
+//! File and message formats. Readers and writers here take and return plain values.
+
+pub mod bag;
+pub mod bytes;
+pub mod g2o;
+pub mod ply;
+pub mod ros;
+
+/// The result of parsing untrusted bytes. The error says what is wrong with them, for the user.
+pub type Parsed<T> = Result<T, String>;

@@ -1,0 +1,102 @@
+//! Writes a folder in the layout of TUM RGB-D, with its calibration.
+
+use super::RecordingError;
+use crate::eval::{MAX_DIFF_S, Trajectory, associate};
+use crate::geometry::{Calibration, Stamp};
+use crate::image::{RgbdImage, write_colour, write_depth};
+use crossbeam::queue::SegQueue;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+/// Writes the images of frames, from any thread and in any order, and then the files that list them.
+#[derive(Debug)]
+pub struct TumWriter {
+    path: PathBuf,
+    colour_extension: String,
+    camera: Option<String>,
+    /// The colour stamp and the depth stamp of each frame that was written.
+    stamps: SegQueue<(Stamp, Stamp)>,
+}
+
+impl TumWriter {
+    /// Creates the folder, which must be new or empty. `colour_extension` is `png` or `jpg`.
+    pub fn create(
+        path: impl Into<PathBuf>,
+        colour_extension: &str,
+    ) -> Result<Self, RecordingError> {
+        let path: PathBuf = path.into();
+        // The folder is created before it is checked, since `new/../old` resolves only then.
+        let entries = fs::create_dir_all(&path).and_then(|()| fs::read_dir(&path));
+        match entries.map(|mut entries| entries.next().is_some()) {
+            Ok(true) => return Err(RecordingError::NotEmpty(path)),
+            Err(cause) => return Err(RecordingError::Unusable { path, cause }),
+            Ok(false) => {}
+        }
+        for name in ["rgb", "depth"] {
+            fs::create_dir_all(path.join(name)).map_err(|e| RecordingError::write(&path, e))?;
+        }
+        Ok(Self {
+            path,
+            colour_extension: colour_extension.into(),
+            camera: None,
+            stamps: SegQueue::new(),
+        })
+    }
+
+    /// Sets the name of the device, from which a replay chooses its preset.
+    pub fn with_camera(self, camera: Option<String>) -> Self {
+        Self { camera, ..self }
+    }
+
+    /// Saves the two images of a frame. Depth is lossless. A stereo frame without depth is an error.
+    pub fn write(&self, stamp: Stamp, image: &RgbdImage) -> Result<(), RecordingError> {
+        if image.pair().is_some() {
+            return Err(RecordingError::NoDepth);
+        }
+        let colour = format!("rgb/{stamp}.{}", self.colour_extension);
+        write_colour(self.path.join(colour), image.colour())?;
+        write_depth(self.path.join(format!("depth/{stamp}.png")), image.depth())?;
+        self.stamps.push((stamp, image.depth_stamp(stamp)));
+        Ok(())
+    }
+
+    /// Writes the calibration and the lists of frames. Until then, the folder is not a recording.
+    pub fn finish(
+        self,
+        calibration: &Calibration,
+        reference: Option<&Trajectory>,
+    ) -> Result<(), RecordingError> {
+        let write = |name: &str, text: String| {
+            let path = self.path.join(name);
+            fs::write(&path, text).map_err(|cause| RecordingError::write(path, cause))
+        };
+        if let Some(reference) = reference {
+            reference.write(self.path.join("groundtruth.txt"))?;
+        }
+        let camera =
+            self.camera.as_deref().map(|name| format!("camera = {}\n", toml::Value::from(name)));
+        let calibration = toml::to_string(calibration).expect("a calibration is plain data");
+        write("calibration.toml", camera.unwrap_or_default() + &calibration)?;
+        let (colour_stamps, depth_stamps): (Vec<_>, _) =
+            BTreeMap::from_iter(self.stamps).into_iter().unzip();
+        let depth_stamps = listed_depth_stamps(&colour_stamps, depth_stamps);
+        let streams =
+            [("depth", "png", &depth_stamps), ("rgb", &self.colour_extension, &colour_stamps)];
+        for (stream, extension, stamps) in streams {
+            // Both images of a frame are named after its colour stamp.
+            let row = |(stamp, name)| format!("{stamp} {stream}/{name}.{extension}\n");
+            let rows: String = stamps.iter().zip(&colour_stamps).map(row).collect();
+            write(&format!("{stream}.txt"), format!("# timestamp filename\n{rows}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// Depth keeps its own stamps only if a reader would associate them into the same frames.
+fn listed_depth_stamps(colour: &[Stamp], depth: Vec<Stamp>) -> Vec<Stamp> {
+    let pairs = associate(colour.iter().copied(), depth.iter().copied(), MAX_DIFF_S);
+    let pairs_alike =
+        depth.is_sorted_by(|a, b| a < b) && pairs.into_iter().eq((0..colour.len()).map(|i| (i, i)));
+    if pairs_alike { depth } else { colour.to_vec() }
+}
