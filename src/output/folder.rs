@@ -130,11 +130,11 @@ impl RunFolder {
         let mut ran = settings.clone();
         ran.calibration = Some(source.calibration);
         let header = format!(
-            "# bundleflow {} ran with these settings and `--backend {}`. Repeat it with `--config`.\n\n",
+            "# A run of bundleflow {} with `--backend {}`. Repeat it with `--config`.\n\n",
             env!("CARGO_PKG_VERSION"),
             backend.name()
         );
-        write_text(path.join(CONFIG), &(header + &ran.to_toml()))?;
+        write_text(path.join(CONFIG), &(header + &ran.to_run_toml()))?;
         let (mut live, frames) =
             (RowFile::create(path.join(LIVE))?, RowFile::create(path.join(FRAMES))?);
         live.append(format!("{}\n", Trajectory::TUM_HEADER).as_bytes())?;

@@ -1,4 +1,4 @@
-//! Declares a table of settings. Defaults, units and reasons stand once, in `config/default.toml`.
+//! Declares tables of settings. Their defaults and explanations are in `config/default.toml` alone.
 
 use serde::de::DeserializeOwned;
 use std::sync::LazyLock;
@@ -19,7 +19,7 @@ pub struct OutOfRange {
     pub key: String,
     /// The value that was given.
     pub value: String,
-    /// The values that would do.
+    /// The range that is allowed.
     pub allowed: String,
 }
 
@@ -27,11 +27,22 @@ pub(crate) fn default_table<T: DeserializeOwned>(name: &str) -> T {
     DEFAULTS[name].clone().try_into().expect("config/default.toml matches the settings types")
 }
 
+/// Each setting in `tables`, as its table's name, its own name and its value.
+pub(crate) fn entries(tables: &toml::Table) -> impl Iterator<Item = (&str, &str, &toml::Value)> {
+    tables.iter().flat_map(|(table, fields)| {
+        let fields = fields.as_table().into_iter().flatten();
+        fields.map(move |(field, value)| (table.as_str(), field.as_str(), value))
+    })
+}
+
 /// Declares the type of one table: each field as `name: type`, with `= min..=max` if bounded.
+///
+/// The public field of a retired key moves to a trailing `retired { name: type, }`. It then keeps
+/// its users compiling, but is deprecated, starts as zero, and is never written to a file.
 macro_rules! settings {
     ($(#[$meta:meta])* $name:ident in $table:literal {
         $($field:ident: $type:ty $(= $range:expr)?,)*
-    }) => {
+    } $(retired { $($retired:ident: $retired_type:ty,)* })?) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(deny_unknown_fields)]
@@ -39,6 +50,10 @@ macro_rules! settings {
         pub struct $name {
             $(#[doc = concat!("`", $table, ".", stringify!($field), "` in `config/default.toml`.")]
             pub $field: $type,)*
+            $($(/// This setting is retired.
+            #[deprecated = "this setting is retired, and the field has no effect"]
+            #[serde(default, skip_serializing)]
+            pub $retired: $retired_type,)*)?
         }
 
         impl Default for $name {
@@ -66,3 +81,25 @@ macro_rules! settings {
     };
 }
 pub(crate) use settings;
+
+#[cfg(test)]
+mod tests {
+    settings! {
+        WithRetiredField in "noise" {
+            depth_floor_m: f32,
+            depth_at_1m_m: f32,
+            keypoint_px: f32 = 0.1..=10.0,
+        } retired {
+            blur_px: f32,
+        }
+    }
+
+    #[test]
+    #[expect(deprecated, reason = "this tests a retired field")]
+    fn a_retired_field_needs_no_default_and_is_not_written() {
+        let settings = WithRetiredField { blur_px: 2.0, ..Default::default() };
+        assert_eq!(settings.validate(), Ok(()));
+        let text = toml::to_string(&settings).unwrap();
+        assert!(text.contains("keypoint_px") && !text.contains("blur_px"), "{text}");
+    }
+}

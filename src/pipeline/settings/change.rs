@@ -1,26 +1,14 @@
-//! Settings that change in the middle of a run, to try a cure where the trouble begins.
+//! Works out the settings that hold after each [`Change`], and the change between two settings.
 
-use super::{Settings, SettingsError};
-use serde::{Deserialize, Serialize};
-use toml::Table;
+use super::{Change, Settings, SettingsError};
+use crate::util::settings::{DEFAULTS, entries};
 
-/// These give the shapes of what earlier frames left behind, or choose the frames.
-const FIXED: [&str; 4] =
+/// Keys with these prefixes choose the frames, or size buffers that outlive a frame.
+const FIXED_DURING_A_RUN: [&str; 4] =
     ["capture.", "sift.max_keypoints", "scene_flow.min_width", "tracking.lag_frames"];
 
-/// Other settings, from one frame on.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Change {
-    /// The position in the recording of the first frame that has them.
-    pub from_frame: usize,
-    /// Each as `table.key=value`.
-    pub set: Vec<String>,
-}
-
 impl Settings {
-    /// The assignments, as [`Self::set`] takes them, that make these settings of `other`.
+    /// The assignments, as [`Self::set`] takes them, that turn `other` into these settings.
     #[doc(hidden)]
     pub fn differences_from(&self, other: &Self) -> Vec<String> {
         let pairs = self.values().into_iter().zip(other.values());
@@ -31,24 +19,22 @@ impl Settings {
     /// Each setting as `table.key`, with its value as TOML, in the order of `config/default.toml`.
     #[doc(hidden)]
     pub fn values(&self) -> Vec<(String, String)> {
-        // By way of text, in which an `f32` has its own shortest digits.
-        let own: Table = self.to_toml().parse().expect("settings are written as TOML");
-        let tables = crate::util::settings::DEFAULTS.iter();
-        let keys = tables.flat_map(|(name, table)| {
-            table.as_table().into_iter().flat_map(move |table| table.keys().map(move |k| (name, k)))
-        });
-        keys.map(|(name, key)| (format!("{name}.{key}"), own[name][key].to_string())).collect()
+        let own = self.to_table();
+        entries(&DEFAULTS)
+            .map(|(table, field, _)| (format!("{table}.{field}"), own[table][field].to_string()))
+            .collect()
     }
 
-    /// These settings until the frame at `position`, and `later` from there on. Their own changes
-    /// from that frame on are dropped.
+    /// Returns these settings with a change to `later` at the frame at `position`. Any changes from
+    /// that frame on are dropped.
     #[doc(hidden)]
     pub fn changing_to(&self, later: &Self, position: usize) -> Result<Self, SettingsError> {
         let mut changing = self.clone();
         changing.changes.retain(|change| change.from_frame < position);
         let set = later.differences_from(&changing.at_the_end()?);
         changing.changes.push(Change { from_frame: position, set });
-        changing.validate().map(|()| changing)
+        changing.validate()?;
+        Ok(changing)
     }
 
     /// The settings after the last [`Change`].
@@ -59,27 +45,26 @@ impl Settings {
 
     /// The position of each [`Change`], and the settings after it.
     pub(crate) fn after_changes(&self) -> Result<Vec<(usize, Self)>, SettingsError> {
-        let unusable = |key: &str, cause: &str| {
-            Err(SettingsError::Unusable { key: key.into(), cause: cause.into() })
-        };
+        let unusable = |key: &str, cause: &str| Err(SettingsError::unusable(key, cause));
         if !self.changes.is_sorted_by(|a, b| a.from_frame < b.from_frame) {
             return unusable("change.from_frame", "each must be above the one before");
         }
-        let (mut later, mut all) = (Self { changes: Vec::new(), ..self.clone() }, Vec::new());
+        let mut current = Self { changes: Vec::new(), ..self.clone() };
+        let mut schedule = Vec::new();
         for change in &self.changes {
-            later.set(&change.set)?;
-            if !later.changes.is_empty() || later.calibration != self.calibration {
+            current.set(&change.set)?;
+            if !current.changes.is_empty() || current.calibration != self.calibration {
                 return unusable("change.set", "it can hold only settings");
             }
-            for difference in later.differences_from(self) {
-                if FIXED.iter().any(|fixed| difference.starts_with(fixed)) {
+            for difference in current.differences_from(self) {
+                if FIXED_DURING_A_RUN.iter().any(|prefix| difference.starts_with(prefix)) {
                     let key = difference.split('=').next().unwrap_or_default();
                     return unusable(key, "it cannot change during a run; apply it throughout");
                 }
             }
-            all.push((change.from_frame, later.clone()));
+            schedule.push((change.from_frame, current.clone()));
         }
-        Ok(all)
+        Ok(schedule)
     }
 }
 
@@ -109,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn what_shapes_the_buffers_cannot_change() {
+    fn a_setting_that_sizes_the_buffers_cannot_change() {
         let error = Settings::default().changing_to(&with(&["sift.max_keypoints=500"]), 9);
         assert!(error.unwrap_err().to_string().contains("`sift.max_keypoints` is unusable"));
     }
