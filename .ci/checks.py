@@ -4,6 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parent.parent
+RELEASED = ROOT / "tests/released"
+
 
 def require(holds: object, claim: str) -> None:
     print(f"{'ok' if holds else 'FAILED'}: {claim}")

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from checks import require
+from checks import ROOT, require
 from rust_modules import Crates, Foreign, Item, RustPath
 
 LAYERS = [
@@ -209,7 +209,7 @@ def main(arguments: list[str]) -> None:
     if arguments == ["--self-test"]:
         self_test()
         return
-    src = Path(__file__).resolve().parent.parent / "src"
+    src = ROOT / "src"
     folders = [Path(argument.removeprefix("src/")) for argument in arguments] or [Path()]
     for folder in folders:
         if not (src / folder).exists():
