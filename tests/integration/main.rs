@@ -16,6 +16,7 @@ mod library;
 mod maps;
 mod program;
 mod real;
+mod released;
 mod replay;
 #[cfg(feature = "rerun")]
 mod rerun;
