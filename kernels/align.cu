@@ -8,22 +8,23 @@ constexpr int NOISE = 31, SUMS = 32;
 constexpr float MIN_SQUARED_GRADIENT = 4.0f;
 constexpr double DAMPING = 100.0;
 
-struct Model {
+struct AlignParams {
     Grids grids;
-    int coarse_iterations, fine_iterations;
-    float cauchy_sigmas, max_gap_m, depth_range_m, intensity_sigma, geometric_weight, photometric_weight;
-    NoiseSettings noise;
+    DepthNoise noise;
+    float keypoint_px, max_gap_m, depth_range_m, intensity_sigma, geometric_weight, photometric_weight;
 
     DEVICE float depth_variance(float depth_m) const {
         const float sigma_m = noise.depth_sigma_m(depth_m), far = depth_m / depth_range_m;
         return sigma_m * sigma_m * (1.0f + (far * far) * (far * far));
     }
 };
+static_assert(sizeof(AlignParams) == 104);
 
 struct Pass {
     int coarse;
     float strictness;
 };
+static_assert(sizeof(Pass) == 8);
 
 struct Correspondence {
     Keypoint source, target;
@@ -34,6 +35,7 @@ struct State {
     Rigid target_from_source;
     float gain;
 };
+static_assert(sizeof(State) == 52);
 
 struct Job {
     FrameView source, target;
@@ -42,6 +44,7 @@ struct Job {
     int count, padding;
     Correspondence correspondences[MAX_MATCHES];
 };
+static_assert(sizeof(Job) == 16560);
 
 DEVICE constexpr int upper(int r, int c) { return r * (11 - r) / 2 + c; }
 
@@ -66,9 +69,10 @@ struct Alignment {
     float gain, dense_weight;
     Sums sparse, dense;
 };
+static_assert(sizeof(Alignment) == 360);
 
-DEVICE void add_match(const Model& model, Pass pass, const Rigid& target_from_source, Correspondence pair, Sums& sums) {
-    const Pinhole& camera = model.grids.full;
+DEVICE void add_match(const AlignParams& params, Pass pass, const Rigid& target_from_source, Correspondence pair, Sums& sums) {
+    const Pinhole& camera = params.grids.full;
     const Keypoint source = pair.source, target = pair.target;
     const float3 point = target_from_source.apply(source.point(camera));
     if (!(point.z > 0.01f)) return;
@@ -76,8 +80,8 @@ DEVICE void add_match(const Model& model, Pass pass, const Rigid& target_from_so
     const float2 seen = camera.project(point);
     const float3 error = {seen.x - target.x, seen.y - target.y, point.z - target.depth_m};
     const float blur = 2.0f + (source.scale_px * source.scale_px + target.scale_px * target.scale_px) * (1.0f / 9.0f);
-    const float across = 1.0f / (model.noise.keypoint_px * model.noise.keypoint_px * blur);
-    const float along = 1.0f / (model.depth_variance(source.depth_m) + model.depth_variance(target.depth_m));
+    const float across = 1.0f / (params.keypoint_px * params.keypoint_px * blur);
+    const float along = 1.0f / (params.depth_variance(source.depth_m) + params.depth_variance(target.depth_m));
     const float reprojection = (error.x * error.x + error.y * error.y) * across;
     const float misfit = (reprojection + error.z * error.z * along) * pass.strictness;
     const float trust = 1.0f / (1.0f + misfit), u = camera.fx * inverse_z, v = camera.fy * inverse_z;
@@ -89,10 +93,10 @@ DEVICE void add_match(const Model& model, Pass pass, const Rigid& target_from_so
     sums.values[FITTING] += trust > 0.5f;
 }
 
-DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, const FrameView& source, const FrameView& target,
+DEVICE void add_pixel(const AlignParams& params, Pass pass, const Pinhole& camera, const FrameView& source, const FrameView& target,
                       const Rigid& target_from_source, float gain, float dense_weight, int at, Sums& sums) {
     const auto moving = [&](const FrameView& view, int x, int y) {
-        return view.pixel_odds[(y * model.grids.dense.width + x) << pass.coarse] > 0;
+        return view.pixel_odds[(y * params.grids.dense.width + x) << pass.coarse] > 0;
     };
     const int x = at % camera.width, y = at / camera.width;
     const Texel own = (pass.coarse ? source.thumbnail : source.dense)[at];
@@ -115,15 +119,15 @@ DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, cons
     const auto level = [&](int corner) { return fabsf(corners[corner].depth_m - depth_m) < 0.05f * depth_m; };
     if (target_moves | !(level(0) & level(1) & level(2) & level(3))) return;
     sums.values[OVERLAPPING] += 1.0f;
-    const float sigma_m = model.noise.depth_sigma_m(point.z);
-    if (!(fabsf(point.z - depth_m) < model.max_gap_m + 3.0f * sigma_m)) return;
+    const float sigma_m = params.noise.depth_sigma_m(point.z);
+    if (!(fabsf(point.z - depth_m) < params.max_gap_m + 3.0f * sigma_m)) return;
 
     const float share = dense_weight * (pass.coarse ? 4.0f : 1.0f), inverse_z = 1.0f / point.z;
     const float3 normal = target_from_source.rotate(own.normal());
     const float distance_m = dot(normal, point) * (1.0f - depth_m * inverse_z);
-    float precision = 0.5f / model.depth_variance(point.z);
+    float precision = 0.5f / params.depth_variance(point.z);
     const float trust = 1.0f / (1.0f + distance_m * distance_m * precision * pass.strictness);
-    float weight = share * model.geometric_weight * trust * precision;
+    float weight = share * params.geometric_weight * trust * precision;
     sums.add(point, normal, distance_m, weight);
     const float cosine = dot(normal, corners[0].normal());
     sums.values[NOISE] += cosine > 0.5f ? weight * 0.5f * (1.0f - cosine) : 0.0f;
@@ -131,9 +135,9 @@ DEVICE void add_pixel(const Model& model, Pass pass, const Pinhole& camera, cons
     const float3 intensity = blend(&Texel::intensity);
     const float steepness = intensity.y * intensity.y + intensity.z * intensity.z;
     const float difference = intensity.x - gain * own.intensity;
-    precision = 1.0f / (model.intensity_sigma * model.intensity_sigma + 0.01f * steepness);
+    precision = 1.0f / (params.intensity_sigma * params.intensity_sigma + 0.01f * steepness);
     const float likeness = 1.0f / (1.0f + difference * difference * precision * pass.strictness);
-    weight = steepness > MIN_SQUARED_GRADIENT ? share * model.photometric_weight * likeness * precision : 0.0f;
+    weight = steepness > MIN_SQUARED_GRADIENT ? share * params.photometric_weight * likeness * precision : 0.0f;
     const float by_x = intensity.y * camera.fx * inverse_z, by_y = intensity.z * camera.fy * inverse_z;
     sums.add(point, {by_x, by_y, -(by_x * point.x + by_y * point.y) * inverse_z}, difference, weight);
 
@@ -239,10 +243,11 @@ struct Partial {
         }
     }
 };
+static_assert(sizeof(Partial) == 10548);
 
 // The grid is (part, pair). Every block first takes the step from the `earlier_parts` of the pass before,
 // if there was one, which is sooner done than a launch of its own.
-KERNEL __launch_bounds__(THREADS, 3) sum_part(Model model, Pass pass, const Job* jobs, int earlier_parts,
+KERNEL __launch_bounds__(THREADS, 3) sum_part(AlignParams params, Pass pass, const Job* jobs, int earlier_parts,
                                               const Partial* earlier, Partial* __restrict__ later) {
     __shared__ Step step;
     __shared__ FrameView source, target;
@@ -264,16 +269,16 @@ KERNEL __launch_bounds__(THREADS, 3) sum_part(Model model, Pass pass, const Job*
     float total = 0.0f;
     if (of_matches) {
         Sums sums = {};
-        if (thread_x() < job.count) add_match(model, pass, state.target_from_source, job.correspondences[thread_x()], sums);
+        if (thread_x() < job.count) add_match(params, pass, state.target_from_source, job.correspondences[thread_x()], sums);
         total = warp_totals(sums.values);
     } else {
-        const Pinhole camera = pass.coarse ? model.grids.thumbnail : model.grids.dense;
+        const Pinhole camera = pass.coarse ? params.grids.thumbnail : params.grids.dense;
         const int area = camera.width * camera.height;
         // Each round is summed at once, since there are no registers to carry 32 sums in.
         for (int first = (blockIdx.x - MATCH_PARTS) * THREADS; first < area; first += (gridDim.x - MATCH_PARTS) * THREADS) {
             Sums sums = {};
             if (const int at = first + threadIdx.x; at < area) {
-                add_pixel(model, pass, camera, source, target, state.target_from_source, state.gain, dense_weight, at, sums);
+                add_pixel(params, pass, camera, source, target, state.target_from_source, state.gain, dense_weight, at, sums);
             }
             total += warp_totals(sums.values);
         }
@@ -296,9 +301,10 @@ struct Passes {
     int count;
     float strictness[MOST_PASSES];
 };
+static_assert(sizeof(Passes) == 164);
 
 // All iterations of a pair without pixels, in one block. It reads its job once, so that may be on the host.
-KERNEL __launch_bounds__(THREADS) align_matches(Model model, const __grid_constant__ Passes passes, const Job* __restrict__ jobs, Alignment* out) {
+KERNEL __launch_bounds__(THREADS) align_matches(AlignParams params, const __grid_constant__ Passes passes, const Job* __restrict__ jobs, Alignment* out) {
     __shared__ Step step;
     __shared__ int count;
     const Job& job = jobs[blockIdx.x];
@@ -312,7 +318,7 @@ KERNEL __launch_bounds__(THREADS) align_matches(Model model, const __grid_consta
         Sums sums = {};
 #pragma unroll
         for (int part = 0; part < MATCH_PARTS; ++part) {
-            if (part * THREADS + threadIdx.x < count) add_match(model, {0, passes.strictness[pass]}, pose, own[part], sums);
+            if (part * THREADS + threadIdx.x < count) add_match(params, {0, passes.strictness[pass]}, pose, own[part], sums);
         }
         const float total = block_totals<THREADS>(sums.values);
         if (threadIdx.x < SUMS) step.take(total, 0.0f, pose);

@@ -74,6 +74,7 @@ struct Pinhole {
                y < height - margin;
     }
 };
+static_assert(sizeof(Pinhole) == 24);
 
 // The rows of [R t].
 struct Rigid {
@@ -96,11 +97,11 @@ struct Rigid {
         return out;
     }
 };
+static_assert(sizeof(Rigid) == 48);
 
-struct NoiseSettings {
-    float depth_floor_m, depth_at_1m_m, keypoint_px;
+struct DepthNoise {
+    float floor_m, at_1m_m;
 
-    DEVICE float depth_sigma_m(float depth_m) const {
-        return depth_floor_m + depth_at_1m_m * depth_m * depth_m;
-    }
+    DEVICE float depth_sigma_m(float depth_m) const { return floor_m + at_1m_m * depth_m * depth_m; }
 };
+static_assert(sizeof(DepthNoise) == 8);

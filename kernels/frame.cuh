@@ -10,12 +10,14 @@ constexpr float ODDS_SCALE = 16.0f;
 struct Grids {
     Pinhole full, dense, thumbnail;
 };
+static_assert(sizeof(Grids) == 72);
 
 struct alignas(16) Keypoint {
     float x, y, depth_m, scale_px;
 
     DEVICE float3 point(const Pinhole& camera) const { return camera.unproject(x, y, depth_m); }
 };
+static_assert(sizeof(Keypoint) == 16);
 
 struct alignas(16) Texel {
     float depth_m, intensity;
@@ -27,10 +29,12 @@ struct alignas(16) Texel {
                (1.0f / NORMAL_SCALE);
     }
 };
+static_assert(sizeof(Texel) == 16);
 
 struct Exposure {
     unsigned pixels_with_depth, intensity;
 };
+static_assert(sizeof(Exposure) == 8);
 
 struct FrameView {
     Keypoint* keypoints;
@@ -41,3 +45,4 @@ struct FrameView {
     int8_t* keypoint_odds;
     int count, padding;
 };
+static_assert(sizeof(FrameView) == 56);

@@ -4,10 +4,11 @@
 constexpr int INDEX_BITS = 11, ROWS_PER_WARP = 64, NEAREST_WARPS = 16, SORT_THREADS = 512;
 constexpr unsigned INDEX_MASK = MAX_KEYPOINTS - 1;
 
-struct MatchSettings {
+struct MatchParams {
     float max_distance, max_ratio;
     int max_matches;
 };
+static_assert(sizeof(MatchParams) == 12);
 
 DEVICE int index_of(unsigned key) { return INDEX_MASK - (key & INDEX_MASK); }
 
@@ -27,13 +28,13 @@ struct alignas(8) Nearest {
         offer(other.best);
         second = max(second, other.second);
     }
-    DEVICE bool is_distinct(const MatchSettings& settings) const {
+    DEVICE bool is_distinct(const MatchParams& params) const {
         const auto squared_distance = [](unsigned key) {
             return fmaxf(2.0f - (key >> INDEX_BITS) * (2.0f / (DESCRIPTOR_NORM * DESCRIPTOR_NORM)), 0.002f);
         };
         const float nearest = squared_distance(best);
-        return nearest < settings.max_distance * settings.max_distance &&
-               nearest < settings.max_ratio * settings.max_ratio * squared_distance(second);
+        return nearest < params.max_distance * params.max_distance &&
+               nearest < params.max_ratio * params.max_ratio * squared_distance(second);
     }
 };
 
@@ -76,6 +77,7 @@ struct alignas(8) Proposal {
     uint16_t source, target;
     unsigned back;
 };
+static_assert(sizeof(Proposal) == 8);
 
 // Finds the nearest of `columns` for each of `count` rows, and passes it to `report(row, nearest)`. Row i is
 // descriptor `index(i)` of `rows`.
@@ -123,24 +125,24 @@ DEVICE void find_nearest(const FrameView& rows, int count, Index index, const Fr
 }
 
 // The grid is (rows, pair). Lists each pair's proposals, in any order, from the source's first `most` keypoints.
-KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchSettings settings, const FrameView* views, int most,
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchParams params, const FrameView* views, int most,
                                                      int stride, Proposal* proposals, int* counts) {
     await_earlier();
     const FrameView source = views[0], target = views[1 + blockIdx.y];
     find_nearest(source, min(source.count, most), [](int row) { return row; }, target, [&](int row, Nearest nearest) {
-        if (!nearest.is_distinct(settings)) return;
+        if (!nearest.is_distinct(params)) return;
         proposals[blockIdx.y * stride + atomicAdd(&counts[blockIdx.y], 1)] = {uint16_t(row), uint16_t(index_of(nearest.best)), 0};
     });
 }
 
 // The grid is (proposals, pair). Searches the other way, which only the proposed targets need.
-KERNEL __launch_bounds__(32 * NEAREST_WARPS) answer(MatchSettings settings, const FrameView* __restrict__ views, int stride,
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) answer(MatchParams params, const FrameView* __restrict__ views, int stride,
                                                     Proposal* proposals, const int* counts) {
     const FrameView source = views[0], target = views[1 + blockIdx.y];
     await_earlier();
     Proposal* own = proposals + blockIdx.y * stride;
     find_nearest(target, counts[blockIdx.y], [&](int row) { return own[row].target; }, source, [&](int row, Nearest nearest) {
-        own[row].back = nearest.is_distinct(settings) ? nearest.best : 0;
+        own[row].back = nearest.is_distinct(params) ? nearest.best : 0;
     });
 }
 
@@ -151,7 +153,7 @@ KERNEL count_votes(int pairs, int* counts, int* votes) {
 }
 
 // A block for each pair. Matches are listed in any order, then each is placed by its key's rank.
-KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, const FrameView* __restrict__ views, int stride,
+KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchParams params, const FrameView* __restrict__ views, int stride,
                                                     const Proposal* proposals, int* counts, PairResult* results) {
     __shared__ alignas(16) unsigned keys[MAX_KEYPOINTS];
     __shared__ uint16_t partners[MAX_KEYPOINTS];
@@ -180,7 +182,7 @@ KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, cons
             const uint4 four = *reinterpret_cast<const uint4*>(&keys[other]);
             rank += (four.x > key) + (four.y > key) + (four.z > key) + (four.w > key);
         }
-        if (rank < settings.max_matches) {
+        if (rank < params.max_matches) {
             result.slots[rank] = {uint16_t(index_of(key)), partners[index_of(key)], 0};
         }
     }
@@ -188,6 +190,6 @@ KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchSettings settings, cons
         counts[blockIdx.x] = 0;
         result.raw = raw;
         result.unmasked = count;
-        result.sorted = min(count, settings.max_matches);
+        result.sorted = min(count, params.max_matches);
     }
 }

@@ -5,15 +5,14 @@
 constexpr int MAX_REFERENCE_FRAMES = 16, SMOOTH_STEP = 2, WITNESS_ROWS = 4;
 constexpr float MAX_ODDS = 4.0f;
 
-struct Model {
-    Grids grids;
-    int witnesses;
-    float witness_interval_s, witness_span_s, settle_s, free_floor_m, free_sigmas;
-    float skew_s, memory, spread;
+struct MotionParams {
+    Pinhole dense, thumbnail;
+    DepthNoise noise;
+    float settle_s, free_floor_m, free_sigmas, skew_s, memory, spread;
     float seen_through_odds, seen_still_odds, flow_moving_odds, flow_still_odds;
-    NoiseSettings noise;
     int dense_level, flow_level, flow_width, flow_height;
 };
+static_assert(sizeof(MotionParams) == 112);
 
 struct Earlier {
     FrameView view;
@@ -21,6 +20,7 @@ struct Earlier {
     float age_s;
     int padding;
 };
+static_assert(sizeof(Earlier) == 112);
 
 struct Job {
     FrameView frame;
@@ -30,6 +30,7 @@ struct Job {
     float angular_speed_rad_per_s;
     Earlier witnesses[MAX_REFERENCE_FRAMES];
 };
+static_assert(sizeof(Job) == 1976);
 
 struct Counts {
     int moving_pixels, pixels_with_depth;
@@ -39,6 +40,7 @@ struct Summary {
     Counts counts;
     int8_t keypoints[MAX_KEYPOINTS];
 };
+static_assert(sizeof(Summary) == 2056);
 
 DEVICE bool same_body(float depth_m, float other_m) {
     return other_m > 0.0f && fabsf(other_m - depth_m) < 0.08f + 0.04f * depth_m;
@@ -67,33 +69,33 @@ DEVICE float carried_odds(const Pinhole& camera, const FrameView& earlier, float
 struct Testimony {
     unsigned through, still, settled;
 
-    DEVICE void hear(const Model& model, const Job* job, int index, float3 point) {
-        const Pinhole& camera = model.grids.thumbnail;
+    DEVICE void hear(const MotionParams& params, const Job* job, int index, float3 point) {
+        const Pinhole& camera = params.thumbnail;
         const Earlier& witness = job->witnesses[index];
         const float3 seen = witness.earlier_from_frame.apply(point);
         int2 pixel;
         const bool sees = camera.nearest_pixel(seen, 1, pixel) & (index < job->witness_count);
         const Texel texel = sees ? witness.view.thumbnail[pixel.y * camera.width + pixel.x] : Texel{};
-        const int odds = sees ? witness.view.pixel_odds[2 * (pixel.y * model.grids.dense.width + pixel.x)] : 0;
-        const float gate_m = model.free_floor_m + model.free_sigmas * model.noise.depth_sigma_m(seen.z) +
-                             model.skew_s * job->angular_speed_rad_per_s * seen.z;
+        const int odds = sees ? witness.view.pixel_odds[2 * (pixel.y * params.dense.width + pixel.x)] : 0;
+        const float gate_m = params.free_floor_m + params.free_sigmas * params.noise.depth_sigma_m(seen.z) +
+                             params.skew_s * job->angular_speed_rad_per_s * seen.z;
         const bool stood = sees & (fabsf(seen.z - texel.depth_m) < 0.5f * gate_m);
         through |= (sees & (seen.z + gate_m < texel.free_mm * 0.001f)) << index;
         still |= (stood & (odds <= 0)) << index;
-        settled |= (stood & (witness.age_s >= model.settle_s)) << index;
+        settled |= (stood & (witness.age_s >= params.settle_s)) << index;
     }
 
     // A witness that saw it settled counts as four who saw it still, and overrules the older ones.
-    DEVICE float odds(const Model& model) const {
+    DEVICE float odds(const MotionParams& params) const {
         const int saw_through = __popc(through >> (32 - __clz(settled)));
-        if (saw_through == 0) return -model.seen_still_odds * 0.25f * (settled ? 4 : min(__popc(still), 4));
-        return saw_through == 1 ? model.seen_through_odds * 0.25f : model.seen_through_odds;
+        if (saw_through == 0) return -params.seen_still_odds * 0.25f * (settled ? 4 : min(__popc(still), 4));
+        return saw_through == 1 ? params.seen_through_odds * 0.25f : params.seen_through_odds;
     }
 };
 
 // `rough` gets each pixel's odds and depth. Also clears the counts for `smooth`. A block has 32 pixels:
 // its first rows of threads share the witnesses, and the last follows the flow and carries the odds.
-KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* uploaded,
+KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(MotionParams params, const Job* uploaded,
                                                         float2* __restrict__ rough, Counts* counts) {
     __shared__ Job job;
     __shared__ Testimony heard[WITNESS_ROWS][32];
@@ -101,7 +103,7 @@ KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* 
     for (int i = threadIdx.y * 32 + threadIdx.x; i < sizeof(Job) / 8; i += 32 * (WITNESS_ROWS + 1)) {
         reinterpret_cast<uint64_t*>(&job)[i] = reinterpret_cast<const uint64_t*>(uploaded)[i];
     }
-    const Pinhole& camera = model.grids.dense;
+    const Pinhole& camera = params.dense;
     const int at = thread_x(), x = at % camera.width, y = at / camera.width;
     const float depth_m = y < camera.height ? uploaded->frame.dense[at].depth_m : 0.0f;
     const float3 point = camera.unproject(x, y, depth_m);
@@ -110,18 +112,18 @@ KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* 
     if (threadIdx.y < WITNESS_ROWS) {
         Testimony own = {};
 #pragma unroll
-        for (int first = 0; first < MAX_REFERENCE_FRAMES; first += WITNESS_ROWS) own.hear(model, &job, first + threadIdx.y, point);
+        for (int first = 0; first < MAX_REFERENCE_FRAMES; first += WITNESS_ROWS) own.hear(params, &job, first + threadIdx.y, point);
         heard[threadIdx.y][threadIdx.x] = own;
     } else if (depth_m > 0.0f) {
         float3 before = job.carried.earlier_from_frame.apply(point);
         if (job.flow) {
-            const auto scaled = [&](int index, int len) { return min(index << model.dense_level >> model.flow_level, len - 1); };
-            const FlowVector vector = job.flow[scaled(y, model.flow_height) * model.flow_width + scaled(x, model.flow_width)];
+            const auto scaled = [&](int index, int len) { return min(index << params.dense_level >> params.flow_level, len - 1); };
+            const FlowVector vector = job.flow[scaled(y, params.flow_height) * params.flow_width + scaled(x, params.flow_width)];
             if (vector.moving > 0.5f) {
-                of_flow = model.flow_moving_odds * (2.0f * vector.moving - 1.0f);
+                of_flow = params.flow_moving_odds * (2.0f * vector.moving - 1.0f);
                 before = before + vector.residual_m;
             } else if (vector.moving >= 0.0f) {
-                of_flow = model.flow_still_odds * (2.0f * vector.moving - 1.0f);
+                of_flow = params.flow_still_odds * (2.0f * vector.moving - 1.0f);
             }
         }
         carried = carried_odds(camera, job.carried.view, before);
@@ -133,12 +135,12 @@ KERNEL __launch_bounds__(32 * (WITNESS_ROWS + 1)) weigh(Model model, const Job* 
     for (const auto& row : heard) {
         all.through |= row[threadIdx.x].through, all.still |= row[threadIdx.x].still, all.settled |= row[threadIdx.x].settled;
     }
-    const float odds = clampf(all.odds(model) + of_flow + model.memory * carried, -MAX_ODDS, MAX_ODDS);
+    const float odds = clampf(all.odds(params) + of_flow + params.memory * carried, -MAX_ODDS, MAX_ODDS);
     rough[at] = {depth_m > 0.0f ? odds : 0.0f, depth_m};
 }
 
-KERNEL smooth(Model model, const Job* __restrict__ job, const float2* rough, Counts* counts) {
-    const Pinhole& camera = model.grids.dense;
+KERNEL smooth(MotionParams params, const Job* __restrict__ job, const float2* rough, Counts* counts) {
+    const Pinhole& camera = params.dense;
     const int x = thread_x(), y = thread_y();
     const bool inside = x < camera.width && y < camera.height;
     int8_t* pixel_odds = job->frame.pixel_odds;
@@ -149,7 +151,7 @@ KERNEL smooth(Model model, const Job* __restrict__ job, const float2* rough, Cou
     for (int tap = 0; tap < 25; ++tap) {
         const int u = x + (tap % 5 - 2) * SMOOTH_STEP, v = y + (tap / 5 - 2) * SMOOTH_STEP;
         const float2 other = unsigned(u) < camera.width && unsigned(v) < camera.height ? rough[v * camera.width + u] : float2{};
-        const float weight = same_body(centre, other.y) ? 1.0f + model.spread * fabsf(other.x) : 0.0f;
+        const float weight = same_body(centre, other.y) ? 1.0f + params.spread * fabsf(other.x) : 0.0f;
         sum += weight * other.x;
         count += weight;
     }
@@ -163,17 +165,17 @@ KERNEL smooth(Model model, const Job* __restrict__ job, const float2* rough, Cou
 }
 
 // `summary` is on the host.
-KERNEL mark_keypoints(Model model, const Job* __restrict__ job, const Counts* counts, Summary* summary) {
+KERNEL mark_keypoints(MotionParams params, const Job* __restrict__ job, const Counts* counts, Summary* summary) {
     const int index = thread_x();
     const FrameView frame = job->frame;
     const Keypoint keypoint = index < frame.count ? frame.keypoints[index] : Keypoint{};
     await_earlier();
     if (index == MAX_KEYPOINTS - 1) summary->counts = *counts;
     if (index >= frame.count) return;
-    const int x = keypoint.x / (1 << model.dense_level) + 0.5f, y = keypoint.y / (1 << model.dense_level) + 0.5f;
+    const int x = keypoint.x / (1 << params.dense_level) + 0.5f, y = keypoint.y / (1 << params.dense_level) + 0.5f;
     int odds = -128;
     for (int tap = 0; tap < 9; ++tap) {
-        odds = max(odds, frame.pixel_odds[clamped_index(model.grids.dense, x + tap % 3 - 1, y + tap / 3 - 1)]);
+        odds = max(odds, frame.pixel_odds[clamped_index(params.dense, x + tap % 3 - 1, y + tap / 3 - 1)]);
     }
     frame.keypoint_odds[index] = summary->keypoints[index] = odds;
 }

@@ -23,3 +23,4 @@ struct PairResult {
     int raw, unmasked, sorted;
     Match slots[MAX_MATCHES];
 };
+static_assert(sizeof(PairResult) == 4232);

@@ -4,9 +4,9 @@
 
 constexpr int CLEAN_RADIUS = 2;
 
-struct DepthModel {
+struct DepthParams {
     float min_m, max_m, same_surface_sigmas, min_support;
-    NoiseSettings noise;
+    DepthNoise noise;
     float metres_per_unit;
 
     DEVICE float metres(uint16_t raw) const {
@@ -14,6 +14,7 @@ struct DepthModel {
         return raw != 0xffff && depth_m >= min_m && depth_m <= max_m ? depth_m : 0.0f;
     }
 };
+static_assert(sizeof(DepthParams) == 28);
 
 // Depth before cleaning is kept with its bits inverted, so that 0 is missing and, in whatever
 // order threads arrive, atomicMax keeps the nearest.
@@ -22,7 +23,7 @@ DEVICE float from_nearness(uint32_t nearness) { return nearness ? __uint_as_floa
 
 // `lens` is null without distortion. `raw` is null when `register_depth` follows. Also clears
 // `exposure` for `make_texels`.
-KERNEL rectify(Pinhole camera, DepthModel model, const uint8_t* __restrict__ colour,
+KERNEL rectify(Pinhole camera, DepthParams params, const uint8_t* __restrict__ colour,
                const uint16_t* __restrict__ raw, const float2* __restrict__ lens,
                float* __restrict__ intensity, uint32_t* __restrict__ nearness, Exposure* exposure) {
     await_earlier();
@@ -37,17 +38,17 @@ KERNEL rectify(Pinhole camera, DepthModel model, const uint8_t* __restrict__ col
     intensity[at] = lens ? bilinear(camera.width, camera.height, seen.x, seen.y, grey) : grey(x, y);
     const float u = seen.x + 0.5f, v = seen.y + 0.5f;
     const bool inside = raw && u >= 0.0f && v >= 0.0f && u < camera.width && v < camera.height;
-    nearness[at] = inside ? to_nearness(model.metres(raw[int(v) * camera.width + int(u)])) : 0;
+    nearness[at] = inside ? to_nearness(params.metres(raw[int(v) * camera.width + int(u)])) : 0;
 }
 
-KERNEL register_depth(Pinhole camera, DepthModel model, Rigid colour_from_depth, float reach_px,
+KERNEL register_depth(Pinhole camera, DepthParams params, Rigid colour_from_depth, float reach_px,
                       int raw_pixels,
                       const uint16_t* __restrict__ raw, const float2* __restrict__ rays,
                       uint32_t* nearness) {
     await_earlier();
     const int at = thread_x();
     if (at >= raw_pixels) return;
-    const float depth_m = model.metres(raw[at]);
+    const float depth_m = params.metres(raw[at]);
     const float3 point = colour_from_depth.apply({rays[at].x * depth_m, rays[at].y * depth_m, depth_m});
     if (depth_m <= 0.0f || point.z <= 0.0f) return;
     const float2 seen = camera.project(point);
@@ -61,7 +62,7 @@ KERNEL register_depth(Pinhole camera, DepthModel model, Rigid colour_from_depth,
 }
 
 // A block of 32x8 holds its pixels and their surroundings, with infinity for what is missing.
-KERNEL clean(Pinhole camera, DepthModel model, const uint32_t* nearness,
+KERNEL clean(Pinhole camera, DepthParams params, const uint32_t* nearness,
              float* __restrict__ depth_m) {
     await_earlier();
     constexpr int SIDE = 2 * CLEAN_RADIUS + 1, WIDE = 32 + SIDE - 1, HIGH = 8 + SIDE - 1;
@@ -77,14 +78,14 @@ KERNEL clean(Pinhole camera, DepthModel model, const uint32_t* nearness,
     const int x = thread_x(), y = thread_y();
     if (x >= camera.width || y >= camera.height) return;
     const float centre = tile[threadIdx.y + CLEAN_RADIUS][threadIdx.x + CLEAN_RADIUS];
-    const float gate_m = model.same_surface_sigmas * model.noise.depth_sigma_m(centre);
+    const float gate_m = params.same_surface_sigmas * params.noise.depth_sigma_m(centre);
     float sum = 0.0f, count = 0.0f;
 #pragma unroll
     for (int tap = 0; tap < SIDE * SIDE; ++tap) {
         const float z = tile[threadIdx.y + tap / SIDE][threadIdx.x + tap % SIDE];
         if (fabsf(z - centre) <= gate_m) sum += z, count += 1.0f;
     }
-    const bool kept = centre < INFINITY && count >= model.min_support * (SIDE * SIDE);
+    const bool kept = centre < INFINITY && count >= params.min_support * (SIDE * SIDE);
     depth_m[y * camera.width + x] = kept ? sum / count : 0.0f;
 }
 

@@ -15,10 +15,11 @@ constexpr float EXPOSURE_SCALE = 1536.0f;
 
 struct Stage {
     Pinhole camera;
-    NoiseSettings noise;
+    DepthNoise noise;
     uint32_t offset;
     float smoothness[3], step[3], dual_step[3];
     float depth_weight, stillness, seed_error_m, seed_error_rad, seed_error_share;
+    uint32_t padding;
 
     DEVICE int area() const { return camera.width * camera.height; }
     DEVICE bool holds(int x, int y) const {
@@ -36,6 +37,7 @@ struct Stage {
         return found_m > 0.0f && found_m - depth_m < -surface_gap_m(depth_m);
     }
 };
+static_assert(sizeof(Stage) == 96);
 
 // One level's scratch. Each array is a run of whole-image planes, listed here in order.
 struct Layer {

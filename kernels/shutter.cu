@@ -20,6 +20,7 @@ struct ShutterMotion {
         return readout_s * (y / camera.height - 0.5f);
     }
 };
+static_assert(sizeof(ShutterMotion) == 32);
 
 DEVICE float stretch(float away, float time_s) { return clampf(1.0f - away * time_s, 0.5f, 2.0f); }
 

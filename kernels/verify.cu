@@ -6,14 +6,13 @@
 
 constexpr int HYPOTHESES = 128, REFITS = 2, COMPARE_THREADS = 256;
 
-struct Verifier {
+struct VerifyParams {
     Grids grids;
-    float gate_floor_m, gate_sigmas, gate_across_rad;
+    DepthNoise noise;
+    float keypoint_px, gate_floor_m, gate_sigmas, gate_across_rad, dense_floor_m;
     int min_inliers;
-    float max_conditioning, min_area_m2, dense_floor_m, min_overlap, max_conflict, min_correlation;
-    float max_loop_conflict, min_loop_correlation;
-    NoiseSettings noise;
 };
+static_assert(sizeof(VerifyParams) == 104);
 
 struct Matched {
     float3 source, target;
@@ -64,15 +63,15 @@ DEVICE Rigid hypothesis(const Matched* matched, int count, int number) {
 }
 
 // The thread's own match. One that has none gets zeros.
-DEVICE Matched own_match(const Verifier& verifier, const FrameView& source, const FrameView& target, const PairResult& result) {
+DEVICE Matched own_match(const VerifyParams& params, const FrameView& source, const FrameView& target, const PairResult& result) {
     const Match pair = result.slots[threadIdx.x];
     Matched own = {};
     if (threadIdx.x >= result.sorted) return own;
-    own.source = source.keypoints[pair.source].point(verifier.grids.full);
-    own.target = target.keypoints[pair.target].point(verifier.grids.full);
-    const float sigma_m = verifier.noise.depth_sigma_m(fmaxf(own.source.z, own.target.z));
-    const float gate_m = verifier.gate_floor_m + verifier.gate_sigmas * sigma_m;
-    const float across_m = (verifier.gate_across_rad + verifier.noise.keypoint_px / verifier.grids.full.fx) * own.target.z;
+    own.source = source.keypoints[pair.source].point(params.grids.full);
+    own.target = target.keypoints[pair.target].point(params.grids.full);
+    const float sigma_m = params.noise.depth_sigma_m(fmaxf(own.source.z, own.target.z));
+    const float gate_m = params.gate_floor_m + params.gate_sigmas * sigma_m;
+    const float across_m = (params.gate_across_rad + params.keypoint_px / params.grids.full.fx) * own.target.z;
     own.along = 1.0f / (gate_m * gate_m);
     own.across = 1.0f / (across_m * across_m);
     own.worth = 32.0f - source.keypoint_odds[pair.source] - target.keypoint_odds[pair.target];
@@ -83,16 +82,17 @@ struct Guess {
     Rigid target_from_source;
     int score;
 };
+static_assert(sizeof(Guess) == 52);
 
 // The grid is (share of the hypotheses, pair), with 1, 2, 4 or 8 shares.
-KERNEL __launch_bounds__(MAX_MATCHES) score(Verifier verifier, const FrameView* __restrict__ views,
+KERNEL __launch_bounds__(MAX_MATCHES) score(VerifyParams params, const FrameView* __restrict__ views,
                                             const PairResult* results, Guess* __restrict__ guesses) {
     __shared__ Matched matched[MAX_MATCHES];
     const FrameView source = views[0], target = views[1 + blockIdx.y];
     await_earlier();
     const int count = results[blockIdx.y].sorted;
-    matched[threadIdx.x] = own_match(verifier, source, target, results[blockIdx.y]);
-    if (count < verifier.min_inliers) return;
+    matched[threadIdx.x] = own_match(params, source, target, results[blockIdx.y]);
+    if (count < params.min_inliers) return;
     __syncthreads();
     const int sharers = gridDim.x * (MAX_MATCHES / HYPOTHESES), number = thread_x() / sharers, place = thread_x() % sharers;
     const Rigid guess = hypothesis(matched, count, number);
@@ -136,7 +136,7 @@ struct Moments {
 
 // A block for each pair, a thread for each match. Each round but the last refits the best guess to its
 // inliers, and the last measures their two clouds.
-KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const FrameView* __restrict__ views,
+KERNEL __launch_bounds__(MAX_MATCHES) fit(VerifyParams params, const FrameView* __restrict__ views,
                                           const Guess* guesses, PairResult* results) {
     __shared__ int winners[HYPOTHESES / 32];
     __shared__ Rigid best;
@@ -147,12 +147,12 @@ KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const FrameView* __
     __shared__ double spreads[3][2];
     PairResult& result = results[blockIdx.x];
     const int thread = threadIdx.x, count = result.sorted;
-    const Matched own = own_match(verifier, views[0], views[1 + blockIdx.x], result);
+    const Matched own = own_match(params, views[0], views[1 + blockIdx.x], result);
     await_earlier();
     const Guess guess = guesses[blockIdx.x * HYPOTHESES + thread % HYPOTHESES];
     if (thread < DENSE_SUMS) result.dense[thread] = 0;
     if (thread == 0) result.rigid = {};
-    if (count < verifier.min_inliers) return;
+    if (count < params.min_inliers) return;
 
     const int key = guess.score * HYPOTHESES + (HYPOTHESES - 1 - thread), highest = warp_max(key);
     if (thread < HYPOTHESES && key == highest) winners[thread / 32] = key;
@@ -200,15 +200,15 @@ KERNEL __launch_bounds__(MAX_MATCHES) fit(Verifier verifier, const FrameView* __
 }
 
 // The grid is (part of the thumbnail, pair, direction).
-KERNEL compare(Verifier verifier, const FrameView* __restrict__ views, PairResult* results) {
+KERNEL compare(VerifyParams params, const FrameView* __restrict__ views, PairResult* results) {
     PairResult& result = results[blockIdx.y];
     const bool swapped = blockIdx.z;
     const FrameView from = views[swapped ? 1 + blockIdx.y : 0], to = views[swapped ? 0 : 1 + blockIdx.y];
     await_earlier();
-    if (result.rigid.inliers < verifier.min_inliers) return;
+    if (result.rigid.inliers < params.min_inliers) return;
     const Rigid to_from_from = swapped ? result.rigid.target_from_source.inverse() : result.rigid.target_from_source;
-    const Pinhole camera = verifier.grids.thumbnail;
-    const auto moving = [&](const FrameView& view, int x, int y) { return view.pixel_odds[2 * (y * verifier.grids.dense.width + x)] > 0; };
+    const Pinhole camera = params.grids.thumbnail;
+    const auto moving = [&](const FrameView& view, int x, int y) { return view.pixel_odds[2 * (y * params.grids.dense.width + x)] > 0; };
 
     unsigned sums[DENSE_SUMS] = {};
     for (int at = thread_x(); at < camera.width * camera.height; at += gridDim.x * COMPARE_THREADS) {
@@ -224,7 +224,7 @@ KERNEL compare(Verifier verifier, const FrameView* __restrict__ views, PairResul
         const Texel other = to.thumbnail[pixel.y * camera.width + pixel.x];
         if ((other.depth_m <= 0.0f) | moving(to, pixel.x, pixel.y)) continue;
         sums[TESTED] += 1;
-        const float gate_m = verifier.dense_floor_m + verifier.gate_sigmas * verifier.noise.depth_sigma_m(point.z);
+        const float gate_m = params.dense_floor_m + params.gate_sigmas * params.noise.depth_sigma_m(point.z);
         const bool touching = fabsf(point.z - other.depth_m) <= gate_m;
         if (touching && dot(to_from_from.rotate(own.normal()), other.normal()) >= 0.0f) {
             const unsigned source = (swapped ? other : own).intensity, target = (swapped ? own : other).intensity;

@@ -1,25 +1,25 @@
-//! Fusing depth images into the surface of the still scene, on the CPU.
+//! Dense reconstruction of the static scene by TSDF fusion, on the CPU.
 //!
-//! The volume is a truncated signed distance field (Curless and Levoy 1996) in sparse blocks of
-//! voxels, and the mesh a surface net (Gibson 1998). Two things keep out what moves: each frame's
-//! mask, and that a place through which some frames saw holds nothing still. The result does not
-//! depend on the number of threads.
+//! Posed depth frames are integrated into a truncated signed distance field (Curless and Levoy
+//! 1996) in sparse blocks of voxels, from which surface nets extract a mesh. Moving objects are kept
+//! out by each frame's motion mask, and by free-space carving: a voxel that enough frames saw
+//! through holds nothing static. The result does not depend on the number of threads.
 
-mod surface;
+mod depth_frame;
+mod surface_nets;
 #[cfg(test)]
 mod tests;
-mod view;
-mod volume;
+mod tsdf;
 
-pub use surface::{Surface, Vertex};
-pub(crate) use view::{PosedFrame, View, Viewer};
-pub(crate) use volume::Blocks;
-pub use volume::Volume;
+pub(crate) use depth_frame::{DepthFrame, DepthFrameBuilder, PosedFrame};
+pub use surface_nets::{Surface, Vertex};
+pub(crate) use tsdf::BlockAllocator;
+pub use tsdf::Volume;
 
 use crate::util::settings::settings;
 
 settings! {
-    /// How depth images become a surface.
+    /// TSDF fusion. The band is the truncation distance.
     FusionSettings in "fusion" {
         voxel_m: f32 = 0.0005..=1.0,
         max_depth_m: f32 = 0.1..=60.0,

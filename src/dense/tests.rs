@@ -1,4 +1,4 @@
-use super::{Blocks, FusionSettings, PosedFrame, Surface, Viewer, Volume};
+use super::{BlockAllocator, DepthFrameBuilder, FusionSettings, PosedFrame, Surface, Volume};
 use crate::geometry::{Calibration, Intrinsics, Pose, Size, Vec3};
 use crate::image::{Image, RgbdImage};
 use std::collections::HashMap;
@@ -9,8 +9,8 @@ const RADIUS_M: f32 = 0.25;
 const RED: [u8; 3] = [200, 30, 10];
 
 /// From a metre away, a red ball around the origin if it `is_there`, inside a grey sphere of 2 m.
-fn shot(turn: [f64; 3], is_there: bool) -> PosedFrame {
-    let world_from_camera = Pose::rotation(turn.into()) * Pose::translation(0.0, 0.0, -1.0);
+fn posed_frame(rotation: [f64; 3], is_there: bool) -> PosedFrame {
+    let world_from_camera = Pose::rotation(rotation.into()) * Pose::translation(0.0, 0.0, -1.0);
     let hit = |x: usize, y: usize| {
         let [u, v] = LENS.unproject([x as f64, y as f64]);
         let length = u * u + v * v + 1.0;
@@ -20,31 +20,39 @@ fn shot(turn: [f64; 3], is_there: bool) -> PosedFrame {
     };
     let depth = Image::from_fn(SIZE, |x, y| (hit(x, y).0 * 5000.0).round() as u16);
     let image = RgbdImage::new(Image::from_fn(SIZE, |x, y| hit(x, y).1), depth).unwrap();
-    PosedFrame { image, world_from_camera, sweep: None, mask: None }
+    PosedFrame { image, world_from_camera, shutter_motion: None, mask: None }
 }
 
 fn from_all_sides() -> Vec<PosedFrame> {
     let quarter = std::f64::consts::FRAC_PI_2;
     let around = (0..8).map(|eighth| [0.0, 0.5 * quarter * f64::from(eighth), 0.0]);
-    around.chain([[quarter, 0.0, 0.0], [-quarter, 0.0, 0.0]]).map(|turn| shot(turn, true)).collect()
+    around
+        .chain([[quarter, 0.0, 0.0], [-quarter, 0.0, 0.0]])
+        .map(|rotation| posed_frame(rotation, true))
+        .collect()
 }
 
-fn fuse(shots: &[PosedFrame]) -> Volume {
-    fuse_often(shots, 0.01, 1)
+fn fuse(frames: &[PosedFrame]) -> Volume {
+    fuse_repeatedly(frames, 0.01, 1)
 }
 
-/// Of the ball alone.
-fn fuse_often(shots: &[PosedFrame], voxel_m: f32, times: usize) -> Volume {
+/// Integrates each frame `times` times. The depth limit leaves out all but the ball.
+fn fuse_repeatedly(frames: &[PosedFrame], voxel_m: f32, times: usize) -> Volume {
     let settings = FusionSettings { voxel_m, max_depth_m: 1.5, ..FusionSettings::default() };
     let camera = (Calibration::registered(LENS, 5000.0), SIZE);
-    let mut viewer =
-        Viewer::new(camera, settings, &Default::default(), Default::default(), Default::default())
-            .unwrap();
-    let views: Vec<_> = shots.iter().map(|shot| viewer.view(shot).unwrap()).collect();
-    let mut blocks = Blocks::new(settings);
-    views.iter().for_each(|view| blocks.add(view));
+    let mut builder = DepthFrameBuilder::new(
+        camera,
+        settings,
+        &Default::default(),
+        Default::default(),
+        Default::default(),
+    )
+    .unwrap();
+    let prepared: Vec<_> = frames.iter().map(|frame| builder.build(frame).unwrap()).collect();
+    let mut blocks = BlockAllocator::new(settings);
+    prepared.iter().for_each(|frame| blocks.allocate(frame));
     let mut volume = Volume::from(blocks);
-    views.iter().cycle().take(times * views.len()).for_each(|view| volume.add(view));
+    prepared.iter().cycle().take(times * prepared.len()).for_each(|frame| volume.integrate(frame));
     volume
 }
 
@@ -73,9 +81,9 @@ fn a_ball_becomes_a_closed_mesh_that_faces_outwards() {
 }
 
 #[test]
-fn what_is_masked_or_was_seen_through_is_left_out() {
-    let points = |shots: &[PosedFrame]| fuse(shots).cloud().vertices.len();
-    let [there, gone] = [true, false].map(|is_there| move || shot([0.0; 3], is_there));
+fn masked_and_carved_surfaces_are_left_out() {
+    let points = |frames: &[PosedFrame]| fuse(frames).cloud().vertices.len();
+    let [there, gone] = [true, false].map(|is_there| move || posed_frame([0.0; 3], is_there));
     assert!(points(&[there(), there()]) > 1500);
     assert_eq!(points(&[there(), there(), gone()]), 0);
     assert_eq!(points(&[gone(), there(), there()]), 0);
@@ -89,15 +97,20 @@ fn what_is_masked_or_was_seen_through_is_left_out() {
 fn a_bar_that_is_too_narrow_for_the_dense_grid_is_kept() {
     let depth = Image::from_fn(SIZE, |x, _| if (157..164).contains(&x) { 6000 } else { 12500 });
     let image = RgbdImage::new(Image::filled(SIZE, RED), depth).unwrap();
-    let bar =
-        fuse(&[PosedFrame { image, world_from_camera: Pose::identity(), sweep: None, mask: None }]);
+    let bar = fuse(&[PosedFrame {
+        image,
+        world_from_camera: Pose::identity(),
+        shutter_motion: None,
+        mask: None,
+    }]);
     let vertices = bar.cloud().vertices;
     assert!(vertices.len() > 80, "{}", vertices.len());
     assert!(vertices.iter().all(|vertex| (vertex.position_m[2] - 1.2).abs() < 0.002));
 }
 
 #[test]
-fn a_count_of_views_never_overflows() {
-    let points = |times| fuse_often(&[shot([0.0; 3], true)], 0.05, times).cloud().vertices.len();
+fn observation_counts_never_overflow() {
+    let points =
+        |times| fuse_repeatedly(&[posed_frame([0.0; 3], true)], 0.05, times).cloud().vertices.len();
     assert!(points(1) > 20 && points(256) == points(1));
 }

@@ -1,4 +1,4 @@
-//! Absolute and relative errors of an estimate, as defined by Sturm et al. 2012.
+//! Absolute trajectory error (ATE) and relative pose error (RPE), as defined by Sturm et al. 2012.
 
 use super::{Trajectory, associate};
 use crate::geometry::{Pose, RigidFit, Stamp};
@@ -10,7 +10,7 @@ const RPE_STEP: usize = 15;
 /// Fewer poses can be aligned to almost anything.
 const MIN_PAIRS: usize = 3;
 
-/// A step this many times the median one has room for a missing frame.
+/// A time step longer than this many median steps is a gap: a frame may be missing in it.
 pub const GAP_IN_STEPS: f64 = 1.75;
 
 /// How far an estimate lies from a reference.
@@ -19,7 +19,7 @@ pub const GAP_IN_STEPS: f64 = 1.75;
 pub struct Evaluation {
     /// Poses in the estimate.
     pub poses: usize,
-    /// Those of them that have a reference pose, over which all errors are taken.
+    /// The poses that have a reference pose. All errors are taken over these.
     pub matched: usize,
     /// The share of the reference's duration that the estimate spans, its gaps left out.
     pub coverage: f64,
@@ -27,9 +27,9 @@ pub struct Evaluation {
     pub ate_m: Statistics,
     /// How many matched poses apart the relative errors are taken.
     pub rpe_step: usize,
-    /// Relative error of translation, unless the estimate is no longer than `rpe_step`.
+    /// Translational RPE. `None` unless more than `rpe_step` poses matched.
     pub rpe_m: Option<Statistics>,
-    /// Relative error of rotation, likewise.
+    /// Rotational RPE. `None` unless more than `rpe_step` poses matched.
     pub turn_error_deg: Option<Statistics>,
     /// The matched poses, for plots.
     #[serde(skip)]
@@ -42,7 +42,7 @@ pub struct Evaluation {
 pub struct PosePair {
     /// The estimate's stamp.
     pub stamp: Stamp,
-    /// The estimate, aligned.
+    /// The estimated pose, after rigid alignment to the reference.
     pub estimate: Pose,
     /// The reference.
     pub reference: Pose,
@@ -61,7 +61,7 @@ impl PosePair {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Statistics {
-    /// The root of the mean square, which is the figure that papers quote.
+    /// The root mean square error, which is the figure that papers quote.
     pub rmse: f64,
     /// The mean.
     pub mean: f64,
@@ -97,9 +97,9 @@ pub enum EvalError {
     )]
     #[non_exhaustive]
     TooFewMatches {
-        /// How many do.
+        /// The number of poses that matched.
         matched: usize,
-        /// The difference that was allowed.
+        /// The largest difference allowed between paired stamps.
         max_diff_s: f64,
         /// The estimate's extent, in words.
         estimate: String,
@@ -143,7 +143,7 @@ pub fn evaluate(
     let covered_s = mark_gaps(&mut pairs);
     let duration_s = reference[reference.len() - 1].0.seconds_since(reference[0].0);
 
-    let drifts = pairs.iter().zip(pairs.iter().skip(RPE_STEP)).map(|(from, to)| {
+    let relative_errors = pairs.iter().zip(pairs.iter().skip(RPE_STEP)).map(|(from, to)| {
         from.reference.inv_mul(&to.reference).inv_mul(&from.estimate.inv_mul(&to.estimate))
     });
     let ate_m = Statistics::of(pairs.iter().map(PosePair::error_m));
@@ -153,8 +153,10 @@ pub fn evaluate(
         coverage: (covered_s / duration_s).min(1.0),
         ate_m: ate_m.filter(|ate_m| ate_m.rmse.is_finite()).ok_or(EvalError::Overflow)?,
         rpe_step: RPE_STEP,
-        rpe_m: Statistics::of(drifts.clone().map(|drift| drift.translation.vector.norm())),
-        turn_error_deg: Statistics::of(drifts.map(|drift| drift.rotation.angle().to_degrees())),
+        rpe_m: Statistics::of(relative_errors.clone().map(|error| error.translation.vector.norm())),
+        turn_error_deg: Statistics::of(
+            relative_errors.map(|error| error.rotation.angle().to_degrees()),
+        ),
         pairs,
     })
 }
@@ -163,11 +165,11 @@ pub fn evaluate(
 fn mark_gaps(pairs: &mut [PosePair]) -> f64 {
     let steps_s: Vec<_> =
         pairs.windows(2).map(|two| two[1].stamp.seconds_since(two[0].stamp)).collect();
-    let usual_s = Statistics::of(steps_s.iter().copied()).map_or(0.0, |steps| steps.median);
+    let median_step_s = Statistics::of(steps_s.iter().copied()).map_or(0.0, |steps| steps.median);
     let mut covered_s = 0.0;
     for (pair, step_s) in pairs.iter_mut().skip(1).zip(steps_s) {
-        pair.after_gap = step_s > GAP_IN_STEPS * usual_s;
-        covered_s += if pair.after_gap { usual_s } else { step_s };
+        pair.after_gap = step_s > GAP_IN_STEPS * median_step_s;
+        covered_s += if pair.after_gap { median_step_s } else { step_s };
     }
     covered_s
 }

@@ -1,19 +1,20 @@
-//! Stamped poses, and their formats. TUM's is `seconds tx ty tz qx qy qz qw`.
+//! Trajectories in the TUM, KITTI and EuRoC formats. A TUM row is `seconds tx ty tz qx qy qz qw`.
 
-use super::associate;
+use super::associate::associate;
+use super::stamped_rows::{in_time_order, parse_stamp};
 use crate::geometry::{Pose, Stamp};
 use crate::util::atomic::write_atomically;
-use crate::util::text::{Row, TextError, TextFile, in_time_order};
+use crate::util::text::{Row, TextError, TextFile};
 use nalgebra::{Quaternion, UnitQuaternion};
 use std::path::Path;
 
-/// Allows quaternions printed with two decimals, but not columns that mean something else.
+/// The tolerance on a quaternion's norm. It admits two decimals, but not the wrong columns.
 const MAX_NORM_ERROR: f64 = 0.02;
 
 /// A pose belongs to a frame if their stamps agree when rounded to milliseconds.
 const SAME_FRAME_S: f64 = 0.001;
 
-/// `world_from_camera` at strictly rising stamps. Every pose is finite.
+/// Poses `world_from_camera` at strictly increasing stamps. Every pose is finite.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Trajectory {
     poses: Vec<(Stamp, Pose)>,
@@ -43,7 +44,7 @@ impl Trajectory {
         let mut poses = Vec::new();
         for row in file.rows() {
             if !row.is_heading() {
-                poses.extend(parse(row)?.map(|(stamp, pose)| (row, stamp, pose)));
+                poses.extend(parse_tum_row(row)?.map(|(stamp, pose)| (row, stamp, pose)));
             } else if row.fields().nth(4).is_some_and(|name| name.ends_with(['w', 'W'])) {
                 return Err(row.error("the quaternion has w first; order it qx qy qz qw"));
             }
@@ -51,7 +52,7 @@ impl Trajectory {
         Ok(Self { poses: in_time_order(poses)? })
     }
 
-    /// Writes a TUM file in the strict form that evo needs, replacing any that is there.
+    /// Writes a TUM file in the strict form that evo needs, replacing any existing file.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), TextError> {
         write_atomically(path.as_ref(), |file| file.write_all(self.to_tum().as_bytes()))
             .map_err(|error| TextError::new(path.as_ref(), format!("cannot be written: {error}")))
@@ -65,24 +66,24 @@ impl Trajectory {
 
     /// One row of a TUM file, without a line ending.
     pub fn tum_line(stamp: Stamp, world_from_camera: &Pose) -> String {
-        format!("{stamp} {}", joined(components(world_from_camera), " "))
+        format!("{stamp} {}", join_numbers(components(world_from_camera), " "))
     }
 
     /// The text of a KITTI file: the top three rows of each pose's matrix, and no stamps.
     pub fn to_kitti(&self) -> String {
         let row = |(_, pose): &(_, Pose)| {
-            joined(pose.to_homogeneous().transpose().iter().copied().take(12), " ") + "\n"
+            join_numbers(pose.to_homogeneous().transpose().iter().copied().take(12), " ") + "\n"
         };
         self.poses.iter().map(row).collect()
     }
 
-    /// The text of a EuRoC file, with nanoseconds and w first. It has no speeds or biases.
+    /// The text of a EuRoC file, with nanoseconds and w first. It has no velocities or biases.
     pub fn to_euroc(&self) -> String {
         let header = "#timestamp [ns],p_RS_R_x [m],p_RS_R_y [m],p_RS_R_z [m],\
                       q_RS_w [],q_RS_x [],q_RS_y [],q_RS_z []\n";
         let row = |(stamp, pose): &(Stamp, _)| {
             let [x, y, z, qx, qy, qz, qw] = components(pose);
-            format!("{},{}\n", stamp.nanos, joined([x, y, z, qw, qx, qy, qz], ","))
+            format!("{},{}\n", stamp.nanos, join_numbers([x, y, z, qw, qx, qy, qz], ","))
         };
         std::iter::once(header.into()).chain(self.poses.iter().map(row)).collect()
     }
@@ -92,7 +93,7 @@ impl Trajectory {
         &self.poses
     }
 
-    /// How many of the frames taken at these rising stamps have a pose.
+    /// How many of the frames taken at these increasing stamps have a pose.
     pub fn frames_with_pose(&self, frames: &[Stamp]) -> usize {
         associate(self.stamps(), frames.iter().copied(), SAME_FRAME_S).len()
     }
@@ -104,17 +105,18 @@ impl Trajectory {
 
 /// The translation, then the quaternion with w last and not negative.
 fn components(pose: &Pose) -> [f64; 7] {
-    let (t, q) = (pose.translation.vector, pose.rotation.coords.normalize());
+    let t = pose.translation.vector;
+    let q = pose.rotation.coords.normalize();
     let q = if q.w < 0.0 { -q } else { q };
     [t.x, t.y, t.z, q.x, q.y, q.z, q.w]
 }
 
-fn joined(values: impl IntoIterator<Item = f64>, separator: &str) -> String {
+fn join_numbers(values: impl IntoIterator<Item = f64>, separator: &str) -> String {
     // Adding zero turns -0 into 0.
     values.into_iter().map(|v| format!("{:.9}", v + 0.0)).collect::<Vec<_>>().join(separator)
 }
 
-fn parse(row: Row<'_>) -> Result<Option<(Stamp, Pose)>, TextError> {
+fn parse_tum_row(row: Row<'_>) -> Result<Option<(Stamp, Pose)>, TextError> {
     let fields: Vec<_> = row.fields().collect();
     let Ok([stamp, fields @ ..]) = <[&str; 8]>::try_from(&fields[..]) else {
         return Err(row.error(format!(
@@ -122,7 +124,7 @@ fn parse(row: Row<'_>) -> Result<Option<(Stamp, Pose)>, TextError> {
             fields.len()
         )));
     };
-    let stamp = row.stamp(stamp)?;
+    let stamp = parse_stamp(row, stamp)?;
     let values = fields.iter().map(|field| row.number(field)).collect::<Result<Vec<_>, _>>()?;
     let rotation = Quaternion::new(values[6], values[3], values[4], values[5]);
     let norm = rotation.norm();

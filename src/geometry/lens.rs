@@ -1,9 +1,8 @@
-//! Lenses: from rays to pixels and back.
+//! Intrinsics and lens distortion: projecting rays to pixels, and back.
 
-use super::CalibrationError;
 use serde::{Deserialize, Serialize};
 
-/// What a lens's five coefficients mean. Each model takes ideal rays to the ones observed.
+/// The distortion model of the five coefficients. Each maps undistorted rays to distorted ones.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -11,10 +10,10 @@ pub enum LensModel {
     /// k1, k2, p1, p2, k3, as in OpenCV and ROS's `plumb_bob`.
     #[default]
     BrownConrady,
-    /// The same, but the tangential part is taken after the radial one, as in the RealSense SDK.
+    /// Brown-Conrady with the tangential term applied after the radial one, as in the RealSense SDK.
     ModifiedBrownConrady,
-    /// The SDK's name for the model of D400 colour cameras. Despite it, the SDK applies it forwards,
-    /// exactly as the modified one.
+    /// The SDK's name for the model of D400 colour cameras. Despite the name, the SDK applies it
+    /// forwards, exactly as the modified model.
     InverseBrownConrady,
     /// A fisheye with four coefficients: ROS's `equidistant`.
     KannalaBrandt4,
@@ -38,12 +37,12 @@ pub struct Intrinsics {
     /// The coefficients of `model`: k1, k2, p1, p2, k3 unless that says otherwise.
     #[serde(default)]
     pub distortion: [f64; 5],
-    /// What they mean.
-    #[serde(default, skip_serializing_if = "is_usual")]
+    /// The distortion model.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub model: LensModel,
 }
 
-fn is_usual(model: &LensModel) -> bool {
+fn is_default(model: &LensModel) -> bool {
     *model == LensModel::default()
 }
 
@@ -58,19 +57,20 @@ impl Intrinsics {
         Self { distortion, ..self }
     }
 
-    /// The same lens with its coefficients meaning something else.
+    /// The same lens with another distortion model.
     pub const fn with_model(self, model: LensModel) -> Self {
         Self { model, ..self }
     }
 
-    /// Whether it bends no ray.
+    /// Whether the lens has no distortion.
     pub fn is_pinhole(&self) -> bool {
         self.distortion == [0.0; 5] && self.model != LensModel::KannalaBrandt4
     }
 
     /// The pixel at which the ray `(x, y, 1)` is observed.
     pub fn project(&self, [x, y]: [f64; 2]) -> [f64; 2] {
-        let ([k1, k2, p1, p2, k3], r2) = (self.distortion, x * x + y * y);
+        let [k1, k2, p1, p2, k3] = self.distortion;
+        let r2 = x * x + y * y;
         let radial = 1.0 + r2 * (k1 + r2 * (k2 + r2 * k3));
         let with_tangential = |a: f64, b: f64| {
             [
@@ -79,7 +79,7 @@ impl Intrinsics {
             ]
         };
         let at_radius = |radius: f64| [x, y].map(|v| v * radius / r2.sqrt());
-        let [bent_x, bent_y] = match self.model {
+        let [distorted_x, distorted_y] = match self.model {
             _ if r2 == 0.0 || self.is_pinhole() => [x, y],
             LensModel::BrownConrady => with_tangential(x, y),
             LensModel::ModifiedBrownConrady | LensModel::InverseBrownConrady => {
@@ -93,28 +93,22 @@ impl Intrinsics {
             }
             LensModel::FTheta => at_radius((2.0 * r2.sqrt() * (0.5 * k1).tan()).atan() / k1),
         };
-        [self.fx * bent_x + self.cx, self.fy * bent_y + self.cy]
+        [self.fx * distorted_x + self.cx, self.fy * distorted_y + self.cy]
     }
 
-    /// The ray `(x, y, 1)` that is observed at a pixel.
+    /// The ray `(x, y, 1)` that is observed at a pixel, found by fixed-point iteration.
     pub fn unproject(&self, [u, v]: [f64; 2]) -> [f64; 2] {
         let mut ray = [(u - self.cx) / self.fx, (v - self.cy) / self.fy];
         for _ in 0..100 {
-            let seen = self.project(ray);
-            let [right, down] = [seen[0] - u, seen[1] - v];
-            if right.abs().max(down.abs()) < 1e-5 {
+            let projected = self.project(ray);
+            let [error_u, error_v] = [projected[0] - u, projected[1] - v];
+            if error_u.abs().max(error_v.abs()) < 1e-5 {
                 break;
             }
             // Damped, because the plain iteration oscillates in the corners of strong lenses.
-            ray = [ray[0] - 0.7 * right / self.fx, ray[1] - 0.7 * down / self.fy];
+            ray = [ray[0] - 0.7 * error_u / self.fx, ray[1] - 0.7 * error_v / self.fy];
         }
         ray
-    }
-
-    pub(super) fn validate(&self) -> Result<(), CalibrationError> {
-        let focal = [self.fx, self.fy].iter().all(|f| (1.0..=1e6).contains(f));
-        let rest = [self.cx, self.cy].iter().chain(&self.distortion).all(|v| v.abs() < 1e6);
-        if focal && rest { Ok(()) } else { Err(CalibrationError::Lens(*self)) }
     }
 }
 

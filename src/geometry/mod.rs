@@ -1,15 +1,21 @@
-//! Camera models, poses, the rigid fit and the depth-noise model.
+//! Poses, timestamps, camera models, the sensor's noise and the rigid fit.
 
-mod camera;
+mod calibration;
 mod lens;
 mod noise;
+mod pinhole;
 mod pose;
 mod rigid_fit;
+mod size;
+mod stamp;
 
-pub(crate) use camera::Pinhole;
-pub use camera::{Calibration, CalibrationError, DepthCamera, Size};
+pub use calibration::{Calibration, CalibrationError, DepthCamera};
 pub use lens::{Intrinsics, LensModel};
+pub(crate) use noise::DepthNoise;
 pub use noise::NoiseSettings;
-pub use pose::{Pose, Stamp};
+pub(crate) use pinhole::Pinhole;
+pub use pose::Pose;
 pub(crate) use pose::{Rigid, Vec3, adjoint, exp, log};
 pub(crate) use rigid_fit::RigidFit;
+pub use size::Size;
+pub use stamp::Stamp;

@@ -1,11 +1,11 @@
-//! How uncertain the camera's measurements are.
+//! The sensor's noise model.
 
 use crate::util::settings::settings;
+use bytemuck::{Pod, Zeroable};
 
 settings! {
     /// The noise of the camera. Gates and weights are derived from it.
-    #[derive(bytemuck::Pod, bytemuck::Zeroable)]
-    #[repr(C)]
+    #[repr(C)] // Only because it was released so: nothing reads the layout.
     NoiseSettings in "noise" {
         depth_floor_m: f32 = 1e-4..=0.1,
         depth_at_1m_m: f32 = 0.0..=0.1,
@@ -14,9 +14,25 @@ settings! {
 }
 
 impl NoiseSettings {
-    /// The standard deviation of a depth. Triangulating sensors lose precision with its square.
+    #[inline(always)]
+    pub(crate) fn depth(&self) -> DepthNoise {
+        DepthNoise { floor_m: self.depth_floor_m, at_1m_m: self.depth_at_1m_m }
+    }
+
+    /// The standard deviation of a depth.
     #[inline(always)]
     pub(crate) fn depth_sigma_m(&self, depth_m: f32) -> f32 {
         self.depth_floor_m + self.depth_at_1m_m * depth_m * depth_m
     }
 }
+
+/// The noise of a triangulating depth sensor: `sigma(z) = floor_m + at_1m_m z^2`. Twin of
+/// `DepthNoise` in `common.cuh`.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct DepthNoise {
+    pub floor_m: f32,
+    pub at_1m_m: f32,
+}
+
+const _: () = assert!(size_of::<DepthNoise>() == 8);

@@ -1,75 +1,46 @@
-//! Poses, their tangent space, and the moments at which they hold.
+//! Poses in SE(3), and their tangent space.
 //!
 //! A twist is translation then rotation, and perturbs on the right: `pose * exp(twist)`.
 
 use bytemuck::{Pod, Zeroable};
 use nalgebra::{Isometry3, Matrix6, Vector3, Vector6};
-use std::fmt;
 
 /// A rigid transform in metres.
 pub type Pose = Isometry3<f64>;
 
 pub(crate) type Vec3 = Vector3<f32>;
 
-/// A moment on the recording's clock. Integer, so that it is written as it was read.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Stamp {
-    /// Nanoseconds since the clock's zero.
-    pub nanos: i64,
-}
-
-impl Stamp {
-    /// The moment `nanos` nanoseconds after the clock's zero.
-    pub const fn from_nanos(nanos: i64) -> Self {
-        Self { nanos }
-    }
-
-    /// Seconds from `earlier` to this moment.
-    pub fn seconds_since(self, earlier: Self) -> f64 {
-        self.nanos.saturating_sub(earlier.nanos) as f64 * 1e-9
-    }
-}
-
-/// Seconds, with six decimals unless that would round.
-impl fmt::Display for Stamp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = if self.nanos < 0 { "-" } else { "" };
-        let nanos = self.nanos.unsigned_abs();
-        let (seconds, fraction) = (nanos / 1_000_000_000, nanos % 1_000_000_000);
-        if fraction % 1000 == 0 {
-            write!(f, "{sign}{seconds}.{:06}", fraction / 1000)
-        } else {
-            write!(f, "{sign}{seconds}.{fraction:09}")
-        }
-    }
-}
-
-/// The pose with a twist's translation and rotation: SE(3)'s exponential to first order.
+/// The pose with a twist's translation and rotation vector. It equals SE(3)'s exponential map to
+/// first order.
 pub(crate) fn exp(twist: &Vector6<f64>) -> Pose {
     Pose::new(twist.fixed_rows::<3>(0).into(), twist.fixed_rows::<3>(3).into())
 }
 
 /// The inverse of [`exp`].
 pub(crate) fn log(pose: &Pose) -> Vector6<f64> {
-    let (shift, turn) = (pose.translation.vector, pose.rotation.scaled_axis());
-    Vector6::new(shift.x, shift.y, shift.z, turn.x, turn.y, turn.z)
+    let translation = pose.translation.vector;
+    let rotation = pose.rotation.scaled_axis();
+    Vector6::new(translation.x, translation.y, translation.z, rotation.x, rotation.y, rotation.z)
 }
 
-/// Carries a small twist across a pose: `pose * exp(x) = exp(adjoint(pose) * x) * pose`.
+/// The adjoint, which moves a small twist to the other side of a pose:
+/// `pose * exp(x) = exp(adjoint(pose) * x) * pose`.
 pub(crate) fn adjoint(pose: &Pose) -> Matrix6<f64> {
     let rotation = pose.rotation.to_rotation_matrix().into_inner();
     let mut adjoint = Matrix6::zeros();
     adjoint.fixed_view_mut::<3, 3>(0, 0).copy_from(&rotation);
     adjoint.fixed_view_mut::<3, 3>(3, 3).copy_from(&rotation);
-    let lever = pose.translation.vector.cross_matrix() * rotation;
-    adjoint.fixed_view_mut::<3, 3>(0, 3).copy_from(&lever);
+    let coupling = pose.translation.vector.cross_matrix() * rotation;
+    adjoint.fixed_view_mut::<3, 3>(0, 3).copy_from(&coupling);
     adjoint
 }
 
-/// A pose as per-pixel code applies it: the rows of [R t]. Twin of `Rigid` in `common.cuh`.
+/// A pose for per-pixel code: the rows of [R t] in `f32`. Twin of `Rigid` in `common.cuh`.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Rigid(pub [[f32; 4]; 3]);
+
+const _: () = assert!(size_of::<Rigid>() == 48);
 
 impl Rigid {
     #[inline(always)]
@@ -80,16 +51,16 @@ impl Rigid {
 
     #[inline(always)]
     pub fn apply(&self, point: Vec3) -> Vec3 {
-        let turned = self.rotate(point);
-        Vec3::new(turned.x + self.0[0][3], turned.y + self.0[1][3], turned.z + self.0[2][3])
+        let rotated = self.rotate(point);
+        Vec3::new(rotated.x + self.0[0][3], rotated.y + self.0[1][3], rotated.z + self.0[2][3])
     }
 
     #[inline(always)]
     pub fn inverse(&self) -> Self {
         let m = &self.0;
         Self([0, 1, 2].map(|c| {
-            let shift = -(m[0][c] * m[0][3] + m[1][c] * m[1][3] + m[2][c] * m[2][3]);
-            [m[0][c], m[1][c], m[2][c], shift]
+            let translation = -(m[0][c] * m[0][3] + m[1][c] * m[1][3] + m[2][c] * m[2][3]);
+            [m[0][c], m[1][c], m[2][c], translation]
         }))
     }
 
@@ -130,11 +101,5 @@ mod tests {
         assert!(log(&(inverse.to_pose() * some_pose())).norm() < 1e-6);
         let expected = some_pose().inverse_transform_point(&[1.0, 2.0, 3.0].into());
         assert!((inverse.apply(Vec3::new(1.0, 2.0, 3.0)).cast() - expected.coords).norm() < 1e-6);
-    }
-
-    #[test]
-    fn stamps_print_exactly() {
-        assert_eq!(Stamp::from_nanos(1_305_031_229_528_748_000).to_string(), "1305031229.528748");
-        assert_eq!(Stamp::from_nanos(-33_333_333).to_string(), "-0.033333333");
     }
 }

@@ -1,13 +1,13 @@
 //! Optical flow as files and as a picture. An unknown vector is NaN in memory.
 
-use super::read::{damaged, deep_colour, plausible};
+use super::read::{checked_size, damaged, decode_rgb16};
 use super::write::{png, save, unencodable};
 use super::{Image, ImageError, ImageFault};
 use png::{BitDepth, ColorType};
 use std::f32::consts::TAU;
 use std::path::Path;
 
-/// KITTI stores `STEPS * pixels + ZERO` in 16 bits.
+/// KITTI stores `KITTI_STEPS * pixels + KITTI_ZERO` in 16 bits.
 const KITTI_STEPS: f32 = 64.0;
 const KITTI_ZERO: f32 = 32768.0;
 /// A `.flo` vector with a larger component is unknown.
@@ -29,7 +29,7 @@ fn decode_flo(bytes: &[u8]) -> Result<Image<[f32; 2]>, ImageFault> {
         return Err(damaged("it is cut short"));
     };
     let [width, height] = [width, height].map(|&side| u32::from_le_bytes(side) as usize);
-    let size = plausible(width, height)?;
+    let size = checked_size(width, height)?;
     if values.len() != 2 * size.area() {
         return Err(damaged(format!("it has {} numbers for {size} vectors", values.len())));
     }
@@ -40,7 +40,7 @@ fn decode_flo(bytes: &[u8]) -> Result<Image<[f32; 2]>, ImageFault> {
 }
 
 fn decode_kitti(bytes: &[u8]) -> Result<Image<[f32; 2]>, ImageFault> {
-    Ok(deep_colour(bytes)?.ok_or(ImageFault::NotFlow)?.map(|&[u, v, is_known]| match is_known {
+    Ok(decode_rgb16(bytes)?.ok_or(ImageFault::NotFlow)?.map(|&[u, v, is_known]| match is_known {
         0 => [f32::NAN; 2],
         _ => [u, v].map(|stored| (f32::from(stored) - KITTI_ZERO) / KITTI_STEPS),
     }))
@@ -71,9 +71,10 @@ pub fn flow_colour([u, v]: [f32; 2], full_scale_px: f32) -> [u8; 3] {
     if !(u + v).is_finite() {
         return [0; 3];
     }
-    let (sixths, saturation) = (6.0 * v.atan2(u) / TAU, (u.hypot(v) / full_scale_px).min(1.0));
+    let hue_sixths = 6.0 * v.atan2(u) / TAU;
+    let saturation = (u.hypot(v) / full_scale_px).min(1.0);
     [5.0, 3.0, 1.0].map(|offset: f32| {
-        let place = (sixths + offset).rem_euclid(6.0);
-        (255.5 - 255.0 * saturation * place.min(4.0 - place).clamp(0.0, 1.0)) as u8
+        let sector = (hue_sixths + offset).rem_euclid(6.0);
+        (255.5 - 255.0 * saturation * sector.min(4.0 - sector).clamp(0.0, 1.0)) as u8
     })
 }

@@ -32,16 +32,35 @@ impl Format {
 /// Reads any PNG or JPEG as 8-bit RGB. Alpha is dropped.
 pub fn read_colour(path: impl AsRef<Path>) -> Result<Image<[u8; 3]>, ImageError> {
     let path = path.as_ref();
-    load(path).and_then(|bytes| decode_colour(&bytes)).map_err(|fault| fault.of(path))
+    read_file(path).and_then(|bytes| decode_colour(&bytes)).map_err(|fault| fault.of(path))
 }
 
 /// Reads raw depth from a 16-bit grey PNG or PGM. Anything else has lost its precision and is refused.
 pub fn read_depth(path: impl AsRef<Path>) -> Result<Image<u16>, ImageError> {
     let path = path.as_ref();
-    load(path).and_then(|bytes| decode_depth(&bytes)).map_err(|fault| fault.of(path))
+    read_file(path).and_then(|bytes| decode_depth(&bytes)).map_err(|fault| fault.of(path))
 }
 
-/// As [`read_colour`], from memory.
+/// Reads two PNG or JPEG files as 8-bit grey images.
+///
+/// Two 16-bit grey images are scaled alike, so that their brightest pixel fits a byte: a sensor's
+/// 10 or 12 bits would otherwise be nearly black.
+pub fn read_grey_pair(paths: [impl AsRef<Path>; 2]) -> Result<[Image<u8>; 2], ImageError> {
+    let [left, right] = paths.each_ref().map(AsRef::as_ref);
+    match read_depth(left).and_then(|left| Ok([left, read_depth(right)?])) {
+        Ok(pair) => {
+            let brightest = pair.iter().flat_map(Image::pixels).fold(0, |most, &v| v.max(most));
+            let shift = (u16::BITS - brightest.leading_zeros()).saturating_sub(8);
+            Ok(pair.map(|image| image.map(|&value| (value >> shift) as u8)))
+        }
+        Err(ImageError { fault: ImageFault::NotDepth(_), .. }) => {
+            Ok([read_colour(left)?.to_grey(), read_colour(right)?.to_grey()])
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Decodes the bytes of a file as [`read_colour`] does.
 pub(crate) fn decode_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
     match Format::of(bytes)? {
         Format::Png => png_colour(bytes),
@@ -50,7 +69,7 @@ pub(crate) fn decode_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> 
     }
 }
 
-/// As [`read_depth`], from memory.
+/// Decodes the bytes of a file as [`read_depth`] does.
 pub(crate) fn decode_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
     match Format::of(bytes)? {
         Format::Png => png_depth(bytes),
@@ -59,8 +78,8 @@ pub(crate) fn decode_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
     }
 }
 
-/// Looks at the signature first, so that a video given by mistake is not read whole.
-fn load(path: &Path) -> Result<Vec<u8>, ImageFault> {
+/// Checks the signature first, so that a video given by mistake is not read to its end.
+fn read_file(path: &Path) -> Result<Vec<u8>, ImageFault> {
     let mut file = std::fs::File::open(path).map_err(ImageFault::Read)?;
     let mut bytes = Vec::new();
     file.by_ref().take(4).read_to_end(&mut bytes).map_err(ImageFault::Read)?;
@@ -73,7 +92,7 @@ pub(super) fn damaged(cause: impl ToString) -> ImageFault {
     ImageFault::Damaged(cause.to_string().trim().trim_end_matches('.').to_owned())
 }
 
-pub(super) fn plausible(width: usize, height: usize) -> Result<Size, ImageFault> {
+pub(super) fn checked_size(width: usize, height: usize) -> Result<Size, ImageFault> {
     match width.saturating_mul(height) {
         0 => Err(damaged("it has no pixels")),
         1..=MAX_PIXELS => Ok(Size::new(width, height)),
@@ -89,7 +108,7 @@ fn open_png(bytes: &[u8], change: Transformations) -> Result<(PngReader<'_>, Siz
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
     let header = decoder.read_header_info().map_err(damaged)?;
-    let size = plausible(header.width as usize, header.height as usize)?;
+    let size = checked_size(header.width as usize, header.height as usize)?;
     Ok((decoder.read_info().map_err(damaged)?, size))
 }
 
@@ -133,7 +152,7 @@ fn png_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
 }
 
 /// The samples of a PNG, if it is 16-bit RGB.
-pub(super) fn deep_colour(bytes: &[u8]) -> Result<Option<Image<[u16; 3]>>, ImageFault> {
+pub(super) fn decode_rgb16(bytes: &[u8]) -> Result<Option<Image<[u16; 3]>>, ImageFault> {
     let (reader, size) = open_png(bytes, Transformations::IDENTITY)?;
     if reader.output_color_type() != (ColorType::Rgb, BitDepth::Sixteen) {
         return Ok(None);
@@ -162,7 +181,7 @@ fn pgm_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
     if largest < 256 {
         return Err(ImageFault::NotDepth("8-bit grey".into()));
     }
-    let size = plausible(width, height)?;
+    let size = checked_size(width, height)?;
     // Any excess would mean that the samples do not begin where they seem to.
     if rest.len() != size.area() * 2 {
         return Err(damaged(format!("it has {} bytes for {size} pixels", rest.len())));
@@ -171,6 +190,8 @@ fn pgm_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
     Ok(Image::from_fn(size, |x, y| u16::from_be_bytes(samples[y * width + x])))
 }
 
+/// A JPEG's bytes, as a type of our own that forces a fresh instantiation of the decoder.
+///
 /// With a plain slice, the compiler would reuse the unoptimised copy of the decoder that is among
 /// the viewers' dependencies, at a third of the speed.
 struct Encoded<'a>(&'a [u8]);
@@ -190,8 +211,8 @@ fn jpeg_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(Encoded(bytes)), options);
     decoder.decode_headers().map_err(damaged)?;
     let (width, height) = decoder.dimensions().unwrap_or_default();
-    let size = plausible(width, height)?;
-    if !jpeg_is_whole(bytes) {
+    let size = checked_size(width, height)?;
+    if !jpeg_is_complete(bytes) {
         return Err(damaged("it is cut short"));
     }
     let mut image = Image::filled(size, [0; 3]);
@@ -201,8 +222,8 @@ fn jpeg_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
 
 /// Whether an end marker follows the last scan. The decoder would invent what is missing.
 ///
-/// Neither marker can occur inside a scan, and a thumbnail's come before the picture's.
-fn jpeg_is_whole(bytes: &[u8]) -> bool {
+/// Neither marker can occur inside a scan, and those of an embedded thumbnail come before the image's.
+fn jpeg_is_complete(bytes: &[u8]) -> bool {
     const START_OF_SCAN: u8 = 0xDA;
     const END_OF_IMAGE: u8 = 0xD9;
     let mut markers = bytes.windows(2).rev().filter(|pair| pair[0] == 0xFF).map(|pair| pair[1]);

@@ -34,7 +34,7 @@ fn one_pixel(kind: ColorType, bits: BitDepth, samples: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn png_is_exact() {
+fn png_round_trips_exactly() {
     let (_folder, path) = scratch("image.PNG");
     write_colour(&path, &ramp()).unwrap();
     assert_eq!(read_colour(&path).unwrap(), ramp());
@@ -47,7 +47,7 @@ fn png_is_exact() {
 }
 
 #[test]
-fn jpeg_is_told_by_content_and_may_be_grey_or_padded() {
+fn jpeg_is_detected_by_content_and_may_be_grey_or_padded() {
     let (_folder, path) = scratch("image.jpg");
     write_colour(&path, &ramp()).unwrap();
     let misnamed = path.with_extension("png");
@@ -86,10 +86,10 @@ fn a_file_cut_at_any_byte_is_an_error() {
     for name in ["image.png", "image.jpg"] {
         let (_folder, path) = scratch(name);
         write_colour(&path, &ramp()).unwrap();
-        let whole = fs::read(&path).unwrap();
-        for length in 0..whole.len() {
-            fs::write(&path, &whole[..length]).unwrap();
-            assert!(read_colour(&path).is_err(), "{name} cut at {length} of {}", whole.len());
+        let intact = fs::read(&path).unwrap();
+        for length in 0..intact.len() {
+            fs::write(&path, &intact[..length]).unwrap();
+            assert!(read_colour(&path).is_err(), "{name} cut at {length} of {}", intact.len());
         }
     }
 }
@@ -101,9 +101,9 @@ fn a_changed_byte_never_panics_or_changes_depth() {
     write_depth(&png, &depths()).unwrap();
     write_colour(&jpeg, &ramp()).unwrap();
     for path in [&png, &jpeg] {
-        let whole = fs::read(path).unwrap();
-        for (at, flip) in (0..whole.len()).flat_map(|at| [(at, 0x01), (at, 0x13), (at, 0xFF)]) {
-            let mut bytes = whole.clone();
+        let intact = fs::read(path).unwrap();
+        for (at, flip) in (0..intact.len()).flat_map(|at| [(at, 0x01), (at, 0x13), (at, 0xFF)]) {
+            let mut bytes = intact.clone();
             bytes[at] ^= flip;
             fs::write(path, bytes).unwrap();
             // JPEG has no checksum, so it may well decode.

@@ -7,12 +7,13 @@ use std::path::Path;
 
 const JPEG_QUALITY: u8 = 90;
 
-/// What `.flo` readers take for "no flow here".
+/// The value that marks an unknown vector in a `.flo` file.
 const UNKNOWN_FLOW: f32 = 1e10;
 
 /// Writes RGB as PNG or JPEG, by the extension.
 pub fn write_colour(path: impl AsRef<Path>, image: &Image<[u8; 3]>) -> Result<(), ImageError> {
-    let (path, samples) = (path.as_ref(), image.pixels().as_flattened());
+    let path = path.as_ref();
+    let samples = image.pixels().as_flattened();
     let encoded = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("png") => png(image.size(), ColorType::Rgb, BitDepth::Eight, samples),
         Some("jpg" | "jpeg") => jpeg(image.size(), samples),
@@ -31,8 +32,8 @@ pub fn write_depth(path: impl AsRef<Path>, image: &Image<u16>) -> Result<(), Ima
     save(path.as_ref(), depth_png(image, Compression::default()))
 }
 
-/// A larger one, in a fraction of the time.
-pub(crate) fn quick_depth_png(image: &Image<u16>) -> Result<Vec<u8>, ImageFault> {
+/// Encodes a 16-bit grey PNG in a fraction of the usual time, at a larger size.
+pub(crate) fn fast_depth_png(image: &Image<u16>) -> Result<Vec<u8>, ImageFault> {
     depth_png(image, Compression::Fast)
 }
 

@@ -9,7 +9,7 @@ use crate::eval::Trajectory;
 use crate::image::{ImageError, write_grey};
 use crate::pipeline::{FrameReport, Outcome, SavedMap, Settings};
 use crate::source::SourceInfo;
-use crate::util::atomic::write_atomically;
+use crate::util::atomic::{PARTIAL_SUFFIX, write_atomically};
 use crate::vision::Backend;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -66,7 +66,7 @@ fn is_ours(name: &str) -> bool {
     let is_mask =
         name.strip_suffix(".png").is_some_and(|n| n.len() >= 6 && n.parse::<u32>().is_ok());
     [LIVE, FRAMES, CONFIG, REPORT].contains(&name)
-        || name.strip_suffix(".partial").unwrap_or(name) == SavedMap::FILE_NAME
+        || name.strip_suffix(PARTIAL_SUFFIX).unwrap_or(name) == SavedMap::FILE_NAME
         || of_segment("trajectory", ".txt")
         || of_segment("graph", ".g2o")
         || is_mask

@@ -1,7 +1,7 @@
 //! The frames of a finished run at their final poses, and their fusion into one surface.
 
 use super::folder::mask_path;
-use crate::dense::{Blocks, PosedFrame, View, Viewer};
+use crate::dense::{BlockAllocator, DepthFrame, DepthFrameBuilder, PosedFrame};
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Pose, Size, Stamp, log};
 use crate::image::{RgbdImage, read_colour};
@@ -75,11 +75,11 @@ impl Scan {
         let entry = |&key: &usize| -> Load {
             let map = map.clone();
             Box::new(move || {
-                let Photo { image, calibration, sweep, odds, .. } =
+                let Photo { image, calibration, shutter_motion, odds, .. } =
                     map.photo(key)?.expect("only keyframes with images were chosen");
                 let mask = Some(odds.map(|&odds| if odds > 0 { u8::MAX } else { 0 }));
                 let world_from_camera = map.keyframes()[key].world_from_camera;
-                Ok((calibration, PosedFrame { image, world_from_camera, sweep, mask }))
+                Ok((calibration, PosedFrame { image, world_from_camera, shutter_motion, mask }))
             })
         };
         Ok(Self { settings: settings.clone(), entries: keys.iter().map(entry).collect() })
@@ -109,7 +109,7 @@ impl Scan {
                 image.check_sizes(size, &calibration)?;
                 let mask = mask.as_ref().map(read_colour).transpose();
                 Ok(PosedFrame {
-                    sweep: twist
+                    shutter_motion: twist
                         .map(|twist| ShutterMotion::new(&twist, timing, image.depth_delay_s())),
                     mask: mask.map_err(|error| error.to_string())?.map(|m| m.map(|grey| grey[0])),
                     image,
@@ -138,9 +138,9 @@ impl Scan {
             done += share / self.frames() as f64;
             progress(done);
         };
-        let mut blocks = Blocks::new(settings);
+        let mut blocks = BlockAllocator::new(settings);
         for view in self.views() {
-            blocks.add(&view?);
+            blocks.allocate(&view?);
             if blocks.memory_mb() > settings.max_memory_mb {
                 return Err(ScanError::TooLarge(settings.max_memory_mb));
             }
@@ -148,14 +148,14 @@ impl Scan {
         }
         let mut volume = Volume::from(blocks);
         for view in self.views() {
-            volume.add(&view?);
+            volume.integrate(&view?);
             advance(0.7);
         }
         Ok(volume)
     }
 
-    fn views(&self) -> impl Iterator<Item = Result<View, ScanError>> {
-        let mut tools: Option<(Viewer, StereoDepth)> = None;
+    fn views(&self) -> impl Iterator<Item = Result<DepthFrame, ScanError>> {
+        let mut tools: Option<(DepthFrameBuilder, StereoDepth)> = None;
         self.entries.iter().map(move |load| {
             let (calibration, shot) = load()?;
             let camera = (calibration, shot.image.size());
@@ -164,14 +164,17 @@ impl Scan {
                 other => other.insert(self.tools(camera)?),
             };
             let image = stereo.complete(shot.image).map_err(PipelineError::from)?;
-            Ok(viewer.view(&PosedFrame { image, ..shot }).map_err(PipelineError::from)?)
+            Ok(viewer.build(&PosedFrame { image, ..shot }).map_err(PipelineError::from)?)
         })
     }
 
-    fn tools(&self, camera: (Calibration, Size)) -> Result<(Viewer, StereoDepth), PipelineError> {
+    fn tools(
+        &self,
+        camera: (Calibration, Size),
+    ) -> Result<(DepthFrameBuilder, StereoDepth), PipelineError> {
         let Settings { fusion, depth, noise, motion, stereo, .. } = &self.settings;
         pipeline::check(&self.settings, &camera.0, camera.1)?;
-        let viewer = Viewer::new(camera, *fusion, depth, *noise, *motion)?;
+        let viewer = DepthFrameBuilder::new(camera, *fusion, depth, *noise, *motion)?;
         Ok((viewer, StereoDepth::new(&Backend::cpu(), stereo, &camera.0)))
     }
 }

@@ -8,7 +8,7 @@ use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, digit_runs};
 use super::{SourceError, open3d};
 use crate::eval::{MAX_DIFF_S, Trajectory};
 use crate::geometry::Stamp;
-use crate::util::text::{TextError, parse_stamp};
+use crate::util::text::TextError;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -162,7 +162,7 @@ impl<'a> Images<'a> {
 
     /// In order of time, if every name is a different number of seconds with a decimal point.
     fn by_time(&self) -> Option<Vec<(Stamp, &'a Path)>> {
-        let seconds = |stem: &str| parse_stamp(stem).filter(|_| stem.contains('.'));
+        let seconds = |stem: &str| Stamp::parse_seconds(stem).filter(|_| stem.contains('.'));
         let timed = self.0.iter().map(|&(stem, path)| Some((seconds(stem)?, path)));
         let timed: BTreeMap<_, _> = timed.collect::<Option<_>>()?;
         (timed.len() == self.0.len()).then(|| timed.into_iter().collect())

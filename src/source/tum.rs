@@ -3,10 +3,10 @@
 use super::SourceError;
 use super::folder::{Folder, Resolver};
 use super::layout::{FrameFiles, Layout, Listing};
-use crate::eval::{MAX_DIFF_S, Trajectory};
+use crate::eval::{MAX_DIFF_S, Trajectory, in_time_order, parse_stamp};
 use crate::geometry::Stamp;
 use crate::image::read_depth;
-use crate::util::text::{Row, TextError, TextFile, in_time_order, separates};
+use crate::util::text::{Row, TextError, TextFile, separates};
 use std::path::{Path, PathBuf};
 
 pub(super) struct Tum;
@@ -186,7 +186,7 @@ fn parse(row: Row<'_>, columns: usize) -> Result<Vec<(Stamp, &str)>, TextError> 
         let (stamp, after) = rest.split_once(separates).ok_or_else(malformed)?;
         let after = after.trim_start_matches(separates);
         let (name, after) = after.split_at(path_length(after));
-        images.push((row.stamp(stamp)?, name));
+        images.push((parse_stamp(row, stamp)?, name));
         rest = after.trim_start_matches(separates);
     }
     if rest.is_empty() || rest.starts_with('#') { Ok(images) } else { Err(malformed()) }

@@ -1,25 +1,121 @@
-//! Files that appear whole or not at all.
+//! Atomic writes: a file is written under a temporary name beside its path, synced, and renamed.
+//! A crash or a full disk thus leaves either the earlier file or the new one, never a torn one.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// Writes beside `path` and then renames, so that a full disk leaves no torn file under that name.
+/// Appended to a file's name while it is being written.
+pub(crate) const PARTIAL_SUFFIX: &str = ".partial";
+const BUFFER_BYTES: usize = 1 << 20;
+
+/// A buffered file that replaces its path on [`Self::commit`], and is removed if dropped before.
+pub(crate) struct AtomicFile {
+    path: PathBuf,
+    partial_path: PathBuf,
+    writer: BufWriter<File>,
+}
+
+impl AtomicFile {
+    /// Whatever is at `path`, even a link, stays untouched until the commit replaces it.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut partial_path = path.as_os_str().to_owned();
+        partial_path.push(PARTIAL_SUFFIX);
+        let writer = BufWriter::with_capacity(BUFFER_BYTES, File::create(&partial_path)?);
+        Ok(Self { path: path.into(), partial_path: partial_path.into(), writer })
+    }
+
+    /// Opens this file for reading. The handle sees all that was written once it is committed, and
+    /// still does after another file has taken the name.
+    pub fn reader(&self) -> io::Result<File> {
+        File::open(&self.partial_path)
+    }
+
+    pub fn commit(mut self) -> io::Result<()> {
+        self.writer.flush()?;
+        self.writer.get_ref().sync_all()?;
+        fs::rename(&self.partial_path, &self.path)?;
+        // Syncing the folder makes the rename survive a power cut. Where a system cannot do that,
+        // the worst outcome is the earlier file, so a failure is ignored.
+        _ = File::open(self.path.with_file_name(".")).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+}
+
+impl Write for AtomicFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+impl Drop for AtomicFile {
+    fn drop(&mut self) {
+        // After a commit there is nothing left to remove.
+        _ = fs::remove_file(&self.partial_path);
+    }
+}
+
+/// Writes a file with `fill`, atomically. A link, or a device such as `/dev/stdout`, is written
+/// through instead, since a rename would replace it with a plain file.
 pub(crate) fn write_atomically(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    // Renaming would put a file in the place of a link, or of a device such as /dev/stdout.
-    let is_plain = !fs::symlink_metadata(path).is_ok_and(|found| !found.is_file());
-    let mut partial = path.as_os_str().to_owned();
-    partial.push(if is_plain { ".partial" } else { "" });
-    let written = File::create(&partial).map(BufWriter::new).and_then(|mut file| {
-        fill(&mut file)?;
-        let file = file.into_inner()?;
-        if is_plain { file.sync_all().and_then(|()| fs::rename(&partial, path)) } else { Ok(()) }
-    });
-    if written.is_err() && is_plain {
-        _ = fs::remove_file(&partial);
+    if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+        let mut writer = BufWriter::new(File::create(path)?);
+        fill(&mut writer)?;
+        return writer.flush();
     }
-    written
+    let mut file = AtomicFile::create(path)?;
+    fill(&mut file)?;
+    file.commit()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_only_the_earlier_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        write_atomically(&path, |out| out.write_all(b"earlier")).unwrap();
+        let failed = write_atomically(&path, |out| {
+            out.write_all(b"torn")?;
+            out.flush()?;
+            Err(io::ErrorKind::StorageFull.into())
+        });
+        assert_eq!(failed.unwrap_err().kind(), io::ErrorKind::StorageFull);
+        assert_eq!(fs::read(&path).unwrap(), b"earlier");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_reader_keeps_its_file_after_the_name_is_taken() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let mut file = AtomicFile::create(&path).unwrap();
+        let reader = file.reader().unwrap();
+        file.write_all(b"first").unwrap();
+        assert!(!path.exists());
+        file.commit().unwrap();
+        write_atomically(&path, |out| out.write_all(b"second")).unwrap();
+        assert_eq!(io::read_to_string(reader).unwrap(), "first");
+        assert_eq!(fs::read(&path).unwrap(), b"second");
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_link_is_written_through() {
+        let folder = tempfile::tempdir().unwrap();
+        let [link, target] = ["link", "target"].map(|name| folder.path().join(name));
+        std::os::unix::fs::symlink(&target, &link).unwrap();
+        write_atomically(&link, |out| out.write_all(b"text")).unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(fs::read(&target).unwrap(), b"text");
+    }
 }

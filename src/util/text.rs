@@ -1,11 +1,10 @@
-//! Text files as people save them: any line ending, byte-order marks, comments, several separators.
+//! A tolerant reader of tabular text: any line ending, byte-order marks, comments, several separators.
 
-use crate::geometry::Stamp;
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-/// Days of poses at 100 Hz would fit; a video given by mistake does not fill the memory.
+/// Enough for days of poses at 100 Hz, and keeps a video given by mistake from filling the memory.
 const MAX_BYTES: u64 = 1 << 30;
 
 /// A text file that cannot be used.
@@ -15,7 +14,7 @@ const MAX_BYTES: u64 = 1 << 30;
 pub struct TextError {
     /// The file.
     pub path: PathBuf,
-    /// The line at fault, from 1, if it is a single one.
+    /// The line at fault, counted from 1, if the fault is on a single line.
     pub line: Option<usize>,
     /// What is wrong, and what to change.
     pub cause: String,
@@ -37,7 +36,8 @@ pub(crate) struct TextFile {
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a> {
     path: &'a Path,
-    line: usize,
+    /// Counted from 1.
+    pub line: usize,
     pub text: &'a str,
 }
 
@@ -103,7 +103,7 @@ impl<'a> Row<'a> {
         fields.take_while(|field| !opens_comment(field))
     }
 
-    /// Whether it names columns, and so holds no number.
+    /// Whether the row names the columns: the first field names a time, and no other is a number.
     pub fn is_heading(self) -> bool {
         let mut fields = self.fields();
         let first = fields.next().unwrap_or_default().to_lowercase();
@@ -111,97 +111,22 @@ impl<'a> Row<'a> {
             && fields.all(|field| field.parse::<f64>().is_err())
     }
 
-    /// Its fields, which must all be numbers.
+    /// The row's fields, which must all be numbers.
     pub fn numbers(self) -> Result<Vec<f64>, TextError> {
         self.fields().map(|field| self.number(field)).collect()
     }
 
-    /// Any number, finite or not.
+    /// Parses a field as a number, which may be infinite or NaN.
     pub fn number(self, field: &str) -> Result<f64, TextError> {
         // Microsoft's C library spells infinity and NaN `1.#INF`, `1.#IND`, `1.#QNAN`, `-nan(ind)`.
         if field.contains("1.#") || field.contains("nan(") {
             return Ok(f64::NAN);
         }
-        field.parse().map_err(|_| self.error(format!("`{}` is not a number", shorten(field))))
-    }
-
-    pub fn stamp(self, field: &str) -> Result<Stamp, TextError> {
-        parse_stamp(field).ok_or_else(|| {
-            self.error(format!(
-                "`{}` is not a time in seconds, such as 1305031229.528748",
-                shorten(field)
-            ))
-        })
+        field.parse().map_err(|_| self.error(format!("`{}` is not a number", excerpt(field))))
     }
 }
 
-fn shorten(field: &str) -> String {
+/// The start of a field, escaped for an error message.
+pub(crate) fn excerpt(field: &str) -> String {
     field.chars().take(40).flat_map(char::escape_debug).collect()
-}
-
-/// Decimal seconds, with or without an exponent, to the nearest nanosecond. No float is involved.
-pub(crate) fn parse_stamp(text: &str) -> Option<Stamp> {
-    let (sign, text) = match text.strip_prefix('-') {
-        Some(rest) => (-1, rest),
-        None => (1, text.strip_prefix('+').unwrap_or(text)),
-    };
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = [whole.as_bytes(), fraction.as_bytes()].concat();
-    if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
-        return None;
-    }
-    let kept = whole.len() as isize + isize::from(exponent.parse::<i8>().ok()?) + 9;
-    let digit = |place: isize| {
-        let found = usize::try_from(place).ok().and_then(|place| digits.get(place));
-        found.map_or(0, |digit| i64::from(digit - b'0'))
-    };
-    let nanos = (0..kept).try_fold(0i64, |sum, at| sum.checked_mul(10)?.checked_add(digit(at)))?;
-    Some(Stamp::from_nanos(sign * nanos.checked_add(i64::from(digit(kept) >= 5))?))
-}
-
-/// Sorts by time and keeps the last row of each stamp.
-///
-/// Real recordings repeat a stamp now and then. When many rows do, with other values, the stamps
-/// were rounded or two runs were joined, and any choice would be wrong.
-pub(crate) fn in_time_order<T: PartialEq>(
-    mut rows: Vec<(Row<'_>, Stamp, T)>,
-) -> Result<Vec<(Stamp, T)>, TextError> {
-    rows.sort_by_key(|&(row, stamp, _)| (stamp, std::cmp::Reverse(row.line)));
-    let clashes: Vec<_> =
-        rows.windows(2).filter(|two| two[0].1 == two[1].1 && two[0].2 != two[1].2).collect();
-    if clashes.len() > (rows.len() / 10).max(1) {
-        let ((later, stamp, _), (earlier, ..)) = (&clashes[0][0], &clashes[0][1]);
-        return Err(later.error(format!(
-            "the time {stamp} is also on line {}, and {} rows repeat a time like this; \
-             save one run to a file, with all the decimals of its stamps",
-            earlier.line,
-            clashes.len()
-        )));
-    }
-    rows.dedup_by_key(|&mut (_, stamp, _)| stamp);
-    Ok(rows.into_iter().map(|(_, stamp, value)| (stamp, value)).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stamps_parse_exactly() {
-        for (text, nanos) in [
-            ("1305031229.528748", 1_305_031_229_528_748_000),
-            ("1305031229.528748001", 1_305_031_229_528_748_001),
-            ("1.305031229528748035e+09", 1_305_031_229_528_748_035),
-            ("6.66666666666E-2", 66_666_667),
-            ("-.5", -500_000_000),
-            ("+7.", 7_000_000_000),
-            ("1e-30", 0),
-        ] {
-            assert_eq!(parse_stamp(text), Some(Stamp::from_nanos(nanos)), "{text}");
-        }
-        for text in ["", ".", "-", "nan", "1e", "1.2.3", "--1", "1e99", "1403636579763555584"] {
-            assert_eq!(parse_stamp(text), None, "{text}");
-        }
-    }
 }

@@ -1,5 +1,7 @@
 //! What is kept of a prepared frame, and what the methods exchange. Twin of `frame.cuh`.
 
+pub(crate) use super::texel::{NORMAL_SCALE, ODDS_SCALE, Odds, Texel, probability};
+
 use super::device::{Device, Result};
 use super::pyramid::{self, Level};
 use crate::geometry::{Pinhole, Vec3};
@@ -23,6 +25,8 @@ pub(crate) struct Grids {
     /// Half of `dense`.
     pub thumbnail: Pinhole,
 }
+
+const _: () = assert!(size_of::<Grids>() == 72);
 
 /// The shapes of every buffer of a run.
 #[derive(Debug, Clone)]
@@ -53,6 +57,8 @@ pub(crate) struct Keypoint {
     pub scale_px: f32,
 }
 
+const _: () = assert!(size_of::<Keypoint>() == 16);
+
 impl Keypoint {
     #[inline(always)]
     pub fn point(&self, camera: &Pinhole) -> Vec3 {
@@ -64,27 +70,6 @@ impl Keypoint {
 /// signed and as unsigned bytes.
 pub(crate) type Descriptor = [u8; 128];
 pub(crate) const DESCRIPTOR_NORM: f32 = 320.0;
-
-/// A pixel of the dense grid or of the thumbnail.
-#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Texel {
-    pub depth_m: f32,
-    pub intensity: f32,
-    /// Towards the camera, times [`NORMAL_SCALE`]. Zero where there is none.
-    pub normal: [i16; 3],
-    /// The nearest depth of the 3x3 patch, up to which space is surely free. Zero if unknown.
-    pub free_mm: u16,
-}
-pub(crate) const NORMAL_SCALE: f32 = 32767.0;
-
-impl Texel {
-    #[inline(always)]
-    pub fn normal(&self) -> Vec3 {
-        let [x, y, z] = self.normal.map(|n| f32::from(n) * (1.0 / NORMAL_SCALE));
-        Vec3::new(x, y, z)
-    }
-}
 
 /// All that matching and alignment need of a frame: about half a megabyte.
 pub(crate) struct Frame<D: Device> {
@@ -105,6 +90,8 @@ pub(crate) struct Exposure {
     pub intensity: u32,
 }
 
+const _: () = assert!(size_of::<Exposure>() == 8);
+
 impl<D: Device> Frame<D> {
     pub fn zeroed(device: &D, layout: &Layout) -> Result<Self> {
         Ok(Self {
@@ -116,14 +103,6 @@ impl<D: Device> Frame<D> {
             exposure: Exposure::default(),
         })
     }
-}
-
-/// The log-odds of moving, times [`ODDS_SCALE`]. Positive means moving; zero, nothing known.
-pub(crate) type Odds = i8;
-pub(crate) const ODDS_SCALE: f32 = 16.0;
-
-pub(crate) fn probability(odds: Odds) -> f32 {
-    1.0 / (1.0 + (-f32::from(odds) / ODDS_SCALE).exp())
 }
 
 /// What moves in a frame. A zeroed one masks nothing.
@@ -176,7 +155,9 @@ mod cuda {
         padding: u32,
     }
 
-    /// Without a mask: its pointers are null.
+    const _: () = assert!(size_of::<ViewPtrs>() == 56);
+
+    /// The mask's pointers are left null.
     impl From<&Frame<Gpu>> for ViewPtrs {
         fn from(frame: &Frame<Gpu>) -> Self {
             Self {

@@ -10,6 +10,7 @@ pub(crate) mod host_keyframe;
 mod lanes;
 pub(crate) mod matching;
 pub(crate) mod motion;
+mod pair;
 pub(crate) mod pool;
 pub(crate) mod prepare;
 pub(crate) mod pyramid;
@@ -20,6 +21,7 @@ pub(crate) mod simd;
 mod stereo;
 #[cfg(test)]
 pub(crate) mod testing;
+mod texel;
 pub(crate) mod verify;
 
 pub use align::AlignSettings;

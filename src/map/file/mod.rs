@@ -1,6 +1,6 @@
 //! `map.bfmap`: a map on disk. `docs/maps.md` specifies it, and every later release must open it.
 //!
-//! No layout in memory and no setting shapes the file.
+//! The format depends on no memory layout and on no setting.
 
 mod photo;
 mod read;
@@ -23,13 +23,15 @@ use std::path::{Path, PathBuf};
 
 const MAGIC: [u8; 8] = *b"\x89BFMAP\r\n";
 const VERSION: u32 = 1;
+/// The magic and the version, which come before the first section.
+const PREAMBLE_BYTES: u64 = MAGIC.len() as u64 + 4;
 
 /// A map that cannot be read, written or used.
 #[derive(Debug, thiserror::Error)]
 #[error("{} {fault}", .path.display())]
 #[non_exhaustive]
 pub struct MapError {
-    /// Its file.
+    /// The map's file.
     pub path: PathBuf,
     /// What is wrong.
     pub fault: MapFault,
@@ -39,22 +41,22 @@ pub struct MapError {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum MapFault {
-    /// The system refused.
+    /// Reading the file failed.
     #[error("cannot be read: {0}")]
     Read(io::Error),
-    /// Likewise.
+    /// Writing the file failed.
     #[error("cannot be written: {0}; check that the folder exists, is writable and has room")]
     Write(io::Error),
-    /// It is some other kind of file.
+    /// The file is not a map.
     #[error("is not a map: give the map.bfmap of an earlier run")]
     NotAMap,
-    /// It has this, which only a later release knows.
+    /// The file has the named feature, which only a later release can read.
     #[error("has {0}, which this release cannot read: update bundleflow")]
     TooNew(String),
-    /// It is cut short, altered, or past a limit.
+    /// The file is truncated, altered, or over a limit of the format.
     #[error("is damaged: {0}")]
     Damaged(String),
-    /// Its camera's view is too unlike that of the run.
+    /// The field of view of the map's camera (first) differs too much from the run's (second).
     #[error(
         "was made with a camera that sees {0}, but this one sees {1}: use a camera and a mode with \
          about the same view, or check `CalibrationOverride::intrinsics`"
@@ -63,7 +65,7 @@ pub enum MapFault {
     /// A run was asked to save over the map that it began with.
     #[error("is the map that the run begins with, which is never written to: save to another file")]
     InUse,
-    /// It has this many keyframes with images, which the budget has no room for.
+    /// The map has this many keyframes with images, which is more than `map.max_keyframes`.
     #[error(
         "has {0} keyframes, which is over the budget: raise `map.max_keyframes` to that or more"
     )]
@@ -78,6 +80,7 @@ impl MapFault {
 
 type Result<T> = std::result::Result<T, MapFault>;
 
-fn require(holds: bool, otherwise: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(MapFault::Damaged(otherwise.into())) }
+/// Reports a damaged file with `message`, unless the condition holds.
+fn require(holds: bool, message: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(MapFault::Damaged(message.into())) }
 }

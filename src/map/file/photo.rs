@@ -1,6 +1,6 @@
 //! A keyframe's images as the sensor gave them. Tracking does not need them, but a mesh does.
 
-use super::sections::{Fields, Payload};
+use super::sections::{Payload, PayloadReader};
 use super::{MapFault, Result, require};
 use crate::geometry::{Calibration, Pinhole};
 use crate::image::{self, Image, RgbdImage};
@@ -11,13 +11,13 @@ use crate::vision::shutter::ShutterMotion;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Photo {
-    /// Its colour has been through JPEG. Its depth is exact.
+    /// The images. Colour has been compressed as JPEG, and depth is exact.
     pub image: RgbdImage,
-    /// Of the camera that took it, which may not be that of the other keyframes.
+    /// The calibration of the camera that took them, which may differ between keyframes.
     pub calibration: Calibration,
-    /// What it was straightened with, if it was.
-    pub(crate) sweep: Option<ShutterMotion>,
-    /// The settled mask, spread over the undistorted and straightened image.
+    /// The camera motion with which the keyframe was deskewed, if it was.
+    pub(crate) shutter_motion: Option<ShutterMotion>,
+    /// The final motion mask, which covers the undistorted and deskewed image.
     pub(crate) odds: Image<Odds>,
 }
 
@@ -25,67 +25,69 @@ pub struct Photo {
 pub(crate) fn encode_photo(
     image: &RgbdImage,
     calibration: &Calibration,
-    sweep: Option<ShutterMotion>,
+    shutter_motion: Option<ShutterMotion>,
 ) -> std::io::Result<Vec<u8>> {
     let colour = image::jpeg(image.size(), image.colour().pixels().as_flattened());
-    let motion = sweep.map_or([0.0; 8], |sweep| {
-        let ([vx, vy, vz], [wx, wy, wz]) =
-            (sweep.velocity_m_per_s, sweep.angular_velocity_rad_per_s);
-        [vx, vy, vz, wx, wy, wz, sweep.readout_s, sweep.depth_delay_s]
+    let motion = shutter_motion.map_or([0.0; 8], |shutter_motion| {
+        let [vx, vy, vz] = shutter_motion.velocity_m_per_s;
+        let [wx, wy, wz] = shutter_motion.angular_velocity_rad_per_s;
+        [vx, vy, vz, wx, wy, wz, shutter_motion.readout_s, shutter_motion.depth_delay_s]
     });
     let payload = Payload::default()
         .with(motion)
         .with([image.depth_delay_s()])
         .with_bytes(toml::to_string(calibration).map_err(std::io::Error::other)?.as_bytes())
         .with_bytes(&colour.map_err(std::io::Error::other)?)
-        .with_bytes(&image::quick_depth_png(image.depth()).map_err(std::io::Error::other)?);
+        .with_bytes(&image::fast_depth_png(image.depth()).map_err(std::io::Error::other)?);
     Ok(payload.0)
 }
 
 /// A payload whose images are yet to be decoded.
-pub(super) struct Undecoded<'a> {
-    sweep: Option<ShutterMotion>,
+pub(super) struct EncodedPhoto<'a> {
+    shutter_motion: Option<ShutterMotion>,
     depth_delay_s: f64,
     calibration: Calibration,
     colour: &'a [u8],
     depth: &'a [u8],
 }
 
-impl<'a> Undecoded<'a> {
-    pub fn new(mut fields: Fields<'a>) -> Result<Self> {
-        const MOST_TEXT_BYTES: usize = 4096;
-        let (motion, depth_delay_s) = (fields.array::<f32, 8>()?, fields.one()?);
+impl<'a> EncodedPhoto<'a> {
+    pub fn new(mut fields: PayloadReader<'a>) -> Result<Self> {
+        const MAX_TEXT_BYTES: usize = 4096;
+        let motion = fields.array::<f32, 8>()?;
+        let depth_delay_s = fields.one()?;
         require(motion.iter().all(|value| value.is_finite()), "a camera's speed is not finite")?;
         let [vx, vy, vz, wx, wy, wz, readout_s, delay_s] = motion;
-        let sweep = (motion != [0.0; 8]).then_some(ShutterMotion {
+        let shutter_motion = (motion != [0.0; 8]).then_some(ShutterMotion {
             velocity_m_per_s: [vx, vy, vz],
             angular_velocity_rad_per_s: [wx, wy, wz],
             readout_s,
             depth_delay_s: delay_s,
         });
-        let text = Some(fields.bytes()?).filter(|text| text.len() <= MOST_TEXT_BYTES);
+        let text = Some(fields.bytes()?).filter(|text| text.len() <= MAX_TEXT_BYTES);
         let calibration = text.and_then(|text| toml::from_slice(text).ok());
         let calibration = calibration.ok_or_else(|| damaged("its calibration is unreadable"))?;
         let (colour, depth) = (fields.bytes()?, fields.bytes()?);
-        fields.end().map(|()| Self { sweep, depth_delay_s, calibration, colour, depth })
+        fields.end().map(|()| Self { shutter_motion, depth_delay_s, calibration, colour, depth })
     }
 
     pub fn decode(self, odds: &Image<Odds>, grid: &Pinhole) -> Result<Photo> {
-        let Self { sweep, depth_delay_s, calibration, colour, depth } = self;
+        let Self { shutter_motion, depth_delay_s, calibration, colour, depth } = self;
         let colour = image::decode_colour(colour).map_err(damaged)?;
         let image = RgbdImage::unregistered(colour, image::decode_depth(depth).map_err(damaged)?);
         calibration.validate(image.size()).map_err(damaged)?;
         image.check_sizes(image.size(), &calibration).map_err(damaged)?;
         let image = image.with_depth_delay_s(depth_delay_s);
-        // The grid is that of the last run's camera, which may not be this one.
-        let (own, size) = (Pinhole::new(&calibration.colour, image.size()), odds.size());
+        // The mask is on the grid of the last run's camera, so it is resampled for this camera.
+        let own = Pinhole::new(&calibration.colour, image.size());
+        let size = odds.size();
         let odds = Image::from_fn(size, |x, y| {
             let x = (x * image.size().width) as f32 / size.width as f32;
             let y = (y * image.size().height) as f32 / size.height as f32;
             let [x, y] = grid.project(own.unproject(x, y, 1.0)).map(|at| (at + 0.5) as usize);
             odds[[x.min(size.width - 1), y.min(size.height - 1)]]
         });
-        Ok(Photo { image, calibration, sweep, odds })
+        Ok(Photo { image, calibration, shutter_motion, odds })
     }
 }
 

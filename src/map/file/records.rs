@@ -1,6 +1,6 @@
-//! The payloads that tracking needs, and what each must satisfy.
+//! The payloads of the head, keyframes, views and edges: their encoding, and the checks on reading.
 
-use super::sections::{Fields, Payload};
+use super::sections::{Payload, PayloadReader};
 use super::{MapFault, Result, require};
 use crate::geometry::{Pinhole, Pose, Stamp};
 use crate::image::Image;
@@ -10,27 +10,28 @@ use crate::vision::frame::{DESCRIPTOR_NORM, Keypoint, ODDS_SCALE};
 use crate::vision::host_keyframe::HostKeyframe;
 use nalgebra::{Matrix6, Quaternion, UnitQuaternion};
 
-const MOST_KEYFRAMES: usize = 10_000_000;
-const MOST_EDGES: usize = 100_000_000;
-const MOST_KEYPOINTS: usize = 65_535;
-const MOST_SIDE: u32 = 8192;
-/// Of a length in metres or in pixels.
-const MOST_LENGTH: f32 = 1e7;
-const MOST_INFORMATION: f64 = 1e20;
+const MAX_KEYFRAMES: usize = 10_000_000;
+const MAX_EDGES: usize = 100_000_000;
+const MAX_KEYPOINTS: usize = 65_535;
+const MAX_SIDE: u32 = 8192;
+/// The largest coordinate, in metres or in pixels.
+const MAX_LENGTH: f32 = 1e7;
+const MAX_INFORMATION: f64 = 1e20;
 
-/// RootSIFT, in bytes of length 320.
+/// Stands for RootSIFT as 128 bytes, scaled to a norm of 320.
 const DESCRIPTOR_KIND: u32 = 1;
 const INTENSITY_SCALE: f32 = 256.0;
-// The file has these two scales whatever the program comes to use.
+// The format fixes these two scales. If the program's ever change, they must be converted here.
 const _: () = assert!(DESCRIPTOR_NORM == 320.0 && ODDS_SCALE == 16.0);
-/// By their numbers in the file.
+/// The kinds of edge, indexed by their numbers in the file.
 const KINDS: [Kind; 3] = [Kind::Pair, Kind::Loop, Kind::Chain];
 
+/// The file's header.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Head {
-    /// That of the keypoints.
+    /// The camera that the keypoints are in.
     pub camera: Pinhole,
-    /// That of each view's depth, intensity and mask.
+    /// The camera of each keyframe's dense grid: its depth, intensity and motion mask.
     pub grid: Pinhole,
     pub keyframes: usize,
     pub edges: usize,
@@ -45,22 +46,25 @@ impl Head {
         })
     }
 
-    pub(super) fn decode(mut fields: Fields<'_>) -> Result<Self> {
-        let (keyframes, edges, kind) = (fields.count()?, fields.count()?, fields.one::<u32>()?);
+    pub(super) fn decode(mut fields: PayloadReader<'_>) -> Result<Self> {
+        let keyframes = fields.count()?;
+        let edges = fields.count()?;
+        let kind = fields.one::<u32>()?;
         if kind != DESCRIPTOR_KIND {
             return Err(MapFault::TooNew(format!("descriptors of kind {kind}")));
         }
-        require(keyframes <= MOST_KEYFRAMES, "it is over the limit of 10 million keyframes")?;
-        require(edges <= MOST_EDGES, "it is over the limit of 100 million edges")?;
+        require(keyframes <= MAX_KEYFRAMES, "it is over the limit of 10 million keyframes")?;
+        require(edges <= MAX_EDGES, "it is over the limit of 100 million edges")?;
         let (camera, grid) = (pinhole(&mut fields)?, pinhole(&mut fields)?);
         fields.end().map(|()| Self { camera, grid, keyframes, edges })
     }
 }
 
-fn pinhole(fields: &mut Fields<'_>) -> Result<Pinhole> {
-    let (sides, [fx, fy, cx, cy]) = (fields.array::<u32, 2>()?, fields.array::<f32, 4>()?);
+fn pinhole(fields: &mut PayloadReader<'_>) -> Result<Pinhole> {
+    let sides = fields.array::<u32, 2>()?;
+    let [fx, fy, cx, cy] = fields.array::<f32, 4>()?;
     require(
-        sides.iter().all(|side| (2..=MOST_SIDE).contains(side)),
+        sides.iter().all(|side| (2..=MAX_SIDE).contains(side)),
         "a side is not from 2 to 8192",
     )?;
     let is_lens = [fx, fy].iter().all(|&focal| focal > 1e-3)
@@ -73,23 +77,24 @@ fn with_pose(payload: Payload, pose: &Pose) -> Payload {
     payload.with(pose.translation.vector.iter().chain(&pose.rotation.coords).copied())
 }
 
-fn pose(fields: &mut Fields<'_>) -> Result<Pose> {
-    let (shift, [x, y, z, w]) = (fields.array::<f64, 3>()?, fields.array::<f64, 4>()?);
-    let turn = Quaternion::new(w, x, y, z);
-    let is_near = shift.iter().all(|metres| metres.abs() <= f64::from(MOST_LENGTH));
-    require(is_near && (turn.norm() - 1.0).abs() < 1e-3, "a pose is impossible")?;
-    Ok(Pose::from_parts(shift.into(), UnitQuaternion::new_normalize(turn)))
+fn pose(fields: &mut PayloadReader<'_>) -> Result<Pose> {
+    let translation = fields.array::<f64, 3>()?;
+    let [x, y, z, w] = fields.array::<f64, 4>()?;
+    let rotation = Quaternion::new(w, x, y, z);
+    let is_in_range = translation.iter().all(|metres| metres.abs() <= f64::from(MAX_LENGTH));
+    require(is_in_range && (rotation.norm() - 1.0).abs() < 1e-3, "a pose is impossible")?;
+    Ok(Pose::from_parts(translation.into(), UnitQuaternion::new_normalize(rotation)))
 }
 
 /// A keyframe of a saved map.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct SavedKeyframe {
-    /// When it was taken, on the clock of the run that made it.
+    /// When the keyframe was taken, on the clock of the run that made it.
     pub stamp: Stamp,
-    /// Poses of different segments have unrelated frames of reference.
+    /// The keyframe's segment. Each segment has a world frame of its own.
     pub segment: usize,
-    /// Its pose, as it was last solved.
+    /// The keyframe's pose after the last optimisation.
     pub world_from_camera: Pose,
 }
 
@@ -99,15 +104,16 @@ impl SavedKeyframe {
         with_pose(payload, &self.world_from_camera)
     }
 
-    pub(super) fn decode(mut fields: Fields<'_>) -> Result<Self> {
-        let (stamp, segment) = (Stamp::from_nanos(fields.one()?), fields.count()?);
+    pub(super) fn decode(mut fields: PayloadReader<'_>) -> Result<Self> {
+        let stamp = Stamp::from_nanos(fields.one()?);
+        let segment = fields.count()?;
         require(segment <= i32::MAX as usize, "a segment's number is too large")?;
         let world_from_camera = pose(&mut fields)?;
         fields.end().map(|()| Self { stamp, segment, world_from_camera })
     }
 }
 
-/// An edge, reduced to its best pose and the curvature of its cost there.
+/// An edge of the pose graph: a relative pose and its information matrix.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SavedEdge {
     pub(in crate::map) source: KeyId,
@@ -115,7 +121,7 @@ pub(crate) struct SavedEdge {
     pub(in crate::map) kind: Kind,
     pub(in crate::map) overlap: f64,
     pub(in crate::map) target_from_source: Pose,
-    /// Of the twist in `exp(twist) * target_from_source`.
+    /// The information of the twist in `exp(twist) * target_from_source`.
     pub(in crate::map) information: Matrix6<f64>,
 }
 
@@ -132,18 +138,23 @@ impl SavedEdge {
             .with(upper_triangle().map(|cell| self.information[cell]))
     }
 
-    pub(super) fn decode(mut fields: Fields<'_>, keyframes: &[SavedKeyframe]) -> Result<Self> {
-        let (source, target, kind) = (fields.count()?, fields.count()?, fields.count()?);
-        let are_joinable = target < source
+    pub(super) fn decode(
+        mut fields: PayloadReader<'_>,
+        keyframes: &[SavedKeyframe],
+    ) -> Result<Self> {
+        let source = fields.count()?;
+        let target = fields.count()?;
+        let kind = fields.count()?;
+        let are_valid_ends = target < source
             && keyframes.get(source).is_some_and(|key| key.segment == keyframes[target].segment);
-        require(are_joinable, "an edge does not lead to an earlier keyframe of its segment")?;
+        require(are_valid_ends, "an edge does not lead to an earlier keyframe of its segment")?;
         let overlap = f64::from(fields.one::<f32>()?).abs();
         let target_from_source = pose(&mut fields)?;
         let mut information = Matrix6::zeros();
         for ((row, column), value) in upper_triangle().zip(fields.array::<f64, 21>()?) {
             (information[(row, column)], information[(column, row)]) = (value, value);
         }
-        let is_bounded = information.iter().all(|value| value.abs() <= MOST_INFORMATION);
+        let is_bounded = information.iter().all(|value| value.abs() <= MAX_INFORMATION);
         require(kind < KINDS.len() && overlap <= 1.0 && is_bounded, "an edge is impossible")?;
         let kind = KINDS[kind];
         fields.end().map(|()| Self {
@@ -169,12 +180,13 @@ pub(super) fn encode_view(view: &HostKeyframe) -> Payload {
         .with(view.odds.pixels().iter().copied())
 }
 
-pub(super) fn decode_view(mut fields: Fields<'_>, head: &Head) -> Result<HostKeyframe> {
+pub(super) fn decode_view(mut fields: PayloadReader<'_>, head: &Head) -> Result<HostKeyframe> {
     fn image<P>(head: &Head, pixels: Vec<P>) -> Image<P> {
         Image::from_pixels(head.grid.size(), pixels).expect("as many were read")
     }
-    let (count, area) = (fields.count()?, head.grid.size().area());
-    require(count <= MOST_KEYPOINTS, "a keyframe is over the limit of 65,535 keypoints")?;
+    let count = fields.count()?;
+    let area = head.grid.size().area();
+    require(count <= MAX_KEYPOINTS, "a keyframe is over the limit of 65,535 keypoints")?;
     let numbers = fields.many::<f32>(4 * count)?;
     let keypoint = |&[x, y, depth_m, scale_px]: &[f32; 4]| Keypoint { x, y, depth_m, scale_px };
     let view = HostKeyframe {
@@ -185,10 +197,10 @@ pub(super) fn decode_view(mut fields: Fields<'_>, head: &Head) -> Result<HostKey
         intensity: image(head, fields.many::<u16>(area)?).map(|&v| f32::from(v) / INTENSITY_SCALE),
         odds: image(head, fields.many(area)?),
     };
-    let are_possible = numbers.iter().all(|value| value.abs() <= MOST_LENGTH)
+    let are_possible = numbers.iter().all(|value| value.abs() <= MAX_LENGTH)
         && view.keypoints.iter().all(|keypoint| keypoint.depth_m > 0.0)
         && view.descriptors.as_flattened().is_ascii()
-        && view.depth_m.pixels().iter().all(|depth_m| (0.0..=MOST_LENGTH).contains(depth_m));
+        && view.depth_m.pixels().iter().all(|depth_m| (0.0..=MAX_LENGTH).contains(depth_m));
     require(are_possible, "a keyframe has an impossible keypoint or depth")?;
     fields.end().map(|()| view)
 }

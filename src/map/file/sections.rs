@@ -1,4 +1,4 @@
-//! The frame around every record: a tag, a length, the payload, and a CRC-32 of those three.
+//! The file is a sequence of sections. Each is a tag, a length, a payload, and a CRC-32 of those three.
 
 use super::{MapFault, Result, require};
 use parking_lot::Mutex;
@@ -10,15 +10,19 @@ pub(super) type Tag = [u8; 4];
 
 pub(super) const HEAD: Tag = *b"HEAD";
 pub(super) const KEYFRAME: Tag = *b"KEYF";
+/// A keyframe's keypoints and dense grid, which tracking needs.
 pub(super) const VIEW: Tag = *b"VIEW";
+/// A keyframe's raw images, which only meshing needs.
 pub(super) const PHOTO: Tag = *b"PHOT";
 pub(super) const EDGE: Tag = *b"EDGE";
 pub(super) const LAST: Tag = *b"LAST";
 
-/// The tag, the length and the checksum.
-pub(super) const FRAME_BYTES: u64 = 12;
+/// The bytes of a section besides its payload: the tag, the length and the checksum.
+pub(super) const FRAMING_BYTES: u64 = 12;
+/// The `LAST` section holds the file's length, and a checksum of all other sections' checksums.
+pub(super) const LAST_BYTES: u64 = FRAMING_BYTES + 12;
 /// Room for the largest images that can be tracked.
-const MOST_BYTES: u32 = 512 << 20;
+const MAX_PAYLOAD_BYTES: u32 = 512 << 20;
 
 fn checksum(tag: Tag, payload: &[u8]) -> u32 {
     let mut sum = crc32fast::Hasher::new();
@@ -26,9 +30,9 @@ fn checksum(tag: Tag, payload: &[u8]) -> u32 {
     sum.finalize()
 }
 
-/// Returns the checksum.
+/// Writes a section, and returns its checksum.
 pub(super) fn write(out: &mut impl Write, tag: Tag, payload: &[u8]) -> io::Result<u32> {
-    if payload.len() > MOST_BYTES as usize {
+    if payload.len() > MAX_PAYLOAD_BYTES as usize {
         return Err(io::Error::other("a keyframe's images are too large for the format"));
     }
     let sum = checksum(tag, payload);
@@ -40,11 +44,11 @@ pub(super) fn write(out: &mut impl Write, tag: Tag, payload: &[u8]) -> io::Resul
 pub(super) fn read(from: &mut impl Read, room: u64, payload: &mut Vec<u8>) -> Result<(Tag, u32)> {
     let mut fill = |bytes: &mut [u8]| from.read_exact(bytes).map_err(MapFault::Read);
     let [mut tag, mut length, mut sum] = [[0; 4]; 3];
-    require(room >= FRAME_BYTES, "it ends within a section")?;
+    require(room >= FRAMING_BYTES, "it ends within a section")?;
     fill(&mut tag).and_then(|()| fill(&mut length))?;
     let length = u32::from_le_bytes(length);
-    require(length <= MOST_BYTES, "a section is over the limit of 512 MiB")?;
-    require(u64::from(length) <= room - FRAME_BYTES, "a section reaches past the end")?;
+    require(length <= MAX_PAYLOAD_BYTES, "a section is over the limit of 512 MiB")?;
+    require(u64::from(length) <= room - FRAMING_BYTES, "a section reaches past the end")?;
     payload.resize(length as usize, 0);
     fill(payload).and_then(|()| fill(&mut sum))?;
     let sum = u32::from_le_bytes(sum);
@@ -52,7 +56,7 @@ pub(super) fn read(from: &mut impl Read, room: u64, payload: &mut Vec<u8>) -> Re
     Ok((tag, sum))
 }
 
-/// A section of an open file, which outlives that file's name.
+/// A section in an open file. It stays readable after another file has replaced that one.
 #[derive(Debug, Clone)]
 pub(crate) struct Stored {
     pub(super) file: Arc<Mutex<File>>,
@@ -104,16 +108,16 @@ impl Payload {
         self
     }
 
-    /// Their count, and then the bytes.
+    /// Appends the number of bytes, and then the bytes.
     pub fn with_bytes(self, bytes: &[u8]) -> Self {
         self.with([bytes.len() as u32]).with(bytes.iter().copied())
     }
 }
 
-/// What is left of a payload. Nothing is allocated for values that it does not hold.
-pub(super) struct Fields<'a>(pub &'a [u8]);
+/// The unread rest of a payload. It checks lengths before it allocates, so a damaged count is safe.
+pub(super) struct PayloadReader<'a>(pub &'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> PayloadReader<'a> {
     fn take(&mut self, bytes: usize) -> Result<&'a [u8]> {
         require(bytes <= self.0.len(), "a section is too short for its contents")?;
         let taken;
@@ -139,12 +143,13 @@ impl<'a> Fields<'a> {
         self.one::<u32>().map(|count| count as usize)
     }
 
-    /// As [`Payload::with_bytes`] wrote them.
+    /// Reads what [`Payload::with_bytes`] wrote.
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let count = self.count()?;
         self.take(count)
     }
 
+    /// Checks that the whole payload was read.
     pub fn end(self) -> Result<()> {
         require(self.0.is_empty(), "a section is too long for its contents")
     }

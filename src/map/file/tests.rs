@@ -2,18 +2,19 @@ use super::sections::{self, EDGE, HEAD, KEYFRAME, LAST, Tag, VIEW};
 use super::*;
 use crate::geometry::{Calibration, Intrinsics, NoiseSettings, Pinhole, Pose, Size, Stamp};
 use crate::image::{Image, RgbdImage};
-use crate::map::edge::{Kind, stiffness};
+use crate::map::edge::Kind;
 use crate::map::{Map, MapSettings};
 use crate::vision::align::{AlignSettings, Model};
 use crate::vision::device::Cpu;
 use crate::vision::frame::{Keypoint, Layout};
 use crate::vision::host_keyframe::HostKeyframe;
 use crate::vision::shutter::ShutterMotion;
+use nalgebra::Matrix6;
 use std::fs;
 
 const SIZE: Size = Size::new(32, 32);
 const LENS: Intrinsics = Intrinsics::pinhole(30.0, 30.0, 15.5, 15.5);
-const SWEEP: ShutterMotion = ShutterMotion {
+const SHUTTER_MOTION: ShutterMotion = ShutterMotion {
     velocity_m_per_s: [0.1, 0.2, 0.3],
     angular_velocity_rad_per_s: [0.4, 0.5, 0.6],
     readout_s: 0.02,
@@ -33,6 +34,10 @@ fn keyframe(key: usize) -> SavedKeyframe {
 fn image() -> RgbdImage {
     let depth = Image::from_fn(SIZE, |x, y| (2000 * x + y) as u16);
     RgbdImage::unregistered(Image::filled(SIZE, [200, 100, 50]), depth).with_depth_delay_s(0.004)
+}
+
+fn information() -> Matrix6<f64> {
+    (Matrix6::identity() * 1e4).add_scalar(7.0)
 }
 
 fn calibration() -> Calibration {
@@ -55,8 +60,8 @@ fn write_small(path: &Path) {
         file.keyframe(&keyframe(key)).unwrap();
         if key != 1 {
             file.view(&view).unwrap();
-            let sweep = (key == 2).then_some(SWEEP);
-            file.photo(&encode_photo(&image(), &calibration(), sweep).unwrap()).unwrap();
+            let shutter_motion = (key == 2).then_some(SHUTTER_MOTION);
+            file.photo(&encode_photo(&image(), &calibration(), shutter_motion).unwrap()).unwrap();
         }
     }
     for source in 1..3 {
@@ -66,7 +71,7 @@ fn write_small(path: &Path) {
             kind: Kind::Loop,
             overlap: 0.5,
             target_from_source: keyframe(1).world_from_camera,
-            information: stiffness(0.01).add_scalar(7.0),
+            information: information(),
         };
         file.edge(&edge).unwrap();
     }
@@ -94,7 +99,7 @@ impl Sample {
         SavedMap::open(&self.path).map_err(|error| error.fault)
     }
 
-    /// With other sections, and the checksums that go with those.
+    /// Opens the sample after `change` has edited its sections, with all checksums recomputed.
     fn open_changed(&self, change: impl FnOnce(&mut Sections)) -> Result<SavedMap> {
         let (mut rest, mut all) = (&self.bytes[12..], Sections::new());
         while rest.len() > 24 {
@@ -120,7 +125,7 @@ fn what_is_written_is_read() {
     assert_eq!((map.keyframes(), map.kept_keyframes()), (&[0, 1, 2].map(keyframe)[..], 2));
     let edge = map.edges()[1];
     assert_eq!((edge.source, edge.target, edge.kind, edge.overlap), (2, 1, Kind::Loop, 0.5));
-    assert_eq!(edge.information, stiffness(0.01).add_scalar(7.0));
+    assert_eq!(edge.information, information());
     let view = map.view(2).unwrap().unwrap();
     assert_eq!(
         (view.keypoints[1].y, view.descriptors[1][127], view.keypoint_odds[0]),
@@ -128,7 +133,7 @@ fn what_is_written_is_read() {
     );
     assert_eq!((view.depth_m[[2, 5]], view.intensity[[2, 5]]), (1.02, 151.25));
 
-    // A map that takes its name does not disturb the open one.
+    // Replacing the file does not disturb the open map.
     MapWriter::create(&sample.path, &Head { keyframes: 0, edges: 0, ..head() })
         .unwrap()
         .finish()
@@ -137,13 +142,16 @@ fn what_is_written_is_read() {
     assert_eq!((photo.image.depth(), photo.image.depth_delay_s()), (image().depth(), 0.004));
     assert!(photo.image.colour()[[9, 9]][0].abs_diff(200) <= 2);
     assert_eq!((photo.calibration, photo.odds[[2, 5]]), (calibration(), -3));
-    assert_eq!(bytemuck::bytes_of(&photo.sweep.unwrap()), bytemuck::bytes_of(&SWEEP));
-    assert!(map.photo(0).unwrap().unwrap().sweep.is_none());
+    assert_eq!(
+        bytemuck::bytes_of(&photo.shutter_motion.unwrap()),
+        bytemuck::bytes_of(&SHUTTER_MOTION)
+    );
+    assert!(map.photo(0).unwrap().unwrap().shutter_motion.is_none());
     assert!(map.photo(1).unwrap().is_none() && map.photo(3).unwrap().is_none());
 }
 
 #[test]
-fn an_unfinished_file_leaves_the_one_before() {
+fn an_unfinished_write_leaves_the_earlier_file() {
     let sample = Sample::new();
     MapWriter::create(&sample.path, &head()).unwrap().keyframe(&keyframe(0)).unwrap();
     assert_eq!(fs::read(&sample.path).unwrap(), sample.bytes);
@@ -196,7 +204,7 @@ fn each_refusal_says_why() {
     assert!(sample.open_changed(|all| all.insert(1, (*b"note", vec![1]))).is_ok());
 }
 
-/// The checksums are made to fit, so that the mutations reach what lies behind them.
+/// The checksums are recomputed, so that the mutations reach the decoders.
 #[test]
 fn no_mutation_panics_a_reader_or_the_solver() {
     let (sample, mut state) = (Sample::new(), 0x9e37_79b9_7f4a_7c15_u64);

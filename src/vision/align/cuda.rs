@@ -3,13 +3,13 @@
 
 use super::sums::Sums;
 use super::{Align, Alignment, Correspondence, Model, Pass, Problem};
-use crate::geometry::Rigid;
+use crate::geometry::{DepthNoise, Rigid};
 use crate::gpu::{
     DeviceArray, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
 };
 use crate::vision::device;
-use crate::vision::frame::{FrameView, ViewPtrs};
-use crate::vision::matching::MAX_MATCHES;
+use crate::vision::frame::{FrameView, Grids, ViewPtrs};
+use crate::vision::pair::MAX_MATCHES;
 use bytemuck::{Pod, Zeroable};
 
 /// As in `align.cu`: a pair's sums come in parts, the first for its matches and the rest for its pixels.
@@ -18,6 +18,37 @@ const MATCH_PARTS: usize = MAX_MATCHES / THREADS;
 const MOST_PARTS: usize = 82;
 const MOST_PASSES: usize = 40;
 
+/// What the kernels read of the [`Model`]. Twin of `AlignParams` in `align.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct AlignParams {
+    grids: Grids,
+    noise: DepthNoise,
+    keypoint_px: f32,
+    max_gap_m: f32,
+    depth_range_m: f32,
+    intensity_sigma: f32,
+    geometric_weight: f32,
+    photometric_weight: f32,
+}
+
+const _: () = assert!(size_of::<AlignParams>() == 104);
+
+impl From<&Model> for AlignParams {
+    fn from(model: &Model) -> Self {
+        Self {
+            grids: model.grids,
+            noise: model.noise.depth(),
+            keypoint_px: model.noise.keypoint_px,
+            max_gap_m: model.settings.max_gap_m,
+            depth_range_m: model.settings.depth_range_m,
+            intensity_sigma: model.settings.intensity_sigma,
+            geometric_weight: model.settings.geometric_weight,
+            photometric_weight: model.settings.photometric_weight,
+        }
+    }
+}
+
 /// Twin of `State` in `align.cu`, as are the types below of theirs.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -25,6 +56,8 @@ struct State {
     target_from_source: Rigid,
     gain: f32,
 }
+
+const _: () = assert!(size_of::<State>() == 52);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -38,6 +71,8 @@ struct Job {
     correspondences: [Correspondence; MAX_MATCHES],
 }
 
+const _: () = assert!(size_of::<Job>() == 16560);
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Partial {
@@ -45,12 +80,16 @@ struct Partial {
     parts: [Sums; MOST_PARTS],
 }
 
+const _: () = assert!(size_of::<Partial>() == 10548);
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Passes {
     count: u32,
     strictness: [f32; MOST_PASSES],
 }
+
+const _: () = assert!(size_of::<Passes>() == 164);
 
 pub(crate) struct CudaAligner {
     stream: Stream,
@@ -113,7 +152,9 @@ impl Align<Gpu> for CudaAligner {
 
 impl Steps {
     fn queue(&self, stream: &Stream, pairs: usize) -> Result<(), GpuError> {
-        let (Self { model, .. }, jobs) = (self, self.jobs.ptr());
+        let model = &self.model;
+        let params = AlignParams::from(model);
+        let jobs = self.jobs.ptr();
         let ([mut earlier, mut later], mut earlier_parts) =
             (self.partials.each_ref().map(DeviceArray::ptr), 0);
         self.jobs.upload(stream, pairs)?;
@@ -126,7 +167,7 @@ impl Steps {
                 stream.launch(
                     &self.sum_part,
                     Launch { grid: [parts, pairs, 1], block: [THREADS, 1] },
-                    args![*model, pass, jobs, earlier_parts, earlier, later],
+                    args![params, pass, jobs, earlier_parts, earlier, later],
                 )
             }?;
             (earlier, later, earlier_parts) = (later, earlier, parts as i32);
@@ -144,13 +185,15 @@ impl Steps {
             passes.strictness[passes.count as usize] = strictness;
             passes.count += 1;
         }
-        let (jobs, results) = (self.jobs.host_ptr(), self.results.ptr());
+        let params = AlignParams::from(&self.model);
+        let jobs = self.jobs.host_ptr();
+        let results = self.results.ptr();
         // SAFETY: as in `queue`.
         unsafe {
             stream.launch(
                 &self.align_matches,
                 Launch::blocks(pairs, THREADS),
-                args![self.model, passes, jobs, results],
+                args![params, passes, jobs, results],
             )
         }
     }

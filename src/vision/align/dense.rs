@@ -117,7 +117,7 @@ impl Pair<'_> {
         for &corner_m in &depths_m {
             overlapping &= (corner_m - depth_m).abs().simd_lt(depth_m * 0.05);
         }
-        let gap_m = depth_sigma_m(&model.noise, point.z) * 3.0 + settings.max_gap_m;
+        let gap_m = depth_sigma_m(&model.noise.depth(), point.z) * 3.0 + settings.max_gap_m;
         let paired = overlapping & (point.z - depth_m).abs().simd_lt(gap_m);
         // A thumbnail pixel stands for four.
         let share = state.dense_weight * if pass.coarse == 1 { 4.0 } else { 1.0 };

@@ -17,10 +17,10 @@ mod sums;
 mod tests;
 
 use crate::optim::Quadratic;
-pub(crate) use sparse::{Correspondence, linearise};
+pub(crate) use sparse::linearise;
 
 use super::device::{Device, Result};
-use super::frame::{FrameView, Grids};
+use super::frame::{FrameView, Grids, Keypoint};
 use super::simd::{Floats, Simd, depth_sigma_m};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::util::settings::settings;
@@ -29,8 +29,7 @@ use sums::Sums;
 
 settings! {
     /// How the pose of an image pair is refined.
-    #[derive(Pod, Zeroable)]
-    #[repr(C)]
+    #[repr(C)] // Only because it was released so: nothing reads the layout.
     AlignSettings in "align" {
         coarse_iterations: u32 = 0..=20,
         fine_iterations: u32 = 1..=20,
@@ -46,9 +45,8 @@ settings! {
 /// Holds still whatever direction nothing constrains. As a prior, it is worth 10 cm or 6 degrees.
 const DAMPING: f64 = 100.0;
 
-/// What the residuals need to know. Twin of `Model` in `align.cu`.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+/// The measurement model: the cameras, the noise, and the weights of the residuals.
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Model {
     pub grids: Grids,
     pub settings: AlignSettings,
@@ -65,13 +63,15 @@ struct Pass {
     strictness: f32,
 }
 
+const _: () = assert!(size_of::<Pass>() == 8);
+
 impl Model {
     /// Of a depth, as a fit should see it. Far away, depth images bend by much more than their
     /// noise, and that does not average out.
     #[inline(always)]
     fn depth_variance<S: Simd>(&self, depth_m: Floats<S>) -> Floats<S> {
         let (sigma_m, far) =
-            (depth_sigma_m(&self.noise, depth_m), depth_m / self.settings.depth_range_m);
+            (depth_sigma_m(&self.noise.depth(), depth_m), depth_m / self.settings.depth_range_m);
         sigma_m * sigma_m * (1.0 + (far * far) * (far * far))
     }
 
@@ -83,6 +83,14 @@ impl Model {
             Pass { coarse: u32::from(coarse_left > 0), strictness: 1.0 / (scale * scale) }
         })
     }
+}
+
+/// A match: the observations of one point in two frames.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Correspondence {
+    pub source: Keypoint,
+    pub target: Keypoint,
 }
 
 /// One pair to refine.
@@ -108,6 +116,8 @@ pub(crate) struct Alignment {
     sparse: Sums,
     dense: Sums,
 }
+
+const _: () = assert!(size_of::<Alignment>() == 360);
 
 impl Alignment {
     fn starting<D: Device>(problem: &Problem<'_, D>) -> Self {

@@ -1,20 +1,10 @@
 //! The residuals of matched keypoints, which the CPU backend and the solver share.
 
-use super::Model;
 use super::sums::{FITTING, LaneSums, NOISE, OVERLAPPING, Rows, Sums};
+use super::{Correspondence, Model};
 use crate::geometry::{Pose, Rigid};
 use crate::optim::Quadratic;
-use crate::vision::frame::Keypoint;
 use crate::vision::simd::*;
-use bytemuck::{Pod, Zeroable};
-
-/// One point in space as two frames saw it.
-#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Correspondence {
-    pub source: Keypoint,
-    pub target: Keypoint,
-}
 
 /// The robust cost of `correspondences` about a pose, and how many lie within the Cauchy scale.
 pub(crate) fn linearise(

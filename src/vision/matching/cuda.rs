@@ -5,11 +5,33 @@ use crate::gpu::{DeviceArray, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Strea
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, FrameView, Layout, ViewPtrs};
 use crate::vision::verify::{Verifier, cuda::VerifyKernels};
+use bytemuck::{Pod, Zeroable};
 
 /// As in `matching.cu`.
 const ROWS_PER_WARP: usize = 64;
 const NEAREST_WARPS: usize = 16;
 const SORT_THREADS: usize = 512;
+
+/// What the kernels read of the settings. Twin of `MatchParams` in `matching.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct MatchParams {
+    max_distance: f32,
+    max_ratio: f32,
+    max_matches: u32,
+}
+
+const _: () = assert!(size_of::<MatchParams>() == 12);
+
+impl From<&MatchSettings> for MatchParams {
+    fn from(settings: &MatchSettings) -> Self {
+        Self {
+            max_distance: settings.max_distance,
+            max_ratio: settings.max_ratio,
+            max_matches: settings.max_matches,
+        }
+    }
+}
 
 /// Room for a `Proposal` of `matching.cu`.
 type Proposal = u64;
@@ -35,7 +57,7 @@ pub(crate) struct CudaMatcher {
     stream: Stream,
     /// For matching, by the number of pairs.
     graphs: Graphs<usize>,
-    settings: MatchSettings,
+    params: MatchParams,
     max_keypoints: usize,
     multiprocessors: usize,
     /// The source, then the targets.
@@ -64,7 +86,7 @@ impl MatchPairs<Gpu> for CudaMatcher {
         Ok(Self {
             stream: Stream::new(gpu)?,
             graphs: Graphs::new(),
-            settings: *settings,
+            params: settings.into(),
             max_keypoints: layout.max_keypoints,
             multiprocessors: gpu.multiprocessors(),
             views: Mirror::zeroed(gpu, 1 + capacity)?,
@@ -111,10 +133,12 @@ impl CudaMatcher {
         {
             *slot = view;
         }
-        let (views, proposals, counts) =
-            (self.views.ptr(), self.proposals.ptr(), self.counts.ptr());
-        let (results, settings, stride) =
-            (self.results.ptr(), self.settings, self.max_keypoints as i32);
+        let params = self.params;
+        let views = self.views.ptr();
+        let proposals = self.proposals.ptr();
+        let counts = self.counts.ptr();
+        let results = self.results.ptr();
+        let stride = self.max_keypoints as i32;
         let is_vote = work == Work::Vote;
         let mut queue = || {
             let rows = if is_vote { VOTERS } else { self.max_keypoints };
@@ -128,7 +152,7 @@ impl CudaMatcher {
                 stream.launch(
                     &self.propose,
                     search(rows, pairs, forwards),
-                    args![settings, views, rows as i32, stride, proposals, counts],
+                    args![params, views, rows as i32, stride, proposals, counts],
                 )?;
                 if is_vote {
                     let (per_pair, votes) = (Launch::items(pairs), self.votes.ptr());
@@ -141,12 +165,12 @@ impl CudaMatcher {
                 stream.launch(
                     &self.answer,
                     search(rows, pairs, backwards),
-                    args![settings, views, stride, proposals, counts],
+                    args![params, views, stride, proposals, counts],
                 )?;
                 stream.launch(
                     &self.sort_matches,
                     Launch::blocks(pairs, SORT_THREADS),
-                    args![settings, views, stride, proposals, counts, results],
+                    args![params, views, stride, proposals, counts, results],
                 )?;
                 self.verify.queue(stream, pairs, views, results)?;
             }

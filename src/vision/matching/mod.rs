@@ -11,57 +11,24 @@ mod dots;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use super::pair::{MAX_MATCHES, Match, PairResult};
+
 use super::device::{Device, Result};
 use super::frame::{DESCRIPTOR_NORM, Frame, FrameView, Layout, MAX_KEYPOINTS};
-use super::verify::{DenseSums, RigidMeasure, Verifier};
+use super::verify::Verifier;
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
-/// The most matches that a pair can keep.
-pub(crate) const MAX_MATCHES: usize = 512;
 /// How many of a frame's best keypoints vote on which keyframes look like it.
 pub(crate) const VOTERS: usize = 128;
 
 settings! {
     /// Which descriptors match.
-    #[derive(Pod, Zeroable)]
-    #[repr(C)]
+    #[repr(C)] // Only because it was released so: nothing reads the layout.
     MatchSettings in "matching" {
         max_distance: f32 = 0.01..=1.5,
         max_ratio: f32 = 0.1..=1.0,
         max_matches: u32 = 8..=MAX_MATCHES as u32,
-    }
-}
-
-/// Two keypoints, by index.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Match {
-    pub source: u16,
-    pub target: u16,
-    /// 1 if it agrees with the pair's rigid fit.
-    pub inlier: u32,
-}
-
-/// All that was measured of a pair. Twin of `PairResult` in `pair.cuh`.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct PairResult {
-    pub dense: DenseSums,
-    pub rigid: RigidMeasure,
-    /// Mutual matches that passed the ratio test.
-    pub raw: u32,
-    /// Those of them on keypoints that are not masked.
-    pub unmasked: u32,
-    /// Those of them within the budget.
-    pub sorted: u32,
-    /// The first `sorted`, nearest first. The rest are stale.
-    pub slots: [Match; MAX_MATCHES],
-}
-
-impl PairResult {
-    pub fn matches(&self) -> &[Match] {
-        &self.slots[..self.sorted as usize]
     }
 }
 

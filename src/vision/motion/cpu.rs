@@ -139,7 +139,7 @@ impl Scales<'_> {
                 continue;
             }
             let texel = Texels::gather(&witness.view.frame.thumbnail, v * thumbnail.width + u);
-            let gate_m = depth_sigma_m(&model.noise, seen.z) * settings.free_sigmas
+            let gate_m = depth_sigma_m(&model.noise.depth(), seen.z) * settings.free_sigmas
                 + settings.free_floor_m
                 + seen.z * skew_rad;
             let saw_through = inside & (seen.z + gate_m).simd_lt(texel.free_m());

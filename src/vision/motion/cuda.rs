@@ -1,7 +1,7 @@
 //! The moving mask on the GPU.
 
 use super::{Earlier, Evidence, FindMotion, MAX_REFERENCE_FRAMES, MaskSummary, Model};
-use crate::geometry::Rigid;
+use crate::geometry::{DepthNoise, Pinhole, Rigid};
 use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
 };
@@ -12,6 +12,56 @@ use bytemuck::{Pod, Zeroable};
 /// As in `motion.cu`.
 const WITNESS_ROWS: usize = 4;
 
+/// What the kernels read of the [`Model`]. Twin of `MotionParams` in `motion.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct MotionParams {
+    dense: Pinhole,
+    thumbnail: Pinhole,
+    noise: DepthNoise,
+    settle_s: f32,
+    free_floor_m: f32,
+    free_sigmas: f32,
+    skew_s: f32,
+    memory: f32,
+    spread: f32,
+    seen_through_odds: f32,
+    seen_still_odds: f32,
+    flow_moving_odds: f32,
+    flow_still_odds: f32,
+    dense_level: u32,
+    flow_level: u32,
+    flow_width: u32,
+    flow_height: u32,
+}
+
+const _: () = assert!(size_of::<MotionParams>() == 112);
+
+impl From<&Model> for MotionParams {
+    fn from(model: &Model) -> Self {
+        Self {
+            dense: model.grids.dense,
+            thumbnail: model.grids.thumbnail,
+            noise: model.noise.depth(),
+            settle_s: model.settings.settle_s,
+            free_floor_m: model.settings.free_floor_m,
+            free_sigmas: model.settings.free_sigmas,
+            skew_s: model.settings.skew_s,
+            memory: model.settings.memory,
+            spread: model.settings.spread,
+            seen_through_odds: model.settings.seen_through_odds,
+            seen_still_odds: model.settings.seen_still_odds,
+            flow_moving_odds: model.settings.flow_moving_odds,
+            flow_still_odds: model.settings.flow_still_odds,
+            dense_level: model.dense_level,
+            flow_level: model.flow_level,
+            flow_width: model.flow_width,
+            flow_height: model.flow_height,
+        }
+    }
+}
+
+/// An [`Earlier`] as the kernels see it. Twin of `Earlier` in `motion.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct EarlierPtrs {
@@ -20,6 +70,8 @@ struct EarlierPtrs {
     age_s: f32,
     padding: u32,
 }
+
+const _: () = assert!(size_of::<EarlierPtrs>() == 112);
 
 impl From<&Earlier<'_, Gpu>> for EarlierPtrs {
     fn from(earlier: &Earlier<'_, Gpu>) -> Self {
@@ -44,6 +96,8 @@ struct Job {
     witnesses: [EarlierPtrs; MAX_REFERENCE_FRAMES],
 }
 
+const _: () = assert!(size_of::<Job>() == 1976);
+
 /// Twin of `Summary` in `motion.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -53,10 +107,12 @@ struct Summary {
     keypoints: [Odds; MAX_KEYPOINTS],
 }
 
+const _: () = assert!(size_of::<Summary>() == 2056);
+
 pub(crate) struct CudaMotion {
     stream: Stream,
     graph: Graphs<()>,
-    model: Model,
+    params: MotionParams,
     job: Mirror<Job>,
     /// The odds before smoothing, and their depths.
     rough: DeviceArray<[f32; 2]>,
@@ -73,7 +129,7 @@ impl FindMotion<Gpu> for CudaMotion {
         Ok(Self {
             stream: Stream::new(gpu)?,
             graph: Graphs::new(),
-            model: *model,
+            params: model.into(),
             job: Mirror::zeroed(gpu, 1)?,
             rough: DeviceArray::zeroed(gpu, model.grids.dense.size().area())?,
             counts: DeviceArray::zeroed(gpu, 1)?,
@@ -114,23 +170,24 @@ impl FindMotion<Gpu> for CudaMotion {
         {
             *slot = witness.into();
         }
-        let (stream, model) = (&self.stream, self.model);
+        let stream = &self.stream;
+        let params = self.params;
         self.graph.start(stream, (), || {
             self.job.upload(stream, 1)?;
             let (job, rough, counts) = (self.job.ptr(), self.rough.ptr(), self.counts.ptr());
-            let size = model.grids.dense.size();
+            let size = params.dense.size();
             let runs =
                 Launch { grid: [size.area().div_ceil(32), 1, 1], block: [32, WITNESS_ROWS + 1] };
             let pixels = Launch::tiles(size, [32, 4], [32, 4]);
             // SAFETY: the arguments are those in motion.cu, the buffers are sized from the model,
             // and the job is renewed before each run.
             unsafe {
-                stream.launch(&self.weigh, runs, args![model, job, rough, counts])?;
-                stream.launch(&self.smooth, pixels, args![model, job, rough, counts])?;
+                stream.launch(&self.weigh, runs, args![params, job, rough, counts])?;
+                stream.launch(&self.smooth, pixels, args![params, job, rough, counts])?;
                 stream.launch(
                     &self.mark_keypoints,
                     Launch::items(MAX_KEYPOINTS),
-                    args![model, job, counts, self.summary.ptr()],
+                    args![params, job, counts, self.summary.ptr()],
                 )
             }
         })?;

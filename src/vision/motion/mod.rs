@@ -16,14 +16,12 @@ use super::frame::{Frame, FrameView, Grids, Layout, Mask, Odds};
 use super::scene_flow::FlowVector;
 use crate::geometry::{NoiseSettings, Pose};
 use crate::util::settings::settings;
-use bytemuck::{Pod, Zeroable};
 
 pub(crate) const MAX_REFERENCE_FRAMES: usize = 16;
 
 settings! {
     /// How evidence of motion is weighed.
-    #[derive(Pod, Zeroable)]
-    #[repr(C)]
+    #[repr(C)] // Only because it was released so: nothing reads the layout.
     MotionSettings in "motion" {
         witnesses: u32 = 0..=MAX_REFERENCE_FRAMES as u32,
         witness_interval_s: f32 = 0.01..=60.0,
@@ -49,9 +47,8 @@ const SEARCH: [[i32; 2]; 9] =
 /// Smoothing takes 5x5 pixels this far apart.
 const SMOOTH_STEP: usize = 2;
 
-/// What the evidence needs to know. Twin of `Model` in `motion.cu`.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+/// The cameras, the noise and the settings with which the evidence is weighed.
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Model {
     grids: Grids,
     settings: MotionSettings,

@@ -151,7 +151,7 @@ impl Steps {
         [colour, raw]: [DevicePtr; 2],
         pyramid: &Pyramid<Gpu>,
     ) -> Result<(), GpuError> {
-        let (camera, model) = (self.layout.grids.full, self.sensor.depth);
+        let (camera, params) = (self.layout.grids.full, self.sensor.depth);
         let lens = self.lens.as_ref().map_or(DevicePtr::zeroed(), DeviceArray::ptr);
         let registered = if self.rays.is_some() { DevicePtr::zeroed() } else { raw };
         let (intensity, nearness, exposure) =
@@ -162,7 +162,7 @@ impl Steps {
             stream.launch(
                 &self.rectify,
                 Launch::pixels(camera.size()),
-                args![camera, model, colour, registered, lens, intensity, nearness, exposure],
+                args![camera, params, colour, registered, lens, intensity, nearness, exposure],
             )
         }
     }
@@ -174,7 +174,7 @@ impl Steps {
         raw: DevicePtr,
         pyramid: &Pyramid<Gpu>,
     ) -> Result<(), GpuError> {
-        let (camera, model, nearness) =
+        let (camera, params, nearness) =
             (self.layout.grids.full, self.sensor.depth, self.nearness.ptr());
         // SAFETY: as in `rectify`.
         unsafe {
@@ -183,11 +183,11 @@ impl Steps {
                 stream.launch(
                     &self.register,
                     Launch::items(to.rays.len()),
-                    args![camera, model, pose, to.reach_px, count, raw, rays, nearness],
+                    args![camera, params, pose, to.reach_px, count, raw, rays, nearness],
                 )?;
             }
             let (pixels, depth_m) = (Launch::pixels(camera.size()), pyramid.depth_m.ptr());
-            stream.launch(&self.clean, pixels, args![camera, model, nearness, depth_m])
+            stream.launch(&self.clean, pixels, args![camera, params, nearness, depth_m])
         }
     }
 

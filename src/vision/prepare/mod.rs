@@ -14,15 +14,14 @@ use super::device::{Device, Result};
 use super::frame::{Frame, Layout};
 use super::pyramid::Pyramid;
 use super::sift::SiftSettings;
-use crate::geometry::{Calibration, Intrinsics, NoiseSettings, Pinhole, Rigid, Size};
+use crate::geometry::{Calibration, DepthNoise, Intrinsics, NoiseSettings, Pinhole, Rigid, Size};
 use crate::image::RgbdImage;
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
 settings! {
     /// Which depths are believed.
-    #[derive(Pod, Zeroable)]
-    #[repr(C)]
+    #[repr(C)] // Only because it was released so: nothing reads the layout.
     DepthSettings in "depth" {
         min_m: f32 = 0.0..=10.0,
         max_m: f32 = 0.1..=60.0,
@@ -49,14 +48,20 @@ pub(crate) trait Prepare<D: Device>: Send + Sized {
     fn sift(&mut self, pyramid: &Pyramid<D>, frame: &mut Frame<D>) -> Result<()>;
 }
 
-/// How raw depth becomes clean metres. Twin of `DepthModel` in `prepare.cu`.
+/// The conversion of raw depth to metres, and its filter, for both backends. Twin of `DepthParams`
+/// in `prepare.cu`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct DepthModel {
-    settings: DepthSettings,
-    noise: NoiseSettings,
+struct DepthParams {
+    min_m: f32,
+    max_m: f32,
+    same_surface_sigmas: f32,
+    min_support: f32,
+    noise: DepthNoise,
     metres_per_unit: f32,
 }
+
+const _: () = assert!(size_of::<DepthParams>() == 28);
 
 /// The way from a separate depth camera to the colour camera.
 #[derive(Debug, Clone)]
@@ -71,7 +76,7 @@ struct Registration {
 /// A calibration, turned into the tables that per-pixel code reads.
 #[derive(Debug, Clone)]
 pub(crate) struct Sensor {
-    depth: DepthModel,
+    depth: DepthParams,
     /// For each undistorted pixel, where the lens shows it. `None` without distortion.
     lens: Option<Vec<[f32; 2]>>,
     registration: Option<Registration>,
@@ -91,9 +96,15 @@ impl Sensor {
         };
         let colour = calibration.colour;
         let ideal = Intrinsics::pinhole(colour.fx, colour.fy, colour.cx, colour.cy);
-        let metres_per_unit = (1.0 / calibration.depth_units_per_metre) as f32;
         Self {
-            depth: DepthModel { settings: *settings, noise: *noise, metres_per_unit },
+            depth: DepthParams {
+                min_m: settings.min_m,
+                max_m: settings.max_m,
+                same_surface_sigmas: settings.same_surface_sigmas,
+                min_support: settings.min_support,
+                noise: noise.depth(),
+                metres_per_unit: (1.0 / calibration.depth_units_per_metre) as f32,
+            },
             lens: (!colour.is_pinhole())
                 .then(|| table(size, &|pixel| colour.project(ideal.unproject(pixel)))),
             registration: calibration.depth.map(|depth| Registration {

@@ -1,7 +1,7 @@
 //! The levels of a solve and their constants, worked out once for both backends.
 
 use super::SceneFlowSettings;
-use crate::geometry::{NoiseSettings, Pinhole, Size};
+use crate::geometry::{DepthNoise, NoiseSettings, Pinhole, Size};
 use crate::vision::pyramid::Level;
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
@@ -17,7 +17,7 @@ const MIN_SIDE: i32 = 10;
 #[repr(C)]
 pub(super) struct Stage {
     pub camera: Pinhole,
-    pub noise: NoiseSettings,
+    pub noise: DepthNoise,
     /// Where the level starts in a pyramid.
     pub offset: u32,
     /// Of u, v and w: the weight of the total variation.
@@ -31,7 +31,10 @@ pub(super) struct Stage {
     pub seed_error_m: f32,
     pub seed_error_rad: f32,
     pub seed_error_share: f32,
+    padding: u32,
 }
+
+const _: () = assert!(size_of::<Stage>() == 96);
 
 impl Stage {
     #[inline(always)]
@@ -57,7 +60,8 @@ pub(super) fn stages(
         let step = [settings.step_px, settings.step_px, step_m];
         Stage {
             camera: level.camera,
-            noise: *noise,
+            noise: noise.depth(),
+            padding: 0,
             offset: level.offset as u32,
             smoothness: [
                 settings.flow_smoothness,

@@ -59,6 +59,8 @@ pub(crate) struct ShutterMotion {
     pub depth_delay_s: f32,
 }
 
+const _: () = assert!(size_of::<ShutterMotion>() == 32);
+
 /// A keypoint's slope of depth is taken this far to each side of it.
 const SLOPE_REACH: usize = 4;
 
@@ -75,7 +77,7 @@ impl ShutterMotion {
 
     /// Where a point of the straight frame was when colour took it, and when depth did.
     #[inline(always)]
-    pub fn sightings(&self, camera: &Pinhole, point: &Keypoint) -> [Keypoint; 2] {
+    pub fn skewed(&self, camera: &Pinhole, point: &Keypoint) -> [Keypoint; 2] {
         let [across, down, away] = self.drift(camera, point);
         let row_s = self.readout_s * row_share(camera, point.y);
         [row_s, row_s + self.depth_delay_s].map(|time_s| Keypoint {

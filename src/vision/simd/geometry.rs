@@ -4,8 +4,8 @@ use super::{
     Flags, Floats, Ints, LANES, Make, columns, first_or, float, gather, records, store, whole,
     widened,
 };
-use crate::geometry::{NoiseSettings, Pinhole, Rigid};
-use crate::vision::frame::{NORMAL_SCALE, Odds, Texel};
+use crate::geometry::{DepthNoise, Pinhole, Rigid};
+use crate::vision::texel::{NORMAL_SCALE, Odds, Texel};
 use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
 
@@ -90,8 +90,8 @@ impl<S: Simd> std::ops::Sub for Points<S> {
 }
 
 #[inline(always)]
-pub(crate) fn depth_sigma_m<S: Simd>(noise: &NoiseSettings, depth_m: Floats<S>) -> Floats<S> {
-    depth_m * noise.depth_at_1m_m * depth_m + noise.depth_floor_m
+pub(crate) fn depth_sigma_m<S: Simd>(noise: &DepthNoise, depth_m: Floats<S>) -> Floats<S> {
+    depth_m * noise.at_1m_m * depth_m + noise.floor_m
 }
 
 #[derive(Clone, Copy)]

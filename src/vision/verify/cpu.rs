@@ -5,7 +5,7 @@ use super::{DenseSums, HYPOTHESES, REFITS, RigidMeasure, Verifier, hash};
 use crate::geometry::{Rigid, RigidFit, Vec3};
 use crate::vision::device::{Cpu, vectorised};
 use crate::vision::frame::FrameView;
-use crate::vision::matching::{MAX_MATCHES, Match, PairResult};
+use crate::vision::pair::{MAX_MATCHES, Match, PairResult};
 use bytemuck::Zeroable;
 use nalgebra::{Matrix3, Vector3};
 

@@ -14,17 +14,17 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod thumbnails;
 
+pub(crate) use super::pair::{DenseSums, RigidMeasure};
+
 use super::frame::Grids;
-use crate::geometry::{NoiseSettings, Rigid};
+use crate::geometry::NoiseSettings;
 use crate::util::settings::settings;
-use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
 settings! {
     /// Which image pairs are believed.
-    #[derive(Pod, Zeroable)]
-    #[repr(C)]
+    #[repr(C)] // Only because it was released so: nothing reads the layout.
     VerifySettings in "verify" {
         gate_floor_m: f32 = 0.001..=1.0,
         gate_sigmas: f32 = 0.0..=100.0,
@@ -44,61 +44,12 @@ settings! {
 const HYPOTHESES: u32 = 128;
 const REFITS: usize = 2;
 
-/// What the filters need to know. Twin of `Verifier` in `verify.cu`.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+/// The cameras, the noise and the thresholds with which pairs are verified.
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Verifier {
     pub grids: Grids,
     pub settings: VerifySettings,
     pub noise: NoiseSettings,
-}
-
-/// What the rigid and the area filter measured. All zero where there was no fit.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct RigidMeasure {
-    pub target_from_source: Rigid,
-    pub inliers: u32,
-    /// The worst ratio of largest to middle spread: of either cloud, or of their cross-covariance.
-    pub conditioning: f32,
-    /// Of the rectangle with the spread of the larger cloud.
-    pub area_m2: f32,
-}
-
-/// Counts over both thumbnails, and sums of the agreeing pixels' intensities. Whole numbers, so
-/// that the order of adding cannot matter. All zero unless there were enough inliers.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct DenseSums {
-    tested: u64,
-    agreeing: u64,
-    conflicting: u64,
-    source: u64,
-    target: u64,
-    source_squared: u64,
-    target_squared: u64,
-    product: u64,
-}
-
-impl DenseSums {
-    /// The share of still pixels with depth that the other frame saw too.
-    pub fn overlap(&self) -> f32 {
-        self.agreeing as f32 / self.tested.max(1) as f32
-    }
-
-    fn conflict(&self) -> f32 {
-        self.conflicting as f32 / (self.agreeing + self.conflicting).max(1) as f32
-    }
-
-    /// Of the intensities, so blind to exposure. Two flat views count as alike.
-    fn correlation(&self) -> f32 {
-        const NOISE_VARIANCE: f64 = 9.0;
-        let mean = |sum: u64| sum as f64 / self.agreeing.max(1) as f64;
-        let (source, target) = (mean(self.source), mean(self.target));
-        let spreads = (mean(self.source_squared) - source * source + NOISE_VARIANCE)
-            * (mean(self.target_squared) - target * target + NOISE_VARIANCE);
-        ((mean(self.product) - source * target + NOISE_VARIANCE) / spreads.sqrt()) as f32
-    }
 }
 
 /// A test that an image pair must pass, in the order in which they are made.

@@ -112,7 +112,8 @@ impl Warp<'_> {
         let usable = other.depth_m.simd_gt(0.0) & is_still;
         let tested = has_depth & !masked & (usable | !inside);
 
-        let gate_m = depth_sigma_m(noise, point.z) * settings.gate_sigmas + settings.dense_floor_m;
+        let gate_m =
+            depth_sigma_m(&noise.depth(), point.z) * settings.gate_sigmas + settings.dense_floor_m;
         let touching = (point.z - other.depth_m).abs().simd_le(gate_m);
         let facing = own.normal().turned(self.to_from_from).dot(other.normal()).simd_ge(0.0);
         let agrees = tested & inside & touching & facing;

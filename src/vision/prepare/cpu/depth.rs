@@ -1,12 +1,13 @@
 //! From raw depth to clean metres on the colour camera's undistorted grid.
 
-use super::BAND;
 use crate::geometry::{Pinhole, Size};
-use crate::vision::prepare::{CLEAN_RADIUS, DepthModel, Registration, Sensor};
+use crate::vision::prepare::{CLEAN_RADIUS, DepthParams, Registration, Sensor};
 use crate::vision::simd::*;
 use fearless_simd::u16x16;
 use rayon::prelude::*;
 
+/// The fewest rows that are worth a thread.
+pub(super) const BAND: usize = 32;
 /// A missing depth before cleaning. It is near no other, and loses to any that is drawn over it.
 const MISSING_M: f32 = f32::INFINITY;
 
@@ -19,7 +20,7 @@ enum Origin {
 }
 
 pub(super) struct CpuDepth {
-    model: DepthModel,
+    params: DepthParams,
     camera: Pinhole,
     origin: Origin,
     /// Undistorted depth before cleaning, in a border of missing pixels.
@@ -44,40 +45,42 @@ impl CpuDepth {
             (None, None) => Origin::SamePixel,
         };
         let padded_m = vec![MISSING_M; stride(width) * (height + 2 * CLEAN_RADIUS)];
-        Self { model: sensor.depth, camera, origin, padded_m }
+        Self { params: sensor.depth, camera, origin, padded_m }
     }
 
     pub fn run(&mut self, raw: &[u16], depth_m: &mut [f32]) {
-        let Self { model, camera, origin, padded_m } = self;
+        let Self { params, camera, origin, padded_m } = self;
         let Size { width, height } = camera.size();
         let inside = &mut padded_m[CLEAN_RADIUS * (stride(width) + 1)..][..height * stride(width)];
         if let Origin::OtherCamera(registration) = origin {
             inside.fill(MISSING_M);
-            on_simd!(simd => register(simd, raw, model, registration, camera, inside));
+            on_simd!(simd => register(simd, raw, params, registration, camera, inside));
         } else {
             let rows = inside.par_chunks_mut(stride(width)).enumerate().with_min_len(BAND);
-            rows.for_each(|(y, row)| rectify_row(raw, model, origin, y * width, &mut row[..width]));
+            rows.for_each(|(y, row)| {
+                rectify_row(raw, params, origin, y * width, &mut row[..width])
+            });
         }
         let rows = depth_m.par_chunks_mut(width).enumerate().with_min_len(BAND);
-        rows.for_each(|(y, row)| clean_row(&padded_m[y * stride(width)..], model, row));
+        rows.for_each(|(y, row)| clean_row(&padded_m[y * stride(width)..], params, row));
     }
 }
 
 /// The first sixteen depths, and which of them are believed.
 #[inline(always)]
-fn metres<S: Simd>(simd: S, model: &DepthModel, raw: &[u16]) -> (Floats<S>, Flags<S>) {
+fn metres<S: Simd>(simd: S, params: &DepthParams, raw: &[u16]) -> (Floats<S>, Flags<S>) {
     first_or!(let raw: &[_; LANES] = raw, 0);
     let (low, high) = u16x16::load_array_ref(simd, raw).widen();
     let raw = low.combine(high).cast_signed();
-    let depth_m = float(raw) * model.metres_per_unit;
+    let depth_m = float(raw) * params.metres_per_unit;
     let believed = raw.simd_ne(i32::from(u16::MAX))
         & depth_m.simd_gt(0.0)
-        & depth_m.simd_ge(model.settings.min_m)
-        & depth_m.simd_le(model.settings.max_m);
+        & depth_m.simd_ge(params.min_m)
+        & depth_m.simd_le(params.max_m);
     (depth_m, believed)
 }
 
-fn rectify_row(raw: &[u16], model: &DepthModel, origin: &Origin, first: usize, out: &mut [f32]) {
+fn rectify_row(raw: &[u16], params: &DepthParams, origin: &Origin, first: usize, out: &mut [f32]) {
     on_simd!(simd => for (at, out) in (first..).step_by(LANES).zip(out.chunks_mut(LANES)) {
         let (depth_m, believed) = if let Origin::Pixel(table) = origin {
             first_or!(let table: &[_; LANES] = table[at..], 0);
@@ -85,9 +88,9 @@ fn rectify_row(raw: &[u16], model: &DepthModel, origin: &Origin, first: usize, o
             for (sample, &from) in samples.iter_mut().zip(table) {
                 *sample = raw.get(from as usize).copied().unwrap_or(0);
             }
-            metres(simd, model, &samples)
+            metres(simd, params, &samples)
         } else {
-            metres(simd, model, &raw[at..])
+            metres(simd, params, &raw[at..])
         };
         store(believed.select(depth_m, simd.floats(MISSING_M)).to_array(), out);
     })
@@ -105,7 +108,7 @@ fn span<S: Simd>(centre: Floats<S>, reach_px: f32, len: i32) -> (Ints<S>, Ints<S
 fn register<S: Simd>(
     simd: S,
     raw: &[u16],
-    model: &DepthModel,
+    params: &DepthParams,
     registration: &Registration,
     camera: &Pinhole,
     out_m: &mut [f32],
@@ -121,7 +124,7 @@ fn register<S: Simd>(
     };
     let stride = stride(camera.size().width) as i32;
     for (raw, rays) in raw.chunks(LANES).zip(registration.rays.chunks(LANES)) {
-        let ((z, believed), [x, y]) = (metres(simd, model, raw), simd.load_pairs(rays));
+        let ((z, believed), [x, y]) = (metres(simd, params, raw), simd.load_pairs(rays));
         let point = Points { x: x * z, y: y * z, z }.moved(&registration.colour_from_depth);
         let [u, v] = point.projected(camera);
         let (left, right) = span(u, registration.reach_px, camera.width);
@@ -149,12 +152,12 @@ fn register<S: Simd>(
 
 /// Averages the neighbours on a pixel's own surface, and drops it if they are few. `padded_m`
 /// starts at the first of them.
-fn clean_row(padded_m: &[f32], model: &DepthModel, out: &mut [f32]) {
+fn clean_row(padded_m: &[f32], params: &DepthParams, out: &mut [f32]) {
     const SIDE: usize = 2 * CLEAN_RADIUS + 1;
-    let (stride, needed) = (stride(out.len()), model.settings.min_support * (SIDE * SIDE) as f32);
+    let (stride, needed) = (stride(out.len()), params.min_support * (SIDE * SIDE) as f32);
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
         let centre = simd.load(padded_m, CLEAN_RADIUS * (stride + 1) + x);
-        let gate_m = depth_sigma_m(&model.noise, centre) * model.settings.same_surface_sigmas;
+        let gate_m = depth_sigma_m(&params.noise, centre) * params.same_surface_sigmas;
         let (mut sum, mut count) = (simd.floats(0.0), simd.floats(0.0));
         for j in 0..SIDE {
             let row = &padded_m[j * stride + x..][..LANES + SIDE - 1];

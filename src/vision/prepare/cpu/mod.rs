@@ -10,11 +10,8 @@ use crate::vision::frame::{Exposure, Frame, Layout};
 use crate::vision::pyramid::{self, Level, Pyramid};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
 use crate::vision::simd::*;
-use depth::CpuDepth;
+use depth::{BAND, CpuDepth};
 use rayon::prelude::*;
-
-/// Rows in a thread's smallest share.
-const BAND: usize = 32;
 
 pub(crate) struct CpuPrepare {
     layout: Layout,
