@@ -1,9 +1,10 @@
-// Twin of src/vision/align: sums.rs, sparse.rs, dense.rs and cpu.rs, in that order.
+// Gauss-Newton over reprojection, point-to-plane ICP and photometric residuals. Twin of src/vision/align,
+// whose mod.rs has the cost function.
 #include "pair.cuh"
 #include "reduce.cuh"
 
-constexpr int THREADS = 256, MATCH_PARTS = MAX_MATCHES / THREADS, MOST_PARTS = 82, MOST_PASSES = 40;
-constexpr int GRADIENT = 21, OVERLAPPING = 27, FITTING = 28, SOURCE_INTENSITY = 29, TARGET_INTENSITY = 30;
+constexpr int THREADS = 256, MATCH_PARTS = MAX_MATCHES / THREADS, MAX_PARTS = 82, MAX_ITERATIONS = 40;
+constexpr int GRADIENT = 21, OVERLAPPING = 27, INLIERS = 28, SOURCE_INTENSITY = 29, TARGET_INTENSITY = 30;
 constexpr int NOISE = 31, SUMS = 32;
 constexpr float MIN_SQUARED_GRADIENT = 4.0f;
 constexpr double DAMPING = 100.0;
@@ -20,40 +21,42 @@ struct AlignParams {
 };
 static_assert(sizeof(AlignParams) == 104);
 
-struct Pass {
+struct Iteration {
     int coarse;
-    float strictness;
+    float inverse_squared_scale;
 };
-static_assert(sizeof(Pass) == 8);
+static_assert(sizeof(Iteration) == 8);
 
 struct Correspondence {
     Keypoint source, target;
 };
 
 // What one iteration hands to the next.
-struct State {
+struct Estimate {
     Rigid target_from_source;
     float gain;
 };
-static_assert(sizeof(State) == 52);
+static_assert(sizeof(Estimate) == 52);
 
-struct Job {
+struct AlignJob {
     FrameView source, target;
-    State start;
+    Estimate start;
     float dense_weight;
     int count, padding;
     Correspondence correspondences[MAX_MATCHES];
 };
-static_assert(sizeof(Job) == 16560);
+static_assert(sizeof(AlignJob) == 16560);
 
 DEVICE constexpr int upper(int r, int c) { return r * (11 - r) / 2 + c; }
 
 struct Sums {
     float values[SUMS];
 
-    DEVICE void add(float3 point, float3 slope, float residual, float weight) {
-        const float3 lever = cross(point, slope);
-        const float jacobian[6] = {slope.x, slope.y, slope.z, lever.x, lever.y, lever.z};
+    // `point_jacobian` is the residual's derivative with respect to `point`, which is in the target's frame.
+    DEVICE void add(float3 point, float3 point_jacobian, float residual, float weight) {
+        const float3 rotation = cross(point, point_jacobian);
+        const float jacobian[6] =
+            {point_jacobian.x, point_jacobian.y, point_jacobian.z, rotation.x, rotation.y, rotation.z};
 #pragma unroll
         for (int r = 0; r < 6; ++r) {
             const float weighted = weight * jacobian[r];
@@ -71,83 +74,94 @@ struct Alignment {
 };
 static_assert(sizeof(Alignment) == 360);
 
-DEVICE void add_match(const AlignParams& params, Pass pass, const Rigid& target_from_source, Correspondence pair, Sums& sums) {
+// The reprojection and depth residuals of one match.
+DEVICE void add_match(const AlignParams& params, Iteration iteration, const Rigid& target_from_source,
+                      Correspondence pair, Sums& sums) {
     const Pinhole& camera = params.grids.full;
     const Keypoint source = pair.source, target = pair.target;
     const float3 point = target_from_source.apply(source.point(camera));
     if (!(point.z > 0.01f)) return;
     const float inverse_z = 1.0f / point.z;
-    const float2 seen = camera.project(point);
-    const float3 error = {seen.x - target.x, seen.y - target.y, point.z - target.depth_m};
-    const float blur = 2.0f + (source.scale_px * source.scale_px + target.scale_px * target.scale_px) * (1.0f / 9.0f);
-    const float across = 1.0f / (params.keypoint_px * params.keypoint_px * blur);
-    const float along = 1.0f / (params.depth_variance(source.depth_m) + params.depth_variance(target.depth_m));
-    const float reprojection = (error.x * error.x + error.y * error.y) * across;
-    const float misfit = (reprojection + error.z * error.z * along) * pass.strictness;
-    const float trust = 1.0f / (1.0f + misfit), u = camera.fx * inverse_z, v = camera.fy * inverse_z;
-    sums.add(point, {u, 0.0f, -u * point.x * inverse_z}, error.x, trust * across);
-    sums.add(point, {0.0f, v, -v * point.y * inverse_z}, error.y, trust * across);
-    sums.add(point, {0.0f, 0.0f, 1.0f}, error.z, trust * along);
-    sums.values[OVERLAPPING] += trust;
-    sums.values[NOISE] += trust * reprojection;
-    sums.values[FITTING] += trust > 0.5f;
+    const float2 projected = camera.project(point);
+    const float3 error = {projected.x - target.x, projected.y - target.y, point.z - target.depth_m};
+    const float scale_variance =
+        2.0f + (source.scale_px * source.scale_px + target.scale_px * target.scale_px) * (1.0f / 9.0f);
+    const float pixel_precision = 1.0f / (params.keypoint_px * params.keypoint_px * scale_variance);
+    const float depth_precision = 1.0f / (params.depth_variance(source.depth_m) + params.depth_variance(target.depth_m));
+    const float reprojection = (error.x * error.x + error.y * error.y) * pixel_precision;
+    const float scaled_error = (reprojection + error.z * error.z * depth_precision) * iteration.inverse_squared_scale;
+    const float robust_weight = 1.0f / (1.0f + scaled_error), u = camera.fx * inverse_z, v = camera.fy * inverse_z;
+    sums.add(point, {u, 0.0f, -u * point.x * inverse_z}, error.x, robust_weight * pixel_precision);
+    sums.add(point, {0.0f, v, -v * point.y * inverse_z}, error.y, robust_weight * pixel_precision);
+    sums.add(point, {0.0f, 0.0f, 1.0f}, error.z, robust_weight * depth_precision);
+    sums.values[OVERLAPPING] += robust_weight;
+    sums.values[NOISE] += robust_weight * reprojection;
+    sums.values[INLIERS] += robust_weight > 0.5f;
 }
 
-DEVICE void add_pixel(const AlignParams& params, Pass pass, const Pinhole& camera, const FrameView& source, const FrameView& target,
-                      const Rigid& target_from_source, float gain, float dense_weight, int at, Sums& sums) {
+// The point-to-plane and photometric residuals of the source's pixel `at`, by projective data association.
+DEVICE void add_pixel(const AlignParams& params, Iteration iteration, const Pinhole& camera, const FrameView& source,
+                      const FrameView& target, const Rigid& target_from_source, float gain, float dense_weight, int at,
+                      Sums& sums) {
     const auto moving = [&](const FrameView& view, int x, int y) {
-        return view.pixel_odds[(y * params.grids.dense.width + x) << pass.coarse] > 0;
+        return view.pixel_odds[(y * params.grids.dense.width + x) << iteration.coarse] > 0;
     };
     const int x = at % camera.width, y = at / camera.width;
-    const Texel own = (pass.coarse ? source.thumbnail : source.dense)[at];
+    const Texel own = (iteration.coarse ? source.thumbnail : source.dense)[at];
     if (moving(source, x, y) | own.depth_m <= 0.0f) return;
     const float3 point = target_from_source.apply(camera.unproject(x, y, own.depth_m));
-    const float2 seen = camera.project(point);
-    if (!(seen.x >= 0.0f && seen.y >= 0.0f && seen.x < camera.width - 1 && seen.y < camera.height - 1 && point.z > 0.01f)) return;
-    const int u = seen.x, v = seen.y;
-    const Texel* patch = (pass.coarse ? target.thumbnail : target.dense) + v * camera.width + u;
+    const float2 projected = camera.project(point);
+    if (!(projected.x >= 0.0f && projected.y >= 0.0f && projected.x < camera.width - 1 &&
+          projected.y < camera.height - 1 && point.z > 0.01f)) {
+        return;
+    }
+    const int u = projected.x, v = projected.y;
+    const Texel* patch = (iteration.coarse ? target.thumbnail : target.dense) + v * camera.width + u;
     const Texel corners[4] = {patch[0], patch[1], patch[camera.width], patch[camera.width + 1]};
     const bool target_moves = moving(target, u, v);
-    const float right = seen.x - u, down = seen.y - v;
-    // The value, and its slopes along x and y.
-    const auto blend = [&](float Texel::*field) {
+    const float right = projected.x - u, down = projected.y - v;
+    // The interpolated value, and its derivatives along x and y.
+    const auto bilinear = [&](float Texel::*field) {
         const float above = corners[1].*field - corners[0].*field, below = corners[3].*field - corners[2].*field;
         const float top = corners[0].*field + right * above, bottom = corners[2].*field + right * below;
         return float3{top + down * (bottom - top), above + down * (below - above), bottom - top};
     };
-    const float depth_m = blend(&Texel::depth_m).x;
-    const auto level = [&](int corner) { return fabsf(corners[corner].depth_m - depth_m) < 0.05f * depth_m; };
-    if (target_moves | !(level(0) & level(1) & level(2) & level(3))) return;
+    const float depth_m = bilinear(&Texel::depth_m).x;
+    const auto is_same_surface = [&](int corner) { return fabsf(corners[corner].depth_m - depth_m) < 0.05f * depth_m; };
+    if (target_moves | !(is_same_surface(0) & is_same_surface(1) & is_same_surface(2) & is_same_surface(3))) return;
     sums.values[OVERLAPPING] += 1.0f;
     const float sigma_m = params.noise.depth_sigma_m(point.z);
     if (!(fabsf(point.z - depth_m) < params.max_gap_m + 3.0f * sigma_m)) return;
 
-    const float share = dense_weight * (pass.coarse ? 4.0f : 1.0f), inverse_z = 1.0f / point.z;
+    const float term_weight = dense_weight * (iteration.coarse ? 4.0f : 1.0f), inverse_z = 1.0f / point.z;
     const float3 normal = target_from_source.rotate(own.normal());
     const float distance_m = dot(normal, point) * (1.0f - depth_m * inverse_z);
     float precision = 0.5f / params.depth_variance(point.z);
-    const float trust = 1.0f / (1.0f + distance_m * distance_m * precision * pass.strictness);
-    float weight = share * params.geometric_weight * trust * precision;
+    const float robust_weight = 1.0f / (1.0f + distance_m * distance_m * precision * iteration.inverse_squared_scale);
+    float weight = term_weight * params.geometric_weight * robust_weight * precision;
     sums.add(point, normal, distance_m, weight);
     const float cosine = dot(normal, corners[0].normal());
     sums.values[NOISE] += cosine > 0.5f ? weight * 0.5f * (1.0f - cosine) : 0.0f;
 
-    const float3 intensity = blend(&Texel::intensity);
-    const float steepness = intensity.y * intensity.y + intensity.z * intensity.z;
-    const float difference = intensity.x - gain * own.intensity;
-    precision = 1.0f / (params.intensity_sigma * params.intensity_sigma + 0.01f * steepness);
-    const float likeness = 1.0f / (1.0f + difference * difference * precision * pass.strictness);
-    weight = steepness > MIN_SQUARED_GRADIENT ? share * params.photometric_weight * likeness * precision : 0.0f;
+    const float3 intensity = bilinear(&Texel::intensity);
+    const float squared_gradient = intensity.y * intensity.y + intensity.z * intensity.z;
+    const float intensity_error = intensity.x - gain * own.intensity;
+    precision = 1.0f / (params.intensity_sigma * params.intensity_sigma + 0.01f * squared_gradient);
+    const float intensity_robust_weight =
+        1.0f / (1.0f + intensity_error * intensity_error * precision * iteration.inverse_squared_scale);
+    weight = squared_gradient > MIN_SQUARED_GRADIENT
+        ? term_weight * params.photometric_weight * intensity_robust_weight * precision
+        : 0.0f;
     const float by_x = intensity.y * camera.fx * inverse_z, by_y = intensity.z * camera.fy * inverse_z;
-    sums.add(point, {by_x, by_y, -(by_x * point.x + by_y * point.y) * inverse_z}, difference, weight);
+    sums.add(point, {by_x, by_y, -(by_x * point.x + by_y * point.y) * inverse_z}, intensity_error, weight);
 
-    sums.values[FITTING] += trust > 0.5f && likeness > 0.2f;
-    sums.values[SOURCE_INTENSITY] += trust * own.intensity;
-    sums.values[TARGET_INTENSITY] += trust * intensity.x;
+    sums.values[INLIERS] += robust_weight > 0.5f && intensity_robust_weight > 0.2f;
+    sums.values[SOURCE_INTENSITY] += robust_weight * own.intensity;
+    sums.values[TARGET_INTENSITY] += robust_weight * intensity.x;
 }
 
-// Solves the damped normal equations by elimination, a row to a lane. The whole warp calls this. False
-// if they are not positive definite.
+// Solves the damped normal equations by Gauss-Jordan elimination, with one row in each lane. The whole warp
+// calls this. Returns false if they are not positive definite.
 DEVICE bool solve(const double* sums, float (&twist)[6]) {
     const int r = min(threadIdx.x, 5);
     double row[7], inverse_pivot = 0.0;
@@ -171,28 +185,28 @@ DEVICE bool solve(const double* sums, float (&twist)[6]) {
 }
 
 // `exp(twist) * pose`, by Rodrigues' formula.
-DEVICE Rigid nudge(const float (&twist)[6], const Rigid& pose) {
-    const float3 turn = {twist[3], twist[4], twist[5]};
-    const float half = 0.5f * sqrtf(dot(turn, turn));
+DEVICE Rigid apply_twist(const float (&twist)[6], const Rigid& pose) {
+    const float3 rotation = {twist[3], twist[4], twist[5]};
+    const float half = 0.5f * sqrtf(dot(rotation, rotation));
     float sine, cosine;
     sincospif(half * 0.318309886f, &sine, &cosine);
     const float sinc = half > 1e-6f ? sine / half : 1.0f, first = sinc * cosine, second = 0.5f * sinc * sinc;
     Rigid out;
     for (int c = 0; c < 4; ++c) {
-        const float3 column = {pose.m[0][c], pose.m[1][c], pose.m[2][c]}, swept = cross(turn, column);
-        const float3 turned = column + (swept * first + cross(turn, swept) * second);
-        out.m[0][c] = turned.x, out.m[1][c] = turned.y, out.m[2][c] = turned.z;
+        const float3 column = {pose.m[0][c], pose.m[1][c], pose.m[2][c]}, tangent = cross(rotation, column);
+        const float3 rotated = column + (tangent * first + cross(rotation, tangent) * second);
+        out.m[0][c] = rotated.x, out.m[1][c] = rotated.y, out.m[2][c] = rotated.z;
     }
     for (int r = 0; r < 3; ++r) out.m[r][3] += twist[r];
     return out;
 }
 
 // The sums of one iteration, and the state that follows from them. It lives in shared memory.
-struct Step {
+struct GaussNewtonStep {
     Sums sparse, dense;
     double both[SUMS];
     Rigid linearised_at;
-    State state;
+    Estimate state;
 
     // The first warp calls this, each lane with its own sum.
     DEVICE void take(float of_matches, float of_pixels, const Rigid pose) {
@@ -204,26 +218,31 @@ struct Step {
         if (threadIdx.x > 0) return;
         linearised_at = pose;
         state.gain = (float(both[TARGET_INTENSITY]) + 100.0f) / (float(both[SOURCE_INTENSITY]) + 100.0f);
-        state.target_from_source = solved ? nudge(twist, pose) : pose;
+        state.target_from_source = solved ? apply_twist(twist, pose) : pose;
     }
 
     DEVICE void report(float dense_weight, Alignment& out) const {
-        if (threadIdx.x < SUMS) out.sparse.values[threadIdx.x] = sparse.values[threadIdx.x], out.dense.values[threadIdx.x] = dense.values[threadIdx.x];
+        if (threadIdx.x < SUMS) {
+            out.sparse.values[threadIdx.x] = sparse.values[threadIdx.x];
+            out.dense.values[threadIdx.x] = dense.values[threadIdx.x];
+        }
         if (threadIdx.x < 12) {
             const int r = threadIdx.x / 4, c = threadIdx.x % 4;
-            out.target_from_source.m[r][c] = state.target_from_source.m[r][c], out.linearised_at.m[r][c] = linearised_at.m[r][c];
+            out.target_from_source.m[r][c] = state.target_from_source.m[r][c];
+            out.linearised_at.m[r][c] = linearised_at.m[r][c];
         }
         if (threadIdx.x == 0) out.gain = state.gain, out.dense_weight = dense_weight;
     }
 };
 
-// What a pass leaves of one pair: the first parts are of its matches, and the others of its pixels.
+// One iteration's partial sums for one pair: the first parts are of its matches, and the others of its pixels.
 struct Partial {
-    State state;
-    Sums parts[MOST_PARTS];
+    Estimate state;
+    Sums parts[MAX_PARTS];
 
-    // The whole block calls this, and then a barrier. `count` parts were written, or only the matches' if not `has_pixels`.
-    DEVICE void conclude(int count, bool has_pixels, Step& step) const {
+    // The whole block calls this, and then a barrier. `count` parts were written, or only the matches' if not
+    // `has_pixels`.
+    DEVICE void reduce_and_solve(int count, bool has_pixels, GaussNewtonStep& step) const {
         constexpr int WARPS = THREADS / 32;
         static_assert(MATCH_PARTS == 2);
         __shared__ float of_warp[WARPS][SUMS];
@@ -232,7 +251,7 @@ struct Partial {
         const Rigid pose = state.target_from_source;
         float sum = 0.0f;
 #pragma unroll
-        for (int first = MATCH_PARTS; first < MOST_PARTS; first += WARPS) {
+        for (int first = MATCH_PARTS; first < MAX_PARTS; first += WARPS) {
             sum += first + warp < count ? parts[first + warp].values[lane] : 0.0f;
         }
         of_warp[warp][lane] = sum;
@@ -245,80 +264,93 @@ struct Partial {
 };
 static_assert(sizeof(Partial) == 10548);
 
-// The grid is (part, pair). Every block first takes the step from the `earlier_parts` of the pass before,
-// if there was one, which is sooner done than a launch of its own.
-KERNEL __launch_bounds__(THREADS, 3) sum_part(AlignParams params, Pass pass, const Job* jobs, int earlier_parts,
-                                              const Partial* earlier, Partial* __restrict__ later) {
-    __shared__ Step step;
+// One iteration, on a grid of (part, pair). Every block first solves for the step from the `previous_parts`
+// of the iteration before, if there was one: repeating that in each block is faster than another launch.
+KERNEL __launch_bounds__(THREADS, 3) linearise_part(AlignParams params, Iteration iteration, const AlignJob* jobs,
+                                                    int previous_parts, const Partial* previous,
+                                                    Partial* __restrict__ next) {
+    __shared__ GaussNewtonStep step;
     __shared__ FrameView source, target;
-    const Job& job = jobs[blockIdx.y];
-    if (earlier_parts == 0) await_earlier();
+    const AlignJob& job = jobs[blockIdx.y];
+    if (previous_parts == 0) await_earlier();
     const float dense_weight = job.dense_weight;
     const bool of_matches = blockIdx.x < MATCH_PARTS;
     if (!of_matches && !(dense_weight > 0.0f)) return;
     if (threadIdx.x == 32) source = job.source, target = job.target;
-    if (earlier_parts > 0) {
+    if (previous_parts > 0) {
         await_earlier();
-        earlier[blockIdx.y].conclude(earlier_parts, dense_weight > 0.0f, step);
+        previous[blockIdx.y].reduce_and_solve(previous_parts, dense_weight > 0.0f, step);
     } else if (threadIdx.x == 0) {
         step.state = job.start;
     }
     __syncthreads();
-    const State& state = step.state;
-    if (thread_x() == 0) later[blockIdx.y].state = state;
+    const Estimate& state = step.state;
+    if (thread_x() == 0) next[blockIdx.y].state = state;
     float total = 0.0f;
     if (of_matches) {
         Sums sums = {};
-        if (thread_x() < job.count) add_match(params, pass, state.target_from_source, job.correspondences[thread_x()], sums);
+        if (thread_x() < job.count) {
+            add_match(params, iteration, state.target_from_source, job.correspondences[thread_x()], sums);
+        }
         total = warp_totals(sums.values);
     } else {
-        const Pinhole camera = pass.coarse ? params.grids.thumbnail : params.grids.dense;
+        const Pinhole camera = iteration.coarse ? params.grids.thumbnail : params.grids.dense;
         const int area = camera.width * camera.height;
         // Each round is summed at once, since there are no registers to carry 32 sums in.
-        for (int first = (blockIdx.x - MATCH_PARTS) * THREADS; first < area; first += (gridDim.x - MATCH_PARTS) * THREADS) {
+        for (int first =
+            (blockIdx.x - MATCH_PARTS) * THREADS; first < area; first += (gridDim.x - MATCH_PARTS) * THREADS) {
             Sums sums = {};
             if (const int at = first + threadIdx.x; at < area) {
-                add_pixel(params, pass, camera, source, target, state.target_from_source, state.gain, dense_weight, at, sums);
+                add_pixel(params, iteration, camera, source, target, state.target_from_source,
+                          state.gain, dense_weight, at, sums);
             }
             total += warp_totals(sums.values);
         }
     }
     total = across_warps<THREADS, SUMS>(total);
-    if (threadIdx.x < SUMS) later[blockIdx.y].parts[blockIdx.x].values[threadIdx.x] = total;
+    if (threadIdx.x < SUMS) next[blockIdx.y].parts[blockIdx.x].values[threadIdx.x] = total;
 }
 
-// A block for each pair.
-KERNEL __launch_bounds__(THREADS) finish(const Job* __restrict__ jobs, int parts, const Partial* last, Alignment* out) {
-    __shared__ Step step;
+// Takes the last iteration's step and writes the result, with one block for each pair.
+KERNEL __launch_bounds__(THREADS) solve_last_step(const AlignJob* __restrict__ jobs, int parts, const Partial* last,
+                                                  Alignment* out) {
+    __shared__ GaussNewtonStep step;
     const float dense_weight = jobs[blockIdx.x].dense_weight;
     await_earlier();
-    last[blockIdx.x].conclude(parts, dense_weight > 0.0f, step);
+    last[blockIdx.x].reduce_and_solve(parts, dense_weight > 0.0f, step);
     __syncthreads();
     step.report(dense_weight, out[blockIdx.x]);
 }
 
-struct Passes {
+struct Schedule {
     int count;
-    float strictness[MOST_PASSES];
+    float inverse_squared_scale[MAX_ITERATIONS];
 };
-static_assert(sizeof(Passes) == 164);
+static_assert(sizeof(Schedule) == 164);
 
-// All iterations of a pair without pixels, in one block. It reads its job once, so that may be on the host.
-KERNEL __launch_bounds__(THREADS) align_matches(AlignParams params, const __grid_constant__ Passes passes, const Job* __restrict__ jobs, Alignment* out) {
-    __shared__ Step step;
+// All iterations of a pair without dense terms, in one block. It reads its job only once, so the job may be in
+// host memory.
+KERNEL __launch_bounds__(THREADS) align_sparse(AlignParams params, const __grid_constant__ Schedule schedule,
+                                               const AlignJob* __restrict__ jobs, Alignment* out) {
+    __shared__ GaussNewtonStep step;
     __shared__ int count;
-    const Job& job = jobs[blockIdx.x];
+    const AlignJob& job = jobs[blockIdx.x];
     Correspondence own[MATCH_PARTS];
     for (int part = 0; part < MATCH_PARTS; ++part) own[part] = job.correspondences[part * THREADS + threadIdx.x];
-    if (threadIdx.x < 12) step.state.target_from_source.m[threadIdx.x / 4][threadIdx.x % 4] = job.start.target_from_source.m[threadIdx.x / 4][threadIdx.x % 4];
+    if (threadIdx.x < 12) {
+        step.state.target_from_source.m[threadIdx.x / 4][threadIdx.x % 4] =
+            job.start.target_from_source.m[threadIdx.x / 4][threadIdx.x % 4];
+    }
     if (threadIdx.x == 32) count = job.count;
     __syncthreads();
-    for (int pass = 0; pass < passes.count; ++pass) {
+    for (int iteration = 0; iteration < schedule.count; ++iteration) {
         const Rigid pose = step.state.target_from_source;
         Sums sums = {};
 #pragma unroll
         for (int part = 0; part < MATCH_PARTS; ++part) {
-            if (part * THREADS + threadIdx.x < count) add_match(params, {0, passes.strictness[pass]}, pose, own[part], sums);
+            if (part * THREADS + threadIdx.x < count) {
+                add_match(params, {0, schedule.inverse_squared_scale[iteration]}, pose, own[part], sums);
+            }
         }
         const float total = block_totals<THREADS>(sums.values);
         if (threadIdx.x < SUMS) step.take(total, 0.0f, pose);

@@ -20,13 +20,13 @@ DEVICE float3 xyz(float4 v) { return {v.x, v.y, v.z}; }
 DEVICE int clampi(int value, int low, int high) { return min(max(value, low), high); }
 DEVICE float clampf(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
 
-// Within 0.2%, and unlike the hardware's estimate the same as on the CPU.
+// Approximates 1 / sqrt(value) within 0.2%. Unlike the hardware's estimate, it gives the CPU's bits.
 DEVICE float inverse_root(float value) {
     const float guess = __uint_as_float(0x5f3759dfu - (__float_as_uint(value) >> 1));
     return guess * (1.5f - 0.5f * value * guess * guess);
 }
 
-// The least value with `half` the weight at or below it.
+// The smallest value that has at least the weight `half` at or below it.
 template <int N>
 DEVICE float weighted_median(const float (&values)[N], const float (&weights)[N], float half) {
     float median = FLT_MAX;
@@ -45,9 +45,9 @@ DEVICE float weighted_median(const float (&values)[N], const float (&weights)[N]
 DEVICE int thread_x() { return blockIdx.x * blockDim.x + threadIdx.x; }
 DEVICE int thread_y() { return blockIdx.y * blockDim.y + threadIdx.y; }
 
-// For a kernel that may start early (src/gpu/early.rs). Waits until the launch before is complete, and
-// lets the next one start. Until then it may write nothing, and read nothing that that launch writes.
-// Pointers to such data must not be `__restrict__`, or their loads may be moved ahead of the wait.
+// Programmatic dependent launch (src/gpu/dependent_launch.rs). Waits until the previous kernel is complete,
+// and lets the next one start. Before this call a kernel may write nothing, and read nothing that the previous one
+// writes. Pointers to such data must not be `__restrict__`, or their loads may be moved ahead of the wait.
 DEVICE void await_earlier() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
@@ -65,7 +65,7 @@ struct Pinhole {
     DEVICE float3 unproject(float x, float y, float depth_m) const {
         return {(x - cx) / fx * depth_m, (y - cy) / fy * depth_m, depth_m};
     }
-    // The pixel nearest to where `point` is seen, if that is `margin` pixels inside the image.
+    // Finds the pixel nearest to the projection of `point`. Returns whether it is `margin` pixels inside the image.
     DEVICE bool nearest_pixel(float3 point, int margin, int2& pixel) const {
         const float2 seen = project(point);
         const float x = seen.x + 0.5f, y = seen.y + 0.5f;

@@ -1,4 +1,4 @@
-// Twin of src/vision/frame.rs.
+// A preprocessed frame and its motion mask. Twin of src/vision/frame.rs and texel.rs.
 #pragma once
 #include "common.cuh"
 

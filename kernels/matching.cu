@@ -1,4 +1,5 @@
-// Twin of src/vision/matching/cpu.rs. `views` holds the source, then each pair's target.
+// Brute-force descriptor matching on the tensor cores. Twin of src/vision/matching/cpu.rs.
+// `views` holds the source, then each pair's target.
 #include "pair.cuh"
 
 constexpr int INDEX_BITS = 11, ROWS_PER_WARP = 64, NEAREST_WARPS = 16, SORT_THREADS = 512;
@@ -12,23 +13,24 @@ static_assert(sizeof(MatchParams) == 12);
 
 DEVICE int index_of(unsigned key) { return INDEX_MASK - (key & INDEX_MASK); }
 
-struct alignas(8) Nearest {
+// A descriptor's two nearest neighbours, as keys: the dot product above the inverted index.
+struct alignas(8) NearestTwo {
     unsigned best, second;
 
-    DEVICE void offer(unsigned key) {
+    DEVICE void insert(unsigned key) {
         second = max(second, min(best, key));
         best = max(best, key);
     }
-    DEVICE void offer(unsigned a, unsigned b) {
+    DEVICE void insert(unsigned a, unsigned b) {
         const unsigned high = max(a, b);
         second = max(max(second, min(a, b)), min(best, high));
         best = max(best, high);
     }
-    DEVICE void merge(Nearest other) {
-        offer(other.best);
+    DEVICE void merge(NearestTwo other) {
+        insert(other.best);
         second = max(second, other.second);
     }
-    DEVICE bool is_distinct(const MatchParams& params) const {
+    DEVICE bool passes_ratio_test(const MatchParams& params) const {
         const auto squared_distance = [](unsigned key) {
             return fmaxf(2.0f - (key >> INDEX_BITS) * (2.0f / (DESCRIPTOR_NORM * DESCRIPTOR_NORM)), 0.002f);
         };
@@ -38,8 +40,8 @@ struct alignas(8) Nearest {
     }
 };
 
-// A lane's quarter of a descriptor. The tensor cores expect other bytes of each lane, but a dot
-// product does not mind their order as long as both sides share it.
+// One lane's quarter of a descriptor. The tensor cores expect the bytes in another order, but a dot
+// product does not depend on the order as long as both sides share it.
 struct Quarter {
     unsigned words[8];
 
@@ -71,28 +73,28 @@ DEVICE void multiply(const Quarter& upper, const Quarter& lower, const Quarter& 
 #endif
 }
 
-// A source keypoint whose nearest in the target is distinct. `back` is that one's best key if it is
-// distinct too, and otherwise 0.
-struct alignas(8) Proposal {
+// A source keypoint and its nearest neighbour in the target, which passed the ratio test. `backward_key`
+// is that neighbour's best key in the source if it passes the test too, and otherwise 0.
+struct alignas(8) ForwardMatch {
     uint16_t source, target;
-    unsigned back;
+    unsigned backward_key;
 };
-static_assert(sizeof(Proposal) == 8);
+static_assert(sizeof(ForwardMatch) == 8);
 
-// Finds the nearest of `columns` for each of `count` rows, and passes it to `report(row, nearest)`. Row i is
+// Finds the two nearest `columns` of each of `count` rows, and calls `report(row, nearest)`. Row i is
 // descriptor `index(i)` of `rows`.
 //
-// The warps along a block's x share their rows and split the columns, which shortens a small batch. Those
-// along its y take other rows of the same columns, which saves a large one most of its reads.
+// The warps along a block's x share their rows and split the columns, which speeds up a small batch. Those
+// along its y take other rows of the same columns, which saves a large batch most of its reads.
 template <typename Index, typename Report>
 DEVICE void find_nearest(const FrameView& rows, int count, Index index, const FrameView& columns, Report report) {
-    __shared__ Nearest of_warp[NEAREST_WARPS][ROWS_PER_WARP];
+    __shared__ NearestTwo of_warp[NEAREST_WARPS][ROWS_PER_WARP];
     if (blockIdx.x * blockDim.y * ROWS_PER_WARP >= count) return;
     const int first_row = (blockIdx.x * blockDim.y + threadIdx.y) * ROWS_PER_WARP;
     const int splits = blockDim.x / 32, split = threadIdx.x / 32, group = threadIdx.x % 32 / 4;
     constexpr int OWN = ROWS_PER_WARP / 8;
     Quarter own[OWN];
-    Nearest found[OWN] = {};
+    NearestTwo found[OWN] = {};
 #pragma unroll
     for (int i = 0; i < OWN; ++i) own[i] = Quarter::load(rows, index(min(first_row + 8 * i + group, count - 1)));
     Quarter next = Quarter::load(columns, 8 * split + group);
@@ -105,44 +107,49 @@ DEVICE void find_nearest(const FrameView& rows, int count, Index index, const Fr
             int dots[4] = {};
             multiply(own[i], own[i + 1], column, dots);
             const auto key = [&](int k) { return (unsigned(dots[k]) << INDEX_BITS) + (inverted - k % 2); };
-            found[i].offer(key(0), key(1));
-            found[i + 1].offer(key(2), key(3));
+            found[i].insert(key(0), key(1));
+            found[i + 1].insert(key(2), key(3));
         }
     }
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
         for (int step = 1; step < 4; step *= 2) {
-            found[i].merge({__shfl_xor_sync(FULL_WARP, found[i].best, step), __shfl_xor_sync(FULL_WARP, found[i].second, step)});
+            found[i].merge({__shfl_xor_sync(FULL_WARP, found[i].best, step),
+                            __shfl_xor_sync(FULL_WARP, found[i].second, step)});
         }
         if (threadIdx.x % 4 == 0) of_warp[threadIdx.y * splits + split][8 * i + group] = found[i];
     }
     __syncthreads();
     for (int row = threadIdx.x; row < ROWS_PER_WARP && first_row + row < count; row += blockDim.x) {
-        Nearest all = {};
+        NearestTwo all = {};
         for (int other = 0; other < splits; ++other) all.merge(of_warp[threadIdx.y * splits + other][row]);
         report(first_row + row, all);
     }
 }
 
-// The grid is (rows, pair). Lists each pair's proposals, in any order, from the source's first `most` keypoints.
-KERNEL __launch_bounds__(32 * NEAREST_WARPS) propose(MatchParams params, const FrameView* views, int most,
-                                                     int stride, Proposal* proposals, int* counts) {
+// The grid is (rows, pair). Lists the forward matches of the source's first `max_rows` keypoints, in any order.
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) match_forward(MatchParams params, const FrameView* views, int max_rows,
+                                                           int stride, ForwardMatch* forward_matches, int* counts) {
     await_earlier();
     const FrameView source = views[0], target = views[1 + blockIdx.y];
-    find_nearest(source, min(source.count, most), [](int row) { return row; }, target, [&](int row, Nearest nearest) {
-        if (!nearest.is_distinct(params)) return;
-        proposals[blockIdx.y * stride + atomicAdd(&counts[blockIdx.y], 1)] = {uint16_t(row), uint16_t(index_of(nearest.best)), 0};
+    find_nearest(source, min(source.count, max_rows), [](int row) { return row; }, target,
+                 [&](int row, NearestTwo nearest) {
+        if (!nearest.passes_ratio_test(params)) return;
+        forward_matches[blockIdx.y * stride + atomicAdd(&counts[blockIdx.y], 1)] =
+            {uint16_t(row), uint16_t(index_of(nearest.best)), 0};
     });
 }
 
-// The grid is (proposals, pair). Searches the other way, which only the proposed targets need.
-KERNEL __launch_bounds__(32 * NEAREST_WARPS) answer(MatchParams params, const FrameView* __restrict__ views, int stride,
-                                                    Proposal* proposals, const int* counts) {
+// The grid is (forward matches, pair). Searches from the target to the source, for the forward matches only.
+KERNEL __launch_bounds__(32 * NEAREST_WARPS) match_backward(MatchParams params, const FrameView* __restrict__ views,
+                                                            int stride, ForwardMatch* forward_matches,
+                                                            const int* counts) {
     const FrameView source = views[0], target = views[1 + blockIdx.y];
     await_earlier();
-    Proposal* own = proposals + blockIdx.y * stride;
-    find_nearest(target, counts[blockIdx.y], [&](int row) { return own[row].target; }, source, [&](int row, Nearest nearest) {
-        own[row].back = nearest.is_distinct(params) ? nearest.best : 0;
+    ForwardMatch* own = forward_matches + blockIdx.y * stride;
+    find_nearest(target, counts[blockIdx.y], [&](int row) { return own[row].target; }, source,
+                 [&](int row, NearestTwo nearest) {
+        own[row].backward_key = nearest.passes_ratio_test(params) ? nearest.best : 0;
     });
 }
 
@@ -152,24 +159,27 @@ KERNEL count_votes(int pairs, int* counts, int* votes) {
     if (thread_x() < pairs) votes[thread_x()] = atomicExch(&counts[thread_x()], 0);
 }
 
-// A block for each pair. Matches are listed in any order, then each is placed by its key's rank.
+// A block for each pair. It lists the mutual, unmasked matches in any order, and then places each by its key's rank.
 KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchParams params, const FrameView* __restrict__ views, int stride,
-                                                    const Proposal* proposals, int* counts, PairResult* results) {
+                                                    const ForwardMatch* forward_matches, int* counts,
+                                                    PairResult* results) {
     __shared__ alignas(16) unsigned keys[MAX_KEYPOINTS];
     __shared__ uint16_t partners[MAX_KEYPOINTS];
     __shared__ int raw, unmasked;
     const FrameView source = views[0], target = views[1 + blockIdx.x];
     await_earlier();
-    const int proposed = counts[blockIdx.x];
+    const int forward_count = counts[blockIdx.x];
     if (threadIdx.x == 0) raw = unmasked = 0;
     for (int i = threadIdx.x; i < MAX_KEYPOINTS; i += SORT_THREADS) keys[i] = 0;
     __syncthreads();
-    for (int i = threadIdx.x; i < proposed; i += SORT_THREADS) {
-        const Proposal own = proposals[blockIdx.x * stride + i];
-        if (own.back == 0 || index_of(own.back) != own.source) continue;
+    for (int i = threadIdx.x; i < forward_count; i += SORT_THREADS) {
+        const ForwardMatch own = forward_matches[blockIdx.x * stride + i];
+        if (own.backward_key == 0 || index_of(own.backward_key) != own.source) continue;
         partners[own.source] = own.target;
         atomicAdd(&raw, 1);
-        if ((source.keypoint_odds[own.source] <= 0) & (target.keypoint_odds[own.target] <= 0)) keys[atomicAdd(&unmasked, 1)] = own.back;
+        if ((source.keypoint_odds[own.source] <= 0) & (target.keypoint_odds[own.target] <= 0)) {
+            keys[atomicAdd(&unmasked, 1)] = own.backward_key;
+        }
     }
     __syncthreads();
     PairResult& result = results[blockIdx.x];

@@ -1,4 +1,4 @@
-// Twin of `PairResult` in src/vision/matching/mod.rs, and of its parts in src/vision/verify/mod.rs.
+// What matching and verification measure of an image pair. Twin of src/vision/pair.rs.
 #pragma once
 #include "frame.cuh"
 

@@ -1,8 +1,8 @@
-// Twin of src/vision/prepare/cpu.
+// Preprocessing: undistortion, depth registration and filtering, and normals. Twin of src/vision/prepare/cpu.
 #include "frame.cuh"
 #include "sample.cuh"
 
-constexpr int CLEAN_RADIUS = 2;
+constexpr int FILTER_RADIUS = 2;
 
 struct DepthParams {
     float min_m, max_m, same_surface_sigmas, min_support;
@@ -16,16 +16,16 @@ struct DepthParams {
 };
 static_assert(sizeof(DepthParams) == 28);
 
-// Depth before cleaning is kept with its bits inverted, so that 0 is missing and, in whatever
+// The z-buffer holds each depth with its bits inverted, so that 0 is missing and, in whatever
 // order threads arrive, atomicMax keeps the nearest.
-DEVICE uint32_t to_nearness(float depth_m) { return depth_m > 0.0f ? ~__float_as_uint(depth_m) : 0; }
-DEVICE float from_nearness(uint32_t nearness) { return nearness ? __uint_as_float(~nearness) : 0.0f; }
+DEVICE uint32_t to_depth_key(float depth_m) { return depth_m > 0.0f ? ~__float_as_uint(depth_m) : 0; }
+DEVICE float from_depth_key(uint32_t key) { return key ? __uint_as_float(~key) : 0.0f; }
 
 // `lens` is null without distortion. `raw` is null when `register_depth` follows. Also clears
 // `exposure` for `make_texels`.
-KERNEL rectify(Pinhole camera, DepthParams params, const uint8_t* __restrict__ colour,
-               const uint16_t* __restrict__ raw, const float2* __restrict__ lens,
-               float* __restrict__ intensity, uint32_t* __restrict__ nearness, Exposure* exposure) {
+KERNEL rectify(Pinhole camera, DepthParams params, const uint8_t* __restrict__ colour, const uint16_t* __restrict__ raw,
+               const float2* __restrict__ lens, float* __restrict__ intensity, uint32_t* __restrict__ z_buffer,
+               Exposure* exposure) {
     await_earlier();
     const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
     if (x >= camera.width || y >= camera.height) return;
@@ -38,13 +38,12 @@ KERNEL rectify(Pinhole camera, DepthParams params, const uint8_t* __restrict__ c
     intensity[at] = lens ? bilinear(camera.width, camera.height, seen.x, seen.y, grey) : grey(x, y);
     const float u = seen.x + 0.5f, v = seen.y + 0.5f;
     const bool inside = raw && u >= 0.0f && v >= 0.0f && u < camera.width && v < camera.height;
-    nearness[at] = inside ? to_nearness(params.metres(raw[int(v) * camera.width + int(u)])) : 0;
+    z_buffer[at] = inside ? to_depth_key(params.metres(raw[int(v) * camera.width + int(u)])) : 0;
 }
 
-KERNEL register_depth(Pinhole camera, DepthParams params, Rigid colour_from_depth, float reach_px,
-                      int raw_pixels,
-                      const uint16_t* __restrict__ raw, const float2* __restrict__ rays,
-                      uint32_t* nearness) {
+// Splats each raw depth pixel into the colour camera's z-buffer.
+KERNEL register_depth(Pinhole camera, DepthParams params, Rigid colour_from_depth, float reach_px, int raw_pixels,
+                      const uint16_t* __restrict__ raw, const float2* __restrict__ rays, uint32_t* z_buffer) {
     await_earlier();
     const int at = thread_x();
     if (at >= raw_pixels) return;
@@ -56,28 +55,28 @@ KERNEL register_depth(Pinhole camera, DepthParams params, Rigid colour_from_dept
     const int last_column = min(int(floorf(seen.x + reach_px)), camera.width - 1);
     for (int row = max(int(ceilf(seen.y - reach_px)), 0); row <= last_row; ++row) {
         for (int column = max(int(ceilf(seen.x - reach_px)), 0); column <= last_column; ++column) {
-            atomicMax(&nearness[row * camera.width + column], to_nearness(point.z));
+            atomicMax(&z_buffer[row * camera.width + column], to_depth_key(point.z));
         }
     }
 }
 
-// A block of 32x8 holds its pixels and their surroundings, with infinity for what is missing.
-KERNEL clean(Pinhole camera, DepthParams params, const uint32_t* nearness,
-             float* __restrict__ depth_m) {
+// Averages the neighbours on each pixel's surface, and drops the pixel if they are few. A block of 32x8 keeps
+// its pixels and their halo in shared memory, with infinity for a missing depth.
+KERNEL filter_depth(Pinhole camera, DepthParams params, const uint32_t* z_buffer, float* __restrict__ depth_m) {
     await_earlier();
-    constexpr int SIDE = 2 * CLEAN_RADIUS + 1, WIDE = 32 + SIDE - 1, HIGH = 8 + SIDE - 1;
+    constexpr int SIDE = 2 * FILTER_RADIUS + 1, WIDE = 32 + SIDE - 1, HIGH = 8 + SIDE - 1;
     __shared__ float tile[HIGH][WIDE];
 #pragma unroll
     for (int first = 0; first < WIDE * HIGH; first += 256) {
         const int i = first + threadIdx.y * 32 + threadIdx.x;
-        const unsigned x = blockIdx.x * 32 + i % WIDE - CLEAN_RADIUS, y = blockIdx.y * 8 + i / WIDE - CLEAN_RADIUS;
-        const float z = x < camera.width && y < camera.height ? from_nearness(nearness[y * camera.width + x]) : 0.0f;
+        const unsigned x = blockIdx.x * 32 + i % WIDE - FILTER_RADIUS, y = blockIdx.y * 8 + i / WIDE - FILTER_RADIUS;
+        const float z = x < camera.width && y < camera.height ? from_depth_key(z_buffer[y * camera.width + x]) : 0.0f;
         if (i < WIDE * HIGH) tile[i / WIDE][i % WIDE] = z > 0.0f ? z : INFINITY;
     }
     __syncthreads();
     const int x = thread_x(), y = thread_y();
     if (x >= camera.width || y >= camera.height) return;
-    const float centre = tile[threadIdx.y + CLEAN_RADIUS][threadIdx.x + CLEAN_RADIUS];
+    const float centre = tile[threadIdx.y + FILTER_RADIUS][threadIdx.x + FILTER_RADIUS];
     const float gate_m = params.same_surface_sigmas * params.noise.depth_sigma_m(centre);
     float sum = 0.0f, count = 0.0f;
 #pragma unroll
@@ -90,8 +89,8 @@ KERNEL clean(Pinhole camera, DepthParams params, const uint32_t* nearness,
 }
 
 // The grid's z picks the dense level or the thumbnail, each at its `offsets` in the pyramid.
-KERNEL make_texels(Grids grids, int2 offsets, const float* __restrict__ intensity,
-                   const float* __restrict__ depth_m, const FrameView* frame, Exposure* exposure) {
+KERNEL make_texels(Grids grids, int2 offsets, const float* __restrict__ intensity, const float* __restrict__ depth_m,
+                   const FrameView* frame, Exposure* exposure) {
     await_earlier();
     const Pinhole camera = blockIdx.z ? grids.thumbnail : grids.dense;
     const int x = thread_x(), y = thread_y(), width = camera.width;

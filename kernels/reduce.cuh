@@ -1,5 +1,5 @@
-// Sums over a warp or a block, always in the same order. All of its threads call them, and a block
-// has one dimension.
+// Reductions over a warp or a block, always in the same order. Every thread of the warp or block must call
+// them, and the block must be one-dimensional.
 #pragma once
 #include "common.cuh"
 
@@ -21,7 +21,8 @@ DEVICE int warp_max(int value) {
 #endif
 }
 
-// Lane i gets the warp's total of value i % COUNT. Each round, lanes trade the half that they give up.
+// Lane i gets the warp's total of value i % COUNT. In each round a lane keeps half of its values, and
+// exchanges the other half with a partner.
 template <typename T, int COUNT>
 DEVICE T warp_totals(const T (&values)[COUNT], int width = COUNT) {
     static_assert(32 % COUNT == 0);
@@ -43,7 +44,7 @@ DEVICE T warp_totals(const T (&values)[COUNT], int width = COUNT) {
     }
 }
 
-// Thread i < COUNT gets the sum of each warp's `own` of lane i. A barrier must come between two calls.
+// Thread i < COUNT gets the sum, over all warps, of `own` in lane i. A barrier must come between two calls.
 template <int THREADS, int COUNT, typename T>
 DEVICE T across_warps(T own) {
     __shared__ T of_warp[THREADS / 32][COUNT];

@@ -1,4 +1,4 @@
-// Sampling an image between its pixels, as src/vision/simd/gather.rs does.
+// Bilinear interpolation, as src/vision/simd/gather.rs does.
 #pragma once
 #include "common.cuh"
 

@@ -1,7 +1,7 @@
 // Copies between pinned and device memory, for src/gpu/memory.rs.
 #include "common.cuh"
 
-// Both sides are aligned to 16 bytes. There is a thread for every 16.
+// Both sides are aligned to 16 bytes. Each thread copies 16 bytes.
 KERNEL transfer(const uint8_t* from, uint8_t* __restrict__ to, int bytes) {
     await_earlier();
     const int start = 16 * thread_x();

@@ -1,10 +1,11 @@
-// Twin of src/vision/verify/cpu.rs. `views` holds the source, then each pair's target.
+// Geometric verification: RANSAC, the Kabsch refit, and the dense comparison of thumbnails. Twin of
+// src/vision/verify, which explains the gates and scores. `views` holds the source, then each pair's target.
 #include "hash.cuh"
 #include "pair.cuh"
 #include "reduce.cuh"
 #include "rigid_fit.cuh"
 
-constexpr int HYPOTHESES = 128, REFITS = 2, COMPARE_THREADS = 256;
+constexpr int HYPOTHESES = 128, REFITS = 2, DENSE_THREADS = 256;
 
 struct VerifyParams {
     Grids grids;
@@ -14,22 +15,23 @@ struct VerifyParams {
 };
 static_assert(sizeof(VerifyParams) == 104);
 
-struct Matched {
+struct MatchedPoint {
     float3 source, target;
-    float along, across, worth;
+    float along_precision, across_precision, max_score;
 
     DEVICE float closeness(const Rigid& target_from_source) const {
         const float3 moved = target_from_source.apply(source);
-        const float stretch = moved.z / target.z;
-        const float x = moved.x - target.x * stretch, y = moved.y - target.y * stretch, z = moved.z - target.z;
-        return 1.0f - (x * x + y * y) * across - z * z * along;
+        const float depth_ratio = moved.z / target.z;
+        const float x = moved.x - target.x * depth_ratio, y = moved.y - target.y * depth_ratio, z = moved.z - target.z;
+        return 1.0f - (x * x + y * y) * across_precision - z * z * along_precision;
     }
     DEVICE float3 target_for_refit(const Rigid& target_from_source) const {
-        const float stretch = target_from_source.apply(source).z / target.z;
-        return target * (stretch + fminf(along / across, 1.0f) * (1.0f - stretch));
+        const float depth_ratio = target_from_source.apply(source).z / target.z;
+        return target * (depth_ratio + fminf(along_precision / across_precision, 1.0f) * (1.0f - depth_ratio));
     }
 };
 
+// An orthonormal frame attached to three points.
 struct Triangle {
     float3 axes[3], centre;
 
@@ -44,12 +46,13 @@ struct Triangle {
 
 DEVICE float axis(float3 v, int index) { return index == 0 ? v.x : index == 1 ? v.y : v.z; }
 
-DEVICE Rigid hypothesis(const Matched* matched, int count, int number) {
+// RANSAC's sample `number`: the transform that aligns the triangles of three matches.
+DEVICE Rigid sample_hypothesis(const MatchedPoint* matched, int count, int number) {
     const auto corner = [&](int index) {
         const unsigned draw = hash(3 * number + index) >> 16;
         return matched[(draw * draw >> 16) * count >> 16];
     };
-    const Matched a = corner(0), b = corner(1), c = corner(2);
+    const MatchedPoint a = corner(0), b = corner(1), c = corner(2);
     const Triangle from(a.source, b.source, c.source), to(a.target, b.target, c.target);
     Rigid rigid;
 #pragma unroll
@@ -62,48 +65,51 @@ DEVICE Rigid hypothesis(const Matched* matched, int count, int number) {
     return rigid;
 }
 
-// The thread's own match. One that has none gets zeros.
-DEVICE Matched own_match(const VerifyParams& params, const FrameView& source, const FrameView& target, const PairResult& result) {
+// The match with this thread's index, or zeros if there are fewer matches.
+DEVICE MatchedPoint own_match(const VerifyParams& params, const FrameView& source, const FrameView& target,
+                              const PairResult& result) {
     const Match pair = result.slots[threadIdx.x];
-    Matched own = {};
+    MatchedPoint own = {};
     if (threadIdx.x >= result.sorted) return own;
     own.source = source.keypoints[pair.source].point(params.grids.full);
     own.target = target.keypoints[pair.target].point(params.grids.full);
     const float sigma_m = params.noise.depth_sigma_m(fmaxf(own.source.z, own.target.z));
     const float gate_m = params.gate_floor_m + params.gate_sigmas * sigma_m;
     const float across_m = (params.gate_across_rad + params.keypoint_px / params.grids.full.fx) * own.target.z;
-    own.along = 1.0f / (gate_m * gate_m);
-    own.across = 1.0f / (across_m * across_m);
-    own.worth = 32.0f - source.keypoint_odds[pair.source] - target.keypoint_odds[pair.target];
+    own.along_precision = 1.0f / (gate_m * gate_m);
+    own.across_precision = 1.0f / (across_m * across_m);
+    own.max_score = 32.0f - source.keypoint_odds[pair.source] - target.keypoint_odds[pair.target];
     return own;
 }
 
-struct Guess {
+struct Hypothesis {
     Rigid target_from_source;
     int score;
 };
-static_assert(sizeof(Guess) == 52);
+static_assert(sizeof(Hypothesis) == 52);
 
 // The grid is (share of the hypotheses, pair), with 1, 2, 4 or 8 shares.
-KERNEL __launch_bounds__(MAX_MATCHES) score(VerifyParams params, const FrameView* __restrict__ views,
-                                            const PairResult* results, Guess* __restrict__ guesses) {
-    __shared__ Matched matched[MAX_MATCHES];
+KERNEL __launch_bounds__(MAX_MATCHES) score_hypotheses(VerifyParams params, const FrameView* __restrict__ views,
+                                                       const PairResult* results,
+                                                       Hypothesis* __restrict__ hypotheses) {
+    __shared__ MatchedPoint matched[MAX_MATCHES];
     const FrameView source = views[0], target = views[1 + blockIdx.y];
     await_earlier();
     const int count = results[blockIdx.y].sorted;
     matched[threadIdx.x] = own_match(params, source, target, results[blockIdx.y]);
     if (count < params.min_inliers) return;
     __syncthreads();
-    const int sharers = gridDim.x * (MAX_MATCHES / HYPOTHESES), number = thread_x() / sharers, place = thread_x() % sharers;
-    const Rigid guess = hypothesis(matched, count, number);
+    const int threads_per_hypothesis = gridDim.x * (MAX_MATCHES / HYPOTHESES);
+    const int number = thread_x() / threads_per_hypothesis, rank = thread_x() % threads_per_hypothesis;
+    const Rigid candidate = sample_hypothesis(matched, count, number);
     int score = 0;
 #pragma unroll 2
-    for (int i = place; i < count; i += sharers) {
-        const float closeness = matched[i].closeness(guess);
-        score += closeness > 0.0f ? int(closeness * closeness * closeness * matched[i].worth) : 0;
+    for (int i = rank; i < count; i += threads_per_hypothesis) {
+        const float closeness = matched[i].closeness(candidate);
+        score += closeness > 0.0f ? int(closeness * closeness * closeness * matched[i].max_score) : 0;
     }
-    for (int step = 1; step < sharers; step *= 2) score += __shfl_xor_sync(FULL_WARP, score, step);
-    if (place == 0) guesses[blockIdx.y * HYPOTHESES + number] = {guess, score};
+    for (int step = 1; step < threads_per_hypothesis; step *= 2) score += __shfl_xor_sync(FULL_WARP, score, step);
+    if (rank == 0) hypotheses[blockIdx.y * HYPOTHESES + number] = {candidate, score};
 }
 
 // The weighted means of two clouds, and the covariance of `b` with `a`.
@@ -134,31 +140,33 @@ struct Moments {
     }
 };
 
-// A block for each pair, a thread for each match. Each round but the last refits the best guess to its
-// inliers, and the last measures their two clouds.
-KERNEL __launch_bounds__(MAX_MATCHES) fit(VerifyParams params, const FrameView* __restrict__ views,
-                                          const Guess* guesses, PairResult* results) {
+// A block for each pair, and a thread for each match. Each round but the last refits the best hypothesis to
+// its inliers by Kabsch. The last measures the spread of the inliers in both frames.
+KERNEL __launch_bounds__(MAX_MATCHES) refit_best(VerifyParams params, const FrameView* __restrict__ views,
+                                                 const Hypothesis* hypotheses, PairResult* results) {
     __shared__ int winners[HYPOTHESES / 32];
     __shared__ Rigid best;
     __shared__ double totals[2][Moments::SUMS];
-    // Each decomposition starts from the axes of the one before, which are nearly its own.
+    // Each SVD is warm-started from the right singular vectors of the one before.
     __shared__ double axes[3][3];
-    // The two largest spreads of the cross-covariance, the source cloud and the target cloud.
+    // The two largest singular values of the cross-covariance, the source cloud and the target cloud.
     __shared__ double spreads[3][2];
     PairResult& result = results[blockIdx.x];
     const int thread = threadIdx.x, count = result.sorted;
-    const Matched own = own_match(params, views[0], views[1 + blockIdx.x], result);
+    const MatchedPoint own = own_match(params, views[0], views[1 + blockIdx.x], result);
     await_earlier();
-    const Guess guess = guesses[blockIdx.x * HYPOTHESES + thread % HYPOTHESES];
+    const Hypothesis candidate = hypotheses[blockIdx.x * HYPOTHESES + thread % HYPOTHESES];
     if (thread < DENSE_SUMS) result.dense[thread] = 0;
     if (thread == 0) result.rigid = {};
     if (count < params.min_inliers) return;
 
-    const int key = guess.score * HYPOTHESES + (HYPOTHESES - 1 - thread), highest = warp_max(key);
+    const int key = candidate.score * HYPOTHESES + (HYPOTHESES - 1 - thread), highest = warp_max(key);
     if (thread < HYPOTHESES && key == highest) winners[thread / 32] = key;
     if (thread < 9) axes[thread / 3][thread % 3] = thread / 3 == thread % 3;
     __syncthreads();
-    if (thread < HYPOTHESES && key == max(max(winners[0], winners[1]), max(winners[2], winners[3]))) best = guess.target_from_source;
+    if (thread < HYPOTHESES && key == max(max(winners[0], winners[1]), max(winners[2], winners[3]))) {
+        best = candidate.target_from_source;
+    }
     __syncthreads();
 
     int inliers;
@@ -169,7 +177,8 @@ KERNEL __launch_bounds__(MAX_MATCHES) fit(VerifyParams params, const FrameView* 
         inliers = __syncthreads_count(inlier);
         if (inliers < 3) return;
         const float3 partner = last ? own.source : inlier ? own.target_for_refit(best) : float3{};
-        Moments::add_up(own.source, partner, !inlier ? 0.0f : last ? 1.0f : own.across * (closeness * closeness), totals[0]);
+        Moments::add_up(own.source, partner,
+                        !inlier ? 0.0f : last ? 1.0f : own.across_precision * (closeness * closeness), totals[0]);
         if (last) {
             if (thread < count) result.slots[thread].inlier = inlier;
             __syncthreads();
@@ -181,13 +190,13 @@ KERNEL __launch_bounds__(MAX_MATCHES) fit(VerifyParams params, const FrameView* 
             spreads[last + thread][0] = svd.values[0], spreads[last + thread][1] = svd.values[1];
 #pragma unroll
             for (int r = 0; r < 3 && !last; ++r) {
-                double shift = moments.mean_b[r];
+                double translation = moments.mean_b[r];
                 for (int c = 0; c < 3; ++c) {
                     best.m[r][c] = svd.rotation(r, c);
-                    shift -= svd.rotation(r, c) * moments.mean_a[c];
+                    translation -= svd.rotation(r, c) * moments.mean_a[c];
                     axes[r][c] = svd.right[r][c];
                 }
-                best.m[r][3] = shift;
+                best.m[r][3] = translation;
             }
         }
         __syncthreads();
@@ -195,12 +204,13 @@ KERNEL __launch_bounds__(MAX_MATCHES) fit(VerifyParams params, const FrameView* 
     if (thread == 0) {
         const auto ratio = [&](int i) { return spreads[i][0] / fmax(spreads[i][1], 1e-12); };
         const auto area_m2 = [&](int i) { return 12.0 * sqrt(spreads[i][0] * spreads[i][1]); };
-        result.rigid = {best, inliers, float(fmax(fmax(ratio(0), ratio(1)), ratio(2))), float(fmax(area_m2(1), area_m2(2)))};
+        result.rigid =
+            {best, inliers, float(fmax(fmax(ratio(0), ratio(1)), ratio(2))), float(fmax(area_m2(1), area_m2(2)))};
     }
 }
 
-// The grid is (part of the thumbnail, pair, direction).
-KERNEL compare(VerifyParams params, const FrameView* __restrict__ views, PairResult* results) {
+// Warps each thumbnail into the other. The grid is (part of the thumbnail, pair, direction).
+KERNEL verify_dense(VerifyParams params, const FrameView* __restrict__ views, PairResult* results) {
     PairResult& result = results[blockIdx.y];
     const bool swapped = blockIdx.z;
     const FrameView from = views[swapped ? 1 + blockIdx.y : 0], to = views[swapped ? 0 : 1 + blockIdx.y];
@@ -208,10 +218,12 @@ KERNEL compare(VerifyParams params, const FrameView* __restrict__ views, PairRes
     if (result.rigid.inliers < params.min_inliers) return;
     const Rigid to_from_from = swapped ? result.rigid.target_from_source.inverse() : result.rigid.target_from_source;
     const Pinhole camera = params.grids.thumbnail;
-    const auto moving = [&](const FrameView& view, int x, int y) { return view.pixel_odds[2 * (y * params.grids.dense.width + x)] > 0; };
+    const auto moving = [&](const FrameView& view, int x, int y) {
+        return view.pixel_odds[2 * (y * params.grids.dense.width + x)] > 0;
+    };
 
     unsigned sums[DENSE_SUMS] = {};
-    for (int at = thread_x(); at < camera.width * camera.height; at += gridDim.x * COMPARE_THREADS) {
+    for (int at = thread_x(); at < camera.width * camera.height; at += gridDim.x * DENSE_THREADS) {
         const int x = at % camera.width, y = at / camera.width;
         const Texel own = from.thumbnail[at];
         if ((own.depth_m <= 0.0f) | moving(from, x, y)) continue;
@@ -225,8 +237,8 @@ KERNEL compare(VerifyParams params, const FrameView* __restrict__ views, PairRes
         if ((other.depth_m <= 0.0f) | moving(to, pixel.x, pixel.y)) continue;
         sums[TESTED] += 1;
         const float gate_m = params.dense_floor_m + params.gate_sigmas * params.noise.depth_sigma_m(point.z);
-        const bool touching = fabsf(point.z - other.depth_m) <= gate_m;
-        if (touching && dot(to_from_from.rotate(own.normal()), other.normal()) >= 0.0f) {
+        const bool is_within_gate = fabsf(point.z - other.depth_m) <= gate_m;
+        if (is_within_gate && dot(to_from_from.rotate(own.normal()), other.normal()) >= 0.0f) {
             const unsigned source = (swapped ? other : own).intensity, target = (swapped ? own : other).intensity;
             sums[AGREEING] += 1;
             sums[SOURCE] += source;
@@ -234,10 +246,10 @@ KERNEL compare(VerifyParams params, const FrameView* __restrict__ views, PairRes
             sums[SOURCE_SQUARED] += source * source;
             sums[TARGET_SQUARED] += target * target;
             sums[PRODUCT] += source * target;
-        } else if (touching || point.z + gate_m < other.free_mm * 0.001f) {
+        } else if (is_within_gate || point.z + gate_m < other.free_mm * 0.001f) {
             sums[CONFLICTING] += 1;
         }
     }
-    const unsigned total = block_totals<COMPARE_THREADS>(sums);
+    const unsigned total = block_totals<DENSE_THREADS>(sums);
     if (threadIdx.x < DENSE_SUMS) atomicAdd(&result.dense[threadIdx.x], total);
 }

@@ -207,8 +207,8 @@ impl DepthFrameBuilder {
         self.pyramid.depth_m[y * self.layout.grids.full.size().width + x]
     }
 
-    /// Looks up a pixel of the deskewed frame in the images as they were taken. Returns `None` unless
-    /// the depth there is about `expected_m`.
+    /// Looks up a pixel of the deskewed frame in the images as they were taken. Returns `None`
+    /// unless the depth there is about `expected_m`.
     fn observe(
         &self,
         shutter_motion: &ShutterMotion,

@@ -1,8 +1,8 @@
 //! Dense reconstruction of the static scene by TSDF fusion, on the CPU.
 //!
 //! Posed depth frames are integrated into a truncated signed distance field (Curless and Levoy
-//! 1996) in sparse blocks of voxels, from which surface nets extract a mesh. Moving objects are kept
-//! out by each frame's motion mask, and by free-space carving: a voxel that enough frames saw
+//! 1996) in sparse blocks of voxels, from which surface nets extract a mesh. Moving objects are
+//! kept out by each frame's motion mask, and by free-space carving: a voxel that enough frames saw
 //! through holds nothing static. The result does not depend on the number of threads.
 
 mod depth_frame;

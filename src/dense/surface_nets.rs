@@ -54,7 +54,8 @@ impl<'a> Neighbourhood<'a> {
         }
     }
 
-    /// The block's slot and the index in it of the voxel `at`, which is relative to the central block.
+    /// The block's slot and the index in it of the voxel `at`, which is relative to the central
+    /// block.
     fn find(&self, at: GridIndex) -> Option<(usize, usize)> {
         let [x, y, z] = at.map(|at| (at.div_euclid(BLOCK_SIDE) + 1) as usize);
         let index = at.iter().rfold(0, |index, at| index * BLOCK_SIDE + at.rem_euclid(BLOCK_SIDE));

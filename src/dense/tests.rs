@@ -67,7 +67,8 @@ fn a_ball_becomes_a_closed_mesh_that_faces_outwards() {
         assert!(position.normalize().dot(&Vec3::from(vertex.normal)) > 0.95, "{vertex:?}");
         assert_eq!(vertex.colour, RED);
     }
-    let (mut crossings, mut volume_m3) = (HashMap::new(), 0.0);
+    let mut crossings = HashMap::new();
+    let mut volume_m3 = 0.0;
     for triangle in triangles {
         let [a, b, c] = triangle.map(|number| Vec3::from(vertices[number as usize].position_m));
         volume_m3 += a.dot(&b.cross(&c)) / 6.0;

@@ -58,7 +58,8 @@ impl Voxel {
         self.observations[which] += 1;
     }
 
-    /// Integrates the pixel that the voxel projects to. `depth_m` is the voxel's depth in that camera.
+    /// Integrates the pixel that the voxel projects to. `depth_m` is the voxel's depth in that
+    /// camera.
     #[inline(always)]
     fn integrate(&mut self, pixel: &DepthSample, depth_m: f32) {
         let depth_gap_m = pixel.depth_m - depth_m;

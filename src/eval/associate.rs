@@ -9,7 +9,8 @@ pub const MAX_DIFF_S: f64 = 0.02;
 
 /// The TUM benchmark's rule: closest pairs first, each stamp used once, ties to the earlier.
 ///
-/// The stamps of both streams must increase strictly. Returns indices into them, in the order of `first`.
+/// The stamps of both streams must increase strictly. Returns indices into them, in the order of
+/// `first`.
 pub(crate) fn associate(
     first: impl IntoIterator<Item = Stamp>,
     second: impl IntoIterator<Item = Stamp>,

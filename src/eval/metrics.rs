@@ -75,7 +75,8 @@ impl Statistics {
     fn of(errors: impl Iterator<Item = f64>) -> Option<Self> {
         let mut errors: Vec<f64> = errors.collect();
         errors.sort_by(f64::total_cmp);
-        let (max, count) = (*errors.last()?, errors.len());
+        let max = *errors.last()?;
+        let count = errors.len();
         Some(Self {
             rmse: (errors.iter().map(|error| error * error).sum::<f64>() / count as f64).sqrt(),
             mean: errors.iter().sum::<f64>() / count as f64,

@@ -14,8 +14,8 @@ pub(crate) fn parse_stamp(row: Row<'_>, field: &str) -> Result<Stamp, TextError>
 
 /// Sorts by time and keeps the last row of each stamp.
 ///
-/// Real recordings repeat a stamp now and then. When many rows do, with different values, the stamps
-/// were rounded or two runs were joined, and any choice would be wrong.
+/// Real recordings repeat a stamp now and then. When many rows do, with different values, the
+/// stamps were rounded or two runs were joined, and any choice would be wrong.
 pub(crate) fn in_time_order<T: PartialEq>(
     mut rows: Vec<(Row<'_>, Stamp, T)>,
 ) -> Result<Vec<(Stamp, T)>, TextError> {

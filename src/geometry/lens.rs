@@ -10,7 +10,8 @@ pub enum LensModel {
     /// k1, k2, p1, p2, k3, as in OpenCV and ROS's `plumb_bob`.
     #[default]
     BrownConrady,
-    /// Brown-Conrady with the tangential term applied after the radial one, as in the RealSense SDK.
+    /// Brown-Conrady with the tangential term applied after the radial one, as in the RealSense
+    /// SDK.
     ModifiedBrownConrady,
     /// The SDK's name for the model of D400 colour cameras. Despite the name, the SDK applies it
     /// forwards, exactly as the modified model.

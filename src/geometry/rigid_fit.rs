@@ -1,4 +1,5 @@
-//! The Kabsch algorithm (1976): the rigid transform that minimises `sum w |R source + t - target|^2`.
+//! The Kabsch algorithm (1976): the rigid transform that minimises
+//! `sum w |R source + t - target|^2`.
 
 use super::Pose;
 use nalgebra::{Matrix3, Rotation3, UnitQuaternion, Vector3};

@@ -1,45 +1,16 @@
-//! The device, its kernels, and the driver's errors.
+//! The device, its context, and its kernels.
 
-use super::copiers::Copiers;
-use super::early::Early;
+use super::copiers::{Copiers, PIECE_BYTES};
+use super::dependent_launch::DependentLaunch;
+use super::error::{GpuError, check, during};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use cust::context::{Context, CurrentContext, ResourceLimit};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;
-use cust::sys::{self, CUresult};
+use cust::sys;
 use parking_lot::Mutex;
-use std::ffi::CStr;
+use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
-
-/// A failed driver call.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{action} failed: {cause}")]
-pub(crate) struct GpuError {
-    action: String,
-    cause: String,
-}
-
-/// Turns a raw status into an error with the driver's own words for it.
-pub(super) fn check(status: CUresult, action: &str) -> Result<(), GpuError> {
-    let code = status as i32;
-    if code == 0 {
-        return Ok(());
-    }
-    let mut text = std::ptr::null();
-    // SAFETY: the driver leaves `text` null or points it at a static, terminated string.
-    let cause = unsafe {
-        sys::cuGetErrorString(status, &mut text);
-        if text.is_null() {
-            format!("CUDA error {code}")
-        } else {
-            format!("{} (CUDA error {code})", CStr::from_ptr(text).to_string_lossy())
-        }
-    };
-    Err(GpuError { action: action.into(), cause })
-}
-
-pub(super) fn during(action: &str) -> impl Fn(cust::error::CudaError) -> GpuError {
-    move |error| GpuError { action: action.into(), cause: error.to_string() }
-}
 
 /// The machine code that `build.rs` made of `kernels/<name>.cu`.
 macro_rules! fatbin {
@@ -49,7 +20,7 @@ macro_rules! fatbin {
 }
 pub(crate) use fatbin;
 
-struct Shared {
+struct OpenDevice {
     modules: Mutex<Vec<(&'static str, Module)>>,
     context: Context,
     copiers: OnceLock<Copiers>,
@@ -57,7 +28,7 @@ struct Shared {
     multiprocessors: usize,
 }
 
-impl Drop for Shared {
+impl Drop for OpenDevice {
     fn drop(&mut self) {
         // The modules unload next, which needs the context on this thread.
         let _ = CurrentContext::set_current(&self.context);
@@ -66,7 +37,7 @@ impl Drop for Shared {
 
 /// The first visible CUDA device. Clones share its context.
 #[derive(Clone)]
-pub(crate) struct Gpu(Arc<Shared>);
+pub(crate) struct Gpu(Arc<OpenDevice>);
 
 impl Gpu {
     pub fn open() -> Result<Self, GpuError> {
@@ -77,9 +48,9 @@ impl Gpu {
         let count = device.get_attribute(DeviceAttribute::MultiprocessorCount).map_err(&failed)?;
         let context = Context::new(device).map_err(&failed)?;
         // The driver sets a stack aside for every thread that the device could hold, which comes to
-        // hundreds of megabytes. From none, it grows to what the kernels need.
+        // hundreds of megabytes. From a limit of 0, it grows to what the kernels need.
         CurrentContext::set_resource_limit(ResourceLimit::StackSize, 0).map_err(&failed)?;
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(OpenDevice {
             modules: Mutex::default(),
             context,
             name: device.name().map_err(&failed)?,
@@ -96,7 +67,7 @@ impl Gpu {
         self.0.multiprocessors
     }
 
-    /// In bytes, on the whole device.
+    /// The bytes that all programs use on the device.
     pub fn memory_in_use(&self) -> Result<usize, GpuError> {
         self.bind()?;
         let (free, total) =
@@ -113,9 +84,18 @@ impl Gpu {
         self.0.copiers.get_or_init(|| Copiers::new(rayon::current_num_threads()))
     }
 
-    /// Shortens an upload that begins within a moment, at the cost of some idle cores' time.
+    /// Wakes the copying threads, which speeds up an upload that begins within a moment.
     pub fn expect_upload(&self) {
-        self.copiers().rouse();
+        self.copiers().wake();
+    }
+
+    /// Copies within host memory, such as to and from pinned buffers, on several cores.
+    pub fn copy_on_host<T: Pod>(&self, to: &mut [T], from: &[T]) {
+        assert_eq!(to.len(), from.len());
+        let to: &mut [u8] = cast_slice_mut(to);
+        let from: &[u8] = cast_slice(from);
+        let pieces = to.chunks_mut(PIECE_BYTES).zip(from.chunks(PIECE_BYTES));
+        let Ok(()) = self.copiers().copy(pieces, from.len(), |_| Ok::<_, Infallible>(()));
     }
 
     /// Finds the kernel `name` in a [`fatbin!`], which is loaded on first use.
@@ -136,7 +116,7 @@ impl Gpu {
         }
         let module = &modules[loaded.unwrap_or(modules.len() - 1)].1;
         let function = module.get_function(name).map_err(during(name))?.to_raw();
-        Ok(Kernel { function, name, early: None, _gpu: self.clone() })
+        Ok(Kernel { function, name, dependent_launch: None, _gpu: self.clone() })
     }
 }
 
@@ -144,8 +124,16 @@ impl Gpu {
 pub(crate) struct Kernel {
     pub(super) function: sys::CUfunction,
     pub(super) name: &'static str,
-    pub(super) early: Option<Early>,
-    pub(super) _gpu: Gpu,
+    pub(super) dependent_launch: Option<DependentLaunch>,
+    _gpu: Gpu,
+}
+
+impl Kernel {
+    /// Lets each launch start before the previous kernel ends, where the driver and the card allow
+    /// it. The kernel must call `await_earlier`.
+    pub fn early(self) -> Self {
+        Self { dependent_launch: DependentLaunch::find(self.function), ..self }
+    }
 }
 
 // SAFETY: a function handle belongs to the context, not to a thread.

@@ -1,29 +1,28 @@
-//! Threads that share a copy to or from pinned memory, which takes one core ten times as long as the bus.
+//! Threads that share a copy to or from pinned memory. On one core, that copy takes ten times as
+//! long as the transfer over the bus.
 //!
-//! Whoever asks for a copy works on it too, and never waits for a thread that has not begun: on a
-//! busy machine that could take milliseconds.
+//! The requesting thread copies too, and never waits for a thread that has not started: on a busy
+//! machine that could take milliseconds.
 
-use super::Gpu;
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-/// Beyond these, the bus is the limit.
-const MOST_THREADS: usize = 8;
+/// With more threads, the bus is the limit.
+const MAX_THREADS: usize = 8;
 /// What one thread copies at a time: about 8 µs of work.
 pub(super) const PIECE_BYTES: usize = 32 << 10;
-/// Fewer are copied sooner than a thread wakes.
-const FEWEST_SHARED: usize = 8;
-/// How long they stay awake for a copy that they have been told is coming.
-const VIGIL: Duration = Duration::from_micros(500);
+/// Fewer pieces than this are copied in less time than a thread needs to wake.
+const MIN_SHARED_PIECES: usize = 8;
+/// How long the threads spin after [`Copiers::wake`], waiting for the copy.
+const SPIN_TIME: Duration = Duration::from_micros(500);
 
 pub(super) struct Copiers {
-    /// Their own, since a job in the global pool may wait behind a long one. `None` on few cores.
+    /// A separate pool, since a job in the global one may wait behind a long one. `None` on few
+    /// cores.
     pool: Option<ThreadPool>,
-    begun: Arc<AtomicUsize>,
+    copies_started: Arc<AtomicUsize>,
 }
 
 struct Piece {
@@ -32,17 +31,18 @@ struct Piece {
     is_copied: AtomicBool,
 }
 
-// SAFETY: only the one thread that takes a piece follows its pointers, as if it had been sent the slices.
+// SAFETY: only the one thread that takes a piece follows its pointers, as if it had been sent the
+// slices.
 unsafe impl Send for Piece {}
-// SAFETY: as above.
+// SAFETY: the other threads read only the atomic flag.
 unsafe impl Sync for Piece {}
 
-struct Work {
+struct CopyJob {
     pieces: Vec<Piece>,
     taken: AtomicUsize,
 }
 
-impl Work {
+impl CopyJob {
     fn copy_next(&self) -> bool {
         let Some(piece) = self.pieces.get(self.taken.fetch_add(1, Ordering::Relaxed)) else {
             return false;
@@ -56,14 +56,15 @@ impl Work {
     }
 }
 
-/// The asking thread's part. However that leaves, it does so only when every piece is copied.
-struct Lead {
-    work: Arc<Work>,
+/// The requesting thread's part. Dropping it waits until every piece is copied, so the borrowed
+/// slices outlive the copy even after an error or a panic.
+struct Requester {
+    work: Arc<CopyJob>,
     /// All pieces before this one are copied.
     ready: usize,
 }
 
-impl Lead {
+impl Requester {
     fn work_until(&mut self, count: usize) {
         loop {
             let rest = self.work.pieces[self.ready..].iter();
@@ -77,35 +78,39 @@ impl Lead {
     }
 }
 
-impl Drop for Lead {
+impl Drop for Requester {
     fn drop(&mut self) {
         self.work_until(usize::MAX);
     }
 }
 
 impl Copiers {
-    /// As many as `cores` leave room for.
+    /// Starts as many threads as `cores` leave room for.
     pub fn new(cores: usize) -> Self {
-        let count = if cores > 2 { (cores / 2).min(MOST_THREADS) } else { 0 };
+        let count = if cores > 2 { (cores / 2).min(MAX_THREADS) } else { 0 };
         let pool = ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "upload".into());
         // They only save time, so a system that refuses threads is no reason to fail.
-        Self { pool: (count > 0).then(|| pool.build().ok()).flatten(), begun: Arc::default() }
+        Self {
+            pool: (count > 0).then(|| pool.build().ok()).flatten(),
+            copies_started: Arc::default(),
+        }
     }
 
-    /// Wakes them ahead of a copy, since waking takes longer than their share of it.
-    pub fn rouse(&self) {
+    /// Wakes the threads ahead of a copy, since waking takes longer than their share of it.
+    pub fn wake(&self) {
         let Some(pool) = &self.pool else { return };
-        let (begun, roused) = (self.begun.clone(), Instant::now());
-        let before = begun.load(Ordering::Acquire);
+        let copies_started = self.copies_started.clone();
+        let woken = Instant::now();
+        let before = copies_started.load(Ordering::Acquire);
         pool.spawn_broadcast(move |_| {
-            while begun.load(Ordering::Acquire) == before && roused.elapsed() < VIGIL {
+            while copies_started.load(Ordering::Acquire) == before && woken.elapsed() < SPIN_TIME {
                 std::hint::spin_loop();
             }
         });
     }
 
-    /// Copies each `(to, from)` of equal lengths. Whenever at least `batch` more are complete, and at
-    /// the end, it tells `on_ready` how many are, counting from the first.
+    /// Copies each `(to, from)` of equal lengths. Whenever at least `batch` more are complete, and
+    /// at the end, it tells `on_ready` how many are, counting from the first.
     pub fn copy<'a, E>(
         &self,
         pieces: impl Iterator<Item = (&'a mut [u8], &'a [u8])>,
@@ -116,27 +121,19 @@ impl Copiers {
             assert_eq!(to.len(), from.len());
             Piece { to, from, is_copied: false.into() }
         };
-        let work = Arc::new(Work { pieces: pieces.map(piece).collect(), taken: 0.into() });
-        let mut lead = Lead { work: work.clone(), ready: 0 };
-        if let Some(pool) = self.pool.as_ref().filter(|_| work.pieces.len() >= FEWEST_SHARED) {
+        let work = Arc::new(CopyJob { pieces: pieces.map(piece).collect(), taken: 0.into() });
+        let mut requester = Requester { work: work.clone(), ready: 0 };
+        if let Some(pool) = &self.pool
+            && work.pieces.len() >= MIN_SHARED_PIECES
+        {
             pool.spawn_broadcast(move |_| while work.copy_next() {});
-            self.begun.fetch_add(1, Ordering::Release);
+            self.copies_started.fetch_add(1, Ordering::Release);
         }
-        while lead.ready < lead.work.pieces.len() {
-            lead.work_until(lead.ready + batch);
-            on_ready(lead.ready)?;
+        while requester.ready < requester.work.pieces.len() {
+            requester.work_until(requester.ready + batch);
+            on_ready(requester.ready)?;
         }
         Ok(())
-    }
-}
-
-impl Gpu {
-    /// Copies within the host, as to and from pinned memory, on as many cores as is worth it.
-    pub fn copy_on_host<T: Pod>(&self, to: &mut [T], from: &[T]) {
-        assert_eq!(to.len(), from.len());
-        let (to, from): (&mut [u8], &[u8]) = (cast_slice_mut(to), cast_slice(from));
-        let pieces = to.chunks_mut(PIECE_BYTES).zip(from.chunks(PIECE_BYTES));
-        let Ok(()) = self.copiers().copy(pieces, from.len(), |_| Ok::<_, Infallible>(()));
     }
 }
 
@@ -149,9 +146,11 @@ mod tests {
         let from: Vec<u8> = (0..100_000).map(|at| (at % 251) as u8 + 1).collect();
         for copiers in [1, 16].map(Copiers::new) {
             for round in 0..20 {
-                let (mut to, mut told, fails) = (vec![0; from.len()], vec![0], round % 2 == 1);
+                let mut to = vec![0; from.len()];
+                let mut told = vec![0];
+                let fails = round % 2 == 1;
                 if round % 4 < 2 {
-                    copiers.rouse();
+                    copiers.wake();
                 }
                 let result =
                     copiers.copy(to.chunks_mut(1000).zip(from.chunks(1000)), 12, |ready| {

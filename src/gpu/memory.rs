@@ -1,6 +1,6 @@
 //! Device memory, and its pinned copy on the host.
 
-use super::context::{check, during};
+use super::error::{check, during};
 use super::{Gpu, GpuError, Kernel, Launch, Stream, args, fatbin};
 use bytemuck::{Pod, Zeroable};
 use cust::memory::{DeviceBuffer, LockedBuffer};
@@ -8,9 +8,10 @@ use cust::sys;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-/// Up to this size a kernel does a transfer, which spares the microseconds that handing over to a
-/// copy engine and back takes. Beyond it the engine is faster, and leaves the cores free.
-const MOST_KERNEL_BYTES: usize = 512 << 10;
+/// A transfer up to this size is done by a kernel, which saves the microseconds of switching to a
+/// copy engine and back. For a larger one the engine is faster, and leaves the multiprocessors
+/// free.
+const MAX_KERNEL_COPY_BYTES: usize = 512 << 10;
 
 /// An address on the device, as a kernel's pointer argument or a field of one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -39,7 +40,10 @@ impl<T: Pod> DeviceArray<T> {
         let bytes = bytes.map_err(during("allocating device memory"))?;
         let array = Self { bytes, len, gpu: gpu.clone(), element: PhantomData };
         let stream = Stream::new(gpu)?;
-        stream.clear(&array)?;
+        // SAFETY: the range is the array's own, which outlives the wait.
+        let status =
+            unsafe { sys::cuMemsetD8Async(array.ptr().0, 0, array.byte_len(), stream.raw()) };
+        check(status, "clearing device memory")?;
         stream.wait()?;
         Ok(array)
     }
@@ -47,7 +51,8 @@ impl<T: Pod> DeviceArray<T> {
     pub fn from_slice(gpu: &Gpu, values: &[T]) -> Result<Self, GpuError> {
         let array = Self::zeroed(gpu, values.len())?;
         let stream = Stream::new(gpu)?;
-        let (from, bytes) = (values.as_ptr().cast(), array.byte_len());
+        let from = values.as_ptr().cast();
+        let bytes = array.byte_len();
         // SAFETY: both sides hold `bytes` bytes, and outlive the wait.
         let status = unsafe { sys::cuMemcpyHtoDAsync_v2(array.ptr().0, from, bytes, stream.raw()) };
         check(status, "copying to the device")?;
@@ -59,7 +64,8 @@ impl<T: Pod> DeviceArray<T> {
     pub fn to_vec(&self) -> Result<Vec<T>, GpuError> {
         let mut values = vec![T::zeroed(); self.len];
         let stream = Stream::new(&self.gpu)?;
-        let (to, bytes) = (values.as_mut_ptr().cast(), self.byte_len());
+        let to = values.as_mut_ptr().cast();
+        let bytes = self.byte_len();
         // SAFETY: both sides hold `bytes` bytes and outlive the wait, and any bytes are a `T`.
         let status = unsafe { sys::cuMemcpyDtoHAsync_v2(to, self.ptr().0, bytes, stream.raw()) };
         check(status, "copying from the device")?;
@@ -77,7 +83,7 @@ impl<T: Pod> DeviceArray<T> {
         DevicePtr(self.bytes.as_device_ptr().as_raw() + (index * size_of::<T>()) as u64)
     }
 
-    pub(super) fn byte_len(&self) -> usize {
+    fn byte_len(&self) -> usize {
         self.len * size_of::<T>()
     }
 }
@@ -89,7 +95,8 @@ impl<T> Drop for DeviceArray<T> {
     }
 }
 
-/// Host memory that kernels address directly. It suits what they read or write only once.
+/// Pinned host memory that kernels address directly. It suits data that they read or write only
+/// once.
 ///
 /// Write it before queuing the work, and read it after the stream's wait.
 pub(crate) struct Pinned<T> {
@@ -111,7 +118,9 @@ impl<T: Pod> Pinned<T> {
     fn with_flags(gpu: &Gpu, len: usize, flags: u32) -> Result<Self, GpuError> {
         const ACTION: &str = "allocating pinned memory";
         gpu.bind()?;
-        let (size, mut host, mut device) = ((len * size_of::<T>()).max(1), std::ptr::null_mut(), 0);
+        let size = (len * size_of::<T>()).max(1);
+        let mut host = std::ptr::null_mut();
+        let mut device = 0;
         // SAFETY: the driver gives `size` bytes, which are cleared, and freed as the buffer frees.
         let bytes = unsafe {
             check(
@@ -160,7 +169,7 @@ impl<T: Pod> Mirror<T> {
         Self::over(gpu, Pinned::zeroed(gpu, len)?)
     }
 
-    /// Its host side bypasses the caches, from which the bus would have to fetch it.
+    /// The host side is write-combined: it bypasses the caches, which speeds up uploads.
     pub(super) fn write_only(gpu: &Gpu, len: usize) -> Result<Self, GpuError> {
         Self::over(gpu, Pinned::with_flags(gpu, len, sys::CU_MEMHOSTALLOC_WRITECOMBINED)?)
     }
@@ -189,32 +198,35 @@ impl<T: Pod> Mirror<T> {
 
     /// Queues a copy of the first `len` elements to the device.
     pub fn upload(&self, stream: &Stream, len: usize) -> Result<(), GpuError> {
-        let route = Route::new(&self.transfer, self.host.ptr, self.ptr(), self.device.byte_len());
-        route.queue(stream, 0..len * size_of::<T>())
+        let transfer =
+            Transfer::new(&self.transfer, self.host.ptr, self.ptr(), self.device.byte_len());
+        transfer.queue(stream, 0..len * size_of::<T>())
     }
 
     /// Queues a copy of the first `len` elements to the host.
     pub fn download(&mut self, stream: &Stream, len: usize) -> Result<(), GpuError> {
-        let route = Route::new(&self.transfer, self.ptr(), self.host.ptr, self.device.byte_len());
-        route.queue(stream, 0..len * size_of::<T>())
+        let transfer =
+            Transfer::new(&self.transfer, self.ptr(), self.host.ptr, self.device.byte_len());
+        transfer.queue(stream, 0..len * size_of::<T>())
     }
 
     /// The host side, and a way to upload one part of it while another is being written.
-    pub(super) fn split(&mut self) -> (&mut [T], Route<'_>) {
-        let route = Route::new(&self.transfer, self.host.ptr, self.ptr(), self.device.byte_len());
-        (self.host.host_mut(), route)
+    pub(super) fn split(&mut self) -> (&mut [T], Transfer<'_>) {
+        let transfer =
+            Transfer::new(&self.transfer, self.host.ptr, self.ptr(), self.device.byte_len());
+        (self.host.host_mut(), transfer)
     }
 }
 
-/// From one side of a [`Mirror`] to the other.
-pub(super) struct Route<'a> {
+/// The copy from one side of a [`Mirror`] to the other.
+pub(super) struct Transfer<'a> {
     transfer: &'a Kernel,
     from: DevicePtr,
     to: DevicePtr,
     len: usize,
 }
 
-impl<'a> Route<'a> {
+impl<'a> Transfer<'a> {
     fn new(transfer: &'a Kernel, from: DevicePtr, to: DevicePtr, len: usize) -> Self {
         Self { transfer, from, to, len }
     }
@@ -226,11 +238,12 @@ impl<'a> Route<'a> {
             "{bytes:?} of {}",
             self.len
         );
-        let (from, to, len) =
-            (self.from.offset(bytes.start), self.to.offset(bytes.start), bytes.len());
+        let from = self.from.offset(bytes.start);
+        let to = self.to.offset(bytes.start);
+        let len = bytes.len();
         // SAFETY: both sides hold the range, and freeing either waits for queued work.
         unsafe {
-            if len > MOST_KERNEL_BYTES {
+            if len > MAX_KERNEL_COPY_BYTES {
                 return check(sys::cuMemcpyAsync(to.0, from.0, len, stream.raw()), "copying");
             }
             stream.launch(
@@ -253,9 +266,10 @@ impl Reader {
         Ok(Self { stream: Stream::new(gpu)?, host: Pinned::zeroed(gpu, 1)? })
     }
 
-    /// Allocates only for an array that is larger than any before.
+    /// Downloads `array`. It allocates only for an array that is larger than any before.
     pub fn read<T: Pod>(&mut self, array: &DeviceArray<T>) -> Result<&[T], GpuError> {
-        let (stream, bytes) = (self.stream.raw(), array.byte_len());
+        let stream = self.stream.raw();
+        let bytes = array.byte_len();
         if bytes > self.host.len {
             self.host = Pinned::zeroed(&self.host.gpu, bytes)?;
         }

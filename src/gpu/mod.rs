@@ -5,12 +5,16 @@
 
 mod context;
 mod copiers;
-mod early;
+mod dependent_launch;
+mod error;
+mod launch;
 mod memory;
 mod staging;
 mod stream;
 
-pub(crate) use context::{Gpu, GpuError, Kernel, fatbin};
+pub(crate) use context::{Gpu, Kernel, fatbin};
+pub(crate) use error::GpuError;
+pub(crate) use launch::{Launch, args};
 pub(crate) use memory::{DeviceArray, DevicePtr, Mirror, Pinned, Reader};
 pub(crate) use staging::Staging;
-pub(crate) use stream::{Graph, Graphs, Launch, Stream, args};
+pub(crate) use stream::{Graph, Graphs, Stream};

@@ -1,10 +1,10 @@
 //! Uploading images from ordinary memory. The device reads only pinned memory, so they are copied
-//! there in pieces, which travel while the later ones are copied.
+//! there in pieces, and the first pieces are transferred while the later ones are copied.
 
 use super::copiers::PIECE_BYTES;
 use super::{DevicePtr, Gpu, GpuError, Mirror, Stream};
 
-/// The pieces that are worth a call to the driver.
+/// The number of pieces that is worth a call to the driver.
 const BATCH_PIECES: usize = 12;
 const ALIGNMENT: usize = 256;
 
@@ -20,7 +20,8 @@ pub(crate) struct Staging<const N: usize> {
 
 impl<const N: usize> Staging<N> {
     pub fn new(gpu: &Gpu, sizes: [usize; N]) -> Result<Self, GpuError> {
-        let (mut len, mut bounds) = (0, Vec::new());
+        let mut len = 0;
+        let mut bounds = Vec::new();
         let starts = sizes.map(|bytes| {
             bounds.extend((len..len + bytes).step_by(PIECE_BYTES));
             let end = len + bytes.next_multiple_of(ALIGNMENT);
@@ -30,7 +31,7 @@ impl<const N: usize> Staging<N> {
         Ok(Self { gpu: gpu.clone(), mirror: Mirror::write_only(gpu, len)?, sizes, starts, bounds })
     }
 
-    /// Where each image arrives.
+    /// The address of each image on the device.
     pub fn ptrs(&self) -> [DevicePtr; N] {
         self.starts.map(|start| self.mirror.ptr().offset(start))
     }
@@ -38,7 +39,8 @@ impl<const N: usize> Staging<N> {
     /// Queues uploading `images`. The stream must be waited for before the next call.
     pub fn upload(&mut self, stream: &Stream, images: [&[u8]; N]) -> Result<(), GpuError> {
         assert_eq!(images.map(<[u8]>::len), self.sizes, "an image changed its size");
-        let ((mut free, route), mut sent) = (self.mirror.split(), 0);
+        let (mut free, transfer) = self.mirror.split();
+        let mut sent = 0;
         let pieces = images.into_iter().flat_map(|image| {
             let own;
             (own, free) =
@@ -47,7 +49,7 @@ impl<const N: usize> Staging<N> {
         });
         self.gpu.copiers().copy(pieces, BATCH_PIECES, |ready| {
             let first = std::mem::replace(&mut sent, ready);
-            route.queue(stream, self.bounds[first]..self.bounds[ready])
+            transfer.queue(stream, self.bounds[first]..self.bounds[ready])
         })
     }
 }

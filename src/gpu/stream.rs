@@ -1,52 +1,13 @@
-//! Queuing work: launches, copies, and graphs that replay a fixed sequence of them.
+//! CUDA streams, and CUDA graphs that replay a fixed sequence of launches and copies.
 
-use super::context::{check, during};
-use super::{DeviceArray, Gpu, GpuError, Kernel};
-use crate::geometry::Size;
-use bytemuck::Pod;
+use super::error::{check, during};
+use super::{Gpu, GpuError, Kernel, Launch};
 use cust::stream::StreamFlags;
 use cust::sys;
 use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::c_void;
 use std::hash::Hash;
 use std::ptr::null_mut;
-
-/// A kernel's arguments, each a plain value with the layout that the kernel declares.
-macro_rules! args {
-    ($($value:expr),* $(,)?) => {
-        &mut [$(bytemuck::bytes_of(&$value).as_ptr().cast_mut().cast::<std::ffi::c_void>()),*]
-    };
-}
-pub(crate) use args;
-
-/// The shape of a launch.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Launch {
-    pub grid: [usize; 3],
-    pub block: [usize; 2],
-}
-
-impl Launch {
-    /// `blocks` blocks of `threads` threads in a row.
-    pub fn blocks(blocks: usize, threads: usize) -> Self {
-        Self { grid: [blocks, 1, 1], block: [threads, 1] }
-    }
-
-    /// A thread for each of `count` items.
-    pub fn items(count: usize) -> Self {
-        Self::blocks(count.div_ceil(128), 128)
-    }
-
-    /// A thread for each pixel, in blocks of 32x8.
-    pub fn pixels(size: Size) -> Self {
-        Self::tiles(size, [32, 8], [32, 8])
-    }
-
-    /// A block of `block` threads for each `tile` of an image.
-    pub fn tiles(size: Size, tile: [usize; 2], block: [usize; 2]) -> Self {
-        Self { grid: [size.width.div_ceil(tile[0]), size.height.div_ceil(tile[1]), 1], block }
-    }
-}
 
 /// A recorded sequence of launches and copies, with its pointers and arguments baked in.
 pub(crate) struct Graph {
@@ -65,7 +26,7 @@ impl Drop for Graph {
     }
 }
 
-/// A queue of work that runs in order, and beside that of other streams.
+/// A CUDA stream: its work runs in order, and concurrently with the work of other streams.
 pub(crate) struct Stream {
     inner: cust::stream::Stream,
     gpu: Gpu,
@@ -96,15 +57,20 @@ impl Stream {
         shape: Launch,
         arguments: &mut [*mut c_void],
     ) -> Result<(), GpuError> {
-        let ([x, y, z], [width, height]) =
-            (shape.grid.map(|n| n as u32), shape.block.map(|n| n as u32));
+        let [x, y, z] = shape.grid.map(|n| n as u32);
+        let [width, height] = shape.block.map(|n| n as u32);
         if x == 0 || y == 0 || z == 0 {
             return Ok(());
         }
-        let (function, stream, arguments) = (kernel.function, self.raw(), arguments.as_mut_ptr());
-        if let Some(early) = kernel.early {
+        let function = kernel.function;
+        let stream = self.raw();
+        let arguments = arguments.as_mut_ptr();
+        if let Some(dependent) = kernel.dependent_launch {
             // SAFETY: the caller vouches for the arguments.
-            return check(unsafe { early.launch(function, shape, stream, arguments) }, kernel.name);
+            return check(
+                unsafe { dependent.launch(function, shape, stream, arguments) },
+                kernel.name,
+            );
         }
         // SAFETY: the caller vouches for the arguments, which the driver copies before returning.
         let status = unsafe {
@@ -125,21 +91,14 @@ impl Stream {
         check(status, kernel.name)
     }
 
-    /// Queues setting every byte of `array` to zero.
-    pub fn clear<T: Pod>(&self, array: &DeviceArray<T>) -> Result<(), GpuError> {
-        // SAFETY: the range is the array's own, and freeing it waits for queued work.
-        let status =
-            unsafe { sys::cuMemsetD8Async(array.ptr().0, 0, array.byte_len(), self.raw()) };
-        check(status, "clearing device memory")
-    }
-
     /// Makes what is queued from now on wait for all that `other` has queued so far.
     ///
     /// In a recording this forks a branch, which the recorded stream must follow before its end.
     pub fn follow(&self, other: &Self) -> Result<(), GpuError> {
         const ACTION: &str = "joining two streams";
         let theirs = other.raw();
-        let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        let mut event = null_mut();
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the streams are ours, and the driver keeps an event until it has been reached.
         unsafe {
             check(sys::cuEventCreate(&mut event, flags), ACTION)?;
@@ -195,7 +154,7 @@ impl Drop for Stream {
     }
 }
 
-/// A worker's graphs: one for each value of whatever they bake in, recorded on first use.
+/// A cache of graphs, keyed by whatever they bake in. Each is recorded on first use.
 pub(crate) struct Graphs<K>(HashMap<K, Graph>);
 
 impl<K: Hash + Eq> Graphs<K> {
@@ -203,7 +162,7 @@ impl<K: Hash + Eq> Graphs<K> {
         Self(HashMap::new())
     }
 
-    /// Runs the sequence that `queue` stands for under `key`, and waits for it.
+    /// Runs the graph of `key` and waits for it. If there is none yet, it is recorded from `queue`.
     pub fn run(
         &mut self,
         stream: &Stream,
@@ -214,7 +173,7 @@ impl<K: Hash + Eq> Graphs<K> {
         stream.wait()
     }
 
-    /// As [`Self::run`], but leaves the waiting to the caller.
+    /// Starts the graph as [`Self::run`] does, but does not wait for it.
     pub fn start(
         &mut self,
         stream: &Stream,

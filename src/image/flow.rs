@@ -66,7 +66,8 @@ pub fn write_kitti_flow(path: impl AsRef<Path>, flow: &Image<[f32; 2]>) -> Resul
 
 /// The colour of a vector, with its direction as hue and its length as saturation.
 ///
-/// No motion is white, and unknown black. `full_scale_px` is red to the right, and cyan to the left.
+/// No motion is white, and unknown black. `full_scale_px` is red to the right, and cyan to the
+/// left.
 pub fn flow_colour([u, v]: [f32; 2], full_scale_px: f32) -> [u8; 3] {
     if !(u + v).is_finite() {
         return [0; 3];

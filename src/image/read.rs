@@ -35,7 +35,8 @@ pub fn read_colour(path: impl AsRef<Path>) -> Result<Image<[u8; 3]>, ImageError>
     read_file(path).and_then(|bytes| decode_colour(&bytes)).map_err(|fault| fault.of(path))
 }
 
-/// Reads raw depth from a 16-bit grey PNG or PGM. Anything else has lost its precision and is refused.
+/// Reads raw depth from a 16-bit grey PNG or PGM. Anything else has lost its precision and is
+/// refused.
 pub fn read_depth(path: impl AsRef<Path>) -> Result<Image<u16>, ImageError> {
     let path = path.as_ref();
     read_file(path).and_then(|bytes| decode_depth(&bytes)).map_err(|fault| fault.of(path))
@@ -222,7 +223,8 @@ fn jpeg_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
 
 /// Whether an end marker follows the last scan. The decoder would invent what is missing.
 ///
-/// Neither marker can occur inside a scan, and those of an embedded thumbnail come before the image's.
+/// Neither marker can occur inside a scan, and those of an embedded thumbnail come before the
+/// image's.
 fn jpeg_is_complete(bytes: &[u8]) -> bool {
     const START_OF_SCAN: u8 = 0xDA;
     const END_OF_IMAGE: u8 = 0xD9;

@@ -1,4 +1,5 @@
-//! One frame as a camera delivers it: colour with depth, or with a stereo pair to compute depth from.
+//! One frame as a camera delivers it: colour with depth, or with a stereo pair to compute depth
+//! from.
 
 use super::Image;
 use crate::geometry::{Calibration, Size, Stamp};
@@ -76,7 +77,8 @@ impl RgbdImage {
         Self { depth, pair: None, ..self }
     }
 
-    /// The same frame, with depth taken this long after colour. A delay that is not finite counts as 0.
+    /// The same frame, with depth taken this long after colour. A delay that is not finite counts
+    /// as 0.
     pub fn with_depth_delay_s(self, delay_s: f64) -> Self {
         let delay_s = if delay_s.is_finite() { delay_s } else { 0.0 };
         Self { depth_delay_ns: (delay_s * 1e9).round() as i64, ..self }

@@ -1,4 +1,5 @@
-//! A tolerant reader of tabular text: any line ending, byte-order marks, comments, several separators.
+//! A tolerant reader of tabular text: any line ending, byte-order marks, comments, several
+//! separators.
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use std::io::Read;

@@ -1,10 +1,11 @@
-//! One implementation of every method, chosen once.
+//! The backend, CPU or CUDA, which selects one implementation of every method.
 
 use super::device::{Cpu, Device, Result, VisionError};
 use super::scene_flow::SceneFlowSettings;
 use super::{align, flow, matching, motion, prepare, scene_flow, shutter};
 use std::fmt;
 
+/// A device with its implementation of each method. The pipeline is generic over this.
 pub(crate) trait Methods: Device {
     type Prepare: prepare::Prepare<Self>;
     type Matcher: matching::MatchPairs<Self>;
@@ -14,10 +15,10 @@ pub(crate) trait Methods: Device {
     type Motion: motion::FindMotion<Self>;
     type Shutter: shutter::Deskew<Self>;
 
-    /// The least width at which the pipeline solves scene flow.
+    /// The smallest width at which the pipeline solves scene flow.
     fn flow_width(settings: &SceneFlowSettings) -> usize;
 
-    /// This device, as the library's public types take it.
+    /// This device as a [`Backend`], which the library's public types take.
     fn backend(&self) -> Backend;
 }
 
@@ -98,7 +99,7 @@ impl Backend {
         Err(VisionError::CudaNotBuilt)
     }
 
-    /// `cpu` or `cuda`.
+    /// The backend's name: `cpu` or `cuda`.
     pub fn name(&self) -> &'static str {
         match self.0 {
             Opened::Cpu(_) => "cpu",
@@ -107,7 +108,7 @@ impl Backend {
         }
     }
 
-    /// The hardware, in words.
+    /// A description of the hardware.
     pub fn device(&self) -> String {
         on_device!(self, device => Device::name(device))
     }

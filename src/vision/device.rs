@@ -1,4 +1,4 @@
-//! The two places where images live and work runs.
+//! The memory of a backend: host vectors for the CPU, and device arrays for CUDA.
 
 use bytemuck::Pod;
 
@@ -6,7 +6,7 @@ use bytemuck::Pod;
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum VisionError {
-    /// CUDA was asked of a build without it.
+    /// CUDA was requested, but this build does not have the `cuda` feature.
     #[error(
         "this build has no CUDA backend: rebuild with the `cuda` feature as the README shows, \
          or use `Backend::cpu`"
@@ -28,16 +28,16 @@ pub(crate) type Result<T> = std::result::Result<T, VisionError>;
 /// Memory of one backend. Whatever a method returns is complete, and any thread may read it.
 pub(crate) trait Device: Clone + Send + Sync + 'static {
     type Array<T: Pod + Send + Sync>: Send + Sync;
-    /// What [`Self::read`] needs. It keeps its memory from one array to the next.
+    /// The staging buffer of [`Self::read`], which is reused from one array to the next.
     type Reader: Send;
 
-    /// Whether the work takes the host's own cores.
+    /// Whether the work runs on the host's cores.
     const WORKS_ON_HOST: bool;
 
-    /// The hardware, in words.
+    /// A description of the hardware.
     fn name(&self) -> String;
 
-    /// By all programs, if the device has memory of its own.
+    /// The memory that all programs use on the device, if it has memory of its own.
     fn bytes_in_use(&self) -> Option<usize> {
         None
     }
@@ -46,7 +46,7 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
 
     fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Self::Array<T>>;
 
-    /// Allocates, so it is not for per-frame work.
+    /// Copies an array to the host. It allocates, so per-frame work uses [`Self::read`].
     fn download<T: Pod + Send + Sync>(&self, array: &Self::Array<T>) -> Result<Vec<T>>;
 
     /// A hint that a frame is about to be prepared, and that there are idle cores.

@@ -1,4 +1,4 @@
-//! What is kept of a prepared frame, and what the methods exchange. Twin of `frame.cuh`.
+//! A preprocessed frame and its motion mask, as the methods exchange them. Twin of `frame.cuh`.
 
 pub(crate) use super::texel::{NORMAL_SCALE, ODDS_SCALE, Odds, Texel, probability};
 
@@ -7,22 +7,23 @@ use super::pyramid::{self, Level};
 use crate::geometry::{Pinhole, Vec3};
 use bytemuck::{Pod, Zeroable};
 
-/// Alignment and the moving mask work on the coarsest level that is at least this wide.
+/// Alignment and motion segmentation work on the coarsest level that is at least this wide.
 const DENSE_WIDTH: usize = 160;
 /// The most keypoints that a frame can have: an index takes 11 bits of a match's key.
 pub(crate) const MAX_KEYPOINTS: usize = 2048;
 
-/// Depths further apart than this share of them belong to different surfaces.
+/// Two depths that differ by more than this share belong to different surfaces.
 pub(crate) const SURFACE_SHARE: f32 = 0.05;
 
-/// The three grids of a frame.
+/// The cameras of a frame's three resolutions.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Grids {
+    /// The undistorted image, in which the keypoints lie.
     pub full: Pinhole,
-    /// 160x120 for a 640x480 camera.
+    /// The level of dense alignment and the motion mask: 160x120 for a 640x480 camera.
     pub dense: Pinhole,
-    /// Half of `dense`.
+    /// Half the size of `dense`, for verification and coarse alignment.
     pub thumbnail: Pinhole,
 }
 
@@ -66,8 +67,8 @@ impl Keypoint {
     }
 }
 
-/// RootSIFT, scaled to the length [`DESCRIPTOR_NORM`]. No value passes 127, so that it serves as
-/// signed and as unsigned bytes.
+/// RootSIFT, scaled to the norm [`DESCRIPTOR_NORM`]. No value exceeds 127, so the bytes can be read
+/// as signed or as unsigned.
 pub(crate) type Descriptor = [u8; 128];
 pub(crate) const DESCRIPTOR_NORM: f32 = 320.0;
 
@@ -77,12 +78,13 @@ pub(crate) struct Frame<D: Device> {
     pub descriptors: D::Array<Descriptor>,
     pub dense: D::Array<Texel>,
     pub thumbnail: D::Array<Texel>,
-    /// The keypoints found, best first. The arrays' entries past these are stale.
+    /// A host copy of the keypoints, strongest first. The arrays' entries past its length are
+    /// stale.
     pub found: Vec<Keypoint>,
     pub exposure: Exposure,
 }
 
-/// Totals over the thumbnail, which tell why a frame is of no use.
+/// Totals over the thumbnail, which show whether a frame is dark or lacks depth.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Exposure {
@@ -105,9 +107,9 @@ impl<D: Device> Frame<D> {
     }
 }
 
-/// What moves in a frame. A zeroed one masks nothing.
+/// The motion mask: the log-odds that each pixel and keypoint moves. A zeroed one masks nothing.
 pub(crate) struct Mask<D: Device> {
-    /// On the dense grid.
+    /// One value for each pixel of the dense grid.
     pub pixels: D::Array<Odds>,
     pub keypoints: D::Array<Odds>,
 }
@@ -119,7 +121,7 @@ impl<D: Device> Mask<D> {
     }
 }
 
-/// A frame with a mask.
+/// A frame with its motion mask.
 pub(crate) struct FrameView<'a, D: Device> {
     pub frame: &'a Frame<D>,
     pub mask: &'a Mask<D>,
@@ -141,7 +143,8 @@ mod cuda {
     use super::{Frame, FrameView, Pod, Zeroable};
     use crate::gpu::{DevicePtr, Gpu};
 
-    /// A [`FrameView`] as kernels see it. Graphs read it from a job that is uploaded with each run.
+    /// Twin of `FrameView` in `frame.cuh`. A CUDA graph cannot change its arguments, so its kernels
+    /// read this from a job that is uploaded before each run.
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(C)]
     pub(crate) struct ViewPtrs {

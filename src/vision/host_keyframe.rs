@@ -1,4 +1,4 @@
-//! A keyframe on the host, free of any backend's layout, and its way to and from a device.
+//! A keyframe in host memory, independent of any backend, as a map's file stores it.
 
 use super::device::{Cpu, Device, Result};
 use super::frame::{
@@ -9,9 +9,9 @@ use crate::geometry::Pinhole;
 use crate::image::Image;
 use bytemuck::Pod;
 
-/// All that cannot be worked out again. The images are on the dense grid.
+/// What cannot be recomputed of a keyframe. The images are on the dense grid.
 pub(crate) struct HostKeyframe {
-    /// Best first.
+    /// Sorted with the strongest first.
     pub keypoints: Vec<Keypoint>,
     pub descriptors: Vec<Descriptor>,
     pub keypoint_odds: Vec<Odds>,
@@ -21,14 +21,15 @@ pub(crate) struct HostKeyframe {
 }
 
 impl HostKeyframe {
-    /// Of `view`, with `keypoints` in place of its own.
+    /// Downloads `view`, with `keypoints` in place of its own.
     pub fn of<D: Device>(
         view: FrameView<'_, D>,
         keypoints: &[Keypoint],
         grids: &Grids,
         reader: &mut D::Reader,
     ) -> Result<Self> {
-        let (size, count) = (grids.dense.size(), keypoints.len());
+        let size = grids.dense.size();
+        let count = keypoints.len();
         let texels = D::read(reader, &view.frame.dense)?;
         let depth_m = Image::from_fn(size, |x, y| texels[y * size.width + x].depth_m);
         let intensity = Image::from_fn(size, |x, y| texels[y * size.width + x].intensity);
@@ -43,7 +44,8 @@ impl HostKeyframe {
         })
     }
 
-    /// As a camera with `grids` would have seen it, if it was taken with `camera` and lies on `grid`.
+    /// Resamples the keyframe for a camera with `grids`. Its keypoints are now in `camera`, and its
+    /// images on `grid`.
     pub fn through(mut self, [camera, grid]: [Pinhole; 2], grids: &Grids) -> Self {
         if camera != grids.full {
             for keypoint in &mut self.keypoints {
@@ -55,22 +57,23 @@ impl HostKeyframe {
             return self;
         }
         let taps = Image::from_fn(grids.dense.size(), |x, y| {
-            Taps::new(&grid, grid.project(grids.dense.unproject(x as f32, y as f32, 1.0)))
+            BilinearTaps::new(&grid, grid.project(grids.dense.unproject(x as f32, y as f32, 1.0)))
         });
         let depth_m = taps.map(|taps| {
             let nearest_m = if taps.is_inside { self.depth_m[taps.nearest] } else { 0.0 };
             let is_near = |at| (self.depth_m[at] - nearest_m).abs() < SURFACE_SHARE * nearest_m;
             if taps.corners.into_iter().all(is_near) {
-                taps.blend(&self.depth_m)
+                taps.interpolate(&self.depth_m)
             } else {
                 nearest_m
             }
         });
-        let intensity = taps.map(|taps| taps.blend(&self.intensity));
+        let intensity = taps.map(|taps| taps.interpolate(&self.intensity));
         Self { depth_m, intensity, odds: taps.map(|taps| self.odds[taps.nearest]), ..self }
     }
 
-    /// Puts it on `device`, with as many of its keypoints as `layout` has room for.
+    /// Recomputes the normals and the thumbnail, and uploads the keyframe with as many of its
+    /// keypoints as `layout` has room for.
     pub fn upload<D: Device>(&self, device: &D, layout: &Layout) -> Result<(Frame<D>, Mask<D>)> {
         fn padded<T: Pod>(values: &[T], layout: &Layout) -> Vec<T> {
             let mut all = values.to_vec();
@@ -78,8 +81,8 @@ impl HostKeyframe {
             all
         }
         let levels = &pyramid::levels(layout.grids.dense)[..2];
-        let (mut pyramid, mut host) =
-            (Pyramid::zeroed(&Cpu, levels)?, Frame::zeroed(&Cpu, layout)?);
+        let mut pyramid = Pyramid::zeroed(&Cpu, levels)?;
+        let mut host = Frame::zeroed(&Cpu, layout)?;
         pyramid.intensity[levels[0].range()].copy_from_slice(self.intensity.pixels());
         pyramid.depth_m[levels[0].range()].copy_from_slice(self.depth_m.pixels());
         pyramid::cpu::fill(levels, &mut pyramid);
@@ -97,29 +100,31 @@ impl HostKeyframe {
     }
 }
 
-/// The four pixels around a place, which is first held within the image.
-struct Taps {
+/// The four pixels around a position, which is first clamped to the image.
+struct BilinearTaps {
     corners: [[usize; 2]; 4],
-    shares: [f32; 2],
+    fractions: [f32; 2],
     nearest: [usize; 2],
     is_inside: bool,
 }
 
-impl Taps {
+impl BilinearTaps {
     fn new(grid: &Pinhole, [x, y]: [f32; 2]) -> Self {
-        let held = [x.clamp(0.0, (grid.width - 1) as f32), y.clamp(0.0, (grid.height - 1) as f32)];
-        let left = (held[0] as usize).min(grid.size().width - 2);
-        let top = (held[1] as usize).min(grid.size().height - 2);
+        let clamped =
+            [x.clamp(0.0, (grid.width - 1) as f32), y.clamp(0.0, (grid.height - 1) as f32)];
+        let left = (clamped[0] as usize).min(grid.size().width - 2);
+        let top = (clamped[1] as usize).min(grid.size().height - 2);
         Self {
             corners: [[left, top], [left + 1, top], [left, top + 1], [left + 1, top + 1]],
-            shares: [held[0] - left as f32, held[1] - top as f32],
-            nearest: held.map(|at| at.round() as usize),
-            is_inside: (x - held[0]).abs() <= 0.5 && (y - held[1]).abs() <= 0.5,
+            fractions: [clamped[0] - left as f32, clamped[1] - top as f32],
+            nearest: clamped.map(|at| at.round() as usize),
+            is_inside: (x - clamped[0]).abs() <= 0.5 && (y - clamped[1]).abs() <= 0.5,
         }
     }
 
-    fn blend(&self, image: &Image<f32>) -> f32 {
-        let ([a, b, c, d], [across, down]) = (self.corners.map(|at| image[at]), self.shares);
+    fn interpolate(&self, image: &Image<f32>) -> f32 {
+        let [a, b, c, d] = self.corners.map(|at| image[at]);
+        let [across, down] = self.fractions;
         let (top, bottom) = (a + across * (b - a), c + across * (d - c));
         top + down * (bottom - top)
     }

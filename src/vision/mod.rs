@@ -1,4 +1,4 @@
-//! All per-pixel and per-match work: a folder for each method, with its contract and settings in
+//! All per-pixel and per-match work. Each method has a folder, with its contract and settings in
 //! `mod.rs` and one implementation for each backend in `cpu.rs` and `cuda.rs`.
 
 pub(crate) mod align;

@@ -6,29 +6,29 @@ use bytemuck::{Pod, Zeroable};
 /// The most matches that a pair can keep.
 pub(crate) const MAX_MATCHES: usize = 512;
 
-/// Two keypoints, by index.
+/// A keypoint of the source and one of the target, by index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Match {
     pub source: u16,
     pub target: u16,
-    /// 1 if it agrees with the pair's rigid fit.
+    /// 1 if the match is a RANSAC inlier, and otherwise 0.
     pub inlier: u32,
 }
 
-/// All that was measured of a pair. Twin of `PairResult` in `pair.cuh`.
+/// The matches of a pair, and the measurements that verify it. Twin of `PairResult` in `pair.cuh`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct PairResult {
     pub dense: DenseSums,
     pub rigid: RigidMeasure,
-    /// Mutual matches that passed the ratio test.
+    /// The number of mutual matches that passed the ratio test.
     pub raw: u32,
-    /// Those of them on keypoints that are not masked.
+    /// The number of raw matches with neither keypoint masked as moving.
     pub unmasked: u32,
-    /// Those of them within the budget.
+    /// The number of unmasked matches within the budget.
     pub sorted: u32,
-    /// The first `sorted`, nearest first. The rest are stale.
+    /// The first `sorted` slots hold the matches, nearest first. The rest are stale.
     pub slots: [Match; MAX_MATCHES],
 }
 
@@ -40,20 +40,22 @@ impl PairResult {
     }
 }
 
-/// What the rigid and the area filter measured. All zero where there was no fit.
+/// The result of RANSAC and the Kabsch refit. All is zero if there was no fit.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct RigidMeasure {
     pub target_from_source: Rigid,
     pub inliers: u32,
-    /// The worst ratio of largest to middle spread: of either cloud, or of their cross-covariance.
+    /// The largest ratio of first to second singular value, among the covariances of the two clouds
+    /// of inliers and their cross-covariance. It is large if the inliers are nearly collinear.
     pub conditioning: f32,
-    /// Of the rectangle with the spread of the larger cloud.
+    /// The area of a uniform rectangle with the same covariance as the larger cloud of inliers.
     pub area_m2: f32,
 }
 
-/// Counts over both thumbnails, and sums of the agreeing pixels' intensities. Whole numbers, so
-/// that the order of adding cannot matter. All zero unless there were enough inliers.
+/// The result of dense verification: counts of pixels over both thumbnails, and the moments of the
+/// agreeing pixels' intensities. They are integers, so the order of adding cannot matter. All are
+/// zero unless there were enough inliers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct DenseSums {
@@ -68,16 +70,18 @@ pub(crate) struct DenseSums {
 }
 
 impl DenseSums {
-    /// The share of still pixels with depth that the other frame saw too.
+    /// The share of static pixels with depth that the other frame saw too.
     pub fn overlap(&self) -> f32 {
         self.agreeing as f32 / self.tested.max(1) as f32
     }
 
+    /// The share of conflicts among the pixels that either agree or conflict.
     pub(super) fn conflict(&self) -> f32 {
         self.conflicting as f32 / (self.agreeing + self.conflicting).max(1) as f32
     }
 
-    /// Of the intensities, so blind to exposure. Two flat views count as alike.
+    /// The normalised cross-correlation of the intensities, which ignores exposure. Two textureless
+    /// views correlate fully.
     pub(super) fn correlation(&self) -> f32 {
         const NOISE_VARIANCE: f64 = 9.0;
         let mean = |sum: u64| sum as f64 / self.agreeing.max(1) as f64;

@@ -1,20 +1,14 @@
-//! Buffers that are used again, so that a frame allocates no image.
+//! A pool of reusable buffers, so that tracking a frame allocates no image.
 
 use super::device::Result;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-/// The buffer that came back last is taken first, since it may still be in the cache.
-struct Idle<T>(Mutex<Vec<T>>);
+/// The idle buffers, as a stack: the one that came back last may still be in the cache.
+type Idle<T> = Mutex<Vec<T>>;
 
-impl<T> Idle<T> {
-    fn stack(&self) -> MutexGuard<'_, Vec<T>> {
-        self.0.lock()
-    }
-}
-
-/// Hands out buffers, and makes one only while all are held, as by keyframes.
+/// Hands out buffers, and allocates one only if all are in use, such as by keyframes.
 pub(crate) struct Pool<T> {
     idle: Arc<Idle<T>>,
     make: Box<dyn Fn() -> Result<T> + Send>,
@@ -23,17 +17,17 @@ pub(crate) struct Pool<T> {
 impl<T> Pool<T> {
     pub fn new(ready: usize, make: impl Fn() -> Result<T> + Send + 'static) -> Result<Self> {
         let idle = (0..ready).map(|_| make()).collect::<Result<_>>()?;
-        Ok(Self { idle: Arc::new(Idle(Mutex::new(idle))), make: Box::new(make) })
+        Ok(Self { idle: Arc::new(Mutex::new(idle)), make: Box::new(make) })
     }
 
-    /// Makes a buffer if none is idle, so that the next taker does not wait for that.
+    /// Allocates a buffer if none is idle, so that the next [`Self::take`] does not have to.
     pub fn top_up(&self) -> Result<()> {
         self.take().map(drop)
     }
 
-    /// A buffer that still holds whatever its last user left.
+    /// Takes a buffer, which still holds whatever its last user left in it.
     pub fn take(&self) -> Result<Pooled<T>> {
-        let idle = self.idle.stack().pop();
+        let idle = self.idle.lock().pop();
         let value = idle.map_or_else(&self.make, Ok)?;
         Ok(Pooled { value: Some(value), home: self.idle.clone() })
     }
@@ -46,9 +40,9 @@ pub(crate) struct Pooled<T> {
 }
 
 impl<T> Pooled<T> {
-    /// A buffer of no pool, which is freed when dropped.
+    /// Wraps a buffer that belongs to no pool, and is freed when dropped.
     pub fn alone(value: T) -> Self {
-        Self { value: Some(value), home: Arc::new(Idle(Mutex::default())) }
+        Self { value: Some(value), home: Arc::default() }
     }
 }
 
@@ -69,7 +63,7 @@ impl<T> DerefMut for Pooled<T> {
 impl<T> Drop for Pooled<T> {
     fn drop(&mut self) {
         if let Some(value) = self.value.take() {
-            self.home.stack().push(value);
+            self.home.lock().push(value);
         }
     }
 }

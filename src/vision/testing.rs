@@ -9,7 +9,7 @@ use crate::synth::Scene;
 
 pub const SMALL: Size = Size::new(320, 240);
 
-/// From the smallest allowed, through sizes that fill no block or vector, to past 640x480.
+/// The smallest allowed size, and sizes that are no multiple of a block or a vector.
 #[cfg(feature = "cuda")]
 pub const AWKWARD_SIZES: [Size; 4] =
     [Size::new(32, 32), Size::new(67, 45), Size::new(333, 251), Size::new(641, 479)];
@@ -48,15 +48,15 @@ impl<M: Methods> Rig<M> {
         self.prepare(&self.scene.render(index))
     }
 
-    /// Black and without depth, so without features.
+    /// A black frame without depth, which therefore has no keypoints.
     pub fn empty(&self) -> StandaloneFrame<M> {
         let size = self.scene.size();
         self.prepare(&RgbdImage::new(Image::filled(size, [0; 3]), Image::filled(size, 0)).unwrap())
     }
 
-    /// Marks what lies left of `share` of the width as moving, and the rest as still.
+    /// Marks what lies left of `share` of the width as moving, and the rest as static.
     pub fn mask_left(&self, frame: &mut StandaloneFrame<M>, share: f32) {
-        let (layout, device) = (&self.setup.layout, &self.setup.device);
+        let Setup { layout, device, .. } = &self.setup;
         let odds = |x: f32, width: i32| -> Odds { if x < share * width as f32 { 40 } else { -20 } };
         let pixels = Image::from_fn(layout.grids.dense.size(), |x, _| {
             odds(x as f32, layout.grids.dense.width)

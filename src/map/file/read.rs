@@ -35,7 +35,7 @@ struct Contents {
 
 impl std::fmt::Debug for SavedMap {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("SavedMap").field_of_view(&self.0.path).finish()
+        f.debug_tuple("SavedMap").field(&self.0.path).finish()
     }
 }
 
@@ -43,8 +43,8 @@ impl SavedMap {
     /// The name of a run's map in its folder.
     pub const FILE_NAME: &str = "map.bfmap";
 
-    /// Opens a map's file, or the map in a run's folder, and checks every byte. Images are read when
-    /// they are asked for, from the file as it was even if a run has since replaced it.
+    /// Opens a map's file, or the map in a run's folder, and checks every byte. Images are read
+    /// when they are asked for, from the file as it was even if a run has since replaced it.
     pub fn open(path: impl AsRef<Path>) -> std::result::Result<Self, MapError> {
         let path = path.as_ref();
         let path = if path.is_dir() { path.join(Self::FILE_NAME) } else { path.into() };
@@ -153,8 +153,8 @@ fn describe(camera: &Pinhole) -> String {
     format!("{across:.0} by {down:.0} degrees ({}, {fx:.1},{fy:.1},{cx:.1},{cy:.1})", camera.size())
 }
 
-/// Checks the preamble and the `LAST` section, so that a wrong or truncated file is refused at once.
-/// Returns the offset of `LAST`, and the checksum that it holds.
+/// Checks the preamble and the `LAST` section, so that a wrong or truncated file is refused at
+/// once. Returns the offset of `LAST`, and the checksum that it holds.
 fn check_ends(mut file: &File) -> Result<(u64, u32)> {
     let length = file.metadata().map_err(MapFault::Read)?.len();
     let mut start = Vec::new();

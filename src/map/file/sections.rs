@@ -1,4 +1,5 @@
-//! The file is a sequence of sections. Each is a tag, a length, a payload, and a CRC-32 of those three.
+//! The file is a sequence of sections. Each is a tag, a length, a payload, and a CRC-32 of those
+//! three.
 
 use super::{MapFault, Result, require};
 use parking_lot::Mutex;

@@ -101,17 +101,20 @@ impl Sample {
 
     /// Opens the sample after `change` has edited its sections, with all checksums recomputed.
     fn open_changed(&self, change: impl FnOnce(&mut Sections)) -> Result<SavedMap> {
-        let (mut rest, mut all) = (&self.bytes[12..], Sections::new());
+        let mut rest = &self.bytes[12..];
+        let mut all = Sections::new();
         while rest.len() > 24 {
             let mut payload = Vec::new();
             all.push((sections::read(&mut rest, u64::MAX, &mut payload).unwrap().0, payload));
         }
         change(&mut all);
-        let (mut bytes, mut sums) = (self.bytes[..12].to_vec(), Vec::new());
+        let mut bytes = self.bytes[..12].to_vec();
+        let mut sums = Vec::new();
         for (tag, payload) in all {
             sums.extend(sections::write(&mut bytes, tag, &payload).unwrap().to_le_bytes());
         }
-        let (length, sum) = (bytes.len() as u64 + 24, crc32fast::hash(&sums));
+        let length = bytes.len() as u64 + 24;
+        let sum = crc32fast::hash(&sums);
         let last = [&length.to_le_bytes()[..], &sum.to_le_bytes()].concat();
         sections::write(&mut bytes, LAST, &last).unwrap();
         self.open(&bytes)
@@ -207,7 +210,8 @@ fn each_refusal_says_why() {
 /// The checksums are recomputed, so that the mutations reach the decoders.
 #[test]
 fn no_mutation_panics_a_reader_or_the_solver() {
-    let (sample, mut state) = (Sample::new(), 0x9e37_79b9_7f4a_7c15_u64);
+    let sample = Sample::new();
+    let mut state = 0x9e37_79b9_7f4a_7c15_u64;
     let mut below = move |limit: usize| {
         state =
             state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -221,13 +225,15 @@ fn no_mutation_panics_a_reader_or_the_solver() {
     };
     let extremes =
         [0, 1, u32::MAX, i32::MAX as u32, 0x7f80_0000, 0x7fe0_0000, 0x4400_0000, 0xc3f0_0000];
-    let (mut opened, rounds) = (0, 4000);
+    let rounds = 4000;
+    let mut opened = 0;
     for _ in 0..rounds {
         let mutant = sample.open_changed(|all| {
             for _ in 0..1 + below(3) {
                 let (index, other) = (below(all.len()), below(all.len()));
                 let payload = &mut all[index].1;
-                let (at, word) = (below(payload.len() + 1), extremes[below(extremes.len())]);
+                let at = below(payload.len() + 1);
+                let word = extremes[below(extremes.len())];
                 match below(12) {
                     0 => payload.truncate(at),
                     1 => payload.insert(at, 0),

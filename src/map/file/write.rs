@@ -74,7 +74,8 @@ impl MapWriter {
         self.section(EDGE, &edge.encode().0).map(drop)
     }
 
-    /// The reader refuses such numbers, so writing them would replace a good map with a useless one.
+    /// The reader refuses such numbers, so writing them would replace a good map with a useless
+    /// one.
     fn require_finite(&self, numbers: &[f64]) -> Result<(), MapError> {
         let is_finite = numbers.iter().all(|number| number.is_finite());
         require(is_finite, "a pose or an edge is not finite").map_err(|fault| fault.of(&self.path))

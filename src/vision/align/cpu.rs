@@ -1,4 +1,4 @@
-//! Alignment on the CPU, a pair to a thread.
+//! Alignment on the CPU, with one thread for each pair.
 
 use super::sums::{SOURCE_INTENSITY, TARGET_INTENSITY};
 use super::{Align, Alignment, DAMPING, Model, Problem, dense, sparse};
@@ -24,33 +24,35 @@ impl Align<Cpu> for CpuAligner {
         source: FrameView<'_, Cpu>,
         problems: &[Problem<'_, Cpu>],
     ) -> Result<&[Alignment]> {
-        let (model, results) = (&self.model, &mut self.results[..problems.len()]);
+        let model = &self.model;
+        let results = &mut self.results[..problems.len()];
         results.par_iter_mut().zip(problems).for_each(|(state, problem)| {
             *state = Alignment::starting(problem);
-            for pass in model.passes() {
+            for iteration in model.schedule() {
                 state.sparse = sparse::sum(
                     model,
                     problem.correspondences,
                     &state.target_from_source,
-                    pass.strictness,
+                    iteration.inverse_squared_scale,
                 );
                 if problem.dense > 0.0 {
-                    state.dense = dense::sum(model, [source, problem.target], state, pass);
+                    state.dense = dense::sum(model, [source, problem.target], state, iteration);
                 }
-                step(state);
+                gauss_newton_step(state);
             }
         });
         Ok(results)
     }
 }
 
-fn step(state: &mut Alignment) {
+/// Solves the normal equations in `state`, and updates its pose and its gain.
+fn gauss_newton_step(state: &mut Alignment) {
     state.linearised_at = state.target_from_source;
     let cost = state.sparse() + state.dense();
     if let Some(factor) = (cost.hessian + Matrix6::identity() * DAMPING).cholesky() {
         state.target_from_source = (exp(&-factor.solve(&cost.gradient)) * cost.at).into();
     }
-    // The constant keeps the gain near 1 when there is little to go by.
+    // The constant is a prior that keeps the gain near 1 when few pixels overlap.
     state.gain =
         (state.dense.0[TARGET_INTENSITY] + 100.0) / (state.dense.0[SOURCE_INTENSITY] + 100.0);
 }

@@ -1,8 +1,8 @@
-//! Alignment on the GPU. The whole Gauss-Newton loop of all pairs is one graph, and without pixels
-//! one kernel.
+//! Alignment on the GPU. The whole Gauss-Newton loop of all pairs is one CUDA graph, and a single
+//! kernel if no pair has dense terms.
 
 use super::sums::Sums;
-use super::{Align, Alignment, Correspondence, Model, Pass, Problem};
+use super::{Align, Alignment, Correspondence, Iteration, Model, Problem};
 use crate::geometry::{DepthNoise, Rigid};
 use crate::gpu::{
     DeviceArray, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
@@ -12,11 +12,12 @@ use crate::vision::frame::{FrameView, Grids, ViewPtrs};
 use crate::vision::pair::MAX_MATCHES;
 use bytemuck::{Pod, Zeroable};
 
-/// As in `align.cu`: a pair's sums come in parts, the first for its matches and the rest for its pixels.
+// These equal the constants of `align.cu`. A pair's sums come in parts, one from each block: the
+// first are of its matches, and the rest of its pixels.
 const THREADS: usize = 256;
 const MATCH_PARTS: usize = MAX_MATCHES / THREADS;
-const MOST_PARTS: usize = 82;
-const MOST_PASSES: usize = 40;
+const MAX_PARTS: usize = 82;
+const MAX_ITERATIONS: usize = 40;
 
 /// What the kernels read of the [`Model`]. Twin of `AlignParams` in `align.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -49,79 +50,82 @@ impl From<&Model> for AlignParams {
     }
 }
 
-/// Twin of `State` in `align.cu`, as are the types below of theirs.
+/// What one iteration hands to the next. Twin of `Estimate` in `align.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct State {
+struct Estimate {
     target_from_source: Rigid,
     gain: f32,
 }
 
-const _: () = assert!(size_of::<State>() == 52);
+const _: () = assert!(size_of::<Estimate>() == 52);
 
+/// A [`Problem`] as the kernels see it. Twin of `AlignJob` in `align.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Job {
+struct AlignJob {
     source: ViewPtrs,
     target: ViewPtrs,
-    start: State,
+    start: Estimate,
     dense_weight: f32,
     count: u32,
     padding: u32,
     correspondences: [Correspondence; MAX_MATCHES],
 }
 
-const _: () = assert!(size_of::<Job>() == 16560);
+const _: () = assert!(size_of::<AlignJob>() == 16560);
 
+/// One iteration's partial sums for one pair. Twin of `Partial` in `align.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Partial {
-    state: State,
-    parts: [Sums; MOST_PARTS],
+    state: Estimate,
+    parts: [Sums; MAX_PARTS],
 }
 
 const _: () = assert!(size_of::<Partial>() == 10548);
 
+/// All iterations, for the kernel that runs them itself. Twin of `Schedule` in `align.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Passes {
+struct Schedule {
     count: u32,
-    strictness: [f32; MOST_PASSES],
+    inverse_squared_scale: [f32; MAX_ITERATIONS],
 }
 
-const _: () = assert!(size_of::<Passes>() == 164);
+const _: () = assert!(size_of::<Schedule>() == 164);
 
 pub(crate) struct CudaAligner {
     stream: Stream,
-    /// By the number of pairs, and whether any has pixels.
+    /// Keyed by the number of pairs, and by whether any has dense terms.
     graphs: Graphs<(usize, bool)>,
-    steps: Steps,
+    kernels: AlignKernels,
 }
 
-struct Steps {
+struct AlignKernels {
     model: Model,
-    jobs: Mirror<Job>,
-    /// Each pass reads one and writes the other.
+    jobs: Mirror<AlignJob>,
+    /// Each iteration reads one buffer and writes the other.
     partials: [DeviceArray<Partial>; 2],
     results: Pinned<Alignment>,
-    sum_part: Kernel,
-    finish: Kernel,
-    align_matches: Kernel,
+    linearise_part: Kernel,
+    solve_last_step: Kernel,
+    align_sparse: Kernel,
 }
 
 impl Align<Gpu> for CudaAligner {
     fn new(gpu: &Gpu, model: &Model, capacity: usize) -> device::Result<Self> {
         let kernel = |name| gpu.kernel(fatbin!("align"), name);
-        let steps = Steps {
+        let kernels = AlignKernels {
             model: *model,
             jobs: Mirror::zeroed(gpu, capacity)?,
             partials: [DeviceArray::zeroed(gpu, capacity)?, DeviceArray::zeroed(gpu, capacity)?],
             results: Pinned::zeroed(gpu, capacity)?,
-            sum_part: kernel("sum_part")?.early(),
-            finish: kernel("finish")?.early(),
-            align_matches: kernel("align_matches")?,
+            linearise_part: kernel("linearise_part")?.early(),
+            solve_last_step: kernel("solve_last_step")?.early(),
+            align_sparse: kernel("align_sparse")?,
         };
-        Ok(Self { stream: Stream::new(gpu)?, graphs: Graphs::new(), steps })
+        Ok(Self { stream: Stream::new(gpu)?, graphs: Graphs::new(), kernels })
     }
 
     fn run(
@@ -129,71 +133,86 @@ impl Align<Gpu> for CudaAligner {
         source: FrameView<'_, Gpu>,
         problems: &[Problem<'_, Gpu>],
     ) -> device::Result<&[Alignment]> {
-        let (Self { stream, graphs, steps }, pairs) = (self, problems.len());
+        let Self { stream, graphs, kernels } = self;
+        let pairs = problems.len();
         if pairs == 0 {
             return Ok(&[]);
         }
-        for (job, problem) in steps.jobs.host_mut()[..pairs].iter_mut().zip(problems) {
+        for (job, problem) in kernels.jobs.host_mut()[..pairs].iter_mut().zip(problems) {
             let Alignment { target_from_source, gain, dense_weight, .. } =
                 Alignment::starting(problem);
             let count = problem.correspondences.len();
-            (job.source, job.target) = (source.into(), problem.target.into());
-            (job.start, job.dense_weight) = (State { target_from_source, gain }, dense_weight);
+            job.source = source.into();
+            job.target = problem.target.into();
+            job.start = Estimate { target_from_source, gain };
+            job.dense_weight = dense_weight;
             job.count = count as u32;
             job.correspondences[..count].copy_from_slice(problem.correspondences);
         }
         let has_pixels = problems.iter().any(|problem| problem.dense > 0.0);
         graphs.run(stream, (pairs, has_pixels), || {
-            if has_pixels { steps.queue(stream, pairs) } else { steps.queue_sparse(stream, pairs) }
+            if has_pixels {
+                kernels.queue(stream, pairs)
+            } else {
+                kernels.queue_sparse(stream, pairs)
+            }
         })?;
-        Ok(&steps.results.host()[..pairs])
+        Ok(&kernels.results.host()[..pairs])
     }
 }
 
-impl Steps {
+impl AlignKernels {
     fn queue(&self, stream: &Stream, pairs: usize) -> Result<(), GpuError> {
         let model = &self.model;
         let params = AlignParams::from(model);
         let jobs = self.jobs.ptr();
-        let ([mut earlier, mut later], mut earlier_parts) =
-            (self.partials.each_ref().map(DeviceArray::ptr), 0);
+        let [mut previous, mut next] = self.partials.each_ref().map(DeviceArray::ptr);
+        let mut previous_parts = 0;
         self.jobs.upload(stream, pairs)?;
-        for pass in model.passes() {
-            let grid = if pass.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
-            let parts = (MATCH_PARTS + grid.size().area().div_ceil(THREADS)).min(MOST_PARTS);
+        for iteration in model.schedule() {
+            let grid =
+                if iteration.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
+            let parts = (MATCH_PARTS + grid.size().area().div_ceil(THREADS)).min(MAX_PARTS);
             // SAFETY: the arguments are those in align.cu. Our buffers hold `pairs` pairs, or the
             // upload would have refused, and the jobs are renewed before each run.
             unsafe {
                 stream.launch(
-                    &self.sum_part,
+                    &self.linearise_part,
                     Launch { grid: [parts, pairs, 1], block: [THREADS, 1] },
-                    args![params, pass, jobs, earlier_parts, earlier, later],
+                    args![params, iteration, jobs, previous_parts, previous, next],
                 )
             }?;
-            (earlier, later, earlier_parts) = (later, earlier, parts as i32);
+            std::mem::swap(&mut previous, &mut next);
+            previous_parts = parts as i32;
         }
-        let (per_pair, results) = (Launch::blocks(pairs, THREADS), self.results.ptr());
-        // SAFETY: as above.
+        let per_pair = Launch::blocks(pairs, THREADS);
+        let results = self.results.ptr();
+        // SAFETY: the arguments are those in align.cu, and every buffer holds `pairs` pairs.
         unsafe {
-            stream.launch(&self.finish, per_pair, args![jobs, earlier_parts, earlier, results])
+            stream.launch(
+                &self.solve_last_step,
+                per_pair,
+                args![jobs, previous_parts, previous, results],
+            )
         }
     }
 
     fn queue_sparse(&self, stream: &Stream, pairs: usize) -> Result<(), GpuError> {
-        let mut passes = Passes::zeroed();
-        for Pass { strictness, .. } in self.model.passes() {
-            passes.strictness[passes.count as usize] = strictness;
-            passes.count += 1;
+        let mut schedule = Schedule::zeroed();
+        for Iteration { inverse_squared_scale, .. } in self.model.schedule() {
+            schedule.inverse_squared_scale[schedule.count as usize] = inverse_squared_scale;
+            schedule.count += 1;
         }
         let params = AlignParams::from(&self.model);
         let jobs = self.jobs.host_ptr();
         let results = self.results.ptr();
-        // SAFETY: as in `queue`.
+        // SAFETY: the arguments are those in align.cu. The caller has just filled `pairs` jobs, and
+        // the results have the same capacity.
         unsafe {
             stream.launch(
-                &self.align_matches,
+                &self.align_sparse,
                 Launch::blocks(pairs, THREADS),
-                args![params, passes, jobs, results],
+                args![params, schedule, jobs, results],
             )
         }
     }

@@ -1,11 +1,25 @@
-//! Refining the relative pose of image pairs by Gauss-Newton, over matches and over pixels.
+//! Refining the relative pose of image pairs: sparse reprojection, point-to-plane ICP and direct
+//! photometric alignment in one cost, minimised by Gauss-Newton from coarse to fine.
 //!
-//! A match contributes its reprojection error and its depth error. A pixel contributes its distance
-//! from the target along its own normal and its difference in intensity, after a common gain. Each is
-//! divided by its noise and put under a Cauchy loss, which starts wide and narrows. Masked pixels
-//! are left out. A twist is translation then rotation, applied in the target: `exp(twist) * pose`.
+//! With `T = target_from_source`, the projection `pi`, and the Cauchy loss
+//! `rho(s) = c^2 ln(1 + s / c^2)`, the cost is
 //!
-//! Each backend sums in a fixed order of its own; their poses agree to about 1e-5.
+//! ```text
+//! E(T) =     sum_matches rho( |pi(T p) - u|^2 / var_px + ((T p).z - z)^2 / var_z )
+//!      + w_g sum_pixels  rho( (R n . (T p - q))^2 / var_z )             point-to-plane
+//!      + w_p sum_pixels  rho( (I_t(pi(T p)) - gain I_s)^2 / var_I )     photometric
+//! ```
+//!
+//! `p` is a point of the source, `n` its normal and `I_s` its intensity. A match's keypoint in the
+//! target has the pixel `u` and the depth `z`. Pixels use projective data association: `q` is the
+//! target's point on the ray through `T p`. Pixels that are masked as moving are left out. `w_g`
+//! and `w_p` are the geometric and the photometric weight, times [`Problem::dense`].
+//!
+//! The loss is applied by iteratively reweighted least squares, and its scale `c` starts wide and
+//! narrows to `cauchy_sigmas`. The gain is re-estimated after each step. A twist is translation
+//! then rotation, and perturbs on the left: `exp(twist) * T`.
+//!
+//! Each backend sums in a fixed order of its own, and their poses agree to about 1e-5.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -28,7 +42,8 @@ use bytemuck::{Pod, Zeroable};
 use sums::Sums;
 
 settings! {
-    /// How the pose of an image pair is refined.
+    /// How the pose of an image pair is refined, by reprojection, point-to-plane ICP (geometric)
+/// and photometric residuals.
     #[repr(C)] // Only because it was released so: nothing reads the layout.
     AlignSettings in "align" {
         coarse_iterations: u32 = 0..=20,
@@ -42,7 +57,8 @@ settings! {
     }
 }
 
-/// Holds still whatever direction nothing constrains. As a prior, it is worth 10 cm or 6 degrees.
+/// Added to the Hessian's diagonal, so that an unconstrained direction stays where it is. As a
+/// prior, it has a standard deviation of 10 cm or 6 degrees.
 const DAMPING: f64 = 100.0;
 
 /// The measurement model: the cameras, the noise, and the weights of the residuals.
@@ -53,34 +69,38 @@ pub(crate) struct Model {
     pub noise: NoiseSettings,
 }
 
-/// One iteration. Twin of `Pass` in `align.cu`.
+/// One Gauss-Newton iteration. Twin of `Iteration` in `align.cu`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Pass {
+struct Iteration {
     /// 1 for the thumbnail, 0 for the dense grid.
     coarse: u32,
-    /// One over the square of the Cauchy scale.
-    strictness: f32,
+    /// `1 / c^2`, for the scale `c` of the Cauchy loss.
+    inverse_squared_scale: f32,
 }
 
-const _: () = assert!(size_of::<Pass>() == 8);
+const _: () = assert!(size_of::<Iteration>() == 8);
 
 impl Model {
-    /// Of a depth, as a fit should see it. Far away, depth images bend by much more than their
-    /// noise, and that does not average out.
+    /// The variance of a depth, inflated beyond `depth_range_m`. Far away, depth images are
+    /// distorted by much more than their noise, and that error does not average out.
     #[inline(always)]
     fn depth_variance<S: Simd>(&self, depth_m: Floats<S>) -> Floats<S> {
-        let (sigma_m, far) =
-            (depth_sigma_m(&self.noise.depth(), depth_m), depth_m / self.settings.depth_range_m);
+        let sigma_m = depth_sigma_m(&self.noise.depth(), depth_m);
+        let far = depth_m / self.settings.depth_range_m;
         sigma_m * sigma_m * (1.0 + (far * far) * (far * far))
     }
 
-    fn passes(&self) -> impl Iterator<Item = Pass> + use<> {
+    /// The coarse iterations, over which the Cauchy scale narrows, and then the fine ones.
+    fn schedule(&self) -> impl Iterator<Item = Iteration> + use<> {
         let AlignSettings { coarse_iterations, fine_iterations, cauchy_sigmas, .. } = self.settings;
         (0..coarse_iterations + fine_iterations).map(move |iteration| {
             let coarse_left = coarse_iterations.saturating_sub(iteration);
             let scale = cauchy_sigmas * (1 + coarse_left) as f32;
-            Pass { coarse: u32::from(coarse_left > 0), strictness: 1.0 / (scale * scale) }
+            Iteration {
+                coarse: u32::from(coarse_left > 0),
+                inverse_squared_scale: 1.0 / (scale * scale),
+            }
         })
     }
 }
@@ -96,19 +116,21 @@ pub(crate) struct Correspondence {
 /// One pair to refine.
 pub(crate) struct Problem<'a, D: Device> {
     pub target: FrameView<'a, D>,
+    /// The initial guess.
     pub target_from_source: Pose,
-    /// At most `MAX_MATCHES`, and maybe none.
+    /// The matches: at most `MAX_MATCHES`, and possibly none.
     pub correspondences: &'a [Correspondence],
-    /// The share of their usual weight that pixels have. At 0 they are not looked at.
+    /// Scales the weights of both dense terms. At 0 they are not evaluated.
     pub dense: f32,
 }
 
-/// A refined pair. Twin of `Alignment` in `align.cu`.
+/// A refined pose, with the normal equations of its last iteration. Twin of `Alignment` in
+/// `align.cu`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Alignment {
     target_from_source: Rigid,
-    /// The pose before the last step, at which the sums were taken.
+    /// The pose before the last step, at which the normal equations were formed.
     linearised_at: Rigid,
     /// Target intensity over source intensity.
     gain: f32,
@@ -133,50 +155,54 @@ impl Alignment {
         self.target_from_source.to_pose()
     }
 
-    /// The cost of the matches near this pose.
+    /// The sparse term, as a quadratic cost near the refined pose.
     pub fn sparse(&self) -> Quadratic {
         self.sparse.quadratic(self.linearised_at.to_pose())
     }
 
-    /// The cost of the pixels near this pose.
+    /// The point-to-plane and the photometric term, as a quadratic cost near the refined pose.
     pub fn dense(&self) -> Quadratic {
         self.dense.quadratic(self.linearised_at.to_pose())
     }
 
-    /// The stiffness that noisy normals lend [`Self::dense`] in every direction, even on a plane.
+    /// The information that noisy normals add to [`Self::dense`] in every direction, even along a
+    /// plane.
     pub fn spurious_information(&self) -> f64 {
         self.dense.0[sums::NOISE].into()
     }
 
-    /// The variance of the matches' reprojection errors, over the one that the settings expect.
+    /// The variance of the matches' reprojection errors, divided by the variance of the noise
+    /// model.
     pub fn variance_factor(&self) -> f64 {
-        // A few matches can be fitted well by chance, so the expected value counts as some.
+        // A few matches can fit well by chance, so a prior of this many residuals pulls it towards
+        // 1.
         const PRIOR: f32 = 5.0;
         ((self.sparse.0[sums::NOISE] + PRIOR) / (2.0 * self.sparse.0[sums::OVERLAPPING] + PRIOR))
             .into()
     }
 
-    /// The matches within the Cauchy scale.
+    /// The number of matches whose error is within the Cauchy scale.
     pub fn inliers(&self) -> usize {
-        self.sparse.0[sums::FITTING] as usize
+        self.sparse.0[sums::INLIERS] as usize
     }
 
-    /// The source's still pixels that fell on a still surface of the target.
+    /// The number of the source's static pixels that project onto a static surface of the target.
     pub fn overlapping_pixels(&self) -> usize {
         self.dense.0[sums::OVERLAPPING] as usize
     }
 
-    /// Those of them that fit in depth and in intensity.
+    /// The number of overlapping pixels that are inliers of both dense terms.
     pub fn fitting_pixels(&self) -> usize {
-        self.dense.0[sums::FITTING] as usize
+        self.dense.0[sums::INLIERS] as usize
     }
 }
 
+/// A backend's implementation of alignment.
 pub(crate) trait Align<D: Device>: Send + Sized {
     /// `capacity` is the most problems that one call may have.
     fn new(device: &D, model: &Model, capacity: usize) -> Result<Self>;
 
-    /// Solves each problem on its own.
+    /// Solves each problem independently.
     fn run(
         &mut self,
         source: FrameView<'_, D>,

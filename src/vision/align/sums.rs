@@ -1,4 +1,4 @@
-//! Normal equations: summed in vector lanes, and held as a quadratic cost.
+//! The normal equations `H = sum w J^T J` and `g = sum w J^T r`, with a few statistics beside them.
 
 use crate::geometry::Pose;
 use crate::optim::Quadratic;
@@ -6,17 +6,20 @@ use crate::vision::simd::*;
 use bytemuck::{Pod, Zeroable};
 use nalgebra::{Matrix6, Vector6};
 
-// The Hessian's upper triangle comes first, by rows.
+// Indices into `Sums`. The upper triangle of the Hessian comes first, by rows.
 const GRADIENT: usize = 21;
-/// Of matches, the sum of their robust weights.
+/// For pixels, the number that overlap the target. For matches, the sum of their robust weights.
 pub(super) const OVERLAPPING: usize = 27;
-pub(super) const FITTING: usize = 28;
+pub(super) const INLIERS: usize = 28;
+/// The weighted sums of intensity, whose ratio is the gain.
 pub(super) const SOURCE_INTENSITY: usize = 29;
 pub(super) const TARGET_INTENSITY: usize = 30;
-/// Of matches, their squared reprojection errors; of pixels, their normals' variance. Weighted.
+/// For matches, the weighted sum of squared reprojection errors. For pixels, the weighted sum of
+/// the variances of their normals.
 pub(super) const NOISE: usize = 31;
 const SUMS: usize = 32;
 
+/// The index of a Hessian entry with `row <= column`.
 #[inline(always)]
 fn upper(row: usize, column: usize) -> usize {
     row * (11 - row) / 2 + column
@@ -38,22 +41,33 @@ impl Sums {
 
 /// One residual in each lane.
 #[derive(Clone, Copy)]
-pub(super) struct Rows<S: Simd> {
-    /// The Jacobian, and then the residual.
+pub(super) struct Residuals<S: Simd> {
+    /// The six entries of the Jacobian with respect to the twist, and then the residual.
     columns: [Floats<S>; 7],
     weight: Floats<S>,
 }
 
-impl<S: Simd> Rows<S> {
-    /// `slope` is the residual's derivative by `point`, which is in the target's coordinates.
+impl<S: Simd> Residuals<S> {
+    /// `by_point` is the residual's derivative with respect to `point`, which is in the
+    /// target's frame.
     #[inline(always)]
-    pub fn new(point: Points<S>, slope: Points<S>, residual: Floats<S>, weight: Floats<S>) -> Self {
-        let turn = point.cross(slope);
-        Self { columns: [slope.x, slope.y, slope.z, turn.x, turn.y, turn.z, residual], weight }
+    pub fn new(
+        point: Points<S>,
+        by_point: Points<S>,
+        residual: Floats<S>,
+        weight: Floats<S>,
+    ) -> Self {
+        let rotation = point.cross(by_point);
+        Self {
+            columns: [
+                by_point.x, by_point.y, by_point.z, rotation.x, rotation.y, rotation.z, residual,
+            ],
+            weight,
+        }
     }
 }
 
-/// [`Sums`] in each lane. The count of lanes is fixed, so every processor adds in the same order.
+/// [`Sums`] in each lane. The number of lanes is fixed, so every processor adds in the same order.
 pub(super) struct LaneSums<S: Simd>(pub [Floats<S>; SUMS]);
 
 impl<S: Simd> LaneSums<S> {
@@ -63,12 +77,12 @@ impl<S: Simd> LaneSums<S> {
     }
 
     #[inline(always)]
-    pub fn add<const N: usize>(&mut self, rows: [Rows<S>; N]) {
-        // Written out, since a loop this long is not unrolled.
+    pub fn add<const N: usize>(&mut self, rows: [Residuals<S>; N]) {
+        // A macro unrolls the rows, since the compiler does not unroll a loop this long.
         macro_rules! add_rows {
             ($($r:literal)*) => {$(for c in $r..7 {
                 let sum = &mut self.0[if c < 6 { upper($r, c) } else { GRADIENT + $r }];
-                for Rows { columns, weight } in &rows {
+                for Residuals { columns, weight } in &rows {
                     *sum += *weight * columns[$r] * columns[c];
                 }
             })*};

@@ -9,7 +9,7 @@ use crate::vision::matching::MatchPairs;
 use crate::vision::testing::{Rig, SMALL, apart};
 use nalgebra::Vector6;
 
-fn nudge() -> Pose {
+fn perturbation() -> Pose {
     exp(&Vector6::new(0.012, -0.01, 0.015, 0.006, -0.008, 0.01))
 }
 
@@ -47,9 +47,10 @@ fn each_term_alone_recovers_a_disturbed_pose() {
         (false, true, "align.geometric_weight=0"),
     ] {
         let rig = Rig::with(&Cpu, scene.clone(), &[change, "align.fine_iterations=6"]);
-        let (source, target, truth) = (rig.frame(4), rig.frame(0), rig.truth(0, 4));
+        let (source, target) = (rig.frame(4), rig.frame(0));
+        let truth = rig.truth(0, 4);
         let matches = if sparse { matched(&rig, &source, &target) } else { Vec::new() };
-        let found = aligned(&rig, [&source, &target], nudge() * truth, &matches, dense);
+        let found = aligned(&rig, [&source, &target], perturbation() * truth, &matches, dense);
         let error = apart(&found.target_from_source(), &truth);
         // Keypoints are noisy even where pixels are not.
         assert!(error < if sparse { 3e-3 } else { 1e-3 }, "{change}: {error}");
@@ -57,9 +58,9 @@ fn each_term_alone_recovers_a_disturbed_pose() {
 }
 
 #[test]
-fn masked_pixels_do_not_pull() {
+fn masked_pixels_do_not_bias_the_pose() {
     let rig = Rig::with(&Cpu, Scene::room().with_size(SMALL), &["align.cauchy_sigmas=50"]);
-    // The left of the source is from another moment, as if all there had moved.
+    // The left half of the source is from another frame, as if everything there had moved.
     let (mut source, target, other) = (rig.frame(0), rig.frame(0), rig.frame(1));
     for (ours, theirs, width) in [
         (&mut source.frame.dense, &other.frame.dense, 160),
@@ -75,13 +76,13 @@ fn masked_pixels_do_not_pull() {
             &Pose::identity(),
         )
     };
-    let pulled = error(&source);
+    let unmasked_error = error(&source);
     rig.mask_left(&mut source, 0.5);
-    assert!(pulled > 1e-3 && error(&source) < 1e-5, "{pulled} {}", error(&source));
+    assert!(unmasked_error > 1e-3 && error(&source) < 1e-5, "{unmasked_error} {}", error(&source));
 }
 
-/// With the loss flat, a gradient is linear in the residuals, so about a pose where they vanish its
-/// change under a twist is the Hessian's column only if the Jacobian is the residuals' derivative.
+/// With a very wide loss, the gradient is linear in the residuals. Where they vanish, its change
+/// under a twist equals the Hessian's column only if the Jacobian is the residuals' derivative.
 #[test]
 fn jacobians_match_finite_differences() {
     let flat = ["align.cauchy_sigmas=100", "align.coarse_iterations=0", "align.fine_iterations=1"];
@@ -101,7 +102,9 @@ fn jacobians_match_finite_differences() {
     };
 
     let rig = Rig::with(&Cpu, Scene::room().with_size(SMALL).without_noise(), &flat);
-    let (frame, camera, pose) = (rig.frame(0), rig.setup.layout.grids.full, rig.truth(0, 12));
+    let frame = rig.frame(0);
+    let camera = rig.setup.layout.grids.full;
+    let pose = rig.truth(0, 12);
     let exact = frame.frame.found.iter().take(200).map(|&source| {
         let point: Vec3 = crate::geometry::Rigid::from(pose).apply(source.point(&camera));
         let [x, y] = camera.project(point);
@@ -110,7 +113,7 @@ fn jacobians_match_finite_differences() {
     let exact: Vec<_> = exact.collect();
     check("matches", pose, 1e-3, 1e-3, &|pose| linearise(&rig.setup.align_model(), &exact, pose).0);
 
-    // A slope of an image is exact only within a pixel, so the source is shifted by half of one.
+    // An image gradient is exact only within a pixel, so the source is shifted by half of one.
     let at = exp(&Vector6::new(0.0, 0.0, 0.0, 0.004, 0.004, 0.0));
     for change in ["align.photometric_weight=0", "align.geometric_weight=0"] {
         let rig = Rig::with(&Cpu, rig.scene.clone(), &[flat[0], flat[1], flat[2], change]);
@@ -126,8 +129,11 @@ fn jacobians_match_finite_differences() {
 #[test]
 fn nothing_to_align_leaves_the_pose_alone() {
     let rig = Rig::new(&Cpu, Scene::room().with_size(SMALL));
-    let found = aligned(&rig, [&rig.empty(), &rig.frame(0)], nudge(), &[], true);
-    assert!(apart(&found.target_from_source(), &nudge()) < 1e-6 && found.overlapping_pixels() == 0);
+    let found = aligned(&rig, [&rig.empty(), &rig.frame(0)], perturbation(), &[], true);
+    assert!(
+        apart(&found.target_from_source(), &perturbation()) < 1e-6
+            && found.overlapping_pixels() == 0
+    );
 }
 
 #[cfg(feature = "cuda")]
@@ -139,7 +145,8 @@ fn gpu_each_kernel_of_alignment_agrees_with_its_twin() {
         let rig = Rig::new(device, Scene::room().with_size(size));
         let (source, mut target, empty) = (rig.frame(3), rig.frame(0), rig.empty());
         rig.mask_left(&mut target, 0.2);
-        let (matches, start) = (matched(&rig, &source, &target), nudge() * rig.truth(0, 3));
+        let matches = matched(&rig, &source, &target);
+        let start = perturbation() * rig.truth(0, 3);
         let problems = [
             (&target, &matches[..], true),
             (&target, &matches, false),

@@ -1,9 +1,9 @@
-//! Matching on the CPU, a pair to a thread.
+//! Matching on the CPU, with one thread for each pair.
 
 use super::dots::{self, BLOCKS, Block, TARGETS};
 use super::{
-    INDEX_BITS, INDEX_MASK, Match, MatchPairs, MatchSettings, Nearest, PairResult, VOTERS,
-    index_of, key,
+    INDEX_BITS, INDEX_MASK, Match, MatchPairs, MatchSettings, NearestTwo, PairResult,
+    VOTING_KEYPOINTS, index_of, key,
 };
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Descriptor, Frame, FrameView, Layout, MAX_KEYPOINTS};
@@ -47,7 +47,7 @@ impl MatchPairs<Cpu> for CpuMatcher {
         let Self { settings, verifier, sources, results, .. } = self;
         dots::interleave(descriptors(source.frame), sources);
         results.par_iter_mut().zip(targets).for_each(|(result, &target)| {
-            let search = Search::new::<true>(sources, descriptors(target.frame));
+            let search = NeighbourSearch::new::<true>(sources, descriptors(target.frame));
             sort_matches(&search, source, target, settings, result);
             verify::cpu::measure(verifier, source, target, result);
         });
@@ -56,12 +56,12 @@ impl MatchPairs<Cpu> for CpuMatcher {
 
     fn vote(&mut self, source: &Frame<Cpu>, targets: &[&Frame<Cpu>]) -> Result<&[u32]> {
         let Self { settings, sources, votes, .. } = self;
-        let voters = source.found.len().min(VOTERS);
+        let voters = source.found.len().min(VOTING_KEYPOINTS);
         dots::interleave(&source.descriptors[..voters], sources);
         votes.par_iter_mut().zip(targets).with_min_len(2).for_each(|(votes, target)| {
-            let search = Search::new::<false>(sources, descriptors(target));
+            let search = NeighbourSearch::new::<false>(sources, descriptors(target));
             *votes = (0..voters)
-                .filter(|&voter| search.of_source(voter).is_distinct(settings))
+                .filter(|&voter| search.of_source(voter).passes_ratio_test(settings))
                 .count() as u32;
         });
         Ok(&votes[..targets.len()])
@@ -72,27 +72,27 @@ fn descriptors(frame: &Frame<Cpu>) -> &[Descriptor] {
     &frame.descriptors[..frame.found.len()]
 }
 
-/// The nearest two of each source and of each target.
-struct Search {
-    /// For each block, the best keys and then the second.
+/// The two nearest neighbours of each source descriptor and of each target descriptor.
+struct NeighbourSearch {
+    /// For each block of sources, the best keys and then the second best.
     sources: [[[u32; LANES]; 2]; MAX_KEYPOINTS / LANES],
-    targets: [Nearest; MAX_KEYPOINTS],
+    targets: [NearestTwo; MAX_KEYPOINTS],
 }
 
-impl Search {
+impl NeighbourSearch {
     /// Padding has a dot product of 0, which is too far to match.
     fn new<const BOTH_WAYS: bool>(sources: &[[Block; BLOCKS]], targets: &[Descriptor]) -> Self {
         let mut search = Self { sources: Zeroable::zeroed(), targets: Zeroable::zeroed() };
         on_simd!(simd => for (first, group) in (0..).step_by(TARGETS).zip(targets.chunks(TARGETS)) {
             first_or!(let group: &[_; TARGETS] = group, [0; 128]);
-            // A keyframe that is only voted on comes from memory, and would be waited for.
+            // A keyframe that is only being scored is rarely in the cache.
             targets.iter().skip(first + 4 * TARGETS).take(TARGETS).for_each(prefetch);
             search.compare::<_, BOTH_WAYS>(simd, sources, group, first);
         });
         search
     }
 
-    /// The ranking runs on other units than the multiplying, so it takes little time beside it.
+    /// Ranking uses other execution units than multiplying, so interleaving the two makes it cheap.
     #[inline(always)]
     fn compare<S: Simd, const BOTH_WAYS: bool>(
         &mut self,
@@ -101,18 +101,20 @@ impl Search {
         targets: &[Descriptor; TARGETS],
         first: usize,
     ) {
-        let mut of_targets = [Ranking([u32x16::splat(simd, 0); 2]); TARGETS];
+        let mut of_targets = [LaneNearestTwo([u32x16::splat(simd, 0); 2]); TARGETS];
         let mut source_keys = INDEX_MASK - simd.counting(0).cast_unsigned();
         for (blocks, kept) in sources.iter().zip(self.sources.as_chunks_mut::<BLOCKS>().0) {
             let tile = dots::multiply(simd, blocks, targets);
             for (block, kept) in kept.iter_mut().enumerate() {
-                let mut of_sources =
-                    Ranking([u32x16::load_array(simd, kept[0]), u32x16::load_array(simd, kept[1])]);
+                let mut of_sources = LaneNearestTwo([
+                    u32x16::load_array(simd, kept[0]),
+                    u32x16::load_array(simd, kept[1]),
+                ]);
                 for target in 0..TARGETS {
                     let dots = tile[target][block].cast_unsigned() << INDEX_BITS;
-                    of_sources.offer(dots | key(0, (first + target) as u32));
+                    of_sources.insert(dots | key(0, (first + target) as u32));
                     if BOTH_WAYS {
-                        of_targets[target].offer(dots | source_keys);
+                        of_targets[target].insert(dots | source_keys);
                     }
                 }
                 let [best, second] = of_sources.0;
@@ -127,46 +129,48 @@ impl Search {
         }
     }
 
-    fn of_source(&self, index: usize) -> Nearest {
+    fn of_source(&self, index: usize) -> NearestTwo {
         let [best, second] = self.sources[index / LANES].each_ref().map(|keys| keys[index % LANES]);
-        Nearest { best, second }
+        NearestTwo { best, second }
     }
 }
 
-/// A [`Nearest`] in each lane.
+/// A [`NearestTwo`] in each lane.
 #[derive(Clone, Copy)]
-struct Ranking<S: Simd>([u32x16<S>; 2]);
+struct LaneNearestTwo<S: Simd>([u32x16<S>; 2]);
 
-impl<S: Simd> Ranking<S> {
+impl<S: Simd> LaneNearestTwo<S> {
     #[inline(always)]
-    fn offer(&mut self, keys: u32x16<S>) {
+    fn insert(&mut self, keys: u32x16<S>) {
         let [best, second] = self.0;
         self.0 = [best.max(keys), second.max(best.min(keys))];
     }
 
     #[inline(always)]
-    fn merged(self) -> Nearest {
+    fn merged(self) -> NearestTwo {
         let [bests, seconds] = self.0;
         let best = bests.reduce_max();
-        Nearest { best, second: bests.simd_eq(best).select(seconds, bests).reduce_max() }
+        NearestTwo { best, second: bests.simd_eq(best).select(seconds, bests).reduce_max() }
     }
 }
 
+/// Keeps the mutual, unmasked matches that pass the ratio test, nearest first.
 fn sort_matches(
-    search: &Search,
+    search: &NeighbourSearch,
     source: FrameView<'_, Cpu>,
     target: FrameView<'_, Cpu>,
     settings: &MatchSettings,
     result: &mut PairResult,
 ) {
-    let (mut keys, mut unmasked) = ([0; MAX_KEYPOINTS], 0);
+    let mut keys = [0; MAX_KEYPOINTS];
+    let mut unmasked = 0;
     result.raw = 0;
     for index in 0..source.frame.found.len() {
         let forward = search.of_source(index);
         let partner = index_of(forward.best);
         let backward = search.targets[partner];
-        if forward.is_distinct(settings)
-            && backward.is_distinct(settings)
+        if forward.passes_ratio_test(settings)
+            && backward.passes_ratio_test(settings)
             && index_of(backward.best) == index
         {
             result.raw += 1;

@@ -1,13 +1,13 @@
 //! Matching on the GPU: descriptors go through the tensor cores, and all pairs share each launch.
 
-use super::{MatchPairs, MatchSettings, PairResult, VOTERS};
+use super::{MatchPairs, MatchSettings, PairResult, VOTING_KEYPOINTS};
 use crate::gpu::{DeviceArray, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin};
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, FrameView, Layout, ViewPtrs};
 use crate::vision::verify::{Verifier, cuda::VerifyKernels};
 use bytemuck::{Pod, Zeroable};
 
-/// As in `matching.cu`.
+// These equal the constants of `matching.cu`.
 const ROWS_PER_WARP: usize = 64;
 const NEAREST_WARPS: usize = 16;
 const SORT_THREADS: usize = 512;
@@ -33,42 +33,43 @@ impl From<&MatchSettings> for MatchParams {
     }
 }
 
-/// Room for a `Proposal` of `matching.cu`.
-type Proposal = u64;
+/// Room for a `ForwardMatch` of `matching.cu`.
+type ForwardMatch = u64;
 
-/// A search of `rows` rows in blocks of `groups` warps' rows, whose columns are split `splits` ways.
-fn search(rows: usize, pairs: usize, [splits, groups]: [usize; 2]) -> Launch {
+/// The launch that finds the neighbours of `rows` descriptors. A block has `groups` groups of
+/// warps, each with its own rows, and the `splits` warps of a group divide the columns among them.
+fn search_launch(rows: usize, pairs: usize, [splits, groups]: [usize; 2]) -> Launch {
     Launch { grid: [rows.div_ceil(groups * ROWS_PER_WARP), pairs, 1], block: [32 * splits, groups] }
 }
 
-/// The block that splits the columns most, while all blocks with work for `rows` run at once.
+/// The `[splits, groups]` with the most splits for which all blocks can still run at once.
 fn widest_block(rows: usize, pairs: usize, multiprocessors: usize) -> Option<[usize; 2]> {
-    let fits = |block: &_| search(rows, pairs, *block).grid[0] * pairs <= multiprocessors;
+    let fits = |block: &_| search_launch(rows, pairs, *block).grid[0] * pairs <= multiprocessors;
     [1, 2, 4].map(|groups| [NEAREST_WARPS / groups, groups]).into_iter().find(fits)
 }
 
 #[derive(PartialEq)]
-enum Work {
+enum Request {
     Match,
     Vote,
 }
 
 pub(crate) struct CudaMatcher {
     stream: Stream,
-    /// For matching, by the number of pairs.
+    /// The graphs of matching, keyed by the number of pairs.
     graphs: Graphs<usize>,
     params: MatchParams,
     max_keypoints: usize,
     multiprocessors: usize,
     /// The source, then the targets.
     views: Mirror<ViewPtrs>,
-    proposals: DeviceArray<Proposal>,
-    /// Of each pair's proposals.
+    forward_matches: DeviceArray<ForwardMatch>,
+    /// The number of each pair's forward matches.
     counts: DeviceArray<u32>,
     results: Mirror<PairResult>,
     votes: Pinned<u32>,
-    propose: Kernel,
-    answer: Kernel,
+    match_forward: Kernel,
+    match_backward: Kernel,
     sort_matches: Kernel,
     count_votes: Kernel,
     verify: VerifyKernels,
@@ -90,12 +91,12 @@ impl MatchPairs<Gpu> for CudaMatcher {
             max_keypoints: layout.max_keypoints,
             multiprocessors: gpu.multiprocessors(),
             views: Mirror::zeroed(gpu, 1 + capacity)?,
-            proposals: DeviceArray::zeroed(gpu, capacity * layout.max_keypoints)?,
+            forward_matches: DeviceArray::zeroed(gpu, capacity * layout.max_keypoints)?,
             counts: DeviceArray::zeroed(gpu, capacity)?,
             results: Mirror::zeroed(gpu, capacity)?,
             votes: Pinned::zeroed(gpu, capacity)?,
-            propose: kernel("propose")?.early(),
-            answer: kernel("answer")?.early(),
+            match_forward: kernel("match_forward")?.early(),
+            match_backward: kernel("match_backward")?.early(),
             sort_matches: kernel("sort_matches")?.early(),
             count_votes: kernel("count_votes")?.early(),
             verify: VerifyKernels::new(gpu, verifier, capacity)?,
@@ -107,12 +108,12 @@ impl MatchPairs<Gpu> for CudaMatcher {
         source: FrameView<'_, Gpu>,
         targets: &[FrameView<'_, Gpu>],
     ) -> Result<&[PairResult]> {
-        self.launch(source.into(), targets.iter().map(|&target| target.into()), Work::Match)?;
+        self.launch(source.into(), targets.iter().map(|&target| target.into()), Request::Match)?;
         Ok(&self.results.host()[..targets.len()])
     }
 
     fn vote(&mut self, source: &Frame<Gpu>, targets: &[&Frame<Gpu>]) -> Result<&[u32]> {
-        self.launch(source.into(), targets.iter().map(|&target| target.into()), Work::Vote)?;
+        self.launch(source.into(), targets.iter().map(|&target| target.into()), Request::Vote)?;
         Ok(&self.votes.host()[..targets.len()])
     }
 }
@@ -122,9 +123,10 @@ impl CudaMatcher {
         &mut self,
         source: ViewPtrs,
         targets: impl ExactSizeIterator<Item = ViewPtrs>,
-        work: Work,
+        request: Request,
     ) -> Result<()> {
-        let (stream, pairs) = (&self.stream, targets.len());
+        let stream = &self.stream;
+        let pairs = targets.len();
         if pairs == 0 {
             return Ok(());
         }
@@ -135,27 +137,28 @@ impl CudaMatcher {
         }
         let params = self.params;
         let views = self.views.ptr();
-        let proposals = self.proposals.ptr();
+        let forward_matches = self.forward_matches.ptr();
         let counts = self.counts.ptr();
         let results = self.results.ptr();
         let stride = self.max_keypoints as i32;
-        let is_vote = work == Work::Vote;
+        let is_vote = request == Request::Vote;
         let mut queue = || {
-            let rows = if is_vote { VOTERS } else { self.max_keypoints };
+            let rows = if is_vote { VOTING_KEYPOINTS } else { self.max_keypoints };
             let forwards = widest_block(rows, pairs, self.multiprocessors).unwrap_or([1, 4]);
-            // Even between neighbouring frames, only about half of the keypoints are proposed.
+            // Even between neighbouring frames, only about half of the keypoints match forwards.
             let backwards = widest_block(rows / 2, pairs, self.multiprocessors).unwrap_or([4, 1]);
             self.views.upload(stream, 1 + pairs)?;
-            // SAFETY: the arguments are those in matching.cu. Our buffers hold `pairs` pairs, or the
-            // slice above would have refused, and the views are renewed before each run.
+            // SAFETY: the arguments are those in matching.cu. Our buffers hold `pairs` pairs, or
+            // the slice above would have refused, and the views are renewed before each run.
             unsafe {
                 stream.launch(
-                    &self.propose,
-                    search(rows, pairs, forwards),
-                    args![params, views, rows as i32, stride, proposals, counts],
+                    &self.match_forward,
+                    search_launch(rows, pairs, forwards),
+                    args![params, views, rows as i32, stride, forward_matches, counts],
                 )?;
                 if is_vote {
-                    let (per_pair, votes) = (Launch::items(pairs), self.votes.ptr());
+                    let per_pair = Launch::items(pairs);
+                    let votes = self.votes.ptr();
                     return stream.launch(
                         &self.count_votes,
                         per_pair,
@@ -163,20 +166,21 @@ impl CudaMatcher {
                     );
                 }
                 stream.launch(
-                    &self.answer,
-                    search(rows, pairs, backwards),
-                    args![params, views, stride, proposals, counts],
+                    &self.match_backward,
+                    search_launch(rows, pairs, backwards),
+                    args![params, views, stride, forward_matches, counts],
                 )?;
                 stream.launch(
                     &self.sort_matches,
                     Launch::blocks(pairs, SORT_THREADS),
-                    args![params, views, stride, proposals, counts, results],
+                    args![params, views, stride, forward_matches, counts, results],
                 )?;
                 self.verify.queue(stream, pairs, views, results)?;
             }
             self.results.download(stream, pairs)
         };
-        // A vote has few launches and many sizes, and recording a graph for each would hold up a frame.
+        // Voting has few launches and many batch sizes, so recording a graph for each would only
+        // delay a frame.
         if is_vote { queue() } else { self.graphs.start(stream, pairs, queue) }?;
         Ok(stream.wait()?)
     }

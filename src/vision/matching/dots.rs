@@ -4,7 +4,7 @@ use crate::vision::frame::Descriptor;
 use crate::vision::simd::*;
 use fearless_simd::u8x64;
 
-/// Blocks of sources, and targets, that are multiplied at once to keep the multipliers busy.
+/// How many blocks of sources, and how many targets, are multiplied at once to fill the pipeline.
 pub(super) const BLOCKS: usize = 2;
 pub(super) const TARGETS: usize = 4;
 
@@ -37,8 +37,8 @@ pub(super) fn multiply<S: Simd>(
     #[cfg(target_arch = "x86_64")]
     if simd.level().as_avx512().is_none()
         && let Some(avx2) = simd.level().as_avx2()
-        && let Some(first) = multiply_narrowly(avx2, &blocks[0], targets)
-        && let Some(second) = multiply_narrowly(avx2, &blocks[1], targets)
+        && let Some(first) = multiply_in_16_bits(avx2, &blocks[0], targets)
+        && let Some(second) = multiply_in_16_bits(avx2, &blocks[1], targets)
     {
         let mut tile = [[simd.ints(0); BLOCKS]; TARGETS];
         for (index, sums) in tile.iter_mut().enumerate() {
@@ -60,11 +60,11 @@ pub(super) fn multiply<S: Simd>(
     tile
 }
 
-/// With sums of 16 bits, which takes half the multiplications. Each holds a quarter of a
-/// descriptor, so one overflows only if both have nearly all their length there, and gives `None`.
+/// Accumulates in 16 bits, which halves the multiplications. Each sum covers a quarter of a
+/// descriptor, so it saturates only if both have nearly all their norm there. Returns `None` then.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn multiply_narrowly(
+fn multiply_in_16_bits(
     _: fearless_simd::Avx2,
     block: &Block,
     targets: &[Descriptor; TARGETS],
@@ -73,8 +73,10 @@ fn multiply_narrowly(
     use std::arch::x86_64::*;
     // SAFETY: the token proves that the processor has AVX2.
     unsafe {
-        let (zero, low_half) = (_mm256_setzero_si256(), _mm256_set1_epi32(0xffff));
-        let (mut totals, mut most) = ([[zero; 2]; TARGETS], zero);
+        let zero = _mm256_setzero_si256();
+        let low_half = _mm256_set1_epi32(0xffff);
+        let mut totals = [[zero; 2]; TARGETS];
+        let mut most = zero;
         for first in [0, 16] {
             let mut sums = [[zero; 2]; TARGETS];
             for k in first..first + 16 {
@@ -89,7 +91,8 @@ fn multiply_narrowly(
             for (total, &sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
                 let pair =
                     _mm256_add_epi32(_mm256_and_si256(sum, low_half), _mm256_srli_epi32::<16>(sum));
-                (*total, most) = (_mm256_add_epi32(*total, pair), _mm256_max_epu16(most, sum));
+                *total = _mm256_add_epi32(*total, pair);
+                most = _mm256_max_epu16(most, sum);
             }
         }
         let saturated = _mm256_movemask_epi8(_mm256_cmpeq_epi16(most, _mm256_set1_epi16(-1)));
@@ -106,13 +109,13 @@ fn add_products<S: Simd>(sum: Ints<S>, a: u8x64<S>, b: u8x64<S>) -> Ints<S> {
     {
         use std::arch::x86_64::*;
         if simd.level().as_avx512().is_some() {
-            // SAFETY: that level has the feature.
+            // SAFETY: the AVX-512 level includes VNNI.
             let sum = unsafe { _mm512_dpbusd_epi32(sum.into(), a.into(), b.into()) };
             return sum.simd_into(simd);
         }
         if simd.level().as_avx2().is_some() {
             let (a, b) = (a.split(), b.split());
-            // SAFETY: likewise.
+            // SAFETY: the level shows that the processor has AVX2.
             let (low, high) = unsafe {
                 let ones = _mm256_set1_epi16(1);
                 let low = _mm256_madd_epi16(_mm256_maddubs_epi16(a.0.into(), b.0.into()), ones);

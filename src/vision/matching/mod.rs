@@ -1,8 +1,10 @@
-//! Matching one frame against many in a batch, and verifying each pair.
+//! Matching the SIFT descriptors of one frame against many frames in a batch, and verifying each
+//! pair.
 //!
-//! Descriptors are compared by brute force. A match must be mutual and pass the ratio test in both
-//! directions, and neither keypoint may be masked. Matches are ranked before they are cut to the
-//! budget. All of this is integer work with ties broken by index, so both backends agree exactly.
+//! Descriptors are compared by brute force. A match must be a mutual nearest neighbour and pass
+//! Lowe's ratio test in both directions, and neither keypoint may be masked as moving. Matches are
+//! sorted by distance and cut to the budget. The comparisons are in integers, with ties broken by
+//! index, so both backends agree exactly.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -19,11 +21,11 @@ use super::verify::Verifier;
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
-/// How many of a frame's best keypoints vote on which keyframes look like it.
-pub(crate) const VOTERS: usize = 128;
+/// How many of a frame's strongest keypoints score the candidates of place recognition.
+pub(crate) const VOTING_KEYPOINTS: usize = 128;
 
 settings! {
-    /// Which descriptors match.
+    /// The thresholds of descriptor matching.
     #[repr(C)] // Only because it was released so: nothing reads the layout.
     MatchSettings in "matching" {
         max_distance: f32 = 0.01..=1.5,
@@ -32,6 +34,7 @@ settings! {
     }
 }
 
+/// A backend's implementation of matching and verification.
 pub(crate) trait MatchPairs<D: Device>: Send + Sized {
     /// `capacity` is the most targets that one call may have.
     fn new(
@@ -42,23 +45,24 @@ pub(crate) trait MatchPairs<D: Device>: Send + Sized {
         verifier: &Verifier,
     ) -> Result<Self>;
 
-    /// Matches and measures `source` against each of `targets`.
+    /// Matches `source` against each of `targets`, and measures what verification needs.
     fn run(
         &mut self,
         source: FrameView<'_, D>,
         targets: &[FrameView<'_, D>],
     ) -> Result<&[PairResult]>;
 
-    /// For each target, how many of the source's [`VOTERS`] find a distinct match in it. At a
-    /// fraction of the cost of matching, this ranks keyframes by appearance.
+    /// The place-recognition score of each target: how many of the source's [`VOTING_KEYPOINTS`]
+    /// pass the ratio test in it. This costs a fraction of matching.
     fn vote(&mut self, source: &Frame<D>, targets: &[&Frame<D>]) -> Result<&[u32]>;
 }
 
-/// The best two of a descriptor's comparisons, as keys: the dot product above the index, which is
-/// inverted so that the lower wins a tie.
+/// A descriptor's two nearest neighbours, as keys. A key has the dot product in its high bits and
+/// the inverted index in its low bits, so the largest key is the nearest, and the lower index wins
+/// a tie.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-struct Nearest {
+struct NearestTwo {
     best: u32,
     second: u32,
 }
@@ -75,9 +79,10 @@ fn index_of(key: u32) -> usize {
     (INDEX_MASK - (key & INDEX_MASK)) as usize
 }
 
-impl Nearest {
-    fn is_distinct(self, settings: &MatchSettings) -> bool {
-        // The floor stands for rounding, so that two copies of one descriptor are not told apart.
+impl NearestTwo {
+    /// Also requires the nearest neighbour to be within `max_distance`.
+    fn passes_ratio_test(self, settings: &MatchSettings) -> bool {
+        // The floor covers quantisation, so that two copies of one descriptor fail the test.
         let squared_distance = |key: u32| {
             (2.0 - (key >> INDEX_BITS) as f32 * (2.0 / (DESCRIPTOR_NORM * DESCRIPTOR_NORM)))
                 .max(0.002)

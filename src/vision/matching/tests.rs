@@ -21,7 +21,7 @@ fn pair<M: Methods>(
     rig.setup.matcher(1).unwrap().run(source.view(), &[target.view()]).unwrap()[0]
 }
 
-fn failed(
+fn failed_filter(
     rig: &Rig<Cpu>,
     source: &StandaloneFrame<Cpu>,
     target: &StandaloneFrame<Cpu>,
@@ -46,7 +46,7 @@ fn a_pair_gives_its_true_motion_even_when_the_camera_has_rolled() {
     for source in [1, 2] {
         let (from, to) = (rig.frame(source), rig.frame(0));
         let result = pair(&rig, &from, &to);
-        assert_eq!(failed(&rig, &from, &to), None);
+        assert_eq!(failed_filter(&rig, &from, &to), None);
         assert!(
             result.rigid.inliers > 100 && result.rigid.inliers * 10 > result.sorted * 9,
             "{:?}",
@@ -89,20 +89,20 @@ fn masked_keypoints_are_not_matched() {
 }
 
 #[test]
-fn each_filter_refuses_what_it_is_for() {
+fn each_filter_rejects_its_kind_of_bad_pair() {
     let rig = room();
     let target = rig.frame(0);
-    assert_eq!(failed(&rig, &rig.empty(), &target), Some(Filter::Matches));
-    assert_eq!(failed(&rig, &target, &rig.empty()), Some(Filter::Matches));
+    assert_eq!(failed_filter(&rig, &rig.empty(), &target), Some(Filter::Matches));
+    assert_eq!(failed_filter(&rig, &target, &rig.empty()), Some(Filter::Matches));
 
-    // The same descriptors at places of our choosing.
+    // Frame 0's descriptors, at chosen pixels and depths.
     let placed = |place: &dyn Fn(usize) -> [f32; 3]| {
-        let mut alone = rig.frame(0);
-        for (index, keypoint) in alone.frame.keypoints.iter_mut().enumerate() {
+        let mut standalone = rig.frame(0);
+        for (index, keypoint) in standalone.frame.keypoints.iter_mut().enumerate() {
             let [x, y, depth_m] = place(index);
             *keypoint = Keypoint { x, y, depth_m, scale_px: 2.0 };
         }
-        alone
+        standalone
     };
     let random = |index: usize, salt: usize| {
         (crate::vision::verify::hash((3 * index + salt) as u32) % 1000) as f32 / 1000.0
@@ -111,20 +111,20 @@ fn each_filter_refuses_what_it_is_for() {
         placed(&|i| [320.0 * random(i, 0), 240.0 * random(i, 1), 0.5 + 7.0 * random(i, 2)]);
     let near = placed(&|i| [320.0 * random(i, 2), 240.0 * random(i, 0), 0.3 + 0.3 * random(i, 1)]);
     assert_eq!(
-        failed(
+        failed_filter(
             &rig,
             &near,
             &placed(&|i| [320.0 * random(i, 1), 240.0 * random(i, 2), 0.5 + random(i, 0)])
         ),
         Some(Filter::Rigid)
     );
-    assert_eq!(failed(&rig, &scattered, &scattered), None);
+    assert_eq!(failed_filter(&rig, &scattered, &scattered), None);
     let line = placed(&|i| [320.0 * random(i, 0), 100.0 + 5.0 * random(i, 1), 2.0]);
-    assert_eq!(failed(&rig, &line, &line), Some(Filter::Conditioning));
+    assert_eq!(failed_filter(&rig, &line, &line), Some(Filter::Conditioning));
     let spot = placed(&|i| [100.0 + 20.0 * random(i, 0), 100.0 + 20.0 * random(i, 1), 1.0]);
-    assert_eq!(failed(&rig, &spot, &spot), Some(Filter::Area));
+    assert_eq!(failed_filter(&rig, &spot, &spot), Some(Filter::Area));
 
-    // The right third is as it was, so it matches; the rest is nearer, or is painted otherwise.
+    // The right third is unchanged, so it matches. The rest is nearer, or has other colours.
     let image = rig.scene.render(0);
     let changed = |colour: fn([u8; 3]) -> [u8; 3], depth: fn(u16) -> u16| {
         let colour = Image::from_fn(SMALL, |x, y| {
@@ -136,22 +136,22 @@ fn each_filter_refuses_what_it_is_for() {
         rig.prepare(&RgbdImage::new(colour, depth).unwrap())
     };
     let mut blocked = changed(|_| [90; 3], |depth| depth / 2);
-    assert_eq!(failed(&rig, &blocked, &target), Some(Filter::Conflict));
-    assert_eq!(failed(&rig, &target, &blocked), Some(Filter::Conflict));
+    assert_eq!(failed_filter(&rig, &blocked, &target), Some(Filter::Conflict));
+    assert_eq!(failed_filter(&rig, &target, &blocked), Some(Filter::Conflict));
     rig.mask_left(&mut blocked, 0.67);
-    assert_eq!(failed(&rig, &blocked, &target), None);
+    assert_eq!(failed_filter(&rig, &blocked, &target), None);
     assert_eq!(
-        failed(&rig, &changed(|rgb| rgb.map(|v| 255 - v), |depth| depth), &target),
+        failed_filter(&rig, &changed(|rgb| rgb.map(|v| 255 - v), |depth| depth), &target),
         Some(Filter::Correlation)
     );
 }
 
 #[test]
-fn votes_go_to_the_keyframe_that_looks_alike() {
+fn place_recognition_scores_the_similar_keyframe_highest() {
     let rig = Rig::new(&Cpu, Scene::room().with_size(Size::new(640, 480)));
-    let [source, alike, other] = [0, 10, 150].map(|index| rig.frame(index).frame);
+    let [source, similar, other] = [0, 10, 150].map(|index| rig.frame(index).frame);
     let mut matcher = rig.setup.matcher(3).unwrap();
-    let votes = matcher.vote(&source, &[&other, &alike, &rig.empty().frame]).unwrap();
+    let votes = matcher.vote(&source, &[&other, &similar, &rig.empty().frame]).unwrap();
     assert!(votes[1] > 30 && votes[0] * 4 < votes[1] && votes[2] == 0, "{votes:?}");
 }
 
@@ -165,12 +165,11 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
         let mut frames =
             [rig.frame(100), rig.frame(101), rig.frame(94), rig.frame(230), rig.empty()];
         rig.mask_left(&mut frames[2], 0.3);
-        let (views, plain) = (
-            frames.each_ref().map(StandaloneFrame::view),
-            frames.each_ref().map(|alone| &alone.frame),
-        );
-        let (mut matcher, mut results, mut votes) =
-            (rig.setup.matcher(5).unwrap(), Vec::new(), Vec::new());
+        let views = frames.each_ref().map(StandaloneFrame::view);
+        let plain = frames.each_ref().map(|standalone| &standalone.frame);
+        let mut matcher = rig.setup.matcher(5).unwrap();
+        let mut results = Vec::new();
+        let mut votes = Vec::new();
         for (source, targets) in [(0, 5), (4, 2), (2, 2), (1, 0)] {
             results.extend(matcher.run(views[source], &views[..targets]).unwrap());
             votes.extend(matcher.vote(plain[source], &plain[..targets]).unwrap());
@@ -180,8 +179,8 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
     let mut verified = 0;
     for (size, budget) in AWKWARD_SIZES.into_iter().zip([16, 1024, 333, 2048]) {
         let budget = format!("sift.max_keypoints={budget}");
-        let ((ours, our_votes), (twins, twin_votes)) =
-            (measure(&gpu(), size, &budget), measure(&Cpu, size, &budget));
+        let (ours, our_votes) = measure(&gpu(), size, &budget);
+        let (twins, twin_votes) = measure(&Cpu, size, &budget);
         assert_eq!(our_votes, twin_votes);
         for (ours, twin) in ours.iter().zip(&twins) {
             assert_eq!(
@@ -212,7 +211,7 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
     assert!(verified >= 10);
 }
 
-/// The launches take their shapes from the size of the batch.
+/// The shapes of the launches depend on the size of the batch.
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs a GPU"]

@@ -1,4 +1,4 @@
-//! The moving mask on the CPU.
+//! Motion segmentation on the CPU.
 
 use super::{
     Evidence, FindMotion, MAX_ODDS, MAX_REFERENCE_FRAMES, MaskSummary, Model, SEARCH, SMOOTH_STEP,
@@ -15,7 +15,7 @@ const PAD: usize = 2 * SMOOTH_STEP;
 
 pub(crate) struct CpuMotion {
     model: Model,
-    /// The odds before smoothing, and their depths, in a border of missing pixels.
+    /// The log-odds before smoothing, and the depths, each with a border of missing pixels.
     padded: [Vec<f32>; 2],
     keypoints: Vec<Odds>,
 }
@@ -36,10 +36,11 @@ impl FindMotion<Cpu> for CpuMotion {
         evidence: &Evidence<'_, Cpu>,
         mask: &mut Mask<Cpu>,
     ) -> Result<MaskSummary<'_>> {
-        let (model, width) = (&self.model, self.model.grids.dense.size().width);
+        let model = &self.model;
+        let width = model.grids.dense.size().width;
         let mut transforms = Transforms::zeroed();
-        for (slot, witness) in transforms.witnesses.iter_mut().zip(evidence.references) {
-            *slot = witness.earlier_from_frame.into();
+        for (slot, reference) in transforms.references.iter_mut().zip(evidence.references) {
+            *slot = reference.earlier_from_frame.into();
         }
         if let Some(carried) = &evidence.carried {
             transforms.carried = carried.earlier_from_frame.into();
@@ -48,9 +49,9 @@ impl FindMotion<Cpu> for CpuMotion {
             self.padded.each_mut().map(|image| image.par_chunks_mut(padded_width(model)).skip(PAD));
         let rows =
             odds.zip(depth_m).zip(frame.dense.par_chunks(width)).enumerate().with_min_len(15);
-        let scales = Scales { model, evidence, transforms };
+        let fusion = EvidenceFusion { model, evidence, transforms };
         rows.for_each(|(y, ((odds, depth_m), texels))| {
-            scales.weigh_row(y, texels, [&mut odds[PAD..], &mut depth_m[PAD..]]);
+            fusion.fuse_row(y, texels, [&mut odds[PAD..], &mut depth_m[PAD..]]);
         });
         for (y, row) in mask.pixels.chunks_mut(width).enumerate() {
             smooth_row(model, &self.padded, y, row);
@@ -68,53 +69,57 @@ impl FindMotion<Cpu> for CpuMotion {
     }
 }
 
-/// Each `earlier_from_frame`.
+/// The `earlier_from_frame` of each frame of the evidence, in `f32`.
 #[derive(Zeroable)]
 struct Transforms {
-    witnesses: [Rigid; MAX_REFERENCE_FRAMES],
+    references: [Rigid; MAX_REFERENCE_FRAMES],
     carried: Rigid,
 }
 
 #[inline(always)]
-fn same_body<S: Simd>(depth_m: Floats<S>, other_m: Floats<S>) -> Flags<S> {
+fn is_same_surface<S: Simd>(depth_m: Floats<S>, other_m: Floats<S>) -> Flags<S> {
     other_m.simd_gt(0.0) & (other_m - depth_m).abs().simd_lt(depth_m * 0.04 + 0.08)
 }
 
-/// What a frame's pixels are weighed against.
-struct Scales<'a> {
+/// Sums the evidence for each pixel of one frame.
+struct EvidenceFusion<'a> {
     model: &'a Model,
     evidence: &'a Evidence<'a, Cpu>,
     transforms: Transforms,
 }
 
-impl Scales<'_> {
-    fn weigh_row(&self, y: usize, texels: &[Texel], [odds, depths_m]: [&mut [f32]; 2]) {
+impl EvidenceFusion<'_> {
+    fn fuse_row(&self, y: usize, texels: &[Texel], [odds, depths_m]: [&mut [f32]; 2]) {
         on_simd!(simd => for (x, texels) in (0..).step_by(LANES).zip(texels.chunks(LANES)) {
             let depth_m = Texels::load(simd, texels).depth_m;
             depth_m.store_slice(&mut depths_m[x..x + LANES]);
-            self.weigh(depth_m, [x, y]).store_slice(&mut odds[x..x + LANES]);
+            self.fuse_evidence(depth_m, [x, y]).store_slice(&mut odds[x..x + LANES]);
         })
     }
 
     #[inline(always)]
-    fn weigh<S: Simd>(&self, depth_m: Floats<S>, [x, y]: [usize; 2]) -> Floats<S> {
-        let (Self { model, evidence, .. }, simd) = (self, depth_m.simd);
-        let (settings, has_depth) = (&model.settings, depth_m.simd_gt(0.0));
+    fn fuse_evidence<S: Simd>(&self, depth_m: Floats<S>, [x, y]: [usize; 2]) -> Floats<S> {
+        let Self { model, evidence, .. } = self;
+        let simd = depth_m.simd;
+        let settings = &model.settings;
+        let has_depth = depth_m.simd_gt(0.0);
         if has_depth.all_false() {
             return simd.floats(0.0);
         }
         let point = Points::of_row(&model.grids.dense, [x, y], depth_m);
-        let (mut sum, mut before) = (self.witnessed(point), point.moved(&self.transforms.carried));
+        let mut sum = self.free_space_odds(point);
+        let mut before = point.moved(&self.transforms.carried);
         if let Some(flow) = evidence.flow {
             let column = simd.counting(x) << model.dense_level >> model.flow_level;
             let row =
                 (y << model.dense_level >> model.flow_level).min(model.flow_height as usize - 1);
             let row = &flow[row * model.flow_width as usize..][..model.flow_width as usize];
             let (residual_m, moving) = FlowVector::gather_evidence(row, column);
-            let (moves, evidence) = (moving.simd_gt(0.5), moving * 2.0 - 1.0);
-            let if_still =
+            let moves = moving.simd_gt(0.5);
+            let evidence = moving * 2.0 - 1.0;
+            let if_static =
                 moving.simd_ge(0.0).select(sum + evidence * settings.flow_still_odds, sum);
-            sum = moves.select(sum + evidence * settings.flow_moving_odds, if_still);
+            sum = moves.select(sum + evidence * settings.flow_moving_odds, if_static);
             before.x += only(moves, residual_m.x);
             before.y += only(moves, residual_m.y);
             before.z += only(moves, residual_m.z);
@@ -125,44 +130,47 @@ impl Scales<'_> {
         only(has_depth, held(sum, -MAX_ODDS, MAX_ODDS))
     }
 
-    /// The odds that the witnesses give.
+    /// The log-odds from testing each point against the reference frames.
     #[inline(always)]
-    fn witnessed<S: Simd>(&self, point: Points<S>) -> Floats<S> {
-        let (Self { model, evidence, .. }, simd) = (self, point.z.simd);
-        let (settings, thumbnail) = (&model.settings, &model.grids.thumbnail);
+    fn free_space_odds<S: Simd>(&self, point: Points<S>) -> Floats<S> {
+        let Self { model, evidence, .. } = self;
+        let simd = point.z.simd;
+        let settings = &model.settings;
+        let thumbnail = &model.grids.thumbnail;
         let skew_rad = settings.skew_s * evidence.angular_speed_rad_per_s;
-        let (mut through, mut still) = (simd.ints(0), simd.ints(0));
-        for (witness, transform) in evidence.references.iter().zip(&self.transforms.witnesses) {
-            let seen = point.moved(transform);
-            let ([u, v], inside) = seen.nearest_pixels(thumbnail, 1);
+        let (mut free_count, mut static_count) = (simd.ints(0), simd.ints(0));
+        for (reference, transform) in evidence.references.iter().zip(&self.transforms.references) {
+            let in_reference = point.moved(transform);
+            let ([u, v], inside) = in_reference.nearest_pixels(thumbnail, 1);
             if inside.all_false() {
                 continue;
             }
-            let texel = Texels::gather(&witness.view.frame.thumbnail, v * thumbnail.width + u);
-            let gate_m = depth_sigma_m(&model.noise.depth(), seen.z) * settings.free_sigmas
+            let texel = Texels::gather(&reference.view.frame.thumbnail, v * thumbnail.width + u);
+            let gate_m = depth_sigma_m(&model.noise.depth(), in_reference.z) * settings.free_sigmas
                 + settings.free_floor_m
-                + seen.z * skew_rad;
-            let saw_through = inside & (seen.z + gate_m).simd_lt(texel.free_m());
-            through = saw_through.select(through + 1, through);
-            let stood = inside & (seen.z - texel.depth_m).abs().simd_lt(gate_m * 0.5);
-            if witness.age_s >= settings.settle_s {
-                // It has settled, so what still older witnesses saw no longer counts.
-                through = stood.select(simd.ints(0), through);
-                still = stood.select(simd.ints(4), still);
-            } else if (stood & still.simd_lt(4)).any_true() {
+                + in_reference.z * skew_rad;
+            let saw_through = inside & (in_reference.z + gate_m).simd_lt(texel.free_m());
+            free_count = saw_through.select(free_count + 1, free_count);
+            let same_depth = inside & (in_reference.z - texel.depth_m).abs().simd_lt(gate_m * 0.5);
+            if reference.age_s >= settings.settle_s {
+                // A surface that has been there this long is static, whatever older frames saw.
+                free_count = same_depth.select(simd.ints(0), free_count);
+                static_count = same_depth.select(simd.ints(4), static_count);
+            } else if (same_depth & static_count.simd_lt(4)).any_true() {
                 let at = (v * model.grids.dense.width + u) << 1;
-                let was_still = gather_bytes(&witness.view.mask.pixels, at).simd_le(0);
-                still = (was_still & stood).select(still + 1, still);
+                let was_static = gather_bytes(&reference.view.mask.pixels, at).simd_le(0);
+                static_count = (was_static & same_depth).select(static_count + 1, static_count);
             }
         }
-        // One witness alone may be wrong, or be misplaced.
-        let (once, odds) = (through.simd_eq(1), simd.floats(settings.seen_through_odds));
-        let if_still = float(still.min(4)) * (-settings.seen_still_odds * 0.25);
-        through.simd_eq(0).select(if_still, once.select(odds * 0.25, odds))
+        // A single reference frame may have a wrong depth or a wrong pose, so it counts a quarter.
+        let once = free_count.simd_eq(1);
+        let odds = simd.floats(settings.seen_through_odds);
+        let if_static = float(static_count.min(4)) * (-settings.seen_still_odds * 0.25);
+        free_count.simd_eq(0).select(if_static, once.select(odds * 0.25, odds))
     }
 }
 
-/// The odds of the surface on which each `wanted` point lies in an earlier frame, or 0 if it is new.
+/// The log-odds of each `wanted` point's surface in the previous frame, or 0 if it was not there.
 #[inline(always)]
 fn carried_odds<S: Simd>(
     model: &Model,
@@ -172,20 +180,22 @@ fn carried_odds<S: Simd>(
 ) -> Floats<S> {
     let camera = &model.grids.dense;
     let ([x, y], inside) = point.nearest_pixels(camera, 0);
-    let (mut sought, mut place) = (wanted & inside, x);
+    let mut searching = wanted & inside;
+    let mut place = x;
     for [right, down] in SEARCH {
-        if sought.all_false() {
+        if searching.all_false() {
             break;
         }
         let at = (y + down).max(0).min(camera.height - 1) * camera.width
             + (x + right).max(0).min(camera.width - 1);
-        place = sought.select(at, place);
-        sought &= !same_body(point.z, Texels::gather_depths_m(&earlier.frame.dense, at));
+        place = searching.select(at, place);
+        searching &= !is_same_surface(point.z, Texels::gather_depths_m(&earlier.frame.dense, at));
     }
     let odds = float(gather_bytes(&earlier.mask.pixels, place));
-    only(wanted & inside & !sought, odds * (1.0 / ODDS_SCALE))
+    only(wanted & inside & !searching, odds * (1.0 / ODDS_SCALE))
 }
 
+/// Averages each pixel's log-odds over the neighbours on its surface, weighted by their confidence.
 fn smooth_row(model: &Model, [odds, depth_m]: &[Vec<f32>; 2], y: usize, out: &mut [Odds]) {
     let stride = padded_width(model);
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
@@ -196,19 +206,20 @@ fn smooth_row(model: &Model, [odds, depth_m]: &[Vec<f32>; 2], y: usize, out: &mu
             let [odds, depth_m] = [odds, depth_m].map(|image| &image[start..][..LANES + 2 * PAD]);
             for at in (0..5).map(|i| i * SMOOTH_STEP) {
                 let odds = simd.load(odds, at);
-                let sureness = odds.abs() * model.settings.spread + 1.0;
-                let weight = only(same_body(centre, simd.load(depth_m, at)), sureness);
+                let confidence = odds.abs() * model.settings.spread + 1.0;
+                let weight = only(is_same_surface(centre, simd.load(depth_m, at)), confidence);
                 sum += weight * odds;
                 count += weight;
             }
         }
-        // Rounded down, so that faint evidence does not mark a pixel.
+        // Rounding down ensures that faint evidence does not mark a pixel.
         let scaled = only(centre.simd_gt(0.0), (sum / count * ODDS_SCALE).floor());
         store(narrowed(whole(scaled)), out);
     })
 }
 
-/// The highest odds near a keypoint, since a descriptor that touches a moving thing is spoilt.
+/// The highest log-odds near a keypoint, since a descriptor that overlaps a moving object is
+/// unreliable.
 fn odds_around(model: &Model, pixels: &[Odds], keypoint: &Keypoint) -> Odds {
     let camera = model.grids.dense;
     let [x, y] =

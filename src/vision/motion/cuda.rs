@@ -1,4 +1,4 @@
-//! The moving mask on the GPU.
+//! Motion segmentation on the GPU.
 
 use super::{Earlier, Evidence, FindMotion, MAX_REFERENCE_FRAMES, MaskSummary, Model};
 use crate::geometry::{DepthNoise, Pinhole, Rigid};
@@ -9,8 +9,9 @@ use crate::vision::device::Result;
 use crate::vision::frame::{Frame, FrameView, MAX_KEYPOINTS, Mask, Odds, ViewPtrs};
 use bytemuck::{Pod, Zeroable};
 
-/// As in `motion.cu`.
-const WITNESS_ROWS: usize = 4;
+/// The rows of a block's threads that share the reference frames. It equals the constant of
+/// `motion.cu`.
+const REFERENCE_ROWS: usize = 4;
 
 /// What the kernels read of the [`Model`]. Twin of `MotionParams` in `motion.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -84,21 +85,21 @@ impl From<&Earlier<'_, Gpu>> for EarlierPtrs {
     }
 }
 
-/// Twin of `Job` in `motion.cu`. What is absent is null.
+/// A frame and its [`Evidence`], with null for what is absent. Twin of `MotionJob` in `motion.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Job {
+struct MotionJob {
     frame: ViewPtrs,
     carried: EarlierPtrs,
     flow: DevicePtr,
-    witness_count: u32,
+    reference_count: u32,
     angular_speed_rad_per_s: f32,
-    witnesses: [EarlierPtrs; MAX_REFERENCE_FRAMES],
+    references: [EarlierPtrs; MAX_REFERENCE_FRAMES],
 }
 
-const _: () = assert!(size_of::<Job>() == 1976);
+const _: () = assert!(size_of::<MotionJob>() == 1976);
 
-/// Twin of `Summary` in `motion.cu`.
+/// What comes back to the host. Twin of `Summary` in `motion.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Summary {
@@ -113,13 +114,13 @@ pub(crate) struct CudaMotion {
     stream: Stream,
     graph: Graphs<()>,
     params: MotionParams,
-    job: Mirror<Job>,
-    /// The odds before smoothing, and their depths.
-    rough: DeviceArray<[f32; 2]>,
+    job: Mirror<MotionJob>,
+    /// Each pixel's log-odds before smoothing, and its depth.
+    unsmoothed: DeviceArray<[f32; 2]>,
     counts: DeviceArray<[u32; 2]>,
     summary: Pinned<Summary>,
-    weigh: Kernel,
-    smooth: Kernel,
+    fuse_evidence: Kernel,
+    smooth_odds: Kernel,
     mark_keypoints: Kernel,
 }
 
@@ -131,11 +132,11 @@ impl FindMotion<Gpu> for CudaMotion {
             graph: Graphs::new(),
             params: model.into(),
             job: Mirror::zeroed(gpu, 1)?,
-            rough: DeviceArray::zeroed(gpu, model.grids.dense.size().area())?,
+            unsmoothed: DeviceArray::zeroed(gpu, model.grids.dense.size().area())?,
             counts: DeviceArray::zeroed(gpu, 1)?,
             summary: Pinned::zeroed(gpu, 1)?,
-            weigh: kernel("weigh")?.early(),
-            smooth: kernel("smooth")?.early(),
+            fuse_evidence: kernel("fuse_evidence")?.early(),
+            smooth_odds: kernel("smooth_odds")?.early(),
             mark_keypoints: kernel("mark_keypoints")?.early(),
         })
     }
@@ -163,27 +164,29 @@ impl FindMotion<Gpu> for CudaMotion {
         job.frame = FrameView { frame, mask }.into();
         job.carried = evidence.carried.as_ref().map_or(EarlierPtrs::zeroed(), EarlierPtrs::from);
         job.flow = evidence.flow.map_or(DevicePtr::zeroed(), DeviceArray::ptr);
-        job.witness_count = evidence.references.len() as u32;
+        job.reference_count = evidence.references.len() as u32;
         job.angular_speed_rad_per_s = evidence.angular_speed_rad_per_s;
-        for (slot, witness) in
-            job.witnesses[..evidence.references.len()].iter_mut().zip(evidence.references)
+        for (slot, reference) in
+            job.references[..evidence.references.len()].iter_mut().zip(evidence.references)
         {
-            *slot = witness.into();
+            *slot = reference.into();
         }
         let stream = &self.stream;
         let params = self.params;
         self.graph.start(stream, (), || {
             self.job.upload(stream, 1)?;
-            let (job, rough, counts) = (self.job.ptr(), self.rough.ptr(), self.counts.ptr());
+            let job = self.job.ptr();
+            let unsmoothed = self.unsmoothed.ptr();
+            let counts = self.counts.ptr();
             let size = params.dense.size();
             let runs =
-                Launch { grid: [size.area().div_ceil(32), 1, 1], block: [32, WITNESS_ROWS + 1] };
+                Launch { grid: [size.area().div_ceil(32), 1, 1], block: [32, REFERENCE_ROWS + 1] };
             let pixels = Launch::tiles(size, [32, 4], [32, 4]);
             // SAFETY: the arguments are those in motion.cu, the buffers are sized from the model,
             // and the job is renewed before each run.
             unsafe {
-                stream.launch(&self.weigh, runs, args![params, job, rough, counts])?;
-                stream.launch(&self.smooth, pixels, args![params, job, rough, counts])?;
+                stream.launch(&self.fuse_evidence, runs, args![params, job, unsmoothed, counts])?;
+                stream.launch(&self.smooth_odds, pixels, args![params, job, unsmoothed, counts])?;
                 stream.launch(
                     &self.mark_keypoints,
                     Launch::items(MAX_KEYPOINTS),

@@ -1,9 +1,14 @@
-//! Which pixels show something that moves, as log-odds that are carried through time.
+//! Motion segmentation: for each pixel, the log-odds that it shows something that moves.
 //!
-//! Two cues add up. Residual scene flow needs no history, but misses whoever pauses. Free space
-//! catches whatever stands where an earlier frame, a witness, saw through; a witness that saw the
-//! same surface standing still speaks against. The sum is smoothed along surfaces. Both backends
-//! give the same bits.
+//! ```text
+//! odds = clamp(free-space evidence + scene-flow evidence + memory * previous odds)
+//! ```
+//!
+//! The scene flow that the camera's motion leaves unexplained needs no history, but misses a person
+//! who pauses. The free-space test compares each point with earlier reference frames, which the
+//! settings call witnesses. A point where one of them saw free space has moved there, and a
+//! reference frame that saw the same surface is evidence that it is static. The sum is smoothed
+//! along surfaces. Both backends give the same bits.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -17,10 +22,11 @@ use super::scene_flow::FlowVector;
 use crate::geometry::{NoiseSettings, Pose};
 use crate::util::settings::settings;
 
+/// The most reference frames that the free-space test can use.
 pub(crate) const MAX_REFERENCE_FRAMES: usize = 16;
 
 settings! {
-    /// How evidence of motion is weighed.
+    /// How evidence of motion is weighed. A witness is a reference frame of the free-space test.
     #[repr(C)] // Only because it was released so: nothing reads the layout.
     MotionSettings in "motion" {
         witnesses: u32 = 0..=MAX_REFERENCE_FRAMES as u32,
@@ -39,9 +45,9 @@ settings! {
     }
 }
 
-/// No pixel is surer than this, so that evidence to the contrary soon tells.
+/// The log-odds are clamped to this, so that contrary evidence soon takes effect.
 const MAX_ODDS: f32 = 4.0;
-/// Where to look for a pixel's own surface in the earlier frame, nearest first.
+/// The offsets at which to look for a pixel's surface in the previous frame, nearest first.
 const SEARCH: [[i32; 2]; 9] =
     [[0, 0], [-3, 0], [3, 0], [0, -3], [0, 3], [-7, 0], [7, 0], [-12, 0], [12, 0]];
 /// Smoothing takes 5x5 pixels this far apart.
@@ -79,21 +85,22 @@ impl Model {
     }
 }
 
-/// An earlier frame, and where the present one is in it.
+/// An earlier frame, with the pose of the current frame in it.
 pub(crate) struct Earlier<'a, D: Device> {
     pub view: FrameView<'a, D>,
     pub earlier_from_frame: Pose,
     pub age_s: f32,
 }
 
+/// What the current frame is compared with.
 pub(crate) struct Evidence<'a, D: Device> {
-    /// At most [`MAX_REFERENCE_FRAMES`], oldest first.
+    /// The reference frames of the free-space test: at most [`MAX_REFERENCE_FRAMES`], oldest first.
     pub references: &'a [Earlier<'a, D>],
-    /// The frame whose odds are carried over.
+    /// The previous frame, whose log-odds are carried over.
     pub carried: Option<Earlier<'a, D>>,
-    /// From the present frame to `carried`.
+    /// The scene flow from the current frame to `carried`.
     pub flow: Option<&'a D::Array<FlowVector>>,
-    /// How fast the camera has been turning lately.
+    /// The camera's recent angular speed, which widens the free-space gate.
     pub angular_speed_rad_per_s: f32,
 }
 
@@ -106,12 +113,13 @@ pub(crate) struct MaskSummary<'a> {
 }
 
 impl MaskSummary<'_> {
-    /// Of the pixels with depth.
+    /// The dynamic ratio: the share of the pixels with depth that move.
     pub fn moving_share(&self) -> f32 {
         self.moving_pixels as f32 / self.pixels_with_depth.max(1) as f32
     }
 }
 
+/// A backend's implementation of motion segmentation.
 pub(crate) trait FindMotion<D: Device>: Send + Sized {
     fn new(device: &D, model: &Model) -> Result<Self>;
 
@@ -122,7 +130,7 @@ pub(crate) trait FindMotion<D: Device>: Send + Sized {
         mask: &mut Mask<D>,
     ) -> Result<MaskSummary<'_>>;
 
-    /// Fills `mask` as [`Self::run`] does, while `other_work` is done if the device allows that.
+    /// Fills `mask` as [`Self::run`] does, and calls `other_work`: concurrently, if the device can.
     fn run_beside<T>(
         &mut self,
         frame: &Frame<D>,

@@ -8,11 +8,11 @@ use crate::vision::frame::Odds;
 use crate::vision::scene_flow::FlowSolver;
 use crate::vision::testing::{Rig, SMALL};
 
-/// The figure is walking through the view.
+/// A frame in which the figure is walking through the view.
 const NOW: usize = 104;
 
 #[derive(Debug, PartialEq)]
-struct Found {
+struct FoundMask {
     pixels: Vec<Odds>,
     keypoints: Vec<Odds>,
     counts: [u32; 2],
@@ -20,11 +20,11 @@ struct Found {
 
 fn earlier<'a, M: Methods>(
     rig: &Rig<M>,
-    alone: &'a StandaloneFrame<M>,
+    frame: &'a StandaloneFrame<M>,
     index: usize,
     age_s: f32,
 ) -> Earlier<'a, M> {
-    Earlier { view: alone.view(), earlier_from_frame: rig.truth(index, NOW), age_s }
+    Earlier { view: frame.view(), earlier_from_frame: rig.truth(index, NOW), age_s }
 }
 
 /// The mask of `frame`, taken at `NOW`, from the cues that are asked for.
@@ -34,17 +34,17 @@ fn find<M: Methods>(
     previous: &StandaloneFrame<M>,
     free_space: bool,
     flow: bool,
-) -> Found {
-    let (setup, level) = (&rig.setup, rig.setup.flow_level());
-    // From where the camera is now, but before the figure came.
+) -> FoundMask {
+    let setup = &rig.setup;
+    let level = setup.flow_level();
+    // The reference frames are from where the camera is now, but before the figure came.
     let here = rig.scene.world_from_camera(NOW - 1);
     let empty_room = rig.scene.clone().with_camera(move |_| here);
-    let witnesses = [0, 1].map(|index| rig.prepare(&empty_room.render(index)));
-    let witnesses: Vec<_> = witnesses
+    let references = [0, 1].map(|index| rig.prepare(&empty_room.render(index)));
+    let references: Vec<_> = references
         .iter()
         .zip([9.0, 1.0])
-        .filter(|_| free_space)
-        .map(|(witness, age_s)| earlier(rig, witness, NOW - 1, age_s))
+        .map(|(reference, age_s)| earlier(rig, reference, NOW - 1, age_s))
         .collect();
     let mut field = setup.device.zeroed(setup.layout.levels[level].range().len()).unwrap();
     let mut flow = flow.then(|| setup.flow(level).unwrap());
@@ -54,7 +54,7 @@ fn find<M: Methods>(
             .unwrap();
     }
     let evidence = Evidence {
-        references: &witnesses,
+        references: if free_space { &references } else { &[] },
         carried: Some(earlier(rig, previous, NOW - 1, 0.03)),
         flow: flow.map(|_| &field),
         angular_speed_rad_per_s: 0.1,
@@ -63,7 +63,7 @@ fn find<M: Methods>(
     let summary = motion.run(&frame.frame, &evidence, &mut frame.mask).unwrap();
     let keypoints = summary.keypoints.to_vec();
     assert_eq!(setup.device.download(&frame.mask.keypoints).unwrap()[..keypoints.len()], keypoints);
-    Found {
+    FoundMask {
         pixels: setup.device.download(&frame.mask.pixels).unwrap(),
         keypoints,
         counts: [summary.moving_pixels, summary.pixels_with_depth],
@@ -73,7 +73,8 @@ fn find<M: Methods>(
 #[test]
 fn either_cue_alone_finds_the_figure() {
     let rig = Rig::new(&Cpu, Scene::demo().with_size(SMALL));
-    let (truth, frame) = (rig.scene.movable_mask(NOW), rig.frame(NOW).frame);
+    let truth = rig.scene.movable_mask(NOW);
+    let frame = rig.frame(NOW).frame;
     for (free_space, flow) in [(true, false), (false, true)] {
         let found = find(&rig, rig.frame(NOW), &rig.frame(NOW - 1), free_space, flow);
         let with_depth = (0..found.pixels.len()).filter(|&at| frame.dense[at].depth_m > 0.0);
@@ -114,7 +115,7 @@ fn odds_are_carried_and_fade() {
 #[ignore = "needs a GPU"]
 fn gpu_each_kernel_of_the_mask_gives_the_bits_of_its_twin() {
     use crate::vision::testing::{AWKWARD_SIZES, gpu};
-    fn cases<M: Methods>(device: &M, size: Size) -> [Found; 2] {
+    fn cases<M: Methods>(device: &M, size: Size) -> [FoundMask; 2] {
         let rig = Rig::with(
             device,
             Scene::demo().with_size(size),

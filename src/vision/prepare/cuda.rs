@@ -1,6 +1,6 @@
 //! Preparing a frame on the GPU: one upload, one graph, one wait.
 //!
-//! SIFT is the long way through the graph, so all that it does not need runs on branches beside it.
+//! SIFT is the graph's critical path, so whatever it does not need runs on branches beside it.
 
 use super::{Prepare, Sensor};
 use crate::gpu::{
@@ -14,22 +14,22 @@ use crate::vision::pyramid::{Pyramid, cuda::Halver};
 use crate::vision::sift::{SiftSettings, cuda::CudaSift};
 use bytemuck::Zeroable;
 
-/// Each with the pyramid that it writes, which comes from a small pool.
+/// A graph bakes in the addresses of its pyramid, so there is one for each pyramid of the pool.
 #[derive(PartialEq, Eq, Hash)]
-enum Work {
+enum GraphKey {
     All([DevicePtr; 2]),
     Sift([DevicePtr; 2]),
 }
 
 pub(crate) struct CudaPrepare {
     stream: Stream,
-    graphs: Graphs<Work>,
-    /// Colour and depth.
+    graphs: Graphs<GraphKey>,
+    /// The raw colour and depth images.
     images: Staging<2>,
-    steps: Steps,
+    kernels: PrepareKernels,
 }
 
-struct Steps {
+struct PrepareKernels {
     layout: Layout,
     sensor: Sensor,
     branches: [Stream; 2],
@@ -37,10 +37,10 @@ struct Steps {
     exposure: Mirror<Exposure>,
     lens: Option<DeviceArray<[f32; 2]>>,
     rays: Option<DeviceArray<[f32; 2]>>,
-    nearness: DeviceArray<u32>,
+    z_buffer: DeviceArray<u32>,
     rectify: Kernel,
     register: Kernel,
-    clean: Kernel,
+    filter_depth: Kernel,
     make_texels: Kernel,
     halve_intensity: Halver,
     halve_depth: Halver,
@@ -55,11 +55,12 @@ impl Prepare<Gpu> for CudaPrepare {
         sift: &SiftSettings,
     ) -> device::Result<Self> {
         let area = layout.grids.full.size().area();
-        let depth_area = sensor.registration.as_ref().map_or(area, |to| to.rays.len());
+        let depth_area =
+            sensor.registration.as_ref().map_or(area, |registration| registration.rays.len());
         let kernel = |name| gpu.kernel(fatbin!("prepare"), name);
         let upload =
             |table: Option<&Vec<_>>| table.map(|t| DeviceArray::from_slice(gpu, t)).transpose();
-        let steps = Steps {
+        let kernels = PrepareKernels {
             layout: layout.clone(),
             sensor: sensor.clone(),
             branches: [Stream::new(gpu)?, Stream::new(gpu)?],
@@ -67,17 +68,17 @@ impl Prepare<Gpu> for CudaPrepare {
             exposure: Mirror::zeroed(gpu, 1)?,
             lens: upload(sensor.lens.as_ref())?,
             rays: upload(sensor.registration.as_ref().map(|registration| &registration.rays))?,
-            nearness: DeviceArray::zeroed(gpu, area)?,
+            z_buffer: DeviceArray::zeroed(gpu, area)?,
             rectify: kernel("rectify")?,
             register: kernel("register_depth")?.early(),
-            clean: kernel("clean")?.early(),
+            filter_depth: kernel("filter_depth")?.early(),
             make_texels: kernel("make_texels")?,
             halve_intensity: Halver::of_intensity(gpu)?,
             halve_depth: Halver::of_depth(gpu)?,
             sift: CudaSift::new(gpu, layout, sift)?,
         };
         let images = Staging::new(gpu, [3 * area, 2 * depth_area])?;
-        Ok(Self { stream: Stream::new(gpu)?, graphs: Graphs::new(), images, steps })
+        Ok(Self { stream: Stream::new(gpu)?, graphs: Graphs::new(), images, kernels })
     }
 
     fn run(
@@ -86,29 +87,32 @@ impl Prepare<Gpu> for CudaPrepare {
         pyramid: &mut Pyramid<Gpu>,
         frame: &mut Frame<Gpu>,
     ) -> device::Result<()> {
-        let Self { stream, graphs, images, steps } = self;
-        steps.frame.host_mut()[0] = (&*frame).into();
-        let (colour, depth) = (image.colour().pixels(), image.depth().pixels());
-        let (work, uploaded) = (Work::All(planes(pyramid)), images.ptrs());
+        let Self { stream, graphs, images, kernels } = self;
+        kernels.frame.host_mut()[0] = (&*frame).into();
+        let colour = image.colour().pixels();
+        let depth = image.depth().pixels();
+        let key = GraphKey::All(planes(pyramid));
+        let uploaded = images.ptrs();
         images.upload(stream, [colour.as_flattened(), bytemuck::cast_slice(depth)])?;
-        graphs.run(stream, work, || steps.queue(stream, uploaded, pyramid))?;
-        frame.exposure = steps.exposure.host()[0];
-        steps.sift.found().clone_into(&mut frame.found);
+        graphs.run(stream, key, || kernels.queue(stream, uploaded, pyramid))?;
+        frame.exposure = kernels.exposure.host()[0];
+        kernels.sift.found().clone_into(&mut frame.found);
         Ok(())
     }
 
-    /// It halves the finest level again, to the same values, so that its time is all of SIFT's.
+    /// Also rebuilds the pyramid's octaves, with the same values, so that a benchmark times all of
+    /// SIFT.
     fn sift(&mut self, pyramid: &Pyramid<Gpu>, frame: &mut Frame<Gpu>) -> device::Result<()> {
-        let Self { stream, graphs, steps, .. } = self;
-        steps.frame.host_mut()[0] = (&*frame).into();
-        graphs.run(stream, Work::Sift(planes(pyramid)), || {
-            steps.frame.upload(stream, 1)?;
-            let octaves = &steps.layout.levels[..steps.sift.octaves()];
-            steps.halve_intensity.fill(stream, octaves, &pyramid.intensity)?;
-            steps.sift.blur(stream, pyramid)?;
-            steps.sift.find(stream, pyramid, steps.frame.ptr())
+        let Self { stream, graphs, kernels, .. } = self;
+        kernels.frame.host_mut()[0] = (&*frame).into();
+        graphs.run(stream, GraphKey::Sift(planes(pyramid)), || {
+            kernels.frame.upload(stream, 1)?;
+            let octaves = &kernels.layout.levels[..kernels.sift.octaves()];
+            kernels.halve_intensity.fill(stream, octaves, &pyramid.intensity)?;
+            kernels.sift.blur(stream, pyramid)?;
+            kernels.sift.find(stream, pyramid, kernels.frame.ptr())
         })?;
-        steps.sift.found().clone_into(&mut frame.found);
+        kernels.sift.found().clone_into(&mut frame.found);
         Ok(())
     }
 }
@@ -117,32 +121,33 @@ fn planes(pyramid: &Pyramid<Gpu>) -> [DevicePtr; 2] {
     [pyramid.intensity.ptr(), pyramid.depth_m.ptr()]
 }
 
-impl Steps {
+impl PrepareKernels {
     fn queue(
         &mut self,
         stream: &Stream,
         [colour, raw]: [DevicePtr; 2],
         pyramid: &Pyramid<Gpu>,
     ) -> Result<(), GpuError> {
-        let ([of_depth, other], levels) = (&self.branches, &self.layout.levels);
+        let [depth_branch, intensity_branch] = &self.branches;
+        let levels = &self.layout.levels;
         let octaves = self.sift.octaves();
         self.rectify(stream, [colour, raw], pyramid)?;
-        of_depth.follow(stream)?;
+        depth_branch.follow(stream)?;
         self.halve_intensity.fill(stream, &levels[..octaves], &pyramid.intensity)?;
-        self.frame.upload(of_depth, 1)?;
-        self.clean(of_depth, raw, pyramid)?;
+        self.frame.upload(depth_branch, 1)?;
+        self.filter_depth(depth_branch, raw, pyramid)?;
 
-        other.follow(stream)?;
+        intensity_branch.follow(stream)?;
         self.sift.blur(stream, pyramid)?;
-        stream.follow(of_depth)?;
+        stream.follow(depth_branch)?;
         self.sift.find(stream, pyramid, self.frame.ptr())?;
 
-        self.halve_intensity.fill(other, &levels[octaves - 1..], &pyramid.intensity)?;
-        self.halve_depth.fill(of_depth, levels, &pyramid.depth_m)?;
-        of_depth.follow(other)?;
-        self.make_texels(of_depth, pyramid)?;
-        self.exposure.download(of_depth, 1)?;
-        stream.follow(of_depth)
+        self.halve_intensity.fill(intensity_branch, &levels[octaves - 1..], &pyramid.intensity)?;
+        self.halve_depth.fill(depth_branch, levels, &pyramid.depth_m)?;
+        depth_branch.follow(intensity_branch)?;
+        self.make_texels(depth_branch, pyramid)?;
+        self.exposure.download(depth_branch, 1)?;
+        stream.follow(depth_branch)
     }
 
     fn rectify(
@@ -151,43 +156,52 @@ impl Steps {
         [colour, raw]: [DevicePtr; 2],
         pyramid: &Pyramid<Gpu>,
     ) -> Result<(), GpuError> {
-        let (camera, params) = (self.layout.grids.full, self.sensor.depth);
+        let camera = self.layout.grids.full;
+        let params = self.sensor.depth;
         let lens = self.lens.as_ref().map_or(DevicePtr::zeroed(), DeviceArray::ptr);
         let registered = if self.rays.is_some() { DevicePtr::zeroed() } else { raw };
-        let (intensity, nearness, exposure) =
-            (pyramid.intensity.ptr(), self.nearness.ptr(), self.exposure.ptr());
+        let intensity = pyramid.intensity.ptr();
+        let z_buffer = self.z_buffer.ptr();
+        let exposure = self.exposure.ptr();
         // SAFETY: the arguments are those in prepare.cu. Every buffer has the layout's size, and is
         // ours or the pyramid's that keys this graph.
         unsafe {
             stream.launch(
                 &self.rectify,
                 Launch::pixels(camera.size()),
-                args![camera, params, colour, registered, lens, intensity, nearness, exposure],
+                args![camera, params, colour, registered, lens, intensity, z_buffer, exposure],
             )
         }
     }
 
-    /// Registers the depth too, if it needs that.
-    fn clean(
+    /// Registers depth first, if it is from a separate camera.
+    fn filter_depth(
         &self,
         stream: &Stream,
         raw: DevicePtr,
         pyramid: &Pyramid<Gpu>,
     ) -> Result<(), GpuError> {
-        let (camera, params, nearness) =
-            (self.layout.grids.full, self.sensor.depth, self.nearness.ptr());
-        // SAFETY: as in `rectify`.
+        let camera = self.layout.grids.full;
+        let params = self.sensor.depth;
+        let z_buffer = self.z_buffer.ptr();
+        // SAFETY: the arguments are those in prepare.cu. `raw` and the rays have an entry for each
+        // depth pixel, and the other buffers one for each colour pixel.
         unsafe {
-            if let Some((to, rays)) = self.sensor.registration.as_ref().zip(self.rays.as_ref()) {
-                let (pose, count, rays) = (to.colour_from_depth, to.rays.len() as i32, rays.ptr());
+            if let Some((registration, rays)) =
+                self.sensor.registration.as_ref().zip(self.rays.as_ref())
+            {
+                let pose = registration.colour_from_depth;
+                let count = registration.rays.len() as i32;
+                let rays = rays.ptr();
                 stream.launch(
                     &self.register,
-                    Launch::items(to.rays.len()),
-                    args![camera, params, pose, to.reach_px, count, raw, rays, nearness],
+                    Launch::items(registration.rays.len()),
+                    args![camera, params, pose, registration.reach_px, count, raw, rays, z_buffer],
                 )?;
             }
-            let (pixels, depth_m) = (Launch::pixels(camera.size()), pyramid.depth_m.ptr());
-            stream.launch(&self.clean, pixels, args![camera, params, nearness, depth_m])
+            let pixels = Launch::pixels(camera.size());
+            let depth_m = pyramid.depth_m.ptr();
+            stream.launch(&self.filter_depth, pixels, args![camera, params, z_buffer, depth_m])
         }
     }
 
@@ -196,9 +210,12 @@ impl Steps {
             [0, 1].map(|step| self.layout.levels[self.layout.dense_level + step].offset as i32);
         let mut both_grids = Launch::pixels(self.layout.grids.dense.size());
         both_grids.grid[2] = 2;
-        let (intensity, depth_m) = (pyramid.intensity.ptr(), pyramid.depth_m.ptr());
-        let (grids, frame, exposure) = (self.layout.grids, self.frame.ptr(), self.exposure.ptr());
-        // SAFETY: as in `rectify`; `frame` is renewed before each run, from a frame that outlives it.
+        let [intensity, depth_m] = planes(pyramid);
+        let grids = self.layout.grids;
+        let frame = self.frame.ptr();
+        let exposure = self.exposure.ptr();
+        // SAFETY: the arguments are those in prepare.cu, and every buffer has the layout's size.
+        // `frame` is renewed before each run, from a frame that outlives the run.
         unsafe {
             stream.launch(
                 &self.make_texels,

@@ -1,8 +1,8 @@
-//! From a sensor's image to a [`Pyramid`] and a [`Frame`].
+//! Preprocessing: from a sensor's images to a [`Pyramid`] and a [`Frame`].
 //!
-//! Both images are resampled on the colour camera's undistorted grid, so that every later step
-//! sees a pinhole. Depth is then cleaned, and the pyramid, the normals and SIFT follow. Both
-//! backends give the same bits.
+//! Colour is undistorted and depth is registered to it, so that every later step sees one pinhole
+//! camera. An edge-preserving filter then smooths depth and removes flying pixels, and the pyramid,
+//! the normals and SIFT follow. Both backends give the same bits.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -20,7 +20,7 @@ use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
 settings! {
-    /// Which depths are believed.
+    /// The valid range of depth, and the filter that smooths it and removes flying pixels.
     #[repr(C)] // Only because it was released so: nothing reads the layout.
     DepthSettings in "depth" {
         min_m: f32 = 0.0..=10.0,
@@ -30,9 +30,10 @@ settings! {
     }
 }
 
-/// Cleaning looks this far from a pixel.
-const CLEAN_RADIUS: usize = 2;
+/// The radius of the depth filter's window, in pixels.
+const FILTER_RADIUS: usize = 2;
 
+/// A backend's implementation of preprocessing.
 pub(crate) trait Prepare<D: Device>: Send + Sized {
     fn new(device: &D, layout: &Layout, sensor: &Sensor, sift: &SiftSettings) -> Result<Self>;
 
@@ -44,7 +45,7 @@ pub(crate) trait Prepare<D: Device>: Send + Sized {
         frame: &mut Frame<D>,
     ) -> Result<()>;
 
-    /// Only the last step of [`Self::run`], which finds and describes the keypoints.
+    /// Runs only the last step of [`Self::run`], which detects and describes the keypoints.
     fn sift(&mut self, pyramid: &Pyramid<D>, frame: &mut Frame<D>) -> Result<()>;
 }
 
@@ -63,13 +64,13 @@ struct DepthParams {
 
 const _: () = assert!(size_of::<DepthParams>() == 28);
 
-/// The way from a separate depth camera to the colour camera.
+/// The tables that register a separate depth camera to the colour camera.
 #[derive(Debug, Clone)]
 struct Registration {
     /// For each depth pixel, its ray at unit depth.
     rays: Vec<[f32; 2]>,
     colour_from_depth: Rigid,
-    /// Half of a depth pixel in colour pixels, and a little more so that no cracks open.
+    /// The splat radius: half of a depth pixel in colour pixels, and a little more against cracks.
     reach_px: f32,
 }
 
@@ -77,7 +78,7 @@ struct Registration {
 #[derive(Debug, Clone)]
 pub(crate) struct Sensor {
     depth: DepthParams,
-    /// For each undistorted pixel, where the lens shows it. `None` without distortion.
+    /// The undistortion map: each pixel's position in the raw image. `None` without distortion.
     lens: Option<Vec<[f32; 2]>>,
     registration: Option<Registration>,
 }

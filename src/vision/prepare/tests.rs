@@ -43,14 +43,14 @@ fn a_blob_is_found_between_pixels_and_at_its_scale() {
             (f64::from(best.x) - centre[0]).hypot(f64::from(best.y) - centre[1]) < 0.04 * sigma,
             "{best:?}"
         );
-        // A difference of Gaussians answers best a sixth of an octave below the blob's scale.
+        // A difference of Gaussians responds most a sixth of an octave below the blob's scale.
         assert!((f64::from(best.scale_px) / (0.89 * sigma) - 1.0).abs() < 0.12, "{best:?}");
         assert!((best.depth_m - 1.5).abs() < 1e-5);
     }
 }
 
 #[test]
-fn distortion_is_taken_out_of_colour_and_depth() {
+fn colour_and_depth_are_undistorted() {
     let lens = LENS.with_distortion(BARREL);
     let seen = lens.project(LENS.unproject([280.0, 200.0]));
     assert!(280.0 - seen[0] > 5.0);
@@ -84,7 +84,8 @@ fn registration_shifts_near_things_over_far_ones_without_cracks() {
 
 /// `image` with only every second row and column of its depth, and the calibration for that.
 fn with_coarse_depth(image: &RgbdImage, calibration: Calibration) -> (RgbdImage, Calibration) {
-    let (size, Intrinsics { fx, fy, cx, cy, .. }) = (image.size().halved(), calibration.colour);
+    let size = image.size().halved();
+    let Intrinsics { fx, fy, cx, cy, .. } = calibration.colour;
     let depth = DepthCamera::new(
         Intrinsics::pinhole(fx / 2.0, fy / 2.0, cx / 2.0, cy / 2.0),
         &Pose::identity(),
@@ -97,7 +98,7 @@ fn with_coarse_depth(image: &RgbdImage, calibration: Calibration) -> (RgbdImage,
 }
 
 #[test]
-fn depth_of_a_size_of_its_own_fills_the_colour_grid() {
+fn depth_of_a_lower_resolution_fills_the_colour_grid() {
     let (image, calibration) = with_coarse_depth(
         &image(|_, _| 128.0, |x, _| 1000 + x as u16),
         Calibration::registered(LENS, 1000.0),
@@ -109,7 +110,7 @@ fn depth_of_a_size_of_its_own_fills_the_colour_grid() {
 }
 
 #[test]
-fn cleaning_drops_flying_pixels_and_invalid_codes_and_gives_normals() {
+fn the_depth_filter_drops_flying_pixels_and_invalid_codes_and_gives_normals() {
     let depth_mm = |x: usize, y: usize| match (x, y) {
         (50, 50) => 1200,
         (60, 60) => u16::MAX,
@@ -150,7 +151,8 @@ fn keypoints_fill_the_budget_and_spread_even_in_a_dull_image() {
 #[ignore = "needs a GPU"]
 fn gpu_each_kernel_of_prepare_and_sift_gives_the_bits_of_its_twin() {
     use crate::vision::testing::{AWKWARD_SIZES, gpu};
-    let (gpu, mut keypoints) = (gpu(), 0);
+    let gpu = gpu();
+    let mut keypoints = 0;
     for (variant, size) in AWKWARD_SIZES.into_iter().enumerate() {
         let scene = Scene::demo().with_size(size);
         let plain = scene.calibration();
@@ -161,7 +163,7 @@ fn gpu_each_kernel_of_prepare_and_sift_gives_the_bits_of_its_twin() {
             .map(|calibration| (image.clone(), calibration))
             .to_vec();
         cases.extend((size.height >= 64).then(|| with_coarse_depth(&image, plain)));
-        // Fewer of the large ones, for the sanitizer's sake.
+        // Large sizes get fewer cases, since the sanitizer is slow.
         for (image, calibration) in &cases[variant.saturating_sub(1)..] {
             let setup = Setup::new(&gpu, &Settings::default(), calibration, size).unwrap();
             let mut prepare = setup.prepare().unwrap();

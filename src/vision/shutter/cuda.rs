@@ -1,4 +1,4 @@
-//! Straightening a frame on the GPU, in one launch.
+//! Deskewing a frame on the GPU, in one launch.
 
 use super::{Deskew, ShutterMotion};
 use crate::gpu::{Gpu, Kernel, Launch, Pinned, Stream, args, fatbin};
@@ -6,15 +6,16 @@ use crate::vision::device::Result;
 use crate::vision::frame::{Frame, Grids, Keypoint, Layout, ViewPtrs};
 use crate::vision::pyramid::Pyramid;
 
-/// The threads that share a keypoint, each copying 16 bytes of its descriptor. As in `shutter.cu`.
+/// The threads that share a keypoint, each copying 16 bytes of its descriptor. It equals the
+/// constant of `shutter.cu`.
 const KEYPOINT_THREADS: usize = 8;
 
 pub(crate) struct CudaShutter {
     stream: Stream,
     grids: Grids,
     keypoints: Pinned<Keypoint>,
-    slopes: Pinned<[f32; 2]>,
-    straighten: Kernel,
+    depth_gradients: Pinned<[f32; 2]>,
+    deskew: Kernel,
 }
 
 impl Deskew<Gpu> for CudaShutter {
@@ -23,8 +24,8 @@ impl Deskew<Gpu> for CudaShutter {
             stream: Stream::new(gpu)?,
             grids: layout.grids,
             keypoints: Pinned::zeroed(gpu, layout.max_keypoints)?,
-            slopes: Pinned::zeroed(gpu, layout.max_keypoints)?,
-            straighten: gpu.kernel(fatbin!("shutter"), "straighten")?,
+            depth_gradients: Pinned::zeroed(gpu, layout.max_keypoints)?,
+            deskew: gpu.kernel(fatbin!("shutter"), "deskew")?,
         })
     }
 
@@ -32,28 +33,30 @@ impl Deskew<Gpu> for CudaShutter {
         &mut self,
         frame: &Frame<Gpu>,
         pyramid: &Pyramid<Gpu>,
-        sweep: &ShutterMotion,
-        straight: &mut Frame<Gpu>,
+        motion: &ShutterMotion,
+        deskewed: &mut Frame<Gpu>,
         other_work: impl FnOnce(),
     ) -> Result<&[[f32; 2]]> {
-        let (grids, count) = (self.grids, frame.found.len());
+        let grids = self.grids;
+        let count = frame.found.len();
         let texels = grids.dense.size().area() + grids.thumbnail.size().area();
-        let (from, to) = (ViewPtrs::from(frame), ViewPtrs::from(&*straight));
-        let (depth_m, keypoints, slopes) =
-            (pyramid.depth_m.ptr(), self.keypoints.ptr(), self.slopes.ptr());
+        let (from, to) = (ViewPtrs::from(frame), ViewPtrs::from(&*deskewed));
+        let depth_m = pyramid.depth_m.ptr();
+        let keypoints = self.keypoints.ptr();
+        let depth_gradients = self.depth_gradients.ptr();
         // SAFETY: the arguments are those in shutter.cu, and all buffers have the layout's sizes.
         unsafe {
             self.stream.launch(
-                &self.straighten,
+                &self.deskew,
                 Launch::items(KEYPOINT_THREADS * count + texels),
-                args![grids, *sweep, from, to, depth_m, keypoints, slopes],
+                args![grids, *motion, from, to, depth_m, keypoints, depth_gradients],
             )?;
         }
         other_work();
         self.stream.wait()?;
-        straight.found.clear();
-        straight.found.extend(&self.keypoints.host()[..count]);
-        straight.exposure = frame.exposure;
-        Ok(&self.slopes.host()[..count])
+        deskewed.found.clear();
+        deskewed.found.extend(&self.keypoints.host()[..count]);
+        deskewed.exposure = frame.exposure;
+        Ok(&self.depth_gradients.host()[..count])
     }
 }

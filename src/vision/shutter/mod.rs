@@ -1,8 +1,8 @@
-//! Taking the camera's own motion out of a frame.
+//! Deskewing: rolling-shutter correction, and correction of the delay between colour and depth.
 //!
-//! A rolling shutter takes each row at another time, and depth is seldom taken together with colour.
-//! Given the camera's speed, keypoints and texels are moved to where they were when the middle row
-//! of colour was taken. Both backends give the same bits.
+//! A rolling shutter exposes each row at another time, and depth is seldom taken together with
+//! colour. Given the camera's velocity, keypoints and texels are moved along the motion field to
+//! where they were when the middle row of colour was exposed. Both backends give the same bits.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -21,15 +21,15 @@ use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 use nalgebra::Vector6;
 
-/// No camera's timing is further from zero than this.
-const MOST_S: f64 = 0.06;
+/// The largest readout time or depth delay, in either direction.
+const MAX_TIME_S: f64 = 0.06;
 
 settings! {
-    /// When a frame's rows and its depth were taken.
+    /// Rolling-shutter correction (deskewing), and the online calibration of its timing.
     ShutterSettings in "shutter" {
         correct: bool,
-        readout_s: f64 = -MOST_S..=MOST_S,
-        depth_delay_s: f64 = -MOST_S..=MOST_S,
+        readout_s: f64 = -MAX_TIME_S..=MAX_TIME_S,
+        depth_delay_s: f64 = -MAX_TIME_S..=MAX_TIME_S,
         sigma_s: f64 = 0.0..=1.0,
         memory_frames: usize = 1..=1_000_000,
         max_gap_s: f64 = 0.0..=10.0,
@@ -37,11 +37,12 @@ settings! {
     }
 }
 
-/// A camera's timing, as tracking has found it.
+/// A camera's timing, as tracking has estimated it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Timing {
-    /// From the top row to the bottom one. It is 0 for a global shutter.
+    /// The rolling shutter's readout time, from the top row to the bottom one. It is 0 for a global
+    /// shutter.
     pub readout_s: f64,
     /// How much later depth is taken than its stamp says, on colour's clock.
     pub depth_delay_s: f64,
@@ -51,21 +52,22 @@ pub struct Timing {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct ShutterMotion {
-    /// Both along the camera's own axes.
+    /// Both velocities are in the camera's frame.
     pub velocity_m_per_s: [f32; 3],
     pub angular_velocity_rad_per_s: [f32; 3],
     pub readout_s: f32,
-    /// From colour to depth.
+    /// How much later depth was taken than colour.
     pub depth_delay_s: f32,
 }
 
 const _: () = assert!(size_of::<ShutterMotion>() == 32);
 
-/// A keypoint's slope of depth is taken this far to each side of it.
-const SLOPE_REACH: usize = 4;
+/// A keypoint's depth gradient is taken from this many pixels to each side of it.
+const GRADIENT_REACH: usize = 4;
 
 impl ShutterMotion {
-    /// `twist` is the camera's in a second, and `stamped_delay_s` what depth's stamp says.
+    /// `twist` is the camera's velocity per second, and `stamped_delay_s` the delay of depth by its
+    /// stamp.
     pub fn new(twist: &Vector6<f64>, timing: Timing, stamped_delay_s: f64) -> Self {
         Self {
             velocity_m_per_s: twist.fixed_rows::<3>(0).into_owned().cast().into(),
@@ -75,11 +77,11 @@ impl ShutterMotion {
         }
     }
 
-    /// Where a point of the straight frame was when colour took it, and when depth did.
+    /// The inverse of deskewing: where a point appears in the colour image, and in the depth image.
     #[inline(always)]
     pub fn skewed(&self, camera: &Pinhole, point: &Keypoint) -> [Keypoint; 2] {
-        let [across, down, away] = self.drift(camera, point);
-        let row_s = self.readout_s * row_share(camera, point.y);
+        let [across, down, away] = self.motion_field(camera, point);
+        let row_s = self.readout_s * row_offset(camera, point.y);
         [row_s, row_s + self.depth_delay_s].map(|time_s| Keypoint {
             x: point.x + across * time_s,
             y: point.y + down * time_s,
@@ -88,9 +90,10 @@ impl ShutterMotion {
         })
     }
 
-    /// How fast what a pixel shows drifts: across and down in pixels, and away as a share of its depth.
+    /// The velocity of a static point: across and down in pixels per second, and away from the
+    /// camera as a share of its depth per second.
     #[inline(always)]
-    fn drift(&self, camera: &Pinhole, keypoint: &Keypoint) -> [f32; 3] {
+    fn motion_field(&self, camera: &Pinhole, keypoint: &Keypoint) -> [f32; 3] {
         let ray = camera.unproject(keypoint.x, keypoint.y, 1.0);
         let back = Vec3::from(self.velocity_m_per_s) * (1.0 / keypoint.depth_m)
             + Vec3::from(self.angular_velocity_rad_per_s).cross(&ray);
@@ -98,23 +101,24 @@ impl ShutterMotion {
     }
 }
 
-/// How far down the image a row is, from -0.5 to 0.5.
-fn row_share(camera: &Pinhole, y: f32) -> f32 {
+/// A row's exposure time as a share of the readout time, from -0.5 at the top to 0.5 at the bottom.
+fn row_offset(camera: &Pinhole, y: f32) -> f32 {
     y / camera.height as f32 - 0.5
 }
 
+/// A backend's implementation of deskewing.
 pub(crate) trait Deskew<D: Device>: Send + Sized {
     fn new(device: &D, layout: &Layout) -> Result<Self>;
 
-    /// Fills `straight`, whose keypoints keep their order. Returns the slope of depth at each, in
-    /// metres a pixel across and down, or NaN where it is not on a smooth surface. `other_work` is
-    /// done meanwhile, if the device allows that.
+    /// Fills `deskewed`, whose keypoints keep their order. Returns the depth gradient at each, in
+    /// metres per pixel across and down, or NaN where the surface is not smooth. It also calls
+    /// `other_work`: concurrently, if the device can.
     fn run(
         &mut self,
         frame: &Frame<D>,
         pyramid: &Pyramid<D>,
-        sweep: &ShutterMotion,
-        straight: &mut Frame<D>,
+        motion: &ShutterMotion,
+        deskewed: &mut Frame<D>,
         other_work: impl FnOnce(),
     ) -> Result<&[[f32; 2]]>;
 }

@@ -1,4 +1,4 @@
-//! The filters' measurements on the GPU.
+//! Verification on the GPU: RANSAC, the Kabsch refit, and the dense comparison.
 
 use super::Verifier;
 use crate::geometry::DepthNoise;
@@ -7,11 +7,11 @@ use crate::vision::frame::Grids;
 use crate::vision::pair::MAX_MATCHES;
 use bytemuck::{Pod, Zeroable};
 
-/// As in `verify.cu`.
-const COMPARE_THREADS: usize = 256;
+// These two equal the constants of `verify.cu`.
+const DENSE_THREADS: usize = 256;
 const HYPOTHESES: usize = 128;
-/// So few that a block's sums of squared intensities fit 32 bits.
-const MOST_PIXELS_PER_THREAD: usize = 16;
+/// Keeps a block's sums of squared intensities within 32 bits.
+const MAX_PIXELS_PER_THREAD: usize = 16;
 
 /// What the kernels read of the [`Verifier`]. Twin of `VerifyParams` in `verify.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -44,16 +44,16 @@ impl From<&Verifier> for VerifyParams {
     }
 }
 
-/// Room for a `Guess` of `verify.cu`.
-type Guess = [u32; 13];
+/// Room for a `Hypothesis` of `verify.cu`.
+type Hypothesis = [u32; 13];
 
 pub(crate) struct VerifyKernels {
     params: VerifyParams,
     multiprocessors: usize,
-    guesses: DeviceArray<[Guess; HYPOTHESES]>,
-    score: Kernel,
-    fit: Kernel,
-    compare: Kernel,
+    hypotheses: DeviceArray<[Hypothesis; HYPOTHESES]>,
+    score_hypotheses: Kernel,
+    refit_best: Kernel,
+    verify_dense: Kernel,
 }
 
 impl VerifyKernels {
@@ -62,14 +62,14 @@ impl VerifyKernels {
         Ok(Self {
             params: verifier.into(),
             multiprocessors: gpu.multiprocessors(),
-            guesses: DeviceArray::zeroed(gpu, capacity)?,
-            score: kernel("score")?.early(),
-            fit: kernel("fit")?.early(),
-            compare: kernel("compare")?.early(),
+            hypotheses: DeviceArray::zeroed(gpu, capacity)?,
+            score_hypotheses: kernel("score_hypotheses")?.early(),
+            refit_best: kernel("refit_best")?.early(),
+            verify_dense: kernel("verify_dense")?.early(),
         })
     }
 
-    /// Queues filling in the rigid and dense measurements of each pair.
+    /// Queues the kernels that fill in the rigid and dense measurements of each pair.
     ///
     /// # Safety
     /// `views` must hold the source and `pairs` targets, within the capacity, and
@@ -81,21 +81,28 @@ impl VerifyKernels {
         views: DevicePtr,
         results: DevicePtr,
     ) -> Result<(), GpuError> {
-        // A small batch spreads each pair over the idle multiprocessors. The sums are integers.
-        let spare = self.multiprocessors.div_ceil(pairs);
-        let shares =
-            Launch { grid: [1 << spare.min(8).ilog2(), pairs, 1], block: [MAX_MATCHES, 1] };
-        let blocks = self.params.grids.thumbnail.size().area().div_ceil(COMPARE_THREADS);
-        let parts = (2 * spare).clamp(blocks.div_ceil(MOST_PIXELS_PER_THREAD), blocks);
-        let both_ways = Launch { grid: [parts, pairs, 2], block: [COMPARE_THREADS, 1] };
+        // A small batch spreads each pair over the idle multiprocessors. The sums are integers, so
+        // the result does not depend on the split.
+        let blocks_per_pair = self.multiprocessors.div_ceil(pairs);
+        let scoring = Launch {
+            grid: [1 << blocks_per_pair.min(8).ilog2(), pairs, 1],
+            block: [MAX_MATCHES, 1],
+        };
+        let blocks = self.params.grids.thumbnail.size().area().div_ceil(DENSE_THREADS);
+        let parts = (2 * blocks_per_pair).clamp(blocks.div_ceil(MAX_PIXELS_PER_THREAD), blocks);
+        let both_ways = Launch { grid: [parts, pairs, 2], block: [DENSE_THREADS, 1] };
         let params = self.params;
-        let guesses = self.guesses.ptr();
+        let hypotheses = self.hypotheses.ptr();
         // SAFETY: the arguments are those in verify.cu, and the caller vouches for the buffers.
         unsafe {
-            stream.launch(&self.score, shares, args![params, views, results, guesses])?;
+            stream.launch(
+                &self.score_hypotheses,
+                scoring,
+                args![params, views, results, hypotheses],
+            )?;
             let per_pair = Launch::blocks(pairs, MAX_MATCHES);
-            stream.launch(&self.fit, per_pair, args![params, views, guesses, results])?;
-            stream.launch(&self.compare, both_ways, args![params, views, results])
+            stream.launch(&self.refit_best, per_pair, args![params, views, hypotheses, results])?;
+            stream.launch(&self.verify_dense, both_ways, args![params, views, results])
         }
     }
 }

@@ -1,13 +1,14 @@
-//! The three filters of an image pair, after BundleFusion (Dai et al. 2017).
+//! Geometric verification of an image pair, by the three filters of BundleFusion (Dai et al. 2017).
 //!
-//! 1. Rigid: three-point hypotheses are scored in parallel, and the best is refitted (Kabsch). Its
-//!    inliers must be many, and not lie along a line.
-//! 2. Area: they must span some surface in at least one of the frames.
-//! 3. Dense: warped into each other, the thumbnails must overlap, must not put a surface where the
-//!    other saw empty space, and must look alike. Masked pixels are left out.
+//! 1. Rigid: RANSAC scores three-point hypotheses in parallel, and the best is refitted to its
+//!    inliers by Kabsch. There must be enough inliers, and they must not be collinear.
+//! 2. Area: the inliers must span enough surface in at least one of the frames.
+//! 3. Dense: warped into each other, the thumbnails must overlap, must not put a surface into the
+//!    other's free space, and must correlate in intensity. Pixels masked as moving are left out.
 //!
-//! A backend only measures; the verdict is made here, once. Fits are summed in `f64`, so the
-//! backends agree to the rounding of their `f32` results.
+//! RANSAC's samples come from a hash, so they are the same in every run. A backend only measures,
+//! and the verdict is made here. Fits are summed in `f64`, so the backends agree to the rounding of
+//! their `f32` results.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -23,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 settings! {
-    /// Which image pairs are believed.
+    /// The thresholds of geometric verification: RANSAC's inlier gates, and the filters' limits.
     #[repr(C)] // Only because it was released so: nothing reads the layout.
     VerifySettings in "verify" {
         gate_floor_m: f32 = 0.001..=1.0,
@@ -41,7 +42,9 @@ settings! {
     }
 }
 
+/// The number of RANSAC samples.
 const HYPOTHESES: u32 = 128;
+/// How often the best hypothesis is refitted to its inliers.
 const REFITS: usize = 2;
 
 /// The cameras, the noise and the thresholds with which pairs are verified.
@@ -52,28 +55,28 @@ pub(crate) struct Verifier {
     pub noise: NoiseSettings,
 }
 
-/// A test that an image pair must pass, in the order in which they are made.
+/// A test that an image pair must pass, in the order in which the tests are applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Filter {
     /// Enough descriptors match.
     Matches,
-    /// Enough of the matches agree on one rigid motion.
+    /// Enough of the matches are RANSAC inliers of one rigid motion.
     Rigid,
-    /// Those do not lie along a line.
+    /// The inliers are not collinear.
     Conditioning,
-    /// They span enough surface.
+    /// The inliers span enough surface.
     Area,
     /// The thumbnails overlap.
     Overlap,
-    /// Neither thumbnail has much surface where the other saw none.
+    /// Neither thumbnail has much surface in the other's free space.
     Conflict,
-    /// The thumbnails look alike.
+    /// The thumbnails' intensities correlate.
     Correlation,
 }
 
 impl Filter {
-    /// What it measures, in words, and the decimals worth showing.
+    /// The name of the filter's measurement, and the decimals worth showing.
     #[doc(hidden)]
     pub fn measure(self) -> (&'static str, usize) {
         match self {
@@ -87,7 +90,7 @@ impl Filter {
         }
     }
 
-    /// The setting that holds its limit.
+    /// The key of the setting that holds the filter's limit.
     pub fn setting(self) -> &'static str {
         match self {
             Self::Matches | Self::Rigid => "verify.min_inliers",
@@ -99,7 +102,7 @@ impl Filter {
         }
     }
 
-    /// Whether its limit is the most that passes, and not the least.
+    /// Whether the filter's limit is a maximum, rather than a minimum.
     #[doc(hidden)]
     pub fn is_ceiling(self) -> bool {
         matches!(self, Self::Conditioning | Self::Conflict)
@@ -110,30 +113,30 @@ impl Filter {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Check {
-    /// Which it is.
+    /// The filter that was applied.
     pub filter: Filter,
-    /// What it measured.
+    /// The measured value.
     pub value: f32,
-    /// What it allows.
+    /// The filter's limit.
     pub limit: f32,
 }
 
 impl Check {
-    /// NaN does not.
+    /// Whether the value is within the limit. NaN never is.
     pub fn passes(&self) -> bool {
         if self.filter.is_ceiling() { self.value <= self.limit } else { self.value >= self.limit }
     }
 }
 
-/// Why an image pair was not believed.
+/// Why an image pair was rejected.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rejection {
-    /// The first test that it failed.
+    /// The first filter that the pair failed.
     pub filter: Filter,
-    /// What that measured.
+    /// The measured value.
     pub value: f32,
-    /// What it would have allowed.
+    /// The filter's limit.
     pub limit: f32,
 }
 
@@ -146,13 +149,14 @@ impl fmt::Display for Rejection {
 }
 
 impl VerifySettings {
-    /// Whether a pair passes the stricter tests for joining two distant places.
+    /// Whether a pair passes the stricter dense tests of a loop closure.
     pub(crate) fn is_convincing(&self, dense: &DenseSums) -> bool {
         dense.conflict() <= self.max_loop_conflict
             && dense.correlation() >= self.min_loop_correlation
     }
 
-    /// The tests of a pair with `matches` matches, as far as anything was measured.
+    /// The checks of a pair with `matches` matches. They end early if there were too few matches or
+    /// inliers, since nothing further was measured then.
     pub(crate) fn checks(
         &self,
         matches: u32,
@@ -173,7 +177,7 @@ impl VerifySettings {
         measured.map(|(filter, value, limit)| Check { filter, value, limit })
     }
 
-    /// The first of those that it fails.
+    /// Rejects a pair by the first of its [`Self::checks`] that fails.
     pub(crate) fn judge(
         &self,
         matches: u32,
@@ -187,7 +191,7 @@ impl VerifySettings {
     }
 }
 
-/// Random bits that depend on `value` alone, by multiplying and folding.
+/// A multiply-xorshift hash: pseudo-random bits that depend on `value` alone. Twin of `hash.cuh`.
 pub(crate) fn hash(value: u32) -> u32 {
     let mut bits = value.wrapping_add(1).wrapping_mul(0x9e37_79b1);
     bits = (bits ^ bits >> 15).wrapping_mul(0x85eb_ca6b);

@@ -1,4 +1,4 @@
-//! Dense verify on the CPU: what one thumbnail's pixels meet in another.
+//! Dense verification on the CPU: warps one thumbnail into another, and compares depth and normals.
 
 use super::{DenseSums, Verifier};
 use crate::geometry::Rigid;
@@ -6,34 +6,35 @@ use crate::image::Image;
 use crate::vision::frame::{Odds, Texel};
 use crate::vision::simd::*;
 
-/// A thumbnail, with its mask on the dense grid.
+/// A thumbnail, with its motion mask on the dense grid.
 #[derive(Clone, Copy)]
 pub(crate) struct Thumbnail<'a> {
     pub texels: &'a [Texel],
     pub odds: &'a [Odds],
 }
 
-/// What a thumbnail's pixel meets in another.
+/// How a warped pixel compares with the pixel that it projects to.
 #[derive(Clone, Copy)]
 pub(crate) enum Meeting {
     NoDepth,
-    /// Either is masked, or the other has no depth.
+    /// Either pixel is masked as moving, or the other pixel has no depth.
     LeftOut,
-    /// It leaves the view, or is hidden.
+    /// The pixel leaves the other view, or is occluded there.
     Unseen,
+    /// The pixel lies in the other view's free space, or the normals are opposed.
     Conflicts,
-    /// With its own intensity, and the other's.
+    /// Depths and normals agree. It holds the pixel's intensity and the other pixel's.
     Agrees([u8; 2]),
 }
 
 /// The [`Meeting`]s of sixteen pixels.
-struct Meetings<S: Simd> {
+struct LaneComparisons<S: Simd> {
     has_depth: Flags<S>,
-    /// Not left out.
+    /// The pixels that have depth and are not left out.
     tested: Flags<S>,
     conflicts: Flags<S>,
     agrees: Flags<S>,
-    /// Zero unless they agree.
+    /// The intensities on both sides, or zero where the pixels do not agree.
     intensities: [Ints<S>; 2],
 }
 
@@ -45,7 +46,7 @@ pub(crate) struct Warp<'a> {
 }
 
 impl Warp<'_> {
-    /// Adds what it meets to `sums`, whose source is the second thumbnail if `swapped`.
+    /// Adds the comparisons to `sums`, whose source is the second thumbnail if `swapped`.
     pub(super) fn add_to(&self, sums: &mut DenseSums, swapped: bool) {
         let size = self.verifier.grids.thumbnail.size();
         let [own, other, own_squared, other_squared, product] = on_simd!(simd => {
@@ -53,11 +54,11 @@ impl Warp<'_> {
             let mut moments = [simd.ints(0); 5];
             for y in 0..size.height {
                 for x in (0..size.width).step_by(LANES) {
-                    let met = self.meet(simd, [x, y]);
-                    sums.tested += u64::from(met.tested.to_bitmask().count_ones());
-                    sums.conflicting += u64::from(met.conflicts.to_bitmask().count_ones());
-                    sums.agreeing += u64::from(met.agrees.to_bitmask().count_ones());
-                    let [a, b] = met.intensities;
+                    let compared = self.compare(simd, [x, y]);
+                    sums.tested += u64::from(compared.tested.to_bitmask().count_ones());
+                    sums.conflicting += u64::from(compared.conflicts.to_bitmask().count_ones());
+                    sums.agreeing += u64::from(compared.agrees.to_bitmask().count_ones());
+                    let [a, b] = compared.intensities;
                     for (moment, &term) in moments.iter_mut().zip(&[a, b, a * a, b * b, a * b]) {
                         *moment += term;
                     }
@@ -74,19 +75,19 @@ impl Warp<'_> {
         sums.product += product;
     }
 
-    /// What each pixel meets.
+    /// The comparison of each pixel, for the inspector.
     pub fn picture(&self) -> Image<Meeting> {
         let size = self.verifier.grids.thumbnail.size();
         let mut picture = Image::filled(size, Meeting::NoDepth);
         for (y, row) in picture.pixels_mut().chunks_mut(size.width).enumerate() {
             on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(row.chunks_mut(LANES)) {
-                let met = self.meet(simd, [x, y]);
-                for lane in set_bits(met.has_depth.to_bitmask()) {
-                    out[lane] = if met.agrees.test(lane) {
-                        Meeting::Agrees(met.intensities.map(|grey| grey[lane] as u8))
-                    } else if met.conflicts.test(lane) {
+                let compared = self.compare(simd, [x, y]);
+                for lane in set_bits(compared.has_depth.to_bitmask()) {
+                    out[lane] = if compared.agrees.test(lane) {
+                        Meeting::Agrees(compared.intensities.map(|grey| grey[lane] as u8))
+                    } else if compared.conflicts.test(lane) {
                         Meeting::Conflicts
-                    } else if met.tested.test(lane) {
+                    } else if compared.tested.test(lane) {
                         Meeting::Unseen
                     } else {
                         Meeting::LeftOut
@@ -98,9 +99,10 @@ impl Warp<'_> {
     }
 
     #[inline(always)]
-    fn meet<S: Simd>(&self, simd: S, [x, y]: [usize; 2]) -> Meetings<S> {
+    fn compare<S: Simd>(&self, simd: S, [x, y]: [usize; 2]) -> LaneComparisons<S> {
         let Self { verifier: Verifier { grids, settings, noise }, views: [from, to], .. } = self;
-        let (camera, width) = (&grids.thumbnail, grids.thumbnail.size().width);
+        let camera = &grids.thumbnail;
+        let width = camera.size().width;
         let own = Texels::load(simd, &from.texels[y * width + x..(y + 1) * width]);
         let masked =
             Texels::masked(simd, &from.odds[2 * (y * grids.dense.size().width + x)..], true);
@@ -108,20 +110,20 @@ impl Warp<'_> {
         let point = Points::of_row(camera, [x, y], own.depth_m).moved(self.to_from_from);
         let ([u, v], inside) = point.nearest_pixels(camera, 0);
         let other = Texels::gather(to.texels, v * camera.width + u);
-        let is_still = gather_bytes(to.odds, (v * grids.dense.width + u) << 1).simd_le(0);
-        let usable = other.depth_m.simd_gt(0.0) & is_still;
+        let is_static = gather_bytes(to.odds, (v * grids.dense.width + u) << 1).simd_le(0);
+        let usable = other.depth_m.simd_gt(0.0) & is_static;
         let tested = has_depth & !masked & (usable | !inside);
 
         let gate_m =
             depth_sigma_m(&noise.depth(), point.z) * settings.gate_sigmas + settings.dense_floor_m;
-        let touching = (point.z - other.depth_m).abs().simd_le(gate_m);
-        let facing = own.normal().turned(self.to_from_from).dot(other.normal()).simd_ge(0.0);
-        let agrees = tested & inside & touching & facing;
+        let is_within_gate = (point.z - other.depth_m).abs().simd_le(gate_m);
+        let normals_agree = own.normal().turned(self.to_from_from).dot(other.normal()).simd_ge(0.0);
+        let agrees = tested & inside & is_within_gate & normals_agree;
         let in_free_space = (point.z + gate_m).simd_lt(other.free_m());
-        Meetings {
+        LaneComparisons {
             has_depth,
             tested,
-            conflicts: tested & inside & !agrees & (touching | in_free_space),
+            conflicts: tested & inside & !agrees & (is_within_gate | in_free_space),
             agrees,
             intensities: [
                 whole(only(agrees, own.intensity)).min(255),

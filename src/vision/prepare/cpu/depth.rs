@@ -1,20 +1,21 @@
-//! From raw depth to clean metres on the colour camera's undistorted grid.
+//! From raw depth to filtered metres on the colour camera's undistorted grid.
 
 use crate::geometry::{Pinhole, Size};
-use crate::vision::prepare::{CLEAN_RADIUS, DepthParams, Registration, Sensor};
+use crate::vision::prepare::{DepthParams, FILTER_RADIUS, Registration, Sensor};
 use crate::vision::simd::*;
 use fearless_simd::u16x16;
 use rayon::prelude::*;
 
 /// The fewest rows that are worth a thread.
-pub(super) const BAND: usize = 32;
-/// A missing depth before cleaning. It is near no other, and loses to any that is drawn over it.
+pub(super) const BAND_ROWS: usize = 32;
+/// A missing depth before filtering. It is near no other depth, and loses every z-buffer test.
 const MISSING_M: f32 = f32::INFINITY;
 
 /// Where each pixel's raw depth comes from.
-enum Origin {
+enum DepthSource {
     SamePixel,
-    /// The nearest sample, since blending would invent surfaces at edges. It may be out of range.
+    /// The index of the nearest raw pixel, which may be out of range. Interpolating would invent
+    /// surfaces at depth edges.
     Pixel(Vec<u32>),
     OtherCamera(Registration),
 }
@@ -22,13 +23,13 @@ enum Origin {
 pub(super) struct CpuDepth {
     params: DepthParams,
     camera: Pinhole,
-    origin: Origin,
-    /// Undistorted depth before cleaning, in a border of missing pixels.
+    source: DepthSource,
+    /// Undistorted depth before filtering, with a border of missing pixels.
     padded_m: Vec<f32>,
 }
 
 fn stride(width: usize) -> usize {
-    width.next_multiple_of(LANES) + 2 * CLEAN_RADIUS
+    width.next_multiple_of(LANES) + 2 * FILTER_RADIUS
 }
 
 impl CpuDepth {
@@ -39,50 +40,56 @@ impl CpuDepth {
             let inside = x >= 0.0 && y >= 0.0 && x < width as f32 && y < height as f32;
             if inside { y as u32 * width as u32 + x as u32 } else { u32::MAX }
         };
-        let origin = match (&sensor.registration, &sensor.lens) {
-            (Some(registration), _) => Origin::OtherCamera(registration.clone()),
-            (None, Some(lens)) => Origin::Pixel(lens.iter().map(nearest).collect()),
-            (None, None) => Origin::SamePixel,
+        let source = match (&sensor.registration, &sensor.lens) {
+            (Some(registration), _) => DepthSource::OtherCamera(registration.clone()),
+            (None, Some(lens)) => DepthSource::Pixel(lens.iter().map(nearest).collect()),
+            (None, None) => DepthSource::SamePixel,
         };
-        let padded_m = vec![MISSING_M; stride(width) * (height + 2 * CLEAN_RADIUS)];
-        Self { params: sensor.depth, camera, origin, padded_m }
+        let padded_m = vec![MISSING_M; stride(width) * (height + 2 * FILTER_RADIUS)];
+        Self { params: sensor.depth, camera, source, padded_m }
     }
 
     pub fn run(&mut self, raw: &[u16], depth_m: &mut [f32]) {
-        let Self { params, camera, origin, padded_m } = self;
+        let Self { params, camera, source, padded_m } = self;
         let Size { width, height } = camera.size();
-        let inside = &mut padded_m[CLEAN_RADIUS * (stride(width) + 1)..][..height * stride(width)];
-        if let Origin::OtherCamera(registration) = origin {
+        let inside = &mut padded_m[FILTER_RADIUS * (stride(width) + 1)..][..height * stride(width)];
+        if let DepthSource::OtherCamera(registration) = source {
             inside.fill(MISSING_M);
             on_simd!(simd => register(simd, raw, params, registration, camera, inside));
         } else {
-            let rows = inside.par_chunks_mut(stride(width)).enumerate().with_min_len(BAND);
+            let rows = inside.par_chunks_mut(stride(width)).enumerate().with_min_len(BAND_ROWS);
             rows.for_each(|(y, row)| {
-                rectify_row(raw, params, origin, y * width, &mut row[..width])
+                rectify_row(raw, params, source, y * width, &mut row[..width])
             });
         }
-        let rows = depth_m.par_chunks_mut(width).enumerate().with_min_len(BAND);
-        rows.for_each(|(y, row)| clean_row(&padded_m[y * stride(width)..], params, row));
+        let rows = depth_m.par_chunks_mut(width).enumerate().with_min_len(BAND_ROWS);
+        rows.for_each(|(y, row)| filter_row(&padded_m[y * stride(width)..], params, row));
     }
 }
 
-/// The first sixteen depths, and which of them are believed.
+/// The first sixteen depths in metres, and which of them are valid.
 #[inline(always)]
 fn metres<S: Simd>(simd: S, params: &DepthParams, raw: &[u16]) -> (Floats<S>, Flags<S>) {
     first_or!(let raw: &[_; LANES] = raw, 0);
     let (low, high) = u16x16::load_array_ref(simd, raw).widen();
     let raw = low.combine(high).cast_signed();
     let depth_m = float(raw) * params.metres_per_unit;
-    let believed = raw.simd_ne(i32::from(u16::MAX))
+    let is_valid = raw.simd_ne(i32::from(u16::MAX))
         & depth_m.simd_gt(0.0)
         & depth_m.simd_ge(params.min_m)
         & depth_m.simd_le(params.max_m);
-    (depth_m, believed)
+    (depth_m, is_valid)
 }
 
-fn rectify_row(raw: &[u16], params: &DepthParams, origin: &Origin, first: usize, out: &mut [f32]) {
+fn rectify_row(
+    raw: &[u16],
+    params: &DepthParams,
+    source: &DepthSource,
+    first: usize,
+    out: &mut [f32],
+) {
     on_simd!(simd => for (at, out) in (first..).step_by(LANES).zip(out.chunks_mut(LANES)) {
-        let (depth_m, believed) = if let Origin::Pixel(table) = origin {
+        let (depth_m, is_valid) = if let DepthSource::Pixel(table) = source {
             first_or!(let table: &[_; LANES] = table[at..], 0);
             let mut samples = [0; LANES];
             for (sample, &from) in samples.iter_mut().zip(table) {
@@ -92,18 +99,19 @@ fn rectify_row(raw: &[u16], params: &DepthParams, origin: &Origin, first: usize,
         } else {
             metres(simd, params, &raw[at..])
         };
-        store(believed.select(depth_m, simd.floats(MISSING_M)).to_array(), out);
+        store(is_valid.select(depth_m, simd.floats(MISSING_M)).to_array(), out);
     })
 }
 
-/// The first pixel that a depth at `centre` covers along an axis of `len`, and the one after its last.
+/// The first pixel that a depth at `centre` covers along an axis of `len`, and the one after its
+/// last.
 #[inline(always)]
 fn span<S: Simd>(centre: Floats<S>, reach_px: f32, len: i32) -> (Ints<S>, Ints<S>) {
     let (first, end) = ((centre - reach_px).ceil(), (centre + reach_px).floor() + 1.0);
     (whole(held(first, 0.0, len as f32)), whole(held(end, 0.0, len as f32)))
 }
 
-/// Draws each depth pixel into the colour camera, where the nearest wins.
+/// Splats each depth pixel into the colour camera, with a z-buffer.
 #[inline(always)]
 fn register<S: Simd>(
     simd: S,
@@ -115,7 +123,9 @@ fn register<S: Simd>(
 ) {
     // Writes are queued and then made in one loop, whose end is the only branch to mispredict.
     const QUEUE: usize = 512;
-    let (mut places, mut depths_m, mut queued) = ([0; QUEUE + LANES], [0.0; QUEUE + LANES], 0);
+    let mut places = [0; QUEUE + LANES];
+    let mut depths_m = [0.0; QUEUE + LANES];
+    let mut queued = 0;
     let mut draw = |places: &[i32], depths_m: &[f32]| {
         for (&place, &depth_m) in places.iter().zip(depths_m) {
             let kept_m = &mut out_m[place as usize];
@@ -124,14 +134,16 @@ fn register<S: Simd>(
     };
     let stride = stride(camera.size().width) as i32;
     for (raw, rays) in raw.chunks(LANES).zip(registration.rays.chunks(LANES)) {
-        let ((z, believed), [x, y]) = (metres(simd, params, raw), simd.load_pairs(rays));
+        let (z, is_valid) = metres(simd, params, raw);
+        let [x, y] = simd.load_pairs(rays);
         let point = Points { x: x * z, y: y * z, z }.moved(&registration.colour_from_depth);
         let [u, v] = point.projected(camera);
         let (left, right) = span(u, registration.reach_px, camera.width);
         let (mut row, bottom) = span(v, registration.reach_px, camera.height);
-        let drawn = believed & point.z.simd_gt(0.0) & left.simd_lt(right);
+        let drawn = is_valid & point.z.simd_gt(0.0) & left.simd_lt(right);
         while (drawn & row.simd_lt(bottom)).any_true() {
-            let (mut column, mut covered) = (left, drawn & row.simd_lt(bottom));
+            let mut column = left;
+            let mut covered = drawn & row.simd_lt(bottom);
             while covered.any_true() {
                 (row * stride + column)
                     .compress(covered)
@@ -150,13 +162,14 @@ fn register<S: Simd>(
     draw(&places[..queued], &depths_m);
 }
 
-/// Averages the neighbours on a pixel's own surface, and drops it if they are few. `padded_m`
-/// starts at the first of them.
-fn clean_row(padded_m: &[f32], params: &DepthParams, out: &mut [f32]) {
-    const SIDE: usize = 2 * CLEAN_RADIUS + 1;
-    let (stride, needed) = (stride(out.len()), params.min_support * (SIDE * SIDE) as f32);
+/// Replaces each depth by the mean of the neighbours on its surface, and drops it if they are few.
+/// `padded_m` starts at the top left of the first pixel's window.
+fn filter_row(padded_m: &[f32], params: &DepthParams, out: &mut [f32]) {
+    const SIDE: usize = 2 * FILTER_RADIUS + 1;
+    let stride = stride(out.len());
+    let needed = params.min_support * (SIDE * SIDE) as f32;
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
-        let centre = simd.load(padded_m, CLEAN_RADIUS * (stride + 1) + x);
+        let centre = simd.load(padded_m, FILTER_RADIUS * (stride + 1) + x);
         let gate_m = depth_sigma_m(&params.noise, centre) * params.same_surface_sigmas;
         let (mut sum, mut count) = (simd.floats(0.0), simd.floats(0.0));
         for j in 0..SIDE {
@@ -164,7 +177,8 @@ fn clean_row(padded_m: &[f32], params: &DepthParams, out: &mut [f32]) {
             for i in 0..SIDE {
                 let other = simd.load(row, i);
                 let near = (other - centre).abs().simd_le(gate_m);
-                (sum, count) = (near.select(sum + other, sum), near.select(count + 1.0, count));
+                sum = near.select(sum + other, sum);
+                count = near.select(count + 1.0, count);
             }
         }
         store(only(centre.simd_lt(MISSING_M) & count.simd_ge(needed), sum / count).to_array(), out);

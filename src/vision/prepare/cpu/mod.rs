@@ -10,7 +10,7 @@ use crate::vision::frame::{Exposure, Frame, Layout};
 use crate::vision::pyramid::{self, Level, Pyramid};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
 use crate::vision::simd::*;
-use depth::{BAND, CpuDepth};
+use depth::{BAND_ROWS, CpuDepth};
 use rayon::prelude::*;
 
 pub(crate) struct CpuPrepare {
@@ -18,7 +18,7 @@ pub(crate) struct CpuPrepare {
     depth: CpuDepth,
     sift: CpuSift,
     lens: Option<Vec<[f32; 2]>>,
-    /// Intensity as the lens shows it.
+    /// The intensity before undistortion.
     distorted: Vec<f32>,
 }
 
@@ -40,10 +40,11 @@ impl Prepare<Cpu> for CpuPrepare {
         frame: &mut Frame<Cpu>,
     ) -> Result<()> {
         let Self { layout, depth, lens, distorted, .. } = self;
-        let (size, finest) = (layout.grids.full.size(), layout.levels[0].range());
-        let (intensity, depth_m) =
-            (&mut pyramid.intensity[finest.clone()], &mut pyramid.depth_m[finest]);
-        let band = BAND * size.width;
+        let size = layout.grids.full.size();
+        let finest = layout.levels[0].range();
+        let intensity = &mut pyramid.intensity[finest.clone()];
+        let depth_m = &mut pyramid.depth_m[finest];
+        let band = BAND_ROWS * size.width;
         let grey = |out: &mut [f32]| {
             let bands = image.colour().pixels().par_chunks(band).zip(out.par_chunks_mut(band));
             bands.for_each(|(colour, out)| to_grey(colour, out));

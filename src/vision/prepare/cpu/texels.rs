@@ -6,7 +6,8 @@ use crate::vision::simd::*;
 
 /// `images` are intensity and depth, from the start of the level to the end of the pyramid.
 pub(super) fn fill_row(images: [&[f32]; 2], camera: &Pinhole, y: usize, out: &mut [Texel]) {
-    let ([intensity, depth_m], Size { width, height }) = (images, camera.size());
+    let [intensity, depth_m] = images;
+    let Size { width, height } = camera.size();
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
         let at = y * width + x;
         let packed = match y == 0 || y + 1 == height {
@@ -17,7 +18,7 @@ pub(super) fn fill_row(images: [&[f32]; 2], camera: &Pinhole, y: usize, out: &mu
     })
 }
 
-/// The 3x3 depths around sixteen pixels, by rows. What lies past a row's ends is not to be used.
+/// The 3x3 depths around sixteen pixels, by rows. Lanes past a row's ends are invalid.
 #[inline(always)]
 fn patch<S: Simd>(simd: S, depth_m: &[f32], at: usize, width: usize) -> [Floats<S>; 9] {
     let mut patch = [simd.floats(0.0); 9];
@@ -29,11 +30,13 @@ fn patch<S: Simd>(simd: S, depth_m: &[f32], at: usize, width: usize) -> [Floats<
     patch
 }
 
-/// The normal, by central differences and not across an edge, and the free depth.
+/// Packs each texel's normal and free-space depth. The normal is by central differences, and is
+/// zero at a depth edge.
 #[inline(always)]
 fn packed<S: Simd>(patch: [Floats<S>; 9], camera: &Pinhole, [x, y]: [usize; 2]) -> [Ints<S>; 2] {
     let [_, up, _, left, centre, right, _, down, _] = patch;
-    let (simd, mut nearest_m) = (centre.simd, centre);
+    let simd = centre.simd;
+    let mut nearest_m = centre;
     let column = simd.counting(x);
     let inside = column.simd_gt(0) & column.simd_lt(camera.width - 1) & centre.simd_gt(0.0);
     for &depth_m in &patch {

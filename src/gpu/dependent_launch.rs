@@ -1,9 +1,11 @@
-//! Starting a kernel while the one before it still runs, which Hopper and later cards can do.
+//! Programmatic dependent launch: on Hopper and later, a kernel can start while the previous one
+//! runs.
 //!
-//! Such a kernel calls `await_earlier` of `common.cuh` before it touches what that one does. The
-//! bindings are older than the driver's call for this, so it is looked up and its types are here.
+//! Such a kernel calls `await_earlier` of `common.cuh` before it touches the previous kernel's
+//! data. The bindings predate `cuLaunchKernelEx`, so it is looked up at run time and its types are
+//! declared here.
 
-use super::{Kernel, Launch};
+use super::Launch;
 use cust::sys::{self, CUfunction, CUfunction_attribute, CUresult, CUstream};
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -35,18 +37,20 @@ type LaunchKernelEx =
     unsafe extern "C" fn(*const Config, CUfunction, *mut *mut c_void, *mut *mut c_void) -> CUresult;
 
 #[derive(Clone, Copy)]
-pub(super) struct Early(LaunchKernelEx);
+pub(super) struct DependentLaunch(LaunchKernelEx);
 
-impl Kernel {
-    /// Lets each launch start early, if the driver can and the kernel was compiled to wait.
-    pub fn early(self) -> Self {
-        let (mut driver, mut compiled_for, mut address) = (0, 0, null_mut());
+impl DependentLaunch {
+    /// Returns `None` unless the driver supports it and `function` was compiled with the wait.
+    pub fn find(function: CUfunction) -> Option<Self> {
+        let mut driver = 0;
+        let mut compiled_for = 0;
+        let mut address = null_mut();
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION;
         // SAFETY: each call writes only its result, which stays zero if it fails. The address is
         // that of a function of this type, or null, which is `None`.
         let call = unsafe {
             sys::cuDriverGetVersion(&mut driver);
-            sys::cuFuncGetAttribute(&mut compiled_for, attribute, self.function);
+            sys::cuFuncGetAttribute(&mut compiled_for, attribute, function);
             if driver >= DRIVER_VERSION && compiled_for >= 90 {
                 sys::cuGetProcAddress(
                     c"cuLaunchKernelEx".as_ptr(),
@@ -57,13 +61,12 @@ impl Kernel {
             }
             std::mem::transmute::<*mut c_void, Option<LaunchKernelEx>>(address)
         };
-        Self { early: call.map(Early), ..self }
+        call.map(Self)
     }
-}
 
-impl Early {
     /// # Safety
-    /// As for [`super::Stream::launch`].
+    /// `arguments` must match the kernel's parameters, and what they address must outlive the
+    /// launch.
     pub unsafe fn launch(
         self,
         function: CUfunction,
