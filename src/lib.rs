@@ -3,13 +3,26 @@
 //! Camera axes are x right, y down, z forward. Lengths are metres, depth is z and 0 means missing,
 //! and the centre of the top-left pixel is (0, 0). A transform is named `target_from_source`.
 //!
-//! To track your own camera, begin at [`pipeline::Tracker`]; for a recording, at [`source::open`] and
-//! [`pipeline::run`].
+//! To track your own camera, begin at [`Tracker`]. It and the types that it needs are at the root.
+//! For a recording, see [`source::open`] and [`pipeline::run`].
+//!
+//! The library prints nothing. It logs through the `tracing` crate, if a subscriber is installed.
 //!
 //! What is documented here stays in later releases. Hidden items serve the program, and may change.
 
-/// The version whose types the API has.
+/// The version of nalgebra whose types are in the API.
 pub use nalgebra;
+
+#[doc(inline)]
+pub use {
+    geometry::{Calibration, Intrinsics, Pose, Size, Stamp},
+    image::{Image, RgbdImage},
+    pipeline::{
+        Estimate, FrameReport, Loss, MapEvent, Options, Outcome, PipelineError, PushError,
+        SavedMap, Settings, Tracker, Tracking,
+    },
+    vision::Backend,
+};
 
 // A folder imports only from those above it.
 mod util;
@@ -28,6 +41,12 @@ mod gpu;
 pub mod vision;
 
 mod map;
+
+mod estimator;
+
+mod loop_closure;
+
+mod tracking;
 
 mod dense;
 

@@ -1,49 +1,46 @@
-//! Which keyframe gives up its images when there are too many.
+//! Keyframe culling: which keyframe loses its images when there are too many.
 //!
-//! It stays in the graph, so the frames that follow it still do, but nothing is matched with it again.
+//! An evicted keyframe stays in the graph, so the frames that are anchored to it still follow it.
 
-use super::{FrameId, KeyId, Map};
+use super::edge::Edge;
+use super::event::MapEvent;
+use super::ids::{FrameId, KeyId};
+use super::store::Map;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-/// A keyframe that one of this many latest frames was placed by is in use.
+/// A keyframe is in use if one of this many latest frames was tracked against it.
 const IN_USE_FRAMES: usize = 100;
 
 impl Map {
-    /// Evicts those that a kept neighbour overlaps most, the oldest first among equals. One that is
-    /// in use goes only if all are.
-    pub(super) fn keep_to_budget(&mut self, now: FrameId) {
-        while self.evictable.len() > self.settings.max_keyframes {
-            let worth = |&key: &KeyId| {
-                let keyframe = &self.keyframes[key];
-                let in_use = keyframe.last_used.filter(|&frame| frame + IN_USE_FRAMES > now);
-                (in_use, std::cmp::Reverse(keyframe.redundancy.to_bits()))
-            };
-            let Some(key) = self.evictable.iter().copied().min_by_key(worth) else { return };
-            self.evict(key);
+    /// Notes that the source of `edge` was tracked against its target.
+    pub fn mark_used(&mut self, edge: &Edge) {
+        if let Some(target) = self.keyframe_of(edge.target) {
+            self.keyframes[target].last_used = Some(edge.source);
         }
     }
 
-    fn evict(&mut self, key: KeyId) {
-        self.evictable.remove(&key);
-        self.changed.push(key);
-        let edges = self.keyframes[key].edges.iter();
-        self.keyframes[key].edges =
-            edges.map(|edge| Arc::new(edge.reduced_to(&self.measurement(edge)))).collect();
-        self.keyframes[key].is_kept = false;
-        for neighbour in self.keyframes[key].neighbours.clone() {
-            self.rate(neighbour);
+    /// If the map is over `budget`, the most redundant keyframe, and the oldest among equals. One
+    /// that is in use is chosen only if all are.
+    pub fn next_to_evict(&self, budget: usize, now: FrameId) -> Option<KeyId> {
+        if self.evictable.len() <= budget {
+            return None;
         }
+        self.evictable.iter().copied().min_by_key(|&key| {
+            let keyframe = &self.keyframes[key];
+            let recent_use = keyframe.last_used.filter(|&frame| frame + IN_USE_FRAMES > now);
+            (recent_use, Reverse(keyframe.redundancy.to_bits()))
+        })
     }
 
-    /// Renews a keyframe's redundancy.
-    pub(super) fn rate(&mut self, key: KeyId) {
-        let own = &self.keyframes[key];
-        let kept = own.neighbours.iter().map(|&other| &self.keyframes[other]);
-        let overlaps = kept.filter(|other| other.is_kept).flat_map(|other| {
-            let (later, earlier) =
-                if other.frame > own.frame { (other, own) } else { (own, other) };
-            later.edges.iter().filter(|edge| edge.target == earlier.frame).map(|edge| edge.overlap)
-        });
-        self.keyframes[key].redundancy = overlaps.fold(0.0, f64::max);
+    /// Evicts a keyframe. `edges` replace its own, and should hold no residuals.
+    pub fn evict(&mut self, keyframe: KeyId, edges: Vec<Arc<Edge>>) {
+        self.evictable.remove(&keyframe);
+        self.keyframes[keyframe].edges = edges;
+        self.keyframes[keyframe].is_evicted = true;
+        for neighbour in self.keyframes[keyframe].neighbours.clone() {
+            self.update_redundancy(neighbour);
+        }
+        self.events.push(MapEvent::KeyframeEvicted { keyframe });
     }
 }

@@ -1,5 +1,15 @@
 //! Least squares over poses. It knows no images and owns no threads.
+//!
+//! A twist is a translation in metres followed by a rotation in radians.
 
+mod normal_equations;
 mod quadratic;
+mod robust;
+mod uncertainty;
 
+pub(crate) use normal_equations::NormalEquations;
 pub(crate) use quadratic::Quadratic;
+pub(crate) use robust::cauchy_weight;
+pub(crate) use uncertainty::{
+    LEVER_ARM_M, displacement_m, isotropic_covariance, isotropic_information,
+};

@@ -1,24 +1,31 @@
 //! A quadratic cost over one pose.
 
+use super::uncertainty::{isotropic_covariance, isotropic_information};
 use crate::geometry::{Pose, exp, log};
 use nalgebra::{Matrix6, Vector6};
 
-/// The cost `g.x + x.Hx / 2` of the pose `exp(x) * at`.
+/// The cost `g.x + x.Hx / 2` of the pose `exp(x) * at`. The Hessian H is the pose's information.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Quadratic {
+    /// The linearisation point.
     pub at: Pose,
     pub hessian: Matrix6<f64>,
     pub gradient: Vector6<f64>,
 }
 
 impl Quadratic {
-    /// The same cost, about a nearby pose.
+    /// A Gaussian prior with its mean `at`.
+    pub fn prior(at: Pose, information: Matrix6<f64>) -> Self {
+        Self { at, hessian: information, gradient: Vector6::zeros() }
+    }
+
+    /// The same cost, expanded about a nearby pose.
     pub fn about(&self, at: Pose) -> Self {
         let gradient = self.gradient + self.hessian * log(&(at * self.at.inverse()));
         Self { at, hessian: self.hessian, gradient }
     }
 
-    /// The same cost about its minimum, if it has one.
+    /// The same cost, expanded about its minimum if it has one.
     pub fn centred(&self) -> Self {
         let step = self.hessian.cholesky().map(|factor| -factor.solve(&self.gradient));
         step.map_or(*self, |step| self.about(exp(&step) * self.at))
@@ -27,9 +34,33 @@ impl Quadratic {
     pub fn weighted(&self, weight: f64) -> Self {
         Self { at: self.at, hessian: self.hessian * weight, gradient: self.gradient * weight }
     }
+
+    /// Inflates the covariance by S: H' = (I + H S)^-1 H. Neither H nor S need be invertible.
+    pub fn inflated(&self, covariance: &Matrix6<f64>) -> Self {
+        let inverse = (Matrix6::identity() + self.hessian * covariance).try_inverse();
+        self.scaled_by(inverse.unwrap_or_default())
+    }
+
+    /// Subtracts `excess` from each eigenvalue of the information, down to zero.
+    pub fn without_information(&self, excess: f64) -> Self {
+        let scale = isotropic_covariance(1.0).map(f64::sqrt);
+        let mut eigen = (scale * self.hessian * scale).symmetric_eigen();
+        eigen.eigenvalues.apply(|value| {
+            *value = if *value > excess.max(0.0) { 1.0 - excess / *value } else { 0.0 }
+        });
+        self.scaled_by(isotropic_information(1.0).map(f64::sqrt) * eigen.recompose() * scale)
+    }
+
+    fn scaled_by(&self, factor: Matrix6<f64>) -> Self {
+        Self {
+            at: self.at,
+            hessian: (factor * self.hessian).symmetric_part(),
+            gradient: factor * self.gradient,
+        }
+    }
 }
 
-/// The sum of both costs, about the first one's pose.
+/// The sum of both costs, about the first one's linearisation point.
 impl std::ops::Add for Quadratic {
     type Output = Self;
 

@@ -6,46 +6,40 @@
 //!                         +- map and mask, N-L --+  solver
 //! ```
 //!
-//! A replay waits when a channel is full, and each stage takes feedback at a fixed frame, so it
-//! repeats byte for byte whatever the load or the number of threads.
+//! [`Tracker`] takes frames that are pushed, and [`run`] pulls them from a source. A replay waits
+//! when a channel is full, and each stage takes feedback at a fixed frame, so it repeats byte for
+//! byte whatever the load or the number of threads.
 
-mod accumulate;
-mod candidates;
-mod capture;
-mod control;
-#[cfg(test)]
-mod faults;
-mod features;
-mod follow;
+// `stages` wraps each part of `crate::tracking` with its timing and its report. `runtime` has every
+// thread, channel and fixed lag.
+mod error;
 pub mod inspect;
-mod matching;
-mod messages;
+mod options;
 mod outcome;
-mod pair;
-mod prepare;
-mod relay;
 mod report;
-mod run;
-mod scene_flow;
+mod runtime;
 mod settings;
 mod setup;
+mod stages;
+mod standalone;
 mod tracker;
 
-pub use crate::map::MapSettings;
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
-pub use crate::util::settings::OutOfRange;
-pub(crate) use capture::decoders;
-pub use control::{Control, Pace, Stop};
-pub use features::{Feature, FeatureMatch, PairMatch, features, pair_match};
+pub use crate::map::{MapEvent, MapSettings};
+pub use crate::tracking::{Estimate, FlowUse, Loss, PairReport, Tracking, TrackingSettings};
+pub(crate) use crate::tracking::{Setup, StandaloneFrame};
 #[cfg(test)]
-pub(crate) use messages::{correspondences, inliers};
+pub(crate) use crate::tracking::{correspondences, inliers};
+pub use crate::util::settings::OutOfRange;
+pub use error::PipelineError;
+pub use options::Options;
 pub use outcome::{GraphEdge, Outcome, Segment};
-pub use pair::{PairFlow, Seed, pair_flow};
-pub use report::{
-    Estimate, FlowUse, FrameReport, Loss, PairReport, QueueDepths, Repeats, StageTimes, Tracking,
-};
-pub use run::{Options, PipelineError, run};
-pub use settings::{CaptureSettings, Change, Settings, SettingsError, TrackingSettings};
+pub use report::{FrameReport, QueueDepths, Repeats, StageTimes};
+pub(crate) use runtime::decoders;
+pub use runtime::{Control, Pace, Stop, run};
+pub use settings::{CaptureSettings, Change, Settings, SettingsError};
 pub use setup::check;
-pub(crate) use setup::{Setup, StandaloneFrame};
+pub use standalone::{
+    Feature, FeatureMatch, PairFlow, PairMatch, Seed, features, pair_flow, pair_match,
+};
 pub use tracker::{PushError, Tracker};

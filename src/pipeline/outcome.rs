@@ -1,11 +1,12 @@
 //! What is known when a run has ended.
 
-use super::PipelineError;
+use super::error::PipelineError;
 use super::inspect::Graph;
-use super::messages::Labels;
 use crate::eval::Trajectory;
-use crate::geometry::{Pose, Stamp};
-use crate::map::Map;
+use crate::geometry::{Pose, Stamp, adjoint};
+use crate::map::{Keyframe, Labels};
+use crate::source::camera::CameraReport;
+use crate::tracking::Mapper;
 use crate::vision::Timing;
 use nalgebra::Matrix6;
 use std::cmp::Reverse;
@@ -29,13 +30,13 @@ pub struct Segment {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct GraphEdge {
-    /// An index into the segment's keyframes.
+    /// The earlier keyframe, as an index into the segment's keyframes.
     pub target: usize,
-    /// Likewise.
+    /// The later keyframe, as such an index.
     pub source: usize,
     /// What was measured.
     pub target_from_source: Pose,
-    /// Of the twist (translation, then rotation) in `target_from_source * exp(twist)`.
+    /// The information of the twist (translation, then rotation) in `target_from_source * exp(twist)`.
     pub information: Matrix6<f64>,
 }
 
@@ -43,7 +44,7 @@ pub struct GraphEdge {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// Those with frames of this run: any in a saved map first, and then by their number of frames.
+    /// The segments with frames of this run: any in a saved map first, then the longest first.
     /// There are several if tracking was lost and never rejoined.
     pub segments: Vec<Segment>,
     /// The keyframes of all segments, in the order in which they were made.
@@ -52,59 +53,66 @@ pub struct Outcome {
     pub loops: usize,
     /// How many image pairs the solver found to be false.
     pub pruned_pairs: usize,
-    /// The camera's timing, as it was believed to be at the end.
+    /// The camera's timing, as calibrated by the end.
     pub timing: Timing,
-    /// The time that solving the whole map took at the end.
+    /// The time that optimising the whole map took at the end.
     pub last_solve: std::time::Duration,
     /// Whether a stop was requested, so that frames may be missing at the end.
     pub stopped: bool,
     /// What became of the camera's frames, if the source was live.
-    pub camera: Option<crate::source::camera::CameraReport>,
+    pub camera: Option<CameraReport>,
     /// Why the run ended early, if it failed. All else holds what was found until then.
     pub failure: Option<PipelineError>,
 }
 
 impl Outcome {
-    pub(super) fn new(map: &Map, labels: &Labels) -> Self {
-        let mut poses = BTreeMap::<usize, Vec<(Stamp, Pose)>>::new();
+    pub(super) fn of(mapper: &Mapper, labels: &Labels) -> Self {
+        let map = mapper.map();
         let loaded = labels.keyframes.partition_point(|label| label.is_loaded);
+        let mut poses = BTreeMap::<usize, Vec<(Stamp, Pose)>>::new();
         for (frame, &stamp) in labels.stamps.iter().enumerate().skip(loaded) {
-            if let Some(place) = map.place(frame) {
-                poses.entry(place.segment).or_default().push((stamp, place.world_from_camera));
+            if let Some(pose) = map.pose(frame) {
+                poses.entry(pose.segment).or_default().push((stamp, pose.world_from_camera));
             }
         }
-        let segment = |(segment, poses): (usize, Vec<(Stamp, Pose)>)| {
-            let keyframes: Vec<_> =
-                map.keyframes().iter().filter(|key| key.place.segment == segment).collect();
-            let index = |frame| keyframes.binary_search_by_key(&frame, |key| key.frame).ok();
-            let edges = map.edges().filter_map(|edge| {
-                let (target, source) = (index(edge.target)?, index(edge.source)?);
-                let cost = map.measurement(edge);
-                let carry = crate::geometry::adjoint(&cost.at);
-                Some(GraphEdge {
-                    target,
-                    source,
-                    target_from_source: cost.at,
-                    information: carry.tr_mul(&cost.hessian) * carry,
-                })
-            });
-            Segment {
-                id: segment,
-                trajectory: poses.into_iter().collect(),
-                keyframes: keyframes
-                    .iter()
-                    .map(|key| (labels.stamps[key.frame], key.place.world_from_camera))
-                    .collect(),
-                edges: edges.collect(),
-            }
-        };
+        let segment = |(id, poses)| Segment::of(mapper, labels, id, poses);
         let mut segments: Vec<Segment> = poses.into_iter().map(segment).collect();
         let saved: BTreeSet<_> =
-            map.keyframes()[..loaded].iter().map(|key| key.place.segment).collect();
+            map.keyframes()[..loaded].iter().map(|key| key.pose.segment).collect();
         segments.sort_by_key(|segment| {
             Reverse((saved.contains(&segment.id), segment.trajectory.poses().len()))
         });
-        let graph = Graph::of(map, labels);
-        Self { segments, graph, loops: map.loops(), pruned_pairs: map.pruned(), ..Self::default() }
+        Self {
+            segments,
+            graph: Graph::of(map, labels),
+            loops: mapper.loop_closer().loops(),
+            pruned_pairs: mapper.loop_closer().pruned_edges(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Segment {
+    fn of(mapper: &Mapper, labels: &Labels, id: usize, poses: Vec<(Stamp, Pose)>) -> Self {
+        let map = mapper.map();
+        let keyframes: Vec<&Keyframe> =
+            map.keyframes().iter().filter(|key| key.pose.segment == id).collect();
+        let index = |frame| keyframes.binary_search_by_key(&frame, |key| key.frame).ok();
+        let edges = map.edges().filter_map(|edge| {
+            let target = index(edge.target)?;
+            let source = index(edge.source)?;
+            let cost = mapper.model().as_gaussian_in(map, edge);
+            // The map's twists multiply on the left, and these on the right.
+            let jacobian = adjoint(&cost.at);
+            let information = jacobian.tr_mul(&cost.hessian) * jacobian;
+            Some(GraphEdge { target, source, target_from_source: cost.at, information })
+        });
+        let stamped = |key: &&Keyframe| (labels.stamps[key.frame], key.pose.world_from_camera);
+        Self {
+            id,
+            trajectory: poses.into_iter().collect(),
+            keyframes: keyframes.iter().map(stamped).collect(),
+            edges: edges.collect(),
+        }
     }
 }

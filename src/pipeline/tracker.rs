@@ -1,14 +1,17 @@
-//! Tracking frames that the caller pushes, as from a camera of their own.
+//! The way into the library: tracking frames from a camera of the caller's own.
 
-use super::{FrameReport, Options, Outcome, PipelineError, Settings, Stop, run};
+use super::error::PipelineError;
+use super::options::Options;
+use super::outcome::Outcome;
+use super::report::FrameReport;
+use super::runtime::{PushedRun, RunSpec};
+use super::settings::{CaptureSettings, Settings};
 use crate::geometry::{Calibration, Size, Stamp};
 use crate::image::RgbdImage;
-use crate::source::camera::CameraReport;
-use crate::source::{PendingFrame, Source, SourceInfo};
+use crate::source::PendingFrame;
 use crate::vision::Backend;
-use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
-use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
+use std::fmt;
+use std::path::Path;
 
 /// Why a frame was not taken. Unless tracking has stopped, the next one may be.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -17,7 +20,7 @@ pub enum PushError {
     /// Its images are not of the sizes that the tracker was started for.
     #[error("{0}; start another tracker for another size")]
     Size(String),
-    /// Its stamp, and that of the frame before, which it does not follow.
+    /// Its stamp, the first value, is not after that of the frame before, the second.
     #[error("the stamp {0} s is not after {1} s; push frames in the order of their stamps")]
     Stamp(Stamp, Stamp),
     /// A stage has failed.
@@ -25,39 +28,41 @@ pub enum PushError {
     Stopped,
 }
 
-type Thread = JoinHandle<Result<Outcome, PipelineError>>;
-
-/// The pipeline on threads of its own. Each frame that is pushed gets one report, in order.
-///
-/// The same frames give the same poses as a replay of them. With [`Options::realtime`] a push does
-/// not wait for tracking, and a frame that it has no time for is reported as dropped.
+/// Tracks an RGB-D camera and maps what it sees.
 ///
 /// ```
-/// use bundleflow::pipeline::{Options, Settings, Tracker};
-/// use bundleflow::{geometry::Size, synth::Scene, vision::Backend};
+/// use bundleflow::{Backend, Options, Settings, Size, Tracker};
 ///
-/// let camera = Scene::room().with_size(Size::new(320, 240));
-/// let (backend, settings) = (Backend::cpu(), Settings::default());
-/// let mut tracker =
-///     Tracker::start(camera.calibration(), camera.size(), &backend, &settings, Options::default())?;
+/// // A generated room stands in for your camera.
+/// let camera = bundleflow::synth::Scene::room().with_size(Size::new(320, 240));
+/// let mut tracker = Tracker::start(
+///     camera.calibration(),
+///     camera.size(),
+///     &Backend::cpu(),
+///     &Settings::default(),
+///     Options::default(),
+/// )?;
 /// for frame in 0..5 {
-///     tracker.push(camera.stamp(frame), camera.render(frame))?;
-///     let report = tracker.wait().ok_or("tracking has stopped")?;
-///     assert_eq!(report.tracking.state(), "tracked");
+///     let report = tracker.track(camera.stamp(frame), camera.render(frame))?;
+///     match report.tracking.estimate() {
+///         Some(estimate) => println!("{}", estimate.world_from_camera),
+///         None => println!("{}", report.tracking.reason().unwrap_or_default()),
+///     }
 /// }
 /// assert_eq!(tracker.finish().segments[0].trajectory.poses().len(), 5);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
+///
+/// [`track`](Self::track) gives the lowest latency. For the highest rate, [`push`](Self::push) frames
+/// and [`poll`](Self::poll) for their reports, so that the stages overlap. Either way the poses are
+/// those of a replay of the same frames. With [`Options::realtime`] a push never waits for tracking,
+/// and a frame that there is no time for is reported as dropped.
 pub struct Tracker {
-    calibration: Calibration,
-    size: Size,
-    /// Until the run is ended.
-    running: Option<(Sender<PendingFrame>, Thread)>,
-    reports: Receiver<FrameReport>,
+    spec: RunSpec,
+    /// It is `None` only if a reset could not start the next run.
+    run: Option<PushedRun>,
     last_stamp: Option<Stamp>,
     pushed: usize,
-    reported: usize,
 }
 
 impl Tracker {
@@ -70,77 +75,98 @@ impl Tracker {
         settings: &Settings,
         options: Options,
     ) -> Result<Self, PipelineError> {
-        let ((to_track, frames), (to_caller, reports)) = (bounded(1), unbounded());
-        let (ready, readiness) = bounded(1);
-        let mut source = Pushed {
-            info: SourceInfo::new("pushed frames", size, calibration),
-            is_live: options.realtime,
-            ready: Some(ready),
-            frames,
-            next: None,
-        };
-        let (backend, settings) =
-            (backend.clone(), Settings { capture: Default::default(), ..settings.clone() });
-        let work = move || {
-            let report = |report| drop(to_caller.send(report));
-            run(&mut source, &backend, &settings, options, &Stop::default(), report)
-        };
-        let thread = Builder::new().name("tracker".into()).spawn(work);
-        let mut tracker = Self {
-            calibration,
-            size,
-            running: Some((to_track, thread.map_err(PipelineError::Thread)?)),
-            reports,
-            last_stamp: None,
-            pushed: 0,
-            reported: 0,
-        };
-        match readiness.recv() {
-            Ok(()) => Ok(tracker),
-            Err(_) => Err(tracker.end().failure.unwrap_or(PipelineError::Panicked("tracker"))),
-        }
+        let settings = Settings { capture: CaptureSettings::default(), ..settings.clone() };
+        let spec = RunSpec { calibration, size, backend: backend.clone(), settings, options };
+        let run = PushedRun::start(spec.clone())?;
+        Ok(Self { spec, run: Some(run), last_stamp: None, pushed: 0 })
     }
 
-    /// Hands over a frame, whose colour was taken at `stamp`. Its report has the number of frames
-    /// pushed before it as its position.
+    /// Tracks a frame whose colour was taken at `stamp`, and returns its report.
+    ///
+    /// The reports of frames that were pushed before it are left for [`Self::poll`].
+    pub fn track(&mut self, stamp: Stamp, image: RgbdImage) -> Result<FrameReport, PushError> {
+        self.push(stamp, image)?;
+        let run = self.idle_run().ok_or(PushError::Stopped)?;
+        run.reports().take_newest().ok_or(PushError::Stopped)
+    }
+
+    /// Hands over a frame whose colour was taken at `stamp`, and waits only while the pipeline is
+    /// full. The position in its report is the number of frames before it.
     pub fn push(&mut self, stamp: Stamp, image: RgbdImage) -> Result<(), PushError> {
-        image.check_sizes(self.size, &self.calibration).map_err(PushError::Size)?;
-        if let Some(last) = self.last_stamp.filter(|&last| last >= stamp) {
+        image.check_sizes(self.spec.size, &self.spec.calibration).map_err(PushError::Size)?;
+        if let Some(last) = self.last_stamp
+            && last >= stamp
+        {
             return Err(PushError::Stamp(stamp, last));
         }
-        let (frames, _) = self.running.as_ref().ok_or(PushError::Stopped)?;
         let frame = PendingFrame::new(self.pushed, stamp, || Ok(image));
-        frames.send(frame).or(Err(PushError::Stopped))?;
-        (self.last_stamp, self.pushed) = (Some(stamp), self.pushed + 1);
+        if !self.run.as_ref().is_some_and(|run| run.push(frame)) {
+            return Err(PushError::Stopped);
+        }
+        self.last_stamp = Some(stamp);
+        self.pushed += 1;
         Ok(())
     }
 
-    /// The next report, if it is ready. Reports are kept until they are taken.
+    /// The next report of a pushed frame, if it is ready.
+    ///
+    /// Reports are kept until they are taken, up to 256 MiB of them, which is about two hours at
+    /// 30 Hz without masks. Past that the oldest are dropped, and [`Self::missed_reports`] counts them.
     pub fn poll(&mut self) -> Option<FrameReport> {
-        self.reports.try_recv().ok().inspect(|_| self.reported += 1)
+        self.run.as_ref()?.reports().take_oldest()
     }
 
     /// Waits for the next report. There is none if every frame has had its own, or a stage failed.
     pub fn wait(&mut self) -> Option<FrameReport> {
-        let is_owed = self.reported < self.pushed;
-        is_owed.then(|| self.reports.recv().ok())?.inspect(|_| self.reported += 1)
+        self.run.as_ref()?.reports().wait_for_any(self.pushed);
+        self.poll()
     }
 
-    /// Tracks the frames that are under way, solves the map, and saves it if the options ask for
-    /// that. Reports that were not taken are lost, so [`Self::wait`] for those first.
+    /// How many reports were dropped because too many had not been taken.
+    pub fn missed_reports(&self) -> usize {
+        self.run.as_ref().map_or(0, |run| run.reports().dropped())
+    }
+
+    /// Writes the map to `path`, once the frames that are under way have been tracked. It replaces
+    /// any file that is there, but may not be that of [`Options::map`].
+    ///
+    /// Tracking then goes on as if nothing had been saved, whether or not writing failed. The file
+    /// has the keyframes' present poses; only [`Options::save_map`] gets those of the last solve.
+    pub fn save_map(&mut self, path: impl AsRef<Path>) -> Result<(), PipelineError> {
+        self.idle_run().ok_or(PipelineError::Stopped)?.save_map(path.as_ref())
+    }
+
+    /// Ends the run as [`Self::finish`] does, returns its results, and begins another with the same
+    /// camera, settings and options. It also brings back a tracker that has stopped.
+    ///
+    /// The next frame is the first again: it may have any stamp, and starts a new map, or starts in
+    /// [`Options::map`]. The new run's map replaces the file of [`Options::save_map`].
+    ///
+    /// If the new run cannot start, the old one's results are lost and the tracker is stopped.
+    pub fn reset(&mut self) -> Result<Outcome, PipelineError> {
+        let outcome = self.end();
+        self.last_stamp = None;
+        self.pushed = 0;
+        self.run = Some(PushedRun::start(self.spec.clone())?);
+        Ok(outcome)
+    }
+
+    /// Tracks the frames that are under way, optimises the whole map, and saves it if the options
+    /// ask for that. Reports that were not taken are lost, so [`Self::wait`] for those first.
     ///
     /// Dropping the tracker does the same, but tells of no failure.
     pub fn finish(mut self) -> Outcome {
         self.end()
     }
 
+    /// The run, once it has reported every frame. It is `None` if the run stopped first.
+    fn idle_run(&self) -> Option<&PushedRun> {
+        self.run.as_ref().filter(|run| run.reports().wait_for_all(self.pushed))
+    }
+
     fn end(&mut self) -> Outcome {
-        let Some((frames, thread)) = self.running.take() else { return Outcome::default() };
-        drop(frames);
-        match thread.join().unwrap_or(Err(PipelineError::Panicked("tracker"))) {
-            Ok(outcome) => Outcome { camera: None, ..outcome },
-            Err(failure) => Outcome { failure: Some(failure), stopped: true, ..Outcome::default() },
-        }
+        let stopped = || Outcome { stopped: true, ..Outcome::default() };
+        self.run.take().map_or_else(stopped, PushedRun::finish)
     }
 }
 
@@ -150,35 +176,12 @@ impl Drop for Tracker {
     }
 }
 
-struct Pushed {
-    info: SourceInfo,
-    is_live: bool,
-    /// Told when the first frame is waited for, by when all that can fail at the start is done.
-    ready: Option<Sender<()>>,
-    frames: Receiver<PendingFrame>,
-    next: Option<PendingFrame>,
-}
-
-impl Source for Pushed {
-    fn info(&self) -> &SourceInfo {
-        &self.info
-    }
-
-    fn next_frame(&mut self) -> Option<PendingFrame> {
-        self.next.take().or_else(|| self.frames.recv().ok())
-    }
-
-    fn wait(&mut self, timeout: Duration) -> bool {
-        _ = self.ready.take().map(|ready| ready.send(()));
-        match self.next.take().map_or_else(|| self.frames.recv_timeout(timeout), Ok) {
-            Ok(frame) => self.next = Some(frame),
-            Err(RecvTimeoutError::Timeout) => return false,
-            Err(RecvTimeoutError::Disconnected) => {}
-        }
-        true
-    }
-
-    fn camera_report(&self) -> Option<CameraReport> {
-        self.is_live.then(CameraReport::default)
+impl fmt::Debug for Tracker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tracker")
+            .field("size", &self.spec.size)
+            .field("backend", &self.spec.backend)
+            .field("pushed", &self.pushed)
+            .finish_non_exhaustive()
     }
 }

@@ -116,13 +116,13 @@ impl SavedKeyframe {
 /// An edge of the pose graph: a relative pose and its information matrix.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SavedEdge {
-    pub(in crate::map) source: KeyId,
-    pub(in crate::map) target: KeyId,
-    pub(in crate::map) kind: Kind,
-    pub(in crate::map) overlap: f64,
-    pub(in crate::map) target_from_source: Pose,
+    pub source: KeyId,
+    pub target: KeyId,
+    pub kind: Kind,
+    pub overlap: f64,
+    pub target_from_source: Pose,
     /// The information of the twist in `exp(twist) * target_from_source`.
-    pub(in crate::map) information: Matrix6<f64>,
+    pub information: Matrix6<f64>,
 }
 
 fn upper_triangle() -> impl Iterator<Item = (usize, usize)> {

@@ -1,9 +1,10 @@
 use super::sections::{self, EDGE, HEAD, KEYFRAME, LAST, Tag, VIEW};
 use super::*;
+use crate::estimator::FactorModel;
 use crate::geometry::{Calibration, Intrinsics, NoiseSettings, Pinhole, Pose, Size, Stamp};
 use crate::image::{Image, RgbdImage};
-use crate::map::edge::Kind;
-use crate::map::{Map, MapSettings};
+use crate::map::{Kind, Map, MapSettings};
+use crate::tracking::Mapper;
 use crate::vision::align::{AlignSettings, Model};
 use crate::vision::device::Cpu;
 use crate::vision::frame::{Keypoint, Layout};
@@ -262,9 +263,10 @@ fn no_mutation_panics_a_reader_or_the_solver() {
                 view.upload(&Cpu, &layout).unwrap();
             }
         }
-        let mut map = Map::new(&settings, &model).unwrap();
-        map.load(&saved, false);
-        map.finish().unwrap();
+        let model = FactorModel { settings, align: model };
+        let mut mapper = Mapper::new(Map::load(&saved, false), model);
+        let solution = mapper.global_problem().unwrap().solve();
+        mapper.adopt_keyframes(solution);
     }
     assert!(opened > rounds / 10 && opened < rounds * 9 / 10, "{opened} opened");
 }

@@ -3,7 +3,7 @@
 use crate::geometry::Size;
 use serde::{Deserialize, Serialize};
 
-/// Stands in the first channel of a pixel that has no value.
+/// The first channel of a pixel that has no value holds this.
 const MISSING: i16 = i16::MIN;
 
 /// What a [`Field`] holds. Axes are the camera's: x right, y down, z forward.
@@ -16,7 +16,7 @@ pub enum Quantity {
     Normal,
     /// Each point's motion in metres since the frame before, as the moving camera sees it.
     SceneFlow,
-    /// The same without the camera's motion.
+    /// Scene flow without the camera's motion.
     ResidualFlow,
     /// Each pixel's motion since the frame before, in pixels of the image, where that is confident.
     /// Only a frame that needed optical flow has it.
@@ -28,7 +28,7 @@ pub enum Quantity {
 }
 
 impl Quantity {
-    /// All but that of a pair.
+    /// Every quantity but [`Self::Agreement`], which belongs to a pair.
     pub const OF_A_FRAME: &[Self] = &[
         Self::Depth,
         Self::Normal,
@@ -38,7 +38,7 @@ impl Quantity {
         Self::Moving,
     ];
 
-    /// The values at a pixel, and the step to which they are rounded.
+    /// The number of channels, and the step to which they are rounded.
     const fn layout(self) -> (usize, f32) {
         match self {
             Self::Depth => (1, 0.002),
@@ -66,7 +66,7 @@ pub enum Agreement {
 }
 
 impl Agreement {
-    /// From a value of [`Quantity::Agreement`].
+    /// Decodes a value of [`Quantity::Agreement`].
     pub fn from_value(value: f32) -> Self {
         match value as i16 {
             levels @ 0.. => Self::Agrees(levels as u8),
@@ -76,7 +76,7 @@ impl Agreement {
         }
     }
 
-    pub(super) fn value(self) -> f32 {
+    pub(in crate::pipeline) fn value(self) -> f32 {
         match self {
             Self::Agrees(levels) => levels.into(),
             Self::Conflicts => -1.0,
@@ -135,7 +135,8 @@ impl Field {
 
     /// The value at a pixel of its own grid, padded with zeros. `None` if there is none.
     pub fn at(&self, x: usize, y: usize) -> Option<[f32; 3]> {
-        let (index, unit) = (y * self.size.width + x, self.quantity.layout().1);
+        let index = y * self.size.width + x;
+        let (_, unit) = self.quantity.layout();
         let plane = |channel: usize| self.planes.get(channel * self.size.area() + index).copied();
         let is_known = x < self.size.width && y < self.size.height && plane(0)? != MISSING;
         is_known.then(|| [0, 1, 2].map(|channel| f32::from(plane(channel).unwrap_or(0)) * unit))

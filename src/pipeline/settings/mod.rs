@@ -12,6 +12,7 @@ pub use error::SettingsError;
 
 use crate::geometry::{Calibration, NoiseSettings};
 use crate::map::MapSettings;
+use crate::tracking::TrackingSettings;
 use crate::util::settings::{DEFAULT_TOML, settings};
 use crate::vision::{
     AlignSettings, DepthSettings, FlowSettings, FusionSettings, MatchSettings, MotionSettings,
@@ -27,29 +28,6 @@ settings! {
         end_frame: usize,
         stride: usize = 1..=1_000_000,
         stereo: bool,
-    }
-}
-
-settings! {
-    /// Which frames and keyframes a frame is matched with, and what happens when tracking fails.
-    TrackingSettings in "tracking" {
-        lag_frames: usize = 1..=8,
-        nearby_keyframes: usize = 1..=32,
-        alike_keyframes: usize = 0..=32,
-        searched_keyframes: usize = 0..=1024,
-        min_votes: u32 = 1..=128,
-        scene_flow: bool,
-        dense: bool,
-        crowd_share: f64 = 0.001..=100.0,
-        min_dense_overlap: f64 = 0.0..=1.0,
-        min_dense_fit: f64 = 0.0..=1.0,
-        flow_matches: bool,
-        flow_below_inliers: usize = 0..=512,
-        min_flow_inliers: u32 = 3..=512,
-        flow_seed: bool,
-        flow_seed_share: f32 = 0.0..=1.0,
-        max_predicted_s: f64 = 0.0..=60.0,
-        new_segment_after_frames: usize = 1..=1_000_000_000,
     }
 }
 

@@ -1,0 +1,34 @@
+//! A node of the pose graph, and how other frames are attached to one.
+
+use super::edge::Edge;
+use super::ids::{FrameId, KeyId};
+use super::pose::MapPose;
+use crate::geometry::Pose;
+use std::sync::Arc;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Keyframe {
+    pub frame: FrameId,
+    pub pose: MapPose,
+    /// The keyframe that it was tracked from. It follows that one until it is optimised itself.
+    pub parent: Option<KeyId>,
+    /// Whether it is the first of its segment. The optimiser holds it still, which fixes the gauge.
+    pub is_origin: bool,
+    /// Its edges to earlier keyframes.
+    pub edges: Vec<Arc<Edge>>,
+    /// The covisible keyframes: one entry for each edge, in either direction.
+    pub neighbours: Vec<KeyId>,
+    /// Whether it has lost its images to the budget. It stays in the graph, but cannot be matched.
+    pub is_evicted: bool,
+    /// Its largest overlap with a neighbour that has not been evicted.
+    pub(super) redundancy: f64,
+    /// The latest frame that was tracked against it, or else its own.
+    pub(super) last_used: Option<FrameId>,
+}
+
+/// A frame's pose, relative to a keyframe.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Anchor {
+    pub keyframe: KeyId,
+    pub key_from_camera: Pose,
+}

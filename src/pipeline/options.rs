@@ -1,0 +1,24 @@
+//! What a caller chooses about a run, apart from its settings.
+
+use crate::map::file::SavedMap;
+use std::path::PathBuf;
+
+/// How a run goes. Of these, only the map that it begins with changes what a replay finds.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Pace the frames by their stamps and drop those there is no time for, as with a camera.
+    /// No stage then waits for feedback, so the run does not repeat. A live camera implies it.
+    pub realtime: bool,
+    /// Put each frame's mask of what moves in its report.
+    pub masks: bool,
+    /// Put each frame's debug data in its report.
+    pub inspect: bool,
+    /// Begin anywhere in this map. Its file is only read.
+    pub map: Option<SavedMap>,
+    /// Leave that map as it is, and report no pose until the camera has been found in it.
+    pub localize_only: bool,
+    /// Write the map to this file, now and then and at the end, unless `localize_only` is set. It
+    /// replaces any file that is there, but may not be that of `map`.
+    pub save_map: Option<PathBuf>,
+}

@@ -1,0 +1,117 @@
+//! The accumulate stage with the threads that serve it: the solver's and the map saver's.
+
+use super::map_saver::MapSaver;
+use super::solver::Solver;
+use crate::map::MapEvent;
+use crate::pipeline::stages::{AccumulateStage, Matched, Reported};
+use crate::pipeline::{Options, Outcome, PipelineError};
+use crate::tracking::{Feedback, Setup, TrackedFrame};
+use crate::vision::backend::Methods;
+use crossbeam::channel::Sender;
+use parking_lot::Mutex;
+use std::path::Path;
+use std::time::Instant;
+
+pub(super) struct AccumulateWorker<M: Methods> {
+    pub stage: AccumulateStage<M>,
+    solver: Solver,
+    saver: Option<MapSaver<M>>,
+    to_match: Sender<Feedback<M>>,
+}
+
+impl<M: Methods> AccumulateWorker<M> {
+    /// A map that `is_saved_on_request` needs its keyframes' images even if the options name no file.
+    pub fn start(
+        setup: &Setup<M>,
+        options: &Options,
+        is_saved_on_request: bool,
+        to_match: Sender<Feedback<M>>,
+    ) -> Result<Self, PipelineError> {
+        let checkpoint_path = if options.localize_only { None } else { options.save_map.clone() };
+        let mut saver = None;
+        if checkpoint_path.is_some() || is_saved_on_request {
+            saver = Some(MapSaver::start(setup, checkpoint_path, options.map.clone())?);
+        }
+        let stage = AccumulateStage::new(setup, options)?;
+        Ok(Self { stage, solver: Solver::start(options.realtime)?, saver, to_match })
+    }
+
+    pub fn run(&mut self, matched: Matched<M>) -> Result<Reported<M>, PipelineError> {
+        let began = Instant::now();
+        let tracker = &mut self.stage.tracker;
+        let tracked = tracker.track(matched.frame)?;
+        self.solver.advance(&mut tracker.mapper, tracked.source.images.label.id)?;
+        let (events, feedback) = tracker.publish(&tracked);
+        // The match stage has gone once the last frame has passed it.
+        _ = self.to_match.send(feedback);
+        self.keep_keyframe_images(&tracked, &events);
+        Ok(self.stage.report(tracked, events, matched.notes, began)?)
+    }
+
+    /// Does the work that a frame's report need not wait for.
+    pub fn follow_up(&mut self) -> Result<(), PipelineError> {
+        self.stage.tracker.prepare_for_next()?;
+        self.saver.as_mut().map_or(Ok(()), |saver| saver.checkpoint_if_due(&self.stage.tracker))
+    }
+
+    /// Solves and saves the whole map.
+    pub fn finish(self) -> Outcome {
+        let Self { mut stage, mut solver, saver, to_match } = self;
+        // The match stage may be waiting for feedback.
+        drop(to_match);
+        let began = Instant::now();
+        let frames = stage.tracker.labels().stamps.len();
+        let solved = solver.finish(&mut stage.tracker.mapper, frames);
+        let last_solve = began.elapsed();
+        let saved = saver.map_or(Ok(()), |saver| saver.finish(&stage.tracker));
+        Outcome { failure: solved.and(saved).err(), last_solve, ..stage.outcome() }
+    }
+
+    fn keep_keyframe_images(&mut self, tracked: &TrackedFrame<M>, events: &[MapEvent]) {
+        let Some(saver) = &mut self.saver else { return };
+        for event in events {
+            match *event {
+                MapEvent::KeyframeAdded { keyframe, .. } => {
+                    let motion = self.stage.tracker.newest_shutter_motion();
+                    saver.add(keyframe, tracked.matched.prepared.image.clone(), motion);
+                }
+                MapEvent::KeyframeEvicted { keyframe } => saver.forget(keyframe),
+                MapEvent::KeyframeMoved { .. } | MapEvent::SegmentsMerged { .. } => {}
+            }
+        }
+    }
+}
+
+/// A worker that another thread can ask for the map between two frames. It is gone once the run ends.
+pub(super) struct SharedWorker<M: Methods>(Mutex<Option<AccumulateWorker<M>>>);
+
+impl<M: Methods> SharedWorker<M> {
+    pub fn new(worker: AccumulateWorker<M>) -> Self {
+        Self(Mutex::new(Some(worker)))
+    }
+
+    pub fn with<T>(
+        &self,
+        work: impl FnOnce(&mut AccumulateWorker<M>) -> Result<T, PipelineError>,
+    ) -> Result<T, PipelineError> {
+        work(self.0.lock().as_mut().ok_or(PipelineError::Stopped)?)
+    }
+
+    pub fn take(&self) -> Option<AccumulateWorker<M>> {
+        self.0.lock().take()
+    }
+}
+
+/// The map of a run that is under way, whatever its backend.
+pub(super) trait LiveMap: Send + Sync {
+    fn save_as(&self, path: &Path) -> Result<(), PipelineError>;
+}
+
+impl<M: Methods> LiveMap for SharedWorker<M> {
+    fn save_as(&self, path: &Path) -> Result<(), PipelineError> {
+        self.with(|worker| {
+            let saver = worker.saver.as_mut().expect("a run that hands out its map has a saver");
+            saver.save_as(&worker.stage.tracker, path)
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! A run on a thread of its own, whose frames the caller pushes.
+
+use super::accumulate::LiveMap;
+use super::control::Control;
+use super::report_queue::{BUDGET_BYTES, ReportQueue};
+use super::run::{Hooks, run_with_hooks};
+use super::supervisor::spawn_detached;
+use crate::geometry::{Calibration, Size};
+use crate::pipeline::{Options, Outcome, PipelineError, Settings};
+use crate::source::camera::CameraReport;
+use crate::source::{PendingFrame, Source, SourceInfo};
+use crate::vision::Backend;
+use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+const PANICKED: PipelineError = PipelineError::Panicked("tracker");
+
+/// All that a run is started with.
+#[derive(Debug, Clone)]
+pub(in crate::pipeline) struct RunSpec {
+    pub calibration: Calibration,
+    pub size: Size,
+    pub backend: Backend,
+    pub settings: Settings,
+    pub options: Options,
+}
+
+pub(in crate::pipeline) struct PushedRun {
+    frames: Sender<PendingFrame>,
+    reports: Arc<ReportQueue>,
+    map: Weak<dyn LiveMap>,
+    thread: JoinHandle<Result<Outcome, PipelineError>>,
+}
+
+impl PushedRun {
+    /// Returns once the run is ready for its first frame.
+    pub fn start(spec: RunSpec) -> Result<Self, PipelineError> {
+        let RunSpec { calibration, size, backend, settings, options } = spec;
+        let (frames, pushed) = bounded(1);
+        let (on_started, started) = bounded(1);
+        let reports = Arc::new(ReportQueue::new(BUDGET_BYTES));
+        let queue = ClosedOnDrop(reports.clone());
+        let thread = spawn_detached("tracker", move || {
+            let mut source = PushedSource {
+                info: SourceInfo::new("pushed frames", size, calibration),
+                is_live: options.realtime,
+                frames: pushed,
+                next: None,
+            };
+            let hooks = Hooks {
+                on_frame: &mut |report| queue.0.add(report),
+                on_start: Some(&|map| _ = on_started.send(map)),
+            };
+            run_with_hooks(&mut source, &backend, &settings, options, &Control::default(), hooks)
+        })?;
+        match started.recv() {
+            Ok(map) => Ok(Self { frames, reports, map, thread }),
+            Err(_) => Err(thread.join().ok().and_then(Result::err).unwrap_or(PANICKED)),
+        }
+    }
+
+    /// Waits while the pipeline is full. False if the run has stopped.
+    pub fn push(&self, frame: PendingFrame) -> bool {
+        self.frames.send(frame).is_ok()
+    }
+
+    pub fn reports(&self) -> &ReportQueue {
+        &self.reports
+    }
+
+    pub fn save_map(&self, path: &Path) -> Result<(), PipelineError> {
+        self.map.upgrade().ok_or(PipelineError::Stopped)?.save_as(path)
+    }
+
+    /// Tracks the frames that are under way, and ends the run.
+    pub fn finish(self) -> Outcome {
+        drop(self.frames);
+        match self.thread.join().unwrap_or(Err(PANICKED)) {
+            Ok(outcome) => Outcome { camera: None, ..outcome },
+            Err(failure) => Outcome { failure: Some(failure), stopped: true, ..Outcome::default() },
+        }
+    }
+}
+
+/// However the run's thread ends, nobody goes on waiting for its reports.
+struct ClosedOnDrop(Arc<ReportQueue>);
+
+impl Drop for ClosedOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+struct PushedSource {
+    info: SourceInfo,
+    is_live: bool,
+    frames: Receiver<PendingFrame>,
+    /// A frame that `wait` has received.
+    next: Option<PendingFrame>,
+}
+
+impl Source for PushedSource {
+    fn info(&self) -> &SourceInfo {
+        &self.info
+    }
+
+    fn next_frame(&mut self) -> Option<PendingFrame> {
+        self.next.take().or_else(|| self.frames.recv().ok())
+    }
+
+    fn wait(&mut self, timeout: Duration) -> bool {
+        match self.next.take().map_or_else(|| self.frames.recv_timeout(timeout), Ok) {
+            Ok(frame) => self.next = Some(frame),
+            Err(RecvTimeoutError::Timeout) => return false,
+            Err(RecvTimeoutError::Disconnected) => {}
+        }
+        true
+    }
+
+    fn camera_report(&self) -> Option<CameraReport> {
+        self.is_live.then(CameraReport::default)
+    }
+}

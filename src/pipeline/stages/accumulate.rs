@@ -1,0 +1,116 @@
+//! The accumulate stage: tracks each frame, which adds its residuals to the map, and reports it.
+
+use super::messages::{DebugBuffers, Notes, Reported};
+use crate::image::Image;
+use crate::map::{FrameId, MapEvent};
+use crate::pipeline::inspect::{Graph, Inspection};
+use crate::pipeline::{FrameReport, Options, Outcome, PipelineError, StageTimes};
+use crate::tracking::{FrameTracker, InitialMap, Setup, TrackedFrame};
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::frame::{Grids, Mask, probability};
+use std::sync::Arc;
+use std::time::Instant;
+
+/// A viewer gets the graph one frame later for each this many keyframes, so that the cost of
+/// copying it does not grow with the map.
+const KEYFRAMES_PER_SKIPPED_GRAPH: usize = 100;
+
+pub(in crate::pipeline) struct AccumulateStage<M: Methods> {
+    pub tracker: FrameTracker<M>,
+    device: M,
+    grids: Grids,
+    reports_masks: bool,
+    is_inspected: bool,
+    /// The frame at which a viewer last got the graph.
+    graph_frame: FrameId,
+    /// The map's revision at that frame.
+    graph_revision: usize,
+}
+
+impl<M: Methods> AccumulateStage<M> {
+    pub fn new(setup: &Setup<M>, options: &Options) -> std::result::Result<Self, PipelineError> {
+        let map = match &options.map {
+            Some(saved) => InitialMap::load::<PipelineError>(setup, saved, options.localize_only)?,
+            None if options.localize_only => return Err(PipelineError::NoMap),
+            None => InitialMap::empty(),
+        };
+        Ok(Self {
+            tracker: FrameTracker::new(setup, map)?,
+            device: setup.device.clone(),
+            grids: setup.layout.grids,
+            reports_masks: options.masks,
+            is_inspected: options.inspect,
+            graph_frame: 0,
+            graph_revision: 0,
+        })
+    }
+
+    /// The report of a frame that this stage `began` to work on then.
+    pub fn report(
+        &mut self,
+        frame: TrackedFrame<M>,
+        map_events: Vec<MapEvent>,
+        notes: Notes,
+        began: Instant,
+    ) -> Result<Reported<M>> {
+        let TrackedFrame { matched, source, .. } = &frame;
+        let label = source.images.label;
+        let mut report = FrameReport {
+            is_keyframe: self.tracker.mapper.map().keyframe_of(label.id).is_some(),
+            closed_loop: frame.closed_loop,
+            map_events,
+            keypoints: source.images.frame.found.len(),
+            pairs: matched.pairs.iter().map(|pair| pair.report).collect(),
+            optical_flow: matched.optical_flow.as_ref().map(|&(_, uses)| uses),
+            moving_share: source.moving_share,
+            repeats: notes.repeats,
+            mask: self
+                .reports_masks
+                .then(|| self.probabilities(&source.images.mask))
+                .transpose()?,
+            inspection: self.is_inspected.then(|| self.inspection(label.id)),
+            ..FrameReport::new(label.position, label.stamp, frame.tracking.clone())
+        };
+        let debug = self.is_inspected.then(|| self.debug_buffers(frame));
+        report.times = StageTimes { accumulate: began.elapsed(), ..notes.times };
+        report.latency = notes.began.elapsed();
+        Ok(Reported { report, debug, image_to_free: notes.image_to_free })
+    }
+
+    /// The results so far.
+    pub fn outcome(&self) -> Outcome {
+        let outcome = Outcome::of(&self.tracker.mapper, self.tracker.labels());
+        Outcome { timing: self.tracker.timing(), ..outcome }
+    }
+
+    fn probabilities(&self, mask: &Mask<M>) -> Result<Image<u8>> {
+        let odds = self.device.download(&mask.pixels)?;
+        let size = self.grids.dense.size();
+        Ok(Image::from_fn(size, |x, y| {
+            (255.0 * probability(odds[y * size.width + x])).round() as u8
+        }))
+    }
+
+    /// The part of a frame's debug data that only the map knows.
+    fn inspection(&mut self, frame: FrameId) -> Inspection {
+        let map = self.tracker.mapper.map();
+        let is_due =
+            frame >= self.graph_frame + map.keyframes().len() / KEYFRAMES_PER_SKIPPED_GRAPH;
+        let mut graph = None;
+        if is_due && self.graph_revision != map.revision() {
+            self.graph_frame = frame;
+            self.graph_revision = map.revision();
+            graph = Some(Arc::new(Graph::of(map, self.tracker.labels())));
+        }
+        let anchor = map.anchor(frame).map(|anchor| (anchor.keyframe, anchor.key_from_camera));
+        Inspection { anchor, graph, ..Inspection::default() }
+    }
+
+    fn debug_buffers(&self, frame: TrackedFrame<M>) -> DebugBuffers<M> {
+        let map = self.tracker.mapper.map();
+        let targets = frame.matched.pairs.iter().map(|pair| pair.target.label.id);
+        let keyframe_targets = targets.filter(|&id| map.keyframe_of(id).is_some()).collect();
+        DebugBuffers { frame, keyframe_targets }
+    }
+}

@@ -1,0 +1,194 @@
+//! The way of a matched frame to its pose and into the map.
+
+use super::deskew::Deskewer;
+use super::frames::{Feedback, FinalFrame, MatchedFrame, TrackedFrame};
+use super::health::FrameQuality;
+use super::history::{History, PosePrior};
+use super::mapper::{Mapped, Mapper};
+use super::moving_mask::{Masker, free_space_evidence};
+use super::refinement::Refiner;
+use super::saved_map::{InitialMap, MapSnapshot};
+use super::setup::{AlgorithmSettings, Setup};
+use super::state::Tracking;
+use crate::estimator::GraphSnapshot;
+use crate::map::{Edge, KeyId, KeyframeUpdate, Labels, MapEvent};
+use crate::vision::Timing;
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::frame::Grids;
+use crate::vision::shutter::ShutterMotion;
+use std::collections::BTreeSet;
+
+pub(crate) struct FrameTracker<M: Methods> {
+    settings: AlgorithmSettings,
+    grids: Grids,
+    deskewer: Deskewer<M>,
+    masker: Masker<M>,
+    refiner: Refiner<M>,
+    history: History<M>,
+    pub mapper: Mapper,
+    labels: Labels,
+    /// How many usable frames in a row have matched nothing in the map.
+    unmatched_frames: usize,
+}
+
+impl<M: Methods> FrameTracker<M> {
+    /// Tracks one frame. Follow it with [`Self::publish`] and [`Self::prepare_for_next`].
+    pub fn track(&mut self, mut matched: MatchedFrame<M>) -> Result<TrackedFrame<M>> {
+        let prior = self.history.pose_prior(self.mapper.map(), &matched);
+        let source = self.deskew_and_mask(&mut matched, &prior)?;
+        let edges = self.refine_pairs(&source, &mut matched, &prior)?;
+        self.deskewer.collect_sample(&self.history, &source, &matched.pairs, &edges);
+        let refined = edges.iter().map(|edge| edge.target).collect();
+        let (tracking, closed_loop) = self.estimate_pose_and_map(&source, &matched, &prior, edges);
+        self.history.remember(self.mapper.map(), &source.images, matched.step);
+        Ok(TrackedFrame { matched, source, tracking, closed_loop, refined })
+    }
+
+    /// The map's events since the frame before, and the feedback for association. Solutions that
+    /// were adopted after [`Self::track`] are in both.
+    pub fn publish(&mut self, tracked: &TrackedFrame<M>) -> (Vec<MapEvent>, Feedback<M>) {
+        let events = self.mapper.take_events();
+        for event in &events {
+            if let &MapEvent::KeyframeEvicted { keyframe } = event {
+                self.history.forget(keyframe);
+                self.refiner.forget(keyframe);
+            }
+        }
+        let changed: BTreeSet<KeyId> = events.iter().filter_map(MapEvent::keyframe).collect();
+        let feedback = self.history.feedback(self.mapper.map(), &tracked.source.images, changed);
+        (events, feedback)
+    }
+
+    /// Does the work that the next frame needs and this one's pose does not.
+    pub fn prepare_for_next(&mut self) -> Result<()> {
+        self.deskewer.calibrate();
+        self.deskewer.top_up()?;
+        self.masker.top_up()
+    }
+
+    fn deskew_and_mask(
+        &mut self,
+        matched: &mut MatchedFrame<M>,
+        prior: &PosePrior,
+    ) -> Result<FinalFrame<M>> {
+        let mut references = Vec::new();
+        let gather_references = || references = self.history.reference_frames(self.mapper.map());
+        let deskewed = self.deskewer.deskew(matched, gather_references)?;
+        let evidence =
+            free_space_evidence(&references, matched.prepared.label.stamp, prior.initial);
+        self.masker.mask(matched, deskewed, &evidence, self.history.previous())
+    }
+
+    fn refine_pairs(
+        &mut self,
+        source: &FinalFrame<M>,
+        matched: &mut MatchedFrame<M>,
+        prior: &PosePrior,
+    ) -> Result<Vec<Edge>> {
+        let map = self.mapper.map();
+        self.refiner.refine(map, &self.history, source, &mut matched.pairs, prior.initial)
+    }
+
+    /// Returns the frame's state, and whether it closed a loop.
+    fn estimate_pose_and_map(
+        &mut self,
+        source: &FinalFrame<M>,
+        matched: &MatchedFrame<M>,
+        prior: &PosePrior,
+        edges: Vec<Edge>,
+    ) -> (Tracking, bool) {
+        let label = source.images.label;
+        let quality = FrameQuality::of(&source.images.frame, &self.grids, &self.settings.verify);
+        // The label goes first, so that a panic in the mapper leaves every pose with its label.
+        self.labels.push(label);
+        let mut mapped = self.mapper.add_frame(label.id, prior.previous, edges);
+        if mapped.is_none() && self.is_new_segment_due(quality, prior) {
+            mapped = Some(self.mapper.begin_segment(label.id));
+        }
+        self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
+
+        if let Some(Mapped { estimate, closed_loop }) = mapped {
+            self.unmatched_frames = 0;
+            return (Tracking::Tracked(Box::new(estimate)), closed_loop);
+        }
+        let loss = quality.loss(self.mapper.map(), &matched.pairs);
+        let tracking = match prior.predicted {
+            Some(pose) => Tracking::Predicted { world_from_camera: pose.world_from_camera, loss },
+            None => Tracking::Lost(loss),
+        };
+        (tracking, false)
+    }
+
+    /// Counts a frame that matched nothing, and says whether it should begin a segment: at once if
+    /// tracking is lost, and otherwise when the prediction has had its chance.
+    fn is_new_segment_due(&mut self, quality: FrameQuality, prior: &PosePrior) -> bool {
+        let map = self.mapper.map();
+        let tracking = &self.settings.tracking;
+        let is_usable = match quality {
+            FrameQuality::Good => true,
+            // ICP can go on from a textureless first view, but after a loss blur is more likely.
+            FrameQuality::Textureless { .. } => map.keyframes().is_empty() && tracking.dense,
+            FrameQuality::Unusable(_) => false,
+        };
+        self.unmatched_frames = if is_usable { self.unmatched_frames + 1 } else { 0 };
+        let is_due =
+            prior.predicted.is_none() || self.unmatched_frames >= tracking.new_segment_after_frames;
+        is_usable && is_due && !map.has_frozen_part()
+    }
+}
+
+/// Starting, and what others read.
+impl<M: Methods> FrameTracker<M> {
+    pub fn new(setup: &Setup<M>, start: InitialMap<M>) -> Result<Self> {
+        Ok(Self {
+            settings: setup.settings.clone(),
+            grids: setup.layout.grids,
+            deskewer: Deskewer::new(setup)?,
+            masker: Masker::new(setup)?,
+            refiner: Refiner::new(setup)?,
+            history: History::new(&setup.settings, start.keyframes),
+            mapper: Mapper::new(start.map, setup.factor_model()),
+            labels: start.labels,
+            unmatched_frames: 0,
+        })
+    }
+
+    /// Goes on with other settings.
+    pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
+        self.settings = setup.settings.clone();
+        self.mapper.reconfigure(setup.factor_model());
+        self.history.reconfigure(&setup.settings);
+        self.deskewer.reconfigure(setup);
+        self.masker.reconfigure(setup)?;
+        self.refiner.reconfigure(setup)
+    }
+
+    /// Every keyframe that can be matched.
+    pub fn keyframes(&self) -> Vec<KeyframeUpdate<M>> {
+        let keys = self.history.keyframes().keys();
+        keys.map(|&key| self.history.keyframe_update(self.mapper.map(), key)).collect()
+    }
+
+    pub fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    /// The camera's timing, as calibrated so far.
+    pub fn timing(&self) -> Timing {
+        self.deskewer.timing()
+    }
+
+    /// The motion that deskewing took out of the newest frame, if it took out any.
+    pub fn newest_shutter_motion(&self) -> Option<ShutterMotion> {
+        self.deskewer.newest_motion()
+    }
+
+    pub fn snapshot(&self) -> MapSnapshot<M> {
+        MapSnapshot {
+            graph: GraphSnapshot::of(self.mapper.map(), self.mapper.model(), &self.labels.stamps),
+            images: self.history.keyframes().clone(),
+            fused: self.refiner.fused().clone(),
+        }
+    }
+}

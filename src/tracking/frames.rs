@@ -1,0 +1,79 @@
+//! A frame as it passes from one part of tracking to the next. Its images stay on their device.
+
+use super::pair::Pair;
+use super::state::{FlowUse, Tracking};
+use crate::geometry::Pose;
+use crate::image::RgbdImage;
+use crate::map::{FrameId, FrameLabel, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
+use crate::vision::device::Device;
+use crate::vision::flow::Flow;
+use crate::vision::frame::{Frame, Odds};
+use crate::vision::pool::Pooled;
+use crate::vision::pyramid::Pyramid;
+use crate::vision::scene_flow::FlowVector;
+use std::sync::Arc;
+
+/// A frame that is undistorted and registered, and has its keypoints.
+pub(crate) struct PreparedFrame<D: Device> {
+    pub label: FrameLabel,
+    pub frame: Arc<Pooled<Frame<D>>>,
+    pub pyramid: Arc<Pooled<Pyramid<D>>>,
+    /// The images as they were captured.
+    pub image: Arc<RgbdImage>,
+}
+
+/// The camera's motion since the frame before.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Step {
+    pub previous_from_frame: Pose,
+    /// Whether it was measured. If not, it is the constant-velocity prediction.
+    pub is_measured: bool,
+    /// The fastest that the camera has been rotating lately.
+    pub angular_speed_rad_per_s: f32,
+}
+
+/// A frame that has been compared with earlier ones.
+pub(crate) struct MatchedFrame<D: Device> {
+    pub prepared: PreparedFrame<D>,
+    /// The frame with the preliminary mask that it was matched under.
+    pub source: MaskedFrame<D>,
+    /// The pair with the frame before comes first.
+    pub pairs: Vec<Pair<D>>,
+    pub step: Step,
+    /// The scene flow to the frame before, once that has been solved.
+    pub scene_flow: Option<Pooled<D::Array<FlowVector>>>,
+    /// The optical flow to the frame before on the dense grid, if it was needed.
+    pub optical_flow: Option<(Flow, FlowUse)>,
+}
+
+/// A frame deskewed, with its final mask.
+pub(crate) struct FinalFrame<D: Device> {
+    pub images: MaskedFrame<D>,
+    /// The log-odds of moving at each keypoint.
+    pub keypoint_odds: Vec<Odds>,
+    /// The share of the pixels with depth that move.
+    pub moving_share: f32,
+    /// How many pixels with depth do not.
+    pub static_pixels: u32,
+}
+
+/// A frame that tracking has finished with, whether or not its pose was measured.
+pub(crate) struct TrackedFrame<D: Device> {
+    pub matched: MatchedFrame<D>,
+    pub source: FinalFrame<D>,
+    pub tracking: Tracking,
+    pub closed_loop: bool,
+    /// The earlier frames to which it had an edge.
+    pub refined: Vec<FrameId>,
+}
+
+/// The map and the mask as they were after one frame, for the association of later ones.
+pub(crate) struct Feedback<D: Device> {
+    pub latest: MaskedFrame<D>,
+    /// The pose of `latest`, measured or predicted.
+    pub pose: Option<MapPose>,
+    pub is_measured: bool,
+    /// The keyframes that have changed since the feedback before.
+    pub keyframes: Vec<KeyframeUpdate<D>>,
+    pub reference_frames: Vec<LocatedFrame<D>>,
+}

@@ -1,0 +1,150 @@
+//! The earlier frames that are kept on the device, and the prior that they give for a new pose.
+
+use super::frames::{Feedback, MatchedFrame, Step};
+use super::pair::Pair;
+use super::reference_frames::ReferenceFrames;
+use super::settings::TrackingSettings;
+use super::setup::AlgorithmSettings;
+use crate::geometry::{Pose, Stamp};
+use crate::map::{FrameId, KeyId, KeyframeUpdate, LocatedFrame, Map, MapPose, MaskedFrame};
+use crate::vision::device::Device;
+use std::collections::{BTreeMap, VecDeque};
+
+/// What is known of a new frame's pose before its pairs are refined.
+pub(super) struct PosePrior {
+    /// The latest frame whose pose was measured, unless tracking has been lost since.
+    pub previous: Option<FrameId>,
+    /// The pose of that frame, carried on by the steps since.
+    pub predicted: Option<MapPose>,
+    /// The best initial guess: the prediction, or after a gap what the best pair implies.
+    pub initial: Option<MapPose>,
+}
+
+pub(super) struct History<D: Device> {
+    settings: TrackingSettings,
+    /// The keyframes that have not been evicted.
+    keyframes: BTreeMap<KeyId, MaskedFrame<D>>,
+    /// Newest first.
+    recent: VecDeque<MaskedFrame<D>>,
+    references: ReferenceFrames<MaskedFrame<D>>,
+    /// The latest frame whose pose was measured.
+    last_tracked: Option<MaskedFrame<D>>,
+    tracked_from_previous: Pose,
+}
+
+impl<D: Device> History<D> {
+    pub fn new(settings: &AlgorithmSettings, keyframes: BTreeMap<KeyId, MaskedFrame<D>>) -> Self {
+        Self {
+            settings: settings.tracking,
+            keyframes,
+            recent: VecDeque::new(),
+            references: ReferenceFrames::new(&settings.motion),
+            last_tracked: None,
+            tracked_from_previous: Pose::identity(),
+        }
+    }
+
+    pub fn reconfigure(&mut self, settings: &AlgorithmSettings) {
+        self.settings = settings.tracking;
+        self.references.reconfigure(&settings.motion);
+    }
+
+    pub fn previous(&self) -> Option<&MaskedFrame<D>> {
+        self.recent.front()
+    }
+
+    pub fn last_tracked(&self) -> Option<&MaskedFrame<D>> {
+        self.last_tracked.as_ref()
+    }
+
+    pub fn keyframes(&self) -> &BTreeMap<KeyId, MaskedFrame<D>> {
+        &self.keyframes
+    }
+
+    /// `frame` deskewed and with its final mask, which association may not have seen yet.
+    pub fn final_version<'a>(&'a self, frame: &'a MaskedFrame<D>) -> &'a MaskedFrame<D> {
+        self.recent.iter().find(|recent| recent.label.id == frame.label.id).unwrap_or(frame)
+    }
+
+    pub fn reference_frames(&self, map: &Map) -> Vec<LocatedFrame<D>> {
+        let located = |images: &MaskedFrame<D>| {
+            Some(LocatedFrame { pose: map.pose(images.label.id)?, images: images.clone() })
+        };
+        self.references.iter().filter_map(located).collect()
+    }
+
+    pub fn pose_prior(&self, map: &Map, matched: &MatchedFrame<D>) -> PosePrior {
+        let Step { previous_from_frame, is_measured, .. } = matched.step;
+        let predicted = self.predict(map, matched.prepared.label.stamp, &previous_from_frame);
+        let initial = if is_measured && self.previous_was_tracked() {
+            predicted
+        } else {
+            pose_by_best_pair(map, &matched.pairs).or(predicted)
+        };
+        let previous = predicted.and(self.last_tracked()).map(|frame| frame.label.id);
+        PosePrior { previous, predicted, initial }
+    }
+
+    /// Keeps what later frames need of one that `map` has dealt with.
+    pub fn remember(&mut self, map: &Map, frame: &MaskedFrame<D>, step: Step) {
+        if map.anchor(frame.label.id).is_some() {
+            self.keyframes.extend(map.keyframe_of(frame.label.id).map(|key| (key, frame.clone())));
+            self.references.offer(frame.label.stamp, frame);
+            self.last_tracked = Some(frame.clone());
+            self.tracked_from_previous = Pose::identity();
+        } else {
+            self.tracked_from_previous *= step.previous_from_frame;
+        }
+        self.recent.push_front(frame.clone());
+        self.recent.truncate(self.settings.recent_frames());
+    }
+
+    /// Lets go of an evicted keyframe's images.
+    pub fn forget(&mut self, evicted: KeyId) {
+        self.keyframes.remove(&evicted);
+    }
+
+    /// The feedback of `latest`, during which the keyframes `changed` were added, moved or evicted.
+    pub fn feedback(
+        &self,
+        map: &Map,
+        latest: &MaskedFrame<D>,
+        changed: impl IntoIterator<Item = KeyId>,
+    ) -> Feedback<D> {
+        Feedback {
+            latest: latest.clone(),
+            pose: self.predict(map, latest.label.stamp, &Pose::identity()),
+            is_measured: map.anchor(latest.label.id).is_some(),
+            keyframes: changed.into_iter().map(|key| self.keyframe_update(map, key)).collect(),
+            reference_frames: self.reference_frames(map),
+        }
+    }
+
+    pub fn keyframe_update(&self, map: &Map, key: KeyId) -> KeyframeUpdate<D> {
+        let pose = map.keyframes()[key].pose;
+        (key, self.keyframes.get(&key).map(|images| LocatedFrame { images: images.clone(), pose }))
+    }
+
+    fn previous_was_tracked(&self) -> bool {
+        self.previous().zip(self.last_tracked()).is_some_and(|(a, b)| a.label.id == b.label.id)
+    }
+
+    /// Where a frame at `previous_from_frame` is, unless the last measured pose is too old to tell.
+    fn predict(&self, map: &Map, now: Stamp, previous_from_frame: &Pose) -> Option<MapPose> {
+        let last = self.last_tracked()?.label;
+        let is_recent = now.seconds_since(last.stamp) <= self.settings.max_predicted_s;
+        if !(is_recent || self.previous_was_tracked()) {
+            return None;
+        }
+        Some(map.pose(last.id)?.compose(&(self.tracked_from_previous * previous_from_frame)))
+    }
+}
+
+/// The pose that the verified pair with the most inliers implies.
+fn pose_by_best_pair<D: Device>(map: &Map, pairs: &[Pair<D>]) -> Option<MapPose> {
+    let implied = |pair: &Pair<D>| {
+        let pose = map.pose(pair.target.label.id)?.compose(&pair.target_from_source?);
+        Some((pair.report.rigid, pose))
+    };
+    pairs.iter().filter_map(implied).max_by_key(|&(inliers, _)| inliers).map(|(_, pose)| pose)
+}

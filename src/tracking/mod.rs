@@ -1,0 +1,46 @@
+//! Tracking: from a prepared frame to its pose and its place in the map.
+//!
+//! All of it is synchronous code over values. A frame passes three parts, which `pipeline` runs on a
+//! thread each:
+//!
+//! 1. `association` matches it with recent frames and keyframes, and measures the step since the
+//!    frame before.
+//! 2. `scene_flow` finds how each pixel moved.
+//! 3. `frame_tracker` masks what moves, refines each pair, estimates the pose (in `pose`), and adds
+//!    the frame to the map (in `mapper`). Begin reading at [`FrameTracker::track`].
+//!
+//! The third part answers with a [`Feedback`], which the first takes in some frames later.
+
+mod association;
+mod deskew;
+mod flow_matching;
+mod frame_tracker;
+mod frames;
+mod health;
+mod history;
+mod keyframe_policy;
+mod mapper;
+mod moving_mask;
+mod pair;
+mod pose;
+mod prediction;
+mod reference_frames;
+mod refinement;
+mod saved_map;
+mod scene_flow;
+mod settings;
+mod setup;
+mod state;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub(crate) use association::Associator;
+pub(crate) use frame_tracker::FrameTracker;
+pub(crate) use frames::{Feedback, MatchedFrame, PreparedFrame, TrackedFrame};
+pub(crate) use mapper::{KeyframeProblem, KeyframeSolution, Mapper};
+pub(crate) use pair::{Pair, correspondences, inliers};
+pub(crate) use saved_map::{InitialMap, MapSnapshot};
+pub(crate) use scene_flow::SceneFlowTracker;
+pub use settings::TrackingSettings;
+pub(crate) use setup::{AlgorithmSettings, Setup, StandaloneFrame};
+pub use state::{Estimate, FlowUse, Loss, PairReport, Tracking};

@@ -1,0 +1,56 @@
+//! The map with its keyframes' images, on its way from a file and to one.
+
+use super::setup::Setup;
+use crate::estimator::{FusedKeypoints, GraphSnapshot};
+use crate::map::file::{MapError, SavedMap};
+use crate::map::{FrameLabel, KeyId, Labels, Map, MaskedFrame};
+use crate::vision::VisionError;
+use crate::vision::backend::Methods;
+use crate::vision::device::Device;
+use crate::vision::pool::Pooled;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The map that a run begins with.
+pub(crate) struct InitialMap<D: Device> {
+    pub(super) map: Map,
+    pub(super) labels: Labels,
+    pub(super) keyframes: BTreeMap<KeyId, MaskedFrame<D>>,
+}
+
+impl<M: Methods> InitialMap<M> {
+    pub fn empty() -> Self {
+        Self { map: Map::default(), labels: Labels::default(), keyframes: BTreeMap::new() }
+    }
+
+    /// Projects the keyframes of `saved` into the run's camera, and puts them on the device.
+    pub fn load<E: From<MapError> + From<VisionError>>(
+        setup: &Setup<M>,
+        saved: &SavedMap,
+        is_frozen: bool,
+    ) -> Result<Self, E> {
+        let grids = &setup.layout.grids;
+        saved.check(&setup.settings.map, &setup.calibration, grids.full.size())?;
+        let mut loaded = Self { map: Map::load(saved, is_frozen), ..Self::empty() };
+        for (key, keyframe) in saved.keyframes().iter().enumerate() {
+            let label =
+                FrameLabel { id: key, position: key, stamp: keyframe.stamp, is_loaded: true };
+            loaded.labels.push(label);
+            let Some(on_host) = saved.view(key)? else { continue };
+            let on_host = on_host.through([saved.head().camera, saved.head().grid], grids);
+            let (frame, mask) = on_host.upload(&setup.device, &setup.layout)?;
+            let frame = Arc::new(Pooled::alone(frame));
+            let mask = Arc::new(Pooled::alone(mask));
+            loaded.keyframes.insert(key, MaskedFrame { label, frame, mask });
+        }
+        Ok(loaded)
+    }
+}
+
+/// The map at one moment. It shares the keyframes' buffers, so it is quick to take.
+pub(crate) struct MapSnapshot<D: Device> {
+    pub graph: GraphSnapshot,
+    /// The keyframes that have not been evicted.
+    pub images: BTreeMap<KeyId, MaskedFrame<D>>,
+    pub fused: BTreeMap<KeyId, Arc<FusedKeypoints>>,
+}

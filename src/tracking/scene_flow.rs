@@ -1,0 +1,81 @@
+//! PD-Flow from each frame back to the one before. It starts from the camera's motion, and is
+//! solved again from optical flow if that leaves too many pixels unexplained.
+
+use super::flow_matching::FlowMatcher;
+use super::frames::MatchedFrame;
+use super::settings::TrackingSettings;
+use super::setup::Setup;
+use super::state::FlowUse;
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::frame::Frame;
+use crate::vision::pool::{Pool, Pooled};
+use crate::vision::pyramid::Pyramid;
+use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide};
+use std::sync::Arc;
+
+struct Previous<M: Methods> {
+    pyramid: Arc<Pooled<Pyramid<M>>>,
+    frame: Arc<Pooled<Frame<M>>>,
+}
+
+pub(crate) struct SceneFlowTracker<M: Methods> {
+    settings: TrackingSettings,
+    dense_level: usize,
+    /// It is `None` if scene flow is switched off.
+    solver: Option<M::Flow>,
+    optical_flow: FlowMatcher<M>,
+    fields: Pool<M::Array<FlowVector>>,
+    previous: Option<Previous<M>>,
+}
+
+impl<M: Methods> SceneFlowTracker<M> {
+    pub fn new(setup: &Setup<M>) -> Result<Self> {
+        let level = setup.flow_level();
+        Ok(Self {
+            settings: setup.settings.tracking,
+            dense_level: setup.layout.dense_level,
+            solver: setup.settings.tracking.scene_flow.then(|| setup.flow(level)).transpose()?,
+            optical_flow: FlowMatcher::new(setup),
+            fields: setup
+                .pool(3, move |device, layout| device.zeroed(layout.levels[level].range().len()))?,
+            previous: None,
+        })
+    }
+
+    /// Goes on with other settings.
+    pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
+        *self = Self { previous: self.previous.take(), ..Self::new(setup)? };
+        Ok(())
+    }
+
+    /// Fills in `matched.scene_flow`, if the camera's step is known well enough.
+    pub fn solve(&mut self, matched: &mut MatchedFrame<M>) -> Result<()> {
+        let pyramid = matched.prepared.pyramid.clone();
+        let frame = matched.prepared.frame.clone();
+        // From a predicted step, the whole scene would seem to move. So would much of it from a step
+        // that only optical flow could find, as in blur.
+        if matched.step.is_measured
+            && !matched.pairs.iter().any(|pair| pair.report.by_flow)
+            && let Some(solver) = &mut self.solver
+            && let Some(previous) = &self.previous
+        {
+            let seed = &matched.step.previous_from_frame;
+            let mut field = self.fields.take()?;
+            let unexplained_share =
+                solver.solve_from(&pyramid, &previous.pyramid, seed, None, &mut field)?;
+            if self.settings.flow_seed && unexplained_share > self.settings.flow_seed_share {
+                let (flow, uses) = match matched.optical_flow.take() {
+                    Some(known) => known,
+                    None => (self.optical_flow.flow(&frame, &previous.frame)?, FlowUse::default()),
+                };
+                let guide = Guide { flow: &flow, level: self.dense_level };
+                solver.solve_from(&pyramid, &previous.pyramid, seed, Some(guide), &mut field)?;
+                matched.optical_flow = Some((flow, FlowUse { is_seed: true, ..uses }));
+            }
+            matched.scene_flow = Some(field);
+        }
+        self.previous = Some(Previous { pyramid, frame });
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Everything that follows from the settings and the camera, worked out once.
+
+use super::settings::TrackingSettings;
+use crate::estimator::FactorModel;
+use crate::geometry::{Calibration, NoiseSettings};
+use crate::image::RgbdImage;
+use crate::map::MapSettings;
+use crate::vision::align::{self, Align};
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::frame::{Frame, FrameView, Layout, Mask};
+use crate::vision::matching::MatchPairs;
+use crate::vision::motion::{self, FindMotion};
+use crate::vision::pool::Pool;
+use crate::vision::prepare::{Prepare, Sensor};
+use crate::vision::pyramid::{Pyramid, level_at_least};
+use crate::vision::scene_flow::FlowSolver;
+use crate::vision::verify::Verifier;
+use crate::vision::{
+    AlignSettings, DepthSettings, FlowSettings, MatchSettings, MotionSettings, SceneFlowSettings,
+    ShutterSettings, SiftSettings, StereoSettings, VerifySettings,
+};
+
+/// The tables of `pipeline::Settings` that decide how a frame is tracked.
+#[derive(Clone)]
+pub(crate) struct AlgorithmSettings {
+    pub noise: NoiseSettings,
+    pub stereo: StereoSettings,
+    pub depth: DepthSettings,
+    pub sift: SiftSettings,
+    pub matching: MatchSettings,
+    pub verify: VerifySettings,
+    pub shutter: ShutterSettings,
+    pub align: AlignSettings,
+    pub flow: FlowSettings,
+    pub scene_flow: SceneFlowSettings,
+    pub motion: MotionSettings,
+    pub tracking: TrackingSettings,
+    pub map: MapSettings,
+}
+
+/// Makes the vision methods of one backend for one camera. `pipeline::setup` checks and builds it.
+#[derive(Clone)]
+pub(crate) struct Setup<M> {
+    pub device: M,
+    pub settings: AlgorithmSettings,
+    pub layout: Layout,
+    pub calibration: Calibration,
+    /// Further buffers in each pool, for frames that are held beyond the stages.
+    pub spare_buffers: usize,
+}
+
+impl<M: Methods> Setup<M> {
+    /// The pyramid level at which the pipeline solves scene flow.
+    pub fn flow_level(&self) -> usize {
+        level_at_least(&self.layout.levels, M::flow_width(&self.settings.scene_flow))
+    }
+
+    pub fn align_model(&self) -> align::Model {
+        align::Model {
+            grids: self.layout.grids,
+            settings: self.settings.align,
+            noise: self.settings.noise,
+        }
+    }
+
+    pub fn factor_model(&self) -> FactorModel {
+        FactorModel { settings: self.settings.map, align: self.align_model() }
+    }
+
+    pub fn prepare(&self) -> Result<M::Prepare> {
+        let AlgorithmSettings { depth, noise, sift, .. } = &self.settings;
+        let sensor = Sensor::new(&self.calibration, &self.layout.grids.full, depth, noise);
+        Prepare::new(&self.device, &self.layout, &sensor, sift)
+    }
+
+    pub fn verifier(&self) -> Verifier {
+        Verifier {
+            grids: self.layout.grids,
+            settings: self.settings.verify,
+            noise: self.settings.noise,
+        }
+    }
+
+    pub fn matcher(&self, capacity: usize) -> Result<M::Matcher> {
+        let verifier = self.verifier();
+        MatchPairs::new(&self.device, &self.layout, capacity, &self.settings.matching, &verifier)
+    }
+
+    pub fn aligner(&self, capacity: usize) -> Result<M::Aligner> {
+        Align::new(&self.device, &self.align_model(), capacity)
+    }
+
+    pub fn flow(&self, level: usize) -> Result<M::Flow> {
+        FlowSolver::new(
+            &self.device,
+            &self.layout.levels,
+            level,
+            &self.settings.scene_flow,
+            &self.settings.noise,
+        )
+    }
+
+    pub fn motion(&self) -> Result<M::Motion> {
+        let model = motion::Model::new(
+            &self.layout,
+            self.flow_level(),
+            &self.settings.motion,
+            &self.settings.noise,
+        );
+        FindMotion::new(&self.device, &model)
+    }
+
+    /// A pool with `ready` buffers, each made by `make`.
+    pub fn pool<T: 'static>(
+        &self,
+        ready: usize,
+        make: impl Fn(&M, &Layout) -> Result<T> + Send + 'static,
+    ) -> Result<Pool<T>> {
+        let device = self.device.clone();
+        let layout = self.layout.clone();
+        Pool::new(ready + self.spare_buffers, move || make(&device, &layout))
+    }
+
+    /// Prepares one image into buffers of its own, with a mask that hides nothing.
+    pub fn prepare_standalone(
+        &self,
+        prepare: &mut M::Prepare,
+        image: &RgbdImage,
+    ) -> Result<StandaloneFrame<M>> {
+        let mut pyramid = Pyramid::zeroed(&self.device, &self.layout.levels)?;
+        let mut frame = Frame::zeroed(&self.device, &self.layout)?;
+        prepare.run(image, &mut pyramid, &mut frame)?;
+        Ok(StandaloneFrame { pyramid, frame, mask: Mask::zeroed(&self.device, &self.layout)? })
+    }
+}
+
+/// A prepared frame outside the pipeline.
+pub(crate) struct StandaloneFrame<M: Methods> {
+    pub pyramid: Pyramid<M>,
+    pub frame: Frame<M>,
+    pub mask: Mask<M>,
+}
+
+impl<M: Methods> StandaloneFrame<M> {
+    pub fn view(&self) -> FrameView<'_, M> {
+        FrameView { frame: &self.frame, mask: &self.mask }
+    }
+}
