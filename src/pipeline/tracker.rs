@@ -61,6 +61,8 @@ pub struct Tracker {
     spec: RunSpec,
     /// It is `None` only if a reset could not start the next run.
     run: Option<PushedRun>,
+    /// Why it could not.
+    restart_failure: Option<PipelineError>,
     last_stamp: Option<Stamp>,
     pushed: usize,
 }
@@ -78,7 +80,7 @@ impl Tracker {
         let settings = Settings { capture: CaptureSettings::default(), ..settings.clone() };
         let spec = RunSpec { calibration, size, backend: backend.clone(), settings, options };
         let run = PushedRun::start(spec.clone())?;
-        Ok(Self { spec, run: Some(run), last_stamp: None, pushed: 0 })
+        Ok(Self { spec, run: Some(run), restart_failure: None, last_stamp: None, pushed: 0 })
     }
 
     /// Tracks a frame whose colour was taken at `stamp`, and returns its report.
@@ -142,13 +144,16 @@ impl Tracker {
     /// The next frame is the first again: it may have any stamp, and starts a new map, or starts in
     /// [`Options::map`]. The new run's map replaces the file of [`Options::save_map`].
     ///
-    /// If the new run cannot start, the old one's results are lost and the tracker is stopped.
-    pub fn reset(&mut self) -> Result<Outcome, PipelineError> {
+    /// If the new run cannot start, the tracker is stopped, as when a stage fails.
+    pub fn reset(&mut self) -> Outcome {
         let outcome = self.end();
         self.last_stamp = None;
         self.pushed = 0;
-        self.run = Some(PushedRun::start(self.spec.clone())?);
-        Ok(outcome)
+        match PushedRun::start(self.spec.clone()) {
+            Ok(run) => self.run = Some(run),
+            Err(failure) => self.restart_failure = Some(failure),
+        }
+        outcome
     }
 
     /// Tracks the frames that are under way, optimises the whole map, and saves it if the options
@@ -165,8 +170,14 @@ impl Tracker {
     }
 
     fn end(&mut self) -> Outcome {
-        let stopped = || Outcome { stopped: true, ..Outcome::default() };
-        self.run.take().map_or_else(stopped, PushedRun::finish)
+        match self.run.take() {
+            Some(run) => run.finish(),
+            None => Outcome {
+                failure: self.restart_failure.take(),
+                stopped: true,
+                ..Outcome::default()
+            },
+        }
     }
 }
 

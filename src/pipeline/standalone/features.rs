@@ -4,7 +4,7 @@ use super::prepare::prepare_each;
 use crate::geometry::{Calibration, Pose};
 use crate::image::RgbdImage;
 use crate::pipeline::{PipelineError, Settings};
-use crate::tracking::{AlgorithmSettings, Setup, StandpreparedFrame, correspondences, inliers};
+use crate::tracking::{AlgorithmSettings, Setup, StandaloneFrame, correspondences, inliers};
 use crate::vision::align::{Align, Problem};
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::device;
@@ -102,7 +102,7 @@ fn compare<M: Methods>(
 
 fn described<M: Methods>(
     setup: &Setup<M>,
-    prepared: &StandpreparedFrame<M>,
+    prepared: &StandaloneFrame<M>,
 ) -> device::Result<Vec<Feature>> {
     let described =
         prepared.frame.found.iter().zip(setup.device.download(&prepared.frame.descriptors)?);
@@ -118,7 +118,7 @@ fn described<M: Methods>(
 /// Refines a pair's rigid fit, and returns `second_from_first`.
 pub(super) fn refined<M: Methods>(
     setup: &Setup<M>,
-    [first, second]: [&StandpreparedFrame<M>; 2],
+    [first, second]: [&StandaloneFrame<M>; 2],
     result: &PairResult,
     by_pixels_too: bool,
 ) -> device::Result<Pose> {
