@@ -2,11 +2,11 @@
 //!
 //! `cargo run --release --example track [MAP.bfmap]` also saves the map, if given a name for it.
 
-use bundleflow::geometry::{Calibration, Intrinsics, Size, Stamp};
-use bundleflow::image::{Image, RgbdImage};
-use bundleflow::pipeline::{FrameReport, Options, Settings, Tracker};
 use bundleflow::synth::Scene;
-use bundleflow::vision::Backend;
+use bundleflow::{
+    Backend, Calibration, FrameReport, Image, Intrinsics, Options, RgbdImage, Settings, Size,
+    Stamp, Tracker,
+};
 use std::error::Error;
 
 const SIZE: Size = Size::new(640, 480);
@@ -18,7 +18,7 @@ fn grab(camera: &Scene, frame: usize) -> (i64, Vec<[u8; 3]>, Vec<u16>) {
     (camera.stamp(frame).nanos, image.colour().pixels().to_vec(), image.depth().pixels().to_vec())
 }
 
-fn show(report: FrameReport) {
+fn show(report: &FrameReport) {
     let FrameReport { stamp, tracking, moving_share, .. } = report;
     match tracking.estimate() {
         Some(estimate) => {
@@ -34,20 +34,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     let calibration =
         Calibration::registered(Intrinsics::pinhole(525.0, 525.0, 319.5, 239.5), 5000.0);
     let backend = Backend::cuda().unwrap_or_else(|_| Backend::cpu());
-    let mut options = Options::default();
-    // For a real camera also set `options.realtime`, so that a push never waits for tracking.
-    options.save_map = std::env::args_os().nth(1).map(Into::into);
-    let mut tracker = Tracker::start(calibration, SIZE, &backend, &Settings::default(), options)?;
+    let mut tracker =
+        Tracker::start(calibration, SIZE, &backend, &Settings::default(), Options::default())?;
 
     let camera = Scene::demo();
     for frame in 0..FRAMES {
         let (nanos, colour, depth) = grab(&camera, frame);
         let colour = Image::from_pixels(SIZE, colour).ok_or("colour has another size")?;
         let depth = Image::from_pixels(SIZE, depth).ok_or("depth has another size")?;
-        tracker.push(Stamp::from_nanos(nanos), RgbdImage::new(colour, depth)?)?;
-        std::iter::from_fn(|| tracker.poll()).for_each(show);
+        show(&tracker.track(Stamp::from_nanos(nanos), RgbdImage::new(colour, depth)?)?);
     }
-    std::iter::from_fn(|| tracker.wait()).for_each(show);
+    if let Some(path) = std::env::args_os().nth(1) {
+        tracker.save_map(path)?;
+    }
 
     let outcome = tracker.finish();
     if let Some(failure) = outcome.failure {

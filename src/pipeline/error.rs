@@ -26,7 +26,7 @@ pub enum PipelineError {
     #[error("the frames must have one size, but {0}")]
     PairSize(String),
     /// The camera's motion between two frames was asked for, but they do not match.
-    #[error("the camera's motion could not be found ({0}); solve without that seed")]
+    #[error("the camera's motion could not be found ({0})")]
     NoCameraMotion(Rejection),
     /// Depth cannot be found from a frame's pair.
     #[error(transparent)]

@@ -27,3 +27,4 @@ mod sources;
 mod stereo;
 mod stereo_depth;
 mod synth;
+mod tracker;
