@@ -1,12 +1,10 @@
 //! The `bundleflow` command.
 
-/// Unlike the standard one, this puts flags in place of the library's names, and does not panic
-/// when the reader has gone, so a run is still saved.
+/// Shadows the standard macro, which would tear a progress bar and panic on a closed pipe.
 macro_rules! eprintln {
-    ($($words:tt)*) => {{
-        let line = $crate::app::hints::with_flags(&format!($($words)*)) + "\n";
-        _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
-    }};
+    ($($arguments:tt)*) => {
+        $crate::app::terminal::print_to_stderr(&format!($($arguments)*))
+    };
 }
 
 mod app;

@@ -1,10 +1,27 @@
 //! The program: its commands and its window. They use only the library's public API.
 
-pub mod hints;
+// A module imports only from those above it.
+pub mod terminal;
+
+mod usage;
+
+mod logging;
+
+mod interrupt;
+
+mod paths;
+
+mod camera;
+
+mod rerun;
+
+mod flags;
 
 mod job;
 
 #[cfg(feature = "gui")]
 mod ui;
+
+mod launch;
 
 pub mod commands;

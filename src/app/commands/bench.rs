@@ -2,8 +2,10 @@
 
 mod growth;
 
-use super::common::{Common, parse_intrinsics, parse_units};
 use super::{flow, scene_flow};
+use crate::app::flags::values::{parse_depth_scale, parse_intrinsics};
+use crate::app::flags::{SettingsFlags, defaults_for};
+use crate::app::terminal::print;
 use bundleflow::bench::Pairs;
 use bundleflow::geometry::{Calibration, Intrinsics};
 use bundleflow::image::read_grey_pair;
@@ -22,11 +24,11 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    growth: growth::Flags,
+    growth: growth::GrowthFlags,
     #[command(flatten)]
     pairs: PairFlags,
     #[command(flatten)]
-    common: Common,
+    settings_flags: SettingsFlags,
 }
 
 #[derive(clap::Args)]
@@ -46,7 +48,7 @@ struct PairFlags {
     #[arg(long, value_name = "FX,FY,CX,CY", value_parser = parse_intrinsics, requires = "scene_flow_pair")]
     pair_intrinsics: Option<Intrinsics>,
     /// Their depth units in a metre
-    #[arg(long, value_name = "UNITS_PER_METRE", value_parser = parse_units, requires = "scene_flow_pair")]
+    #[arg(long, value_name = "UNITS_PER_METRE", value_parser = parse_depth_scale, requires = "scene_flow_pair")]
     pair_depth_scale: Option<f64>,
 }
 
@@ -70,16 +72,17 @@ impl PairFlags {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let settings = args.common.apply(Settings::default())?;
+    let settings = args.settings_flags.apply(Settings::default())?;
     if args.growth.are_given() {
-        return args.growth.run(&args.common.backend()?, &settings, args.json);
+        return args.growth.run(&args.settings_flags.backend()?, &settings, args.json);
     }
     let mut source: Box<dyn Source> = match &args.recording {
-        Some(path) => source::open(path, &args.common.calibration(&settings))?,
+        Some(path) => source::open(path, &args.settings_flags.calibration(&settings))?,
         None => Box::new(Generated::new(Scene::demo())),
     };
-    let settings = args.common.apply(super::common::defaults_for(source.info()))?;
-    let (pairs, backend) = (args.pairs.read()?, args.common.backend()?);
+    let settings = args.settings_flags.apply(defaults_for(source.info()))?;
+    let pairs = args.pairs.read()?;
+    let backend = args.settings_flags.backend()?;
     eprintln!("timing on {backend:?}, with a {} at {}", source.info().format, source.info().size);
     if pairs.scene_flow.is_none() || pairs.stereo.is_none() || pairs.flow.is_none() {
         eprintln!("a dense method that is given no pair is timed on the generated room's");
@@ -89,11 +92,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let lines = rows
             .iter()
             .map(|row| format!("{:16}{:9.3} ms   {}\n", row.key, row.milliseconds, row.work));
-        return super::print(&lines.collect::<String>());
+        return print(&lines.collect::<String>());
     }
     let mut object: Map<String, Value> =
         rows.into_iter().map(|row| (row.key, row.milliseconds.into())).collect();
     object.insert("device".into(), backend.device().into());
     object.insert("commit".into(), env!("BUNDLEFLOW_COMMIT").into());
-    super::print(&format!("{:#}\n", Value::Object(object)))
+    print(&format!("{:#}\n", Value::Object(object)))
 }

@@ -1,8 +1,10 @@
 //! `convert`: rewrites a recording's frames as an MCAP file or a TUM folder.
 
-use super::BadUsage;
-use super::common::{lies_in, parse_units};
-use super::input::Input;
+use crate::app::flags::RecordingFlags;
+use crate::app::flags::values::parse_depth_scale;
+use crate::app::paths::lies_in;
+use crate::app::terminal::{print, progress_bar};
+use crate::app::usage::BadUsage;
 use anyhow::{Context, bail};
 use bundleflow::geometry::Stamp;
 use bundleflow::image::RgbdImage;
@@ -11,7 +13,6 @@ use bundleflow::source::{
     self, PendingFrame, Raw, Source, StreamKind, measured_depths, rescale_depth,
 };
 use bundleflow::vision::{Backend, StereoDepth, StereoSettings};
-use indicatif::ProgressBar;
 use rayon::prelude::*;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,14 +24,14 @@ const BATCH: usize = 16;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    input: Input,
+    input: RecordingFlags,
     #[command(flatten)]
-    output: Output,
+    output: OutputFlags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
-struct Output {
+struct OutputFlags {
     /// A file ending in .mcap, or else a new or empty folder for the TUM layout
     out: PathBuf,
     /// Replace an existing .mcap file
@@ -40,12 +41,13 @@ struct Output {
     #[arg(long, value_name = "FORMAT", default_value = "png", value_parser = ["png", "jpg", "jpeg"])]
     colour: String,
     /// Round depth to this unit, for programs that assume 1000 or 5000 [default: keep it exact]
-    #[arg(long, value_name = "UNITS_PER_METRE", value_parser = parse_units)]
+    #[arg(long, value_name = "UNITS_PER_METRE", value_parser = parse_depth_scale)]
     out_depth_scale: Option<f64>,
 }
 
 pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
-    let (recording, out) = (&input.recording, &args.out);
+    let recording = &input.recording;
+    let out = &args.out;
     let to_mcap = match out.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some(other @ ("bag" | "db3" | "sens")) => {
             bail!(BadUsage(format!(".{other} cannot be written; give a .mcap file or a folder")))
@@ -65,16 +67,16 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
     let stored = info.calibration.depth_units_per_metre;
     let units = args.out_depth_scale.unwrap_or(stored);
     info.calibration.depth_units_per_metre = units;
-    let frames = Frames { gain: units / stored, out_of_range: AtomicUsize::new(0) };
+    let copier = FrameCopier { depth_gain: units / stored, out_of_range: AtomicUsize::new(0) };
 
     let stamps = if to_mcap {
         if args.force && out.is_file() {
-            // Writing into it would also change any other name of the same file.
+            // The file is unlinked, since writing into it would also change its hard links.
             std::fs::remove_file(out)
                 .with_context(|| format!("cannot replace {}", out.display()))?;
         }
         let mut file = McapWriter::create(out, args.force, &info, None)?;
-        let stamps = frames.copy(source, |batch| {
+        let stamps = copier.copy(source, |batch| {
             for (stamp, image) in batch {
                 file.write(&Raw::Colour { stamp, image: Arc::new(image.colour().clone()) })?;
                 let stamp = image.depth_stamp(stamp);
@@ -87,14 +89,14 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
         stamps.with_context(|| format!("{} is incomplete", out.display()))?
     } else {
         let folder = TumWriter::create(out, &args.colour)?.with_camera(info.camera.clone());
-        let stamps = frames.copy(source, |batch| {
+        let stamps = copier.copy(source, |batch| {
             Ok(batch.par_iter().try_for_each(|(stamp, image)| folder.write(*stamp, image))?)
         })?;
         folder.finish(&info.calibration, reference.as_ref())?;
         stamps
     };
 
-    if let count @ 1.. = frames.out_of_range.into_inner() {
+    if let count @ 1.. = copier.out_of_range.into_inner() {
         eprintln!(
             "warning: {count} depth values do not fit 16 bits at that scale, and are now missing"
         );
@@ -117,25 +119,27 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
             "note: the reference poses are not in the MCAP file; `eval` takes them from the input"
         );
     }
-    super::print(&format!("wrote {} {} frames to {}\n", stamps.len(), info.size, out.display()))
+    print(&format!("wrote {} {} frames to {}\n", stamps.len(), info.size, out.display()))
 }
 
-struct Frames {
-    /// From the input's depth unit to the output's.
-    gain: f64,
+struct FrameCopier {
+    /// The factor from the input's raw depth to the output's.
+    depth_gain: f64,
+    /// How many depth values overflowed 16 bits.
     out_of_range: AtomicUsize,
 }
 
-impl Frames {
+impl FrameCopier {
     /// Passes every readable frame to `write`, in order, and returns their stamps.
     fn copy(
         &self,
         mut source: Box<dyn Source>,
         mut write: impl FnMut(Vec<(Stamp, RgbdImage)>) -> anyhow::Result<()>,
     ) -> anyhow::Result<Vec<Stamp>> {
-        let progress = ProgressBar::new(source.info().frames.unwrap_or(0) as u64);
-        let (mut stamps, mut calibration) = (Vec::new(), source.info().calibration);
-        calibration.depth_units_per_metre *= self.gain;
+        let progress = progress_bar(Some(source.info().frames.unwrap_or(0)));
+        let mut stamps = Vec::new();
+        let mut calibration = source.info().calibration;
+        calibration.depth_units_per_metre *= self.depth_gain;
         let mut stereo =
             StereoDepth::new(&Backend::cpu(), &StereoSettings::default(), &calibration);
         loop {
@@ -153,8 +157,7 @@ impl Frames {
             {
                 match image {
                     Ok(image) => batch.push((stamp, stereo.complete(image)?)),
-                    Err(error) => progress
-                        .suspend(|| eprintln!("warning: frame {position} is left out: {error}")),
+                    Err(error) => eprintln!("warning: frame {position} is left out: {error}"),
                 }
             }
             stamps.extend(batch.iter().map(|&(stamp, _)| stamp));
@@ -163,10 +166,10 @@ impl Frames {
     }
 
     fn rescaled(&self, image: RgbdImage) -> RgbdImage {
-        if self.gain == 1.0 || image.pair().is_some() {
+        if self.depth_gain == 1.0 || image.pair().is_some() {
             return image;
         }
-        let depth = rescale_depth(image.depth(), self.gain);
+        let depth = rescale_depth(image.depth(), self.depth_gain);
         let lost = measured_depths(image.depth()).count() - measured_depths(&depth).count();
         self.out_of_range.fetch_add(lost, Ordering::Relaxed);
         RgbdImage::unregistered(image.colour().clone(), depth)

@@ -1,11 +1,12 @@
 //! `doctor`: what this build and this machine have, and the next step for what is missing.
 
+use crate::app::terminal::print;
 use bundleflow::source::camera::{self, CameraError, Device, Stream};
 use bundleflow::vision::{Backend, VisionError};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Intel's, and RealSense's own.
+/// The USB vendor IDs of Intel and of RealSense.
 const VENDORS: [&str; 2] = ["8086", "38e5"];
 
 #[derive(Default)]
@@ -26,14 +27,14 @@ pub fn run() -> anyhow::Result<()> {
     findings.add("bundleflow", env!("CARGO_PKG_VERSION"));
     findings.add("cpu", Backend::cpu().device());
     examine_cuda(&mut findings);
-    // Printed first, since the SDK can take seconds over a faulty camera.
-    super::print(&std::mem::take(&mut findings.0))?;
+    // These findings are printed first, since the SDK can take seconds over a faulty camera.
+    print(&std::mem::take(&mut findings.0))?;
     let listed = camera::realsense(None).and_then(|driver| {
         findings.add("realsense", driver.version());
         driver.devices()
     });
     describe_cameras(&mut findings, listed, &usb_cameras(Path::new("/")));
-    super::print(&findings.0)
+    print(&findings.0)
 }
 
 fn examine_cuda(findings: &mut Findings) {
@@ -71,8 +72,8 @@ fn examine_cuda(findings: &mut Findings) {
 struct UsbCamera {
     product: String,
     megabits_per_s: f64,
-    /// Its device files that this user cannot read and write, each with the reason.
-    closed: Vec<(PathBuf, std::io::Error)>,
+    /// The device files that this user cannot read and write, each with the reason.
+    inaccessible: Vec<(PathBuf, std::io::Error)>,
 }
 
 fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
@@ -82,7 +83,8 @@ fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
 fn usb_cameras(root: &Path) -> Vec<UsbCamera> {
     let examine = |folder: PathBuf| {
         let read = |name| Some(fs::read_to_string(folder.join(name)).ok()?.trim().to_owned());
-        let (vendor, product) = (read("idVendor")?, read("product")?);
+        let vendor = read("idVendor")?;
+        let product = read("product")?;
         if !VENDORS.contains(&vendor.as_str()) || !product.contains("RealSense") {
             return None;
         }
@@ -90,13 +92,13 @@ fn usb_cameras(root: &Path) -> Vec<UsbCamera> {
         let usb = format!("bus/usb/{:03}/{:03}", number("busnum")?, number("devnum")?);
         let videos = children(folder.clone()).flat_map(|part| children(part.join("video4linux")));
         let nodes = videos.filter_map(|video| video.file_name().map(PathBuf::from));
-        let closed = [usb.into()].into_iter().chain(nodes).filter_map(|node| {
+        let inaccessible = [usb.into()].into_iter().chain(nodes).filter_map(|node| {
             let path = root.join("dev").join(node);
             let cause = fs::File::options().read(true).write(true).open(&path).err()?;
             Some((path, cause))
         });
         let megabits_per_s = read("speed")?.parse().ok()?;
-        Some(UsbCamera { product, megabits_per_s, closed: closed.collect() })
+        Some(UsbCamera { product, megabits_per_s, inaccessible: inaccessible.collect() })
     };
     children(root.join("sys/bus/usb/devices")).filter_map(examine).collect()
 }
@@ -121,7 +123,7 @@ fn describe_cameras(
                 "camera",
                 format!("the SDK sees {} of {} on USB", devices.len(), plugged.len()),
             );
-            findings.next_step("mend any permissions below, close other programs that use it, and replug it; librealsense 2.56 does not drive the L515");
+            findings.next_step("fix any permissions below, close other programs that use it, and replug it; librealsense 2.56 does not drive the L515");
         }
         Ok(_) => {}
     }
@@ -142,15 +144,15 @@ fn describe_cameras(
             }
         }
     }
-    for UsbCamera { product, megabits_per_s, closed } in plugged {
+    for UsbCamera { product, megabits_per_s, inaccessible } in plugged {
         findings.add("usb", format!("{product} at {megabits_per_s} Mbit/s"));
         if *megabits_per_s < 5000.0 {
             findings.next_step("this is a USB 2 link, with few modes; use a USB 3 port and cable");
         }
-        for (path, cause) in closed {
+        for (path, cause) in inaccessible {
             findings.add("permissions", format!("{}: {cause}", path.display()));
         }
-        if closed.is_empty() {
+        if inaccessible.is_empty() {
             findings.add("permissions", "its device files can be read and written");
         } else {
             findings.next_step("copy librealsense's 99-realsense-libusb.rules to /etc/udev/rules.d, run `sudo udevadm control --reload`, and replug it; in a container, pass those files in");
@@ -163,7 +165,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slow_link_and_a_closed_device_file_each_get_a_next_step() {
+    fn a_slow_link_and_an_inaccessible_device_file_each_get_a_next_step() {
         let root = tempfile::tempdir().unwrap();
         let write = |path: &str, text: &str| {
             let path = root.path().join(path);

@@ -2,6 +2,8 @@
 
 mod plot;
 
+use crate::app::paths::{RECORDING_EXTENSIONS, has_extension};
+use crate::app::terminal::print;
 use anyhow::Context;
 use bundleflow::eval::{Evaluation, MAX_DIFF_S, Statistics, Trajectory, evaluate};
 use bundleflow::source;
@@ -16,39 +18,39 @@ pub struct Args {
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
-    /// The largest difference at which two stamps are paired
-    #[arg(long, value_name = "SECONDS", default_value_t = MAX_DIFF_S, value_parser = seconds)]
+    /// The largest difference of time stamps at which two poses are associated
+    #[arg(long, value_name = "SECONDS", default_value_t = MAX_DIFF_S, value_parser = parse_seconds)]
     max_diff: f64,
     /// Draw both paths, and the error over time, into a .svg or .png file
-    #[arg(long, value_name = "FILE", value_parser = plot::Target::parse)]
-    plot: Option<plot::Target>,
+    #[arg(long, value_name = "FILE", value_parser = plot::PlotFile::parse)]
+    plot: Option<plot::PlotFile>,
     /// Replace that file if it is there
     #[arg(long, requires = "plot")]
     force: bool,
 }
 
 #[derive(serde::Serialize)]
-struct Report {
+struct Scores {
     #[serde(flatten)]
     evaluation: Evaluation,
     /// Present when the reference is a recording.
     #[serde(flatten)]
-    frames: Option<Frames>,
+    frames: Option<FrameCounts>,
 }
 
 #[derive(serde::Serialize)]
-struct Frames {
+struct FrameCounts {
     frames: usize,
     frames_with_pose: usize,
 }
 
-fn seconds(text: &str) -> Result<f64, &'static str> {
+fn parse_seconds(text: &str) -> Result<f64, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.0..f64::INFINITY).contains(seconds));
     seconds.ok_or("give zero or more seconds, such as 0.02")
 }
 
 fn is_recording(path: &std::path::Path) -> bool {
-    path.is_dir() || super::common::ends_in(path, &["sens", "bag", "db3", "mcap"])
+    path.is_dir() || has_extension(path, RECORDING_EXTENSIONS)
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
@@ -69,7 +71,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         // The poses can be scored even where the images have been deleted.
         let stamps = source::frame_stamps(&args.reference)
             .inspect_err(|error| eprintln!("warning: frames are not counted: {error}"));
-        let frames = stamps.ok().map(|stamps| Frames {
+        let frames = stamps.ok().map(|stamps| FrameCounts {
             frames: stamps.len(),
             frames_with_pose: estimate.frames_with_pose(&stamps),
         });
@@ -77,14 +79,14 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     } else {
         (Trajectory::read(&args.reference)?, None)
     };
-    let report = Report { evaluation: evaluate(&estimate, &reference, args.max_diff)?, frames };
+    let scores = Scores { evaluation: evaluate(&estimate, &reference, args.max_diff)?, frames };
 
-    let text = if args.json { serde_json::to_string_pretty(&report)? } else { table(&report) };
-    super::print(&(text + "\n"))?;
-    args.plot.map_or(Ok(()), |target| target.write(&report.evaluation, args.force))
+    let text = if args.json { serde_json::to_string_pretty(&scores)? } else { table(&scores) };
+    print(&(text + "\n"))?;
+    args.plot.map_or(Ok(()), |target| target.write(&scores.evaluation, args.force))
 }
 
-fn table(Report { evaluation, frames }: &Report) -> String {
+fn table(Scores { evaluation, frames }: &Scores) -> String {
     let step = evaluation.rpe_step;
     let row = |name: String, errors: Option<Statistics>, scale: f64| match errors {
         Some(Statistics { rmse, mean, median, max, .. }) => {
@@ -105,7 +107,7 @@ fn table(Report { evaluation, frames }: &Report) -> String {
             evaluation.coverage * 100.0
         ),
     ];
-    if let Some(Frames { frames, frames_with_pose }) = frames {
+    if let Some(FrameCounts { frames, frames_with_pose }) = frames {
         lines.push(format!("{frames_with_pose} of {frames} frames have a pose"));
     }
     lines.join("\n")

@@ -1,7 +1,9 @@
-//! `export`: a run's still scene as a cloud and a mesh, and its trajectory in other formats.
+//! `export`: fuses a run's static scene into a cloud and a mesh, and converts its trajectory.
 
-use super::BadUsage;
-use super::common::{TopicFlags, check_distinct, check_free, lies_in, use_threads};
+use crate::app::flags::{TopicFlags, use_threads};
+use crate::app::paths::{DEFAULT_EXPORTS, check_distinct, check_free, lies_in};
+use crate::app::terminal::{print, progress_bar};
+use crate::app::usage::BadUsage;
 use anyhow::{Context, bail, ensure};
 use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Size;
@@ -9,12 +11,9 @@ use bundleflow::output::{RunFolder, Scan, write_ply, write_text};
 use bundleflow::pipeline::{SavedMap, Settings};
 use bundleflow::source::{self, CalibrationOverride};
 use bundleflow::vision::{Timing, Volume};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressStyle;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
-
-/// In the run's folder, if no output is named.
-pub const USUAL_NAMES: [&str; 2] = ["cloud.ply", "mesh.ply"];
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,10 +37,10 @@ pub struct Args {
     /// Fuse every frame of the recording that was tracked, and not only the map's keyframes
     #[arg(long, value_name = "RECORDING")]
     from: Option<PathBuf>,
-    /// The edge of a voxel [default: the run's fusion.voxel_m]
+    /// The voxel size of the TSDF [default: the run's fusion.voxel_m]
     #[arg(long, value_name = "METRES")]
     voxel: Option<f32>,
-    /// Another frame of reference than that of trajectory.txt, by its number in report.json or `info`
+    /// Export another segment than that of trajectory.txt; report.json and `info` have the numbers
     #[arg(long, value_name = "N")]
     segment: Option<usize>,
     /// Change one of the run's settings, such as fusion.max_depth_m
@@ -54,9 +53,9 @@ pub struct Args {
     bag: TopicFlags,
 }
 
-/// What is needed of `report.json`.
+/// The part of `report.json` that is needed here.
 #[derive(serde::Deserialize)]
-struct Report {
+struct RunReport {
     frames: usize,
     size: Size,
     loaded_keyframes: usize,
@@ -66,12 +65,13 @@ struct Report {
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
     ensure!(
-        args.run.join("config.toml").is_file() || args.map().is_file(),
+        args.run.join("config.toml").is_file() || args.map_path().is_file(),
         "{} is neither the folder of a run nor a map; give the --out of a run",
         args.run.display()
     );
     if args.outputs().next().is_none() {
-        [args.cloud, args.mesh] = USUAL_NAMES.map(|name| Some(args.map().with_file_name(name)));
+        [args.cloud, args.mesh] =
+            DEFAULT_EXPORTS.map(|name| Some(args.map_path().with_file_name(name)));
     }
     args.check_outputs()?;
     let settings = args.settings()?;
@@ -91,7 +91,7 @@ impl Args {
         [&self.cloud, &self.mesh, &self.kitti, &self.euroc].into_iter().flatten()
     }
 
-    fn map(&self) -> PathBuf {
+    fn map_path(&self) -> PathBuf {
         if self.run.is_dir() { self.run.join(SavedMap::FILE_NAME) } else { self.run.clone() }
     }
 
@@ -99,7 +99,7 @@ impl Args {
         check_distinct([], self.outputs())?;
         let own =
             std::fs::read_dir(&self.run).into_iter().flatten().flatten().map(|file| file.path());
-        let inputs = own.filter(|path| RunFolder::writes(path)).chain([self.map()]);
+        let inputs = own.filter(|path| RunFolder::writes(path)).chain([self.map_path()]);
         for input in inputs.chain(self.from.clone()) {
             // A run's folder may well lie in its recording, and new files there harm nothing.
             if let Some(path) = self.outputs().find(|path| path.exists() && lies_in(path, &input))
@@ -123,7 +123,8 @@ impl Args {
     }
 
     fn settings(&self) -> anyhow::Result<Settings> {
-        let (mut settings, path) = (Settings::default(), self.run.join("config.toml"));
+        let mut settings = Settings::default();
+        let path = self.run.join("config.toml");
         if path.is_file() {
             settings.merge_file(&path).with_context(|| path.display().to_string())?;
         }
@@ -133,7 +134,7 @@ impl Args {
         Ok(settings)
     }
 
-    fn report(&self) -> anyhow::Result<Report> {
+    fn report(&self) -> anyhow::Result<RunReport> {
         let path = self.run.join("report.json");
         let text = std::fs::read_to_string(&path).with_context(|| {
             format!(
@@ -145,7 +146,7 @@ impl Args {
         serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))
     }
 
-    fn trajectory(&self, report: &Report) -> anyhow::Result<Trajectory> {
+    fn trajectory(&self, report: &RunReport) -> anyhow::Result<Trajectory> {
         let ids = &report.segment_ids;
         let name = match self.segment.filter(|id| ids.first() != Some(id)) {
             None => "trajectory.txt".into(),
@@ -160,11 +161,12 @@ impl Args {
     fn write_trajectories(&self) -> anyhow::Result<()> {
         let report = self.report()?;
         let trajectory = self.trajectory(&report)?;
-        let (poses, frames) = (trajectory.poses().len(), report.frames);
+        let poses = trajectory.poses().len();
+        let frames = report.frames;
         if self.kitti.is_some() && poses < frames {
             eprintln!(
                 "warning: KITTI's format has no stamps, and only {poses} of the {frames} frames \
-                 have a pose, so its lines are not the frames in turn"
+                 have a pose, so line N is not frame N"
             );
         }
         let formats: [(_, fn(&_) -> _); 2] =
@@ -172,55 +174,62 @@ impl Args {
         for (path, format) in formats {
             let Some(path) = path else { continue };
             write_text(path, &format(&trajectory))?;
-            super::print(&format!("wrote {poses} poses to {}\n", path.display()))?;
+            print(&format!("wrote {poses} poses to {}\n", path.display()))?;
         }
         Ok(())
     }
 
     fn scan(&self, settings: &Settings) -> anyhow::Result<Scan> {
-        let Some(recording) = &self.from else {
-            ensure!(
-                self.map().exists(),
-                "the run saved no map, as with --localize-only; pass --from with its recording"
-            );
-            // A run that was killed has a map, but no report.
-            let report =
-                self.run.join("report.json").exists().then(|| self.report()).transpose()?;
-            let main = report.and_then(|report| report.segment_ids.first().copied());
-            let map = SavedMap::open(&self.run)?;
-            let segments: BTreeSet<_> = map.keyframes().iter().map(|key| key.segment).collect();
-            if segments.len() > 1 && self.segment.is_none() {
-                eprintln!(
-                    "note: this is one of the segments {segments:?}; --segment chooses another"
-                );
-            }
-            if let Some(id) = self.segment.filter(|id| !segments.contains(id)) {
-                bail!(BadUsage(format!(
-                    "--segment {id}: the map's segments are {:?}",
-                    Vec::from_iter(segments)
-                )));
-            }
-            return Ok(Scan::of_map(&map, self.segment.or(main), settings)?);
-        };
+        match &self.from {
+            Some(recording) => self.scan_of_recording(recording, settings),
+            None => self.scan_of_map(settings),
+        }
+    }
+
+    fn scan_of_map(&self, settings: &Settings) -> anyhow::Result<Scan> {
+        ensure!(
+            self.map_path().exists(),
+            "the run saved no map, as with --localize-only; pass --from with its recording"
+        );
+        // A run that was killed has a map, but no report.
+        let report = self.run.join("report.json").exists().then(|| self.report()).transpose()?;
+        let main = report.and_then(|report| report.segment_ids.first().copied());
+        let map = SavedMap::open(&self.run)?;
+        let segments: BTreeSet<_> = map.keyframes().iter().map(|key| key.segment).collect();
+        if segments.len() > 1 && self.segment.is_none() {
+            eprintln!("note: this is one of the segments {segments:?}; --segment chooses another");
+        }
+        if let Some(id) = self.segment.filter(|id| !segments.contains(id)) {
+            bail!(BadUsage(format!(
+                "--segment {id}: the map's segments are {:?}",
+                Vec::from_iter(segments)
+            )));
+        }
+        Ok(Scan::of_map(&map, self.segment.or(main), settings)?)
+    }
+
+    fn scan_of_recording(&self, recording: &Path, settings: &Settings) -> anyhow::Result<Scan> {
         let report = self.report()?;
         let trajectory = self.trajectory(&report)?;
         let calibration = CalibrationOverride::NONE.with_calibration(settings.calibration);
         let topics = self.bag.topics().with_stereo(settings.capture.stereo);
         let mut source = source::open_topics(recording, &calibration, &topics)?;
-        let (info, run) = (source.info().clone(), Some(self.run.as_path()));
-        let other = "give the recording that was tracked";
+        let info = source.info().clone();
+        let run = Some(self.run.as_path());
+        let remedy = "give the recording that was tracked";
         ensure!(
             info.size == report.size,
-            "the run's images were {}, not {}; {other}",
+            "the run's images were {}, not {}; {remedy}",
             report.size,
             info.size
         );
         info.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         let scan = Scan::of_recording(source.as_mut(), &trajectory, report.shutter, run, settings)?;
-        let (frames, poses) = (scan.frames(), trajectory.poses().len());
+        let frames = scan.frames();
+        let poses = trajectory.poses().len();
         ensure!(
             frames == poses,
-            "only {frames} of the run's {poses} poses have a frame there; {other}"
+            "only {frames} of the run's {poses} poses have a frame there; {remedy}"
         );
         if report.loaded_keyframes > 0 {
             eprintln!("note: --from leaves out what only the earlier runs of this map saw");
@@ -243,7 +252,7 @@ impl Args {
                 (points, 0) => format!("{points} points"),
                 (vertices, triangles) => format!("{vertices} vertices and {triangles} triangles"),
             };
-            super::print(&format!("wrote {what} to {}\n", path.display()))?;
+            print(&format!("wrote {what} to {}\n", path.display()))?;
         }
         Ok(())
     }
@@ -252,7 +261,7 @@ impl Args {
 fn fuse(scan: &Scan) -> anyhow::Result<Volume> {
     eprintln!("fusing {} frames", scan.frames());
     let style = ProgressStyle::with_template("{bar:16} {percent}%, {eta} left")?;
-    let bar = ProgressBar::new(1000).with_style(style);
+    let bar = progress_bar(Some(1000)).with_style(style);
     let volume = scan.fuse(|share| bar.set_position((1000.0 * share) as u64));
     bar.finish_and_clear();
     Ok(volume?)

@@ -1,7 +1,9 @@
 //! `flow`: the optical flow between two images.
 
-use super::BadUsage;
-use super::common::{Common, check_distinct, check_free, ends_in};
+use crate::app::flags::SettingsFlags;
+use crate::app::paths::{check_distinct, check_free, has_extension};
+use crate::app::terminal::print;
+use crate::app::usage::BadUsage;
 use anyhow::{Context, bail};
 use bundleflow::image::{self, Image};
 use bundleflow::pipeline::Settings;
@@ -28,7 +30,7 @@ pub struct Args {
     /// A Middlebury .flo, or a .png in KITTI's format
     #[arg(short, long, value_name = "FILE")]
     out: PathBuf,
-    /// What runs [default: both, or deepflow with --init]
+    /// The method [default: both, or deepflow with --init]
     #[arg(long, value_enum)]
     method: Option<MethodChoice>,
     /// A .flo or KITTI .png for DeepFlow to start from; it may have holes
@@ -44,7 +46,7 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    common: Common,
+    settings_flags: SettingsFlags,
 }
 
 impl Args {
@@ -58,7 +60,7 @@ impl Args {
             ("--mask", self.mask.as_ref(), &["png"]),
         ] {
             let Some(path) = path else { continue };
-            if !ends_in(path, extensions) {
+            if !has_extension(path, extensions) {
                 bail!(BadUsage(format!("end {flag} in .{}", extensions.join(" or ."))));
             }
         }
@@ -69,7 +71,7 @@ impl Args {
     }
 }
 
-/// Two 16-bit grey images are scaled to fill a byte, as a stereo pair is.
+/// Reads both images. If both are 16-bit grey, they are scaled to fill 8 bits, as a stereo pair is.
 pub fn read(paths: [&PathBuf; 2]) -> anyhow::Result<[Image<[u8; 3]>; 2]> {
     Ok(if paths.iter().all(|path| image::read_depth(path).is_ok()) {
         image::read_grey_pair(paths)?.map(|image| image.map(|&grey| [grey; 3]))
@@ -79,11 +81,11 @@ pub fn read(paths: [&PathBuf; 2]) -> anyhow::Result<[Image<[u8; 3]>; 2]> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let settings = args.common.apply(Settings::default())?;
+    let settings = args.settings_flags.apply(Settings::default())?;
     args.check()?;
     let [first, second] = read([&args.first, &args.second])?;
     let initial_px = args.init.as_ref().map(image::read_flow).transpose()?;
-    let mut estimator = OpticalFlow::new(&args.common.backend()?, &settings.flow)?;
+    let mut estimator = OpticalFlow::new(&args.settings_flags.backend()?, &settings.flow)?;
     let flow = match (&initial_px, args.method) {
         (Some(initial_px), _) => estimator.refine(&first, &second, initial_px),
         (None, None | Some(MethodChoice::Both)) => estimator.run(&first, &second, FlowMethod::Both),
@@ -97,7 +99,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn write(args: &Args, Flow { vectors_px, confident, .. }: &Flow) -> anyhow::Result<()> {
-    if ends_in(&args.out, &["png"]) {
+    if has_extension(&args.out, &["png"]) {
         image::write_kitti_flow(&args.out, vectors_px)?;
     } else {
         image::write_flo(&args.out, vectors_px)?;
@@ -105,14 +107,14 @@ fn write(args: &Args, Flow { vectors_px, confident, .. }: &Flow) -> anyhow::Resu
     let mut lengths_px: Vec<f32> = vectors_px.pixels().iter().map(|[u, v]| u.hypot(*v)).collect();
     lengths_px.sort_by(f32::total_cmp);
     let [median_px, large_px] = [50, 99].map(|part| lengths_px[lengths_px.len() * part / 100]);
-    let share =
+    let confident_share =
         confident.pixels().iter().filter(|&&is| is).count() as f64 / lengths_px.len() as f64;
     let mut text = format!(
         "motion     median {median_px:.2} px, and nearly all under {large_px:.2} px\n\
          confident  {:.1}% of the pixels\n",
-        100.0 * share
+        100.0 * confident_share
     );
-    if share < 0.25 {
+    if confident_share < 0.25 {
         eprintln!("warning: few pixels were matched; check that the images show the same things");
     }
     if let Some(path) = &args.picture {
@@ -126,5 +128,5 @@ fn write(args: &Args, Flow { vectors_px, confident, .. }: &Flow) -> anyhow::Resu
     if let Some(path) = &args.mask {
         image::write_grey(path, &confident.map(|&is| 255 * u8::from(is)))?;
     }
-    super::print(&format!("{text}result     {}\n", args.out.display()))
+    print(&format!("{text}result     {}\n", args.out.display()))
 }

@@ -1,8 +1,9 @@
-//! What the command line says of itself: its version, its examples and its completions.
+//! The version, the examples and the shell completions of the command line.
 
+use crate::app::terminal::print;
 use clap_complete::Shell;
 
-/// For each command, some command lines with what they do. A test parses every one.
+/// Each example's command line, and what it does. A test parses every one.
 const EXAMPLES: &[(&str, &str)] = &[
     ("demo", "watch the generated room being tracked"),
     ("demo --headless --out run", "the same without a window"),
@@ -31,7 +32,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("completions fish > ~/.config/fish/completions/bundleflow.fish", "for fish"),
 ];
 
-/// Those that the program's own help shows.
+/// The examples that the top-level help shows.
 const FIRST_STEPS: [&str; 4] =
     ["demo", "replay walk.bag --out run", "live --out run --record walk.mcap", "export run"];
 
@@ -52,15 +53,16 @@ fn version() -> String {
     let built: Vec<_> =
         features.iter().filter(|(_, is_on)| *is_on).map(|(name, _)| *name).collect();
     let built = if built.is_empty() { "none".into() } else { built.join(", ") };
-    let (version, commit) = (env!("CARGO_PKG_VERSION"), env!("BUNDLEFLOW_COMMIT"));
+    let version = env!("CARGO_PKG_VERSION");
+    let commit = env!("BUNDLEFLOW_COMMIT");
     format!("{version} (commit {commit}; features: {built})")
 }
 
-/// `command` with its version and examples.
-pub fn explained(command: clap::Command) -> clap::Command {
+/// Adds the version and the examples to `command`.
+pub fn with_examples(command: clap::Command) -> clap::Command {
     let first_steps = examples(|line| FIRST_STEPS.contains(&line)).unwrap_or_default();
-    let without = "Without a command, a window offers the demo, a camera or a recording.";
-    let command = command.version(version()).after_help(format!("{without}\n\n{first_steps}"));
+    let no_command = "Without a command, a window offers the demo, a camera or a recording.";
+    let command = command.version(version()).after_help(format!("{no_command}\n\n{first_steps}"));
     command.mut_subcommands(|command| {
         match examples(|line| line.split(' ').next() == Some(command.get_name())) {
             Some(examples) => command.after_help(examples),
@@ -72,7 +74,7 @@ pub fn explained(command: clap::Command) -> clap::Command {
 pub fn completions(shell: Shell, mut command: clap::Command) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "bundleflow", &mut script);
-    super::print(&String::from_utf8_lossy(&script))
+    print(&String::from_utf8_lossy(&script))
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
-//! `info`: describes a recording or a map. Only its first frame is decoded.
+//! `info`: describes a recording or a map. Of a recording, only the first frame is decoded.
 
 mod map;
 
-use super::input::Input;
-use crate::app::hints;
+use crate::app::flags::RecordingFlags;
+use crate::app::terminal::print;
 use bundleflow::geometry::{DepthCamera, Intrinsics, Stamp};
 use bundleflow::pipeline::SavedMap;
 use bundleflow::source::{self, StreamInfo, StreamKind};
@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    input: Input,
+    input: RecordingFlags,
 }
 
 #[derive(Serialize)]
@@ -29,7 +29,7 @@ struct Description {
     depth_height: usize,
     depth_units_per_metre: Option<f64>,
     depth_units_origin: Option<String>,
-    calibration: Option<Lenses>,
+    calibration: Option<KnownCalibration>,
     calibration_origin: Option<String>,
     start_s: f64,
     duration_s: f64,
@@ -37,14 +37,14 @@ struct Description {
     gaps: Vec<Gap>,
     unpaired_colour: usize,
     unpaired_depth: usize,
-    streams: Vec<Stream>,
+    streams: Vec<StreamDescription>,
     reference_poses: usize,
     warnings: Vec<String>,
 }
 
 /// As in `calibration.toml`, but the depth scale may be unknown.
 #[derive(Clone, Copy, Serialize)]
-struct Lenses {
+struct KnownCalibration {
     depth_units_per_metre: Option<f64>,
     colour: Intrinsics,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,7 +58,7 @@ struct Gap {
 }
 
 #[derive(Serialize)]
-struct Stream {
+struct StreamDescription {
     name: String,
     kind: StreamKind,
     width: Option<usize>,
@@ -80,24 +80,25 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         true => serde_json::to_string_pretty(&description)?,
         false => description.lines().join("\n"),
     };
-    super::print(&(text + "\n"))
+    print(&(text + "\n"))
 }
 
-fn describe(input: &Input) -> anyhow::Result<Description> {
+fn describe(input: &RecordingFlags) -> anyhow::Result<Description> {
     let (mut source, unknown) = input.survey()?;
     let stamps: Vec<_> = std::iter::from_fn(|| source.next_frame()).map(|f| f.stamp).collect();
-    let info = hints::source_info(source.info());
-    let (has_lenses, has_units) = (unknown.lenses.is_none(), unknown.units.is_none());
-    let lacks =
-        unknown.units.iter().chain(&unknown.lenses).map(|why| hints::with_flags(&why.to_string()));
-    let mut warnings: Vec<_> = lacks.chain(info.warnings.clone()).collect();
+    let info = source.info().clone();
+    let has_lenses = unknown.lenses.is_none();
+    let has_units = unknown.units.is_none();
+    let missing = unknown.units.iter().chain(&unknown.lenses).map(ToString::to_string);
+    let mut warnings: Vec<_> = missing.chain(info.warnings.clone()).collect();
     let reference = source::reference(&input.recording).unwrap_or_else(|error| {
         warnings.push(format!("the reference poses are unusable: {error}"));
         None
     });
     let (lens_origin, units_origin) = info.origins();
     let [first, last] = [stamps.first(), stamps.last()].map(|at| at.copied().unwrap_or_default());
-    let (duration_s, depth) = (last.seconds_since(first), info.calibration.depth_size(info.size));
+    let duration_s = last.seconds_since(first);
+    let depth = info.calibration.depth_size(info.size);
     Ok(Description {
         format: info.format.clone(),
         camera: info.camera.clone(),
@@ -108,7 +109,7 @@ fn describe(input: &Input) -> anyhow::Result<Description> {
         depth_height: depth.height,
         depth_units_per_metre: has_units.then_some(info.calibration.depth_units_per_metre),
         depth_units_origin: has_units.then(|| units_origin.into()),
-        calibration: has_lenses.then_some(Lenses {
+        calibration: has_lenses.then_some(KnownCalibration {
             depth_units_per_metre: has_units.then_some(info.calibration.depth_units_per_metre),
             colour: info.calibration.colour,
             depth: info.calibration.depth,
@@ -120,7 +121,7 @@ fn describe(input: &Input) -> anyhow::Result<Description> {
         gaps: gaps(&stamps),
         unpaired_colour: info.unpaired[0],
         unpaired_depth: info.unpaired[1],
-        streams: info.streams.into_iter().map(Stream::from).collect(),
+        streams: info.streams.into_iter().map(StreamDescription::from).collect(),
         reference_poses: reference.map_or(0, |reference| reference.poses().len()),
         warnings,
     })
@@ -138,14 +139,14 @@ fn gaps(stamps: &[Stamp]) -> Vec<Gap> {
     long.map(|(after_frame, seconds)| Gap { after_frame, seconds }).collect()
 }
 
-impl From<StreamInfo> for Stream {
+impl From<StreamInfo> for StreamDescription {
     fn from(StreamInfo { name, kind, size, encoding, count, rate_hz, .. }: StreamInfo) -> Self {
         let (width, height) = size.map(|size| (size.width, size.height)).unzip();
         Self { name, kind, width, height, encoding, count, rate_hz }
     }
 }
 
-/// To six decimals, without trailing zeros.
+/// Rounds to six decimals, and prints no trailing zeros.
 fn number(value: f64) -> String {
     ((value * 1e6).round() / 1e6 + 0.0).to_string()
 }
@@ -205,9 +206,12 @@ impl Description {
                 let depth = calibration.depth.map(|depth| lens(&depth.intrinsics));
                 line("  depth", depth.as_deref().unwrap_or("registered to colour"));
                 if let Some(depth) = calibration.depth {
-                    let [shift, turn] =
-                        [depth.translation_m, depth.rotation_rad].map(|v| numbers(&v));
-                    line("  to colour", &format!("translation {shift} m; rotation {turn} rad"));
+                    let translation = numbers(&depth.translation_m);
+                    let rotation = numbers(&depth.rotation_rad);
+                    line(
+                        "  to colour",
+                        &format!("translation {translation} m; rotation {rotation} rad"),
+                    );
                 }
             }
         }

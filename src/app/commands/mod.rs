@@ -1,10 +1,9 @@
-//! The command line, with a file for each subcommand. It uses only the library's public API.
+//! The command line, with a file for each subcommand.
 //!
 //! Results go to standard output, progress and warnings to standard error. The exit status is 0
 //! when done, 1 on failure and 2 for bad usage.
 
 mod bench;
-mod common;
 mod convert;
 mod demo;
 mod doctor;
@@ -13,24 +12,21 @@ mod export;
 mod flow;
 mod help;
 mod info;
-mod input;
-mod interrupt;
-mod launch;
 mod live;
-mod progress;
 mod record;
 mod replay;
-mod rerun;
 mod scene_flow;
 mod stereo;
 mod synth;
 #[cfg(all(test, feature = "gui"))]
 mod tests;
-mod track;
 
-use anyhow::Context;
+use super::flags::TrackingFlags;
+use super::launch::{RunFlags, can_open_window, launch};
+use super::logging;
+use super::terminal::print;
+use super::usage::BadUsage;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 #[derive(Parser)]
@@ -43,7 +39,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Track a generated room with a moving figure; needs no file
-    Demo(track::Args),
+    Demo(TrackingFlags),
     /// Track a recording
     Replay(replay::Args),
     /// Track a RealSense camera
@@ -52,41 +48,28 @@ enum Command {
     Record(record::Args),
     /// Check the GPU, the camera SDK and the cameras, and say what to do about any that is missing
     Doctor,
-    /// Find the disparity or the depth of a rectified stereo pair
+    /// Estimate the disparity or the depth of a rectified stereo pair
     Stereo(stereo::Args),
-    /// Find the optical flow between two images
+    /// Estimate the optical flow between two images
     Flow(flow::Args),
-    /// Find the 3D motion between two RGB-D frames
+    /// Estimate the scene flow (3D motion) between two RGB-D frames
     SceneFlow(scene_flow::Args),
     /// Time tracking and its parts
     Bench(bench::Args),
     /// Print every setting with its default and its explanation
     Config,
-    /// Score a trajectory against a reference
+    /// Score a trajectory against a reference: ATE and RPE
     Eval(eval::Args),
-    /// Write a run's still scene as a cloud and a mesh, or its trajectory as KITTI or EuRoC
+    /// Fuse a run's static scene into a cloud and a mesh, or convert its trajectory to KITTI or EuRoC
     Export(export::Args),
     /// Describe a recording: its streams, frames, gaps and calibration
     Info(info::Args),
     /// Rewrite a recording as an MCAP file or a TUM folder
     Convert(convert::Args),
-    /// Write a generated scene as a recording, with its truth
+    /// Write a generated scene as a recording, with its ground truth
     Synth(synth::Args),
     /// Print the script with which a shell completes commands and flags
     Completions { shell: clap_complete::Shell },
-}
-
-/// Marks an error as a fault of the command line, for the exit status.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct BadUsage(String);
-
-/// Unlike `print!`, this does not panic when the reader has gone.
-fn print(text: &str) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot print the result"),
-    }
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
@@ -111,14 +94,16 @@ fn run(command: Command) -> anyhow::Result<()> {
 }
 
 fn command() -> clap::Command {
-    help::explained(Cli::command())
+    help::with_examples(Cli::command())
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     let result = match cli.command {
-        Some(command) => run(command),
-        None if launch::has_window() => launch::run(None, launch::Flags::default()),
+        Some(command) => logging::install().and_then(|()| run(command)),
+        None if can_open_window() => {
+            logging::install().and_then(|()| launch(None, RunFlags::default()))
+        }
         None => {
             eprintln!("{}", command().render_help());
             return ExitCode::from(2);

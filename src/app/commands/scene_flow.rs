@@ -1,7 +1,8 @@
 //! `scene-flow`: the 3D motion between two RGB-D frames.
 
-use super::BadUsage;
-use super::common::Common;
+use crate::app::flags::SettingsFlags;
+use crate::app::terminal::print;
+use crate::app::usage::BadUsage;
 use anyhow::{Context, bail};
 use bundleflow::image::{self, RgbdImage};
 use bundleflow::pipeline::{PairFlow, Seed, Settings, pair_flow};
@@ -16,7 +17,7 @@ enum SeedChoice {
     None,
     /// Start from the camera's motion, found by matching; it then does not count as moving
     Camera,
-    /// Start from optical flow, which follows small things that move far
+    /// Start from optical flow, which follows small objects with large motion
     Flow,
 }
 
@@ -40,7 +41,7 @@ pub struct Args {
     #[arg(long, value_enum)]
     seed: Option<SeedChoice>,
     #[command(flatten)]
-    common: Common,
+    settings_flags: SettingsFlags,
 }
 
 pub fn read(colour: &Path, depth: &Path) -> anyhow::Result<RgbdImage> {
@@ -49,22 +50,23 @@ pub fn read(colour: &Path, depth: &Path) -> anyhow::Result<RgbdImage> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    // Here every pixel is wanted, outlines too, and time matters less than in tracking.
+    // Every pixel is wanted here, even at depth edges, and time matters less than in tracking.
     let mut settings = Settings::default();
-    (settings.scene_flow, settings.depth.min_support) = (settings.scene_flow.thorough(), 0.0);
-    let settings = args.common.apply(settings)?;
+    settings.scene_flow = settings.scene_flow.thorough();
+    settings.depth.min_support = 0.0;
+    let settings = args.settings_flags.apply(settings)?;
     let paths = FILES.map(|name| args.out.join(name));
     if let Some(taken) = paths.iter().find(|path| path.exists() && !args.force) {
         bail!("{} is already there: choose another folder, or pass --force", taken.display());
     }
     let frames = [read(&args.color0, &args.depth0)?, read(&args.color1, &args.depth1)?];
     let calibration =
-        args.common.calibration(&settings).alone(frames[0].size()).ok_or(BadUsage(
+        args.settings_flags.calibration(&settings).alone(frames[0].size()).ok_or(BadUsage(
             "images carry no calibration: pass --intrinsics FX,FY,CX,CY and --depth-scale \
          UNITS_PER_METRE, or a --config file with a [calibration] table"
                 .into(),
         ))?;
-    let backend = args.common.backend()?;
+    let backend = args.settings_flags.backend()?;
     let solve = |seed| pair_flow(frames.each_ref(), &calibration, seed, &backend, &settings);
     let flow = match args.seed {
         Some(SeedChoice::None) => solve(Seed::None),
@@ -84,7 +86,8 @@ fn write(
     out: &Path,
     [motion, residual, projected, moving, valid, picture]: [PathBuf; 6],
 ) -> anyhow::Result<()> {
-    let (residual_m, moves) = (flow.residual_m(), flow.moving());
+    let residual_m = flow.residual_m();
+    let moves = flow.moving();
     let lengths = residual_m.pixels().iter().map(|v| v[0].hypot(v[1]).hypot(v[2]));
     let mut lengths_m: Vec<f32> = lengths.filter(|length| length.is_finite()).collect();
     lengths_m.sort_by(f32::total_cmp);
@@ -108,7 +111,7 @@ fn write(
             "note: no motion of the camera was taken out, so any that it made counts as moving"
         );
     }
-    super::print(&format!(
+    print(&format!(
         "seed       {:.1} cm and {:.2} degrees\n\
          residual   median {:.2} cm; {:.1}% of the pixels with depth are moving\n\
          picture    red, green and blue are its x, y and z, from -{scale_cm:.1} to {scale_cm:.1} cm\n\

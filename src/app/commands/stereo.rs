@@ -1,19 +1,26 @@
 //! `stereo`: the disparity or the depth of a rectified pair.
 
-use super::BadUsage;
-use super::common::{Common, check_distinct, check_free, ends_in};
+use crate::app::flags::SettingsFlags;
+use crate::app::paths::{check_distinct, check_free, has_extension};
+use crate::app::terminal::print;
+use crate::app::usage::BadUsage;
 use anyhow::{Context, bail};
 use bundleflow::image::{self, Image};
 use bundleflow::pipeline::Settings;
-use bundleflow::source::{SourceInfo, measured_depths};
+use bundleflow::source::measured_depths;
 use bundleflow::vision::{StereoMatcher, disparity_picture};
 use std::path::{Path, PathBuf};
 
-/// Millimetres.
+/// Without `--depth-scale`, depth is written in millimetres.
 const DEFAULT_UNITS_PER_METRE: f64 = 1000.0;
 
-/// A pair whose disparity at `depth.max_m` is larger than this is built for further scenes.
-const MOST_FAR_DISPARITY_PX: f64 = 24.0;
+/// What turns disparity into raw depth.
+#[derive(Clone, Copy)]
+struct Rig {
+    focal_px: f64,
+    baseline_m: f64,
+    units_per_metre: f64,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,19 +41,19 @@ pub struct Args {
     #[arg(long)]
     fill: bool,
     /// For depth: the focal length in pixels [default: fx of --intrinsics]
-    #[arg(long, value_name = "PX", value_parser = positive)]
+    #[arg(long, value_name = "PX", value_parser = parse_positive)]
     focal: Option<f64>,
     /// For depth: the distance between the cameras in metres
-    #[arg(long, value_name = "METRES", value_parser = positive)]
+    #[arg(long, value_name = "METRES", value_parser = parse_positive)]
     baseline: Option<f64>,
     /// Replace any of those files that is there
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    common: Common,
+    settings_flags: SettingsFlags,
 }
 
-fn positive(text: &str) -> Result<f64, &'static str> {
+fn parse_positive(text: &str) -> Result<f64, &'static str> {
     let value = text.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0);
     value.ok_or("give a number above zero")
 }
@@ -56,9 +63,9 @@ fn extension(path: &Path) -> String {
 }
 
 impl Args {
-    /// The focal length, the baseline and the depth scale, if the result is to be depth.
-    fn rig(&self, settings: &Settings) -> Result<Option<[f64; 3]>, BadUsage> {
-        let given = self.common.calibration(settings);
+    /// Returns the rig if the result is to be depth, and `None` for disparity.
+    fn rig(&self, settings: &Settings) -> Result<Option<Rig>, BadUsage> {
+        let given = self.settings_flags.calibration(settings);
         let focal_px = self.focal.or(given.intrinsics.map(|lens| lens.fx));
         let units = given.depth_units_per_metre.unwrap_or(DEFAULT_UNITS_PER_METRE);
         let fault = match (extension(&self.out).as_str(), focal_px, self.baseline) {
@@ -66,7 +73,7 @@ impl Args {
             ("pfm", ..) => "a .pfm holds disparity: for depth, end --out in .png",
             ("png", Some(focal_px), Some(baseline_m)) => {
                 if [focal_px, units].iter().all(|value| value.is_finite() && *value > 0.0) {
-                    return Ok(Some([focal_px, baseline_m, units]));
+                    return Ok(Some(Rig { focal_px, baseline_m, units_per_metre: units }));
                 }
                 "the focal length and --depth-scale must be above zero"
             }
@@ -79,7 +86,7 @@ impl Args {
     fn check_outputs(&self) -> anyhow::Result<()> {
         let mut outputs = [&self.out].into_iter().chain(&self.picture);
         check_distinct([&self.left, &self.right], outputs.clone())?;
-        if self.picture.as_ref().is_some_and(|path| !ends_in(path, &["png", "jpg", "jpeg"])) {
+        if self.picture.as_ref().is_some_and(|path| !has_extension(path, &["png", "jpg", "jpeg"])) {
             bail!(BadUsage("end --picture in .png or .jpg".into()));
         }
         outputs.try_for_each(|path| check_free(path, self.force))
@@ -87,7 +94,7 @@ impl Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let mut settings = args.common.apply(Settings::default())?;
+    let mut settings = args.settings_flags.apply(Settings::default())?;
     settings.stereo.disparities = args.disparities.unwrap_or(settings.stereo.disparities);
     settings.stereo.fill |= args.fill;
     let rig = args.rig(&settings)?;
@@ -102,27 +109,35 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             right.size()
         );
     }
-    let mut matcher = StereoMatcher::new(&args.common.backend()?, left.size(), &settings.stereo)
-        .with_context(|| args.left.display().to_string())?;
-    let disparity_px = matcher.disparity_px(&left, &right)?;
-    match rig {
-        None => image::write_pfm(&args.out, &disparity_px)?,
-        Some([focal_px, baseline_m, units]) => {
-            let depth = matcher.depth(&left, &right, focal_px, baseline_m, units)?;
-            let matched =
-                disparity_px.pixels().iter().filter(|px| px.is_finite() && **px > 0.0).count();
-            let held = measured_depths(&depth).count();
-            if 2 * held < matched {
-                eprintln!(
-                    "warning: most depths lie beyond the {:.1} m that 16 bits hold, and are written as \
-                     holes; give --baseline in metres, or lower --depth-scale",
-                    f64::from(u16::MAX) / units
-                );
-            }
-            image::write_depth(&args.out, &depth)?;
+    let mut matcher =
+        StereoMatcher::new(&args.settings_flags.backend()?, left.size(), &settings.stereo)
+            .with_context(|| args.left.display().to_string())?;
+    let disparity_px = match rig {
+        None => {
+            let disparity_px = matcher.disparity_px(&left, &right)?;
+            image::write_pfm(&args.out, &disparity_px)?;
+            disparity_px
         }
-    }
+        Some(Rig { focal_px, baseline_m, units_per_metre }) => {
+            let depth = matcher.depth(&left, &right, focal_px, baseline_m, units_per_metre)?;
+            let disparity_px = matcher.last_disparity_px()?;
+            warn_of_overflow(&depth, &disparity_px, units_per_metre);
+            image::write_depth(&args.out, &depth)?;
+            disparity_px
+        }
+    };
     report(&args, &disparity_px, settings.stereo.disparities as f32)
+}
+
+fn warn_of_overflow(depth: &Image<u16>, disparity_px: &Image<f32>, units_per_metre: f64) {
+    let matched = disparity_px.pixels().iter().filter(|px| px.is_finite() && **px > 0.0).count();
+    if 2 * measured_depths(depth).count() < matched {
+        eprintln!(
+            "warning: most depths lie beyond the {:.1} m that 16 bits hold, and are written as \
+             holes; give --baseline in metres, or lower --depth-scale",
+            f64::from(u16::MAX) / units_per_metre
+        );
+    }
 }
 
 fn report(args: &Args, disparity_px: &Image<f32>, searched_px: f32) -> anyhow::Result<()> {
@@ -150,24 +165,5 @@ fn report(args: &Args, disparity_px: &Image<f32>, searched_px: f32) -> anyhow::R
         image::write_colour(path, &disparity_picture(disparity_px, full_scale_px))?;
         text += &format!("\npicture    blue is 0 px, red {full_scale_px:.1} px, and black a hole");
     }
-    super::print(&format!("{text}\nresult     {}\n", args.out.display()))
-}
-
-/// Tells which depths a run will find, if they come from a pair.
-pub fn describe_range(info: &SourceInfo, settings: &Settings) {
-    let Some(baseline_m) = info.baseline_m else { return };
-    let lens = info.calibration.depth.map_or(info.calibration.colour, |depth| depth.intrinsics);
-    let (at_1m_px, max_m) = (lens.fx * baseline_m, f64::from(settings.depth.max_m));
-    let min_m =
-        (at_1m_px / f64::from(settings.stereo.disparities)).max(settings.depth.min_m.into());
-    eprintln!(
-        "depth from a stereo pair with a baseline of {:.1} mm, from {min_m:.2} to {max_m:.1} m",
-        1e3 * baseline_m
-    );
-    if at_1m_px / max_m > MOST_FAR_DISPARITY_PX {
-        eprintln!(
-            "warning: this pair can measure much further, but the settings are for rooms; \
-             docs/stereo.md has settings for streets"
-        );
-    }
+    print(&format!("{text}\nresult     {}\n", args.out.display()))
 }

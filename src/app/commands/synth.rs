@@ -2,6 +2,9 @@
 
 mod kitti;
 
+use crate::app::flags::values::parse_render_size;
+use crate::app::terminal::{print, progress_bar};
+use crate::app::usage::BadUsage;
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Size;
@@ -10,13 +13,11 @@ use bundleflow::output::TumWriter;
 use bundleflow::synth::Scene;
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
-use indicatif::ProgressBar;
 use kitti::KittiWriter;
 use rayon::prelude::*;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::path::PathBuf;
 
-const SIDES: RangeInclusive<usize> = 16..=4096;
 const MAX_FRAMES: i64 = 1_000_000;
 
 #[derive(clap::Args)]
@@ -35,9 +36,9 @@ pub struct Args {
     #[arg(value_parser = value_parser!(u32).range(..=MAX_FRAMES))]
     start: u32,
     /// The size of the images; the intrinsics scale with it
-    #[arg(long, value_name = "WxH", default_value = "640x480", value_parser = parse_size)]
+    #[arg(long, value_name = "WxH", default_value = "640x480", value_parser = parse_render_size)]
     size: Size,
-    /// Chooses the sensor's noise
+    /// The seed of the sensor's noise
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u32,
     /// The format of the colour images
@@ -46,30 +47,18 @@ pub struct Args {
     /// Write rectified pairs in the layout of KITTI odometry, in place of colour and depth
     #[arg(long)]
     stereo: bool,
-    /// Also write the masks of what moves, and the flow to the next frame
+    /// Also write the ground truth of motion: moving masks, optical flow and scene flow
     #[arg(long)]
     truth: bool,
 }
 
-pub fn parse_size(text: &str) -> Result<Size, String> {
-    let side = |text: &str| text.parse().ok().filter(|side| SIDES.contains(side));
-    (text.split_once(['x', 'X']))
-        .and_then(|(width, height)| Some(Size::new(side(width)?, side(height)?)))
-        .ok_or_else(|| {
-            format!(
-                "give a size such as 640x480, with sides from {} to {}",
-                SIDES.start(),
-                SIDES.end()
-            )
-        })
-}
-
 pub fn run(args: Args) -> anyhow::Result<()> {
     let scene = Scene::named(&args.scene).context("there is no such scene")?;
-    let (scene, start) = (scene.with_size(args.size).with_seed(args.seed), args.start as usize);
+    let scene = scene.with_size(args.size).with_seed(args.seed);
+    let start = args.start as usize;
     let frames = start..args.frames.map_or(scene.frames(), |count| start + count as usize);
     if frames.is_empty() {
-        bail!(super::BadUsage(format!(
+        bail!(BadUsage(format!(
             "{} has {} frames; lower --start, or give --frames to continue past its end",
             args.scene,
             scene.frames()
@@ -87,25 +76,32 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let truth: Trajectory = frames.clone().map(pose).collect();
         folder.finish(&scene.calibration(), Some(&truth))?;
     }
-    let (count, Args { size, scene, out, .. }) = (frames.len(), &args);
-    super::print(&format!("wrote {count} {size} frames of {scene} to {}\n", out.display()))
+    let Args { size, scene, out, .. } = &args;
+    print(&format!("wrote {} {size} frames of {scene} to {}\n", frames.len(), out.display()))
 }
 
-/// Has `write` save each frame, and saves its truth if that is asked for.
+/// Calls `write` for each frame in parallel, and saves the ground truth with `--truth`.
 fn write_frames(
     args: &Args,
     scene: &Scene,
     frames: &Range<usize>,
     write: impl Fn(usize) -> anyhow::Result<()> + Sync,
 ) -> anyhow::Result<()> {
-    for name in ["moving", "flow", "scene_flow", "visible"].into_iter().filter(|_| args.truth) {
-        let path = args.out.join(name);
-        std::fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
+    if args.truth {
+        for name in ["moving", "flow", "scene_flow", "visible"] {
+            let path = args.out.join(name);
+            std::fs::create_dir(&path)
+                .with_context(|| format!("cannot create {}", path.display()))?;
+        }
     }
-    let progress = ProgressBar::new(frames.len() as u64);
+    let progress = progress_bar(Some(frames.len()));
     frames.clone().into_par_iter().try_for_each(|frame| {
         write(frame)?;
-        write_truth(args, scene, frame, frame + 1 < frames.end).map(|()| progress.inc(1))
+        if args.truth {
+            write_truth(args, scene, frame, frame + 1 < frames.end)?;
+        }
+        progress.inc(1);
+        anyhow::Ok(())
     })?;
     progress.finish_and_clear();
     Ok(())
@@ -116,10 +112,8 @@ fn write_truth(args: &Args, scene: &Scene, frame: usize, has_next: bool) -> anyh
     let path =
         |folder: &str, extension: &str| args.out.join(format!("{folder}/{stamp}.{extension}"));
     let grey = |marked: bool| u8::from(marked) * 255;
-    if args.truth {
-        write_grey(path("moving", "png"), &scene.moving_mask(frame).map(|&moving| grey(moving)))?;
-    }
-    if args.truth && has_next {
+    write_grey(path("moving", "png"), &scene.moving_mask(frame).map(|&moving| grey(moving)))?;
+    if has_next {
         let flow = scene.flow(frame, frame + 1);
         write_flo(path("flow", "flo"), &flow.map(|flow| flow.shift_px))?;
         write_pfm(path("scene_flow", "pfm"), &flow.map(|flow| flow.motion_m))?;

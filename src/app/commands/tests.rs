@@ -4,9 +4,9 @@
 #[allow(dead_code, reason = "the camera's own tests use the rest")]
 mod scripted;
 
-use super::launch::{Flags, Launcher};
 use super::{Cli, Command};
-use crate::app::job::{Input, NeverBegan, Order, Runner};
+use crate::app::job::{Input, RunRequest, Runner, StoppedBeforeStart};
+use crate::app::launch::{Launcher, RunFlags, RunSetup, track_opened_camera};
 use crate::app::ui::App;
 use bundleflow::geometry::Size;
 use bundleflow::output::TumWriter;
@@ -21,15 +21,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// A panel takes a few repaints to find its size.
-const SETTLING: usize = 4;
+/// A panel takes this many repaints to find its size.
+const LAYOUT_STEPS: usize = 4;
 const SAMPLE: &str = "recordings/sample";
-const PATIENCE: Duration = Duration::from_secs(60);
+/// This only ends a test that hangs.
+const HANG_TIMEOUT: Duration = Duration::from_secs(180);
 /// Slow enough that playing moves on by no frame during a test.
 const CRAWL: Pace = Pace::Times(1e-5);
 
 fn launcher(recording: &Path, out: &Path, flags: &str) -> (Arc<Launcher>, Input) {
-    let (recording, out) = (recording.to_str().unwrap(), out.to_str().unwrap());
+    let [recording, out] = [recording, out].map(|path| path.to_str().unwrap());
     let words = ["bundleflow", "replay", recording, "--backend", "cpu", "--out", out];
     let parsed = Cli::try_parse_from(words.into_iter().chain(flags.split_whitespace())).unwrap();
     let Some(Command::Replay(args)) = parsed.command else { unreachable!() };
@@ -77,11 +78,11 @@ impl Window {
         let began = Instant::now();
         self.harness.step();
         while !holds(self) {
-            assert!(began.elapsed() < PATIENCE, "no `{what}` in {:?}", self.labels());
+            assert!(began.elapsed() < HANG_TIMEOUT, "no `{what}` in {:?}", self.labels());
             std::thread::sleep(Duration::from_millis(10));
             self.harness.step();
         }
-        self.harness.run_steps(SETTLING);
+        self.harness.run_steps(LAYOUT_STEPS);
     }
 
     #[track_caller]
@@ -98,12 +99,12 @@ impl Window {
     #[track_caller]
     fn click(&mut self, label: &str) {
         self.harness.get_by_role_and_label(Role::Button, label).click();
-        self.harness.run_steps(SETTLING);
+        self.harness.run_steps(LAYOUT_STEPS);
     }
 
     fn press(&mut self, key: Key) {
         self.harness.key_press(key);
-        self.harness.run_steps(SETTLING);
+        self.harness.run_steps(LAYOUT_STEPS);
     }
 
     #[track_caller]
@@ -117,7 +118,7 @@ impl Window {
         self.harness.step();
         self.harness.key_press_modifiers(Modifiers::COMMAND, Key::A);
         self.harness.event(eframe::egui::Event::Text(text.into()));
-        self.harness.run_steps(SETTLING);
+        self.harness.run_steps(LAYOUT_STEPS);
     }
 
     fn text(&self, name: &str) -> String {
@@ -133,8 +134,12 @@ impl Window {
         self.text("frames.csv").lines().count() - 1
     }
 
+    /// Closes on another thread, so that a close which hangs fails the test.
     fn close(&mut self) -> anyhow::Result<()> {
-        self.harness.state_mut().take().unwrap().close()
+        let app = self.harness.state_mut().take().unwrap();
+        let (sender, closed) = crossbeam::channel::bounded(1);
+        std::thread::spawn(move || _ = sender.send(app.close()));
+        closed.recv_timeout(HANG_TIMEOUT).expect("closing the window hangs")
     }
 }
 
@@ -143,7 +148,7 @@ fn pause_holds_the_tracker_a_step_lets_one_frame_through_and_closing_saves() {
     let mut window = Window::replay(SAMPLE, "", CRAWL);
     window.wait_for_frame(0);
     window.click("Pause");
-    // Faster while paused is still paused.
+    // Raising the speed must not end the pause.
     (0..7).for_each(|_| window.press(Key::ArrowUp));
     assert_eq!(window.tracked(), 1);
     window.click("Step");
@@ -176,7 +181,7 @@ fn seeking_shows_any_frame_and_the_trajectory_is_that_of_a_headless_run() {
     };
     seek(&mut window, 9);
     assert_eq!(window.tracked(), 10);
-    // Long out of memory, so its keypoints and its pairs come from the disk.
+    // This frame has left memory, so its keypoints and its pairs come from the disk.
     seek(&mut window, 2);
     window.click("Pairs");
     window.wait_for("Frame 2 against");
@@ -190,7 +195,9 @@ fn seeking_shows_any_frame_and_the_trajectory_is_that_of_a_headless_run() {
     window.close().unwrap();
 
     let (launcher, input) = launcher(SAMPLE.as_ref(), &window.out.join("alone"), "--frames ..12");
-    launcher.carry_out(&Order { input, control: Control::default(), retry: None }, None).unwrap();
+    launcher
+        .execute(&RunRequest { input, control: Control::default(), retry: None }, None)
+        .unwrap();
     for name in ["trajectory.txt", "trajectory_live.txt", "frames.csv"] {
         assert!(window.text(name).lines().count() > 12);
         assert_eq!(window.text(name), window.text(&format!("alone/{name}")));
@@ -211,7 +218,7 @@ fn a_pair_is_selected_from_the_table() {
 }
 
 #[test]
-fn trouble_is_found_explained_and_mended_by_a_setting() {
+fn trouble_is_found_explained_and_fixed_by_a_setting() {
     let flags = "--frames ..8 --set verify.min_area_m2=10 --set verify.min_correlation=1 --set tracking.dense=false";
     let mut window = Window::replay(SAMPLE, flags, CRAWL);
     window.wait_for_frame(0);
@@ -229,7 +236,7 @@ fn trouble_is_found_explained_and_mended_by_a_setting() {
     window.click("Pairs");
     window.wait_for("< 1");
     window.harness.get_by_label("fails verify.min_correlation").click();
-    window.harness.run_steps(SETTLING);
+    window.harness.run_steps(LAYOUT_STEPS);
     window.type_into("min_correlation", "0.6");
     window.click("Re-run");
     window.wait_for("(was predicted)");
@@ -270,12 +277,14 @@ fn a_change_from_one_frame_on_leaves_the_earlier_ones_and_can_be_repeated() {
     assert!(first[..5] == second[..5] && first[5] != second[5] && second.len() == 6);
     let flags = format!("--config {}", window.out.join("retry-1/config.toml").display());
     let (launcher, input) = launcher(SAMPLE.as_ref(), &window.out.join("again"), &flags);
-    launcher.carry_out(&Order { input, control: Control::default(), retry: None }, None).unwrap();
+    launcher
+        .execute(&RunRequest { input, control: Control::default(), retry: None }, None)
+        .unwrap();
     assert_eq!(rows("again/frames.csv")[..6], second);
 }
 
 #[test]
-fn a_bad_file_is_refused_in_words_and_another_can_be_opened() {
+fn a_bad_file_is_refused_with_a_message_and_another_can_be_opened() {
     let folder = tempfile::tempdir().unwrap();
     let bad = folder.path().join("notes.bag");
     std::fs::write(&bad, "not a recording").unwrap();
@@ -295,19 +304,20 @@ fn a_stop_while_the_input_opens_leaves_the_earlier_run_alone() {
     let out = tempfile::tempdir().unwrap();
     let replay = |control| {
         let (launcher, input) = launcher(SAMPLE.as_ref(), out.path(), "--frames ..2 --force");
-        launcher.carry_out(&Order { input, control, retry: None }, None)
+        launcher.execute(&RunRequest { input, control, retry: None }, None)
     };
     replay(Control::default()).unwrap();
     let stopped = Control::default();
     stopped.stop().request();
-    assert!(replay(stopped).unwrap_err().is::<NeverBegan>());
+    assert!(replay(stopped).unwrap_err().is::<StoppedBeforeStart>());
     let report = std::fs::read_to_string(out.path().join("report.json")).unwrap();
     assert!(report.contains("\"tracked\": 2"));
 }
 
 #[test]
 fn a_frame_of_another_size_can_be_pointed_at() {
-    let (folder, scene) = (tempfile::tempdir().unwrap(), Scene::room());
+    let folder = tempfile::tempdir().unwrap();
+    let scene = Scene::room();
     let writer = TumWriter::create(folder.path(), "png").unwrap();
     for (frame, width) in [160, 160, 16].into_iter().enumerate() {
         let image = scene.clone().with_size(Size::new(width, width * 3 / 4)).render(frame);
@@ -330,7 +340,7 @@ fn a_frame_of_another_size_can_be_pointed_at() {
 #[test]
 #[cfg(not(feature = "realsense"))]
 fn without_arguments_it_offers_a_choice_and_says_why_there_is_no_camera() {
-    let launcher = Arc::new(Launcher::new(None, Flags::default()).unwrap());
+    let launcher = Arc::new(Launcher::new(None, RunFlags::default()).unwrap());
     let mut window = Window::new(|_| (launcher.runner(), None, Pace::Full));
     window.wait_for("Demo");
     window.click("Camera");
@@ -344,31 +354,27 @@ fn a_camera_is_recorded_by_the_button_and_its_stall_leaves_the_window_responsive
     let scene = bundleflow::synth::Scene::demo().with_size(scripted::SIZE);
     let images = [0, 1, 2].map(|frame| scene.render(frame));
     let frames = (0..60).flat_map(|frame| {
-        let (tick, image) = (Tick::steady(frame), &images[frame % 3]);
+        let tick = Tick::steady(frame);
+        let image = &images[frame % 3];
         let samples = vec![tick.colour(image.colour().clone()), tick.depth(image.depth().clone())];
         [Step::Deliver(samples), Step::Block(Duration::from_millis(100))]
     });
-    // The driver then blocks for longer than the test lasts.
-    let steps = frames.chain([Step::Block(10 * PATIENCE)]).collect();
+    // The driver then blocks far beyond the hang timeout, so closing must not wait for it.
+    let steps = frames.chain([Step::Block(10 * HANG_TIMEOUT)]).collect();
     let driver = Scripted::single(vec![Take { calibration: scene.calibration(), steps }]);
     let mut window = Window::new(|out| {
         let out = out.to_owned();
-        let runner: Runner = Arc::new(move |order, watcher| {
-            let (mut flags, first) = (Flags::default(), Default::default());
-            flags.track.out = Some(out.clone());
-            let (backend, watcher) = (&bundleflow::vision::Backend::cpu(), Some(watcher));
-            let attempt = super::track::Attempt {
+        let runner: Runner = Arc::new(move |request, observer| {
+            let mut flags = RunFlags::default();
+            flags.tracking.out = Some(out.clone());
+            let setup = RunSetup {
                 flags: &flags,
-                order,
-                backend,
-                watcher,
-                first: Some(&first),
+                request,
+                backend: &bundleflow::vision::Backend::cpu(),
+                observer: Some(observer),
+                output_claim: Some(&Default::default()),
             };
-            super::live::track_opened(
-                &attempt,
-                camera::open(driver.clone(), &scripted::request())?,
-                None,
-            )
+            track_opened_camera(&setup, camera::open(driver.clone(), &scripted::request())?, None)
         });
         (runner, Some(Input::Camera), Pace::Full)
     });
@@ -382,9 +388,8 @@ fn a_camera_is_recorded_by_the_button_and_its_stall_leaves_the_window_responsive
     window.press(Key::Home);
     window.wait_for_frame(0);
 
-    let began = Instant::now();
     window.close().unwrap();
-    assert!(began.elapsed() < PATIENCE && window.text("report.json").contains("\"usb\": \"3.2\""));
+    assert!(window.text("report.json").contains("\"usb\": \"3.2\""));
     let recorded = source::open(window.out.join("recording-1.mcap"), &Default::default()).unwrap();
     assert!(recorded.info().frames > Some(5), "{:?}", recorded.info());
 }

@@ -12,7 +12,8 @@ use super::settings::SettingsPanel;
 use super::timeline::{self, pressed};
 use super::transport::Transport;
 use super::{bars, camera, look};
-use crate::app::job::{Input, Order, Runner, Tape, Watcher};
+use crate::app::camera::CameraRecorder;
+use crate::app::job::{Input, Retry, RunObserver, RunRequest, Runner};
 use bundleflow::pipeline::{Control, Pace, Settings};
 use eframe::egui::{CentralPanel, Context, Key, Modifiers, Panel, Ui, Vec2, vec2};
 use std::time::Duration;
@@ -126,7 +127,7 @@ impl App {
         };
         // Before the log, so that a run which is over has all its rows.
         let (status, shared) = (current.run.status(), current.run.shared.clone());
-        let (log, input) = (shared.log.lock(), &current.run.order.input);
+        let (log, input) = (shared.log.lock(), &current.run.request.input);
         let name = match input {
             Input::Demo => "the demo".into(),
             Input::Recording(path) => {
@@ -157,7 +158,7 @@ impl App {
                     self.opening.as_ref().map_or((false, "Open…"), |_| (true, "Cancel"));
                 let leaves = is_open && pressed(ui, Modifiers::NONE, Key::Escape);
                 if ui.selectable_label(is_open, text).clicked() || leaves {
-                    let screen = OpenScreen::new(Some(&current.run.order.input));
+                    let screen = OpenScreen::new(Some(&current.run.request.input));
                     self.opening = self.opening.is_none().then_some(screen);
                 }
                 ui.toggle_value(&mut self.views.shows_settings, "Settings");
@@ -167,8 +168,8 @@ impl App {
                 bars::run(ui, &name, log);
             });
             self.views.earlier.iter().for_each(|earlier| bars::earlier(ui, earlier, log));
-            if let Some(tape) = &log.start.tape {
-                camera::ui(ui, tape, &log.start.folder, &status, &shared);
+            if let Some(recorder) = &log.start.recorder {
+                camera::ui(ui, recorder, &log.start.folder, &status, &shared);
             }
             bars::notes(ui, &status, &mut current.read_note);
             ui.add_space(1.0);
@@ -185,7 +186,7 @@ impl App {
         let running = self.current.as_mut().zip(log.as_ref().and_then(|log| log.as_ref()));
         let (input, retry, position) = match (action, running) {
             (Action::Open(_) | Action::Retry(_), Some((current, log)))
-                if log.start.tape.as_ref().and_then(Tape::current).is_some() =>
+                if log.start.recorder.as_ref().and_then(CameraRecorder::current).is_some() =>
             {
                 self.opening = None;
                 return current.run.shared.note("the camera is being recorded: stop that first");
@@ -203,18 +204,19 @@ impl App {
                 return current.settings.iter_mut().for_each(|panel| panel.filter = key.into());
             }
             (Action::Retry(settings), Some((current, log))) => {
-                let (order, is_camera) = (&current.run.order, log.start.tape.is_some());
+                let (request, is_camera) = (&current.run.request, log.start.recorder.is_some());
                 let is_news = *settings != log.start.settings || self.views.earlier.is_none();
                 if is_news && !is_camera {
                     self.views.earlier = Some(log.clone());
                 }
                 self.views.filter =
                     current.settings.take().map_or(String::new(), |panel| panel.filter);
-                let first = order.retry.as_ref().map_or(&log.start.folder, |retry| &retry.1);
+                let first =
+                    request.retry.as_ref().map_or(&log.start.folder, |retry| &retry.first_folder);
                 let shown = current.transport.shown(log).filter(|_| !log.start.is_realtime);
                 (
-                    order.input.clone(),
-                    Some((*settings, first.clone())),
+                    request.input.clone(),
+                    Some(Retry { settings: *settings, first_folder: first.clone() }),
                     shown.map(|at| log.position(at)),
                 )
             }
@@ -223,7 +225,8 @@ impl App {
         let control = Control::default();
         let transport = Transport::new(control.clone(), self.speed, position);
         let earlier = self.current.take().map(|current| current.run);
-        let run = Run::spawn(window, self.runner.clone(), Order { input, control, retry }, earlier);
+        let run =
+            Run::spawn(window, self.runner.clone(), RunRequest { input, control, retry }, earlier);
         let loader = Loader::new(window, run.shared.clone());
         let pairs = PairInspector::default();
         self.current =

@@ -103,7 +103,7 @@ impl Archive {
             volumes.push_front(Volume { file, bytes: 0, index: BTreeMap::new() });
         }
         let volume = &mut volumes[0];
-        volume.file.seek(SeekFrom::Start(volume.bytes))?;
+        volume.file.seek(SeekFrom::RunStart(volume.bytes))?;
         volume.file.write_all(&bytes)?;
         volume.index.insert(report.position, (volume.bytes, bytes.len()));
         volume.bytes += bytes.len() as u64;
@@ -120,7 +120,7 @@ impl Archive {
         let bytes = self.volumes.lock().iter_mut().find_map(|volume| {
             let &(offset, length) = volume.index.get(&position)?;
             let mut bytes = vec![0; length];
-            volume.file.seek(SeekFrom::Start(offset)).ok()?;
+            volume.file.seek(SeekFrom::RunStart(offset)).ok()?;
             volume.file.read_exact(&mut bytes).ok().map(|()| bytes)
         })?;
         let (matching, pictures): (Option<Matching>, Option<Pictures>) =

@@ -5,7 +5,7 @@ use super::log::Log;
 use super::look;
 use super::run::Status;
 use super::timeline::KEYS;
-use crate::app::job::Start;
+use crate::app::job::RunStart;
 use eframe::egui::{Grid, Label, RichText, ScrollArea, Ui};
 
 /// The counts of a run, and its error once it has ended.
@@ -28,7 +28,7 @@ fn totals(log: &Log) -> String {
 }
 
 pub fn run(ui: &mut Ui, name: &str, log: &Log) {
-    let (Start { info, backend, .. }, folder) = (&*log.start, log.start.folder.display());
+    let (RunStart { info, backend, .. }, folder) = (&*log.start, log.start.folder.display());
     let state = if log.summary.is_some() { "saved in" } else { "writing to" };
     let depth = if info.baseline_m.is_some() { " with depth from stereo" } else { "" };
     ui.label(totals(log));

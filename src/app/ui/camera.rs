@@ -2,7 +2,8 @@
 
 use super::look;
 use super::run::{Shared, Status};
-use crate::app::job::{Take, Tape, Watcher};
+use crate::app::camera::{CameraRecorder, RecordedFile};
+use crate::app::job::RunObserver;
 use bundleflow::source::camera::CameraReport;
 use eframe::egui::{RichText, Ui};
 use indicatif::HumanBytes;
@@ -12,10 +13,16 @@ use std::sync::Arc;
 /// With no frame for this long, the camera is said to be silent.
 const SILENT_S: f32 = 1.0;
 
-pub fn ui(ui: &mut Ui, tape: &Tape, folder: &Path, status: &Status, run: &Arc<Shared>) {
+pub fn ui(
+    ui: &mut Ui,
+    recorder: &CameraRecorder,
+    folder: &Path,
+    status: &Status,
+    run: &Arc<Shared>,
+) {
     ui.horizontal_wrapped(|ui| {
         if !status.is_over {
-            record(ui, tape, folder, run);
+            record(ui, recorder, folder, run);
             let silent_s = status.last_frame.map_or(0.0, |last| last.elapsed().as_secs_f32());
             if silent_s >= SILENT_S {
                 ui.colored_label(
@@ -28,20 +35,20 @@ pub fn ui(ui: &mut Ui, tape: &Tape, folder: &Path, status: &Status, run: &Arc<Sh
     });
 }
 
-fn record(ui: &mut Ui, tape: &Tape, folder: &Path, run: &Arc<Shared>) {
-    let take = tape.current();
+fn record(ui: &mut Ui, recorder: &CameraRecorder, folder: &Path, run: &Arc<Shared>) {
+    let take = recorder.current();
     let text = if take.is_some() {
         RichText::new("Stop recording").color(look::BAD)
     } else {
         "Record".into()
     };
     if ui.button(text).on_hover_text("Writes the camera's streams to an MCAP file").clicked() {
-        let (tape, folder, own, is_stop) =
-            (tape.clone(), folder.to_owned(), run.clone(), take.is_some());
+        let (recorder, folder, own, is_stop) =
+            (recorder.clone(), folder.to_owned(), run.clone(), take.is_some());
         // Both wait for the disk.
         let switched = std::thread::Builder::new().spawn(move || {
             if is_stop {
-                if let Some(Take { path, status }) = tape.stop().pop() {
+                if let Some(RecordedFile { path, status }) = recorder.stop().pop() {
                     let why = status.stopped.map(|why| format!(", and then failed: {why}"));
                     let (frames, path) = (status.frames, path.display());
                     own.note(&format!(
@@ -52,7 +59,7 @@ fn record(ui: &mut Ui, tape: &Tape, folder: &Path, run: &Arc<Shared>) {
             } else if let Some(path) = (1..u16::MAX)
                 .map(|n| folder.join(format!("recording-{n}.mcap")))
                 .find(|path| !path.exists())
-                && let Err(error) = tape.start(&path, false)
+                && let Err(error) = recorder.start(&path, false)
             {
                 own.note(&error.to_string());
             }

@@ -1,6 +1,6 @@
 //! What the window keeps in memory of every frame: a row of figures, its pose, and a thinned cloud.
 
-use crate::app::job::Start;
+use crate::app::job::RunStart;
 use bundleflow::geometry::Stamp;
 use bundleflow::output::Summary;
 use bundleflow::output::viewing::{ColouredPoint, Lens, Paths};
@@ -56,7 +56,7 @@ impl Row {
 /// One run, as far as it has come.
 #[derive(Clone)]
 pub struct Log {
-    pub start: Arc<Start>,
+    pub start: Arc<RunStart>,
     /// The run's, after any changes.
     pub settings: Settings,
     pub lens: Arc<Lens>,
@@ -73,7 +73,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(start: Arc<Start>) -> Self {
+    pub fn new(start: Arc<RunStart>) -> Self {
         Self {
             lens: Arc::new(Lens::new(&start.info.calibration.colour, start.info.size)),
             settings: start.settings.at_the_end().unwrap_or(start.settings.clone()),

@@ -2,8 +2,7 @@
 
 use super::archive::Archive;
 use super::log::Log;
-use crate::app::hints;
-use crate::app::job::{NeverBegan, Order, Runner, Start, Watcher};
+use crate::app::job::{RunObserver, RunRequest, RunStart, Runner, StoppedBeforeStart};
 use anyhow::Context as _;
 use bundleflow::image::RgbdImage;
 use bundleflow::output::Summary;
@@ -39,21 +38,26 @@ pub struct Shared {
     pub log: Mutex<Option<Log>>,
     pub archive: Archive,
     status: Mutex<Status>,
-    start: OnceLock<Arc<Start>>,
+    start: OnceLock<Arc<RunStart>>,
     ending: Mutex<Option<(Outcome, Summary)>>,
     backlog: Backlog,
     window: Context,
 }
 
 pub struct Run {
-    pub order: Order,
+    pub request: RunRequest,
     pub shared: Arc<Shared>,
     thread: std::io::Result<JoinHandle<anyhow::Result<()>>>,
 }
 
 impl Run {
     /// Begins once `earlier` has stopped and saved, since both may want one camera.
-    pub fn spawn(window: &Context, runner: Runner, order: Order, earlier: Option<Self>) -> Self {
+    pub fn spawn(
+        window: &Context,
+        runner: Runner,
+        request: RunRequest,
+        earlier: Option<Self>,
+    ) -> Self {
         let shared = Arc::new(Shared {
             log: Mutex::default(),
             archive: Archive::default(),
@@ -63,7 +67,7 @@ impl Run {
             backlog: Backlog::default(),
             window: window.clone(),
         });
-        let (own, given) = (shared.clone(), order.clone());
+        let (own, given) = (shared.clone(), request.clone());
         let thread = std::thread::Builder::new().name("run".into()).spawn(move || {
             let before = earlier.map_or(Ok(()), |earlier| earlier.hand_over(&own));
             let result = std::thread::scope(|scope| {
@@ -77,14 +81,14 @@ impl Run {
             });
             own.conclude(result.as_ref().err().map(hints::error));
             match result {
-                Err(error) if error.is::<NeverBegan>() => before.and(Err(error)),
+                Err(error) if error.is::<StoppedBeforeStart>() => before.and(Err(error)),
                 result => result.and(before),
             }
         });
         if let Err(error) = &thread {
             shared.conclude(Some(format!("cannot start a thread: {error}")));
         }
-        Self { order, shared, thread }
+        Self { request, shared, thread }
     }
 
     pub fn status(&self) -> Status {
@@ -96,8 +100,8 @@ impl Run {
         let was_shown = self.status().is_over;
         let result = self.finish().context("the run before failed");
         match &result {
-            Err(error) if !was_shown && !error.is::<NeverBegan>() => {
-                next.note(&hints::error(error))
+            Err(error) if !was_shown && !error.is::<StoppedBeforeStart>() => {
+                next.note(&format!("{error:#}"))
             }
             _ => return Ok(()),
         }
@@ -106,7 +110,7 @@ impl Run {
 
     /// Stops it, and waits until its results are saved.
     pub fn finish(self) -> anyhow::Result<()> {
-        self.order.control.stop().request();
+        self.request.control.stop().request();
         self.thread?.join().unwrap_or_else(|_| anyhow::bail!("the run stopped unexpectedly"))
     }
 }
@@ -158,8 +162,8 @@ impl Shared {
     }
 }
 
-impl Watcher for Shared {
-    fn start(&self, start: Start) {
+impl RunObserver for Shared {
+    fn on_start(&self, start: RunStart) {
         start.info.warnings.iter().for_each(|warning| self.note(warning));
         let log = Log::new(self.start.get_or_init(|| Arc::new(start)).clone());
         *self.log.lock() = Some(log);
@@ -167,15 +171,15 @@ impl Watcher for Shared {
         self.window.request_repaint();
     }
 
-    fn listed(&self, frame: &PendingFrame) {
+    fn on_source_frame(&self, frame: &PendingFrame) {
         self.archive.list(frame);
     }
 
-    fn camera(&self, report: CameraReport) {
+    fn on_camera_report(&self, report: CameraReport) {
         self.status.lock().camera = Some(report);
     }
 
-    fn frame(&self, report: &FrameReport) {
+    fn on_frame(&self, report: &FrameReport) {
         self.status.lock().last_frame = Some(Instant::now());
         self.backlog.offer(report);
     }
@@ -186,7 +190,7 @@ impl Watcher for Shared {
         notes.truncate(MOST_NOTES);
     }
 
-    fn end(&self, outcome: Outcome, summary: Summary) {
+    fn on_end(&self, outcome: Outcome, summary: Summary) {
         *self.ending.lock() = Some((outcome, summary));
     }
 }

@@ -168,7 +168,7 @@ impl SettingsPanel {
             _ => ui.colored_label(look::LIVE, edits.join(", ")),
         };
         let (edited, is_camera, mut action) =
-            (self.edited.clone().ok(), log.start.tape.is_some(), None);
+            (self.edited.clone().ok(), log.start.recorder.is_some(), None);
         ui.horizontal(|ui| {
             let (text, help) = match is_camera {
                 true => ("Restart", "Saves this run, and starts another with these settings"),

@@ -98,7 +98,8 @@ impl StereoMatcher {
     }
 
     /// That of the last match.
-    pub(crate) fn last_disparity_px(&mut self) -> Result<Image<f32>, StereoError> {
+    #[doc(hidden)]
+    pub fn last_disparity_px(&mut self) -> Result<Image<f32>, StereoError> {
         let pixels = self.sgm.disparities()?.iter().map(|&steps| match steps {
             HOLE => f32::INFINITY,
             _ => f32::from(steps) / f32::from(STEPS),

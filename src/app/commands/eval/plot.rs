@@ -1,5 +1,6 @@
 //! Draws an estimate over its reference, beside its error over time.
 
+use crate::app::paths::check_free;
 use anyhow::{Context, anyhow};
 use bundleflow::eval::{Evaluation, PosePair};
 use bundleflow::geometry::{Pose, Size};
@@ -15,19 +16,19 @@ const FONT: (&str, u32) = ("sans-serif", 18);
 const ESTIMATE: RGBColor = RGBColor(0, 114, 178);
 const REFERENCE: RGBColor = RGBColor(150, 150, 150);
 
-/// A camera at rest still gets axes.
+/// The least range of an axis, so that a camera at rest still gets one.
 const MIN_EXTENT_M: f64 = 0.001;
 
-/// Far beyond any trajectory; the search for axis ticks does not end near the limits of `f64`.
+/// No real trajectory is this large. Near the limits of `f64`, the search for axis ticks never ends.
 const MAX_COORDINATE_M: f64 = 1e9;
 
 #[derive(Clone)]
-pub enum Target {
+pub enum PlotFile {
     Svg(PathBuf),
     Png(PathBuf),
 }
 
-impl Target {
+impl PlotFile {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let path = PathBuf::from(text);
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
@@ -39,8 +40,8 @@ impl Target {
 
     pub fn write(&self, evaluation: &Evaluation, replace: bool) -> anyhow::Result<()> {
         let (Self::Svg(path) | Self::Png(path)) = self;
-        crate::app::commands::common::check_free(path, replace)?;
-        // Compiled in, so that the plot needs no font on the machine.
+        check_free(path, replace)?;
+        // The font is compiled in, so that the plot needs none on the machine.
         plotters::style::register_font(
             FONT.0,
             FontStyle::Normal,
@@ -94,7 +95,7 @@ fn stretches(pairs: &[PosePair]) -> impl Iterator<Item = &[PosePair]> {
     pairs.chunk_by(|_, next| !next.after_gap)
 }
 
-/// Seen along the axis on which the paths move least, since no axis is known to be up.
+/// Projects the paths along the axis on which they move least, since no axis is known to be up.
 fn draw_paths<B: DrawingBackend>(panel: &DrawingArea<B, Shift>, pairs: &[PosePair]) -> Drawn<B> {
     let positions = pairs.iter().flat_map(|pair| [pair.estimate, pair.reference]);
     let first = pairs[0].reference.translation.vector;
@@ -102,7 +103,8 @@ fn draw_paths<B: DrawingBackend>(panel: &DrawingArea<B, Shift>, pairs: &[PosePai
         (low.inf(&pose.translation.vector), high.sup(&pose.translation.vector))
     });
     let [across, up] = [[1, 2], [0, 2], [0, 1]][(high - low).imin()];
-    let (centre, half_m) = ((low + high) / 2.0, 0.55 * (high - low).max().max(MIN_EXTENT_M));
+    let centre = (low + high) / 2.0;
+    let half_m = 0.55 * (high - low).max().max(MIN_EXTENT_M);
     let range = |axis: usize| centre[axis] - half_m..centre[axis] + half_m;
     let name = |axis: usize| ["x (m)", "y (m)", "z (m)"][axis];
 
@@ -113,9 +115,9 @@ fn draw_paths<B: DrawingBackend>(panel: &DrawingArea<B, Shift>, pairs: &[PosePai
         .draw()?;
     let mut path = |label: &str, colour: RGBColor, pose: fn(&PosePair) -> Pose| -> Drawn<B> {
         let style = colour.stroke_width(2);
-        let place =
+        let point =
             |pair| (pose(pair).translation.vector[across], pose(pair).translation.vector[up]);
-        let lines = stretches(pairs).flat_map(|run| LineSeries::new(run.iter().map(place), style));
+        let lines = stretches(pairs).flat_map(|run| LineSeries::new(run.iter().map(point), style));
         (chart.draw_series(lines)?.label(label))
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         Ok(())
@@ -134,8 +136,8 @@ fn draw_errors<B: DrawingBackend>(
 ) -> Drawn<B> {
     let point =
         |pair: &PosePair| (pair.stamp.seconds_since(pairs[0].stamp), pair.error_m() * 100.0);
-    let (duration_s, top_cm) =
-        (point(&pairs[pairs.len() - 1]).0, 110.0 * ate_m.max.max(MIN_EXTENT_M));
+    let duration_s = point(&pairs[pairs.len() - 1]).0;
+    let top_cm = 110.0 * ate_m.max.max(MIN_EXTENT_M);
     let mut chart = chart(panel).build_cartesian_2d(0.0..duration_s, 0.0..top_cm)?;
     (chart.configure_mesh().max_light_lines(0).label_style(FONT))
         .x_desc("time (s)")

@@ -51,8 +51,8 @@ impl<'a> KittiWriter<'a> {
         };
         let Intrinsics { fx, fy, cx, cy, .. } = scene.calibration().colour;
         let projection = |camera: usize| {
-            let shift = [0.0, -fx * Scene::BASELINE_M][camera % 2];
-            format!("P{camera}: {fx} 0 {cx} {shift} 0 {fy} {cy} 0 0 0 1 0\n")
+            let baseline_term = [0.0, -fx * Scene::BASELINE_M][camera % 2];
+            format!("P{camera}: {fx} 0 {cx} {baseline_term} 0 {fy} {cy} 0 0 0 1 0\n")
         };
         let files: [(_, String); 3] = [
             (

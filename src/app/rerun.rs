@@ -3,9 +3,9 @@
 #[cfg(feature = "rerun")]
 pub use bundleflow::output::{RerunLog, RerunTarget};
 #[cfg(not(feature = "rerun"))]
-pub use unbuilt::{RerunLog, RerunTarget, finish};
+pub use disabled::{RerunLog, RerunTarget, finish};
 
-/// Ends the log. A file that is not whole is an error, but anyone may close a viewer.
+/// Finishes the log. An incomplete file is an error, but a closed viewer is only a warning.
 #[cfg(feature = "rerun")]
 pub fn finish(log: RerunLog, outcome: &bundleflow::pipeline::Outcome) -> anyhow::Result<()> {
     use anyhow::Context;
@@ -25,9 +25,9 @@ pub fn finish(log: RerunLog, outcome: &bundleflow::pipeline::Outcome) -> anyhow:
     Ok(())
 }
 
-/// Types without values, so that the flag is refused and the rest still compiles.
+/// Uninhabited stand-ins, so that the flag is refused and the callers still compile.
 #[cfg(not(feature = "rerun"))]
-mod unbuilt {
+mod disabled {
     use anyhow::Result;
     use bundleflow::eval::Trajectory;
     use bundleflow::pipeline::{FrameReport, Outcome};

@@ -1,13 +1,15 @@
 //! The recording of a command that reads frames but does not track them.
 
-use super::BadUsage;
-use super::common::{CalibrationFlags, TopicFlags, configured};
+use super::calibration::CalibrationFlags;
+use super::settings::apply_config;
+use super::topics::TopicFlags;
+use crate::app::usage::BadUsage;
 use bundleflow::pipeline::Settings;
 use bundleflow::source::{self, CalibrationOverride, Source, SourceError, Unknown};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-pub struct Input {
+pub struct RecordingFlags {
     /// A .bag, .db3, .mcap or .sens file, or a folder of images
     pub recording: PathBuf,
     /// A TOML file of settings, of which only the calibration is used
@@ -19,16 +21,16 @@ pub struct Input {
     bag: TopicFlags,
 }
 
-impl Input {
+impl RecordingFlags {
     pub fn calibration(&self) -> Result<CalibrationOverride, BadUsage> {
-        Ok(self.calibration.over(&configured(Settings::default(), self.config.as_deref())?))
+        Ok(self.calibration.over(&apply_config(Settings::default(), self.config.as_deref())?))
     }
 
     pub fn open(&self, calibration: &CalibrationOverride) -> Result<Box<dyn Source>, SourceError> {
         source::open_topics(&self.recording, calibration, &self.bag.topics())
     }
 
-    /// Opens it even if its calibration is not all known.
+    /// Opens the recording even if part of its calibration is unknown, and says which part.
     pub fn survey(&self) -> anyhow::Result<(Box<dyn Source>, Unknown)> {
         Ok(source::survey(&self.recording, &self.calibration()?, &self.bag.topics())?)
     }

@@ -1,16 +1,16 @@
-//! Ctrl-C and SIGTERM: the first ends the program's work in order, and the second ends it at once.
+//! Ctrl-C and SIGTERM: the first signal stops the run and saves it, and the second exits at once.
 
 use anyhow::Context;
 use bundleflow::pipeline::Stop;
 use std::sync::LazyLock;
 
-/// What the first one requests, once they are caught.
+/// The stop that the first signal requests, once [`catch`] has been called.
 pub fn stop() -> &'static Stop {
     static STOP: LazyLock<Stop> = LazyLock::new(Stop::default);
     &STOP
 }
 
-/// Catches them from now on. Until then there is nothing to save, and they end the program.
+/// Installs the signal handler. Until then there is nothing to save, and a signal ends the program.
 pub fn catch() -> anyhow::Result<&'static Stop> {
     let mut pressed = false;
     let handler = move || {
