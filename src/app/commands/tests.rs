@@ -254,6 +254,36 @@ fn trouble_is_found_explained_and_fixed_by_a_setting() {
 }
 
 #[test]
+fn the_diagnosis_in_the_docs_finds_and_fixes_the_rejected_frame() {
+    let mut window = Window::new(|out| {
+        let out = out.to_str().unwrap();
+        let words = ["bundleflow", "demo", "--stride", "45", "--backend", "cpu", "--out", out];
+        let Some(Command::Demo(tracking)) = Cli::parse_from(words).command else { unreachable!() };
+        let flags = RunFlags { tracking, ..RunFlags::default() };
+        let launcher = Arc::new(Launcher::new(Some(Input::Demo), flags).unwrap());
+        (launcher.runner(), Some(Input::Demo), Pace::Full)
+    });
+    window.wait_for("saved in");
+    window.wait_for("2 segments");
+    window.wait_for_frame(270);
+    window.press(Key::Home);
+    for position in [45, 135] {
+        window.press(Key::N);
+        window.wait_for_frame(position);
+    }
+    window.click("Pairs");
+    window.wait_for("Frame 135 against 90");
+    window.harness.get_all_by_label("fails verify.max_conflict").next().unwrap().click();
+    window.harness.run_steps(LAYOUT_STEPS);
+    window.type_into("max_conflict", "0.3");
+    window.click("Re-run, changed from here");
+    window.wait_for("(was predicted)");
+    window.press(Key::End);
+    window.wait_for("7 of 7 tracked");
+    window.close().unwrap();
+}
+
+#[test]
 fn a_change_from_one_frame_on_leaves_the_earlier_ones_and_can_be_repeated() {
     let mut window = Window::replay(SAMPLE, "--frames ..6", Pace::Full);
     window.wait_for("saved in");
@@ -294,7 +324,7 @@ fn a_bad_file_is_refused_with_a_message_and_another_can_be_opened() {
     window.type_into("Recording:", bad.to_str().unwrap());
     window.click("Open");
     window.wait_for(&format!("{}", bad.display()));
-    window.wait_for("What shall be tracked?");
+    window.wait_for("Choose what to track");
     assert!(window.close().unwrap_err().to_string().contains("notes.bag"));
     assert!(window.text("report.json").contains("\"tracked\": 2"));
 }

@@ -1,96 +1,18 @@
-//! The window, with a file for each panel. It orders runs, reads their reports and steers a
-//! replay's pace.
+//! The window. It requests runs, shows their reports, and controls a replay's pace.
+
+// A module imports only from those above it.
+mod model;
+
+mod widgets;
+
+mod panels;
+
+mod workspace;
 
 mod app;
-mod archive;
-mod bars;
-mod camera;
-mod canvas;
-mod images;
-mod loader;
-mod log;
-mod look;
-mod map;
-mod open;
-mod orbit;
-mod pairs;
-mod plots;
-mod run;
-mod settings;
-mod timeline;
-mod transport;
 
+mod window;
+
+#[cfg(test)]
 pub use app::App;
-
-use crate::app::job::{Input, Runner};
-use bundleflow::pipeline::{Pace, Stop};
-use eframe::egui::{ViewportBuilder, ViewportCommand};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
-
-/// How soon a Ctrl-C is noticed, and a stalled camera's clock is seen to run.
-const IDLE_REPAINT: Duration = Duration::from_millis(250);
-
-/// The window could not be opened, and nothing was tracked.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot open a window: {0}")]
-pub struct NoWindow(String);
-
-/// Shows the window until it is closed or `interrupt` is requested, and gives the last run's result.
-pub fn show(
-    runner: Runner,
-    input: Option<Input>,
-    speed: Pace,
-    interrupt: Stop,
-) -> Result<anyhow::Result<()>, NoWindow> {
-    let viewport = ViewportBuilder::default()
-        .with_title("bundleflow")
-        .with_inner_size([1280.0, 720.0])
-        .with_min_inner_size([1100.0, 620.0]);
-    let options = eframe::NativeOptions { viewport, ..Default::default() };
-    let mut app = None;
-    let slot = &mut app;
-    let create: eframe::AppCreator = Box::new(move |creation| {
-        let app = slot.insert(App::new(&creation.egui_ctx, runner, input, speed));
-        Ok(Box::new(Native { app, interrupt }))
-    });
-    let shown =
-        catch_unwind(AssertUnwindSafe(|| eframe::run_native("bundleflow", options, create)));
-    let shown = match shown {
-        Ok(shown) => shown.map_err(|error| cause(&error.to_string())),
-        Err(_) => Err("it stopped unexpectedly".into()),
-    };
-    match (app, shown) {
-        (Some(app), Ok(())) => Ok(app.close()),
-        (Some(app), Err(why)) => Ok(app
-            .close()
-            .and(Err(anyhow::anyhow!("the results are saved, but the window failed: {why}")))),
-        (None, Err(why)) => Err(NoWindow(why)),
-        (None, Ok(())) => Ok(Ok(())),
-    }
-}
-
-/// The toolkit's message without the place in its source, and where the window was to go.
-fn cause(error: &str) -> String {
-    let cause = error.rsplit_once(".rs:").and_then(|(_, rest)| rest.split_once(": "));
-    let display = std::env::var("DISPLAY").map(|name| format!(" (DISPLAY is {name})"));
-    format!("{}{}", cause.map_or(error, |(_, cause)| cause), display.unwrap_or_default())
-}
-
-struct Native<'a> {
-    app: &'a mut App,
-    interrupt: Stop,
-}
-
-impl eframe::App for Native<'_> {
-    fn logic(&mut self, ctx: &eframe::egui::Context, _: &mut eframe::Frame) {
-        if self.interrupt.is_requested() {
-            ctx.send_viewport_cmd(ViewportCommand::Close);
-        }
-        ctx.request_repaint_after(IDLE_REPAINT);
-    }
-
-    fn ui(&mut self, ui: &mut eframe::egui::Ui, _: &mut eframe::Frame) {
-        self.app.ui(ui);
-    }
-}
+pub use window::show;

@@ -7,7 +7,7 @@ use super::cloud::Cloud;
 use super::segments::{self, Segments};
 use super::sheet::{Sheet, colour, position};
 use crate::geometry::Pose;
-use crate::output::viewing::{Lens, Paths, ink};
+use crate::output::viewing::{Lens, Paths, map_colours};
 use crate::pipeline::{FrameReport, Outcome};
 use nalgebra::Point3;
 use rerun::{LineStrips3D, Radius, ViewCoordinates};
@@ -37,12 +37,14 @@ pub(super) struct Pen {
     radius_points: f32,
 }
 
-const LIVE: Pen = Pen { name: "live", colour: ink::LIVE, radius_points: 1.0 };
-const OPTIMISED: Pen = Pen { name: "optimised", colour: ink::OPTIMISED, radius_points: 1.5 };
-const REFERENCE: Pen = Pen { name: "reference", colour: ink::REFERENCE, radius_points: 1.0 };
-const KEYFRAMES: Pen = Pen { name: "keyframes", colour: ink::KEYFRAME, radius_points: 0.5 };
+const LIVE: Pen = Pen { name: "live", colour: map_colours::LIVE, radius_points: 1.0 };
+const OPTIMISED: Pen =
+    Pen { name: "optimised", colour: map_colours::OPTIMISED, radius_points: 1.5 };
+const REFERENCE: Pen =
+    Pen { name: "reference", colour: map_colours::REFERENCE, radius_points: 1.0 };
+const KEYFRAMES: Pen = Pen { name: "keyframes", colour: map_colours::KEYFRAME, radius_points: 0.5 };
 const EDGES: Pen = Pen { name: "edges", colour: [140, 140, 140], radius_points: 0.4 };
-const LOOPS: Pen = Pen { name: "loops", colour: ink::LOOP, radius_points: 1.0 };
+const LOOPS: Pen = Pen { name: "loops", colour: map_colours::LOOP, radius_points: 1.0 };
 pub(super) const PENS: [Pen; 6] = [LIVE, OPTIMISED, REFERENCE, KEYFRAMES, EDGES, LOOPS];
 
 type Strip = Vec<[f32; 3]>;

@@ -8,8 +8,8 @@ mod paths;
 
 pub use backlog::{Backlog, Shed};
 pub use lens::{ColouredPoint, Lens};
-pub use palette::{Legend, Palette, fate_style, ink, state_colour};
-pub use paths::{Paths, Posed};
+pub use palette::{Legend, Palette, fate_style, map_colours, state_colour};
+pub use paths::{Paths, TrackedFrame};
 
 /// Whether there is anywhere to open a window.
 pub fn has_display() -> bool {

@@ -16,7 +16,7 @@ const BLUE: Rgb = [86, 180, 233];
 const GREY: Rgb = [130, 130, 130];
 
 /// The colours of the map's lines.
-pub mod ink {
+pub mod map_colours {
     use super::{BLUE, ORANGE, Rgb};
 
     pub const LIVE: Rgb = ORANGE;

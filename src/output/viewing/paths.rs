@@ -10,7 +10,7 @@ use std::sync::Arc;
 /// A frame whose pose was measured.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
-pub struct Posed {
+pub struct TrackedFrame {
     /// Its position in the recording.
     pub position: usize,
     /// When it was taken.
@@ -24,7 +24,7 @@ pub struct Posed {
 /// Gathers the poses of inspected reports.
 #[derive(Debug, Clone, Default)]
 pub struct Paths {
-    frames: Vec<Posed>,
+    frames: Vec<TrackedFrame>,
     graph: Arc<Graph>,
     reference: Trajectory,
     /// By segment. They meet at its first frame, so that an error shows where it began.
@@ -48,7 +48,7 @@ impl Paths {
             let aligned = estimate.world_from_camera * reference.inverse();
             self.world_from_reference.entry(estimate.segment).or_insert(aligned);
         }
-        self.frames.push(Posed {
+        self.frames.push(TrackedFrame {
             position: report.position,
             stamp,
             live: (estimate.segment, estimate.world_from_camera),
@@ -70,7 +70,7 @@ impl Paths {
     }
 
     /// In order of time.
-    pub fn frames(&self) -> &[Posed] {
+    pub fn frames(&self) -> &[TrackedFrame] {
         &self.frames
     }
 
@@ -80,7 +80,7 @@ impl Paths {
     }
 
     /// A frame's segment and pose as they are now known: after its keyframe, and at last as solved.
-    pub fn optimised(&self, frame: &Posed) -> (usize, Pose) {
+    pub fn optimised(&self, frame: &TrackedFrame) -> (usize, Pose) {
         let anchored = frame.anchor.and_then(|(key, key_from_camera)| {
             let key = self.graph.keyframes.get(key)?;
             Some((key.segment, key.world_from_camera * key_from_camera))

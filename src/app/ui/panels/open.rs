@@ -1,13 +1,13 @@
 //! The opening screen: the demo, a camera, or a recording to choose, type or drop.
 
-use super::look;
 use crate::app::job::Input;
+use crate::app::paths::{RECORDING_EXTENSIONS, has_extension};
+use crate::app::ui::widgets::{layout, style};
 use eframe::egui::{Button, Key, Rect, RichText, ScrollArea, TextEdit, Ui, vec2};
 use std::path::{Path, PathBuf};
 
-const EXTENSIONS: [&str; 4] = ["bag", "db3", "mcap", "sens"];
-/// A folder of images may hold many thousands.
-const MOST_ENTRIES: usize = 20_000;
+/// The listing stops here, since a folder of images may hold a great many.
+const MAX_ENTRIES: usize = 20_000;
 
 pub struct OpenScreen {
     path: String,
@@ -22,24 +22,23 @@ impl OpenScreen {
         let last =
             if let Some(Input::Recording(path)) = last { Some(path.as_path()) } else { None };
         let whole = std::path::absolute(last.unwrap_or(Path::new("./."))).unwrap_or_default();
-        let mut holders = whole.ancestors().skip(usize::from(last.is_some()));
+        let mut ancestors = whole.ancestors().skip(usize::from(last.is_some()));
         let mut screen =
-            Self::listing(holders.find(|path| path.is_dir()).unwrap_or(Path::new(".")));
-        last.iter().for_each(|path| screen.path = path.display().to_string());
+            Self::listing(ancestors.find(|path| path.is_dir()).unwrap_or(Path::new(".")));
+        if let Some(path) = last {
+            screen.path = path.display().to_string();
+        }
         screen
     }
 
     fn listing(folder: &Path) -> Self {
         let entries = folder.read_dir().map(|entries| {
             let is_listed = |(is_file, path): &(bool, PathBuf)| {
-                let extension = path.extension().unwrap_or_default();
                 let is_hidden =
                     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-                !is_hidden
-                    && (!is_file
-                        || EXTENSIONS.iter().any(|ours| extension.eq_ignore_ascii_case(ours)))
+                !is_hidden && (!is_file || has_extension(path, RECORDING_EXTENSIONS))
             };
-            let paths = entries.flatten().take(MOST_ENTRIES).map(|entry| entry.path());
+            let paths = entries.flatten().take(MAX_ENTRIES).map(|entry| entry.path());
             let mut entries: Vec<_> =
                 paths.map(|path| (!path.is_dir(), path)).filter(is_listed).collect();
             entries.sort();
@@ -56,9 +55,9 @@ impl OpenScreen {
     pub fn ui(&mut self, ui: &mut Ui, error: Option<&str>) -> Option<Input> {
         let room = ui.max_rect().shrink(16.0);
         let column = Rect::from_center_size(room.center(), room.size().min(vec2(720.0, 760.0)));
-        look::within(ui, column, 0, |ui| {
+        layout::within(ui, column, 0, |ui| {
             let mut input = None;
-            ui.heading("What shall be tracked?");
+            ui.heading("Choose what to track");
             ui.add_space(10.0);
             for (choice, name, help) in [
                 (Input::Demo, "Demo", "A generated room with a walking figure. It needs no file."),
@@ -81,13 +80,13 @@ impl OpenScreen {
                 let field = ui.add(field.desired_width(f32::INFINITY)).labelled_by(label.id);
                 let entered = field.lost_focus() && ui.input(|input| input.key_pressed(Key::Enter));
                 if (clicked || entered) && !self.path.trim().is_empty() {
-                    input = Some(Input::Recording(typed(&self.path)));
+                    input = Some(Input::Recording(parse_path(&self.path)));
                 }
             });
             if let Some(error) = error {
                 ui.add_space(6.0);
                 ui.add(
-                    eframe::egui::Label::new(RichText::new(error).color(look::BAD))
+                    eframe::egui::Label::new(RichText::new(error).color(style::BAD))
                         .selectable(true),
                 );
             }
@@ -108,22 +107,22 @@ impl OpenScreen {
                     .truncate(),
             );
         });
-        ui.painter().rect_filled(ui.available_rect_before_wrap(), 3.0, look::BACKDROP);
+        ui.painter().rect_filled(ui.available_rect_before_wrap(), 3.0, style::BACKDROP);
         match &self.entries {
-            Err(error) => drop(ui.colored_label(look::BAD, error)),
+            Err(error) => drop(ui.colored_label(style::BAD, error)),
             Ok(entries) if entries.is_empty() => {
                 ui.weak(
                     "  No folder or recording file is in here. If it holds the images, press Open.",
                 );
             }
             Ok(entries) => {
-                let (area, height) =
-                    (ScrollArea::vertical().id_salt(&self.folder), ui.spacing().interact_size.y);
+                let area = ScrollArea::vertical().id_salt(&self.folder);
+                let height = ui.spacing().interact_size.y;
                 area.auto_shrink(false).show_rows(ui, height, entries.len(), |ui, rows| {
                     for (is_file, path) in &entries[rows] {
                         let name = path.file_name().unwrap_or_default().to_string_lossy();
                         let name = if *is_file {
-                            RichText::new(name).color(look::OPTIMISED)
+                            RichText::new(name).color(style::OPTIMISED)
                         } else {
                             RichText::new(format!("{name}/"))
                         };
@@ -142,8 +141,8 @@ impl OpenScreen {
     }
 }
 
-/// A path as people paste it: perhaps in quotes, or from their home folder.
-fn typed(text: &str) -> PathBuf {
+/// Reads a typed or pasted path, which may be in quotes or begin with `~/`.
+fn parse_path(text: &str) -> PathBuf {
     let text = text.trim().trim_matches(['"', '\'']);
     let from_home = text.strip_prefix("~/").zip(std::env::home_dir());
     from_home.map_or(text.into(), |(rest, home)| home.join(rest))

@@ -1,7 +1,7 @@
-//! One run, as the window follows it: tracked on one thread, and filed on another.
+//! The threads of a run in the window: one tracks, and another stores its reports.
 
 use super::archive::Archive;
-use super::log::Log;
+use super::history::RunHistory;
 use crate::app::job::{RunObserver, RunRequest, RunStart, Runner, StoppedBeforeStart};
 use anyhow::Context as _;
 use bundleflow::image::RgbdImage;
@@ -18,48 +18,49 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-const MOST_NOTES: usize = 200;
+const MAX_NOTES: usize = 200;
 /// Frames that come faster than this share a repaint.
 const REPAINT: Duration = Duration::from_millis(16);
 
-/// What the run's own threads write. They must not wait, so the window only copies it.
+/// The run's threads write this and must not block, so the window only ever copies it.
 #[derive(Clone, Default)]
-pub struct Status {
+pub struct RunStatus {
     pub notes: VecDeque<String>,
     pub camera: Option<CameraReport>,
     pub last_frame: Option<Instant>,
-    /// Whether every report has been filed.
+    /// Whether every report has been stored.
     pub is_over: bool,
     pub error: Option<String>,
 }
 
-pub struct Shared {
-    /// From the start of tracking. The window holds this lock while it lays out its panels.
-    pub log: Mutex<Option<Log>>,
+/// The state that the run's threads share with the window.
+pub struct RunState {
+    /// Present from the start of tracking. The window holds this lock while it lays out its panels.
+    pub history: Mutex<Option<RunHistory>>,
     pub archive: Archive,
-    status: Mutex<Status>,
+    status: Mutex<RunStatus>,
     start: OnceLock<Arc<RunStart>>,
     ending: Mutex<Option<(Outcome, Summary)>>,
     backlog: Backlog,
     window: Context,
 }
 
-pub struct Run {
+pub struct RunThread {
     pub request: RunRequest,
-    pub shared: Arc<Shared>,
+    pub state: Arc<RunState>,
     thread: std::io::Result<JoinHandle<anyhow::Result<()>>>,
 }
 
-impl Run {
-    /// Begins once `earlier` has stopped and saved, since both may want one camera.
+impl RunThread {
+    /// Begins once `previous` has stopped and saved, since both may want one camera.
     pub fn spawn(
         window: &Context,
         runner: Runner,
         request: RunRequest,
-        earlier: Option<Self>,
+        previous: Option<Self>,
     ) -> Self {
-        let shared = Arc::new(Shared {
-            log: Mutex::default(),
+        let state = Arc::new(RunState {
+            history: Mutex::default(),
             archive: Archive::default(),
             status: Mutex::default(),
             start: OnceLock::new(),
@@ -67,36 +68,41 @@ impl Run {
             backlog: Backlog::default(),
             window: window.clone(),
         });
-        let (own, given) = (shared.clone(), request.clone());
+        let thread_state = state.clone();
+        let thread_request = request.clone();
         let thread = std::thread::Builder::new().name("run".into()).spawn(move || {
-            let before = earlier.map_or(Ok(()), |earlier| earlier.hand_over(&own));
+            let previous_result =
+                previous.map_or(Ok(()), |previous| previous.hand_over(&thread_state));
             let result = std::thread::scope(|scope| {
-                let filing = std::thread::Builder::new().name("window".into());
-                filing.spawn_scoped(scope, || own.file())?;
-                let result = catch_unwind(AssertUnwindSafe(|| runner(&given, own.clone())));
-                own.backlog.close();
+                let storing = std::thread::Builder::new().name("window".into());
+                storing.spawn_scoped(scope, || thread_state.store_reports())?;
+                let result = catch_unwind(AssertUnwindSafe(|| {
+                    runner(&thread_request, thread_state.clone())
+                }));
+                thread_state.backlog.close();
                 result.unwrap_or_else(|_| {
                     anyhow::bail!("the run stopped unexpectedly; this is a bug")
                 })
             });
-            own.conclude(result.as_ref().err().map(hints::error));
+            thread_state.mark_over(result.as_ref().err().map(|error| format!("{error:#}")));
             match result {
-                Err(error) if error.is::<StoppedBeforeStart>() => before.and(Err(error)),
-                result => result.and(before),
+                Err(error) if error.is::<StoppedBeforeStart>() => previous_result.and(Err(error)),
+                result => result.and(previous_result),
             }
         });
         if let Err(error) = &thread {
-            shared.conclude(Some(format!("cannot start a thread: {error}")));
+            state.mark_over(Some(format!("cannot start a thread: {error}")));
         }
-        Self { request, shared, thread }
+        Self { request, state, thread }
     }
 
-    pub fn status(&self) -> Status {
-        self.shared.status.lock().clone()
+    pub fn status(&self) -> RunStatus {
+        self.state.status.lock().clone()
     }
 
-    /// Makes way for `next`. An error that the window has not shown goes to its notes, and counts.
-    fn hand_over(self, next: &Shared) -> anyhow::Result<()> {
+    /// Stops this run for `next`. If it fails in a way that the window has not yet shown, `next`
+    /// shows the error as a note, and it is returned.
+    fn hand_over(self, next: &RunState) -> anyhow::Result<()> {
         let was_shown = self.status().is_over;
         let result = self.finish().context("the run before failed");
         match &result {
@@ -108,15 +114,15 @@ impl Run {
         result
     }
 
-    /// Stops it, and waits until its results are saved.
+    /// Stops the run, and waits until its results are saved.
     pub fn finish(self) -> anyhow::Result<()> {
         self.request.control.stop().request();
         self.thread?.join().unwrap_or_else(|_| anyhow::bail!("the run stopped unexpectedly"))
     }
 }
 
-impl Shared {
-    /// The images of a keyframe of the saved map, if this run's lens serves to show them.
+impl RunState {
+    /// The images of a keyframe of the saved map, if they were taken with this run's intrinsics.
     pub fn saved_image(&self, keyframe: usize) -> Result<Arc<RgbdImage>, String> {
         let start = self.start.get().ok_or("The run has not begun.")?;
         let photo = start.map.as_ref().map_or(Ok(None), |map| map.photo(keyframe));
@@ -125,19 +131,19 @@ impl Shared {
         Ok(Arc::new(photo.ok_or("The map has no image of this keyframe from this camera.")?.image))
     }
 
-    /// Moves each report into the log and the archive.
-    fn file(&self) {
-        let (mut lens, mut is_writable) = (None, true);
+    /// Moves each report into the history and the archive.
+    fn store_reports(&self) {
+        let mut lens = None;
+        let mut is_writable = true;
         while let Some(report) = self.backlog.take() {
             let Some(start) = self.start.get() else { continue };
-            lens = lens.or_else(|| self.log.lock().as_ref().map(|log| log.lens.clone()));
-            let cloud = lens.as_ref().and_then(|lens| Log::cloud_of(lens, &report));
+            lens =
+                lens.or_else(|| self.history.lock().as_ref().map(|history| history.lens.clone()));
+            let cloud = lens.as_ref().and_then(|lens| RunHistory::cloud_of(lens, &report));
             self.archive.hold(&report);
-            self.log
-                .lock()
-                .iter_mut()
-                .zip([cloud])
-                .for_each(|(log, cloud)| log.add(&report, cloud));
+            if let Some(history) = &mut *self.history.lock() {
+                history.add(&report, cloud);
+            }
             self.window.request_repaint_after(REPAINT);
             if is_writable && let Err(error) = self.archive.write(&report, &start.folder) {
                 is_writable = false;
@@ -149,30 +155,32 @@ impl Shared {
         }
     }
 
-    fn conclude(&self, error: Option<String>) {
+    fn mark_over(&self, error: Option<String>) {
         let ending = self.ending.lock().take();
-        if let (Some(log), Some((outcome, summary))) = (&mut *self.log.lock(), ending) {
-            log.paths.finish(&outcome);
-            (log.summary, log.revision) = (Some(summary), log.revision + 1);
+        if let (Some(history), Some((outcome, summary))) = (&mut *self.history.lock(), ending) {
+            history.paths.finish(&outcome);
+            history.summary = Some(summary);
+            history.revision += 1;
         }
         let mut status = self.status.lock();
-        (status.is_over, status.error) = (true, error);
+        status.is_over = true;
+        status.error = error;
         drop(status);
         self.window.request_repaint();
     }
 }
 
-impl RunObserver for Shared {
+impl RunObserver for RunState {
     fn on_start(&self, start: RunStart) {
         start.info.warnings.iter().for_each(|warning| self.note(warning));
-        let log = Log::new(self.start.get_or_init(|| Arc::new(start)).clone());
-        *self.log.lock() = Some(log);
+        let history = RunHistory::new(self.start.get_or_init(|| Arc::new(start)).clone());
+        *self.history.lock() = Some(history);
         self.status.lock().last_frame = Some(Instant::now());
         self.window.request_repaint();
     }
 
     fn on_source_frame(&self, frame: &PendingFrame) {
-        self.archive.list(frame);
+        self.archive.add_source_frame(frame);
     }
 
     fn on_camera_report(&self, report: CameraReport) {
@@ -186,8 +194,8 @@ impl RunObserver for Shared {
 
     fn note(&self, text: &str) {
         let notes = &mut self.status.lock().notes;
-        notes.push_front(hints::with_flags(text));
-        notes.truncate(MOST_NOTES);
+        notes.push_front(text.into());
+        notes.truncate(MAX_NOTES);
     }
 
     fn on_end(&self, outcome: Outcome, summary: Summary) {

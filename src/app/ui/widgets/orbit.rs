@@ -1,7 +1,8 @@
-//! The eye of the 3D view, and the cloud as that eye sees it. The world's y axis points down.
+//! The orbiting camera of the 3D view, and its point renderer. The world's y axis points down.
 
 use super::canvas::wheel;
-use super::look::{BACKDROP, TEXT, rgb, round_step, small};
+use super::layout::round_step;
+use super::style::{BACKDROP, TEXT, rgb, small};
 use bundleflow::geometry::Pose;
 use bundleflow::output::viewing::ColouredPoint;
 use eframe::egui::{
@@ -11,7 +12,7 @@ use nalgebra::{Isometry3, Point3, Translation3, UnitQuaternion, Vector3};
 use std::f32::consts::FRAC_PI_2;
 
 const NEAR_M: f32 = 0.005;
-/// The focal length, over the shorter side of the view.
+/// The focal length, as a multiple of the view's shorter side.
 const FOCAL: f32 = 1.3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,55 +35,59 @@ impl Orbit {
             * UnitQuaternion::from_axis_angle(&Vector3::x_axis(), self.pitch_rad)
     }
 
-    /// Drag turns, a drag with another button or Shift moves, and the wheel zooms. Says whether
-    /// the user has taken over the framing.
-    pub fn steer(&mut self, ui: &Ui, response: &Response) -> bool {
-        let (drag, zoom) =
-            (response.drag_delta(), if response.hovered() { wheel(ui) } else { 1.0 });
+    /// Dragging rotates, dragging with another button or Shift pans, and the wheel zooms.
+    /// Returns whether the user has panned or zoomed, which ends automatic framing.
+    pub fn handle_input(&mut self, ui: &Ui, response: &Response) -> bool {
+        let drag = response.drag_delta();
+        let zoom = if response.hovered() { wheel(ui) } else { 1.0 };
         self.distance_m = (self.distance_m / zoom).clamp(0.02, 2000.0);
         if response.dragged_by(PointerButton::Primary) && !ui.input(|input| input.modifiers.shift) {
             self.yaw_rad += 0.008 * drag.x;
             self.pitch_rad = (self.pitch_rad - 0.008 * drag.y).clamp(-FRAC_PI_2, FRAC_PI_2);
             return zoom != 1.0;
         }
-        let shift_m = drag * self.distance_m / (FOCAL * response.rect.size().min_elem());
-        self.target -= self.rotation() * Vector3::new(shift_m.x, shift_m.y, 0.0);
+        let pan_m = drag * self.distance_m / (FOCAL * response.rect.size().min_elem());
+        self.target -= self.rotation() * Vector3::new(pan_m.x, pan_m.y, 0.0);
         zoom != 1.0 || drag != Vec2::ZERO
     }
 
-    /// Brings all of `must` and most of `may` into a view of `size`.
-    pub fn frame(&mut self, must: &[Point3<f32>], may: &[Point3<f32>], size: Vec2) {
+    /// Fits all of `path`, and all of `cloud` but its outliers, into a view of `size`.
+    pub fn fit(&mut self, path: &[Point3<f32>], cloud: &[Point3<f32>], size: Vec2) {
         let eye_from_world = self.rotation().inverse();
-        let slope = size * (0.43 / (FOCAL * size.min_elem()));
+        let tan_half_fov = size * (0.43 / (FOCAL * size.min_elem()));
         // How far out, along an axis, each side of the view must pass through the plane z = 0.
         let reach = |axis: usize, sign: f32| {
             let furthest = |points: &[Point3<f32>], percent: usize| {
-                let turned = points.iter().map(|point| eye_from_world * point);
+                let rotated = points.iter().map(|point| eye_from_world * point);
                 let mut out: Vec<f32> =
-                    turned.map(|at| sign * at[axis] - slope[axis] * at.z).collect();
+                    rotated.map(|at| sign * at[axis] - tan_half_fov[axis] * at.z).collect();
                 let rank = out.len().checked_sub(1)? * percent / 100;
                 Some(*out.select_nth_unstable_by(rank, f32::total_cmp).1)
             };
-            furthest(must, 100).into_iter().chain(furthest(may, 99)).reduce(f32::max).unwrap_or(0.0)
+            furthest(path, 100)
+                .into_iter()
+                .chain(furthest(cloud, 99))
+                .reduce(f32::max)
+                .unwrap_or(0.0)
         };
         let [(x, behind_x), (y, behind_y)] = [0, 1].map(|axis| {
             let (high, low) = (reach(axis, 1.0), reach(axis, -1.0));
-            (0.5 * (high - low), 0.5 * (high + low) / slope[axis])
+            (0.5 * (high - low), 0.5 * (high + low) / tan_half_fov[axis])
         });
-        let depths = must.iter().chain(may).map(|point| (eye_from_world * point).z);
-        let z = depths.sum::<f32>() / (must.len() + may.len()).max(1) as f32;
+        let depths = path.iter().chain(cloud).map(|point| (eye_from_world * point).z);
+        let z = depths.sum::<f32>() / (path.len() + cloud.len()).max(1) as f32;
         self.target = self.rotation() * Point3::new(x, y, z);
         self.distance_m = (z + behind_x.max(behind_y)).max(0.1);
     }
 
     /// Draws the world's axes, and a bar of a round length at the distance of the target.
-    pub fn gauge(&self, painter: &Painter, rect: Rect) {
+    pub fn draw_axes_and_scale(&self, painter: &Painter, rect: Rect) {
         let px_per_m = self.eye(rect).focal / self.distance_m;
         let length_m = round_step(f64::from(50.0 / px_per_m)) as f32;
-        let (end, stroke) = (rect.right_bottom() - vec2(10.0, 8.0), (2.0, TEXT));
+        let end = rect.right_bottom() - vec2(10.0, 8.0);
         let bar = [end - vec2(length_m * px_per_m, 0.0), end];
         painter.line_segment(bar, (5.0, BACKDROP));
-        painter.line_segment(bar, stroke);
+        painter.line_segment(bar, (2.0, TEXT));
         painter.text(
             end - vec2(0.0, 4.0),
             Align2::RIGHT_BOTTOM,
@@ -93,7 +98,8 @@ impl Orbit {
         let origin = rect.right_top() + vec2(-34.0, 34.0);
         for (axis, name) in ["x", "y", "z"].into_iter().enumerate() {
             let along = self.rotation().inverse() * Vector3::ith(axis, 1.0);
-            let (along, mut colour) = (vec2(along.x, along.y), [110; 3]);
+            let along = vec2(along.x, along.y);
+            let mut colour = [110; 3];
             colour[axis] = 255;
             painter.line_segment([origin, origin + 19.0 * along], (1.5, rgb(colour)));
             painter.text(origin + 27.0 * along, Align2::CENTER_CENTER, name, small(), rgb(colour));
@@ -108,6 +114,7 @@ impl Orbit {
     }
 }
 
+/// A pinhole camera that projects the world onto the screen.
 pub struct Eye {
     eye_from_world: Isometry3<f32>,
     centre: Pos2,
@@ -119,12 +126,12 @@ impl Eye {
         self.centre + vec2(point.x, point.y) * (self.focal / point.z)
     }
 
-    pub fn point(&self, world: Point3<f32>) -> Option<Pos2> {
+    pub fn project(&self, world: Point3<f32>) -> Option<Pos2> {
         Some(self.eye_from_world * world).filter(|at| at.z > NEAR_M).map(|at| self.screen(at))
     }
 
-    /// The part of a line that is in front of the eye.
-    pub fn segment(&self, ends: [Point3<f32>; 2]) -> Option<[Pos2; 2]> {
+    /// Projects the part of a line that lies in front of the near plane.
+    pub fn project_line(&self, ends: [Point3<f32>; 2]) -> Option<[Pos2; 2]> {
         let [a, b] = ends.map(|end| self.eye_from_world * end);
         let cut = |end: Point3<f32>, other: Point3<f32>| {
             let share = if end.z < NEAR_M { (NEAR_M - end.z) / (other.z - end.z) } else { 0.0 };
@@ -143,7 +150,8 @@ impl Eye {
         const POINT_M: f32 = 0.02;
         let [width, height] = [size.x, size.y].map(|side| side.max(1.0) as usize);
         let mut picture = ColorImage::filled([width, height], BACKDROP);
-        let (pixels, mut nearest_m) = (picture.pixels_mut(), vec![f32::INFINITY; width * height]);
+        let pixels = picture.pixels_mut();
+        let mut nearest_m = vec![f32::INFINITY; width * height];
         for (world_from_camera, points) in clouds {
             let eye_from_camera =
                 (self.eye_from_world * world_from_camera.cast::<f32>()).to_matrix();
@@ -158,9 +166,10 @@ impl Eye {
                 for y in top..top.saturating_add(side).min(height) {
                     for index in y * width + left..y * width + (left + side).min(width) {
                         if at.z < nearest_m[index] {
-                            // Dimmed, so that the paths stand out.
+                            // The points are dimmed, so that the paths stand out.
                             let colour = point.colour.map(|level| level - level / 4);
-                            (nearest_m[index], pixels[index]) = (at.z, rgb(colour));
+                            nearest_m[index] = at.z;
+                            pixels[index] = rgb(colour);
                         }
                     }
                 }

@@ -1,8 +1,9 @@
-//! The transport's buttons and keys, and the timeline.
+//! The playback buttons, and the timeline.
 
-use super::log::{Log, Row};
-use super::look;
-use super::transport::Transport;
+use crate::app::ui::model::history::{FrameRow, RunHistory};
+use crate::app::ui::model::playback::Playback;
+use crate::app::ui::widgets::keys::pressed;
+use crate::app::ui::widgets::{legend, style};
 use bundleflow::output::viewing::state_colour;
 use bundleflow::pipeline::Pace;
 use eframe::egui::{
@@ -11,27 +12,10 @@ use eframe::egui::{
 };
 
 const SPEEDS: [f64; 6] = [0.1, 0.25, 0.5, 1.0, 2.0, 4.0];
-/// From the best to the worst, which shows where frames share a pixel.
+/// The states are drawn in this order, so the worst shows where frames share a pixel.
 const STATES: [&str; 6] = ["tracked", "weak", "dropped", "predicted", "skipped", "lost"];
 
 const SEGMENT: Color32 = Color32::from_rgb(255, 190, 220);
-
-pub const KEYS: [(&str, &str); 9] = [
-    ("Space", "play or pause"),
-    ("Left, Right", "one frame; with Shift, ten"),
-    ("Home, End", "the first frame, the last"),
-    ("P, N", "the previous trouble, the next"),
-    ("Down, Up", "slower, faster"),
-    ("1 to 4", "the tabs"),
-    ("S", "the settings"),
-    ("Scroll, drag", "zoom and move a picture"),
-    ("Double click", "reset a picture or a plot"),
-];
-
-/// Whether a key was pressed that no text field is waiting for.
-pub fn pressed(ui: &Ui, modifiers: Modifiers, key: Key) -> bool {
-    !ui.ctx().text_edit_focused() && ui.input_mut(|input| input.consume_key(modifiers, key))
-}
 
 fn speeds() -> impl Iterator<Item = Pace> {
     SPEEDS.into_iter().map(Pace::Times).chain([Pace::Full])
@@ -41,42 +25,49 @@ fn name(speed: Pace) -> String {
     if let Pace::Times(times) = speed { format!("{times}× speed") } else { "Full speed".into() }
 }
 
-pub fn ui(ui: &mut Ui, transport: &mut Transport, log: &Log, earlier: Option<&Log>, is_over: bool) {
+pub fn ui(
+    ui: &mut Ui,
+    playback: &mut Playback,
+    history: &RunHistory,
+    earlier: Option<&RunHistory>,
+    is_over: bool,
+) {
     ui.add_space(4.0);
-    ui.horizontal(|ui| buttons(ui, transport, log, is_over));
+    ui.horizontal(|ui| buttons(ui, playback, history, is_over));
     let height = if earlier.is_some() { 44.0 } else { 32.0 };
     let (rect, response) =
         ui.allocate_exact_size(vec2(ui.available_width(), height), Sense::CLICK | Sense::DRAG);
     response.widget_info(|| WidgetInfo::labeled(Role::Slider, true, "Timeline"));
-    let axis = Axis { rect, length: log.length().max(1) };
+    let axis = Axis { rect, length: history.length().max(1) };
     let painter = ui.painter_at(rect.expand(2.0));
     let band = |top: f32, height: f32| {
         Rect::from_x_y_ranges(rect.x_range(), rect.top() + top..=rect.top() + top + height)
     };
-    axis.states(&painter, band(10.0, 16.0), log, &log.rows);
-    axis.marks(&painter, log);
+    axis.states(&painter, band(10.0, 16.0), history, &history.rows);
+    axis.marks(&painter, history);
     if let Some(earlier) = earlier {
-        axis.states(&painter, band(28.0, 12.0), log, &earlier.rows);
+        axis.states(&painter, band(28.0, 12.0), history, &earlier.rows);
     }
     for (width, colour) in [(4.0, Color32::BLACK), (2.0, Color32::WHITE)] {
         painter.vline(
-            axis.x(transport.wanted() as f32 + 0.5),
+            axis.x(playback.wanted() as f32 + 0.5),
             rect.top() + 6.0..=rect.bottom() - 2.0,
             (width, colour),
         );
     }
     if let Some(pointer) = response.interact_pointer_pos() {
-        transport.seek(log, axis.index(pointer.x));
+        playback.seek(history, axis.index(pointer.x));
     } else if let Some(index) = response.hover_pos().map(|pointer| axis.index(pointer.x)) {
-        let told = log.rows.get(index).map_or("not tracked yet".into(), |row| match &row.reason {
-            Some(reason) => format!("{}: {reason}", row.state),
-            None => row.state.into(),
-        });
-        response.on_hover_text_at_pointer(format!("frame {}, {told}", log.position(index)));
+        let state =
+            history.rows.get(index).map_or("not tracked yet".into(), |row| match &row.reason {
+                Some(reason) => format!("{}: {reason}", row.state),
+                None => row.state.into(),
+            });
+        response.on_hover_text_at_pointer(format!("frame {}, {state}", history.position(index)));
     }
 }
 
-fn buttons(ui: &mut Ui, transport: &mut Transport, log: &Log, is_over: bool) {
+fn buttons(ui: &mut Ui, playback: &mut Playback, history: &RunHistory, is_over: bool) {
     let button = |ui: &mut Ui, is_enabled: bool, text: &str, key: Key| {
         let clicked = ui.add_enabled(is_enabled, Button::new(text).min_size(vec2(52.0, 0.0)));
         let clicked = clicked.on_hover_text(key.name()).clicked();
@@ -84,16 +75,16 @@ fn buttons(ui: &mut Ui, transport: &mut Transport, log: &Log, is_over: bool) {
     };
     for (key, frames) in [(Key::ArrowLeft, -10), (Key::ArrowRight, 10)] {
         if pressed(ui, Modifiers::SHIFT, key) {
-            transport.step(log, frames);
+            playback.step(history, frames);
         }
     }
     for (key, index) in [(Key::Home, 0), (Key::End, usize::MAX)] {
         if pressed(ui, Modifiers::NONE, key) {
-            transport.seek(log, index);
+            playback.seek(history, index);
         }
     }
-    let is_live = log.start.is_realtime && !is_over;
-    let text = if transport.is_playing() {
+    let is_live = history.start.is_realtime && !is_over;
+    let text = if playback.is_playing() {
         "Pause"
     } else if is_live {
         "Go live"
@@ -101,41 +92,41 @@ fn buttons(ui: &mut Ui, transport: &mut Transport, log: &Log, is_over: bool) {
         "Play"
     };
     if button(ui, true, text, Key::Space) {
-        transport.toggle(log, is_over);
+        playback.toggle(history, is_over);
     }
-    if button(ui, transport.wanted() > 0, "Back", Key::ArrowLeft) {
-        transport.step(log, -1);
+    if button(ui, playback.wanted() > 0, "Back", Key::ArrowLeft) {
+        playback.step(history, -1);
     }
-    if button(ui, transport.wanted() + 1 < log.length(), "Step", Key::ArrowRight) {
-        transport.step(log, 1);
+    if button(ui, playback.wanted() + 1 < history.length(), "Step", Key::ArrowRight) {
+        playback.step(history, 1);
     }
-    let behind = transport.trouble_behind(log);
+    let behind = playback.trouble_behind(history);
     if button(ui, behind.is_some(), "Previous trouble", Key::P) {
-        transport.seek(log, behind.unwrap_or(0));
+        playback.seek(history, behind.unwrap_or(0));
     }
-    if button(ui, transport.may_have_trouble_ahead(log, is_over), "Next trouble", Key::N) {
-        transport.hunt(log);
+    if button(ui, playback.may_have_trouble_ahead(history, is_over), "Next trouble", Key::N) {
+        playback.find_next_trouble(history);
     }
     if !is_live {
-        speed(ui, &mut transport.speed);
+        speed(ui, &mut playback.speed);
     }
-    let last = log.position(log.length().saturating_sub(1));
-    let mut position = log.position(transport.wanted());
-    let field = DragValue::new(&mut position).range(log.position(0)..=last).prefix("frame ");
+    let last = history.position(history.length().saturating_sub(1));
+    let mut position = history.position(playback.wanted());
+    let field = DragValue::new(&mut position).range(history.position(0)..=last).prefix("frame ");
     if ui.add(field.update_while_editing(false)).on_hover_text("Click to type a frame").changed() {
-        transport.seek(log, log.index(position));
+        playback.seek(history, history.index(position));
     }
-    ui.weak(format!("of {} to {last}", log.position(0)));
+    ui.weak(format!("of {} to {last}", history.position(0)));
 
     let states = STATES
         .into_iter()
-        .filter(|&state| state == "tracked" || log.rows.iter().any(|row| row.state == state));
-    let has_segments = log.rows.iter().any(|row| row.begins_segment);
-    let marks = [(look::KEYFRAME, "keyframe"), (look::LOOP, "loop")].into_iter();
+        .filter(|&state| state == "tracked" || history.rows.iter().any(|row| row.state == state));
+    let has_segments = history.rows.iter().any(|row| row.begins_segment);
+    let marks = [(style::KEYFRAME, "keyframe"), (style::LOOP, "loop")].into_iter();
     let marks = marks.chain(has_segments.then_some((SEGMENT, "new segment")));
     let legend =
-        look::swatches(states.map(|state| (look::rgb(state_colour(state)), state)).chain(marks));
-    ui.with_layout(Layout::right_to_left(Align::Center), |ui| look::legend(ui, &legend));
+        legend::swatches(states.map(|state| (style::rgb(state_colour(state)), state)).chain(marks));
+    ui.with_layout(Layout::right_to_left(Align::Center), |ui| legend::show(ui, &legend));
 }
 
 fn speed(ui: &mut Ui, speed: &mut Pace) {
@@ -167,20 +158,21 @@ impl Axis {
             .min(self.length - 1)
     }
 
-    /// `rows` may be another run's, and are placed by their positions among those of `log`.
-    fn states(&self, painter: &Painter, band: Rect, log: &Log, rows: &[Row]) {
+    /// `rows` may be another run's, and are placed by their positions among those of `history`.
+    fn states(&self, painter: &Painter, band: Rect, history: &RunHistory, rows: &[FrameRow]) {
         painter.rect_filled(band, 0.0, Color32::from_gray(45));
         for state in STATES {
             let stretches =
                 rows.chunk_by(|a, b| a.state == b.state).filter(|rows| rows[0].state == state);
             let mut drawn_to = f32::MIN;
             for rows in stretches {
-                let left = self.x(log.index(rows[0].position) as f32);
+                let left = self.x(history.index(rows[0].position) as f32);
                 // Even one frame of many thousands is wide enough to be seen.
-                let right =
-                    self.x(log.index(rows[rows.len() - 1].position) as f32 + 1.0).max(left + 2.0);
+                let right = self
+                    .x(history.index(rows[rows.len() - 1].position) as f32 + 1.0)
+                    .max(left + 2.0);
                 if right > drawn_to + 0.5 {
-                    let colour = look::rgb(state_colour(state))
+                    let colour = style::rgb(state_colour(state))
                         .gamma_multiply(if state == "tracked" { 0.7 } else { 1.0 });
                     painter.rect_filled(
                         Rect::from_x_y_ranges(left..=right, band.y_range()),
@@ -193,10 +185,12 @@ impl Axis {
         }
     }
 
-    fn marks(&self, painter: &Painter, log: &Log) {
-        let (top, mut last) = (self.rect.top(), f32::MIN);
-        let marked = |has: fn(&Row) -> bool| {
-            log.rows
+    fn marks(&self, painter: &Painter, history: &RunHistory) {
+        let top = self.rect.top();
+        let mut last = f32::MIN;
+        let marked = |has: fn(&FrameRow) -> bool| {
+            history
+                .rows
                 .iter()
                 .enumerate()
                 .filter(move |(_, row)| has(row))
@@ -204,7 +198,7 @@ impl Axis {
         };
         for x in marked(|row| row.is_keyframe) {
             if x >= last + 1.0 {
-                painter.vline(x, top + 3.0..=top + 9.0, (2.0, look::KEYFRAME));
+                painter.vline(x, top + 3.0..=top + 9.0, (2.0, style::KEYFRAME));
                 last = x;
             }
         }
@@ -212,7 +206,7 @@ impl Axis {
             painter.vline(x, top..=top + 26.0, (3.0, SEGMENT));
         }
         for x in marked(|row| row.closed_loop) {
-            painter.circle_filled(pos2(x, top + 5.0), 3.5, look::LOOP);
+            painter.circle_filled(pos2(x, top + 5.0), 3.5, style::LOOP);
         }
     }
 }

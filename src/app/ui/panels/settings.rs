@@ -1,15 +1,15 @@
 //! The settings panel: edit, re-run and save.
 
-use super::app::Action;
-use super::log::Log;
-use super::look;
+use super::action::Action;
+use crate::app::ui::model::history::RunHistory;
+use crate::app::ui::widgets::style;
 use bundleflow::pipeline::{Settings, SettingsError};
 use eframe::egui::{
     Align, Button, CollapsingHeader, Layout, Panel, RichText, ScrollArea, TextEdit, Ui,
 };
 use std::io::{ErrorKind, Write};
 
-/// By the end of a setting's name.
+/// The unit of a setting, by the suffix of its name.
 const UNITS: [(&str, &str); 13] = [
     ("_m", "m"),
     ("_m2", "m²"),
@@ -28,24 +28,25 @@ const UNITS: [(&str, &str); 13] = [
 
 struct Entry {
     key: String,
-    /// Its explanation, which neighbours may share.
+    /// The setting's explanation, which neighbouring settings may share.
     help: String,
-    /// As the run has it, and as it has been typed.
+    /// The value that the run has.
     running: String,
+    /// The value in the text field.
     text: String,
 }
 
 pub struct SettingsPanel {
     pub filter: String,
-    /// Those of the run, after any changes.
+    /// The run's settings after its last scheduled change.
     running: Settings,
-    /// How many the recording has.
+    /// How many frames the recording has.
     frames: Option<usize>,
     entries: Vec<Entry>,
     edited: Result<Settings, String>,
     path: String,
-    /// What became of the last save or re-run, and whether that is bad.
-    news: Option<(String, bool)>,
+    /// The message about the last save or re-run.
+    feedback: Option<Result<String, String>>,
     may_replace: bool,
 }
 
@@ -62,8 +63,8 @@ fn help(key: &str) -> String {
 }
 
 impl SettingsPanel {
-    pub fn new(log: &Log, filter: String) -> Self {
-        let running = log.settings.clone();
+    pub fn new(history: &RunHistory, filter: String) -> Self {
+        let running = history.settings.clone();
         let entry = |(key, text): (String, String)| Entry {
             help: help(&key),
             key,
@@ -72,19 +73,25 @@ impl SettingsPanel {
         };
         Self {
             filter,
-            frames: log.start.info.frames,
+            frames: history.start.info.frames,
             entries: running.values().into_iter().map(entry).collect(),
             edited: Ok(running.clone()),
             running,
-            path: log.start.folder.join("settings.toml").display().to_string(),
-            news: None,
+            path: history.start.folder.join("settings.toml").display().to_string(),
+            feedback: None,
             may_replace: false,
         }
     }
 
-    /// `position` is that of the frame that is shown.
-    pub fn ui(&mut self, ui: &mut Ui, log: &Log, position: Option<usize>) -> Option<Action> {
-        let action = Panel::bottom("apply").show(ui, |ui| self.buttons(ui, log, position)).inner;
+    /// `position` is the shown frame's position in the recording.
+    pub fn ui(
+        &mut self,
+        ui: &mut Ui,
+        history: &RunHistory,
+        position: Option<usize>,
+    ) -> Option<Action> {
+        let action =
+            Panel::bottom("apply").show(ui, |ui| self.buttons(ui, history, position)).inner;
         ui.add_space(4.0);
         ui.horizontal(|ui| {
             let label = ui.label("Find");
@@ -95,7 +102,8 @@ impl SettingsPanel {
             )
             .labelled_by(label.id);
         });
-        let (filter, mut changed) = (self.filter.trim().to_lowercase(), false);
+        let filter = self.filter.trim().to_lowercase();
+        let mut changed = false;
         let is_by_name = self.entries.iter().any(|entry| entry.key.contains(&filter));
         let is_found = |entry: &&mut Entry| {
             if is_by_name {
@@ -145,12 +153,17 @@ impl SettingsPanel {
             }
             _ => Ok(edited),
         };
-        self.news = None;
+        self.feedback = None;
     }
 
-    fn buttons(&mut self, ui: &mut Ui, log: &Log, position: Option<usize>) -> Option<Action> {
+    fn buttons(
+        &mut self,
+        ui: &mut Ui,
+        history: &RunHistory,
+        position: Option<usize>,
+    ) -> Option<Action> {
         ui.add_space(4.0);
-        for change in &log.start.settings.changes {
+        for change in &history.start.settings.changes {
             ui.weak(format!(
                 "From frame {} this run has {}",
                 change.from_frame,
@@ -159,16 +172,16 @@ impl SettingsPanel {
         }
         let edits: Vec<_> =
             self.edits().map(|entry| format!("{} = {}", entry.key, entry.text)).collect();
-        match (&self.edited, &self.news) {
-            (Err(error), _) => ui.colored_label(look::BAD, error),
-            (_, Some((news, is_bad))) => {
-                ui.colored_label(if *is_bad { look::BAD } else { look::OPTIMISED }, news)
-            }
+        match (&self.edited, &self.feedback) {
+            (Err(error), _) => ui.colored_label(style::BAD, error),
+            (_, Some(Ok(message))) => ui.colored_label(style::OPTIMISED, message),
+            (_, Some(Err(message))) => ui.colored_label(style::BAD, message),
             _ if edits.is_empty() => ui.weak("Nothing has been edited."),
-            _ => ui.colored_label(look::LIVE, edits.join(", ")),
+            _ => ui.colored_label(style::LIVE, edits.join(", ")),
         };
-        let (edited, is_camera, mut action) =
-            (self.edited.clone().ok(), log.start.recorder.is_some(), None);
+        let edited = self.edited.clone().ok();
+        let is_camera = history.start.recorder.is_some();
+        let mut action = None;
         ui.horizontal(|ui| {
             let (text, help) = match is_camera {
                 true => ("Restart", "Saves this run, and starts another with these settings"),
@@ -177,13 +190,19 @@ impl SettingsPanel {
             if ui.add_enabled(edited.is_some(), Button::new(text)).on_hover_text(help).clicked() {
                 action = edited.clone().map(Box::new).map(Action::Retry);
             }
-            if let Some(position) = position.filter(|_| !is_camera) {
-                let button = ui.add_enabled(edited.is_some(), Button::new("Re-run, changed from here"));
-                let help = format!("Replays from the start as before, and with these settings from frame {position}");
-                if let Some(edited) = edited.as_ref().filter(|_| button.on_hover_text(help).clicked()) {
-                    match log.start.settings.changing_to(edited, position) {
+            if !is_camera && let Some(position) = position {
+                let button = Button::new("Re-run, changed from here");
+                let help = format!(
+                    "Replays from the start as before, and with these settings from frame \
+                 {position}"
+                );
+                let button = ui.add_enabled(edited.is_some(), button).on_hover_text(help);
+                if button.clicked()
+                    && let Some(edited) = &edited
+                {
+                    match history.start.settings.changing_to(edited, position) {
                         Ok(changing) => action = Some(Action::Retry(Box::new(changing))),
-                        Err(error) => self.news = Some((error.to_string(), true)),
+                        Err(error) => self.feedback = Some(Err(error.to_string())),
                     }
                 }
             }
@@ -197,7 +216,9 @@ impl SettingsPanel {
             let button = ui.add_enabled(edited.is_some(), Button::new(text));
             let field = ui.add(TextEdit::singleline(&mut self.path).desired_width(f32::INFINITY));
             self.may_replace &= !field.labelled_by(button.id).changed();
-            if let Some(edited) = edited.filter(|_| button.clicked()) {
+            if button.clicked()
+                && let Some(edited) = edited
+            {
                 self.save(edited);
             }
         });
@@ -208,7 +229,8 @@ impl SettingsPanel {
     fn save(&mut self, mut settings: Settings) {
         // The file is for any recording, so it names neither this one's camera nor its frames.
         let stereo = std::mem::take(&mut settings.capture).stereo;
-        (settings.calibration, settings.capture.stereo) = (None, stereo);
+        settings.capture.stereo = stereo;
+        settings.calibration = None;
         let mut options = std::fs::File::options();
         options.write(true).create_new(!self.may_replace).create(true).truncate(true);
         let saved = options
@@ -216,20 +238,20 @@ impl SettingsPanel {
             .and_then(|mut file| file.write_all(settings.to_toml().as_bytes()));
         self.may_replace =
             saved.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists);
-        self.news = Some(match saved {
-            Ok(()) => (format!("Saved. Use it with --config {}", self.path), false),
+        self.feedback = Some(match saved {
+            Ok(()) => Ok(format!("Saved. Use it with --config {}", self.path)),
             Err(_) if self.may_replace => {
-                ("That file exists. Replace it, or change the name.".into(), true)
+                Err("That file exists. Replace it, or change the name.".into())
             }
-            Err(error) => (format!("Cannot write {}: {error}", self.path), true),
+            Err(error) => Err(format!("Cannot write {}: {error}", self.path)),
         });
     }
 }
 
-/// Says whether it was edited.
+/// Draws one setting, and returns whether it was edited.
 fn row(ui: &mut Ui, entry: &mut Entry) -> bool {
     let name = entry.key.split_once('.').unwrap_or_default().1;
-    let colour = if entry.text.trim() == entry.running { look::TEXT } else { look::LIVE };
+    let colour = if entry.text.trim() == entry.running { style::TEXT } else { style::LIVE };
     let edited = ui.horizontal(|ui| {
         let label =
             ui.colored_label(colour, name).on_hover_text(format!("This run has {}", entry.running));

@@ -1,4 +1,4 @@
-//! What the window keeps in memory of every frame: a row of figures, its pose, and a thinned cloud.
+//! What the window keeps in memory of every frame: its statistics, its pose, and a thinned cloud.
 
 use crate::app::job::RunStart;
 use bundleflow::geometry::Stamp;
@@ -9,35 +9,36 @@ use bundleflow::pipeline::{
 };
 use std::sync::Arc;
 
-/// The points of all keyframes together.
+/// The most points that all keyframes have together.
 const CLOUD_BUDGET: usize = 400_000;
 const CLOUD_COLUMNS: usize = 160;
 
 #[derive(Clone)]
-pub struct Row {
+pub struct FrameRow {
     pub position: usize,
     pub stamp: Stamp,
     pub state: &'static str,
     pub reason: Option<String>,
     pub is_keyframe: bool,
     pub closed_loop: bool,
-    /// Whether it is the first in a frame of reference that is not joined to those before.
+    /// Whether this is the first frame of a segment that is not joined to those before.
     pub begins_segment: bool,
     pub repeats: Option<Repeats>,
     pub optical_flow: Option<FlowUse>,
-    /// Unless it was skipped or dropped.
-    pub figures: Option<Figures>,
-    /// Of its live pose, from the reference.
+    /// `None` if the frame was skipped or dropped.
+    pub stats: Option<FrameStats>,
+    /// The distance of the live pose from the reference.
     pub error_m: Option<f64>,
-    /// Up to and including it: the frames that tracking dropped, and those left without pictures.
+    /// The frames so far that tracking dropped.
     pub dropped: usize,
+    /// The frames so far that were tracked but kept no pictures.
     pub without_pictures: usize,
 }
 
 #[derive(Clone, Copy)]
-pub struct Figures {
+pub struct FrameStats {
     pub keypoints: usize,
-    /// Of its best pair.
+    /// This count, the inliers and the residual are those of the frame's best pair.
     pub matches: usize,
     pub inliers: usize,
     pub residual_px: Option<f32>,
@@ -47,7 +48,7 @@ pub struct Figures {
     pub queued: QueueDepths,
 }
 
-impl Row {
+impl FrameRow {
     pub fn is_trouble(&self) -> bool {
         self.reason.is_some() || self.begins_segment
     }
@@ -55,24 +56,24 @@ impl Row {
 
 /// One run, as far as it has come.
 #[derive(Clone)]
-pub struct Log {
+pub struct RunHistory {
     pub start: Arc<RunStart>,
-    /// The run's, after any changes.
+    /// The run's settings after its last scheduled change.
     pub settings: Settings,
     pub lens: Arc<Lens>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<FrameRow>,
     pub paths: Paths,
-    /// For each keyframe by its position, its still points in an order that any prefix samples evenly.
+    /// Each keyframe's position and static points. They are shuffled, so any prefix is an even sample.
     pub clouds: Vec<(usize, Vec<ColouredPoint>)>,
-    /// How many have begun.
+    /// How many segments have begun.
     segments: usize,
     /// Counts changes to the keyframes and their clouds.
     pub revision: usize,
-    /// Once the run has ended.
+    /// Present once the run has ended.
     pub summary: Option<Summary>,
 }
 
-impl Log {
+impl RunHistory {
     pub fn new(start: Arc<RunStart>) -> Self {
         Self {
             lens: Arc::new(Lens::new(&start.info.calibration.colour, start.info.size)),
@@ -110,21 +111,26 @@ impl Log {
         }
     }
 
-    pub fn row_at(&self, position: usize) -> Option<&Row> {
+    pub fn row_at(&self, position: usize) -> Option<&FrameRow> {
         self.rows.get(self.index(position)).filter(|row| row.position == position)
     }
 
     /// Whether frame number `index` is the first of a stretch in one troubled state.
     pub fn begins_trouble(&self, index: usize) -> bool {
-        let (row, before) = (&self.rows[index], index.checked_sub(1).map(|i| &self.rows[i]));
+        let row = &self.rows[index];
+        let before = self.rows[..index].last();
         row.is_trouble()
             && before.is_none_or(|before| before.state != row.state || row.begins_segment)
     }
 
-    /// A keyframe's points, which take long enough to be made before the log is locked.
+    /// Makes a keyframe's points. This is slow, so it is done before the history is locked.
     pub fn cloud_of(lens: &Lens, report: &FrameReport) -> Option<Vec<ColouredPoint>> {
-        let inspection = report.inspection.as_ref().filter(|_| report.is_keyframe)?;
-        let (image, pictures) = (inspection.image.as_ref()?, inspection.pictures.as_ref()?);
+        if !report.is_keyframe {
+            return None;
+        }
+        let inspection = report.inspection.as_ref()?;
+        let image = inspection.image.as_ref()?;
+        let pictures = inspection.pictures.as_ref()?;
         let mut points: Vec<_> =
             (0u32..).zip(lens.cloud(image.colour(), pictures, CLOUD_COLUMNS)).collect();
         points.sort_unstable_by_key(|(index, _)| index.wrapping_mul(0x9e37_79b1));
@@ -133,10 +139,11 @@ impl Log {
 
     pub fn add(&mut self, report: &FrameReport, cloud: Option<Vec<ColouredPoint>>) {
         self.paths.add(report);
-        let (inspection, estimate) = (report.inspection.as_ref(), report.tracking.estimate());
+        let inspection = report.inspection.as_ref();
+        let estimate = report.tracking.estimate();
         let best = report.best_pair();
         let matching = inspection.and_then(|inspection| inspection.matching.as_ref());
-        let figures = inspection.map(|_| Figures {
+        let stats = inspection.map(|_| FrameStats {
             keypoints: report.keypoints,
             matches: best.map_or(0, |(_, pair)| pair.sorted),
             inliers: best.map_or(0, |(_, pair)| pair.still),
@@ -147,11 +154,12 @@ impl Log {
             queued: report.queued,
         });
         let live = estimate.map(|estimate| (estimate.segment, estimate.world_from_camera));
-        let so_far = self.rows.last().map_or((0, 0), |row| (row.dropped, row.without_pictures));
+        let dropped = self.rows.last().map_or(0, |row| row.dropped);
+        let without_pictures = self.rows.last().map_or(0, |row| row.without_pictures);
         let segments = self.segments.max(estimate.map_or(0, |estimate| estimate.segment + 1));
-        let begins_segment =
-            (1..segments).contains(&std::mem::replace(&mut self.segments, segments));
-        self.rows.push(Row {
+        let begins_segment = self.segments > 0 && segments > self.segments;
+        self.segments = segments;
+        self.rows.push(FrameRow {
             begins_segment,
             position: report.position,
             stamp: report.stamp,
@@ -161,14 +169,14 @@ impl Log {
             closed_loop: report.closed_loop,
             repeats: report.repeats,
             optical_flow: report.optical_flow,
-            figures,
+            stats,
             error_m: live.and_then(|live| self.paths.error_m(report.stamp, live)),
-            dropped: so_far.0 + usize::from(report.tracking == Tracking::Dropped),
-            without_pictures: so_far.1
+            dropped: dropped + usize::from(report.tracking == Tracking::Dropped),
+            without_pictures: without_pictures
                 + usize::from(inspection.is_some_and(|i| i.pictures.is_none())),
         });
-        let is_news = cloud.is_some() || inspection.is_some_and(|i| i.graph.is_some());
-        self.revision += usize::from(is_news);
+        let has_changed = cloud.is_some() || inspection.is_some_and(|i| i.graph.is_some());
+        self.revision += usize::from(has_changed);
         if let Some(cloud) = cloud {
             self.clouds.push((report.position, cloud));
             let share = CLOUD_BUDGET / self.clouds.len();

@@ -1,15 +1,16 @@
-//! Figures over the frames of a run.
+//! Plots of the per-frame statistics over a run.
 
-use super::app::{Action, Scene};
-use super::log::{Figures, Log, Row};
-use super::look;
+use super::action::Action;
+use super::data::PanelData;
+use crate::app::ui::model::history::{FrameRow, FrameStats, RunHistory};
+use crate::app::ui::widgets::{layout, legend, style};
 use eframe::egui::{Color32, Ui, vec2};
 use egui_plot::{GridInput, GridMark, HoverPosition, Line, Plot, VLine};
 
-/// A longer run is drawn by the largest value of each so many frames, which keeps its spikes.
-const MOST_POINTS: usize = 1500;
+/// A longer run is split into this many chunks, each drawn by its maximum, which keeps spikes.
+const MAX_POINTS: usize = 1500;
 const COLOURS: [Color32; 5] =
-    [look::KEYFRAME, look::LIVE, look::OPTIMISED, look::EARLIER, look::NOTE];
+    [style::KEYFRAME, style::LIVE, style::OPTIMISED, style::EARLIER, style::NOTE];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Chart {
@@ -26,17 +27,17 @@ pub enum Chart {
 struct Series {
     name: &'static str,
     colour: Color32,
-    /// By position in the recording. `None` is a gap.
+    /// Each point's x is a position in the recording. `None` is a gap.
     points: Vec<Option<[f64; 2]>>,
 }
 
 fn series(
-    log: &Log,
+    history: &RunHistory,
     name: &'static str,
     colour: Color32,
-    value: impl Fn(&Row) -> Option<f64>,
+    value: impl Fn(&FrameRow) -> Option<f64>,
 ) -> Series {
-    let chunks = log.rows.chunks(log.rows.len().div_ceil(MOST_POINTS).max(1));
+    let chunks = history.rows.chunks(history.rows.len().div_ceil(MAX_POINTS).max(1));
     let points = chunks.map(|rows| {
         let points = rows.iter().filter_map(|row| Some([row.position as f64, value(row)?]));
         points.max_by(|a, b| a[1].total_cmp(&b[1]))
@@ -44,9 +45,10 @@ fn series(
     Series { name, colour, points: points.collect() }
 }
 
-fn optimised_error(log: &Log, name: &'static str, colour: Color32) -> Series {
-    let (paths, frames) = (&log.paths, log.paths.frames());
-    let points = log.rows.chunks(log.rows.len().div_ceil(MOST_POINTS).max(1)).map(|rows| {
+fn optimised_error(history: &RunHistory, name: &'static str, colour: Color32) -> Series {
+    let paths = &history.paths;
+    let frames = paths.frames();
+    let points = history.rows.chunks(history.rows.len().div_ceil(MAX_POINTS).max(1)).map(|rows| {
         let position = rows.iter().find(|row| row.error_m.is_some())?.position;
         let frame = &frames[frames.binary_search_by_key(&position, |frame| frame.position).ok()?];
         Some([position as f64, 100.0 * paths.error_m(frame.stamp, paths.optimised(frame))?])
@@ -55,10 +57,10 @@ fn optimised_error(log: &Log, name: &'static str, colour: Color32) -> Series {
 }
 
 impl Chart {
-    /// Those that a run has, the most telling first.
-    pub fn all(log: &Log) -> Vec<Self> {
+    /// The charts that a run has, the most useful first.
+    pub fn all(history: &RunHistory) -> Vec<Self> {
         use Chart::*;
-        let has = |chart: &Self| *chart != Error || log.start.reference.is_some();
+        let has = |chart: &Self| *chart != Error || history.start.reference.is_some();
         [Matches, Error, Uncertainty, Residual, Moving, Drops, Times, Queues]
             .into_iter()
             .filter(has)
@@ -68,18 +70,19 @@ impl Chart {
     fn title(self) -> (&'static str, &'static str) {
         match self {
             Self::Matches => {
-                ("Matches", "Keypoints, and the matches and still inliers of the best pair")
+                ("Matches", "Keypoints, and the matches and static inliers of the best pair")
             }
             Self::Error => (
                 "Drift, cm",
-                "Distance from the reference, joined at each segment's first pose; the ATE fits it better",
+                "Distance from the reference, aligned at each segment's first pose; the ATE aligns all poses",
             ),
             Self::Residual => {
-                ("Residual, px", "By how much the best pair's rigid fit misses its inliers")
+                ("Residual, px", "The residual of the best pair's inliers after its rigid fit")
             }
-            Self::Uncertainty => {
-                ("Uncertainty, mm", "Of the position, relative to the keyframes in view")
-            }
+            Self::Uncertainty => (
+                "Uncertainty, mm",
+                "The standard deviation of the position, relative to the keyframes in view",
+            ),
             Self::Moving => ("Moving, %", "The share of the pixels with depth that is masked"),
             Self::Drops => (
                 "Drops, frames so far",
@@ -90,12 +93,12 @@ impl Chart {
         }
     }
 
-    fn series(self, scene: &Scene) -> Vec<Series> {
-        type Part = (&'static str, fn(&Figures) -> Option<f64>);
+    fn series(self, data: &PanelData) -> Vec<Series> {
+        type Part = (&'static str, fn(&FrameStats) -> Option<f64>);
         fn ms(time: std::time::Duration) -> Option<f64> {
             Some(1000.0 * time.as_secs_f64())
         }
-        let log = scene.log;
+        let history = data.history;
         let parts: &[Part] = match self {
             Self::Matches => &[
                 ("keypoints", |f| Some(f.keypoints as f64)),
@@ -121,24 +124,24 @@ impl Chart {
             ],
             Self::Drops => {
                 return vec![
-                    series(log, "without pictures", COLOURS[0], |row| {
+                    series(history, "without pictures", COLOURS[0], |row| {
                         Some(row.without_pictures as f64)
                     }),
-                    series(log, "dropped", look::BAD, |row| Some(row.dropped as f64)),
+                    series(history, "dropped", style::BAD, |row| Some(row.dropped as f64)),
                 ];
             }
             Self::Error => {
                 let earlier =
-                    scene.earlier.map(|old| optimised_error(old, "earlier run", look::EARLIER));
-                let live = series(log, "live", look::LIVE, |row| Some(100.0 * row.error_m?));
+                    data.earlier.map(|old| optimised_error(old, "earlier run", style::EARLIER));
+                let live = series(history, "live", style::LIVE, |row| Some(100.0 * row.error_m?));
                 return earlier
                     .into_iter()
-                    .chain([live, optimised_error(log, "optimised", look::OPTIMISED)])
+                    .chain([live, optimised_error(history, "optimised", style::OPTIMISED)])
                     .collect();
             }
         };
         let part = |(&(name, value), colour): (&Part, _)| {
-            series(log, name, colour, |row| value(row.figures.as_ref()?))
+            series(history, name, colour, |row| value(row.stats.as_ref()?))
         };
         parts.iter().zip(COLOURS).map(part).collect()
     }
@@ -155,16 +158,19 @@ impl Chart {
     }
 
     /// Fills `ui`. A click goes to that frame.
-    pub fn ui(self, ui: &mut Ui, scene: &Scene) -> Option<Action> {
-        let ((title, help), series, log) = (self.title(), self.series(scene), scene.log);
+    pub fn ui(self, ui: &mut Ui, data: &PanelData) -> Option<Action> {
+        let (title, help) = self.title();
+        let series = self.series(data);
+        let history = data.history;
         ui.horizontal(|ui| {
             ui.strong(title).on_hover_text(help);
-            look::legend(ui, &look::swatches(series.iter().map(|one| (one.colour, one.name))));
+            legend::show(ui, &legend::swatches(series.iter().map(|one| (one.colour, one.name))));
         });
-        let (top, size) = (self.top(&series), ui.available_size());
+        let top = self.top(&series);
+        let size = ui.available_size();
         let plot = Plot::new(title)
-            .include_x(log.position(0) as f64)
-            .include_x(log.position(log.length().saturating_sub(1).max(1)) as f64)
+            .include_x(history.position(0) as f64)
+            .include_x(history.position(history.length().saturating_sub(1).max(1)) as f64)
             .set_margin_fraction(vec2(14.0 / size.x.max(100.0), 0.0))
             .min_size(vec2(32.0, 24.0))
             .x_grid_spacer(move |input| round_marks(input, size.x / 90.0, 1.0))
@@ -199,26 +205,27 @@ impl Chart {
                 }
             }
             plot.vline(
-                VLine::new("this frame", scene.row.position as f64)
+                VLine::new("this frame", data.row.position as f64)
                     .color(Color32::WHITE)
                     .allow_hover(false),
             );
             plot.pointer_coordinate()
         });
-        shown
-            .inner
-            .filter(|_| shown.response.clicked())
-            .map(|at| Action::Seek(at.x.round() as usize))
+        if shown.response.clicked() {
+            shown.inner.map(|at| Action::Seek(at.x.round() as usize))
+        } else {
+            None
+        }
     }
 }
 
-/// At most `most` marks, at a round step of no less than `least_step`.
+/// At most `max_marks` marks, at a round step of no less than `min_step`.
 fn round_marks(
     GridInput { bounds: (low, high), .. }: GridInput,
-    most: f32,
-    least_step: f64,
+    max_marks: f32,
+    min_step: f64,
 ) -> Vec<GridMark> {
-    let step = look::round_step(((high - low) / f64::from(most.max(3.0))).max(least_step));
+    let step = layout::round_step(((high - low) / f64::from(max_marks.max(3.0))).max(min_step));
     if !step.is_normal() {
         return Vec::new();
     }
@@ -227,11 +234,11 @@ fn round_marks(
     ((low / step).ceil() as i64..=(high / step).floor() as i64).map(mark).collect()
 }
 
-/// `charts` in a grid of `columns` that fills `ui`.
-pub fn grid(ui: &mut Ui, scene: &Scene, charts: &[Chart], columns: usize) -> Option<Action> {
-    let cells = look::cells(ui.max_rect(), columns, charts.len().div_ceil(columns));
+/// Draws `charts` in a grid of `columns` that fills `ui`.
+pub fn grid(ui: &mut Ui, data: &PanelData, charts: &[Chart], columns: usize) -> Option<Action> {
+    let cells = layout::cells(ui.max_rect(), columns, charts.len().div_ceil(columns));
     let shown = cells
         .zip(charts)
-        .map(|(cell, chart)| look::within(ui, cell, *chart as usize, |ui| chart.ui(ui, scene)));
+        .map(|(cell, chart)| layout::within(ui, cell, *chart as usize, |ui| chart.ui(ui, data)));
     shown.flatten().last()
 }

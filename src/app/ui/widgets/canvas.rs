@@ -1,35 +1,34 @@
-//! A frame's picture that can be zoomed and dragged, in the pixels of the undistorted image.
+//! A picture that can be zoomed and panned. Its coordinates are the undistorted image's pixels.
 
-use super::look::BACKDROP;
+use super::style::BACKDROP;
 use eframe::egui::{
-    Color32, ColorImage, Context, Painter, Pos2, Rect, Sense, TextureFilter, TextureHandle,
-    TextureId, TextureOptions, Ui, Vec2, emath::RectTransform, pos2,
+    Color32, Context, Painter, Pos2, Rect, Sense, TextureId, Ui, Vec2, emath::RectTransform, pos2,
 };
-use std::sync::Arc;
 
-const MOST_ZOOM: f32 = 64.0;
+const MAX_ZOOM: f32 = 64.0;
 
 /// The part of the image in view. Pictures that share one move together.
 #[derive(Clone, Copy)]
 pub struct Zoom {
-    /// As a share of the image's size.
+    /// The centre of the view, as a share of the image's size.
     centre: Vec2,
     factor: f32,
-    /// The pixel under the pointer in any of them, at the last repaint and in this one.
+    /// The pixel that was under the pointer at the last repaint, in any of the pictures.
     pub pointer: Option<Pos2>,
-    found: Option<Pos2>,
+    /// The same for this repaint, as far as it has been drawn.
+    next_pointer: Option<Pos2>,
 }
 
 impl Default for Zoom {
     fn default() -> Self {
-        Self { centre: Vec2::splat(0.5), factor: 1.0, pointer: None, found: None }
+        Self { centre: Vec2::splat(0.5), factor: 1.0, pointer: None, next_pointer: None }
     }
 }
 
 impl Zoom {
-    /// To be called once in each repaint, after its pictures.
-    pub fn settle(&mut self, window: &Context) {
-        if std::mem::replace(&mut self.pointer, self.found.take()) != self.pointer {
+    /// Must be called once in each repaint, after the pictures are drawn.
+    pub fn end_repaint(&mut self, window: &Context) {
+        if std::mem::replace(&mut self.pointer, self.next_pointer.take()) != self.pointer {
             window.request_repaint();
         }
     }
@@ -48,7 +47,7 @@ pub struct Canvas {
 }
 
 impl Canvas {
-    /// Takes `rect` for an image of `size`: scroll zooms, drag moves, and a double click resets.
+    /// Uses `rect` for an image of `size`. Scrolling zooms, dragging pans, and a double click resets.
     pub fn new(ui: &mut Ui, rect: Rect, id: usize, size: Vec2, zoom: &mut Zoom) -> Self {
         let response =
             ui.interact(rect, ui.scope_id().with(("canvas", id)), Sense::click_and_drag());
@@ -56,7 +55,7 @@ impl Canvas {
             |zoom: &Zoom, at| RectTransform::from_to(rect, zoom.visible(size, rect.size())) * at;
         if let Some(pointer) = response.hover_pos() {
             let before = under(zoom, pointer - response.drag_delta());
-            zoom.factor = (zoom.factor * wheel(ui)).clamp(1.0, MOST_ZOOM);
+            zoom.factor = (zoom.factor * wheel(ui)).clamp(1.0, MAX_ZOOM);
             zoom.centre += (before - under(zoom, pointer)) / size;
         }
         if response.double_clicked() {
@@ -66,7 +65,7 @@ impl Canvas {
         zoom.centre = zoom.centre.clamp(half, Vec2::splat(1.0) - half);
         let pixel = response.hover_pos().map(|pointer| under(zoom, pointer).round());
         let pixel = pixel.filter(|at| at.x >= 0.0 && at.y >= 0.0 && at.x < size.x && at.y < size.y);
-        zoom.found = zoom.found.or(pixel);
+        zoom.next_pointer = zoom.next_pointer.or(pixel);
 
         let painter = ui.painter_at(rect);
         painter.rect_filled(rect, 0.0, BACKDROP);
@@ -77,10 +76,8 @@ impl Canvas {
     /// Draws a picture whose pixel (x, y) lies at the image's (x, y) times `step`.
     pub fn picture(&self, (texture, size): (TextureId, Vec2), step: f32, opacity: f32) {
         let covered = Rect::from_min_size(pos2(-0.5 * step, -0.5 * step), size * step);
-        let (whole, tint) = (
-            Rect::from_min_max(Pos2::ZERO, pos2(1.0, 1.0)),
-            Color32::WHITE.gamma_multiply(opacity),
-        );
+        let whole = Rect::from_min_max(Pos2::ZERO, pos2(1.0, 1.0));
+        let tint = Color32::WHITE.gamma_multiply(opacity);
         self.painter.image(texture, self.screen_from_image.transform_rect(covered), whole, tint);
     }
 
@@ -89,8 +86,10 @@ impl Canvas {
     }
 
     /// Marks the pixel that the pointer is over in another picture.
-    pub fn echo(&self, zoom: &Zoom) {
-        if let Some(pixel) = zoom.pointer.filter(|_| !self.is_hovered) {
+    pub fn mirror_pointer(&self, zoom: &Zoom) {
+        if !self.is_hovered
+            && let Some(pixel) = zoom.pointer
+        {
             for (width, colour) in [(3.0, Color32::BLACK), (1.2, Color32::WHITE)] {
                 self.painter.circle_stroke(self.screen_from_image * pixel, 5.0, (width, colour));
             }
@@ -101,35 +100,4 @@ impl Canvas {
 /// The factor by which the wheel or a pinch has zoomed since the last repaint.
 pub fn wheel(ui: &Ui) -> f32 {
     ui.input(|input| input.zoom_delta() * (input.smooth_scroll_delta().y / 200.0).exp())
-}
-
-/// A picture on the graphics card, which is made again only when its key changes.
-pub struct Texture<K>(Option<(K, TextureHandle)>);
-
-impl<K> Default for Texture<K> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<K: PartialEq> Texture<K> {
-    pub fn get<I: Into<Arc<ColorImage>>>(
-        &mut self,
-        window: &Context,
-        key: K,
-        make: impl FnOnce() -> I,
-    ) -> (TextureId, Vec2) {
-        let options =
-            TextureOptions { magnification: TextureFilter::Nearest, ..TextureOptions::LINEAR };
-        let current = match self.0.take() {
-            Some(known) if known.0 == key => known,
-            Some((_, mut handle)) => {
-                handle.set(make().into(), options);
-                (key, handle)
-            }
-            None => (key, window.load_texture("picture", make().into(), options)),
-        };
-        let (_, handle) = self.0.insert(current);
-        (handle.id(), handle.resolution_vec2())
-    }
 }

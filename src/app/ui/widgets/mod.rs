@@ -1,0 +1,9 @@
+//! Drawing and input that several panels share.
+
+pub mod canvas;
+pub mod keys;
+pub mod layout;
+pub mod legend;
+pub mod orbit;
+pub mod style;
+pub mod texture;
