@@ -14,7 +14,7 @@ const OUR_TARGET: &str = env!("CARGO_CRATE_NAME");
 pub fn install() -> anyhow::Result<()> {
     let directives = std::env::var_os(VARIABLE).unwrap_or_default();
     let filter = parse_filter(&directives.to_string_lossy())?;
-    let subscriber = subscriber(filter, super::terminal::print_to_stderr);
+    let subscriber = subscriber(filter, |line| eprintln!("{line}"));
     tracing::subscriber::set_global_default(subscriber).context("cannot set up logging")
 }
 

@@ -1,6 +1,8 @@
 //! The program: its commands and its window. They use only the library's public API.
 
 // A module imports only from those above it.
+pub mod hints;
+
 pub mod terminal;
 
 mod usage;

@@ -4,9 +4,9 @@ use crate::pipeline::{FrameReport, PairReport};
 use crate::vision::Filter;
 use serde::Serialize;
 
-/// Counts of matches are totals over the frame's pairs.
+/// The fields are the columns, in order. The counts of matches are totals over the frame's pairs.
 #[derive(Default, Serialize)]
-pub(super) struct Row {
+pub(super) struct CsvRow {
     frame: usize,
     stamp: String,
     state: &'static str,
@@ -33,7 +33,7 @@ pub(super) struct Row {
     rejected_pairs: String,
 }
 
-impl From<&FrameReport> for Row {
+impl From<&FrameReport> for CsvRow {
     fn from(report: &FrameReport) -> Self {
         let total = |count: fn(&PairReport) -> usize| report.pairs.iter().map(count).sum();
         let passed = |filter| {

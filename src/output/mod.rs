@@ -1,5 +1,7 @@
 //! The files of a run, and what is exported from them.
 
+mod error;
+mod file_names;
 mod folder;
 mod frames_csv;
 mod g2o;
@@ -11,17 +13,20 @@ mod rerun;
 mod rows;
 mod scan;
 mod summary;
+mod text_file;
 #[doc(hidden)]
 pub mod viewing;
 
 #[cfg(feature = "rerun")]
 pub use self::rerun::{RerunError, RerunLog, RerunTarget};
-pub use folder::{OutputError, RunFolder, write_text};
+pub use error::OutputError;
+pub use folder::RunFolder;
 pub use percentiles::Percentiles;
 pub use ply::write_ply;
 pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
 pub use scan::{Scan, ScanError};
 pub use summary::Summary;
+pub use text_file::write_text;
 #[cfg(feature = "rerun")]
 #[doc(inline)]
 pub use viewing::Shed;

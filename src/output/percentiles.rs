@@ -1,21 +1,21 @@
-//! The spread of any number of times, in bounded memory.
+//! Percentiles of any number of durations, in bounded memory.
 
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// A spread of times, in milliseconds, to a microsecond or to three digits.
+/// Percentiles of durations in milliseconds, exact to a microsecond or to three digits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Percentiles {
-    /// Half are shorter.
+    /// The 50th percentile.
     pub median: f64,
-    /// 99 in 100 are no longer.
+    /// The 99th percentile.
     pub p99: f64,
 }
 
 impl Percentiles {
-    /// Zero if there are no times.
+    /// Computes the percentiles. Both are zero if there are no times.
     pub fn of(times: impl IntoIterator<Item = Duration>) -> Self {
         let mut histogram = Histogram::default();
         times.into_iter().for_each(|time| histogram.add(time));
@@ -40,7 +40,8 @@ impl Histogram {
 
     pub fn percentiles(&self) -> Percentiles {
         let at = |percent: u64| {
-            let (rank, mut so_far) = ((self.count() * percent).div_ceil(100), 0);
+            let rank = (self.count() * percent).div_ceil(100);
+            let mut so_far = 0;
             let reached = self.0.iter().find(|&(_, count)| {
                 so_far += count;
                 so_far >= rank
@@ -56,7 +57,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_million_times_keep_three_digits_in_little_room() {
+    fn a_million_times_keep_three_digits_in_bounded_memory() {
         let mut histogram = Histogram::default();
         (1..=1_000_000).for_each(|micros| histogram.add(Duration::from_micros(micros)));
         assert_eq!(histogram.percentiles(), Percentiles { median: 500.0, p99: 990.0 });

@@ -1,7 +1,7 @@
 //! Exports a surface as a PLY file.
 
 use super::OutputError;
-use super::folder::writing;
+use super::error::writing;
 use crate::formats::ply;
 use crate::util::atomic::write_atomically;
 use crate::vision::Surface;

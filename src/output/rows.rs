@@ -1,14 +1,13 @@
-//! A file that grows by rows, and never ends in part of one.
+//! An append-only text file that never ends in a partial row.
 
-use super::OutputError;
-use super::folder::writing;
+use super::error::{OutputError, writing};
 use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub(super) struct RowFile {
     path: PathBuf,
-    /// Until a write fails. No row follows that, or the file would have a gap.
+    /// `None` once a write has failed. No row may follow that, or the file would have a gap.
     file: Option<File>,
     length: u64,
 }
@@ -21,7 +20,7 @@ impl RowFile {
         Ok(Self { file: Some(file), path, length: 0 })
     }
 
-    /// Whether any program has it open as a file of rows.
+    /// Whether any process holds the lock that [`Self::create`] takes.
     pub fn is_in_use(path: &Path) -> bool {
         let is_locked =
             |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
@@ -32,14 +31,15 @@ impl RowFile {
         self.length == 0
     }
 
-    /// Hands the rows to the system at once, so that even a killed run leaves them.
+    /// Writes without buffering, so that even a killed run leaves the rows.
     pub fn append(&mut self, rows: &[u8]) -> Result<(), OutputError> {
         let closed = || std::io::Error::other("an earlier row failed");
         let mut file = self.file.take().ok_or_else(closed).map_err(writing(&self.path))?;
-        // A row that is cut short would read as another, so it is taken back.
+        // A partial row could parse as a different one, so the file is truncated again.
         let written = file.write_all(rows).inspect_err(|_| _ = file.set_len(self.length));
         written.map_err(writing(&self.path))?;
-        (self.file, self.length) = (Some(file), self.length + rows.len() as u64);
+        self.file = Some(file);
+        self.length += rows.len() as u64;
         Ok(())
     }
 }

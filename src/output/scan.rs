@@ -1,6 +1,6 @@
-//! The frames of a finished run at their final poses, and their fusion into one surface.
+//! The frames of a finished run at their final poses, and their fusion into a TSDF.
 
-use super::folder::mask_path;
+use super::file_names::mask_path;
 use crate::dense::{BlockAllocator, DepthFrame, DepthFrameBuilder, PosedFrame};
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Pose, Size, Stamp, log};
@@ -29,7 +29,7 @@ pub enum ScanError {
     /// No frame of the recording has a pose.
     #[error("none of the recording's stamps has a pose; give the recording that was tracked")]
     OtherRecording,
-    /// A frame's images cannot be had.
+    /// A frame's images cannot be read.
     #[error("the frame at {stamp} s cannot be read: {cause}")]
     #[non_exhaustive]
     Frame {
@@ -38,7 +38,7 @@ pub enum ScanError {
         /// What is wrong.
         cause: String,
     },
-    /// The voxels would not fit.
+    /// The TSDF would take more than this many megabytes.
     #[error(
         "the voxels would take over {0} MB; choose a larger `fusion.voxel_m`, or raise \
          `fusion.max_memory_mb`"
@@ -46,13 +46,13 @@ pub enum ScanError {
     TooLarge(usize),
 }
 
-/// Reads a frame, and gives it with its camera.
-type Load = Box<dyn Fn() -> Result<(Calibration, PosedFrame), ScanError> + Send>;
+/// Reads a frame, and returns it with its calibration.
+type FrameLoader = Box<dyn Fn() -> Result<(Calibration, PosedFrame), ScanError> + Send>;
 
-/// Frames with their poses. It holds no pixels.
+/// Posed frames to fuse into a surface. Their images are read only while fusing.
 pub struct Scan {
     settings: Settings,
-    entries: Vec<Load>,
+    loaders: Vec<FrameLoader>,
 }
 
 impl Scan {
@@ -72,7 +72,7 @@ impl Scan {
         };
         let keys =
             keys.ok_or_else(|| ScanError::NoKeyframes(segments.keys().copied().collect()))?;
-        let entry = |&key: &usize| -> Load {
+        let loader = |&key: &usize| -> FrameLoader {
             let map = map.clone();
             Box::new(move || {
                 let Photo { image, calibration, shutter_motion, odds, .. } =
@@ -82,11 +82,11 @@ impl Scan {
                 Ok((calibration, PosedFrame { image, world_from_camera, shutter_motion, mask }))
             })
         };
-        Ok(Self { settings: settings.clone(), entries: keys.iter().map(entry).collect() })
+        Ok(Self { settings: settings.clone(), loaders: keys.iter().map(loader).collect() })
     }
 
-    /// Every frame of a recording that has a pose in `trajectory`. `timing` is what its run found,
-    /// and if that saved its masks, they are taken from the folder `run`.
+    /// Every frame of a recording that has a pose in `trajectory`. `timing` is the run's estimate,
+    /// used for deskewing. If the run saved its masks, they are read from the folder `run`.
     pub fn of_recording(
         source: &mut dyn Source,
         trajectory: &Trajectory,
@@ -94,14 +94,16 @@ impl Scan {
         run: Option<&Path>,
         settings: &Settings,
     ) -> Result<Self, ScanError> {
-        let (&SourceInfo { calibration, size, .. }, poses) = (source.info(), trajectory.poses());
-        let (shutter, mut entries) = (settings.shutter, Vec::<Load>::new());
+        let &SourceInfo { calibration, size, .. } = source.info();
+        let poses = trajectory.poses();
+        let shutter = settings.shutter;
+        let mut loaders = Vec::<FrameLoader>::new();
         while let Some(frame) = source.next_frame() {
             let Ok(index) = poses.binary_search_by_key(&frame.stamp, |pose| pose.0) else {
                 continue;
             };
-            let ((stamp, world_from_camera), twist) =
-                (poses[index], twist(poses, index, shutter.max_gap_s).filter(|_| shutter.correct));
+            let (stamp, world_from_camera) = poses[index];
+            let twist = if shutter.correct { twist(poses, index, shutter.max_gap_s) } else { None };
             let mask = run.map(|run| mask_path(run, frame.position)).filter(|path| path.exists());
             let read = move || {
                 let image = frame.try_clone().ok_or("its source gives it only once")?.decode();
@@ -116,66 +118,68 @@ impl Scan {
                     world_from_camera,
                 })
             };
-            entries.push(Box::new(move || {
+            loaders.push(Box::new(move || {
                 Ok((calibration, read().map_err(|cause| ScanError::Frame { stamp, cause })?))
             }));
         }
-        if entries.is_empty() {
+        if loaders.is_empty() {
             return Err(ScanError::OtherRecording);
         }
-        Ok(Self { settings: settings.clone(), entries })
+        Ok(Self { settings: settings.clone(), loaders })
     }
 
     /// How many frames there are.
     pub fn frames(&self) -> usize {
-        self.entries.len()
+        self.loaders.len()
     }
 
-    /// Fuses them, and tells `progress` the share that is done. Each is read twice.
+    /// Fuses the frames, and tells `progress` the share that is done. Each frame is read twice: to
+    /// allocate the voxel blocks, and to integrate it.
     pub fn fuse(&self, mut progress: impl FnMut(f64)) -> Result<Volume, ScanError> {
-        let (settings, mut done) = (self.settings.fusion, 0.0);
+        let settings = self.settings.fusion;
+        let mut done = 0.0;
         let mut advance = |share: f64| {
             done += share / self.frames() as f64;
             progress(done);
         };
         let mut blocks = BlockAllocator::new(settings);
-        for view in self.views() {
-            blocks.allocate(&view?);
+        for frame in self.depth_frames() {
+            blocks.allocate(&frame?);
             if blocks.memory_mb() > settings.max_memory_mb {
                 return Err(ScanError::TooLarge(settings.max_memory_mb));
             }
             advance(0.3);
         }
         let mut volume = Volume::from(blocks);
-        for view in self.views() {
-            volume.integrate(&view?);
+        for frame in self.depth_frames() {
+            volume.integrate(&frame?);
             advance(0.7);
         }
         Ok(volume)
     }
 
-    fn views(&self) -> impl Iterator<Item = Result<DepthFrame, ScanError>> {
-        let mut tools: Option<(DepthFrameBuilder, StereoDepth)> = None;
-        self.entries.iter().map(move |load| {
-            let (calibration, shot) = load()?;
-            let camera = (calibration, shot.image.size());
-            let (viewer, stereo) = match &mut tools {
-                Some(tools) if tools.0.camera() == camera => tools,
-                other => other.insert(self.tools(camera)?),
+    fn depth_frames(&self) -> impl Iterator<Item = Result<DepthFrame, ScanError>> {
+        let mut cached: Option<(DepthFrameBuilder, StereoDepth)> = None;
+        self.loaders.iter().map(move |load| {
+            let (calibration, frame) = load()?;
+            let camera = (calibration, frame.image.size());
+            let (builder, stereo) = match &mut cached {
+                Some(cached) if cached.0.camera() == camera => cached,
+                other => other.insert(self.preprocessors(camera)?),
             };
-            let image = stereo.complete(shot.image).map_err(PipelineError::from)?;
-            Ok(viewer.build(&PosedFrame { image, ..shot }).map_err(PipelineError::from)?)
+            let image = stereo.complete(frame.image).map_err(PipelineError::from)?;
+            Ok(builder.build(&PosedFrame { image, ..frame }).map_err(PipelineError::from)?)
         })
     }
 
-    fn tools(
+    fn preprocessors(
         &self,
         camera: (Calibration, Size),
     ) -> Result<(DepthFrameBuilder, StereoDepth), PipelineError> {
         let Settings { fusion, depth, noise, motion, stereo, .. } = &self.settings;
         pipeline::check(&self.settings, &camera.0, camera.1)?;
-        let viewer = DepthFrameBuilder::new(camera, *fusion, depth, *noise, *motion)?;
-        Ok((viewer, StereoDepth::new(&Backend::cpu(), stereo, &camera.0)))
+        let builder = DepthFrameBuilder::new(camera, *fusion, depth, *noise, *motion)?;
+        Ok((builder, StereoDepth::new(&Backend::cpu(), stereo, &camera.0)))
     }
 }
 
@@ -185,7 +189,7 @@ impl std::fmt::Debug for Scan {
     }
 }
 
-/// The camera's twist in a second at one pose, from those beside it that are near enough in time.
+/// The camera's twist per second at one pose, by differences with its neighbours within `max_gap_s`.
 fn twist(poses: &[(Stamp, Pose)], index: usize, max_gap_s: f64) -> Option<Vector6<f64>> {
     let (stamp, here) = poses[index];
     let [before, after] = [index.wrapping_sub(1), index + 1].map(|other| {

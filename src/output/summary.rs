@@ -1,7 +1,6 @@
 //! The figures of a whole run, as `report.json` has them.
 
-use super::Percentiles;
-use super::percentiles::Histogram;
+use super::percentiles::{Histogram, Percentiles};
 use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
 use crate::geometry::Size;
 use crate::pipeline::{FrameReport, Outcome, StageTimes, Tracking, decoders};
@@ -17,61 +16,61 @@ use std::time::{Duration, Instant};
 pub struct Summary {
     /// Frames that were reported.
     pub frames: usize,
-    /// Those whose pose was measured.
+    /// Frames whose pose was measured.
     pub tracked: usize,
-    /// Those of the tracked that have an unconstrained direction.
+    /// Tracked frames that have an unconstrained direction.
     pub weak: usize,
-    /// Those of the tracked that were measured against a keyframe of a saved map.
+    /// Tracked frames that were measured against a keyframe of a saved map.
     pub localised: usize,
-    /// Those whose pose was only predicted.
+    /// Frames whose pose was only predicted.
     pub predicted: usize,
-    /// Those without a pose.
+    /// Frames without a pose.
     pub lost: usize,
-    /// Those that could not be read.
+    /// Frames that could not be read.
     pub skipped: usize,
-    /// Those that a paced run had no time for.
+    /// Frames that a paced run had no time for.
     pub dropped: usize,
     /// Keyframes, in all segments.
     pub keyframes: usize,
-    /// Those of them that came from a saved map.
+    /// Keyframes that came from a saved map.
     pub loaded_keyframes: usize,
     /// Loops that were closed.
     pub loops: usize,
-    /// Image pairs that the solver found to be false.
+    /// Image pairs that the pose-graph optimisation rejected as outliers.
     pub pruned_pairs: usize,
-    /// The frames in each frame of reference, the one of `trajectory.txt` first.
+    /// The number of frames in each segment, that of `trajectory.txt` first.
     pub segments: Vec<usize>,
-    /// The number of each of those segments.
+    /// The ID of each of those segments.
     pub segment_ids: Vec<usize>,
     /// Frames with an image identical to the one before.
     pub repeated: usize,
-    /// The camera's timing, as tracking found it.
+    /// The rolling-shutter readout time and the depth delay, as tracking estimated them.
     pub shutter: Timing,
     /// Whether the run was interrupted, or failed.
     pub stopped: bool,
-    /// That of the colour images.
+    /// The size of the colour images.
     pub size: Size,
-    /// `cpu` or `cuda`.
+    /// The backend: `cpu` or `cuda`.
     pub backend: String,
-    /// The hardware.
+    /// The name of the processor or the GPU.
     pub device: String,
     /// Frames that were read and not dropped, over the time from start to last report.
     pub fps: f64,
     /// The share of that time in which the decoding threads, one for each core, were at work.
     pub decoding_share: f64,
-    /// Whether that is over half, so that it is decoding which sets `fps`.
+    /// Whether `decoding_share` is over half, so that decoding limits `fps`.
     pub bound_by_decoding: bool,
-    /// From the start of preparing a frame to its pose.
+    /// The time from the start of preparing a frame to its pose.
     pub latency_ms: Percentiles,
     /// The time that each stage worked on a frame.
     pub stage_ms: BTreeMap<&'static str, Percentiles>,
-    /// The error of `trajectory.txt` after rigid alignment, if there is a reference.
+    /// The absolute trajectory error (ATE) of `trajectory.txt` after rigid alignment, if there is a reference.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ate_cm: Option<f64>,
-    /// Its error of rotation over 15 frames.
+    /// The rotational relative pose error (RPE) over 15 frames, as an RMSE.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn_error_deg: Option<f64>,
-    /// What became of the camera's frames, if the source was live.
+    /// The camera's rates and losses, if the source was live.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub camera: Option<crate::source::camera::CameraReport>,
     /// Why the run ended early, if it failed.
@@ -80,7 +79,7 @@ pub struct Summary {
 }
 
 /// Gathers a [`Summary`] frame by frame.
-pub(super) struct Tally {
+pub(super) struct SummaryBuilder {
     summary: Summary,
     began: Instant,
     elapsed: Duration,
@@ -99,7 +98,7 @@ fn by_name(times: StageTimes) -> [(&'static str, Duration); 5] {
     ]
 }
 
-impl Tally {
+impl SummaryBuilder {
     pub fn start(backend: &Backend, size: Size) -> Self {
         let summary = Summary {
             size,
@@ -108,9 +107,14 @@ impl Tally {
             ..Summary::default()
         };
         let stages = by_name(StageTimes::default()).map(|(name, _)| (name, Histogram::default()));
-        let (latency, stages) = (Histogram::default(), stages.into());
-        let (elapsed, decoding) = Default::default();
-        Self { summary, began: Instant::now(), elapsed, decoding, latency, stages }
+        Self {
+            summary,
+            began: Instant::now(),
+            elapsed: Duration::ZERO,
+            decoding: Duration::ZERO,
+            latency: Histogram::default(),
+            stages: stages.into(),
+        }
     }
 
     pub fn add(&mut self, report: &FrameReport) {
@@ -182,12 +186,12 @@ mod tests {
     #[test]
     fn a_run_is_bound_by_decoding_if_that_keeps_most_decoders_busy() {
         for (busy, is_bound) in [(0.1, false), (0.9, true)] {
-            let mut tally = Tally::start(&Backend::cpu(), Size::default());
-            tally.began -= Duration::from_secs(10);
+            let mut builder = SummaryBuilder::start(&Backend::cpu(), Size::default());
+            builder.began -= Duration::from_secs(10);
             let mut report = FrameReport::new(0, Stamp::default(), Tracking::Dropped);
             report.times.decode = Duration::from_secs_f64(10.0 * busy * decoders() as f64);
-            tally.add(&report);
-            let summary = tally.finish(&Outcome::default(), None);
+            builder.add(&report);
+            let summary = builder.finish(&Outcome::default(), None);
             assert!((summary.decoding_share / busy - 1.0).abs() < 0.3, "{summary:?}");
             assert_eq!(summary.bound_by_decoding, is_bound);
         }

@@ -1,7 +1,8 @@
 //! The rows that time a dense method on one pair of images.
 
-use super::parts::median_ms;
-use super::{BenchError, Row, require, warp};
+use super::error::{BenchError, require};
+use super::timing::{Row, median_ms};
+use super::warp;
 use crate::geometry::{Calibration, Pose, Size};
 use crate::image::{Image, RgbdImage};
 use crate::pipeline::{PipelineError, Settings, Setup, StandaloneFrame};
@@ -41,7 +42,8 @@ pub(super) fn time(
     let size = frames[0].size();
     let sizes = frames.iter().try_for_each(|frame| frame.check_sizes(size, &calibration));
     sizes.map_err(PipelineError::PairSize)?;
-    let (mut rows, name) = (Vec::new(), described(&pairs.scene_flow, size));
+    let mut rows = Vec::new();
+    let name = described(&pairs.scene_flow, size);
     for width in [320, 640].into_iter().filter(|&width| width <= size.width) {
         rows.push(on_device!(backend, device => {
             scene_flow(&Setup::new(device, settings, &calibration, size)?, &frames, &name, width)?
@@ -71,15 +73,15 @@ fn scene_flow<M: Methods>(
     width: usize,
 ) -> Result<Row, BenchError> {
     let index = level_at_least(&setup.layout.levels, width);
-    let (level, mut prepare, mut solver) =
-        (setup.layout.levels[index], setup.prepare()?, setup.flow(index)?);
-    let (to, mut from) = (
-        setup.prepare_standalone(&mut prepare, older)?,
-        setup.prepare_standalone(&mut prepare, newer)?,
-    );
-    let (size, seed) = (level.camera.size(), Pose::identity());
-    let (mut field, mut reader) =
-        (setup.device.zeroed::<FlowVector>(size.area())?, setup.device.reader()?);
+    let level = setup.layout.levels[index];
+    let mut prepare = setup.prepare()?;
+    let mut solver = setup.flow(index)?;
+    let to = setup.prepare_standalone(&mut prepare, older)?;
+    let mut from = setup.prepare_standalone(&mut prepare, newer)?;
+    let size = level.camera.size();
+    let seed = Pose::identity();
+    let mut field = setup.device.zeroed::<FlowVector>(size.area())?;
+    let mut reader = setup.device.reader()?;
     let solve_ms = median_ms(|_| solver.solve(&from.pyramid, &to.pyramid, &seed, &mut field))?;
     let milliseconds = median_ms(|_| {
         prepare.run(newer, &mut from.pyramid, &mut from.frame)?;
@@ -126,12 +128,13 @@ fn flow<M: Methods>(
     images @ [first, second]: &[Image<[u8; 3]>; 2],
     name: &str,
 ) -> Result<Row, BenchError> {
-    // The library's own way in refuses what cannot be solved.
+    // The public interface runs first, since it refuses images that cannot be solved.
     let expected = OpticalFlow::new(&device.backend(), settings)?
         .run(first, second, FlowMethod::Both)?
         .clone();
     let plan = FlowPlan::new(first.size(), FlowMethod::Both, false, settings);
-    let (mut solver, mut flow) = (M::OpticalFlow::new(device, plan)?, Flow::still(first.size()));
+    let mut solver = M::OpticalFlow::new(device, plan)?;
+    let mut flow = Flow::still(first.size());
     let input = Input { images: images.each_ref(), initial: None };
     let milliseconds = median_ms(|_| solver.run(input, &mut flow))?;
     require(flow == expected, || "optical flow did not repeat".into())?;

@@ -1,6 +1,8 @@
 //! The rows that time whole frames, through the pipeline's own threads.
 
-use super::{BenchError, Clip, Row, require};
+use super::clip::Clip;
+use super::error::{BenchError, require};
+use super::timing::Row;
 use crate::geometry::Stamp;
 use crate::image::RgbdImage;
 use crate::output::Percentiles;
@@ -10,17 +12,17 @@ use crate::vision::Backend;
 use crossbeam::channel::{Receiver, unbounded};
 use std::time::{Duration, Instant};
 
-/// These record the graphs and wake the clocks.
+/// These frames are not timed: they capture the CUDA graphs and raise the clock rates.
 const WARM_UP_FRAMES: usize = 5;
 
-/// Decoded frames, each let go when there is a permit for it.
-struct Held {
+/// A source of decoded frames that releases one for each permit.
+struct GatedSource {
     info: SourceInfo,
     frames: std::iter::Enumerate<std::vec::IntoIter<(Stamp, RgbdImage)>>,
     permits: Receiver<()>,
 }
 
-impl Source for Held {
+impl Source for GatedSource {
     fn info(&self) -> &SourceInfo {
         &self.info
     }
@@ -35,7 +37,8 @@ impl Source for Held {
     }
 }
 
-/// Each report after warming up and when it came, with at most `in_flight` frames under way.
+/// Tracks with at most `in_flight` frames under way. Returns each report after the warm-up, with
+/// the time at which it arrived.
 fn track(
     clip: &Clip,
     backend: &Backend,
@@ -45,13 +48,13 @@ fn track(
     let (grant, permits) = unbounded();
     let permit = || grant.send(()).unwrap_or_default();
     (0..in_flight).for_each(|_| permit());
-    let mut source = Held {
+    let mut source = GatedSource {
         info: clip.info.clone(),
         frames: clip.frames.clone().into_iter().enumerate(),
         permits,
     };
-    let (mut reports, settings) =
-        (Vec::new(), Settings { capture: CaptureSettings::default(), ..settings.clone() });
+    let mut reports = Vec::new();
+    let settings = Settings { capture: CaptureSettings::default(), ..settings.clone() };
     let outcome = pipeline::run(
         &mut source,
         backend,
@@ -64,10 +67,8 @@ fn track(
         },
     )?;
     outcome.failure.map_or(Ok(()), Err)?;
-    let (tracked, all) = (
-        reports.iter().filter(|(report, _)| report.tracking.estimate().is_some()).count(),
-        clip.frames.len(),
-    );
+    let tracked = reports.iter().filter(|(report, _)| report.tracking.estimate().is_some()).count();
+    let all = clip.frames.len();
     require(tracked * 10 >= all * 9, || format!("tracking placed only {tracked} of {all} frames"))?;
     Ok(reports.split_off(WARM_UP_FRAMES))
 }

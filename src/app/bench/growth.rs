@@ -1,6 +1,6 @@
-//! What tracking costs as the map grows, and as the hours pass, on generated scenes.
+//! The cost of tracking in a large map and in a long run, on generated scenes.
 
-use super::{BenchError, require};
+use super::error::{BenchError, require};
 use crate::eval::{MAX_DIFF_S, evaluate};
 use crate::geometry::Size;
 use crate::image::RgbdImage;
@@ -17,8 +17,9 @@ use std::time::Duration;
 
 /// While the map is grown only every so many frames are used, which makes each a keyframe.
 const GROWING_STRIDE: usize = 20;
-/// These follow the growing untimed, until the speed and the witnesses are those of every frame.
-const SETTLING_FRAMES: usize = 20;
+/// These frames follow the growing untimed, until the velocity and the free-space reference frames
+/// are those of the full frame rate.
+const WARM_UP_FRAMES: usize = 20;
 const TIMED_FRAMES: usize = 300;
 /// A long run is measured this many times.
 const PARTS: usize = 10;
@@ -39,9 +40,9 @@ pub struct Cost {
     pub device_mb: Option<f64>,
     /// At the end of a run: the edges between keyframes.
     pub edges: Option<usize>,
-    /// Likewise, the time that solving the whole map took.
+    /// At the end of a run: the time that optimising the whole pose graph took.
     pub solve_ms: Option<f64>,
-    /// Likewise, the error of the final trajectory.
+    /// At the end of a run: the ATE of the final trajectory.
     pub ate_cm: Option<f64>,
 }
 
@@ -52,8 +53,9 @@ pub fn in_large_map(
     backend: &Backend,
     settings: &Settings,
 ) -> Result<Cost, BenchError> {
-    let (grown, untimed) = (keyframes * GROWING_STRIDE, keyframes + SETTLING_FRAMES);
-    let scene = Scene::yard(grown + SETTLING_FRAMES + TIMED_FRAMES).with_size(size);
+    let grown = keyframes * GROWING_STRIDE;
+    let untimed = keyframes + WARM_UP_FRAMES;
+    let scene = Scene::yard(grown + WARM_UP_FRAMES + TIMED_FRAMES).with_size(size);
     pipeline::check(settings, &scene.calibration(), size)?;
     // Rendering between the timed frames would give the solver time that is not counted.
     let last: Vec<_> = (grown..scene.frames()).map(|at| scene.render(at)).collect();
@@ -61,8 +63,9 @@ pub fn in_large_map(
     let mut settings = settings.clone();
     settings.map.max_keyframes = settings.map.max_keyframes.max(untimed + TIMED_FRAMES);
 
-    let (info, (grant, permits)) = (Generated::new(scene.clone()).info().clone(), unbounded());
-    let mut source = Journey { scene: &scene, info, next: 0, last: &last, permits };
+    let info = Generated::new(scene.clone()).info().clone();
+    let (grant, permits) = unbounded();
+    let mut source = GrowingSource { scene: &scene, info, next: 0, last: &last, permits };
     let mut meter = Meter::default();
     let outcome = track(&mut source, backend, &settings, |report| {
         meter.add(&report);
@@ -122,8 +125,8 @@ fn track(
     Ok(outcome.failure.take().map_or(Ok(outcome), Err)?)
 }
 
-/// A scene in strides, and then its `last` frames, each let go when there is a permit for it.
-struct Journey<'a> {
+/// Gives a scene's frames in strides, and then its `last` frames, one for each permit.
+struct GrowingSource<'a> {
     scene: &'a Scene,
     info: SourceInfo,
     next: usize,
@@ -131,13 +134,14 @@ struct Journey<'a> {
     permits: Receiver<()>,
 }
 
-impl Source for Journey<'_> {
+impl Source for GrowingSource<'_> {
     fn info(&self) -> &SourceInfo {
         &self.info
     }
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
-        let (position, scene) = (self.next, self.scene.clone());
+        let position = self.next;
+        let scene = self.scene.clone();
         let stamp = scene.stamp(position);
         let Some(index) = position.checked_sub(scene.frames() - self.last.len()) else {
             self.next += GROWING_STRIDE;
@@ -159,7 +163,7 @@ impl Source for Journey<'_> {
 struct Meter {
     frames: usize,
     keyframes: usize,
-    /// Since the last reading.
+    /// The latencies since the last reading.
     latencies: Vec<Duration>,
     reading: Cost,
 }
@@ -186,7 +190,8 @@ impl Meter {
 
     /// The last reading, if the final trajectory has 99% of the frames within 1% of its extent.
     fn finish(self, scene: &Scene, outcome: &Outcome) -> Result<Cost, BenchError> {
-        let (nothing, all) = (Default::default(), self.frames);
+        let nothing = Default::default();
+        let all = self.frames;
         let main = outcome.segments.first().unwrap_or(&nothing);
         let placed = main.trajectory.poses().len();
         require(placed * 100 >= all * 99, || {

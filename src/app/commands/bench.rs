@@ -2,7 +2,7 @@
 
 mod growth;
 
-use super::{flow, scene_flow};
+use super::input_images::{read_flow_pair, read_rgbd};
 use crate::app::flags::values::{parse_depth_scale, parse_intrinsics};
 use crate::app::flags::{SettingsFlags, defaults_for};
 use crate::app::terminal::print;
@@ -59,12 +59,12 @@ impl PairFlags {
             pairs.stereo = Some(read_grey_pair([left, right])?);
         }
         if let [first, second] = &self.flow_pair[..] {
-            pairs.flow = Some(flow::read([first, second])?);
+            pairs.flow = Some(read_flow_pair([first, second])?);
         }
         if let ([colour0, depth0, colour1, depth1], Some(lens), Some(units)) =
             (&self.scene_flow_pair[..], self.pair_intrinsics, self.pair_depth_scale)
         {
-            let frames = [scene_flow::read(colour0, depth0)?, scene_flow::read(colour1, depth1)?];
+            let frames = [read_rgbd(colour0, depth0)?, read_rgbd(colour1, depth1)?];
             pairs.scene_flow = Some((frames, Calibration::registered(lens, units)));
         }
         Ok(pairs)

@@ -1,11 +1,12 @@
 //! `flow`: the optical flow between two images.
 
+use super::input_images::read_flow_pair;
 use crate::app::flags::SettingsFlags;
 use crate::app::paths::{check_distinct, check_free, has_extension};
 use crate::app::terminal::print;
 use crate::app::usage::BadUsage;
 use anyhow::{Context, bail};
-use bundleflow::image::{self, Image};
+use bundleflow::image;
 use bundleflow::pipeline::Settings;
 use bundleflow::vision::{Flow, FlowMethod, OpticalFlow};
 use std::path::PathBuf;
@@ -71,19 +72,10 @@ impl Args {
     }
 }
 
-/// Reads both images. If both are 16-bit grey, they are scaled to fill 8 bits, as a stereo pair is.
-pub fn read(paths: [&PathBuf; 2]) -> anyhow::Result<[Image<[u8; 3]>; 2]> {
-    Ok(if paths.iter().all(|path| image::read_depth(path).is_ok()) {
-        image::read_grey_pair(paths)?.map(|image| image.map(|&grey| [grey; 3]))
-    } else {
-        [image::read_colour(paths[0])?, image::read_colour(paths[1])?]
-    })
-}
-
 pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.settings_flags.apply(Settings::default())?;
     args.check()?;
-    let [first, second] = read([&args.first, &args.second])?;
+    let [first, second] = read_flow_pair([&args.first, &args.second])?;
     let initial_px = args.init.as_ref().map(image::read_flow).transpose()?;
     let mut estimator = OpticalFlow::new(&args.settings_flags.backend()?, &settings.flow)?;
     let flow = match (&initial_px, args.method) {

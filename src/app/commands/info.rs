@@ -3,6 +3,7 @@
 mod map;
 
 use crate::app::flags::RecordingFlags;
+use crate::app::hints;
 use crate::app::terminal::print;
 use bundleflow::geometry::{DepthCamera, Intrinsics, Stamp};
 use bundleflow::pipeline::SavedMap;
@@ -86,10 +87,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn describe(input: &RecordingFlags) -> anyhow::Result<Description> {
     let (mut source, unknown) = input.survey()?;
     let stamps: Vec<_> = std::iter::from_fn(|| source.next_frame()).map(|f| f.stamp).collect();
-    let info = source.info().clone();
+    let info = hints::source_info(source.info());
     let has_lenses = unknown.lenses.is_none();
     let has_units = unknown.units.is_none();
-    let missing = unknown.units.iter().chain(&unknown.lenses).map(ToString::to_string);
+    let missing =
+        unknown.units.iter().chain(&unknown.lenses).map(|why| hints::with_flags(&why.to_string()));
     let mut warnings: Vec<_> = missing.chain(info.warnings.clone()).collect();
     let reference = source::reference(&input.recording).unwrap_or_else(|error| {
         warnings.push(format!("the reference poses are unusable: {error}"));
@@ -173,7 +175,9 @@ impl Description {
             |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
 
         line("format", &self.format);
-        self.camera.iter().for_each(|camera| line("camera", camera));
+        if let Some(camera) = &self.camera {
+            line("camera", camera);
+        }
         let Self { frames, width, height, duration_s, .. } = self;
         let span = format!("{frames} of {width}x{height} in {duration_s:.2} s");
         line("frames", &join(&[Some(span), rate(self.rate_hz)]));

@@ -12,6 +12,7 @@ mod export;
 mod flow;
 mod help;
 mod info;
+mod input_images;
 mod live;
 mod record;
 mod replay;
@@ -58,7 +59,7 @@ enum Command {
     Bench(bench::Args),
     /// Print every setting with its default and its explanation
     Config,
-    /// Score a trajectory against a reference: ATE and RPE
+    /// Score a trajectory against a reference: ATE, RPE, and rotational RPE ("turn error")
     Eval(eval::Args),
     /// Fuse a run's static scene into a cloud and a mesh, or convert its trajectory to KITTI or EuRoC
     Export(export::Args),

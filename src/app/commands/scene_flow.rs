@@ -1,10 +1,11 @@
 //! `scene-flow`: the 3D motion between two RGB-D frames.
 
+use super::input_images::read_rgbd;
 use crate::app::flags::SettingsFlags;
 use crate::app::terminal::print;
 use crate::app::usage::BadUsage;
 use anyhow::{Context, bail};
-use bundleflow::image::{self, RgbdImage};
+use bundleflow::image;
 use bundleflow::pipeline::{PairFlow, Seed, Settings, pair_flow};
 use std::path::{Path, PathBuf};
 
@@ -44,11 +45,6 @@ pub struct Args {
     settings_flags: SettingsFlags,
 }
 
-pub fn read(colour: &Path, depth: &Path) -> anyhow::Result<RgbdImage> {
-    RgbdImage::new(image::read_colour(colour)?, image::read_depth(depth)?)
-        .with_context(|| format!("{} and {}", colour.display(), depth.display()))
-}
-
 pub fn run(args: Args) -> anyhow::Result<()> {
     // Every pixel is wanted here, even at depth edges, and time matters less than in tracking.
     let mut settings = Settings::default();
@@ -59,7 +55,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if let Some(taken) = paths.iter().find(|path| path.exists() && !args.force) {
         bail!("{} is already there: choose another folder, or pass --force", taken.display());
     }
-    let frames = [read(&args.color0, &args.depth0)?, read(&args.color1, &args.depth1)?];
+    let frames = [read_rgbd(&args.color0, &args.depth0)?, read_rgbd(&args.color1, &args.depth1)?];
     let calibration =
         args.settings_flags.calibration(&settings).alone(frames[0].size()).ok_or(BadUsage(
             "images carry no calibration: pass --intrinsics FX,FY,CX,CY and --depth-scale \

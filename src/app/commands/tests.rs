@@ -272,13 +272,15 @@ fn the_diagnosis_in_the_docs_finds_and_fixes_the_rejected_frame() {
         window.wait_for_frame(position);
     }
     window.click("Pairs");
+    window.wait_for("Frame 135 against");
+    window.harness.query_all_by_label_contains("frame 90").next().unwrap().click();
     window.wait_for("Frame 135 against 90");
-    window.harness.get_all_by_label("fails verify.max_conflict").next().unwrap().click();
+    window.harness.query_all_by_label("fails verify.max_conflict").next().unwrap().click();
     window.harness.run_steps(LAYOUT_STEPS);
     window.type_into("max_conflict", "0.3");
     window.click("Re-run, changed from here");
     window.wait_for("(was predicted)");
-    window.press(Key::End);
+    window.click("Play");
     window.wait_for("7 of 7 tracked");
     window.close().unwrap();
 }

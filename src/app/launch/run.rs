@@ -2,6 +2,7 @@
 
 use super::progress::Progress;
 use super::summary::closing_summary;
+use crate::app::hints;
 use crate::app::job::{ObservedSource, RunObserver};
 use crate::app::rerun::{self, RerunLog};
 use crate::app::terminal::print;
@@ -56,7 +57,7 @@ impl PreparedRun<'_> {
             if let Some(observer) = &observer {
                 observer.note(&line);
             }
-            _ = notes.try_send(line.clone());
+            _ = notes.try_send(hints::with_flags(&line));
             eprintln!("{line}");
         }
     }

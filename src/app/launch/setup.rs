@@ -5,6 +5,7 @@ use super::run::{NoteQueue, PreparedRun};
 use super::summary::print_source;
 use crate::app::camera::CameraRecorder;
 use crate::app::flags::{CameraFlags, DepthChoice, TopicFlags, TrackingFlags, defaults_for};
+use crate::app::hints;
 use crate::app::interrupt;
 use crate::app::job::{RunObserver, RunRequest, RunStart, StoppedBeforeStart};
 use crate::app::paths::DEFAULT_EXPORTS;
@@ -77,6 +78,7 @@ impl RunSetup<'_> {
         reference: Option<Trajectory>,
         recorder: Option<CameraRecorder>,
     ) -> anyhow::Result<PreparedRun<'_>> {
+        let info = &hints::source_info(info);
         let flags = &self.flags.tracking;
         let settings = match &self.request.retry {
             Some(retry) => retry.settings.clone(),

@@ -1,7 +1,7 @@
 //! Writes a blueprint. The SDK's own builder cannot set a view's eye, bounds or legend.
 
 use super::RerunError;
-use super::sheet::FRAME_TIMELINE;
+use super::frame_logger::FRAME_TIMELINE;
 use super::sink::APPLICATION;
 use rerun::blueprint::components::{ContainerKind, PanelState, PlayState, RootContainer};
 use rerun::datatypes::Uuid;
@@ -13,7 +13,7 @@ use rerun::external::re_sdk_types::blueprint::archetypes::{
 use rerun::{AsComponents, RecordingStream, RecordingStreamBuilder, RecordingStreamResult};
 
 /// A view of the entities under `origin`.
-pub(super) struct View {
+pub(super) struct ViewSpec {
     class: &'static str,
     title: String,
     origin: String,
@@ -21,10 +21,15 @@ pub(super) struct View {
     properties: Vec<(&'static str, Box<dyn AsComponents>)>,
 }
 
-impl View {
+impl ViewSpec {
     pub fn new(class: &'static str, title: &str, origin: &str) -> Self {
-        let (title, origin) = (title.into(), format!("/{origin}"));
-        Self { class, title, origin, contents: vec!["+ $origin/**".into()], properties: Vec::new() }
+        Self {
+            class,
+            title: title.into(),
+            origin: format!("/{origin}"),
+            contents: vec!["+ $origin/**".into()],
+            properties: Vec::new(),
+        }
     }
 
     /// Leaves out an entity and all below it.
@@ -42,8 +47,8 @@ impl View {
 
 /// A part of the window.
 pub(super) enum Tile {
-    View(View),
-    /// Tiles with their shares of the room.
+    View(ViewSpec),
+    /// Tiles with their relative sizes.
     Container(ContainerKind, Vec<(f32, Tile)>),
 }
 
@@ -56,12 +61,12 @@ impl Tile {
         Self::Container(ContainerKind::Vertical, tiles.into_iter().collect())
     }
 
-    pub fn tabs(views: impl IntoIterator<Item = View>) -> Self {
+    pub fn tabs(views: impl IntoIterator<Item = ViewSpec>) -> Self {
         let tiles = views.into_iter().map(|view| (1.0, Self::View(view)));
         Self::Container(ContainerKind::Tabs, tiles.collect())
     }
 
-    /// Makes this container the whole of what `recording` opens with.
+    /// Sends this container as the layout that `recording` opens with.
     pub fn send(&self, recording: &RecordingStream, play: PlayState) -> Result<(), RerunError> {
         let builder = RecordingStreamBuilder::new(APPLICATION).enabled(true).blueprint();
         let (blueprint, storage) = builder.memory().map_err(RerunError::sdk)?;
@@ -89,10 +94,10 @@ impl Tile {
         blueprint.log("time_panel", &time.with_timeline(FRAME_TIMELINE).with_play_state(play))
     }
 
-    /// Returns its entity.
+    /// Logs the tile with all that it contains, and returns its entity path.
     fn log(&self, blueprint: &RecordingStream, id: Uuid) -> RecordingStreamResult<String> {
         match self {
-            Self::View(View { class, title, origin, contents, properties }) => {
+            Self::View(ViewSpec { class, title, origin, contents, properties }) => {
                 let entity = format!("view/{id}");
                 let view = ViewBlueprint::new(*class).with_display_name(title.as_str());
                 blueprint.log(entity.as_str(), &view.with_space_origin(origin.as_str()))?;

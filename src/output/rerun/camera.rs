@@ -1,9 +1,10 @@
 //! The camera, and what it saw in one frame.
 //!
-//! The viewer goes on showing an encoded image that has been cleared. So only colour is one, and a
-//! black one is logged over it.
+//! The viewer keeps showing an encoded image after it has been cleared. So only the colour image is
+//! encoded, and a black one is logged in place of a missing one.
 
-use super::sheet::{Sheet, colour, position, transform};
+use super::convert::{colour, position, transform};
+use super::frame_logger::FrameLogger;
 use crate::geometry::Size;
 use crate::image::{self, Image};
 use crate::output::viewing::{Lens, Palette, fate_style, state_colour};
@@ -20,11 +21,12 @@ pub(super) const IMAGE: &str = "world/camera/image";
 pub(super) const COLOUR: &str = "world/camera/image/colour";
 pub(super) const DEPTH: &str = "world/camera/depth";
 pub(super) const STILL_KEYPOINT: [u8; 3] = [255, 255, 255];
-/// Flow arrows stand on a grid of about this many across, and are this many frames long.
+/// Flow arrows stand on a grid with about this many columns.
 const ARROW_COLUMNS: usize = 40;
+/// An arrow shows this many frames of motion.
 pub(super) const ARROW_FRAMES: f32 = 5.0;
 const FRUSTUM_M: f32 = 0.15;
-/// The viewer draws points at 30, which would hide a short match.
+/// The draw order of matches. The viewer draws points at 30, which would hide a short match.
 const OVER_KEYPOINTS: f32 = 40.0;
 
 /// The entity of a field's picture.
@@ -40,8 +42,8 @@ fn in_viewer(pixel: [f32; 2]) -> [f32; 2] {
     pixel.map(|at| at + 0.5)
 }
 
-/// The pairs whose matches are drawn, by index: that with the latest frame, and the best with a
-/// keyframe.
+/// The indices of the pairs whose matches are drawn: the pair with the previous frame, and the best
+/// pair with a keyframe.
 pub(super) fn drawn_pairs(matching: &Matching) -> [Option<usize>; 2] {
     let pairs = || matching.pairs.iter().enumerate();
     let latest = pairs().max_by_key(|(_, pair)| (!pair.report.is_loaded, pair.report.target));
@@ -50,10 +52,10 @@ pub(super) fn drawn_pairs(matching: &Matching) -> [Option<usize>; 2] {
     [latest, best].map(|pair| Some(pair?.0))
 }
 
-/// The viewer would draw them by itself, and at the origin when there is no pose.
-pub(super) fn hide_axes(sheet: &Sheet) {
+/// The viewer would otherwise draw the camera's axes, even at the origin when there is no pose.
+pub(super) fn hide_axes(logger: &FrameLogger) {
     for entity in [CAMERA, IMAGE] {
-        sheet.log_static(entity, &TransformAxes3D::new(0.0));
+        logger.log_static(entity, &TransformAxes3D::new(0.0));
     }
 }
 
@@ -66,17 +68,17 @@ fn resolution(Size { width, height }: Size) -> [u32; 2] {
     [width as u32, height as u32]
 }
 
-pub(super) struct Camera<'a> {
-    pub sheet: &'a mut Sheet,
+pub(super) struct CameraLogger<'a> {
+    pub logger: &'a mut FrameLogger,
     pub lens: &'a Lens,
 }
 
-impl Camera<'_> {
+impl CameraLogger<'_> {
     pub fn frame(&mut self, report: &FrameReport) {
         let estimate = report.tracking.estimate();
         // Without a pose there is no pinhole either, or the frustum would stand at the origin.
         if let Some(estimate) = estimate {
-            self.sheet.show(CAMERA, &transform(&estimate.world_from_camera));
+            self.logger.show(CAMERA, &transform(&estimate.world_from_camera));
             self.pinhole(IMAGE, self.lens.size(), 1);
         }
         if let Tracking::Predicted { world_from_camera, .. } = &report.tracking {
@@ -84,15 +86,15 @@ impl Camera<'_> {
                 .with_colors([colour(state_colour("predicted"))])
                 .with_radii([Radius::new_ui_points(4.0)])
                 .with_labels(["predicted"]);
-            self.sheet.show("world/predicted", &guess);
+            self.logger.show("world/predicted", &guess);
         }
         let image = report.inspection.as_ref().and_then(|inspection| inspection.image.as_ref());
         if let Some(picture) = image.and_then(|image| jpeg(&self.lens.undistort(image.colour()))) {
-            self.sheet.show(COLOUR, &picture);
-        } else if self.sheet.is_stale(COLOUR)
+            self.logger.show(COLOUR, &picture);
+        } else if self.logger.is_stale(COLOUR)
             && let Some(black) = jpeg(&Image::filled(self.lens.size(), [0; 3]))
         {
-            self.sheet.log(COLOUR, &black);
+            self.logger.log(COLOUR, &black);
         }
         let Some(inspection) = &report.inspection else { return };
         if let Some(matching) = &inspection.matching {
@@ -107,24 +109,27 @@ impl Camera<'_> {
                 _ => self.picture(field),
             }
         }
-        if let Some(arrows) = estimate.and_then(|_| self.arrows(pictures)) {
-            self.sheet.show(&format!("{CAMERA}/flow"), &arrows);
+        if estimate.is_some()
+            && let Some(arrows) = self.arrows(pictures)
+        {
+            self.logger.show(&format!("{CAMERA}/flow"), &arrows);
         }
     }
 
-    /// That of a grid whose pixels lie `step` of the image's apart.
+    /// Logs the pinhole of a grid whose pixels lie `step` image pixels apart.
     fn pinhole(&mut self, entity: &str, size: Size, step: usize) {
-        let (lens, scaled) = (self.lens.pinhole(), |pixels: f64| pixels as f32 / step as f32);
+        let lens = self.lens.pinhole();
+        let scaled = |pixels: f64| pixels as f32 / step as f32;
         let resolution = resolution(size).map(|side| side as f32);
         let pinhole =
             Pinhole::from_focal_length_and_resolution([lens.fx, lens.fy].map(scaled), resolution)
                 .with_principal_point(in_viewer([lens.cx, lens.cy].map(scaled)))
                 .with_image_plane_distance(FRUSTUM_M)
                 .with_color(colour([255; 3]));
-        self.sheet.show(entity, &pinhole);
+        self.logger.show(entity, &pinhole);
     }
 
-    /// In millimetres, so that the viewer gives the value under the pointer and can unproject it.
+    /// Logs depth in millimetres, so that the viewer can unproject it and show values.
     fn depth(&mut self, field: &Field, has_pose: bool) {
         let depth_mm = Image::from_fn(field.size(), |x, y| {
             field.at(x, y).map_or(0, |[depth_m, ..]| (1000.0 * depth_m + 0.5) as u16)
@@ -134,7 +139,7 @@ impl Camera<'_> {
             .with_meter(1000.0)
             .with_colormap(Colormap::Viridis)
             .with_depth_range([0.0, 1000.0 * f64::from(Palette::default().far_m)]);
-        self.sheet.show(&entity_of(Quantity::Depth), &picture);
+        self.logger.show(&entity_of(Quantity::Depth), &picture);
         if has_pose {
             self.pinhole(DEPTH, field.size(), field.step());
         }
@@ -144,7 +149,7 @@ impl Camera<'_> {
         let bytes = Palette::default().paint(field).pixels().as_flattened().to_vec();
         let picture = rerun::Image::from_rgb24(bytes, resolution(field.size()))
             .with_magnification_filter(MagnificationFilter::Nearest);
-        self.sheet.show(&entity_of(field.quantity()), &picture);
+        self.logger.show(&entity_of(field.quantity()), &picture);
     }
 
     fn matching(&mut self, matching: &Matching) {
@@ -153,7 +158,7 @@ impl Camera<'_> {
         let keypoints = Points2D::new(marks.iter().map(|mark| in_viewer(mark.pixel)))
             .with_colors(marks.iter().map(|mark| colours[usize::from(mark.is_moving)]))
             .with_radii([Radius::new_ui_points(1.2)]);
-        self.sheet.show(&format!("{IMAGE}/keypoints"), &keypoints);
+        self.logger.show(&format!("{IMAGE}/keypoints"), &keypoints);
 
         for (name, pair) in ["previous", "keyframe"].into_iter().zip(drawn_pairs(matching)) {
             let Some(lines) = pair.map(|pair| &matching.pairs[pair].matches) else { continue };
@@ -164,15 +169,16 @@ impl Camera<'_> {
                 .with_colors(lines.iter().map(|line| colour(fate_style(line.fate).1)))
                 .with_radii([Radius::new_ui_points(0.75)])
                 .with_draw_order(OVER_KEYPOINTS);
-            self.sheet.show(&format!("{IMAGE}/matches/{name}"), &matches);
+            self.logger.show(&format!("{IMAGE}/matches/{name}"), &matches);
         }
     }
 
-    /// The motion of what is masked, without the camera's own. Elsewhere there is only noise.
+    /// Arrows of the residual scene flow on masked pixels. Elsewhere that flow is only noise.
     fn arrows(&self, pictures: &Pictures) -> Option<Arrows3D> {
-        let [depth, moving, flow] = [Quantity::Depth, Quantity::Moving, Quantity::ResidualFlow]
-            .map(|quantity| pictures.field(quantity));
-        let (depth, moving, flow, size) = (depth?, moving?, flow?, self.lens.size());
+        let depth = pictures.field(Quantity::Depth)?;
+        let moving = pictures.field(Quantity::Moving)?;
+        let flow = pictures.field(Quantity::ResidualFlow)?;
+        let size = self.lens.size();
         let step = (size.width / ARROW_COLUMNS).max(1);
         let along = |side: usize| (step / 2..side).step_by(step).map(|at| at as f32);
         let arrow = |pixel| {

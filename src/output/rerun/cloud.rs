@@ -1,7 +1,8 @@
 //! The cloud: each keyframe's points, logged once, under a transform that follows the solver.
 
+use super::convert::{colour, transform, visible_move_m};
+use super::frame_logger::FrameLogger;
 use super::segments;
-use super::sheet::{Sheet, colour, transform, visible_move_m};
 use crate::geometry::Pose;
 use crate::output::viewing::Lens;
 use crate::pipeline::FrameReport;
@@ -9,38 +10,43 @@ use crate::pipeline::inspect::Graph;
 use rerun::{Points3D, Radius};
 use std::collections::BTreeMap;
 
-/// A keyframe gives a grid of points of about this many across.
+/// A keyframe's points lie on a grid with about this many columns.
 const COLUMNS: usize = 80;
 
 /// A segment, and a `world_from_camera` in it.
-type Placed = (usize, Pose);
+type SegmentPose = (usize, Pose);
 
 #[derive(Default)]
 pub(super) struct Cloud {
     /// Where the keyframes with points were last logged, by index.
-    placed: BTreeMap<usize, Placed>,
-    /// Where those that have moved should be, the largest move last.
-    moves: Vec<(f64, usize, Placed)>,
+    placed: BTreeMap<usize, SegmentPose>,
+    /// The keyframes that have moved since: by how far, which, and to where. The largest is last.
+    moves: Vec<(f64, usize, SegmentPose)>,
 }
 
 impl Cloud {
     /// Adds the points of a keyframe that has its pictures.
-    pub fn add(&mut self, sheet: &Sheet, lens: &Lens, report: &FrameReport) -> Option<()> {
-        let inspection = report.inspection.as_ref().filter(|_| report.is_keyframe)?;
-        let (estimate, (key, key_from_camera)) = (report.tracking.estimate()?, inspection.anchor?);
-        let (image, pictures) = (inspection.image.as_ref()?, inspection.pictures.as_ref()?);
+    pub fn add(&mut self, logger: &FrameLogger, lens: &Lens, report: &FrameReport) -> Option<()> {
+        if !report.is_keyframe {
+            return None;
+        }
+        let inspection = report.inspection.as_ref()?;
+        let estimate = report.tracking.estimate()?;
+        let (key, key_from_camera) = inspection.anchor?;
+        let image = inspection.image.as_ref()?;
+        let pictures = inspection.pictures.as_ref()?;
         let cloud = lens.cloud(image.colour(), pictures, COLUMNS);
         let points = Points3D::new(cloud.iter().map(|point| point.point_m))
             .with_colors(cloud.iter().map(|point| colour(point.colour)))
             .with_radii([Radius::new_ui_points(1.5)]);
         let world_from_key = estimate.world_from_camera * key_from_camera.inverse();
-        self.place(sheet, key, (estimate.segment, world_from_key));
-        sheet.log(&entity(key), &points);
+        self.place(logger, key, (estimate.segment, world_from_key));
+        logger.log(&entity(key), &points);
         Some(())
     }
 
     /// Finds the keyframes that are no longer where they were logged.
-    pub fn follow(&mut self, graph: &Graph) {
+    pub fn find_moves(&mut self, graph: &Graph) {
         let moved = self.placed.iter().filter_map(|(&key, (segment, pose))| {
             let node = graph.keyframes.get(key)?;
             let moved_m = match node.segment == *segment {
@@ -53,17 +59,17 @@ impl Cloud {
         self.moves.sort_by(|a, b| a.0.total_cmp(&b.0));
     }
 
-    /// Logs the `most` largest of those moves.
-    pub fn catch_up(&mut self, sheet: &Sheet, most: usize) {
-        for (_, key, to) in self.moves.split_off(self.moves.len().saturating_sub(most)) {
-            self.place(sheet, key, to);
+    /// Logs the largest of the pending moves, up to `limit` of them.
+    pub fn log_moves(&mut self, logger: &FrameLogger, limit: usize) {
+        for (_, key, to) in self.moves.split_off(self.moves.len().saturating_sub(limit)) {
+            self.place(logger, key, to);
         }
     }
 
     /// The parent is named, since a keyframe can change its segment but not its entity.
-    fn place(&mut self, sheet: &Sheet, key: usize, (segment, pose): Placed) {
+    fn place(&mut self, logger: &FrameLogger, key: usize, (segment, pose): SegmentPose) {
         let parent = format!("tf#/{}", segments::entity(segment));
-        sheet.log(&entity(key), &transform(&pose).with_parent_frame(parent.as_str()));
+        logger.log(&entity(key), &transform(&pose).with_parent_frame(parent.as_str()));
         self.placed.insert(key, (segment, pose));
     }
 }

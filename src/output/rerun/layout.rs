@@ -1,9 +1,10 @@
-//! The views that a log opens with, and the key to their colours.
+//! The views that a log opens with, and the legend of their colours.
 
-use super::blueprint::{Tile, View};
+use super::blueprint::{Tile, ViewSpec};
 use super::camera::{self, ARROW_FRAMES, COLOUR, DEPTH, IMAGE, STILL_KEYPOINT};
+use super::convert::colour;
+use super::frame_logger::FrameLogger;
 use super::plots::{self, Plot};
-use super::sheet::{Sheet, colour};
 use super::{RerunError, text, world};
 use crate::geometry::Size;
 use crate::output::viewing::{Legend, Palette, fate_style};
@@ -16,44 +17,44 @@ use rerun::external::re_sdk_types::blueprint::archetypes::{
 };
 use rerun::{Points2D, Radius};
 
-const KEY: &str = "key";
-/// The room for one entry of the key, in its own units.
-const KEY_CELL: [f32; 2] = [100.0, 46.0];
+const LEGEND: &str = "key";
+/// The size of one entry of the legend, in the units of its 2D view.
+const LEGEND_CELL: [f32; 2] = [100.0, 46.0];
 const BACKGROUND: [u8; 3] = [16, 18, 20];
 
 pub(super) fn send(
-    sheet: &Sheet,
+    logger: &FrameLogger,
     image: Size,
     quantities: &[Quantity],
     has_reference: bool,
     play: PlayState,
 ) -> Result<(), RerunError> {
-    let world = View::new("3D", "World", "world")
+    let world = ViewSpec::new("3D", "World", "world")
         .without(DEPTH)
         .without(COLOUR)
         .without(&format!("{IMAGE}/keypoints"))
         .without(&format!("{IMAGE}/matches"))
         .with("Background", background())
-        // The first camera need not be level, and so neither is a grid in its axes.
+        // There is no grid, since the first camera, whose axes the world has, need not be level.
         .with("LineGrid3D", LineGrid3D::new().with_visible(false))
         .with("EyeControls3D", behind_the_first_camera());
     let matches = |title, other: &str| {
-        View::new("2D", title, IMAGE)
+        ViewSpec::new("2D", title, IMAGE)
             .without(&format!("{IMAGE}/matches/{other}"))
             .with("VisualBounds2D", bounds([image.width as f32, image.height as f32]))
     };
     let colour =
         [matches("Matches to a keyframe", "previous"), matches("To the last frame", "keyframe")];
-    let account = View::new("TextDocument", "This frame", text::ACCOUNT);
-    let words = Tile::column([(3.0, Tile::View(account)), (2.0, Tile::View(events()))]);
+    let frame_summary = ViewSpec::new("TextDocument", "This frame", text::FRAME_SUMMARY);
+    let texts = Tile::column([(3.0, Tile::View(frame_summary)), (2.0, Tile::View(events()))]);
     let top = Tile::row([
-        (5.0, Tile::tabs([world, key(sheet, quantities)])),
+        (5.0, Tile::tabs([world, legend(logger, quantities)])),
         (4.5, Tile::tabs(colour)),
-        (3.5, words),
+        (3.5, texts),
     ]);
 
     let pictures = Tile::row(quantities.iter().map(|&quantity| {
-        let view = View::new("2D", Palette::name(quantity).0, &camera::entity_of(quantity));
+        let view = ViewSpec::new("2D", Palette::name(quantity).0, &camera::entity_of(quantity));
         (1.0, Tile::View(view))
     }));
     let error = has_reference.then_some(plots::ERROR);
@@ -64,13 +65,13 @@ pub(super) fn send(
         (1.0, Tile::tabs(error.into_iter().chain([plots::RESIDUAL, plots::SIGMA]).map(plot))),
         (1.0, Tile::tabs([plots::TIMES, plots::QUEUES].map(plot))),
     ]);
-    Tile::column([(6.0, top), (2.5, pictures), (2.5, bottom)]).send(sheet.stream(), play)
+    Tile::column([(6.0, top), (2.5, pictures), (2.5, bottom)]).send(logger.stream(), play)
 }
 
-fn events() -> View {
+fn events() -> ViewSpec {
     let columns = [TextLogColumnKind::LogLevel, TextLogColumnKind::Body]
         .map(|kind| TextLogColumn { visible: true.into(), kind });
-    View::new("TextLog", "Events", text::EVENTS)
+    ViewSpec::new("TextLog", "Events", text::EVENTS)
         .with("TextLogColumns", TextLogColumns::new().with_text_log_columns(columns))
 }
 
@@ -90,16 +91,16 @@ fn bounds([width, height]: [f32; 2]) -> VisualBounds2D {
     VisualBounds2D::new(Range2D { x_range, y_range })
 }
 
-fn plot(plot: Plot) -> View {
+fn plot(plot: Plot) -> ViewSpec {
     let legend = PlotLegend::new().with_corner(Corner2D::LeftBottom);
-    View::new("TimeSeries", plot.title, plot.entity)
+    ViewSpec::new("TimeSeries", plot.title, plot.entity)
         .with("PlotLegend", legend.with_visible(plot.series.len() > 1))
 }
 
 /// Logs a row of labelled dots for each use of colour, and returns their view.
-fn key(sheet: &Sheet, quantities: &[Quantity]) -> View {
+fn legend(logger: &FrameLogger, quantities: &[Quantity]) -> ViewSpec {
     let named = |(name, rgb): (&str, [u8; 3])| (rgb, name.to_owned());
-    let mut lines = Vec::from(world::PENS.map(|pen| named((pen.name, pen.colour))));
+    let mut lines = Vec::from(world::LINE_STYLES.map(|style| named((style.name, style.colour))));
     lines.push((fate_style(Fate::Moving).1, format!("flow x {ARROW_FRAMES}")));
     let fates = [Fate::Kept, Fate::Moving, Fate::Rejected, Fate::Outlier].map(fate_style);
     let matches = [("keypoint", STILL_KEYPOINT)].into_iter().chain(fates).map(named).collect();
@@ -115,11 +116,12 @@ fn key(sheet: &Sheet, quantities: &[Quantity]) -> View {
         rows.push((Palette::name(quantity).0, swatches));
     }
 
-    let (mut dots, mut columns) = (Vec::new(), 0);
+    let mut dots = Vec::new();
+    let mut columns = 0;
     for (row, (title, swatches)) in rows.iter().enumerate() {
         let heading = ([255; 3], format!("{title}:"));
         for (column, (rgb, name)) in [&heading].into_iter().chain(swatches).enumerate() {
-            let at = [(column as f32 + 0.6) * KEY_CELL[0], (row as f32 + 0.3) * KEY_CELL[1]];
+            let at = [(column as f32 + 0.6) * LEGEND_CELL[0], (row as f32 + 0.3) * LEGEND_CELL[1]];
             dots.push((at, colour(*rgb), if column == 0 { 0.0 } else { 6.0 }, name.clone()));
             columns = columns.max(column + 1);
         }
@@ -129,9 +131,9 @@ fn key(sheet: &Sheet, quantities: &[Quantity]) -> View {
         .with_radii(dots.iter().map(|dot| Radius::new_ui_points(dot.2)))
         .with_labels(dots.iter().map(|dot| dot.3.as_str()))
         .with_show_labels(true);
-    sheet.log_static(KEY, &points);
-    let size = [(columns as f32 + 0.2) * KEY_CELL[0], rows.len() as f32 * KEY_CELL[1]];
-    View::new("2D", "Key to the colours", KEY)
+    logger.log_static(LEGEND, &points);
+    let size = [(columns as f32 + 0.2) * LEGEND_CELL[0], rows.len() as f32 * LEGEND_CELL[1]];
+    ViewSpec::new("2D", "Key to the colours", LEGEND)
         .with("Background", background())
         .with("VisualBounds2D", bounds(size))
 }

@@ -1,15 +1,16 @@
 //! The numbers of each frame. A plot is one entity, whose row holds a value for each series.
 
-use super::sheet::{Sheet, colour};
+use super::convert::colour;
+use super::frame_logger::FrameLogger;
 use crate::output::viewing::{Paths, state_colour};
 use crate::pipeline::{FrameReport, QueueDepths, StageTimes};
 use rerun::{Scalars, SeriesLines, SeriesPoints};
 
-/// After Okabe and Ito.
+/// These follow the Okabe-Ito palette.
 const COLOURS: [[u8; 3]; 6] =
     [[86, 180, 233], [230, 159, 0], [0, 190, 135], [220, 121, 200], [240, 228, 66], [200; 3]];
 
-/// Each has an entity under [`STATE`], and a row of dots at its index.
+/// Each state has an entity under [`STATE`], and a row of dots at its index.
 pub(super) const STATES: [&str; 6] = ["dropped", "skipped", "lost", "predicted", "weak", "tracked"];
 
 pub(super) struct Plot {
@@ -38,25 +39,26 @@ pub(super) const TIMES: Plot = plot(
 pub(super) const QUEUES: Plot =
     plot("plots/queues", "Queues", &["prepare", "match", "scene flow", "accumulate", "output"]);
 
-pub(super) fn name_series(sheet: &Sheet) {
+pub(super) fn name_series(logger: &FrameLogger) {
     for state in STATES {
         let dots = SeriesPoints::new().with_colors([colour(state_colour(state))]);
-        sheet.log_static(&format!("{}/{state}", STATE.entity), &dots.with_marker_sizes([2.0]));
+        logger.log_static(&format!("{}/{state}", STATE.entity), &dots.with_marker_sizes([2.0]));
     }
     for Plot { entity, series, .. } in [MATCHES, MOVING, ERROR, RESIDUAL, SIGMA, TIMES, QUEUES] {
         let lines = SeriesLines::new().with_names(series.iter().copied());
-        sheet.log_static(entity, &lines.with_colors(COLOURS.map(colour)[..series.len()].to_vec()));
+        logger.log_static(entity, &lines.with_colors(COLOURS.map(colour)[..series.len()].to_vec()));
     }
 }
 
 /// What a frame lacks is cleared, which leaves a gap in the line.
-pub(super) fn frame(sheet: &mut Sheet, paths: &Paths, report: &FrameReport) {
+pub(super) fn frame(logger: &mut FrameLogger, paths: &Paths, report: &FrameReport) {
     let state = report.tracking.state();
     let row = STATES.iter().position(|&known| known == state).unwrap_or_default();
-    sheet.log(&format!("{}/{state}", STATE.entity), &Scalars::single(row as f64));
+    logger.log(&format!("{}/{state}", STATE.entity), &Scalars::single(row as f64));
 
-    let mut show =
-        |plot: Plot, values: &[f64]| sheet.show(plot.entity, &Scalars::new(values.iter().copied()));
+    let mut show = |plot: Plot, values: &[f64]| {
+        logger.show(plot.entity, &Scalars::new(values.iter().copied()))
+    };
     let QueueDepths { prepare, matching, scene_flow, accumulate, output } = report.queued;
     show(QUEUES, &[prepare, matching, scene_flow, accumulate, output].map(|frames| frames as f64));
     // A frame that was skipped or dropped has no measurements.

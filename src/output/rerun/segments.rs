@@ -1,6 +1,7 @@
-//! Keeps segments apart. The camera's stands at the origin, and any other is set aside and labelled.
+//! Keeps unconnected segments apart. The current one is at the origin, and the others are offset.
 
-use super::sheet::{Sheet, colour, transform, visible_move_m};
+use super::convert::{colour, transform, visible_move_m};
+use super::frame_logger::FrameLogger;
 use super::text;
 use crate::geometry::Pose;
 use crate::output::viewing::state_colour;
@@ -8,75 +9,77 @@ use crate::pipeline::inspect::Graph;
 use rerun::Points3D;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Segment N is set aside by N + 1 times this, along x: more than a room.
+/// Segment N is offset along x by N + 1 times this, which is more than a room's width.
 const ASIDE_M: f64 = 12.0;
 
-/// That under which all of a segment is logged, in its own coordinates.
+/// The entity under which a segment is logged, in its own coordinates.
 pub(super) fn entity(segment: usize) -> String {
     format!("world/segments/{segment}")
 }
 
 #[derive(Default)]
-struct Segment {
-    /// The keyframe of its last frame, and where that was then.
+struct SegmentState {
+    /// The reference keyframe of its last frame, and that keyframe's pose at the time.
     last_key: Option<(usize, Pose)>,
-    /// The segment that took it in, and the `that_from_this`. Its live path stays in its own.
-    joined: Option<(usize, Pose)>,
+    /// The segment that it was merged into, and the `host_from_own`. Its live path keeps its axes.
+    merged_into: Option<(usize, Pose)>,
     /// Its `world_from_segment` as last logged, and whether it was labelled.
     shown: Option<(Pose, bool)>,
 }
 
 #[derive(Default)]
 pub(super) struct Segments {
-    all: BTreeMap<usize, Segment>,
+    all: BTreeMap<usize, SegmentState>,
     current: Option<usize>,
 }
 
 impl Segments {
-    /// Takes in a tracked frame's segment, and its keyframe with the `world_from_key`.
-    pub fn enter(&mut self, sheet: &Sheet, id: usize, key: Option<(usize, Pose)>) {
+    /// Records a tracked frame's segment, and its reference keyframe with the `world_from_key`.
+    pub fn enter(&mut self, logger: &FrameLogger, id: usize, key: Option<(usize, Pose)>) {
         let segment = self.all.entry(id).or_default();
-        (segment.last_key, segment.joined) = (key, None);
+        segment.last_key = key;
+        segment.merged_into = None;
         let before = self.current.replace(id);
         if before != Some(id) {
-            self.arrange(sheet);
+            self.arrange(logger);
         }
         if let Some(before) = before.filter(|&before| before != id) {
             let change = format!("now in segment {id}, whose axes are not those of {before}");
-            text::warn(sheet, &change);
+            text::warn(logger, &change);
         }
     }
 
-    /// Takes in the segments that have split off or been joined.
-    pub fn follow(&mut self, sheet: &Sheet, graph: &Graph) {
+    /// Finds the segments that have split off or been merged.
+    pub fn update(&mut self, logger: &FrameLogger, graph: &Graph) {
         let alive: BTreeSet<_> = graph.keyframes.iter().map(|node| node.segment).collect();
         for &id in &alive {
-            self.all.entry(id).or_default().joined = None;
+            self.all.entry(id).or_default().merged_into = None;
         }
         for (id, segment) in self.all.iter_mut().filter(|(id, _)| !alive.contains(id)) {
             let Some((key, own_from_key)) = segment.last_key else { continue };
             let Some(node) = graph.keyframes.get(key) else { continue };
-            let joined = (node.segment, node.world_from_camera * own_from_key.inverse());
-            if segment.joined.replace(joined).is_none() {
-                text::inform(sheet, &format!("segment {id} joined segment {}", node.segment));
+            let merged_into = (node.segment, node.world_from_camera * own_from_key.inverse());
+            if segment.merged_into.replace(merged_into).is_none() {
+                text::inform(logger, &format!("segment {id} joined segment {}", node.segment));
             }
         }
-        self.arrange(sheet);
+        self.arrange(logger);
     }
 
     pub fn ids(&self) -> impl Iterator<Item = usize> {
         self.all.keys().copied()
     }
 
-    fn arrange(&mut self, sheet: &Sheet) {
-        // The camera is logged in its segment's own coordinates, even if the last solve joined that.
-        let home = self.current.map(|id| self.all[&id].joined.unwrap_or((id, Pose::identity())));
+    fn arrange(&mut self, logger: &FrameLogger) {
+        // The camera is logged in its segment's own coordinates, even if the last solve merged it.
+        let home =
+            self.current.map(|id| self.all[&id].merged_into.unwrap_or((id, Pose::identity())));
         let world_from = |id: usize| match home {
             Some((home, home_from_world)) if home == id => home_from_world.inverse(),
             _ => Pose::translation(ASIDE_M * (id + 1) as f64, 0.0, 0.0),
         };
         for (&id, segment) in &mut self.all {
-            let (host, host_from_own) = segment.joined.unwrap_or((id, Pose::identity()));
+            let (host, host_from_own) = segment.merged_into.unwrap_or((id, Pose::identity()));
             let pose = world_from(host) * host_from_own;
             let is_aside = host == id && home.is_none_or(|(home, _)| home != id);
             let is_as_shown = segment.shown.is_some_and(|(shown, was_aside)| {
@@ -85,14 +88,14 @@ impl Segments {
             if is_as_shown {
                 continue;
             }
-            sheet.log(&entity(id), &transform(&pose));
+            logger.log(&entity(id), &transform(&pose));
             let label = format!("{}/label", entity(id));
             if is_aside {
                 let sign = Points3D::new([[0.0f32; 3]])
                     .with_labels([format!("segment {id}, set aside: its true place is unknown")]);
-                sheet.log(&label, &sign.with_colors([colour(state_colour("predicted"))]));
+                logger.log(&label, &sign.with_colors([colour(state_colour("predicted"))]));
             } else if segment.shown.is_some_and(|(_, was_aside)| was_aside) {
-                sheet.clear(&label);
+                logger.clear(&label);
             }
             segment.shown = Some((pose, is_aside));
         }

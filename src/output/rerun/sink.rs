@@ -1,6 +1,6 @@
-//! The file or connection behind the SDK. Its own sinks log a failure, where we must report it.
+//! The file or connection behind the SDK. The SDK's own sinks only log a failure; this reports it.
 
-use super::target::Place;
+use super::target::TargetKind;
 use super::{RerunError, RerunTarget, viewer};
 use parking_lot::Mutex;
 use rerun::RecordingStream;
@@ -19,20 +19,20 @@ pub(super) const APPLICATION: &str = "bundleflow";
 /// What the SDK may hold before the logging thread has to wait.
 const IN_FLIGHT_BYTES: u64 = 16 << 20;
 /// How long rows gather into one chunk. A chunk costs far more than a row, to write and to index.
-const GATHER_FOR_A_FILE: Duration = Duration::from_secs(1);
-const GATHER_FOR_A_VIEWER: Duration = Duration::from_millis(100);
+const FILE_BATCH_TIME: Duration = Duration::from_secs(1);
+const VIEWER_BATCH_TIME: Duration = Duration::from_millis(100);
 
 /// A file that is being written, or why it no longer is.
-type Writing = Result<Encoder<File>, EncodeError>;
+type FileEncoder = Result<Encoder<File>, EncodeError>;
 
 enum Kind {
-    File(PathBuf, Box<Mutex<Writing>>),
+    File(PathBuf, Box<Mutex<FileEncoder>>),
     /// The connection, until it is closed.
     Viewer(String, Mutex<Option<Arc<GrpcSink>>>),
 }
 
-/// Takes the SDK's messages.
-pub(super) struct Outlet {
+/// Where the SDK's messages go.
+pub(super) struct Destination {
     kind: Kind,
     sent: AtomicUsize,
 }
@@ -57,24 +57,24 @@ fn create(path: &Path, replace: bool) -> Result<Encoder<File>, RerunError> {
         .map_err(|cause| write_error(path, cause))
 }
 
-impl Outlet {
+impl Destination {
     pub fn open(target: &RerunTarget, replace: bool) -> Result<Self, RerunError> {
         let connect = |uri: ProxyUri| {
             Kind::Viewer(uri.to_string(), Mutex::new(Some(Arc::new(GrpcSink::new(uri)))))
         };
         let kind = match &target.0 {
-            Place::File(path) => {
+            TargetKind::File(path) => {
                 Kind::File(path.clone(), Box::new(Mutex::new(Ok(create(path, replace)?))))
             }
-            Place::Spawn => connect(viewer::spawn()?),
-            Place::Viewer(uri) => viewer::reach(uri).map(|()| connect(uri.clone()))?,
+            TargetKind::Spawn => connect(viewer::spawn()?),
+            TargetKind::Viewer(uri) => viewer::reach(uri).map(|()| connect(uri.clone()))?,
         };
         Ok(Self { kind, sent: 0.into() })
     }
 
-    /// A recording that ends here. It must be dropped before [`Self::close`].
+    /// Makes a recording stream that writes here. It must be dropped before [`Self::close`].
     pub fn stream(self: &Arc<Self>, name: &str) -> Result<RecordingStream, RerunError> {
-        let flush_tick = if self.is_file() { GATHER_FOR_A_FILE } else { GATHER_FOR_A_VIEWER };
+        let flush_tick = if self.is_file() { FILE_BATCH_TIME } else { VIEWER_BATCH_TIME };
         let batching = ChunkBatcherConfig {
             flush_tick,
             // A flush by size skips the next tick, so that pictures would hold back all else.
@@ -84,7 +84,7 @@ impl Outlet {
         };
         let (_, store, properties, _, hooks, _) =
             rerun::RecordingStreamBuilder::new(APPLICATION).recording_name(name).into_args();
-        let sink = Box::new(Inlet(self.clone()));
+        let sink = Box::new(SdkSink(self.clone()));
         RecordingStream::new(store, properties, Some(batching), hooks, sink)
             .map_err(RerunError::sdk)
     }
@@ -93,12 +93,12 @@ impl Outlet {
         matches!(self.kind, Kind::File(..))
     }
 
-    /// How many messages it has taken.
+    /// How many messages have been accepted.
     pub fn sent(&self) -> usize {
         self.sent.load(Relaxed)
     }
 
-    /// Whether there is any use in logging more.
+    /// Whether the file or the viewer still accepts data.
     pub fn is_open(&self) -> bool {
         match &self.kind {
             // Whoever holds the lock is writing.
@@ -109,7 +109,7 @@ impl Outlet {
         }
     }
 
-    /// What to say if it takes nothing more. A file is waited for.
+    /// The error for a viewer that has stalled. A file has none, since it is always waited for.
     pub fn stalled(&self) -> Option<RerunError> {
         let Kind::Viewer(url, _) = &self.kind else { return None };
         Some(RerunError::ViewerLost { url: url.clone(), what: "stopped reading" })
@@ -131,7 +131,7 @@ impl Outlet {
         }
     }
 
-    /// Removes the file, if it is a plain one.
+    /// Removes the file, unless it is a link or a device.
     pub fn discard(&self) {
         if let Kind::File(path, _) = &self.kind
             && path.symlink_metadata().is_ok_and(|found| found.is_file())
@@ -141,10 +141,10 @@ impl Outlet {
     }
 }
 
-/// The SDK's handle to an [`Outlet`].
-struct Inlet(Arc<Outlet>);
+/// The SDK's handle to a [`Destination`].
+struct SdkSink(Arc<Destination>);
 
-impl LogSink for Inlet {
+impl LogSink for SdkSink {
     fn send(&self, message: LogMsg) {
         match &self.0.kind {
             Kind::File(_, file) => {
@@ -154,7 +154,7 @@ impl LogSink for Inlet {
                 }
             }
             Kind::Viewer(_, viewer) => {
-                // Not under the lock, since it may never return.
+                // The lock is released first, since `send` may block for ever.
                 let viewer = viewer.lock().clone();
                 if let Some(viewer) = viewer {
                     viewer.send(message);
@@ -164,7 +164,7 @@ impl LogSink for Inlet {
         self.0.sent.fetch_add(1, Relaxed);
     }
 
-    /// [`Outlet::close`] does the waiting.
+    /// [`Destination::close`] does the waiting.
     fn flush_blocking(&self, _: Duration) -> Result<(), SinkFlushError> {
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Where a log goes, as the command line names it.
+//! Where a log goes, parsed from text.
 
 use super::RerunError;
 use rerun::external::re_uri::ProxyUri;
@@ -7,10 +7,10 @@ use std::str::FromStr;
 
 /// `FILE.rrd`, `spawn` for a new viewer, or the URL of a running one.
 #[derive(Debug, Clone)]
-pub struct RerunTarget(pub(super) Place);
+pub struct RerunTarget(pub(super) TargetKind);
 
 #[derive(Debug, Clone)]
-pub(super) enum Place {
+pub(super) enum TargetKind {
     File(PathBuf),
     Spawn,
     Viewer(ProxyUri),
@@ -21,11 +21,11 @@ impl FromStr for RerunTarget {
 
     fn from_str(text: &str) -> Result<Self, RerunError> {
         let is_rrd = Path::new(text).extension().is_some_and(|end| end.eq_ignore_ascii_case("rrd"));
-        let place = match text {
-            "spawn" => Some(Place::Spawn),
-            _ if text.contains("://") => text.parse().ok().map(Place::Viewer),
-            _ => is_rrd.then(|| Place::File(text.into())),
+        let kind = match text {
+            "spawn" => Some(TargetKind::Spawn),
+            _ if text.contains("://") => text.parse().ok().map(TargetKind::Viewer),
+            _ => is_rrd.then(|| TargetKind::File(text.into())),
         };
-        place.map(Self).ok_or(RerunError::Target)
+        kind.map(Self).ok_or(RerunError::Target)
     }
 }

@@ -1,58 +1,58 @@
-//! What is said in words: each frame's account, and the events of the run.
+//! The text views: each frame's summary, and the events of the run.
 
 use super::camera::drawn_pairs;
-use super::sheet::Sheet;
+use super::frame_logger::FrameLogger;
 use crate::pipeline::{FrameReport, PairReport, Tracking};
 use rerun::{TextDocument, TextLog, TextLogLevel};
 
-pub(super) const ACCOUNT: &str = "frame";
+pub(super) const FRAME_SUMMARY: &str = "frame";
 pub(super) const EVENTS: &str = "events";
 
-pub(super) fn warn(sheet: &Sheet, text: &str) {
-    sheet.log(EVENTS, &TextLog::new(text).with_level(TextLogLevel::WARN));
+pub(super) fn warn(logger: &FrameLogger, text: &str) {
+    logger.log(EVENTS, &TextLog::new(text).with_level(TextLogLevel::WARN));
 }
 
-pub(super) fn inform(sheet: &Sheet, text: &str) {
-    sheet.log(EVENTS, &TextLog::new(text).with_level(TextLogLevel::INFO));
+pub(super) fn inform(logger: &FrameLogger, text: &str) {
+    logger.log(EVENTS, &TextLog::new(text).with_level(TextLogLevel::INFO));
 }
 
-/// Tells what has changed since the frame before.
+/// Logs what has changed since the frame before.
 #[derive(Default)]
 pub(super) struct Events {
-    /// The last state but `dropped`, which a paced run may be in at every other frame.
-    told: &'static str,
+    /// The last state other than `dropped`, which a paced run may be in at every other frame.
+    last_state: &'static str,
     was_frozen: bool,
 }
 
 impl Events {
-    pub fn frame(&mut self, sheet: &Sheet, report: &FrameReport) {
+    pub fn frame(&mut self, logger: &FrameLogger, report: &FrameReport) {
         let state = report.tracking.state();
         if report.tracking == Tracking::Dropped {
             return;
         }
-        let is_news = std::mem::replace(&mut self.told, state) != state;
+        let has_changed = std::mem::replace(&mut self.last_state, state) != state;
         match report.tracking.reason() {
-            Some(reason) if is_news || matches!(report.tracking, Tracking::Skipped(_)) => {
-                warn(sheet, &format!("{state}: {reason}"));
+            Some(reason) if has_changed || matches!(report.tracking, Tracking::Skipped(_)) => {
+                warn(logger, &format!("{state}: {reason}"));
             }
-            None if is_news => inform(sheet, state),
+            None if has_changed => inform(logger, state),
             _ => {}
         }
         let was_frozen = std::mem::replace(&mut self.was_frozen, report.repeats.is_some());
-        if let Some(part) = report.repeats.filter(|_| !was_frozen) {
-            warn(sheet, &format!("the {part} of the frame before is repeated"));
+        if !was_frozen && let Some(part) = report.repeats {
+            warn(logger, &format!("the {part} of the frame before is repeated"));
         }
         if report.closed_loop {
-            inform(sheet, "closed a loop");
+            inform(logger, "closed a loop");
         }
         if report.is_keyframe {
-            sheet.log(EVENTS, &TextLog::new("new keyframe").with_level(TextLogLevel::DEBUG));
+            logger.log(EVENTS, &TextLog::new("new keyframe").with_level(TextLogLevel::DEBUG));
         }
     }
 }
 
-/// Logs a frame's state, its reason, and each pair's funnel and verdict.
-pub(super) fn account(sheet: &Sheet, report: &FrameReport) {
+/// Logs a frame's state, its reason, and each pair's counts of matches and its verdict.
+pub(super) fn frame_summary(logger: &FrameLogger, report: &FrameReport) {
     let mut heading = format!("**Frame {}: {}**", report.position, report.tracking.state());
     heading.extend(report.tracking.estimate().map(|at| format!(" in segment {}", at.segment)));
     heading.extend(report.is_keyframe.then_some(", a keyframe"));
@@ -81,5 +81,5 @@ pub(super) fn account(sheet: &Sheet, report: &FrameReport) {
         parts
             .push(header.to_owned() + &String::from_iter(report.pairs.iter().enumerate().map(row)));
     }
-    sheet.log(ACCOUNT, &TextDocument::from_markdown(parts.join("\n\n")));
+    logger.log(FRAME_SUMMARY, &TextDocument::from_markdown(parts.join("\n\n")));
 }

@@ -1,4 +1,4 @@
-//! Starts a viewer, or makes sure of a running one. The SDK's own ways only warn, and then wait.
+//! Starts a viewer, or checks that one is listening. The SDK would only warn, and then block.
 
 use super::RerunError;
 use rerun::external::re_build_info::CrateVersion;
@@ -9,9 +9,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 const PROGRAM: &str = "rerun";
-const TO_CONNECT: Duration = Duration::from_secs(3);
-/// Its first start after installing reads some hundred megabytes.
-const TO_START: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The viewer's first start after installing reads some hundred megabytes.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Succeeds if something listens at `uri`.
 pub(super) fn reach(uri: &ProxyUri) -> Result<(), RerunError> {
@@ -19,7 +19,7 @@ pub(super) fn reach(uri: &ProxyUri) -> Result<(), RerunError> {
         let mut result = Err(io::Error::from(ErrorKind::NotFound));
         let authority = format!("{}:{}", uri.origin.format_host(), uri.origin.port);
         for address in authority.to_socket_addrs()? {
-            result = result.or_else(|_| TcpStream::connect_timeout(&address, TO_CONNECT));
+            result = result.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
         }
         result
     };
@@ -37,21 +37,22 @@ pub(super) fn spawn() -> Result<ProxyUri, RerunError> {
     let mut command = Command::new(PROGRAM);
     command.args([format!("--bind={}", address.ip()), format!("--port={}", address.port())]);
     command.args(["--expect-data-soon", "--hide-welcome-screen"]);
-    // It would hold our pipes open, and write across the progress bar.
+    // The viewer would otherwise hold our pipes open, and write across the progress bar.
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    // The Ctrl-C that ends a run must not close it.
+    // The Ctrl-C that ends a run must not close the viewer.
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    let (mut viewer, began) = (command.spawn().map_err(failed)?, Instant::now());
+    let mut viewer = command.spawn().map_err(failed)?;
+    let began = Instant::now();
 
     let uri = ProxyUri::new(Origin::from_scheme_and_socket_addr(Scheme::RerunHttp, address));
     while reach(&uri).is_err() {
         if let Some(status) = viewer.try_wait().map_err(failed)? {
             return Err(failed(status));
         }
-        if began.elapsed() > TO_START {
+        if began.elapsed() > START_TIMEOUT {
             let _ = viewer.kill().and_then(|()| viewer.wait());
-            return Err(failed(format_args!("no answer in {} s", TO_START.as_secs())));
+            return Err(failed(format_args!("no answer in {} s", START_TIMEOUT.as_secs())));
         }
         std::thread::sleep(Duration::from_millis(50));
     }

@@ -1,4 +1,4 @@
-//! The reports that a viewer has yet to show.
+//! The queue of reports that a viewer has yet to show.
 
 use crate::pipeline::FrameReport;
 use crate::pipeline::inspect::Inspection;
@@ -9,41 +9,41 @@ use std::sync::Arc;
 /// How many of the newest waiting frames keep their pictures, and how many notable ones besides.
 const WITH_PICTURES: usize = 8;
 const NOTABLE_WITH_PICTURES: usize = 32;
-/// How many keep their keypoints and matches.
+/// How many of the newest keep their keypoints and matches.
 const WITH_MATCHING: usize = 512;
-/// How many wait at all. These are about a kilobyte each.
-const MOST: usize = 1 << 16;
+/// The most reports that wait at all. Without pictures and matches, each is about a kilobyte.
+const MAX_REPORTS: usize = 1 << 16;
 
-/// What a viewer was not shown, in frames.
+/// How many frames lost data because a viewer fell behind.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Shed {
-    /// Those without their pictures.
+    /// Frames that lost their pictures.
     pub pictures: usize,
-    /// Those that were left out altogether.
+    /// Frames that were left out altogether.
     pub frames: usize,
 }
 
 #[derive(Default)]
-struct Waiting {
+struct Queue {
     reports: VecDeque<FrameReport>,
-    /// How many have left, so that a report's number stays valid.
-    gone: usize,
-    /// The numbers of the notable frames that were spared their pictures.
+    /// How many reports have been popped. A report's sequence number is this plus its index.
+    popped: usize,
+    /// The sequence numbers of the notable frames that keep their pictures beyond the usual age.
     spared: VecDeque<usize>,
-    /// That of the report which holds the newest graph.
+    /// The sequence number of the report that holds the newest graph.
     with_graph: Option<usize>,
     shed: Shed,
     is_closed: bool,
 }
 
-impl Waiting {
+impl Queue {
     fn get(&mut self, number: usize) -> Option<&mut FrameReport> {
-        self.reports.get_mut(number.checked_sub(self.gone)?)
+        self.reports.get_mut(number.checked_sub(self.popped)?)
     }
 
     fn pop(&mut self) -> Option<FrameReport> {
-        self.reports.pop_front().inspect(|_| self.gone += 1)
+        self.reports.pop_front().inspect(|_| self.popped += 1)
     }
 
     fn inspection(&mut self, number: Option<usize>) -> Option<&mut Inspection> {
@@ -51,12 +51,14 @@ impl Waiting {
     }
 
     fn push(&mut self, report: FrameReport) {
-        let number = self.gone + self.reports.len();
+        let number = self.popped + self.reports.len();
         if let Some(inspection) = &report.inspection {
             self.shed.pictures += usize::from(inspection.pictures.is_none());
             if inspection.graph.is_some() {
                 let outdated = self.with_graph.replace(number);
-                self.inspection(outdated).into_iter().for_each(|old| old.graph = None);
+                if let Some(old) = self.inspection(outdated) {
+                    old.graph = None;
+                }
             }
         }
         self.reports.push_back(report);
@@ -75,32 +77,32 @@ impl Waiting {
         if let Some(old) = self.inspection(number.checked_sub(WITH_MATCHING)) {
             old.matching = None;
         }
-        if self.reports.len() > MOST {
+        if self.reports.len() > MAX_REPORTS {
             self.pop();
             self.shed.frames += 1;
         }
     }
 }
 
-/// A queue of reports whose writer never waits. As it grows, the older ones lose their pictures,
-/// then their matches, and at last their place. Clones share the queue.
+/// A queue of reports whose writer never blocks. As it grows, the older reports lose their pictures,
+/// then their matches, and are finally dropped. Clones share the queue.
 #[derive(Clone, Default)]
-pub struct Backlog(Arc<(Mutex<Waiting>, Condvar)>);
+pub struct Backlog(Arc<(Mutex<Queue>, Condvar)>);
 
 impl Backlog {
-    fn lock(&self) -> MutexGuard<'_, Waiting> {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
         self.0.0.lock()
     }
 
     /// Adds a report.
     pub fn offer(&self, report: &FrameReport) {
-        // The pictures have the mask too, and unlike it they are shed.
+        // The mask is left out: the pictures hold it too, and they can be dropped.
         let report = FrameReport { mask: None, ..report.clone() };
         self.lock().push(report);
         self.0.1.notify_one();
     }
 
-    /// Says that no more will come.
+    /// Marks the end of the reports.
     pub fn close(&self) {
         self.lock().is_closed = true;
         self.0.1.notify_all();
@@ -108,10 +110,10 @@ impl Backlog {
 
     /// Waits for the oldest report. `None` once it is closed and empty.
     pub fn take(&self) -> Option<FrameReport> {
-        let is_idle = |waiting: &mut Waiting| waiting.reports.is_empty() && !waiting.is_closed;
-        let mut waiting = self.lock();
-        self.0.1.wait_while(&mut waiting, is_idle);
-        waiting.pop()
+        let is_idle = |queue: &mut Queue| queue.reports.is_empty() && !queue.is_closed;
+        let mut queue = self.lock();
+        self.0.1.wait_while(&mut queue, is_idle);
+        queue.pop()
     }
 
     /// What has been lost so far, here or in the pipeline.
@@ -128,7 +130,8 @@ mod tests {
 
     #[test]
     fn a_queue_that_is_never_drained_keeps_the_newest_and_stays_bounded() {
-        let (backlog, offered) = (Backlog::default(), MOST + 100);
+        let backlog = Backlog::default();
+        let offered = MAX_REPORTS + 100;
         let tracking = Tracking::Tracked(Box::new(Estimate {
             is_localised: false,
             segment: 0,
@@ -157,7 +160,7 @@ mod tests {
         assert_eq!(count(|kept| kept.pictures.is_some()), pictures);
         assert_eq!(count(|kept| kept.matching.is_some()), WITH_MATCHING);
         assert_eq!(count(|kept| kept.graph.is_some()), 1);
-        assert!(left[MOST - 1].inspection.as_ref().unwrap().pictures.is_some());
+        assert!(left[MAX_REPORTS - 1].inspection.as_ref().unwrap().pictures.is_some());
         assert_eq!(backlog.shed(), Shed { pictures: offered - pictures, frames: 100 });
     }
 }

@@ -1,4 +1,4 @@
-//! The colour image as the tracker sees it, and the points that it colours.
+//! Undistorts colour images for display, and unprojects their pixels into coloured points.
 
 use crate::geometry::{Intrinsics, Size};
 use crate::image::Image;
@@ -18,20 +18,20 @@ pub struct ColouredPoint {
 pub struct Lens {
     pinhole: Intrinsics,
     size: Size,
-    /// For each undistorted pixel, where the image shows it. `None` without distortion.
-    shown_at: Option<Image<[f32; 2]>>,
+    /// For each undistorted pixel, its position in the captured image. `None` without distortion.
+    source_pixels: Option<Image<[f32; 2]>>,
 }
 
 impl Lens {
-    /// For images of `size`.
+    /// Prepares the undistortion of images of `size`.
     pub fn new(colour: &Intrinsics, size: Size) -> Self {
         let pinhole = Intrinsics::pinhole(colour.fx, colour.fy, colour.cx, colour.cy);
-        let shown_at = (!colour.is_pinhole()).then(|| {
+        let source_pixels = (!colour.is_pinhole()).then(|| {
             Image::from_fn(size, |x, y| {
                 colour.project(pinhole.unproject([x as f64, y as f64])).map(|at| at as f32)
             })
         });
-        Self { pinhole, size, shown_at }
+        Self { pinhole, size, source_pixels }
     }
 
     /// The camera of undistorted images.
@@ -39,15 +39,15 @@ impl Lens {
         &self.pinhole
     }
 
-    /// Their size.
+    /// The size of the images.
     pub fn size(&self) -> Size {
         self.size
     }
 
-    /// The image on which keypoints and fields lie. Black where the camera does not see.
+    /// Returns the undistorted image, on which keypoints and fields lie. Unseen parts are black.
     pub fn undistort<'a>(&self, colour: &'a Image<[u8; 3]>) -> Cow<'a, Image<[u8; 3]>> {
-        let Some(shown_at) = &self.shown_at else { return Cow::Borrowed(colour) };
-        Cow::Owned(shown_at.map(|&at| sample(colour, at)))
+        let Some(source_pixels) = &self.source_pixels else { return Cow::Borrowed(colour) };
+        Cow::Owned(source_pixels.map(|&at| sample(colour, at)))
     }
 
     /// The point at `depth_m` behind a pixel of the undistorted image.
@@ -57,18 +57,20 @@ impl Lens {
         ray.map(|along| along as f32 * depth_m)
     }
 
-    /// What stands still in a frame, on a grid of about `columns` across. `colour` is as captured.
+    /// A frame's static points, on a grid of about `columns` across. `colour` is the captured image.
     pub fn cloud(
         &self,
         colour: &Image<[u8; 3]>,
         pictures: &Pictures,
         columns: usize,
     ) -> Vec<ColouredPoint> {
-        let (depth, moving) = (pictures.field(Quantity::Depth), pictures.field(Quantity::Moving));
+        let depth = pictures.field(Quantity::Depth);
+        let moving = pictures.field(Quantity::Moving);
         let point = |[x, y]: [usize; 2]| {
             let pixel = [x as f32, y as f32];
             let [depth_m, ..] = depth?.under(pixel)?;
-            let at = self.shown_at.as_ref().map_or(pixel, |shown_at| shown_at[[x, y]]);
+            let at =
+                self.source_pixels.as_ref().map_or(pixel, |source_pixels| source_pixels[[x, y]]);
             (moving?.under(pixel)?[0] <= 0.5).then(|| ColouredPoint {
                 point_m: self.unproject(pixel, depth_m),
                 colour: sample(colour, at),
@@ -82,14 +84,15 @@ impl Lens {
     }
 }
 
-/// Bilinear, in whole numbers.
+/// Samples bilinearly in fixed point, and returns black outside the image.
 fn sample(image: &Image<[u8; 3]>, [x, y]: [f32; 2]) -> [u8; 3] {
     let Size { width, height } = image.size();
     if !(x >= 0.0 && y >= 0.0 && x <= width as f32 - 1.0 && y <= height as f32 - 1.0) {
         return [0; 3];
     }
     let [x, y] = [x, y].map(|at| (at * 16.0) as usize);
-    let (left, top, across, down) = (x / 16, y / 16, x % 16, y % 16);
+    let (left, top) = (x / 16, y / 16);
+    let (across, down) = (x % 16, y % 16);
     let (right, bottom) = ((left + 1).min(width - 1), (top + 1).min(height - 1));
     let corners = [[left, top], [right, top], [left, bottom], [right, bottom]].map(|at| image[at]);
     [0, 1, 2].map(|channel| {

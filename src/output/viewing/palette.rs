@@ -6,7 +6,7 @@ use crate::pipeline::inspect::{Agreement, Fate, Field, Quantity};
 type Rgb = [u8; 3];
 
 const NOTHING: Rgb = [0, 0, 0];
-// After Okabe and Ito, whose colours stay apart for the colour-blind.
+// These follow the Okabe-Ito palette, whose colours stay distinct for the colour-blind.
 const GREEN: Rgb = [0, 190, 135];
 const YELLOW: Rgb = [240, 228, 66];
 const ORANGE: Rgb = [230, 159, 0];
@@ -29,8 +29,8 @@ pub mod map_colours {
 const DEPTH: [Rgb; 5] =
     [[253, 231, 37], [94, 201, 98], [33, 145, 140], [59, 82, 139], [68, 20, 100]];
 const MOVING: [Rgb; 3] = [[30, 70, 130], [150, 150, 150], RED];
-/// A difference of this many grey levels is as wrong as a pixel that agrees in depth can look.
-const UNALIKE_LEVELS: f32 = 64.0;
+/// The photometric error, in grey levels, at which dense verify's colour saturates.
+const MAX_ERROR_LEVELS: f32 = 64.0;
 /// Optical flow runs only where motion is large, so its colours saturate late.
 const FAST_PX: f32 = 60.0;
 
@@ -46,7 +46,7 @@ pub fn state_colour(state: &str) -> Rgb {
     }
 }
 
-/// A fate's name and colour.
+/// The name and colour of a match's fate.
 pub fn fate_style(fate: Fate) -> (&'static str, Rgb) {
     match fate {
         Fate::Kept => ("kept", GREEN),
@@ -62,7 +62,7 @@ pub fn fate_style(fate: Fate) -> (&'static str, Rgb) {
 pub enum Legend {
     /// Evenly spaced colours, between the values that the ends stand for.
     Ramp(Vec<Rgb>, [String; 2]),
-    /// A meaning for each.
+    /// Separate colours, each with its meaning.
     Swatches(Vec<(Rgb, String)>),
 }
 
@@ -87,7 +87,7 @@ impl Palette {
     pub fn name(quantity: Quantity) -> (&'static str, &'static str) {
         match quantity {
             Quantity::Depth => ("Depth", "Depth as it is tracked: registered and cleaned"),
-            Quantity::Normal => ("Normals", "Which way each surface faces"),
+            Quantity::Normal => ("Normals", "The surface normal at each pixel"),
             Quantity::SceneFlow => ("Scene flow", "3D motion since the frame before"),
             Quantity::ResidualFlow => ("Residual flow", "Scene flow without the camera's motion"),
             Quantity::OpticalFlow => {
@@ -118,7 +118,7 @@ impl Palette {
             Quantity::Moving => ramp(&MOVING, value[0]),
             Quantity::Agreement => match Agreement::from_value(value[0]) {
                 Agreement::Agrees(levels) => {
-                    ramp(&[GREEN, YELLOW], f32::from(levels) / UNALIKE_LEVELS)
+                    ramp(&[GREEN, YELLOW], f32::from(levels) / MAX_ERROR_LEVELS)
                 }
                 Agreement::Conflicts => RED,
                 Agreement::Unseen => BLUE,

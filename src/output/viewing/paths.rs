@@ -15,9 +15,11 @@ pub struct TrackedFrame {
     pub position: usize,
     /// When it was taken.
     pub stamp: Stamp,
-    /// Its segment and its `world_from_camera`, as they were known on arrival.
+    /// Its segment and its `world_from_camera`, as tracking first reported them.
     pub live: (usize, Pose),
+    /// Its reference keyframe's index, and the `key_from_camera`.
     anchor: Option<(usize, Pose)>,
+    /// Its final segment and pose, once the run has ended.
     solved: Option<(usize, Pose)>,
 }
 
@@ -27,19 +29,20 @@ pub struct Paths {
     frames: Vec<TrackedFrame>,
     graph: Arc<Graph>,
     reference: Trajectory,
-    /// By segment. They meet at its first frame, so that an error shows where it began.
+    /// Aligns the reference with each segment at its first frame, so that drift shows where it began.
     world_from_reference: BTreeMap<usize, Pose>,
 }
 
 impl Paths {
-    /// The `reference` serves only to be shown.
+    /// Starts with no frames. The `reference` is used only for display.
     pub fn new(reference: Option<&Trajectory>) -> Self {
         Self { reference: reference.cloned().unwrap_or_default(), ..Self::default() }
     }
 
-    /// Takes in the next frame.
+    /// Adds the next frame.
     pub fn add(&mut self, report: &FrameReport) {
-        let (inspection, stamp) = (report.inspection.as_ref(), report.stamp);
+        let inspection = report.inspection.as_ref();
+        let stamp = report.stamp;
         if let Some(graph) = inspection.and_then(|inspection| inspection.graph.clone()) {
             self.graph = graph;
         }
@@ -57,7 +60,7 @@ impl Paths {
         });
     }
 
-    /// Takes in the final poses.
+    /// Sets the final poses.
     pub fn finish(&mut self, outcome: &Outcome) {
         self.graph = Arc::new(outcome.graph.clone());
         for segment in &outcome.segments {
@@ -69,7 +72,7 @@ impl Paths {
         }
     }
 
-    /// In order of time.
+    /// The tracked frames, in order of time.
     pub fn frames(&self) -> &[TrackedFrame] {
         &self.frames
     }
@@ -79,7 +82,7 @@ impl Paths {
         &self.graph
     }
 
-    /// A frame's segment and pose as they are now known: after its keyframe, and at last as solved.
+    /// A frame's best known segment and pose. It follows its keyframe until the run's final solve.
     pub fn optimised(&self, frame: &TrackedFrame) -> (usize, Pose) {
         let anchored = frame.anchor.and_then(|(key, key_from_camera)| {
             let key = self.graph.keyframes.get(key)?;

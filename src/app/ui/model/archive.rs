@@ -1,6 +1,7 @@
 //! Keeps earlier frames for inspection: their debug records on disk, and their images in the
 //! recording or, for a camera, in a ring buffer. The disk and the ring both evict the oldest.
 
+use crate::app::hints;
 use bundleflow::image::RgbdImage;
 use bundleflow::pipeline::FrameReport;
 use bundleflow::pipeline::inspect::{Matching, Pictures};
@@ -111,7 +112,7 @@ impl Archive {
             spills.push_front(SpillFile { file, bytes: 0, index: BTreeMap::new() });
         }
         let spill = &mut spills[0];
-        spill.file.seek(SeekFrom::RunStart(spill.bytes))?;
+        spill.file.seek(SeekFrom::Start(spill.bytes))?;
         spill.file.write_all(&bytes)?;
         spill.index.insert(report.position, (spill.bytes, bytes.len()));
         spill.bytes += bytes.len() as u64;
@@ -129,7 +130,7 @@ impl Archive {
         let bytes = self.spills.lock().iter_mut().find_map(|spill| {
             let &(offset, length) = spill.index.get(&position)?;
             let mut bytes = vec![0; length];
-            spill.file.seek(SeekFrom::RunStart(offset)).ok()?;
+            spill.file.seek(SeekFrom::Start(offset)).ok()?;
             spill.file.read_exact(&mut bytes).ok().map(|()| bytes)
         })?;
         let (matching, pictures): (Option<Matching>, Option<Pictures>) =
@@ -149,7 +150,7 @@ impl Archive {
         drop(memory);
         let rereadable = rereadable
             .ok_or("A camera's images are held for a few seconds. Record to keep them.")?;
-        rereadable.decode().map(Arc::new).map_err(|error| error.to_string())
+        rereadable.decode().map(Arc::new).map_err(|error| hints::error(&error.into()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::archive::Archive;
 use super::history::RunHistory;
+use crate::app::hints;
 use crate::app::job::{RunObserver, RunRequest, RunStart, Runner, StoppedBeforeStart};
 use anyhow::Context as _;
 use bundleflow::image::RgbdImage;
@@ -84,7 +85,7 @@ impl RunThread {
                     anyhow::bail!("the run stopped unexpectedly; this is a bug")
                 })
             });
-            thread_state.mark_over(result.as_ref().err().map(|error| format!("{error:#}")));
+            thread_state.mark_over(result.as_ref().err().map(hints::error));
             match result {
                 Err(error) if error.is::<StoppedBeforeStart>() => previous_result.and(Err(error)),
                 result => result.and(previous_result),
@@ -107,7 +108,7 @@ impl RunThread {
         let result = self.finish().context("the run before failed");
         match &result {
             Err(error) if !was_shown && !error.is::<StoppedBeforeStart>() => {
-                next.note(&format!("{error:#}"))
+                next.note(&hints::error(error))
             }
             _ => return Ok(()),
         }
@@ -194,7 +195,7 @@ impl RunObserver for RunState {
 
     fn note(&self, text: &str) {
         let notes = &mut self.status.lock().notes;
-        notes.push_front(text.into());
+        notes.push_front(hints::with_flags(text));
         notes.truncate(MAX_NOTES);
     }
 

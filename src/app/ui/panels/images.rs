@@ -8,9 +8,7 @@ use crate::app::ui::widgets::texture::Texture;
 use crate::app::ui::widgets::{layout, style};
 use bundleflow::output::viewing::{Legend, Palette, fate_style};
 use bundleflow::pipeline::inspect::{Fate, Field, Quantity};
-use eframe::egui::{
-    Align, ColorImage, ComboBox, DragValue, Label, Layout, Rect, RichText, Ui, vec2,
-};
+use eframe::egui::{Align, ColorImage, ComboBox, DragValue, Label, Layout, RichText, Ui, vec2};
 use std::sync::Arc;
 
 /// The height of a pane's heading and legend together.

@@ -141,7 +141,9 @@ impl MapView {
                     ))
                 }),
                 Layer::Earlier => {
-                    data.earlier.iter().for_each(|old| lines.path(old, segment, colour, optimised))
+                    if let Some(earlier) = data.earlier {
+                        lines.path(earlier, segment, colour, optimised);
+                    }
                 }
                 Layer::Live => lines.path(history, segment, colour, |_, frame| Some(frame.live)),
                 Layer::Optimised => lines.path(history, segment, colour, optimised),

@@ -294,7 +294,7 @@ fn verdict(ui: &mut Ui, pair: &Comparison) -> Option<Action> {
         return None;
     };
     let setting = rejection.filter.setting();
-    let fallback = if pair.is_refined { "; aligned by ICP" } else { "" };
+    let fallback = if pair.is_refined { "; aligned densely" } else { "" };
     let link =
         ui.link(RichText::new(format!("fails {setting}{fallback}")).color(style::BAD).underline());
     let help = format!("{rejection}. Click to edit the setting.");

@@ -1,8 +1,8 @@
-//! Logging at the time of one frame.
+//! Logs entities at the time of the current frame.
 
-use crate::geometry::{Pose, Stamp};
+use crate::geometry::Stamp;
 use rerun::log::{PendingRow, RowId};
-use rerun::{AsComponents, Clear, Color, RecordingStream, TimeCell, TimePoint, Transform3D};
+use rerun::{AsComponents, Clear, RecordingStream, TimeCell, TimePoint};
 use std::collections::BTreeSet;
 
 pub(super) const FRAME_TIMELINE: &str = "frame";
@@ -10,17 +10,18 @@ pub(super) const FRAME_TIMELINE: &str = "frame";
 const FIRST_DATE_NANOS: i64 = 1_000_000_000_000_000_000;
 
 /// The viewer shows an entity's last value until the next, so this clears what a frame lacks.
-pub(super) struct Sheet {
+pub(super) struct FrameLogger {
     stream: RecordingStream,
     now: TimePoint,
-    /// Settled by the first frame, since a timeline cannot change its type.
+    /// The first frame decides this, since a timeline cannot change its type.
     has_dates: Option<bool>,
+    /// The entities that this frame has shown.
     shown: BTreeSet<String>,
-    /// What the last frame showed, and this one has not yet.
+    /// The entities that the last frame showed, and this one has not yet.
     stale: BTreeSet<String>,
 }
 
-impl Sheet {
+impl FrameLogger {
     pub fn new(stream: RecordingStream) -> Self {
         let now = TimePoint::from_iter([(FRAME_TIMELINE, TimeCell::from_sequence(0))]);
         Self { stream, now, has_dates: None, shown: BTreeSet::new(), stale: BTreeSet::new() }
@@ -52,7 +53,7 @@ impl Sheet {
         self.shown.insert(known.unwrap_or_else(|| entity.into()));
     }
 
-    /// Whether the last frame showed it, and this one has not.
+    /// Whether the last frame showed `entity`, and this one has not.
     pub fn is_stale(&self, entity: &str) -> bool {
         self.stale.contains(entity)
     }
@@ -75,30 +76,7 @@ impl Sheet {
         let batches = data.as_serialized_batches().into_iter();
         let components = batches.map(|batch| (batch.descriptor.component, batch)).collect();
         let row = PendingRow { row_id: RowId::new(), timepoint, components };
-        // Without the SDK's own timelines, which tell only when this thread came to it.
+        // The SDK's own timelines are left out, since they only tell when this thread logged the row.
         self.stream.record_row(entity.into(), row, false);
     }
-}
-
-pub(super) fn colour([red, green, blue]: [u8; 3]) -> Color {
-    Color::from_rgb(red, green, blue)
-}
-
-pub(super) fn position(pose: &Pose) -> [f32; 3] {
-    pose.translation.vector.cast::<f32>().into()
-}
-
-/// Places an entity in its parent.
-pub(super) fn transform(parent_from_child: &Pose) -> Transform3D {
-    let xyzw = parent_from_child.rotation.coords.cast::<f32>().into();
-    Transform3D::from_translation(position(parent_from_child))
-        .with_quaternion(rerun::Quaternion::from_xyzw(xyzw))
-}
-
-/// Whether a change of pose can be seen: 2 mm, at the camera or at a wall.
-pub(super) fn visible_move_m(from: &Pose, to: &Pose) -> Option<f64> {
-    const WALL_M: f64 = 3.0;
-    let change = from.inv_mul(to);
-    let moved_m = change.translation.vector.norm() + WALL_M * change.rotation.angle();
-    (moved_m > 0.002).then_some(moved_m)
 }

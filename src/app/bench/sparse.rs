@@ -1,29 +1,16 @@
 //! The rows that time SIFT and matching.
 
-use super::{BenchError, Clip, Row, require};
-use crate::output::Percentiles;
+use super::clip::Clip;
+use super::error::{BenchError, require};
+use super::timing::{Row, median_ms};
 use crate::pipeline::{Setup, StandaloneFrame};
 use crate::vision::backend::Methods;
-use crate::vision::device;
 use crate::vision::frame::Frame;
 use crate::vision::matching::MatchPairs;
 use crate::vision::prepare::Prepare;
-use std::time::{Duration, Instant};
 
 /// Keyframes for matching are this many frames apart.
 const KEYFRAME_STRIDE: usize = 6;
-
-/// The median time of `work`, which is given its repeat's number, over about half a second.
-pub(super) fn median_ms(mut work: impl FnMut(usize) -> device::Result<()>) -> device::Result<f64> {
-    work(0)?;
-    let (began, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 5 || times.len() < 500 && began.elapsed() < Duration::from_millis(500) {
-        let start = Instant::now();
-        work(times.len())?;
-        times.push(start.elapsed());
-    }
-    Ok(Percentiles::of(times).median)
-}
 
 pub(super) fn time<M: Methods>(clip: &Clip, setup: &Setup<M>) -> Result<Vec<Row>, BenchError> {
     let mut prepare = setup.prepare()?;
@@ -41,7 +28,8 @@ fn sift<M: Methods>(
     let frames: Vec<StandaloneFrame<M>> = images
         .map(|(_, image)| setup.prepare_standalone(prepare, image))
         .collect::<Result<_, _>>()?;
-    let (mut out, mut same) = (Frame::zeroed(&setup.device, &setup.layout)?, true);
+    let mut out = Frame::zeroed(&setup.device, &setup.layout)?;
+    let mut same = true;
     let milliseconds = median_ms(|repeat| {
         let known = &frames[repeat % frames.len()];
         prepare.sift(&known.pyramid, &mut out)?;
@@ -61,9 +49,9 @@ fn matching<M: Methods>(
 ) -> Result<Vec<Row>, BenchError> {
     const COUNTS: [usize; 3] = [10, 100, 1000];
     let source = setup.prepare_standalone(prepare, &clip.frames[1].1)?;
-    // Repeated in separate memory, so that no cache flatters the larger counts.
-    let (mut keyframes, mut scratch) =
-        (Vec::new(), setup.prepare_standalone(prepare, &clip.frames[0].1)?);
+    let mut scratch = setup.prepare_standalone(prepare, &clip.frames[0].1)?;
+    // Each repeated keyframe has its own memory, so that caching does not favour the larger counts.
+    let mut keyframes = Vec::new();
     for (_, image) in clip.frames.iter().step_by(KEYFRAME_STRIDE).cycle().take(COUNTS[2]) {
         let mut frame = Frame::zeroed(&setup.device, &setup.layout)?;
         prepare.run(image, &mut scratch.pyramid, &mut frame)?;
@@ -73,7 +61,8 @@ fn matching<M: Methods>(
         .iter()
         .map(|frame| crate::vision::frame::FrameView { frame, mask: &scratch.mask })
         .collect();
-    let (mut matcher, verify) = (setup.matcher(targets.len())?, setup.settings.verify);
+    let mut matcher = setup.matcher(targets.len())?;
+    let verify = setup.settings.verify;
     let distinct = clip.frames.len().div_ceil(KEYFRAME_STRIDE);
     let untimed = matcher.run(source.view(), &targets[..distinct])?.to_vec();
     let row = |count: usize| {

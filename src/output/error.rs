@@ -1,0 +1,33 @@
+//! Why results cannot be written.
+
+use crate::image::ImageError;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why results cannot be written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OutputError {
+    /// The folder holds a file that a run would replace.
+    #[error("{} is already there: choose another folder, or pass `replace` to replace that run", .0.display())]
+    Taken(PathBuf),
+    /// Another run is writing to this folder.
+    #[error("another run is still writing to {}: choose another folder", .0.display())]
+    Busy(PathBuf),
+    /// The operating system refused the write.
+    #[error("cannot write {}: {cause}; check that the folder exists, is writable and has room", .path.display())]
+    Write {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A mask could not be saved.
+    #[error(transparent)]
+    Image(#[from] ImageError),
+}
+
+/// Returns a function for `map_err` that names `path` in the error.
+pub(super) fn writing<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> OutputError {
+    move |cause| OutputError::Write { path: path.into(), cause: cause.into() }
+}
