@@ -3,7 +3,7 @@
 //! The library's errors and warnings name the field or argument to change, such as
 //! `Topics::depth`. A user of the program can only change flags, so every message passes through
 //! [`with_flags`] on its way to the terminal or the window. Warnings and reasons are plain strings,
-//! so the translation works on text; the compiler checks [`FIELDS`] and the tests check [`PHRASES`].
+//! so the translation works on text. The compiler checks [`FIELDS`], and tests check [`PHRASES`].
 
 use bundleflow::output::OutputError;
 use bundleflow::pipeline::PipelineError;
@@ -137,8 +137,8 @@ mod tests {
             let has_command =
                 ["`bundleflow ", "`replay", "`record "].iter().any(|c| line.contains(c));
             let runs_another_program = line.contains(".arg(") || line.contains(".args(");
-            let is_header_of_config_toml = line.contains("\"# bundleflow ");
-            (has_flag || has_command) && !runs_another_program && !is_header_of_config_toml
+            let is_toml_comment = line.starts_with("\"# ");
+            (has_flag || has_command) && !runs_another_program && !is_toml_comment
         });
         assert!(found.is_empty(), "name the field, and add a hint for it: {found:#?}");
     }

@@ -15,7 +15,7 @@ pub enum BagFault {
     NoTopic {
         /// What was looked for.
         wanted: String,
-        /// What there is, and how to choose from it.
+        /// The topics that exist, and how to choose one.
         choices: String,
     },
     /// No colour image was taken near the time of a depth image.
@@ -30,7 +30,7 @@ pub enum BagFault {
         /// The depth topic.
         depth: String,
     },
-    /// Depth from stereo was asked for, but one infrared stream or both are absent.
+    /// Stereo depth was requested, but one infrared stream or both are absent.
     #[error(
         "has no infrared pair to find depth from; turn `Topics::stereo` off, or record with \
          `Request::infrared` to keep both infrared streams"
@@ -49,17 +49,17 @@ pub enum BagFault {
     },
     /// A stream's intrinsics are absent or unusable.
     #[error(
-        "the intrinsics of {topic} are unknown: {cause}; pass `CalibrationOverride::intrinsics` if depth \
-         is aligned to colour, or else `CalibrationOverride::calibration`"
+        "the intrinsics of {topic} are unknown: {cause}; pass `CalibrationOverride::intrinsics` \
+         if depth is aligned to colour, or else `CalibrationOverride::calibration`"
     )]
     #[non_exhaustive]
     NoLens {
         /// The image topic.
         topic: String,
-        /// Why.
+        /// What is wrong.
         cause: String,
     },
-    /// Depth has a camera of its own, whose place is not stated.
+    /// Depth has a camera of its own, whose extrinsics are not stated.
     #[error(
         "nothing tells where the camera of {depth} is relative to that of {colour}; record \
          /tf_static or aligned depth, or pass `CalibrationOverride::calibration`"
@@ -71,7 +71,7 @@ pub enum BagFault {
         /// The depth topic.
         depth: String,
     },
-    /// The unit of depth is not stated.
+    /// The depth scale is not stated.
     #[error(
         "does not state the unit of {topic}; pass `CalibrationOverride::depth_units_per_metre`, \
          such as 1000 for millimetres"
@@ -81,16 +81,17 @@ pub enum BagFault {
         /// The depth topic.
         topic: String,
     },
-    /// The calibration takes depth for aligned, but the images differ in size.
+    /// The calibration assumes registered depth, but the images differ in size.
     #[error(
         "colour is {colour} and depth is {depth}, so depth needs a calibration of its own; \
-         pass `CalibrationOverride::calibration`, or choose aligned depth with `Topics::depth`"
+         pass `CalibrationOverride::calibration`, or choose aligned depth with \
+         `Topics::depth`"
     )]
     #[non_exhaustive]
     Unaligned {
-        /// The size of colour.
+        /// The size of the colour images.
         colour: Size,
-        /// The size of depth.
+        /// The size of the depth images.
         depth: Size,
     },
     /// One image cannot be read.
@@ -101,7 +102,7 @@ pub enum BagFault {
         topic: String,
         /// When it was taken.
         stamp: Stamp,
-        /// Why.
+        /// What is wrong.
         cause: String,
     },
 }

@@ -1,11 +1,11 @@
-//! What became of everything that a camera measured.
+//! A live camera's counters: the samples that it received, lost and paired.
 
 use super::raw::{Domain, Stream};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// The counts of one stream.
+/// The counters of one stream.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct StreamReport {
@@ -13,7 +13,7 @@ pub struct StreamReport {
     pub received: u64,
     /// Their rate while the camera ran.
     pub rate_hz: f64,
-    /// Those that the camera counted but that never arrived: lost in it, the link or the SDK.
+    /// Gaps in the camera's frame counter: samples lost in the camera, the link or the SDK.
     pub missed: u64,
     /// Arrivals of a sample that had come before. They are ignored.
     pub repeated: u64,
@@ -23,7 +23,7 @@ pub struct StreamReport {
     pub clock: Option<Domain>,
 }
 
-/// What became of everything that a camera measured.
+/// A live camera's counters: the samples that it received, lost and paired.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct CameraReport {
@@ -37,36 +37,36 @@ pub struct CameraReport {
     pub streams: BTreeMap<Stream, StreamReport>,
     /// Pairs of colour and depth that were made.
     pub pairs: u64,
-    /// Those that newer ones pushed out before the pipeline took them.
+    /// Pairs that newer ones replaced before the pipeline took them.
     pub overtaken: u64,
-    /// Images and readings that a recording had no time for. Whoever records fills it in.
+    /// Images and readings that the recorder dropped. The code that records sets this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unrecorded: Option<u64>,
     /// The mean time between the two images of a pair.
     pub skew_ms: f64,
     /// How often the camera's clock wrapped.
     pub clock_wraps: usize,
-    /// How often it stepped or changed, and was mended.
+    /// How often the clock stepped or changed its domain, and was corrected.
     pub clock_steps: usize,
     /// How often the camera fell silent or was unplugged.
     pub outages: usize,
     /// How often it came back.
     pub reconnections: usize,
-    /// How long it was away in all.
+    /// The total duration of the outages.
     pub away_s: f64,
 }
 
-/// Lines of a closing summary. Counts of zero are left out.
+/// Writes the lines of a closing summary. Counts of zero are left out.
 impl fmt::Display for CameraReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rest = |counts: &[(u64, &str)]| -> String {
+        let nonzero = |counts: &[(u64, &str)]| -> String {
             let some = counts.iter().filter(|(count, _)| *count > 0);
             some.map(|(count, what)| format!(", {count} {what}")).collect()
         };
-        let dropped = rest(&[(self.overtaken, "dropped before the pipeline")]);
+        let dropped = nonzero(&[(self.overtaken, "dropped before the pipeline")]);
         writeln!(f, "camera     {} pairs, {:.1} ms apart{dropped}", self.pairs, self.skew_ms)?;
         for (stream, counts) in &self.streams {
-            let rest = rest(&[
+            let rest = nonzero(&[
                 (counts.missed, "lost in the camera, USB or SDK"),
                 (counts.unpaired, "without a partner"),
                 (counts.repeated, "repeats ignored"),
@@ -74,7 +74,7 @@ impl fmt::Display for CameraReport {
             writeln!(f, "  {stream:<15}{} at {:.1} Hz{rest}", counts.received, counts.rate_hz)?;
         }
         if let Some(clock) = self.streams.get(&Stream::Colour).and_then(|colour| colour.clock) {
-            let mended = [
+            let corrections = [
                 (self.clock_wraps as u64, "wraps undone"),
                 (self.clock_steps as u64, "steps undone"),
             ];
@@ -82,7 +82,7 @@ impl fmt::Display for CameraReport {
                 f,
                 "  clock          {}{}",
                 format!("{clock:?}").to_lowercase(),
-                rest(&mended)
+                nonzero(&corrections)
             )?;
         }
         if self.outages > 0 {

@@ -1,13 +1,43 @@
 //! Recognises a recording's format from its path, and opens it.
 
-use super::cameras::KnownCamera;
-use super::{CalibrationOverride, Source, SourceError, Topics, Unknown, layout, ros, sens};
+use super::datasets::{self, Dataset, Folder};
+use super::ros::Bag;
+use super::{CalibrationOverride, Source, SourceError, Topics, Unknown};
 use crate::eval::Trajectory;
 use crate::geometry::Stamp;
 use std::path::Path;
 
-/// Opens a recording, recognising its layout. A bag is read through once, to index it; of a folder,
-/// only as many frames as it takes to decode one.
+/// How many entries of an unrecognised folder are searched for a recording to suggest.
+const MAX_SEARCHED: usize = 100;
+
+/// A recording that has been recognised, but not yet read.
+enum Recording {
+    Bag(Bag),
+    Dataset(Box<dyn Dataset>),
+}
+
+impl Recording {
+    fn find(path: &Path, prefer_stereo: bool) -> Option<Self> {
+        let dataset = || datasets::find(path, prefer_stereo).map(Self::Dataset);
+        Bag::find(path).map(Self::Bag).or_else(dataset)
+    }
+
+    /// As [`Self::find`], but with an error that suggests a recording just inside or above `path`.
+    fn detect(path: &Path, prefer_stereo: bool) -> Result<Self, SourceError> {
+        if let Some(recording) = Self::find(path, prefer_stereo) {
+            return Ok(recording);
+        }
+        let folder = if path.is_file() { None } else { Some(Folder::open(path)?) };
+        let children = folder.iter().flat_map(Folder::entries).map(|(_, child)| child);
+        let parent = path.parent().map(|p| if p == Path::new("") { Path::new(".") } else { p });
+        let mut candidates = children.take(MAX_SEARCHED).chain(parent);
+        let nearby = candidates.find(|candidate| Self::find(candidate, false).is_some());
+        Err(SourceError::UnknownLayout { path: path.into(), nearby: nearby.map(Path::to_owned) })
+    }
+}
+
+/// Opens a recording of any known format. A bag is read through once, to index it. A folder is
+/// read only until a frame decodes.
 pub fn open(
     path: impl AsRef<Path>,
     calibration: &CalibrationOverride,
@@ -25,27 +55,26 @@ pub fn open_topics(
     unknown.units.or(unknown.lenses).map_or(Ok(source), Err)
 }
 
-/// As [`open_topics`], but to describe a recording, not to track it: what its calibration lacks is
-/// returned, and is no error.
+/// As [`open_topics`], but an incomplete calibration is not an error: the missing parts are
+/// returned. Use it to describe a recording, not to track it.
 pub fn survey(
     path: impl AsRef<Path>,
     calibration: &CalibrationOverride,
     topics: &Topics,
 ) -> Result<(Box<dyn Source>, Unknown), SourceError> {
-    let (path, mut unknown) = (path.as_ref(), Unknown::default());
-    let unused = (topics.colour.is_some() || topics.depth.is_some())
-        .then(|| format!("{} is not a bag, so the choice of topics is ignored", path.display()));
-    let source: Box<dyn Source> = if let Some(bag) = ros::Bag::find(path) {
-        Box::new(bag.open(calibration, topics, &mut unknown)?)
-    } else if sens::recognises(path) {
-        let mut file = sens::Sens::open(path)?.into_source(calibration, &mut unknown)?;
-        file.info.warnings.extend(unused);
-        Box::new(file)
-    } else {
-        let mut folder =
-            layout::FolderSource::open(path, calibration, topics.stereo, &mut unknown)?;
-        folder.info.warnings.extend(unused);
-        Box::new(folder)
+    let path = path.as_ref();
+    let mut unknown = Unknown::default();
+    let source: Box<dyn Source> = match Recording::detect(path, topics.stereo)? {
+        Recording::Bag(bag) => Box::new(bag.open(calibration, topics, &mut unknown)?),
+        Recording::Dataset(dataset) => {
+            let mut source = dataset.open(calibration, &mut unknown)?;
+            if topics.colour.is_some() || topics.depth.is_some() {
+                let path = path.display();
+                let warning = format!("{path} is not a bag, so the choice of topics is ignored");
+                source.info.warnings.push(warning);
+            }
+            Box::new(source)
+        }
     };
     if topics.stereo && source.info().baseline_m.is_none() {
         return Err(SourceError::NoStereoPair { path: path.into() });
@@ -53,34 +82,18 @@ pub fn survey(
     Ok((source, unknown))
 }
 
-/// The reference poses of a recording as `world_from_camera`, if it has any.
+/// The reference (ground-truth) poses of a recording as `world_from_camera`, if it has any.
 pub fn reference(path: impl AsRef<Path>) -> Result<Option<Trajectory>, SourceError> {
-    if ros::Bag::find(path.as_ref()).is_some() {
-        return Ok(None);
+    match Recording::detect(path.as_ref(), false)? {
+        Recording::Bag(_) => Ok(None),
+        Recording::Dataset(dataset) => dataset.reference(),
     }
-    if sens::recognises(path.as_ref()) {
-        return sens::Sens::open(path.as_ref())?.reference();
-    }
-    let (layout, folder) = layout::recognise(path.as_ref())?;
-    let stored = layout.reference(&folder)?.filter(|stored| !stored.poses().is_empty());
-    let marker_from_camera =
-        KnownCamera::by_name(&folder).and_then(KnownCamera::marker_from_camera);
-    Ok(match (stored, marker_from_camera) {
-        (Some(marker), Some(marker_from_camera)) => {
-            Some(marker.poses().iter().map(|&(at, pose)| (at, pose * marker_from_camera)).collect())
-        }
-        (stored, _) => stored,
-    })
 }
 
-/// The stamps of a recording's frames. Needs neither a calibration nor readable images.
+/// The stamps of a recording's frames. This needs neither a calibration nor readable images.
 pub fn frame_stamps(path: impl AsRef<Path>) -> Result<Vec<Stamp>, SourceError> {
-    if let Some(bag) = ros::Bag::find(path.as_ref()) {
-        return bag.stamps();
+    match Recording::detect(path.as_ref(), false)? {
+        Recording::Bag(bag) => bag.stamps(),
+        Recording::Dataset(dataset) => dataset.frame_stamps(),
     }
-    if sens::recognises(path.as_ref()) {
-        return Ok(sens::Sens::open(path.as_ref())?.stamps);
-    }
-    let (layout, folder) = layout::recognise(path.as_ref())?;
-    Ok(layout.frames(&folder, &mut Vec::new())?.frames.iter().map(|frame| frame.stamp).collect())
 }

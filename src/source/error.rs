@@ -18,7 +18,7 @@ pub enum SourceError {
     Open {
         /// The path that was given.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         cause: std::io::Error,
     },
     /// The path holds no known layout.
@@ -33,7 +33,7 @@ pub enum SourceError {
     UnknownLayout {
         /// The path that was given.
         path: PathBuf,
-        /// A recording just inside or around it.
+        /// A recording just inside it, or its parent if that is one.
         nearby: Option<PathBuf>,
     },
     /// The layout is known, but yields no frame.
@@ -45,7 +45,7 @@ pub enum SourceError {
         /// Why, and what to change.
         cause: String,
     },
-    /// Depth from stereo was asked of a recording that cannot give it.
+    /// Stereo depth was requested, but the recording has no stereo pair.
     #[error(
         "{}: has no stereo pair, which would be in image_0/ and image_1/, or in a RealSense's \
          infrared streams; turn `Topics::stereo` off",
@@ -56,10 +56,10 @@ pub enum SourceError {
         /// The recording.
         path: PathBuf,
     },
-    /// Every frame fails. Holds the error of the first.
+    /// No frame can be decoded. This holds the first frame's error.
     #[error("no frame can be read; the first fails with: {0}")]
     NoReadableFrame(Box<SourceError>),
-    /// Nothing tells which camera it was.
+    /// Neither the recording nor the caller gives the intrinsics.
     #[error(
         "{}: the camera is unknown; pass `CalibrationOverride::intrinsics` \
          (and `CalibrationOverride::depth_units_per_metre`, unless depth has \
@@ -72,10 +72,10 @@ pub enum SourceError {
         path: PathBuf,
         /// The size of its colour images.
         size: Size,
-        /// What its layout implies.
+        /// The depth scale that would be used.
         depth_units_per_metre: f64,
     },
-    /// The folder's name tells a camera whose images have another size.
+    /// The folder identifies a known camera, but its images have another size.
     #[error(
         "the folder points to the {camera} camera, which is calibrated for {expected}, but \
          its images are {found}; pass `CalibrationOverride::intrinsics` for that size"
@@ -86,7 +86,7 @@ pub enum SourceError {
         camera: String,
         /// The size of the camera's images.
         expected: Size,
-        /// The size of the recording's.
+        /// The size of the recording's images.
         found: Size,
     },
     /// The calibration is for images of another size.
@@ -96,14 +96,14 @@ pub enum SourceError {
     )]
     #[non_exhaustive]
     Resized {
-        /// Where it came from, in words.
+        /// Where the calibration came from, in words.
         origin: String,
         /// The size that it states.
         expected: Size,
         /// The size of the recording's images.
         found: Size,
     },
-    /// Colour and depth differ in size, and nothing says how they relate.
+    /// Colour and depth differ in size, and the calibration has no depth camera.
     #[error(
         "{}: depth is {depth} but colour is {colour}, and {origin} gives one lens; describe the \
          depth camera in a [depth] table of calibration.toml, or in the `depth` of \
@@ -112,7 +112,7 @@ pub enum SourceError {
     )]
     #[non_exhaustive]
     NoDepthCamera {
-        /// A file with such depth.
+        /// A file that holds a depth image.
         path: PathBuf,
         /// Where the calibration came from, in words.
         origin: String,
@@ -130,11 +130,11 @@ pub enum SourceError {
         /// What is wrong.
         cause: String,
     },
-    /// The calibration cannot be right.
+    /// The calibration is invalid.
     #[error("{cause} (calibration from {origin})")]
     #[non_exhaustive]
     Calibration {
-        /// Where it came from, in words.
+        /// Where the calibration came from, in words.
         origin: String,
         /// What is wrong with it.
         cause: CalibrationError,
@@ -158,7 +158,7 @@ pub enum SourceError {
         path: PathBuf,
         /// The size of the first frame.
         expected: Size,
-        /// The size of this one.
+        /// The size of this frame.
         found: Size,
     },
     /// A RealSense or ROS recording, or one of its frames, is unusable.

@@ -23,7 +23,7 @@ impl Generated {
         Self { remaining: 0..scene.frames(), scene, info }
     }
 
-    /// The same, with a stereo pair in place of the sensor's depth.
+    /// All the frames of `scene`, with a stereo pair in place of the sensor's depth.
     pub fn stereo(scene: Scene) -> Self {
         let mut source = Self::new(scene);
         source.info.baseline_m = Some(Scene::BASELINE_M);
@@ -37,7 +37,8 @@ impl Source for Generated {
     }
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
-        let (frame, scene) = (self.remaining.next()?, self.scene.clone());
+        let frame = self.remaining.next()?;
+        let scene = self.scene.clone();
         let render =
             if self.info.baseline_m.is_some() { Scene::render_stereo } else { Scene::render };
         Some(PendingFrame::stored(frame, scene.stamp(frame), move || Ok(render(&scene, frame))))

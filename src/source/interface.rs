@@ -10,21 +10,21 @@ use std::sync::Arc;
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct SourceInfo {
-    /// The layout, in words.
+    /// The format, in words.
     pub format: String,
     /// The size of every frame.
     pub size: Size,
-    /// The camera.
+    /// The intrinsics, the extrinsics and the depth scale.
     pub calibration: Calibration,
     /// Where the calibration came from, in words.
     pub calibration_origin: String,
-    /// The baseline of its stereo pair, if its frames [bring one](RgbdImage::stereo) in place of depth.
+    /// The baseline, if its frames hold a [stereo pair](RgbdImage::stereo) in place of depth.
     pub baseline_m: Option<f64>,
     /// The device's name, if the source gives it. Presets are chosen by it.
     pub camera: Option<String>,
     /// How many frames there are, if that is known.
     pub frames: Option<usize>,
-    /// How many colour and how many depth images of a recording found no partner.
+    /// How many colour and how many depth images of a recording are in no frame.
     pub unpaired: [usize; 2],
     /// The streams that it holds.
     pub streams: Vec<StreamInfo>,
@@ -33,7 +33,7 @@ pub struct SourceInfo {
 }
 
 impl SourceInfo {
-    /// For a [`Source`] of which only the camera is known. `format` says what it is, in words.
+    /// Describes a [`Source`] by its image size and calibration alone. `format` names it, in words.
     pub fn new(format: impl Into<String>, size: Size, calibration: Calibration) -> Self {
         Self {
             format: format.into(),
@@ -54,14 +54,14 @@ impl SourceInfo {
 pub struct PendingFrame {
     /// Its position in the recording, from 0.
     pub position: usize,
-    /// When its colour image was taken. Stamps rise strictly.
+    /// When its colour image was taken. Stamps increase strictly.
     pub stamp: Stamp,
     decode: Decode,
 }
 
 enum Decode {
     Once(Box<dyn FnOnce() -> Result<RgbdImage, SourceError> + Send>),
-    Often(Arc<dyn Fn() -> Result<RgbdImage, SourceError> + Send + Sync>),
+    Repeatable(Arc<dyn Fn() -> Result<RgbdImage, SourceError> + Send + Sync>),
 }
 
 impl PendingFrame {
@@ -80,27 +80,27 @@ impl PendingFrame {
         stamp: Stamp,
         decode: impl Fn() -> Result<RgbdImage, SourceError> + Send + Sync + 'static,
     ) -> Self {
-        Self { position, stamp, decode: Decode::Often(Arc::new(decode)) }
+        Self { position, stamp, decode: Decode::Repeatable(Arc::new(decode)) }
     }
 
     /// Another handle to a [stored](Self::stored) frame. It holds no pixels.
     pub fn try_clone(&self) -> Option<Self> {
-        let Decode::Often(decode) = &self.decode else { return None };
-        Some(Self { decode: Decode::Often(decode.clone()), ..*self })
+        let Decode::Repeatable(decode) = &self.decode else { return None };
+        Some(Self { decode: Decode::Repeatable(decode.clone()), ..*self })
     }
 
-    /// Reads the pixels. An error costs this frame only.
+    /// Reads the pixels. An error affects only this frame.
     pub fn decode(self) -> Result<RgbdImage, SourceError> {
         match self.decode {
             Decode::Once(decode) => decode(),
-            Decode::Often(decode) => decode(),
+            Decode::Repeatable(decode) => decode(),
         }
     }
 }
 
 /// A stream of RGB-D frames. It holds no reference poses, so the tracker cannot see any.
 pub trait Source: Send {
-    /// What is known of it.
+    /// Its format, size and calibration.
     fn info(&self) -> &SourceInfo;
 
     /// The next frame in order of time, or `None` at the end.
@@ -112,7 +112,8 @@ pub trait Source: Send {
         true
     }
 
-    /// A live camera's counts so far. A source that has them sets the pace and is never waited for.
+    /// A live camera's counters so far. A source that returns them is treated as live: the pipeline
+    /// drops frames rather than make it wait.
     fn camera_report(&self) -> Option<CameraReport> {
         None
     }

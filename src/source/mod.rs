@@ -1,34 +1,30 @@
-//! Where frames come from.
+//! Where frames come from: data sets, ROS and RealSense bags, live cameras and generated scenes.
+//!
+//! Each of them is a [`Source`]. [`open`] recognises a recording's format from its path, and
+//! [`camera::open`] opens a camera.
 
+// The trait, its values and its errors.
 mod bag_fault;
-mod bundlefusion;
-mod calibration;
-pub mod camera;
 mod camera_report;
-mod cameras;
-mod detect;
 mod error;
-mod folder;
-mod frame_folder;
-mod generated;
-mod icl_nuim;
-mod image_folders;
 mod interface;
-mod kitti;
-mod layout;
-mod matrix;
-mod numbered;
-mod open3d;
 mod raw;
-mod replica;
-mod ros;
-mod scannet;
-mod sdk;
-mod sens;
 mod stream;
-mod tum;
+
+// What the sources share.
+mod calibration;
+mod sdk;
 mod units;
 mod unpaired;
+
+// The sources. A new data set goes in `datasets`.
+pub mod camera;
+mod datasets;
+mod generated;
+mod ros;
+
+// Chooses the source for a path.
+mod detect;
 
 pub use bag_fault::BagFault;
 pub use calibration::{CalibrationOverride, Unknown};

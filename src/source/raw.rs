@@ -36,7 +36,7 @@ pub enum Raw {
     Gyro {
         /// When it was taken.
         stamp: Stamp,
-        /// The rate of turn about the depth camera's axes.
+        /// The angular velocity about the depth camera's axes.
         rad_per_s: [f64; 3],
     },
     /// A reading of the accelerometer.
@@ -59,20 +59,29 @@ impl Raw {
             | Self::Accel { stamp, .. } => stamp,
         }
     }
+
+    pub(super) fn set_stamp(&mut self, corrected: Stamp) {
+        let (Self::Colour { stamp, .. }
+        | Self::Depth { stamp, .. }
+        | Self::Infrared { stamp, .. }
+        | Self::Gyro { stamp, .. }
+        | Self::Accel { stamp, .. }) = self;
+        *stamp = corrected;
+    }
 }
 
 /// The calibration of a rectified infrared pair whose left camera is the depth camera.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct RawCalibration {
-    /// The lens of both cameras.
+    /// The intrinsics of both cameras.
     pub intrinsics: Intrinsics,
     /// How far the right camera lies along the left one's x axis. Positive.
     pub baseline_m: f64,
 }
 
 impl RawCalibration {
-    /// From the lens of both cameras, and the distance between them.
+    /// A pair with these intrinsics and this baseline.
     pub const fn new(intrinsics: Intrinsics, baseline_m: f64) -> Self {
         Self { intrinsics, baseline_m }
     }
@@ -109,7 +118,7 @@ impl Stream {
         }
     }
 
-    pub(super) fn is_motion(self) -> bool {
+    pub(super) fn is_imu(self) -> bool {
         matches!(self, Self::Gyro | Self::Accel)
     }
 }
@@ -127,15 +136,15 @@ impl fmt::Display for Stream {
     }
 }
 
-/// The clock that a sample was stamped by.
+/// The clock that a sample was stamped by: its timestamp domain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Domain {
-    /// The camera's: 32 bits of microseconds, which wrap every 71.6 minutes.
+    /// The camera's own clock: 32 bits of microseconds, which wrap every 71.6 minutes.
     Hardware,
-    /// The camera's, fitted to the computer's. It can step backwards.
+    /// The camera's clock, mapped to the host's by the SDK. It can step backwards.
     Global,
-    /// The computer's, on arrival.
+    /// The host's clock, read when the sample arrived.
     System,
 }

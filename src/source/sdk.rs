@@ -3,37 +3,41 @@
 use crate::geometry::Pose;
 use nalgebra::{Matrix3, Rotation3, UnitQuaternion};
 
-/// A RealSense's own clock counts microseconds in 32 bits.
+/// The period after which a RealSense's hardware clock, 32 bits of microseconds, wraps.
 pub(super) const WRAP_NS: i64 = (1 << 32) * 1000;
-/// How far a stamp may be from what its arrival suggests, and still be believed.
+/// How far a stamp may be from what its arrival time predicts before the clock is taken to have
+/// stepped.
 pub(super) const SLACK_NS: i64 = 1_000_000_000;
 
-/// From a time in milliseconds, to the microsecond that the camera counts in. Bounded, so that no
-/// sum of stamps overflows.
+/// Converts the SDK's milliseconds, rounding to the microseconds that the camera counts in. The
+/// result is clamped, so that no sum of stamps overflows.
 pub(super) fn stamp_ns(millis: f64) -> i64 {
     (millis * 1e3).round().clamp(0.0, 4e15) as i64 * 1000
 }
 
-/// Steps in a metre. Single precision cannot hold 0.001, yet the unit is meant to be round.
+/// The depth scale for a unit in metres. An `f32` cannot hold 0.001, so a nearly whole scale is
+/// rounded.
 pub(super) fn units_per_metre(unit_m: f32) -> Option<f64> {
     let units = 1.0 / f64::from(unit_m);
     let is_round = (units / units.round() - 1.0).abs() < 1e-6;
     (unit_m > 0.0).then_some(if is_round { units.round() } else { units })
 }
 
-/// From extrinsics, whose rotation is by columns and rounded, unless it is no rotation.
+/// Converts the SDK's extrinsics, whose rotation is column-major and only nearly orthonormal.
+/// Returns `None` if it is not a rotation at all.
 pub(super) fn extrinsics(rotation: [f64; 9], translation_m: [f64; 3]) -> Option<Pose> {
     let matrix = Matrix3::from_column_slice(&rotation);
     let error = (matrix.transpose() * matrix - Matrix3::identity()).norm();
     (error < 1e-2 && matrix.determinant() > 0.0).then(|| {
-        let nearly =
+        let unnormalised =
             UnitQuaternion::from_rotation_matrix(&Rotation3::from_matrix_unchecked(matrix));
-        Pose::from_parts(translation_m.into(), UnitQuaternion::new_normalize(*nearly))
+        Pose::from_parts(translation_m.into(), UnitQuaternion::new_normalize(*unnormalised))
     })
 }
 
-/// BT.601 with limited range, as UVC cameras send it, in the SDK's integer arithmetic.
+/// Converts limited-range BT.601, which UVC cameras send, with the SDK's integer arithmetic.
 pub(super) fn rgb_from_yuv(y: u8, u: u8, v: u8) -> [u8; 3] {
-    let (y, u, v) = (298 * (i32::from(y) - 16) + 128, i32::from(u) - 128, i32::from(v) - 128);
+    let y = 298 * (i32::from(y) - 16) + 128;
+    let [u, v] = [u, v].map(|chroma| i32::from(chroma) - 128);
     [y + 409 * v, y - 100 * u - 208 * v, y + 516 * u].map(|c| (c >> 8).clamp(0, 255) as u8)
 }

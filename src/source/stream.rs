@@ -13,11 +13,11 @@ pub enum StreamKind {
     Depth,
     /// Infrared images.
     Infrared,
-    /// Rates of turn.
+    /// Angular velocities.
     Gyro,
     /// Accelerations.
     Accel,
-    /// Rates of turn together with accelerations.
+    /// Angular velocities together with accelerations.
     Imu,
     /// Anything else.
     Other,
@@ -42,17 +42,19 @@ pub struct StreamInfo {
 }
 
 impl StreamInfo {
-    /// A stream of which nothing else is known.
+    /// Describes a stream by its name and kind alone.
     pub fn new(name: impl Into<String>, kind: StreamKind) -> Self {
         Self { name: name.into(), kind, size: None, encoding: None, count: None, rate_hz: None }
     }
 
-    /// The same stream, with the count and the rate of these stamps, which may come in any order.
+    /// Sets the count and the mean rate from these stamps, which may come in any order.
     pub fn with_stamps(self, stamps: impl IntoIterator<Item = Stamp>) -> Self {
-        let (mut count, mut span) = (0usize, None);
+        let mut count = 0usize;
+        let mut span = None;
         for stamp in stamps {
             let (first, last) = span.unwrap_or((stamp, stamp));
-            (count, span) = (count + 1, Some((first.min(stamp), last.max(stamp))));
+            span = Some((first.min(stamp), last.max(stamp)));
+            count += 1;
         }
         let seconds = span.map(|(first, last)| last.seconds_since(first)).filter(|&s| s > 0.0);
         Self { count: Some(count), rate_hz: seconds.map(|s| (count - 1) as f64 / s), ..self }

@@ -1,7 +1,7 @@
-//! Counts the images that pairing by time leaves over.
+//! Counts the images that association by time leaves unpaired.
 
-/// How many of the colour and of the depth `images` are in none of the `pairs`. The streams of a
-/// healthy recording leave a few, so only more than a tenth is a warning.
+/// How many of the colour and of the depth `images` are in none of the `pairs`. A healthy
+/// recording has a few, so this warns only if they are over a tenth of a stream.
 pub(super) fn count(
     images: [usize; 2],
     pairs: usize,

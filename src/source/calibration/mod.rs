@@ -1,10 +1,23 @@
 //! Decides which calibration a source is read with: the caller's overrides, or the source's own.
+//!
+//! A calibration has two parts, which are chosen separately: the lenses (the intrinsics of both
+//! cameras, and the extrinsics between them) and the units (the depth scale). Each part carries its
+//! origin in words, so that a message can say where a wrong value came from.
 
+mod file;
+mod known_cameras;
 mod overrides;
+mod parts;
 mod select;
 mod sizes;
+mod stated;
 
-pub use overrides::{CalibrationOverride, Unknown};
-pub(super) use overrides::{Units, join};
-pub(super) use select::{Described, Stated, choose, read};
+pub use overrides::CalibrationOverride;
+pub use parts::Unknown;
+
+pub(super) use file::CalibrationFile;
+pub(super) use known_cameras::KnownCamera;
+pub(super) use parts::{Lenses, Units, join};
+pub(super) use select::{OwnCalibration, select};
 pub(super) use sizes::{Sizes, resized};
+pub(super) use stated::StatedLenses;

@@ -1,25 +1,20 @@
-//! What the user says of the camera, and how that ranks against what any source says.
-//!
-//! Flags win over the configuration, and that over the source. Each `own` is the source's answer
-//! with its origin in words; its failure matters only if nothing overrides it.
+//! The calibration that the caller gives, and its precedence over a source's own.
 
+use super::parts::{Lenses, Units, join};
 use super::sizes::Sizes;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
-use crate::source::SourceError;
 
+const INTRINSICS_ORIGIN: &str = "`CalibrationOverride::intrinsics`";
+const DEPTH_SCALE_ORIGIN: &str = "`CalibrationOverride::depth_units_per_metre`";
 const CONFIGURATION: &str = "the configuration";
 const REMEDY: &str = "to use that, remove the [calibration] tables from the configuration";
 
-/// Files round lenses and poses, and ROS has one name for the three Brown-Conrady models.
-const SAME_PX: f64 = 0.25;
-const SAME_M_OR_RAD: f64 = 1e-5;
+// Two calibrations count as equal within these. They allow for files that round their numbers, and
+// for ROS, which has one name for the three Brown-Conrady models.
+const PROJECTION_TOLERANCE_PX: f64 = 0.25;
+const EXTRINSICS_TOLERANCE_M_OR_RAD: f64 = 1e-5;
 
-/// Depth units in a metre, and their origin.
-pub(in crate::source) type Units = (f64, String);
-/// A calibration whose depth unit means nothing yet, and its origin.
-pub(in crate::source) type Lenses = (Calibration, String);
-
-/// What the user says of the camera. It wins over what the recording says.
+/// Calibration values that take precedence over those of the recording or the camera.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[non_exhaustive]
 pub struct CalibrationOverride {
@@ -27,50 +22,50 @@ pub struct CalibrationOverride {
     pub intrinsics: Option<Intrinsics>,
     /// The depth scale: 1000 for millimetres.
     pub depth_units_per_metre: Option<f64>,
-    /// A whole calibration from a configuration file. The two above win over it.
+    /// A whole calibration, as from a configuration file. The two fields above take precedence.
     pub calibration: Option<Calibration>,
 }
 
 impl CalibrationOverride {
-    /// Nothing is overridden.
+    /// Overrides nothing.
     pub const NONE: Self =
         Self { intrinsics: None, depth_units_per_metre: None, calibration: None };
 
-    /// The same, with this lens.
+    /// Sets [`Self::intrinsics`].
     pub const fn with_intrinsics(self, intrinsics: Option<Intrinsics>) -> Self {
         Self { intrinsics, ..self }
     }
 
-    /// The same, with this unit of depth.
+    /// Sets [`Self::depth_units_per_metre`].
     pub const fn with_depth_units_per_metre(self, depth_units_per_metre: Option<f64>) -> Self {
         Self { depth_units_per_metre, ..self }
     }
 
-    /// The same, with this whole calibration.
+    /// Sets [`Self::calibration`].
     pub const fn with_calibration(self, calibration: Option<Calibration>) -> Self {
         Self { calibration, ..self }
     }
 
-    /// The calibration of images that carry none, if both the lens and the unit of depth are given.
+    /// The calibration for images that have none, if both intrinsics and a depth scale are given.
     pub fn alone(&self, size: Size) -> Option<Calibration> {
         let sizes = Sizes { colour: size, depth: size };
         let lenses = self.lenses(sizes, |_| Err(()), &mut Vec::new()).ok()?;
-        Some(join(lenses, self.units(|_| Err(()), &mut Vec::new()).ok()?).0)
+        let units = self.units(|_| Err(()), &mut Vec::new()).ok()?;
+        Some(join(lenses, units).0)
     }
 
+    /// Chooses the depth scale. `own` reads the source's, and may fail if it is overridden.
     pub(in crate::source) fn units<E>(
         &self,
         own: impl FnOnce(&mut Vec<String>) -> Result<Units, E>,
         warnings: &mut Vec<String>,
     ) -> Result<Units, E> {
         let configured = match (self.depth_units_per_metre, self.calibration) {
-            (Some(units), _) => {
-                return Ok((units, "`CalibrationOverride::depth_units_per_metre`".into()));
-            }
-            (None, Some(whole)) => whole.depth_units_per_metre,
+            (Some(units), _) => return Ok((units, DEPTH_SCALE_ORIGIN.into())),
+            (None, Some(calibration)) => calibration.depth_units_per_metre,
             (None, None) => return own(warnings),
         };
-        // A run's config.toml holds its camera, which is easily carried to another recording.
+        // A run's config.toml holds its calibration, and is easily reused for another camera.
         if let Ok((units, origin)) = own(&mut Vec::new())
             && (configured / units - 1.0).abs() > 1e-6
         {
@@ -82,6 +77,7 @@ impl CalibrationOverride {
         Ok((configured, CONFIGURATION.into()))
     }
 
+    /// Chooses the lenses. `own` reads the source's, and may fail if they are overridden.
     pub(in crate::source) fn lenses<E>(
         &self,
         sizes: Sizes,
@@ -89,23 +85,26 @@ impl CalibrationOverride {
         warnings: &mut Vec<String>,
     ) -> Result<Lenses, E> {
         let (chosen, origin) = match (self.intrinsics, self.calibration) {
-            (Some(Intrinsics { fx, fy, cx, cy, .. }), _) => (
-                Calibration::registered(Intrinsics::pinhole(fx, fy, cx, cy), 0.0),
-                "`CalibrationOverride::intrinsics`",
-            ),
-            (None, Some(whole)) => (whole, CONFIGURATION),
+            (Some(Intrinsics { fx, fy, cx, cy, .. }), _) => {
+                let pinhole = Intrinsics::pinhole(fx, fy, cx, cy);
+                (Calibration::registered(pinhole, 0.0), INTRINSICS_ORIGIN)
+            }
+            (None, Some(calibration)) => (calibration, CONFIGURATION),
             (None, None) => return own(warnings),
         };
-        let Ok((own, from)) = own(&mut Vec::new()) else { return Ok((chosen, origin.into())) };
-        // Depth that differs only in size may still show the colour camera's view.
-        let is_apart = own.depth.is_some_and(|depth| {
-            sizes.colour == sizes.depth || !same_place(&depth, &Pose::identity())
-        });
+        let Ok((own, own_origin)) = own(&mut Vec::new()) else {
+            return Ok((chosen, origin.into()));
+        };
+        // Depth that differs only in resolution may still be registered to colour.
+        let is_unregistered = own
+            .depth
+            .is_some_and(|depth| sizes.are_equal() || !same_extrinsics(&depth, &Pose::identity()));
         if self.intrinsics.is_none() && !same_lenses(&chosen, &own) {
             warnings.push(format!(
-                "the calibration from {origin} differs from the source's own ({from}); {REMEDY}"
+                "the calibration from {origin} differs from the source's own ({own_origin}); \
+                 {REMEDY}"
             ));
-        } else if is_apart && chosen.depth.is_none() {
+        } else if is_unregistered && chosen.depth.is_none() {
             warnings.push(format!(
                 "{origin} takes depth for aligned to colour, but the source says that it is not; \
                  leave that out to have depth aligned"
@@ -115,69 +114,24 @@ impl CalibrationOverride {
     }
 }
 
-const SECOND_ORIGIN: &str = "; depth scale from ";
-
-impl crate::source::SourceInfo {
-    /// Where the lenses came from, and where the depth scale did.
-    pub fn origins(&self) -> (&str, &str) {
-        let origin = &self.calibration_origin;
-        origin.split_once(SECOND_ORIGIN).unwrap_or((origin, origin))
-    }
+fn same_extrinsics(depth: &DepthCamera, colour_from_depth: &Pose) -> bool {
+    let error = depth.colour_from_depth().inv_mul(colour_from_depth);
+    error.translation.vector.norm().max(error.rotation.angle()) < EXTRINSICS_TOLERANCE_M_OR_RAD
 }
 
-/// The whole calibration, and where its parts came from.
-pub(in crate::source) fn join(
-    (lenses, origin): Lenses,
-    (units, units_origin): Units,
-) -> (Calibration, String) {
-    let same = origin == units_origin;
-    let origin = if same { origin } else { format!("{origin}{SECOND_ORIGIN}{units_origin}") };
-    (Calibration { depth_units_per_metre: units, ..lenses }, origin)
-}
-
-fn same_place(depth: &DepthCamera, colour_from_depth: &Pose) -> bool {
-    let gap = depth.colour_from_depth().inv_mul(colour_from_depth);
-    gap.translation.vector.norm().max(gap.rotation.angle()) < SAME_M_OR_RAD
+/// Compares the projections of three rays, so that distortion models need not have the same name.
+fn same_intrinsics(a: &Intrinsics, b: &Intrinsics) -> bool {
+    [[0.0, 0.0], [0.5, 0.4], [-0.5, 0.4]].into_iter().all(|ray| {
+        let [a_u, a_v] = a.project(ray);
+        let [b_u, b_v] = b.project(ray);
+        (a_u - b_u).hypot(a_v - b_v) < PROJECTION_TOLERANCE_PX
+    })
 }
 
 fn same_lenses(a: &Calibration, b: &Calibration) -> bool {
-    let same = |a: &Intrinsics, b: &Intrinsics| {
-        [[0.0, 0.0], [0.5, 0.4], [-0.5, 0.4]].into_iter().all(|ray| {
-            let ([u, v], [x, y]) = (a.project(ray), b.project(ray));
-            (u - x).hypot(v - y) < SAME_PX
-        })
-    };
-    let [a_depth, b_depth] = [a, b]
-        .map(|whole| whole.depth.unwrap_or(DepthCamera::new(whole.colour, &Pose::identity())));
-    same(&a.colour, &b.colour)
-        && same(&a_depth.intrinsics, &b_depth.intrinsics)
-        && same_place(&a_depth, &b_depth.colour_from_depth())
-}
-
-/// The parts of a calibration that neither the user nor the recording gives, each with the error
-/// that asks for it. The recording's calibration holds a stand-in for each.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Unknown {
-    /// The lenses, or the place of the depth camera.
-    pub lenses: Option<SourceError>,
-    /// The unit of depth.
-    pub units: Option<SourceError>,
-}
-
-impl Unknown {
-    pub(in crate::source) fn stand_in_lenses(&mut self, why: SourceError, sizes: Sizes) -> Lenses {
-        self.lenses = Some(why);
-        let [colour, depth] = [sizes.colour, sizes.depth].map(|size| {
-            let [width, height] = [size.width, size.height].map(|side| side as f64);
-            Intrinsics::pinhole(width, width, width / 2.0, height / 2.0)
-        });
-        let depth = Some(DepthCamera::new(depth, &Pose::identity()).with_size(sizes.depth));
-        (Calibration { depth_units_per_metre: 0.0, colour, depth }, "nowhere".into())
-    }
-
-    pub(in crate::source) fn stand_in_units(&mut self, why: SourceError) -> Units {
-        self.units = Some(why);
-        (1000.0, "nowhere".into())
-    }
+    let [a_depth, b_depth] =
+        [a, b].map(|each| each.depth.unwrap_or(DepthCamera::new(each.colour, &Pose::identity())));
+    same_intrinsics(&a.colour, &b.colour)
+        && same_intrinsics(&a_depth.intrinsics, &b_depth.intrinsics)
+        && same_extrinsics(&a_depth, &b_depth.colour_from_depth())
 }

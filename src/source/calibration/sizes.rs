@@ -1,14 +1,13 @@
-//! The sizes of a recording's images.
+//! The sizes of a source's colour and depth images, and the intrinsics of a resized image.
 
 use crate::geometry::{DepthCamera, Intrinsics, Pose, Size};
 use crate::image::RgbdImage;
-use crate::source::{StreamInfo, StreamKind};
 
-/// ScanNet's 1296x968 and 640x480 show one view, and differ by 0.004.
+/// ScanNet's 1296x968 and 640x480 have one field of view, and their aspect ratios differ by 0.004.
 const MAX_ASPECT_DIFFERENCE: f64 = 0.01;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::source) struct Sizes {
+pub struct Sizes {
     pub colour: Size,
     pub depth: Size,
 }
@@ -18,11 +17,20 @@ impl Sizes {
         Self { colour: image.size(), depth: image.depth().size() }
     }
 
-    /// The depth camera that sees what `colour` sees, if only its resolution can differ.
-    pub fn same_view(self, colour: &Intrinsics, warnings: &mut Vec<String>) -> Option<DepthCamera> {
+    pub fn are_equal(self) -> bool {
+        self.colour == self.depth
+    }
+
+    /// The colour camera scaled to the size of depth, with a warning that this is a guess. Returns
+    /// `None` if the sizes are equal, or if their aspect ratios differ.
+    pub fn scaled_depth_camera(
+        self,
+        colour: &Intrinsics,
+        warnings: &mut Vec<String>,
+    ) -> Option<DepthCamera> {
         let x = self.depth.width as f64 / self.colour.width as f64;
         let y = self.depth.height as f64 / self.colour.height as f64;
-        if self.colour == self.depth || (x / y - 1.0).abs() > MAX_ASPECT_DIFFERENCE {
+        if self.are_equal() || (x / y - 1.0).abs() > MAX_ASPECT_DIFFERENCE {
             return None;
         }
         warnings.push(format!(
@@ -32,25 +40,11 @@ impl Sizes {
         ));
         Some(DepthCamera::new(resized(colour, [x, y]), &Pose::identity()))
     }
-
-    /// The colour and the depth stream, which are otherwise like `paired`.
-    pub fn streams(self, paired: &StreamInfo, [colour, depth]: [String; 2]) -> Vec<StreamInfo> {
-        let stream = |name: &str, kind, size, encoding| StreamInfo {
-            name: name.into(),
-            kind,
-            size: Some(size),
-            encoding: Some(encoding),
-            ..paired.clone()
-        };
-        vec![
-            stream("colour", StreamKind::Colour, self.colour, colour),
-            stream("depth", StreamKind::Depth, self.depth, depth),
-        ]
-    }
 }
 
-/// The lens of images that were resized by these factors.
-pub(in crate::source) fn resized(lens: &Intrinsics, [x, y]: [f64; 2]) -> Intrinsics {
-    let (cx, cy) = ((lens.cx + 0.5) * x - 0.5, (lens.cy + 0.5) * y - 0.5);
+/// The intrinsics of images that were resized by these factors.
+pub fn resized(lens: &Intrinsics, [x, y]: [f64; 2]) -> Intrinsics {
+    let cx = (lens.cx + 0.5) * x - 0.5;
+    let cy = (lens.cy + 0.5) * y - 0.5;
     Intrinsics { fx: lens.fx * x, fy: lens.fy * y, cx, cy, ..*lens }
 }

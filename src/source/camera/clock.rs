@@ -1,7 +1,7 @@
-//! Puts every stream on one clock that only goes forwards.
+//! Corrects the stamps of all streams onto one monotonic clock.
 //!
-//! A stamp is the device's plus an offset. The streams share their offsets, so that colour and
-//! depth still pair after a wrap, a step, a change of domain or a reconnection.
+//! A corrected stamp is the device's stamp plus an offset. The streams share their offsets, so
+//! that colour and depth still pair after a wrap, a step, a change of domain or a reconnection.
 
 use super::{Domain, Plan, Sample, Stream};
 use crate::geometry::Stamp;
@@ -9,129 +9,138 @@ use crate::source::sdk::{SLACK_NS, WRAP_NS};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// How long an offset stays in use after the next is made, for samples that were under way.
-const GRACE: Duration = Duration::from_millis(300);
+/// How long an offset stays in use after it is replaced, for samples that were in flight.
+const OFFSET_GRACE: Duration = Duration::from_millis(300);
 
 struct Offset {
     domain: Domain,
     nanos: i64,
-    replaced: Option<Instant>,
+    replaced_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
-struct Seen {
-    /// Unknown after a reconnection.
+struct LastSample {
+    /// The camera's frame counter, which is unknown after a reconnection.
     number: Option<u64>,
     device_ns: i64,
     stamp_ns: i64,
     arrival: Instant,
 }
 
-/// A sample that is not a repeat.
-pub(super) struct Fresh {
+pub(super) struct CorrectedStamp {
     pub stamp: Stamp,
-    /// How many of its stream never came, by the camera's count.
+    /// How many samples of the stream were lost before this one, by the camera's counter.
     pub missed: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Clock {
+pub(super) struct MonotonicClock {
     periods_ns: BTreeMap<Stream, i64>,
     offsets: Vec<Offset>,
-    seen: BTreeMap<Stream, Seen>,
-    latest: Option<Seen>,
+    last_by_stream: BTreeMap<Stream, LastSample>,
+    /// The last sample of any stream.
+    latest: Option<LastSample>,
     pub wraps: usize,
     pub steps: usize,
 }
 
-impl Clock {
+impl MonotonicClock {
     pub fn new(plan: &Plan) -> Self {
         let periods =
             plan.modes.iter().map(|m| (m.stream, 1_000_000_000 / m.rate_hz.max(1) as i64));
         Self { periods_ns: periods.collect(), ..Self::default() }
     }
 
-    /// A camera that is opened anew counts from the start.
-    pub fn forget_counters(&mut self) {
-        self.seen.values_mut().for_each(|seen| seen.number = None);
+    /// A camera that is reopened restarts its frame counters.
+    pub fn reset_counters(&mut self) {
+        self.last_by_stream.values_mut().for_each(|last| last.number = None);
     }
 
-    /// `None` if the sample was seen before.
-    pub fn admit(&mut self, sample: &Sample, arrival: Instant) -> Option<Fresh> {
-        let (stream, device_ns) = (Stream::of(&sample.raw), sample.raw.stamp().nanos);
-        if let Some(Seen { number: Some(number), device_ns: before, .. }) =
-            self.seen.get_mut(&stream)
+    /// Corrects a sample's stamp. Returns `None` if the sample repeats the last of its stream.
+    pub fn correct(&mut self, sample: &Sample, arrival: Instant) -> Option<CorrectedStamp> {
+        let stream = Stream::of(&sample.raw);
+        let device_ns = sample.raw.stamp().nanos;
+        if let Some(LastSample { number: Some(number), device_ns: before, .. }) =
+            self.last_by_stream.get_mut(&stream)
         {
-            // Readings that come in a burst can share a stamp; images cannot.
-            if *before == device_ns && (*number == sample.number || !stream.is_motion()) {
+            // IMU readings that come in a burst can share a stamp; images cannot.
+            if *before == device_ns && (*number == sample.number || !stream.is_imu()) {
                 *number = sample.number;
                 return None;
             }
         }
-        self.offsets.retain(|old| old.replaced.is_none_or(|at| arrival.duration_since(at) < GRACE));
+        self.offsets.retain(|old| {
+            old.replaced_at.is_none_or(|at| arrival.duration_since(at) < OFFSET_GRACE)
+        });
 
-        let own = self.seen.get(&stream).copied();
+        let own = self.last_by_stream.get(&stream).copied();
         let (stamp_ns, missed) = match own.or(self.latest) {
             None => (device_ns + self.add_offset(sample.domain, 0, arrival), 0),
             Some(before) => {
                 let waited_ns = arrival.duration_since(before.arrival).as_nanos() as i64;
                 let period_ns = self.periods_ns.get(&stream).copied().unwrap_or(1);
-                let most = ((waited_ns + SLACK_NS) / period_ns) as u64;
-                let counted = own
+                // The frame counter predicts the gap best, unless it has jumped or restarted.
+                let max_count = ((waited_ns + SLACK_NS) / period_ns) as u64;
+                let count = own
                     .and_then(|own| sample.number.checked_sub(own.number?))
-                    .filter(|counted| (1..=most).contains(counted));
-                let gap_ns = counted.map_or(waited_ns, |counted| counted as i64 * period_ns);
+                    .filter(|count| (1..=max_count).contains(count));
+                let gap_ns = count.map_or(waited_ns, |count| count as i64 * period_ns);
                 // In whole microseconds, as the device's stamps are.
-                let expected = before.stamp_ns + gap_ns / 1000 * 1000;
-                let rising = own.map_or(i64::MIN, |own| own.stamp_ns + 1000);
-                let earliest = if stream.is_motion() { i64::MIN } else { rising };
-                let believed = earliest.max(expected - SLACK_NS)
+                let expected_ns = before.stamp_ns + gap_ns / 1000 * 1000;
+                let min_stamp_ns = own.map_or(i64::MIN, |own| own.stamp_ns + 1000);
+                let earliest_ns = if stream.is_imu() { i64::MIN } else { min_stamp_ns };
+                let plausible = earliest_ns.max(expected_ns - SLACK_NS)
                     ..=before.stamp_ns + gap_ns.max(waited_ns) + SLACK_NS;
-                let stamp_ns = self.place(sample, expected, |ns| believed.contains(&ns), arrival);
-                (stamp_ns.max(rising), counted.map_or(0, |counted| counted - 1))
+                let stamp_ns =
+                    self.apply_offset(sample, expected_ns, |ns| plausible.contains(&ns), arrival);
+                (stamp_ns.max(min_stamp_ns), count.map_or(0, |count| count - 1))
             }
         };
-        let seen = Seen { number: Some(sample.number), device_ns, stamp_ns, arrival };
-        self.seen.insert(stream, seen);
-        self.latest = Some(seen);
-        Some(Fresh { stamp: Stamp::from_nanos(stamp_ns), missed })
+        let last = LastSample { number: Some(sample.number), device_ns, stamp_ns, arrival };
+        self.last_by_stream.insert(stream, last);
+        self.latest = Some(last);
+        Some(CorrectedStamp { stamp: Stamp::from_nanos(stamp_ns), missed })
     }
 
-    /// The stamp by the offset that fits best, which is made if none does.
-    fn place(
+    /// Applies the offset that puts the stamp nearest to `expected_ns`. If no offset gives a
+    /// plausible stamp, the clock has wrapped or stepped, and a new offset is added.
+    fn apply_offset(
         &mut self,
         sample: &Sample,
-        expected: i64,
-        believed: impl Fn(i64) -> bool,
+        expected_ns: i64,
+        is_plausible: impl Fn(i64) -> bool,
         arrival: Instant,
     ) -> i64 {
-        let (domain, device_ns) = (sample.domain, sample.raw.stamp().nanos);
-        let fits = |offset: &i64| believed(device_ns.saturating_add(*offset));
-        let offsets = |same: bool| {
-            let chosen = self.offsets.iter().filter(move |old| (old.domain == domain) == same);
+        let domain = sample.domain;
+        let device_ns = sample.raw.stamp().nanos;
+        let fits = |offset: &i64| is_plausible(device_ns.saturating_add(*offset));
+        let offsets = |same_domain: bool| {
+            let chosen =
+                self.offsets.iter().filter(move |old| (old.domain == domain) == same_domain);
             chosen.map(|old| old.nanos)
         };
-        let best = offsets(true).filter(fits).min_by_key(|ns| (device_ns + ns).abs_diff(expected));
+        let best =
+            offsets(true).filter(fits).min_by_key(|ns| (device_ns + ns).abs_diff(expected_ns));
         if let Some(offset) = best {
             return device_ns + offset;
         }
         // The IMU's stamps jitter by more than their period, so only images move the clock.
-        if Stream::of(&sample.raw).is_motion() && offsets(true).next().is_some() {
-            return expected;
+        if Stream::of(&sample.raw).is_imu() && offsets(true).next().is_some() {
+            return expected_ns;
         }
         let wrapped = offsets(true).map(|offset| offset.saturating_add(WRAP_NS)).find(fits);
-        // The system and global clocks have one zero.
+        // The system and global clocks have the same epoch.
         let offset = wrapped.or_else(|| offsets(false).find(fits));
         self.wraps += usize::from(wrapped.is_some());
         self.steps += usize::from(offset.is_none());
-        device_ns + self.add_offset(domain, offset.unwrap_or(expected - device_ns), arrival)
+        device_ns + self.add_offset(domain, offset.unwrap_or(expected_ns - device_ns), arrival)
     }
 
     fn add_offset(&mut self, domain: Domain, nanos: i64, now: Instant) -> i64 {
         for old in self.offsets.iter_mut().filter(|old| old.domain == domain) {
-            old.replaced.get_or_insert(now);
+            old.replaced_at.get_or_insert(now);
         }
-        self.offsets.push(Offset { domain, nanos, replaced: None });
+        self.offsets.push(Offset { domain, nanos, replaced_at: None });
         nanos
     }
 }

@@ -1,4 +1,4 @@
-//! What a camera's driver must do.
+//! The traits that a camera's driver implements, and the values that they exchange.
 
 use super::{CameraError, Domain, Stream};
 use crate::geometry::{Calibration, Size};
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// Finds and opens cameras.
 pub trait Driver: Send + Sync {
-    /// The software underneath, with its version.
+    /// The name and version of the SDK that it uses.
     fn version(&self) -> String;
 
     /// The devices that are plugged in now.
@@ -20,17 +20,18 @@ pub trait Driver: Send + Sync {
 
 /// A camera that is streaming.
 pub trait Camera {
-    /// What has arrived, each stream in order; nothing after `timeout`. It may repeat samples,
-    /// and may block for longer, since nothing waits for it. An error means that the camera is gone.
+    /// Returns the samples that have arrived, each stream in order, or none after `timeout`. It may
+    /// repeat samples, and may block for longer, since it has a thread of its own. An error means
+    /// that the camera is gone.
     fn wait(&mut self, timeout: Duration) -> Result<Vec<Sample>, CameraError>;
 
-    /// A fault that the images have outlived, such as the IMU's. It is asked for after each wait.
+    /// A fault that does not stop the images, such as a failed IMU. It is polled after each wait.
     fn warning(&mut self) -> Option<String> {
         None
     }
 }
 
-/// One way in which a stream can run.
+/// A resolution and rate at which a stream can run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Mode {
@@ -67,7 +68,7 @@ pub struct Device {
     pub firmware: Option<String>,
     /// The USB version of its link, such as "3.2".
     pub usb: Option<String>,
-    /// What it offers on that link.
+    /// The modes that it offers on that link.
     pub modes: Vec<Mode>,
     /// Whether it plays a file, so that silence is its end and not a fault.
     pub is_playback: bool,
@@ -81,17 +82,20 @@ impl Device {
 
     /// The modes of one stream, as in "640x480 at 15, 30 Hz; 1280x720 at 6 Hz".
     pub fn describe_modes(&self, stream: Stream) -> String {
-        describe(self.modes.iter().filter(|mode| mode.stream == stream).copied().collect())
+        describe_modes(self.modes.iter().filter(|mode| mode.stream == stream).copied().collect())
     }
 }
 
-pub(super) fn describe(mut modes: Vec<Mode>) -> String {
+pub(super) fn describe_modes(mut modes: Vec<Mode>) -> String {
     modes.sort_by_key(|mode| (mode.size.width, mode.size.height, mode.rate_hz));
     modes.dedup();
-    let sizes = modes.chunk_by(|a, b| a.size == b.size).map(|same| {
-        let rates: Vec<_> = same.iter().map(|mode| mode.rate_hz.to_string()).collect();
-        let size =
-            if same[0].size.area() > 0 { format!("{} at ", same[0].size) } else { "".into() };
+    let sizes = modes.chunk_by(|a, b| a.size == b.size).map(|same_size| {
+        let rates: Vec<_> = same_size.iter().map(|mode| mode.rate_hz.to_string()).collect();
+        let size = if same_size[0].size.area() > 0 {
+            format!("{} at ", same_size[0].size)
+        } else {
+            "".into()
+        };
         format!("{size}{} Hz", rates.join(", "))
     });
     sizes.collect::<Vec<_>>().join("; ")
@@ -108,12 +112,26 @@ impl fmt::Display for Device {
     }
 }
 
+/// The manufacturer's depth presets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Preset {
+    /// Clean edges, for general use.
+    Default,
+    /// Sparser depth, with fewer outliers.
+    HighAccuracy,
+    /// Denser depth, with more outliers.
+    HighDensity,
+    /// Between those two.
+    MediumDensity,
+}
+
 /// A setting of the camera itself.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub enum Control {
-    /// The maker's tuning of depth.
-    Preset(super::Preset),
+    /// The manufacturer's depth preset.
+    Preset(Preset),
     /// Whether the projector lights the scene.
     Emitter(bool),
     /// The colour camera's exposure, or `None` for automatic.
@@ -124,7 +142,7 @@ pub enum Control {
     AutoExposurePriority(bool),
 }
 
-/// What a driver is to start.
+/// The device, stream modes and controls that a driver is to start.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Plan {
@@ -132,7 +150,7 @@ pub struct Plan {
     pub serial: String,
     /// One of the device's modes for each stream: colour, depth, then any others.
     pub modes: Vec<Mode>,
-    /// To be set in this order. One that is refused is a warning.
+    /// The controls to set, in this order. One that the camera refuses gives a warning.
     pub controls: Vec<Control>,
 }
 
@@ -141,22 +159,30 @@ impl Plan {
     pub fn mode(&self, stream: Stream) -> Option<Mode> {
         self.modes.iter().find(|mode| mode.stream == stream).copied()
     }
+
+    pub(super) fn colour(&self) -> Mode {
+        self.modes[0]
+    }
+
+    pub(super) fn depth(&self) -> Mode {
+        self.modes[1]
+    }
 }
 
-/// What a camera says of itself once it runs.
+/// What a camera reports once it is streaming.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Started {
-    /// Of colour and depth, in the modes that run.
+    /// The calibration of colour and depth, in the modes that run.
     pub calibration: Calibration,
-    /// Of the infrared pair, if that runs.
+    /// The calibration of the infrared pair, if that runs.
     pub infrared: Option<RawCalibration>,
-    /// What it would not do.
+    /// The parts of the plan that it refused.
     pub warnings: Vec<String>,
 }
 
 impl Started {
-    /// A camera that does all it was asked to, without infrared.
+    /// A report with no infrared pair and no warnings.
     pub fn new(calibration: Calibration) -> Self {
         Self { calibration, infrared: None, warnings: Vec::new() }
     }
@@ -168,7 +194,7 @@ impl Started {
 pub struct Sample {
     /// The measurement, with its stamp as the device gave it.
     pub raw: Raw,
-    /// Its stream's own count.
+    /// The camera's frame counter for this stream.
     pub number: u64,
     /// The clock of its stamp.
     pub domain: Domain,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CameraError {
-    /// The cargo feature is off.
+    /// The `realsense` cargo feature is off.
     #[error(
         "this build has no RealSense support: install librealsense 2.56 or later and rebuild with \
          the `realsense` feature (see docs/camera.md){}",
@@ -17,7 +17,7 @@ pub enum CameraError {
         /// The file that was to be played.
         bag: Option<PathBuf>,
     },
-    /// The SDK would refuse the bindings.
+    /// The installed SDK is not compatible with the bindings.
     #[error(
         "librealsense {installed} is installed, but this build needs {bindings} or a later \
          release of that major version; install one (see docs/camera.md)"
@@ -34,12 +34,12 @@ pub enum CameraError {
     /// No device has the serial number.
     #[error("no camera has the serial number {serial}; there is {found}")]
     UnknownSerial {
-        /// What was asked for.
+        /// The serial number that was requested.
         serial: String,
-        /// The devices there are, in words.
+        /// The devices that are plugged in, in words.
         found: String,
     },
-    /// There is a choice, and none was made.
+    /// Several cameras are plugged in, and no serial number was given.
     #[error("there are several cameras, so choose one with `Request::serial`: {0}")]
     Several(String),
     /// The device cannot deliver what was asked for.
@@ -52,13 +52,13 @@ pub enum CameraError {
         /// What to do instead.
         advice: String,
     },
-    /// The calibration cannot be right.
+    /// The calibration is invalid.
     #[error(transparent)]
     Calibration(#[from] CalibrationError),
-    /// The driver failed, in its own words.
+    /// The driver failed, with this message.
     #[error("{0}")]
     Driver(String),
-    /// The system refused a thread.
+    /// A thread could not be started.
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
 }

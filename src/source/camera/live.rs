@@ -1,101 +1,80 @@
-//! A camera as a source.
+//! Opens a camera, and presents it as a [`Source`].
 
-use super::pairing::Pair;
-use super::reader::{Reader, no_answer};
-use super::session::{Session, Shared};
-use super::{Camera, CameraError, CameraReport, Device, Driver, Plan, Request, Started, Stream};
+use super::pairing::FramePair;
+use super::reader::{OPEN_TIMEOUT, Reader, no_answer_error};
+use super::session::{CameraSetup, Event, Session, SessionState};
+use super::{Camera, CameraError, CameraReport, Driver, Request, Stream};
 use crate::source::calibration::Sizes;
 use crate::source::calibration::join;
-use crate::source::{
-    PendingFrame, Raw, RawCalibration, Source, SourceInfo, StreamInfo, StreamKind,
-};
+use crate::source::{PendingFrame, RawCalibration, Source, SourceInfo, StreamInfo, StreamKind};
 use crossbeam::channel::{Receiver, bounded};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-/// How long a driver may take to open a camera, all its tries together.
-pub(super) const OPENING: Duration = Duration::from_secs(30);
-/// Two, so that a pair survives a hiccup of the thread that takes them.
-const WAITING_PAIRS: usize = 2;
+/// Two are queued, so that a brief stall of the consumer loses none.
+const QUEUED_PAIRS: usize = 2;
 const ORIGIN: &str = "the camera";
 
-/// What a running camera tells its listener.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event {
-    /// A new measurement with its stamp mended, before any pairing or dropping.
-    Raw(Raw),
-    /// Something is wrong, and what to do about it.
-    Warning(String),
-    /// The camera is back after an outage, and after how long.
-    Reconnected(Duration),
-}
-
-/// A camera that has answered with its calibration.
+/// A camera that is open and has given its calibration, but does not yet deliver frames.
 pub struct Opened {
     info: SourceInfo,
-    chosen: Chosen,
+    setup: CameraSetup,
     reader: Reader,
-}
-
-/// All that is needed to open the same camera in the same way again.
-pub(super) struct Chosen {
-    pub driver: Arc<dyn Driver>,
-    pub device: Device,
-    pub plan: Plan,
-    pub started: Started,
-    pub patience: Duration,
 }
 
 /// Opens the camera that `request` asks for, in the nearest mode that works.
 pub fn open(driver: Arc<dyn Driver>, request: &Request) -> Result<Opened, CameraError> {
-    let asked = request.clone();
-    let (reader, opening) = Reader::spawn(move || first_that_works(driver, &asked))?;
-    let chosen = opening.recv_timeout(OPENING).map_err(no_answer)??;
-    Ok(Opened { info: describe(&chosen, request)?, chosen, reader })
+    let owned_request = request.clone();
+    let (reader, opening) = Reader::spawn(move || open_first_working_plan(driver, &owned_request))?;
+    let setup = opening.recv_timeout(OPEN_TIMEOUT).map_err(no_answer_error)??;
+    Ok(Opened { info: source_info(&setup, request)?, setup, reader })
 }
 
-fn first_that_works(
+fn open_first_working_plan(
     driver: Arc<dyn Driver>,
     request: &Request,
-) -> Result<(Box<dyn Camera>, Chosen), CameraError> {
-    let device = request.device(driver.devices()?)?;
-    let (plans, mut cause) = (request.plans(&device), None);
+) -> Result<(Box<dyn Camera>, CameraSetup), CameraError> {
+    let device = request.choose_device(driver.devices()?)?;
+    let plans = request.plans(&device);
+    let mut first_error = None;
     for plan in &plans {
         match driver.open(plan) {
             Ok((camera, started)) => {
-                let (plan, patience) = (plan.clone(), request.patience);
-                return Ok((camera, Chosen { driver, device, plan, started, patience }));
+                let plan = plan.clone();
+                let stall_timeout = request.patience;
+                return Ok((camera, CameraSetup { driver, device, plan, started, stall_timeout }));
             }
-            Err(error) => cause = cause.or(Some(error)),
+            Err(error) => first_error = first_error.or(Some(error)),
         }
     }
-    Err(request.unavailable(&device, &plans, cause))
+    Err(request.unavailable(&device, &plans, first_error))
 }
 
-fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraError> {
-    let Chosen { device, plan, started, .. } = chosen;
-    let (colour, wanted) = (plan.modes[0], request.wanted());
-    let (own, given) = (started.calibration, &request.calibration);
-    let sizes = Sizes { colour: colour.size, depth: plan.modes[1].size };
+fn source_info(setup: &CameraSetup, request: &Request) -> Result<SourceInfo, CameraError> {
+    let CameraSetup { device, plan, started, .. } = setup;
+    let colour = plan.colour();
+    let own = started.calibration;
+    let overrides = &request.calibration;
+    let sizes = Sizes { colour: colour.size, depth: plan.depth().size };
     let mut warnings = started.warnings.clone();
-    let Ok(units) = given
+    let Ok(units) = overrides
         .units::<Infallible>(|_| Ok((own.depth_units_per_metre, ORIGIN.into())), &mut warnings);
-    let Ok(lenses) = given.lenses::<Infallible>(sizes, |_| Ok((own, ORIGIN.into())), &mut warnings);
+    let Ok(lenses) =
+        overrides.lenses::<Infallible>(sizes, |_| Ok((own, ORIGIN.into())), &mut warnings);
     let (calibration, calibration_origin) = join(lenses, units);
     calibration.validate(colour.size)?;
-    if calibration.depth_size(colour.size) != plan.modes[1].size {
+    if calibration.depth_size(colour.size) != plan.depth().size {
         return Err(CameraError::Unavailable {
             device: device.to_string(),
             wanted: format!("depth that fits the calibration from {calibration_origin}"),
-            advice: format!("its depth is {}; use its own calibration", plan.modes[1].size),
+            advice: format!("its depth is {}; use its own calibration", plan.depth().size),
         });
     }
 
-    let baseline_m =
-        started.infrared.map(|pair| pair.baseline_m).filter(|&m| request.stereo && m > 0.0);
+    let stereo_pair = if request.stereo { started.infrared } else { None };
+    let baseline_m = stereo_pair.map(|pair| pair.baseline_m).filter(|&metres| metres > 0.0);
     if request.stereo && baseline_m.is_none() {
         return Err(CameraError::Unavailable {
             device: device.to_string(),
@@ -103,8 +82,9 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
             advice: "turn `Request::stereo` off".into(),
         });
     }
-    if colour != wanted && !device.is_playback {
-        warnings.push(format!("{device} cannot deliver {wanted}, so it runs {colour}"));
+    let preferred = request.preferred_mode();
+    if colour != preferred && !device.is_playback {
+        warnings.push(format!("{device} cannot deliver {preferred}, so it runs {colour}"));
     }
     if device.has_slow_link() {
         warnings
@@ -126,7 +106,7 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
             Stream::Accel => StreamKind::Accel,
         };
         StreamInfo {
-            size: (!mode.stream.is_motion()).then_some(mode.size),
+            size: (!mode.stream.is_imu()).then_some(mode.size),
             rate_hz: Some(mode.rate_hz.into()),
             ..StreamInfo::new(mode.stream.to_string(), kind)
         }
@@ -146,59 +126,59 @@ fn describe(chosen: &Chosen, request: &Request) -> Result<SourceInfo, CameraErro
 }
 
 impl Opened {
-    /// What is known of it.
+    /// Its mode and calibration.
     pub fn info(&self) -> &SourceInfo {
         &self.info
     }
 
-    /// The same with the camera's own calibration, whatever the user gave. A recording keeps this
-    /// one, since it cannot be had again, whereas the user's can be given again on replay.
+    /// As [`Self::info`], but with the camera's own calibration. A recording stores
+    /// this one, since overrides can be given again on replay.
     pub fn own_info(&self) -> SourceInfo {
-        let calibration = self.chosen.started.calibration;
+        let calibration = self.setup.started.calibration;
         SourceInfo { calibration, calibration_origin: ORIGIN.into(), ..self.info.clone() }
     }
 
     /// The calibration of the infrared pair, if that was asked for.
     pub fn infrared(&self) -> Option<RawCalibration> {
-        self.chosen.started.infrared
+        self.setup.started.infrared
     }
 
-    /// Begins to deliver frames. `listener` is called on the capture thread, and must not block.
+    /// Begins to deliver frames. `listener` is called on the session thread, and must not block.
     pub fn start(self, listener: impl FnMut(Event) + Send + 'static) -> Result<Live, CameraError> {
-        let Self { info, chosen, reader } = self;
-        let (to_source, pairs) = bounded(WAITING_PAIRS);
-        let session = Session::new(chosen, &info, Box::new(listener), to_source, pairs.clone());
-        let shared = session.shared();
+        let Self { info, setup, reader } = self;
+        let (to_source, pairs) = bounded(QUEUED_PAIRS);
+        let session = Session::new(setup, &info, Box::new(listener), to_source, pairs.clone());
+        let state = session.state();
         let thread = std::thread::Builder::new().name("watchdog".into());
         let thread = thread.spawn(move || session.run(reader)).map_err(CameraError::Thread)?;
-        Ok(Live { info, pairs, ready: None, position: 0, shared, thread: Some(thread) })
+        Ok(Live { info, pairs, ready: None, position: 0, state, thread: Some(thread) })
     }
 }
 
-/// A running camera. It ends only if it plays a file; through an outage it just has no frame.
+/// A running camera. Its frames end only if it plays a file. During an outage they pause.
 pub struct Live {
     info: SourceInfo,
-    pairs: Receiver<Pair>,
-    ready: Option<Pair>,
+    pairs: Receiver<FramePair>,
+    ready: Option<FramePair>,
     position: usize,
-    shared: Arc<Shared>,
+    state: Arc<SessionState>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Live {
-    /// Closes the camera, drops the listener, and gives the final counts. This takes at most
+    /// Closes the camera, drops the listener, and gives the final counters. This takes at most
     /// about a second, even if the driver is stuck.
     pub fn close(self) -> CameraReport {
-        let shared = self.shared.clone();
+        let state = self.state.clone();
         drop(self);
-        shared.report()
+        state.report()
     }
 }
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.shared.request_quit();
-        // A panic there has already been printed, and has ended the frames.
+        self.state.request_quit();
+        // A panic on that thread has already been printed, and has ended the frames.
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
@@ -225,6 +205,6 @@ impl Source for Live {
     }
 
     fn camera_report(&self) -> Option<CameraReport> {
-        Some(self.shared.report())
+        Some(self.state.report())
     }
 }

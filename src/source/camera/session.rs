@@ -1,11 +1,15 @@
-//! The capture thread: takes what the reader delivers, and opens the camera anew when it stops.
+//! The session thread: corrects, counts and pairs the reader's samples, and reopens the camera
+//! when it stops.
 
-use super::clock::Clock;
-use super::live::{Chosen, OPENING};
-use super::pairing::{Depth, Pair, Pairing};
-use super::reader::{Batch, Reader, TICK, no_answer};
-use super::{CameraError, CameraReport, Event, Sample, Started, Stream, StreamReport};
-use crate::geometry::{Calibration, Stamp};
+use super::clock::MonotonicClock;
+use super::pairing::{DepthInput, FramePair, Pairing};
+use super::rates::{LowRate, RateMonitor};
+use super::reader::{Batch, OPEN_TIMEOUT, POLL_PERIOD, Reader, no_answer_error};
+use super::{
+    CameraError, CameraReport, Device, Driver, Plan, Sample, Started, Stream, StreamReport,
+};
+use crate::geometry::Stamp;
+use crate::image::Image;
 use crate::source::units::{implausible_depth, measured_depths, rescale_depth};
 use crate::source::{Raw, SourceInfo};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
@@ -15,108 +19,146 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-/// How often an absent camera is looked for.
-const RETRY: Duration = Duration::from_millis(250);
-/// Rates are judged over this long, so that one hiccup is no warning.
-const WINDOW_S: f64 = 2.0;
-/// Fewer pairs than this share of the mode's rate are a warning.
-const LEAST_RATE_SHARE: f64 = 0.75;
-/// A camera that is starting or covered measures fewer, and their median means nothing.
-const LEAST_DEPTHS: usize = 1000;
+/// How often a missing camera is looked for.
+const RETRY_PERIOD: Duration = Duration::from_millis(250);
+/// The depth scale is checked on the first image with this many valid pixels. A camera that is
+/// starting or covered has fewer, and their median means nothing.
+const MIN_VALID_DEPTHS: usize = 1000;
 
-/// What the capture thread and the source both see.
-#[derive(Default)]
-pub(super) struct Shared {
-    report: Mutex<CameraReport>,
-    quit: AtomicBool,
+/// What a running camera tells its listener.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A new measurement with its stamp corrected, before any pairing or dropping.
+    Raw(Raw),
+    /// A problem, and what to do about it.
+    Warning(String),
+    /// The camera is back after an outage of this length.
+    Reconnected(Duration),
 }
 
-impl Shared {
+/// Everything that is needed to reopen the same camera in the same mode.
+pub(super) struct CameraSetup {
+    pub driver: Arc<dyn Driver>,
+    pub device: Device,
+    pub plan: Plan,
+    /// What the camera reported when it was first opened.
+    pub started: Started,
+    pub stall_timeout: Duration,
+}
+
+/// The state that the session thread shares with the source.
+pub(super) struct SessionState {
+    report: Mutex<CameraReport>,
+    should_quit: AtomicBool,
+}
+
+impl SessionState {
     pub fn report(&self) -> CameraReport {
         self.report.lock().clone()
     }
 
     pub fn request_quit(&self) {
-        self.quit.store(true, Ordering::Relaxed);
+        self.should_quit.store(true, Ordering::Relaxed);
     }
 
-    fn quits(&self) -> bool {
-        self.quit.load(Ordering::Relaxed)
+    fn should_quit(&self) -> bool {
+        self.should_quit.load(Ordering::Relaxed)
     }
 }
 
-/// The gaps between a stream's samples, outages aside.
+/// The intervals between a stream's samples, outages aside.
 #[derive(Default)]
-struct Pace {
+struct StreamTiming {
+    /// The stamp and the arrival time of the last sample since the camera was opened.
     last: Option<(Stamp, Instant)>,
-    gaps: u64,
+    intervals: u64,
     total_s: f64,
 }
 
+/// A time without frames, which ends with the next pair.
+#[derive(Clone, Copy)]
+struct Outage {
+    began: Instant,
+    /// The total duration of the earlier outages.
+    earlier_s: f64,
+}
+
+impl Outage {
+    fn total_s(self) -> f64 {
+        self.earlier_s + self.began.elapsed().as_secs_f64()
+    }
+}
+
+enum StopCause {
+    Failed(CameraError),
+    Silent(Stream),
+}
+
 pub(super) struct Session {
-    chosen: Chosen,
+    setup: CameraSetup,
     listener: Box<dyn FnMut(Event) + Send>,
-    to_source: Sender<Pair>,
-    waiting: Receiver<Pair>,
-    shared: Arc<Shared>,
-    clock: Clock,
+    to_source: Sender<FramePair>,
+    /// The other end of `to_source`, for dropping the oldest pair when the queue is full.
+    queued: Receiver<FramePair>,
+    state: Arc<SessionState>,
+    clock: MonotonicClock,
     pairing: Pairing,
+    rates: RateMonitor,
     report: CameraReport,
-    paces: BTreeMap<Stream, Pace>,
-    /// When the rates began to be judged, and the counts then.
-    window: Option<(Stamp, CameraReport)>,
-    warned: Vec<String>,
-    /// Since when there has been no pair, during an outage, and the time away before it.
-    away: Option<(Instant, f64)>,
-    /// Takes depth to the units that the camera had at first.
-    depth_factor: f64,
-    /// The depth scale of the run, until an image has been held against it.
-    unchecked_units: Option<f64>,
+    timings: BTreeMap<Stream, StreamTiming>,
+    warned_topics: Vec<String>,
+    outage: Option<Outage>,
+    /// Converts depth to the scale that the camera had when it was first opened.
+    depth_gain: f64,
+    /// The run's depth scale, until an image has shown whether it is plausible.
+    unchecked_units_per_metre: Option<f64>,
 }
 
 impl Session {
     pub fn new(
-        chosen: Chosen,
+        setup: CameraSetup,
         info: &SourceInfo,
         listener: Box<dyn FnMut(Event) + Send>,
-        to_source: Sender<Pair>,
-        waiting: Receiver<Pair>,
+        to_source: Sender<FramePair>,
+        queued: Receiver<FramePair>,
     ) -> Self {
-        let (device, modes) = (&chosen.device, &chosen.plan.modes);
+        let CameraSetup { device, plan, .. } = &setup;
         let report = CameraReport {
             name: device.name.clone(),
             serial: device.serial.clone(),
             usb: device.usb.clone(),
-            streams: modes.iter().map(|mode| (mode.stream, StreamReport::default())).collect(),
+            streams: plan.modes.iter().map(|mode| (mode.stream, StreamReport::default())).collect(),
             ..CameraReport::default()
         };
+        let state = SessionState { report: Mutex::new(report.clone()), should_quit: false.into() };
         Self {
-            shared: Arc::new(Shared { report: Mutex::new(report.clone()), ..Shared::default() }),
-            clock: Clock::new(&chosen.plan),
-            pairing: Pairing::new(modes[0].rate_hz.max(modes[1].rate_hz), info.baseline_m),
-            paces: BTreeMap::new(),
-            window: None,
-            warned: Vec::new(),
-            away: None,
-            depth_factor: 1.0,
-            unchecked_units: Some(info.calibration.depth_units_per_metre),
-            chosen,
+            state: Arc::new(state),
+            clock: MonotonicClock::new(plan),
+            pairing: Pairing::new(plan.colour().rate_hz.max(plan.depth().rate_hz), info.baseline_m),
+            rates: RateMonitor::new(plan),
+            timings: BTreeMap::new(),
+            warned_topics: Vec::new(),
+            outage: None,
+            depth_gain: 1.0,
+            unchecked_units_per_metre: Some(info.calibration.depth_units_per_metre),
+            setup,
             listener,
             to_source,
-            waiting,
+            queued,
             report,
         }
     }
 
-    pub fn shared(&self) -> Arc<Shared> {
-        self.shared.clone()
+    pub fn state(&self) -> Arc<SessionState> {
+        self.state.clone()
     }
 
     pub fn run(mut self, mut reader: Reader) {
-        while let Some(cause) = self.stream(&reader) {
-            if self.chosen.device.is_playback {
-                if let Stopped::Failed(error) = cause {
-                    self.warn("playback", format!("the playback failed: {error}"));
+        while let Some(cause) = self.read_until_stopped(&reader) {
+            if self.setup.device.is_playback {
+                if let StopCause::Failed(error) = cause {
+                    self.warn_once("playback", format!("the playback failed: {error}"));
                 }
                 break;
             }
@@ -124,85 +166,79 @@ impl Session {
             drop(reader);
             match self.reopen() {
                 Some(reopened) => reader = reopened,
-                None => return self.publish(),
+                None => return self.publish_report(),
             }
         }
         self.pairing.clear();
-        self.publish();
+        self.publish_report();
     }
 
-    /// Takes samples until the camera stops, or with `None` until the source is closed.
-    fn stream(&mut self, reader: &Reader) -> Option<Stopped> {
-        let (began, patience) = (Instant::now(), self.chosen.patience);
-        while !self.shared.quits() {
-            match reader.batches.recv_timeout(TICK) {
+    /// Processes samples until the camera stops. Returns `None` if the source is closed first.
+    fn read_until_stopped(&mut self, reader: &Reader) -> Option<StopCause> {
+        let began = Instant::now();
+        while !self.state.should_quit() {
+            match reader.batches.recv_timeout(POLL_PERIOD) {
                 Ok(Ok(Batch { arrival, samples, warning })) => {
-                    warning.into_iter().for_each(|warning| self.warn(&warning.clone(), warning));
-                    samples.into_iter().for_each(|sample| self.take(sample, arrival));
+                    if let Some(warning) = warning {
+                        self.warn_once(&warning, warning.clone());
+                    }
+                    samples.into_iter().for_each(|sample| self.process(sample, arrival));
                 }
-                Ok(Err(error)) => return Some(Stopped::Failed(error)),
+                Ok(Err(error)) => return Some(StopCause::Failed(error)),
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(crashed) => return Some(Stopped::Failed(no_answer(crashed))),
+                Err(crashed) => return Some(StopCause::Failed(no_answer_error(crashed))),
             }
-            self.publish();
-            let is_silent = |stream: &Stream| match self.paces.get(stream).and_then(|p| p.last) {
-                // What waited for the listener to start tells nothing of the camera now.
-                Some((_, arrival)) => arrival.max(began).elapsed() > patience,
-                None => began.elapsed() > 3 * patience,
-            };
-            let needed =
-                [Stream::Depth, Stream::Colour, Stream::InfraredLeft, Stream::InfraredRight];
-            let count = if self.pairing.baseline_m.is_some() { 4 } else { 2 };
-            let silent = needed.into_iter().take(count).find(is_silent);
-            if let Some(stream) = silent.filter(|_| reader.batches.is_empty()) {
-                return Some(Stopped::Silent(stream));
+            self.publish_report();
+            if let Some(stream) = self.silent_stream(began)
+                && reader.batches.is_empty()
+            {
+                return Some(StopCause::Silent(stream));
             }
         }
         None
     }
 
-    fn take(&mut self, sample: Sample, arrival: Instant) {
-        let stream = Stream::of(&sample.raw);
-        let counts = self.report.streams.entry(stream).or_default();
-        let Some(fresh) = self.clock.admit(&sample, arrival) else {
-            counts.repeated += 1;
-            return;
+    /// A stream that frames need and that has stalled. Reading `began` at the given time.
+    fn silent_stream(&self, began: Instant) -> Option<Stream> {
+        let timeout = self.setup.stall_timeout;
+        let is_silent = |&stream: &Stream| match self.last_arrival(stream) {
+            // Samples that queued up before reading began say nothing about the camera now.
+            Some(arrival) => arrival.max(began).elapsed() > timeout,
+            None => began.elapsed() > 3 * timeout,
         };
-        counts.received += 1;
-        counts.missed += fresh.missed;
-        counts.clock = Some(sample.domain);
-        let pace = self.paces.entry(stream).or_default();
-        if let Some((before, _)) = pace.last.replace((fresh.stamp, arrival)) {
-            pace.gaps += 1;
-            pace.total_s += fresh.stamp.seconds_since(before);
-            counts.rate_hz = pace.gaps as f64 / pace.total_s;
-        }
+        let needed: &[Stream] = match self.pairing.baseline_m {
+            Some(_) => {
+                &[Stream::Depth, Stream::Colour, Stream::InfraredLeft, Stream::InfraredRight]
+            }
+            None => &[Stream::Depth, Stream::Colour],
+        };
+        needed.iter().copied().find(is_silent)
+    }
 
+    fn last_arrival(&self, stream: Stream) -> Option<Instant> {
+        let (_, arrival) = self.timings.get(&stream)?.last?;
+        Some(arrival)
+    }
+
+    fn process(&mut self, sample: Sample, arrival: Instant) {
+        let Some(stamp) = self.correct_and_count(&sample, arrival) else { return };
         let mut raw = sample.raw;
-        let (Raw::Colour { stamp, .. }
-        | Raw::Depth { stamp, .. }
-        | Raw::Infrared { stamp, .. }
-        | Raw::Gyro { stamp, .. }
-        | Raw::Accel { stamp, .. }) = &mut raw;
-        *stamp = fresh.stamp;
+        raw.set_stamp(stamp);
+        let is_depth = matches!(raw, Raw::Depth { .. });
+        let is_stereo = self.pairing.baseline_m.is_some();
         match &mut raw {
-            Raw::Colour { image, .. } => self.pairing.colour.push(fresh.stamp, image.clone()),
+            Raw::Colour { image, .. } => self.pairing.colour.push(stamp, image.clone()),
             Raw::Depth { image, .. } => {
-                if self.depth_factor != 1.0 {
-                    *image = Arc::new(rescale_depth(image, self.depth_factor));
+                if self.depth_gain != 1.0 {
+                    *image = Arc::new(rescale_depth(image, self.depth_gain));
                 }
-                let has_scene = |_: &mut f64| measured_depths(image).count() >= LEAST_DEPTHS;
-                if let Some(units) = self.unchecked_units.take_if(has_scene)
-                    && let Some(warning) = implausible_depth(image, units)
-                {
-                    self.warn("depth scale", warning);
-                }
-                if self.pairing.baseline_m.is_none() {
-                    self.pairing.depth.push(fresh.stamp, Depth::Sensor(image.clone()));
+                self.check_depth_scale(image);
+                if !is_stereo {
+                    self.pairing.depth.push(stamp, DepthInput::Sensor(image.clone()));
                 }
             }
-            Raw::Infrared { index, image, .. } if self.pairing.baseline_m.is_some() => {
-                self.pairing.infrared[usize::from(*index == 2)].push(fresh.stamp, image.clone());
+            Raw::Infrared { index, image, .. } if is_stereo => {
+                self.pairing.infrared[usize::from(*index == 2)].push(stamp, image.clone());
             }
             _ => {}
         }
@@ -210,126 +246,130 @@ impl Session {
         while let Some(pair) = self.pairing.pop() {
             self.deliver(pair);
         }
-        if stream == Stream::Depth {
-            self.judge_rates(fresh.stamp);
+        if is_depth && let Some(LowRate { advice, warning }) = self.rates.check(stamp, &self.report)
+        {
+            self.warn_once(advice, warning);
         }
     }
 
-    fn deliver(&mut self, pair: Pair) {
-        if let Some((since, before_s)) = self.away.take() {
-            self.report.away_s = before_s + since.elapsed().as_secs_f64();
+    /// Updates the counters of the sample's stream. Returns its corrected stamp, unless it repeats.
+    fn correct_and_count(&mut self, sample: &Sample, arrival: Instant) -> Option<Stamp> {
+        let stream = Stream::of(&sample.raw);
+        let counts = self.report.streams.entry(stream).or_default();
+        let Some(corrected) = self.clock.correct(sample, arrival) else {
+            counts.repeated += 1;
+            return None;
+        };
+        counts.received += 1;
+        counts.missed += corrected.missed;
+        counts.clock = Some(sample.domain);
+        let timing = self.timings.entry(stream).or_default();
+        if let Some((previous, _)) = timing.last.replace((corrected.stamp, arrival)) {
+            timing.intervals += 1;
+            timing.total_s += corrected.stamp.seconds_since(previous);
+            counts.rate_hz = timing.intervals as f64 / timing.total_s;
+        }
+        Some(corrected.stamp)
+    }
+
+    fn check_depth_scale(&mut self, depth: &Image<u16>) {
+        let Some(units_per_metre) = self.unchecked_units_per_metre else { return };
+        if measured_depths(depth).count() < MIN_VALID_DEPTHS {
+            return;
+        }
+        self.unchecked_units_per_metre = None;
+        if let Some(warning) = implausible_depth(depth, units_per_metre) {
+            self.warn_once("depth scale", warning);
+        }
+    }
+
+    fn deliver(&mut self, pair: FramePair) {
+        if let Some(outage) = self.outage.take() {
+            self.report.away_s = outage.total_s();
             self.report.reconnections += 1;
-            (self.listener)(Event::Reconnected(since.elapsed()));
+            (self.listener)(Event::Reconnected(outage.began.elapsed()));
         }
         let report = &mut self.report;
         report.pairs += 1;
         report.skew_ms += (1e3 * pair.skew_s.abs() - report.skew_ms) / report.pairs as f64;
         if self.to_source.is_full() {
-            report.overtaken += u64::from(self.waiting.try_recv().is_ok());
+            report.overtaken += u64::from(self.queued.try_recv().is_ok());
         }
-        // There is room, since only this thread sends; and it holds a receiver itself.
+        // This cannot block or fail: only this thread sends, and it holds a receiver itself.
         let _ = self.to_source.send(pair);
     }
 
-    fn judge_rates(&mut self, now: Stamp) {
-        let (since, before) = self.window.get_or_insert_with(|| (now, self.report.clone()));
-        let span_s = now.seconds_since(*since);
-        if span_s < WINDOW_S {
-            return;
-        }
-        let [(colour_hz, colour_missed_hz), (depth_hz, depth_missed_hz)] =
-            [Stream::Colour, Stream::Depth].map(|stream| {
-                let (now, then) = (self.report.streams[&stream], before.streams[&stream]);
-                let rate = |count: u64| count as f64 / span_s;
-                (rate(now.received - then.received), rate(now.missed - then.missed))
-            });
-        let pairs_hz = (self.report.pairs - before.pairs) as f64 / span_s;
-        self.window = None;
-        let modes = &self.chosen.plan.modes;
-        let rate_hz = f64::from(modes[0].rate_hz.min(modes[1].rate_hz));
-        let least_hz = LEAST_RATE_SHARE * rate_hz;
-        if pairs_hz >= least_hz {
-            return;
-        }
-        let advice = if colour_hz.min(depth_hz) >= least_hz {
-            "their capture times do not agree; check the camera's firmware and kernel driver"
-        } else if colour_missed_hz + depth_missed_hz > 0.1 * rate_hz {
-            "frames are lost on the way; try another port or cable, or a lower `Request::size` or `Request::rate_hz`"
-        } else {
-            "the light may be too dim for this rate; add light, or fix `Request::colour_exposure`"
-        };
-        let rates = format!("colour comes at {colour_hz:.0} Hz and depth at {depth_hz:.0} Hz");
-        self.warn(
-            advice,
-            format!("{rates}, for {pairs_hz:.0} pairs a second of {rate_hz}: {advice}"),
-        );
-    }
-
-    /// Each `topic` is warned of once.
-    fn warn(&mut self, topic: &str, warning: String) {
-        if !self.warned.iter().any(|known| known == topic) {
-            self.warned.push(topic.into());
+    /// Passes `warning` to the listener, unless it has had one on this `topic`.
+    fn warn_once(&mut self, topic: &str, warning: String) {
+        if !self.warned_topics.iter().any(|known| known == topic) {
+            self.warned_topics.push(topic.into());
             (self.listener)(Event::Warning(warning));
         }
     }
 
-    fn publish(&mut self) {
+    fn publish_report(&mut self) {
         let report = &mut self.report;
-        (report.clock_wraps, report.clock_steps) = (self.clock.wraps, self.clock.steps);
+        report.clock_wraps = self.clock.wraps;
+        report.clock_steps = self.clock.steps;
         report.streams.entry(Stream::Colour).or_default().unpaired = self.pairing.colour.unpaired;
         report.streams.entry(Stream::Depth).or_default().unpaired = self.pairing.depth.unpaired;
-        if let Some((since, before_s)) = self.away {
-            report.away_s = before_s + since.elapsed().as_secs_f64();
+        if let Some(outage) = self.outage {
+            report.away_s = outage.total_s();
         }
-        self.shared.report.lock().clone_from(report);
+        self.state.report.lock().clone_from(report);
     }
 
-    fn begin_outage(&mut self, cause: Stopped) {
-        let arrivals = [Stream::Colour, Stream::Depth].map(|s| Some(self.paces.get(&s)?.last?.1));
-        if self.away.is_none() {
-            let since = arrivals.into_iter().flatten().min().unwrap_or_else(Instant::now);
-            self.away = Some((since, self.report.away_s));
+    fn begin_outage(&mut self, cause: StopCause) {
+        // A camera that was reopened but gave no pair is still in the same outage.
+        if self.outage.is_none() {
+            let arrivals = [Stream::Colour, Stream::Depth].map(|stream| self.last_arrival(stream));
+            let began = arrivals.into_iter().flatten().min().unwrap_or_else(Instant::now);
+            self.outage = Some(Outage { began, earlier_s: self.report.away_s });
             self.report.outages += 1;
             let cause = match cause {
-                Stopped::Failed(error) => error.to_string(),
-                Stopped::Silent(stream) => format!("no {stream} arrives"),
+                StopCause::Failed(error) => error.to_string(),
+                StopCause::Silent(stream) => format!("no {stream} arrives"),
             };
-            let device = &self.chosen.device;
+            let device = &self.setup.device;
             let warning = format!("{device} has stopped ({cause}); waiting for it to come back");
             (self.listener)(Event::Warning(warning));
         }
-        self.paces.values_mut().for_each(|pace| pace.last = None);
-        self.window = None;
-        self.clock.forget_counters();
+        self.timings.values_mut().for_each(|timing| timing.last = None);
+        self.rates.reset();
+        self.clock.reset_counters();
         self.pairing.clear();
     }
 
-    /// Tries until the camera runs as it did before, or with `None` until the source is closed.
+    /// Retries until the camera runs in its old mode. Returns `None` if the source is closed first.
     fn reopen(&mut self) -> Option<Reader> {
         loop {
             let pause = Instant::now();
-            while pause.elapsed() < RETRY {
-                self.tick()?;
-                std::thread::sleep(TICK);
+            while pause.elapsed() < RETRY_PERIOD {
+                self.poll()?;
+                std::thread::sleep(POLL_PERIOD);
             }
-            match self.try_to_open()?.and_then(|(reader, now)| self.adopt(now).map(|()| reader)) {
+            let opened = self.try_to_open()?;
+            match opened.and_then(|(reader, started)| self.resume(started).map(|()| reader)) {
                 Ok(reader) => return Some(reader),
                 Err(CameraError::NoCamera) => {}
                 Err(error) => {
-                    self.warn(&error.to_string(), format!("cannot reopen the camera yet: {error}"));
+                    let warning = format!("cannot reopen the camera yet: {error}");
+                    self.warn_once(&error.to_string(), warning);
                 }
             }
         }
     }
 
-    /// `None` once the source is closed.
-    fn tick(&mut self) -> Option<()> {
-        self.publish();
-        (!self.shared.quits()).then_some(())
+    /// Keeps the report current during an outage. Returns `None` once the source is closed.
+    fn poll(&mut self) -> Option<()> {
+        self.publish_report();
+        (!self.state.should_quit()).then_some(())
     }
 
+    /// Makes one attempt on a new reader thread. Returns `None` if the source is closed first.
     fn try_to_open(&mut self) -> Option<Result<(Reader, Started), CameraError>> {
-        let (driver, plan) = (self.chosen.driver.clone(), self.chosen.plan.clone());
+        let driver = self.setup.driver.clone();
+        let plan = self.setup.plan.clone();
         let spawned = Reader::spawn(move || {
             let device = driver.devices()?.into_iter().find(|device| device.serial == plan.serial);
             let device = device.ok_or(CameraError::NoCamera)?;
@@ -348,30 +388,26 @@ impl Session {
         };
         let began = Instant::now();
         loop {
-            match opening.recv_timeout(TICK) {
+            match opening.recv_timeout(POLL_PERIOD) {
                 Ok(started) => return Some(started.map(|started| (reader, started))),
-                Err(RecvTimeoutError::Timeout) if began.elapsed() < OPENING => {}
-                Err(error) => return Some(Err(no_answer(error))),
+                Err(RecvTimeoutError::Timeout) if began.elapsed() < OPEN_TIMEOUT => {}
+                Err(error) => return Some(Err(no_answer_error(error))),
             }
-            self.tick()?;
+            self.poll()?;
         }
     }
 
-    /// A camera that lost power forgets its depth unit, but the run and the recording have one.
-    fn adopt(&mut self, now: Started) -> Result<(), CameraError> {
-        now.calibration.validate(self.chosen.plan.modes[0].size)?;
-        let units = |calibration: &Calibration| calibration.depth_units_per_metre;
-        self.depth_factor = units(&self.chosen.started.calibration) / units(&now.calibration);
-        for warning in now.warnings {
-            if !self.chosen.started.warnings.contains(&warning) {
-                self.warn(&warning, warning.clone());
+    /// Accepts a reopened camera. One that lost power may come back with another depth scale, but
+    /// the run and the recording must keep the first.
+    fn resume(&mut self, reopened: Started) -> Result<(), CameraError> {
+        reopened.calibration.validate(self.setup.plan.colour().size)?;
+        self.depth_gain = self.setup.started.calibration.depth_units_per_metre
+            / reopened.calibration.depth_units_per_metre;
+        for warning in reopened.warnings {
+            if !self.setup.started.warnings.contains(&warning) {
+                self.warn_once(&warning, warning.clone());
             }
         }
         Ok(())
     }
-}
-
-enum Stopped {
-    Failed(CameraError),
-    Silent(Stream),
 }

@@ -68,10 +68,11 @@ impl Bag {
         } else {
             choose_depth_units(depth, &stated, overrides, &mut decoder, &mut warnings)
         };
-        let units = units.unwrap_or_else(|fault| unknown.stand_in_units(failed(fault)));
+        let units = units.unwrap_or_else(|fault| unknown.placeholder_units(failed(fault)));
         let rig = Rig { colour, depth, sizes, stated: &stated };
         let lenses = overrides.lenses(sizes, |warnings| rig.calibration(warnings), &mut warnings);
-        let lenses = lenses.unwrap_or_else(|fault| unknown.stand_in_lenses(failed(fault), sizes));
+        let lenses =
+            lenses.unwrap_or_else(|fault| unknown.placeholder_lenses(failed(fault), sizes));
         let (calibration, origin) = join(lenses, units);
         if calibration.depth_size(sizes.colour) != sizes.depth {
             return Err(failed(BagFault::Unaligned { colour: sizes.colour, depth: sizes.depth }));

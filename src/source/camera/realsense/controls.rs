@@ -6,7 +6,7 @@ use realsense_rust::kind::{Rs2Option, Rs2StreamKind};
 use realsense_rust::sensor::Sensor;
 use std::time::Duration;
 
-/// Sets what it can, and returns a warning for each control that was asked for in vain.
+/// Sets the controls, and returns a warning for each that the camera refuses.
 pub(super) fn apply(device: &Device, controls: &[Control]) -> Vec<String> {
     let mut sensors = device.sensors();
     let [colour, depth] = [Rs2StreamKind::Color, Rs2StreamKind::Depth].map(|kind| {
@@ -15,11 +15,14 @@ pub(super) fn apply(device: &Device, controls: &[Control]) -> Vec<String> {
     let mut warnings = Vec::new();
     for control in controls {
         let switch = |option, on: bool| vec![(option, f32::from(on))];
-        // Each with whether it is the default, which a model without that option has anyway.
+        // A model that lacks an option behaves as its default, so setting that may be skipped.
         let (name, sensor, options, is_default) = match *control {
-            Control::Preset(preset) => {
-                ("depth preset", depth, vec![(Rs2Option::VisualPreset, number(preset))], false)
-            }
+            Control::Preset(preset) => (
+                "depth preset",
+                depth,
+                vec![(Rs2Option::VisualPreset, preset_value(preset))],
+                false,
+            ),
             Control::Emitter(on) => ("emitter", depth, switch(Rs2Option::EmitterEnabled, on), on),
             Control::DepthExposure(time) => {
                 ("depth exposure", depth, exposure(time, 1.0), time.is_none())
@@ -50,13 +53,14 @@ fn set(sensor: &mut Sensor, option: Rs2Option, value: f32) -> Result<(), String>
     sensor.set_option(option, value).map_err(|error| error.to_string())
 }
 
+/// The options for an exposure `time`, on a sensor that counts in steps of `step_us`.
 fn exposure(time: Option<Duration>, step_us: f32) -> Vec<(Rs2Option, f32)> {
     let steps = time.map(|time| (time.as_micros() as f32 / step_us).round().max(1.0));
     let automatic = (Rs2Option::EnableAutoExposure, f32::from(time.is_none()));
     [automatic].into_iter().chain(steps.map(|steps| (Rs2Option::Exposure, steps))).collect()
 }
 
-fn number(preset: Preset) -> f32 {
+fn preset_value(preset: Preset) -> f32 {
     use realsense_sys as sys;
     (match preset {
         Preset::Default => sys::rs2_rs400_visual_preset_RS2_RS400_VISUAL_PRESET_DEFAULT,

@@ -1,6 +1,6 @@
-//! From the SDK's profiles and frames to our types.
+//! Converts the SDK's stream profiles and frames to this crate's types.
 
-use super::failed;
+use super::error::sdk_error;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, LensModel, Pose, Size, Stamp};
 use crate::image::Image;
 use crate::source::camera::{CameraError, Domain, Mode, Sample, Started, Stream};
@@ -15,7 +15,7 @@ use realsense_rust::pipeline::PipelineProfile;
 use realsense_rust::stream_profile::StreamProfile;
 use std::sync::Arc;
 
-/// A stream's kind and index, and the formats that we read, the best first.
+/// A stream's kind and index, and the formats that can be read, in order of preference.
 pub(super) fn in_sdk_terms(stream: Stream) -> (Rs2StreamKind, Option<usize>, &'static [Rs2Format]) {
     use Rs2Format::{Bgr8, Bgra8, MotionXyz32F, Rgb8, Rgba8, Y8, Yuyv, Z16};
     match stream {
@@ -38,60 +38,62 @@ fn stream(profile: &StreamProfile) -> Option<Stream> {
     })
 }
 
-/// `None` for a profile that is of no use to us, or that has no calibration.
+/// Returns `None` for a profile whose stream or format is not read, or that has no intrinsics.
 pub(super) fn mode(profile: &StreamProfile) -> Option<Mode> {
     let stream = stream(profile)?;
-    let size = if stream.is_motion() { Size::new(0, 0) } else { lens(profile).ok()?.1 };
+    let size = if stream.is_imu() { Size::new(0, 0) } else { intrinsics(profile).ok()?.1 };
     let rate_hz = u32::try_from(profile.framerate()).ok().filter(|&rate| rate > 0)?;
     Some(Mode { stream, size, rate_hz })
 }
 
-fn lens(profile: &StreamProfile) -> Result<(Intrinsics, Size), CameraError> {
-    let given = profile.intrinsics().map_err(failed)?;
+fn intrinsics(profile: &StreamProfile) -> Result<(Intrinsics, Size), CameraError> {
+    let given = profile.intrinsics().map_err(sdk_error)?;
     let [fx, fy, cx, cy] = [given.fx(), given.fy(), given.ppx(), given.ppy()].map(f64::from);
-    let (pinhole, distortion) = (Intrinsics::pinhole(fx, fy, cx, cy), given.distortion());
-    let bent = |model| pinhole.with_distortion(distortion.coeffs.map(f64::from)).with_model(model);
+    let pinhole = Intrinsics::pinhole(fx, fy, cx, cy);
+    let distortion = given.distortion();
+    let distorted =
+        |model| pinhole.with_distortion(distortion.coeffs.map(f64::from)).with_model(model);
     let lens = match distortion.model {
         Rs2DistortionModel::None => pinhole,
-        Rs2DistortionModel::BrownConrady => bent(LensModel::BrownConrady),
-        Rs2DistortionModel::BrownConradyModified => bent(LensModel::ModifiedBrownConrady),
-        Rs2DistortionModel::BrownConradyInverse => bent(LensModel::InverseBrownConrady),
-        Rs2DistortionModel::FThetaFisheye => bent(LensModel::FTheta),
-        Rs2DistortionModel::KannalaBrandt => bent(LensModel::KannalaBrandt4),
+        Rs2DistortionModel::BrownConrady => distorted(LensModel::BrownConrady),
+        Rs2DistortionModel::BrownConradyModified => distorted(LensModel::ModifiedBrownConrady),
+        Rs2DistortionModel::BrownConradyInverse => distorted(LensModel::InverseBrownConrady),
+        Rs2DistortionModel::FThetaFisheye => distorted(LensModel::FTheta),
+        Rs2DistortionModel::KannalaBrandt => distorted(LensModel::KannalaBrandt4),
     };
     Ok((lens, Size::new(given.width(), given.height())))
 }
 
 fn target_from_source(target: &StreamProfile, source: &StreamProfile) -> Result<Pose, CameraError> {
-    let given = source.extrinsics(target).map_err(failed)?;
+    let given = source.extrinsics(target).map_err(sdk_error)?;
     sdk::extrinsics(given.rotation().map(f64::from), given.translation().map(f64::from))
-        .ok_or_else(|| failed("the camera's extrinsics hold no rotation; calibrate it again"))
+        .ok_or_else(|| sdk_error("the camera's extrinsics hold no rotation; calibrate it again"))
 }
 
 pub(super) fn calibration(running: &PipelineProfile) -> Result<Started, CameraError> {
     let find = |wanted| running.streams().iter().find(|profile| stream(profile) == Some(wanted));
     let (colour, depth) = find(Stream::Colour)
         .zip(find(Stream::Depth))
-        .ok_or_else(|| failed("colour or depth did not start"))?;
+        .ok_or_else(|| sdk_error("colour or depth did not start"))?;
     let sensors = running.device().sensors();
     let units = sensors
         .iter()
         .find_map(|sensor| sdk::units_per_metre(sensor.get_option(Rs2Option::DepthUnits)?))
-        .ok_or_else(|| failed("the camera does not tell its depth unit"))?;
-    let (depth_lens, depth_size) = lens(depth)?;
+        .ok_or_else(|| sdk_error("the camera does not tell its depth unit"))?;
+    let (depth_lens, depth_size) = intrinsics(depth)?;
     let depth_camera = DepthCamera::new(depth_lens, &target_from_source(colour, depth)?);
     let mut started = Started::new(Calibration {
         depth: Some(depth_camera.with_size(depth_size)),
-        ..Calibration::registered(lens(colour)?.0, units)
+        ..Calibration::registered(intrinsics(colour)?.0, units)
     });
     if let Some((left, right)) = find(Stream::InfraredLeft).zip(find(Stream::InfraredRight)) {
         let baseline_m = target_from_source(left, right)?.translation.vector.norm();
-        started.infrared = Some(RawCalibration { intrinsics: lens(left)?.0, baseline_m });
+        started.infrared = Some(RawCalibration { intrinsics: intrinsics(left)?.0, baseline_m });
     }
     Ok(started)
 }
 
-/// Copies everything out of a set, since holding the SDK's frames would starve it.
+/// Copies everything out of a frameset, since holding its frames would exhaust the SDK's pool.
 pub(super) fn samples(set: &CompositeFrame) -> Vec<Sample> {
     let mut samples = Vec::new();
     for frame in set.frames_of_type::<DepthFrame>() {
@@ -112,7 +114,8 @@ pub(super) fn samples(set: &CompositeFrame) -> Vec<Sample> {
         samples.extend(image.map(|image| sample(&frame, |stamp| Raw::Colour { stamp, image })));
     }
     for frame in set.frames_of_type::<InfraredFrame>() {
-        let (index, image) = (frame.stream_profile().index() as u8, pixels(&frame, |y: [u8; 1]| y));
+        let index = frame.stream_profile().index() as u8;
+        let image = pixels(&frame, |y: [u8; 1]| y);
         let infrared = |image| sample(&frame, |stamp| Raw::Infrared { index, stamp, image });
         samples.extend(image.map(infrared));
     }
@@ -140,7 +143,7 @@ fn sample(frame: &impl FrameEx, raw: impl FnOnce(Stamp) -> Raw) -> Sample {
     )
 }
 
-/// Turns each group of `BYTES` into `PIXELS`. `None` for a frame that is cut short.
+/// Converts each group of `BYTES` bytes to `PIXELS` pixels. Returns `None` for a truncated frame.
 fn pixels<Kind, P, const BYTES: usize, const PIXELS: usize>(
     frame: &ImageFrame<Kind>,
     convert: impl Fn([u8; BYTES]) -> [P; PIXELS],

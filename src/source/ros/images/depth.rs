@@ -4,7 +4,7 @@ use super::message::{ImageMessage, PixelLayout, checked_size};
 use crate::formats::Parsed;
 use crate::formats::bytes::ByteReader;
 use crate::image::{Image, decode_depth};
-use crate::source::units::{rescale_depth, steps};
+use crate::source::units::{quantise_depth, rescale_depth};
 
 /// Floating-point depth is quantised to this scale, which resolves 0.2 mm and reaches 13 m.
 pub const FLOAT_UNITS_PER_METRE: f64 = 5000.0;
@@ -31,11 +31,11 @@ fn decode_raw(message: &ImageMessage<'_>, layout: PixelLayout, gain: f64) -> Par
         }
         "32fc1" => {
             let read = if layout.is_big_endian { f32::from_be_bytes } else { f32::from_le_bytes };
-            message.map_pixels(layout, |bytes| steps(f64::from(read(bytes)) * gain))
+            message.map_pixels(layout, |bytes| quantise_depth(f64::from(read(bytes)) * gain))
         }
         "64fc1" => {
             let read = if layout.is_big_endian { f64::from_be_bytes } else { f64::from_le_bytes };
-            message.map_pixels(layout, |bytes| steps(read(bytes) * gain))
+            message.map_pixels(layout, |bytes| quantise_depth(read(bytes) * gain))
         }
         _ => Err(format!(
             "`{}` is a picture, not depth; choose another `Topics::depth`",
@@ -65,7 +65,7 @@ fn decode_compressed(message: &ImageMessage<'_>, gain: f64) -> Parsed<Image<u16>
         return Ok(scaled(image, gain));
     }
     let metres = |value: u16| a / (f64::from(value) - b);
-    Ok(image.map(|&value| if value == 0 { 0 } else { steps(metres(value) * gain) }))
+    Ok(image.map(|&value| if value == 0 { 0 } else { quantise_depth(metres(value) * gain) }))
 }
 
 fn scaled(depth: Image<u16>, gain: f64) -> Image<u16> {

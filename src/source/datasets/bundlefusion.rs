@@ -1,13 +1,13 @@
-//! BundleFusion, and unpacked `.sens` files: a frame folder with an `info.txt`.
+//! BundleFusion, and unpacked `.sens` files: the 7-Scenes layout with an `info.txt`.
 
-use super::SourceError;
-use super::calibration::Stated;
-use super::folder::Folder;
-use super::frame_folder::FrameFolder;
-use super::layout::{Layout, Listing};
-use super::matrix::{extrinsics_from, lens_from, of_colour_camera};
+use super::common::folder::Folder;
+use super::common::layout::{Layout, Listing};
+use super::common::matrix::{extrinsics_from, intrinsics_from, of_colour_camera};
+use super::seven_scenes::SevenScenes;
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose, Size};
+use crate::source::SourceError;
+use crate::source::calibration::StatedLenses;
 use crate::util::text::{Row, TextError, TextFile, separates};
 use std::path::{Path, PathBuf};
 
@@ -22,52 +22,54 @@ impl Layout for BundleFusion {
         "BundleFusion frame folder"
     }
 
+    /// The name `info.txt` is common, so the file must also hold a calibration.
+    fn recognises(&self, folder: &Folder) -> bool {
+        let has_calibration = |file: TextFile| file.text.to_lowercase().contains("m_calibration");
+        SevenScenes.recognises(folder)
+            && info_path(folder)
+                .is_some_and(|path| TextFile::read(path).map_or(true, has_calibration))
+    }
+
+    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
+        SevenScenes.frames(folder, warnings)
+    }
+
     fn depth_units_per_metre(&self) -> f64 {
         1000.0
     }
 
-    /// The name `info.txt` is too common to go by alone.
-    fn recognises(&self, folder: &Folder) -> bool {
-        let is_ours = |file: TextFile| file.text.to_lowercase().contains("m_calibration");
-        FrameFolder.recognises(folder)
-            && info_path(folder).is_some_and(|path| TextFile::read(path).map_or(true, is_ours))
-    }
-
-    fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
-        FrameFolder.frames(folder, warnings)
-    }
-
-    fn lenses(&self, folder: &Folder) -> Result<Option<Stated>, SourceError> {
+    fn stated_lenses(&self, folder: &Folder) -> Result<Option<StatedLenses>, SourceError> {
         let Some(path) = info_path(folder) else { return Ok(None) };
-        let info = Info(TextFile::read(path)?);
-        Ok(Some(Stated {
-            depth: Some((info.lens("Depth")?, info.colour_from_depth()?)),
-            sizes: [Some(info.size("color")?), Some(info.size("depth")?)],
-            ..Stated::lens(info.lens("Color")?, path)
+        let info = InfoFile(TextFile::read(path)?);
+        Ok(Some(StatedLenses {
+            depth: Some((info.intrinsics("Depth")?, info.colour_from_depth()?)),
+            colour_size: Some(info.size("color")?),
+            depth_size: Some(info.size("depth")?),
+            ..StatedLenses::colour_only(info.intrinsics("Color")?, path)
         }))
     }
 
-    fn stated_units(
+    fn stated_depth_scale(
         &self,
         folder: &Folder,
         _warnings: &mut Vec<String>,
     ) -> Result<Option<(f64, PathBuf)>, SourceError> {
-        let units = |path| Info(TextFile::read(path)?).number("m_depthShift");
+        let units = |path| InfoFile(TextFile::read(path)?).number("m_depthShift");
         info_path(folder).map(|path| Ok((units(path)?, path.to_owned()))).transpose()
     }
 
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {
-        let (Some(poses), Some(path)) = (FrameFolder.reference(folder)?, info_path(folder)) else {
+        let (Some(poses), Some(path)) = (SevenScenes.reference(folder)?, info_path(folder)) else {
             return Ok(None);
         };
-        Ok(Some(of_colour_camera(&poses, &Info(TextFile::read(path)?).colour_from_depth()?)))
+        Ok(Some(of_colour_camera(&poses, &InfoFile(TextFile::read(path)?).colour_from_depth()?)))
     }
 }
 
-/// Rows of `key = numbers`.
-struct Info(TextFile);
+/// An `info.txt`, whose rows are `key = numbers`.
+struct InfoFile(TextFile);
 
-impl Info {
+impl InfoFile {
     fn get<T>(
         &self,
         key: &str,
@@ -98,8 +100,8 @@ impl Info {
         Ok(Size::new(side("Width")?, side("Height")?))
     }
 
-    fn lens(&self, camera: &str) -> Result<Intrinsics, TextError> {
-        self.get(&format!("m_calibration{camera}Intrinsic"), lens_from)
+    fn intrinsics(&self, camera: &str) -> Result<Intrinsics, TextError> {
+        self.get(&format!("m_calibration{camera}Intrinsic"), intrinsics_from)
     }
 
     fn colour_from_depth(&self) -> Result<Pose, TextError> {

@@ -1,16 +1,15 @@
-//! The cameras of `config/cameras.toml`.
+//! The calibrations of well-known data sets' cameras, from `config/cameras.toml`.
 
-use super::folder::{Folder, lower_case_name};
-use super::matrix::nearest_pose;
-use crate::geometry::{DepthCamera, Intrinsics, Pose, Size};
+use crate::geometry::{DepthCamera, Intrinsics, Size};
 use nalgebra::Matrix4;
 use serde::Deserialize;
 use std::sync::LazyLock;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct KnownCamera {
+pub struct KnownCamera {
     pub title: String,
+    /// Words that identify it in a folder's name.
     #[serde(default)]
     names: Vec<String>,
     size: [usize; 2],
@@ -24,25 +23,22 @@ static CAMERAS: LazyLock<Vec<KnownCamera>> = LazyLock::new(|| {
     struct File {
         camera: Vec<KnownCamera>,
     }
-    let file = toml::from_str::<File>(include_str!("../../config/cameras.toml"));
+    let file = toml::from_str::<File>(include_str!("../../../config/cameras.toml"));
     file.expect("config/cameras.toml matches KnownCamera").camera
 });
 
 impl KnownCamera {
-    /// The camera that a whole word of the folder's name tells.
-    pub fn by_name(folder: &Folder) -> Option<&'static Self> {
-        folder.aliases().find_map(|path| {
-            lower_case_name(&path).split(|c: char| !c.is_alphanumeric()).find_map(|word| {
-                CAMERAS.iter().find(|camera| camera.names.iter().any(|name| name == word))
-            })
-        })
+    /// The camera that a whole word of `folder_name`, in lower case, identifies.
+    pub fn by_folder_name(folder_name: &str) -> Option<&'static Self> {
+        let mut words = folder_name.split(|c: char| !c.is_alphanumeric());
+        words.find_map(|word| CAMERAS.iter().find(|camera| camera.names.iter().any(|n| n == word)))
     }
 
     pub fn by_title(title: &str) -> Option<&'static Self> {
         CAMERAS.iter().find(|camera| camera.title == title)
     }
 
-    /// The camera whose separate depth lens is `lens`.
+    /// The camera that has a separate depth camera with these intrinsics.
     pub fn by_depth_lens(lens: &Intrinsics, size: Size) -> Option<&'static Self> {
         CAMERAS.iter().find(|camera| {
             camera.size() == size && camera.depth.is_some_and(|depth| depth.intrinsics == *lens)
@@ -53,7 +49,8 @@ impl KnownCamera {
         Size::new(self.size[0], self.size[1])
     }
 
-    pub fn marker_from_camera(&self) -> Option<Pose> {
-        self.marker_from_camera.map(|rows| nearest_pose(&Matrix4::from_row_slice(&rows)))
+    /// The hand-eye transform, if the data set's reference poses are those of a marker.
+    pub fn marker_from_camera(&self) -> Option<Matrix4<f64>> {
+        self.marker_from_camera.map(|rows| Matrix4::from_row_slice(&rows))
     }
 }

@@ -1,13 +1,14 @@
-//! Finds files by name in any case, since recordings pass through systems that ignore it.
+//! Finds files by name whatever its case, since recordings pass through case-insensitive systems.
 
-use super::SourceError;
+use crate::source::SourceError;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 /// The entries of one folder.
-pub(super) struct Folder {
+#[derive(Clone)]
+pub struct Folder {
     pub path: PathBuf,
-    /// By their names in lower case.
+    /// The paths, by their names in lower case.
     entries: BTreeMap<String, PathBuf>,
 }
 
@@ -28,7 +29,7 @@ impl Folder {
         self.entries.get(name).map(PathBuf::as_path)
     }
 
-    /// The first entry that is not hidden and whose name in lower case is `wanted`.
+    /// The first entry that is not hidden and whose name in lower case satisfies `wanted`.
     pub fn find_by(&self, wanted: impl Fn(&str) -> bool) -> Option<&Path> {
         self.entries()
             .find(|(name, _)| !name.starts_with('.') && wanted(name))
@@ -57,29 +58,30 @@ impl Folder {
         self.entries.iter().map(|(name, path)| (name.as_str(), path.as_path()))
     }
 
-    /// Its absolute path as given, then with links and `..` resolved. Either may have a telling name.
+    /// Its absolute path as given, then with links and `..` resolved. The data set may be named
+    /// by either.
     pub fn aliases(&self) -> impl Iterator<Item = PathBuf> {
         let given = std::path::absolute(&self.path).ok().filter(|path| path.file_name().is_some());
         given.into_iter().chain(self.path.canonicalize())
     }
 }
 
-pub(super) fn lower_case_name(path: &Path) -> String {
+pub fn lower_case_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// Looks up the paths that a list names, reading no folder twice.
-pub(super) struct Resolver<'a> {
+/// Resolves the relative paths in a list, ignoring case. It reads each folder at most once.
+pub struct PathResolver<'a> {
     root: &'a Path,
     folders: HashMap<PathBuf, Option<Folder>>,
 }
 
-impl<'a> Resolver<'a> {
+impl<'a> PathResolver<'a> {
     pub fn new(root: &'a Path) -> Self {
         Self { root, folders: HashMap::new() }
     }
 
-    /// The file that `listed` means, if it exists.
+    /// The file that `listed` refers to, if it exists.
     pub fn resolve(&mut self, listed: &str) -> Option<PathBuf> {
         let listed = PathBuf::from(listed.replace('\\', "/"));
         let exact = self.root.join(&listed);

@@ -1,32 +1,37 @@
-//! Rectified pairs as in KITTI odometry: `image_0/N.png`, `image_1/N.png`, `calib.txt`, `times.txt`.
+//! KITTI odometry's rectified pairs: `image_0/N.png`, `image_1/N.png`, `calib.txt`, `times.txt`.
 //!
 //! Cameras 0 and 1 are grey, and 2 and 3 are in colour. Poses are those of camera 0.
 
-use super::SourceError;
-use super::calibration::Stated;
-use super::folder::Folder;
-use super::layout::{Layout, Listing};
-use super::matrix::pose_from;
-use super::numbered::{self, COLOUR_ENDINGS, Series};
-use super::units::STEREO_UNITS_PER_METRE;
+use super::common::folder::Folder;
+use super::common::layout::{Layout, Listing};
+use super::common::matrix::pose_from;
+use super::common::numbered::{self, COLOUR_SUFFIXES, NumberedFiles};
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose, Stamp};
+use crate::source::SourceError;
+use crate::source::calibration::StatedLenses;
+use crate::source::units::STEREO_UNITS_PER_METRE;
 use crate::util::text::{TextError, TextFile};
 use std::path::PathBuf;
 
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
 pub(super) struct Kitti;
 
-/// The number of the left camera. The right one's is the next.
+/// The number of the left camera, 0 or 2. The right camera has the next number.
 fn left_camera(folder: &Folder) -> Option<usize> {
     let has = |camera: usize| folder.find(&format!("image_{camera}")).is_some();
     [0, 2].into_iter().find(|&left| has(left) && has(left + 1))
 }
 
-/// The lens of the left or the right camera, and its `camera_from_camera_0`.
-fn camera(folder: &Folder, side: usize) -> Result<(Intrinsics, Pose), TextError> {
+/// Splits the projection matrix of one `side` into its intrinsics and `camera_from_first`, where
+/// the first camera is camera 0.
+fn read_projection(folder: &Folder, side: usize) -> Result<(Intrinsics, Pose), TextError> {
     let name = format!("P{}:", left_camera(folder).unwrap_or(0) + side);
     let advice = format!(
-        "a row `{name} fx 0 cx X 0 fy cy 0 0 0 1 0`, where X is 0 for the left camera and -fx * baseline for the right"
+        "a row `{name} fx 0 cx X 0 fy cy 0 0 0 1 0`, where X is 0 for the left camera and \
+         -fx * baseline for the right"
     );
     let path = folder.path_of("calib.txt");
     if !path.exists() {
@@ -49,10 +54,11 @@ fn camera(folder: &Folder, side: usize) -> Result<(Intrinsics, Pose), TextError>
     }
 }
 
-/// The stamp of each number, if they are listed.
-fn times(folder: &Folder) -> Result<Option<Vec<Stamp>>, TextError> {
+/// The stamp of each frame number, if there is a `times.txt`.
+fn read_times(folder: &Folder) -> Result<Option<Vec<Stamp>>, TextError> {
     let Some(path) = folder.find("times.txt") else { return Ok(None) };
-    let (file, mut stamps) = (TextFile::read(path)?, Vec::new());
+    let file = TextFile::read(path)?;
+    let mut stamps = Vec::new();
     for row in file.rows() {
         let stamp = match row.numbers()?[..] {
             [seconds] if seconds.abs() < 4e9 => {
@@ -68,13 +74,13 @@ fn times(folder: &Folder) -> Result<Option<Vec<Stamp>>, TextError> {
     Ok(Some(stamps))
 }
 
-/// In the folder, or for `sequences/07` in `poses/07.txt`, as the download has them.
+/// `poses.txt` in the folder or, as in the download, `poses/07.txt` for `sequences/07`.
 fn poses_file(folder: &Folder) -> Option<PathBuf> {
-    let beside = |path: PathBuf| {
+    let in_download = |path: PathBuf| {
         let name = format!("poses/{}.txt", path.file_name()?.to_str()?);
         Some(path.parent()?.parent()?.join(name)).filter(|path| path.is_file())
     };
-    folder.find("poses.txt").map(PathBuf::from).or_else(|| folder.aliases().find_map(beside))
+    folder.find("poses.txt").map(PathBuf::from).or_else(|| folder.aliases().find_map(in_download))
 }
 
 impl Layout for Kitti {
@@ -82,22 +88,17 @@ impl Layout for Kitti {
         "KITTI stereo folder"
     }
 
-    fn depth_units_per_metre(&self) -> f64 {
-        STEREO_UNITS_PER_METRE
-    }
-
     fn recognises(&self, folder: &Folder) -> bool {
         left_camera(folder).is_some()
     }
 
     fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
-        let first = left_camera(folder).unwrap_or(0);
-        let [left, right] =
-            [first, first + 1].map(|camera| folder.child(&format!("image_{camera}")));
-        let (left, right) = (left?, right?);
-        let series = |folder| Series { folder, prefix: "", endings: COLOUR_ENDINGS };
-        let mut listing = numbered::frames(series(&left), series(&right), warnings)?;
-        if let Some(times) = times(folder)? {
+        let left_number = left_camera(folder).unwrap_or(0);
+        let left = folder.child(&format!("image_{left_number}"))?;
+        let right = folder.child(&format!("image_{}", left_number + 1))?;
+        let files = |folder| NumberedFiles { folder, prefix: "", suffixes: COLOUR_SUFFIXES };
+        let mut listing = numbered::frames(files(&left), files(&right), warnings)?;
+        if let Some(times) = read_times(folder)? {
             for frame in &mut listing.frames {
                 let number = numbered::number(frame.stamp);
                 let cause = || {
@@ -106,25 +107,38 @@ impl Layout for Kitti {
                         times.len()
                     )
                 };
-                let short = || TextError::new(&folder.path_of("times.txt"), cause());
-                frame.stamp = *times.get(number).ok_or_else(short)?;
+                let too_few_rows = || TextError::new(&folder.path_of("times.txt"), cause());
+                frame.stamp = *times.get(number).ok_or_else(too_few_rows)?;
             }
         }
         Ok(listing)
     }
 
-    fn lenses(&self, folder: &Folder) -> Result<Option<Stated>, SourceError> {
-        Ok(Some(Stated::lens(camera(folder, 0)?.0, &folder.path_of("calib.txt"))))
+    fn depth_units_per_metre(&self) -> f64 {
+        STEREO_UNITS_PER_METRE
+    }
+
+    fn stated_lenses(&self, folder: &Folder) -> Result<Option<StatedLenses>, SourceError> {
+        Ok(Some(StatedLenses::colour_only(
+            read_projection(folder, LEFT)?.0,
+            &folder.path_of("calib.txt"),
+        )))
+    }
+
+    fn is_stereo(&self) -> bool {
+        true
     }
 
     fn baseline_m(&self, folder: &Folder) -> Result<Option<f64>, SourceError> {
-        let ((lens, left), (right_lens, right)) = (camera(folder, 0)?, camera(folder, 1)?);
-        let cause = match left.translation.x - right.translation.x {
-            _ if lens != right_lens => {
-                "gives the cameras unequal lenses; rectify both images to one"
-            }
-            baseline_m if baseline_m > 0.0 => return Ok(Some(baseline_m)),
-            _ => "does not put the second camera to the right; its fourth number is -fx * baseline",
+        let (left_intrinsics, left_from_first) = read_projection(folder, LEFT)?;
+        let (right_intrinsics, right_from_first) = read_projection(folder, RIGHT)?;
+        let baseline_m = left_from_first.translation.x - right_from_first.translation.x;
+        let cause = if left_intrinsics != right_intrinsics {
+            "gives the cameras unequal lenses; rectify both images to one"
+        } else if baseline_m > 0.0 {
+            return Ok(Some(baseline_m));
+        } else {
+            "does not put the second camera to the right; its fourth number is -fx * baseline"
         };
         Err(TextError::new(&folder.path_of("calib.txt"), cause).into())
     }
@@ -132,8 +146,10 @@ impl Layout for Kitti {
     /// Row N is the top three rows of the pose of frame N.
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {
         let Some(path) = poses_file(folder) else { return Ok(None) };
-        let (file, times, mut poses) = (TextFile::read(&path)?, times(folder)?, Vec::new());
-        let first_from_left = camera(folder, 0)?.1.inverse();
+        let file = TextFile::read(&path)?;
+        let times = read_times(folder)?;
+        let mut poses = Vec::new();
+        let first_from_left = read_projection(folder, LEFT)?.1.inverse();
         for (row, number) in file.rows().zip(0..) {
             let mut numbers = row.numbers()?;
             if numbers.len() != 12 {

@@ -1,4 +1,4 @@
-//! Camera matrices and poses that are stored as rows of numbers.
+//! Reads camera matrices and poses that are stored as rows of numbers, or as JSON.
 
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose};
@@ -7,11 +7,11 @@ use nalgebra::{Matrix3, Matrix4, Rotation3, RowVector4, UnitQuaternion};
 use serde::de::DeserializeOwned;
 use std::path::Path;
 
-/// Trackers that multiply in single precision let their rotations drift by about a tenth of this.
+/// The largest |R R^T - I| of a rotation. Single-precision trackers drift by about a tenth of this.
 const MAX_ROTATION_ERROR: f64 = 0.02;
 
-/// Reads a file of numbers, and makes something of them.
-pub(super) fn read_matrix<T>(
+/// Reads a file of numbers, and converts them.
+pub fn read_matrix<T>(
     path: &Path,
     convert: fn(&[f64]) -> Result<T, String>,
 ) -> Result<T, TextError> {
@@ -19,15 +19,15 @@ pub(super) fn read_matrix<T>(
     convert(&file.numbers()?).map_err(|cause| file.error(cause))
 }
 
-pub(super) fn read_lens(path: &Path) -> Result<Intrinsics, TextError> {
-    read_matrix(path, lens_from)
+pub fn read_intrinsics(path: &Path) -> Result<Intrinsics, TextError> {
+    read_matrix(path, intrinsics_from)
 }
 
-pub(super) fn read_pose(path: &Path) -> Result<Option<Pose>, TextError> {
+pub fn read_pose(path: &Path) -> Result<Option<Pose>, TextError> {
     read_matrix(path, pose_from)
 }
 
-pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, TextError> {
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, TextError> {
     let file = TextFile::read(path)?;
     serde_json::from_str(&file.text).map_err(|error| {
         let message = error.to_string();
@@ -37,8 +37,8 @@ pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, TextError
     })
 }
 
-/// From a 3x3 camera matrix, which may be padded to 4x4.
-pub(super) fn lens_from(numbers: &[f64]) -> Result<Intrinsics, String> {
+/// Converts a 3x3 camera matrix by rows, which may be padded to 4x4.
+pub fn intrinsics_from(numbers: &[f64]) -> Result<Intrinsics, String> {
     match *numbers {
         [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, 1.0]
         | [fx, 0.0, cx, 0.0, 0.0, fy, cy, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0] => {
@@ -50,8 +50,8 @@ pub(super) fn lens_from(numbers: &[f64]) -> Result<Intrinsics, String> {
     }
 }
 
-/// From a 4x4 matrix. One that is not finite, or all zero, marks a frame without a pose.
-pub(super) fn pose_from(numbers: &[f64]) -> Result<Option<Pose>, String> {
+/// Converts a 4x4 matrix by rows. A non-finite or all-zero one marks a frame without a pose.
+pub fn pose_from(numbers: &[f64]) -> Result<Option<Pose>, String> {
     if numbers.len() != 16 {
         return Err(format!(
             "has {} numbers, but a pose has 16: four rows of four, with decimal points",
@@ -63,31 +63,32 @@ pub(super) fn pose_from(numbers: &[f64]) -> Result<Option<Pose>, String> {
     }
     let matrix = Matrix4::from_row_slice(numbers);
     let rotation = matrix.fixed_view::<3, 3>(0, 0);
-    let rigid = (rotation * rotation.transpose() - Matrix3::identity()).norm() < MAX_ROTATION_ERROR
+    let is_rigid = (rotation * rotation.transpose() - Matrix3::identity()).norm()
+        < MAX_ROTATION_ERROR
         && rotation.determinant() > 0.0
         && (matrix.row(3) - RowVector4::new(0.0, 0.0, 0.0, 1.0)).norm() < 1e-4;
-    if !rigid {
+    if !is_rigid {
         return Err("is not a rigid pose; write [R t] by rows, then `0 0 0 1`".into());
     }
     Ok(Some(if matrix == Matrix4::identity() { Pose::identity() } else { nearest_pose(&matrix) }))
 }
 
-/// `colour_from_depth`, which writers leave at zero when there is one camera.
-pub(super) fn extrinsics_from(numbers: &[f64]) -> Result<Pose, String> {
+/// Converts `colour_from_depth`. Writers leave it all zero when depth is registered.
+pub fn extrinsics_from(numbers: &[f64]) -> Result<Pose, String> {
     if numbers.iter().any(|v| !v.is_finite()) {
         return Err("holds a value that is not finite".into());
     }
     Ok(pose_from(numbers)?.unwrap_or_else(Pose::identity))
 }
 
-/// The poses of the colour camera, from those of the depth camera.
-pub(super) fn of_colour_camera(poses: &Trajectory, colour_from_depth: &Pose) -> Trajectory {
+/// Converts `world_from_depth` poses to `world_from_colour`.
+pub fn of_colour_camera(poses: &Trajectory, colour_from_depth: &Pose) -> Trajectory {
     let depth_from_colour = colour_from_depth.inverse();
-    poses.poses().iter().map(|&(at, pose)| (at, pose * depth_from_colour)).collect()
+    poses.poses().iter().map(|&(stamp, pose)| (stamp, pose * depth_from_colour)).collect()
 }
 
-/// The pose nearest to a matrix whose rotation is a little scaled or skewed, but not mirrored.
-pub(super) fn nearest_pose(matrix: &Matrix4<f64>) -> Pose {
+/// Projects a matrix onto SE(3) by SVD. Its rotation may be scaled or skewed, but not mirrored.
+pub fn nearest_pose(matrix: &Matrix4<f64>) -> Pose {
     let svd = matrix.fixed_view::<3, 3>(0, 0).into_owned().svd(true, true);
     let (u, v_t) = svd.u.zip(svd.v_t).expect("both factors were asked for");
     Pose::from_parts(

@@ -1,23 +1,19 @@
 //! ScanNet's export: `color/N.jpg`, `depth/N.png`, `pose/N.txt` and `intrinsic/*.txt`.
 
-use super::SourceError;
-use super::calibration::Stated;
-use super::folder::Folder;
-use super::layout::{Layout, Listing};
-use super::matrix::{extrinsics_from, of_colour_camera, read_lens, read_matrix};
-use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, Series};
+use super::common::folder::Folder;
+use super::common::layout::{Layout, Listing};
+use super::common::matrix::{extrinsics_from, of_colour_camera, read_intrinsics, read_matrix};
+use super::common::numbered::{self, COLOUR_SUFFIXES, DEPTH_SUFFIXES, NumberedFiles};
 use crate::eval::Trajectory;
 use crate::geometry::Pose;
+use crate::source::SourceError;
+use crate::source::calibration::StatedLenses;
 
 pub(super) struct ScanNet;
 
 impl Layout for ScanNet {
     fn title(&self) -> &'static str {
         "ScanNet export"
-    }
-
-    fn depth_units_per_metre(&self) -> f64 {
-        1000.0
     }
 
     fn recognises(&self, folder: &Folder) -> bool {
@@ -27,30 +23,40 @@ impl Layout for ScanNet {
 
     fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
         numbered::frames(
-            Series { folder: &folder.child("color")?, prefix: "", endings: COLOUR_ENDINGS },
-            Series { folder: &folder.child("depth")?, prefix: "", endings: DEPTH_ENDINGS },
+            NumberedFiles {
+                folder: &folder.child("color")?,
+                prefix: "",
+                suffixes: COLOUR_SUFFIXES,
+            },
+            NumberedFiles { folder: &folder.child("depth")?, prefix: "", suffixes: DEPTH_SUFFIXES },
             warnings,
         )
     }
 
-    fn lenses(&self, folder: &Folder) -> Result<Option<Stated>, SourceError> {
+    fn depth_units_per_metre(&self) -> f64 {
+        1000.0
+    }
+
+    fn stated_lenses(&self, folder: &Folder) -> Result<Option<StatedLenses>, SourceError> {
         if folder.find("intrinsic").is_none() {
             return Ok(None);
         }
         let files = folder.child("intrinsic")?;
-        let lens = |name| read_lens(&files.path_of(name));
-        Ok(Some(Stated {
-            depth: Some((lens("intrinsic_depth.txt")?, colour_from_depth(folder)?)),
-            ..Stated::lens(lens("intrinsic_color.txt")?, &files.path)
+        let intrinsics = |name| read_intrinsics(&files.path_of(name));
+        Ok(Some(StatedLenses {
+            depth: Some((intrinsics("intrinsic_depth.txt")?, colour_from_depth(folder)?)),
+            ..StatedLenses::colour_only(intrinsics("intrinsic_color.txt")?, &files.path)
         }))
     }
 
+    /// The files hold the poses of the depth camera.
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {
         if folder.find("pose").is_none() {
             return Ok(None);
         }
         let poses =
-            Series { folder: &folder.child("pose")?, prefix: "", endings: &[".txt"] }.poses()?;
+            NumberedFiles { folder: &folder.child("pose")?, prefix: "", suffixes: &[".txt"] }
+                .poses()?;
         Ok(Some(of_colour_camera(&poses, &colour_from_depth(folder)?)))
     }
 }

@@ -1,13 +1,13 @@
-//! Replica as rendered for iMAP and NICE-SLAM: `results/frameN.jpg`, `results/depthN.png`, `traj.txt`.
+//! Replica as rendered for NICE-SLAM: `results/frameN.jpg`, `results/depthN.png`, `traj.txt`.
 
-use super::SourceError;
-use super::calibration::Stated;
-use super::folder::Folder;
-use super::layout::{Layout, Listing};
-use super::matrix::{pose_from, read_json};
-use super::numbered::{self, COLOUR_ENDINGS, DEPTH_ENDINGS, Series};
+use super::common::folder::Folder;
+use super::common::layout::{Layout, Listing};
+use super::common::matrix::{pose_from, read_json};
+use super::common::numbered::{self, COLOUR_SUFFIXES, DEPTH_SUFFIXES, NumberedFiles};
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Size};
+use crate::source::SourceError;
+use crate::source::calibration::StatedLenses;
 use crate::util::text::TextFile;
 use serde::Deserialize;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use std::path::PathBuf;
 pub(super) struct Replica;
 
 #[derive(Deserialize)]
-struct Camera {
+struct CameraParams {
     w: f64,
     h: f64,
     fx: f64,
@@ -26,21 +26,18 @@ struct Camera {
 }
 
 /// The download keeps one `cam_params.json` beside its scenes.
-fn stated_camera(folder: &Folder) -> Result<Option<(Camera, PathBuf)>, SourceError> {
+fn stated_camera(folder: &Folder) -> Result<Option<(CameraParams, PathBuf)>, SourceError> {
     #[derive(Deserialize)]
     struct File {
-        camera: Camera,
+        camera: CameraParams,
     }
     let path = folder.find_here_or_above("cam_params.json");
     path.map(|path| Ok((read_json::<File>(&path)?.camera, path))).transpose()
 }
 
-fn images(results: &Folder) -> [Series<'_>; 2] {
-    [("frame", COLOUR_ENDINGS), ("depth", DEPTH_ENDINGS)].map(|(prefix, endings)| Series {
-        folder: results,
-        prefix,
-        endings,
-    })
+fn images(results: &Folder) -> [NumberedFiles<'_>; 2] {
+    [("frame", COLOUR_SUFFIXES), ("depth", DEPTH_SUFFIXES)]
+        .map(|(prefix, suffixes)| NumberedFiles { folder: results, prefix, suffixes })
 }
 
 impl Layout for Replica {
@@ -48,13 +45,10 @@ impl Layout for Replica {
         "Replica folder"
     }
 
-    fn depth_units_per_metre(&self) -> f64 {
-        6553.5
-    }
-
     fn recognises(&self, folder: &Folder) -> bool {
-        let any = |results| images(&results).iter().any(|series| series.files().next().is_some());
-        folder.child("results").is_ok_and(any)
+        let has_images =
+            |results| images(&results).iter().any(|kind| kind.files().next().is_some());
+        folder.child("results").is_ok_and(has_images)
     }
 
     fn frames(&self, folder: &Folder, warnings: &mut Vec<String>) -> Result<Listing, SourceError> {
@@ -63,14 +57,20 @@ impl Layout for Replica {
         numbered::frames(colour, depth, warnings)
     }
 
-    fn lenses(&self, folder: &Folder) -> Result<Option<Stated>, SourceError> {
-        Ok(stated_camera(folder)?.map(|(Camera { w, h, fx, fy, cx, cy, .. }, path)| Stated {
-            sizes: [Some(Size::new(w as usize, h as usize)), None],
-            ..Stated::lens(Intrinsics::pinhole(fx, fy, cx, cy), &path)
+    fn depth_units_per_metre(&self) -> f64 {
+        6553.5
+    }
+
+    fn stated_lenses(&self, folder: &Folder) -> Result<Option<StatedLenses>, SourceError> {
+        Ok(stated_camera(folder)?.map(|(CameraParams { w, h, fx, fy, cx, cy, .. }, path)| {
+            StatedLenses {
+                colour_size: Some(Size::new(w as usize, h as usize)),
+                ..StatedLenses::colour_only(Intrinsics::pinhole(fx, fy, cx, cy), &path)
+            }
         }))
     }
 
-    fn stated_units(
+    fn stated_depth_scale(
         &self,
         folder: &Folder,
         _warnings: &mut Vec<String>,
@@ -78,14 +78,15 @@ impl Layout for Replica {
         Ok(stated_camera(folder)?.map(|(camera, path)| (camera.scale, path)))
     }
 
-    fn camera(&self) -> Option<&'static str> {
+    fn known_camera(&self) -> Option<&'static str> {
         Some("Replica")
     }
 
-    /// Row N is the pose of frame N, already with our axes.
+    /// Row N is the pose of frame N, with x right, y down and z forward.
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {
         let Some(path) = folder.find("traj.txt") else { return Ok(None) };
-        let (file, mut poses) = (TextFile::read(path)?, Vec::new());
+        let file = TextFile::read(path)?;
+        let mut poses = Vec::new();
         for (row, number) in file.rows().zip(0..) {
             let pose = pose_from(&row.numbers()?).map_err(|cause| row.error(cause))?;
             poses.extend(pose.map(|pose| (numbered::stamp(number), pose)));

@@ -1,39 +1,26 @@
-//! Turns what the user asks for into a device and plans to try on it.
+//! Turns a [`Request`] into a device, and a list of plans to try on it.
 
-use super::driver::describe;
-use super::{CameraError, Control, Device, Mode, Plan, Stream};
+use super::driver::describe_modes;
+use super::{CameraError, Control, Device, Mode, Plan, Preset, Stream};
 use crate::geometry::Size;
 use crate::source::CalibrationOverride;
 use std::time::Duration;
 
-/// The size and rate that the default settings were measured at.
-const USUAL: Mode = Mode { stream: Stream::Colour, size: Size::new(640, 480), rate_hz: 30 };
-/// A link may refuse modes that it lists, but each try takes about a second.
-const MOST_PLANS: usize = 4;
-
-/// The maker's tunings of depth.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Preset {
-    /// Clean edges, for general use.
-    Default,
-    /// Fewer pixels, and fewer wrong ones.
-    HighAccuracy,
-    /// More pixels, and more wrong ones.
-    HighDensity,
-    /// Between those two.
-    MediumDensity,
-}
+/// The size and rate that the default settings were tuned for.
+const DEFAULT_MODE: Mode = Mode { stream: Stream::Colour, size: Size::new(640, 480), rate_hz: 30 };
+/// A link may refuse modes that it lists, so several are tried. Each try takes about a second.
+const MAX_PLANS: usize = 4;
+const PREFERRED_IMU_RATE_HZ: u32 = 200;
 
 /// Which camera to open, and how.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Request {
-    /// Needed only if there are several.
+    /// The camera's serial number, which is needed only if there are several.
     pub serial: Option<String>,
-    /// The size of colour, exactly. Without one, the nearest to 640x480 that works.
+    /// The exact colour resolution. By default it is the nearest to 640x480 that works.
     pub size: Option<Size>,
-    /// The rate, exactly. Without one, the nearest to 30 Hz that works.
+    /// The exact frame rate. By default it is the nearest to 30 Hz that works.
     pub rate_hz: Option<u32>,
     /// Stream the infrared pair too.
     pub infrared: bool,
@@ -47,12 +34,12 @@ pub struct Request {
     pub colour_exposure: Option<Duration>,
     /// The infrared cameras' exposure, unless it is automatic.
     pub depth_exposure: Option<Duration>,
-    /// Without one, the camera keeps the tuning that it has.
+    /// The depth preset. By default the camera keeps the one that it has.
     pub preset: Option<Preset>,
-    /// What wins over the camera's own calibration.
+    /// Values that take precedence over the camera's own calibration.
     pub calibration: CalibrationOverride,
-    /// How long colour or depth may be silent before the camera is opened anew. A camera that is
-    /// starting gets three times as long.
+    /// The stall timeout: how long colour or depth may be silent before the camera is reopened. A
+    /// camera that is starting gets three times as long.
     pub patience: Duration,
 }
 
@@ -75,7 +62,7 @@ impl Default for Request {
     }
 }
 
-/// How unlike two modes are. Halving the rate counts as much as quartering the pixels.
+/// The log-ratio distance between two modes. Halving the rate counts as quartering the pixels.
 fn distance(one: &Mode, other: &Mode) -> f64 {
     let ratio = |a: usize, b: usize| (a as f64 / b as f64).ln().abs();
     ratio(one.size.width, other.size.width)
@@ -83,12 +70,13 @@ fn distance(one: &Mode, other: &Mode) -> f64 {
         + 2.0 * ratio(one.rate_hz as usize, other.rate_hz as usize)
 }
 
-fn pixel_rate(mode: &Mode) -> usize {
-    mode.size.area() * mode.rate_hz as usize
+/// The load that a plan puts on the link, measured by its colour pixels a second.
+fn pixel_rate(plan: &Plan) -> usize {
+    plan.colour().size.area() * plan.colour().rate_hz as usize
 }
 
 impl Request {
-    pub(super) fn device(&self, mut devices: Vec<Device>) -> Result<Device, CameraError> {
+    pub(super) fn choose_device(&self, mut devices: Vec<Device>) -> Result<Device, CameraError> {
         let all = devices.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         match &self.serial {
             _ if devices.is_empty() => Err(CameraError::NoCamera),
@@ -105,56 +93,60 @@ impl Request {
         self.infrared || self.stereo
     }
 
-    /// The colour mode that is best if it works.
-    pub(super) fn wanted(&self) -> Mode {
-        let (size, rate_hz) = (self.size.unwrap_or(USUAL.size), self.rate_hz);
-        Mode { size, rate_hz: rate_hz.unwrap_or(USUAL.rate_hz), ..USUAL }
+    /// The colour mode to use if the device has it.
+    pub(super) fn preferred_mode(&self) -> Mode {
+        let size = self.size.unwrap_or(DEFAULT_MODE.size);
+        Mode { size, rate_hz: self.rate_hz.unwrap_or(DEFAULT_MODE.rate_hz), ..DEFAULT_MODE }
     }
 
-    /// The best plan first, then ones that ask ever less of the link.
+    /// The plans to try: the nearest to the preferred mode first, then ever lighter ones.
     pub(super) fn plans(&self, device: &Device) -> Vec<Plan> {
-        let mut plans = self.possible(device);
+        let mut plans = self.feasible_plans(device);
         plans.retain(|plan| {
-            self.size.is_none_or(|size| size == plan.modes[0].size)
-                && self.rate_hz.is_none_or(|rate| rate == plan.modes[0].rate_hz)
+            self.size.is_none_or(|size| size == plan.colour().size)
+                && self.rate_hz.is_none_or(|rate| rate == plan.colour().rate_hz)
         });
-        let wanted = self.wanted();
+        let preferred = self.preferred_mode();
         plans.sort_by(|a, b| {
-            distance(&a.modes[0], &wanted).total_cmp(&distance(&b.modes[0], &wanted))
+            distance(&a.colour(), &preferred).total_cmp(&distance(&b.colour(), &preferred))
         });
-        let mut least = usize::MAX;
+        let mut lightest = usize::MAX;
         plans.retain(|plan| {
-            let (load, before) = (pixel_rate(&plan.modes[0]), least);
-            least = least.min(load);
-            load < before
+            let is_lighter = pixel_rate(plan) < lightest;
+            lightest = lightest.min(pixel_rate(plan));
+            is_lighter
         });
-        plans.truncate(MOST_PLANS);
+        plans.truncate(MAX_PLANS);
         plans
     }
 
-    /// A plan for each colour mode that the other streams can go with.
-    fn possible(&self, device: &Device) -> Vec<Plan> {
-        let of = |stream| device.modes.iter().copied().filter(move |mode| mode.stream == stream);
-        let pair = |depth: Mode| {
+    /// A plan for each colour mode that the other requested streams can run with.
+    fn feasible_plans(&self, device: &Device) -> Vec<Plan> {
+        let modes_of = |stream| device.modes.iter().copied().filter(move |m| m.stream == stream);
+        let infrared_pair = |depth: Mode| {
             [Stream::InfraredLeft, Stream::InfraredRight].map(|stream| Mode { stream, ..depth })
         };
         let plan = |colour: Mode| {
-            // A file has one mode of each, and they need not agree.
-            let depth = of(Stream::Depth)
+            // A file has one mode for each stream, and their rates need not agree.
+            let depth = modes_of(Stream::Depth)
                 .filter(|depth| device.is_playback || depth.rate_hz == colour.rate_hz)
                 .filter(|&depth| {
                     !self.needs_infrared()
-                        || pair(depth).iter().all(|mode| device.modes.contains(mode))
+                        || infrared_pair(depth).iter().all(|mode| device.modes.contains(mode))
                 })
                 .min_by(|a, b| distance(a, &colour).total_cmp(&distance(b, &colour)))?;
             let mut modes = vec![colour, depth];
-            modes.extend(pair(depth).into_iter().filter(|_| self.needs_infrared()));
-            for stream in [Stream::Gyro, Stream::Accel].into_iter().filter(|_| self.imu) {
-                modes.extend(of(stream).min_by_key(|mode| mode.rate_hz.abs_diff(200)));
+            if self.needs_infrared() {
+                modes.extend(infrared_pair(depth));
+            }
+            if self.imu {
+                let rate_error = |mode: &Mode| mode.rate_hz.abs_diff(PREFERRED_IMU_RATE_HZ);
+                modes.extend(modes_of(Stream::Gyro).min_by_key(rate_error));
+                modes.extend(modes_of(Stream::Accel).min_by_key(rate_error));
             }
             Some(Plan { serial: device.serial.clone(), modes, controls: self.controls(device) })
         };
-        of(Stream::Colour).filter_map(plan).collect()
+        modes_of(Stream::Colour).filter_map(plan).collect()
     }
 
     /// A camera keeps what the last program set, so the defaults are set too.
@@ -172,7 +164,7 @@ impl Request {
         self.preset.map(Control::Preset).into_iter().chain(others).collect()
     }
 
-    /// Says what to try, given the plans that were `refused` and why the first was.
+    /// The error for when no plan worked. `cause` is why the first of `refused` failed.
     pub(super) fn unavailable(
         &self,
         device: &Device,
@@ -192,11 +184,11 @@ impl Request {
         if cause.is_some() && !device.is_playback {
             advice.push("close any other program that uses it".into());
         }
-        let mut others = self.possible(device);
-        let too_much = refused.last().map_or(usize::MAX, |plan| pixel_rate(&plan.modes[0]));
-        others.retain(|plan| pixel_rate(&plan.modes[0]) < too_much);
+        let mut others = self.feasible_plans(device);
+        let refused_rate = refused.last().map_or(usize::MAX, |plan| pixel_rate(plan));
+        others.retain(|plan| pixel_rate(plan) < refused_rate);
         if !others.is_empty() {
-            let modes = describe(others.iter().map(|plan| plan.modes[0]).collect());
+            let modes = describe_modes(others.iter().map(Plan::colour).collect());
             advice.push(format!("`Request::size` and `Request::rate_hz` can choose {modes}"));
         } else if self.needs_infrared() {
             advice.push("leave out `Request::infrared`".into());
