@@ -4,9 +4,9 @@
 
 using namespace flow;
 
-constexpr float FILLED_TRUST = 0.039f, OCCLUSION_FALLOFF = 5.0f, LONGEST_PX = 16384.0f;
+constexpr float FILLED_CONFIDENCE = 0.039f, OCCLUSION_FALLOFF = 5.0f, MAX_INITIAL_PX = 16384.0f;
 
-KERNEL load(Layer layer, const uchar3* __restrict__ images) {
+KERNEL load(FlowLayer layer, const uchar3* __restrict__ images) {
     const int x = thread_x(), y = thread_y(), at = blockIdx.z * layer.area() + layer.at(x, y);
     if (!layer.holds(x, y)) return;
     const uchar3 pixel = images[at];
@@ -17,7 +17,7 @@ DEVICE float3 binomial(const float3 (&v)[5]) {
     return (v[0] + v[4]) * 0.0625f + (v[1] + v[3]) * 0.25f + v[2] * 0.375f;
 }
 
-KERNEL halve(Layer layer, Layer finer) {
+KERNEL halve(FlowLayer layer, FlowLayer finer) {
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
     const float4* image = finer.colour + blockIdx.z * finer.area();
@@ -31,7 +31,7 @@ KERNEL halve(Layer layer, Layer finer) {
     layer.colour[blockIdx.z * layer.area() + layer.at(x, y)] = with_luma(binomial(rows));
 }
 
-KERNEL enlarge_images(Layer layer, Layer half) {
+KERNEL double_images(FlowLayer layer, FlowLayer half) {
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
     const float4* image = half.colour + blockIdx.z * half.area();
@@ -52,7 +52,7 @@ KERNEL enlarge_images(Layer layer, Layer half) {
 }
 
 // A thread for each pixel, the border's included.
-KERNEL describe(Layer layer) {
+KERNEL describe(FlowLayer layer) {
     const int column = thread_x() - BORDER, row = thread_y() - BORDER;
     if (column >= layer.width + BORDER || row >= layer.height + BORDER) return;
     const int x = clampi(column, 0, layer.width - 1), y = clampi(row, 0, layer.height - 1);
@@ -69,8 +69,8 @@ KERNEL describe(Layer layer) {
         byte(own.x) | byte(own.y) << 8 | byte(own.z) << 16 | census << 24;
 }
 
-KERNEL drop_lonely(Layer layer, Company company) {
-    const int x = thread_x(), y = thread_y(), spacing = company.spacing;
+KERNEL drop_isolated(FlowLayer layer, NeighbourTest test) {
+    const int x = thread_x(), y = thread_y(), spacing = test.spacing;
     if (!layer.holds(x, y)) return;
     const float4 own = layer.field[layer.at(x, y)];
     float count = 0.0f;
@@ -79,61 +79,61 @@ KERNEL drop_lonely(Layer layer, Company company) {
         const float4 other =
             layer.field[layer.at(x + (i % 7 - 3) * spacing, y + (i / 7 - 3) * spacing)];
         const float apart = fmaxf(fabsf(other.x - own.x), fabsf(other.y - own.y));
-        if (apart <= company.tolerance_px) count += other.z;
+        if (apart <= test.tolerance_px) count += other.z;
     }
-    layer.spare[layer.at(x, y)] = {own.x, own.y, count >= company.fewest ? own.z : 0.0f, 0.0f};
+    layer.spare[layer.at(x, y)] = {own.x, own.y, count >= test.min_count ? own.z : 0.0f, 0.0f};
 }
 
-KERNEL median(Layer layer, Median how) {
+KERNEL median(FlowLayer layer, MedianFilter filter) {
     const int x = thread_x(), y = thread_y(), at = layer.at(x, y);
     if (!layer.holds(x, y)) return;
     float4 own = layer.field[at];
-    if (!how.fills || own.z < 1.0f) {
+    if (!filter.fills_holes || own.z < 1.0f) {
         const float3 colour = xyz(layer.colour[at]);
         float u[25], v[25], weights[25], total = 0.0f;
 #pragma unroll
         for (int i = 0; i < 25; ++i) {
-            const int near = layer.at(x + (i % 5 - 2) * how.spacing, y + (i / 5 - 2) * how.spacing);
+            const int near = layer.at(x + (i % 5 - 2) * filter.spacing, y + (i / 5 - 2) * filter.spacing);
             const float4 other = layer.field[near];
             const float3 apart = xyz(layer.colour[near]) - colour;
-            const float unlike = dot(apart, apart) * how.falloff + 1.0f;
-            u[i] = other.x, v[i] = other.y, weights[i] = other.z * (1.0f / (unlike * unlike));
+            const float distance = dot(apart, apart) * filter.falloff + 1.0f;
+            u[i] = other.x, v[i] = other.y, weights[i] = other.z * (1.0f / (distance * distance));
             total += weights[i];
         }
-        if (how.fills ? total * FILLED_TRUST > own.z : total > 0.0f) {
+        if (filter.fills_holes ? total * FILLED_CONFIDENCE > own.z : total > 0.0f) {
             own = {weighted_median(u, weights, total * 0.5f),
                    weighted_median(v, weights, total * 0.5f),
-                   how.fills ? total * FILLED_TRUST : own.z, 0.0f};
+                   filter.fills_holes ? total * FILLED_CONFIDENCE : own.z, 0.0f};
         }
     }
     layer.spare[at] = own;
 }
 
-KERNEL judge(Layer layer) {
+KERNEL weigh_occlusion(FlowLayer layer) {
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
     const auto near = [&](int dx, int dy) { return layer.field[layer.at(x + dx, y + dy)]; };
     const float divergence = (near(1, 0).x - near(-1, 0).x) + (near(0, 1).y - near(0, -1).y);
-    const float closing = fminf(divergence, 0.0f);
-    const float trust = 1.0f / (1.0f + OCCLUSION_FALLOFF * closing * closing);
-    layer.spare[layer.at(x, y)] = {near(0, 0).x, near(0, 0).y, trust, 0.0f};
+    const float convergence = fminf(divergence, 0.0f);
+    const float confidence = 1.0f / (1.0f + OCCLUSION_FALLOFF * convergence * convergence);
+    layer.spare[layer.at(x, y)] = {near(0, 0).x, near(0, 0).y, confidence, 0.0f};
 }
 
-KERNEL given(Layer layer, const float2* __restrict__ initial) {
+KERNEL load_initial(FlowLayer layer, const float2* __restrict__ initial) {
     const int x = thread_x(), y = thread_y(), at = layer.at(x, y);
     if (!layer.holds(x, y)) return;
     const float2 flow = initial[at];
-    const bool known = fabsf(flow.x) <= LONGEST_PX && fabsf(flow.y) <= LONGEST_PX;
+    const bool known = fabsf(flow.x) <= MAX_INITIAL_PX && fabsf(flow.y) <= MAX_INITIAL_PX;
     layer.field[at] = known ? float4{flow.x, flow.y, 1.0f, 0.0f} : float4{};
 }
 
 // Writes `from` at the layer's size to `out`.
-KERNEL shrink(Layer layer, Guide from, float4* out) {
+KERNEL downsample(FlowLayer layer, GuideField from, float4* out) {
     const int x = thread_x(), y = thread_y();
     if (layer.holds(x, y)) out[layer.at(x, y)] = from(x, y);
 }
 
-KERNEL enlarge(Layer layer, Layer coarser) {
+KERNEL upsample(FlowLayer layer, FlowLayer coarser) {
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
     const auto column = [&](int x) {
@@ -145,7 +145,7 @@ KERNEL enlarge(Layer layer, Layer coarser) {
 }
 
 // Here `matches.shift` is the matches' own level.
-KERNEL finish(Layer layer, Guide matches, float2* vectors, uint8_t* confident) {
+KERNEL finish(FlowLayer layer, GuideField matches, float2* vectors, uint8_t* confident) {
     const int x = thread_x(), y = thread_y(), at = layer.at(x, y), level = matches.shift;
     if (!layer.holds(x, y)) return;
     const float4 flow = layer.field[at];

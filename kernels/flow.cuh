@@ -5,51 +5,51 @@
 
 namespace flow {
 
-constexpr int SIDE = 8, CENTRE = 4;
+constexpr int PATCH_SIDE = 8, PATCH_CENTRE = 4;
 // The bytes that patches are compared by have this many repeated pixels all round.
 constexpr int BORDER = 8;
 
-struct Support {
-    uint8_t weights[SIDE * SIDE];
+struct SupportWeights {
+    uint8_t weights[PATCH_SIDE * PATCH_SIDE];
 };
 
-struct Round {
-    int fresh, shift, jump;
+struct SearchRound {
+    int starts_level, shift, jump;
     uint32_t seed;
     int radii[4];
 };
 
-struct Company {
+struct NeighbourTest {
     int spacing;
-    float tolerance_px, fewest;
+    float tolerance_px, min_count;
 };
 
-struct Median {
-    int spacing, fills;
+struct MedianFilter {
+    int spacing, fills_holes;
     float falloff;
 };
 
-struct Weights {
+struct EnergyWeights {
     float colour, gradient, smoothness, matches, edge_falloff, relaxation;
 };
 
-struct alignas(8) Best {
+struct alignas(8) BestMatch {
     int16_t u, v;
     float cost;
 };
 
 // One level's scratch. Each array is a run of whole-image planes, listed here in order.
-struct Layer {
+struct FlowLayer {
     // (red, green, blue, luma) of the first image, and of the second
     float4* colour;
     // Red, green, blue and census of each image, with the border.
     uint32_t* bytes;
     // Forward, and backward.
-    Best *best, *next_best;
+    BestMatch *best, *next_best;
     // (u, v, trust)
     float4 *field, *spare;
     // Fourteen values, as on the CPU.
-    float4* errors;
+    float4* data_terms;
     // (the guide's u, v and weight, the weight of smoothness)
     float4* priors;
     // (link right, link down, right-hand side), (the inverse matrix)
@@ -72,7 +72,7 @@ struct Layer {
 };
 
 // The flow that guides the refinement, `shift` levels finer than the one at hand. It may be null.
-struct Guide {
+struct GuideField {
     const float4* field;
     int width, shift;
 

@@ -3,13 +3,13 @@
 
 using namespace flow;
 
-constexpr float SLOPE_FLOOR = 1.0f, HALF_MISFIT = 50.0f;
+constexpr float GRADIENT_FLOOR = 1.0f, HALF_WEIGHT_RESIDUAL = 50.0f;
 constexpr float DATA_EPSILON = 0.0009f, SMOOTH_EPSILON = 0.0016f, MATCH_EPSILON = 0.25f;
 constexpr float DAMPING = 1e-4f;
-// The pixels of a block of `weigh` and `linearise`, and the side of one of `sweep`.
+// The pixels of a block of `priors` and `linearise`, and the side of one of `sweep`.
 constexpr int TILE_X = 32, TILE_Y = 16, SWEEP_SIDE = 64;
 
-DEVICE float3 bicubic(const Layer& layer, float x, float y) {
+DEVICE float3 bicubic(const FlowLayer& layer, float x, float y) {
     x = clampf(x, 0.0f, layer.width - 1), y = clampf(y, 0.0f, layer.height - 1);
     const float left = floorf(x), top = floorf(y);
     float across[4], down[4];
@@ -38,7 +38,7 @@ struct Tile {
     DEVICE float operator()(int i, int x, int y) const {
         return values[i][(y + HALO) * WIDTH + x + HALO];
     }
-    DEVICE float2 slope(int i, int x, int y) const {
+    DEVICE float2 gradient(int i, int x, int y) const {
         const auto along = [&](int dx, int dy) {
             const auto at = [&](int by) { return (*this)(i, x + by * dx, y + by * dy); };
             return ((at(1) - at(-1)) * 8.0f - (at(2) - at(-2))) * (1.0f / 12.0f);
@@ -47,7 +47,7 @@ struct Tile {
     }
     // Calls `pixel` with the nearest place in the image for each, and waits for the block.
     template <typename Pixel>
-    DEVICE void fill(const Layer& layer, Pixel pixel) {
+    DEVICE void fill(const FlowLayer& layer, Pixel pixel) {
         for (int at = threadIdx.y * TILE_X + threadIdx.x; at < AREA; at += TILE_X * TILE_Y) {
             float3 first, second;
             pixel(clampi(int(blockIdx.x) * TILE_X + at % WIDTH - HALO, 0, layer.width - 1),
@@ -61,25 +61,25 @@ struct Tile {
 };
 
 // The mean and the difference of the images along `field`, and the slopes of that mean.
-DEVICE void warp(const Layer& layer, const Guide& field, Tile<4>& warped, Tile<2>& slopes) {
+DEVICE void warp(const FlowLayer& layer, const GuideField& field, Tile<4>& warped, Tile<2>& gradients) {
     warped.fill(layer, [&](int x, int y, float3& mean, float3& difference) {
         const float4 flow = field(x, y);
         const float3 seen = bicubic(layer, x + flow.x, y + flow.y);
         const float3 own = xyz(layer.colour[y * layer.width + x]);
         mean = (seen + own) * 0.5f, difference = seen - own;
     });
-    slopes.fill(layer, [&](int x, int y, float3& across, float3& down) {
+    gradients.fill(layer, [&](int x, int y, float3& across, float3& down) {
         x -= blockIdx.x * TILE_X, y -= blockIdx.y * TILE_Y;
-        const float2 r = warped.slope(0, x, y), g = warped.slope(1, x, y);
-        const float2 b = warped.slope(2, x, y);
+        const float2 r = warped.gradient(0, x, y), g = warped.gradient(1, x, y);
+        const float2 b = warped.gradient(2, x, y);
         across = {r.x, g.x, b.x}, down = {r.y, g.y, b.y};
     });
 }
 
-KERNEL __launch_bounds__(TILE_X* TILE_Y) weigh(Layer layer, Guide guide, Weights weights) {
+KERNEL __launch_bounds__(TILE_X* TILE_Y) priors(FlowLayer layer, GuideField guide, EnergyWeights weights) {
     __shared__ Tile<4> warped;
-    __shared__ Tile<2> slopes;
-    if (guide.field) warp(layer, guide, warped, slopes);
+    __shared__ Tile<2> gradients;
+    if (guide.field) warp(layer, guide, warped, gradients);
     const int x = thread_x(), y = thread_y(), column = threadIdx.x, row = threadIdx.y;
     if (!layer.holds(x, y)) return;
     const auto luma = [&](int dx, int dy) { return layer.colour[layer.at(x + dx, y + dy)].w; };
@@ -88,21 +88,21 @@ KERNEL __launch_bounds__(TILE_X* TILE_Y) weigh(Layer layer, Guide guide, Weights
     float4 prior = guide(x, y);
     prior.w = weights.smoothness / (edge * edge);
     if (guide.field) {
-        float xx = 0.0f, xy = 0.0f, yy = 0.0f, misfit = 0.0f;
+        float xx = 0.0f, xy = 0.0f, yy = 0.0f, residual = 0.0f;
         for (int i = 0; i < 3; ++i) {
-            const float2 change = warped.slope(3 + i, column, row);
-            misfit += fabsf(warped(3 + i, column, row)) + fabsf(change.x) + fabsf(change.y);
+            const float2 change = warped.gradient(3 + i, column, row);
+            residual += fabsf(warped(3 + i, column, row)) + fabsf(change.x) + fabsf(change.y);
 #pragma unroll
             for (int at = 0; at < 25; ++at) {
-                const float ix = slopes(i, column + at % 5 - 2, row + at / 5 - 2);
-                const float iy = slopes(3 + i, column + at % 5 - 2, row + at / 5 - 2);
+                const float ix = gradients(i, column + at % 5 - 2, row + at / 5 - 2);
+                const float iy = gradients(3 + i, column + at % 5 - 2, row + at / 5 - 2);
                 xx += ix * ix, xy += ix * iy, yy += iy * iy;
             }
         }
         const float mean = (xx + yy) * 0.5f, half = (xx - yy) * 0.5f;
         const float smaller = mean - sqrtf(half * half + xy * xy);
         const float texture = sqrtf(fmaxf(smaller, 0.0f) * (1.0f / 25.0f));
-        const float error = misfit * (1.0f / HALF_MISFIT);
+        const float error = residual * (1.0f / HALF_WEIGHT_RESIDUAL);
         prior.z =
             (prior.z >= 1.0f ? weights.matches : 0.0f) * texture * (1.0f / (1.0f + error * error));
     }
@@ -110,15 +110,15 @@ KERNEL __launch_bounds__(TILE_X* TILE_Y) weigh(Layer layer, Guide guide, Weights
 }
 
 DEVICE void add_square(float* sums, float x, float y, float t, float inside) {
-    const float scale = inside / (x * x + y * y + SLOPE_FLOOR), sx = x * scale, sy = y * scale;
+    const float scale = inside / (x * x + y * y + GRADIENT_FLOOR), sx = x * scale, sy = y * scale;
     sums[0] += sx * x, sums[1] += sx * y, sums[2] += sy * y;
     sums[3] += sx * t, sums[4] += sy * t, sums[5] += t * scale * t;
 }
 
-KERNEL __launch_bounds__(TILE_X* TILE_Y) linearise(Layer layer) {
+KERNEL __launch_bounds__(TILE_X* TILE_Y) linearise(FlowLayer layer) {
     __shared__ Tile<4> warped;
-    __shared__ Tile<2> slopes;
-    warp(layer, {layer.field, layer.width, 0}, warped, slopes);
+    __shared__ Tile<2> gradients;
+    warp(layer, {layer.field, layer.width, 0}, warped, gradients);
     const int x = threadIdx.x, y = threadIdx.y, at = layer.at(thread_x(), thread_y());
     if (!layer.holds(thread_x(), thread_y())) return;
     const float4 flow = layer.field[at];
@@ -126,20 +126,20 @@ KERNEL __launch_bounds__(TILE_X* TILE_Y) linearise(Layer layer) {
     float e[16] = {};
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
-        const float2 of_x = slopes.slope(i, x, y), of_y = slopes.slope(3 + i, x, y);
-        const float2 change = warped.slope(3 + i, x, y);
-        add_square(e, slopes(i, x, y), slopes(3 + i, x, y), warped(3 + i, x, y), inside);
+        const float2 of_x = gradients.gradient(i, x, y), of_y = gradients.gradient(3 + i, x, y);
+        const float2 change = warped.gradient(3 + i, x, y);
+        add_square(e, gradients(i, x, y), gradients(3 + i, x, y), warped(3 + i, x, y), inside);
         add_square(e + 6, of_x.x, of_x.y, change.x, inside);
         add_square(e + 6, of_x.y, of_y.y, change.y, inside);
     }
     e[12] = flow.x, e[13] = flow.y;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-        layer.errors[i * layer.area() + at] = {e[4 * i], e[4 * i + 1], e[4 * i + 2], e[4 * i + 3]};
+        layer.data_terms[i * layer.area() + at] = {e[4 * i], e[4 * i + 1], e[4 * i + 2], e[4 * i + 3]};
     }
 }
 
-DEVICE float link(const Layer& layer, int x, int y, int dx, int dy) {
+DEVICE float link(const FlowLayer& layer, int x, int y, int dx, int dy) {
     const auto flow = [&](int i, int j) { return xyz(layer.field[layer.at(x + i, y + j)]); };
     const float3 along = flow(dx, dy) - flow(0, 0);
     const float3 across =
@@ -150,21 +150,21 @@ DEVICE float link(const Layer& layer, int x, int y, int dx, int dy) {
     return layer.holds(x, y) && layer.holds(x + dx, y + dy) ? ends * inverse_root(squared) : 0.0f;
 }
 
-KERNEL reweight(Layer layer, Weights weights) {
+KERNEL reweight(FlowLayer layer, EnergyWeights weights) {
     const int x = thread_x(), y = thread_y(), at = layer.at(x, y);
     if (!layer.holds(x, y)) return;
-    float errors[16];
+    float data_terms[16];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-        const float4 four = layer.errors[i * layer.area() + at];
-        errors[4 * i] = four.x, errors[4 * i + 1] = four.y;
-        errors[4 * i + 2] = four.z, errors[4 * i + 3] = four.w;
+        const float4 four = layer.data_terms[i * layer.area() + at];
+        data_terms[4 * i] = four.x, data_terms[4 * i + 1] = four.y;
+        data_terms[4 * i + 2] = four.z, data_terms[4 * i + 3] = four.w;
     }
     const float4 flow = layer.field[at], guide = layer.priors[at];
-    const float du = flow.x - errors[12], dv = flow.y - errors[13];
+    const float du = flow.x - data_terms[12], dv = flow.y - data_terms[13];
     const float off_u = guide.x - flow.x, off_v = guide.y - flow.y;
     const float prior = guide.z * inverse_root(off_u * off_u + off_v * off_v + MATCH_EPSILON);
-    float diagonal = prior + DAMPING, pull_u = prior * off_u, pull_v = prior * off_v;
+    float diagonal = prior + DAMPING, rhs_u = prior * off_u, rhs_v = prior * off_v;
     const float links[4] = {link(layer, x - 1, y, 1, 0), link(layer, x, y, 1, 0),
                             link(layer, x, y - 1, 0, 1), link(layer, x, y, 0, 1)};
 #pragma unroll
@@ -172,29 +172,29 @@ KERNEL reweight(Layer layer, Weights weights) {
         const float4 other =
             layer.field[layer.at(x + (i == 1) - (i == 0), y + (i == 3) - (i == 2))];
         diagonal += links[i];
-        pull_u += links[i] * (other.x - flow.x), pull_v += links[i] * (other.y - flow.y);
+        rhs_u += links[i] * (other.x - flow.x), rhs_v += links[i] * (other.y - flow.y);
     }
     float uu = diagonal, uv = 0.0f, vv = diagonal;
 #pragma unroll
     for (int term = 0; term < 2; ++term) {
-        const float* e = errors + 6 * term;
+        const float* e = data_terms + 6 * term;
         const float eu = e[0] * du + e[1] * dv + e[3], ev = e[1] * du + e[2] * dv + e[4];
         const float squared = (eu + e[3]) * du + (ev + e[4]) * dv + e[5];
         const float k = (term ? weights.gradient : weights.colour) *
                         inverse_root(fmaxf(squared, 0.0f) + DATA_EPSILON);
         uu += k * e[0], uv += k * e[1], vv += k * e[2];
-        pull_u -= k * eu, pull_v -= k * ev;
+        rhs_u -= k * eu, rhs_v -= k * ev;
     }
     const float least = diagonal * (uu + vv - diagonal);
     const float scale = weights.relaxation / fmaxf(uu * vv - uv * uv, least);
-    layer.system[at] = {links[1], links[3], pull_u, pull_v};
+    layer.system[at] = {links[1], links[3], rhs_u, rhs_v};
     layer.system[layer.area() + at] = {vv * scale, uv * scale, uu * scale, 0.0f};
 }
 
 // All iterations of one system. A thread keeps 2x2 pixels in its registers, and blocks overlap by a
 // pixel for each half-sweep, which is as far as a block's missing neighbours can tell.
 KERNEL __launch_bounds__(SWEEP_SIDE* SWEEP_SIDE / 4)
-    sweep(Layer layer, int iterations, float keep) {
+    sweep(FlowLayer layer, int iterations, float retention) {
     constexpr int HALF = SWEEP_SIDE / 2;
     // By the pixel of the four, then by thread, with zeros all round.
     __shared__ float2 steps[4][HALF + 2][HALF + 2];
@@ -230,10 +230,10 @@ KERNEL __launch_bounds__(SWEEP_SIDE* SWEEP_SIDE / 4)
         const float to_left = odd ? own[i ^ 1].x : from_left[lower];
         const float to_up = lower ? own[i ^ 2].y : from_above[odd];
         const float4 a = own[i];
-        const float pull_u = a.z + (to_left * l.x + a.x * r.x) + (to_up * u.x + a.y * d.x);
-        const float pull_v = a.w + (to_left * l.y + a.x * r.y) + (to_up * u.y + a.y * d.y);
-        step[i] = {step[i].x * keep + (inverse[i].x * pull_u - inverse[i].y * pull_v),
-                   step[i].y * keep + (inverse[i].z * pull_v - inverse[i].y * pull_u)};
+        const float rhs_u = a.z + (to_left * l.x + a.x * r.x) + (to_up * u.x + a.y * d.x);
+        const float rhs_v = a.w + (to_left * l.y + a.x * r.y) + (to_up * u.y + a.y * d.y);
+        step[i] = {step[i].x * retention + (inverse[i].x * rhs_u - inverse[i].y * rhs_v),
+                   step[i].y * retention + (inverse[i].z * rhs_v - inverse[i].y * rhs_u)};
         steps[i][row][column] = step[i];
     };
     for (int iteration = 0; iteration < iterations; ++iteration) {

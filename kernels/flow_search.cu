@@ -7,9 +7,9 @@
 
 using namespace flow;
 
-constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, LEAST_WEIGHT = 4;
+constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, MIN_WEIGHT = 4;
 
-DEVICE Best nothing() { return {INT16_MIN, INT16_MIN, FLT_MAX}; }
+DEVICE BestMatch no_match() { return {INT16_MIN, INT16_MIN, FLT_MAX}; }
 
 // The largest difference of red, green or blue.
 DEVICE int distance(uint32_t a, uint32_t b) {
@@ -22,36 +22,36 @@ struct Pixel {
     int x, y;
     bool writes;
 
-    DEVICE Pixel(const Layer& layer) {
-        x = min(thread_x() / SIDE, layer.width - 1), y = min(thread_y(), layer.height - 1);
-        writes = thread_x() == x * SIDE && thread_y() == y;
+    DEVICE Pixel(const FlowLayer& layer) {
+        x = min(thread_x() / PATCH_SIDE, layer.width - 1), y = min(thread_y(), layer.height - 1);
+        writes = thread_x() == x * PATCH_SIDE && thread_y() == y;
     }
 };
 
 template <int SPACING>
-struct Probe {
-    uint32_t own[SIDE];
-    int support[SIDE];
+struct SourcePatch {
+    uint32_t own[PATCH_SIDE];
+    int support[PATCH_SIDE];
     const uint32_t* target;
     int x, y, width, height, stride, column;
 
-    DEVICE Probe(const Layer& layer, const Support& weights, int source, int x, int y)
+    DEVICE SourcePatch(const FlowLayer& layer, const SupportWeights& weights, int source, int x, int y)
         : target(layer.bytes_at(1 - source, x, y)), x(x), y(y), width(layer.width),
           height(layer.height), stride(layer.bordered_width()),
-          column((int(threadIdx.x % SIDE) - CENTRE) * SPACING) {
+          column((int(threadIdx.x % PATCH_SIDE) - PATCH_CENTRE) * SPACING) {
         const uint32_t* centre = layer.bytes_at(source, x, y);
 #pragma unroll
-        for (int row = 0; row < SIDE; ++row) {
+        for (int row = 0; row < PATCH_SIDE; ++row) {
             // Indexing a parameter by the thread would copy it to local memory.
             uint32_t words[2];
-            memcpy(words, weights.weights + row * SIDE, sizeof(words));
-            const int weight = __byte_perm(words[0], words[1], threadIdx.x % SIDE) & 255;
-            own[row] = centre[(row - CENTRE) * SPACING * stride + column];
+            memcpy(words, weights.weights + row * PATCH_SIDE, sizeof(words));
+            const int weight = __byte_perm(words[0], words[1], threadIdx.x % PATCH_SIDE) & 255;
+            own[row] = centre[(row - PATCH_CENTRE) * SPACING * stride + column];
             support[row] = weight - distance(own[row], *centre);
         }
     }
 
-    DEVICE int2 inside(int u, int v) const {
+    DEVICE int2 clamp_flow(int u, int v) const {
         return {clampi(u, -x, width - 1 - x), clampi(v, -y, height - 1 - y)};
     }
 
@@ -60,23 +60,23 @@ struct Probe {
         const uint32_t middle = __ldg(centre);
         int sum = 0, total = 0;
 #pragma unroll
-        for (int row = 0; row < SIDE; ++row) {
-            const uint32_t other = __ldg(centre + (row - CENTRE) * SPACING * stride + column);
+        for (int row = 0; row < PATCH_SIDE; ++row) {
+            const uint32_t other = __ldg(centre + (row - PATCH_CENTRE) * SPACING * stride + column);
             const int census = min(__popc((own[row] ^ other) & 0xff000000u), CENSUS_CAP);
             const int error = min(distance(own[row], other), COLOUR_CAP) + 16 * census;
-            const int weight = max(support[row] - distance(other, middle), LEAST_WEIGHT);
+            const int weight = max(support[row] - distance(other, middle), MIN_WEIGHT);
             sum += weight * weight * error, total += weight * weight;
         }
 #pragma unroll
-        for (int step = 1; step < SIDE; step *= 2) {
+        for (int step = 1; step < PATCH_SIDE; step *= 2) {
             sum += __shfl_xor_sync(FULL_WARP, sum, step);
             total += __shfl_xor_sync(FULL_WARP, total, step);
         }
         return float(sum) / float(total);
     }
 
-    DEVICE void offer(int u, int v, Best& best) const {
-        const int2 flow = inside(u, v);
+    DEVICE void try_flow(int u, int v, BestMatch& best) const {
+        const int2 flow = clamp_flow(u, v);
         if (!__any_sync(FULL_WARP, flow.x != best.u || flow.y != best.v)) return;
         const float found = cost(flow);
         if (found < best.cost) best = {int16_t(flow.x), int16_t(flow.y), found};
@@ -86,58 +86,58 @@ struct Probe {
 // The pixel itself, then its neighbours left, right, above and below.
 DEVICE int2 cross(int i) { return {(i == 2) - (i == 1), (i == 4) - (i == 3)}; }
 
-// The grid's z is the direction. `earlier` is the level of the round before.
-KERNEL search(Layer layer, Layer earlier, Support support, Round round) {
+// The grid's z is the direction. `previous` is the level of the round before.
+KERNEL search(FlowLayer layer, FlowLayer previous, SupportWeights support, SearchRound round) {
     const Pixel pixel(layer);
     const int x = pixel.x, y = pixel.y, at = y * layer.width + x, scale = 1 << round.shift;
-    const Probe<1> probe(layer, support, blockIdx.z, x, y);
-    const Best* known = earlier.best + blockIdx.z * earlier.area();
-    Best best = round.fresh ? nothing() : known[at];
+    const SourcePatch<1> patch(layer, support, blockIdx.z, x, y);
+    const BestMatch* known = previous.best + blockIdx.z * previous.area();
+    BestMatch best = round.starts_level ? no_match() : known[at];
 #pragma unroll 1
     for (int i = 0; i < 5; ++i) {
         const int2 side = cross(i);
-        const int near = earlier.at((x >> round.shift) + side.x * round.jump,
+        const int near = previous.at((x >> round.shift) + side.x * round.jump,
                                     (y >> round.shift) + side.y * round.jump);
-        const Best other = round.fresh > round.shift ? Best{} : known[near];
-        probe.offer(other.u * scale, other.v * scale, best);
+        const BestMatch other = round.starts_level > round.shift ? BestMatch{} : known[near];
+        patch.try_flow(other.u * scale, other.v * scale, best);
     }
     uint32_t bits = hash(round.seed ^ at);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
         const int radius = round.radii[i];
         const auto part = [&](uint32_t of) { return int(of * (2 * radius + 1) >> 16) - radius; };
-        probe.offer(best.u + part(bits & 0xffff), best.v + part(bits >> 16), best);
+        patch.try_flow(best.u + part(bits & 0xffff), best.v + part(bits >> 16), best);
         bits = hash(bits);
     }
     if (pixel.writes) layer.next_best[blockIdx.z * layer.area() + at] = best;
 }
 
 // A thread for each pixel.
-KERNEL check(Layer layer, int tolerance_px) {
+KERNEL cross_check(FlowLayer layer, int tolerance_px) {
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
-    const Best there = layer.best[layer.at(x, y)];
+    const BestMatch there = layer.best[layer.at(x, y)];
     const int to_x = x + there.u, to_y = y + there.v;
-    const Best back = layer.best[layer.area() + layer.at(to_x, to_y)];
+    const BestMatch back = layer.best[layer.area() + layer.at(to_x, to_y)];
     const bool inside = to_x > 0 && to_y > 0 && to_x < layer.width - 1 && to_y < layer.height - 1;
-    const bool home = max(abs(there.u + back.u), abs(there.v + back.v)) <= tolerance_px;
-    layer.field[layer.at(x, y)] = {float(there.u), float(there.v), float(inside && home), 0.0f};
+    const bool consistent = max(abs(there.u + back.u), abs(there.v + back.v)) <= tolerance_px;
+    layer.field[layer.at(x, y)] = {float(there.u), float(there.v), float(inside && consistent), 0.0f};
 }
 
-KERNEL descend(Layer layer, Layer coarser, Support support) {
+KERNEL upsample_matches(FlowLayer layer, FlowLayer coarser, SupportWeights support) {
     const Pixel pixel(layer);
     const int x = pixel.x, y = pixel.y;
-    const Probe<1> probe(layer, support, 0, x, y);
-    Best best = nothing();
+    const SourcePatch<1> patch(layer, support, 0, x, y);
+    BestMatch best = no_match();
 #pragma unroll 1
     for (int i = 0; i < 5; ++i) {
         const float4 other = coarser.field[coarser.at(x / 2 + cross(i).x, y / 2 + cross(i).y)];
-        probe.offer(2 * int(other.x), 2 * int(other.y), best);
+        patch.try_flow(2 * int(other.x), 2 * int(other.y), best);
     }
-    const Best middle = best;
+    const BestMatch middle = best;
 #pragma unroll 1
     for (int i = 0; i < 9; ++i) {
-        if (i != 4) probe.offer(middle.u + i % 3 - 1, middle.v + i / 3 - 1, best);
+        if (i != 4) patch.try_flow(middle.u + i % 3 - 1, middle.v + i / 3 - 1, best);
     }
     const float4 parent = coarser.field[coarser.at(x / 2, y / 2)];
     if (!pixel.writes) return;
@@ -146,23 +146,23 @@ KERNEL descend(Layer layer, Layer coarser, Support support) {
                                       : float4{float(best.u), float(best.v), parent.z, 0.0f};
 }
 
-DEVICE float lowest(float before, float middle, float after) {
-    const float bend = fmaxf(before + after - 2.0f * middle, 1e-3f);
-    return clampf(0.25f * (before - after) / bend, -0.5f, 0.5f);
+DEVICE float parabola_minimum(float before, float middle, float after) {
+    const float curvature = fmaxf(before + after - 2.0f * middle, 1e-3f);
+    return clampf(0.25f * (before - after) / curvature, -0.5f, 0.5f);
 }
 
-KERNEL sub_pixel(Layer layer, Layer doubled, Support support) {
+KERNEL sub_pixel(FlowLayer layer, FlowLayer doubled, SupportWeights support) {
     const Pixel pixel(layer);
-    const Probe<2> probe(doubled, support, 0, 2 * pixel.x, 2 * pixel.y);
+    const SourcePatch<2> patch(doubled, support, 0, 2 * pixel.x, 2 * pixel.y);
     float4 own = layer.field[layer.at(pixel.x, pixel.y)];
     float c[9];
 #pragma unroll
     for (int i = 0; i < 9; ++i) {
-        c[i] = probe.cost(probe.inside(2 * int(own.x) + i % 3 - 1, 2 * int(own.y) + i / 3 - 1));
+        c[i] = patch.cost(patch.clamp_flow(2 * int(own.x) + i % 3 - 1, 2 * int(own.y) + i / 3 - 1));
     }
     if (own.z >= 1.0f) {
-        own.x += lowest(c[0] + c[3] + c[6], c[1] + c[4] + c[7], c[2] + c[5] + c[8]);
-        own.y += lowest(c[0] + c[1] + c[2], c[3] + c[4] + c[5], c[6] + c[7] + c[8]);
+        own.x += parabola_minimum(c[0] + c[3] + c[6], c[1] + c[4] + c[7], c[2] + c[5] + c[8]);
+        own.y += parabola_minimum(c[0] + c[1] + c[2], c[3] + c[4] + c[5], c[6] + c[7] + c[8]);
     }
     if (pixel.writes) layer.spare[layer.at(pixel.x, pixel.y)] = own;
 }

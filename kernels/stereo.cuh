@@ -6,9 +6,9 @@ constexpr int STEPS = 128, HOLE = 0xffff;
 constexpr int MAX_COST = 127, PADDING_COST = 255, OUTSIDE_COST = 10;
 constexpr int BRIGHTNESS_CAP = 16, SOBEL_CAP = 31;
 constexpr int REFINE_RADIUS = 3;
-constexpr float SAME_SURFACE_PX = 1.0f, WINNER_WEIGHT = 4.0f;
+constexpr float SAME_SURFACE_PX = 1.0f, PRIOR_WEIGHT = 4.0f;
 
-struct Plan {
+struct SgmParams {
     int width, height, disparities, stride, paths, block_cost, block_radius_px, block_gain;
     int small_penalty, large_penalty, edge_contrast, uniqueness_percent, left_right_px, median;
     int speckle_area_px, speckle_step, sub_pixel, fill;

@@ -10,17 +10,17 @@ DEVICE uint32_t span(int before, int value, int after) {
     return value | min(value, min(before, after)) << 8 | max(value, max(before, after)) << 16;
 }
 
-// The grid's z picks the image. Also clears `landed` for `choose_winners`.
-KERNEL describe_pixels(Plan plan, const uint8_t* __restrict__ pair, uint2* __restrict__ features,
-                       uint32_t* __restrict__ landed) {
-    const int x = thread_x(), y = thread_y(), at = y * plan.width + x;
-    if (!plan.holds(x, y)) return;
-    const int start = blockIdx.z * plan.width * plan.height;
-    const auto grey = [&](int column, int row) -> int { return pair[start + plan.nearest(column, row)]; };
+// The grid's z picks the image. Also clears `right_best` for `choose_winners`.
+KERNEL describe_pixels(SgmParams params, const uint8_t* __restrict__ pair, uint2* __restrict__ features,
+                       uint32_t* __restrict__ right_best) {
+    const int x = thread_x(), y = thread_y(), at = y * params.width + x;
+    if (!params.holds(x, y)) return;
+    const int start = blockIdx.z * params.width * params.height;
+    const auto grey = [&](int column, int row) -> int { return pair[start + params.nearest(column, row)]; };
     const int centre = grey(x, y);
-    if (plan.block_cost) {
+    if (params.block_cost) {
         const auto sobel = [&](int column) {
-            column = clampi(column, 0, plan.width - 1);
+            column = clampi(column, 0, params.width - 1);
             const auto slope = [&](int row) { return grey(column + 1, row) - grey(column - 1, row); };
             return clampi(slope(y - 1) + 2 * slope(y) + slope(y + 1), -SOBEL_CAP, SOBEL_CAP) + SOBEL_CAP;
         };
@@ -34,7 +34,7 @@ KERNEL describe_pixels(Plan plan, const uint8_t* __restrict__ pair, uint2* __res
         }
         features[start + at] = {bits, uint32_t(centre)};
     }
-    if (blockIdx.z == 0) landed[at] = ~0u;
+    if (blockIdx.z == 0) right_best[at] = ~0u;
 }
 
 DEVICE int birchfield_tomasi(uint32_t left, uint32_t right) {
@@ -50,20 +50,20 @@ DEVICE uint32_t bytes_from(int limit, int first) {
 }
 
 template <bool BLOCK>
-DEVICE void compare_run(const Plan& plan, const uint2* __restrict__ features, uint32_t* __restrict__ costs) {
-    const int words = plan.stride / 4, word = thread_x() % words, start = thread_x() / words * RUN;
-    const int row = blockIdx.y * plan.width, first = 4 * word;
-    if (start >= plan.width) return;
+DEVICE void compare_run(const SgmParams& params, const uint2* __restrict__ features, uint32_t* __restrict__ costs) {
+    const int words = params.stride / 4, word = thread_x() % words, start = thread_x() / words * RUN;
+    const int row = blockIdx.y * params.width, first = 4 * word;
+    if (start >= params.width) return;
     uint2 right[RUN + 3];
 #pragma unroll
     for (int i = 0; i < RUN + 3; ++i) {
-        right[i] = features[plan.width * plan.height + row + clampi(start - first - 3 + i, 0, plan.width - 1)];
+        right[i] = features[params.width * params.height + row + clampi(start - first - 3 + i, 0, params.width - 1)];
     }
-    const uint32_t padding = bytes_from(plan.disparities, first);
+    const uint32_t padding = bytes_from(params.disparities, first);
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
         const int x = start + i;
-        const uint2 a = features[row + min(x, plan.width - 1)];
+        const uint2 a = features[row + min(x, params.width - 1)];
         uint32_t packed = 0;
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
@@ -74,32 +74,32 @@ DEVICE void compare_run(const Plan& plan, const uint2* __restrict__ features, ui
         }
         const uint32_t outside = bytes_from(x + 1, first);
         packed = (packed & ~outside) | (OUTSIDE_COST * 0x01010101u & outside) | padding;
-        if (x < plan.width) costs[(row + x) * words + word] = packed;
+        if (x < params.width) costs[(row + x) * words + word] = packed;
     }
 }
 
 // The grid's y is the row, and a thread takes four disparities of a run of pixels.
-KERNEL compare_census(Plan plan, const uint2* __restrict__ features, uint32_t* __restrict__ costs) {
-    compare_run<false>(plan, features, costs);
+KERNEL compare_census(SgmParams params, const uint2* __restrict__ features, uint32_t* __restrict__ costs) {
+    compare_run<false>(params, features, costs);
 }
 
-KERNEL compare_spans(Plan plan, const uint2* __restrict__ features, uint32_t* __restrict__ costs) {
-    compare_run<true>(plan, features, costs);
+KERNEL compare_spans(SgmParams params, const uint2* __restrict__ features, uint32_t* __restrict__ costs) {
+    compare_run<true>(params, features, costs);
 }
 
 // A thread for each word of the volume.
-KERNEL average_blocks(Plan plan, const uint32_t* __restrict__ of_pixels, uint32_t* __restrict__ costs) {
-    if (thread_x() >= plan.words()) return;
-    const int words = plan.stride / 4, word = thread_x() % words, pixel = thread_x() / words;
-    const int x = pixel % plan.width, y = pixel / plan.width, radius = plan.block_radius_px;
+KERNEL average_blocks(SgmParams params, const uint32_t* __restrict__ pixel_costs, uint32_t* __restrict__ costs) {
+    if (thread_x() >= params.words()) return;
+    const int words = params.stride / 4, word = thread_x() % words, pixel = thread_x() / words;
+    const int x = pixel % params.width, y = pixel / params.width, radius = params.block_radius_px;
     uint32_t even = 0, odd = 0;
     for (int j = -radius; j <= radius; ++j) {
         for (int i = -radius; i <= radius; ++i) {
-            const uint32_t packed = of_pixels[plan.nearest(x + i, y + j) * words + word];
+            const uint32_t packed = pixel_costs[params.nearest(x + i, y + j) * words + word];
             even += packed & 0x00ff00ff, odd += packed >> 8 & 0x00ff00ff;
         }
     }
-    const auto mean = [&](uint32_t sum) { return min((sum * plan.block_gain + (1 << 15)) >> 16, MAX_COST); };
+    const auto mean = [&](uint32_t sum) { return min((sum * params.block_gain + (1 << 15)) >> 16, MAX_COST); };
     costs[thread_x()] = mean(even & 0xffff) | mean(odd & 0xffff) << 8 | mean(even >> 16) << 16 |
-                        mean(odd >> 16) << 24 | bytes_from(plan.disparities, 4 * word);
+                        mean(odd >> 16) << 24 | bytes_from(params.disparities, 4 * word);
 }

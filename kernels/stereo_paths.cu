@@ -18,7 +18,7 @@ DEVICE uint32_t add_then_min(uint32_t a, uint32_t b, uint32_t c) {
 }
 
 // The least half of any lane, in both halves.
-DEVICE uint32_t warp_least(uint32_t pair) {
+DEVICE uint32_t warp_min(uint32_t pair) {
     pair = __vminu2(pair, __byte_perm(pair, 0, 0x1032));
 #if __CUDA_ARCH__ >= 800
     return __reduce_min_sync(FULL_WARP, pair);
@@ -29,15 +29,15 @@ DEVICE uint32_t warp_least(uint32_t pair) {
 }
 
 // One step of a line: where its pixel's costs begin, and its brightness and that of the pixel before.
-struct Stop {
+struct LineStep {
     uint32_t chunk, grey, grey_before;
     bool begins;
 
     // In both halves. With no penalties nothing is added, so a path begins afresh.
-    DEVICE uint32_t penalty(const Plan& plan, bool large) const {
-        const uint32_t half_at = large ? plan.edge_contrast : 2 * plan.edge_contrast;
+    DEVICE uint32_t penalty(const SgmParams& params, bool large) const {
+        const uint32_t half_at = large ? params.edge_contrast : 2 * params.edge_contrast;
         const uint32_t divisor = __usad(grey, grey_before, half_at);
-        const uint32_t whole = large ? plan.large_penalty : plan.small_penalty;
+        const uint32_t whole = large ? params.large_penalty : params.small_penalty;
         return begins ? 0 : (whole * half_at + divisor / 2) / divisor * 0x10001;
     }
 };
@@ -48,29 +48,29 @@ struct Line {
     int direction, number, dx, dy, steps;
 
     // The rows come first. Directions are in the order in which 4, 5 and 8 paths use them.
-    DEVICE Line(const Plan& plan, int index) {
-        const int later = index - 2 * plan.height;
-        direction = later < 0 ? index / plan.height : 2 + later / plan.width;
-        number = later < 0 ? index % plan.height : later % plan.width;
-        const int way = plan.paths == 4 && direction == 3 ? 5 : direction;
+    DEVICE Line(const SgmParams& params, int index) {
+        const int later = index - 2 * params.height;
+        direction = later < 0 ? index / params.height : 2 + later / params.width;
+        number = later < 0 ? index % params.height : later % params.width;
+        const int way = params.paths == 4 && direction == 3 ? 5 : direction;
         dx = way < 2 ? 1 - 2 * way : (way - 1) % 3 - 1;
         dy = way < 2 ? 0 : way < 5 ? 1 : -1;
-        steps = dy ? plan.height : plan.width;
+        steps = dy ? params.height : params.width;
     }
 
-    DEVICE Stop stop(const Plan& plan, const uint8_t* __restrict__ left, int step) const {
+    DEVICE LineStep step_at(const SgmParams& params, const uint8_t* __restrict__ left, int step) const {
         step = min(step, steps - 1);
-        const int y = dy == 0 ? number : dy > 0 ? step : plan.height - 1 - step;
-        const int along = (dy ? number : 0) + (dx ? step : 0), turn = unsigned(along) % plan.width;
-        const int x = dx < 0 ? plan.width - 1 - turn : turn, at = y * plan.width + x;
+        const int y = dy == 0 ? number : dy > 0 ? step : params.height - 1 - step;
+        const int along = (dy ? number : 0) + (dx ? step : 0), turn = unsigned(along) % params.width;
+        const int x = dx < 0 ? params.width - 1 - turn : turn, at = y * params.width + x;
         const bool begins = step == 0 || (dx && turn == 0);
-        return {uint32_t(at) * (plan.stride / 16), left[at], left[begins ? at : at - dy * plan.width - dx], begins};
+        return {uint32_t(at) * (params.stride / 16), left[at], left[begins ? at : at - dy * params.width - dx], begins};
     }
 };
 
 // A path's costs at its latest pixel.
 template <int WORDS>
-struct Front {
+struct PathCosts {
     uint32_t even[WORDS] = {}, odd[WORDS] = {}, floor = 0;
 
     // Goes on to a pixel, and puts the path's costs there in place of this lane's share of its own.
@@ -95,43 +95,43 @@ struct Front {
             // Only padding overflows its byte.
             costs[w] = __byte_perm(even[w], odd[w], 0x6240);
         }
-        floor = warp_least(least);
+        floor = warp_min(least);
     }
 };
 
 // Costs come and go in chunks of 16 bytes, through a tile of shared memory for each batch.
 template <int WORDS>
-DEVICE void walk(const Plan& plan, const uint8_t* __restrict__ left, const uint4* __restrict__ costs,
+DEVICE void aggregate(const SgmParams& params, const uint8_t* __restrict__ left, const uint4* __restrict__ costs,
                  uint4* __restrict__ paths) {
     constexpr int PARTS = 8 * WORDS, ROUNDS = BATCH * PARTS / 32;
     __shared__ uint4 tiles[WARPS][BATCH * PARTS];
     const int lane = threadIdx.x % 32, part = lane % PARTS;
     // The shuffle tells the compiler that the whole warp agrees.
-    const Line line(plan, __shfl_sync(FULL_WARP, thread_x() / 32, 0));
+    const Line line(params, __shfl_sync(FULL_WARP, thread_x() / 32, 0));
     await_earlier();
-    if (line.direction >= plan.paths) return;
-    paths += size_t(line.direction) * (plan.words() / 4);
-    const bool used = 4 * WORDS * lane < plan.stride, carries = 16 * part < plan.stride;
+    if (line.direction >= params.paths) return;
+    paths += size_t(line.direction) * (params.words() / 4);
+    const bool used = 4 * WORDS * lane < params.stride, carries = 16 * part < params.stride;
     const auto step_of = [&](int round) { return (32 * round + lane) / PARTS; };
-    const auto chunk_of = [&](const Stop& stop, int round) { return __shfl_sync(FULL_WARP, stop.chunk, step_of(round)) + part; };
+    const auto chunk_of = [&](const LineStep& step_at, int round) { return __shfl_sync(FULL_WARP, step_at.chunk, step_of(round)) + part; };
     uint4 coming[ROUNDS] = {}, *tile = tiles[threadIdx.x / 32];
-    const auto fetch = [&](const Stop& stop) {
+    const auto fetch = [&](const LineStep& step_at) {
 #pragma unroll
         for (int round = 0; round < ROUNDS; ++round) {
-            const uint32_t chunk = chunk_of(stop, round);
+            const uint32_t chunk = chunk_of(step_at, round);
             if (carries) coming[round] = __ldcg(costs + chunk);
         }
     };
 
     // Each half of the warp works out a batch's steps, and one of the two penalties.
-    Front<WORDS> front;
-    Stop now = line.stop(plan, left, lane % BATCH);
+    PathCosts<WORDS> front;
+    LineStep now = line.step_at(params, left, lane % BATCH);
     fetch(now);
     for (int done = 0; done < line.steps; done += BATCH) {
-        const uint32_t penalty = now.penalty(plan, lane >= BATCH);
+        const uint32_t penalty = now.penalty(params, lane >= BATCH);
 #pragma unroll
         for (int round = 0; round < ROUNDS; ++round) tile[32 * round + lane] = coming[round];
-        const Stop next = line.stop(plan, left, done + BATCH + lane % BATCH);
+        const LineStep next = line.step_at(params, left, done + BATCH + lane % BATCH);
         fetch(next);
         __syncwarp();
 #pragma unroll
@@ -159,28 +159,28 @@ constexpr int RESIDENT_BLOCKS = 8;
 #endif
 
 KERNEL __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS)
-walk_128(Plan plan, const uint8_t* __restrict__ left, const uint4* __restrict__ costs, uint4* __restrict__ paths) {
-    walk<1>(plan, left, costs, paths);
+aggregate_128(SgmParams params, const uint8_t* __restrict__ left, const uint4* __restrict__ costs, uint4* __restrict__ paths) {
+    aggregate<1>(params, left, costs, paths);
 }
 
-KERNEL walk_256(Plan plan, const uint8_t* __restrict__ left, const uint4* __restrict__ costs,
+KERNEL aggregate_256(SgmParams params, const uint8_t* __restrict__ left, const uint4* __restrict__ costs,
                 uint4* __restrict__ paths) {
-    walk<2>(plan, left, costs, paths);
+    aggregate<2>(params, left, costs, paths);
 }
 
 // `group` neighbouring threads, a power of two, share a pixel and take 16 disparities each.
-KERNEL choose_winners(Plan plan, int group, const uint4* paths, uint16_t* __restrict__ winners,
-                      uint32_t* landed) {
+KERNEL choose_winners(SgmParams params, int group, const uint4* paths, uint16_t* __restrict__ winners,
+                      uint32_t* right_best) {
     await_earlier();
     const int shift = __ffs(group) - 1, pixel = thread_x() >> shift, first = (thread_x() & (group - 1)) * 16;
-    const bool inside = pixel < plan.width * plan.height;
-    const int own = inside ? plan.disparities - first : 0;
+    const bool inside = pixel < params.width * params.height;
+    const int own = inside ? params.disparities - first : 0;
     uint32_t even[4] = {}, odd[4] = {};
     uint4 loaded[8];
 #pragma unroll
     for (int path = 0; path < 8; ++path) {
-        const size_t at = size_t(path) * (plan.words() / 4) + pixel * (plan.stride / 16) + first / 16;
-        loaded[path] = own > 0 && path < plan.paths ? __ldcs(paths + at) : uint4{};
+        const size_t at = size_t(path) * (params.words() / 4) + pixel * (params.stride / 16) + first / 16;
+        loaded[path] = own > 0 && path < params.paths ? __ldcs(paths + at) : uint4{};
     }
 #pragma unroll
     for (int path = 0; path < 8; ++path) {
@@ -203,24 +203,24 @@ KERNEL choose_winners(Plan plan, int group, const uint4* paths, uint16_t* __rest
     }
     key = over_group(key + first, lesser);
     const int best = key >> 8, winner = key & 255;
-    uint32_t rival = 0xffff, before = 0, after = 0;
+    uint32_t second_best = 0xffff, before = 0, after = 0;
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
         const int apart = first - winner + i;
         if (apart == -1) before = sums[i];
         if (apart == 1) after = sums[i];
-        if (unsigned(apart + 1) > 2) rival = min(rival, sums[i]);
+        if (unsigned(apart + 1) > 2) second_best = min(second_best, sums[i]);
     }
-    rival = over_group(rival, lesser);
+    second_best = over_group(second_best, lesser);
     const uint32_t beside = over_group(before | after << 16, [](uint32_t a, uint32_t b) { return a | b; });
     if (!inside || first) return;
 
     int steps = HOLE;
-    if (winner <= pixel % plan.width) {
-        atomicMin(&landed[pixel - winner], key);
-        if (rival * (100 - plan.uniqueness_percent) >= 100 * best) steps = winner * STEPS;
+    if (winner <= pixel % params.width) {
+        atomicMin(&right_best[pixel - winner], key);
+        if (second_best * (100 - params.uniqueness_percent) >= 100 * best) steps = winner * STEPS;
     }
-    if (steps != HOLE && plan.sub_pixel && winner > 0 && winner + 1 < plan.disparities) {
+    if (steps != HOLE && params.sub_pixel && winner > 0 && winner + 1 < params.disparities) {
         const int low = beside & 0xffff, high = beside >> 16;
         steps += clampi(STEPS / 2 * (low - high) / (max(low, high) - best), 1 - STEPS / 2, STEPS / 2 - 1);
     }

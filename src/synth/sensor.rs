@@ -5,7 +5,7 @@ use super::random::{hash, normal, uniform};
 use super::texture::Rgb;
 use super::view::View;
 use crate::image::{Image, RgbdImage};
-use multiversion::multiversion;
+use crate::vision::simd::on_simd;
 use rayon::prelude::*;
 
 pub(super) const UNITS_PER_METRE: f32 = 5000.0;
@@ -60,7 +60,7 @@ pub(super) fn capture(view: &View<'_>, noise: Option<Noise>, fault: Option<Fault
     if !matches!(fault, Some(Fault::Covered | Fault::NoDepth)) {
         let rows = depth.pixels_mut().par_chunks_mut(size.width).enumerate().with_min_len(16);
         rows.for_each(|(y, depth)| match noise {
-            Some(noise) => triangulate(view, noise, y, depth),
+            Some(noise) => on_simd!(_simd => triangulate(view, noise, y, depth)),
             None => {
                 for (raw, &inverse) in depth.iter_mut().zip(&view.inverse_depths[y * size.width..])
                 {
@@ -91,7 +91,7 @@ pub(super) fn photograph(
     let rows = colour.pixels_mut().par_chunks_mut(size.width).zip(light.par_chunks_mut(size.width));
     rows.enumerate().with_min_len(16).for_each(|(y, (colour, light))| {
         if let Some(noise) = noise {
-            expose(light, noise, y);
+            on_simd!(_simd => expose(light, noise, y));
         }
         for (colour, light) in colour.iter_mut().zip(light) {
             colour.copy_from_slice(&light.to_le_bytes()[..3]);
@@ -106,7 +106,7 @@ fn raw_depth(inverse_depth: f32) -> u16 {
     if in_range { nearest_integer(UNITS_PER_METRE / inverse_depth) as u16 } else { 0 }
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[inline(always)]
 fn expose(light: &mut [Rgb], noise: Noise, y: usize) {
     let (key, gain) = (noise.row_key(0, y), nearest_integer(noise.exposure * 1024.0));
     for (x, colour) in light.iter_mut().enumerate() {
@@ -122,7 +122,7 @@ fn expose(light: &mut [Rgb], noise: Noise, y: usize) {
 }
 
 /// The first and last columns stay empty, as a matching window does not fit there.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[inline(always)]
 fn triangulate(view: &View<'_>, noise: Noise, y: usize, depths: &mut [u16]) {
     let (lens, width) = (view.lens, depths.len());
     let Some(count) = width.checked_sub(2) else { return };

@@ -7,7 +7,7 @@ use super::placed::Placed;
 use super::texture::{LANES, Rgb, mix};
 use super::world::{Shape, World};
 use crate::geometry::{Pinhole, Pose};
-use multiversion::multiversion;
+use crate::vision::simd::on_simd;
 use rayon::prelude::*;
 
 /// Rows in one parallel job.
@@ -43,7 +43,7 @@ impl<'a> View<'a> {
             .zip(labels.par_chunks_mut(BAND * size.width))
             .enumerate()
             .for_each(|(band, (depths, labels))| {
-                cast(&placed, band * BAND, size.width, depths, labels)
+                on_simd!(_simd => cast(&placed, band * BAND, size.width, depths, labels))
             });
         Self { world, placed, labels, lens, camera_from_parts, inverse_depths }
     }
@@ -77,12 +77,13 @@ impl<'a> View<'a> {
             || (vec![1.0; width + LANES], vec![0; width + LANES]),
             |(depths, shaded), (y, row)| {
                 depths[..width].copy_from_slice(&self.inverse_depths[y * width..][..width]);
-                shade_row(self, y, depths, shaded);
+                on_simd!(_simd => shade_row(self, y, depths, shaded));
                 row.copy_from_slice(&shaded[..width]);
             },
         );
         let rows = (0..self.lens.size().height).into_par_iter().with_min_len(BAND);
-        let outlines: Vec<_> = rows.map(|y| smooth_outlines(self, y, &colours)).collect();
+        let outlines: Vec<_> =
+            rows.map(|y| on_simd!(_simd => smooth_outlines(self, y, &colours))).collect();
         for (pixel, colour) in outlines.into_iter().flatten() {
             colours[pixel] = colour;
         }
@@ -90,7 +91,7 @@ impl<'a> View<'a> {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[inline(always)]
 fn cast(placed: &[Placed], top: usize, width: usize, depths: &mut [f32], labels: &mut [u32]) {
     let bottom = top + depths.len() / width;
     for (label, placed) in (0..).zip(placed) {
@@ -108,7 +109,7 @@ fn cast(placed: &[Placed], top: usize, width: usize, depths: &mut [f32], labels:
 }
 
 /// `depths` and `colours` have `LANES` to spare, so that a run's last block may overshoot.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[inline(always)]
 fn shade_row(view: &View<'_>, y: usize, depths: &[f32], colours: &mut [Rgb]) {
     let (width, mut start) = (view.lens.size().width, 0);
     for run in view.labels[y * width..][..width].chunk_by(|a, b| a == b) {
@@ -128,7 +129,7 @@ fn shade_row(view: &View<'_>, y: usize, depths: &[f32], colours: &mut [Rgb]) {
 
 /// New colours for the pixels of a row that border on another surface: each takes on its
 /// neighbour's colour by the share of it that the neighbour's surface wins.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[inline(always)]
 fn smooth_outlines(view: &View<'_>, y: usize, colours: &[Rgb]) -> Vec<(usize, Rgb)> {
     let (size, mut smoothed) = (view.lens.size(), Vec::with_capacity(64));
     let rows = [y.saturating_sub(1), y, (y + 1).min(size.height - 1)].map(|y| y * size.width);

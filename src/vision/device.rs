@@ -96,21 +96,6 @@ impl Device for Cpu {
     }
 }
 
-/// Compiles each function once for each width of vector unit, and picks one at run time.
-///
-/// What they call must be `#[inline(always)]` to benefit. Rust never reorders or fuses float
-/// arithmetic, so every version gives the same bits.
-macro_rules! vectorised {
-    ($($function:item)*) => {$(
-        #[multiversion::multiversion(targets(
-            "x86_64+avx512f+avx512bw+avx512dq+avx512vl",
-            "x86_64+avx2",
-        ))]
-        $function
-    )*};
-}
-pub(crate) use vectorised;
-
 #[cfg(feature = "cuda")]
 mod cuda {
     use super::{Device, Pod, Result, VisionError};

@@ -7,7 +7,6 @@ pub(crate) mod device;
 pub(crate) mod flow;
 pub(crate) mod frame;
 pub(crate) mod host_keyframe;
-mod lanes;
 pub(crate) mod matching;
 pub(crate) mod motion;
 mod pair;

@@ -1,6 +1,8 @@
 //! Optical flow for the library's users.
 
-use super::{FindFlow, Flow, FlowMethod, FlowPlan, FlowSettings, Input};
+use super::plan::FlowPlan;
+use super::solver::{FindFlow, Input};
+use super::{Flow, FlowMethod, FlowSettings};
 use crate::geometry::Size;
 use crate::image::Image;
 use crate::util::settings::OutOfRange;

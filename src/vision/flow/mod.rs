@@ -12,14 +12,15 @@ pub(crate) mod cuda;
 mod estimator;
 mod plan;
 mod sharpness;
+mod solver;
 #[cfg(test)]
 mod tests;
 
 pub use estimator::{FlowError, OpticalFlow};
 pub(crate) use plan::FlowPlan;
 pub(crate) use sharpness::equally_sharp;
+pub(crate) use solver::{FindFlow, Input};
 
-use super::device::Result;
 use crate::geometry::Size;
 use crate::image::Image;
 use crate::util::settings::settings;
@@ -74,20 +75,4 @@ impl Flow {
     pub(crate) fn still(size: Size) -> Self {
         Self { vectors_px: Image::filled(size, [0.0; 2]), confident: Image::filled(size, false) }
     }
-}
-
-/// Optical flow on one backend. It owns all its scratch.
-pub(crate) trait FindFlow<D>: Send {
-    fn new(device: &D, plan: FlowPlan) -> Result<Self>
-    where
-        Self: Sized;
-
-    /// All must be of the plan's size, and `initial` there just if the plan starts from it.
-    fn run(&mut self, input: Input<'_>, out: &mut Flow) -> Result<()>;
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Input<'a> {
-    pub images: [&'a Image<[u8; 3]>; 2],
-    pub initial: Option<&'a Image<[f32; 2]>>,
 }

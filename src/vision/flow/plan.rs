@@ -15,23 +15,23 @@ const INITIAL_LEVEL: usize = 2;
 const FILL_SPACINGS: [i32; 8] = [1, 2, 4, 8, 16, 32, 8, 2];
 
 /// The side of a patch, in samples.
-pub const SIDE: usize = 8;
+pub const PATCH_SIDE: usize = 8;
 /// The row and column of the sample that lies on the patch's own pixel.
-pub const CENTRE: usize = 4;
+pub const PATCH_CENTRE: usize = 4;
 
 // The types below have twins in `flow.cuh`.
 
 /// The weight of each sample of a patch, before unlike colours take from it.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Support(pub [u8; SIDE * SIDE]);
+pub struct SupportWeights(pub [u8; PATCH_SIDE * PATCH_SIDE]);
 
 /// One round of PatchMatch.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Round {
+pub struct SearchRound {
     /// 1 in a level's first round, before which no cost is known.
-    pub fresh: i32,
+    pub starts_level: i32,
     /// 1 if the round before was on the coarser level.
     pub shift: i32,
     /// How far off the four neighbours are whose matches are tried.
@@ -44,19 +44,19 @@ pub struct Round {
 /// A test of whether a match has company among 7x7 samples.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Company {
+pub struct NeighbourTest {
     pub spacing: i32,
     pub tolerance_px: f32,
-    pub fewest: f32,
+    pub min_count: f32,
 }
 
 /// A weighted median of 5x5 samples.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Median {
+pub struct MedianFilter {
     pub spacing: i32,
     /// 1 to replace only what is less trusted than its surroundings.
-    pub fills: i32,
+    pub fills_holes: i32,
     /// One over the square of the difference in colour at which a sample counts a quarter.
     pub falloff: f32,
 }
@@ -64,7 +64,7 @@ pub struct Median {
 /// The weights of the energy's terms, and how it is solved.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Weights {
+pub struct EnergyWeights {
     pub colour: f32,
     pub gradient: f32,
     pub smoothness: f32,
@@ -84,29 +84,29 @@ pub enum Step {
     Double,
     /// The bytes that patches are compared by.
     Describe,
-    Search(Round),
+    Search(SearchRound),
     /// The field, from the matches of both directions, which may disagree by so many pixels.
-    Check(i32),
-    DropLonely(Company),
-    Median(Median),
+    CrossCheck(i32),
+    DropIsolated(NeighbourTest),
+    Median(MedianFilter),
     /// The field, from the coarser level's and a search around that.
-    Descend,
+    UpsampleMatches,
     SubPixel,
     /// The field, from the input.
-    Given,
+    LoadInitial,
     /// Keeps the field as the guide.
-    Keep,
+    SaveGuide,
     /// The field, from the guide, or else no motion.
-    Begin,
+    Initialise,
     /// The field, from the coarser level's.
-    Enlarge,
+    Upsample,
     /// The weights of smoothness, and if true of the guide.
-    Weigh(bool),
+    Priors(bool),
     Linearise,
     /// So many iterations.
     Relax(usize),
     /// Sets the field's trust by how little it converges.
-    Judge,
+    WeighOcclusion,
 }
 
 /// A run on images of one size.
@@ -120,13 +120,13 @@ pub(crate) struct FlowPlan {
     pub(super) guide: Option<usize>,
     /// Whether the guide's trust is that of matches.
     pub(super) is_matched: bool,
-    pub(super) support: Support,
-    pub(super) weights: Weights,
+    pub(super) support: SupportWeights,
+    pub(super) weights: EnergyWeights,
 }
 
 impl FlowPlan {
-    /// `is_given` tells whether DeepFlow alone starts from a given flow.
-    pub fn new(size: Size, method: FlowMethod, is_given: bool, settings: &FlowSettings) -> Self {
+    /// `has_initial` tells whether DeepFlow alone starts from a given flow.
+    pub fn new(size: Size, method: FlowMethod, has_initial: bool, settings: &FlowSettings) -> Self {
         let coarser =
             |size: &Size| Some(size.halved()).filter(|s| s.width.min(s.height) >= MIN_SIDE);
         let sizes: Vec<Size> = std::iter::successors(Some(size), coarser).collect();
@@ -134,7 +134,7 @@ impl FlowPlan {
         let fits = |size: &Size| size.area() <= settings.max_search_pixels;
         let searched = sizes.iter().position(fits).unwrap_or(last);
         let support = |at: usize| {
-            let [x, y] = [at % SIDE, at / SIDE].map(|i| i as f32 - CENTRE as f32);
+            let [x, y] = [at % PATCH_SIDE, at / PATCH_SIDE].map(|i| i as f32 - PATCH_CENTRE as f32);
             (settings.patch_contrast as f32 * (1.0 - 0.08 * (x * x + y * y).sqrt())) as u8
         };
         let mut plan = Self {
@@ -142,9 +142,9 @@ impl FlowPlan {
             steps: vec![(0, Step::Load)],
             guide: None,
             is_matched: method != FlowMethod::DeepFlow,
-            support: Support(std::array::from_fn(support)),
+            support: SupportWeights(std::array::from_fn(support)),
             // The errors are summed over three channels, and smoothness over a link's two ends.
-            weights: Weights {
+            weights: EnergyWeights {
                 colour: settings.colour_weight / 6.0,
                 gradient: settings.gradient_weight / 6.0,
                 smoothness: settings.smoothness / 4.0,
@@ -154,7 +154,7 @@ impl FlowPlan {
             },
         };
         let first = match method {
-            FlowMethod::DeepFlow if is_given => INITIAL_LEVEL.min(last),
+            FlowMethod::DeepFlow if has_initial => INITIAL_LEVEL.min(last),
             FlowMethod::DeepFlow => last,
             _ => (searched + SEARCH_LEVELS).min(last),
         };
@@ -162,13 +162,13 @@ impl FlowPlan {
         plan.steps.extend((1..=first).map(|level| (level, Step::Halve)));
         if plan.is_matched {
             plan.search(first, searched, settings);
-        } else if is_given {
-            plan.steps.push((0, Step::Given));
+        } else if has_initial {
+            plan.steps.push((0, Step::LoadInitial));
             plan.fill(0, settings);
         }
         match method {
             FlowMethod::Both => plan.refine(searched, settings),
-            FlowMethod::PatchMatch => plan.descend(searched, settings),
+            FlowMethod::PatchMatch => plan.upsample_matches(searched, settings),
             FlowMethod::DeepFlow => plan.refine(first, settings),
         }
         plan
@@ -191,8 +191,8 @@ impl FlowPlan {
             let far = far.min(width.max(height).div_ceil(4) as i32);
             for round in 0..rounds {
                 let is_settling = level == last && level < first;
-                let round = Round {
-                    fresh: (round == 0).into(),
+                let round = SearchRound {
+                    starts_level: (round == 0).into(),
                     shift: (round == 0 && level < first).into(),
                     jump: if round == 0 { 4 } else { 1 << ((rounds - 1 - round) % 4) },
                     seed: hash((100 * level + round) as u32),
@@ -201,24 +201,27 @@ impl FlowPlan {
                 self.steps.push((level, Step::Search(round)));
             }
         }
-        self.steps.push((last, Step::Check(settings.round_trip_px as i32)));
+        self.steps.push((last, Step::CrossCheck(settings.round_trip_px as i32)));
         // The second, wider test finds the islands that are false as a whole.
         for (spacing, tolerance_px, share) in [(1, 2.0, 1.0), (3, 4.0, 0.67)] {
-            let fewest = (49.0 * share * settings.min_support).round();
-            self.steps.push((last, Step::DropLonely(Company { spacing, tolerance_px, fewest })));
+            let min_count = (49.0 * share * settings.min_support).round();
+            self.steps.push((
+                last,
+                Step::DropIsolated(NeighbourTest { spacing, tolerance_px, min_count }),
+            ));
         }
         self.fill(last, settings);
     }
 
     fn fill(&mut self, level: usize, settings: &FlowSettings) {
         self.steps.extend(FILL_SPACINGS.map(|spacing| (level, median(spacing, 1, settings))));
-        self.steps.push((level, Step::Keep));
+        self.steps.push((level, Step::SaveGuide));
         self.guide = Some(level);
     }
 
-    fn descend(&mut self, from: usize, settings: &FlowSettings) {
+    fn upsample_matches(&mut self, from: usize, settings: &FlowSettings) {
         for level in (0..from).rev() {
-            let steps = [Step::Describe, Step::Descend, median(2, 0, settings)];
+            let steps = [Step::Describe, Step::UpsampleMatches, median(2, 0, settings)];
             self.steps.extend(steps.map(|step| (level, step)));
         }
         let (doubled, Size { width, height }) = (self.sizes.len(), self.size());
@@ -232,13 +235,13 @@ impl FlowPlan {
         for level in (0..=first).rev() {
             // At full size the images know better, unless there is no other level.
             let is_guided = self.guide.is_some_and(|guide| level >= guide.max(first.min(1)));
-            let mut steps = vec![if level == first { Step::Begin } else { Step::Enlarge }];
-            steps.push(Step::Weigh(is_guided));
+            let mut steps = vec![if level == first { Step::Initialise } else { Step::Upsample }];
+            steps.push(Step::Priors(is_guided));
             for left in (0..settings.warps + level.min(1)).rev() {
                 steps.push(Step::Linearise);
                 steps.extend(vec![Step::Relax(settings.sor_iterations); settings.reweightings]);
                 if left < 2 {
-                    steps.extend([Step::Judge, median(2 + left as i32, 0, settings)]);
+                    steps.extend([Step::WeighOcclusion, median(2 + left as i32, 0, settings)]);
                 }
             }
             self.steps.extend(steps.into_iter().map(|step| (level, step)));
@@ -246,7 +249,7 @@ impl FlowPlan {
     }
 }
 
-fn median(spacing: i32, fills: i32, settings: &FlowSettings) -> Step {
+fn median(spacing: i32, fills_holes: i32, settings: &FlowSettings) -> Step {
     let falloff = 1.0 / (settings.median_contrast * settings.median_contrast);
-    Step::Median(Median { spacing, fills, falloff })
+    Step::Median(MedianFilter { spacing, fills_holes, falloff })
 }

@@ -49,14 +49,14 @@ impl Shifted {
         self.guess_px.size()
     }
 
-    pub fn input(&self, is_given: bool) -> Input<'_> {
-        Input { images: self.images.each_ref(), initial: is_given.then_some(&self.guess_px) }
+    pub fn input(&self, has_initial: bool) -> Input<'_> {
+        Input { images: self.images.each_ref(), initial: has_initial.then_some(&self.guess_px) }
     }
 
-    fn solve(&self, (method, is_given): (FlowMethod, bool), settings: &FlowSettings) -> Flow {
+    fn solve(&self, (method, has_initial): (FlowMethod, bool), settings: &FlowSettings) -> Flow {
         let (plan, mut flow) =
-            (FlowPlan::new(self.size(), method, is_given, settings), Flow::still(self.size()));
-        CpuOpticalFlow::new(&Cpu, plan).unwrap().run(self.input(is_given), &mut flow).unwrap();
+            (FlowPlan::new(self.size(), method, has_initial, settings), Flow::still(self.size()));
+        CpuOpticalFlow::new(&Cpu, plan).unwrap().run(self.input(has_initial), &mut flow).unwrap();
         flow
     }
 }

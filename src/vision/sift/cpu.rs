@@ -6,9 +6,8 @@ use super::{BUCKET_PX, CELL, Plan, SiftSettings};
 use crate::geometry::Size;
 use crate::vision::device::Cpu;
 use crate::vision::frame::{Descriptor, Frame, Keypoint, Layout};
-use crate::vision::lanes::Lanes;
 use crate::vision::pyramid::Pyramid;
-use crate::vision::simd::{LANES, Plane};
+use crate::vision::simd::{AlignedFloats, LANES, Plane};
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 use std::cmp::Reverse;
@@ -30,13 +29,13 @@ pub(crate) struct CpuSift {
 /// An octave's [`LAYERS`], interleaved by rows of whole vectors.
 struct Blurred {
     size: Size,
-    blurs: Vec<Lanes>,
+    blurs: Vec<AlignedFloats>,
     bands: Vec<Band>,
 }
 
 impl Blurred {
     fn new(size: Size) -> Self {
-        let blurs = vec![Lanes::ZERO; LAYERS * size.width.div_ceil(LANES) * size.height];
+        let blurs = vec![AlignedFloats::ZERO; LAYERS * size.width.div_ceil(LANES) * size.height];
         let bands = (0..size.height.div_ceil(BAND_ROWS)).map(|_| Band::new(size)).collect();
         Self { size, blurs, bands }
     }

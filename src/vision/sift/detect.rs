@@ -7,7 +7,6 @@ use super::fit::Peak;
 use super::{BLURS, BORDER, MAX_RADIUS, Plan, RADII};
 use crate::geometry::Size;
 use crate::vision::frame::Keypoint;
-use crate::vision::lanes::Lanes;
 use crate::vision::simd::*;
 
 /// The blurs in which keypoints lie: 1 to 3.
@@ -53,9 +52,9 @@ pub(super) struct Input<'a> {
 pub(super) struct Band {
     size: Size,
     /// For each blur, a row that is blurred down the columns only, with a block on either side.
-    columns: Vec<Lanes>,
+    columns: Vec<AlignedFloats>,
     /// The last three rows, by their number modulo three.
-    differences: [Vec<[Lanes; DIFFERENCES]>; 3],
+    differences: [Vec<[AlignedFloats; DIFFERENCES]>; 3],
     /// For each layer and block of a row, a bit for each extremum.
     extrema: Vec<u16>,
     /// With their keys.
@@ -67,15 +66,15 @@ impl Band {
         let blocks = size.width.div_ceil(LANES);
         Self {
             size,
-            columns: vec![Lanes::ZERO; BLURS * (blocks + 2)],
-            differences: [(); 3].map(|()| vec![[Lanes::ZERO; DIFFERENCES]; blocks + 1]),
+            columns: vec![AlignedFloats::ZERO; BLURS * (blocks + 2)],
+            differences: [(); 3].map(|()| vec![[AlignedFloats::ZERO; DIFFERENCES]; blocks + 1]),
             extrema: vec![0; LAYERS * blocks.next_multiple_of(4)],
             found: Vec::new(),
         }
     }
 
     /// Fills `blurs` from row `top` on, each row with its [`LAYERS`] in turn.
-    pub fn run(&mut self, input: Input<'_>, top: usize, blurs: &mut [Lanes]) {
+    pub fn run(&mut self, input: Input<'_>, top: usize, blurs: &mut [AlignedFloats]) {
         let (height, row_len) = (self.size.height, LAYERS * self.size.width.div_ceil(LANES));
         let bottom = top + blurs.len() / row_len;
         self.found.clear();
@@ -89,7 +88,7 @@ impl Band {
         }
     }
 
-    fn blur(&mut self, input: Input<'_>, y: usize, kept: Option<&mut [Lanes]>) {
+    fn blur(&mut self, input: Input<'_>, y: usize, kept: Option<&mut [AlignedFloats]>) {
         on_simd!(simd => {
             self.blur_down(simd, input, y);
             self.blur_across(simd, &input.plan.taps, y, kept);
@@ -135,7 +134,7 @@ impl Band {
         simd: S,
         taps: &[[f32; MAX_RADIUS + 1]; BLURS],
         y: usize,
-        mut kept: Option<&mut [Lanes]>,
+        mut kept: Option<&mut [AlignedFloats]>,
     ) {
         let blocks = self.size.width.div_ceil(LANES);
         let differences = &mut self.differences[y % 3][..blocks];
@@ -149,7 +148,7 @@ impl Band {
                 for (block, (around, out)) in row.windows(3).zip(&mut *differences).enumerate() {
                     let sum = blurred::<S, { RADII[$blur] }>(simd, around, &own);
                     if let Some(narrower) = ($blur as usize).checked_sub(1) {
-                        out[narrower] = (sum - simd.lanes(&out[narrower])).into();
+                        out[narrower] = (sum - simd.vector(&out[narrower])).into();
                     }
                     if let Some(next) = out.get_mut($blur) {
                         *next = sum.into();
@@ -180,7 +179,7 @@ impl Band {
                 let ([high, low], [left, right]) = (here[layer], [before[layer], after[layer]]);
                 let highest = high.max(left[0].slide::<15>(high)).max(high.slide::<1>(right[0]));
                 let lowest = low.min(left[1].slide::<15>(low)).min(low.slide::<1>(right[1]));
-                let value = simd.lanes(&level[block][layer + 1]);
+                let value = simd.vector(&level[block][layer + 1]);
                 let is_extreme = value.simd_ge(highest.max(min_contrast))
                     | value.simd_le(lowest.min(-min_contrast));
                 self.extrema[layer * stride + block] = is_extreme.to_bitmask() as u16;
@@ -212,9 +211,13 @@ impl Band {
 
 /// The middle of three blocks, blurred across.
 #[inline(always)]
-fn blurred<S: Simd, const RADIUS: usize>(simd: S, around: &[Lanes], taps: &[f32]) -> Floats<S> {
+fn blurred<S: Simd, const RADIUS: usize>(
+    simd: S,
+    around: &[AlignedFloats],
+    taps: &[f32],
+) -> Floats<S> {
     let [before, here, after] = [&around[0], &around[1], &around[2]];
-    let (before, here, after) = (simd.lanes(before), simd.lanes(here), simd.lanes(after));
+    let (before, here, after) = (simd.vector(before), simd.vector(here), simd.vector(after));
     let (values, mut sum) = (bytemuck::cast_slice(around), here * taps[0]);
     macro_rules! taps {
         ($($k:literal)*) => {$(if $k <= RADIUS {
@@ -233,8 +236,11 @@ fn blurred<S: Simd, const RADIUS: usize>(simd: S, around: &[Lanes], taps: &[f32]
 
 /// For each layer, the highest and the lowest of a column's three rows in it and in those beside it.
 #[inline(always)]
-fn extremes<S: Simd>(simd: S, rows: [&[Lanes; DIFFERENCES]; 3]) -> [[Floats<S>; 2]; LAYERS] {
-    let (a, b, c) = (simd.block(rows[0]), simd.block(rows[1]), simd.block(rows[2]));
+fn extremes<S: Simd>(
+    simd: S,
+    rows: [&[AlignedFloats; DIFFERENCES]; 3],
+) -> [[Floats<S>; 2]; LAYERS] {
+    let (a, b, c) = (simd.vectors(rows[0]), simd.vectors(rows[1]), simd.vectors(rows[2]));
     let (mut high, mut low) = (a, a);
     for layer in 0..DIFFERENCES {
         high[layer] = a[layer].max(b[layer]).max(c[layer]);

@@ -3,47 +3,10 @@
 //! Each place is one plain load of all its fields, which are then shuffled apart. That is several
 //! times as fast as a gather instruction for each field.
 
-use super::{Floats, Ints, LANES, Make, float, held, prefetch, whole, widened};
+use super::vector::{Floats, Ints, LANES, Make, columns, float, held, prefetch, whole, widened};
 use crate::geometry::Size;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8, f64x2};
-
-/// From sixteen records of `N` fields, one after the other, to a vector for each field.
-#[inline(always)]
-pub(crate) fn columns<S: Simd, const N: usize>(mut vectors: [Floats<S>; N]) -> [Floats<S>; N] {
-    const { assert!(N.is_power_of_two() && N <= LANES) };
-    // Written out, since a loop this long is not unrolled and would keep the vectors in memory.
-    macro_rules! halve {
-        ($($least:literal)*) => {$(if N >= $least {
-            let before = vectors;
-            for i in 0..N / 2 {
-                (vectors[i], vectors[N / 2 + i]) = before[2 * i].deinterleave(before[2 * i + 1]);
-            }
-        })*};
-    }
-    halve!(2 4 8 16);
-    vectors
-}
-
-/// The inverse of [`columns`].
-#[inline(always)]
-pub(crate) fn records<S: Simd, const N: usize>(mut vectors: [Floats<S>; N]) -> [[f32; N]; LANES] {
-    const { assert!(N.is_power_of_two() && N <= 8) };
-    macro_rules! weave {
-        ($($least:literal)*) => {$(if N >= $least {
-            let before = vectors;
-            for i in 0..N / 2 {
-                (vectors[2 * i], vectors[2 * i + 1]) = before[i].interleave(before[N / 2 + i]);
-            }
-        })*};
-    }
-    weave!(2 4 8);
-    let mut out = [[0.0; N]; LANES];
-    for (vector, out) in vectors.iter().zip(out.as_flattened_mut().chunks_exact_mut(LANES)) {
-        vector.store_slice(out);
-    }
-    out
-}
 
 /// Sixteen places in an array, at each of which `N` values can be read.
 struct Places<'a, T, const N: usize> {

@@ -1,8 +1,8 @@
 //! Points, cameras and texels, sixteen at a time. Each rounds as its scalar form does.
 
-use super::{
-    Flags, Floats, Ints, LANES, Make, columns, first_or, float, gather, records, store, whole,
-    widened,
+use super::gather::gather;
+use super::vector::{
+    Flags, Floats, Ints, LANES, Make, columns, first_or, float, records, store, whole, widened,
 };
 use crate::geometry::{DepthNoise, Pinhole, Rigid};
 use crate::vision::texel::{NORMAL_SCALE, Odds, Texel};

@@ -1,6 +1,6 @@
 //! Semi-global matching on the GPU: one graph, from the pair to its disparities.
 
-use super::{Plan, Sgm};
+use super::{Sgm, SgmParams};
 use crate::gpu::{DeviceArray, Gpu, GpuError, Graph, Kernel, Launch, Mirror, Stream, args, fatbin};
 use crate::vision::device::Result;
 
@@ -10,19 +10,19 @@ const RUN: usize = 8;
 pub(crate) struct CudaSgm {
     stream: Stream,
     graph: Graph,
-    buffers: Buffers,
+    buffers: SgmBuffers,
     to_depth: Kernel,
 }
 
-struct Buffers {
-    plan: Plan,
+struct SgmBuffers {
+    params: SgmParams,
     /// The left image, then the right.
     pair: Mirror<u8>,
     features: DeviceArray<[u32; 2]>,
     costs: DeviceArray<u8>,
     /// A volume for each direction.
     paths: DeviceArray<u8>,
-    landed: DeviceArray<u32>,
+    right_best: DeviceArray<u32>,
     parents: DeviceArray<i32>,
     lengths: DeviceArray<i32>,
     areas: DeviceArray<i32>,
@@ -33,15 +33,15 @@ struct Buffers {
 }
 
 impl CudaSgm {
-    pub fn new(gpu: &Gpu, plan: &Plan) -> Result<Self> {
-        let area = plan.size().area();
-        let buffers = Buffers {
-            plan: *plan,
+    pub fn new(gpu: &Gpu, params: &SgmParams) -> Result<Self> {
+        let area = params.size().area();
+        let buffers = SgmBuffers {
+            params: *params,
             pair: Mirror::zeroed(gpu, 2 * area)?,
             features: DeviceArray::zeroed(gpu, 2 * area)?,
-            costs: DeviceArray::zeroed(gpu, plan.cells())?,
-            paths: DeviceArray::zeroed(gpu, plan.paths as usize * plan.cells())?,
-            landed: DeviceArray::zeroed(gpu, area)?,
+            costs: DeviceArray::zeroed(gpu, params.cells())?,
+            paths: DeviceArray::zeroed(gpu, params.paths as usize * params.cells())?,
+            right_best: DeviceArray::zeroed(gpu, area)?,
             parents: DeviceArray::zeroed(gpu, area + 1)?,
             lengths: DeviceArray::zeroed(gpu, area)?,
             areas: DeviceArray::zeroed(gpu, area + 1)?,
@@ -49,7 +49,7 @@ impl CudaSgm {
             disparities: Mirror::zeroed(gpu, area)?,
             spare: Mirror::zeroed(gpu, area)?,
         };
-        let (stream, kernels) = (Stream::new(gpu)?, Kernels::new(gpu, plan)?);
+        let (stream, kernels) = (Stream::new(gpu)?, SgmKernels::new(gpu, params)?);
         let graph = stream.record(|| {
             buffers.queue_matching(&stream, &kernels)?;
             buffers.queue_filters(&stream, &kernels)
@@ -73,21 +73,21 @@ impl Sgm for CudaSgm {
     }
 
     fn disparities(&mut self) -> Result<&[u16]> {
-        let Buffers { plan, disparities, .. } = &mut self.buffers;
-        disparities.download(&self.stream, plan.size().area())?;
+        let SgmBuffers { params, disparities, .. } = &mut self.buffers;
+        disparities.download(&self.stream, params.size().area())?;
         self.stream.wait()?;
         Ok(disparities.host())
     }
 
-    fn depths(&mut self, depth_of_step: f32) -> Result<&[u16]> {
-        let Buffers { plan, disparities, spare, .. } = &mut self.buffers;
-        let area = plan.size().area();
+    fn depths(&mut self, depth_at_one_step: f32) -> Result<&[u16]> {
+        let SgmBuffers { params, disparities, spare, .. } = &mut self.buffers;
+        let area = params.size().area();
         // SAFETY: the arguments are those in stereo_filter.cu, and both buffers hold `area` pixels.
         unsafe {
             self.stream.launch(
                 &self.to_depth,
                 Launch::items(area),
-                args![area as i32, depth_of_step, disparities.ptr(), spare.ptr()],
+                args![area as i32, depth_at_one_step, disparities.ptr(), spare.ptr()],
             )
         }?;
         spare.download(&self.stream, area)?;
@@ -96,11 +96,11 @@ impl Sgm for CudaSgm {
     }
 }
 
-struct Kernels {
+struct SgmKernels {
     describe: Kernel,
     compare: Kernel,
     average: Kernel,
-    walk: Kernel,
+    aggregate: Kernel,
     choose: Kernel,
     check: Kernel,
     find_runs: Kernel,
@@ -111,16 +111,16 @@ struct Kernels {
     fill: Kernel,
 }
 
-impl Kernels {
-    fn new(gpu: &Gpu, plan: &Plan) -> Result<Self> {
+impl SgmKernels {
+    fn new(gpu: &Gpu, params: &SgmParams) -> Result<Self> {
         let cost = |name| gpu.kernel(fatbin!("stereo_cost"), name);
         let paths = |name| gpu.kernel(fatbin!("stereo_paths"), name);
         let filter = |name| gpu.kernel(fatbin!("stereo_filter"), name);
         Ok(Self {
             describe: cost("describe_pixels")?,
-            compare: cost(if plan.block_cost != 0 { "compare_spans" } else { "compare_census" })?,
+            compare: cost(if params.block_cost != 0 { "compare_spans" } else { "compare_census" })?,
             average: cost("average_blocks")?,
-            walk: paths(if plan.stride <= 128 { "walk_128" } else { "walk_256" })?,
+            aggregate: paths(if params.stride <= 128 { "aggregate_128" } else { "aggregate_256" })?,
             choose: paths("choose_winners")?.early(),
             check: filter("check_winners")?.early(),
             find_runs: filter("find_runs")?.early(),
@@ -135,69 +135,78 @@ impl Kernels {
 
 type Queued = std::result::Result<(), GpuError>;
 
-impl Buffers {
+impl SgmBuffers {
     /// From the pair to the winners, in `disparities`.
-    fn queue_matching(&self, stream: &Stream, kernels: &Kernels) -> Queued {
-        let (plan, size, stride) = (self.plan, self.plan.size(), self.plan.stride as usize);
-        let (pair, features, landed) = (self.pair.ptr(), self.features.ptr(), self.landed.ptr());
+    fn queue_matching(&self, stream: &Stream, kernels: &SgmKernels) -> Queued {
+        let (params, size, stride) = (self.params, self.params.size(), self.params.stride as usize);
+        let (pair, features, right_best) =
+            (self.pair.ptr(), self.features.ptr(), self.right_best.ptr());
         let (costs, paths, winners) = (self.costs.ptr(), self.paths.ptr(), self.disparities.ptr());
         let (mut both, mut runs) =
             (Launch::pixels(size), Launch::items(size.width.div_ceil(RUN) * stride / 4));
         (both.grid[2], runs.grid[1]) = (2, size.height);
-        let lines = 2 * size.height + (plan.paths as usize - 2) * size.width;
+        let lines = 2 * size.height + (params.paths as usize - 2) * size.width;
         let group = (stride / 16).next_power_of_two();
         // SAFETY: the arguments are those in stereo_cost.cu and stereo_paths.cu. Every buffer has the
         // plan's size, and lives as long as the graph.
         unsafe {
-            stream.launch(&kernels.describe, both, args![plan, pair, features, landed])?;
-            if plan.block_cost != 0 {
-                stream.launch(&kernels.compare, runs, args![plan, features, paths])?;
-                let words = Launch::items(plan.cells() / 4);
-                stream.launch(&kernels.average, words, args![plan, paths, costs])?;
+            stream.launch(&kernels.describe, both, args![params, pair, features, right_best])?;
+            if params.block_cost != 0 {
+                stream.launch(&kernels.compare, runs, args![params, features, paths])?;
+                let words = Launch::items(params.cells() / 4);
+                stream.launch(&kernels.average, words, args![params, paths, costs])?;
             } else {
-                stream.launch(&kernels.compare, runs, args![plan, features, costs])?;
+                stream.launch(&kernels.compare, runs, args![params, features, costs])?;
             }
             stream.launch(
-                &kernels.walk,
+                &kernels.aggregate,
                 Launch::items(32 * lines),
-                args![plan, pair, costs, paths],
+                args![params, pair, costs, paths],
             )?;
             stream.launch(
                 &kernels.choose,
                 Launch::items(size.area() * group),
-                args![plan, group as i32, paths, winners, landed],
+                args![params, group as i32, paths, winners, right_best],
             )
         }
     }
 
     /// From the winners to the result, both in `disparities`.
-    fn queue_filters(&self, stream: &Stream, kernels: &Kernels) -> Queued {
-        let (plan, size) = (self.plan, self.plan.size());
+    fn queue_filters(&self, stream: &Stream, kernels: &SgmKernels) -> Queued {
+        let (params, size) = (self.params, self.params.size());
         let (result, spare, pair) = (self.disparities.ptr(), self.spare.ptr(), self.pair.ptr());
         let (parents, lengths, areas) = (self.parents.ptr(), self.lengths.ptr(), self.areas.ptr());
         let (pixels, constraints) = (Launch::pixels(size), self.constraints.ptr());
         // SAFETY: as above, for stereo_filter.cu.
         unsafe {
-            stream.launch(&kernels.check, pixels, args![plan, result, self.landed.ptr(), spare])?;
-            if plan.speckle_area_px > 0 {
+            stream.launch(
+                &kernels.check,
+                pixels,
+                args![params, result, self.right_best.ptr(), spare],
+            )?;
+            if params.speckle_area_px > 0 {
                 let (rows, all) = (Launch::items(32 * size.height), Launch::items(size.area()));
                 stream.launch(
                     &kernels.find_runs,
                     rows,
-                    args![plan, spare, parents, lengths, areas],
+                    args![params, spare, parents, lengths, areas],
                 )?;
-                stream.launch(&kernels.join_runs, pixels, args![plan, spare, lengths, parents])?;
-                stream.launch(&kernels.measure, all, args![plan, lengths, parents, areas])?;
+                stream.launch(
+                    &kernels.join_runs,
+                    pixels,
+                    args![params, spare, lengths, parents],
+                )?;
+                stream.launch(&kernels.measure, all, args![params, lengths, parents, areas])?;
             }
             stream.launch(
                 &kernels.linearise,
                 pixels,
-                args![plan, pair, spare, parents, areas, constraints],
+                args![params, pair, spare, parents, areas, constraints],
             )?;
-            stream.launch(&kernels.refine, pixels, args![plan, constraints, result])?;
-            if plan.fill != 0 {
-                stream.launch(&kernels.fill, pixels, args![plan, 0i32, result, spare])?;
-                stream.launch(&kernels.fill, pixels, args![plan, 1i32, spare, result])?;
+            stream.launch(&kernels.refine, pixels, args![params, constraints, result])?;
+            if params.fill != 0 {
+                stream.launch(&kernels.fill, pixels, args![params, 0i32, result, spare])?;
+                stream.launch(&kernels.fill, pixels, args![params, 1i32, spare, result])?;
             }
         }
         Ok(())

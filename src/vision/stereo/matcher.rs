@@ -1,7 +1,7 @@
 //! The method as the library offers it.
 
 use super::cpu::CpuSgm;
-use super::{HOLE, Plan, STEPS, Sgm, StereoSettings};
+use super::{HOLE, STEPS, Sgm, SgmParams, StereoSettings};
 use crate::geometry::Size;
 use crate::image::Image;
 use crate::util::settings::OutOfRange;
@@ -76,13 +76,13 @@ impl StereoMatcher {
     ) -> Result<Self, StereoError> {
         settings.check()?;
         let sides_fit = [size.width, size.height].iter().all(|side| (1..=MAX_SIDE).contains(side));
-        let plan = (sides_fit.then(|| Plan::new(size, settings)))
-            .filter(|plan| plan.cells() <= MAX_CELLS)
+        let params = (sides_fit.then(|| SgmParams::new(size, settings)))
+            .filter(|params| params.cells() <= MAX_CELLS)
             .ok_or(StereoError::Size { size, disparities: settings.disparities })?;
         let sgm: Box<dyn Sgm> = match &backend.0 {
-            Opened::Cpu(_) => Box::new(CpuSgm::new(&plan)),
+            Opened::Cpu(_) => Box::new(CpuSgm::new(&params)),
             #[cfg(feature = "cuda")]
-            Opened::Cuda(gpu) => Box::new(super::cuda::CudaSgm::new(gpu, &plan)?),
+            Opened::Cuda(gpu) => Box::new(super::cuda::CudaSgm::new(gpu, &params)?),
         };
         Ok(Self { size, sgm })
     }
@@ -104,7 +104,7 @@ impl StereoMatcher {
             HOLE => f32::INFINITY,
             _ => f32::from(steps) / f32::from(STEPS),
         });
-        Ok(Image::from_pixels(self.size, pixels.collect()).expect("the plan has this size"))
+        Ok(Image::from_pixels(self.size, pixels.collect()).expect("the params has this size"))
     }
 
     /// Raw depth, as a sensor gives it: 0 at a hole, and wherever it is too far for 16 bits.
@@ -117,9 +117,9 @@ impl StereoMatcher {
         units_per_metre: f64,
     ) -> Result<Image<u16>, StereoError> {
         self.solve(left, right)?;
-        let depth_of_step = focal_px * baseline_m * units_per_metre * f64::from(STEPS);
-        let pixels = self.sgm.depths(depth_of_step as f32)?.to_vec();
-        Ok(Image::from_pixels(self.size, pixels).expect("the plan has this size"))
+        let depth_at_one_step = focal_px * baseline_m * units_per_metre * f64::from(STEPS);
+        let pixels = self.sgm.depths(depth_at_one_step as f32)?.to_vec();
+        Ok(Image::from_pixels(self.size, pixels).expect("the params has this size"))
     }
 
     /// Matches the last pair again, from and to the device's memory.

@@ -75,15 +75,15 @@ const SOBEL_CAP: i16 = 31;
 const REFINE_RADIUS: usize = 3;
 const SAME_SURFACE_PX: f32 = 1.0;
 /// The squared gradient at which a pixel's brightness says as much as its winning disparity.
-const WINNER_WEIGHT: f32 = 4.0;
+const PRIOR_WEIGHT: f32 = 4.0;
 
 /// A pixel's costs are padded to a multiple of this many.
-const LANES: usize = 32;
+const CHUNK: usize = 32;
 
-/// The settings for one size of image. Twin of `Plan` in `stereo.cuh`.
+/// The settings for one size of image. Twin of `SgmParams` in `stereo.cuh`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Plan {
+pub(crate) struct SgmParams {
     width: u32,
     height: u32,
     disparities: u32,
@@ -107,7 +107,7 @@ pub(crate) struct Plan {
     fill: u32,
 }
 
-impl Plan {
+impl SgmParams {
     /// For checked settings, and sides that fit in 32 bits.
     pub fn new(size: Size, settings: &StereoSettings) -> Self {
         let disparities = settings.disparities.min(size.width as u32);
@@ -115,7 +115,7 @@ impl Plan {
             width: size.width as u32,
             height: size.height as u32,
             disparities,
-            stride: disparities.next_multiple_of(LANES as u32),
+            stride: disparities.next_multiple_of(CHUNK as u32),
             paths: settings.paths,
             block_cost: settings.block_cost.into(),
             block_radius_px: settings.block_radius_px,
@@ -138,7 +138,13 @@ impl Plan {
         Size::new(self.width as usize, self.height as usize)
     }
 
-    /// Bytes in a volume of costs.
+    /// The number of chunks of costs that each pixel has.
+    #[inline(always)]
+    fn chunks(&self) -> usize {
+        self.stride as usize / CHUNK
+    }
+
+    /// The size of a cost volume in bytes.
     fn cells(&self) -> usize {
         self.size().area() * self.stride as usize
     }
@@ -169,5 +175,5 @@ pub(crate) trait Sgm: Send {
     fn disparities(&mut self) -> Result<&[u16]>;
 
     /// The same as raw depth, given the depth of one step. It is 0 where that does not fit.
-    fn depths(&mut self, depth_of_step: f32) -> Result<&[u16]>;
+    fn depths(&mut self, depth_at_one_step: f32) -> Result<&[u16]>;
 }

@@ -49,8 +49,8 @@ fn variants() -> impl Iterator<Item = StereoSettings> {
 
 type Volume = Vec<Vec<i32>>;
 
-fn plain_costs(plan: &Plan, pair: &[Image<u8>; 2]) -> Volume {
-    let (width, height) = (plan.width as i32, plan.height as i32);
+fn plain_costs(params: &SgmParams, pair: &[Image<u8>; 2]) -> Volume {
+    let (width, height) = (params.width as i32, params.height as i32);
     let nearest =
         |x: i32, y: i32| (y.clamp(0, height - 1) * width + x.clamp(0, width - 1)) as usize;
     let grey = |side: usize, x: i32, y: i32| i32::from(pair[side].pixels()[nearest(x, y)]);
@@ -75,7 +75,7 @@ fn plain_costs(plan: &Plan, pair: &[Image<u8>; 2]) -> Volume {
         };
         if d > x {
             OUTSIDE_COST.into()
-        } else if plan.block_cost != 0 {
+        } else if params.block_cost != 0 {
             spans(&sobel) + spans(&grey) / 4
         } else {
             let darker = |side: usize, (i, j)| {
@@ -87,24 +87,25 @@ fn plain_costs(plan: &Plan, pair: &[Image<u8>; 2]) -> Volume {
     };
     let volume = |cost: &dyn Fn(i32, i32, i32) -> i32| -> Volume {
         let pixel = |at: i32| {
-            (0..plan.disparities as i32).map(|d| cost(at % width, at / width, d)).collect()
+            (0..params.disparities as i32).map(|d| cost(at % width, at / width, d)).collect()
         };
         (0..width * height).map(pixel).collect()
     };
-    let of_pixels = volume(&cost);
-    if plan.block_cost == 0 {
-        return of_pixels;
+    let pixel_costs = volume(&cost);
+    if params.block_cost == 0 {
+        return pixel_costs;
     }
     volume(&|x, y, d| {
-        let block = window(plan.block_radius_px as i32)
-            .map(|(i, j)| of_pixels[nearest(x + i, y + j)][d as usize]);
-        ((block.sum::<i32>() * plan.block_gain as i32 + (1 << 15)) >> 16).min(MAX_COST.into())
+        let block = window(params.block_radius_px as i32)
+            .map(|(i, j)| pixel_costs[nearest(x + i, y + j)][d as usize]);
+        ((block.sum::<i32>() * params.block_gain as i32 + (1 << 15)) >> 16).min(MAX_COST.into())
     })
 }
 
-fn plain_sums(plan: &Plan, left: &[u8], costs: &Volume) -> Volume {
-    let (width, height, count) = (plan.width as i32, plan.height as i32, plan.disparities as usize);
-    let ways: &[[i32; 2]] = match plan.paths {
+fn plain_sums(params: &SgmParams, left: &[u8], costs: &Volume) -> Volume {
+    let (width, height, count) =
+        (params.width as i32, params.height as i32, params.disparities as usize);
+    let ways: &[[i32; 2]] = match params.paths {
         4 => &[[1, 0], [-1, 0], [0, 1], [0, -1]],
         5 => &[[1, 0], [-1, 0], [0, 1], [1, 1], [-1, 1]],
         _ => &[[1, 0], [-1, 0], [0, 1], [1, 1], [-1, 1], [0, -1], [1, -1], [-1, -1]],
@@ -117,7 +118,7 @@ fn plain_sums(plan: &Plan, left: &[u8], costs: &Volume) -> Volume {
             let (x, y, at) = (at % width - dx, at / width - dy, at as usize);
             if (0..width).contains(&x) && (0..height).contains(&y) {
                 let from = (y * width + x) as usize;
-                let [small, large] = plan.penalties(left[at].abs_diff(left[from])).map(i32::from);
+                let [small, large] = params.penalties(left[at].abs_diff(left[from])).map(i32::from);
                 let before = path[from].clone();
                 let floor = *before.iter().min().unwrap();
                 for d in 0..count {
@@ -132,18 +133,21 @@ fn plain_sums(plan: &Plan, left: &[u8], costs: &Volume) -> Volume {
 }
 
 /// Whole disparities, up to and including the speckle filter.
-fn plain_method(plan: &Plan, pair: &[Image<u8>; 2]) -> Vec<Option<usize>> {
-    let (sums, size) = (plain_sums(plan, pair[0].pixels(), &plain_costs(plan, pair)), plan.size());
-    let claims: Vec<(i32, usize)> =
+fn plain_method(params: &SgmParams, pair: &[Image<u8>; 2]) -> Vec<Option<usize>> {
+    let (sums, size) =
+        (plain_sums(params, pair[0].pixels(), &plain_costs(params, pair)), params.size());
+    let left_best: Vec<(i32, usize)> =
         sums.iter().map(|sums| sums.iter().copied().zip(0..).min().unwrap()).collect();
     let checked = Image::from_fn(size, |x, y| {
-        let (row, sums) = (&claims[y * size.width..][..size.width], &sums[y * size.width + x]);
-        let ((best, winner), margin) = (row[x], 100 - plan.uniqueness_percent as i32);
+        let (row, sums) = (&left_best[y * size.width..][..size.width], &sums[y * size.width + x]);
+        let ((best, winner), margin) = (row[x], 100 - params.uniqueness_percent as i32);
         let seen_at = x.checked_sub(winner)?;
-        let landed = (0..size.width).filter(|&x| x == seen_at + row[x].1).map(|x| row[x]).min()?;
-        let rivalled =
+        let right_best =
+            (0..size.width).filter(|&x| x == seen_at + row[x].1).map(|x| row[x]).min()?;
+        let is_ambiguous =
             (0..sums.len()).any(|d| d.abs_diff(winner) > 1 && sums[d] * margin < 100 * best);
-        (!rivalled && landed.1.abs_diff(winner) <= plan.left_right_px as usize).then_some(winner)
+        (!is_ambiguous && right_best.1.abs_diff(winner) <= params.left_right_px as usize)
+            .then_some(winner)
     });
     let around = |x: usize, y: usize, k: usize| {
         [
@@ -154,24 +158,24 @@ fn plain_method(plan: &Plan, pair: &[Image<u8>; 2]) -> Vec<Option<usize>> {
     let smooth = Image::from_fn(size, |x, y| {
         let mut known: Vec<usize> = (0..9).filter_map(|k| checked[around(x, y, k)]).collect();
         known.sort();
-        let voted = plan.median != 0 && (checked[[x, y]].is_some() || known.len() >= 5);
+        let voted = params.median != 0 && (checked[[x, y]].is_some() || known.len() >= 5);
         if voted { Some(known[(known.len() - 1) / 2]) } else { checked[[x, y]] }
     });
     let kept = Image::from_fn(size, |x, y| {
         let (mut region, mut done) = (vec![[x, y]], 0);
-        while done < region.len() && region.len() < plan.speckle_area_px as usize {
+        while done < region.len() && region.len() < params.speckle_area_px as usize {
             let [x, y] = region[done];
             let own = smooth[[x, y]]?;
             for other in [1, 3, 5, 7].map(|k| around(x, y, k)) {
                 let near =
-                    |d: usize| d.abs_diff(own) * usize::from(STEPS) <= plan.speckle_step as usize;
+                    |d: usize| d.abs_diff(own) * usize::from(STEPS) <= params.speckle_step as usize;
                 if smooth[other].is_some_and(near) && !region.contains(&other) {
                     region.push(other);
                 }
             }
             done += 1;
         }
-        smooth[[x, y]].filter(|_| region.len() >= plan.speckle_area_px as usize)
+        smooth[[x, y]].filter(|_| region.len() >= params.speckle_area_px as usize)
     });
     kept.pixels().to_vec()
 }
@@ -181,18 +185,18 @@ fn the_vectorised_code_equals_the_plain_method() {
     let (mut found, mut holes) = (0, 0);
     for size in [Size::new(1, 1), Size::new(2, 30), Size::new(67, 25), Size::new(261, 7)] {
         for settings in variants() {
-            let plan =
-                Plan::new(size, &StereoSettings { sub_pixel: false, fill: false, ..settings });
+            let params =
+                SgmParams::new(size, &StereoSettings { sub_pixel: false, fill: false, ..settings });
             // The plain method has no test for flatness, so no pixel is left flat.
-            let mut images = pair(size, plan.disparities as usize / 2);
+            let mut images = pair(size, params.disparities as usize / 2);
             images[0]
                 .pixels_mut()
                 .iter_mut()
                 .enumerate()
                 .for_each(|(i, grey)| *grey ^= (i * i % 7) as u8);
-            let actual = solved(&mut CpuSgm::new(&plan), &images);
+            let actual = solved(&mut CpuSgm::new(&params), &images);
             let mut flat = 0;
-            for (&actual, expected) in actual.iter().zip(plain_method(&plan, &images)) {
+            for (&actual, expected) in actual.iter().zip(plain_method(&params, &images)) {
                 let expected = expected.map_or(HOLE, |whole| whole as u16 * STEPS);
                 assert!(actual == expected || actual == HOLE, "{size}, {settings:?}");
                 flat += usize::from(actual != expected);
@@ -208,9 +212,9 @@ fn the_vectorised_code_equals_the_plain_method() {
 fn neither_the_threads_nor_the_pair_before_change_the_result() {
     let size = Size::new(150, 70);
     for settings in variants() {
-        let (plan, images) = (Plan::new(size, &settings), pair(size, 40));
+        let (params, images) = (SgmParams::new(size, &settings), pair(size, 40));
         let [one, five] = [1, 5].map(|threads| {
-            let mut sgm = CpuSgm::new(&plan);
+            let mut sgm = CpuSgm::new(&params);
             if threads > 1 {
                 solved(&mut sgm, &pair(size, 9));
             }
@@ -225,9 +229,10 @@ fn neither_the_threads_nor_the_pair_before_change_the_result() {
 fn assert_twins(size: Size) {
     let gpu = crate::vision::testing::gpu();
     for settings in variants() {
-        let plan = Plan::new(size, &settings);
-        let (mut cpu, mut cuda) = (CpuSgm::new(&plan), cuda::CudaSgm::new(&gpu, &plan).unwrap());
-        for reach in [plan.disparities as usize, 5] {
+        let params = SgmParams::new(size, &settings);
+        let (mut cpu, mut cuda) =
+            (CpuSgm::new(&params), cuda::CudaSgm::new(&gpu, &params).unwrap());
+        for reach in [params.disparities as usize, 5] {
             let images = pair(size, reach);
             let (expected, actual) = (solved(&mut cpu, &images), solved(&mut cuda, &images));
             let differ = |at: &usize| expected[*at] != actual[*at];

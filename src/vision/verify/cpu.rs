@@ -3,9 +3,10 @@
 use super::thumbnails::{Thumbnail, Warp};
 use super::{DenseSums, HYPOTHESES, REFITS, RigidMeasure, Verifier, hash};
 use crate::geometry::{Rigid, RigidFit, Vec3};
-use crate::vision::device::{Cpu, vectorised};
+use crate::vision::device::Cpu;
 use crate::vision::frame::FrameView;
 use crate::vision::pair::{MAX_MATCHES, Match, PairResult};
+use crate::vision::simd::on_simd;
 use bytemuck::Zeroable;
 use nalgebra::{Matrix3, Vector3};
 
@@ -136,8 +137,8 @@ impl MatchedPoints {
     }
 }
 
-vectorised! {
-    fn score(matched: &MatchedPoints, target_from_source: &Rigid) -> i32 {
+fn score(matched: &MatchedPoints, target_from_source: &Rigid) -> i32 {
+    on_simd!(_simd => {
         let mut total = 0;
         for i in 0..matched.len.min(MAX_MATCHES) {
             let closeness = matched.closeness(target_from_source, i);
@@ -148,7 +149,7 @@ vectorised! {
             total += unsafe { match_score.to_int_unchecked::<i32>() };
         }
         total
-    }
+    })
 }
 
 /// Picks the best hypothesis, refits it to its inliers, and marks those in `matches`.

@@ -1,116 +1,123 @@
-//! Filters of a field that keep to the first image's edges.
+//! Edge-preserving filters of a flow field.
 
-use super::Field;
-use super::picture::Colour;
-use crate::vision::flow::plan::{Company, Median};
-use crate::vision::lanes::{Lanes, max, min, pick};
+use super::planes::{Colour, Field, fill};
+use crate::vision::flow::plan::{MedianFilter, NeighbourTest};
+use crate::vision::simd::*;
 
-/// What is filled in has this share of its samples' total weight as its trust, so under 1.
-const FILLED_TRUST: f32 = 0.039;
+/// A filled vector's confidence is this share of its 25 samples' total weight, so it stays under 1.
+const FILLED_CONFIDENCE: f32 = 0.039;
 const OCCLUSION_FALLOFF: f32 = 5.0;
 
-/// Distrusts a vector unless enough of the 7x7 samples around it are trusted and nearly the same.
-pub fn drop_lonely(from: &Field, company: Company, field: &mut Field) {
-    let Company { spacing, tolerance_px, fewest } = company;
-    field.fill(
-        #[inline(always)]
-        |x, y| {
-            let (u, v, mut count) = (from.load(0, x, y), from.load(1, x, y), Lanes::ZERO);
-            for dy in -3..=3 {
-                for dx in -3..=3 {
-                    let (x, y) = (x + dx * spacing as isize, y + dy * spacing as isize);
-                    let apart = (from.load(0, x, y) - u)
-                        .zip(from.load(1, x, y) - v, |a, b| max(a.abs(), b.abs()));
-                    count = count
-                        + apart.zip(from.load(2, x, y), |apart, trust| {
-                            pick(apart <= tolerance_px, trust, 0.0)
-                        });
-                }
-            }
-            [u, v, count.zip(from.load(2, x, y), |count, trust| pick(count >= fewest, trust, 0.0))]
-        },
-    );
-}
-
-/// From 1 for equal colours, down to a quarter at a distance of one over the root of `falloff`.
-#[inline(always)]
-fn affinity(colour: &Colour, own: &[Lanes; 3], falloff: f32, x: isize, y: isize) -> Lanes {
-    let [r, g, b] = [
-        colour.load(0, x, y) - own[0],
-        colour.load(1, x, y) - own[1],
-        colour.load(2, x, y) - own[2],
-    ];
-    ((r * r + g * g + b * b) * falloff + 1.0).map(|d| 1.0 / (d * d))
-}
-
-/// The least value with half of the weight at or below it.
-#[inline(always)]
-fn weighted_median(values: &[Lanes; 25], weights: &[Lanes; 25], half: Lanes) -> Lanes {
-    let mut median = Lanes([f32::MAX; _]);
-    for candidates in values.as_chunks::<5>().0 {
-        let mut below = [Lanes::ZERO; 5];
-        for (value, weight) in values.iter().zip(weights) {
-            let (value, weight) = (std::hint::black_box(value), *weight);
-            for (below, candidate) in below.iter_mut().zip(candidates) {
-                let more = *below + weight;
-                *below =
-                    Lanes::from_fn(|l| pick(value.0[l] <= candidate.0[l], more.0[l], below.0[l]));
+/// Zeroes a vector's confidence unless enough of the 7x7 samples around it are confident and agree.
+pub fn drop_isolated(field: &Field, test: NeighbourTest, out: &mut Field) {
+    let spacing = test.spacing as isize;
+    fill!(out, |simd, x, y| {
+        let (u, v) = (field.load(simd, 0, x, y), field.load(simd, 1, x, y));
+        let mut count = simd.floats(0.0);
+        for dy in -3..4 {
+            for dx in -3..4 {
+                let (x, y) = (x + dx * spacing, y + dy * spacing);
+                let du = field.load(simd, 0, x, y) - u;
+                let dv = field.load(simd, 1, x, y) - v;
+                let agrees = greater(du.abs(), dv.abs()).simd_le(test.tolerance_px);
+                count += only(agrees, field.load(simd, 2, x, y));
             }
         }
-        for (below, candidate) in below.iter().zip(candidates) {
-            median = Lanes::from_fn(|l| {
-                min(pick(below.0[l] >= half.0[l], candidate.0[l], f32::MAX), median.0[l])
-            });
+        [u, v, only(count.simd_ge(test.min_count), field.load(simd, 2, x, y))]
+    });
+}
+
+/// The median of 5x5 samples, weighted by their confidence and by their similarity in colour.
+pub fn median(field: &Field, colour: &Colour, filter: MedianFilter, out: &mut Field) {
+    fill!(out, |simd, x, y| median_block(simd, field, colour, filter, [x, y]));
+}
+
+#[inline(always)]
+fn median_block<S: Simd>(
+    simd: S,
+    field: &Field,
+    colour: &Colour,
+    filter: MedianFilter,
+    [x, y]: [isize; 2],
+) -> [Floats<S>; 3] {
+    let mut out = [field.load(simd, 0, x, y), field.load(simd, 1, x, y), field.load(simd, 2, x, y)];
+    let fills_holes = filter.fills_holes != 0;
+    if fills_holes && out[2].simd_ge(1.0).all_true() {
+        return out;
+    }
+    let centre =
+        [colour.load(simd, 0, x, y), colour.load(simd, 1, x, y), colour.load(simd, 2, x, y)];
+    let (zero, spacing) = (simd.floats(0.0), filter.spacing as isize);
+    let mut samples = [[zero; 25]; 2];
+    let mut weights = [zero; 25];
+    let mut total = zero;
+    for at in 0..25 {
+        let x = x + (at as isize % 5 - 2) * spacing;
+        let y = y + (at as isize / 5 - 2) * spacing;
+        samples[0][at] = field.load(simd, 0, x, y);
+        samples[1][at] = field.load(simd, 1, x, y);
+        weights[at] = field.load(simd, 2, x, y) * affinity(colour, &centre, filter.falloff, [x, y]);
+        total += weights[at];
+    }
+    let mut is_replaced = total.simd_gt(0.0);
+    if fills_holes {
+        let confidence = total * FILLED_CONFIDENCE;
+        is_replaced = confidence.simd_gt(out[2]);
+        out[2] = is_replaced.select(confidence, out[2]);
+    }
+    for (out, samples) in out.iter_mut().zip(&samples) {
+        *out = is_replaced.select(weighted_median(samples, &weights, total * 0.5), *out);
+    }
+    out
+}
+
+/// The weight by colour: 1 for equal colours, and a quarter at a distance of 1 / sqrt(`falloff`).
+#[inline(always)]
+fn affinity<S: Simd>(
+    colour: &Colour,
+    centre: &[Floats<S>; 3],
+    falloff: f32,
+    [x, y]: [isize; 2],
+) -> Floats<S> {
+    let simd = centre[0].simd;
+    let r = colour.load(simd, 0, x, y) - centre[0];
+    let g = colour.load(simd, 1, x, y) - centre[1];
+    let b = colour.load(simd, 2, x, y) - centre[2];
+    let distance = (r * r + g * g + b * b) * falloff + 1.0;
+    1.0 / (distance * distance)
+}
+
+/// The least value with half of the total weight at or below it.
+#[inline(always)]
+fn weighted_median<S: Simd>(
+    values: &[Floats<S>; 25],
+    weights: &[Floats<S>; 25],
+    half_total: Floats<S>,
+) -> Floats<S> {
+    let none = half_total.simd.floats(f32::MAX);
+    let mut median = none;
+    // Five candidates at a time fit in the registers.
+    for candidates in values.as_chunks::<5>().0 {
+        let mut below = [half_total.simd.floats(0.0); 5];
+        for (&value, &weight) in values.iter().zip(weights) {
+            for (below, &candidate) in below.iter_mut().zip(candidates) {
+                *below = value.simd_le(candidate).select(*below + weight, *below);
+            }
+        }
+        for (below, &candidate) in below.iter().zip(candidates) {
+            median = lesser(below.simd_ge(half_total).select(candidate, none), median);
         }
     }
     median
 }
 
-/// The median of 5x5 samples, weighted by their trust and their likeness in colour.
-pub fn median(from: &Field, colour: &Colour, how: Median, field: &mut Field) {
-    let spacing = how.spacing as isize;
-    field.fill(
-        #[inline(always)]
-        |x, y| {
-            let kept = [from.load(0, x, y), from.load(1, x, y), from.load(2, x, y)];
-            if how.fills != 0 && kept[2].0.iter().all(|&trust| trust >= 1.0) {
-                return kept;
-            }
-            let own = [colour.load(0, x, y), colour.load(1, x, y), colour.load(2, x, y)];
-            let (mut values, mut weights, mut total) =
-                ([[Lanes::ZERO; 25]; 2], [Lanes::ZERO; 25], Lanes::ZERO);
-            for at in 0..25 {
-                let at = std::hint::black_box(at);
-                let (x, y) =
-                    (x + (at as isize % 5 - 2) * spacing, y + (at as isize / 5 - 2) * spacing);
-                (values[0][at], values[1][at]) = (from.load(0, x, y), from.load(1, x, y));
-                weights[at] = from.load(2, x, y) * affinity(colour, &own, how.falloff, x, y);
-                total = total + weights[at];
-            }
-            let mut trust = kept[2];
-            let mut taken = total;
-            if how.fills != 0 {
-                let filled = total * FILLED_TRUST;
-                taken = filled - trust;
-                trust = taken.choose(filled, trust);
-            }
-            let u = taken.choose(weighted_median(&values[0], &weights, total * 0.5), kept[0]);
-            let v = taken.choose(weighted_median(&values[1], &weights, total * 0.5), kept[1]);
-            [u, v, trust]
-        },
-    );
-}
-
-/// Trusts a vector less where the flow converges, as it does where something is being covered.
-pub fn judge(from: &Field, field: &mut Field) {
-    field.fill(
-        #[inline(always)]
-        |x, y| {
-            let across = from.load(0, x + 1, y) - from.load(0, x - 1, y);
-            let down = from.load(1, x, y + 1) - from.load(1, x, y - 1);
-            let closing = (across + down).map(|divergence| min(divergence, 0.0));
-            let trust = closing.map(|closing| 1.0 / (1.0 + OCCLUSION_FALLOFF * closing * closing));
-            [from.load(0, x, y), from.load(1, x, y), trust]
-        },
-    );
+/// Sets the confidence from the flow's divergence, which is negative where a surface is occluded.
+pub fn weigh_occlusion(field: &Field, out: &mut Field) {
+    fill!(out, |simd, x, y| {
+        let du_dx = field.load(simd, 0, x + 1, y) - field.load(simd, 0, x - 1, y);
+        let dv_dy = field.load(simd, 1, x, y + 1) - field.load(simd, 1, x, y - 1);
+        let convergence = lesser(du_dx + dv_dy, simd.floats(0.0));
+        let confidence = 1.0 / (convergence * OCCLUSION_FALLOFF * convergence + 1.0);
+        [field.load(simd, 0, x, y), field.load(simd, 1, x, y), confidence]
+    });
 }

@@ -1,238 +1,238 @@
-//! The second image seen through the flow, and the errors that follow as quadratics.
+//! Warps the second image by the flow, and linearises the data terms of the energy there.
 
-use super::Field;
-use super::picture::{Colour, cubic, luma};
-use super::planes::{Planes, columns};
+use super::images::{cubic_weights, luma};
+use super::planes::{Colour, Field, Planes, fill};
 use crate::geometry::Size;
-use crate::vision::flow::plan::Weights;
-use crate::vision::lanes::{LANES, Lanes, max, min, pick};
+use crate::vision::flow::plan::EnergyWeights;
+use crate::vision::simd::*;
 use rayon::prelude::*;
 
-/// Squared slopes, in grey levels a pixel, under this may be noise.
-const SLOPE_FLOOR: f32 = 1.0;
-/// A match whose colours and gradients differ by this much in all has half its weight.
-const HALF_MISFIT: f32 = 50.0;
+/// A squared gradient under this, in grey levels per pixel, may be noise.
+const GRADIENT_FLOOR: f32 = 1.0;
+/// A match has half its weight when its colour and gradient residuals sum to this.
+const HALF_WEIGHT_RESIDUAL: f32 = 50.0;
 
-/// The mean of both images' colours, the second less the first, and 1 where the flow stays inside.
+/// The mean of the first and the warped second image (3 channels), the second minus the first (3),
+/// and 1 where the flow stays in the image.
 pub type Warped = Planes<7>;
-/// The slopes of that mean across, then down.
-pub type Slopes = Planes<6>;
-/// The squared error of colour, then of its gradient, each as uu, uv, vv, u, v and 1 of a step from
-/// the flow that follows them.
-pub type Errors = Planes<14>;
-/// A match's u and v, its weight, and the weight of smoothness.
+/// The x derivatives of that mean (3 channels), then the y derivatives.
+pub type Gradients = Planes<6>;
+/// The squared residuals of colour constancy (6 channels) and of gradient constancy (6), then the
+/// flow at which they were linearised (2). Each is a quadratic in the step (u, v) from that flow,
+/// with the coefficients of uu, uv, vv, u, v and 1.
+pub type DataTerms = Planes<14>;
+/// A match's u and v, its weight, and the weight of the smoothness term.
 pub type Priors = Planes<4>;
 
-/// An image by pixels, with a border, so that a row of a bicubic's taps is one vector.
-pub struct Texels {
-    texels: Vec<[f32; 4]>,
+/// An image with interleaved channels and a border, so that four bicubic taps are one vector.
+pub struct InterleavedColour {
+    pixels: Vec<[f32; 4]>,
     size: Size,
 }
 
-impl Texels {
+impl InterleavedColour {
     pub fn zeroed(size: Size) -> Self {
-        Self { texels: bytemuck::zeroed_vec((size.width + 3) * (size.height + 3)), size }
+        Self { pixels: bytemuck::zeroed_vec((size.width + 3) * (size.height + 3)), size }
     }
 
-    pub fn copy(&mut self, colour: &Colour) {
+    pub fn copy_from(&mut self, colour: &Colour) {
         let Size { width, height } = self.size;
-        self.texels.par_chunks_mut(width + 3).enumerate().with_min_len(32).for_each(|(y, row)| {
-            for (x, texel) in row.iter_mut().enumerate() {
+        self.pixels.par_chunks_mut(width + 3).enumerate().with_min_len(32).for_each(|(y, row)| {
+            for (x, pixel) in row.iter_mut().enumerate() {
                 let [r, g, b] = colour.get(x.clamp(1, width) - 1, y.clamp(1, height) - 1);
-                *texel = [r, g, b, 0.0];
+                *pixel = [r, g, b, 0.0];
             }
         });
     }
 
     #[inline(always)]
-    fn bicubic(&self, x: Lanes, y: Lanes) -> [Lanes; 3] {
-        let Size { width, height } = self.size;
-        let x = x.map(|x| min(max(x, 0.0), (width - 1) as f32));
-        let y = y.map(|y| min(max(y, 0.0), (height - 1) as f32));
-        let (left, top) = (x.map(f32::floor), y.map(f32::floor));
-        let (mut across, mut down) = ([Lanes::ZERO; 4], [Lanes::ZERO; 4]);
-        for tap in 0..4 {
-            across[tap] = (x - left).map(|t| cubic(t)[tap]);
-            down[tap] = (y - top).map(|t| cubic(t)[tap]);
-        }
-        let (left, top, mut out) = (left.whole(), top.whole(), [Lanes::ZERO; 3]);
-        let mut blends = [[0.0; 4]; LANES];
+    fn bicubic<S: Simd>(&self, x: Floats<S>, y: Floats<S>) -> [Floats<S>; 3] {
+        let simd = x.simd;
+        let stride = self.size.width + 3;
+        let x = held(x, 0.0, (self.size.width - 1) as f32);
+        let y = held(y, 0.0, (self.size.height - 1) as f32);
+        let (left, top) = (whole(x), whole(y));
+        let (across, down) = (cubic_weights(x - float(left)), cubic_weights(y - float(top)));
+        let firsts = top * stride as i32 + left;
+        let mut colours = [simd.floats(0.0); 4];
         for lane in 0..LANES {
-            let lane = std::hint::black_box(lane) % LANES;
-            let first = top[lane] as usize * (width + 3) + left[lane] as usize;
-            let (texels, mut column) =
-                (&self.texels[first..first + 3 * (width + 3) + 4], Lanes::ZERO);
-            for tap in 0..4 {
-                let row = texels[tap * (width + 3)..]
-                    .as_flattened()
-                    .first_chunk()
-                    .expect("the slice ends with a row");
-                column = column + Lanes(*row) * down[tap].0[lane];
+            let taps = self.pixels[firsts[lane] as usize..][..3 * stride + 4].as_flattened();
+            let mut blended = simd.floats(0.0);
+            for (row, weights) in down.iter().enumerate() {
+                blended += simd.load(taps, 4 * row * stride) * weights[lane];
             }
-            let column = std::hint::black_box(&column);
-            for (i, blend) in blends[lane].iter_mut().enumerate() {
-                let tap = |tap: usize| column.0[4 * tap + i] * across[tap].0[lane];
-                *blend = tap(0) + tap(1) + tap(2) + tap(3);
-            }
+            let (low, high) = blended.split();
+            let ((a, b), (c, d)) = (low.split(), high.split());
+            let colour = a * across[0][lane]
+                + b * across[1][lane]
+                + c * across[2][lane]
+                + d * across[3][lane];
+            colour.store_slice(&mut colours[lane / 4].as_mut_slice()[lane % 4 * 4..][..4]);
         }
-        for (i, out) in out.iter_mut().enumerate() {
-            *out = Lanes::from_fn(|lane| blends[lane][i]);
-        }
-        out
+        let [r, g, b, _] = columns(colours);
+        [r, g, b]
     }
 }
 
 pub fn warp(
     first: &Colour,
-    second: &Texels,
+    second: &InterleavedColour,
     field: &Field,
     warped: &mut Warped,
-    slopes: &mut Slopes,
+    gradients: &mut Gradients,
 ) {
-    let last = [first.size().width, first.size().height].map(|side| side as f32 - 0.5);
-    warped.fill(
-        #[inline(always)]
-        |x, y| {
-            let (to_x, to_y) = (columns(x) + field.load(0, x, y), field.load(1, x, y) + y as f32);
-            let (seen, mut out) = (second.bicubic(to_x, to_y), [Lanes::ZERO; 7]);
-            for i in 0..3 {
-                let own = first.load(i, x, y);
-                (out[i], out[3 + i]) = ((seen[i] + own) * 0.5, seen[i] - own);
-            }
-            out[6] = to_x.zip(to_y, |x, y| {
-                pick((x >= -0.5) & (y >= -0.5) & (x <= last[0]) & (y <= last[1]), 1.0, 0.0)
-            });
-            out
-        },
-    );
-    slopes.fill(
-        #[inline(always)]
-        |x, y| {
-            let mut out = [Lanes::ZERO; 6];
-            for i in 0..3 {
-                [out[i], out[3 + i]] = slope(warped, i, x, y);
-            }
-            out
-        },
-    );
-}
-
-/// The five-point derivatives of value `i`, across and down.
-#[inline(always)]
-fn slope<const N: usize>(image: &Planes<N>, i: usize, x: isize, y: isize) -> [Lanes; 2] {
-    let mut out = [Lanes::ZERO; 2];
-    for (out, [dx, dy]) in out.iter_mut().zip([[1, 0], [0, 1]]) {
-        let near = image.load(i, x + dx, y + dy) - image.load(i, x - dx, y - dy);
-        let far = image.load(i, x + 2 * dx, y + 2 * dy) - image.load(i, x - 2 * dx, y - 2 * dy);
-        *out = (near * 8.0 - far) * (1.0 / 12.0);
-    }
-    out
-}
-
-/// Adds the square of `x * u + y * v + t`, scaled so that it is about a distance in pixels.
-#[inline(always)]
-fn add_square(sums: &mut [Lanes], [x, y, t]: [Lanes; 3], inside: Lanes) {
-    let scale = inside / (x * x + y * y + SLOPE_FLOOR);
-    let (sx, sy) = (x * scale, y * scale);
-    for (sum, term) in sums.iter_mut().zip([sx * x, sx * y, sy * y, sx * t, sy * t, t * scale * t])
-    {
-        *sum = *sum + term;
-    }
-}
-
-pub fn errors(warped: &Warped, slopes: &Slopes, field: &Field, errors: &mut Errors) {
-    errors.fill(
-        #[inline(always)]
-        |x, y| {
-            let (inside, mut out) = (warped.load(6, x, y), [Lanes::ZERO; 14]);
-            for i in 0..3 {
-                let colour =
-                    [slopes.load(i, x, y), slopes.load(3 + i, x, y), warped.load(3 + i, x, y)];
-                let ([xx, xy], [_, yy]) = (slope(slopes, i, x, y), slope(slopes, 3 + i, x, y));
-                let [xt, yt] = slope(warped, 3 + i, x, y);
-                add_square(&mut out[..6], colour, inside);
-                add_square(&mut out[6..12], [xx, xy, xt], inside);
-                add_square(&mut out[6..12], [xy, yy, yt], inside);
-            }
-            (out[12], out[13]) = (field.load(0, x, y), field.load(1, x, y));
-            out
-        },
-    );
-}
-
-/// The matches at this level, `shift` levels above theirs.
-pub fn shrink(matches: &Field, shift: usize, field: &mut Field) {
-    let scale = 1.0 / (1 << shift) as f32;
-    field.fill_pixels(|x, y| {
-        let [u, v, trust] = matches.get(x << shift, y << shift);
-        [u * scale, v * scale, trust]
+    let [last_x, last_y] = [first.size().width, first.size().height].map(|side| side as f32 - 0.5);
+    fill!(warped, |simd, x, y| {
+        let to_x = float(simd.counting(x as usize)) + field.load(simd, 0, x, y);
+        let to_y = field.load(simd, 1, x, y) + y as f32;
+        let sampled = second.bicubic(to_x, to_y);
+        let mut channels = [simd.floats(0.0); 7];
+        for i in 0..3 {
+            let own = first.load(simd, i, x, y);
+            channels[i] = (sampled[i] + own) * 0.5;
+            channels[3 + i] = sampled[i] - own;
+        }
+        let in_view =
+            to_x.simd_ge(-0.5) & to_y.simd_ge(-0.5) & to_x.simd_le(last_x) & to_y.simd_le(last_y);
+        channels[6] = only(in_view, simd.floats(1.0));
+        channels
+    });
+    fill!(gradients, |simd, x, y| {
+        let mut channels = [simd.floats(0.0); 6];
+        for i in 0..3 {
+            [channels[i], channels[3 + i]] = gradient(simd, warped, i, [x, y]);
+        }
+        channels
     });
 }
 
-/// Bilinear, from the coarser level.
-pub fn enlarge(coarser: &Field, field: &mut Field) {
-    field.fill(
-        #[inline(always)]
-        |x, y| {
-            let mut out = [Lanes::ZERO; 3];
-            for (i, out) in out.iter_mut().enumerate() {
-                let left = coarser.load(i, x / 2, y / 2) + coarser.load(i, x / 2, (y + 1) / 2);
-                let right =
-                    coarser.load(i, x / 2 + 1, y / 2) + coarser.load(i, x / 2 + 1, (y + 1) / 2);
-                let phases = [left + left, left + right];
-                *out = Lanes::from_fn(|lane| phases[lane % 2].0[lane / 2])
-                    * if i < 2 { 0.5 } else { 0.25 };
-            }
-            out
-        },
-    );
+/// The five-point derivatives of one channel, in x and in y.
+#[inline(always)]
+fn gradient<S: Simd, const N: usize>(
+    simd: S,
+    image: &Planes<N>,
+    i: usize,
+    [x, y]: [isize; 2],
+) -> [Floats<S>; 2] {
+    let mut derivatives = [simd.floats(0.0); 2];
+    for (derivative, &[dx, dy]) in derivatives.iter_mut().zip(&[[1, 0], [0, 1]]) {
+        let near = image.load(simd, i, x + dx, y + dy) - image.load(simd, i, x - dx, y - dy);
+        let far = image.load(simd, i, x + 2 * dx, y + 2 * dy)
+            - image.load(simd, i, x - 2 * dx, y - 2 * dy);
+        *derivative = (near * 8.0 - far) * (1.0 / 12.0);
+    }
+    derivatives
 }
 
-/// `matches` must be what `warped` and `slopes` were made with. A match weighs by its trust, by the
-/// smaller eigenvalue of the structure tensor, and by how well colour and gradient agree along it.
+/// Adds the square of `x * u + y * v + t`, normalised so that it is about a distance in pixels.
+#[inline(always)]
+fn add_square<S: Simd>(sums: &mut [Floats<S>], [x, y, t]: [Floats<S>; 3], in_view: Floats<S>) {
+    let scale = in_view / (x * x + y * y + GRADIENT_FLOOR);
+    let (sx, sy) = (x * scale, y * scale);
+    let terms = [sx * x, sx * y, sy * y, sx * t, sy * t, t * scale * t];
+    for (sum, &term) in sums.iter_mut().zip(&terms) {
+        *sum += term;
+    }
+}
+
+pub fn data_terms(warped: &Warped, gradients: &Gradients, field: &Field, out: &mut DataTerms) {
+    fill!(out, |simd, x, y| {
+        let in_view = warped.load(simd, 6, x, y);
+        let mut channels = [simd.floats(0.0); 14];
+        for i in 0..3 {
+            let (ix, iy) = (gradients.load(simd, i, x, y), gradients.load(simd, 3 + i, x, y));
+            let it = warped.load(simd, 3 + i, x, y);
+            let [ixx, ixy] = gradient(simd, gradients, i, [x, y]);
+            let [_, iyy] = gradient(simd, gradients, 3 + i, [x, y]);
+            let [ixt, iyt] = gradient(simd, warped, 3 + i, [x, y]);
+            add_square(&mut channels[..6], [ix, iy, it], in_view);
+            add_square(&mut channels[6..12], [ixx, ixy, ixt], in_view);
+            add_square(&mut channels[6..12], [ixy, iyy, iyt], in_view);
+        }
+        channels[12] = field.load(simd, 0, x, y);
+        channels[13] = field.load(simd, 1, x, y);
+        channels
+    });
+}
+
+/// Subsamples a field to the level that is `shift` levels coarser.
+pub fn downsample(finer: &Field, shift: usize, out: &mut Field) {
+    let scale = 1.0 / (1 << shift) as f32;
+    out.fill_pixels(|x, y| {
+        let [u, v, confidence] = finer.get(x << shift, y << shift);
+        [u * scale, v * scale, confidence]
+    });
+}
+
+/// Interpolates the next coarser level's field bilinearly.
+pub fn upsample(coarser: &Field, out: &mut Field) {
+    fill!(out, |simd, x, y| {
+        let (x, above, below) = (x / 2, y / 2, (y + 1) / 2);
+        let mut channels = [simd.floats(0.0); 3];
+        for (i, channel) in channels.iter_mut().enumerate() {
+            let left = coarser.load(simd, i, x, above) + coarser.load(simd, i, x, below);
+            let right = coarser.load(simd, i, x + 1, above) + coarser.load(simd, i, x + 1, below);
+            // The mean of four, with u and v doubled.
+            let scale = if i < 2 { 0.5 } else { 0.25 };
+            *channel = (left + left).zip_low(left + right) * scale;
+        }
+        channels
+    });
+}
+
+/// The matches that guide a level, and the images warped by them.
+#[derive(Clone, Copy)]
+pub struct WarpedMatches<'a> {
+    pub field: &'a Field,
+    pub warped: &'a Warped,
+    pub gradients: &'a Gradients,
+}
+
+impl WarpedMatches<'_> {
+    /// A confident match is weighted by the smaller eigenvalue of its 5x5 structure tensor, and by
+    /// how small its colour and gradient residuals are. Any other match has no weight.
+    #[inline(always)]
+    fn weight<S: Simd>(self, simd: S, match_weight: f32, [x, y]: [isize; 2]) -> Floats<S> {
+        let Self { field, warped, gradients } = self;
+        let [mut xx, mut xy, mut yy, mut residual] = [simd.floats(0.0); 4];
+        for i in 0..3 {
+            let [ixt, iyt] = gradient(simd, warped, 3 + i, [x, y]);
+            residual += warped.load(simd, 3 + i, x, y).abs() + ixt.abs() + iyt.abs();
+            for at in 0..25 {
+                let (x, y) = (x + at % 5 - 2, y + at / 5 - 2);
+                let (ix, iy) = (gradients.load(simd, i, x, y), gradients.load(simd, 3 + i, x, y));
+                xx += ix * ix;
+                xy += ix * iy;
+                yy += iy * iy;
+            }
+        }
+        let (mean, half_difference) = ((xx + yy) * 0.5, (xx - yy) * 0.5);
+        let eigenvalue = mean - (half_difference * half_difference + xy * xy).sqrt();
+        let texture = (greater(eigenvalue, simd.floats(0.0)) * (1.0 / 25.0)).sqrt();
+        let residual = residual * (1.0 / HALF_WEIGHT_RESIDUAL);
+        let fit = 1.0 / (residual * residual + 1.0);
+        only(field.load(simd, 2, x, y).simd_ge(1.0), simd.floats(match_weight)) * texture * fit
+    }
+}
+
+/// Computes the weight of the smoothness term, which falls at edges, and the matching term.
 pub fn priors(
     first: &Colour,
-    matches: Option<(&Field, &Warped, &Slopes)>,
-    weights: &Weights,
-    priors: &mut Priors,
+    matches: Option<WarpedMatches<'_>>,
+    weights: &EnergyWeights,
+    out: &mut Priors,
 ) {
-    priors.fill(
-        #[inline(always)]
-        |x, y| {
-            let across = luma(first, x + 1, y) - luma(first, x - 1, y);
-            let down = luma(first, x, y + 1) - luma(first, x, y - 1);
-            let edge = (across * across + down * down).map(f32::sqrt) * weights.edge_falloff + 1.0;
-            let smoothness = edge.map(|edge| weights.smoothness / (edge * edge));
-            let Some((matches, warped, slopes)) = matches else {
-                return [Lanes::ZERO, Lanes::ZERO, Lanes::ZERO, smoothness];
-            };
-            let (mut tensor, mut misfit) = ([Lanes::ZERO; 3], Lanes::ZERO);
-            for i in 0..3 {
-                let [xt, yt] = slope(warped, 3 + i, x, y);
-                misfit = misfit
-                    + (warped.load(3 + i, x, y).map(f32::abs)
-                        + xt.map(f32::abs)
-                        + yt.map(f32::abs));
-                for at in 0..25 {
-                    let at = std::hint::black_box(at);
-                    let (x, y) = (x + at % 5 - 2, y + at / 5 - 2);
-                    let (across, down) = (slopes.load(i, x, y), slopes.load(3 + i, x, y));
-                    tensor = [
-                        tensor[0] + across * across,
-                        tensor[1] + across * down,
-                        tensor[2] + down * down,
-                    ];
-                }
-            }
-            let (mean, half) = ((tensor[0] + tensor[2]) * 0.5, (tensor[0] - tensor[2]) * 0.5);
-            let smaller = mean - (half * half + tensor[1] * tensor[1]).map(f32::sqrt);
-            let texture = smaller.map(|value| (max(value, 0.0) * (1.0 / 25.0)).sqrt());
-            let fit = (misfit * (1.0 / HALF_MISFIT)).map(|e| 1.0 / (1.0 + e * e));
-            let weight =
-                matches.load(2, x, y).map(|trust| pick(trust >= 1.0, weights.matches, 0.0))
-                    * texture
-                    * fit;
-            [matches.load(0, x, y), matches.load(1, x, y), weight, smoothness]
-        },
-    );
+    fill!(out, |simd, x, y| {
+        let ix = luma(simd, first, x + 1, y) - luma(simd, first, x - 1, y);
+        let iy = luma(simd, first, x, y + 1) - luma(simd, first, x, y - 1);
+        let edge = (ix * ix + iy * iy).sqrt() * weights.edge_falloff + 1.0;
+        let mut channels = [simd.floats(0.0); 4];
+        if let Some(matches) = matches {
+            channels[0] = matches.field.load(simd, 0, x, y);
+            channels[1] = matches.field.load(simd, 1, x, y);
+            channels[2] = matches.weight(simd, weights.matches, [x, y]);
+        }
+        channels[3] = weights.smoothness / (edge * edge);
+        channels
+    });
 }

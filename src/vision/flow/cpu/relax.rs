@@ -1,223 +1,252 @@
-//! One reweighting of the energy, and red-black SOR on the linear system that it gives.
+//! One step of iteratively reweighted least squares, solved by red-black successive
+//! over-relaxation (SOR).
 //!
 //! All sweeps travel down the image together, each a row behind the last, so that their rows stay
-//! in the cache. A band of rows starts early enough to give what one sweep after another would.
+//! in the cache. A thread's band starts early enough to give the same result as whole-image sweeps.
 
-use super::Field;
-use super::linearise::{Errors, Priors};
-use super::planes::{Row, THREADED_AREA, columns};
-use crate::vision::device::vectorised;
-use crate::vision::flow::plan::Weights;
-use crate::vision::lanes::{LANES, Lanes, max, pick};
+use super::linearise::{DataTerms, Priors};
+use super::planes::{Field, MIN_THREADED_AREA, RowWriter};
+use crate::vision::flow::plan::EnergyWeights;
+use crate::vision::simd::*;
+use std::ops::Range;
 
-/// Added under the root of each term, in squared pixels. Below it the loss is quadratic.
+/// Each term has the Charbonnier loss sqrt(r² + epsilon). The epsilons are in squared pixels.
 const DATA_EPSILON: f32 = 0.0009;
 const SMOOTH_EPSILON: f32 = 0.0016;
 const MATCH_EPSILON: f32 = 0.25;
-/// Holds a pixel that nothing else does.
+/// Keeps a pixel's matrix invertible when no term constrains it.
 const DAMPING: f32 = 1e-4;
 
-/// The values of a pixel in the ring: its step, its links right and down, the inverse of its 2x2
-/// matrix times the relaxation, and its right-hand side.
+/// The number of values in a pixel's equations. The first two are its step in u and v.
 const VALUES: usize = 9;
+/// The smoothness weights towards the right and the lower neighbour.
 const RIGHT: usize = 2;
 const DOWN: usize = 3;
+/// Three values: the inverse of the pixel's symmetric 2x2 matrix, times the relaxation factor.
 const INVERSE: usize = 4;
-const PULL: usize = 7;
+/// Two values: the right-hand side.
+const RHS: usize = 7;
 
-/// Sixteen pixels of one parity of column.
-type Half = [Lanes; VALUES];
+/// The equations of 32 pixels of a row: those of the even columns, then those of the odd ones.
+type Equations = [[AlignedFloats; VALUES]; 2];
 
+/// The energy, linearised about a flow field.
 #[derive(Clone, Copy)]
-pub struct Problem<'a> {
+pub struct Energy<'a> {
     pub field: &'a Field,
-    pub errors: &'a Errors,
+    pub data_terms: &'a DataTerms,
     pub priors: &'a Priors,
-    pub weights: &'a Weights,
+    pub weights: &'a EnergyWeights,
 }
 
-impl Problem<'_> {
-    /// The weight of the link from each of sixteen pixels to its neighbour at (dx, dy).
-    #[inline(always)]
-    fn link(&self, x: isize, y: isize, [dx, dy]: [isize; 2]) -> Lanes {
-        let (field, mut squared) = (self.field, Lanes([SMOOTH_EPSILON; _]));
-        for i in 0..2 {
-            let along = field.load(i, x + dx, y + dy) - field.load(i, x, y);
-            let here = field.load(i, x + dy, y + dx) - field.load(i, x - dy, y - dx);
-            let there = field.load(i, x + 1, y + 1) - field.load(i, x + dx - dy, y + dy - dx);
-            let across = (here + there) * 0.25;
-            squared = squared + (along * along + across * across);
-        }
-        let weight = (self.priors.load(3, x, y) + self.priors.load(3, x + dx, y + dy))
-            * squared.map(inverse_root);
-        let last = if y + dy < field.size().height as isize {
-            field.size().width as isize - dx
-        } else {
-            0
-        };
-        weight.zip(columns(x), |weight, x| pick(x < last as f32, weight, 0.0))
+impl Energy<'_> {
+    /// Writes the flow after `iterations` of SOR to `out`.
+    pub fn relax(self, iterations: usize, out: &mut Field) {
+        let size = out.size();
+        let threads =
+            if size.area() < MIN_THREADED_AREA { 1 } else { rayon::current_num_threads() };
+        let sweeps = 2 * iterations;
+        let band_rows = size.height.div_ceil(threads).max(sweeps);
+        out.for_bands(band_rows, |first, band| {
+            let rows = first..(first + band_rows).min(size.height);
+            on_simd!(simd => self.relax_band(simd, sweeps, rows, band))
+        });
     }
 
-    /// `links` are those left, right, up and down.
     #[inline(always)]
-    fn system(&self, x: isize, y: isize, links: [Lanes; 4]) -> Half {
-        let Self { field, errors, priors, weights } = *self;
-        let (u, v) = (field.load(0, x, y), field.load(1, x, y));
-        let (du, dv) = (u - errors.load(12, x, y), v - errors.load(13, x, y));
-        let (off_u, off_v) = (priors.load(0, x, y) - u, priors.load(1, x, y) - v);
-        let prior = priors.load(2, x, y)
-            * (off_u * off_u + off_v * off_v + MATCH_EPSILON).map(inverse_root);
-        let (mut diagonal, mut pull) = (prior + DAMPING, [prior * off_u, prior * off_v]);
-        for (link, [dx, dy]) in links.into_iter().zip([[-1, 0], [1, 0], [0, -1], [0, 1]]) {
-            diagonal = diagonal + link;
-            pull[0] = pull[0] + link * (field.load(0, x + dx, y + dy) - u);
-            pull[1] = pull[1] + link * (field.load(1, x + dx, y + dy) - v);
-        }
-        let mut matrix = [diagonal, Lanes::ZERO, diagonal];
-        for (first, weight) in [(0, weights.colour), (6, weights.gradient)] {
-            let mut e = [Lanes::ZERO; 6];
-            for (i, e) in e.iter_mut().enumerate() {
-                *e = errors.load(first + i, x, y);
-            }
-            let (eu, ev) = (e[0] * du + e[1] * dv + e[3], e[1] * du + e[2] * dv + e[4]);
-            let squared = (eu + e[3]) * du + (ev + e[4]) * dv + e[5];
-            let k = squared.map(|squared| weight * inverse_root(max(squared, 0.0) + DATA_EPSILON));
-            matrix = [matrix[0] + k * e[0], matrix[1] + k * e[1], matrix[2] + k * e[2]];
-            pull = [pull[0] - k * eu, pull[1] - k * ev];
-        }
-        // The errors' own matrix is never negative, which bounds what rounding may do to this.
-        let least = diagonal * (matrix[0] + matrix[2] - diagonal);
-        let scale = (matrix[0] * matrix[2] - matrix[1] * matrix[1])
-            .zip(least, |det, least| weights.relaxation / max(det, least));
-        let inverse = [matrix[2] * scale, matrix[1] * scale, matrix[0] * scale];
-        [
-            Lanes::ZERO,
-            Lanes::ZERO,
-            links[1],
-            links[3],
-            inverse[0],
-            inverse[1],
-            inverse[2],
-            pull[0],
-            pull[1],
-        ]
-    }
-}
-
-/// One over the root, to 0.2%: a guess from the bits and a Newton step, the same on any hardware.
-#[inline(always)]
-fn inverse_root(value: f32) -> f32 {
-    let guess = f32::from_bits(0x5f37_59df_u32.wrapping_sub(value.to_bits() >> 1));
-    guess * (1.5 - 0.5 * value * guess * guess)
-}
-
-/// Writes the flow after `iterations` to `out`.
-pub fn relax(problem: Problem, iterations: usize, out: &mut Field) {
-    let threads = if out.size().area() < THREADED_AREA { 1 } else { rayon::current_num_threads() };
-    let rows = out.size().height.div_ceil(threads).max(2 * iterations);
-    out.for_bands(rows, |first, band| relax_band(problem, 2 * iterations, first, rows, band));
-}
-
-vectorised! {
-    fn relax_band(
-        problem: Problem,
+    fn relax_band<S: Simd>(
+        self,
+        simd: S,
         sweeps: usize,
-        first: usize,
-        rows: usize,
-        out: &mut dyn Iterator<Item = Row<3>>,
+        rows: Range<usize>,
+        out: &mut dyn Iterator<Item = RowWriter<3>>,
     ) {
-        let (field, keep) = (problem.field, 1.0 - problem.weights.relaxation);
-        let (top, end) = (first.saturating_sub(sweeps), (first + rows).min(field.size().height));
-        let bottom = (end + sweeps).min(field.size().height);
-        // A row of the ring has the even and the odd half of each 32 pixels, and zeros at its ends.
-        let pairs = field.size().width.div_ceil(2 * LANES);
-        let (stride, depth) = (pairs + 2, sweeps + 2);
-        let mut ring: Vec<[Half; 2]> = bytemuck::zeroed_vec(stride * depth);
-        let start = |y: usize| y % depth * stride + 1;
-        let mut above = vec![Lanes::ZERO; 2 * pairs];
-        for (block, above) in above.iter_mut().enumerate().filter(|_| top > 0) {
-            *above = problem.link((block * LANES) as isize, top as isize - 1, [0, 1]);
+        let size = self.field.size();
+        let retention = 1.0 - self.weights.relaxation;
+        let top = rows.start.saturating_sub(sweeps);
+        let bottom = (rows.end + sweeps).min(size.height);
+        // A ring buffer holds the rows between the first sweep and the last, with zeros at their ends.
+        let row_len = size.width.div_ceil(2 * LANES);
+        let ring_rows = sweeps + 2;
+        let mut ring: Vec<Equations> = bytemuck::zeroed_vec((row_len + 2) * ring_rows);
+        let start = |y: usize| y % ring_rows * (row_len + 2) + 1;
+        let mut links_up = vec![simd.floats(0.0); 2 * row_len];
+        if top > 0 {
+            for (block, link) in links_up.iter_mut().enumerate() {
+                *link = self.link(simd, [(block * LANES) as isize, top as isize - 1], [0, 1]);
+            }
         }
-        for front in top..end + sweeps {
-            let mut before = Lanes::ZERO;
-            for pair in 0..pairs {
-                let mut both = [[Lanes::ZERO; VALUES]; 2];
-                for (block, system) in (2 * pair..).zip(&mut both).filter(|_| front < bottom) {
-                    let (x, y) = (std::hint::black_box(block * LANES) as isize, front as isize);
-                    let (right, down) = (problem.link(x, y, [1, 0]), problem.link(x, y, [0, 1]));
-                    *system = problem.system(x, y, [right.left(before), right, above[block], down]);
-                    (before, above[block]) = (right, down);
-                }
-                let halves = &mut ring[start(front) + pair];
-                for i in 0..VALUES {
-                    let values: [f32; 2 * LANES] = bytemuck::cast([both[0][i], both[1][i]]);
-                    let halves = std::hint::black_box(&mut *halves);
-                    halves[0][i] = Lanes::from_fn(|lane| values[2 * lane]);
-                    halves[1][i] = Lanes::from_fn(|lane| values[2 * lane + 1]);
-                }
+        for front in top..rows.end + sweeps {
+            let newest = &mut ring[start(front)..][..row_len];
+            if front < bottom {
+                self.assemble_row(simd, front as isize, &mut links_up, newest);
+            } else {
+                bytemuck::fill_zeroes(newest);
             }
             for sweep in 0..sweeps.min(front - top) {
                 let y = front - 1 - sweep;
-                if y < bottom && y + sweeps > first + sweep {
-                    let rows = [start(y + depth - 1), start(y), start(y + 1)];
+                if y < bottom && y + sweeps > rows.start + sweep {
+                    let starts = [start(y + ring_rows - 1), start(y), start(y + 1)];
                     if (y + sweep) % 2 == 0 {
-                        sweep_row::<0>(&mut ring, rows, pairs, keep);
+                        sweep_row::<S, 0>(simd, &mut ring, starts, row_len, retention);
                     } else {
-                        sweep_row::<1>(&mut ring, rows, pairs, keep);
+                        sweep_row::<S, 1>(simd, &mut ring, starts, row_len, retention);
                     }
                 }
             }
-            if front >= first + sweeps
+            if front >= rows.start + sweeps
                 && let Some(mut row) = out.next()
             {
                 let y = front - sweeps;
-                for block in 0..field.size().width.div_ceil(LANES) {
-                    let (x, halves) =
-                        (std::hint::black_box(block * LANES) as isize, &ring[start(y) + block / 2]);
-                    let mut moved = [field.load(2, x, y as isize); 3];
-                    for i in 0..2 {
-                        let half =
-                            |parity: usize| halves[parity][i].0.as_chunks::<8>().0[block % 2];
-                        let steps = [half(0), half(1)];
-                        moved[i] = field.load(i, x, y as isize)
-                            + Lanes::from_fn(|lane| steps[lane % 2][lane / 2]);
-                    }
-                    row.set(block, moved);
-                }
+                self.apply_steps(simd, y as isize, &ring[start(y)..], &mut row);
             }
+        }
+    }
+
+    /// Sets up the equations of row `y`. `links_up` holds the links to the row above, and is left
+    /// with those to the row below.
+    #[inline(always)]
+    fn assemble_row<S: Simd>(
+        &self,
+        simd: S,
+        y: isize,
+        links_up: &mut [Floats<S>],
+        out: &mut [Equations],
+    ) {
+        let mut previous_right = simd.floats(0.0);
+        for (pair, [even, odd]) in out.iter_mut().enumerate() {
+            let mut blocks = [[simd.floats(0.0); VALUES]; 2];
+            for (block, values) in (2 * pair..).zip(&mut blocks) {
+                let at = [(block * LANES) as isize, y];
+                let (right, down) = (self.link(simd, at, [1, 0]), self.link(simd, at, [0, 1]));
+                let left = previous_right.slide::<15>(right);
+                *values = self.equations(simd, at, &[left, right, links_up[block], down]);
+                previous_right = right;
+                links_up[block] = down;
+            }
+            for i in 0..VALUES {
+                let (evens, odds) = blocks[0][i].deinterleave(blocks[1][i]);
+                (even[i], odd[i]) = (evens.into(), odds.into());
+            }
+        }
+    }
+
+    /// The smoothness weight between each of sixteen pixels and its neighbour at (dx, dy).
+    #[inline(always)]
+    fn link<S: Simd>(&self, simd: S, [x, y]: [isize; 2], [dx, dy]: [isize; 2]) -> Floats<S> {
+        let Self { field, priors, .. } = *self;
+        let mut squared = simd.floats(SMOOTH_EPSILON);
+        for i in 0..2 {
+            let along = field.load(simd, i, x + dx, y + dy) - field.load(simd, i, x, y);
+            let here = field.load(simd, i, x + dy, y + dx) - field.load(simd, i, x - dy, y - dx);
+            let there =
+                field.load(simd, i, x + 1, y + 1) - field.load(simd, i, x + dx - dy, y + dy - dx);
+            let across = (here + there) * 0.25;
+            squared += along * along + across * across;
+        }
+        let weight = (priors.load(simd, 3, x, y) + priors.load(simd, 3, x + dx, y + dy))
+            * fast_inverse_sqrt(squared);
+        let size = field.size();
+        let end = if y + dy < size.height as isize { size.width as isize - dx } else { 0 };
+        only(simd.counting(x as usize).simd_lt(end as i32), weight)
+    }
+
+    /// The normal equations of sixteen pixels, given their links left, right, up and down.
+    #[inline(always)]
+    fn equations<S: Simd>(
+        &self,
+        simd: S,
+        [x, y]: [isize; 2],
+        links: &[Floats<S>; 4],
+    ) -> [Floats<S>; VALUES] {
+        let Self { field, data_terms, priors, weights } = *self;
+        let zero = simd.floats(0.0);
+        let (u, v) = (field.load(simd, 0, x, y), field.load(simd, 1, x, y));
+
+        let to_match = [priors.load(simd, 0, x, y) - u, priors.load(simd, 1, x, y) - v];
+        let squared = to_match[0] * to_match[0] + to_match[1] * to_match[1];
+        let match_weight = priors.load(simd, 2, x, y) * fast_inverse_sqrt(squared + MATCH_EPSILON);
+        let mut diagonal = match_weight + DAMPING;
+        let mut rhs = [match_weight * to_match[0], match_weight * to_match[1]];
+
+        for (&link, &[dx, dy]) in links.iter().zip(&[[-1, 0], [1, 0], [0, -1], [0, 1]]) {
+            diagonal += link;
+            rhs[0] += link * (field.load(simd, 0, x + dx, y + dy) - u);
+            rhs[1] += link * (field.load(simd, 1, x + dx, y + dy) - v);
+        }
+
+        let (du, dv) = (u - data_terms.load(simd, 12, x, y), v - data_terms.load(simd, 13, x, y));
+        let [mut uu, mut uv, mut vv] = [diagonal, zero, diagonal];
+        for (term, &weight) in [weights.colour, weights.gradient].iter().enumerate() {
+            let mut e = [zero; 6];
+            for (i, e) in e.iter_mut().enumerate() {
+                *e = data_terms.load(simd, 6 * term + i, x, y);
+            }
+            let (eu, ev) = (e[0] * du + e[1] * dv + e[3], e[1] * du + e[2] * dv + e[4]);
+            let squared = (eu + e[3]) * du + (ev + e[4]) * dv + e[5];
+            let weight = fast_inverse_sqrt(greater(squared, zero) + DATA_EPSILON) * weight;
+            uu += weight * e[0];
+            uv += weight * e[1];
+            vv += weight * e[2];
+            rhs[0] -= weight * eu;
+            rhs[1] -= weight * ev;
+        }
+
+        // The data terms' matrix is positive semi-definite, so only rounding gives less than this.
+        let min_determinant = diagonal * (uu + vv - diagonal);
+        let scale = weights.relaxation / greater(uu * vv - uv * uv, min_determinant);
+        [zero, zero, links[1], links[3], vv * scale, uv * scale, uu * scale, rhs[0], rhs[1]]
+    }
+
+    /// Writes row `y` of the field plus the solved steps.
+    #[inline(always)]
+    fn apply_steps<S: Simd>(&self, simd: S, y: isize, row: &[Equations], out: &mut RowWriter<3>) {
+        for block in 0..out.width.div_ceil(LANES) {
+            let x = (block * LANES) as isize;
+            let [even, odd] = &row[block / 2];
+            let mut channels = [self.field.load(simd, 2, x, y); 3];
+            for i in 0..2 {
+                let (even, odd) = (simd.vector(&even[i]), simd.vector(&odd[i]));
+                let step = if block % 2 == 0 { even.zip_low(odd) } else { even.zip_high(odd) };
+                channels[i] = self.field.load(simd, i, x, y) + step;
+            }
+            out.set_block(block, channels);
         }
     }
 }
 
-/// Updates the columns of one parity, given where the rows above, here and below start.
+/// Updates the even or the odd columns of a row, given where it and its neighbours start in `ring`.
+/// `retention` is the share of the old step that SOR keeps: 1 minus the relaxation factor.
 #[inline(always)]
-fn sweep_row<const ODD: usize>(
-    ring: &mut [[Half; 2]],
+fn sweep_row<S: Simd, const ODD: usize>(
+    simd: S,
+    ring: &mut [Equations],
     [above, here, below]: [usize; 3],
-    pairs: usize,
-    keep: f32,
+    row_len: usize,
+    retention: f32,
 ) {
-    for pair in 0..pairs {
-        let pair = std::hint::black_box(pair);
-        let (up, own, down) =
-            (&ring[above + pair][ODD], &ring[here + pair][ODD], &ring[below + pair][ODD]);
-        let (beside, further) =
-            (&ring[here + pair][1 - ODD], &ring[here + pair + 2 * ODD - 1][1 - ODD]);
-        let left_link = if ODD == 1 { beside[RIGHT] } else { beside[RIGHT].left(further[RIGHT]) };
-        let mut pull = [Lanes::ZERO; 2];
-        for i in 0..2 {
-            let [left, right] = if ODD == 1 {
-                [beside[i], beside[i].right(further[i])]
-            } else {
-                [beside[i].left(further[i]), beside[i]]
-            };
-            pull[i] = own[PULL + i]
-                + (left_link * left + own[RIGHT] * right)
-                + (up[DOWN] * up[i] + own[DOWN] * down[i]);
+    for pair in 0..row_len {
+        let own = simd.vectors(&ring[here + pair][ODD]);
+        let (up, down) = (&ring[above + pair][ODD], &ring[below + pair][ODD]);
+        // The horizontal neighbours have the other parity, and one lies in the adjacent 32 pixels.
+        let beside = &ring[here + pair][1 - ODD];
+        let adjacent = &ring[here + pair + 2 * ODD - 1][1 - ODD];
+        let mut link_left = simd.vector(&beside[RIGHT]);
+        if ODD == 0 {
+            link_left = simd.vector(&adjacent[RIGHT]).slide::<15>(link_left);
         }
-        let u = own[0] * keep + (own[INVERSE] * pull[0] - own[INVERSE + 1] * pull[1]);
-        let v = own[1] * keep + (own[INVERSE + 2] * pull[1] - own[INVERSE + 1] * pull[0]);
+        let mut rhs = [own[RHS], own[RHS + 1]];
+        for i in 0..2 {
+            let (beside, adjacent) = (simd.vector(&beside[i]), simd.vector(&adjacent[i]));
+            let left = if ODD == 1 { beside } else { adjacent.slide::<15>(beside) };
+            let right = if ODD == 1 { beside.slide::<1>(adjacent) } else { beside };
+            rhs[i] += link_left * left + own[RIGHT] * right;
+            rhs[i] +=
+                simd.vector(&up[DOWN]) * simd.vector(&up[i]) + own[DOWN] * simd.vector(&down[i]);
+        }
+        let u = own[0] * retention + (own[INVERSE] * rhs[0] - own[INVERSE + 1] * rhs[1]);
+        let v = own[1] * retention + (own[INVERSE + 2] * rhs[1] - own[INVERSE + 1] * rhs[0]);
         let own = &mut ring[here + pair][ODD];
-        (own[0], own[1]) = (u, v);
+        (own[0], own[1]) = (u.into(), v.into());
     }
 }

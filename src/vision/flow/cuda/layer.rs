@@ -7,33 +7,33 @@ use bytemuck::{Pod, Zeroable};
 /// As in `flow.cuh`.
 pub const BORDER: usize = 8;
 
-/// Twin of `Layer` in `flow.cuh`, which lists the planes of each array.
+/// Twin of `FlowLayer` in `flow.cuh`, which lists the planes of each array.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Layer {
+pub struct FlowLayer {
     pub colour: DevicePtr,
     pub bytes: DevicePtr,
     pub best: DevicePtr,
     pub next_best: DevicePtr,
     pub field: DevicePtr,
     pub spare: DevicePtr,
-    pub errors: DevicePtr,
+    pub data_terms: DevicePtr,
     pub priors: DevicePtr,
     system: DevicePtr,
     pub width: i32,
     height: i32,
 }
 
-/// Twin of `Guide` in `flow.cuh`.
+/// Twin of `GuideField` in `flow.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Guide {
+pub struct GuideField {
     pub field: DevicePtr,
     pub width: i32,
     pub shift: i32,
 }
 
-impl Layer {
+impl FlowLayer {
     /// The layer, and the memory that it points into. What no step uses at `level` is empty.
     pub fn new(
         gpu: &Gpu,
@@ -51,7 +51,7 @@ impl Layer {
         let lens = [2 * size.area(), bytes, best, best, field, field, 4 * plane, plane, 2 * plane]
             .map(|len| len.next_multiple_of(8));
         let (memory, mut end) = (DeviceArray::zeroed(gpu, lens.iter().sum())?, 0);
-        let [colour, bytes, best, next_best, field, spare, errors, priors, system] =
+        let [colour, bytes, best, next_best, field, spare, data_terms, priors, system] =
             lens.map(|len| {
                 end += len;
                 memory.ptr_at(end - len)
@@ -64,7 +64,7 @@ impl Layer {
             next_best,
             field,
             spare,
-            errors,
+            data_terms,
             priors,
             system,
             width,

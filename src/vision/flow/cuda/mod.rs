@@ -4,15 +4,16 @@ mod layer;
 #[cfg(test)]
 mod tests;
 
-use super::plan::{FlowPlan, SIDE, Step};
-use super::{FindFlow, Flow, Input};
+use super::Flow;
+use super::plan::{FlowPlan, PATCH_SIDE, Step};
+use super::solver::{FindFlow, Input};
 use crate::geometry::Size;
 use crate::gpu::{
     DeviceArray, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
 };
 use crate::vision::device;
 use bytemuck::Zeroable;
-use layer::{BORDER, Guide, Layer};
+use layer::{BORDER, FlowLayer, GuideField};
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::swap;
@@ -22,11 +23,11 @@ const TILE: [usize; 2] = [32, 16];
 const SWEEP_SIDE: usize = 64;
 
 /// Queues the steps of a plan on its stream.
-struct Queue {
+struct Launcher {
     gpu: Gpu,
     plan: FlowPlan,
     kernels: HashMap<&'static str, Kernel>,
-    layers: Vec<Layer>,
+    layers: Vec<FlowLayer>,
     /// What the layers point into.
     _memory: Vec<DeviceArray<[f32; 4]>>,
     guide: DeviceArray<[f32; 4]>,
@@ -36,18 +37,21 @@ struct Queue {
     confident: Mirror<u8>,
 }
 
-impl Queue {
+impl Launcher {
     fn new(gpu: &Gpu, plan: FlowPlan) -> Result<Self, GpuError> {
         let files = [
-            (fatbin!("flow"), "load halve enlarge_images describe drop_lonely median judge"),
-            (fatbin!("flow"), "given shrink enlarge finish"),
-            (fatbin!("flow_search"), "search check descend sub_pixel"),
-            (fatbin!("flow_refine"), "weigh linearise reweight sweep"),
+            (
+                fatbin!("flow"),
+                "load halve double_images describe drop_isolated median weigh_occlusion",
+            ),
+            (fatbin!("flow"), "load_initial downsample upsample finish"),
+            (fatbin!("flow_search"), "search cross_check upsample_matches sub_pixel"),
+            (fatbin!("flow_refine"), "priors linearise reweight sweep"),
         ];
         let named = files.into_iter().flat_map(|(file, names)| {
             names.split(' ').map(move |name| Ok((name, gpu.kernel(file, name)?)))
         });
-        let layers = (0..plan.sizes.len()).map(|level| Layer::new(gpu, &plan, level));
+        let layers = (0..plan.sizes.len()).map(|level| FlowLayer::new(gpu, &plan, level));
         let (layers, _memory) = layers.collect::<Result<_, _>>()?;
         let area = plan.size().area();
         Ok(Self {
@@ -55,7 +59,10 @@ impl Queue {
             kernels: named.collect::<Result<_, _>>()?,
             layers,
             _memory,
-            guide: DeviceArray::zeroed(gpu, plan.guide.map_or(0, |own| plan.sizes[own].area()))?,
+            guide: DeviceArray::zeroed(
+                gpu,
+                plan.guide.map_or(0, |guide_level| plan.sizes[guide_level].area()),
+            )?,
             images: Mirror::zeroed(gpu, 2 * area)?,
             vectors: Mirror::zeroed(gpu, area)?,
             confident: Mirror::zeroed(gpu, area)?,
@@ -74,11 +81,13 @@ impl Queue {
     }
 
     /// The guide, if there is one and it `is_wanted`, with `shift` of its own level.
-    fn guide(&self, is_wanted: bool, shift: impl Fn(usize) -> usize) -> Guide {
-        self.plan.guide.filter(|_| is_wanted).map_or(Guide::zeroed(), |own| Guide {
-            field: self.guide.ptr(),
-            width: self.layers[own].width,
-            shift: shift(own) as i32,
+    fn guide(&self, is_wanted: bool, shift: impl Fn(usize) -> usize) -> GuideField {
+        self.plan.guide.filter(|_| is_wanted).map_or(GuideField::zeroed(), |guide_level| {
+            GuideField {
+                field: self.guide.ptr(),
+                width: self.layers[guide_level].width,
+                shift: shift(guide_level) as i32,
+            }
         })
     }
 
@@ -93,73 +102,78 @@ impl Queue {
         };
         let twice = |shape: Launch| Launch { grid: [shape.grid[0], shape.grid[1], 2], ..shape };
         let (pixels, tiles) = (Launch::pixels(size), Launch::tiles(size, TILE, TILE));
-        let patches = Launch::tiles(size, [8, 4], [8 * SIDE, 4]);
+        let patches = Launch::tiles(size, [8, 4], [8 * PATCH_SIDE, 4]);
         match step {
             Step::Load => {
                 self.images.upload(stream, 2 * size.area())?;
                 launch("load", twice(pixels), args![layer, self.images.ptr()])
             }
             Step::Halve => launch("halve", twice(pixels), args![layer, layers[level - 1]]),
-            Step::Double => launch("enlarge_images", twice(pixels), args![layer, layers[0]]),
+            Step::Double => launch("double_images", twice(pixels), args![layer, layers[0]]),
             Step::Describe => {
                 let bordered = Size::new(size.width + 2 * BORDER, size.height + 2 * BORDER);
                 launch("describe", twice(Launch::pixels(bordered)), args![layer])
             }
             Step::Search(round) => {
-                let earlier = layers[level + round.shift as usize];
-                launch("search", twice(patches), args![layer, earlier, support, round])
+                let previous = layers[level + round.shift as usize];
+                launch("search", twice(patches), args![layer, previous, support, round])
             }
-            Step::Check(tolerance_px) => launch("check", pixels, args![layer, tolerance_px]),
-            Step::DropLonely(company) => launch("drop_lonely", pixels, args![layer, company]),
-            Step::Median(how) => {
-                launch("median", Launch::tiles(size, [32, 4], [32, 4]), args![layer, how])
+            Step::CrossCheck(tolerance_px) => {
+                launch("cross_check", pixels, args![layer, tolerance_px])
             }
-            Step::Descend => launch("descend", patches, args![layer, layers[level + 1], support]),
+            Step::DropIsolated(test) => launch("drop_isolated", pixels, args![layer, test]),
+            Step::Median(filter) => {
+                launch("median", Launch::tiles(size, [32, 4], [32, 4]), args![layer, filter])
+            }
+            Step::UpsampleMatches => {
+                launch("upsample_matches", patches, args![layer, layers[level + 1], support])
+            }
             Step::SubPixel => {
                 launch("sub_pixel", patches, args![layer, layers[layers.len() - 1], support])
             }
-            Step::Given => {
+            Step::LoadInitial => {
                 self.vectors.upload(stream, size.area())?;
-                launch("given", pixels, args![layer, self.vectors.ptr()])
+                launch("load_initial", pixels, args![layer, self.vectors.ptr()])
             }
-            Step::Keep => {
-                let own = Guide { field: layer.field, width: layer.width, shift: 0 };
-                launch("shrink", pixels, args![layer, own, self.guide.ptr()])
+            Step::SaveGuide => {
+                let field = GuideField { field: layer.field, width: layer.width, shift: 0 };
+                launch("downsample", pixels, args![layer, field, self.guide.ptr()])
             }
-            Step::Begin => {
-                let guide = self.guide(true, |own| level - own);
-                launch("shrink", pixels, args![layer, guide, layer.field])
+            Step::Initialise => {
+                let guide = self.guide(true, |guide_level| level - guide_level);
+                launch("downsample", pixels, args![layer, guide, layer.field])
             }
-            Step::Enlarge => launch("enlarge", pixels, args![layer, layers[level + 1]]),
-            Step::Weigh(is_guided) => {
-                let guide = self.guide(is_guided, |own| level - own);
-                launch("weigh", tiles, args![layer, guide, weights])
+            Step::Upsample => launch("upsample", pixels, args![layer, layers[level + 1]]),
+            Step::Priors(is_guided) => {
+                let guide = self.guide(is_guided, |guide_level| level - guide_level);
+                launch("priors", tiles, args![layer, guide, weights])
             }
             Step::Linearise => launch("linearise", tiles, args![layer]),
             Step::Relax(iterations) => {
                 launch("reweight", pixels, args![layer, weights])?;
                 let shape =
                     Launch::tiles(size, [SWEEP_SIDE - 4 * iterations; 2], [SWEEP_SIDE / 2; 2]);
-                let (iterations, keep) = (iterations as i32, 1.0 - weights.relaxation);
-                launch("sweep", shape, args![layer, iterations, keep])
+                let (iterations, retention) = (iterations as i32, 1.0 - weights.relaxation);
+                launch("sweep", shape, args![layer, iterations, retention])
             }
-            Step::Judge => launch("judge", pixels, args![layer]),
+            Step::WeighOcclusion => launch("weigh_occlusion", pixels, args![layer]),
         }?;
         let layer = &mut self.layers[level];
         match step {
             Step::Search(_) => swap(&mut layer.best, &mut layer.next_best),
-            Step::DropLonely(_)
+            Step::DropIsolated(_)
             | Step::Median(_)
             | Step::SubPixel
             | Step::Relax(_)
-            | Step::Judge => swap(&mut layer.field, &mut layer.spare),
+            | Step::WeighOcclusion => swap(&mut layer.field, &mut layer.spare),
             _ => {}
         }
         Ok(())
     }
 
     fn finish(&mut self, stream: &Stream) -> Result<(), GpuError> {
-        let (size, matches) = (self.plan.size(), self.guide(self.plan.is_matched, |own| own));
+        let (size, matches) =
+            (self.plan.size(), self.guide(self.plan.is_matched, |guide_level| guide_level));
         let (layer, vectors, confident) =
             (self.layers[0], self.vectors.ptr(), self.confident.ptr());
         let arguments = args![layer, matches, vectors, confident];
@@ -174,25 +188,29 @@ impl Queue {
 pub(crate) struct CudaOpticalFlow {
     graph: Graphs<()>,
     stream: Stream,
-    queue: Queue,
+    launcher: Launcher,
 }
 
 impl FindFlow<Gpu> for CudaOpticalFlow {
     fn new(gpu: &Gpu, plan: FlowPlan) -> device::Result<Self> {
-        Ok(Self { graph: Graphs::new(), stream: Stream::new(gpu)?, queue: Queue::new(gpu, plan)? })
+        Ok(Self {
+            graph: Graphs::new(),
+            stream: Stream::new(gpu)?,
+            launcher: Launcher::new(gpu, plan)?,
+        })
     }
 
     fn run(&mut self, input: Input<'_>, out: &mut Flow) -> device::Result<()> {
-        let Self { graph, stream, queue } = self;
-        queue.take(input);
+        let Self { graph, stream, launcher } = self;
+        launcher.take(input);
         graph.run(stream, (), || {
-            for (level, step) in queue.plan.steps.clone() {
-                queue.step(stream, level, step)?;
+            for (level, step) in launcher.plan.steps.clone() {
+                launcher.step(stream, level, step)?;
             }
-            queue.finish(stream)
+            launcher.finish(stream)
         })?;
-        queue.gpu.copy_on_host(out.vectors_px.pixels_mut(), queue.vectors.host());
-        for (out, &byte) in out.confident.pixels_mut().iter_mut().zip(queue.confident.host()) {
+        launcher.gpu.copy_on_host(out.vectors_px.pixels_mut(), launcher.vectors.host());
+        for (out, &byte) in out.confident.pixels_mut().iter_mut().zip(launcher.confident.host()) {
             *out = byte != 0;
         }
         Ok(())

@@ -4,14 +4,15 @@ use super::*;
 use crate::gpu::DevicePtr;
 use crate::vision::device::Cpu;
 use crate::vision::flow::FlowSettings;
-use crate::vision::flow::cpu::{CpuOpticalFlow, planes::Planes, search::Best};
+use crate::vision::flow::cpu::{CpuOpticalFlow, planes::Planes, search::BestMatch};
 use crate::vision::flow::tests::{KINDS, Shifted};
 use crate::vision::testing::gpu;
 
 /// Checks what `step` wrote.
-fn assert_twins(queue: &Queue, twin: &CpuOpticalFlow, level: usize, step: Step) {
-    let (layer, memory, twin) = (queue.layers[level], &queue._memory[level], &twin.layers[level]);
-    let (size, all) = (queue.plan.sizes[level], memory.to_vec().unwrap());
+fn assert_twins(launcher: &Launcher, twin: &CpuOpticalFlow, level: usize, step: Step) {
+    let (layer, memory, twin) =
+        (launcher.layers[level], &launcher._memory[level], &twin.layers[level]);
+    let (size, all) = (launcher.plan.sizes[level], memory.to_vec().unwrap());
     let from = |ptr: DevicePtr| &all[(0..all.len()).find(|&i| memory.ptr_at(i) == ptr).unwrap()..];
     let place = format!("after {step:?} on level {level}, of {size}");
     fn check<const N: usize>(found: &[[f32; 4]], expected: &Planes<N>, place: &str) {
@@ -35,13 +36,13 @@ fn assert_twins(queue: &Queue, twin: &CpuOpticalFlow, level: usize, step: Step) 
             }
         }
         Step::Search(_) => {
-            let found: &[Best] = bytemuck::cast_slice(from(layer.best));
+            let found: &[BestMatch] = bytemuck::cast_slice(from(layer.best));
             for (at, (found, expected)) in found.iter().zip(&twin.best.concat()).enumerate() {
                 assert_eq!(found, expected, "{at} {place}");
             }
         }
-        Step::Weigh(_) => check(from(layer.priors), &twin.priors, &place),
-        Step::Linearise => check(from(layer.errors), &twin.errors, &place),
+        Step::Priors(_) => check(from(layer.priors), &twin.priors, &place),
+        Step::Linearise => check(from(layer.data_terms), &twin.data_terms, &place),
         _ => check(from(layer.field), &twin.field, &place),
     }
 }
@@ -61,21 +62,21 @@ fn gpu_each_kernel_equals_its_twin() {
             sor_iterations,
             ..FlowSettings::default()
         };
-        for (method, is_given) in KINDS {
-            let plan = FlowPlan::new(pair.size(), method, is_given, &settings);
+        for (method, has_initial) in KINDS {
+            let plan = FlowPlan::new(pair.size(), method, has_initial, &settings);
             let mut twin = CpuOpticalFlow::new(&Cpu, plan.clone()).unwrap();
-            let mut queue = Queue::new(&gpu, plan.clone()).unwrap();
-            queue.take(pair.input(is_given));
+            let mut launcher = Launcher::new(&gpu, plan.clone()).unwrap();
+            launcher.take(pair.input(has_initial));
             for (level, step) in plan.steps {
-                queue.step(&stream, level, step).unwrap();
+                launcher.step(&stream, level, step).unwrap();
                 stream.wait().unwrap();
-                twin.step(level, step, pair.input(is_given));
-                assert_twins(&queue, &twin, level, step);
+                twin.step(level, step, pair.input(has_initial));
+                assert_twins(&launcher, &twin, level, step);
             }
             let [mut found, mut expected] = [pair.size(); 2].map(Flow::still);
-            let mut whole = CudaOpticalFlow::new(&gpu, queue.plan).unwrap();
-            whole.run(pair.input(is_given), &mut found).unwrap();
-            twin.run(pair.input(is_given), &mut expected).unwrap();
+            let mut whole = CudaOpticalFlow::new(&gpu, launcher.plan).unwrap();
+            whole.run(pair.input(has_initial), &mut found).unwrap();
+            twin.run(pair.input(has_initial), &mut expected).unwrap();
             assert!(found == expected, "{method:?} at {}", pair.size());
         }
     }
@@ -86,14 +87,14 @@ fn gpu_each_kernel_equals_its_twin() {
 fn gpu_one_graph_serves_any_images_and_equals_the_cpu() {
     let (gpu, size) = (gpu(), Size::new(641, 479));
     let pairs = [[40.3, -25.6], [-2.0, 0.5]].map(|shift_px| Shifted::new(size, shift_px));
-    for (method, is_given) in KINDS {
-        let plan = FlowPlan::new(size, method, is_given, &FlowSettings::default());
+    for (method, has_initial) in KINDS {
+        let plan = FlowPlan::new(size, method, has_initial, &FlowSettings::default());
         let mut twin = CpuOpticalFlow::new(&Cpu, plan.clone()).unwrap();
         let mut solver = CudaOpticalFlow::new(&gpu, plan).unwrap();
         for pair in &pairs {
             let [mut found, mut expected] = [size; 2].map(Flow::still);
-            solver.run(pair.input(is_given), &mut found).unwrap();
-            twin.run(pair.input(is_given), &mut expected).unwrap();
+            solver.run(pair.input(has_initial), &mut found).unwrap();
+            twin.run(pair.input(has_initial), &mut expected).unwrap();
             assert!(found == expected, "{method:?}");
         }
     }

@@ -129,7 +129,7 @@ fn register<S: Simd>(
     let mut draw = |places: &[i32], depths_m: &[f32]| {
         for (&place, &depth_m) in places.iter().zip(depths_m) {
             let kept_m = &mut out_m[place as usize];
-            *kept_m = crate::vision::lanes::min(depth_m, *kept_m);
+            *kept_m = std::hint::select_unpredictable(depth_m < *kept_m, depth_m, *kept_m);
         }
     };
     let stride = stride(camera.size().width) as i32;

@@ -5,7 +5,7 @@ mod texels;
 
 use super::{Prepare, Sensor};
 use crate::image::RgbdImage;
-use crate::vision::device::{Cpu, Result, vectorised};
+use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Exposure, Frame, Layout};
 use crate::vision::pyramid::{self, Level, Pyramid};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
@@ -86,12 +86,10 @@ pub(crate) fn fill_texels(levels: &[Level], pyramid: &Pyramid<Cpu>, frame: &mut 
     };
 }
 
-vectorised! {
-    fn to_grey(colour: &[[u8; 3]], grey: &mut [f32]) {
-        for (grey, &[r, g, b]) in grey.iter_mut().zip(colour) {
-            *grey = 0.299 * f32::from(r) + 0.587 * f32::from(g) + 0.114 * f32::from(b);
-        }
-    }
+fn to_grey(colour: &[[u8; 3]], grey: &mut [f32]) {
+    on_simd!(_simd => for (grey, &[r, g, b]) in grey.iter_mut().zip(colour) {
+        *grey = 0.299 * f32::from(r) + 0.587 * f32::from(g) + 0.114 * f32::from(b);
+    })
 }
 
 fn undistort(distorted: &Plane<'_>, lens: &[[f32; 2]], out: &mut [f32]) {

@@ -26,9 +26,9 @@ fn window<S: Simd, const N: usize>(
 ) -> [Floats<S>; 9] {
     let mut window = [simd.floats(0.0); 9];
     for (row, dy) in window.chunks_exact_mut(3).zip(-1..) {
-        row[1] = simd.lanes(&grid.near(y, [0, dy])[block][i]);
-        row[0] = simd.lanes(&grid.near(y, [-1, dy])[block][i]).slide::<15>(row[1]);
-        row[2] = row[1].slide::<1>(simd.lanes(&grid.near(y, [1, dy])[block][i]));
+        row[1] = simd.vector(&grid.near(y, [0, dy])[block][i]);
+        row[0] = simd.vector(&grid.near(y, [-1, dy])[block][i]).slide::<15>(row[1]);
+        row[2] = row[1].slide::<1>(simd.vector(&grid.near(y, [1, dy])[block][i]));
     }
     window
 }
@@ -41,8 +41,8 @@ fn parents<S: Simd, const N: usize>(
     i: usize,
     [block, y]: [usize; 2],
 ) -> [Floats<S>; 2] {
-    let here = simd.lanes(&grid.row(y)[block / 2][i]);
-    let next = here.slide::<1>(simd.lanes(&grid.near(y, [1, 0])[block / 2][i]));
+    let here = simd.vector(&grid.row(y)[block / 2][i]);
+    let next = here.slide::<1>(simd.vector(&grid.near(y, [1, 0])[block / 2][i]));
     match block % 2 {
         0 => [here.zip_low(here), here.zip_low(next)],
         _ => [here.zip_high(here), here.zip_high(next)],
@@ -53,7 +53,7 @@ fn parents<S: Simd, const N: usize>(
 pub fn upsample_flow_row(coarse: &Layer, source: &Source, y: usize, row: &mut [Block<3>]) {
     let size = coarse.stage.size();
     on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
-        let depth_m = simd.lanes(&source.row(y)[block][4]);
+        let depth_m = simd.vector(&source.row(y)[block][4]);
         let inside = (simd.counting(block * LANES + 1) >> 1).simd_lt(size.width as i32);
         let (mut sums, mut total) = ([simd.floats(0.0); 3], simd.floats(0.0));
         for coarse_y in [y / 2, y.div_ceil(2).min(size.height - 1)] {
@@ -81,8 +81,8 @@ pub fn upsample_dual_row(coarse: &Layer, y: usize, row: &mut [Block<7>]) {
 pub fn limit_row(start: &[Block<3>], row: &mut [Block<6>]) {
     on_simd!(simd => for (start, primal) in start.iter().zip(&mut *row) {
         for i in 0..2 {
-            let start = simd.lanes(&start[i]);
-            primal[i] = (start + held(simd.lanes(&primal[i]) - start, -1.0, 1.0)).into();
+            let start = simd.vector(&start[i]);
+            primal[i] = (start + held(simd.vector(&primal[i]) - start, -1.0, 1.0)).into();
         }
     })
 }

@@ -21,7 +21,7 @@ pub fn finish_row(scene: Scene, y: usize, row: &mut [FlowVector]) -> u32 {
 #[inline(always)]
 fn finish<S: Simd>(simd: S, scene: &Scene, [block, y]: [usize; 2], out: &mut [FlowVector]) -> u32 {
     let (Scene { stage, source, texels, flow, .. }, camera) = (scene, &scene.stage.camera);
-    let (source, flow) = (simd.block(&source.row(y)[block]), simd.block(&flow.row(y)[block]));
+    let (source, flow) = (simd.vectors(&source.row(y)[block]), simd.vectors(&flow.row(y)[block]));
     let seen = Sample::new(stage, texels, source, flow);
     let (x, y) = (float(simd.counting(block * LANES)), simd.floats(y as f32));
     let ([seed_x, seed_y, seed_m, _, depth_m, _], [u, v, w]) = (source, flow);

@@ -1,8 +1,7 @@
 //! Images stored so that sixteen pixels of a row can be worked on at once.
 
 use crate::geometry::Size;
-use crate::vision::lanes::{LANES, Lanes};
-use crate::vision::simd::{Floats, Simd};
+use crate::vision::simd::{AlignedFloats, Floats, LANES, Simd};
 use rayon::prelude::*;
 
 /// Over a smaller image, a pass is over before a second thread has woken.
@@ -11,7 +10,7 @@ pub fn is_threaded(size: Size) -> bool {
 }
 
 /// `N` values of each of sixteen pixels.
-pub type Block<const N: usize> = [Lanes; N];
+pub type Block<const N: usize> = [AlignedFloats; N];
 
 /// An image of `N` values a pixel, with a border of zero blocks all round.
 #[derive(Clone)]
@@ -24,11 +23,15 @@ pub struct Grid<const N: usize> {
 impl<const N: usize> Grid<N> {
     pub fn zeroed(size: Size) -> Self {
         let stride = size.width.div_ceil(LANES) + 1;
-        Self { blocks: vec![[Lanes::ZERO; N]; stride * (size.height + 2) + 2], stride, size }
+        Self {
+            blocks: vec![[AlignedFloats::ZERO; N]; stride * (size.height + 2) + 2],
+            stride,
+            size,
+        }
     }
 
     pub fn clear(&mut self) {
-        self.blocks.fill([Lanes::ZERO; N]);
+        self.blocks.fill([AlignedFloats::ZERO; N]);
     }
 
     /// The blocks of row `y + dy`, moved along by `dx` blocks. Both may be -1, 0 or 1.

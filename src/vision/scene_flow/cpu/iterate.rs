@@ -43,9 +43,9 @@ impl Problem<'_> {
         let (here, next, below) = (primal.row(y), primal.near(y, [1, 0]), primal.near(y, [0, 1]));
         let steps = self.stage.dual_step;
         on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
-            let ([right, lower], terms) = (simd.block(&links[block]), simd.block(&terms[block]));
-            let (here, dual) = (simd.block(&here[block]), simd.block(out));
-            let (next, below) = (simd.block(&next[block]), simd.block(&below[block]));
+            let ([right, lower], terms) = (simd.vectors(&links[block]), simd.vectors(&terms[block]));
+            let (here, dual) = (simd.vectors(&here[block]), simd.vectors(out));
+            let (next, below) = (simd.vectors(&next[block]), simd.vectors(&below[block]));
             for i in 0..3 {
                 let value = here[3 + i];
                 let across = dual[i] + (value.slide::<1>(next[3 + i]) - value) * steps[i];
@@ -66,14 +66,14 @@ impl Problem<'_> {
         on_simd!(simd => {
             let mut previous = [simd.floats(0.0); 3];
             for (block, out) in row.iter_mut().enumerate() {
-                let (links, terms) = (simd.block(&links[block]), simd.block(&terms[block]));
-                let (primal, dual) = (simd.block(out), simd.block(&duals[block]));
-                let (link_up, above) = (simd.lanes(&links_above[block][1]), &duals_above[block]);
+                let (links, terms) = (simd.vectors(&links[block]), simd.vectors(&terms[block]));
+                let (primal, dual) = (simd.vectors(out), simd.vectors(&duals[block]));
+                let (link_up, above) = (simd.vector(&links_above[block][1]), &duals_above[block]);
                 let pull = terms[DEPTH_WEIGHT] * dual[6];
                 let mut moved = [pull * terms[DEPTH], pull * terms[DEPTH + 1], -pull];
                 for i in 0..3 {
                     let (right, down) = (links[0] * dual[i], links[1] * dual[3 + i]);
-                    let up = link_up * simd.lanes(&above[3 + i]);
+                    let up = link_up * simd.vector(&above[3 + i]);
                     let divergence = (right - previous[i].slide::<15>(right)) + (down - up);
                     previous[i] = right;
                     moved[i] = primal[i] + terms[STEP + i] * (divergence * smoothness[i] - moved[i]);
@@ -95,13 +95,8 @@ impl Problem<'_> {
     }
 }
 
-/// What scales a vector of this squared length back into the unit disc, to within 0.2%.
-///
-/// A guess from the bits and one Newton step: cheaper than a root and a division, and unlike the
-/// hardware's estimates it is the same everywhere.
+/// The factor that projects a vector of this squared length into the unit disc, to within 0.2%.
 #[inline(always)]
 fn into_disc<S: Simd>(squared: Floats<S>) -> Floats<S> {
-    let guess = Floats::from_bits(0x5f37_59df - (squared.to_bits() >> 1));
-    let inverse_root = guess * (1.5 - squared * 0.5 * guess * guess);
-    squared.simd_gt(1.0).select(inverse_root, squared.simd.floats(1.0))
+    squared.simd_gt(1.0).select(fast_inverse_sqrt(squared), squared.simd.floats(1.0))
 }

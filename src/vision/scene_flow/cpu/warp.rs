@@ -4,7 +4,6 @@ use super::Layer;
 use super::grid::{Block, Grid, put, set};
 use super::prepare::{Links, Source, Texel};
 use crate::geometry::Pinhole;
-use crate::vision::lanes::Lanes;
 use crate::vision::scene_flow::plan::Stage;
 use crate::vision::simd::*;
 
@@ -139,10 +138,10 @@ pub fn linearise_row(scene: Scene, y: usize, row: &mut [Block<13>]) {
 #[inline(always)]
 fn linearise<S: Simd>(simd: S, scene: &Scene, [block, y]: [usize; 2]) -> [Floats<S>; 13] {
     let Scene { stage, source, links, texels, flow, gain } = *scene;
-    let (source, flow) = (simd.block(&source.row(y)[block]), simd.block(&flow.row(y)[block]));
-    let [right, down] = simd.block(&links.row(y)[block]);
-    let left = simd.lanes(&links.near(y, [-1, 0])[block][0]).slide::<15>(right);
-    let ties = right + left + down + simd.lanes(&links.near(y, [0, -1])[block][1]);
+    let (source, flow) = (simd.vectors(&source.row(y)[block]), simd.vectors(&flow.row(y)[block]));
+    let [right, down] = simd.vectors(&links.row(y)[block]);
+    let left = simd.vector(&links.near(y, [-1, 0])[block][0]).slide::<15>(right);
+    let ties = right + left + down + simd.vector(&links.near(y, [0, -1])[block][1]);
     let seen = Sample::new(stage, texels, source, flow);
     let ([u, v, _], [_, _, seed_m, grey, _, purity]) = (flow, source);
     let ([found_m, zx, zy], zt) = (seen.depth, seen.behind_m());
@@ -188,14 +187,14 @@ pub fn exposure_gain(layer: &Layer) -> f32 {
     let mut bins = [0u32; EXPOSURE_BINS];
     for y in (0..size.height).step_by(down) {
         for first in (0..size.width).step_by(across * LANES) {
-            let (mut source, mut flow) = ([Lanes::ZERO; 6], [Lanes::ZERO; 3]);
+            let (mut source, mut flow) = ([AlignedFloats::ZERO; 6], [AlignedFloats::ZERO; 3]);
             for (lane, x) in (first..size.width).step_by(across).take(LANES).enumerate() {
                 set(std::slice::from_mut(&mut source), lane, layer.source.get(x, y));
                 set(std::slice::from_mut(&mut flow), lane, layer.flow.get(x, y));
             }
             on_simd!(simd => {
-                let seen = Sample::new(stage, &layer.texels, simd.block(&source), simd.block(&flow));
-                let (a, b) = (simd.lanes(&source[3]), seen.grey[0]);
+                let seen = Sample::new(stage, &layer.texels, simd.vectors(&source), simd.vectors(&flow));
+                let (a, b) = (simd.vector(&source[3]), seen.grey[0]);
                 // Black and clipped pixels say nothing of the gain.
                 let tells = seen.in_view
                     & seen.behind_m().abs().simd_lt(seen.gap_m)

@@ -1,12 +1,13 @@
-//! The median, the speckle filter, and filling.
+//! Post-processing: the median filter, speckle removal and hole filling.
 
-use super::{BAND, lanes};
+use super::layout::BAND;
 use crate::geometry::Size;
-use crate::vision::device::vectorised;
-use crate::vision::stereo::{HOLE, LANES, Plan};
+use crate::vision::simd::*;
+use crate::vision::stereo::{HOLE, SgmParams};
+use fearless_simd::u16x16;
 use rayon::prelude::*;
 
-/// The median of those of 3x3 pixels that have a disparity. A hole stays unless most of them do.
+/// The median of the valid disparities among 3x3 pixels. A hole stays unless most of them are valid.
 pub(super) fn median(size: Size, input: &[u16], out: &mut [u16]) {
     let Size { width, height } = size;
     out.par_chunks_mut(width).enumerate().with_min_len(BAND).for_each_init(
@@ -22,30 +23,29 @@ pub(super) fn median(size: Size, input: &[u16], out: &mut [u16]) {
     );
 }
 
-vectorised! {
-    fn median_row(window: &[Vec<u16>; 3], out: &mut [u16]) {
-        for (run, out) in out.chunks_mut(LANES).enumerate() {
-            // The five least in order, among which is the median of any number up to nine.
-            let (mut sorted, mut count) = ([[HOLE; LANES]; 5], [0u16; LANES]);
-            for k in 0..9 {
-                let mut new: [u16; LANES] = *window[k / 3][run * LANES + k % 3..].first_chunk().expect("rows are padded");
-                count = lanes(|i| count[i] + u16::from(new[i] != HOLE));
-                for kept in &mut sorted {
-                    (*kept, new) = (lanes(|i| kept[i].min(new[i])), lanes(|i| kept[i].max(new[i])));
-                }
-            }
-            let mut median = sorted[0];
-            for (rank, values) in (0..).zip(sorted) {
-                median = lanes(|i| if count[i] > 2 * rank { values[i] } else { median[i] });
-            }
-            for (i, (out, &centre)) in out.iter_mut().zip(&window[1][run * LANES + 1..]).enumerate() {
-                *out = if centre != HOLE || count[i] >= 5 { median[i] } else { HOLE };
+fn median_row(window: &[Vec<u16>; 3], out: &mut [u16]) {
+    on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
+        let hole = u16x16::splat(simd, HOLE);
+        // The median of up to nine values is among the lowest five.
+        let mut lowest = [hole; 5];
+        let mut count = u16x16::splat(simd, 0);
+        for k in 0..9 {
+            let mut value = u16x16::from_slice(simd, &window[k / 3][x + k % 3..][..LANES]);
+            count = value.simd_eq(hole).select(count, count + 1);
+            for kept in &mut lowest {
+                (*kept, value) = (value.min(*kept), value.max(*kept));
             }
         }
-    }
+        let mut median = lowest[0];
+        for (rank, &value) in (0u16..).zip(&lowest) {
+            median = count.simd_gt(2 * rank).select(value, median);
+        }
+        let centre = u16x16::from_slice(simd, &window[1][x + 1..][..LANES]);
+        store((centre.simd_eq(hole) & count.simd_lt(5)).select(hole, median).to_array(), out);
+    })
 }
 
-/// Connected regions, as a forest over the runs of each row.
+/// Connected components of similar disparity, as a union-find forest over the runs of each row.
 #[derive(Default)]
 pub(super) struct Regions {
     runs: Vec<Run>,
@@ -54,24 +54,25 @@ pub(super) struct Regions {
 struct Run {
     pixels: std::ops::Range<usize>,
     parent: usize,
-    /// Of the whole region, if this is its root.
+    /// The area of the whole region, if this run is its root.
     area: usize,
 }
 
 impl Regions {
-    /// Makes holes of the regions that are too small.
-    pub fn remove_speckles(&mut self, plan: &Plan, disparities: &mut [u16]) {
-        if plan.speckle_area_px == 0 {
+    /// Turns the regions that are too small into holes.
+    pub fn remove_speckles(&mut self, params: &SgmParams, disparities: &mut [u16]) {
+        if params.speckle_area_px == 0 {
             return;
         }
-        let width = plan.size().width;
+        let width = params.size().width;
         let joined = |a: &u16, b: &u16| {
-            (*a.max(b) != HOLE) & (u32::from(a.abs_diff(*b)) <= plan.speckle_step)
+            (*a.max(b) != HOLE) & (u32::from(a.abs_diff(*b)) <= params.speckle_step)
         };
         self.runs.clear();
         let (mut start, mut above) = (0, 0);
         for run in disparities.chunks(width).flat_map(|row| row.chunk_by(joined)) {
-            let (pixels, own) = (start..start + run.len(), self.runs.len());
+            let pixels = start..start + run.len();
+            let own = self.runs.len();
             start = pixels.end;
             if run[0] == HOLE {
                 continue;
@@ -81,9 +82,9 @@ impl Regions {
                 above += 1;
             }
             for other in above..own {
-                let under = &self.runs[other].pixels;
+                let upper = &self.runs[other].pixels;
                 let mut shared =
-                    (under.start + width).max(pixels.start)..(under.end + width).min(pixels.end);
+                    (upper.start + width).max(pixels.start)..(upper.end + width).min(pixels.end);
                 if shared.is_empty() {
                     break;
                 }
@@ -94,7 +95,7 @@ impl Regions {
         }
         for run in 0..self.runs.len() {
             let root = self.root(run);
-            if self.runs[root].area < plan.speckle_area_px as usize {
+            if self.runs[root].area < params.speckle_area_px as usize {
                 disparities[self.runs[run].pixels.clone()].fill(HOLE);
             }
         }
@@ -117,8 +118,8 @@ impl Regions {
     }
 }
 
-/// Gives each hole the further of the disparities on either side in its row, since most holes are
-/// background that something hides. Rows that have none are then filled along the columns.
+/// Gives each hole the smaller of the disparities on either side in its row, since most holes are
+/// occluded background. Rows without any disparity are then filled along the columns.
 pub(super) fn fill(size: Size, disparities: &mut [u16]) {
     disparities.par_chunks_mut(size.width).with_min_len(BAND).for_each(fill_line);
     if disparities.chunks(size.width).any(|row| row[0] == HOLE) {
@@ -132,12 +133,14 @@ pub(super) fn fill(size: Size, disparities: &mut [u16]) {
 }
 
 fn fill_line(line: &mut [u16]) {
-    let (mut before, mut start) = (HOLE, 0);
+    let mut before = HOLE;
+    let mut start = 0;
     for at in 0..line.len() {
         let after = line[at];
         if after != HOLE {
             line[start..at].fill(before.min(after));
-            (before, start) = (after, at + 1);
+            before = after;
+            start = at + 1;
         }
     }
     line[start..].fill(before);

@@ -1,129 +1,156 @@
-//! What the paths add to the costs.
+//! Cost aggregation along paths.
 //!
-//! A path's cost at a pixel is the pixel's own plus the cheapest way to come from the pixel before,
-//! less the cheapest of all there. That addition is at most the large penalty, and only it is kept.
+//! A path's cost at a pixel is the pixel's matching cost plus the cheapest transition from the pixel
+//! before, less the minimum cost there. Only that addition is stored, as it is at most the large
+//! penalty (P2).
 
-use super::{Lanes, lanes, lanes_at};
-use crate::vision::device::vectorised;
-use crate::vision::stereo::{LANES, PADDING_COST, Plan};
+use super::layout::{Chunk, load_chunk};
+use crate::vision::simd::*;
+use crate::vision::stereo::{CHUNK, PADDING_COST, SgmParams};
+use fearless_simd::u8x32;
 
-/// With no penalties nothing is added, so a path begins afresh.
-const BEGIN: [u8; 2] = [0, 0];
+/// With zero penalties nothing is added, which starts a new path.
+const NO_PENALTIES: [u8; 2] = [0, 0];
 
-pub(super) struct Walker<'a> {
-    plan: &'a Plan,
+pub(super) struct Aggregator<'a> {
+    params: &'a SgmParams,
     left: &'a [u8],
-    costs: &'a [Lanes],
-    /// By the contrast between a pixel and the one before it.
+    costs: &'a [Chunk],
+    /// P1 and P2 for each contrast between a pixel and the one before it.
     penalties: [[u8; 2]; 256],
 }
 
-/// One path's costs at each of some pixels, with a vector of padding around each pixel's.
-struct Front {
-    costs: Vec<Lanes>,
-    least: Vec<u8>,
+/// One direction's path costs at several pixels, with a chunk of padding around each pixel's.
+struct PathCosts {
+    costs: Vec<Chunk>,
+    minima: Vec<u8>,
 }
 
-impl Front {
-    fn new(pixels: usize, vectors: usize) -> Self {
+impl PathCosts {
+    fn new(pixels: usize, chunks: usize) -> Self {
         Self {
-            costs: vec![[PADDING_COST; LANES]; pixels * (vectors + 1) + 1],
-            least: vec![0; pixels],
+            costs: vec![[PADDING_COST; CHUNK]; pixels * (chunks + 1) + 1],
+            minima: vec![0; pixels],
         }
     }
 
-    /// Takes the path from the pixel `from` of `before` to this front's pixel `to`.
+    /// Extends the path from pixel `from` of `before` to pixel `to` of `self`, whose matching costs
+    /// are `costs`, and accumulates what it adds to them in `added`.
     #[inline(always)]
-    fn step(
+    fn step<S: Simd>(
         &mut self,
+        simd: S,
         before: &Self,
         [from, to]: [usize; 2],
         [small, large]: [u8; 2],
-        costs: &[Lanes],
-        added: &mut [Lanes],
+        costs: &[Chunk],
+        added: &mut [Chunk],
     ) {
-        let (vectors, floor) = (costs.len(), before.least[from]);
-        let previous = before.costs[from * (vectors + 1)..][..vectors + 2].windows(3);
-        let next = &mut self.costs[to * (vectors + 1) + 1..][..vectors];
-        let mut least = [u8::MAX; LANES];
+        let chunks = costs.len();
+        let previous_minimum = before.minima[from];
+        let previous = before.costs[from * (chunks + 1)..][..chunks + 2].windows(3);
+        let next = &mut self.costs[to * (chunks + 1) + 1..][..chunks];
+        let mut minima = u8x32::splat(simd, u8::MAX);
         for (((previous, next), costs), added) in previous.zip(next).zip(costs).zip(added) {
-            let around = previous.as_flattened();
-            let (lower, higher) = (lanes_at(around, LANES - 1), lanes_at(around, LANES + 1));
-            let (same, costs, so_far) = (previous[1], *costs, *added);
-            let addition = lanes(|i| {
-                let way = same[i].min(lower[i].min(higher[i]).saturating_add(small));
-                way.wrapping_sub(floor).min(large)
-            });
-            let path = lanes(|i| costs[i].saturating_add(addition[i]));
-            least = lanes(|i| least[i].min(path[i]));
-            (*next, *added) = (path, lanes(|i| so_far[i].wrapping_add(addition[i])));
+            let lower = load_chunk(simd, previous.as_flattened(), CHUNK - 1);
+            let same = load_chunk(simd, previous.as_flattened(), CHUNK);
+            let higher = load_chunk(simd, previous.as_flattened(), CHUNK + 1);
+            let transition = same.min(lower.min(higher).saturating_add(small));
+            let addition = (transition - previous_minimum).min(large);
+            let path = u8x32::load_array_ref(simd, costs).saturating_add(addition);
+            minima = minima.min(path);
+            *next = path.to_array();
+            *added = (u8x32::load_array_ref(simd, added) + addition).to_array();
         }
-        self.least[to] = least.into_iter().fold(u8::MAX, u8::min);
+        self.minima[to] = minima.reduce_min();
     }
 }
 
-impl<'a> Walker<'a> {
-    pub fn new(plan: &'a Plan, left: &'a [u8], costs: &'a [Lanes]) -> Self {
-        Self { plan, left, costs, penalties: std::array::from_fn(|i| plan.penalties(i as u8)) }
+impl<'a> Aggregator<'a> {
+    pub fn new(params: &'a SgmParams, left: &'a [u8], costs: &'a [Chunk]) -> Self {
+        Self { params, left, costs, penalties: std::array::from_fn(|i| params.penalties(i as u8)) }
     }
 
-    /// The sum of what the paths add that run down the image, or up it.
-    pub fn sweep(&self, down: bool, added: &mut [Lanes]) {
-        match (self.plan.paths, down) {
-            (4, _) => sweep(self, down, &[0], added),
-            (5, false) => {}
-            _ => sweep(self, down, &[-1, 0, 1], added),
-        }
+    /// Writes the sum of what the paths that run down the image add, or those that run up it.
+    pub fn vertical(&self, is_downward: bool, added: &mut [Chunk]) {
+        // Each is the column that a path comes from, minus the one that it goes to.
+        let slants: &[isize] = match (self.params.paths, is_downward) {
+            (4, _) => &[0],
+            (5, false) => return,
+            _ => &[-1, 0, 1],
+        };
+        on_simd!(simd => self.sweep_rows(simd, is_downward, slants, added));
     }
 
-    /// The sum of what the two paths along row `y` add.
-    pub fn cross(&self, y: usize, added: &mut [Lanes]) {
-        cross(self, y, added);
+    /// Writes the sum of what the two paths along row `y` add.
+    pub fn horizontal(&self, y: usize, added: &mut [Chunk]) {
+        on_simd!(simd => self.sweep_columns(simd, y, added));
     }
 
     #[inline(always)]
     fn penalties_between(&self, pixel: usize, other: usize) -> [u8; 2] {
         self.penalties[usize::from(self.left[pixel].abs_diff(self.left[other]))]
     }
-}
 
-vectorised! {
-    /// Each of `slants` is the column that a path comes from, less the one that it goes to.
-    fn sweep(walker: &Walker<'_>, down: bool, slants: &[isize], added: &mut [Lanes]) {
-        let (size, vectors) = (walker.plan.size(), walker.plan.stride as usize / LANES);
-        let fronts = || slants.iter().map(|_| Front::new(size.width, vectors)).collect::<Vec<_>>();
-        let (mut before, mut now) = (fronts(), fronts());
-        let row_at = |step: usize| if down { step } else { size.height - 1 - step } * size.width;
+    #[inline(always)]
+    fn sweep_rows<S: Simd>(
+        &self,
+        simd: S,
+        is_downward: bool,
+        slants: &[isize],
+        added: &mut [Chunk],
+    ) {
+        let size = self.params.size();
+        let chunks = self.params.chunks();
+        let new_paths =
+            || -> Vec<_> { slants.iter().map(|_| PathCosts::new(size.width, chunks)).collect() };
+        let (mut before, mut now) = (new_paths(), new_paths());
+        let row_at = |step| if is_downward { step } else { size.height - 1 - step } * size.width;
         for step in 0..size.height {
             let (row, row_before) = (row_at(step), row_at(step.saturating_sub(1)));
-            let added = &mut added[row * vectors..][..size.width * vectors];
-            added.fill([0; LANES]);
-            let costs = walker.costs[row * vectors..].chunks_exact(vectors);
-            for (x, (added, costs)) in added.chunks_exact_mut(vectors).zip(costs).enumerate() {
+            let added = &mut added[row * chunks..][..size.width * chunks];
+            added.fill([0; CHUNK]);
+            let costs = self.costs[row * chunks..].chunks_exact(chunks);
+            for (x, (added, costs)) in added.chunks_exact_mut(chunks).zip(costs).enumerate() {
                 for ((now, before), &slant) in now.iter_mut().zip(&before).zip(slants) {
-                    let (from, penalties) = match x.wrapping_add_signed(slant) {
-                        from if step > 0 && from < size.width => (from, walker.penalties_between(row + x, row_before + from)),
-                        _ => (x, BEGIN),
+                    let from = x.wrapping_add_signed(slant);
+                    let (from, penalties) = if step > 0 && from < size.width {
+                        (from, self.penalties_between(row + x, row_before + from))
+                    } else {
+                        (x, NO_PENALTIES)
                     };
-                    now.step(before, [from, x], penalties, costs, added);
+                    now.step(simd, before, [from, x], penalties, costs, added);
                 }
             }
             std::mem::swap(&mut before, &mut now);
         }
     }
 
-    /// The two ways take turns, since each step waits for the one before.
-    fn cross(walker: &Walker<'_>, y: usize, added: &mut [Lanes]) {
-        let (width, vectors) = (walker.plan.size().width, walker.plan.stride as usize / LANES);
-        let (mut before, mut now) = (&mut Front::new(2, vectors), &mut Front::new(2, vectors));
-        let (row, costs) = (y * width, &walker.costs[y * added.len()..][..added.len()]);
-        added.fill([0; LANES]);
+    /// The two directions are interleaved to hide latency, since each step needs the one before.
+    #[inline(always)]
+    fn sweep_columns<S: Simd>(&self, simd: S, y: usize, added: &mut [Chunk]) {
+        let width = self.params.size().width;
+        let chunks = self.params.chunks();
+        let (mut before, mut now) =
+            (&mut PathCosts::new(2, chunks), &mut PathCosts::new(2, chunks));
+        let row = y * width;
+        let costs = &self.costs[y * added.len()..][..added.len()];
+        added.fill([0; CHUNK]);
         for step in 0..width {
-            for way in 0..2 {
-                let [x, from] = if way == 0 { [step, step.wrapping_sub(1)] } else { [width - 1 - step, width - step] };
-                let penalties = if step > 0 { walker.penalties_between(row + x, row + from) } else { BEGIN };
-                let own = x * vectors..(x + 1) * vectors;
-                now.step(before, [way; 2], penalties, &costs[own.clone()], &mut added[own]);
+            for direction in 0..2 {
+                let [x, from] = if direction == 0 {
+                    [step, step.wrapping_sub(1)]
+                } else {
+                    [width - 1 - step, width - step]
+                };
+                let penalties = if step > 0 {
+                    self.penalties_between(row + x, row + from)
+                } else {
+                    NO_PENALTIES
+                };
+                let costs = &costs[x * chunks..][..chunks];
+                let added = &mut added[x * chunks..][..chunks];
+                now.step(simd, before, [direction; 2], penalties, costs, added);
             }
             std::mem::swap(&mut before, &mut now);
         }
