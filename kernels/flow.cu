@@ -1,5 +1,5 @@
 // Optical flow's images and filters. Twin of most of src/vision/flow/cpu.
-// Where a step has both images, the grid's z says which.
+// In a kernel that processes both images, the grid's z selects the image.
 #include "flow.cuh"
 
 using namespace flow;
@@ -51,7 +51,7 @@ KERNEL double_images(FlowLayer layer, FlowLayer half) {
     layer.colour[blockIdx.z * layer.area() + layer.at(x, y)] = with_luma(sum);
 }
 
-// A thread for each pixel, the border's included.
+// One thread handles each pixel, including those of the border.
 KERNEL describe(FlowLayer layer) {
     const int column = thread_x() - BORDER, row = thread_y() - BORDER;
     if (column >= layer.width + BORDER || row >= layer.height + BORDER) return;
@@ -127,7 +127,7 @@ KERNEL load_initial(FlowLayer layer, const float2* __restrict__ initial) {
     layer.field[at] = known ? float4{flow.x, flow.y, 1.0f, 0.0f} : float4{};
 }
 
-// Writes `from` at the layer's size to `out`.
+// Subsamples `from` to the layer's size.
 KERNEL downsample(FlowLayer layer, GuideField from, float4* out) {
     const int x = thread_x(), y = thread_y();
     if (layer.holds(x, y)) out[layer.at(x, y)] = from(x, y);

@@ -1,12 +1,12 @@
-// What optical flow's kernels share. Twin of src/vision/flow, whose files explain the constants,
-// down to the order of operations.
+// Types and helpers of the optical-flow kernels. They follow src/vision/flow down to the order of
+// operations, and its files explain the constants.
 #pragma once
 #include "common.cuh"
 
 namespace flow {
 
 constexpr int PATCH_SIDE = 8, PATCH_CENTRE = 4;
-// The bytes that patches are compared by have this many repeated pixels all round.
+// The bytes that patches are compared by have a replicated border of this many pixels.
 constexpr int BORDER = 8;
 
 struct SupportWeights {
@@ -38,17 +38,17 @@ struct alignas(8) BestMatch {
     float cost;
 };
 
-// One level's scratch. Each array is a run of whole-image planes, listed here in order.
+// One level's buffers. Each array is a sequence of whole-image planes, listed here in order.
 struct FlowLayer {
     // (red, green, blue, luma) of the first image, and of the second
     float4* colour;
     // Red, green, blue and census of each image, with the border.
     uint32_t* bytes;
-    // Forward, and backward.
+    // The forward matches, then the backward ones.
     BestMatch *best, *next_best;
-    // (u, v, trust)
+    // (u, v, confidence)
     float4 *field, *spare;
-    // Fourteen values, as on the CPU.
+    // The fourteen channels of the CPU's `DataTerms`.
     float4* data_terms;
     // (the guide's u, v and weight, the weight of smoothness)
     float4* priors;
@@ -58,7 +58,7 @@ struct FlowLayer {
 
     DEVICE int area() const { return width * height; }
     DEVICE bool holds(int x, int y) const { return x >= 0 && y >= 0 && x < width && y < height; }
-    // The index of the nearest pixel.
+    // The index of a pixel, with the border replicated beyond the image.
     DEVICE int at(int x, int y) const {
         return clampi(y, 0, height - 1) * width + clampi(x, 0, width - 1);
     }
@@ -71,7 +71,7 @@ struct FlowLayer {
     }
 };
 
-// The flow that guides the refinement, `shift` levels finer than the one at hand. It may be null.
+// The flow that guides the refinement, `shift` levels finer than the current one. It may be null.
 struct GuideField {
     const float4* field;
     int width, shift;

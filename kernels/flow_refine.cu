@@ -6,7 +6,7 @@ using namespace flow;
 constexpr float GRADIENT_FLOOR = 1.0f, HALF_WEIGHT_RESIDUAL = 50.0f;
 constexpr float DATA_EPSILON = 0.0009f, SMOOTH_EPSILON = 0.0016f, MATCH_EPSILON = 0.25f;
 constexpr float DAMPING = 1e-4f;
-// The pixels of a block of `priors` and `linearise`, and the side of one of `sweep`.
+// The tile of a block of `priors` or `linearise`, and the side of the tile of `sweep`.
 constexpr int TILE_X = 32, TILE_Y = 16, SWEEP_SIDE = 64;
 
 DEVICE float3 bicubic(const FlowLayer& layer, float x, float y) {
@@ -29,7 +29,7 @@ DEVICE float3 bicubic(const FlowLayer& layer, float x, float y) {
     return sum;
 }
 
-// Six values of a block's pixels and of those within `HALO`, by their place in the block.
+// Six channels of a block's pixels and of a halo around them, in shared memory.
 template <int HALO>
 struct Tile {
     static constexpr int WIDTH = TILE_X + 2 * HALO, AREA = WIDTH * (TILE_Y + 2 * HALO);
@@ -45,7 +45,7 @@ struct Tile {
         };
         return {along(1, 0), along(0, 1)};
     }
-    // Calls `pixel` with the nearest place in the image for each, and waits for the block.
+    // Fills each entry by calling `pixel` with its position clamped to the image, and synchronises.
     template <typename Pixel>
     DEVICE void fill(const FlowLayer& layer, Pixel pixel) {
         for (int at = threadIdx.y * TILE_X + threadIdx.x; at < AREA; at += TILE_X * TILE_Y) {
@@ -60,7 +60,7 @@ struct Tile {
     }
 };
 
-// The mean and the difference of the images along `field`, and the slopes of that mean.
+// Computes the mean and difference of the images warped by `field`, and the gradients of that mean.
 DEVICE void warp(const FlowLayer& layer, const GuideField& field, Tile<4>& warped, Tile<2>& gradients) {
     warped.fill(layer, [&](int x, int y, float3& mean, float3& difference) {
         const float4 flow = field(x, y);
@@ -185,18 +185,18 @@ KERNEL reweight(FlowLayer layer, EnergyWeights weights) {
         uu += k * e[0], uv += k * e[1], vv += k * e[2];
         rhs_u -= k * eu, rhs_v -= k * ev;
     }
-    const float least = diagonal * (uu + vv - diagonal);
-    const float scale = weights.relaxation / fmaxf(uu * vv - uv * uv, least);
+    const float min_determinant = diagonal * (uu + vv - diagonal);
+    const float scale = weights.relaxation / fmaxf(uu * vv - uv * uv, min_determinant);
     layer.system[at] = {links[1], links[3], rhs_u, rhs_v};
     layer.system[layer.area() + at] = {vv * scale, uv * scale, uu * scale, 0.0f};
 }
 
-// All iterations of one system. A thread keeps 2x2 pixels in its registers, and blocks overlap by a
-// pixel for each half-sweep, which is as far as a block's missing neighbours can tell.
+// Runs all iterations of red-black SOR. A thread keeps 2x2 pixels in its registers. Blocks overlap by
+// a pixel for each half-sweep, which is how far the error from a missing neighbour travels.
 KERNEL __launch_bounds__(SWEEP_SIDE* SWEEP_SIDE / 4)
     sweep(FlowLayer layer, int iterations, float retention) {
     constexpr int HALF = SWEEP_SIDE / 2;
-    // By the pixel of the four, then by thread, with zeros all round.
+    // Indexed by the pixel within a thread's 2x2, then by the thread, with a border of zeros.
     __shared__ float2 steps[4][HALF + 2][HALF + 2];
     constexpr int STEPS = sizeof(steps) / sizeof(float2);
     for (int i = threadIdx.y * HALF + threadIdx.x; i < STEPS; i += HALF * HALF) {

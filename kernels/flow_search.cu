@@ -1,6 +1,6 @@
 // PatchMatch. Twin of src/vision/flow/cpu/search.rs.
 //
-// Eight threads share a pixel, each with a column of its patch. A warp stays together throughout,
+// Eight threads share a pixel, each with a column of its patch. A warp stays converged throughout,
 // so threads past the image work on its last pixel and write nothing.
 #include "flow.cuh"
 #include "hash.cuh"
@@ -11,7 +11,7 @@ constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, MIN_WEIGHT = 4;
 
 DEVICE BestMatch no_match() { return {INT16_MIN, INT16_MIN, FLT_MAX}; }
 
-// The largest difference of red, green or blue.
+// The largest difference in red, green or blue.
 DEVICE int distance(uint32_t a, uint32_t b) {
     const uint32_t apart = __vabsdiffu4(a, b);
     return max(max(apart & 255, __byte_perm(apart, 0, 0x4441)), __byte_perm(apart, 0, 0x4442));
@@ -83,7 +83,7 @@ struct SourcePatch {
     }
 };
 
-// The pixel itself, then its neighbours left, right, above and below.
+// The offset of the pixel itself, then those of its neighbours left, right, above and below.
 DEVICE int2 cross(int i) { return {(i == 2) - (i == 1), (i == 4) - (i == 3)}; }
 
 // The grid's z is the direction. `previous` is the level of the round before.
@@ -112,7 +112,7 @@ KERNEL search(FlowLayer layer, FlowLayer previous, SupportWeights support, Searc
     if (pixel.writes) layer.next_best[blockIdx.z * layer.area() + at] = best;
 }
 
-// A thread for each pixel.
+// The forward-backward check, with one thread for each pixel.
 KERNEL cross_check(FlowLayer layer, int tolerance_px) {
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;

@@ -1,4 +1,5 @@
-// Twin of src/vision/pyramid/cpu.rs. Each plane has its own kernel, so that neither waits for the other.
+// The image pyramid. Twin of src/vision/pyramid/cpu.rs.
+// Each plane has its own kernel, so that neither waits for the other.
 #include "common.cuh"
 
 constexpr float DEPTH_GATE_M = 0.1f;

@@ -1,4 +1,4 @@
-// What the stereo kernels share. Twin of src/vision/stereo/mod.rs, which explains each value.
+// Constants and parameters of the SGM kernels. Twin of src/vision/stereo/mod.rs, which explains them.
 #pragma once
 #include "common.cuh"
 
@@ -14,10 +14,10 @@ struct SgmParams {
     int speckle_area_px, speckle_step, sub_pixel, fill;
 
     DEVICE bool holds(int x, int y) const { return x < width && y < height; }
-    // The index of a pixel, with the border repeated beyond the image.
+    // The index of a pixel, with the border replicated beyond the image.
     DEVICE int nearest(int x, int y) const {
         return clampi(y, 0, height - 1) * width + clampi(x, 0, width - 1);
     }
-    // In a volume of costs, which has a word for four disparities.
+    // The size of a cost volume in 32-bit words, each of which holds four disparities.
     DEVICE unsigned words() const { return unsigned(width * height) * (stride / 4); }
 };

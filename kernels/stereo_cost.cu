@@ -1,11 +1,11 @@
-// Twin of src/vision/stereo/cpu/cost.rs.
+// The cost volume. Twin of src/vision/stereo/cpu/cost.rs.
 #include "stereo.cuh"
 
-// Pixels in a row that one thread compares, reusing the right image's features.
+// The pixels of a row that one thread compares, reusing the right image's features.
 constexpr int RUN = 8;
 
-// A value and the two ends of its span, a byte each.
-DEVICE uint32_t span(int before, int value, int after) {
+// Packs a value with its minimum and maximum within half a pixel, a byte each.
+DEVICE uint32_t interval(int before, int value, int after) {
     before = (value + before) / 2, after = (value + after) / 2;
     return value | min(value, min(before, after)) << 8 | max(value, max(before, after)) << 16;
 }
@@ -21,11 +21,11 @@ KERNEL describe_pixels(SgmParams params, const uint8_t* __restrict__ pair, uint2
     if (params.block_cost) {
         const auto sobel = [&](int column) {
             column = clampi(column, 0, params.width - 1);
-            const auto slope = [&](int row) { return grey(column + 1, row) - grey(column - 1, row); };
-            return clampi(slope(y - 1) + 2 * slope(y) + slope(y + 1), -SOBEL_CAP, SOBEL_CAP) + SOBEL_CAP;
+            const auto dx = [&](int row) { return grey(column + 1, row) - grey(column - 1, row); };
+            return clampi(dx(y - 1) + 2 * dx(y) + dx(y + 1), -SOBEL_CAP, SOBEL_CAP) + SOBEL_CAP;
         };
-        features[start + at] = {span(sobel(x - 1), sobel(x), sobel(x + 1)),
-                                span(grey(x - 1, y), centre, grey(x + 1, y))};
+        features[start + at] = {interval(sobel(x - 1), sobel(x), sobel(x + 1)),
+                                interval(grey(x - 1, y), centre, grey(x + 1, y))};
     } else {
         uint32_t bits = 0;
 #pragma unroll
@@ -38,13 +38,13 @@ KERNEL describe_pixels(SgmParams params, const uint8_t* __restrict__ pair, uint2
 }
 
 DEVICE int birchfield_tomasi(uint32_t left, uint32_t right) {
-    const auto outside = [](int value, int span) {
-        return max(0, max(value - (span >> 16), (span >> 8 & 255) - value));
+    const auto outside = [](int value, int interval) {
+        return max(0, max(value - (interval >> 16), (interval >> 8 & 255) - value));
     };
     return min(outside(left & 255, right), outside(right & 255, left));
 }
 
-// Ones in those of the four bytes from disparity `first` on that are `limit` or beyond.
+// A mask of the bytes, of the four from disparity `first`, whose disparity is at least `limit`.
 DEVICE uint32_t bytes_from(int limit, int first) {
     return __funnelshift_lc(0, ~0u, 8 * max(limit - first, 0));
 }
@@ -83,11 +83,11 @@ KERNEL compare_census(SgmParams params, const uint2* __restrict__ features, uint
     compare_run<false>(params, features, costs);
 }
 
-KERNEL compare_spans(SgmParams params, const uint2* __restrict__ features, uint32_t* __restrict__ costs) {
+KERNEL compare_intervals(SgmParams params, const uint2* __restrict__ features, uint32_t* __restrict__ costs) {
     compare_run<true>(params, features, costs);
 }
 
-// A thread for each word of the volume.
+// One thread handles each word of the volume.
 KERNEL average_blocks(SgmParams params, const uint32_t* __restrict__ pixel_costs, uint32_t* __restrict__ costs) {
     if (thread_x() >= params.words()) return;
     const int words = params.stride / 4, word = thread_x() % words, pixel = thread_x() / words;

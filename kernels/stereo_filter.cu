@@ -1,4 +1,4 @@
-// Twin of src/vision/stereo/cpu/filter.rs and refine.rs.
+// Post-processing and sub-pixel refinement. Twin of src/vision/stereo/cpu/filter.rs and refine.rs.
 #include "stereo.cuh"
 
 constexpr float HOLE_PX = -1000.0f, STEP_PX = 1.0f / STEPS;
@@ -35,8 +35,8 @@ KERNEL check_winners(SgmParams params, const uint16_t* winners, const uint32_t* 
     out[y * params.width + x] = result;
 }
 
-// Regions are a forest in `parents`, where pixel i is node i + 1 and a parent is never above its
-// child. Node 0 stands for all regions that are known to be large enough, which keeps trees low.
+// Regions are a union-find forest in `parents`, where pixel i is node i + 1 and a parent's index never
+// exceeds its child's. Node 0 stands for all regions known to be large enough, which keeps trees shallow.
 // The trees depend on the order of threads, but the regions do not.
 
 DEVICE bool joined(const SgmParams& params, int a, int b) { return max(a, b) != HOLE && abs(a - b) <= params.speckle_step; }
@@ -58,8 +58,8 @@ DEVICE void unite(int* parents, int a, int b) {
     }
 }
 
-// A warp for each row. Hangs each pixel on the first of its run, and leaves the run's length at
-// its last.
+// One warp handles each row. It makes the first pixel of each run the parent of the others, and
+// stores the run's length at its last pixel.
 KERNEL find_runs(SgmParams params, const uint16_t* disparities, int* __restrict__ parents,
                  int* __restrict__ lengths, int* __restrict__ areas) {
     await_earlier();
@@ -90,7 +90,7 @@ KERNEL join_runs(SgmParams params, const uint16_t* __restrict__ disparities, con
     if (lengths[at] >= params.speckle_area_px) unite(parents, at + 1, 0);
     const auto linked = [&](int a, int b) { return joined(params, disparities[a], disparities[b]); };
     if (y == 0 || !linked(at, up)) return;
-    // Unless the pixel before has joined the same two runs.
+    // The union is skipped if the pixel to the left joins the same two runs.
     if (x == 0 || !linked(at, at - 1) || !linked(up, up - 1) || !linked(at - 1, up - 1)) unite(parents, at + 1, up + 1);
 }
 
@@ -101,7 +101,7 @@ KERNEL measure_regions(SgmParams params, const int* __restrict__ lengths, int* p
     if (const int root = root_of(parents, at + 1)) atomicAdd(&areas[root], lengths[at]);
 }
 
-// Drops the speckles, and gives each other pixel its disparity, gradient and error.
+// Drops the speckles, and gives each other pixel its disparity, gradient and residual.
 KERNEL linearise_pixels(SgmParams params, const uint8_t* __restrict__ pair, const uint16_t* disparities,
                         int* parents, const int* areas, float4* __restrict__ constraints) {
     await_earlier();
@@ -113,13 +113,13 @@ KERNEL linearise_pixels(SgmParams params, const uint8_t* __restrict__ pair, cons
         constraints[at] = {HOLE_PX, 0.0f, 0.0f, 0.0f};
         return;
     }
-    const int share = steps % STEPS, column = x - steps / STEPS;
+    const int fraction = steps % STEPS, column = x - steps / STEPS;
     const auto left = [&](int offset) -> int { return pair[params.nearest(x + offset, y)]; };
     const auto seen = [&](int offset) -> int { return pair[params.width * params.height + params.nearest(column + offset, y)]; };
-    const auto between = [&](int low, int high) { return share * low + (STEPS - share) * high; };
+    const auto between = [&](int low, int high) { return fraction * low + (STEPS - fraction) * high; };
     const int a = seen(-2), b = seen(-1), c = seen(0), d = seen(1);
-    const int slopes = STEPS * (left(1) - left(-1)) + between(c - a, d - b);
-    constraints[at] = {steps * STEP_PX, slopes * (0.25f * STEP_PX), (STEPS * left(0) - between(b, c)) * STEP_PX, 0.0f};
+    const int both_gradients = STEPS * (left(1) - left(-1)) + between(c - a, d - b);
+    constraints[at] = {steps * STEP_PX, both_gradients * (0.25f * STEP_PX), (STEPS * left(0) - between(b, c)) * STEP_PX, 0.0f};
 }
 
 KERNEL refine_pixels(SgmParams params, const float4* constraints, uint16_t* __restrict__ out) {
@@ -127,7 +127,7 @@ KERNEL refine_pixels(SgmParams params, const float4* constraints, uint16_t* __re
     const int x = thread_x(), y = thread_y(), at = y * params.width + x;
     if (!params.holds(x, y)) return;
     const float centre = constraints[at].x;
-    float count = 0.0f, apart = 0.0f, g = 0.0f, gg = 0.0f, t = 0.0f, gt = 0.0f;
+    float count = 0.0f, differences = 0.0f, g = 0.0f, gg = 0.0f, t = 0.0f, gt = 0.0f;
     for (int row = max(y - REFINE_RADIUS, 0); row <= min(y + REFINE_RADIUS, params.height - 1); ++row) {
 #pragma unroll
         for (int i = -REFINE_RADIUS; i <= REFINE_RADIUS; ++i) {
@@ -135,18 +135,18 @@ KERNEL refine_pixels(SgmParams params, const float4* constraints, uint16_t* __re
             const float4 other = constraints[row * params.width + (inside ? x + i : x)];
             const float difference = other.x - centre, target = other.y * difference - other.z;
             if (inside && fabsf(difference) <= SAME_SURFACE_PX) {
-                count += 1.0f, apart += difference;
+                count += 1.0f, differences += difference;
                 g += other.y, gg += other.y * other.y, t += target, gt += other.y * target;
             }
         }
     }
     const float mean = g / count;
-    const float step = (gt - mean * t + PRIOR_WEIGHT * apart) / (gg - mean * g + PRIOR_WEIGHT * count);
+    const float step = (gt - mean * t + PRIOR_WEIGHT * differences) / (gg - mean * g + PRIOR_WEIGHT * count);
     const float refined = centre + (params.sub_pixel ? clampf(step, -SAME_SURFACE_PX, SAME_SURFACE_PX) : 0.0f);
     out[at] = gg > 0.0f ? int(clampf(refined * STEPS + 0.5f, 0.0f, (params.disparities - 1) * STEPS)) : HOLE;
 }
 
-// Along the columns if `vertical`, and otherwise along the rows.
+// Fills along the columns if `vertical`, and otherwise along the rows.
 KERNEL fill_holes(SgmParams params, int vertical, const uint16_t* __restrict__ in, uint16_t* __restrict__ out) {
     const int x = thread_x(), y = thread_y(), at = y * params.width + x;
     if (!params.holds(x, y)) return;

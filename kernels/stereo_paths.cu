@@ -1,14 +1,14 @@
-// Twin of src/vision/stereo/cpu/paths.rs and winner.rs.
+// Cost aggregation and winner-takes-all. Twin of src/vision/stereo/cpu/paths.rs and winner.rs.
 //
 // A warp walks one line in one direction, and all lines of all directions run at once, each
 // direction into a volume of its own. A lane holds the costs of four neighbouring disparities
 // (or eight) as pairs of 16 bits: the even ones in one word, and the odd ones in another.
 #include "stereo.cuh"
 
-// Steps whose costs are fetched together while those before are walked, and warps in a block.
+// A batch of steps is prefetched while the one before is aggregated. A block has `WARPS` warps.
 constexpr int BATCH = 16, WARPS = 4;
 
-// The least of a + b and c in each half, where a + b does not overflow.
+// The minimum of a + b and c in each half, where a + b does not overflow.
 DEVICE uint32_t add_then_min(uint32_t a, uint32_t b, uint32_t c) {
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12
     return __viaddmin_u16x2(a, b, c);
@@ -17,7 +17,7 @@ DEVICE uint32_t add_then_min(uint32_t a, uint32_t b, uint32_t c) {
 #endif
 }
 
-// The least half of any lane, in both halves.
+// Returns the minimum over both halves of all lanes, in both halves.
 DEVICE uint32_t warp_min(uint32_t pair) {
     pair = __vminu2(pair, __byte_perm(pair, 0, 0x1032));
 #if __CUDA_ARCH__ >= 800
@@ -33,7 +33,7 @@ struct LineStep {
     uint32_t chunk, grey, grey_before;
     bool begins;
 
-    // In both halves. With no penalties nothing is added, so a path begins afresh.
+    // Returns P1 or P2 in both halves. With zero penalties nothing is added, which starts a new path.
     DEVICE uint32_t penalty(const SgmParams& params, bool large) const {
         const uint32_t half_at = large ? params.edge_contrast : 2 * params.edge_contrast;
         const uint32_t divisor = __usad(grey, grey_before, half_at);
@@ -52,18 +52,18 @@ struct Line {
         const int later = index - 2 * params.height;
         direction = later < 0 ? index / params.height : 2 + later / params.width;
         number = later < 0 ? index % params.height : later % params.width;
-        const int way = params.paths == 4 && direction == 3 ? 5 : direction;
-        dx = way < 2 ? 1 - 2 * way : (way - 1) % 3 - 1;
-        dy = way < 2 ? 0 : way < 5 ? 1 : -1;
+        const int compass = params.paths == 4 && direction == 3 ? 5 : direction;
+        dx = compass < 2 ? 1 - 2 * compass : (compass - 1) % 3 - 1;
+        dy = compass < 2 ? 0 : compass < 5 ? 1 : -1;
         steps = dy ? params.height : params.width;
     }
 
     DEVICE LineStep step_at(const SgmParams& params, const uint8_t* __restrict__ left, int step) const {
         step = min(step, steps - 1);
         const int y = dy == 0 ? number : dy > 0 ? step : params.height - 1 - step;
-        const int along = (dy ? number : 0) + (dx ? step : 0), turn = unsigned(along) % params.width;
-        const int x = dx < 0 ? params.width - 1 - turn : turn, at = y * params.width + x;
-        const bool begins = step == 0 || (dx && turn == 0);
+        const int along = (dy ? number : 0) + (dx ? step : 0), wrapped = unsigned(along) % params.width;
+        const int x = dx < 0 ? params.width - 1 - wrapped : wrapped, at = y * params.width + x;
+        const bool begins = step == 0 || (dx && wrapped == 0);
         return {uint32_t(at) * (params.stride / 16), left[at], left[begins ? at : at - dy * params.width - dx], begins};
     }
 };
@@ -71,14 +71,14 @@ struct Line {
 // A path's costs at its latest pixel.
 template <int WORDS>
 struct PathCosts {
-    uint32_t even[WORDS] = {}, odd[WORDS] = {}, floor = 0;
+    uint32_t even[WORDS] = {}, odd[WORDS] = {}, previous_min = 0;
 
-    // Goes on to a pixel, and puts the path's costs there in place of this lane's share of its own.
+    // Extends the path to a pixel, and replaces this lane's matching costs there with the path's costs.
     DEVICE void step(int lane, bool used, uint32_t small, uint32_t large, uint32_t* costs) {
         // The outermost disparities stand in for their own missing neighbours, which changes nothing.
         const uint32_t pick_lower = lane == 0 ? 0x5454 : 0x5432, pick_higher = lane == 31 ? 0x3232 : 0x5432;
         const uint32_t above = __shfl_down_sync(FULL_WARP, even[0], 1);
-        uint32_t below = __shfl_up_sync(FULL_WARP, odd[WORDS - 1], 1), least = 0;
+        uint32_t below = __shfl_up_sync(FULL_WARP, odd[WORDS - 1], 1), minimum = 0;
 #pragma unroll
         for (int w = 0; w < WORDS; ++w) {
             const bool last = w == WORDS - 1;
@@ -89,24 +89,24 @@ struct PathCosts {
             const uint32_t to_odd = add_then_min(__vminu2(higher, even[w]), small, odd[w]);
             const uint32_t own = used ? costs[w] : PADDING_COST * 0x01010101u;
             below = odd[w];
-            even[w] = __vminu2(to_even - floor, large) + (own & 0x00ff00ff);
-            odd[w] = __vminu2(to_odd - floor, large) + __byte_perm(own, 0, 0x4341);
-            least = w == 0 ? __vminu2(even[w], odd[w]) : __vminu2(least, __vminu2(even[w], odd[w]));
+            even[w] = __vminu2(to_even - previous_min, large) + (own & 0x00ff00ff);
+            odd[w] = __vminu2(to_odd - previous_min, large) + __byte_perm(own, 0, 0x4341);
+            minimum = w == 0 ? __vminu2(even[w], odd[w]) : __vminu2(minimum, __vminu2(even[w], odd[w]));
             // Only padding overflows its byte.
             costs[w] = __byte_perm(even[w], odd[w], 0x6240);
         }
-        floor = warp_min(least);
+        previous_min = warp_min(minimum);
     }
 };
 
-// Costs come and go in chunks of 16 bytes, through a tile of shared memory for each batch.
+// Costs are loaded and stored in chunks of 16 bytes, through a tile of shared memory for each batch.
 template <int WORDS>
 DEVICE void aggregate(const SgmParams& params, const uint8_t* __restrict__ left, const uint4* __restrict__ costs,
                  uint4* __restrict__ paths) {
     constexpr int PARTS = 8 * WORDS, ROUNDS = BATCH * PARTS / 32;
     __shared__ uint4 tiles[WARPS][BATCH * PARTS];
     const int lane = threadIdx.x % 32, part = lane % PARTS;
-    // The shuffle tells the compiler that the whole warp agrees.
+    // The shuffle tells the compiler that the value is warp-uniform.
     const Line line(params, __shfl_sync(FULL_WARP, thread_x() / 32, 0));
     await_earlier();
     if (line.direction >= params.paths) return;
@@ -114,12 +114,12 @@ DEVICE void aggregate(const SgmParams& params, const uint8_t* __restrict__ left,
     const bool used = 4 * WORDS * lane < params.stride, carries = 16 * part < params.stride;
     const auto step_of = [&](int round) { return (32 * round + lane) / PARTS; };
     const auto chunk_of = [&](const LineStep& step_at, int round) { return __shfl_sync(FULL_WARP, step_at.chunk, step_of(round)) + part; };
-    uint4 coming[ROUNDS] = {}, *tile = tiles[threadIdx.x / 32];
+    uint4 prefetched[ROUNDS] = {}, *tile = tiles[threadIdx.x / 32];
     const auto fetch = [&](const LineStep& step_at) {
 #pragma unroll
         for (int round = 0; round < ROUNDS; ++round) {
             const uint32_t chunk = chunk_of(step_at, round);
-            if (carries) coming[round] = __ldcg(costs + chunk);
+            if (carries) prefetched[round] = __ldcg(costs + chunk);
         }
     };
 
@@ -130,7 +130,7 @@ DEVICE void aggregate(const SgmParams& params, const uint8_t* __restrict__ left,
     for (int done = 0; done < line.steps; done += BATCH) {
         const uint32_t penalty = now.penalty(params, lane >= BATCH);
 #pragma unroll
-        for (int round = 0; round < ROUNDS; ++round) tile[32 * round + lane] = coming[round];
+        for (int round = 0; round < ROUNDS; ++round) tile[32 * round + lane] = prefetched[round];
         const LineStep next = line.step_at(params, left, done + BATCH + lane % BATCH);
         fetch(next);
         __syncwarp();
@@ -143,15 +143,15 @@ DEVICE void aggregate(const SgmParams& params, const uint8_t* __restrict__ left,
 #pragma unroll
         for (int round = 0; round < ROUNDS; ++round) {
             const uint32_t chunk = chunk_of(now, round);
-            // Marked as read once, to leave the cache to the costs.
+            // A streaming store leaves the cache to the matching costs.
             if (carries && done + step_of(round) < line.steps) __stcs(paths + chunk, tile[32 * round + lane]);
         }
         now = next;
     }
 }
 
-// Few enough registers that an H100 holds all the lines of a 640x480 image at once. Turing holds
-// no more than 32 warps a multiprocessor anyway.
+// This limits the registers so that an H100 holds all the lines of a 640x480 image at once. Turing
+// holds no more than 32 warps a multiprocessor anyway.
 #if __CUDA_ARCH__ >= 800
 constexpr int RESIDENT_BLOCKS = 10;
 #else

@@ -51,16 +51,16 @@ impl Scene {
         })
     }
 
-    /// 12 frames of a stiff figure, 1.5 m away, that shifts by `step_m` a frame along the first
+    /// 12 frames of a rigid figure, 1.5 m away, that translates by `step_m` a frame along the first
     /// camera's axes (x right, y down, z forward). The camera moves about 1 cm and 0.4° a frame.
     pub fn rigid_figure(step_m: [f64; 3]) -> Self {
         let start = facing([0.0, -0.8, 1.35], FRAC_PI_2, -0.12);
         let step = start.rotation * Vector3::from(step_m);
         let figure = Thing::figure().at([0.0, 0.7, 0.0]).moving(move |i| (step * i as f64).into());
         Self::new(Thing::living_room().and(figure), 12, move |frame| {
-            let (shift, turn) =
+            let (translation, rotation) =
                 (Vector3::new(-0.008, 0.003, 0.005), Vector3::new(0.002, 0.006, 0.002));
-            start * Pose::new(shift * frame as f64, turn * frame as f64)
+            start * Pose::new(translation * frame as f64, rotation * frame as f64)
         })
     }
 
@@ -74,7 +74,7 @@ impl Scene {
         })
     }
 
-    /// A turn of 60° in the living room that ends at frame 60, then 300 frames exactly at rest.
+    /// A rotation of 60° in the living room that ends at frame 60, then 300 frames exactly at rest.
     pub fn turn_then_hold() -> Self {
         Self::new(Thing::living_room(), 360, |frame| {
             let heading = FRAC_PI_2 - TAU / 6.0 * (1.0 - ease(frame, 0..60));
@@ -117,8 +117,8 @@ impl Scene {
         Self::new(Thing::living_room().and(slab), 130, move |_| camera)
     }
 
-    /// 180 frames from a swaying camera. A chair 1.7 m away is moved 0.9 m and turned between frames
-    /// 30 and 75, and then stays.
+    /// 180 frames from a swaying camera. A chair 1.7 m away is moved 0.9 m and rotated between
+    /// frames 30 and 75, and then stays.
     pub fn moved_chair() -> Self {
         let chair = Thing::chair().moving(|frame| {
             let share = ease(frame, 30..75);

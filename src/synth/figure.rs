@@ -7,13 +7,14 @@ use nalgebra::{Vector2, Vector3};
 use std::f64::consts::PI;
 
 impl Thing {
-    /// A figure standing stiffly.
+    /// A rigid figure, standing upright.
     pub fn figure() -> Self {
         jointed(|limb, _| limb)
     }
 
-    /// A figure that walks through `stops`, each a frame and a place on the floor, in rising order
-    /// of frame. It starts and halts smoothly at each; two stops at one place make a pause.
+    /// A figure that walks through `stops`, each a frame and a position on the floor, in rising
+    /// order of frame. It starts and halts smoothly at each; two stops at one position make a
+    /// pause.
     pub fn walker(stops: &[(usize, [f64; 2])]) -> Self {
         let (for_limbs, stops) = (stops.to_vec(), stops.to_vec());
         let figure = jointed(|limb, gain| {
@@ -26,20 +27,21 @@ impl Thing {
 
 /// The body's pose, and the swing of its limbs from -1 to 1.
 fn walk(stops: &[(usize, [f64; 2])], frame: usize) -> (Pose, f64) {
-    let mut place = Vector2::from(stops.first().map_or([0.0; 2], |stop| stop.1));
-    let (mut heading, mut steps) = (None, 0.0);
+    let mut position = Vector2::from(stops.first().map_or([0.0; 2], |stop| stop.1));
+    let mut heading = None;
+    let mut steps = 0.0;
     for leg in stops.windows(2).filter(|leg| leg[0].1 != leg[1].1) {
         let (start, end) = (leg[0].0, leg[1].0);
-        let way = Vector2::from(leg[1].1) - Vector2::from(leg[0].1);
-        place += way * ease(frame, start..end);
-        // A whole number of steps, so that it halts with its feet together.
-        steps += (way.norm() / 0.6).ceil() * ease(frame, start..end);
-        let wanted = way.x.atan2(-way.y);
+        let displacement = Vector2::from(leg[1].1) - Vector2::from(leg[0].1);
+        position += displacement * ease(frame, start..end);
+        // The number of steps is whole, so that it halts with its feet together.
+        steps += (displacement.norm() / 0.6).ceil() * ease(frame, start..end);
+        let wanted = displacement.x.atan2(-displacement.y);
         let heading: &mut f64 = heading.get_or_insert(wanted);
-        let turn = (wanted - *heading + PI).rem_euclid(2.0 * PI) - PI;
-        *heading += turn * ease(frame, start..end.min(start + 20));
+        let angle_rad = (wanted - *heading + PI).rem_euclid(2.0 * PI) - PI;
+        *heading += angle_rad * ease(frame, start..end.min(start + 20));
     }
-    let pose = Pose::new(place.push(0.0), Vector3::z() * heading.unwrap_or(0.0));
+    let pose = Pose::new(position.push(0.0), Vector3::z() * heading.unwrap_or(0.0));
     (pose, (PI * steps).sin())
 }
 

@@ -3,7 +3,7 @@
 use super::Material::{self, Mottled, Plain, Poster, Textured, Wood};
 use super::Thing;
 use super::material::PALETTE;
-use super::random::Dice;
+use super::random::HashRng;
 use crate::geometry::Pose;
 use nalgebra::Vector3;
 
@@ -18,7 +18,7 @@ pub(super) fn block(size_m: [f64; 3], material: Material, [x, y, z]: [f64; 3]) -
 }
 
 /// A cylinder whose underside is centred `z` above the origin.
-fn drum(width_m: f64, height_m: f64, taper: f64, material: Material, z: f64) -> Thing {
+fn standing_cylinder(width_m: f64, height_m: f64, taper: f64, material: Material, z: f64) -> Thing {
     Thing::cylinder([width_m, width_m, height_m], taper, material).at([
         0.0,
         0.0,
@@ -49,7 +49,8 @@ pub(super) fn table([x, y, z]: [f64; 3], wood: Material) -> Thing {
 }
 
 pub(super) fn sofa(seats: usize, colour: [u8; 3]) -> Thing {
-    let (cloth, width) = (Mottled(colour), 0.62 * seats as f64);
+    let cloth = Mottled(colour);
+    let width = 0.62 * seats as f64;
     let mut sofa = block([width, 0.8, 0.22], cloth, [0.0, 0.0, 0.06]).and(block(
         [width, 0.16, 0.58],
         cloth,
@@ -73,7 +74,8 @@ pub(super) fn sofa(seats: usize, colour: [u8; 3]) -> Thing {
 }
 
 pub(super) fn bookcase(width: f64, shelves: usize, wood: Material, seed: u32) -> Thing {
-    let (mut dice, height) = (Dice::new(seed), 0.37 * shelves as f64 + 0.03);
+    let mut rng = HashRng::new(seed);
+    let height = 0.37 * shelves as f64 + 0.03;
     let side = |x| block([0.03, 0.32, height + 0.01], wood, [x, 0.0, 0.0]);
     let mut case = side(-width / 2.0).and(side(width / 2.0));
     case = case.and(Thing::panel([width, height], wood).at([0.0, 0.14, height / 2.0]));
@@ -83,13 +85,13 @@ pub(super) fn bookcase(width: f64, shelves: usize, wood: Material, seed: u32) ->
         let mut x = 0.03 - width / 2.0;
         while shelf < shelves && x < width / 2.0 - 0.1 {
             let size =
-                [[0.035, 0.075], [0.18, 0.24], [0.19, 0.3]].map(|[a, b]| dice.between(a, b).into());
-            if dice.between(0.0, 1.0) < 0.1 && x < width / 2.0 - 0.25 {
-                case = case.and(vase(0.22, dice.pick(&PALETTE)).at([x + 0.1, -0.03, z + 0.03]));
+                [[0.035, 0.075], [0.18, 0.24], [0.19, 0.3]].map(|[a, b]| rng.between(a, b).into());
+            if rng.between(0.0, 1.0) < 0.1 && x < width / 2.0 - 0.25 {
+                case = case.and(vase(0.22, rng.pick(&PALETTE)).at([x + 0.1, -0.03, z + 0.03]));
                 x += 0.2;
             } else {
-                let cover = [Mottled, Mottled, Textured].map(|finish| finish(dice.pick(&PALETTE)));
-                case = case.and(block(size, dice.pick(&cover), [x + size[0] / 2.0, 0.0, z + 0.03]));
+                let cover = [Mottled, Mottled, Textured].map(|finish| finish(rng.pick(&PALETTE)));
+                case = case.and(block(size, rng.pick(&cover), [x + size[0] / 2.0, 0.0, z + 0.03]));
                 x += size[0] + 0.003;
             }
         }
@@ -99,7 +101,7 @@ pub(super) fn bookcase(width: f64, shelves: usize, wood: Material, seed: u32) ->
 
 pub(super) fn vase(height: f64, colour: [u8; 3]) -> Thing {
     let belly = Thing::ellipsoid([0.62, 0.62, 0.8].map(|share| share * height), Textured(colour));
-    belly.at([0.0, 0.0, 0.37 * height]).and(drum(
+    belly.at([0.0, 0.0, 0.37 * height]).and(standing_cylinder(
         0.2 * height,
         0.3 * height,
         1.5,
@@ -109,14 +111,14 @@ pub(super) fn vase(height: f64, colour: [u8; 3]) -> Thing {
 }
 
 pub(super) fn plant(height: f64, seed: u32) -> Thing {
-    let mut dice = Dice::new(seed);
-    let pot = drum(0.2 * height, 0.26 * height, 1.35, Mottled([182, 104, 72]), 0.0);
+    let mut rng = HashRng::new(seed);
+    let pot = standing_cylinder(0.2 * height, 0.26 * height, 1.35, Mottled([182, 104, 72]), 0.0);
     let leaves = (0..18).map(|leaf| {
-        let length = height * f64::from(dice.between(0.45, 0.78));
-        let green = Mottled(dice.pick(&[[58, 112, 58], [82, 138, 66], [44, 92, 56]]));
+        let length = height * f64::from(rng.between(0.45, 0.78));
+        let green = Mottled(rng.pick(&[[58, 112, 58], [82, 138, 66], [44, 92, 56]]));
         Thing::ellipsoid([0.085 * height, 0.02, length], green)
             .at([0.0, -0.03 * height, length / 2.0])
-            .placed(Pose::rotation(Vector3::x() * f64::from(dice.between(0.03, 0.5))))
+            .placed(Pose::rotation(Vector3::x() * f64::from(rng.between(0.03, 0.5))))
             .turned(2.4 * f64::from(leaf))
             .at([0.0, 0.0, 0.22 * height])
     });
@@ -124,13 +126,15 @@ pub(super) fn plant(height: f64, seed: u32) -> Thing {
 }
 
 pub(super) fn lamp(height: f64) -> Thing {
-    drum(0.2, 0.025, 0.9, IRON, 0.0).and(drum(0.025, height - 0.2, 1.0, IRON, 0.0)).and(drum(
-        0.2 + 0.13 * height,
-        0.16 + 0.07 * height,
-        0.62,
-        Plain([255, 236, 190]),
-        height - 0.25,
-    ))
+    standing_cylinder(0.2, 0.025, 0.9, IRON, 0.0)
+        .and(standing_cylinder(0.025, height - 0.2, 1.0, IRON, 0.0))
+        .and(standing_cylinder(
+            0.2 + 0.13 * height,
+            0.16 + 0.07 * height,
+            0.62,
+            Plain([255, 236, 190]),
+            height - 0.25,
+        ))
 }
 
 /// A framed poster, centred on the origin with its back at y = 0.
@@ -170,7 +174,7 @@ pub(super) fn desk(seed: u32) -> Thing {
                 .turned(0.3)
                 .at([-0.5, -0.06, 0.0]),
         )
-        .and(drum(0.08, 0.1, 1.1, Textured(PALETTE[1]), 0.0).at([0.36, -0.14, 0.0]))
+        .and(standing_cylinder(0.08, 0.1, 1.1, Textured(PALETTE[1]), 0.0).at([0.36, -0.14, 0.0]))
         .and(lamp(0.5).at([0.56, 0.14, 0.0]));
     table([1.5, 0.7, 0.75], OAK).and(on_top.at([0.0, 0.0, 0.75]))
 }

@@ -3,7 +3,7 @@
 //! Most are "dead leaves": overlapping shapes with an equal area at every scale, which gives a
 //! detector corners and blobs from any distance.
 
-use super::random::{Dice, hash, normal};
+use super::random::{HashRng, hash, normal};
 use super::texture::{Rgb, mix};
 use crate::geometry::Size;
 use crate::image::Image;
@@ -40,7 +40,7 @@ pub(super) const PALETTE: [[u8; 3]; 10] = [
 ];
 
 impl Material {
-    /// The finest detail worth keeping.
+    /// The size of a texel, which suits the finest detail of the pattern.
     pub(super) fn texel_m(self) -> f32 {
         match self {
             Self::Plain(_) => 0.02,
@@ -49,7 +49,7 @@ impl Material {
         }
     }
 
-    /// The unlit pattern.
+    /// Paints the pattern, without lighting.
     pub(super) fn paint(self, size: Size, texel_m: f32, seed: u32) -> Image<Rgb> {
         let (ground, seed) = match self {
             Self::Poster(number) => (PALETTE[4], !number),
@@ -60,36 +60,36 @@ impl Material {
             | Self::Brick(c) => (c, seed),
         };
         let texels = Image::from_fn(size, |_, _| tone(ground, 1.0));
-        let mut canvas = Canvas { texels, texel_m, dice: Dice::new(seed) };
+        let mut canvas = Canvas { texels, texel_m, rng: HashRng::new(seed) };
         match self {
             Self::Plain(_) => {}
             Self::Mottled(_) => {
-                canvas.leaves(0.045, 3, 0.035, |dice| tone(ground, dice.between(0.5, 1.15)));
+                canvas.dead_leaves(0.045, 3, 0.035, |rng| tone(ground, rng.between(0.5, 1.15)));
                 canvas.clouds(0.022, 1);
             }
             Self::Textured(_) => {
-                canvas.leaves(0.09, 4, 0.22, |dice| match dice.bits() % 6 {
-                    0 => tone(dice.pick(&PALETTE), 1.0),
-                    _ => tone(ground, dice.between(0.45, 1.55)),
+                canvas.dead_leaves(0.09, 4, 0.22, |rng| match rng.bits() % 6 {
+                    0 => tone(rng.pick(&PALETTE), 1.0),
+                    _ => tone(ground, rng.between(0.45, 1.55)),
                 });
                 canvas.clouds(0.03, 1);
             }
             Self::Wood(_) => {
-                canvas.courses([1.1, 0.14], 0.004, tone(ground, 0.45), ground);
-                canvas.leaves(0.018, 2, 0.012, |dice| tone(ground, dice.between(0.45, 0.75)));
+                canvas.brickwork([1.1, 0.14], 0.004, tone(ground, 0.45), ground);
+                canvas.dead_leaves(0.018, 2, 0.012, |rng| tone(ground, rng.between(0.45, 0.75)));
                 canvas.clouds(0.05, 8);
             }
             Self::Brick(_) => {
-                canvas.courses([0.23, 0.08], 0.011, tone([196, 188, 174], 1.0), ground);
-                canvas.leaves(0.02, 2, 0.03, |dice| tone(ground, dice.between(0.5, 1.4)));
+                canvas.brickwork([0.23, 0.08], 0.011, tone([196, 188, 174], 1.0), ground);
+                canvas.dead_leaves(0.02, 2, 0.03, |rng| tone(ground, rng.between(0.5, 1.4)));
                 canvas.clouds(0.045, 1);
             }
             Self::Poster(_) => {
-                let inks: [_; 4] = std::array::from_fn(|_| canvas.dice.pick(&PALETTE));
-                let inks = [inks[0], inks[1], inks[2], inks[3], PALETTE[0], PALETTE[4]];
-                let mut ink = |dice: &mut Dice| tone(dice.pick(&inks), dice.between(0.85, 1.1));
-                canvas.leaves(0.2, 2, 1.0, &mut ink);
-                canvas.leaves(0.05, 3, 0.16, &mut ink);
+                let paints: [_; 4] = std::array::from_fn(|_| canvas.rng.pick(&PALETTE));
+                let paints = [paints[0], paints[1], paints[2], paints[3], PALETTE[0], PALETTE[4]];
+                let mut paint = |rng: &mut HashRng| tone(rng.pick(&paints), rng.between(0.85, 1.1));
+                canvas.dead_leaves(0.2, 2, 1.0, &mut paint);
+                canvas.dead_leaves(0.05, 3, 0.16, &mut paint);
                 canvas.clouds(0.015, 1);
             }
         }
@@ -111,7 +111,7 @@ pub(super) fn brighten(colour: Rgb, gain: f32) -> Rgb {
 struct Canvas {
     texels: Image<Rgb>,
     texel_m: f32,
-    dice: Dice,
+    rng: HashRng,
 }
 
 impl Canvas {
@@ -120,10 +120,17 @@ impl Canvas {
         [size.width, size.height].map(|count| count as f32 * self.texel_m)
     }
 
-    /// Paints a turned rectangle whose corners are rounded by `roundness`, from 0 to 1.
-    fn blot(&mut self, at_m: [f32; 2], half_m: [f32; 2], turn: f32, roundness: f32, ink: Rgb) {
+    /// Paints a rotated rectangle whose corners are rounded by `roundness`, from 0 to 1.
+    fn rounded_rectangle(
+        &mut self,
+        at_m: [f32; 2],
+        half_m: [f32; 2],
+        angle_rad: f32,
+        roundness: f32,
+        paint: Rgb,
+    ) {
         let [at, half] = [at_m, half_m].map(|pair| pair.map(|v| v / self.texel_m));
-        let (sin, cos) = turn.sin_cos();
+        let (sin, cos) = angle_rad.sin_cos();
         let radius = roundness * half[0].min(half[1]);
         let span = |axis: usize, count: usize| {
             let reach = half[axis] * cos.abs() + half[1 - axis] * sin.abs() + 1.0;
@@ -138,47 +145,47 @@ impl Canvas {
                 let outside = if a > 0.0 && b > 0.0 { (a * a + b * b).sqrt() } else { a.max(b) };
                 let cover = (0.5 + radius - outside).clamp(0.0, 1.0) * 256.0;
                 let texel = &mut self.texels[[x, y]];
-                *texel = mix(*texel, ink, cover as u32);
+                *texel = mix(*texel, paint, cover as u32);
             }
         }
     }
 
     /// Scatters shapes of halving radius, covering about `cover` of the area at each of `octaves`.
-    fn leaves(
+    fn dead_leaves(
         &mut self,
         radius_m: f32,
         octaves: u32,
         cover: f32,
-        mut ink: impl FnMut(&mut Dice) -> Rgb,
+        mut paint: impl FnMut(&mut HashRng) -> Rgb,
     ) {
         let extent = self.extent_m();
         for octave in 0..octaves {
             let radius = radius_m / (1 << octave) as f32;
             let expected = cover * extent[0] * extent[1] / (1.5 * radius * radius);
-            for _ in 0..(expected + self.dice.between(0.0, 1.0)) as usize {
-                let dice = &mut self.dice;
-                let at = extent.map(|length| dice.between(0.0, length));
-                let long = radius * dice.between(0.5, 1.0);
-                let half = [long, long * dice.between(0.35, 1.1).min(1.0)];
-                let (turn, roundness) = (dice.between(-1.6, 1.6), dice.pick(&[0.0, 1.0, 1.0]));
-                let ink = ink(dice);
-                self.blot(at, half, turn, roundness, ink);
+            for _ in 0..(expected + self.rng.between(0.0, 1.0)) as usize {
+                let rng = &mut self.rng;
+                let at = extent.map(|length| rng.between(0.0, length));
+                let long = radius * rng.between(0.5, 1.0);
+                let half = [long, long * rng.between(0.35, 1.1).min(1.0)];
+                let (angle_rad, roundness) = (rng.between(-1.6, 1.6), rng.pick(&[0.0, 1.0, 1.0]));
+                let paint = paint(rng);
+                self.rounded_rectangle(at, half, angle_rad, roundness, paint);
             }
         }
     }
 
     /// Lays rows of blocks, each of its own length and shade.
-    fn courses(&mut self, block_m: [f32; 2], joint_m: f32, joint: Rgb, colour: [u8; 3]) {
+    fn brickwork(&mut self, block_m: [f32; 2], joint_m: f32, joint: Rgb, colour: [u8; 3]) {
         self.texels.pixels_mut().fill(joint);
         let extent = self.extent_m();
         for row in 0..(extent[1] / block_m[1]).ceil() as usize {
-            let mut x = -self.dice.between(0.0, block_m[0]);
+            let mut x = -self.rng.between(0.0, block_m[0]);
             while x < extent[0] {
-                let length = block_m[0] * self.dice.between(0.55, 1.3);
+                let length = block_m[0] * self.rng.between(0.55, 1.3);
                 let at = [x + length / 2.0, (row as f32 + 0.5) * block_m[1]];
                 let half = [length, block_m[1]].map(|side| (side - joint_m) / 2.0);
-                let ink = tone(colour, self.dice.between(0.72, 1.22));
-                self.blot(at, half, 0.0, 0.0, ink);
+                let paint = tone(colour, self.rng.between(0.72, 1.22));
+                self.rounded_rectangle(at, half, 0.0, 0.0, paint);
                 x += length;
             }
         }
@@ -188,7 +195,7 @@ impl Canvas {
     fn clouds(&mut self, contrast: f32, stretch: usize) {
         let size = self.texels.size();
         let columns = size.width / stretch + 2;
-        let field = fractal(Size::new(columns, size.height), 6, self.dice.bits());
+        let field = fractal(Size::new(columns, size.height), 6, self.rng.bits());
         let rows = self.texels.pixels_mut().chunks_mut(size.width);
         for (row, field) in rows.zip(field.chunks(columns)) {
             for (run, ends) in row.chunks_mut(stretch).zip(field.windows(2)) {
@@ -201,7 +208,7 @@ impl Canvas {
     }
 }
 
-/// White noise on top of the same at half the size, enlarged.
+/// Value noise: white noise plus the upsampled result of half the size, for `octaves` levels.
 fn fractal(size: Size, octaves: u32, key: u32) -> Vec<f32> {
     let mut field: Vec<_> = (0..size.area() as u32).map(|i| normal(hash(key, i))).collect();
     if octaves > 1 {

@@ -20,14 +20,14 @@ mod figure;
 mod furniture;
 mod material;
 mod motion;
-mod placed;
+mod projected;
 mod random;
+mod raycast;
 mod rooms;
 mod scene;
 mod sensor;
 mod texture;
 mod thing;
-mod view;
 mod world;
 mod yard;
 

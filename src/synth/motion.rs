@@ -1,25 +1,25 @@
-//! Pieces from which paths are made.
+//! Building blocks of trajectories.
 
 use crate::geometry::Pose;
 use nalgebra::Vector3;
 use std::f64::consts::{FRAC_PI_2, TAU};
 use std::ops::Range;
 
-/// The pose of an upright camera at `eye_m`, turned anticlockwise from +x and pitched upwards.
+/// The pose of an upright camera at `eye_m`, yawed anticlockwise from +x and pitched upwards.
 pub fn facing([x, y, z]: [f64; 3], heading_rad: f64, pitch_rad: f64) -> Pose {
     Pose::translation(x, y, z)
         * Pose::rotation(Vector3::z() * (heading_rad - FRAC_PI_2))
         * Pose::rotation(Vector3::x() * (pitch_rad - FRAC_PI_2))
 }
 
-/// The sway of a hand, to multiply onto a camera's pose from the right: about a centimetre and a
+/// Hand-held shake, to multiply onto a camera's pose from the right: about a centimetre and a
 /// degree. It is zero at frame 0 and repeats every 300 frames.
 pub fn sway(frame: usize) -> Pose {
     let phase = TAU * (frame % 300) as f64 / 300.0;
     let wave = |slow: f64, fast: f64| (slow * phase).sin() + 0.25 * (fast * phase).sin();
-    let shift = Vector3::new(wave(5.0, 13.0), wave(7.0, -17.0), wave(-4.0, 11.0));
-    let turn = Vector3::new(wave(-6.0, 19.0), wave(8.0, -23.0), wave(3.0, 14.0));
-    Pose::new(shift * 0.008, turn.component_mul(&Vector3::new(0.009, 0.006, 0.018)))
+    let translation = Vector3::new(wave(5.0, 13.0), wave(7.0, -17.0), wave(-4.0, 11.0));
+    let rotation = Vector3::new(wave(-6.0, 19.0), wave(8.0, -23.0), wave(3.0, 14.0));
+    Pose::new(translation * 0.008, rotation.component_mul(&Vector3::new(0.009, 0.006, 0.018)))
 }
 
 /// Rises smoothly from exactly 0 at the start of `frames` to exactly 1 at their end.

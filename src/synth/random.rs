@@ -9,33 +9,33 @@ pub(super) fn hash(key: u32, value: u32) -> u32 {
     bits ^ (bits >> 16)
 }
 
-/// A hash as a number in 0..1.
+/// Converts a hash to a uniform number in 0..1.
 #[inline(always)]
 pub(super) fn uniform(bits: u32) -> f32 {
     (bits >> 8) as i32 as f32 / 16_777_216.0
 }
 
-/// A hash as a nearly normal number of unit variance: the sum of its bytes.
+/// Converts a hash to a nearly normal number of unit variance, by summing its bytes.
 #[inline(always)]
 pub(super) fn normal(bits: u32) -> f32 {
     let pairs = (bits & 0x00ff_00ff) + ((bits >> 8) & 0x00ff_00ff);
     (((pairs & 0xffff) + (pairs >> 16)) as i32 - 510) as f32 * (1.0 / 147.8)
 }
 
-/// The hashes of 1, 2, 3... under one key.
-pub(super) struct Dice {
+/// A counter-based generator: the hashes of 1, 2, 3... under one key.
+pub(super) struct HashRng {
     key: u32,
-    thrown: u32,
+    count: u32,
 }
 
-impl Dice {
+impl HashRng {
     pub fn new(seed: u32) -> Self {
-        Self { key: hash(0x5eed, seed), thrown: 0 }
+        Self { key: hash(0x5eed, seed), count: 0 }
     }
 
     pub fn bits(&mut self) -> u32 {
-        self.thrown += 1;
-        hash(self.key, self.thrown)
+        self.count += 1;
+        hash(self.key, self.count)
     }
 
     pub fn between(&mut self, low: f32, high: f32) -> f32 {

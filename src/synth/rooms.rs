@@ -7,7 +7,7 @@ use super::furniture::{
     vase,
 };
 use super::material::PALETTE;
-use super::random::Dice;
+use super::random::HashRng;
 use crate::geometry::Pose;
 use nalgebra::Vector3;
 use std::f64::consts::PI;
@@ -92,17 +92,19 @@ impl Thing {
 /// A wall with a picture every metre and a half, and furniture under them if `furnished`. Nothing
 /// stands out more than 0.6 m, and no two `seed`s share a picture.
 fn gallery(from: [f64; 2], to: [f64; 2], material: Material, furnished: bool, seed: u32) -> Thing {
-    let (length, mut dice) = ((to[0] - from[0]).hypot(to[1] - from[1]), Dice::new(seed));
+    let length = (to[0] - from[0]).hypot(to[1] - from[1]);
+    let mut rng = HashRng::new(seed);
     let bays = ((length / 1.5) as u32).max(1);
     let bay = |bay: u32| {
-        let (number, wood) = (100 * seed + bay, dice.pick(&[OAK, WALNUT]));
-        let size = [dice.between(0.45, 1.0), dice.between(0.45, 0.8)].map(f64::from);
-        let hung = picture(size, number).at([0.0, 0.0, dice.between(1.5, 1.7).into()]);
+        let number = 100 * seed + bay;
+        let wood = rng.pick(&[OAK, WALNUT]);
+        let size = [rng.between(0.45, 1.0), rng.between(0.45, 0.8)].map(f64::from);
+        let hung = picture(size, number).at([0.0, 0.0, rng.between(1.5, 1.7).into()]);
         let standing = match (seed + bay) % 5 {
             _ if !furnished => Thing::default(),
             0 => bookcase(1.1, 2, wood, number),
-            1 => crates(number + 50).turned(dice.between(-0.3, 0.3).into()),
-            2 => sideboard(1.1, wood).and(vase(0.3, dice.pick(&PALETTE)).at([0.3, 0.0, 0.8])),
+            1 => crates(number + 50).turned(rng.between(-0.3, 0.3).into()),
+            2 => sideboard(1.1, wood).and(vase(0.3, rng.pick(&PALETTE)).at([0.3, 0.0, 0.8])),
             3 => plant(1.0, number),
             _ => Thing::chair(),
         };

@@ -1,8 +1,8 @@
-//! A world, a camera that moves through it, and the truth about both.
+//! A world, a camera that moves through it, and the ground truth of both.
 
-use super::sensor::{self, Fault, Noise};
-use super::thing::{Path, Thing};
-use super::view::View;
+use super::raycast::RayCast;
+use super::sensor::{self, Fault, SensorNoise};
+use super::thing::{PosePath, Thing};
 use super::world::World;
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Intrinsics, Pinhole, Pose, Rigid, Size, Stamp};
@@ -10,13 +10,13 @@ use crate::image::{Image, RgbdImage, StereoPair};
 use std::fmt;
 use std::sync::Arc;
 
-/// A generated recording with exact truth. Frames are rendered on demand, in any order, and are the
-/// same every time. Clones share their textures.
+/// A generated recording with exact ground truth. Frames are rendered on demand, in any order, and
+/// are the same every time. Clones share their textures.
 #[derive(Clone)]
 #[must_use]
 pub struct Scene {
     world: Arc<World>,
-    camera: Path,
+    camera: PosePath,
     faults: Arc<dyn Fn(usize) -> Option<Fault> + Send + Sync>,
     frames: usize,
     size: Size,
@@ -24,15 +24,16 @@ pub struct Scene {
     noisy: bool,
 }
 
-/// Where the point seen at a pixel is in another frame. NaN if the pixel sees nothing.
+/// The true motion of a pixel's point to another frame. It is NaN if the pixel sees nothing.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Flow {
-    /// Its place in the other camera less its place in this one, so with the camera's motion.
+    /// The point in the other camera minus the point in this one, so the camera's motion is
+    /// included.
     pub motion_m: [f32; 3],
-    /// Its pixel in the other frame less this pixel; NaN if it is then behind the camera.
+    /// The optical flow to the other frame. It is NaN if the point is then behind the camera.
     pub shift_px: [f32; 2],
-    /// Whether it is inside the other image with nothing in front of it.
+    /// Whether the point is inside the other image and not occluded there.
     pub visible: bool,
 }
 
@@ -57,27 +58,27 @@ impl Scene {
         }
     }
 
-    /// At another image size, of at least 2x2. The horizontal field of view stays 63°.
+    /// Sets the image size, which is at least 2x2. The horizontal field of view stays 63°.
     pub fn with_size(self, size: Size) -> Self {
         Self { size: Size::new(size.width.max(2), size.height.max(2)), ..self }
     }
 
-    /// Cut short or continued. The speed of everything stays the same.
+    /// Sets the number of frames. The speed of everything stays the same.
     pub fn with_frames(self, frames: usize) -> Self {
         Self { frames, ..self }
     }
 
-    /// With another draw of the sensor's noise.
+    /// Sets the seed of the sensor's noise.
     pub fn with_seed(self, seed: u32) -> Self {
         Self { seed, ..self }
     }
 
-    /// Without noise, dropouts or changes of exposure.
+    /// Turns off noise, dropouts and changes of exposure.
     pub fn without_noise(self) -> Self {
         Self { noisy: false, ..self }
     }
 
-    /// Seen along another path.
+    /// Replaces the camera's trajectory.
     pub fn with_camera(
         self,
         world_from_camera: impl Fn(usize) -> Pose + Send + Sync + 'static,
@@ -85,7 +86,7 @@ impl Scene {
         Self { camera: Arc::new(world_from_camera), ..self }
     }
 
-    /// With `fault(i)` spoiling frame `i`. The truth is unchanged.
+    /// Applies `fault(i)` to frame `i`. The ground truth is unchanged.
     pub fn with_faults(
         self,
         fault: impl Fn(usize) -> Option<Fault> + Send + Sync + 'static,
@@ -93,7 +94,7 @@ impl Scene {
         Self { faults: Arc::new(fault), ..self }
     }
 
-    /// With one more thing in it.
+    /// Adds an object.
     pub fn with_thing(self, thing: Thing) -> Self {
         let things = Thing { parts: self.world.parts.clone() }.and(thing);
         Self { world: Arc::new(World::new(things)), ..self }
@@ -104,12 +105,12 @@ impl Scene {
         self.frames
     }
 
-    /// The size of each.
+    /// The size of each frame.
     pub fn size(&self) -> Size {
         self.size
     }
 
-    /// A pinhole, with depth registered to colour.
+    /// The calibration: a pinhole camera, with depth registered to colour.
     pub fn calibration(&self) -> Calibration {
         let [width, height] = [self.size.width, self.size.height].map(|count| count as f64);
         let focal = 525.0 * width / 640.0;
@@ -133,31 +134,32 @@ impl Scene {
         (0..self.frames).map(|frame| (self.stamp(frame), self.world_from_camera(frame))).collect()
     }
 
-    /// A frame as the sensor gives it.
+    /// Renders a frame through the sensor model.
     pub fn render(&self, frame: usize) -> RgbdImage {
-        let noise = self.noisy.then(|| Noise::new(self.seed, frame));
+        let noise = self.noisy.then(|| SensorNoise::new(self.seed, frame));
         sensor::capture(&self.view(frame), noise, (self.faults)(frame))
     }
 
     /// The colour of a frame, and what a second camera [to its right](Self::BASELINE_M) sees with
     /// noise and an exposure of its own. [`Fault::NoDepth`] covers that camera.
     pub fn render_pair(&self, frame: usize) -> [Image<[u8; 3]>; 2] {
-        let (fault, noise) =
-            ((self.faults)(frame), self.noisy.then(|| Noise::new(self.seed, frame)));
-        let beside = self.world_from_camera(frame) * Pose::translation(Self::BASELINE_M, 0.0, 0.0);
+        let fault = (self.faults)(frame);
+        let noise = self.noisy.then(|| SensorNoise::new(self.seed, frame));
+        let world_from_right =
+            self.world_from_camera(frame) * Pose::translation(Self::BASELINE_M, 0.0, 0.0);
         let right_fault =
             fault.map(|fault| if fault == Fault::NoDepth { Fault::Covered } else { fault });
         [
-            sensor::photograph(&self.view(frame), noise, fault),
-            sensor::photograph(
-                &self.view_from(frame, &beside),
-                noise.map(Noise::of_second_camera),
+            sensor::capture_colour(&self.view(frame), noise, fault),
+            sensor::capture_colour(
+                &self.view_from(frame, &world_from_right),
+                noise.map(SensorNoise::for_right_camera),
                 right_fault,
             ),
         ]
     }
 
-    /// A frame with that pair in place of the sensor's depth.
+    /// Renders a frame with a [stereo pair](Self::render_pair) instead of the sensor's depth.
     pub fn render_stereo(&self, frame: usize) -> RgbdImage {
         let [left, right] = self.render_pair(frame);
         let pair = StereoPair::new([left.to_grey(), right.to_grey()], Self::BASELINE_M);
@@ -198,22 +200,22 @@ impl Scene {
                 return Flow { motion_m: [f32::NAN; 3], shift_px: [f32::NAN; 2], visible: false };
             };
             let (x, y) = ((pixel % self.size.width) as f32, (pixel / self.size.width) as f32);
-            let before = start.lens.unproject(x, y, 1.0 / start.inverse_depths[pixel]);
+            let before = start.camera.unproject(x, y, 1.0 / start.inverse_depths[pixel]);
             let after = end_from_start[part].apply(before);
-            let [u, v] = if after.z > 0.0 { end.lens.project(after) } else { [f32::NAN; 2] };
-            let visible = end.lens.nearest_pixel(after, 0).is_some()
+            let [u, v] = if after.z > 0.0 { end.camera.project(after) } else { [f32::NAN; 2] };
+            let visible = end.camera.nearest_pixel(after, 0).is_some()
                 && end.hit_between(u, v) * after.z < 1.001;
             Flow { motion_m: (after - before).into(), shift_px: [u - x, v - y], visible }
         })
     }
 
-    fn view(&self, frame: usize) -> View<'_> {
+    fn view(&self, frame: usize) -> RayCast<'_> {
         self.view_from(frame, &self.world_from_camera(frame))
     }
 
-    fn view_from(&self, frame: usize, world_from_camera: &Pose) -> View<'_> {
+    fn view_from(&self, frame: usize, world_from_camera: &Pose) -> RayCast<'_> {
         let lens = Pinhole::new(&self.calibration().colour, self.size);
-        View::new(&self.world, frame, world_from_camera, lens)
+        RayCast::new(&self.world, frame, world_from_camera, lens)
     }
 
     fn mask(&self, frame: usize, marked_parts: Vec<bool>) -> Image<bool> {

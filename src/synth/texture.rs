@@ -5,16 +5,16 @@ use crate::image::Image;
 /// Red, green and blue, from the lowest byte up.
 pub(super) type Rgb = u32;
 
-/// Pixels that are shaded together, as one vector.
+/// The number of pixels that are shaded together, as one vector.
 pub(super) const LANES: usize = 8;
 
-/// Goes `weight` 256ths of the way from one colour to another. Red and blue share a product.
+/// Interpolates between two colours by `weight` / 256. Red and blue share one multiplication.
 #[inline(always)]
 pub(super) fn mix(from: Rgb, to: Rgb, weight: u32) -> Rgb {
     let channels = |mask: u32| {
         let (from, to) = (from & mask, to & mask);
-        let way = to.wrapping_sub(from).wrapping_mul(weight);
-        ((from << 8).wrapping_add(way).wrapping_add(mask & 0x80_8080) >> 8) & mask
+        let change = to.wrapping_sub(from).wrapping_mul(weight);
+        ((from << 8).wrapping_add(change).wrapping_add(mask & 0x80_8080) >> 8) & mask
     };
     channels(0xff_00ff) | channels(0xff00)
 }
@@ -55,7 +55,7 @@ impl Texture {
         colours
     }
 
-    /// In three loops, because the one that fetches would keep the others from vectorising.
+    /// This has three loops, because the one that fetches would keep the others from vectorising.
     #[inline(always)]
     fn bilinear(&self, u: &[i32; LANES], v: &[i32; LANES], level: usize) -> [Rgb; LANES] {
         let (size, texels) = (self.levels[level].size(), self.levels[level].pixels());

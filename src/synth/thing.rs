@@ -7,7 +7,7 @@ use std::f64::consts::FRAC_PI_2;
 use std::sync::Arc;
 
 /// A pose for every frame.
-pub(super) type Path = Arc<dyn Fn(usize) -> Pose + Send + Sync>;
+pub(super) type PosePath = Arc<dyn Fn(usize) -> Pose + Send + Sync>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Solid {
@@ -15,7 +15,7 @@ pub(super) enum Solid {
     Sheet,
     Cuboid,
     Ellipsoid,
-    /// Upright, with this radius at the top as a share of that at the bottom.
+    /// An upright truncated cone, with this radius at the top as a share of that at the bottom.
     Cone(f32),
 }
 
@@ -25,8 +25,8 @@ pub(super) struct Part {
     pub half_m: [f64; 3],
     pub material: Material,
     carrier_from_part: Pose,
-    /// Absent for what never moves.
-    world_from_carrier: Option<Path>,
+    /// This is `None` for a part that never moves.
+    world_from_carrier: Option<PosePath>,
 }
 
 impl Part {
@@ -76,7 +76,7 @@ impl Thing {
         Self::solid(Solid::Cone(taper as f32), size_m, material)
     }
 
-    /// A level rectangle, seen from above only.
+    /// A horizontal rectangle, seen from above only.
     pub fn floor([x, y]: [f64; 2], material: Material) -> Self {
         Self::solid(Solid::Sheet, [x, y, 0.0], material)
     }
@@ -86,23 +86,23 @@ impl Thing {
         Self::floor(size_m, material).placed(Pose::rotation(Vector3::x() * FRAC_PI_2))
     }
 
-    /// This and `other`, as one.
+    /// Groups this with `other`.
     pub fn and(mut self, other: Self) -> Self {
         self.parts.extend(other.parts);
         self
     }
 
-    /// Shifted by `shift_m`.
+    /// Translates it, in metres.
     pub fn at(self, [x, y, z]: [f64; 3]) -> Self {
         self.placed(Pose::translation(x, y, z))
     }
 
-    /// Turned anticlockwise about the z axis.
+    /// Rotates it anticlockwise about the z axis.
     pub fn turned(self, angle_rad: f64) -> Self {
         self.placed(Pose::rotation(Vector3::z() * angle_rad))
     }
 
-    /// Put at any pose.
+    /// Applies a fixed pose to it.
     pub fn placed(mut self, world_from_thing: Pose) -> Self {
         for part in &mut self.parts {
             match part.world_from_carrier.take() {
@@ -115,12 +115,12 @@ impl Thing {
         self
     }
 
-    /// Put at a pose that depends on the frame.
+    /// Applies a pose that depends on the frame.
     pub fn moving(
         mut self,
         world_from_thing: impl Fn(usize) -> Pose + Send + Sync + 'static,
     ) -> Self {
-        let outer: Path = Arc::new(world_from_thing);
+        let outer: PosePath = Arc::new(world_from_thing);
         for part in &mut self.parts {
             let outer = Arc::clone(&outer);
             part.world_from_carrier = Some(match part.world_from_carrier.take() {

@@ -1,4 +1,4 @@
-//! Things taken apart into surfaces, each with a texture that has the light baked in.
+//! Objects decomposed into surfaces, each with a texture that has the light baked in.
 //!
 //! A point therefore has one colour from every side and at every moment. A texture is painted when
 //! its surface is first seen, so a short test pays only for what it looks at.
@@ -16,11 +16,11 @@ use std::sync::OnceLock;
 /// A surface in its unit frame, where it lies within -1..1 on each axis.
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
-    /// In the plane z = 0, facing +z.
+    /// A square in the plane z = 0, facing +z.
     Square,
-    /// Likewise.
+    /// A disc in the plane z = 0, facing +z.
     Disc,
-    /// x² + y² + a z² + 2 b z + c = 0.
+    /// The quadric x² + y² + a z² + 2 b z + c = 0.
     Round([f32; 3]),
 }
 
@@ -41,9 +41,9 @@ pub(super) struct World {
     pub surfaces: Vec<Surface>,
 }
 
-/// Texels between samples of the light, which varies slowly.
+/// The texels between samples of the light, which varies slowly.
 const LIGHT_STEP: usize = 12;
-/// How far from a surface its surroundings are probed for shade.
+/// How far from a surface its surroundings are probed for ambient occlusion.
 const PROBES_M: [f32; 3] = [0.06, 0.18, 0.42];
 
 impl World {
@@ -51,8 +51,8 @@ impl World {
         let mut surfaces = Vec::new();
         for (index, part) in parts.iter().enumerate() {
             let [x, y, z] = part.half_m;
-            let mut add = |shape, [tilt, turn]: [f64; 2], lift_m, half_m: [f64; 3]| {
-                let part_from_surface = Pose::rotation(Vector3::z() * turn * FRAC_PI_2)
+            let mut add = |shape, [tilt, yaw]: [f64; 2], lift_m, half_m: [f64; 3]| {
+                let part_from_surface = Pose::rotation(Vector3::z() * yaw * FRAC_PI_2)
                     * Pose::rotation(Vector3::x() * tilt * FRAC_PI_2)
                     * Pose::translation(0.0, 0.0, lift_m);
                 let half_m = Vector3::from(half_m).cast::<f32>();
@@ -62,16 +62,14 @@ impl World {
                 };
                 // A huge surface gets coarser texels rather than all the memory.
                 let texel_m = part.material.texel_m().max(extent_m[0].max(extent_m[1]) / 4096.0);
-                let (texels, texture) = (extent_m.map(|side| side / texel_m), OnceLock::new());
-                let part = index;
                 surfaces.push(Surface {
                     shape,
-                    part,
+                    part: index,
                     part_from_surface,
                     half_m,
                     texel_m,
-                    texels,
-                    texture,
+                    texels: extent_m.map(|side| side / texel_m),
+                    texture: OnceLock::new(),
                 });
             };
             match part.solid {
@@ -104,7 +102,8 @@ impl World {
         let surface = &self.surfaces[index];
         surface.texture.get_or_init(|| {
             let [width, height] = surface.texels.map(|count| (count.ceil() as usize).max(2));
-            let (size, material) = (Size::new(width, height), self.parts[surface.part].material);
+            let size = Size::new(width, height);
+            let material = self.parts[surface.part].material;
             let mut texels = material.paint(size, surface.texel_m, index as u32);
             let light = self.light(surface, size);
             let share = |at: usize| (at % LIGHT_STEP) as f32 / LIGHT_STEP as f32;
@@ -124,7 +123,7 @@ impl World {
         })
     }
 
-    /// Light from a fixed direction, dimmed where still things stand close.
+    /// A coarse light map: one directional light, with ambient occlusion from static objects.
     fn light(&self, surface: &Surface, size: Size) -> Image<f32> {
         let part = &self.parts[surface.part];
         let world_from_surface = Rigid::from(part.world_from_part(0) * surface.part_from_surface);
@@ -156,7 +155,7 @@ impl World {
 }
 
 impl Surface {
-    /// The place that is shares `u` and `v` of the way across the texture.
+    /// The point and its normal at the texture coordinates `u` and `v`, which run from 0 to 1.
     fn point_and_normal(&self, u: f32, v: f32) -> (Vec3, Vec3) {
         let along = 2.0 * v.min(1.0) - 1.0;
         let (point, normal) = match self.shape {
@@ -172,7 +171,7 @@ impl Surface {
     }
 }
 
-/// A box that stands in for a part when shading.
+/// A box that stands in for a part in ambient occlusion.
 struct Bounds {
     part_from_world: Rigid,
     half_m: Vec3,

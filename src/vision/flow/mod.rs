@@ -1,22 +1,20 @@
-//! Dense optical flow that follows large motion.
+//! Dense optical flow for large displacements.
 //!
 //! Edge-preserving PatchMatch on colour and census (EPPM, Bao et al. 2014) finds whole-pixel
-//! matches in both directions. Those that do not lead home, or that stand alone, are replaced by
-//! weighted medians. DeepFlow's variational refinement (Weinzaepfel et al. 2013) then starts from
-//! them, and is drawn to the ones that were kept. Both backends give equal values, whatever the
-//! number of threads.
+//! matches in both directions. Matches that fail the forward-backward check, or that are isolated,
+//! are replaced by weighted medians. DeepFlow's variational refinement (Weinzaepfel et al. 2013)
+//! starts from the result, with a matching term for the matches that were kept. Both backends give
+//! equal values, whatever the number of threads.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
-mod estimator;
 mod plan;
 mod sharpness;
 mod solver;
 #[cfg(test)]
 mod tests;
 
-pub use estimator::{FlowError, OpticalFlow};
 pub(crate) use plan::FlowPlan;
 pub(crate) use sharpness::equally_sharp;
 pub(crate) use solver::{FindFlow, Input};
@@ -54,9 +52,9 @@ pub enum FlowMethod {
     /// PatchMatch, refined by DeepFlow.
     #[default]
     Both,
-    /// PatchMatch alone, taken to full size and to a fraction of a pixel by its own costs.
+    /// PatchMatch alone, upsampled to full size and interpolated to sub-pixel precision.
     PatchMatch,
-    /// DeepFlow alone, from no motion or from a given flow.
+    /// DeepFlow alone, from zero flow or from an initial flow.
     DeepFlow,
 }
 
@@ -64,10 +62,11 @@ pub enum FlowMethod {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Flow {
-    /// The place in the second image less that in the first, x right and y down. All are finite.
+    /// The position in the second image minus that in the first, x right and y down. All are
+    /// finite.
     pub vectors_px: Image<[f32; 2]>,
     /// Whether the vector ends inside the image and, if PatchMatch ran, the pixel was matched in
-    /// both directions. The other vectors are taken from their surroundings.
+    /// both directions. The other vectors are filled in from their neighbours.
     pub confident: Image<bool>,
 }
 

@@ -1,4 +1,4 @@
-//! The levels and the steps of a run, worked out once for both backends.
+//! The levels and the steps of a run, planned once for both backends.
 
 use super::{FlowMethod, FlowSettings};
 use crate::geometry::Size;
@@ -9,9 +9,9 @@ use bytemuck::{Pod, Zeroable};
 const MIN_SIDE: usize = 10;
 /// The search begins this many levels above the one that it ends on.
 const SEARCH_LEVELS: usize = 3;
-/// A given flow is refined from this level down, so that it may be wrong by some pixels.
+/// An initial flow is refined from this level down, so it may be wrong by several pixels.
 const INITIAL_LEVEL: usize = 2;
-/// The spacings of the passes that fill holes: outwards to reach their middle, then back.
+/// The sample spacings of the hole-filling passes. They grow to reach the middle of a large hole.
 const FILL_SPACINGS: [i32; 8] = [1, 2, 4, 8, 16, 32, 8, 2];
 
 /// The side of a patch, in samples.
@@ -21,7 +21,7 @@ pub const PATCH_CENTRE: usize = 4;
 
 // The types below have twins in `flow.cuh`.
 
-/// The weight of each sample of a patch, before unlike colours take from it.
+/// The spatial part of each sample's adaptive support weight. Colour differences are subtracted.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct SupportWeights(pub [u8; PATCH_SIDE * PATCH_SIDE]);
@@ -34,14 +34,14 @@ pub struct SearchRound {
     pub starts_level: i32,
     /// 1 if the round before was on the coarser level.
     pub shift: i32,
-    /// How far off the four neighbours are whose matches are tried.
+    /// The distance in pixels to the four neighbours whose matches are propagated.
     pub jump: i32,
     pub seed: u32,
-    /// Of the random tries around the best.
+    /// The radii in pixels of the random search around the best match.
     pub radii: [i32; 4],
 }
 
-/// A test of whether a match has company among 7x7 samples.
+/// A test of whether enough of 7x7 samples around a match agree with it.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct NeighbourTest {
@@ -55,13 +55,13 @@ pub struct NeighbourTest {
 #[repr(C)]
 pub struct MedianFilter {
     pub spacing: i32,
-    /// 1 to replace only what is less trusted than its surroundings.
+    /// 1 to replace only the vectors that are less confident than their neighbours.
     pub fills_holes: i32,
-    /// One over the square of the difference in colour at which a sample counts a quarter.
+    /// The inverse square of the colour difference at which a sample has a quarter of its weight.
     pub falloff: f32,
 }
 
-/// The weights of the energy's terms, and how it is solved.
+/// The weights of the energy's terms, and the relaxation factor of SOR.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct EnergyWeights {
@@ -73,59 +73,61 @@ pub struct EnergyWeights {
     pub relaxation: f32,
 }
 
-/// What is done to one level. Each is a kernel, but for `Relax`, which is two.
+/// An operation on one level. Each is one kernel, except `Relax`, which is two.
 #[derive(Debug, Clone, Copy)]
 pub enum Step {
-    /// The images, from the input.
+    /// Loads the input images.
     Load,
-    /// The images, from the finer level's.
+    /// Downsamples the finer level's images.
     Halve,
-    /// The images, from the finest level's at twice its size.
+    /// Upsamples the finest level's images to twice their size.
     Double,
-    /// The bytes that patches are compared by.
+    /// Computes the colour and census bytes that patches are compared by.
     Describe,
+    /// Runs one round of PatchMatch in both directions.
     Search(SearchRound),
-    /// The field, from the matches of both directions, which may disagree by so many pixels.
+    /// Sets the field from the matches, with a forward-backward check to this many pixels.
     CrossCheck(i32),
     DropIsolated(NeighbourTest),
     Median(MedianFilter),
-    /// The field, from the coarser level's and a search around that.
+    /// Sets the field from the coarser level's, with a local search.
     UpsampleMatches,
     SubPixel,
-    /// The field, from the input.
+    /// Sets the field from the initial flow.
     LoadInitial,
-    /// Keeps the field as the guide.
+    /// Saves the field as the guide of the refinement.
     SaveGuide,
-    /// The field, from the guide, or else no motion.
+    /// Sets the field from the guide, or to zero if there is none.
     Initialise,
-    /// The field, from the coarser level's.
+    /// Interpolates the coarser level's field.
     Upsample,
-    /// The weights of smoothness, and if true of the guide.
+    /// Computes the smoothness weights and, if true, the matching term from the guide.
     Priors(bool),
+    /// Warps the second image, and linearises the data terms.
     Linearise,
-    /// So many iterations.
+    /// Renews the robust weights, and runs this many iterations of SOR.
     Relax(usize),
-    /// Sets the field's trust by how little it converges.
+    /// Lowers the field's confidence where its divergence is negative.
     WeighOcclusion,
 }
 
-/// A run on images of one size.
+/// The sequence of steps for images of one size.
 #[derive(Debug, Clone)]
 pub(crate) struct FlowPlan {
     /// The levels, finest first, and then the doubled image if there is one.
     pub(super) sizes: Vec<Size>,
-    /// Each with its level.
+    /// Each step with the index of its level.
     pub(super) steps: Vec<(usize, Step)>,
     /// The level of the flow that guides the refinement, if any does.
     pub(super) guide: Option<usize>,
-    /// Whether the guide's trust is that of matches.
+    /// Whether the guide comes from PatchMatch rather than from an initial flow.
     pub(super) is_matched: bool,
     pub(super) support: SupportWeights,
     pub(super) weights: EnergyWeights,
 }
 
 impl FlowPlan {
-    /// `has_initial` tells whether DeepFlow alone starts from a given flow.
+    /// `has_initial` tells whether DeepFlow alone starts from an initial flow.
     pub fn new(size: Size, method: FlowMethod, has_initial: bool, settings: &FlowSettings) -> Self {
         let coarser =
             |size: &Size| Some(size.halved()).filter(|s| s.width.min(s.height) >= MIN_SIDE);
@@ -143,7 +145,7 @@ impl FlowPlan {
             guide: None,
             is_matched: method != FlowMethod::DeepFlow,
             support: SupportWeights(std::array::from_fn(support)),
-            // The errors are summed over three channels, and smoothness over a link's two ends.
+            // The data terms are summed over three channels, and smoothness over a link's two ends.
             weights: EnergyWeights {
                 colour: settings.colour_weight / 6.0,
                 gradient: settings.gradient_weight / 6.0,
@@ -178,31 +180,31 @@ impl FlowPlan {
         self.sizes[0]
     }
 
-    /// Whether some step at `level` is one that `is_wanted`.
+    /// Whether any step at `level` satisfies `is_wanted`.
     pub(super) fn has(&self, level: usize, is_wanted: impl Fn(&Step) -> bool) -> bool {
         self.steps.iter().any(|(at, step)| *at == level && is_wanted(step))
     }
 
     fn search(&mut self, first: usize, last: usize, settings: &FlowSettings) {
-        let (rounds, far) = (settings.search_rounds, settings.search_radius_px as i32);
+        let rounds = settings.search_rounds;
         for level in (last..=first).rev() {
             self.steps.push((level, Step::Describe));
             let Size { width, height } = self.sizes[level];
-            let far = far.min(width.max(height).div_ceil(4) as i32);
+            let far = (settings.search_radius_px as i32).min(width.max(height).div_ceil(4) as i32);
             for round in 0..rounds {
-                let is_settling = level == last && level < first;
+                let is_local = level == last && level < first;
                 let round = SearchRound {
                     starts_level: (round == 0).into(),
                     shift: (round == 0 && level < first).into(),
                     jump: if round == 0 { 4 } else { 1 << ((rounds - 1 - round) % 4) },
                     seed: hash((100 * level + round) as u32),
-                    radii: if is_settling { [3, 2, 1, 1] } else { [far, (far / 4).max(1), 2, 1] },
+                    radii: if is_local { [3, 2, 1, 1] } else { [far, (far / 4).max(1), 2, 1] },
                 };
                 self.steps.push((level, Step::Search(round)));
             }
         }
         self.steps.push((last, Step::CrossCheck(settings.round_trip_px as i32)));
-        // The second, wider test finds the islands that are false as a whole.
+        // The second, wider test removes small regions that agree on a wrong match.
         for (spacing, tolerance_px, share) in [(1, 2.0, 1.0), (3, 4.0, 0.67)] {
             let min_count = (49.0 * share * settings.min_support).round();
             self.steps.push((
@@ -233,15 +235,15 @@ impl FlowPlan {
 
     fn refine(&mut self, first: usize, settings: &FlowSettings) {
         for level in (0..=first).rev() {
-            // At full size the images know better, unless there is no other level.
+            // The finest level has no matching term, unless it is the only level.
             let is_guided = self.guide.is_some_and(|guide| level >= guide.max(first.min(1)));
             let mut steps = vec![if level == first { Step::Initialise } else { Step::Upsample }];
             steps.push(Step::Priors(is_guided));
-            for left in (0..settings.warps + level.min(1)).rev() {
+            for remaining in (0..settings.warps + level.min(1)).rev() {
                 steps.push(Step::Linearise);
                 steps.extend(vec![Step::Relax(settings.sor_iterations); settings.reweightings]);
-                if left < 2 {
-                    steps.extend([Step::WeighOcclusion, median(2 + left as i32, 0, settings)]);
+                if remaining < 2 {
+                    steps.extend([Step::WeighOcclusion, median(2 + remaining as i32, 0, settings)]);
                 }
             }
             self.steps.extend(steps.into_iter().map(|step| (level, step)));

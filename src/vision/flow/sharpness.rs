@@ -3,17 +3,17 @@
 use crate::geometry::Size;
 use crate::image::Image;
 
-/// An image is the sharper one if its squared slopes are this many times the other's.
-const SHARPER: f32 = 1.2;
-/// It is blurred at most this often, by a standard deviation of one pixel each time.
-const MOST_BLURS: usize = 12;
+/// Two images are equally sharp if their sums of squared gradients are within this ratio.
+const MAX_ENERGY_RATIO: f32 = 1.2;
+/// The sharper image is blurred at most this often, with a sigma of one pixel each time.
+const MAX_BLURS: usize = 12;
 
-/// Blurs the sharper image until it is about as smooth as the other: their census would differ.
+/// Blurs the sharper image until it is about as smooth as the other, so that their census agrees.
 pub(crate) fn equally_sharp(mut images: [Image<f32>; 2]) -> [Image<f32>; 2] {
-    let energies = images.each_ref().map(slope_energy);
+    let energies = images.each_ref().map(gradient_energy);
     let sharper = usize::from(energies[1] > energies[0]);
-    for _ in 0..MOST_BLURS {
-        if slope_energy(&images[sharper]) <= SHARPER * energies[1 - sharper] {
+    for _ in 0..MAX_BLURS {
+        if gradient_energy(&images[sharper]) <= MAX_ENERGY_RATIO * energies[1 - sharper] {
             break;
         }
         images[sharper] = blur_and_transpose(&blur_and_transpose(&images[sharper]));
@@ -21,7 +21,7 @@ pub(crate) fn equally_sharp(mut images: [Image<f32>; 2]) -> [Image<f32>; 2] {
     images
 }
 
-fn slope_energy(image: &Image<f32>) -> f32 {
+fn gradient_energy(image: &Image<f32>) -> f32 {
     let (pixels, width) = (image.pixels(), image.size().width);
     let squared = |at: usize, step: usize| (pixels[at + step] - pixels[at]).powi(2);
     let rows = (0..pixels.len() - width).step_by(width);

@@ -5,7 +5,7 @@ use super::*;
 use crate::vision::device::Cpu;
 use crate::vision::verify::hash;
 
-/// Each method, with whether it starts from a given flow.
+/// Each method, with whether it starts from an initial flow.
 pub const KINDS: [(FlowMethod, bool); 4] = [
     (FlowMethod::Both, false),
     (FlowMethod::PatchMatch, false),
@@ -13,7 +13,7 @@ pub const KINDS: [(FlowMethod, bool); 4] = [
     (FlowMethod::DeepFlow, true),
 ];
 
-/// Smooth noise of several scales, at any place.
+/// Smooth noise of several scales, at any position.
 fn texture(x: f32, y: f32) -> [u8; 3] {
     let octave = |channel: u32, cell_px: f32| {
         let [x, y] = [x, y].map(|at| at / cell_px + 1000.0);
@@ -28,7 +28,7 @@ fn texture(x: f32, y: f32) -> [u8; 3] {
         .map(|channel| [3.0, 8.0, 23.0].map(|px| octave(channel, px)).iter().sum::<f32>() as u8)
 }
 
-/// A texture that shifts, and a guess at that which is a pixel or two off and has holes.
+/// Two translated views of a texture, and an initial flow that is about 2 px off and has holes.
 pub struct Shifted {
     images: [Image<[u8; 3]>; 2],
     guess_px: Image<[f32; 2]>,
@@ -61,12 +61,12 @@ impl Shifted {
     }
 }
 
-/// Searches at half size, as a full image is.
-fn halving() -> FlowSettings {
+/// Settings under which these small images are searched at half size, as a 640x480 one is.
+fn half_size_search() -> FlowSettings {
     FlowSettings { max_search_pixels: 10_000, ..FlowSettings::default() }
 }
 
-/// The mean error, and the share that is confident, of the pixels in these columns and rows.
+/// The mean end-point error and the confident share of the pixels in these columns and rows.
 fn score(flow: &Flow, [columns, rows]: [std::ops::Range<usize>; 2], truth: [f32; 2]) -> [f32; 2] {
     let pixels: Vec<_> = rows.flat_map(|y| columns.clone().map(move |x| [x, y])).collect();
     let error = |[u, v]: [f32; 2]| (u - truth[0]).hypot(v - truth[1]);
@@ -76,14 +76,14 @@ fn score(flow: &Flow, [columns, rows]: [std::ops::Range<usize>; 2], truth: [f32;
 }
 
 #[test]
-fn each_method_finds_a_fraction_of_a_pixel() {
+fn each_method_has_sub_pixel_accuracy() {
     for (kind, shift_px, limit_px) in [
         (KINDS[0], [41.3, -20.6], 0.06),
         (KINDS[1], [41.3, -20.6], 0.25),
         (KINDS[2], [4.3, -2.6], 0.06),
         (KINDS[3], [41.3, -20.6], 0.06),
     ] {
-        let flow = Shifted::new(Size::new(201, 143), shift_px).solve(kind, &halving());
+        let flow = Shifted::new(Size::new(201, 143), shift_px).solve(kind, &half_size_search());
         let [error_px, confident] = score(&flow, [0..155, 25..143], shift_px);
         let [_, outside] = score(&flow, [198..201, 0..143], shift_px);
         println!("{kind:?}: {error_px} px, {confident} and {outside} confident");
@@ -92,7 +92,7 @@ fn each_method_finds_a_fraction_of_a_pixel() {
 }
 
 #[test]
-fn a_small_fast_thing_needs_the_matches_and_what_it_covers_is_not_confident() {
+fn a_small_fast_object_needs_patchmatch_and_what_it_occludes_is_not_confident() {
     let mut pair = Shifted::new(Size::new(200, 140), [0.0; 2]);
     for (image, left) in pair.images.iter_mut().zip([50, 110]) {
         for (x, y) in (0..30).flat_map(|x| (0..30).map(move |y| (x, y))) {
@@ -108,11 +108,11 @@ fn a_small_fast_thing_needs_the_matches_and_what_it_covers_is_not_confident() {
 }
 
 #[test]
-fn a_change_of_exposure_does_not_mislead_it() {
+fn flow_is_robust_to_a_change_of_exposure() {
     let mut pair = Shifted::new(Size::new(160, 120), [12.5, 7.0]);
     pair.images[1] = pair.images[1].map(|pixel| pixel.map(|c| (0.7 * f32::from(c)) as u8));
     let [error_px, confident] =
-        score(&pair.solve(KINDS[0], &halving()), [0..140, 0..110], [12.5, 7.0]);
+        score(&pair.solve(KINDS[0], &half_size_search()), [0..140, 0..110], [12.5, 7.0]);
     println!("{error_px} px, {confident} confident");
     assert!(error_px < 0.5 && confident > 0.8);
 }
@@ -122,12 +122,14 @@ fn results_depend_on_neither_the_threads_nor_the_run_before() {
     let [pair, other] = [[9.5, 3.0], [-20.0, 1.0]].map(|px| Shifted::new(Size::new(150, 131), px));
     for kind in KINDS {
         let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        let (plan, mut again) =
-            (FlowPlan::new(pair.size(), kind.0, kind.1, &halving()), Flow::still(pair.size()));
+        let (plan, mut again) = (
+            FlowPlan::new(pair.size(), kind.0, kind.1, &half_size_search()),
+            Flow::still(pair.size()),
+        );
         let mut used = CpuOpticalFlow::new(&Cpu, plan).unwrap();
         used.run(other.input(kind.1), &mut again).unwrap();
         pool(7).install(|| used.run(pair.input(kind.1), &mut again)).unwrap();
-        assert!(again == pool(1).install(|| pair.solve(kind, &halving())), "{kind:?}");
+        assert!(again == pool(1).install(|| pair.solve(kind, &half_size_search())), "{kind:?}");
     }
 }
 
@@ -138,7 +140,8 @@ fn flat_images_of_any_size_do_not_move_and_textured_ones_stay_finite() {
         let images = [(); 2].map(|()| Image::filled(textured.size(), [90; 3]));
         let flat = Shifted { images, guess_px: Image::filled(textured.size(), [0.0; 2]) };
         for kind in KINDS {
-            let [flat, textured] = [&flat, &textured].map(|pair| pair.solve(kind, &halving()));
+            let [flat, textured] =
+                [&flat, &textured].map(|pair| pair.solve(kind, &half_size_search()));
             assert!(flat.vectors_px.pixels().as_flattened().iter().all(|px| px.abs() < 1e-3));
             assert!(textured.vectors_px.pixels().as_flattened().iter().all(|px| px.is_finite()));
         }

@@ -23,10 +23,11 @@ pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {
     }
 }
 
-/// The five taps across `row` of the sixteen output pixels from column `x`.
+/// The five horizontal taps in `row` for the sixteen output pixels from column `x`.
 #[inline(always)]
 fn taps<S: Simd>(simd: S, row: &[f32], x: usize) -> [Floats<S>; 5] {
-    let (last, from) = (row[row.len() - 1], 2 * x);
+    let last = row[row.len() - 1];
+    let from = 2 * x;
     let second = row.get(from + LANES..).unwrap_or_default();
     let (even, odd) = simd.load_or(&row[from..], last).deinterleave(simd.load_or(second, last));
     [

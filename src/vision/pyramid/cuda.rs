@@ -3,6 +3,7 @@
 use super::Level;
 use crate::gpu::{DeviceArray, Gpu, GpuError, Kernel, Launch, Stream, args, fatbin};
 
+/// The kernel that downsamples one plane: intensity or depth.
 pub(crate) struct Halver(Kernel);
 
 impl Halver {

@@ -1,8 +1,8 @@
 //! The depth-aware image pyramid, which scene flow, alignment and the thumbnail share.
 //!
 //! Each level halves the one before with (1 4 6 4 1) / 16 on both axes, borders clamped. A depth
-//! tap also weighs `max(0, gate - |z - centre|)`, so surfaces do not blend across an edge, and a
-//! missing centre stays missing. Both backends give the same bits.
+//! tap is also weighted by `max(0, gate - |z - centre|)`, so surfaces do not blend across an edge.
+//! A missing centre stays missing. Both backends give the same bits.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -34,7 +34,7 @@ impl Level {
 pub(crate) fn levels(camera: Pinhole) -> Vec<Level> {
     let coarser = |level: &Level| {
         let camera = level.camera.halved();
-        // Aligned, so that kernels may load four pixels at once.
+        // The offset is aligned, so that kernels may load four pixels at once.
         let offset = level.range().end.next_multiple_of(4);
         (camera.width.min(camera.height) >= MIN_SIDE).then_some(Level { camera, offset })
     };
@@ -48,7 +48,7 @@ pub(crate) fn level_at_least(levels: &[Level], width: usize) -> usize {
 
 /// An undistorted frame at every level, one after the other.
 pub(crate) struct Pyramid<D: Device> {
-    /// From 0 to 255.
+    /// The intensity, from 0 to 255.
     pub intensity: D::Array<f32>,
     pub depth_m: D::Array<f32>,
 }
@@ -63,7 +63,7 @@ impl<D: Device> Pyramid<D> {
 
 #[cfg(test)]
 impl Pyramid<super::device::Cpu> {
-    /// The pyramid over these finest images.
+    /// Builds a pyramid from the images of its finest level.
     pub fn from_finest(levels: &[Level], intensity: &[f32], depth_m: &[f32]) -> Self {
         let mut pyramid = Self::zeroed(&super::device::Cpu, levels).unwrap();
         pyramid.intensity[levels[0].range()].copy_from_slice(intensity);

@@ -1,16 +1,17 @@
 //! Dense 3D motion between two RGB-D frames, after PD-Flow (Jaimez et al. 2015).
 //!
-//! The unknowns of a pixel are what the seed, a rigid motion, leaves unexplained: a shift (u, v)
-//! in pixels and a change of depth w in metres. They minimise the absolute errors of brightness
-//! and of depth plus their own total variation along the surface, coarse to fine. Each warp of a
-//! level linearises the errors, runs a preconditioned primal-dual solve and takes a weighted
-//! median. Both backends give equal values, whatever the number of threads.
+//! The seed is a rigid motion, usually the camera's. The unknowns of a pixel are the motion that it
+//! leaves unexplained: a flow (u, v) in pixels and a change of depth w in metres. They minimise a
+//! TV-L1 energy, coarse to fine: the absolute brightness and depth residuals, plus their own total
+//! variation along the surface. Each warp of a level linearises the residuals, runs a
+//! preconditioned primal-dual solver and takes a weighted median. Both backends give equal values,
+//! whatever the number of threads.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+mod params;
 mod picture;
-mod plan;
 #[cfg(test)]
 mod tests;
 
@@ -44,8 +45,8 @@ settings! {
 }
 
 impl SceneFlowSettings {
-    /// These settings for one pair whose whole field matters, at four times the work: twice
-    /// the warps and iterations, and half the smoothing and pull towards the seed.
+    /// These settings, adapted to a single pair at four times the work: twice the warps and
+    /// iterations, and half the smoothness and `stillness` (the prior towards the seed).
     #[must_use]
     pub fn thorough(self) -> Self {
         Self {
@@ -78,19 +79,19 @@ impl Validity {
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct FlowVector {
-    /// The point in `to`'s camera less the point in `from`'s: the camera's motion is included.
+    /// The point in `to`'s camera minus the point in `from`'s: the camera's motion is included.
     pub motion_m: [f32; 3],
-    /// What is left once the seed is taken out, along the axes of `to`'s camera.
+    /// The motion that the seed does not explain, along the axes of `to`'s camera.
     pub residual_m: [f32; 3],
     /// The projection of `motion_m`, in pixels of the solved level.
     pub flow_px: [f32; 2],
-    /// From 0 (surely still) to 1 (surely moving), and negative where nothing can be said.
+    /// From 0 (surely still) to 1 (surely moving), and negative where the point is not seen.
     pub moving: f32,
     pub validity: Validity,
 }
 
 impl FlowVector {
-    /// The `residual_m` and `moving` of the vectors at `indices`, or of the last if past the end.
+    /// The `residual_m` and `moving` of the vectors at `indices`, which are clamped to the slice.
     #[inline(always)]
     pub(super) fn gather_evidence<S: Simd>(
         vectors: &[Self],
@@ -103,8 +104,8 @@ impl FlowVector {
     }
 }
 
-/// Optical flow from `from` to `to` on one level of their pyramids, to start that and the coarser
-/// levels from.
+/// Optical flow from `from` to `to` on one level of their pyramids. It initialises that level and
+/// the coarser ones.
 #[derive(Clone, Copy)]
 pub(crate) struct Guide<'a> {
     pub flow: &'a Flow,
@@ -112,16 +113,16 @@ pub(crate) struct Guide<'a> {
 }
 
 impl Guide<'_> {
-    /// NaN where the flow is not confident.
+    /// The vectors, with NaN where they are not confident.
     fn vectors_px(&self) -> impl Iterator<Item = [f32; 2]> {
         let both = self.flow.vectors_px.pixels().iter().zip(self.flow.confident.pixels());
         both.map(|(&vector, &is_confident)| if is_confident { vector } else { [f32::NAN; 2] })
     }
 }
 
-/// Scene flow on one backend. It owns all its scratch.
+/// Scene flow on one backend. It allocates its buffers when it is made.
 pub(crate) trait FlowSolver<D: Device>: Send + Sized {
-    /// A solver for pyramids of `levels`, whose answers have the size of `levels[finest]`.
+    /// A solver for pyramids of `levels`, whose results have the size of `levels[finest]`.
     fn new(
         device: &D,
         levels: &[Level],
@@ -142,8 +143,8 @@ pub(crate) trait FlowSolver<D: Device>: Send + Sized {
         self.solve_from(from, to, to_from_from, None, out).map(drop)
     }
 
-    /// As [`Self::solve`], and returns the share of the pixels that were not followed: those that
-    /// it leaves in space which `to` sees to be empty.
+    /// Like [`Self::solve`], with an optional guide. Returns the share of pixels that were not
+    /// tracked: those that end in space which `to` sees to be free.
     fn solve_from(
         &mut self,
         from: &Pyramid<D>,

@@ -56,7 +56,7 @@ impl Pair {
         self.solve::<_, CpuFlow>(&Cpu, finest, settings)
     }
 
-    /// The level that the CPU's pipeline solves at, and its answer.
+    /// The level that the CPU's pipeline solves at, and its result.
     fn solve_as_pipeline(&self) -> (usize, Vec<FlowVector>) {
         let settings = SceneFlowSettings::default();
         let finest = level_at_least(&self.levels, settings.min_width_cpu);
@@ -80,7 +80,7 @@ fn at_level<P: Copy>(image: &Image<P>, pair: &Pair, finest: usize) -> Vec<P> {
     Image::from_fn(size, |x, y| image[[x << finest, y << finest]]).pixels().to_vec()
 }
 
-/// Demands a figure's 2 cm a frame to within 10%, and that it alone is marked.
+/// Checks that a figure's 2 cm a frame is recovered to 10%, and that only it is marked as moving.
 pub(super) fn check_figure(solve: impl Fn(&Pair) -> (usize, Vec<FlowVector>)) {
     for step_m in [[0.02, 0.0, 0.0], [0.0, 0.02, 0.0], [0.0, 0.0, 0.02]] {
         let scene = Scene::rigid_figure(step_m);
@@ -103,12 +103,12 @@ pub(super) fn check_figure(solve: impl Fn(&Pair) -> (usize, Vec<FlowVector>)) {
 }
 
 #[test]
-fn figure_comes_back_along_each_axis() {
+fn a_figures_motion_is_recovered_along_each_axis() {
     check_figure(Pair::solve_as_pipeline);
 }
 
 /// The median residual in metres, and the share of pixels marked as moving.
-fn unrest(pair: &Pair) -> (f32, f32) {
+fn residual_and_moving_share(pair: &Pair) -> (f32, f32) {
     let (_, mut field) = pair.solve_as_pipeline();
     field.retain(|pixel| pixel.validity == Validity::SEEN);
     assert!(field.len() > 15_000, "only {} pixels are seen", field.len());
@@ -117,16 +117,17 @@ fn unrest(pair: &Pair) -> (f32, f32) {
 }
 
 #[test]
-fn still_room_leaves_nothing_despite_a_change_of_exposure() {
+fn still_room_has_no_residual_despite_a_change_of_exposure() {
     let mut pair = Pair::rendered(&Scene::rigid_figure([0.0; 3]));
     for gain in [1.0, 0.7] {
         pair.to.intensity.iter_mut().for_each(|grey| *grey *= gain);
-        let stages = plan::stages(&pair.levels, 3, &Default::default(), &Default::default());
-        let mut layer = cpu::Layer::new(stages[0]);
+        let level_params =
+            params::level_params(&pair.levels, 3, &Default::default(), &Default::default());
+        let mut layer = cpu::SceneFlowLayer::new(level_params[0]);
         layer.prepare(&pair.from, &pair.to, &pair.seed.into());
         layer.start(None);
         assert!((layer.gain * gain - 1.0).abs() < 0.03, "{gain} is undone by {}", layer.gain);
-        let (residual_m, marked) = unrest(&pair);
+        let (residual_m, marked) = residual_and_moving_share(&pair);
         println!("gain {gain}: residual {residual_m} m, {marked} marked");
         assert!(residual_m < 0.002 && marked < 0.002);
     }
@@ -136,16 +137,16 @@ fn still_room_leaves_nothing_despite_a_change_of_exposure() {
 fn still_room_is_not_marked_for_a_slightly_wrong_seed() {
     let mut pair = Pair::rendered(&Scene::rigid_figure([0.0; 3]));
     pair.seed *= Pose::new([0.003, 0.0, 0.002].into(), [0.0, 0.2f64.to_radians(), 0.0].into());
-    let (residual_m, marked) = unrest(&pair);
+    let (residual_m, marked) = residual_and_moving_share(&pair);
     println!("residual {residual_m} m, {marked} marked");
     assert!(residual_m > 0.005 && marked < 0.01);
 }
 
 #[test]
-fn hidden_and_departed_points_are_flagged() {
+fn occluded_and_out_of_view_points_are_flagged() {
     let scene = Scene::rigid_figure([0.06, 0.0, 0.0]).with_camera(|frame| {
-        let turn = Pose::rotation([0.0, 0.05 * (frame as f64 - FRAME as f64), 0.0].into());
-        Scene::rigid_figure([0.0; 3]).world_from_camera(frame) * turn
+        let rotation = Pose::rotation([0.0, 0.05 * (frame as f64 - FRAME as f64), 0.0].into());
+        Scene::rigid_figure([0.0; 3]).world_from_camera(frame) * rotation
     });
     let pair = Pair::rendered(&scene);
     let (finest, field) = pair.solve_as_pipeline();
@@ -162,19 +163,19 @@ fn hidden_and_departed_points_are_flagged() {
 
 #[test]
 fn missing_depth_is_no_evidence() {
-    let without_depth = |spoilt| {
-        let fault = move |frame| (frame == spoilt).then_some(Fault::NoDepth);
+    let without_depth = |faulty| {
+        let fault = move |frame| (frame == faulty).then_some(Fault::NoDepth);
         Pair::rendered(&Scene::rigid_figure([0.0; 3]).with_faults(fault))
     };
     let (_, field) = without_depth(FRAME).solve_as_pipeline();
     let unknown = FlowVector { moving: -1.0, ..FlowVector::zeroed() };
     assert!(field.iter().all(|pixel| *pixel == unknown));
-    let (residual_m, marked) = unrest(&without_depth(FRAME - 1));
+    let (residual_m, marked) = residual_and_moving_share(&without_depth(FRAME - 1));
     assert!(residual_m < 0.002 && marked < 0.01, "residual {residual_m} m, {marked} marked");
 }
 
 #[test]
-fn awkward_sizes_and_wild_seeds_give_finite_answers() {
+fn awkward_sizes_and_wild_seeds_give_finite_results() {
     for (width, height) in [(16, 16), (17, 33), (65, 19)] {
         let scene = Scene::rigid_figure([0.02; 3]).with_size(Size::new(width, height));
         let mut pair = Pair::rendered(&scene);
@@ -189,7 +190,7 @@ fn awkward_sizes_and_wild_seeds_give_finite_answers() {
 }
 
 #[test]
-fn answers_depend_on_neither_threads_nor_earlier_solves() {
+fn results_depend_on_neither_threads_nor_earlier_solves() {
     let pair = Pair::rendered(&Scene::rigid_figure([0.02; 3]).with_size(Size::new(301, 203)));
     let settings = SceneFlowSettings::default();
     let mut solver = CpuFlow::new(&Cpu, &pair.levels, 0, &settings, &Default::default()).unwrap();
@@ -217,7 +218,7 @@ fn real_teddy_is_recovered_without_a_seed() {
         Pyramid::from_finest(&levels, &grey(&read(&format!("color{i}"))), depth_m.pixels())
     });
     let pair = Pair { levels, from, to, seed: Pose::identity() };
-    for (settings, most_px) in
+    for (settings, max_px) in
         [(Default::default(), 1.0), (SceneFlowSettings::default().thorough(), 0.7)]
     {
         let field = pair.solve_on_cpu(0, &settings);
@@ -227,6 +228,6 @@ fn real_teddy_is_recovered_without_a_seed() {
             .collect();
         let mean_px = errors.iter().sum::<f32>() / errors.len() as f32;
         println!("mean error {mean_px} px");
-        assert!(mean_px < most_px);
+        assert!(mean_px < max_px);
     }
 }

@@ -9,9 +9,6 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
-mod describe;
-mod detect;
-mod fit;
 
 use super::frame::{Layout, MAX_KEYPOINTS};
 use crate::geometry::Size;
@@ -29,7 +26,7 @@ settings! {
 }
 
 const MAX_OCTAVES: usize = 4;
-/// Blurs in an octave. Their five differences have extrema in layers 1 to 3.
+/// The Gaussian blurs of an octave. Their five differences (DoG) have extrema in layers 1 to 3.
 const BLURS: usize = 6;
 const RADII: [usize; BLURS] = [3, 4, 5, 6, 8, 9];
 const MAX_RADIUS: usize = RADII[BLURS - 1];
@@ -37,12 +34,13 @@ const MAX_RADIUS: usize = RADII[BLURS - 1];
 const INPUT_SIGMA_PX: f32 = 0.55;
 /// No extremum is taken this near the border of its octave.
 const BORDER: usize = 5;
+/// The side of a bucket, in which only the strongest extremum is kept.
 const BUCKET_PX: usize = 6;
 /// The side of a cell, in buckets.
 const CELL: usize = 8;
-const DIRECTIONS: usize = 32;
-/// Gradients across the patches for the orientation and for the descriptor.
-const TURN_SIDE: usize = 12;
+const ORIENTATION_BINS: usize = 32;
+/// The sides, in gradient samples, of the patches for the orientation and for the descriptor.
+const ORIENTATION_SIDE: usize = 12;
 const PATCH_SIDE: usize = 16;
 
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -50,7 +48,7 @@ const PATCH_SIDE: usize = 16;
 struct Octave {
     width: u32,
     height: u32,
-    /// Of its level in the pyramid.
+    /// Where its level starts in the pyramid.
     offset: u32,
 }
 
@@ -61,31 +59,32 @@ impl Octave {
     }
 }
 
-/// Every constant that needs `exp` or `cos`, made once so that both backends read the same bits.
-/// Twin of `Plan` in `sift.cu`.
+/// The parameters, with every table that needs `exp` or `cos`, so that both backends read the same
+/// bits. Twin of `SiftParams` in `sift.cu`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Plan {
+struct SiftParams {
     octaves: [Octave; MAX_OCTAVES],
     octave_count: u32,
     bucket_columns: u32,
     bucket_rows: u32,
     max_keypoints: u32,
     min_contrast: f32,
-    /// The most that the Hessian's squared trace may be, over its determinant.
+    /// The largest allowed ratio of the Hessian's squared trace to its determinant.
     max_edge_score: f32,
     sigmas_px: [f32; BLURS],
-    /// From the centre outwards.
+    /// Each blur's kernel, from the centre outwards.
     taps: [[f32; MAX_RADIUS + 1]; BLURS],
-    directions: [[f32; 2]; DIRECTIONS],
-    turn_window: [f32; TURN_SIDE],
-    /// For each of the descriptor's four cells along an axis, each gradient's share in it.
+    /// The unit vector of each orientation bin.
+    directions: [[f32; 2]; ORIENTATION_BINS],
+    orientation_window: [f32; ORIENTATION_SIDE],
+    /// For each of the descriptor's four cells along an axis, each gradient's weight in it.
     cell_weights: [[f32; PATCH_SIDE]; 4],
 }
 
-impl Plan {
+impl SiftParams {
     fn new(layout: &Layout, settings: &SiftSettings) -> Self {
-        let bell = |offset: f32, sigma: f32| (-0.5 * (offset / sigma).powi(2)).exp();
+        let gaussian = |offset: f32, sigma: f32| (-0.5 * (offset / sigma).powi(2)).exp();
         let centred = |index: usize, side: usize| index as f32 - 0.5 * (side - 1) as f32;
         let mut octaves = [Octave::zeroed(); MAX_OCTAVES];
         for (octave, level) in octaves.iter_mut().zip(&layout.levels) {
@@ -96,7 +95,9 @@ impl Plan {
         let taps = std::array::from_fn(|blur| {
             let sigma = (sigmas_px[blur].powi(2) - INPUT_SIGMA_PX.powi(2)).sqrt();
             let taps: [f32; MAX_RADIUS + 1] =
-                std::array::from_fn(|k| if k <= RADII[blur] { bell(k as f32, sigma) } else { 0.0 });
+                std::array::from_fn(
+                    |k| if k <= RADII[blur] { gaussian(k as f32, sigma) } else { 0.0 },
+                );
             taps.map(|tap| tap / (2.0 * taps.iter().sum::<f32>() - taps[0]))
         });
         Self {
@@ -110,14 +111,16 @@ impl Plan {
             sigmas_px,
             taps,
             directions: std::array::from_fn(|bin| {
-                let angle = TAU * bin as f32 / DIRECTIONS as f32;
+                let angle = TAU * bin as f32 / ORIENTATION_BINS as f32;
                 [angle.cos(), angle.sin()]
             }),
-            turn_window: std::array::from_fn(|i| bell(centred(i, TURN_SIDE), 2.5)),
+            orientation_window: std::array::from_fn(|i| {
+                gaussian(centred(i, ORIENTATION_SIDE), 2.5)
+            }),
             cell_weights: std::array::from_fn(|cell| {
                 std::array::from_fn(|i| {
                     let offset = centred(i, PATCH_SIDE);
-                    (1.0 - (offset / 4.0 - centred(cell, 4)).abs()).max(0.0) * bell(offset, 8.0)
+                    (1.0 - (offset / 4.0 - centred(cell, 4)).abs()).max(0.0) * gaussian(offset, 8.0)
                 })
             }),
         }

@@ -1,6 +1,6 @@
-//! Reading sixteen places of an array into vectors.
+//! Gathering sixteen records of an array into vectors.
 //!
-//! Each place is one plain load of all its fields, which are then shuffled apart. That is several
+//! Each record is one plain load of all its fields, which are then transposed. That is several
 //! times as fast as a gather instruction for each field.
 
 use super::vector::{Floats, Ints, LANES, Make, columns, float, held, prefetch, whole, widened};
@@ -8,14 +8,14 @@ use crate::geometry::Size;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8, f64x2};
 
-/// Sixteen places in an array, at each of which `N` values can be read.
-struct Places<'a, T, const N: usize> {
+/// Sixteen offsets into an array, at each of which `N` values can be read.
+struct Offsets<'a, T, const N: usize> {
     values: &'a [T],
     starts: [u32; LANES],
 }
 
-impl<'a, T: Copy, const N: usize> Places<'a, T, N> {
-    /// A start that is out of range becomes the last one, so an idle lane may hold anything.
+impl<'a, T: Copy, const N: usize> Offsets<'a, T, N> {
+    /// A start that is out of range becomes the last one, so an unused lane may hold anything.
     #[inline(always)]
     fn new<S: Simd>(values: &'a [T], starts: Ints<S>) -> Self {
         let last = values.len().checked_sub(N).expect("an image has at least one record");
@@ -24,8 +24,8 @@ impl<'a, T: Copy, const N: usize> Places<'a, T, N> {
 
     #[inline(always)]
     fn at(&self, lane: usize) -> [T; N] {
-        // SAFETY: `new` left room for `N` values after each start. The volatile read, of a plain
-        // reference, makes it a load; extracting it from its vector would be slower.
+        // SAFETY: `new` left room for `N` values after each start. The volatile read is of a valid
+        // reference. It forces a load, which is faster than extracting the lane from a register.
         unsafe {
             let start = std::ptr::read_volatile(&self.starts[lane]);
             self.values.as_ptr().add(start as usize).cast::<[T; N]>().read()
@@ -33,34 +33,36 @@ impl<'a, T: Copy, const N: usize> Places<'a, T, N> {
     }
 }
 
-/// The `N` values from each of `starts`, as a vector for each of the `N`.
+/// Loads the `N` values from each of `starts`, as a vector for each of the `N`.
 #[inline(always)]
 pub(crate) fn gather<S: Simd, const N: usize>(values: &[f32], starts: Ints<S>) -> [Floats<S>; N] {
     const { assert!(matches!(N, 1 | 2 | 4 | 8)) };
-    let (simd, places) = (starts.simd, Places::<f32, N>::new(values, starts));
+    let simd = starts.simd;
+    let offsets = Offsets::<f32, N>::new(values, starts);
     let mut vectors = [simd.floats(0.0); N];
     for (index, vector) in vectors.iter_mut().enumerate() {
         let first = index * LANES / N;
         *vector = if N == 8 {
-            f32x8::from_slice(simd, &places.at(first))
-                .combine(f32x8::from_slice(simd, &places.at(first + 1)))
+            f32x8::from_slice(simd, &offsets.at(first))
+                .combine(f32x8::from_slice(simd, &offsets.at(first + 1)))
         } else {
-            let low = quarter(simd, &places, first).combine(quarter(simd, &places, first + 4 / N));
-            let high = quarter(simd, &places, first + 8 / N);
-            low.combine(high.combine(quarter(simd, &places, first + 12 / N)))
+            let low =
+                quarter(simd, &offsets, first).combine(quarter(simd, &offsets, first + 4 / N));
+            let high = quarter(simd, &offsets, first + 8 / N);
+            low.combine(high.combine(quarter(simd, &offsets, first + 12 / N)))
         };
     }
     columns(vectors)
 }
 
-/// The four values of the places from `first` on.
+/// Loads four values: the records of `4 / N` lanes from `first` on.
 #[inline(always)]
 fn quarter<S: Simd, const N: usize>(
     simd: S,
-    places: &Places<'_, f32, N>,
+    offsets: &Offsets<'_, f32, N>,
     first: usize,
 ) -> f32x4<S> {
-    let one = |lane: usize| places.at(first + lane);
+    let one = |lane: usize| offsets.at(first + lane);
     match N {
         1 => f32x4::load_array(simd, [one(0)[0], one(1)[0], one(2)[0], one(3)[0]]),
         2 => {
@@ -74,9 +76,10 @@ fn quarter<S: Simd, const N: usize>(
 /// The value at each of `indices`.
 #[inline(always)]
 pub(crate) fn gather_bytes<S: Simd>(values: &[i8], indices: Ints<S>) -> Ints<S> {
-    let (places, mut found) = (Places::<i8, 1>::new(values, indices), [0; LANES]);
+    let offsets = Offsets::<i8, 1>::new(values, indices);
+    let mut found = [0; LANES];
     for (lane, found) in found.iter_mut().enumerate() {
-        *found = places.at(lane)[0];
+        *found = offsets.at(lane)[0];
     }
     widened(indices.simd, found)
 }
@@ -90,7 +93,7 @@ pub(crate) struct Plane<'a> {
 }
 
 impl Plane<'_> {
-    /// Asks for the pixels between two corners to be brought into the cache.
+    /// Prefetches the pixels of a rectangle, given two opposite corners.
     #[inline(always)]
     pub fn prefetch(&self, [left, top]: [f32; 2], [right, bottom]: [f32; 2]) {
         let (left, right) = (left as usize, (right as usize).min(self.size.width - 1));
@@ -101,11 +104,11 @@ impl Plane<'_> {
         }
     }
 
-    /// The border repeats outside the image. Twin of `bilinear` in `sample.cuh`.
+    /// Samples with a replicated border. Twin of `bilinear` in `sample.cuh`.
     #[inline(always)]
     pub fn bilinear<S: Simd>(&self, x: Floats<S>, y: Floats<S>) -> Floats<S> {
-        let ((column, right), (row, down)) =
-            (split(x, self.size.width), split(y, self.size.height));
+        let (column, right) = split(x, self.size.width);
+        let (row, down) = split(y, self.size.height);
         let at = row * self.stride as i32 + column;
         let [top_left, top_right] = gather(self.values, at);
         let [bottom_left, bottom_right] = gather(&self.values[self.stride..], at);
@@ -115,7 +118,7 @@ impl Plane<'_> {
     }
 }
 
-/// The pixel before a position, which is never the last of `len`, and the way from it.
+/// Splits a position into a pixel index, which is never the last of `len`, and a fraction.
 #[inline(always)]
 fn split<S: Simd>(position: Floats<S>, len: usize) -> (Ints<S>, Floats<S>) {
     let position = held(position, 0.0, (len - 1) as f32);

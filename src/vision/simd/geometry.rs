@@ -23,7 +23,7 @@ impl<S: Simd> Points<S> {
         Self { x: x * depth_m, y: y * depth_m, z: depth_m }
     }
 
-    /// Those of the pixels from column `x` of row `y`.
+    /// Unprojects the sixteen pixels from column `x` of row `y`.
     #[inline(always)]
     pub fn of_row(camera: &Pinhole, [x, y]: [usize; 2], depth_m: Floats<S>) -> Self {
         let simd = depth_m.simd;
@@ -36,7 +36,8 @@ impl<S: Simd> Points<S> {
         [self.x * camera.fx * inverse_z + camera.cx, self.y * camera.fy * inverse_z + camera.cy]
     }
 
-    /// The pixel nearest to where each is seen, and whether that is `margin` pixels inside the image.
+    /// The pixel nearest to each point's projection, and whether it is `margin` pixels inside the
+    /// image.
     #[inline(always)]
     pub fn nearest_pixels(self, camera: &Pinhole, margin: i32) -> ([Ints<S>; 2], Flags<S>) {
         let [x, y] = self.projected(camera);
@@ -51,7 +52,7 @@ impl<S: Simd> Points<S> {
 
     #[inline(always)]
     pub fn turned(self, Rigid([x, y, z]): &Rigid) -> Self {
-        Self { x: self.along(x), y: self.along(y), z: self.along(z) }
+        Self { x: self.dot_row(x), y: self.dot_row(y), z: self.dot_row(z) }
     }
 
     #[inline(always)]
@@ -61,7 +62,7 @@ impl<S: Simd> Points<S> {
     }
 
     #[inline(always)]
-    fn along(self, row: &[f32; 4]) -> Floats<S> {
+    fn dot_row(self, row: &[f32; 4]) -> Floats<S> {
         self.x * row[0] + self.y * row[1] + self.z * row[2]
     }
 
@@ -98,12 +99,12 @@ pub(crate) fn depth_sigma_m<S: Simd>(noise: &DepthNoise, depth_m: Floats<S>) -> 
 pub(crate) struct Texels<S: Simd> {
     pub depth_m: Floats<S>,
     pub intensity: Floats<S>,
-    /// The four 16-bit fields.
+    /// The normal and the free-space depth, as four 16-bit fields.
     pub packed: [Ints<S>; 2],
 }
 
 impl<S: Simd> Texels<S> {
-    /// The floats that a texel takes.
+    /// The size of a texel in 32-bit words.
     const WORDS: i32 = (size_of::<Texel>() / size_of::<f32>()) as i32;
 
     #[inline(always)]
@@ -111,7 +112,7 @@ impl<S: Simd> Texels<S> {
         Self { depth_m, intensity, packed: [low.bitcast(), high.bitcast()] }
     }
 
-    /// The first sixteen. Any that are not there have no depth.
+    /// Loads the first sixteen texels. If the slice is too short, the rest have no depth.
     #[inline(always)]
     pub fn load(simd: S, texels: &[Texel]) -> Self {
         first_or!(let texels: &[_; LANES] = texels, Texel::zeroed());
@@ -130,7 +131,7 @@ impl<S: Simd> Texels<S> {
         Self::new(depth_m, intensity, low, high)
     }
 
-    /// Those at `indices`, and the one after each.
+    /// Gathers the texels at `indices`, and the right neighbour of each.
     #[inline(always)]
     pub fn gather_pairs(texels: &[Texel], indices: Ints<S>) -> [Self; 2] {
         let [a, b, c, d, e, f, g, h] = gather(bytemuck::cast_slice(texels), indices * Self::WORDS);
@@ -142,8 +143,8 @@ impl<S: Simd> Texels<S> {
         gather::<S, 1>(bytemuck::cast_slice(texels), indices * Self::WORDS)[0]
     }
 
-    /// Where the mask is positive, for the sixteen pixels from the start of `odds`: of the dense
-    /// grid, or every second one for the thumbnail.
+    /// Whether the moving mask's log-odds are positive, for sixteen pixels from the start of
+    /// `odds`. The mask is on the dense grid, so the thumbnail takes every second value.
     #[inline(always)]
     pub fn masked(simd: S, odds: &[Odds], is_thumbnail: bool) -> Flags<S> {
         if is_thumbnail {
@@ -157,7 +158,7 @@ impl<S: Simd> Texels<S> {
         }
     }
 
-    /// Writes as many as `out` has room for.
+    /// Writes as many texels as `out` has room for.
     #[inline(always)]
     pub fn store(self, out: &mut [Texel]) {
         let Self { depth_m, intensity, packed: [low, high] } = self;
@@ -176,7 +177,7 @@ impl<S: Simd> Texels<S> {
         }
     }
 
-    /// With the free depth times `factor`, which is not negative.
+    /// Multiplies the free-space depth by `factor`, which must not be negative.
     #[inline(always)]
     pub fn with_free_times(self, factor: Floats<S>) -> Self {
         let [low, high] = self.packed;
@@ -186,7 +187,8 @@ impl<S: Simd> Texels<S> {
 
     #[inline(always)]
     pub fn normal(&self) -> Points<S> {
-        let ([xy, z], scale) = (self.packed, 1.0 / NORMAL_SCALE);
+        let [xy, z] = self.packed;
+        let scale = 1.0 / NORMAL_SCALE;
         Points {
             x: float(xy << 16 >> 16) * scale,
             y: float(xy >> 16) * scale,

@@ -1,14 +1,15 @@
 //! The crate's one way to write SIMD code: `fearless_simd` vectors inside [`on_simd`].
 //!
 //! A float vector has sixteen lanes on every processor and no multiply is fused with an add, so
-//! every instruction set gives the same bits. A plain loop inside [`on_simd`] is auto-vectorised for
-//! the same instruction sets, which is enough where it has no shuffles or float reductions.
+//! every instruction set gives the same bits. A plain loop inside [`on_simd`] is auto-vectorised
+//! for the same instruction sets, which is enough where it has no shuffles or float reductions.
 //!
 //! Code that is not inlined into [`on_simd`] is compiled for the baseline only. So:
 //!
 //! - a function that is called from it must be `#[inline(always)]`;
 //! - vectors stay out of closures;
-//! - arrays of vectors are indexed or borrowed, since iterating by value copies them through memory.
+//! - arrays of vectors are indexed or borrowed, since iterating by value copies them through
+//! memory.
 
 mod dispatch;
 mod gather;

@@ -69,3 +69,20 @@ fn agrees_with_scalars<S: Simd>(simd: S) {
 fn vectors_round_as_scalars_do() {
     levels().into_iter().for_each(|level| dispatch!(level, simd => agrees_with_scalars(simd)));
 }
+
+#[test]
+fn greater_and_lesser_return_the_second_operand_for_nan_and_equal_zeros() {
+    let values = [f32::NAN, -0.0, 0.0, 1.5];
+    let a: [f32; LANES] = std::array::from_fn(|i| values[i / 4]);
+    let b: [f32; LANES] = std::array::from_fn(|i| values[i % 4]);
+    for level in levels() {
+        let [high, low] = dispatch!(level, simd => {
+            let (a, b) = (Floats::load_array(simd, a), Floats::load_array(simd, b));
+            [greater(a, b).to_array(), lesser(a, b).to_array()]
+        });
+        for (lane, (a, b)) in a.into_iter().zip(b).enumerate() {
+            assert_eq!(high[lane].to_bits(), if a > b { a } else { b }.to_bits(), "{a}, {b}");
+            assert_eq!(low[lane].to_bits(), if a < b { a } else { b }.to_bits(), "{a}, {b}");
+        }
+    }
+}

@@ -1,10 +1,10 @@
-//! Semi-global matching on the GPU: one graph, from the pair to its disparities.
+//! Semi-global matching on the GPU: one CUDA graph, from the pair to its disparities.
 
 use super::{Sgm, SgmParams};
 use crate::gpu::{DeviceArray, Gpu, GpuError, Graph, Kernel, Launch, Mirror, Stream, args, fatbin};
 use crate::vision::device::Result;
 
-/// As `RUN` in `stereo_cost.cu`.
+/// The pixels of a row that one thread compares. It must match `RUN` in `stereo_cost.cu`.
 const RUN: usize = 8;
 
 pub(crate) struct CudaSgm {
@@ -20,7 +20,7 @@ struct SgmBuffers {
     pair: Mirror<u8>,
     features: DeviceArray<[u32; 2]>,
     costs: DeviceArray<u8>,
-    /// A volume for each direction.
+    /// One aggregated cost volume for each direction.
     paths: DeviceArray<u8>,
     right_best: DeviceArray<u32>,
     parents: DeviceArray<i32>,
@@ -28,7 +28,7 @@ struct SgmBuffers {
     areas: DeviceArray<i32>,
     constraints: DeviceArray<[f32; 4]>,
     disparities: Mirror<u16>,
-    /// The other side of each filter, and at last the depths.
+    /// The input or output of each filter, and finally the depths.
     spare: Mirror<u16>,
 }
 
@@ -49,7 +49,8 @@ impl CudaSgm {
             disparities: Mirror::zeroed(gpu, area)?,
             spare: Mirror::zeroed(gpu, area)?,
         };
-        let (stream, kernels) = (Stream::new(gpu)?, SgmKernels::new(gpu, params)?);
+        let stream = Stream::new(gpu)?;
+        let kernels = SgmKernels::new(gpu, params)?;
         let graph = stream.record(|| {
             buffers.queue_matching(&stream, &kernels)?;
             buffers.queue_filters(&stream, &kernels)
@@ -118,7 +119,11 @@ impl SgmKernels {
         let filter = |name| gpu.kernel(fatbin!("stereo_filter"), name);
         Ok(Self {
             describe: cost("describe_pixels")?,
-            compare: cost(if params.block_cost != 0 { "compare_spans" } else { "compare_census" })?,
+            compare: cost(if params.block_cost != 0 {
+                "compare_intervals"
+            } else {
+                "compare_census"
+            })?,
             average: cost("average_blocks")?,
             aggregate: paths(if params.stride <= 128 { "aggregate_128" } else { "aggregate_256" })?,
             choose: paths("choose_winners")?.early(),
@@ -136,19 +141,25 @@ impl SgmKernels {
 type Queued = std::result::Result<(), GpuError>;
 
 impl SgmBuffers {
-    /// From the pair to the winners, in `disparities`.
+    /// Queues the costs, the aggregation and the winners, which are left in `disparities`.
     fn queue_matching(&self, stream: &Stream, kernels: &SgmKernels) -> Queued {
-        let (params, size, stride) = (self.params, self.params.size(), self.params.stride as usize);
-        let (pair, features, right_best) =
-            (self.pair.ptr(), self.features.ptr(), self.right_best.ptr());
-        let (costs, paths, winners) = (self.costs.ptr(), self.paths.ptr(), self.disparities.ptr());
-        let (mut both, mut runs) =
-            (Launch::pixels(size), Launch::items(size.width.div_ceil(RUN) * stride / 4));
-        (both.grid[2], runs.grid[1]) = (2, size.height);
+        let params = self.params;
+        let size = params.size();
+        let stride = params.stride as usize;
+        let pair = self.pair.ptr();
+        let features = self.features.ptr();
+        let costs = self.costs.ptr();
+        let paths = self.paths.ptr();
+        let winners = self.disparities.ptr();
+        let right_best = self.right_best.ptr();
+        let mut both = Launch::pixels(size);
+        both.grid[2] = 2;
+        let mut runs = Launch::items(size.width.div_ceil(RUN) * stride / 4);
+        runs.grid[1] = size.height;
         let lines = 2 * size.height + (params.paths as usize - 2) * size.width;
         let group = (stride / 16).next_power_of_two();
-        // SAFETY: the arguments are those in stereo_cost.cu and stereo_paths.cu. Every buffer has the
-        // plan's size, and lives as long as the graph.
+        // SAFETY: the arguments are those in stereo_cost.cu and stereo_paths.cu. Every buffer has
+        // the size that `params` gives, and lives as long as the graph.
         unsafe {
             stream.launch(&kernels.describe, both, args![params, pair, features, right_best])?;
             if params.block_cost != 0 {
@@ -171,13 +182,17 @@ impl SgmBuffers {
         }
     }
 
-    /// From the winners to the result, both in `disparities`.
+    /// Queues the post-processing, which reads and writes `disparities`.
     fn queue_filters(&self, stream: &Stream, kernels: &SgmKernels) -> Queued {
-        let (params, size) = (self.params, self.params.size());
-        let (result, spare, pair) = (self.disparities.ptr(), self.spare.ptr(), self.pair.ptr());
+        let params = self.params;
+        let size = params.size();
+        let pair = self.pair.ptr();
+        let (result, spare) = (self.disparities.ptr(), self.spare.ptr());
         let (parents, lengths, areas) = (self.parents.ptr(), self.lengths.ptr(), self.areas.ptr());
-        let (pixels, constraints) = (Launch::pixels(size), self.constraints.ptr());
-        // SAFETY: as above, for stereo_filter.cu.
+        let constraints = self.constraints.ptr();
+        let pixels = Launch::pixels(size);
+        // SAFETY: the arguments are those in stereo_filter.cu. Every buffer has the size that
+        // `params` gives, and lives as long as the graph.
         unsafe {
             stream.launch(
                 &kernels.check,

@@ -1,12 +1,12 @@
-//! Depth for frames that come with a pair in place of it.
+//! Depth for frames that have a stereo pair instead of a depth image.
 
 use super::{StereoError, StereoMatcher, StereoSettings};
 use crate::geometry::Calibration;
 use crate::image::RgbdImage;
 use crate::vision::Backend;
 
-/// Gives the [stereo frames](RgbdImage::stereo) of one camera their depth. It allocates at the
-/// first of them, and so costs nothing with a sensor's depth.
+/// Computes the depth of one camera's [stereo frames](RgbdImage::stereo). It allocates at the first
+/// such frame, so it costs nothing with a depth sensor.
 #[derive(Debug)]
 pub struct StereoDepth {
     backend: Backend,
@@ -18,11 +18,15 @@ pub struct StereoDepth {
 impl StereoDepth {
     /// The pair's left camera is the calibration's depth camera.
     pub fn new(backend: &Backend, settings: &StereoSettings, calibration: &Calibration) -> Self {
-        let (backend, settings, calibration) = (backend.clone(), *settings, *calibration);
-        Self { backend, settings, calibration, matcher: None }
+        Self {
+            backend: backend.clone(),
+            settings: *settings,
+            calibration: *calibration,
+            matcher: None,
+        }
     }
 
-    /// The frame with depth in place of its pair, or as it is if it has none.
+    /// Replaces a frame's stereo pair with depth. A frame without a pair is returned unchanged.
     pub fn complete(&mut self, image: RgbdImage) -> Result<RgbdImage, StereoError> {
         let Some(pair) = image.pair() else { return Ok(image) };
         let matcher = match &mut self.matcher {

@@ -1,4 +1,4 @@
-//! The method as the library offers it.
+//! The public interface to stereo matching, on either backend.
 
 use super::cpu::CpuSgm;
 use super::{HOLE, STEPS, Sgm, SgmParams, StereoSettings};
@@ -68,7 +68,7 @@ pub struct StereoMatcher {
 }
 
 impl StereoMatcher {
-    /// Allocates all that matching needs.
+    /// Checks the settings, and allocates all the buffers.
     pub fn new(
         backend: &Backend,
         size: Size,
@@ -76,9 +76,14 @@ impl StereoMatcher {
     ) -> Result<Self, StereoError> {
         settings.check()?;
         let sides_fit = [size.width, size.height].iter().all(|side| (1..=MAX_SIDE).contains(side));
-        let params = (sides_fit.then(|| SgmParams::new(size, settings)))
-            .filter(|params| params.cells() <= MAX_CELLS)
-            .ok_or(StereoError::Size { size, disparities: settings.disparities })?;
+        let bad_size = StereoError::Size { size, disparities: settings.disparities };
+        if !sides_fit {
+            return Err(bad_size);
+        }
+        let params = SgmParams::new(size, settings);
+        if params.cells() > MAX_CELLS {
+            return Err(bad_size);
+        }
         let sgm: Box<dyn Sgm> = match &backend.0 {
             Opened::Cpu(_) => Box::new(CpuSgm::new(&params)),
             #[cfg(feature = "cuda")]
@@ -87,7 +92,7 @@ impl StereoMatcher {
         Ok(Self { size, sgm })
     }
 
-    /// How far to the left the right image shows each pixel, to 1/128 px. A hole is infinity.
+    /// The disparity of each left pixel, to 1/128 px. A hole is infinity.
     pub fn disparity_px(
         &mut self,
         left: &Image<u8>,
@@ -97,17 +102,18 @@ impl StereoMatcher {
         self.last_disparity_px()
     }
 
-    /// That of the last match.
+    /// The disparities of the pair that was matched last.
     #[doc(hidden)]
     pub fn last_disparity_px(&mut self) -> Result<Image<f32>, StereoError> {
         let pixels = self.sgm.disparities()?.iter().map(|&steps| match steps {
             HOLE => f32::INFINITY,
             _ => f32::from(steps) / f32::from(STEPS),
         });
-        Ok(Image::from_pixels(self.size, pixels.collect()).expect("the params has this size"))
+        Ok(Image::from_pixels(self.size, pixels.collect())
+            .expect("there is a value for each pixel"))
     }
 
-    /// Raw depth, as a sensor gives it: 0 at a hole, and wherever it is too far for 16 bits.
+    /// The raw depth of each left pixel: 0 at a hole, and wherever it is too far for 16 bits.
     pub fn depth(
         &mut self,
         left: &Image<u8>,
@@ -119,10 +125,10 @@ impl StereoMatcher {
         self.solve(left, right)?;
         let depth_at_one_step = focal_px * baseline_m * units_per_metre * f64::from(STEPS);
         let pixels = self.sgm.depths(depth_at_one_step as f32)?.to_vec();
-        Ok(Image::from_pixels(self.size, pixels).expect("the params has this size"))
+        Ok(Image::from_pixels(self.size, pixels).expect("there is a value for each pixel"))
     }
 
-    /// Matches the last pair again, from and to the device's memory.
+    /// Matches the last pair again without any upload or download, for benchmarks.
     pub(crate) fn repeat(&mut self) -> Result<(), VisionError> {
         self.sgm.solve()
     }

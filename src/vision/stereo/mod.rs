@@ -1,9 +1,9 @@
 //! Disparity from a rectified pair, by semi-global matching (Hirschmüller 2008).
 //!
-//! Each pixel of the left image has a byte of cost for each disparity. Paths from 4, 5 or 8
-//! directions add penalties for changing disparity, and the least sum wins. Winners that are
-//! ambiguous or that the right image contradicts are dropped; a median, a speckle filter and one
-//! Gauss-Newton step on the images follow. Both backends give the same bits.
+//! The cost volume has a byte for each disparity of each left pixel. It is aggregated along 4, 5 or
+//! 8 directions with penalties P1 and P2 for changing disparity, and the minimum wins. Winners that
+//! fail the uniqueness test or the left-right check are dropped. A median filter, a speckle filter
+//! and one Gauss-Newton step on the images follow. Both backends give the same bits.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -22,7 +22,7 @@ use crate::util::settings::{OutOfRange, settings};
 use bytemuck::{Pod, Zeroable};
 
 settings! {
-    /// How disparities are found, and which are believed.
+    /// How disparities are found, and which are accepted.
     StereoSettings in "stereo" {
         disparities: u32 = 1..=256,
         paths: u32,
@@ -42,11 +42,14 @@ settings! {
 }
 
 impl StereoSettings {
-    /// Names the first value that cannot be used.
+    /// Returns an error for the first value that cannot be used.
     pub(crate) fn check(&self) -> std::result::Result<(), OutOfRange> {
         if ![4, 5, 8].contains(&self.paths) {
-            let (key, allowed) = ("stereo.paths".into(), "4, 5 or 8".into());
-            return Err(OutOfRange { key, value: self.paths.to_string(), allowed });
+            return Err(OutOfRange {
+                key: "stereo.paths".into(),
+                value: self.paths.to_string(),
+                allowed: "4, 5 or 8".into(),
+            });
         }
         self.validate()
     }
@@ -54,45 +57,46 @@ impl StereoSettings {
 
 // The constants below have twins in `stereo.cuh`.
 
-/// Steps of a stored disparity in one pixel.
+/// Disparities are stored in fixed point, with this many steps to a pixel.
 const STEPS: u16 = 128;
 /// The stored disparity of a pixel that has none. It sorts last.
 const HOLE: u16 = u16::MAX;
-/// What three paths add to the costs fits in a byte.
+/// With penalties up to this, what three paths add to a cost fits in a byte.
 const MAX_PENALTY: u32 = 85;
 /// With any penalty, a cost stays below [`PADDING_COST`].
 const MAX_COST: u8 = 127;
-/// The cost of the disparities that only round a pixel's costs up to whole vectors.
+/// The cost of the unused disparities that pad a pixel's costs to whole chunks.
 const PADDING_COST: u8 = u8::MAX;
-/// The cost of a match beyond the right image's edge: worse than a true one, better than chance.
+/// The cost of a match beyond the right image's edge: between a true and a random match's.
 const OUTSIDE_COST: u8 = 10;
 /// Census adds a quarter of the difference in brightness, up to this difference. It is small, so
 /// that unequal exposures do no harm.
 const BRIGHTNESS_CAP: u8 = 16;
-/// The block cost's Sobel filter is clipped to this, either way.
+/// The block cost's Sobel response is clipped to plus or minus this.
 const SOBEL_CAP: i16 = 31;
-/// The sub-pixel step looks this far from a pixel, at those within [`SAME_SURFACE_PX`] of it.
+/// The radius in pixels of the sub-pixel refinement's window.
 const REFINE_RADIUS: usize = 3;
+/// The refinement uses the neighbours whose disparity is within this of the centre's.
 const SAME_SURFACE_PX: f32 = 1.0;
-/// The squared gradient at which a pixel's brightness says as much as its winning disparity.
+/// The weight of a winning disparity as a prior of the refinement, as a squared image gradient.
 const PRIOR_WEIGHT: f32 = 4.0;
 
-/// A pixel's costs are padded to a multiple of this many.
+/// A pixel's costs are stored in chunks of this many disparities.
 const CHUNK: usize = 32;
 
-/// The settings for one size of image. Twin of `SgmParams` in `stereo.cuh`.
+/// The parameters for one image size. Twin of `SgmParams` in `stereo.cuh`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct SgmParams {
     width: u32,
     height: u32,
     disparities: u32,
-    /// Bytes of cost for each pixel.
+    /// The bytes of cost for each pixel, with padding.
     stride: u32,
     paths: u32,
     block_cost: u32,
     block_radius_px: u32,
-    /// Turns a block's sum into twice its mean, in 16 fractional bits.
+    /// The factor that turns a block's sum into twice its mean, in 16 fractional bits.
     block_gain: u32,
     small_penalty: u32,
     large_penalty: u32,
@@ -101,14 +105,14 @@ pub(crate) struct SgmParams {
     left_right_px: u32,
     median: u32,
     speckle_area_px: u32,
-    /// In stored steps.
+    /// The largest disparity step within a region, in [`STEPS`].
     speckle_step: u32,
     sub_pixel: u32,
     fill: u32,
 }
 
 impl SgmParams {
-    /// For checked settings, and sides that fit in 32 bits.
+    /// The settings must have been checked, and the sides must fit in 32 bits.
     pub fn new(size: Size, settings: &StereoSettings) -> Self {
         let disparities = settings.disparities.min(size.width as u32);
         Self {
@@ -149,7 +153,7 @@ impl SgmParams {
         self.size().area() * self.stride as usize
     }
 
-    /// The penalties for a change of one disparity and of more, between neighbours that differ by
+    /// P1 and P2, for a change of one disparity and of more, between neighbours that differ by
     /// `contrast` grey levels. They shrink at an edge, where surfaces tend to end.
     fn penalties(&self, contrast: u8) -> [u8; 2] {
         let shrunk = |penalty: u32, half_at: u32| {
@@ -163,7 +167,7 @@ impl SgmParams {
     }
 }
 
-/// Semi-global matching on one backend, for one size. It owns all its scratch.
+/// Semi-global matching on one backend, for one size. It allocates all its buffers when it is made.
 pub(crate) trait Sgm: Send {
     /// Takes the left and the right image.
     fn upload(&mut self, pair: [&[u8]; 2]) -> Result<()>;
@@ -171,9 +175,9 @@ pub(crate) trait Sgm: Send {
     /// Finds the disparities of the last pair, and leaves them on the device.
     fn solve(&mut self) -> Result<()>;
 
-    /// Those disparities, in [`STEPS`] or as [`HOLE`].
+    /// Downloads the disparities, in [`STEPS`] or as [`HOLE`].
     fn disparities(&mut self) -> Result<&[u16]>;
 
-    /// The same as raw depth, given the depth of one step. It is 0 where that does not fit.
+    /// Downloads them as raw depth, which is 0 at holes and where it does not fit in 16 bits.
     fn depths(&mut self, depth_at_one_step: f32) -> Result<&[u16]>;
 }

@@ -1,12 +1,12 @@
-//! The CPU backend against a plain statement of the method, and the kernels against the CPU.
+//! The CPU backend against a scalar reference implementation, and the kernels against the CPU.
 
 use super::cpu::CpuSgm;
 use super::*;
 use crate::image::Image;
 
-/// Slabs at several disparities up to `reach`, with noise, a flat patch and a saturated band, so
-/// that every filter has something to do.
-fn pair(size: Size, reach: usize) -> [Image<u8>; 2] {
+/// Slabs at several disparities up to `max_disparity`, with noise, a flat patch and a saturated
+/// band, so that every filter has something to do.
+fn pair(size: Size, max_disparity: usize) -> [Image<u8>; 2] {
     let hash = |x: usize, y: usize, key: usize| {
         let mixed = ((x * 7919 + y * 104_729 + key) as u32).wrapping_mul(0x9e37_79b1);
         ((mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b) >> 24) as u8
@@ -17,7 +17,7 @@ fn pair(size: Size, reach: usize) -> [Image<u8>; 2] {
             (1, 1) => 90,
             (_, 2) => 255,
             (i, j) => {
-                let shift = side * usize::from(hash(i, j, 2)) * reach / 256;
+                let shift = side * usize::from(hash(i, j, 2)) * max_disparity / 256;
                 wall(x + shift, y) + hash(x, y, 3 + side) / (4 << (i % 4))
             }
         })
@@ -30,7 +30,7 @@ fn solved(sgm: &mut dyn Sgm, [left, right]: &[Image<u8>; 2]) -> Vec<u16> {
     sgm.disparities().unwrap().to_vec()
 }
 
-/// Every cost and number of paths, at counts that fill no vector, one, and all.
+/// Both costs and every number of paths, with disparities that fill part of a chunk, one, or all.
 fn variants() -> impl Iterator<Item = StereoSettings> {
     let defaults = StereoSettings::default();
     let plain = StereoSettings { median: false, speckle_area_px: 0, sub_pixel: false, ..defaults };
@@ -49,7 +49,7 @@ fn variants() -> impl Iterator<Item = StereoSettings> {
 
 type Volume = Vec<Vec<i32>>;
 
-fn plain_costs(params: &SgmParams, pair: &[Image<u8>; 2]) -> Volume {
+fn reference_costs(params: &SgmParams, pair: &[Image<u8>; 2]) -> Volume {
     let (width, height) = (params.width as i32, params.height as i32);
     let nearest =
         |x: i32, y: i32| (y.clamp(0, height - 1) * width + x.clamp(0, width - 1)) as usize;
@@ -102,16 +102,16 @@ fn plain_costs(params: &SgmParams, pair: &[Image<u8>; 2]) -> Volume {
     })
 }
 
-fn plain_sums(params: &SgmParams, left: &[u8], costs: &Volume) -> Volume {
+fn reference_sums(params: &SgmParams, left: &[u8], costs: &Volume) -> Volume {
     let (width, height, count) =
         (params.width as i32, params.height as i32, params.disparities as usize);
-    let ways: &[[i32; 2]] = match params.paths {
+    let directions: &[[i32; 2]] = match params.paths {
         4 => &[[1, 0], [-1, 0], [0, 1], [0, -1]],
         5 => &[[1, 0], [-1, 0], [0, 1], [1, 1], [-1, 1]],
         _ => &[[1, 0], [-1, 0], [0, 1], [1, 1], [-1, 1], [0, -1], [1, -1], [-1, -1]],
     };
     let mut sums = vec![vec![0; count]; costs.len()];
-    for &[dx, dy] in ways {
+    for &[dx, dy] in directions {
         let mut path = costs.clone();
         for step in 0..width * height {
             let at = if dy * 2 + dx > 0 { step } else { width * height - 1 - step };
@@ -120,10 +120,10 @@ fn plain_sums(params: &SgmParams, left: &[u8], costs: &Volume) -> Volume {
                 let from = (y * width + x) as usize;
                 let [small, large] = params.penalties(left[at].abs_diff(left[from])).map(i32::from);
                 let before = path[from].clone();
-                let floor = *before.iter().min().unwrap();
+                let minimum = *before.iter().min().unwrap();
                 for d in 0..count {
                     let beside = before[d.saturating_sub(1)].min(before[(d + 1).min(count - 1)]);
-                    path[at][d] += before[d].min(beside + small).min(floor + large) - floor;
+                    path[at][d] += before[d].min(beside + small).min(minimum + large) - minimum;
                 }
             }
             sums[at].iter_mut().zip(&path[at]).for_each(|(sum, cost)| *sum += cost);
@@ -133,17 +133,17 @@ fn plain_sums(params: &SgmParams, left: &[u8], costs: &Volume) -> Volume {
 }
 
 /// Whole disparities, up to and including the speckle filter.
-fn plain_method(params: &SgmParams, pair: &[Image<u8>; 2]) -> Vec<Option<usize>> {
+fn reference_disparities(params: &SgmParams, pair: &[Image<u8>; 2]) -> Vec<Option<usize>> {
     let (sums, size) =
-        (plain_sums(params, pair[0].pixels(), &plain_costs(params, pair)), params.size());
+        (reference_sums(params, pair[0].pixels(), &reference_costs(params, pair)), params.size());
     let left_best: Vec<(i32, usize)> =
         sums.iter().map(|sums| sums.iter().copied().zip(0..).min().unwrap()).collect();
     let checked = Image::from_fn(size, |x, y| {
         let (row, sums) = (&left_best[y * size.width..][..size.width], &sums[y * size.width + x]);
         let ((best, winner), margin) = (row[x], 100 - params.uniqueness_percent as i32);
-        let seen_at = x.checked_sub(winner)?;
+        let right_x = x.checked_sub(winner)?;
         let right_best =
-            (0..size.width).filter(|&x| x == seen_at + row[x].1).map(|x| row[x]).min()?;
+            (0..size.width).filter(|&x| x == right_x + row[x].1).map(|x| row[x]).min()?;
         let is_ambiguous =
             (0..sums.len()).any(|d| d.abs_diff(winner) > 1 && sums[d] * margin < 100 * best);
         (!is_ambiguous && right_best.1.abs_diff(winner) <= params.left_right_px as usize)
@@ -181,13 +181,13 @@ fn plain_method(params: &SgmParams, pair: &[Image<u8>; 2]) -> Vec<Option<usize>>
 }
 
 #[test]
-fn the_vectorised_code_equals_the_plain_method() {
+fn the_simd_code_equals_the_scalar_reference() {
     let (mut found, mut holes) = (0, 0);
     for size in [Size::new(1, 1), Size::new(2, 30), Size::new(67, 25), Size::new(261, 7)] {
         for settings in variants() {
             let params =
                 SgmParams::new(size, &StereoSettings { sub_pixel: false, fill: false, ..settings });
-            // The plain method has no test for flatness, so no pixel is left flat.
+            // The reference has no test for flatness, so no pixel is left flat.
             let mut images = pair(size, params.disparities as usize / 2);
             images[0]
                 .pixels_mut()
@@ -196,7 +196,7 @@ fn the_vectorised_code_equals_the_plain_method() {
                 .for_each(|(i, grey)| *grey ^= (i * i % 7) as u8);
             let actual = solved(&mut CpuSgm::new(&params), &images);
             let mut flat = 0;
-            for (&actual, expected) in actual.iter().zip(plain_method(&params, &images)) {
+            for (&actual, expected) in actual.iter().zip(reference_disparities(&params, &images)) {
                 let expected = expected.map_or(HOLE, |whole| whole as u16 * STEPS);
                 assert!(actual == expected || actual == HOLE, "{size}, {settings:?}");
                 flat += usize::from(actual != expected);
@@ -232,8 +232,8 @@ fn assert_twins(size: Size) {
         let params = SgmParams::new(size, &settings);
         let (mut cpu, mut cuda) =
             (CpuSgm::new(&params), cuda::CudaSgm::new(&gpu, &params).unwrap());
-        for reach in [params.disparities as usize, 5] {
-            let images = pair(size, reach);
+        for max_disparity in [params.disparities as usize, 5] {
+            let images = pair(size, max_disparity);
             let (expected, actual) = (solved(&mut cpu, &images), solved(&mut cuda, &images));
             let differ = |at: &usize| expected[*at] != actual[*at];
             let first = (0..size.area()).find(differ).map(|at| (at, expected[at], actual[at]));

@@ -65,7 +65,8 @@ impl Energy<'_> {
         let retention = 1.0 - self.weights.relaxation;
         let top = rows.start.saturating_sub(sweeps);
         let bottom = (rows.end + sweeps).min(size.height);
-        // A ring buffer holds the rows between the first sweep and the last, with zeros at their ends.
+        // A ring buffer holds the rows between the first sweep and the last, with zeros at their
+        // ends.
         let row_len = size.width.div_ceil(2 * LANES);
         let ring_rows = sweeps + 2;
         let mut ring: Vec<Equations> = bytemuck::zeroed_vec((row_len + 2) * ring_rows);

@@ -4,7 +4,7 @@ use crate::gpu::{DeviceArray, DevicePtr, Gpu, GpuError};
 use crate::vision::flow::plan::{FlowPlan, Step};
 use bytemuck::{Pod, Zeroable};
 
-/// As in `flow.cuh`.
+/// The padding around the descriptor bytes, in pixels. It must match `flow.cuh`.
 pub const BORDER: usize = 8;
 
 /// Twin of `FlowLayer` in `flow.cuh`, which lists the planes of each array.
@@ -34,14 +34,14 @@ pub struct GuideField {
 }
 
 impl FlowLayer {
-    /// The layer, and the memory that it points into. What no step uses at `level` is empty.
+    /// Returns the layer and the memory that it points into. Arrays that no step uses are empty.
     pub fn new(
         gpu: &Gpu,
         plan: &FlowPlan,
         level: usize,
     ) -> Result<(Self, DeviceArray<[f32; 4]>), GpuError> {
         let size = plan.sizes[level];
-        let needs = |is_user: fn(&Step) -> bool, len| len * usize::from(plan.has(level, is_user));
+        let needs = |uses_it: fn(&Step) -> bool, len| len * usize::from(plan.has(level, uses_it));
         let bordered = (size.width + 2 * BORDER) * (size.height + 2 * BORDER);
         let bytes = needs(|step| matches!(step, Step::Describe), bordered.div_ceil(2));
         let best = needs(|step| matches!(step, Step::Search(_)), size.area());
@@ -50,7 +50,8 @@ impl FlowLayer {
         // Each array starts on a cache line.
         let lens = [2 * size.area(), bytes, best, best, field, field, 4 * plane, plane, 2 * plane]
             .map(|len| len.next_multiple_of(8));
-        let (memory, mut end) = (DeviceArray::zeroed(gpu, lens.iter().sum())?, 0);
+        let memory = DeviceArray::zeroed(gpu, lens.iter().sum())?;
+        let mut end = 0;
         let [colour, bytes, best, next_best, field, spare, data_terms, priors, system] =
             lens.map(|len| {
                 end += len;

@@ -1,4 +1,4 @@
-//! Optical flow on the GPU, as one recorded graph from the upload to the download.
+//! Optical flow on the GPU, as one CUDA graph from the upload to the download.
 
 mod layer;
 #[cfg(test)]
@@ -18,21 +18,21 @@ use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::swap;
 
-/// As in `flow_refine.cu`.
+// These must match `flow_refine.cu`.
 const TILE: [usize; 2] = [32, 16];
 const SWEEP_SIDE: usize = 64;
 
-/// Queues the steps of a plan on its stream.
+/// Owns the device buffers, and launches the kernel of each of the plan's steps.
 struct Launcher {
     gpu: Gpu,
     plan: FlowPlan,
     kernels: HashMap<&'static str, Kernel>,
     layers: Vec<FlowLayer>,
-    /// What the layers point into.
+    /// The memory that the layers point into.
     _memory: Vec<DeviceArray<[f32; 4]>>,
     guide: DeviceArray<[f32; 4]>,
     images: Mirror<[u8; 3]>,
-    /// The given flow on the way in, and the answer on the way out.
+    /// Holds the initial flow for the upload, and then the result for the download.
     vectors: Mirror<[f32; 2]>,
     confident: Mirror<u8>,
 }
@@ -70,7 +70,7 @@ impl Launcher {
         })
     }
 
-    fn take(&mut self, input: Input<'_>) {
+    fn stage_input(&mut self, input: Input<'_>) {
         let halves = self.images.host_mut().chunks_exact_mut(self.plan.size().area());
         halves
             .zip(input.images)
@@ -80,43 +80,48 @@ impl Launcher {
         }
     }
 
-    /// The guide, if there is one and it `is_wanted`, with `shift` of its own level.
-    fn guide(&self, is_wanted: bool, shift: impl Fn(usize) -> usize) -> GuideField {
-        self.plan.guide.filter(|_| is_wanted).map_or(GuideField::zeroed(), |guide_level| {
-            GuideField {
-                field: self.guide.ptr(),
-                width: self.layers[guide_level].width,
-                shift: shift(guide_level) as i32,
-            }
+    /// The guide, or a null one if the plan has none. `shift` is given the guide's level.
+    fn guide(&self, shift: impl Fn(usize) -> usize) -> GuideField {
+        self.plan.guide.map_or(GuideField::zeroed(), |guide_level| GuideField {
+            field: self.guide.ptr(),
+            width: self.layers[guide_level].width,
+            shift: shift(guide_level) as i32,
         })
     }
 
     fn step(&mut self, stream: &Stream, level: usize, step: Step) -> Result<(), GpuError> {
         let Self { plan, layers, .. } = &*self;
-        let (layer, size) = (layers[level], plan.sizes[level]);
-        let (support, weights) = (plan.support, plan.weights);
+        let layer = layers[level];
+        let size = plan.sizes[level];
+        let FlowPlan { support, weights, .. } = *plan;
         let launch = |name, shape, arguments: &mut [*mut c_void]| {
             // SAFETY: each call below passes the parameters that its kernel declares, and a layer
             // holds every array that the plan's steps use at its level.
             unsafe { stream.launch(&self.kernels[name], shape, arguments) }
         };
-        let twice = |shape: Launch| Launch { grid: [shape.grid[0], shape.grid[1], 2], ..shape };
-        let (pixels, tiles) = (Launch::pixels(size), Launch::tiles(size, TILE, TILE));
+        let for_both_images =
+            |shape: Launch| Launch { grid: [shape.grid[0], shape.grid[1], 2], ..shape };
+        let pixels = Launch::pixels(size);
+        let tiles = Launch::tiles(size, TILE, TILE);
         let patches = Launch::tiles(size, [8, 4], [8 * PATCH_SIDE, 4]);
         match step {
             Step::Load => {
                 self.images.upload(stream, 2 * size.area())?;
-                launch("load", twice(pixels), args![layer, self.images.ptr()])
+                launch("load", for_both_images(pixels), args![layer, self.images.ptr()])
             }
-            Step::Halve => launch("halve", twice(pixels), args![layer, layers[level - 1]]),
-            Step::Double => launch("double_images", twice(pixels), args![layer, layers[0]]),
+            Step::Halve => {
+                launch("halve", for_both_images(pixels), args![layer, layers[level - 1]])
+            }
+            Step::Double => {
+                launch("double_images", for_both_images(pixels), args![layer, layers[0]])
+            }
             Step::Describe => {
                 let bordered = Size::new(size.width + 2 * BORDER, size.height + 2 * BORDER);
-                launch("describe", twice(Launch::pixels(bordered)), args![layer])
+                launch("describe", for_both_images(Launch::pixels(bordered)), args![layer])
             }
             Step::Search(round) => {
                 let previous = layers[level + round.shift as usize];
-                launch("search", twice(patches), args![layer, previous, support, round])
+                launch("search", for_both_images(patches), args![layer, previous, support, round])
             }
             Step::CrossCheck(tolerance_px) => {
                 launch("cross_check", pixels, args![layer, tolerance_px])
@@ -140,12 +145,16 @@ impl Launcher {
                 launch("downsample", pixels, args![layer, field, self.guide.ptr()])
             }
             Step::Initialise => {
-                let guide = self.guide(true, |guide_level| level - guide_level);
+                let guide = self.guide(|guide_level| level - guide_level);
                 launch("downsample", pixels, args![layer, guide, layer.field])
             }
             Step::Upsample => launch("upsample", pixels, args![layer, layers[level + 1]]),
             Step::Priors(is_guided) => {
-                let guide = self.guide(is_guided, |guide_level| level - guide_level);
+                let guide = if is_guided {
+                    self.guide(|guide_level| level - guide_level)
+                } else {
+                    GuideField::zeroed()
+                };
                 launch("priors", tiles, args![layer, guide, weights])
             }
             Step::Linearise => launch("linearise", tiles, args![layer]),
@@ -153,8 +162,8 @@ impl Launcher {
                 launch("reweight", pixels, args![layer, weights])?;
                 let shape =
                     Launch::tiles(size, [SWEEP_SIDE - 4 * iterations; 2], [SWEEP_SIDE / 2; 2]);
-                let (iterations, retention) = (iterations as i32, 1.0 - weights.relaxation);
-                launch("sweep", shape, args![layer, iterations, retention])
+                let retention = 1.0 - weights.relaxation;
+                launch("sweep", shape, args![layer, iterations as i32, retention])
             }
             Step::WeighOcclusion => launch("weigh_occlusion", pixels, args![layer]),
         }?;
@@ -172,10 +181,11 @@ impl Launcher {
     }
 
     fn finish(&mut self, stream: &Stream) -> Result<(), GpuError> {
-        let (size, matches) =
-            (self.plan.size(), self.guide(self.plan.is_matched, |guide_level| guide_level));
-        let (layer, vectors, confident) =
-            (self.layers[0], self.vectors.ptr(), self.confident.ptr());
+        let size = self.plan.size();
+        let layer = self.layers[0];
+        let matches =
+            if self.plan.is_matched { self.guide(|level| level) } else { GuideField::zeroed() };
+        let (vectors, confident) = (self.vectors.ptr(), self.confident.ptr());
         let arguments = args![layer, matches, vectors, confident];
         // SAFETY: the arguments are those of `finish`, and both outputs hold the finest level.
         unsafe { stream.launch(&self.kernels["finish"], Launch::pixels(size), arguments) }?;
@@ -202,7 +212,7 @@ impl FindFlow<Gpu> for CudaOpticalFlow {
 
     fn run(&mut self, input: Input<'_>, out: &mut Flow) -> device::Result<()> {
         let Self { graph, stream, launcher } = self;
-        launcher.take(input);
+        launcher.stage_input(input);
         graph.run(stream, (), || {
             for (level, step) in launcher.plan.steps.clone() {
                 launcher.step(stream, level, step)?;

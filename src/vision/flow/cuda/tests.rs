@@ -10,9 +10,10 @@ use crate::vision::testing::gpu;
 
 /// Checks what `step` wrote.
 fn assert_twins(launcher: &Launcher, twin: &CpuOpticalFlow, level: usize, step: Step) {
-    let (layer, memory, twin) =
-        (launcher.layers[level], &launcher._memory[level], &twin.layers[level]);
-    let (size, all) = (launcher.plan.sizes[level], memory.to_vec().unwrap());
+    let (layer, memory) = (launcher.layers[level], &launcher._memory[level]);
+    let twin = &twin.layers[level];
+    let size = launcher.plan.sizes[level];
+    let all = memory.to_vec().unwrap();
     let from = |ptr: DevicePtr| &all[(0..all.len()).find(|&i| memory.ptr_at(i) == ptr).unwrap()..];
     let place = format!("after {step:?} on level {level}, of {size}");
     fn check<const N: usize>(found: &[[f32; 4]], expected: &Planes<N>, place: &str) {
@@ -52,7 +53,7 @@ fn assert_twins(launcher: &Launcher, twin: &CpuOpticalFlow, level: usize, step: 
 fn gpu_each_kernel_equals_its_twin() {
     let gpu = gpu();
     let stream = Stream::new(&gpu).unwrap();
-    // One pixel, less than a patch, and more than a tile of every kernel.
+    // The sizes are one pixel, less than a patch, and more than a tile of every kernel.
     for ((width, height), sor_iterations) in [((1, 1), 5), ((3, 7), 12), ((67, 45), 5)] {
         let pair = Shifted::new(Size::new(width, height), [3.5, -2.25]);
         let settings = FlowSettings {
@@ -66,7 +67,7 @@ fn gpu_each_kernel_equals_its_twin() {
             let plan = FlowPlan::new(pair.size(), method, has_initial, &settings);
             let mut twin = CpuOpticalFlow::new(&Cpu, plan.clone()).unwrap();
             let mut launcher = Launcher::new(&gpu, plan.clone()).unwrap();
-            launcher.take(pair.input(has_initial));
+            launcher.stage_input(pair.input(has_initial));
             for (level, step) in plan.steps {
                 launcher.step(&stream, level, step).unwrap();
                 stream.wait().unwrap();

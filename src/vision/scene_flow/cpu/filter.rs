@@ -1,22 +1,21 @@
-//! Moving the flow between warps and between levels without mixing surfaces.
+//! Depth-aware upsampling and filtering of the flow, between levels and between warps.
 
-use super::Layer;
 use super::grid::{Block, Grid, put};
-use super::iterate::Primal;
-use super::prepare::Source;
-use super::warp::{TRUST, Terms};
+use super::iterate::{Dual, Primal};
+use super::prepare::SourceGrid;
+use super::warp::{FlowGrid, MEDIAN_WEIGHT, Terms};
 use crate::vision::simd::*;
 
-/// A neighbour counts half when its depth differs by one over the root of this.
+/// A neighbour has half its weight when its depth differs by 1 / sqrt(this), in metres.
 const EDGE_FALLOFF: f32 = 400.0;
 
-/// How much a neighbour counts, given the difference in depth.
+/// A neighbour's weight, given its difference in depth.
 #[inline(always)]
 fn affinity<S: Simd>(step_m: Floats<S>) -> Floats<S> {
     1.0 / (step_m * EDGE_FALLOFF * step_m + 1.0)
 }
 
-/// Value `i` of the 3x3 pixels around each of a block's, by rows.
+/// Channel `i` of the 3x3 pixels around each pixel of a block, in raster order.
 #[inline(always)]
 fn window<S: Simd, const N: usize>(
     simd: S,
@@ -33,7 +32,7 @@ fn window<S: Simd, const N: usize>(
     window
 }
 
-/// The coarser level's value `i` under each of a block's pixels, and that under the next pixel.
+/// The coarser level's channel `i` under each pixel of a block, and under its right neighbour.
 #[inline(always)]
 fn parents<S: Simd, const N: usize>(
     simd: S,
@@ -50,17 +49,23 @@ fn parents<S: Simd, const N: usize>(
 }
 
 /// Blends the four nearest coarser vectors, favouring those on the pixel's own surface.
-pub fn upsample_flow_row(coarse: &Layer, source: &Source, y: usize, row: &mut [Block<3>]) {
-    let size = coarse.stage.size();
+pub fn upsample_flow_row(
+    coarse_flow: &FlowGrid,
+    coarse_source: &SourceGrid,
+    source: &SourceGrid,
+    y: usize,
+    row: &mut [Block<3>],
+) {
+    let size = coarse_flow.size();
     on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
         let depth_m = simd.vector(&source.row(y)[block][4]);
         let inside = (simd.counting(block * LANES + 1) >> 1).simd_lt(size.width as i32);
         let (mut sums, mut total) = ([simd.floats(0.0); 3], simd.floats(0.0));
         for coarse_y in [y / 2, y.div_ceil(2).min(size.height - 1)] {
-            let [left, right] = parents(simd, &coarse.source, 4, [block, coarse_y]);
+            let [left, right] = parents(simd, coarse_source, 4, [block, coarse_y]);
             let weights = [affinity(left - depth_m), only(inside, affinity(right - depth_m))];
             for (i, sum) in sums.iter_mut().enumerate() {
-                let [left, right] = parents(simd, &coarse.flow, i, [block, coarse_y]);
+                let [left, right] = parents(simd, coarse_flow, i, [block, coarse_y]);
                 *sum += weights[0] * left + weights[1] * right;
             }
             total += weights[0] + weights[1];
@@ -69,15 +74,15 @@ pub fn upsample_flow_row(coarse: &Layer, source: &Source, y: usize, row: &mut [B
     })
 }
 
-pub fn upsample_dual_row(coarse: &Layer, y: usize, row: &mut [Block<7>]) {
+pub fn upsample_dual_row(coarse: &Dual, y: usize, row: &mut [Block<7>]) {
     on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
         for (i, out) in out.iter_mut().enumerate() {
-            *out = parents(simd, &coarse.dual, i, [block, y / 2])[0].into();
+            *out = parents(simd, coarse, i, [block, y / 2])[0].into();
         }
     })
 }
 
-/// Holds u and v within a pixel of where they were linearised, beyond which that says nothing.
+/// Clamps u and v to a pixel from the linearisation point, beyond which it is not valid.
 pub fn limit_row(start: &[Block<3>], row: &mut [Block<6>]) {
     on_simd!(simd => for (start, primal) in start.iter().zip(&mut *row) {
         for i in 0..2 {
@@ -88,11 +93,17 @@ pub fn limit_row(start: &[Block<3>], row: &mut [Block<6>]) {
 }
 
 /// The 3x3 weighted median of each of u, v and w: the least value with half the weight at or
-/// below it. Neighbours without depth do not count, and a pixel without keeps its value.
-pub fn median_row(source: &Source, terms: &Terms, primal: &Primal, y: usize, row: &mut [Block<3>]) {
+/// below it. Neighbours without depth do not count, and a pixel without depth keeps its value.
+pub fn median_row(
+    source: &SourceGrid,
+    terms: &Terms,
+    primal: &Primal,
+    y: usize,
+    row: &mut [Block<3>],
+) {
     on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
         let depths = window(simd, source, 4, [block, y]);
-        let mut weights = window(simd, terms, TRUST, [block, y]);
+        let mut weights = window(simd, terms, MEDIAN_WEIGHT, [block, y]);
         let mut total = simd.floats(0.0);
         for (weight, &depth) in weights.iter_mut().zip(&depths) {
             *weight = only(depth.simd_gt(0.0), *weight * affinity(depth - depths[4]));

@@ -1,40 +1,51 @@
-//! From the solved flow to 3D motion, validity and the evidence of moving.
+//! Converts the solved flow to 3D motion, validity and a motion score.
 
-use super::warp::{Sample, Scene};
+use super::warp::{Sample, WarpInput};
 use crate::vision::scene_flow::{FlowVector, Validity};
 use crate::vision::simd::*;
 
-/// The share of a depth's noise that is left in w, which is smoothed.
+/// The share of a depth's noise that remains in w after smoothing.
 const NOISE_SHARE: f32 = 0.7;
-/// The share of a wrong seed's slide along a slope that ends up in w rather than in u and v.
+/// On a slanted surface, this share of a seed's error appears in w rather than in u and v.
 const SLOPE_SHARE: f32 = 0.3;
 
-/// Returns how many pixels are stranded: seen, but well in front of what `to` shows there.
-pub fn finish_row(scene: Scene, y: usize, row: &mut [FlowVector]) -> u32 {
-    let mut stranded = 0;
+/// Returns the number of free-space violations: visible points that lie well in front of `to`'s
+/// depth.
+pub fn finish_row(input: WarpInput, y: usize, row: &mut [FlowVector]) -> u32 {
+    let mut violations = 0;
     on_simd!(simd => for (block, out) in row.chunks_mut(LANES).enumerate() {
-        stranded += finish(simd, &scene, [block, y], out);
+        violations += finish(simd, &input, [block, y], out);
     });
-    stranded
+    violations
 }
 
 #[inline(always)]
-fn finish<S: Simd>(simd: S, scene: &Scene, [block, y]: [usize; 2], out: &mut [FlowVector]) -> u32 {
-    let (Scene { stage, source, texels, flow, .. }, camera) = (scene, &scene.stage.camera);
+fn finish<S: Simd>(
+    simd: S,
+    input: &WarpInput,
+    [block, y]: [usize; 2],
+    out: &mut [FlowVector],
+) -> u32 {
+    let WarpInput { params, source, target_pixels, flow, .. } = input;
+    let camera = &params.camera;
     let (source, flow) = (simd.vectors(&source.row(y)[block]), simd.vectors(&flow.row(y)[block]));
-    let seen = Sample::new(stage, texels, source, flow);
+    let seen = Sample::new(params, target_pixels, source, flow);
     let (x, y) = (float(simd.counting(block * LANES)), simd.floats(y as f32));
-    let ([seed_x, seed_y, seed_m, _, depth_m, _], [u, v, w]) = (source, flow);
-    let ([to_x, to_y, to_m], [_, zx, zy]) = (seen.at, seen.depth);
+    let [seed_x, seed_y, seed_m, _, depth_m, _] = source;
+    let [u, v, w] = flow;
+    let [to_x, to_y, to_m] = seen.at;
+    let [_, zx, zy] = seen.depth;
 
-    let swept_px = ((seed_x - x) * (seed_x - x) + (seed_y - y) * (seed_y - y)).sqrt();
-    let slack_px = (stage.seed_error_m / seed_m + stage.seed_error_rad) * camera.fx
-        + swept_px * stage.seed_error_share;
-    let slack_m = depth_sigma_m(&stage.noise, seed_m) * NOISE_SHARE
-        + stage.seed_error_m
-        + (zx.abs() + zy.abs()) * SLOPE_SHARE * slack_px;
-    let squared = (u * u + v * v) / (slack_px * slack_px) + w * w / (slack_m * slack_m);
-    let (is_seen, has_depth) = (seen.in_view & !seen.is_hidden(), seed_m.simd_gt(0.0));
+    let seed_flow_px = ((seed_x - x) * (seed_x - x) + (seed_y - y) * (seed_y - y)).sqrt();
+    let tolerance_px = (params.seed_error_m / seed_m + params.seed_error_rad) * camera.fx
+        + seed_flow_px * params.seed_error_share;
+    let tolerance_m = depth_sigma_m(&params.noise, seed_m) * NOISE_SHARE
+        + params.seed_error_m
+        + (zx.abs() + zy.abs()) * SLOPE_SHARE * tolerance_px;
+    let squared =
+        (u * u + v * v) / (tolerance_px * tolerance_px) + w * w / (tolerance_m * tolerance_m);
+    let is_seen = seen.in_view & !seen.is_occluded();
+    let has_depth = seed_m.simd_gt(0.0);
     let moving = is_seen.select(held(squared.sqrt() - 1.0, 0.0, 1.0), simd.floats(-1.0));
 
     let point = Points::unprojected(camera, [to_x, to_y], to_m);
@@ -45,7 +56,7 @@ fn finish<S: Simd>(simd: S, scene: &Scene, [block, y]: [usize; 2], out: &mut [Fl
     for value in &mut values {
         *value = only(has_depth, *value);
     }
-    // By how many of these hold, each of which implies the one before.
+    // The index is the number of the three conditions that hold. Each implies the one before.
     const VALIDITIES: [Validity; 4] =
         [Validity::NO_DEPTH, Validity::OUT_OF_VIEW, Validity::OCCLUDED, Validity::SEEN];
     let holding = -(has_depth.to_vector() + seen.in_view.to_vector() + is_seen.to_vector());

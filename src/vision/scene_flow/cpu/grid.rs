@@ -4,15 +4,15 @@ use crate::geometry::Size;
 use crate::vision::simd::{AlignedFloats, Floats, LANES, Simd};
 use rayon::prelude::*;
 
-/// Over a smaller image, a pass is over before a second thread has woken.
+/// Whether threads pay at this size. On a small image a pass ends before a second thread has woken.
 pub fn is_threaded(size: Size) -> bool {
     size.area() >= 40_000
 }
 
-/// `N` values of each of sixteen pixels.
+/// `N` channels of each of sixteen pixels.
 pub type Block<const N: usize> = [AlignedFloats; N];
 
-/// An image of `N` values a pixel, with a border of zero blocks all round.
+/// An image of `N` channels, with a border of zero blocks.
 #[derive(Clone)]
 pub struct Grid<const N: usize> {
     blocks: Vec<Block<N>>,
@@ -30,11 +30,15 @@ impl<const N: usize> Grid<N> {
         }
     }
 
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
     pub fn clear(&mut self) {
         self.blocks.fill([AlignedFloats::ZERO; N]);
     }
 
-    /// The blocks of row `y + dy`, moved along by `dx` blocks. Both may be -1, 0 or 1.
+    /// The blocks of row `y + dy`, shifted by `dx` blocks. Both may be -1, 0 or 1.
     #[inline(always)]
     pub fn near(&self, y: usize, [dx, dy]: [isize; 2]) -> &[Block<N>] {
         let start = ((y + 1) * self.stride + 1).wrapping_add_signed(dy * self.stride as isize + dx);
@@ -57,7 +61,7 @@ impl<const N: usize> Grid<N> {
         std::array::from_fn(|i| block[i].0[x % LANES])
     }
 
-    /// Calls `work` with the number and the blocks of each row, on several threads if it pays.
+    /// Calls `work` with the index and the blocks of each row, on several threads if it pays.
     pub fn for_rows(&mut self, work: impl Fn(usize, &mut [Block<N>]) + Sync) {
         let (stride, size) = (self.stride, self.size);
         let rows = &mut self.blocks[stride + 1..][..stride * size.height];
@@ -82,8 +86,8 @@ pub fn for_rows<T: Send>(
 /// Writes pixel `x` of a row.
 #[inline(always)]
 pub fn set<const N: usize>(row: &mut [Block<N>], x: usize, values: [f32; N]) {
-    for (lanes, value) in row[x / LANES].iter_mut().zip(values) {
-        lanes.0[x % LANES] = value;
+    for (channel, value) in row[x / LANES].iter_mut().zip(values) {
+        channel.0[x % LANES] = value;
     }
 }
 

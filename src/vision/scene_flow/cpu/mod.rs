@@ -8,38 +8,38 @@ mod iterate;
 mod prepare;
 mod warp;
 
-use super::plan::{Stage, stages};
+use super::params::{LevelParams, level_params};
 use super::{FlowSolver, FlowVector, Guide, SceneFlowSettings};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::vision::device::{Cpu, Result};
 use crate::vision::pyramid::{Level, Pyramid};
 use grid::{Grid, for_rows};
-use iterate::{Dual, Primal, Problem};
-use prepare::{Frame, Links, Source, Texel};
+use iterate::{Dual, Primal, PrimalDual};
+use prepare::{LevelImages, Links, SourceGrid, TargetPixel};
 use std::sync::atomic::{AtomicU32, Ordering};
-use warp::{Flow, Scene, Terms};
+use warp::{FlowGrid, Terms, WarpInput};
 
-/// One level's scratch, with a method for each kernel.
-pub(super) struct Layer {
-    pub stage: Stage,
-    pub source: Source,
+/// One level's buffers, with a method for each kernel.
+pub(super) struct SceneFlowLayer {
+    pub params: LevelParams,
+    pub source: SourceGrid,
     pub links: Links,
-    pub texels: Vec<Texel>,
-    pub flow: Flow,
+    pub target_pixels: Vec<TargetPixel>,
+    pub flow: FlowGrid,
     pub terms: Terms,
     pub primal: Primal,
     pub dual: Dual,
     pub gain: f32,
 }
 
-impl Layer {
-    pub fn new(stage: Stage) -> Self {
-        let size = stage.size();
+impl SceneFlowLayer {
+    pub fn new(params: LevelParams) -> Self {
+        let size = params.size();
         Self {
-            stage,
+            params,
             source: Grid::zeroed(size),
             links: Grid::zeroed(size),
-            texels: vec![[0.0; 8]; size.area()],
+            target_pixels: vec![[0.0; 8]; size.area()],
             flow: Grid::zeroed(size),
             terms: Grid::zeroed(size),
             primal: Grid::zeroed(size),
@@ -49,34 +49,48 @@ impl Layer {
     }
 
     pub fn prepare(&mut self, from: &Pyramid<Cpu>, to: &Pyramid<Cpu>, seed: &Rigid) {
-        let (stage, size) = (&self.stage, self.stage.size());
-        let [from, to] = [from, to].map(|pyramid| Frame {
-            intensity: &pyramid.intensity[stage.range()],
-            depth_m: &pyramid.depth_m[stage.range()],
+        let params = &self.params;
+        let size = params.size();
+        let [from, to] = [from, to].map(|pyramid| LevelImages {
+            intensity: &pyramid.intensity[params.range()],
+            depth_m: &pyramid.depth_m[params.range()],
         });
-        self.source.for_rows(|y, row| prepare::source_row(stage, from, seed, y, row));
-        self.links.for_rows(|y, row| prepare::links_row(stage, from, y, row));
-        for_rows(&mut self.texels, size.width, size, |y, row| {
-            prepare::texel_row(stage, to, y, row)
+        self.source.for_rows(|y, row| prepare::source_row(params, from, seed, y, row));
+        self.links.for_rows(|y, row| prepare::links_row(params, from, y, row));
+        for_rows(&mut self.target_pixels, size.width, size, |y, row| {
+            prepare::target_row(params, to, y, row)
         });
     }
 
-    /// Takes over the coarser level's answer, or starts from the seed alone.
+    /// Upsamples the coarser level's solution, or starts from the seed alone, and measures the
+    /// gain.
     pub fn start(&mut self, coarser: Option<&Self>) {
         if let Some(coarser) = coarser {
-            self.flow.for_rows(|y, row| filter::upsample_flow_row(coarser, &self.source, y, row));
-            self.dual.for_rows(|y, row| filter::upsample_dual_row(coarser, y, row));
+            self.flow.for_rows(|y, row| {
+                filter::upsample_flow_row(&coarser.flow, &coarser.source, &self.source, y, row)
+            });
+            self.dual.for_rows(|y, row| filter::upsample_dual_row(&coarser.dual, y, row));
         } else {
             self.flow.clear();
             self.dual.clear();
         }
-        self.gain = warp::exposure_gain(coarser.unwrap_or(self));
+        self.gain = warp::exposure_gain(coarser.unwrap_or(self).warp_input());
+    }
+
+    /// Initialises the flow from optical flow that is `shift` levels finer.
+    pub fn apply_guide(&mut self, guide_px: &[[f32; 2]], width: usize, shift: usize) {
+        guide::apply(guide_px, width, shift, &self.source, &self.target_pixels, &mut self.flow);
+    }
+
+    fn warp_input(&self) -> WarpInput<'_> {
+        let Self { params, source, links, target_pixels, flow, gain, .. } = self;
+        WarpInput { params, source, links, target_pixels, flow, gain: *gain }
     }
 
     pub fn linearise(&mut self) {
-        let Self { stage, source, links, texels, flow, terms, primal, gain, .. } = self;
-        let scene = Scene { stage, source, links, texels, flow, gain: *gain };
-        terms.for_rows(|y, row| warp::linearise_row(scene, y, row));
+        let Self { params, source, links, target_pixels, flow, terms, primal, gain, .. } = self;
+        let input = WarpInput { params, source, links, target_pixels, flow, gain: *gain };
+        terms.for_rows(|y, row| warp::linearise_row(input, y, row));
         primal.for_rows(|y, row| {
             for (primal, flow) in row.iter_mut().zip(flow.row(y)) {
                 primal[..3].copy_from_slice(flow);
@@ -86,8 +100,8 @@ impl Layer {
     }
 
     pub fn iterate(&mut self, iterations: usize) {
-        let problem = Problem { stage: &self.stage, links: &self.links, terms: &self.terms };
-        problem.iterate(&mut self.primal, &mut self.dual, iterations);
+        let solver = PrimalDual { params: &self.params, links: &self.links, terms: &self.terms };
+        solver.iterate(&mut self.primal, &mut self.dual, iterations);
         self.primal.for_rows(|y, row| filter::limit_row(self.flow.row(y), row));
     }
 
@@ -96,23 +110,22 @@ impl Layer {
         flow.for_rows(|y, row| filter::median_row(source, terms, primal, y, row));
     }
 
-    /// Returns how many pixels are stranded.
-    pub fn finish(&mut self, out: &mut [FlowVector]) -> u32 {
-        let stranded = AtomicU32::new(0);
-        let Self { stage, source, links, texels, flow, gain, .. } = self;
-        let (scene, size) =
-            (Scene { stage, source, links, texels, flow, gain: *gain }, stage.size());
+    /// Writes the result, and returns the number of free-space violations.
+    pub fn finish(&self, out: &mut [FlowVector]) -> u32 {
+        let violations = AtomicU32::new(0);
+        let input = self.warp_input();
+        let size = self.params.size();
         for_rows(&mut out[..size.area()], size.width, size, |y, row| {
-            stranded.fetch_add(finish::finish_row(scene, y, row), Ordering::Relaxed);
+            violations.fetch_add(finish::finish_row(input, y, row), Ordering::Relaxed);
         });
-        stranded.into_inner()
+        violations.into_inner()
     }
 }
 
 /// The CPU's [`FlowSolver`].
 pub(crate) struct CpuFlow {
-    /// Finest first.
-    layers: Vec<Layer>,
+    /// The levels that are solved, finest first.
+    layers: Vec<SceneFlowLayer>,
     finest: usize,
     settings: SceneFlowSettings,
 }
@@ -125,7 +138,10 @@ impl FlowSolver<Cpu> for CpuFlow {
         settings: &SceneFlowSettings,
         noise: &NoiseSettings,
     ) -> Result<Self> {
-        let layers = stages(levels, finest, settings, noise).into_iter().map(Layer::new).collect();
+        let layers = level_params(levels, finest, settings, noise)
+            .into_iter()
+            .map(SceneFlowLayer::new)
+            .collect();
         Ok(Self { layers, finest, settings: *settings })
     }
 
@@ -138,14 +154,15 @@ impl FlowSolver<Cpu> for CpuFlow {
         out: &mut Vec<FlowVector>,
     ) -> Result<f32> {
         let guide_px: Vec<_> = guide.iter().flat_map(Guide::vectors_px).collect();
-        let (seed, mut coarser) = (Rigid::from(*to_from_from), None);
+        let seed = Rigid::from(*to_from_from);
+        let mut coarser = None;
         for (index, layer) in self.layers.iter_mut().enumerate().rev() {
             layer.prepare(from, to, &seed);
             layer.start(coarser);
             if let Some(Guide { flow, level }) = guide
                 && let Some(shift) = (self.finest + index).checked_sub(level)
             {
-                layer.adopt(&guide_px, flow.vectors_px.size().width, shift);
+                layer.apply_guide(&guide_px, flow.vectors_px.size().width, shift);
             }
             for _ in 0..self.settings.warps {
                 layer.linearise();
@@ -154,6 +171,6 @@ impl FlowSolver<Cpu> for CpuFlow {
             }
             coarser = Some(layer);
         }
-        Ok(self.layers[0].finish(out) as f32 / self.layers[0].stage.size().area() as f32)
+        Ok(self.layers[0].finish(out) as f32 / self.layers[0].params.size().area() as f32)
     }
 }

@@ -1,30 +1,31 @@
-//! What a level needs of each frame, whatever the flow.
+//! The per-pixel inputs of a level that do not depend on the flow.
 
 use super::grid::{Block, Grid, put};
 use crate::geometry::{Rigid, Size};
-use crate::vision::scene_flow::plan::{Stage, TYPICAL_DEPTH_M};
+use crate::vision::scene_flow::params::{LevelParams, TYPICAL_DEPTH_M};
 use crate::vision::simd::*;
 
-/// A pixel without depth is tied to one with depth as if across a step this high.
+/// A pixel without depth is linked to one with depth as if across a depth step of this size.
 const HOLE_STEP_M: f32 = 0.2;
-/// How fast brightness loses weight beside something nearer, by the squared share of the depth.
+/// How fast brightness loses weight beside a nearer surface, with the squared relative depth step.
 const OCCLUDER_FALLOFF: f32 = 1000.0;
-/// The same beside a hole, which often hides an edge.
+/// The loss of weight beside a hole, which often hides a depth edge.
 const HOLE_FALLOFF: f32 = 10.0;
 /// Points that the seed brings nearer than this have no usable projection.
-const NEAREST_M: f32 = 0.01;
+const MIN_DEPTH_M: f32 = 0.01;
 
-/// Where the seed puts each pixel of `from`: column, row and depth, which is 0 if unknown. Then
-/// the pixel's own intensity, depth and [`purity`].
-pub type Source = Grid<6>;
-/// How strongly a pixel of `from` is tied to its right and its lower neighbour.
+/// Each pixel of `from` warped by the seed: column, row and depth, which is 0 if unknown. Then the
+/// pixel's own intensity, depth and [`boundary_weight`].
+pub type SourceGrid = Grid<6>;
+/// The smoothness weights between a pixel of `from` and its right and lower neighbours.
 pub type Links = Grid<2>;
-/// A pixel of `to`: intensity, its gradient and [`purity`]; depth, its gradient, and 1 if known.
-pub type Texel = [f32; 8];
+/// A pixel of `to`: intensity, its gradient and [`boundary_weight`], then depth, its gradient, and
+/// 1 if it is known.
+pub type TargetPixel = [f32; 8];
 
 /// One level of a pyramid.
 #[derive(Clone, Copy)]
-pub struct Frame<'a> {
+pub struct LevelImages<'a> {
     pub intensity: &'a [f32],
     pub depth_m: &'a [f32],
 }
@@ -36,7 +37,7 @@ fn inside<S: Simd>(simd: S, size: Size, [x, y]: [isize; 2]) -> Flags<S> {
     (simd.counting(0) + x as i32).cast_unsigned().simd_lt(width)
 }
 
-/// Those pixels, and zeros for the others. `x` is at least -1.
+/// Loads sixteen pixels, with zeros outside the image. `x` must be at least -1.
 #[inline(always)]
 fn load<S: Simd>(simd: S, image: &[f32], size: Size, [x, y]: [isize; 2]) -> Floats<S> {
     let start = y.clamp(0, size.height as isize - 1) * size.width as isize + x;
@@ -47,21 +48,23 @@ fn load<S: Simd>(simd: S, image: &[f32], size: Size, [x, y]: [isize; 2]) -> Floa
     only(inside(simd, size, [x, y]), values)
 }
 
-/// Two over the distance in space between neighbouring pixels, so smoothing follows the surface.
+/// The smoothness weight: 2 over the 3D distance between neighbours, so that it follows the
+/// surface.
 #[inline(always)]
 fn link<S: Simd>(a_m: Floats<S>, b_m: Floats<S>, focal_px: f32) -> Floats<S> {
-    let (simd, near, far) = (a_m.simd, a_m.min(b_m), a_m.max(b_m));
+    let simd = a_m.simd;
+    let (near, far) = (a_m.min(b_m), a_m.max(b_m));
     let across = near.simd_gt(0.0).select(near, simd.floats(TYPICAL_DEPTH_M)) * (1.0 / focal_px);
     let along = (near.simd_gt(0.0) | far.simd_le(0.0)).select(far - near, simd.floats(HOLE_STEP_M));
     2.0 / (across * across + along * along).sqrt()
 }
 
-/// The slopes of intensity and depth along `step`. Each side weighs as its link, so that no slope
-/// is taken across an edge.
+/// The derivatives of intensity and depth along `[right, down]`. Each one-sided difference is
+/// weighted by its link, so that none is taken across a depth edge.
 #[inline(always)]
-fn slopes<S: Simd>(
+fn gradients<S: Simd>(
     simd: S,
-    (of, size): (Frame, Size),
+    (images, size): (LevelImages, Size),
     [x, y]: [isize; 2],
     [right, down]: [isize; 2],
     focal_px: f32,
@@ -69,25 +72,26 @@ fn slopes<S: Simd>(
     let (here, before, after) = ([x, y], [x - right, y - down], [x + right, y + down]);
     let (mut grey, mut z) = ([simd.floats(0.0); 3], [simd.floats(0.0); 3]);
     for (i, &at) in [before, here, after].iter().enumerate() {
-        (grey[i], z[i]) = (load(simd, of.intensity, size, at), load(simd, of.depth_m, size, at));
+        (grey[i], z[i]) =
+            (load(simd, images.intensity, size, at), load(simd, images.depth_m, size, at));
     }
     let before = only(inside(simd, size, before), link(z[0], z[1], focal_px));
     let after = only(inside(simd, size, after), link(z[1], z[2], focal_px));
     let known =
         [only(z[0].min(z[1]).simd_gt(0.0), before), only(z[2].min(z[1]).simd_gt(0.0), after)];
-    [slope(grey, [before, after]), slope(z, known)]
+    [gradient(grey, [before, after]), gradient(z, known)]
 }
 
 #[inline(always)]
-fn slope<S: Simd>(v: [Floats<S>; 3], [before, after]: [Floats<S>; 2]) -> Floats<S> {
+fn gradient<S: Simd>(v: [Floats<S>; 3], [before, after]: [Floats<S>; 2]) -> Floats<S> {
     (before * (v[1] - v[0]) + after * (v[2] - v[1])) / (before + after).max(1e-6)
 }
 
-/// How far the intensity of sixteen pixels is their own, from 0 to 1.
+/// The weight of sixteen pixels' intensity, from 0 to 1, which is low beside an occlusion boundary.
 ///
-/// Beside an outline it is mixed with the nearer thing's, and would drag the background along.
+/// There the intensity is mixed with the foreground's, and would drag the background along.
 #[inline(always)]
-fn purity<S: Simd>(simd: S, depth_m: &[f32], size: Size, [x, y]: [isize; 2]) -> Floats<S> {
+fn boundary_weight<S: Simd>(simd: S, depth_m: &[f32], size: Size, [x, y]: [isize; 2]) -> Floats<S> {
     let centre = load(simd, depth_m, size, [x, y]);
     let (mut nearest, mut least) = (centre, centre);
     for dy in [-1, 0, 1] {
@@ -97,42 +101,53 @@ fn purity<S: Simd>(simd: S, depth_m: &[f32], size: Size, [x, y]: [isize; 2]) -> 
             least = other.min(least);
         }
     }
-    let step = (centre - nearest) / centre.max(NEAREST_M);
+    let step = (centre - nearest) / centre.max(MIN_DEPTH_M);
     let hole = only(!least.simd_gt(0.0), simd.floats(HOLE_FALLOFF));
     1.0 / (step * step * OCCLUDER_FALLOFF + hole + 1.0)
 }
 
-pub fn source_row(stage: &Stage, from: Frame, seed: &Rigid, y: usize, row: &mut [Block<6>]) {
-    let (camera, size) = (&stage.camera, stage.size());
+pub fn source_row(
+    params: &LevelParams,
+    from: LevelImages,
+    seed: &Rigid,
+    y: usize,
+    row: &mut [Block<6>],
+) {
+    let (camera, size) = (&params.camera, params.size());
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(&mut *row) {
         let at = [x as isize, y as isize];
-        let (grey, depth_m) = (load(simd, from.intensity, size, at), load(simd, from.depth_m, size, at));
+        let grey = load(simd, from.intensity, size, at);
+        let depth_m = load(simd, from.depth_m, size, at);
         let point = Points::of_row(camera, [x, y], depth_m).moved(seed);
-        let (known, [u, v]) = (depth_m.simd_gt(0.0) & point.z.simd_gt(NEAREST_M), point.projected(camera));
-        let pure = purity(simd, from.depth_m, size, at);
-        put([only(known, u), only(known, v), only(known, point.z), grey, depth_m, pure], out);
+        let known = depth_m.simd_gt(0.0) & point.z.simd_gt(MIN_DEPTH_M);
+        let [u, v] = point.projected(camera);
+        let boundary = boundary_weight(simd, from.depth_m, size, at);
+        put([only(known, u), only(known, v), only(known, point.z), grey, depth_m, boundary], out);
     })
 }
 
-pub fn links_row(stage: &Stage, from: Frame, y: usize, row: &mut [Block<2>]) {
-    let (camera, size, y) = (&stage.camera, stage.size(), y as isize);
+pub fn links_row(params: &LevelParams, from: LevelImages, y: usize, row: &mut [Block<2>]) {
+    let (camera, size) = (&params.camera, params.size());
+    let y = y as isize;
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(&mut *row) {
         let here = load(simd, from.depth_m, size, [x, y]);
-        for (i, &(at, focal_px)) in [([x + 1, y], camera.fx), ([x, y + 1], camera.fy)].iter().enumerate() {
+        let neighbours = [([x + 1, y], camera.fx), ([x, y + 1], camera.fy)];
+        for (i, &(at, focal_px)) in neighbours.iter().enumerate() {
             let other = load(simd, from.depth_m, size, at);
             out[i] = only(inside(simd, size, at), link(here, other, focal_px)).into();
         }
     })
 }
 
-pub fn texel_row(stage: &Stage, to: Frame, y: usize, row: &mut [Texel]) {
-    let (camera, size) = (&stage.camera, stage.size());
+pub fn target_row(params: &LevelParams, to: LevelImages, y: usize, row: &mut [TargetPixel]) {
+    let (camera, size) = (&params.camera, params.size());
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(row.chunks_mut(LANES)) {
         let at = [x, y as isize];
         let (grey, z) = (load(simd, to.intensity, size, at), load(simd, to.depth_m, size, at));
-        let [ix, zx] = slopes(simd, (to, size), at, [1, 0], camera.fx);
-        let [iy, zy] = slopes(simd, (to, size), at, [0, 1], camera.fy);
-        let (pure, known) = (purity(simd, to.depth_m, size, at), only(z.simd_gt(0.0), simd.floats(1.0)));
-        store(records([grey, ix, iy, pure, z, zx, zy, known]), out);
+        let [ix, zx] = gradients(simd, (to, size), at, [1, 0], camera.fx);
+        let [iy, zy] = gradients(simd, (to, size), at, [0, 1], camera.fy);
+        let boundary = boundary_weight(simd, to.depth_m, size, at);
+        let known = only(z.simd_gt(0.0), simd.floats(1.0));
+        store(records([grey, ix, iy, boundary, z, zx, zy, known]), out);
     })
 }

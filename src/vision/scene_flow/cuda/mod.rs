@@ -1,8 +1,8 @@
-//! Scene flow on the GPU, as one recorded graph.
+//! Scene flow on the GPU, as one CUDA graph.
 
 mod tiling;
 
-use super::plan::{Stage, stages};
+use super::params::{LevelParams, level_params};
 use super::{FlowSolver, FlowVector, Guide, SceneFlowSettings};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::gpu::{
@@ -17,13 +17,13 @@ use tiling::Tiling;
 /// The side of a block of `start`.
 const START_SIDE: usize = 32;
 
-/// Twin of `Layer` in `scene_flow.cuh`, which lists the planes of each array.
+/// Twin of `SceneFlowLayer` in `scene_flow.cuh`, which lists the planes of each array.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Layer {
-    stage: Stage,
+struct SceneFlowLayer {
+    params: LevelParams,
     source: DevicePtr,
-    texels: DevicePtr,
+    target_pixels: DevicePtr,
     flow: DevicePtr,
     terms: DevicePtr,
     state: DevicePtr,
@@ -31,66 +31,66 @@ struct Layer {
     gain: DevicePtr,
 }
 
-impl Layer {
-    /// The layer, and the memory that it points into.
-    fn new(gpu: &Gpu, stage: Stage) -> Result<(Self, DeviceArray<[f32; 4]>), GpuError> {
-        let area = stage.size().area();
+impl SceneFlowLayer {
+    /// Returns the layer and the memory that it points into.
+    fn new(gpu: &Gpu, params: LevelParams) -> Result<(Self, DeviceArray<[f32; 4]>), GpuError> {
+        let area = params.size().area();
         let memory = DeviceArray::zeroed(gpu, 17 * area + 1)?;
-        let [source, texels, flow, terms, state, next_state, gain] =
+        let [source, target_pixels, flow, terms, state, next_state, gain] =
             [0, 2, 4, 5, 9, 13, 17].map(|plane| memory.ptr_at(plane * area));
-        Ok((Self { stage, source, texels, flow, terms, state, next_state, gain }, memory))
+        Ok((Self { params, source, target_pixels, flow, terms, state, next_state, gain }, memory))
     }
 }
 
-/// Twin of `Job` in `scene_flow.cuh`.
+/// What differs from one solve to the next. Twin of `SolveArgs` in `scene_flow.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Job {
+struct SolveArgs {
     /// The intensity and depth of `from`, then of `to`.
     images: [DevicePtr; 4],
     out: DevicePtr,
     seed: Rigid,
-    stranded: u32,
+    violations: u32,
     padding: u32,
 }
 
-impl Job {
-    /// Panics if an array is too short for `stages`, rather than let a kernel overrun it.
+impl SolveArgs {
+    /// Panics if an array is too short for `level_params`, rather than let a kernel overrun it.
     fn new(
-        stages: &[Stage],
+        level_params: &[LevelParams],
         [from, to]: [&Pyramid<Gpu>; 2],
         seed: &Pose,
         out: &DeviceArray<FlowVector>,
     ) -> Self {
-        let end = stages[stages.len() - 1].range().end;
+        let end = level_params[level_params.len() - 1].range().end;
         let images = [&from.intensity, &from.depth_m, &to.intensity, &to.depth_m].map(|image| {
             image.ptr_at(end);
             image.ptr()
         });
-        out.ptr_at(stages[0].size().area());
-        Self { images, out: out.ptr(), seed: Rigid::from(*seed), stranded: 0, padding: 0 }
+        out.ptr_at(level_params[0].size().area());
+        Self { images, out: out.ptr(), seed: Rigid::from(*seed), violations: 0, padding: 0 }
     }
 }
 
-/// Small blocks, so that a coarse level too is spread over many multiprocessors.
-fn per_pixel(layer: &Layer) -> Launch {
-    Launch::tiles(layer.stage.size(), [32, 4], [32, 4])
+/// A launch with small blocks, so that even a coarse level is spread over many multiprocessors.
+fn per_pixel(layer: &SceneFlowLayer) -> Launch {
+    Launch::tiles(layer.params.size(), [32, 4], [32, 4])
 }
 
 /// Queues each step on its stream. The layers that it is given must outlive the work.
-struct Kernels {
+struct SceneFlowKernels {
     stream: Stream,
     prepare: Kernel,
     start: Kernel,
-    adopt: Kernel,
+    apply_guide: Kernel,
     linearise: Kernel,
-    /// With one pixel a thread, and with two.
+    /// The variants with one and with two pixels for each thread.
     iterate: [Kernel; 2],
     median: Kernel,
     finish: Kernel,
 }
 
-impl Kernels {
+impl SceneFlowKernels {
     fn new(gpu: &Gpu) -> Result<Self, GpuError> {
         let kernel = |name| gpu.kernel(fatbin!("scene_flow"), name);
         let iterate = |name| gpu.kernel(fatbin!("scene_flow_iterate"), name).map(Kernel::early);
@@ -98,7 +98,7 @@ impl Kernels {
             stream: Stream::new(gpu)?,
             prepare: kernel("prepare")?,
             start: kernel("start")?.early(),
-            adopt: kernel("adopt")?,
+            apply_guide: kernel("apply_guide")?,
             linearise: kernel("linearise")?.early(),
             iterate: [iterate("iterate_pixels")?, iterate("iterate_pairs")?],
             median: kernel("median")?.early(),
@@ -107,90 +107,103 @@ impl Kernels {
     }
 
     /// `table` is the device's copy of `layers`.
-    fn prepare(&self, layers: &[Layer], table: DevicePtr, job: DevicePtr) -> Result<(), GpuError> {
-        let mut shape = Launch::pixels(layers[0].stage.size());
+    fn prepare(
+        &self,
+        layers: &[SceneFlowLayer],
+        table: DevicePtr,
+        solve_args: DevicePtr,
+    ) -> Result<(), GpuError> {
+        let mut shape = Launch::pixels(layers[0].params.size());
         shape.grid[2] = layers.len();
-        // SAFETY: the arguments are those of `prepare`, and `Job::new` checked the images.
-        unsafe { self.stream.launch(&self.prepare, shape, args![table, job]) }
+        // SAFETY: the arguments are those of `prepare`, and `SolveArgs::new` checked the images.
+        unsafe { self.stream.launch(&self.prepare, shape, args![table, solve_args]) }
     }
 
-    fn start(&self, layer: Layer, coarser: Option<Layer>) -> Result<(), GpuError> {
-        let mut shape = Launch::tiles(layer.stage.size(), [START_SIDE; 2], [START_SIDE; 2]);
+    fn start(
+        &self,
+        layer: SceneFlowLayer,
+        coarser: Option<SceneFlowLayer>,
+    ) -> Result<(), GpuError> {
+        let mut shape = Launch::tiles(layer.params.size(), [START_SIDE; 2], [START_SIDE; 2]);
         shape.grid[1] += 1;
         // SAFETY: the arguments are those of `start`, and each layer holds all its planes.
         unsafe { self.stream.launch(&self.start, shape, args![layer, coarser.unwrap_or(layer)]) }
     }
 
     /// `guide_px` must hold a level that is `width` wide and `shift` levels finer.
-    fn adopt(
+    fn apply_guide(
         &self,
-        layer: Layer,
+        layer: SceneFlowLayer,
         guide_px: DevicePtr,
         width: usize,
         shift: usize,
     ) -> Result<(), GpuError> {
-        let (shape, width, shift) = (per_pixel(&layer), width as i32, shift as i32);
-        // SAFETY: the arguments are those of `adopt`, and halving keeps every second pixel.
-        unsafe { self.stream.launch(&self.adopt, shape, args![layer, guide_px, width, shift]) }
+        let shape = per_pixel(&layer);
+        let [width, shift] = [width as i32, shift as i32];
+        // SAFETY: the arguments are those of `apply_guide`, and halving keeps every second pixel.
+        unsafe {
+            self.stream.launch(&self.apply_guide, shape, args![layer, guide_px, width, shift])
+        }
     }
 
-    fn linearise(&self, layer: Layer) -> Result<(), GpuError> {
+    fn linearise(&self, layer: SceneFlowLayer) -> Result<(), GpuError> {
         let shape = per_pixel(&layer);
         // SAFETY: the argument is that of `linearise`, and holds all its planes.
         unsafe { self.stream.launch(&self.linearise, shape, args![layer]) }
     }
 
-    /// Leaves `layer.state` pointing at the answer.
+    /// Leaves `layer.state` pointing at the result.
     fn iterate(
         &self,
-        layer: &mut Layer,
+        layer: &mut SceneFlowLayer,
         tiling: Tiling,
         iterations: usize,
     ) -> Result<(), GpuError> {
         let Tiling { counts: [across, down], threads, halo, .. } = tiling;
-        let (kernel, mut left) = (&self.iterate[tiling.pixels_per_thread - 1], iterations);
+        let kernel = &self.iterate[tiling.pixels_per_thread - 1];
+        let mut remaining = iterations;
         let shape = Launch { grid: [across, down, 1], block: threads };
-        while left > 0 {
-            let now = left.min(tiling.iterations);
-            let [first, last] = [left == iterations, left == now].map(i32::from);
-            left -= now;
-            let [now, halo] = [now as i32, halo as i32];
+        while remaining > 0 {
+            let batch = remaining.min(tiling.iterations);
+            let [first, last] = [remaining == iterations, remaining == batch].map(i32::from);
+            remaining -= batch;
+            let [batch, halo] = [batch as i32, halo as i32];
             // SAFETY: the arguments are those of `iterate`, and the layer holds all its planes.
-            unsafe { self.stream.launch(kernel, shape, args![*layer, now, halo, first, last]) }?;
+            unsafe { self.stream.launch(kernel, shape, args![*layer, batch, halo, first, last]) }?;
             std::mem::swap(&mut layer.state, &mut layer.next_state);
         }
         Ok(())
     }
 
-    fn median(&self, layer: Layer) -> Result<(), GpuError> {
+    fn median(&self, layer: SceneFlowLayer) -> Result<(), GpuError> {
         let shape = per_pixel(&layer);
         // SAFETY: the argument is that of `median`, and holds all its planes.
         unsafe { self.stream.launch(&self.median, shape, args![layer]) }
     }
 
-    fn finish(&self, layer: Layer, job: DevicePtr) -> Result<(), GpuError> {
+    fn finish(&self, layer: SceneFlowLayer, solve_args: DevicePtr) -> Result<(), GpuError> {
         let shape = per_pixel(&layer);
-        // SAFETY: the arguments are those of `finish`, and `Job::new` checked the output.
-        unsafe { self.stream.launch(&self.finish, shape, args![layer, job]) }
+        // SAFETY: the arguments are those of `finish`, and `SolveArgs::new` checked the output.
+        unsafe { self.stream.launch(&self.finish, shape, args![layer, solve_args]) }
     }
 }
 
 /// The GPU's [`FlowSolver`].
 pub(crate) struct CudaFlow {
-    /// By the guide's level.
+    /// One graph for each level of the guide, and one without a guide.
     graphs: Graphs<Option<usize>>,
-    /// The same, and made at the first need.
+    /// The buffer for a guide at each level, allocated on first use.
     guides: HashMap<usize, Mirror<[f32; 2]>>,
     gpu: Gpu,
-    kernels: Kernels,
+    kernels: SceneFlowKernels,
     settings: SceneFlowSettings,
     levels: Vec<Level>,
     finest: usize,
-    stages: Vec<Stage>,
-    layers: Vec<Layer>,
-    table: DeviceArray<Layer>,
-    job: Mirror<Job>,
-    /// What the layers point into.
+    level_params: Vec<LevelParams>,
+    layers: Vec<SceneFlowLayer>,
+    table: DeviceArray<SceneFlowLayer>,
+    solve_args: Mirror<SolveArgs>,
+    /// The memory that the layers point into.
     _planes: Vec<DeviceArray<[f32; 4]>>,
 }
 
@@ -202,21 +215,23 @@ impl FlowSolver<Gpu> for CudaFlow {
         settings: &SceneFlowSettings,
         noise: &NoiseSettings,
     ) -> device::Result<Self> {
-        let stages = stages(levels, finest, settings, noise);
-        let (layers, _planes): (Vec<_>, Vec<_>) =
-            stages.iter().map(|stage| Layer::new(gpu, *stage)).collect::<Result<_, _>>()?;
+        let level_params = level_params(levels, finest, settings, noise);
+        let (layers, _planes): (Vec<_>, Vec<_>) = level_params
+            .iter()
+            .map(|params| SceneFlowLayer::new(gpu, *params))
+            .collect::<Result<_, _>>()?;
         Ok(Self {
             graphs: Graphs::new(),
             guides: HashMap::new(),
             gpu: gpu.clone(),
-            kernels: Kernels::new(gpu)?,
+            kernels: SceneFlowKernels::new(gpu)?,
             settings: *settings,
             levels: levels.to_vec(),
             finest,
-            stages,
+            level_params,
             table: DeviceArray::from_slice(gpu, &layers)?,
             layers,
-            job: Mirror::zeroed(gpu, 1)?,
+            solve_args: Mirror::zeroed(gpu, 1)?,
             _planes,
         })
     }
@@ -229,8 +244,9 @@ impl FlowSolver<Gpu> for CudaFlow {
         guide: Option<Guide<'_>>,
         out: &mut DeviceArray<FlowVector>,
     ) -> device::Result<f32> {
-        let Self { kernels, settings, levels, layers, job, guides, .. } = self;
-        job.host_mut()[0] = Job::new(&self.stages, [from, to], to_from_from, out);
+        let Self { kernels, settings, levels, layers, solve_args, guides, .. } = self;
+        solve_args.host_mut()[0] =
+            SolveArgs::new(&self.level_params, [from, to], to_from_from, out);
         if let Some(guide) = guide {
             let mirror = match guides.entry(guide.level) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -242,11 +258,11 @@ impl FlowSolver<Gpu> for CudaFlow {
         }
         let guide = guide.map(|guide| guide.level);
         self.graphs.run(&kernels.stream, guide, || {
-            job.upload(&kernels.stream, 1)?;
+            solve_args.upload(&kernels.stream, 1)?;
             if let Some(level) = guide {
                 guides[&level].upload(&kernels.stream, levels[level].range().len())?;
             }
-            kernels.prepare(layers, self.table.ptr(), job.ptr())?;
+            kernels.prepare(layers, self.table.ptr(), solve_args.ptr())?;
             let mut coarser = None;
             for (index, mut layer) in layers.iter().copied().enumerate().rev() {
                 kernels.start(layer, coarser)?;
@@ -254,10 +270,10 @@ impl FlowSolver<Gpu> for CudaFlow {
                     && let Some(shift) = (self.finest + index).checked_sub(level)
                 {
                     let width = levels[level].camera.size().width;
-                    kernels.adopt(layer, guides[&level].ptr(), width, shift)?;
+                    kernels.apply_guide(layer, guides[&level].ptr(), width, shift)?;
                 }
                 let tiling = Tiling::fastest(
-                    layer.stage.size(),
+                    layer.params.size(),
                     settings.iterations,
                     self.gpu.multiprocessors(),
                 );
@@ -268,10 +284,10 @@ impl FlowSolver<Gpu> for CudaFlow {
                 }
                 coarser = Some(layer);
             }
-            kernels.finish(layers[0], job.ptr())?;
-            job.download(&kernels.stream, 1)
+            kernels.finish(layers[0], solve_args.ptr())?;
+            solve_args.download(&kernels.stream, 1)
         })?;
-        Ok(job.host()[0].stranded as f32 / self.stages[0].size().area() as f32)
+        Ok(solve_args.host()[0].violations as f32 / self.level_params[0].size().area() as f32)
     }
 }
 

@@ -19,7 +19,9 @@ fn awkward_pairs() -> Vec<Pair> {
     for (from, to) in [(true, false), (false, true), (true, true)] {
         let mut empty = pair((47, 35));
         for (pyramid, cleared) in [(&mut empty.from, from), (&mut empty.to, to)] {
-            pyramid.depth_m.iter_mut().filter(|_| cleared).for_each(|z| *z = 0.0);
+            if cleared {
+                pyramid.depth_m.fill(0.0);
+            }
         }
         pairs.push(empty);
     }
@@ -27,23 +29,29 @@ fn awkward_pairs() -> Vec<Pair> {
 }
 
 /// Checks all that a layer holds, after the kernel `step`.
-fn assert_twins(step: &str, layer: &Layer, memory: &DeviceArray<[f32; 4]>, twin: &cpu::Layer) {
-    let (size, planes) = (layer.stage.size(), memory.to_vec().unwrap());
+fn assert_twins(
+    step: &str,
+    layer: &SceneFlowLayer,
+    memory: &DeviceArray<[f32; 4]>,
+    twin: &cpu::SceneFlowLayer,
+) {
+    let (size, planes) = (layer.params.size(), memory.to_vec().unwrap());
     let first = |ptr| (0..=17).find(|plane| memory.ptr_at(plane * size.area()) == ptr).unwrap();
-    let [source, texels, flow, terms, state, gain] =
-        [layer.source, layer.texels, layer.flow, layer.terms, layer.state, layer.gain].map(first);
+    let [source, target_pixels, flow, terms, state, gain] =
+        [layer.source, layer.target_pixels, layer.flow, layer.terms, layer.state, layer.gain]
+            .map(first);
     for at in 0..size.area() {
         let (x, y) = (at % size.width, at / size.width);
         let check = |name: &str, plane: usize, expected: &[f32]| {
             let found = &planes[plane * size.area() + at][..expected.len()];
             assert_eq!(found, expected, "{name} after {step}, at ({x}, {y}) of {size}");
         };
-        let [seed_x, seed_y, seed_m, grey, depth_m, purity] = twin.source.get(x, y);
+        let [seed_x, seed_y, seed_m, grey, depth_m, boundary_weight] = twin.source.get(x, y);
         let ([right, down], dual) = (twin.links.get(x, y), twin.dual.get(x, y));
         check("seed", source, &[seed_x, seed_y, seed_m, depth_m]);
-        check("links", source + 1, &[grey, purity, right, down]);
-        check("intensity", texels, &twin.texels[at][..4]);
-        check("depth", texels + 1, &twin.texels[at][4..]);
+        check("links", source + 1, &[grey, boundary_weight, right, down]);
+        check("intensity", target_pixels, &twin.target_pixels[at][..4]);
+        check("depth", target_pixels + 1, &twin.target_pixels[at][4..]);
         check("flow", flow, &twin.flow.get(x, y));
         for (plane, expected) in twin.terms.get(x, y).chunks(4).enumerate() {
             check("terms", terms + plane, expected);
@@ -63,39 +71,41 @@ fn assert_twins(step: &str, layer: &Layer, memory: &DeviceArray<[f32; 4]>, twin:
 #[ignore = "needs a GPU"]
 fn gpu_each_kernel_equals_its_twin() {
     let gpu = Gpu::open().unwrap();
-    let kernels = Kernels::new(&gpu).unwrap();
+    let kernels = SceneFlowKernels::new(&gpu).unwrap();
     for (index, pair) in awkward_pairs().into_iter().enumerate() {
-        let stages = stages(&pair.levels, 0, &Default::default(), &Default::default());
+        let level_params = level_params(&pair.levels, 0, &Default::default(), &Default::default());
         let (mut layers, memory): (Vec<_>, Vec<_>) =
-            stages.iter().map(|stage| Layer::new(&gpu, *stage).unwrap()).unzip();
+            level_params.iter().map(|params| SceneFlowLayer::new(&gpu, *params).unwrap()).unzip();
         let (from, to) = (pair.from.copy_to(&gpu), pair.to.copy_to(&gpu));
-        let out = gpu.zeroed(stages[0].size().area()).unwrap();
-        let job = gpu.upload(&[Job::new(&stages, [&from, &to], &pair.seed, &out)]).unwrap();
+        let out = gpu.zeroed(level_params[0].size().area()).unwrap();
+        let solve_args =
+            gpu.upload(&[SolveArgs::new(&level_params, [&from, &to], &pair.seed, &out)]).unwrap();
         let table = gpu.upload(&layers).unwrap();
-        kernels.prepare(&layers, table.ptr(), job.ptr()).unwrap();
-        let width = stages[0].size().width;
+        kernels.prepare(&layers, table.ptr(), solve_args.ptr()).unwrap();
+        let width = level_params[0].size().width;
         let vector = |at: usize| [[f32::NAN; 2], [0.0; 2], [5.3, -2.6], [-9.0, 40.0]][at / 6 % 4];
-        let guide_px: Vec<_> = (0..stages[0].size().area()).map(vector).collect();
+        let guide_px: Vec<_> = (0..level_params[0].size().area()).map(vector).collect();
         let guide = gpu.upload(&guide_px).unwrap();
 
-        let mut coarser: Option<(Layer, cpu::Layer)> = None;
+        let mut coarser: Option<(SceneFlowLayer, cpu::SceneFlowLayer)> = None;
         for (shift, (layer, memory)) in layers.iter_mut().zip(&memory).enumerate().rev() {
-            let check = |step, layer: &Layer, twin: &cpu::Layer| {
+            let check = |step, layer: &SceneFlowLayer, twin: &cpu::SceneFlowLayer| {
                 kernels.stream.wait().unwrap();
                 assert_twins(step, layer, memory, twin);
             };
-            let mut twin = cpu::Layer::new(layer.stage);
+            let mut twin = cpu::SceneFlowLayer::new(layer.params);
             twin.prepare(&pair.from, &pair.to, &pair.seed.into());
             check("prepare", layer, &twin);
             kernels.start(*layer, coarser.as_ref().map(|both| both.0)).unwrap();
             twin.start(coarser.as_ref().map(|both| &both.1));
             check("start", layer, &twin);
-            kernels.adopt(*layer, guide.ptr(), width, shift).unwrap();
-            twin.adopt(&guide_px, width, shift);
-            check("adopt", layer, &twin);
-            // Each kernel of the iterations, with the tiles of a large card, a small one, or any.
+            kernels.apply_guide(*layer, guide.ptr(), width, shift).unwrap();
+            twin.apply_guide(&guide_px, width, shift);
+            check("apply_guide", layer, &twin);
+            // Both iteration kernels run, with the tiling of a large GPU, a small one, or an
+            // arbitrary one.
             for (iterations, rows) in [(1, 1), (13, 2), (13, 1)] {
-                let size = layer.stage.size();
+                let size = layer.params.size();
                 let any = Tiling::all(size, iterations).filter(|any| any.pixels_per_thread == rows);
                 let tiling = match [Some(1000), None, Some(1), None][index % 4] {
                     Some(multiprocessors) => Tiling::fastest(size, iterations, multiprocessors),
@@ -113,11 +123,14 @@ fn gpu_each_kernel_equals_its_twin() {
             }
             coarser = Some((*layer, twin));
         }
-        kernels.finish(layers[0], job.ptr()).unwrap();
+        kernels.finish(layers[0], solve_args.ptr()).unwrap();
         kernels.stream.wait().unwrap();
-        let mut expected = Cpu.zeroed(stages[0].size().area()).unwrap();
-        assert_eq!(coarser.unwrap().1.finish(&mut expected), job.to_vec().unwrap()[0].stranded);
-        assert!(out.to_vec().unwrap() == expected, "finish at {}", stages[0].size());
+        let mut expected = Cpu.zeroed(level_params[0].size().area()).unwrap();
+        assert_eq!(
+            coarser.unwrap().1.finish(&mut expected),
+            solve_args.to_vec().unwrap()[0].violations
+        );
+        assert!(out.to_vec().unwrap() == expected, "finish at {}", level_params[0].size());
     }
 }
 
@@ -141,7 +154,7 @@ fn gpu_one_graph_serves_any_pyramids_and_equals_the_cpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_figure_comes_back_along_each_axis() {
+fn gpu_a_figures_motion_is_recovered_along_each_axis() {
     let (gpu, settings) = (Gpu::open().unwrap(), SceneFlowSettings::default());
     check_figure(|pair| {
         let finest = level_at_least(&pair.levels, settings.min_width_gpu);

@@ -1,18 +1,19 @@
-//! How a level is cut into the overlapping tiles of `iterate`. It changes only the time taken.
+//! How a level is cut into the overlapping tiles of `iterate`. It affects only the speed.
 //!
 //! An iteration takes a multiprocessor a time in proportion to its tile, so small tiles are quick
 //! while there is a multiprocessor for each. A wide halo saves launches, and takes larger tiles.
 
 use crate::geometry::Size;
 
-/// The most threads of a block that holds one pixel a thread, and two. As in the kernels.
-const MOST_THREADS: [usize; 2] = [1024, 640];
-const MOST_HALO: usize = 10;
+/// The kernels' launch bounds, with one and with two pixels for each thread.
+const MAX_THREADS: [usize; 2] = [1024, 640];
+const MAX_HALO: usize = 10;
 
-/// Times in nanoseconds as on an H100, of which only the ratios matter: of a launch, and for each
-/// 128 pixels of a tile, of loading and storing them and of one iteration in each kernel.
+// This cost model is in nanoseconds on an H100, but only the ratios matter.
 const LAUNCH_NS: usize = 1500;
+/// The time to load and store 128 pixels of a tile.
 const TRAFFIC_NS: usize = 400;
+/// The time of one iteration on 128 pixels, in each of the two kernels.
 const ITERATION_NS: [usize; 2] = [115, 98];
 
 #[derive(Debug, Clone, Copy)]
@@ -21,7 +22,7 @@ pub(super) struct Tiling {
     pub threads: [usize; 2],
     pub pixels_per_thread: usize,
     pub halo: usize,
-    /// The most that one launch may do.
+    /// The most iterations that one launch may run.
     pub iterations: usize,
 }
 
@@ -39,9 +40,10 @@ impl Tiling {
         Self::all(size, iterations).min_by_key(time_ns).expect("a small tile fits any image")
     }
 
-    /// For each halo, each kernel and each number of tiles, the smallest tiles that cover the image.
+    /// For each halo, each kernel and each number of tiles, the smallest tiles that cover the
+    /// image.
     pub fn all(size: Size, iterations: usize) -> impl Iterator<Item = Self> {
-        let kinds = (1..=MOST_HALO).flat_map(|halo| [(halo, 1), (halo, 2)]);
+        let kinds = (1..=MAX_HALO).flat_map(|halo| [(halo, 1), (halo, 2)]);
         kinds.flat_map(move |(halo, pixels_per_thread)| {
             let heights = cuts(size.height, halo, pixels_per_thread);
             let both = cuts(size.width, halo, 1)
@@ -54,7 +56,7 @@ impl Tiling {
                 iterations: if across * down == 1 { iterations } else { halo },
             });
             tilings.filter(move |tiling| {
-                tiling.threads[0] * tiling.threads[1] <= MOST_THREADS[pixels_per_thread - 1]
+                tiling.threads[0] * tiling.threads[1] <= MAX_THREADS[pixels_per_thread - 1]
             })
         })
     }
@@ -80,8 +82,7 @@ mod tests {
 
     #[test]
     fn tiles_cover_a_side_with_none_to_spare() {
-        for (side, halo, step) in
-            (1..200).map(|side| (side, 1 + side % MOST_HALO, 1 + side % 3 / 2))
+        for (side, halo, step) in (1..200).map(|side| (side, 1 + side % MAX_HALO, 1 + side % 3 / 2))
         {
             assert!(cuts(side, halo, step).count() > 0);
             for (count, length) in cuts(side, halo, step) {

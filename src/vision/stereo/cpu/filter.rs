@@ -7,7 +7,8 @@ use crate::vision::stereo::{HOLE, SgmParams};
 use fearless_simd::u16x16;
 use rayon::prelude::*;
 
-/// The median of the valid disparities among 3x3 pixels. A hole stays unless most of them are valid.
+/// The median of the valid disparities among 3x3 pixels. A hole stays unless most of them are
+/// valid.
 pub(super) fn median(size: Size, input: &[u16], out: &mut [u16]) {
     let Size { width, height } = size;
     out.par_chunks_mut(width).enumerate().with_min_len(BAND).for_each_init(

@@ -1,8 +1,8 @@
 //! Cost aggregation along paths.
 //!
-//! A path's cost at a pixel is the pixel's matching cost plus the cheapest transition from the pixel
-//! before, less the minimum cost there. Only that addition is stored, as it is at most the large
-//! penalty (P2).
+//! A path's cost at a pixel is the pixel's matching cost plus the cheapest transition from the
+//! pixel before, less the minimum cost there. Only that addition is stored, as it is at most the
+//! large penalty (P2).
 
 use super::layout::{Chunk, load_chunk};
 use crate::vision::simd::*;

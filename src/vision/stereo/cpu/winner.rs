@@ -5,7 +5,8 @@ use crate::vision::simd::*;
 use crate::vision::stereo::{CHUNK, HOLE, PADDING_COST, STEPS, SgmParams};
 use fearless_simd::u16x32;
 
-/// A key is an aggregated cost of 11 bits above its lane's index, so ties go to the lower disparity.
+/// A key is an aggregated cost of 11 bits above its lane's index, so ties go to the lower
+/// disparity.
 const LANE_BITS: u32 = CHUNK.ilog2();
 /// The key of a disparity that cannot win.
 const EXCLUDED: u16 = u16::MAX;
@@ -29,7 +30,8 @@ impl WinnerSearch {
         }
     }
 
-    /// `added` holds what the downward, the upward and the horizontal paths add to the row's `costs`.
+    /// `added` holds what the downward, the upward and the horizontal paths add to the row's
+    /// `costs`.
     pub fn choose_row(
         &mut self,
         params: &SgmParams,
@@ -108,8 +110,8 @@ impl WinnerSearch {
     }
 }
 
-/// The sub-pixel offset, in [`STEPS`], at which two lines of opposite slope through three costs meet.
-/// A parabola would bias it towards whole pixels.
+/// The sub-pixel offset, in [`STEPS`], at which two lines of opposite slope through three costs
+/// meet. A parabola would bias it towards whole pixels.
 #[inline(always)]
 fn equiangular_offset(before: i32, best: i32, after: i32) -> i32 {
     let half = i32::from(STEPS / 2);

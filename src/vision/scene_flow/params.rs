@@ -1,4 +1,4 @@
-//! The levels of a solve and their constants, worked out once for both backends.
+//! The levels of a solve and their parameters, computed once for both backends.
 
 use super::SceneFlowSettings;
 use crate::geometry::{DepthNoise, NoiseSettings, Pinhole, Size};
@@ -12,19 +12,19 @@ pub(super) const TYPICAL_DEPTH_M: f32 = 2.0;
 /// A coarser level with a side under this is mostly border, and is left out.
 const MIN_SIDE: i32 = 10;
 
-/// One level of the solve. Twin of `Stage` in `scene_flow.cuh`.
+/// The parameters of one level. Twin of `LevelParams` in `scene_flow.cuh`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Stage {
+pub(super) struct LevelParams {
     pub camera: Pinhole,
     pub noise: DepthNoise,
     /// Where the level starts in a pyramid.
     pub offset: u32,
-    /// Of u, v and w: the weight of the total variation.
+    /// The weights of the total variation of u, v and w.
     pub smoothness: [f32; 3],
-    /// Of u, v and w: the scale of a primal step. Dual steps shrink by as much.
+    /// The scales of the primal steps of u, v and w. The dual steps shrink by the same factors.
     pub step: [f32; 3],
-    /// Of u, v and w: the step of the variation's dual.
+    /// The dual step sizes of the total variation of u, v and w.
     pub dual_step: [f32; 3],
     pub depth_weight: f32,
     pub stillness: f32,
@@ -34,9 +34,9 @@ pub(super) struct Stage {
     padding: u32,
 }
 
-const _: () = assert!(size_of::<Stage>() == 96);
+const _: () = assert!(size_of::<LevelParams>() == 96);
 
-impl Stage {
+impl LevelParams {
     #[inline(always)]
     pub fn size(&self) -> Size {
         self.camera.size()
@@ -48,17 +48,17 @@ impl Stage {
 }
 
 /// The levels to solve, finest first.
-pub(super) fn stages(
+pub(super) fn level_params(
     levels: &[Level],
     finest: usize,
     settings: &SceneFlowSettings,
     noise: &NoiseSettings,
-) -> Vec<Stage> {
-    let stage = |level: &Level| {
-        // A step in depth is as long in space as a step across the image.
+) -> Vec<LevelParams> {
+    let of_level = |level: &Level| {
+        // A step in depth covers the same 3D distance as a step across the image.
         let step_m = settings.step_px * TYPICAL_DEPTH_M / level.camera.fx;
         let step = [settings.step_px, settings.step_px, step_m];
-        Stage {
+        LevelParams {
             camera: level.camera,
             noise: noise.depth(),
             padding: 0,
@@ -80,5 +80,5 @@ pub(super) fn stages(
     let useful = |level: &&Level| level.camera.width.min(level.camera.height) >= MIN_SIDE;
     let coarser = levels[finest + 1..].iter().take_while(useful);
     let all = std::iter::once(&levels[finest]).chain(coarser);
-    all.take(settings.max_levels.max(1)).map(stage).collect()
+    all.take(settings.max_levels.max(1)).map(of_level).collect()
 }

@@ -1,4 +1,4 @@
-//! One surface before one camera: where rays hit it, and in what colour.
+//! One surface as one camera sees it: ray intersection and texture lookup.
 //!
 //! Rays are `(x, y, 1)` in the camera's frame, so distance along them is depth.
 
@@ -9,11 +9,11 @@ use std::f32::consts::{FRAC_PI_2, PI, TAU};
 use std::ops::Range;
 
 const NEAR_M: f32 = 0.01;
-/// Offsets in x and in y: a turned grid, so that level and upright outlines get four steps.
+/// The x and y offsets of rotated-grid supersampling, which gives axis-aligned edges four levels.
 const SUBPIXELS: [[f32; 4]; 2] = [[-0.375, 0.125, 0.375, -0.125], [-0.125, -0.375, 0.125, 0.375]];
 
 /// A surface as one camera sees it.
-pub(super) struct Placed {
+pub(super) struct ProjectedSurface {
     pub surface: usize,
     pub shape: Shape,
     /// The camera's centre in the surface's unit frame.
@@ -28,17 +28,18 @@ pub(super) struct Placed {
     level: [f32; 2],
 }
 
-impl Placed {
-    /// `None` if it faces away or is out of view.
+impl ProjectedSurface {
+    /// Returns `None` if the surface faces away or is out of view.
     pub fn new(
         index: usize,
         surface: &Surface,
         camera_from_part: &Pose,
-        lens: &Pinhole,
+        camera: &Pinhole,
     ) -> Option<Self> {
         let camera_from_surface = camera_from_part * surface.part_from_surface;
         let inverse = Rigid::from(camera_from_surface.inverse()).0;
-        let (flat, height_m) = (!matches!(surface.shape, Shape::Round(_)), inverse[2][3]);
+        let flat = !matches!(surface.shape, Shape::Round(_));
+        let height_m = inverse[2][3];
         if flat && height_m < 1e-4 {
             return None;
         }
@@ -47,15 +48,15 @@ impl Placed {
             surface.half_m.y,
             if flat { 0.0 } else { surface.half_m.z },
         );
-        let [columns, rows] = screen_bounds(&camera_from_surface.into(), half_m, lens)?;
+        let [columns, rows] = screen_bounds(&camera_from_surface.into(), half_m, camera)?;
         let unit = [0, 1, 2].map(|axis| inverse[axis].map(|v| v / surface.half_m[axis]));
         let rays = unit.map(|[x, y, z, _]| {
-            let (x, y) = (x / lens.fx, y / lens.fy);
-            [x, y, z - x * lens.cx - y * lens.cy]
+            let (x, y) = (x / camera.fx, y / camera.fy);
+            [x, y, z - x * camera.cx - y * camera.cy]
         });
         // A pixel covers depth / focal metres one way, and depth / height times that the other.
         // The filter is a little wider than their geometric mean.
-        let facing = -(lens.fx * surface.texel_m).log2();
+        let facing = -(camera.fx * surface.texel_m).log2();
         let level = if flat { [facing - 0.6 * height_m.log2(), 1.6] } else { [facing + 0.3, 1.0] };
         Some(Self {
             surface: index,
@@ -75,7 +76,8 @@ impl Placed {
         [along(self.rays[0]), along(self.rays[1]), along(self.rays[2])]
     }
 
-    /// The inverse depth at which a pixel's ray enters `shape`, which is this one's; 0 for a miss.
+    /// The inverse depth at which a pixel's ray enters the surface, or 0 for a miss. `shape` must
+    /// equal `self.shape`, and is a parameter so that a caller can specialise on it.
     #[inline(always)]
     pub fn hit(&self, shape: Shape, x: f32, y: f32) -> f32 {
         let ([ox, oy, oz], [dx, dy, dz]) = (self.origin, self.ray(x, y));
@@ -83,13 +85,13 @@ impl Placed {
             let square = dx * dx + dy * dy + a * dz * dz;
             let linear = ox * dx + oy * dy + (a * oz + b) * dz;
             let constant = ox * ox + oy * oy + (a * oz + 2.0 * b) * oz + c;
-            // NaN for a miss, which fails the comparison.
+            // A miss gives NaN, which fails the comparison.
             let inverse = ((linear * linear - square * constant).sqrt() - linear) / constant;
             (inverse, (oz * inverse + dz).abs() <= inverse)
         } else {
             let inverse = dz * (-1.0 / oz);
             let (u, v) = (ox * inverse + dx, oy * inverse + dy);
-            // A little too large, so that rounding opens no crack between neighbours.
+            // The limit is a little too large, so that rounding opens no crack between neighbours.
             let limit = inverse * 1.0002;
             let within = (u.abs() <= limit) & (v.abs() <= limit);
             (inverse, within & (matches!(shape, Shape::Square) | (u * u + v * v <= limit * limit)))
@@ -130,7 +132,7 @@ impl Placed {
         if let Shape::Round(_) = self.shape {
             let [xs, ys, zs] = &mut points;
             for (x, y) in xs.iter_mut().zip(*ys) {
-                *x = bearing(*x, -y) * (1.0 / PI);
+                *x = fast_atan2(*x, -y) * (1.0 / PI);
             }
             *ys = *zs;
         }
@@ -155,7 +157,7 @@ impl Placed {
     }
 }
 
-/// Rounds a number below 2^22 in size. Unlike a cast, which saturates, this vectorises.
+/// Rounds a number below 2^22 in size. Unlike a saturating cast, this is auto-vectorised.
 #[inline(always)]
 pub(super) fn nearest_integer(value: f32) -> i32 {
     const SHIFT: f32 = 12_582_912.0;
@@ -164,7 +166,7 @@ pub(super) fn nearest_integer(value: f32) -> i32 {
 
 /// `atan2` to within 0.004, and continuous, which is all that a texture needs.
 #[inline(always)]
-fn bearing(y: f32, x: f32) -> f32 {
+fn fast_atan2(y: f32, x: f32) -> f32 {
     let ratio = y.abs().min(x.abs()) / y.abs().max(x.abs()).max(1e-9);
     let octant = ratio * (TAU / 8.0 + 0.273 * (1.0 - ratio));
     let quadrant = if y.abs() > x.abs() { FRAC_PI_2 - octant } else { octant };
@@ -175,7 +177,7 @@ fn bearing(y: f32, x: f32) -> f32 {
 fn screen_bounds(
     camera_from_box: &Rigid,
     half_m: Vec3,
-    lens: &Pinhole,
+    camera: &Pinhole,
 ) -> Option<[Range<usize>; 2]> {
     let corners: [Vec3; 8] = std::array::from_fn(|i| {
         camera_from_box
@@ -183,7 +185,7 @@ fn screen_bounds(
     });
     let (mut low, mut high) = ([f32::MAX; 2], [f32::MIN; 2]);
     let mut cover = |point| {
-        for (axis, at) in lens.project(point).into_iter().enumerate() {
+        for (axis, at) in camera.project(point).into_iter().enumerate() {
             (low[axis], high[axis]) = (low[axis].min(at), high[axis].max(at));
         }
     };
@@ -196,6 +198,6 @@ fn screen_bounds(
     let span = |axis: usize, count: i32| {
         low[axis] as usize..((high[axis] + 2.0) as usize).min(count as usize)
     };
-    let bounds = [span(0, lens.width), span(1, lens.height)];
+    let bounds = [span(0, camera.width), span(1, camera.height)];
     bounds.iter().all(|span| !span.is_empty()).then_some(bounds)
 }

@@ -1,63 +1,39 @@
-//! The scale space and its extrema, on the CPU.
+//! The scale space and its extrema.
 //!
 //! A band of rows is blurred and scanned in one pass, so that its differences stay in the cache.
 //! Only the three blurs that descriptors read are kept.
 
-use super::fit::Peak;
-use super::{BLURS, BORDER, MAX_RADIUS, Plan, RADII};
+use super::fit::{Extremum, SubPixelOffset};
 use crate::geometry::Size;
 use crate::vision::frame::Keypoint;
+use crate::vision::sift::{BLURS, BORDER, MAX_RADIUS, RADII, SiftParams};
 use crate::vision::simd::*;
 
 /// The blurs in which keypoints lie: 1 to 3.
 pub(super) const LAYERS: usize = BLURS - 3;
 const DIFFERENCES: usize = BLURS - 1;
 
-/// A sample of the differences of Gaussians.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Site {
-    pub octave: usize,
-    pub layer: usize,
-    pub x: usize,
-    pub y: usize,
-}
-
-impl Site {
-    /// A key that sorts by `strength`, which is positive, and that no other site shares.
-    pub fn key(self, strength: f32) -> u64 {
-        let place = self.octave << 30 | self.layer << 28 | self.y << 14 | self.x;
-        u64::from(strength.to_bits()) << 32 | place as u64
-    }
-
-    pub fn from_key(key: u64) -> (Self, f32) {
-        let field = |shift: u32, bits: u32| (key >> shift & ((1 << bits) - 1)) as usize;
-        let site =
-            Self { octave: field(30, 2), layer: field(28, 2), y: field(14, 14), x: field(0, 14) };
-        (site, f32::from_bits((key >> 32) as u32))
-    }
-}
-
-/// What a band reads.
+/// The inputs of one octave.
 #[derive(Clone, Copy)]
-pub(super) struct Input<'a> {
-    pub plan: &'a Plan,
+pub(super) struct OctaveInput<'a> {
+    pub params: &'a SiftParams,
     pub octave: usize,
-    /// The octave's level of the pyramid, and at least a vector more.
+    /// The octave's level of the pyramid, followed by at least one vector of padding.
     pub image: &'a [f32],
-    /// On the full grid.
+    /// The depth at full resolution.
     pub depth_m: &'a [f32],
 }
 
-/// The scratch and the findings of some rows of an octave.
+/// The buffers and the keypoints of one thread's band of rows.
 pub(super) struct Band {
     size: Size,
-    /// For each blur, a row that is blurred down the columns only, with a block on either side.
+    /// For each blur, a row after the vertical pass, with a block of padding on either side.
     columns: Vec<AlignedFloats>,
-    /// The last three rows, by their number modulo three.
+    /// The last three rows of the differences of Gaussians, indexed by the row modulo three.
     differences: [Vec<[AlignedFloats; DIFFERENCES]>; 3],
     /// For each layer and block of a row, a bit for each extremum.
     extrema: Vec<u16>,
-    /// With their keys.
+    /// The keypoints, each with its [key](Extremum::key).
     pub found: Vec<(u64, Keypoint)>,
 }
 
@@ -74,8 +50,9 @@ impl Band {
     }
 
     /// Fills `blurs` from row `top` on, each row with its [`LAYERS`] in turn.
-    pub fn run(&mut self, input: Input<'_>, top: usize, blurs: &mut [AlignedFloats]) {
-        let (height, row_len) = (self.size.height, LAYERS * self.size.width.div_ceil(LANES));
+    pub fn run(&mut self, input: OctaveInput<'_>, top: usize, blurs: &mut [AlignedFloats]) {
+        let height = self.size.height;
+        let row_len = LAYERS * self.size.width.div_ceil(LANES);
         let bottom = top + blurs.len() / row_len;
         self.found.clear();
         for y in top.saturating_sub(1)..(bottom + 1).min(height) {
@@ -88,18 +65,24 @@ impl Band {
         }
     }
 
-    fn blur(&mut self, input: Input<'_>, y: usize, kept: Option<&mut [AlignedFloats]>) {
+    fn blur(&mut self, input: OctaveInput<'_>, y: usize, kept: Option<&mut [AlignedFloats]>) {
         on_simd!(simd => {
             self.blur_down(simd, input, y);
-            self.blur_across(simd, &input.plan.taps, y, kept);
+            self.blur_across(simd, &input.params.taps, y, kept);
         })
     }
 
-    /// The blurs share each pair of rows.
+    /// The vertical pass. All blurs share the sums of the rows at equal distances above and below.
     #[inline(always)]
-    fn blur_down<S: Simd>(&mut self, simd: S, Input { plan, image, .. }: Input<'_>, y: usize) {
+    fn blur_down<S: Simd>(
+        &mut self,
+        simd: S,
+        OctaveInput { params, image, .. }: OctaveInput<'_>,
+        y: usize,
+    ) {
         let Size { width, height } = self.size;
-        let (blocks, taps) = (width.div_ceil(LANES), plan.taps);
+        let blocks = width.div_ceil(LANES);
+        let taps = params.taps;
         let columns = &mut self.columns[..BLURS * (blocks + 2)];
         let row = |y: usize| &image[y.min(height - 1) * width..].as_chunks::<LANES>().0[..blocks];
         let rows: [_; MAX_RADIUS + 1] =
@@ -138,15 +121,16 @@ impl Band {
     ) {
         let blocks = self.size.width.div_ceil(LANES);
         let differences = &mut self.differences[y % 3][..blocks];
-        // A blur at a time, so that its taps stay in registers.
+        // One blur is done at a time, so that its taps stay in registers.
         macro_rules! blurs {
             ($($blur:literal)*) => {$(
-                let (row, own) = (&self.columns[$blur * (blocks + 2)..][..blocks + 2], taps[$blur]);
+                let row = &self.columns[$blur * (blocks + 2)..][..blocks + 2];
+                let kernel = taps[$blur];
                 let layer = ($blur as usize).checked_sub(1).filter(|&layer| layer < LAYERS);
                 let wanted = kept.as_deref_mut().zip(layer);
                 let wanted = wanted.map_or(&mut [][..], |(kept, layer)| &mut kept[layer * blocks..]);
                 for (block, (around, out)) in row.windows(3).zip(&mut *differences).enumerate() {
-                    let sum = blurred::<S, { RADII[$blur] }>(simd, around, &own);
+                    let sum = blurred::<S, { RADII[$blur] }>(simd, around, &kernel);
                     if let Some(narrower) = ($blur as usize).checked_sub(1) {
                         out[narrower] = (sum - simd.vector(&out[narrower])).into();
                     }
@@ -162,13 +146,14 @@ impl Band {
         blurs!(0 1 2 3 4 5);
     }
 
-    fn scan(&mut self, input: Input<'_>, y: usize) {
-        on_simd!(simd => self.mark_extrema(simd, input.plan.min_contrast, y))
+    fn scan(&mut self, input: OctaveInput<'_>, y: usize) {
+        on_simd!(simd => self.mark_extrema(simd, input.params.min_contrast, y))
     }
 
     #[inline(always)]
     fn mark_extrema<S: Simd>(&mut self, simd: S, min_contrast: f32, y: usize) {
-        let (blocks, stride) = (self.size.width.div_ceil(LANES), self.extrema.len() / LAYERS);
+        let blocks = self.size.width.div_ceil(LANES);
+        let stride = self.extrema.len() / LAYERS;
         let [a, b, c] = self.differences.each_ref().map(|row| &row[..blocks + 1]);
         let level = &self.differences[y % 3][..blocks];
         let mut here = extremes(simd, [&a[0], &b[0], &c[0]]);
@@ -188,7 +173,7 @@ impl Band {
         }
     }
 
-    fn fit(&mut self, Input { plan, octave, depth_m, .. }: Input<'_>, y: usize) {
+    fn fit(&mut self, OctaveInput { params, octave, depth_m, .. }: OctaveInput<'_>, y: usize) {
         let rows = [y - 1, y, y + 1].map(|y| &self.differences[y % 3][..]);
         for (layer, bits) in (1..).zip(self.extrema.chunks(self.extrema.len() / LAYERS)) {
             for (first, &bits) in (0..).step_by(64).zip(bits.as_chunks::<4>().0) {
@@ -200,16 +185,18 @@ impl Band {
                         let x = x.wrapping_add_signed(right);
                         rows[(1 + down) as usize][x / LANES][(layer + wider) as usize].0[x % LANES]
                     };
-                    let site = Site { octave, layer: layer as usize, x, y };
-                    let keypoint = Peak::of(plan, at).and_then(|peak| peak.at(plan, site, depth_m));
-                    self.found.extend(keypoint.map(|found| (site.key(at(0, 0, 0).abs()), found)));
+                    let extremum = Extremum { octave, layer: layer as usize, x, y };
+                    let keypoint = SubPixelOffset::fit(params, at)
+                        .and_then(|offset| offset.keypoint(params, extremum, depth_m));
+                    self.found
+                        .extend(keypoint.map(|found| (extremum.key(at(0, 0, 0).abs()), found)));
                 }
             }
         }
     }
 }
 
-/// The middle of three blocks, blurred across.
+/// The horizontal pass on the middle one of three blocks.
 #[inline(always)]
 fn blurred<S: Simd, const RADIUS: usize>(
     simd: S,
@@ -218,7 +205,8 @@ fn blurred<S: Simd, const RADIUS: usize>(
 ) -> Floats<S> {
     let [before, here, after] = [&around[0], &around[1], &around[2]];
     let (before, here, after) = (simd.vector(before), simd.vector(here), simd.vector(after));
-    let (values, mut sum) = (bytemuck::cast_slice(around), here * taps[0]);
+    let values = bytemuck::cast_slice(around);
+    let mut sum = here * taps[0];
     macro_rules! taps {
         ($($k:literal)*) => {$(if $k <= RADIUS {
             // A load of a whole cache line's width is slow unless aligned; a narrower one is not.
@@ -234,7 +222,7 @@ fn blurred<S: Simd, const RADIUS: usize>(
     sum
 }
 
-/// For each layer, the highest and the lowest of a column's three rows in it and in those beside it.
+/// For each layer, each column's maximum and minimum over three rows and the three nearest layers.
 #[inline(always)]
 fn extremes<S: Simd>(
     simd: S,

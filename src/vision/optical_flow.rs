@@ -1,8 +1,6 @@
-//! Optical flow for the library's users.
+//! The public interface to [optical flow](super::flow), on either backend.
 
-use super::plan::FlowPlan;
-use super::solver::{FindFlow, Input};
-use super::{Flow, FlowMethod, FlowSettings};
+use super::flow::{FindFlow, Flow, FlowMethod, FlowPlan, FlowSettings, Input};
 use crate::geometry::Size;
 use crate::image::Image;
 use crate::util::settings::OutOfRange;
@@ -10,19 +8,19 @@ use crate::vision::Backend;
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::device::{self, VisionError};
 
-/// A match is two 16-bit numbers, also on the doubled image.
+/// A match is stored as two 16-bit numbers, which must also span the image at twice its size.
 const MAX_SIDE: usize = 8192;
-/// Each takes about 300 bytes of scratch.
+/// Each pixel takes about 300 bytes of buffers.
 const MAX_PIXELS: usize = 4096 * 4096;
 
-/// Why there is no flow.
+/// Why optical flow could not be computed.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FlowError {
     /// The images differ in size.
     #[error("the first image is {0} but the second is {1}; crop or scale them to one size")]
     Sizes(Size, Size),
-    /// The flow to start from is not of the images' size.
+    /// The initial flow differs in size from the images.
     #[error("the images are {0} but the initial flow is {1}; it must have their size")]
     InitialSize(Size, Size),
     /// The images are empty, or too large.
@@ -39,9 +37,17 @@ pub enum FlowError {
     Backend(#[from] VisionError),
 }
 
-type Run = Box<dyn FnMut(Input<'_>, &mut Flow) -> device::Result<()> + Send>;
+/// What a solver is made for.
+#[derive(Clone, Copy, PartialEq)]
+struct SolverKey {
+    size: Size,
+    method: FlowMethod,
+    has_initial: bool,
+}
 
-/// Finds the optical flow between images. It keeps its scratch while their size stays the same.
+type Solver = Box<dyn FnMut(Input<'_>, &mut Flow) -> device::Result<()> + Send>;
+
+/// Finds the optical flow between images. It keeps its buffers while their size stays the same.
 ///
 /// ```
 /// use bundleflow::synth::Scene;
@@ -57,13 +63,12 @@ type Run = Box<dyn FnMut(Input<'_>, &mut Flow) -> device::Result<()> + Send>;
 pub struct OpticalFlow {
     backend: Backend,
     settings: FlowSettings,
-    /// With the size, the method and whether a flow is given, which it was made for.
-    solver: Option<((Size, FlowMethod, bool), Run)>,
+    solver: Option<(SolverKey, Solver)>,
     flow: Flow,
 }
 
 impl OpticalFlow {
-    /// Nothing is allocated until the first images come.
+    /// Checks the settings. Nothing is allocated until the first run.
     pub fn new(backend: &Backend, settings: &FlowSettings) -> Result<Self, FlowError> {
         settings.validate()?;
         let flow = Flow::still(Size::new(0, 0));
@@ -80,7 +85,8 @@ impl OpticalFlow {
         self.solve(Input { images: [first, second], initial: None }, method)
     }
 
-    /// DeepFlow alone, from `initial_px`. Vectors of it that are not finite are filled in first.
+    /// Runs DeepFlow alone, starting from `initial_px`, whose non-finite vectors are filled in
+    /// first.
     pub fn refine(
         &mut self,
         first: &Image<[u8; 3]>,
@@ -95,27 +101,32 @@ impl OpticalFlow {
         let [size, second] = input.images.map(Image::size);
         if second != size {
             return Err(FlowError::Sizes(size, second));
-        } else if let Some(other) = input.initial.map(Image::size).filter(|&other| other != size) {
-            return Err(FlowError::InitialSize(size, other));
-        } else if !(1..=MAX_PIXELS).contains(&size.area()) || size.width.max(size.height) > MAX_SIDE
+        }
+        if let Some(initial) = input.initial
+            && initial.size() != size
         {
+            return Err(FlowError::InitialSize(size, initial.size()));
+        }
+        if !(1..=MAX_PIXELS).contains(&size.area()) || size.width.max(size.height) > MAX_SIDE {
             return Err(FlowError::Size(size));
         }
-        let kind = (size, method, input.initial.is_some());
-        let solver = match self.solver.take().filter(|(made_for, _)| *made_for == kind) {
+        let key = SolverKey { size, method, has_initial: input.initial.is_some() };
+        // Another solver's buffers are freed before the new ones are allocated.
+        self.solver.take_if(|(made_for, _)| *made_for != key);
+        let (_, solver) = match &mut self.solver {
             Some(solver) => solver,
-            None => {
+            none => {
                 self.flow = Flow::still(size);
-                let plan = FlowPlan::new(size, method, kind.2, &self.settings);
-                (kind, on_device!(self.backend, device => boxed(device, plan)?))
+                let plan = FlowPlan::new(size, method, key.has_initial, &self.settings);
+                none.insert((key, on_device!(self.backend, device => boxed(device, plan)?)))
             }
         };
-        self.solver.insert(solver).1(input, &mut self.flow)?;
+        solver(input, &mut self.flow)?;
         Ok(&self.flow)
     }
 }
 
-fn boxed<M: Methods>(device: &M, plan: FlowPlan) -> device::Result<Run> {
+fn boxed<M: Methods>(device: &M, plan: FlowPlan) -> device::Result<Solver> {
     let mut solver = M::OpticalFlow::new(device, plan)?;
     Ok(Box::new(move |input, out| solver.run(input, out)))
 }
