@@ -201,14 +201,14 @@ fn integrate_block(
     voxels: &mut [Voxel],
 ) {
     on_simd!(simd => for (first, voxels) in (0..).step_by(LANES).zip(voxels.chunks_mut(LANES)) {
-        let index = simd.counting(first);
+        let index = simd.iota(first);
         let bits = BLOCK_SIDE.ilog2();
         let points = Points {
-            x: float(index & (BLOCK_SIDE - 1)) * voxel_m + origin.x,
-            y: float((index >> bits) & (BLOCK_SIDE - 1)) * voxel_m + origin.y,
-            z: float(index >> (2 * bits)) * voxel_m + origin.z,
+            x: to_float(index & (BLOCK_SIDE - 1)) * voxel_m + origin.x,
+            y: to_float((index >> bits) & (BLOCK_SIDE - 1)) * voxel_m + origin.y,
+            z: to_float(index >> (2 * bits)) * voxel_m + origin.z,
         };
-        let points = points.moved(camera_from_world);
+        let points = points.transformed(camera_from_world);
         let ([x, y], inside) = points.nearest_pixels(&frame.camera, 0);
         let pixel_indices = (y * frame.camera.width + x).to_array();
         let depths_m = points.z.to_array();

@@ -68,7 +68,8 @@ impl Scene {
     /// frame 0, and the path then repeats.
     pub fn long_loop() -> Self {
         Self::new(rooms::ring_corridor(), 601, |frame| {
-            let (angle, radius_m) = (TAU * (frame % 600) as f64 / 600.0, 20.0 / TAU);
+            let angle = TAU * (frame % 600) as f64 / 600.0;
+            let radius_m = 20.0 / TAU;
             let eye = [radius_m * angle.cos(), radius_m * angle.sin(), 1.4];
             facing(eye, angle + FRAC_PI_2, -0.17) * sway(frame)
         })

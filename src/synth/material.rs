@@ -167,7 +167,8 @@ impl Canvas {
                 let at = extent.map(|length| rng.between(0.0, length));
                 let long = radius * rng.between(0.5, 1.0);
                 let half = [long, long * rng.between(0.35, 1.1).min(1.0)];
-                let (angle_rad, roundness) = (rng.between(-1.6, 1.6), rng.pick(&[0.0, 1.0, 1.0]));
+                let angle_rad = rng.between(-1.6, 1.6);
+                let roundness = rng.pick(&[0.0, 1.0, 1.0]);
                 let paint = paint(rng);
                 self.rounded_rectangle(at, half, angle_rad, roundness, paint);
             }

@@ -80,7 +80,8 @@ impl ProjectedSurface {
     /// equal `self.shape`, and is a parameter so that a caller can specialise on it.
     #[inline(always)]
     pub fn hit(&self, shape: Shape, x: f32, y: f32) -> f32 {
-        let ([ox, oy, oz], [dx, dy, dz]) = (self.origin, self.ray(x, y));
+        let [ox, oy, oz] = self.origin;
+        let [dx, dy, dz] = self.ray(x, y);
         let (inverse, inside) = if let Shape::Round([a, b, c]) = shape {
             let square = dx * dx + dy * dy + a * dz * dz;
             let linear = ox * dx + oy * dy + (a * oz + b) * dz;
@@ -149,7 +150,8 @@ impl ProjectedSurface {
     /// The inverse depths along four rays spread over a pixel.
     #[inline(always)]
     pub fn hits_within(&self, shape: Shape, x: usize, y: usize) -> [f32; 4] {
-        let (x, y, mut hits) = (x as i32 as f32, y as i32 as f32, [0.0; 4]);
+        let (x, y) = (x as i32 as f32, y as i32 as f32);
+        let mut hits = [0.0; 4];
         for i in 0..4 {
             hits[i] = self.hit(shape, x + SUBPIXELS[0][i], y + SUBPIXELS[1][i]);
         }

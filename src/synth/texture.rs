@@ -58,7 +58,8 @@ impl Texture {
     /// This has three loops, because the one that fetches would keep the others from vectorising.
     #[inline(always)]
     fn bilinear(&self, u: &[i32; LANES], v: &[i32; LANES], level: usize) -> [Rgb; LANES] {
-        let (size, texels) = (self.levels[level].size(), self.levels[level].pixels());
+        let size = self.levels[level].size();
+        let texels = self.levels[level].pixels();
         let inside = |at: i32, count: usize| {
             (at >> level).wrapping_sub(128).min((count as i32 - 1) * 256 - 1).max(0) as u32
         };
@@ -82,7 +83,8 @@ impl Texture {
 }
 
 fn halve(fine: &Image<Rgb>) -> Image<Rgb> {
-    let (mut size, last) = (fine.size().halved(), [fine.size().width - 1, fine.size().height - 1]);
+    let mut size = fine.size().halved();
+    let last = [fine.size().width - 1, fine.size().height - 1];
     (size.width, size.height) = (size.width.max(2), size.height.max(2));
     Image::from_fn(size, |x, y| {
         let texel =

@@ -86,8 +86,8 @@ impl DenseTerm<'_> {
         let coarse = self.iteration.coarse;
         let first = (y * self.model.grids.dense.size().width + x) << coarse;
         let masked = Texels::masked(simd, &self.views[0].mask.pixels[first..], coarse == 1);
-        let point =
-            Points::of_row(camera, [x, y], source.depth_m).moved(&self.state.target_from_source);
+        let point = Points::of_row(camera, [x, y], source.depth_m)
+            .transformed(&self.state.target_from_source);
         let [u, v] = point.projected(camera);
         let inside = !masked
             & source.depth_m.simd_gt(0.0)
@@ -97,8 +97,13 @@ impl DenseTerm<'_> {
             & u.simd_lt((camera.width - 1) as f32)
             & v.simd_lt((camera.height - 1) as f32);
         let z = inside.select(point.z, simd.floats(1.0));
-        let point = Points { x: only(inside, point.x), y: only(inside, point.y), z };
-        Projection { inside, source, point, pixel: [only(inside, u), only(inside, v)] }
+        let point = Points { x: zero_unless(inside, point.x), y: zero_unless(inside, point.y), z };
+        Projection {
+            inside,
+            source,
+            point,
+            pixel: [zero_unless(inside, u), zero_unless(inside, v)],
+        }
     }
 
     #[inline(always)]
@@ -111,14 +116,14 @@ impl DenseTerm<'_> {
         let settings = &model.settings;
 
         // Projective data association.
-        let (column, row) = (whole(u), whole(v));
+        let (column, row) = (truncate(u), truncate(v));
         let at = row * camera.width + column;
         let [top_left, top_right] = Texels::gather_pairs(self.texels_of(1), at);
         let [bottom_left, bottom_right] =
             Texels::gather_pairs(self.texels_of(1), at + camera.width);
         let in_mask = (row * model.grids.dense.width + column) << iteration.coarse;
         let mut overlapping = inside & gather_bytes(&self.views[1].mask.pixels, in_mask).simd_le(0);
-        let fractions = [u - float(column), v - float(row)];
+        let fractions = [u - to_float(column), v - to_float(row)];
         let depths_m =
             [top_left.depth_m, top_right.depth_m, bottom_left.depth_m, bottom_right.depth_m];
         let [depth_m, ..] = bilinear(depths_m, fractions);
@@ -132,18 +137,18 @@ impl DenseTerm<'_> {
 
         // The point-to-plane residual. It uses the source's normal: the target's shares its noise
         // with the target's depth, which would bias the pose.
-        let normal = source.normal().turned(&state.target_from_source);
+        let normal = source.normal().rotated(&state.target_from_source);
         let inverse_z = 1.0 / point.z;
         let distance_m = normal.dot(point) * (1.0 - depth_m * inverse_z);
         let precision = 0.5 / model.depth_variance(point.z);
-        let robust_weight = only(
+        let robust_weight = zero_unless(
             associated,
             1.0 / (distance_m * distance_m * precision * iteration.inverse_squared_scale + 1.0),
         );
         let weight = robust_weight * (term_weight * settings.geometric_weight) * precision;
         let geometric = Residuals::new(point, normal, distance_m, weight);
         let cosine = normal.dot(top_left.normal());
-        sums.0[NOISE] += only(cosine.simd_gt(0.5), weight * 0.5 * (1.0 - cosine));
+        sums.0[NOISE] += zero_unless(cosine.simd_gt(0.5), weight * 0.5 * (1.0 - cosine));
 
         // The photometric residual.
         let corners = [
@@ -158,7 +163,7 @@ impl DenseTerm<'_> {
         // The error of interpolation grows with the image gradient.
         let precision =
             1.0 / (squared_gradient * 0.01 + settings.intensity_sigma * settings.intensity_sigma);
-        let intensity_robust_weight = only(
+        let intensity_robust_weight = zero_unless(
             associated,
             1.0 / (intensity_error * intensity_error * precision * iteration.inverse_squared_scale
                 + 1.0),
@@ -167,7 +172,7 @@ impl DenseTerm<'_> {
             intensity_robust_weight * (term_weight * settings.photometric_weight) * precision;
         let (x, y) = (gradient_x * camera.fx * inverse_z, gradient_y * camera.fy * inverse_z);
         let point_jacobian = Points { x, y, z: -(x * point.x + y * point.y) * inverse_z };
-        let weight = only(squared_gradient.simd_gt(MIN_SQUARED_GRADIENT), weight);
+        let weight = zero_unless(squared_gradient.simd_gt(MIN_SQUARED_GRADIENT), weight);
         sums.add([geometric, Residuals::new(point, point_jacobian, intensity_error, weight)]);
 
         sums.count(OVERLAPPING, overlapping);

@@ -54,10 +54,10 @@ fn add<S: Simd>(
         target_y,
         target_m,
         target_scale_px,
-    ] = gather(bytemuck::cast_slice(chunk), simd.counting(0) << 3);
+    ] = gather(bytemuck::cast_slice(chunk), simd.iota(0) << 3);
     let moved =
-        Points::unprojected(camera, [source_x, source_y], source_m).moved(target_from_source);
-    let used = simd.counting(0).simd_lt(chunk.len() as i32) & moved.z.simd_gt(0.01);
+        Points::unprojected(camera, [source_x, source_y], source_m).transformed(target_from_source);
+    let used = simd.iota(0).simd_lt(chunk.len() as i32) & moved.z.simd_gt(0.01);
     let (zero, one) = (simd.floats(0.0), simd.floats(1.0));
     let point = Points { z: used.select(moved.z, one), ..moved };
     let [x, y] = point.projected(camera);
@@ -71,7 +71,7 @@ fn add<S: Simd>(
     let reprojection = (errors.x * errors.x + errors.y * errors.y) * pixel_precision;
     let scaled_error =
         (reprojection + errors.z * errors.z * depth_precision) * inverse_squared_scale;
-    let robust_weight = only(used, 1.0 / (scaled_error + 1.0));
+    let robust_weight = zero_unless(used, 1.0 / (scaled_error + 1.0));
     let (u, v) = (inverse_z * camera.fx, inverse_z * camera.fy);
     let point_jacobians = [
         Points { x: u, y: zero, z: -u * point.x * inverse_z },

@@ -226,7 +226,8 @@ impl FlowPlan {
             let steps = [Step::Describe, Step::UpsampleMatches, median(2, 0, settings)];
             self.steps.extend(steps.map(|step| (level, step)));
         }
-        let (doubled, Size { width, height }) = (self.sizes.len(), self.size());
+        let doubled = self.sizes.len();
+        let Size { width, height } = self.size();
         self.sizes.push(Size::new(2 * width, 2 * height));
         self.steps.extend([(doubled, Step::Double), (doubled, Step::Describe)]);
         let steps = [Step::SubPixel, median(3, 0, settings), median(1, 0, settings)];

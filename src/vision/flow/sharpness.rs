@@ -22,7 +22,8 @@ pub(crate) fn equally_sharp(mut images: [Image<f32>; 2]) -> [Image<f32>; 2] {
 }
 
 fn gradient_energy(image: &Image<f32>) -> f32 {
-    let (pixels, width) = (image.pixels(), image.size().width);
+    let pixels = image.pixels();
+    let width = image.size().width;
     let squared = |at: usize, step: usize| (pixels[at + step] - pixels[at]).powi(2);
     let rows = (0..pixels.len() - width).step_by(width);
     rows.flat_map(|first| first..first + width - 1)

@@ -102,7 +102,7 @@ impl NeighbourSearch {
         first: usize,
     ) {
         let mut of_targets = [LaneNearestTwo([u32x16::splat(simd, 0); 2]); TARGETS];
-        let mut source_keys = INDEX_MASK - simd.counting(0).cast_unsigned();
+        let mut source_keys = INDEX_MASK - simd.iota(0).cast_unsigned();
         for (blocks, kept) in sources.iter().zip(self.sources.as_chunks_mut::<BLOCKS>().0) {
             let tile = dots::multiply(simd, blocks, targets);
             for (block, kept) in kept.iter_mut().enumerate() {

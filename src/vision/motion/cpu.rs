@@ -108,9 +108,9 @@ impl EvidenceFusion<'_> {
         }
         let point = Points::of_row(&model.grids.dense, [x, y], depth_m);
         let mut sum = self.free_space_odds(point);
-        let mut before = point.moved(&self.transforms.carried);
+        let mut before = point.transformed(&self.transforms.carried);
         if let Some(flow) = evidence.flow {
-            let column = simd.counting(x) << model.dense_level >> model.flow_level;
+            let column = simd.iota(x) << model.dense_level >> model.flow_level;
             let row =
                 (y << model.dense_level >> model.flow_level).min(model.flow_height as usize - 1);
             let row = &flow[row * model.flow_width as usize..][..model.flow_width as usize];
@@ -120,14 +120,14 @@ impl EvidenceFusion<'_> {
             let if_static =
                 moving.simd_ge(0.0).select(sum + evidence * settings.flow_still_odds, sum);
             sum = moves.select(sum + evidence * settings.flow_moving_odds, if_static);
-            before.x += only(moves, residual_m.x);
-            before.y += only(moves, residual_m.y);
-            before.z += only(moves, residual_m.z);
+            before.x += zero_unless(moves, residual_m.x);
+            before.y += zero_unless(moves, residual_m.y);
+            before.z += zero_unless(moves, residual_m.z);
         }
         if let Some(earlier) = &evidence.carried {
             sum += carried_odds(model, earlier.view, before, has_depth) * settings.memory;
         }
-        only(has_depth, held(sum, -MAX_ODDS, MAX_ODDS))
+        zero_unless(has_depth, clamp(sum, -MAX_ODDS, MAX_ODDS))
     }
 
     /// The log-odds from testing each point against the reference frames.
@@ -140,7 +140,7 @@ impl EvidenceFusion<'_> {
         let skew_rad = settings.skew_s * evidence.angular_speed_rad_per_s;
         let (mut free_count, mut static_count) = (simd.ints(0), simd.ints(0));
         for (reference, transform) in evidence.references.iter().zip(&self.transforms.references) {
-            let in_reference = point.moved(transform);
+            let in_reference = point.transformed(transform);
             let ([u, v], inside) = in_reference.nearest_pixels(thumbnail, 1);
             if inside.all_false() {
                 continue;
@@ -165,7 +165,7 @@ impl EvidenceFusion<'_> {
         // A single reference frame may have a wrong depth or a wrong pose, so it counts a quarter.
         let once = free_count.simd_eq(1);
         let odds = simd.floats(settings.seen_through_odds);
-        let if_static = float(static_count.min(4)) * (-settings.seen_still_odds * 0.25);
+        let if_static = to_float(static_count.min(4)) * (-settings.seen_still_odds * 0.25);
         free_count.simd_eq(0).select(if_static, once.select(odds * 0.25, odds))
     }
 }
@@ -191,8 +191,8 @@ fn carried_odds<S: Simd>(
         place = searching.select(at, place);
         searching &= !is_same_surface(point.z, Texels::gather_depths_m(&earlier.frame.dense, at));
     }
-    let odds = float(gather_bytes(&earlier.mask.pixels, place));
-    only(wanted & inside & !searching, odds * (1.0 / ODDS_SCALE))
+    let odds = to_float(gather_bytes(&earlier.mask.pixels, place));
+    zero_unless(wanted & inside & !searching, odds * (1.0 / ODDS_SCALE))
 }
 
 /// Averages each pixel's log-odds over the neighbours on its surface, weighted by their confidence.
@@ -207,14 +207,15 @@ fn smooth_row(model: &Model, [odds, depth_m]: &[Vec<f32>; 2], y: usize, out: &mu
             for at in (0..5).map(|i| i * SMOOTH_STEP) {
                 let odds = simd.load(odds, at);
                 let confidence = odds.abs() * model.settings.spread + 1.0;
-                let weight = only(is_same_surface(centre, simd.load(depth_m, at)), confidence);
+                let weight =
+                    zero_unless(is_same_surface(centre, simd.load(depth_m, at)), confidence);
                 sum += weight * odds;
                 count += weight;
             }
         }
         // Rounding down ensures that faint evidence does not mark a pixel.
-        let scaled = only(centre.simd_gt(0.0), (sum / count * ODDS_SCALE).floor());
-        store(narrowed(whole(scaled)), out);
+        let scaled = zero_unless(centre.simd_gt(0.0), (sum / count * ODDS_SCALE).floor());
+        store(narrowed(truncate(scaled)), out);
     })
 }
 

@@ -52,14 +52,14 @@ fn halve_row(fine: [&[f32]; 2], size: Size, y: usize, intensity: &mut [f32], dep
             for i in 0..TAPS.len() {
                 let tap = row_tap * TAPS[i];
                 let near = (DEPTH_GATE_M - (depths[i] - centre).abs()).max(0.0);
-                let weight = only(depths[i].simd_gt(0.0), near * tap);
+                let weight = zero_unless(depths[i].simd_gt(0.0), near * tap);
                 grey += greys[i] * tap;
                 sum += weight * depths[i];
                 total += weight;
             }
         }
         store(grey.to_array(), &mut intensity[x..]);
-        store(only(centre.simd_gt(0.0), sum / total).to_array(), &mut depth[x..]);
+        store(zero_unless(centre.simd_gt(0.0), sum / total).to_array(), &mut depth[x..]);
     })
 }
 

@@ -104,14 +104,14 @@ impl<S: Simd> Neighbours<S> {
     #[inline(always)]
     fn new(camera: &Pinhole, texels: &[Texel], x: Floats<S>, y: Floats<S>) -> Self {
         let (right, bottom) = ((camera.width - 1) as f32, (camera.height - 1) as f32);
-        let (clamped_x, clamped_y) = (held(x, 0.0, right), held(y, 0.0, bottom));
-        let column = whole(clamped_x).min(camera.width - 2);
-        let row = whole(clamped_y).min(camera.height - 2);
+        let (clamped_x, clamped_y) = (clamp(x, 0.0, right), clamp(y, 0.0, bottom));
+        let column = truncate(clamped_x).min(camera.width - 2);
+        let row = truncate(clamped_y).min(camera.height - 2);
         let [a, b] = Texels::gather_pairs(texels, row * camera.width + column);
         let [c, d] = Texels::gather_pairs(texels, (row + 1) * camera.width + column);
         Self {
             corners: [a, b, c, d],
-            fractions: [clamped_x - float(column), clamped_y - float(row)],
+            fractions: [clamped_x - to_float(column), clamped_y - to_float(row)],
             is_inside: (x - clamped_x).abs().simd_le(0.5) & (y - clamped_y).abs().simd_le(0.5),
         }
     }
@@ -147,12 +147,12 @@ fn deskew_texels<S: Simd>(
     let [wx, wy, wz] = motion.angular_velocity_rad_per_s;
     let rotational =
         Points { x: simd.floats(wx), y: simd.floats(wy), z: simd.floats(wz) }.cross(ray);
-    let inverse_depth = only(depth_m.simd_gt(0.0), 1.0 / depth_m);
+    let inverse_depth = zero_unless(depth_m.simd_gt(0.0), 1.0 / depth_m);
     let closer = inverse_depth * vz + rotational.z;
     let across = (ray.x * closer - (inverse_depth * vx + rotational.x)) * camera.fx;
     let down = (ray.y * closer - (inverse_depth * vy + rotational.y)) * camera.fy;
 
-    let (x, y) = (float(simd.counting(x)), y as f32);
+    let (x, y) = (to_float(simd.iota(x)), y as f32);
     let colour_s = motion.readout_s * row_offset(camera, y);
     let depth_s = colour_s + motion.depth_delay_s;
     let colour = Neighbours::new(camera, texels, x + across * colour_s, down * colour_s + y);
@@ -164,7 +164,8 @@ fn deskew_texels<S: Simd>(
     for &corner_m in &depths_m {
         is_smooth &= (corner_m - nearest.depth_m).abs().simd_lt(nearest.depth_m * SURFACE_SHARE);
     }
-    let stretch = only(colour.is_inside & depth.is_inside, held(closer * depth_s + 1.0, 0.5, 2.0));
+    let stretch =
+        zero_unless(colour.is_inside & depth.is_inside, clamp(closer * depth_s + 1.0, 0.5, 2.0));
     let [a, b, c, d] = colour.corners;
     let mut moved = nearest.with_free_times(stretch);
     moved.depth_m = is_smooth.select(depth.bilinear(depths_m), nearest.depth_m) * stretch;

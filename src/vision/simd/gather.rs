@@ -3,7 +3,9 @@
 //! Each record is one plain load of all its fields, which are then transposed. That is several
 //! times as fast as a gather instruction for each field.
 
-use super::vector::{Floats, Ints, LANES, Make, columns, float, held, prefetch, whole, widened};
+use super::vector::{
+    Constructors, Floats, Ints, LANES, clamp, columns, prefetch, to_float, truncate, widened,
+};
 use crate::geometry::Size;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8, f64x2};
@@ -121,7 +123,7 @@ impl Plane<'_> {
 /// Splits a position into a pixel index, which is never the last of `len`, and a fraction.
 #[inline(always)]
 fn split<S: Simd>(position: Floats<S>, len: usize) -> (Ints<S>, Floats<S>) {
-    let position = held(position, 0.0, (len - 1) as f32);
-    let index = whole(position).min(len as i32 - 2);
-    (index, position - float(index))
+    let position = clamp(position, 0.0, (len - 1) as f32);
+    let index = truncate(position).min(len as i32 - 2);
+    (index, position - to_float(index))
 }

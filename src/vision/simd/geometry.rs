@@ -2,7 +2,8 @@
 
 use super::gather::gather;
 use super::vector::{
-    Flags, Floats, Ints, LANES, Make, columns, first_or, float, records, store, whole, widened,
+    Constructors, Flags, Floats, Ints, LANES, columns, first_or, records, store, to_float,
+    truncate, widened,
 };
 use crate::geometry::{DepthNoise, Pinhole, Rigid};
 use crate::vision::texel::{NORMAL_SCALE, Odds, Texel};
@@ -27,7 +28,7 @@ impl<S: Simd> Points<S> {
     #[inline(always)]
     pub fn of_row(camera: &Pinhole, [x, y]: [usize; 2], depth_m: Floats<S>) -> Self {
         let simd = depth_m.simd;
-        Self::unprojected(camera, [float(simd.counting(x)), simd.floats(y as f32)], depth_m)
+        Self::unprojected(camera, [to_float(simd.iota(x)), simd.floats(y as f32)], depth_m)
     }
 
     #[inline(always)]
@@ -47,17 +48,18 @@ impl<S: Simd> Points<S> {
             & y.simd_ge(margin as f32)
             & x.simd_lt((camera.width - margin) as f32)
             & y.simd_lt((camera.height - margin) as f32);
-        ([whole(x), whole(y)], inside)
+        ([truncate(x), truncate(y)], inside)
     }
 
     #[inline(always)]
-    pub fn turned(self, Rigid([x, y, z]): &Rigid) -> Self {
+    pub fn rotated(self, Rigid([x, y, z]): &Rigid) -> Self {
         Self { x: self.dot_row(x), y: self.dot_row(y), z: self.dot_row(z) }
     }
 
     #[inline(always)]
-    pub fn moved(self, rigid: &Rigid) -> Self {
-        let (Self { x, y, z }, Rigid(rows)) = (self.turned(rigid), rigid);
+    pub fn transformed(self, rigid: &Rigid) -> Self {
+        let Self { x, y, z } = self.rotated(rigid);
+        let Rigid(rows) = rigid;
         Self { x: x + rows[0][3], y: y + rows[1][3], z: z + rows[2][3] }
     }
 
@@ -181,7 +183,7 @@ impl<S: Simd> Texels<S> {
     #[inline(always)]
     pub fn with_free_times(self, factor: Floats<S>) -> Self {
         let [low, high] = self.packed;
-        let free_mm = whole((float((high >> 16) & 0xffff) * factor).min(f32::from(u16::MAX)));
+        let free_mm = truncate((to_float((high >> 16) & 0xffff) * factor).min(f32::from(u16::MAX)));
         Self { packed: [low, (high & 0xffff) | (free_mm << 16)], ..self }
     }
 
@@ -190,14 +192,14 @@ impl<S: Simd> Texels<S> {
         let [xy, z] = self.packed;
         let scale = 1.0 / NORMAL_SCALE;
         Points {
-            x: float(xy << 16 >> 16) * scale,
-            y: float(xy >> 16) * scale,
-            z: float(z << 16 >> 16) * scale,
+            x: to_float(xy << 16 >> 16) * scale,
+            y: to_float(xy >> 16) * scale,
+            z: to_float(z << 16 >> 16) * scale,
         }
     }
 
     #[inline(always)]
     pub fn free_m(&self) -> Floats<S> {
-        float((self.packed[1] >> 16) & 0xffff) * 0.001
+        to_float((self.packed[1] >> 16) & 0xffff) * 0.001
     }
 }

@@ -51,7 +51,8 @@ fn agrees_with_scalars<S: Simd>(simd: S) {
     };
     let texels: Vec<Texel> = (0..13).map(texel).collect();
     let loaded = Texels::load(simd, &texels);
-    let [u, v] = Points::of_row(&camera, [20, 7], loaded.depth_m).moved(&rigid).projected(&camera);
+    let [u, v] =
+        Points::of_row(&camera, [20, 7], loaded.depth_m).transformed(&rigid).projected(&camera);
     for (lane, texel) in texels.iter().enumerate() {
         let point = rigid.apply(camera.unproject((20 + lane) as f32, 7.0, texel.depth_m));
         assert_eq!([u[lane], v[lane]], camera.project(point));
@@ -62,7 +63,7 @@ fn agrees_with_scalars<S: Simd>(simd: S) {
     assert_eq!(loaded.depth_m.as_slice()[13..], [0.0; 3]);
     assert_eq!(Texels::masked(simd, &[1, -1, 0, 5, 9], false).to_bitmask(), 0b11001);
     assert_eq!(Texels::masked(simd, &[1, -1, 0, 5, 9], true).to_bitmask(), 0b101);
-    assert_eq!(held(simd.floats(f32::NAN), 2.0, 3.0)[0], 2.0);
+    assert_eq!(clamp(simd.floats(f32::NAN), 2.0, 3.0)[0], 2.0);
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub(crate) fn padded<T: Copy, const N: usize>(values: &[T], fill: T) -> [T; N] {
 }
 
 /// Constructors of vectors, as methods of the instruction set's token.
-pub(crate) trait Make: Simd {
+pub(crate) trait Constructors: Simd {
     #[inline(always)]
     fn floats(self, value: f32) -> Floats<Self> {
         Floats::splat(self, value)
@@ -54,7 +54,7 @@ pub(crate) trait Make: Simd {
 
     /// `first` and the fifteen numbers after it.
     #[inline(always)]
-    fn counting(self, first: usize) -> Ints<Self> {
+    fn iota(self, first: usize) -> Ints<Self> {
         Ints::load_array(self, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15])
             + first as i32
     }
@@ -94,7 +94,7 @@ pub(crate) trait Make: Simd {
     }
 }
 
-impl<S: Simd> Make for S {}
+impl<S: Simd> Constructors for S {}
 
 impl<S: Simd> From<Floats<S>> for AlignedFloats {
     #[inline(always)]
@@ -156,7 +156,7 @@ pub(crate) fn store<T: Pod>(values: [T; LANES], out: &mut [T]) {
 
 /// `value` where `flags` are set, and 0 elsewhere.
 #[inline(always)]
-pub(crate) fn only<S: Simd>(flags: Flags<S>, value: Floats<S>) -> Floats<S> {
+pub(crate) fn zero_unless<S: Simd>(flags: Flags<S>, value: Floats<S>) -> Floats<S> {
     flags.select(value, value.simd.floats(0.0))
 }
 
@@ -174,7 +174,7 @@ pub(crate) fn lesser<S: Simd>(a: Floats<S>, b: Floats<S>) -> Floats<S> {
 
 /// Clamps `value` between two bounds. NaN becomes the lower one, on every processor.
 #[inline(always)]
-pub(crate) fn held<S: Simd>(value: Floats<S>, low: f32, high: f32) -> Floats<S> {
+pub(crate) fn clamp<S: Simd>(value: Floats<S>, low: f32, high: f32) -> Floats<S> {
     greater(value, value.simd.floats(low)).min(high)
 }
 
@@ -190,12 +190,12 @@ pub(crate) fn fast_inverse_sqrt<S: Simd>(value: Floats<S>) -> Floats<S> {
 
 /// Rounds towards zero. The values must fit in an `i32`.
 #[inline(always)]
-pub(crate) fn whole<S: Simd>(value: Floats<S>) -> Ints<S> {
+pub(crate) fn truncate<S: Simd>(value: Floats<S>) -> Ints<S> {
     value.to_int()
 }
 
 #[inline(always)]
-pub(crate) fn float<S: Simd>(value: Ints<S>) -> Floats<S> {
+pub(crate) fn to_float<S: Simd>(value: Ints<S>) -> Floats<S> {
     value.to_float()
 }
 

@@ -140,7 +140,8 @@ fn reference_disparities(params: &SgmParams, pair: &[Image<u8>; 2]) -> Vec<Optio
         sums.iter().map(|sums| sums.iter().copied().zip(0..).min().unwrap()).collect();
     let checked = Image::from_fn(size, |x, y| {
         let (row, sums) = (&left_best[y * size.width..][..size.width], &sums[y * size.width + x]);
-        let ((best, winner), margin) = (row[x], 100 - params.uniqueness_percent as i32);
+        let (best, winner) = row[x];
+        let margin = 100 - params.uniqueness_percent as i32;
         let right_x = x.checked_sub(winner)?;
         let right_best =
             (0..size.width).filter(|&x| x == right_x + row[x].1).map(|x| row[x]).min()?;
@@ -162,7 +163,8 @@ fn reference_disparities(params: &SgmParams, pair: &[Image<u8>; 2]) -> Vec<Optio
         if voted { Some(known[(known.len() - 1) / 2]) } else { checked[[x, y]] }
     });
     let kept = Image::from_fn(size, |x, y| {
-        let (mut region, mut done) = (vec![[x, y]], 0);
+        let mut region = vec![[x, y]];
+        let mut done = 0;
         while done < region.len() && region.len() < params.speckle_area_px as usize {
             let [x, y] = region[done];
             let own = smooth[[x, y]]?;
@@ -212,7 +214,8 @@ fn the_simd_code_equals_the_scalar_reference() {
 fn neither_the_threads_nor_the_pair_before_change_the_result() {
     let size = Size::new(150, 70);
     for settings in variants() {
-        let (params, images) = (SgmParams::new(size, &settings), pair(size, 40));
+        let params = SgmParams::new(size, &settings);
+        let images = pair(size, 40);
         let [one, five] = [1, 5].map(|threads| {
             let mut sgm = CpuSgm::new(&params);
             if threads > 1 {

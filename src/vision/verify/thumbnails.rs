@@ -107,7 +107,7 @@ impl Warp<'_> {
         let masked =
             Texels::masked(simd, &from.odds[2 * (y * grids.dense.size().width + x)..], true);
         let has_depth = own.depth_m.simd_gt(0.0);
-        let point = Points::of_row(camera, [x, y], own.depth_m).moved(self.to_from_from);
+        let point = Points::of_row(camera, [x, y], own.depth_m).transformed(self.to_from_from);
         let ([u, v], inside) = point.nearest_pixels(camera, 0);
         let other = Texels::gather(to.texels, v * camera.width + u);
         let is_static = gather_bytes(to.odds, (v * grids.dense.width + u) << 1).simd_le(0);
@@ -117,7 +117,8 @@ impl Warp<'_> {
         let gate_m =
             depth_sigma_m(&noise.depth(), point.z) * settings.gate_sigmas + settings.dense_floor_m;
         let is_within_gate = (point.z - other.depth_m).abs().simd_le(gate_m);
-        let normals_agree = own.normal().turned(self.to_from_from).dot(other.normal()).simd_ge(0.0);
+        let normals_agree =
+            own.normal().rotated(self.to_from_from).dot(other.normal()).simd_ge(0.0);
         let agrees = tested & inside & is_within_gate & normals_agree;
         let in_free_space = (point.z + gate_m).simd_lt(other.free_m());
         LaneComparisons {
@@ -126,8 +127,8 @@ impl Warp<'_> {
             conflicts: tested & inside & !agrees & (is_within_gate | in_free_space),
             agrees,
             intensities: [
-                whole(only(agrees, own.intensity)).min(255),
-                whole(only(agrees, other.intensity)).min(255),
+                truncate(zero_unless(agrees, own.intensity)).min(255),
+                truncate(zero_unless(agrees, other.intensity)).min(255),
             ],
         }
     }

@@ -20,10 +20,10 @@ pub fn drop_isolated(field: &Field, test: NeighbourTest, out: &mut Field) {
                 let du = field.load(simd, 0, x, y) - u;
                 let dv = field.load(simd, 1, x, y) - v;
                 let agrees = greater(du.abs(), dv.abs()).simd_le(test.tolerance_px);
-                count += only(agrees, field.load(simd, 2, x, y));
+                count += zero_unless(agrees, field.load(simd, 2, x, y));
             }
         }
-        [u, v, only(count.simd_ge(test.min_count), field.load(simd, 2, x, y))]
+        [u, v, zero_unless(count.simd_ge(test.min_count), field.load(simd, 2, x, y))]
     });
 }
 
@@ -47,7 +47,8 @@ fn median_block<S: Simd>(
     }
     let centre =
         [colour.load(simd, 0, x, y), colour.load(simd, 1, x, y), colour.load(simd, 2, x, y)];
-    let (zero, spacing) = (simd.floats(0.0), filter.spacing as isize);
+    let zero = simd.floats(0.0);
+    let spacing = filter.spacing as isize;
     let mut samples = [[zero; 25]; 2];
     let mut weights = [zero; 25];
     let mut total = zero;

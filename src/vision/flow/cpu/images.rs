@@ -127,13 +127,14 @@ impl Patches {
         fill!(self.bytes, |simd, x, y| {
             let mut channels = [simd.floats(0.0); 4];
             for (i, channel) in channels[..3].iter_mut().enumerate() {
-                let value = held(colour.load(simd, i, x, y), 0.0, 255.0);
+                let value = clamp(colour.load(simd, i, x, y), 0.0, 255.0);
                 *channel = ((value * 255.0).sqrt() + 0.5).floor();
             }
             let centre = luma(simd, colour, x, y);
             for (bit, &at) in [0, 1, 2, 3, 5, 6, 7, 8].iter().enumerate() {
                 let neighbour = luma(simd, colour, x + at % 3 - 1, y + at / 3 - 1);
-                channels[3] += only(neighbour.simd_gt(centre), simd.floats((1 << bit) as f32));
+                channels[3] +=
+                    zero_unless(neighbour.simd_gt(centre), simd.floats((1 << bit) as f32));
             }
             channels
         });
@@ -179,7 +180,7 @@ fn fill_strips<S: Simd>(
             let y = offset_px(row) + parity as isize;
             let mut words = [simd.ints(0); 2];
             for sample in 0..PATCH_SIDE {
-                let values = whole(bytes.load(simd, channel, x as isize + offset_px(sample), y));
+                let values = truncate(bytes.load(simd, channel, x as isize + offset_px(sample), y));
                 words[sample / 4] |= values << (8 * (sample as u32 % 4));
             }
             let (low, high) = words[0].interleave(words[1]);

@@ -49,10 +49,10 @@ impl InterleavedColour {
     fn bicubic<S: Simd>(&self, x: Floats<S>, y: Floats<S>) -> [Floats<S>; 3] {
         let simd = x.simd;
         let stride = self.size.width + 3;
-        let x = held(x, 0.0, (self.size.width - 1) as f32);
-        let y = held(y, 0.0, (self.size.height - 1) as f32);
-        let (left, top) = (whole(x), whole(y));
-        let (across, down) = (cubic_weights(x - float(left)), cubic_weights(y - float(top)));
+        let x = clamp(x, 0.0, (self.size.width - 1) as f32);
+        let y = clamp(y, 0.0, (self.size.height - 1) as f32);
+        let (left, top) = (truncate(x), truncate(y));
+        let (across, down) = (cubic_weights(x - to_float(left)), cubic_weights(y - to_float(top)));
         let firsts = top * stride as i32 + left;
         let mut colours = [simd.floats(0.0); 4];
         for lane in 0..LANES {
@@ -83,7 +83,7 @@ pub fn warp(
 ) {
     let [last_x, last_y] = [first.size().width, first.size().height].map(|side| side as f32 - 0.5);
     fill!(warped, |simd, x, y| {
-        let to_x = float(simd.counting(x as usize)) + field.load(simd, 0, x, y);
+        let to_x = to_float(simd.iota(x as usize)) + field.load(simd, 0, x, y);
         let to_y = field.load(simd, 1, x, y) + y as f32;
         let sampled = second.bicubic(to_x, to_y);
         let mut channels = [simd.floats(0.0); 7];
@@ -94,7 +94,7 @@ pub fn warp(
         }
         let in_view =
             to_x.simd_ge(-0.5) & to_y.simd_ge(-0.5) & to_x.simd_le(last_x) & to_y.simd_le(last_y);
-        channels[6] = only(in_view, simd.floats(1.0));
+        channels[6] = zero_unless(in_view, simd.floats(1.0));
         channels
     });
     fill!(gradients, |simd, x, y| {
@@ -211,7 +211,9 @@ impl WarpedMatches<'_> {
         let texture = (greater(eigenvalue, simd.floats(0.0)) * (1.0 / 25.0)).sqrt();
         let residual = residual * (1.0 / HALF_WEIGHT_RESIDUAL);
         let fit = 1.0 / (residual * residual + 1.0);
-        only(field.load(simd, 2, x, y).simd_ge(1.0), simd.floats(match_weight)) * texture * fit
+        zero_unless(field.load(simd, 2, x, y).simd_ge(1.0), simd.floats(match_weight))
+            * texture
+            * fit
     }
 }
 

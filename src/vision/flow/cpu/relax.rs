@@ -149,7 +149,7 @@ impl Energy<'_> {
             * fast_inverse_sqrt(squared);
         let size = field.size();
         let end = if y + dy < size.height as isize { size.width as isize - dx } else { 0 };
-        only(simd.counting(x as usize).simd_lt(end as i32), weight)
+        zero_unless(simd.iota(x as usize).simd_lt(end as i32), weight)
     }
 
     /// The normal equations of sixteen pixels, given their links left, right, up and down.

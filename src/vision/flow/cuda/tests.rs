@@ -86,7 +86,8 @@ fn gpu_each_kernel_equals_its_twin() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_one_graph_serves_any_images_and_equals_the_cpu() {
-    let (gpu, size) = (gpu(), Size::new(641, 479));
+    let gpu = gpu();
+    let size = Size::new(641, 479);
     let pairs = [[40.3, -25.6], [-2.0, 0.5]].map(|shift_px| Shifted::new(size, shift_px));
     for (method, has_initial) in KINDS {
         let plan = FlowPlan::new(size, method, has_initial, &FlowSettings::default());

@@ -73,7 +73,7 @@ fn metres<S: Simd>(simd: S, params: &DepthParams, raw: &[u16]) -> (Floats<S>, Fl
     first_or!(let raw: &[_; LANES] = raw, 0);
     let (low, high) = u16x16::load_array_ref(simd, raw).widen();
     let raw = low.combine(high).cast_signed();
-    let depth_m = float(raw) * params.metres_per_unit;
+    let depth_m = to_float(raw) * params.metres_per_unit;
     let is_valid = raw.simd_ne(i32::from(u16::MAX))
         & depth_m.simd_gt(0.0)
         & depth_m.simd_ge(params.min_m)
@@ -108,7 +108,7 @@ fn rectify_row(
 #[inline(always)]
 fn span<S: Simd>(centre: Floats<S>, reach_px: f32, len: i32) -> (Ints<S>, Ints<S>) {
     let (first, end) = ((centre - reach_px).ceil(), (centre + reach_px).floor() + 1.0);
-    (whole(held(first, 0.0, len as f32)), whole(held(end, 0.0, len as f32)))
+    (truncate(clamp(first, 0.0, len as f32)), truncate(clamp(end, 0.0, len as f32)))
 }
 
 /// Splats each depth pixel into the colour camera, with a z-buffer.
@@ -136,7 +136,7 @@ fn register<S: Simd>(
     for (raw, rays) in raw.chunks(LANES).zip(registration.rays.chunks(LANES)) {
         let (z, is_valid) = metres(simd, params, raw);
         let [x, y] = simd.load_pairs(rays);
-        let point = Points { x: x * z, y: y * z, z }.moved(&registration.colour_from_depth);
+        let point = Points { x: x * z, y: y * z, z }.transformed(&registration.colour_from_depth);
         let [u, v] = point.projected(camera);
         let (left, right) = span(u, registration.reach_px, camera.width);
         let (mut row, bottom) = span(v, registration.reach_px, camera.height);
@@ -181,6 +181,7 @@ fn filter_row(padded_m: &[f32], params: &DepthParams, out: &mut [f32]) {
                 count = near.select(count + 1.0, count);
             }
         }
-        store(only(centre.simd_lt(MISSING_M) & count.simd_ge(needed), sum / count).to_array(), out);
+        let is_kept = centre.simd_lt(MISSING_M) & count.simd_ge(needed);
+        store(zero_unless(is_kept, sum / count).to_array(), out);
     })
 }

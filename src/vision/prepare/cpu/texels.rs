@@ -37,18 +37,18 @@ fn packed<S: Simd>(patch: [Floats<S>; 9], camera: &Pinhole, [x, y]: [usize; 2]) 
     let [_, up, _, left, centre, right, _, down, _] = patch;
     let simd = centre.simd;
     let mut nearest_m = centre;
-    let column = simd.counting(x);
+    let column = simd.iota(x);
     let inside = column.simd_gt(0) & column.simd_lt(camera.width - 1) & centre.simd_gt(0.0);
     for &depth_m in &patch {
         nearest_m = depth_m.simd_gt(0.0).select(depth_m.min(nearest_m), nearest_m);
     }
-    let free_mm = whole(only(inside, (nearest_m * 1000.0).min(f32::from(u16::MAX))));
+    let free_mm = truncate(zero_unless(inside, (nearest_m * 1000.0).min(f32::from(u16::MAX))));
 
     let mut smooth = inside;
     for &depth_m in &[up, left, right, down] {
         smooth &= (depth_m - centre).abs().simd_le(centre * 0.08);
     }
-    let (x, y) = (float(column), simd.floats(y as f32));
+    let (x, y) = (to_float(column), simd.floats(y as f32));
     let across = Points::unprojected(camera, [x + 1.0, y], right)
         - Points::unprojected(camera, [x - 1.0, y], left);
     let along = Points::unprojected(camera, [x, y + 1.0], down)
@@ -58,8 +58,9 @@ fn packed<S: Simd>(patch: [Floats<S>; 9], camera: &Pinhole, [x, y]: [usize; 2]) 
     let mut axes = [simd.ints(0); 3];
     for (axis, &value) in axes.iter_mut().zip(&[normal.x, normal.y, normal.z]) {
         let value = value * scale;
-        let value = held(only(smooth & !value.is_nan(), value), i16::MIN.into(), i16::MAX.into());
-        *axis = whole(value) & 0xffff;
+        let value =
+            clamp(zero_unless(smooth & !value.is_nan(), value), i16::MIN.into(), i16::MAX.into());
+        *axis = truncate(value) & 0xffff;
     }
     [axes[0] | (axes[1] << 16), axes[2] | (free_mm << 16)]
 }

@@ -59,11 +59,13 @@ pub fn upsample_flow_row(
     let size = coarse_flow.size();
     on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
         let depth_m = simd.vector(&source.row(y)[block][4]);
-        let inside = (simd.counting(block * LANES + 1) >> 1).simd_lt(size.width as i32);
-        let (mut sums, mut total) = ([simd.floats(0.0); 3], simd.floats(0.0));
+        let inside = (simd.iota(block * LANES + 1) >> 1).simd_lt(size.width as i32);
+        let mut sums = [simd.floats(0.0); 3];
+        let mut total = simd.floats(0.0);
         for coarse_y in [y / 2, y.div_ceil(2).min(size.height - 1)] {
             let [left, right] = parents(simd, coarse_source, 4, [block, coarse_y]);
-            let weights = [affinity(left - depth_m), only(inside, affinity(right - depth_m))];
+            let weights =
+                [affinity(left - depth_m), zero_unless(inside, affinity(right - depth_m))];
             for (i, sum) in sums.iter_mut().enumerate() {
                 let [left, right] = parents(simd, coarse_flow, i, [block, coarse_y]);
                 *sum += weights[0] * left + weights[1] * right;
@@ -87,7 +89,7 @@ pub fn limit_row(start: &[Block<3>], row: &mut [Block<6>]) {
     on_simd!(simd => for (start, primal) in start.iter().zip(&mut *row) {
         for i in 0..2 {
             let start = simd.vector(&start[i]);
-            primal[i] = (start + held(simd.vector(&primal[i]) - start, -1.0, 1.0)).into();
+            primal[i] = (start + clamp(simd.vector(&primal[i]) - start, -1.0, 1.0)).into();
         }
     })
 }
@@ -106,11 +108,12 @@ pub fn median_row(
         let mut weights = window(simd, terms, MEDIAN_WEIGHT, [block, y]);
         let mut total = simd.floats(0.0);
         for (weight, &depth) in weights.iter_mut().zip(&depths) {
-            *weight = only(depth.simd_gt(0.0), *weight * affinity(depth - depths[4]));
+            *weight = zero_unless(depth.simd_gt(0.0), *weight * affinity(depth - depths[4]));
             total += *weight;
         }
         for (i, out) in out.iter_mut().enumerate() {
-            let (values, mut median) = (window(simd, primal, i, [block, y]), simd.floats(f32::MAX));
+            let values = window(simd, primal, i, [block, y]);
+            let mut median = simd.floats(f32::MAX);
             for candidate in &values {
                 let mut below = simd.floats(0.0);
                 for k in 0..9 {

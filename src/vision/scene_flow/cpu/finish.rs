@@ -30,7 +30,7 @@ fn finish<S: Simd>(
     let camera = &params.camera;
     let (source, flow) = (simd.vectors(&source.row(y)[block]), simd.vectors(&flow.row(y)[block]));
     let seen = Sample::new(params, target_pixels, source, flow);
-    let (x, y) = (float(simd.counting(block * LANES)), simd.floats(y as f32));
+    let (x, y) = (to_float(simd.iota(block * LANES)), simd.floats(y as f32));
     let [seed_x, seed_y, seed_m, _, depth_m, _] = source;
     let [u, v, w] = flow;
     let [to_x, to_y, to_m] = seen.at;
@@ -46,7 +46,7 @@ fn finish<S: Simd>(
         (u * u + v * v) / (tolerance_px * tolerance_px) + w * w / (tolerance_m * tolerance_m);
     let is_seen = seen.in_view & !seen.is_occluded();
     let has_depth = seed_m.simd_gt(0.0);
-    let moving = is_seen.select(held(squared.sqrt() - 1.0, 0.0, 1.0), simd.floats(-1.0));
+    let moving = is_seen.select(clamp(squared.sqrt() - 1.0, 0.0, 1.0), simd.floats(-1.0));
 
     let point = Points::unprojected(camera, [to_x, to_y], to_m);
     let motion = point - Points::unprojected(camera, [x, y], depth_m);
@@ -54,7 +54,7 @@ fn finish<S: Simd>(
     let mut values =
         [motion.x, motion.y, motion.z, residual.x, residual.y, residual.z, to_x - x, to_y - y];
     for value in &mut values {
-        *value = only(has_depth, *value);
+        *value = zero_unless(has_depth, *value);
     }
     // The index is the number of the three conditions that hold. Each implies the one before.
     const VALIDITIES: [Validity; 4] =

@@ -39,39 +39,45 @@ impl PrimalDual<'_> {
     }
 
     fn dual_row(&self, primal: &Primal, y: usize, row: &mut [Block<7>]) {
-        let (links, terms) = (self.links.row(y), self.terms.row(y));
+        let links = self.links.row(y);
+        let terms = self.terms.row(y);
         let (here, next, below) = (primal.row(y), primal.near(y, [1, 0]), primal.near(y, [0, 1]));
         let steps = self.params.dual_step;
         on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
             let [right, lower] = simd.vectors(&links[block]);
             let terms = simd.vectors(&terms[block]);
-            let (here, dual) = (simd.vectors(&here[block]), simd.vectors(out));
+            let here = simd.vectors(&here[block]);
+            let dual = simd.vectors(out);
             let (next, below) = (simd.vectors(&next[block]), simd.vectors(&below[block]));
             for i in 0..3 {
                 let value = here[3 + i];
                 let across = dual[i] + (value.slide::<1>(next[3 + i]) - value) * steps[i];
                 let down = dual[3 + i] + (below[3 + i] - value) * steps[i];
-                let across = only(right.simd_gt(0.0), across);
-                let down = only(lower.simd_gt(0.0), down);
+                let across = zero_unless(right.simd_gt(0.0), across);
+                let down = zero_unless(lower.simd_gt(0.0), down);
                 let scale = unit_disc_scale(across * across + down * down);
                 (out[i], out[3 + i]) = ((across * scale).into(), (down * scale).into());
             }
             let residual =
                 terms[DEPTH] * here[3] + terms[DEPTH + 1] * here[4] + terms[DEPTH + 2] - here[5];
-            out[6] = held(dual[6] + terms[DEPTH_STEP] * residual, -1.0, 1.0).into();
+            out[6] = clamp(dual[6] + terms[DEPTH_STEP] * residual, -1.0, 1.0).into();
         })
     }
 
     fn primal_row(&self, dual: &Dual, y: usize, row: &mut [Block<6>]) {
         let (links, links_above) = (self.links.row(y), self.links.near(y, [0, -1]));
-        let (duals, duals_above, terms) = (dual.row(y), dual.near(y, [0, -1]), self.terms.row(y));
+        let duals = dual.row(y);
+        let duals_above = dual.near(y, [0, -1]);
+        let terms = self.terms.row(y);
         let LevelParams { smoothness, stillness, .. } = *self.params;
         on_simd!(simd => {
             let mut previous = [simd.floats(0.0); 3];
             for (block, out) in row.iter_mut().enumerate() {
-                let (links, terms) = (simd.vectors(&links[block]), simd.vectors(&terms[block]));
+                let links = simd.vectors(&links[block]);
+                let terms = simd.vectors(&terms[block]);
                 let (primal, dual) = (simd.vectors(out), simd.vectors(&duals[block]));
-                let (link_up, above) = (simd.vector(&links_above[block][1]), &duals_above[block]);
+                let link_up = simd.vector(&links_above[block][1]);
+                let above = &duals_above[block];
                 let weighted_dual = terms[DEPTH_WEIGHT] * dual[6];
                 let mut moved =
                     [weighted_dual * terms[DEPTH], weighted_dual * terms[DEPTH + 1], -weighted_dual];
@@ -91,7 +97,7 @@ impl PrimalDual<'_> {
                 // This is the proximal step of the L1 brightness residual.
                 let (ix, iy) = (terms[BRIGHTNESS], terms[BRIGHTNESS + 1]);
                 let residual = ix * moved[0] + iy * moved[1] + terms[BRIGHTNESS + 2];
-                let share = held(residual * terms[BRIGHTNESS_STEP], -1.0, 1.0);
+                let share = clamp(residual * terms[BRIGHTNESS_STEP], -1.0, 1.0);
                 moved[0] -= terms[STEP] * ix * share;
                 moved[1] -= terms[STEP + 1] * iy * share;
                 for i in 0..3 {

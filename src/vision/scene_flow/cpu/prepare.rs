@@ -34,7 +34,7 @@ pub struct LevelImages<'a> {
 #[inline(always)]
 fn inside<S: Simd>(simd: S, size: Size, [x, y]: [isize; 2]) -> Flags<S> {
     let width = if (y as usize) < size.height { size.width as u32 } else { 0 };
-    (simd.counting(0) + x as i32).cast_unsigned().simd_lt(width)
+    (simd.iota(0) + x as i32).cast_unsigned().simd_lt(width)
 }
 
 /// Loads sixteen pixels, with zeros outside the image. `x` must be at least -1.
@@ -45,7 +45,7 @@ fn load<S: Simd>(simd: S, image: &[f32], size: Size, [x, y]: [isize; 2]) -> Floa
         Ok(start) => simd.load_or(&image[start..], 0.0),
         Err(_) => simd.load_or(image, 0.0).shift_elements_right::<1>(0.0),
     };
-    only(inside(simd, size, [x, y]), values)
+    zero_unless(inside(simd, size, [x, y]), values)
 }
 
 /// The smoothness weight: 2 over the 3D distance between neighbours, so that it follows the
@@ -75,10 +75,12 @@ fn gradients<S: Simd>(
         (grey[i], z[i]) =
             (load(simd, images.intensity, size, at), load(simd, images.depth_m, size, at));
     }
-    let before = only(inside(simd, size, before), link(z[0], z[1], focal_px));
-    let after = only(inside(simd, size, after), link(z[1], z[2], focal_px));
-    let known =
-        [only(z[0].min(z[1]).simd_gt(0.0), before), only(z[2].min(z[1]).simd_gt(0.0), after)];
+    let before = zero_unless(inside(simd, size, before), link(z[0], z[1], focal_px));
+    let after = zero_unless(inside(simd, size, after), link(z[1], z[2], focal_px));
+    let known = [
+        zero_unless(z[0].min(z[1]).simd_gt(0.0), before),
+        zero_unless(z[2].min(z[1]).simd_gt(0.0), after),
+    ];
     [gradient(grey, [before, after]), gradient(z, known)]
 }
 
@@ -102,7 +104,7 @@ fn boundary_weight<S: Simd>(simd: S, depth_m: &[f32], size: Size, [x, y]: [isize
         }
     }
     let step = (centre - nearest) / centre.max(MIN_DEPTH_M);
-    let hole = only(!least.simd_gt(0.0), simd.floats(HOLE_FALLOFF));
+    let hole = zero_unless(!least.simd_gt(0.0), simd.floats(HOLE_FALLOFF));
     1.0 / (step * step * OCCLUDER_FALLOFF + hole + 1.0)
 }
 
@@ -118,11 +120,12 @@ pub fn source_row(
         let at = [x as isize, y as isize];
         let grey = load(simd, from.intensity, size, at);
         let depth_m = load(simd, from.depth_m, size, at);
-        let point = Points::of_row(camera, [x, y], depth_m).moved(seed);
+        let point = Points::of_row(camera, [x, y], depth_m).transformed(seed);
         let known = depth_m.simd_gt(0.0) & point.z.simd_gt(MIN_DEPTH_M);
         let [u, v] = point.projected(camera);
         let boundary = boundary_weight(simd, from.depth_m, size, at);
-        put([only(known, u), only(known, v), only(known, point.z), grey, depth_m, boundary], out);
+        let [u, v, z] = [zero_unless(known, u), zero_unless(known, v), zero_unless(known, point.z)];
+        put([u, v, z, grey, depth_m, boundary], out);
     })
 }
 
@@ -134,7 +137,7 @@ pub fn links_row(params: &LevelParams, from: LevelImages, y: usize, row: &mut [B
         let neighbours = [([x + 1, y], camera.fx), ([x, y + 1], camera.fy)];
         for (i, &(at, focal_px)) in neighbours.iter().enumerate() {
             let other = load(simd, from.depth_m, size, at);
-            out[i] = only(inside(simd, size, at), link(here, other, focal_px)).into();
+            out[i] = zero_unless(inside(simd, size, at), link(here, other, focal_px)).into();
         }
     })
 }
@@ -147,7 +150,7 @@ pub fn target_row(params: &LevelParams, to: LevelImages, y: usize, row: &mut [Ta
         let [ix, zx] = gradients(simd, (to, size), at, [1, 0], camera.fx);
         let [iy, zy] = gradients(simd, (to, size), at, [0, 1], camera.fy);
         let boundary = boundary_weight(simd, to.depth_m, size, at);
-        let known = only(z.simd_gt(0.0), simd.floats(1.0));
+        let known = zero_unless(z.simd_gt(0.0), simd.floats(1.0));
         store(records([grey, ix, iy, boundary, z, zx, zy, known]), out);
     })
 }

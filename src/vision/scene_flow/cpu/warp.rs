@@ -77,9 +77,11 @@ impl<S: Simd> Sample<S> {
         let simd = flow[0].simd;
         let Pinhole { width, height, .. } = params.camera;
         let at = [source[0] + flow[0], source[1] + flow[1], source[2] + flow[2]];
-        let (x, y) = (held(at[0], 0.0, (width - 1) as f32), held(at[1], 0.0, (height - 1) as f32));
-        let (left, top) = (whole(x).min((width - 2).max(0)), whole(y).min((height - 2).max(0)));
-        let (right, lower) = (x - float(left), y - float(top));
+        let (x, y) =
+            (clamp(at[0], 0.0, (width - 1) as f32), clamp(at[1], 0.0, (height - 1) as f32));
+        let (left, top) =
+            (truncate(x).min((width - 2).max(0)), truncate(y).min((height - 2).max(0)));
+        let (right, lower) = (x - to_float(left), y - to_float(top));
         let (across, down) = (i32::from(width > 1), if height > 1 { width } else { 0 });
         let gap_m = depth_sigma_m(&params.noise, at[2]) * 3.0 + SURFACE_GAP_M;
         let mut sums = [simd.floats(0.0); 8];
@@ -92,7 +94,8 @@ impl<S: Simd> Sample<S> {
             let index = top * width + left + (column.0 + row.0);
             let pixel = gather::<S, 8>(target_pixels.as_flattened(), index << 3);
             let share = column.1 * row.1;
-            let depth_share = only((pixel[4] - at[2]).abs().simd_lt(gap_m), share * pixel[7]);
+            let depth_share =
+                zero_unless((pixel[4] - at[2]).abs().simd_lt(gap_m), share * pixel[7]);
             for i in 0..4 {
                 sums[i] += share * pixel[i];
                 sums[4 + i] += depth_share * pixel[4 + i];
@@ -100,7 +103,7 @@ impl<S: Simd> Sample<S> {
             nearest_m = (column.2 & row.2).select(pixel[4], nearest_m);
         }
         let is_blended = sums[7].simd_gt(0.1);
-        let scale = only(is_blended, 1.0 / sums[7]);
+        let scale = zero_unless(is_blended, 1.0 / sums[7]);
         Self {
             at,
             in_view: source[2].simd_gt(0.0)
@@ -157,13 +160,13 @@ fn linearise<S: Simd>(simd: S, input: &WarpInput, [block, y]: [usize; 2]) -> [Fl
     let shading = grey * SHADING_GRADIENT;
     let brightness_weight = boundary_weight.min(seen.boundary_weight) * texture
         / (texture + shading * shading + NOISE_GRADIENT_SQUARED);
-    let brightness_weight = only(usable, brightness_weight);
+    let brightness_weight = zero_unless(usable, brightness_weight);
     let (ix, iy) = (brightness_weight * gain * ix, brightness_weight * gain * iy);
     let it = brightness_weight * (found_grey * gain - grey);
 
     let falloff = (zx * zx + zy * zy + zt * zt) * DEPTH_FALLOFF + 1.0;
     let weight = params.depth_weight / (depth_sigma_m(&params.noise, seed_m) * falloff);
-    let weight = only(has_depth, weight);
+    let weight = zero_unless(has_depth, weight);
     let mut steps = [weight * zx.abs(), weight * zy.abs(), weight];
     for (i, step) in steps.iter_mut().enumerate() {
         *step = params.step[i] / (*step + link_sum * params.smoothness[i] + 1e-6);
@@ -181,7 +184,7 @@ fn linearise<S: Simd>(simd: S, input: &WarpInput, [block, y]: [usize; 2]) -> [Fl
         steps[1],
         steps[2],
         1.0 / ((zx.abs() + zy.abs()) * params.step[0] + params.step[2]),
-        only(has_depth, 1.0 / (zt * 100.0 * zt + 1.0)).max(0.2),
+        zero_unless(has_depth, 1.0 / (zt * 100.0 * zt + 1.0)).max(0.2),
     ]
 }
 

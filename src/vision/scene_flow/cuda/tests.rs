@@ -35,7 +35,8 @@ fn assert_twins(
     memory: &DeviceArray<[f32; 4]>,
     twin: &cpu::SceneFlowLayer,
 ) {
-    let (size, planes) = (layer.params.size(), memory.to_vec().unwrap());
+    let size = layer.params.size();
+    let planes = memory.to_vec().unwrap();
     let first = |ptr| (0..=17).find(|plane| memory.ptr_at(plane * size.area()) == ptr).unwrap();
     let [source, target_pixels, flow, terms, state, gain] =
         [layer.source, layer.target_pixels, layer.flow, layer.terms, layer.state, layer.gain]
@@ -47,7 +48,8 @@ fn assert_twins(
             assert_eq!(found, expected, "{name} after {step}, at ({x}, {y}) of {size}");
         };
         let [seed_x, seed_y, seed_m, grey, depth_m, boundary_weight] = twin.source.get(x, y);
-        let ([right, down], dual) = (twin.links.get(x, y), twin.dual.get(x, y));
+        let [right, down] = twin.links.get(x, y);
+        let dual = twin.dual.get(x, y);
         check("seed", source, &[seed_x, seed_y, seed_m, depth_m]);
         check("links", source + 1, &[grey, boundary_weight, right, down]);
         check("intensity", target_pixels, &twin.target_pixels[at][..4]);
@@ -137,7 +139,8 @@ fn gpu_each_kernel_equals_its_twin() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_one_graph_serves_any_pyramids_and_equals_the_cpu() {
-    let (gpu, settings) = (Gpu::open().unwrap(), SceneFlowSettings::default());
+    let gpu = Gpu::open().unwrap();
+    let settings = SceneFlowSettings::default();
     let pairs = [[0.02, 0.0, 0.0], [0.0, 0.03, -0.04]]
         .map(|step_m| Pair::rendered(&Scene::rigid_figure(step_m).with_size(Size::new(333, 241))));
     let levels = &pairs[0].levels;
@@ -155,7 +158,8 @@ fn gpu_one_graph_serves_any_pyramids_and_equals_the_cpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_a_figures_motion_is_recovered_along_each_axis() {
-    let (gpu, settings) = (Gpu::open().unwrap(), SceneFlowSettings::default());
+    let gpu = Gpu::open().unwrap();
+    let settings = SceneFlowSettings::default();
     check_figure(|pair| {
         let finest = level_at_least(&pair.levels, settings.min_width_gpu);
         (finest, pair.solve::<_, CudaFlow>(&gpu, finest, &settings))

@@ -102,9 +102,9 @@ fn orientation<S: Simd>(params: &SiftParams, rows: &[Gradients<S>; ORIENTATION_S
     for (j, row) in rows.iter().enumerate() {
         let weight = row.magnitudes * (window * params.orientation_window[j]) * 256.0;
         let place = row.angles * ORIENTATION_BINS as f32;
-        let upper = weight * (place - float(whole(place)));
-        let (low, high) = whole(weight - upper).interleave(whole(upper));
-        bins[j] = (whole(place) & (ORIENTATION_BINS as i32 - 1)).to_array();
+        let upper = weight * (place - to_float(truncate(place)));
+        let (low, high) = truncate(weight - upper).interleave(truncate(upper));
+        bins[j] = (truncate(place) & (ORIENTATION_BINS as i32 - 1)).to_array();
         shares[j] = bytemuck::cast([low.to_array(), high.to_array()]);
     }
     // Neighbours mostly hit the same bin, so they alternate between two histograms to avoid stalls.
@@ -189,12 +189,14 @@ fn pool<S: Simd>(params: &SiftParams, rows: &[Gradients<S>; PATCH_SIDE]) -> Desc
         }
     }
     // The values become integers, so that their total does not depend on the order of summation.
-    let (mut values, mut total) = ([[whole(zero); 4]; 2], whole(zero));
+    let mut values = [[truncate(zero); 4]; 2];
+    let mut total = truncate(zero);
     for (values, &pooled) in values.iter_mut().zip(&pooled) {
-        let (by_column, mut cells) = (columns(pooled), [zero; 4]);
+        let by_column = columns(pooled);
+        let mut cells = [zero; 4];
         lines!(i => add_to_cells(params, i, by_column[i], &mut cells));
         for (value, &cell) in values.iter_mut().zip(&cells) {
-            *value = whole(cell * 256.0);
+            *value = truncate(cell * 256.0);
             total += *value;
         }
     }
@@ -202,7 +204,8 @@ fn pool<S: Simd>(params: &SiftParams, rows: &[Gradients<S>; PATCH_SIDE]) -> Desc
     let mut descriptor = [[[0; 8]; 4]; 4];
     for (pair, values) in values.iter().enumerate() {
         for (column, &value) in values.iter().enumerate() {
-            let scaled = whole((float(value) / total).sqrt() * DESCRIPTOR_NORM + 0.5).min(127);
+            let scaled =
+                truncate((to_float(value) / total).sqrt() * DESCRIPTOR_NORM + 0.5).min(127);
             [descriptor[2 * pair][column], descriptor[2 * pair + 1][column]] =
                 bytemuck::cast::<_, [[u8; 8]; 2]>(narrowed(scaled));
         }

@@ -161,7 +161,8 @@ impl Band {
         for block in 0..blocks {
             let after = extremes(simd, [&a[block + 1], &b[block + 1], &c[block + 1]]);
             for layer in 0..LAYERS {
-                let ([high, low], [left, right]) = (here[layer], [before[layer], after[layer]]);
+                let [high, low] = here[layer];
+                let [left, right] = [before[layer], after[layer]];
                 let highest = high.max(left[0].slide::<15>(high)).max(high.slide::<1>(right[0]));
                 let lowest = low.min(left[1].slide::<15>(low)).min(low.slide::<1>(right[1]));
                 let value = simd.vector(&level[block][layer + 1]);

@@ -32,7 +32,8 @@ impl RowFeatures {
     }
 
     fn describe(&mut self, params: &SgmParams, image: &[u8], y: usize) {
-        let (width, last_row) = (params.size().width, params.size().height - 1);
+        let width = params.size().width;
+        let last_row = params.size().height - 1;
         for (j, padded) in self.window.iter_mut().enumerate() {
             let row = &image[(y + j).saturating_sub(RADIUS).min(last_row) * width..][..width];
             padded[..RADIUS].fill(row[0]);

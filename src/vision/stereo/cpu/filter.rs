@@ -70,7 +70,8 @@ impl Regions {
             (*a.max(b) != HOLE) & (u32::from(a.abs_diff(*b)) <= params.speckle_step)
         };
         self.runs.clear();
-        let (mut start, mut above) = (0, 0);
+        let mut start = 0;
+        let mut above = 0;
         for run in disparities.chunks(width).flat_map(|row| row.chunk_by(joined)) {
             let pixels = start..start + run.len();
             let own = self.runs.len();

@@ -78,7 +78,8 @@ fn refine_row<S: Simd>(simd: S, params: SgmParams, window: &[[Vec<f32>; 3]], out
             let (gradients, residuals) = (&gradients[x..x + SPAN], &residuals[x..x + SPAN]);
             for i in 0..2 * REFINE_RADIUS + 1 {
                 let difference = simd.load(disparities_px, i) - centre_px;
-                let weight = only(difference.abs().simd_le(SAME_SURFACE_PX), simd.floats(1.0));
+                let weight =
+                    zero_unless(difference.abs().simd_le(SAME_SURFACE_PX), simd.floats(1.0));
                 let gradient = simd.load(gradients, i);
                 let target = weight * (gradient * difference - simd.load(residuals, i));
                 let gradient = weight * gradient;
@@ -95,9 +96,9 @@ fn refine_row<S: Simd>(simd: S, params: SgmParams, window: &[[Vec<f32>; 3]], out
             let mean = g / count;
             let step_px = (gt - mean * t + differences * PRIOR_WEIGHT)
                 / (gg - mean * g + count * PRIOR_WEIGHT);
-            refined_px += held(step_px, -SAME_SURFACE_PX, SAME_SURFACE_PX);
+            refined_px += clamp(step_px, -SAME_SURFACE_PX, SAME_SURFACE_PX);
         }
-        let steps = whole(held(refined_px * f32::from(STEPS) + 0.5, 0.0, max_steps));
+        let steps = truncate(clamp(refined_px * f32::from(STEPS) + 0.5, 0.0, max_steps));
         let (low, high) = gg.simd_gt(0.0).select(steps, simd.ints(HOLE.into())).split();
         store(low.narrow(high).cast_unsigned().to_array(), out);
     }
