@@ -8,6 +8,7 @@
 //!
 //! - a function that is called from it must be `#[inline(always)]`;
 //! - vectors stay out of closures;
+//! - an innermost loop indexes rather than calls `zip`, which a build without LTO does not inline;
 //! - arrays of vectors are indexed or borrowed, since iterating by value copies them through
 //! memory.
 

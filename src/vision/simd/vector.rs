@@ -87,8 +87,8 @@ pub(crate) trait Constructors: Simd {
     #[inline(always)]
     fn vectors<const N: usize>(self, stored: &[AlignedFloats; N]) -> [Floats<Self>; N] {
         let mut vectors = [self.floats(0.0); N];
-        for (vector, stored) in vectors.iter_mut().zip(stored) {
-            *vector = self.vector(stored);
+        for i in 0..N {
+            vectors[i] = self.vector(&stored[i]);
         }
         vectors
     }
@@ -184,7 +184,8 @@ pub(crate) fn clamp<S: Simd>(value: Floats<S>, low: f32, high: f32) -> Floats<S>
 /// bits everywhere. Twin of `inverse_root` in `common.cuh`.
 #[inline(always)]
 pub(crate) fn fast_inverse_sqrt<S: Simd>(value: Floats<S>) -> Floats<S> {
-    let guess = Floats::from_bits(0x5f37_59df - (value.to_bits() >> 1));
+    let bits: fearless_simd::u32x16<S> = value.bitcast();
+    let guess: Floats<S> = (0x5f37_59df - (bits >> 1)).bitcast();
     guess * (1.5 - value * 0.5 * guess * guess)
 }
 

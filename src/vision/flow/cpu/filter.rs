@@ -66,8 +66,8 @@ fn median_block<S: Simd>(
         is_replaced = confidence.simd_gt(out[2]);
         out[2] = is_replaced.select(confidence, out[2]);
     }
-    for (out, samples) in out.iter_mut().zip(&samples) {
-        *out = is_replaced.select(weighted_median(samples, &weights, total * 0.5), *out);
+    for i in 0..2 {
+        out[i] = is_replaced.select(weighted_median(&samples[i], &weights, total * 0.5), out[i]);
     }
     out
 }
@@ -100,13 +100,14 @@ fn weighted_median<S: Simd>(
     // Five candidates at a time fit in the registers.
     for candidates in values.as_chunks::<5>().0 {
         let mut below = [half_total.simd.floats(0.0); 5];
-        for (&value, &weight) in values.iter().zip(weights) {
-            for (below, &candidate) in below.iter_mut().zip(candidates) {
-                *below = value.simd_le(candidate).select(*below + weight, *below);
+        for at in 0..25 {
+            for i in 0..5 {
+                let is_below = values[at].simd_le(candidates[i]);
+                below[i] = is_below.select(below[i] + weights[at], below[i]);
             }
         }
-        for (below, &candidate) in below.iter().zip(candidates) {
-            median = lesser(below.simd_ge(half_total).select(candidate, none), median);
+        for i in 0..5 {
+            median = lesser(below[i].simd_ge(half_total).select(candidates[i], none), median);
         }
     }
     median

@@ -82,13 +82,14 @@ pub fn double(coarse: &Colour, fine: &mut Colour) {
         let mut channels = [simd.floats(0.0); 3];
         for (i, channel) in channels.iter_mut().enumerate() {
             let mut by_parity = [simd.floats(0.0); 2];
-            for (sum, across) in by_parity.iter_mut().zip(&across) {
-                for (dy, &down) in (-1..).zip(down) {
+            for parity in 0..2 {
+                for (dy, &down) in down.iter().enumerate() {
                     let mut row = simd.floats(0.0);
-                    for (dx, &across) in (-1..).zip(across) {
-                        row += coarse.load(simd, i, x / 2 + dx, y / 2 + dy) * across;
+                    for (dx, &across) in across[parity].iter().enumerate() {
+                        let (x, y) = (x / 2 + dx as isize - 1, y / 2 + dy as isize - 1);
+                        row += coarse.load(simd, i, x, y) * across;
                     }
-                    *sum += row * down;
+                    by_parity[parity] += row * down;
                 }
             }
             *channel = by_parity[0].zip_low(by_parity[1]);

@@ -53,10 +53,11 @@ impl InterleavedColour {
         let y = clamp(y, 0.0, (self.size.height - 1) as f32);
         let (left, top) = (truncate(x), truncate(y));
         let (across, down) = (cubic_weights(x - to_float(left)), cubic_weights(y - to_float(top)));
+        let values = self.pixels.as_flattened();
         let firsts = top * stride as i32 + left;
         let mut colours = [simd.floats(0.0); 4];
         for lane in 0..LANES {
-            let taps = self.pixels[firsts[lane] as usize..][..3 * stride + 4].as_flattened();
+            let taps = &values[4 * firsts[lane] as usize..][..4 * (3 * stride + 4)];
             let mut blended = simd.floats(0.0);
             for (row, weights) in down.iter().enumerate() {
                 blended += simd.load(taps, 4 * row * stride) * weights[lane];
@@ -115,7 +116,8 @@ fn gradient<S: Simd, const N: usize>(
     [x, y]: [isize; 2],
 ) -> [Floats<S>; 2] {
     let mut derivatives = [simd.floats(0.0); 2];
-    for (derivative, &[dx, dy]) in derivatives.iter_mut().zip(&[[1, 0], [0, 1]]) {
+    for (axis, derivative) in derivatives.iter_mut().enumerate() {
+        let [dx, dy] = [[1, 0], [0, 1]][axis];
         let near = image.load(simd, i, x + dx, y + dy) - image.load(simd, i, x - dx, y - dy);
         let far = image.load(simd, i, x + 2 * dx, y + 2 * dy)
             - image.load(simd, i, x - 2 * dx, y - 2 * dy);
@@ -130,8 +132,8 @@ fn add_square<S: Simd>(sums: &mut [Floats<S>], [x, y, t]: [Floats<S>; 3], in_vie
     let scale = in_view / (x * x + y * y + GRADIENT_FLOOR);
     let (sx, sy) = (x * scale, y * scale);
     let terms = [sx * x, sx * y, sy * y, sx * t, sy * t, t * scale * t];
-    for (sum, &term) in sums.iter_mut().zip(&terms) {
-        *sum += term;
+    for i in 0..6 {
+        sums[i] += terms[i];
     }
 }
 

@@ -117,7 +117,8 @@ impl Energy<'_> {
         let mut previous_right = simd.floats(0.0);
         for (pair, [even, odd]) in out.iter_mut().enumerate() {
             let mut blocks = [[simd.floats(0.0); VALUES]; 2];
-            for (block, values) in (2 * pair..).zip(&mut blocks) {
+            for (half, values) in blocks.iter_mut().enumerate() {
+                let block = 2 * pair + half;
                 let at = [(block * LANES) as isize, y];
                 let (right, down) = (self.link(simd, at, [1, 0]), self.link(simd, at, [0, 1]));
                 let left = previous_right.slide::<15>(right);
@@ -170,7 +171,8 @@ impl Energy<'_> {
         let mut diagonal = match_weight + DAMPING;
         let mut rhs = [match_weight * to_match[0], match_weight * to_match[1]];
 
-        for (&link, &[dx, dy]) in links.iter().zip(&[[-1, 0], [1, 0], [0, -1], [0, 1]]) {
+        for (side, &link) in links.iter().enumerate() {
+            let [dx, dy] = [[-1, 0], [1, 0], [0, -1], [0, 1]][side];
             diagonal += link;
             rhs[0] += link * (field.load(simd, 0, x + dx, y + dy) - u);
             rhs[1] += link * (field.load(simd, 1, x + dx, y + dy) - v);

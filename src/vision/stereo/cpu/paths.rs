@@ -48,19 +48,21 @@ impl PathCosts {
     ) {
         let chunks = costs.len();
         let previous_minimum = before.minima[from];
-        let previous = before.costs[from * (chunks + 1)..][..chunks + 2].windows(3);
+        let previous = &before.costs[from * (chunks + 1)..][..chunks + 2];
         let next = &mut self.costs[to * (chunks + 1) + 1..][..chunks];
+        let added = &mut added[..chunks];
         let mut minima = u8x32::splat(simd, u8::MAX);
-        for (((previous, next), costs), added) in previous.zip(next).zip(costs).zip(added) {
-            let lower = load_chunk(simd, previous.as_flattened(), CHUNK - 1);
-            let same = load_chunk(simd, previous.as_flattened(), CHUNK);
-            let higher = load_chunk(simd, previous.as_flattened(), CHUNK + 1);
+        for i in 0..chunks {
+            let around: &[u8] = bytemuck::cast_slice(&previous[i..i + 3]);
+            let lower = load_chunk(simd, around, CHUNK - 1);
+            let same = load_chunk(simd, around, CHUNK);
+            let higher = load_chunk(simd, around, CHUNK + 1);
             let transition = same.min(lower.min(higher).saturating_add(small));
             let addition = (transition - previous_minimum).min(large);
-            let path = u8x32::load_array_ref(simd, costs).saturating_add(addition);
+            let path = u8x32::load_array_ref(simd, &costs[i]).saturating_add(addition);
             minima = minima.min(path);
-            *next = path.to_array();
-            *added = (u8x32::load_array_ref(simd, added) + addition).to_array();
+            next[i] = path.to_array();
+            added[i] = (u8x32::load_array_ref(simd, &added[i]) + addition).to_array();
         }
         self.minima[to] = minima.reduce_min();
     }
@@ -110,16 +112,18 @@ impl<'a> Aggregator<'a> {
             let (row, row_before) = (row_at(step), row_at(step.saturating_sub(1)));
             let added = &mut added[row * chunks..][..size.width * chunks];
             added.fill([0; CHUNK]);
-            let costs = self.costs[row * chunks..].chunks_exact(chunks);
-            for (x, (added, costs)) in added.chunks_exact_mut(chunks).zip(costs).enumerate() {
-                for ((now, before), &slant) in now.iter_mut().zip(&before).zip(slants) {
+            let costs = &self.costs[row * chunks..][..size.width * chunks];
+            for x in 0..size.width {
+                let costs = &costs[x * chunks..][..chunks];
+                let added = &mut added[x * chunks..][..chunks];
+                for (path, &slant) in slants.iter().enumerate() {
                     let from = x.wrapping_add_signed(slant);
                     let (from, penalties) = if step > 0 && from < size.width {
                         (from, self.penalties_between(row + x, row_before + from))
                     } else {
                         (x, NO_PENALTIES)
                     };
-                    now.step(simd, before, [from, x], penalties, costs, added);
+                    now[path].step(simd, &before[path], [from, x], penalties, costs, added);
                 }
             }
             std::mem::swap(&mut before, &mut now);

@@ -69,7 +69,8 @@ impl WinnerSearch {
         right_best.fill(u32::MAX);
         for (x, keys) in self.keys.chunks_exact_mut(params.chunks()).enumerate() {
             let mut best = u32::MAX;
-            for (first, keys) in (0..).step_by(CHUNK).zip(&*keys) {
+            for (chunk, keys) in keys.iter().enumerate() {
+                let first = (chunk * CHUNK) as u32;
                 let key = u32::from(u16x32::load_array_ref(simd, keys).reduce_min());
                 best = best.min((key >> LANE_BITS) << 8 | (first + key % CHUNK as u32));
             }
