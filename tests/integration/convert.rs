@@ -2,6 +2,7 @@
 
 use crate::common::program::{Ended, Run, bundleflow};
 use crate::common::sample;
+use crate::common::waiting::eventually;
 use bundleflow::geometry::{DepthCamera, Intrinsics, Pose, Size, Stamp};
 use bundleflow::image::{Image, RgbdImage};
 use bundleflow::output::{Recorder, RecordingError, TumWriter};
@@ -155,6 +156,20 @@ fn info_tells_gaps_origins_and_what_is_unknown() {
     assert!(info(&holed)["calibration"].is_null());
 }
 
+/// Offers `raw` until it is written, since a recorder that is starved of the CPU drops it.
+fn write_through(recorder: &Recorder, raw: Raw) {
+    let written = recorder.status().written;
+    let mut offered_at_drops = None;
+    assert!(eventually(|| {
+        let status = recorder.status();
+        if status.written == written && offered_at_drops != Some(status.dropped) {
+            offered_at_drops = Some(status.dropped);
+            recorder.offer(raw.clone());
+        }
+        status.written > written
+    }));
+}
+
 /// `.ci/mcap_check.py` reads this file too, from `BUNDLEFLOW_KEEP_MCAP`, and expects these values.
 #[test]
 fn a_recording_holds_every_stream_and_opens_before_it_is_closed() {
@@ -184,18 +199,21 @@ fn a_recording_holds_every_stream_and_opens_before_it_is_closed() {
             Raw::Gyro { stamp, rad_per_s: [0.1, 0.2, 0.3] },
             Raw::Accel { stamp, m_per_s2: [0.0, -9.8, 0.5] },
         ];
-        streams.into_iter().for_each(|raw| recorder.clone().offer(raw));
+        streams.into_iter().for_each(|raw| write_through(&recorder, raw));
         offered.push((stamp, RgbdImage::unregistered(image.colour().clone(), depth.clone())));
     }
 
-    // What a kill would leave, a second on.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    // The recorder flushes by itself, so a copy of the open file is what a kill would leave.
     let killed = scratch.path().join("killed.mcap");
-    fs::copy(&path, &killed).unwrap();
-    assert!(read(&killed).1 == offered);
+    assert!(eventually(|| {
+        fs::copy(&path, &killed).unwrap();
+        let Ok(mut copy) = source::open(&killed, &Default::default()) else { return false };
+        let frames = std::iter::from_fn(|| copy.next_frame());
+        frames.map_while(|frame| Some((frame.stamp, frame.decode().ok()?))).eq(offered.clone())
+    }));
 
     let status = recorder.finish();
-    assert_eq!((status.written, status.frames, status.dropped, status.stopped), (18, 3, 0, None));
+    assert_eq!((status.written, status.frames, status.stopped), (18, 3, None));
     assert!(status.bytes == fs::metadata(&path).unwrap().len() && status.free_bytes > Some(0));
     let (info, frames) = read(&path);
     assert!(frames == offered);

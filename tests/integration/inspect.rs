@@ -1,6 +1,7 @@
 //! Steering, retuning and inspecting a run, none of which may change what it finds.
 
 use crate::common;
+use crate::common::waiting::HANG_TIMEOUT;
 use bundleflow::output::viewing::{Backlog, Lens, Paths};
 use bundleflow::pipeline::inspect::{Agreement, Fate, Quantity};
 use bundleflow::pipeline::{self, Control, FrameReport, Options, Outcome, Pace, Settings};
@@ -12,7 +13,6 @@ use std::time::{Duration, Instant};
 
 /// From before the figure comes, until it is well in view.
 const FRAMES: usize = 45;
-const PATIENCE: Duration = Duration::from_secs(120);
 
 fn scene() -> Scene {
     common::tracked::small(Scene::demo())
@@ -83,7 +83,7 @@ fn a_paused_run_lets_through_only_what_it_is_told_to() {
         // Gathered and judged after the stop, so that a failure does not leave the run paused.
         let arrivals = |count: usize| {
             let mut seen: Vec<usize> =
-                (0..count).map_while(|_| positions.recv_timeout(PATIENCE).ok()).collect();
+                (0..count).map_while(|_| positions.recv_timeout(HANG_TIMEOUT).ok()).collect();
             seen.extend(positions.recv_timeout(Duration::from_millis(400)));
             seen
         };

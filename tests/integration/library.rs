@@ -1,7 +1,7 @@
 //! The library's own ways in: pushed frames, and the methods alone.
 
 use crate::common::backend;
-use crate::common::tracked::{Gap, Tracked, small};
+use crate::common::tracked::{PoseError, Tracked, small};
 use bundleflow::geometry::Size;
 use bundleflow::image::{Image, RgbdImage};
 use bundleflow::pipeline::{
@@ -88,7 +88,7 @@ fn two_frames_alone_give_their_features_matches_and_motion() {
     let pair = pair_match([&first, &second], &calibration, &backend, &settings).unwrap();
     assert_eq!(pair.features[1], features(&second, &calibration, &backend, &settings).unwrap());
     let truth = scene.world_from_camera(6).inv_mul(&scene.world_from_camera(0));
-    assert!(Gap::between(&truth, &pair.second_from_first.unwrap()).cm < 0.3);
+    assert!(PoseError::between(&truth, &pair.second_from_first.unwrap()).cm < 0.3);
     let inliers = pair.matches.iter().filter(|found| found.is_inlier);
     let apart_m = inliers.map(|found| {
         let points = [&pair.features[0][found.first], &pair.features[1][found.second]];

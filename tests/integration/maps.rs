@@ -2,7 +2,8 @@
 
 use crate::common;
 use crate::common::program::{Ended, Run, bundleflow, subcommand};
-use crate::common::tracked::{Gap, Tracked, small};
+use crate::common::tracked::{PoseError, Tracked, small};
+use crate::common::waiting::eventually;
 use bundleflow::geometry::{Pose, Size};
 use bundleflow::pipeline::{self, Options, PipelineError, SavedMap, Settings, Stop};
 use bundleflow::source::Generated;
@@ -13,7 +14,6 @@ use std::ops::Range;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 /// A run through the library, and the map that it saved.
 struct Mapped {
@@ -46,15 +46,16 @@ impl Mapped {
 
     /// The worst error of the live poses and of the final ones, with no alignment, in a map that
     /// began at `world_from_map`.
-    fn error(&self, world_from_map: Pose) -> Gap {
+    fn error(&self, world_from_map: Pose) -> PoseError {
         let (run, live) = (&self.run, self.run.live());
-        let error =
-            Gap::worst(live.poses().iter().chain(run.trajectory().poses()).map(|(stamp, pose)| {
-                Gap::between(
+        let error = PoseError::worst(live.poses().iter().chain(run.trajectory().poses()).map(
+            |(stamp, pose)| {
+                PoseError::between(
                     &run.scene.world_from_camera(run.frame_at(*stamp)),
                     &(world_from_map * pose),
                 )
-            }));
+            },
+        ));
         println!("in the map's frame of reference, the worst error is {error}");
         error
     }
@@ -91,7 +92,9 @@ fn a_map_holds_each_keyframe_with_its_final_pose_and_its_images() {
     for (index, (saved, (stamp, pose))) in
         map.keyframes().iter().zip(&segment.keyframes).enumerate()
     {
-        assert!(saved.stamp == *stamp && Gap::between(&saved.world_from_camera, pose).cm < 1e-9);
+        assert!(
+            saved.stamp == *stamp && PoseError::between(&saved.world_from_camera, pose).cm < 1e-9
+        );
         let photo = map.photo(index).unwrap().unwrap();
         assert_eq!(photo.image.depth(), HALF.run.scene.render(HALF.run.frame_at(*stamp)).depth());
         assert_eq!(photo.calibration, HALF.run.scene.calibration());
@@ -149,7 +152,9 @@ fn a_map_is_continued_from_inside_it_and_from_outside() {
     assert_eq!(outside.run.reports[0].tracking.estimate().unwrap().segment, 1);
     assert!(outside.map().keyframes().iter().all(|keyframe| keyframe.segment == 0));
     let (_, first) = outside.run.trajectory().poses()[0];
-    assert!(Gap::between(&(origin() * first), &outside.run.scene.world_from_camera(0)).cm < 5.0);
+    assert!(
+        PoseError::between(&(origin() * first), &outside.run.scene.world_from_camera(0)).cm < 5.0
+    );
 }
 
 #[test]
@@ -299,25 +304,21 @@ fn a_map_that_cannot_be_written_stops_the_run_and_keeps_its_poses() {
 
 #[test]
 fn a_killed_run_leaves_its_poses_and_a_map_that_opens() {
-    let mut sizes = Vec::new();
-    for pause_ms in [0, 37, 111, 263, 541, 919, 1409, 2113] {
+    // The map is saved as often as it can be, so that some kills fall in the middle of a save.
+    for poses in [1, 2, 5, 9, 14, 22, 35, 55] {
         let run = Run::new();
         let mut demo = subcommand("demo", "--headless --speed 2 --set map.checkpoint_s=0");
         let mut child = demo.arg("--out").arg(&run.path).stderr(Stdio::null()).spawn().unwrap();
-        let began = Instant::now();
-        while !run.path.join("map.bfmap").exists() && began.elapsed() < Duration::from_secs(60) {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        std::thread::sleep(Duration::from_millis(pause_ms));
+        let got_going = eventually(|| {
+            let has_ended = child.try_wait().unwrap().is_some();
+            has_ended || run.path.join("map.bfmap").exists() && run.live_poses_written() >= poses
+        });
         child.kill().unwrap();
-        assert!(!child.wait().unwrap().success());
-        let (map, live) =
-            (SavedMap::open(&run.path).unwrap(), run.trajectory("trajectory_live.txt"));
+        assert!(!child.wait().unwrap().success() && got_going);
+        let map = SavedMap::open(&run.path).unwrap();
         assert!(map.photo(map.keyframes().len() - 1).unwrap().is_some());
-        sizes.push((live.poses().len(), map.keyframes().len()));
+        assert!(run.trajectory("trajectory_live.txt").poses().len() >= poses);
     }
-    println!("poses and keyframes: {sizes:?}");
-    assert!(sizes[7].0 > sizes[0].0);
 }
 
 #[test]
@@ -343,7 +344,7 @@ fn gpu_a_map_of_either_backend_serves_the_other() {
             .assert(0, &[]);
         let [own, found] = [&made, &used].map(|run| run.trajectory("trajectory.txt"));
         let pairs = own.poses()[10..].iter().zip(found.poses());
-        let gap = Gap::worst(pairs.map(|(a, b)| Gap::between(&a.1, &b.1)));
+        let gap = PoseError::worst(pairs.map(|(a, b)| PoseError::between(&a.1, &b.1)));
         println!("{maker} to {user}: {gap}");
         assert!(used.count("localised") == 20 && gap.cm < 0.5);
     }

@@ -1,6 +1,7 @@
 //! What the program says of itself, and how it bears a full disk and closed pipes.
 
 use crate::common::program::{Ended, Run, bundleflow};
+use crate::common::waiting::eventually;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -59,11 +60,11 @@ fn the_configuration_of_the_first_release_still_runs() {
 fn a_run_that_is_under_way_is_never_replaced() {
     let run = Run::new();
     let mut slow = run.command(sample(), "--speed 0.001").stderr(Stdio::null()).spawn().unwrap();
-    while !run.path.join("frames.csv").exists() && slow.try_wait().unwrap().is_none() {
-        std::thread::sleep(std::time::Duration::from_millis(20));
-    }
+    let has_begun =
+        eventually(|| run.path.join("frames.csv").exists() || slow.try_wait().unwrap().is_some());
     let second = run.replay(sample(), "--force --frames ..2");
     slow.kill().and_then(|()| slow.wait()).unwrap();
+    assert!(has_begun);
     second.assert(1, &["another run is still writing"]);
     std::fs::write(run.path.join("mesh.ply"), "").unwrap();
     run.replay(sample(), "--force --frames ..2").assert(0, &["mesh.ply is of an earlier run"]);

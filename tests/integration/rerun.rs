@@ -4,11 +4,11 @@
 
 use crate::common::program::{Ended, Run, subcommand};
 use crate::common::sample;
+use crate::common::waiting::without_hanging;
 use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 const RESULTS: [&str; 4] = ["trajectory.txt", "trajectory_live.txt", "frames.csv", "graph.g2o"];
 
@@ -24,7 +24,7 @@ fn listen() -> (TcpListener, String) {
     (listener, url)
 }
 
-/// With the version that `.ci/rrd.py` reads with, so that the two cannot part.
+/// With the version that `.ci/rrd.py` reads with, so that the two cannot diverge.
 fn install_command() -> String {
     let pins = fs::read_to_string(".ci/requirements.txt").unwrap();
     format!("pip install {}", pins.lines().find(|pin| pin.starts_with("rerun-sdk==")).unwrap())
@@ -50,10 +50,9 @@ fn no_sink_changes_a_result() {
 
     let (stalled, (listener, url)) = (Run::new(), listen());
     std::thread::spawn(move || listener.incoming().take(16).collect::<Vec<_>>());
-    let began = Instant::now();
-    Ended::of(&mut logging(&stalled, "", &url))
+    let mut replay = logging(&stalled, "", &url);
+    without_hanging(move || Ended::of(&mut replay))
         .assert(0, &["warning: the viewer", &url, "stopped reading"]);
-    assert!(began.elapsed() < Duration::from_secs(60));
     assert_same(&stalled);
 
     let (abandoned, (listener, url)) = (Run::new(), listen());

@@ -1,6 +1,6 @@
 //! The whole pipeline on generated scenes, against their exact truth. `--nocapture` shows the figures.
 
-use crate::common::tracked::{Gap, Tracked, small};
+use crate::common::tracked::{PoseError, Tracked, small};
 use bundleflow::geometry::Pose;
 use bundleflow::pipeline::{Loss, Tracking};
 use bundleflow::source::{Generated, PendingFrame, Source, SourceInfo};
@@ -108,8 +108,10 @@ fn after_a_bad_start_the_origin_is_the_first_good_frame() {
     }
     let poses = run.trajectory().poses();
     assert_eq!((poses.len(), poses[0].0), (30, run.scene.stamp(40)));
-    let (origin, drift) =
-        (Gap::between(&poses[0].1, &Pose::identity()), run.drift(run.trajectory(), 40, 40..70));
+    let (origin, drift) = (
+        PoseError::between(&poses[0].1, &Pose::identity()),
+        run.drift(run.trajectory(), 40, 40..70),
+    );
     println!("the first pose is {origin} from the origin; drift {drift}");
     assert!(origin.cm < 1e-6 && origin.deg < 1e-6);
     assert!(drift.cm < 1.0);
@@ -153,7 +155,7 @@ fn tracking_recovers_from_ten_blurred_frames_within_five() {
 /// The two posters are 7 m apart, so that joining them is an error of metres.
 fn assert_rooms_are_not_confused(run: &Tracked) {
     for ([target, source], edge) in run.edges() {
-        let error = Gap::between(&run.true_motion(target, source), &edge.target_from_source);
+        let error = PoseError::between(&run.true_motion(target, source), &edge.target_from_source);
         assert!(error.cm < 10.0, "the edge from frame {source} to {target} errs by {error}");
         assert!(target.min(source) > 60 || target.max(source) < 290, "{target} and {source}");
     }
@@ -309,7 +311,7 @@ fn a_second_segment_stays_apart_while_the_first_is_unseen() {
     let drift = run.drift(&second.trajectory, run.frame_at(stamp), 55..90);
     println!("the second segment begins at frame {} and errs by {drift}", run.frame_at(stamp));
     assert!((55..=70).contains(&run.frame_at(stamp)));
-    assert!(Gap::between(&origin, &Pose::identity()).cm < 1e-6 && drift.cm < 1.0);
+    assert!(PoseError::between(&origin, &Pose::identity()).cm < 1e-6 && drift.cm < 1.0);
 }
 
 #[test]

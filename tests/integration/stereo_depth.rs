@@ -1,8 +1,9 @@
 //! Tracking with depth from a stereo pair: generated, in a folder, in a bag and from a camera.
 
 use crate::common;
+use crate::common::capture::{capture_all, request_without_watchdog};
 use crate::common::program::{Ended, Run, bundleflow, subcommand};
-use crate::common::scripted::{self, Heard, Scripted, Take, Tick, paced};
+use crate::common::scripted::{Scripted, Step, Take, Tick};
 use crate::common::tracked::{Tracked, small};
 use bundleflow::geometry::{Calibration, DepthCamera, Pose, Size, Stamp};
 use bundleflow::image::{Image, write_colour};
@@ -190,19 +191,17 @@ fn a_recorded_infrared_pair_gives_depth() {
 #[test]
 fn a_camera_delivers_its_pair_with_the_colour_of_the_same_moment() {
     let rig = Rig::new();
-    let steps = (0..Rig::FRAMES).flat_map(|frame| {
-        paced(
-            rig.streams(frame).into_iter().map(|raw| Tick::steady(frame).sample(|_| raw)).collect(),
-        )
+    let samples = (0..Rig::FRAMES).flat_map(|frame| {
+        rig.streams(frame).into_iter().map(move |raw| Tick::steady(frame).sample(|_| raw))
     });
-    let (take, mut request) =
-        (Take { calibration: rig.calibration, steps: steps.collect() }, scripted::request());
+    let take = Take { calibration: rig.calibration, steps: vec![Step::Deliver(samples.collect())] };
+    let mut request = request_without_watchdog();
     request.stereo = true;
-    let (mut live, _) = Heard::start(Scripted::once(take), &request);
-    assert_eq!(live.info().baseline_m, Some(Scene::BASELINE_M));
-    let frames: Vec<_> = std::iter::from_fn(|| live.next_frame()).collect();
-    assert_eq!(live.close().pairs, Rig::FRAMES as u64 - 1);
-    assert!(frames.len() >= 2);
+    let idle = Scripted::playback(Take { calibration: rig.calibration, steps: Vec::new() });
+    let opened = source::camera::open(idle, &request).unwrap();
+    assert_eq!(opened.info().baseline_m, Some(Scene::BASELINE_M));
+    let frames = capture_all(Scripted::playback(take), &request).frames;
+    assert_eq!(frames.len(), Rig::FRAMES - 1);
     for image in frames.into_iter().map(|frame| frame.decode().unwrap()) {
         let frame = (0..Rig::FRAMES).find(|&i| rig.colour.render(i).colour() == image.colour());
         assert!(image.pair() == rig.infrared.render_stereo(frame.unwrap()).pair());

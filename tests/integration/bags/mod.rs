@@ -8,6 +8,7 @@ mod real;
 mod tracking;
 mod write;
 
+use crate::common::assert_says;
 use crate::common::program::{Ended, Run, bundleflow};
 use bundleflow::geometry::{Calibration, Intrinsics, LensModel, Size};
 use bundleflow::image::RgbdImage;
@@ -64,13 +65,6 @@ fn as_mcap(chunks: &[Vec<Message>]) -> Vec<u8> {
 fn without(mut chunks: Vec<Vec<Message>>, word: &str) -> Vec<Vec<Message>> {
     chunks.iter_mut().for_each(|chunk| chunk.retain(|message| !message.topic.contains(word)));
     chunks
-}
-
-#[track_caller]
-fn assert_says(text: &str, words: &[&str]) {
-    for word in words {
-        assert!(text.contains(word), "`{word}` is not in: {text}");
-    }
 }
 
 #[track_caller]

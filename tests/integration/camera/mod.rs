@@ -3,14 +3,14 @@
 mod faults;
 mod timing;
 
+use crate::common::assert_says;
+use crate::common::capture::{capture_all, request_without_watchdog};
 use crate::common::program::{Ended, bundleflow};
-use crate::common::scripted::{
-    CALIBRATION, Heard, SIZE, Scripted, Step, Take, Tick, assert_says, device, request,
-};
+use crate::common::scripted::{CALIBRATION, SIZE, Scripted, Step, Take, Tick, device, request};
 use bundleflow::geometry::{Intrinsics, LensModel, Size};
 use bundleflow::image::Image;
 use bundleflow::source::camera::{self, Control, Device, Mode, Preset, Request, Stream};
-use bundleflow::source::{Source, SourceInfo, StreamKind};
+use bundleflow::source::{SourceInfo, StreamKind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -147,7 +147,7 @@ fn a_stale_configuration_is_pointed_out_and_is_not_what_a_recording_keeps() {
     let (mut request, mut stale) = (request(), CALIBRATION);
     (stale.colour.fx, stale.depth_units_per_metre) = (300.0, 5000.0);
     request.calibration.calibration = Some(stale);
-    let opened = camera::open(Scripted::once(Vec::new()), &request).unwrap();
+    let opened = camera::open(Scripted::playback(Vec::new()), &request).unwrap();
     let warnings = opened.info().warnings.concat();
     assert_says(&warnings, &["(1000, from the camera)", "the source's own (the camera)"]);
     assert_eq!((opened.info().calibration, opened.own_info().calibration), (stale, CALIBRATION));
@@ -158,15 +158,13 @@ fn implausible_depth_is_warned_of_once_there_is_any() {
     for (units, warnings) in [(None, 0), (Some(100.0), 1)] {
         let depth = |(frame, mm)| Tick::steady(frame).depth(Image::filled(SIZE, mm));
         let samples = [0, 2000, 2000].into_iter().enumerate().map(depth).collect();
-        let mut request = request();
+        let mut request = request_without_watchdog();
         request.calibration.depth_units_per_metre = units;
-        let (mut live, heard) =
-            Heard::start(Scripted::once(vec![Step::Deliver(samples)]), &request);
-        assert!(live.next_frame().is_none());
-        assert_eq!(heard.warnings().len(), warnings);
-        heard.warnings().iter().for_each(|text| {
-            assert_says(text, &["20.000 m", "`CalibrationOverride::depth_units_per_metre`"])
-        });
+        let captured = capture_all(Scripted::playback(vec![Step::Deliver(samples)]), &request);
+        assert_eq!(captured.events.warnings().len(), warnings);
+        for text in captured.events.warnings() {
+            assert_says(&text, &["20.000 m", "`CalibrationOverride::depth_units_per_metre`"]);
+        }
     }
 }
 

@@ -1,14 +1,16 @@
-//! What the tests share. These environment variables steer them:
+//! What the tests share. These environment variables configure them:
 //!
 //! - `BUNDLEFLOW_TEST_BACKEND`: `cpu` (the default) or `cuda`, for every end-to-end test.
 //! - `BUNDLEFLOW_BIN`: the binary to test, when the tests were built on another machine.
 //! - `BUNDLEFLOW_DATA`: the folder of real data, for the `real_` tests.
 //! - `BUNDLEFLOW_FUZZ`: how many times as many mutations to try.
 
+pub mod capture;
 pub mod mutate;
 pub mod program;
 pub mod scripted;
 pub mod tracked;
+pub mod waiting;
 
 use bundleflow::vision::Backend;
 use std::path::{Path, PathBuf};
@@ -37,4 +39,11 @@ pub fn real_data(path: &str) -> PathBuf {
 /// The sample recording. Tests run in the checkout's root, wherever they were built.
 pub fn sample() -> PathBuf {
     Path::new("recordings/sample").canonicalize().expect("run the tests in the checkout's root")
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "`{word}` is not in: {text}");
+    }
 }

@@ -101,6 +101,12 @@ impl Run {
         Trajectory::read(self.path.join(name)).unwrap()
     }
 
+    /// How many poses a run that is under way has written so far.
+    pub fn live_poses_written(&self) -> usize {
+        let text = fs::read_to_string(self.path.join("trajectory_live.txt")).unwrap_or_default();
+        text.lines().filter(|line| !line.starts_with('#')).count()
+    }
+
     pub fn report(&self) -> serde_json::Value {
         serde_json::from_str(&self.text("report.json")).unwrap()
     }

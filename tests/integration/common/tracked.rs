@@ -15,12 +15,12 @@ pub fn small(scene: Scene) -> Scene {
 
 /// The size of a difference of poses.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Gap {
+pub struct PoseError {
     pub cm: f64,
     pub deg: f64,
 }
 
-impl Gap {
+impl PoseError {
     pub fn between(one: &Pose, other: &Pose) -> Self {
         let gap = one.inv_mul(other);
         assert!(gap.to_homogeneous().iter().all(|value| value.is_finite()), "{one} and {other}");
@@ -33,7 +33,7 @@ impl Gap {
     }
 }
 
-impl fmt::Display for Gap {
+impl fmt::Display for PoseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.3} cm and {:.3} degrees", self.cm, self.deg)
     }
@@ -135,14 +135,12 @@ impl Tracked {
     }
 
     /// The worst error among `frames` of the motion since frame `origin`, with no alignment.
-    pub fn drift(&self, estimate: &Trajectory, origin: usize, frames: Range<usize>) -> Gap {
+    pub fn drift(&self, estimate: &Trajectory, origin: usize, frames: Range<usize>) -> PoseError {
         let poses = || estimate.poses().iter().map(|&(stamp, pose)| (self.frame_at(stamp), pose));
         let (_, start) = poses().find(|&(at, _)| at == origin).expect("the origin has no pose");
-        Gap::worst(
-            poses().filter(|(at, _)| frames.contains(at)).map(|(at, pose)| {
-                Gap::between(&self.true_motion(origin, at), &start.inv_mul(&pose))
-            }),
-        )
+        PoseError::worst(poses().filter(|(at, _)| frames.contains(at)).map(|(at, pose)| {
+            PoseError::between(&self.true_motion(origin, at), &start.inv_mul(&pose))
+        }))
     }
 
     /// Every edge of every segment, after the frames of its target and its source.

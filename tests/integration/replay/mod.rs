@@ -86,7 +86,7 @@ fn trajectories_are_strict_tum_with_the_source_s_stamps() {
 
         // With no alignment, so that camera from world would fail.
         let moved = reference.poses()[0].1.inv_mul(&reference.poses()[29].1);
-        let gap = common::tracked::Gap::between(&moved, &run.trajectory(name).poses()[29].1);
+        let gap = common::tracked::PoseError::between(&moved, &run.trajectory(name).poses()[29].1);
         println!("{name} ends {gap} from the truth");
         assert!(gap.cm < 1.0 && gap.deg < 0.5);
     }

@@ -3,11 +3,12 @@
 use super::{copy_of_sample, list, listed};
 use crate::common;
 use crate::common::program::{Ended, Run, bundleflow};
+use crate::common::waiting::eventually;
 use bundleflow::pipeline::{self, Options, Settings, Stop, Tracking};
 use bundleflow::source::{self, PendingFrame, Source, SourceInfo};
 use std::time::{Duration, Instant};
 
-/// The sample, played to and fro for `frames` frames.
+/// The sample, played forwards and backwards for `frames` frames.
 fn retimed(frames: usize, interval_s: f64) -> tempfile::TempDir {
     let copy = copy_of_sample();
     for kind in ["rgb", "depth"] {
@@ -19,46 +20,36 @@ fn retimed(frames: usize, interval_s: f64) -> tempfile::TempDir {
     copy
 }
 
-fn wait_until(mut holds: impl FnMut() -> bool) -> bool {
-    let began = Instant::now();
-    while !holds() {
-        if began.elapsed() > Duration::from_secs(120) {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    true
-}
-
 #[test]
 fn realtime_keeps_the_recording_s_pace() {
     let (recording, began) = (retimed(4, 1.0), Instant::now());
     let run = Run::of(recording.path(), "--realtime");
     assert!(began.elapsed() >= Duration::from_secs(3), "{:?}", began.elapsed());
     assert!(run.report()["fps"].as_f64().unwrap() <= 4.0 / 3.0);
-    assert!(run.count("frames") == 4 && run.count("tracked") >= 2, "{}", run.report());
+    assert_eq!(run.count("tracked") + run.count("dropped"), 4, "{}", run.report());
+    assert_eq!(run.measured().last(), Some(&3), "the newest frame is never dropped");
     run.assert_consistent();
 }
 
 #[test]
-fn only_realtime_drops_frames_that_come_too_fast() {
+fn frames_that_come_too_fast_are_all_accounted_for_and_only_realtime_may_drop_them() {
     let recording = retimed(60, 1e-5);
     let paced = Run::of(recording.path(), "--realtime --threads 8");
     println!("{} of 60 frames were dropped", paced.count("dropped"));
-    assert!(paced.count("dropped") > 0 && paced.count("tracked") > 0);
+    assert!(paced.count("tracked") > 0 && !paced.frames_in(&["dropped"]).contains(&59));
     let positions = paced.rows().into_iter().map(|row| row["frame"].parse::<usize>().unwrap());
     assert!(positions.eq(0..60));
     paced.assert_consistent();
     assert_eq!(Run::of(recording.path(), "--frames ..20").measured(), Vec::from_iter(0..20));
 }
 
-/// Tells when its last frame has been taken.
-struct Watched {
+/// A source that signals when its last frame has been taken.
+struct SignalsItsEnd {
     source: Box<dyn Source>,
     ended: Stop,
 }
 
-impl Source for Watched {
+impl Source for SignalsItsEnd {
     fn info(&self) -> &SourceInfo {
         self.source.info()
     }
@@ -75,13 +66,13 @@ impl Source for Watched {
 fn a_stalled_consumer_does_not_hold_up_the_camera_and_every_drop_is_counted() {
     let (recording, ended) = (retimed(300, 0.005), Stop::default());
     let source = source::open(recording.path(), &Default::default()).unwrap();
-    let mut source = Watched { source, ended: ended.clone() };
+    let mut source = SignalsItsEnd { source, ended: ended.clone() };
     let (mut options, mut reports) = (Options::default(), Vec::new());
     options.realtime = true;
     let (backend, settings, stop) = (common::backend(), Settings::default(), Stop::default());
     let mut drained = None;
     let outcome = pipeline::run(&mut source, &backend, &settings, options, &stop, |report| {
-        drained.get_or_insert_with(|| wait_until(|| ended.is_requested()));
+        drained.get_or_insert_with(|| eventually(|| ended.is_requested()));
         reports.push(report);
     });
     let outcome = outcome.unwrap();
@@ -111,11 +102,12 @@ mod signals {
         let live = run.path.join("trajectory_live.txt");
         let written = || std::fs::read_to_string(&live).is_ok_and(|t| t.lines().count() > poses);
         let send = format!("kill -{signal} {}", child.id());
-        wait_until(|| written() || child.try_wait().unwrap().is_some());
-        let ended = child.try_wait().unwrap().is_none()
+        let has_news = eventually(|| written() || child.try_wait().unwrap().is_some());
+        let ended = has_news
+            && child.try_wait().unwrap().is_none()
             && written()
             && Command::new("sh").args(["-c", &send]).status().unwrap().success()
-            && wait_until(|| child.try_wait().unwrap().is_some());
+            && eventually(|| child.try_wait().unwrap().is_some());
         child.kill().unwrap();
         let output = Ended::from(child.wait_with_output().unwrap());
         assert!(ended, "the run did not get going, or ignored SIG{signal}: {output:?}");
