@@ -1,7 +1,7 @@
 //! Accuracy on public recordings, through the binary and with the default settings.
 
-use crate::common;
 use crate::common::program::Run;
+use crate::common::{assert_near_figure, real_data};
 use bundleflow::eval::{MAX_DIFF_S, evaluate};
 use bundleflow::source;
 
@@ -13,67 +13,73 @@ const KITCHEN: &str = "redkitchen";
 struct Errors {
     ate_cm: f64,
     live_ate_cm: f64,
-    /// Over 15 poses.
-    turn_deg: f64,
+    /// The rotational RPE over 15 poses.
+    rpe_deg: f64,
+}
+
+impl Errors {
+    #[track_caller]
+    fn assert_near(&self, figures: Self) {
+        assert_near_figure(self.ate_cm, figures.ate_cm);
+        assert_near_figure(self.live_ate_cm, figures.live_ate_cm);
+        assert_near_figure(self.rpe_deg, figures.rpe_deg);
+    }
 }
 
 /// Replays `frames` frames of a sequence, 99% of which must be in its trajectory.
 fn replay(name: &str, flags: &str, frames: usize) -> Errors {
-    let recording = common::real_data("sequences").join(name);
-    let (run, reference) =
-        (Run::of(&recording, flags), source::reference(&recording).unwrap().unwrap());
-    let [last, live] = ["trajectory.txt", "trajectory_live.txt"]
+    let recording = real_data("sequences").join(name);
+    let run = Run::of(&recording, flags);
+    let reference = source::reference(&recording).unwrap().unwrap();
+    let [optimised, live] = ["trajectory.txt", "trajectory_live.txt"]
         .map(|file| evaluate(&run.trajectory(file), &reference, MAX_DIFF_S).unwrap());
     let errors = Errors {
-        ate_cm: 100.0 * last.ate_m.rmse,
+        ate_cm: 100.0 * optimised.ate_m.rmse,
         live_ate_cm: 100.0 * live.ate_m.rmse,
-        turn_deg: last.turn_error_deg.unwrap().rmse,
+        rpe_deg: optimised.turn_error_deg.unwrap().rmse,
     };
-    println!("{name} {flags}: {} of {frames} frames, {errors:.2?}", last.poses);
+    println!("{name} {flags}: {} of {frames} frames, {errors:.2?}", optimised.poses);
     assert_eq!(run.count("frames"), frames);
-    assert!(100 * last.poses >= 99 * frames);
+    assert!(100 * optimised.poses >= 99 * frames);
     errors
 }
 
-#[track_caller]
-fn assert_within(errors: Errors, ate_cm: f64, turn_deg: f64) {
-    assert!(errors.ate_cm <= ate_cm);
-    assert!(errors.turn_deg <= turn_deg);
-    assert!(errors.live_ate_cm <= 1.5 * errors.ate_cm + 1.0);
+#[test]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
+fn real_fast_rotation_is_tracked() {
+    replay(FREIBURG, "", 300).assert_near(Errors {
+        ate_cm: 1.40,
+        live_ate_cm: 1.34,
+        rpe_deg: 0.95,
+    });
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_fast_turns_are_tracked() {
-    assert_within(replay(FREIBURG, "", 300), 2.2, 1.5);
+fn real_fast_rotation_is_tracked_from_every_second_frame() {
+    assert_near_figure(replay(FREIBURG, "--stride 2", 150).ate_cm, 1.59);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_fast_turns_are_tracked_from_every_second_frame() {
-    assert!(replay(FREIBURG, "--stride 2", 150).ate_cm <= 3.0);
+fn real_fast_rotation_is_tracked_from_every_third_frame() {
+    assert_near_figure(replay(FREIBURG, "--stride 3", 100).ate_cm, 1.90);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_fast_turns_are_tracked_from_every_third_frame() {
-    assert!(replay(FREIBURG, "--stride 3", 100).ate_cm <= 3.0);
+fn real_crowd_does_not_drag_the_pose() {
+    replay(BONN, "", 330).assert_near(Errors { ate_cm: 1.34, live_ate_cm: 1.47, rpe_deg: 0.44 });
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_crowd_does_not_carry_the_pose() {
-    assert_within(replay(BONN, "", 330), 2.5, 0.7);
+fn real_crowd_in_view_from_the_start_does_not_drag_the_pose() {
+    assert_near_figure(replay(BONN, "--frames 150..", 180).ate_cm, 1.25);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_crowd_in_view_from_the_start_does_not_carry_the_pose() {
-    assert!(replay(BONN, "--frames 150..", 180).ate_cm <= 2.7);
-}
-
-#[test]
-#[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_kitchen_is_tracked_round_its_loops() {
-    assert_within(replay(KITCHEN, "", 250), 4.8, 3.2);
+fn real_kitchen_is_tracked_through_large_steps() {
+    replay(KITCHEN, "", 250).assert_near(Errors { ate_cm: 3.72, live_ate_cm: 3.91, rpe_deg: 1.88 });
 }

@@ -218,7 +218,7 @@ fn bad_input_is_named_and_nothing_is_written() {
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_teddy_errs_by_at_most_1_6_px_without_a_seed_and_0_7_from_optical_flow() {
+fn real_teddy_has_the_documented_error_without_a_seed_and_from_optical_flow() {
     let folder = common::real_data("sceneflow/teddy");
     let read = |name: &str| read_colour(folder.join(format!("{name}.png"))).unwrap();
     // Two views 5 cm apart stand in for two moments. Disparity is stored in quarter pixels.
@@ -230,7 +230,7 @@ fn real_teddy_errs_by_at_most_1_6_px_without_a_seed_and_0_7_from_optical_flow() 
         pair.write(i, &read(&format!("color{i}")), &disparity_px(i).map(raw_depth));
     }
     let (truth, visible) = (disparity_px(0), read("nonocc"));
-    for (seed, limit_px) in [("none", 1.6), ("flow", 0.7)] {
+    for (seed, figure_px) in [("none", 0.84), ("flow", 0.53)] {
         let flags =
             format!("--intrinsics 527,527,224.5,187 --depth-scale 5000 --force --seed {seed}");
         pair.solve(&flags).assert(0, &[]);
@@ -242,6 +242,6 @@ fn real_teddy_errs_by_at_most_1_6_px_without_a_seed_and_0_7_from_optical_flow() 
             .collect();
         let mean_px = errors_px.iter().sum::<f32>() / errors_px.len() as f32;
         println!("teddy, --seed {seed}: a mean error of {mean_px:.3} px");
-        assert!(mean_px <= limit_px);
+        common::assert_near_figure(mean_px.into(), figure_px);
     }
 }

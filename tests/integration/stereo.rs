@@ -227,10 +227,11 @@ fn real_bad2(name: &str, disparities: u32, fill: bool) -> f64 {
 
 #[test]
 #[ignore = "needs the real data"]
-fn real_pairs_meet_the_targets() {
+fn real_pairs_have_the_documented_error() {
     let pairs = [("tsukuba", 16), ("teddy", 64), ("art", 80), ("motorcycle", 80)];
     let mean =
         |fill| pairs.map(|(name, count)| real_bad2(name, count, fill) / 4.0).iter().sum::<f64>();
-    assert!(mean(false) < 7.0 && mean(true) < 5.0);
-    assert!(real_bad2("realsense_d415_ir", 96, false) < 2.5);
+    common::assert_near_figure(mean(false), 4.8);
+    common::assert_near_figure(mean(true), 3.5);
+    common::assert_near_figure(real_bad2("realsense_d415_ir", 96, false), 0.8);
 }

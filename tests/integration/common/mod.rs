@@ -47,3 +47,10 @@ pub fn assert_says(text: &str, words: &[&str]) {
         assert!(text.contains(word), "`{word}` is not in: {text}");
     }
 }
+
+/// Holds an error on real data to 1.15 times `figure`, which is what the manual gives for it on the
+/// worse backend. Switching off the rolling-shutter correction costs more than that margin.
+#[track_caller]
+pub fn assert_near_figure(error: f64, figure: f64) {
+    assert!(error <= 1.15 * figure, "{error:.3} is over 1.15 times the documented {figure}");
+}

@@ -58,12 +58,17 @@ fn each_method_follows_the_wall_and_deepflow_starts_from_a_given_flow() {
     let (images, truth) = wall(40);
     let pair = Pair::of(images);
     image::write_flo(pair.path("near.flo"), &truth.map(|[u, v]| [u + 1.5, v - 1.0])).unwrap();
-    let errors_px = ["", "--method eppm", "--init near.flo", "--method deepflow"]
-        .map(|flags| mean_error_px(&pair.flow(flags), &truth));
+    let [both_px, eppm_px, initialised_px, deepflow_px] =
+        ["", "--method eppm", "--init near.flo", "--method deepflow"]
+            .map(|flags| mean_error_px(&pair.flow(flags), &truth));
+    println!("for a motion of 65 px: {both_px}, {eppm_px}, {initialised_px} and {deepflow_px} px");
+    assert!(both_px < 0.3 && eppm_px < 0.6 && initialised_px < 0.3);
+    assert!(deepflow_px > 3.0, "DeepFlow alone follows the wall, so --init is not tested");
+
     let (images, truth) = wall(3);
     let short_px = mean_error_px(&Pair::of(images).flow("--method deepflow"), &truth);
-    println!("{errors_px:?} px for 65, and {short_px} for 5");
-    assert!(errors_px[0] < 0.3 && errors_px[1] < 0.6 && errors_px[2] < 0.3 && short_px < 0.3);
+    println!("for a motion of 5 px: {short_px} px");
+    assert!(short_px < 0.3);
 }
 
 #[test]
@@ -200,13 +205,15 @@ fn real_error_px(name: &str) -> f64 {
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_middlebury_errs_by_at_most_0_2_px() {
-    assert!(["rubberwhale", "urban2", "venus"].map(real_error_px).iter().sum::<f64>() / 3.0 <= 0.2);
+fn real_middlebury_pairs_have_the_documented_error() {
+    let errors_px = ["rubberwhale", "urban2", "venus"].map(real_error_px);
+    assert!(errors_px.iter().sum::<f64>() / 3.0 <= 0.2);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_sintel_errs_by_at_most_1_1_and_8_px() {
-    assert!(real_error_px("sintel_clean_cave_2_0002") <= 1.1);
-    assert!(real_error_px("sintel_clean_market_5_0002") <= 8.0);
+fn real_sintel_pairs_have_the_documented_error() {
+    common::assert_near_figure(real_error_px("sintel_clean_cave_2_0002"), 0.77);
+    // This is the mean over the seeds of PatchMatch's random search, on which this pair depends.
+    common::assert_near_figure(real_error_px("sintel_clean_market_5_0002"), 6.8);
 }

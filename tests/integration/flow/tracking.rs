@@ -2,22 +2,32 @@
 
 use crate::common::program::Run;
 use crate::common::tracked::{Tracked, small};
+use crate::common::{assert_near_figure, backend, real_data};
 use bundleflow::pipeline::inspect::{Fate, Quantity};
-use bundleflow::pipeline::{self, FrameReport, Options, Settings, Stop};
+use bundleflow::pipeline::{self, Control, FrameReport, Options, Pace, Settings};
 use bundleflow::source::Generated;
 use bundleflow::synth::{Fault, Scene, facing};
 use std::ops::Range;
 
 const JERKS: Range<usize> = 3..15;
 
+/// Steps one frame at a time, since a run that is short of time leaves out the debug images.
 fn track(scene: &Scene, changes: &[&str], inspect: bool) -> Tracked {
-    let (mut settings, mut options, mut reports) =
-        (Settings::default(), Options::default(), vec![]);
+    let mut settings = Settings::default();
     settings.set(changes).unwrap();
-    (options.masks, options.inspect) = (true, inspect);
-    let (source, backend) = (&mut Generated::new(scene.clone()), crate::common::backend());
-    let keep = |report| reports.push(report);
-    let outcome = pipeline::run(source, &backend, &settings, options, &Stop::default(), keep);
+    let mut options = Options::default();
+    options.masks = true;
+    options.inspect = inspect;
+    let control = Control::default();
+    control.set_pace(Pace::Paused);
+    control.step();
+    let mut reports = Vec::new();
+    let keep = |report| {
+        reports.push(report);
+        control.step();
+    };
+    let source = &mut Generated::new(scene.clone());
+    let outcome = pipeline::run(source, &backend(), &settings, options, control.clone(), keep);
     let run = Tracked { scene: scene.clone(), reports, outcome: outcome.unwrap() };
     assert!(run.outcome.failure.is_none(), "{:?}", run.outcome.failure);
     println!("{changes:?}: {run}");
@@ -28,9 +38,9 @@ fn track(scene: &Scene, changes: &[&str], inspect: bool) -> Tracked {
 fn whip_pan() -> Scene {
     let camera = |frame: usize| {
         let jerks = (0..=frame).filter(|frame| JERKS.contains(frame));
-        let turn_deg: f64 = jerks.map(|frame| [20.0, 8.0, 16.0][frame % 3]).sum();
-        let nod_rad = if JERKS.contains(&frame) { [0.08, -0.08][frame % 2] } else { 0.0 };
-        facing([0.01 * frame as f64, -0.3, 1.4], 0.6 + turn_deg.to_radians(), -0.2 + nod_rad)
+        let yaw_deg: f64 = jerks.map(|frame| [20.0, 8.0, 16.0][frame % 3]).sum();
+        let pitch_rad = if JERKS.contains(&frame) { [0.08, -0.08][frame % 2] } else { 0.0 };
+        facing([0.01 * frame as f64, -0.3, 1.4], 0.6 + yaw_deg.to_radians(), -0.2 + pitch_rad)
     };
     let fault = |frame| (JERKS.contains(&frame) && frame % 3 != 1).then_some(Fault::Blur);
     small(Scene::room()).with_frames(19).with_camera(camera).with_faults(fault)
@@ -65,12 +75,12 @@ fn a_blurred_whip_pan_is_lost_without_optical_flow_and_tracked_with_it() {
     assert_flow_is_shown(&again);
 }
 
-/// On the frames that have pictures, flow is there just if it ran, and agrees with the matches.
+/// The debug images have the optical flow exactly when it ran, and it agrees with the matches.
 fn assert_flow_is_shown(run: &Tracked) {
     let mut shown = 0;
     for report in &run.reports {
         let inspection = report.inspection.as_ref().unwrap();
-        let Some(pictures) = &inspection.pictures else { continue };
+        let pictures = inspection.pictures.as_ref().unwrap();
         let field = pictures.field(Quantity::OpticalFlow);
         assert_eq!(field.is_some(), report.optical_flow.is_some());
         let Some(field) = field.filter(|_| by_flow(report)) else { continue };
@@ -115,7 +125,7 @@ fn scene_flow_starts_from_optical_flow_when_a_figure_outruns_it() {
 }
 
 #[test]
-fn it_does_not_run_on_ordinary_frames_or_on_a_blank_wall() {
+fn optical_flow_does_not_run_on_ordinary_frames_or_on_a_blank_wall() {
     for scene in [Scene::rigid_figure([0.03, 0.0, 0.0]), Scene::blank_wall()] {
         let run = track(&small(scene).with_frames(10), &[], false);
         assert_eq!(frames_where(&run, |report| report.optical_flow.is_some()), [0; 0]);
@@ -124,12 +134,13 @@ fn it_does_not_run_on_ordinary_frames_or_on_a_blank_wall() {
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
-fn real_fast_turns_from_every_fourth_frame_use_it_and_repeat_on_any_threads() {
-    let recording = crate::common::real_data("sequences/rgbd_dataset_freiburg1_rpy");
+fn real_fast_rotation_from_every_fourth_frame_uses_optical_flow_and_repeats_on_any_threads() {
+    let recording = real_data("sequences/rgbd_dataset_freiburg1_rpy");
     let [one, many] = [1, 5].map(|n| Run::of(&recording, &format!("--stride 4 --threads {n}")));
     assert!(["trajectory.txt", "frames.csv"].iter().all(|it| one.text(it) == many.text(it)));
     let used = one.rows().iter().filter(|row| row["optical_flow"] == "matches").count();
     let ate_cm = one.report()["ate_cm"].as_f64().unwrap();
     println!("ATE {ate_cm:.2} cm, with optical flow's matches on {used} frames");
-    assert!(one.measured().len() == 75 && (1..10).contains(&used) && ate_cm <= 3.0);
+    assert!(one.measured().len() == 75 && (1..10).contains(&used));
+    assert_near_figure(ate_cm, 2.31);
 }
