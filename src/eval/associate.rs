@@ -48,6 +48,9 @@ pub(crate) fn associate(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::collection::btree_set;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     fn by_definition(first: &[Stamp], second: &[Stamp], max_ns: u64) -> Vec<(usize, usize)> {
         let mut all: Vec<_> = (0..first.len())
@@ -66,17 +69,23 @@ mod tests {
         pairs
     }
 
-    #[test]
-    fn equals_sorting_every_pair_even_with_ties() {
-        let stream = |seed: u64| -> Vec<Stamp> {
-            let chosen = |at: &u64| (at * at + seed).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 62 == 0;
-            (0..120).filter(chosen).map(|at| Stamp::from_nanos(at as i64)).collect()
-        };
-        for seed in 0..100 {
-            let (first, second) = (stream(seed), stream(seed + 1001));
+    /// The stamps lie close together, so that many differences tie.
+    fn stream() -> impl Strategy<Value = Vec<Stamp>> {
+        btree_set(0..120i64, 0..40).prop_map(|all| all.into_iter().map(Stamp::from_nanos).collect())
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(0),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn equals_sorting_every_pair_even_with_ties(first in stream(), second in stream()) {
             for max_ns in [0, 2, 7, 1000] {
                 let pairs = associate(first.clone(), second.clone(), max_ns as f64 * 1e-9);
-                assert_eq!(pairs, by_definition(&first, &second, max_ns), "{seed} {max_ns}");
+                prop_assert_eq!(pairs, by_definition(&first, &second, max_ns));
             }
         }
     }

@@ -5,6 +5,8 @@ mod lens;
 mod noise;
 mod pinhole;
 mod pose;
+#[cfg(test)]
+mod properties;
 mod rigid_fit;
 mod size;
 mod stamp;

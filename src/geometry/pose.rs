@@ -79,27 +79,3 @@ impl From<Pose> for Rigid {
         Self([0, 1, 2].map(|r| [0, 1, 2, 3].map(|c| matrix[(r, c)] as f32)))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn some_pose() -> Pose {
-        exp(&Vector6::new(0.3, -1.2, 0.7, 0.4, -0.9, 0.2))
-    }
-
-    #[test]
-    fn adjoint_carries_a_twist_across_a_pose() {
-        let twist = Vector6::new(1.0, -2.0, 3.0, 2.0, 1.0, -1.0) * 1e-6;
-        let carried = log(&(some_pose() * exp(&twist) * some_pose().inverse()));
-        assert!((carried - adjoint(&some_pose()) * twist).norm() < 1e-10);
-    }
-
-    #[test]
-    fn rigid_agrees_with_its_pose() {
-        let inverse = Rigid::from(some_pose()).inverse();
-        assert!(log(&(inverse.to_pose() * some_pose())).norm() < 1e-6);
-        let expected = some_pose().inverse_transform_point(&[1.0, 2.0, 3.0].into());
-        assert!((inverse.apply(Vec3::new(1.0, 2.0, 3.0)).cast() - expected.coords).norm() < 1e-6);
-    }
-}

@@ -1,9 +1,9 @@
-//! Seeded mutations of images, trajectories, settings and lists, and seeded properties.
+//! Seeded mutations of images, trajectories, settings and lists.
 //!
 //! The other layouts, the bags and the map are mutated beside their own tests.
 
 use crate::common;
-use crate::common::mutate::{Random, fuzz_file, fuzz_recording, rounds};
+use crate::common::mutate::{fuzz_file, fuzz_recording, rounds};
 use crate::common::program::{Ended, bundleflow};
 use bundleflow::eval::{MAX_DIFF_S, Trajectory, evaluate};
 use bundleflow::geometry::{Calibration, Intrinsics, Pose, Size, Stamp};
@@ -11,20 +11,6 @@ use bundleflow::image::{self, Image, RgbdImage};
 use bundleflow::pipeline::{Options, Settings, Tracker};
 use bundleflow::synth::Scene;
 use std::fs;
-
-fn pose(random: &mut Random) -> Pose {
-    let [shift, turn] = [50.0, 1.8].map(|reach| [(); 3].map(|()| random.within(reach)).into());
-    Pose::new(shift, turn)
-}
-
-fn trajectory(random: &mut Random) -> Trajectory {
-    let mut nanos = random.number() as i64 >> (1 + random.below(63));
-    let mut next = |_| {
-        nanos += 1 + random.below(2_000_000_000) as i64;
-        (Stamp::from_nanos(nanos), pose(random))
-    };
-    (0..20).map(&mut next).collect()
-}
 
 /// Tracks three small frames, and says whether the run could start.
 fn track(calibration: Calibration, settings: &Settings, images: &[RgbdImage]) -> bool {
@@ -129,51 +115,5 @@ fn any_pixels_of_any_size_can_be_tracked_with() {
             &Settings::default(),
             &[first.clone(), first, second],
         )
-    });
-}
-
-#[test]
-fn a_written_trajectory_reads_back_with_exact_stamps() {
-    let path = &tempfile::NamedTempFile::new().unwrap();
-    rounds("trajectories", 300, |random| {
-        let written = trajectory(random);
-        written.write(path).unwrap();
-        let read = Trajectory::read(path).unwrap();
-        assert_eq!(read.poses().len(), 20);
-        for ((at, pose), (read_at, read)) in written.poses().iter().zip(read.poses()) {
-            assert!(at == read_at && (pose.to_matrix() - read.to_matrix()).amax() < 1e-8);
-        }
-        true
-    });
-}
-
-#[test]
-fn a_score_does_not_depend_on_the_frame_of_reference() {
-    rounds("scores", 300, |random| {
-        let (truth, other_from_world) = (trajectory(random), pose(random));
-        let nudged =
-            |&(at, pose): &(_, Pose)| (at, pose * Pose::translation(random.within(0.1), 0.0, 0.0));
-        let estimate: Trajectory = truth.poses().iter().map(nudged).collect();
-        let moved =
-            estimate.poses().iter().map(|&(at, pose)| (at, other_from_world * pose)).collect();
-        let [before, after] =
-            [estimate, moved].map(|poses| evaluate(&poses, &truth, 0.0).unwrap().ate_m.rmse);
-        assert!(
-            before > 0.01 && before < 0.1 && (before - after).abs() < 1e-9,
-            "{before}, {after}"
-        );
-        true
-    });
-}
-
-#[test]
-fn a_lens_finds_the_ray_that_it_bent() {
-    rounds("lenses", 1000, |random| {
-        let distortion = [0.2, 0.1, 0.005, 0.005, 0.05].map(|reach| random.within(reach));
-        let lens = Intrinsics::pinhole(500.0, 510.0, 320.0, 240.0).with_distortion(distortion);
-        let ray = [random.within(0.6), random.within(0.45)];
-        let found = lens.unproject(lens.project(ray));
-        assert!((found[0] - ray[0]).hypot(found[1] - ray[1]) < 1e-6, "{ray:?} and {found:?}");
-        true
     });
 }

@@ -15,6 +15,7 @@ mod inspect;
 mod library;
 mod maps;
 mod program;
+mod properties;
 mod real;
 mod released;
 mod replay;
