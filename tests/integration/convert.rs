@@ -50,7 +50,7 @@ fn frames_and_calibration_survive_both_formats_exactly() {
 }
 
 #[test]
-fn nothing_is_overwritten_unasked_and_the_input_never() {
+fn overwriting_needs_force_and_never_touches_the_input() {
     let scratch = tempfile::tempdir().unwrap();
     let [file, folder] = ["scan.mcap", "scan"].map(|name| scratch.path().join(name));
     fs::write(&file, "precious").unwrap();
@@ -127,7 +127,7 @@ fn the_path_is_the_same_in_any_depth_unit() {
 }
 
 #[test]
-fn info_tells_gaps_origins_and_what_is_unknown() {
+fn info_reports_gaps_calibration_origins_and_what_is_unknown() {
     let scratch = tempfile::tempdir().unwrap();
     let [whole, holed] = ["whole", "holed"].map(|name| scratch.path().join(name));
     convert(&sample(), &whole, "--colour jpg").assert(0, &[]);
@@ -177,7 +177,8 @@ fn a_recording_holds_every_stream_and_opens_before_it_is_closed() {
     let kept = std::env::var_os("BUNDLEFLOW_KEEP_MCAP").map(PathBuf::from);
     let path = kept.unwrap_or(scratch.path().join("streams.mcap"));
     let (mut camera, frames) = read(&sample());
-    let (lens, size) = (Intrinsics::pinhole(30.0, 31.0, 16.0, 9.0), Size::new(33, 19));
+    let lens = Intrinsics::pinhole(30.0, 31.0, 16.0, 9.0);
+    let size = Size::new(33, 19);
     let colour_from_depth = Pose::new([0.015, 0.001, -0.002].into(), [0.0, 0.02, 0.0].into());
     camera.camera = Some("Intel RealSense D405".into());
     camera.calibration.depth_units_per_metre = 10000.0;
@@ -226,8 +227,8 @@ fn a_recording_holds_every_stream_and_opens_before_it_is_closed() {
 
 #[test]
 fn a_tum_folder_lists_only_the_frames_that_were_saved() {
-    let (folder, scene) =
-        (tempfile::tempdir().unwrap(), Scene::room().with_size(Size::new(80, 60)));
+    let folder = tempfile::tempdir().unwrap();
+    let scene = Scene::room().with_size(Size::new(80, 60));
     let writer = TumWriter::create(folder.path(), "png").unwrap();
     for frame in [2, 0] {
         writer.write(scene.stamp(frame), &scene.render(frame)).unwrap();

@@ -26,13 +26,13 @@ fn trajectory(frames: impl Iterator<Item = usize>, pose: impl Fn(f64) -> Pose) -
     frames.map(|frame| (stamp(frame), pose(frame as f64))).collect()
 }
 
-/// Once round a circle of 1 m in 100 frames.
+/// The pose on a circle of radius 1 m, with one lap in 100 frames.
 fn circle(frame: f64) -> Pose {
     Pose::rotation(Vector3::z() * frame * std::f64::consts::TAU / 100.0)
         * Pose::translation(1.0, 0.0, 0.0)
 }
 
-fn elsewhere() -> Pose {
+fn other_from_world() -> Pose {
     Pose::new(Vector3::new(3.0, -1.0, 2.0), Vector3::new(0.4, 2.0, -0.7))
 }
 
@@ -58,7 +58,7 @@ fn writes_the_strict_form_with_stamps_as_they_were_read() {
 }
 
 #[test]
-fn reads_files_as_people_save_them() {
+fn reads_any_common_encoding_separator_and_line_ending() {
     let utf16 = || "\u{feff}".encode_utf16().chain(CLEAN.encode_utf16());
     let variants: [Vec<u8>; _] = [
         CLEAN.replace('\n', " \r\n\r\n").into(),
@@ -100,14 +100,15 @@ fn bad_rows_are_named_by_line_and_cause() {
 }
 
 #[test]
-fn alignment_removes_a_rigid_move_but_not_scale() {
+fn alignment_removes_a_rigid_transform_but_not_scale() {
     let reference = trajectory(0..100, circle);
-    let moved = trajectory(0..100, |frame| elsewhere() * circle(frame));
+    let moved = trajectory(0..100, |frame| other_from_world() * circle(frame));
     let exact = evaluate(&moved, &reference, MAX_DIFF_S).unwrap();
     assert!(exact.ate_m.max < 1e-9 && exact.rpe_m.unwrap().max < 1e-9, "{:?}", exact.ate_m);
     assert!((exact.coverage - 1.0).abs() < 1e-9);
 
-    let wider = trajectory(0..100, |f| elsewhere() * circle(f) * Pose::translation(0.1, 0.0, 0.0));
+    let wider =
+        trajectory(0..100, |f| other_from_world() * circle(f) * Pose::translation(0.1, 0.0, 0.0));
     let ate_m = evaluate(&wider, &reference, MAX_DIFF_S).unwrap().ate_m;
     assert!([ate_m.rmse, ate_m.median, ate_m.max].iter().all(|m| (m - 0.1).abs() < 1e-9));
 }
@@ -187,7 +188,7 @@ fn real_errors_equal_those_of_evo() {
     let estimate = (0..stamps.len()).filter(|frame| frame % 50 < 37).map(|frame| {
         let earlier = reference.poses().iter().rfind(|(at, _)| *at <= stamps[frame]).unwrap().1;
         let drift = Vector3::new(1.0, -2.0, 0.5) * 1e-4 * frame as f64;
-        (stamps[frame], elsewhere() * earlier * Pose::new(drift, drift.zxy()))
+        (stamps[frame], other_from_world() * earlier * Pose::new(drift, drift.zxy()))
     });
     let folder = tempfile::tempdir().unwrap();
     estimate.collect::<Trajectory>().write(folder.path().join("estimate.txt")).unwrap();

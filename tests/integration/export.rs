@@ -50,30 +50,36 @@ impl Ply {
         }
     }
 
-    /// For some of the points, the distance to the nearest true point of the room without its figure
-    /// that shares a pixel with it, and their difference of colour. The distance from the room is at
-    /// most that. The poses are taken as they are, with no alignment but of the first frame.
+    /// Projects every 16th point into views of the room without its figure. Returns the least
+    /// distance to the true point at the same pixel, which bounds the distance to the surface, and
+    /// their difference of colour. Only the first frame's pose aligns the two.
     fn errors(&self) -> Vec<(f64, u8)> {
-        let (demo, room) = (Scene::demo(), Scene::room().without_noise());
-        let (lens, Size { width, height }) = (room.calibration().colour, room.size());
+        let demo = Scene::demo();
+        let room = Scene::room().without_noise();
+        let lens = room.calibration().colour;
+        let Size { width, height } = room.size();
         let mut errors = vec![(1.0, 255); self.points.len() / 16];
         for frame in (0..demo.frames()).step_by(5) {
             let pose = demo.world_from_camera(frame);
-            let (still, camera_from_first) =
-                (room.clone().with_camera(move |_| pose), pose.inv_mul(&demo.world_from_camera(0)));
-            let (depth_m, image) = (still.depth_m(0), still.render(0));
+            let still = room.clone().with_camera(move |_| pose);
+            let camera_from_first = pose.inv_mul(&demo.world_from_camera(0));
+            let depth_m = still.depth_m(0);
+            let image = still.render(0);
             for (index, error) in errors.iter_mut().enumerate() {
                 let point = camera_from_first * self.points[16 * index];
                 let [x, y] = lens.project([point.x / point.z, point.y / point.z]).map(f64::round);
                 if point.z <= 0.0 || x < 0.0 || y < 0.0 || x >= width as f64 || y >= height as f64 {
                     continue;
                 }
-                let ([u, v], pixel) = (lens.unproject([x, y]), [x as usize, y as usize]);
-                let apart_m =
+                let [u, v] = lens.unproject([x, y]);
+                let pixel = [x as usize, y as usize];
+                let distance_m =
                     (Vector3::new(u, v, 1.0) * f64::from(depth_m[pixel]) - point.coords).norm();
-                if apart_m < error.0 {
-                    *error =
-                        (apart_m, image.colour()[pixel][1].abs_diff(self.colours[16 * index][1]));
+                if distance_m < error.0 {
+                    *error = (
+                        distance_m,
+                        image.colour()[pixel][1].abs_diff(self.colours[16 * index][1]),
+                    );
                 }
             }
         }
@@ -85,15 +91,16 @@ impl Ply {
         let errors = self.errors();
         let mean =
             |of: fn(&(f64, u8)) -> f64| errors.iter().map(of).sum::<f64>() / errors.len() as f64;
-        let (mean_cm, levels) = (mean(|error| 100.0 * error.0), mean(|error| error.1.into()));
-        let astray = mean(|error| (error.0 > 0.1).into());
+        let mean_cm = mean(|error| 100.0 * error.0);
+        let levels = mean(|error| error.1.into());
+        let outlier_share = mean(|error| (error.0 > 0.1).into());
         println!(
             "{} points: {mean_cm:.2} cm and {levels:.1} levels off, {:.3}% by over 10 cm",
             self.points.len(),
-            100.0 * astray
+            100.0 * outlier_share
         );
         assert!(self.points.len() > least_points);
-        assert!(mean_cm < 1.0 && levels < 20.0 && astray < 0.002);
+        assert!(mean_cm < 1.0 && levels < 20.0 && outlier_share < 0.002);
     }
 }
 
@@ -110,7 +117,8 @@ fn the_keyframes_give_the_room_within_1_cm_and_without_its_figure() {
 
 #[test]
 fn a_mesh_repeats_whatever_the_threads_and_needs_only_the_map() {
-    let (run, folder) = (&DEMO.1.path, tempfile::tempdir().unwrap());
+    let run = &DEMO.1.path;
+    let folder = tempfile::tempdir().unwrap();
     for name in ["config.toml", "map.bfmap"] {
         fs::copy(run.join(name), folder.path().join(name)).unwrap();
     }
@@ -129,7 +137,8 @@ fn a_mesh_repeats_whatever_the_threads_and_needs_only_the_map() {
 
 #[test]
 fn every_frame_of_the_recording_can_be_fused() {
-    let ((recordings, run), folder) = (&*DEMO, tempfile::tempdir().unwrap());
+    let (recordings, run) = &*DEMO;
+    let folder = tempfile::tempdir().unwrap();
     let from = recordings.path().join("demo");
     let flags = format!("--mesh mesh.ply --voxel 0.03 --from {}", from.display());
     export(&run.path, folder.path(), &flags).assert(0, &["fusing 300 frames"]);
@@ -148,7 +157,8 @@ fn every_frame_of_the_recording_can_be_fused() {
 
 #[test]
 fn kitti_and_euroc_hold_the_poses_of_the_trajectory() {
-    let (run, folder) = (&DEMO.1, tempfile::tempdir().unwrap());
+    let run = &DEMO.1;
+    let folder = tempfile::tempdir().unwrap();
     export(&run.path, folder.path(), "--kitti k.txt --euroc e.csv").assert(0, &[]);
     let [kitti, euroc] =
         ["k.txt", "e.csv"].map(|name| fs::read_to_string(folder.path().join(name)).unwrap());
@@ -164,17 +174,20 @@ fn kitti_and_euroc_hold_the_poses_of_the_trajectory() {
         );
         let euroc: Vec<f64> = euroc.split(',').map(|field| field.parse().unwrap()).collect();
         let &[nanos, x, y, z, w, i, j, k] = &euroc[..] else { panic!("{euroc:?}") };
-        let turn = nalgebra::UnitQuaternion::new_normalize(nalgebra::Quaternion::new(w, i, j, k));
+        let rotation =
+            nalgebra::UnitQuaternion::new_normalize(nalgebra::Quaternion::new(w, i, j, k));
         let apart =
-            Pose::from_parts([x, y, z].into(), turn).to_homogeneous() - pose.to_homogeneous();
+            Pose::from_parts([x, y, z].into(), rotation).to_homogeneous() - pose.to_homogeneous();
         assert!(nanos as i64 == stamp.nanos && apart.amax() < 1e-8);
     }
 }
 
 #[test]
 fn what_cannot_be_done_is_refused_before_anything_is_written() {
-    let (run, folder) = (DEMO.1.path.as_path(), tempfile::tempdir().unwrap());
-    let (folder, own) = (folder.path(), run.join("trajectory.txt"));
+    let run = DEMO.1.path.as_path();
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let own = run.join("trajectory.txt");
     fs::write(folder.join("mine.ply"), "mine").unwrap();
     export(folder, folder, "").assert(1, &["neither the folder of a run"]);
     export(run, folder, "--kitti k.txt --mesh mine.ply").assert(1, &["mine.ply", "--force"]);

@@ -12,9 +12,10 @@ use bundleflow::pipeline::{Options, Settings, Tracker};
 use bundleflow::synth::Scene;
 use std::fs;
 
-/// Tracks three small frames, and says whether the run could start.
+/// Tracks three small frames, and returns whether the run could start.
 fn track(calibration: Calibration, settings: &Settings, images: &[RgbdImage]) -> bool {
-    let (size, backend) = (images[0].size(), common::backend());
+    let size = images[0].size();
+    let backend = common::backend();
     let Ok(mut tracker) = Tracker::start(calibration, size, &backend, settings, Options::default())
     else {
         return false;
@@ -29,7 +30,8 @@ fn track(calibration: Calibration, settings: &Settings, images: &[RgbdImage]) ->
 
 #[test]
 fn no_mutation_of_an_image_panics() {
-    let (folder, size) = (tempfile::tempdir().unwrap(), Size::new(19, 11));
+    let folder = tempfile::tempdir().unwrap();
+    let size = Size::new(19, 11);
     let file = |name: &str| folder.path().join(name);
     let colour = Image::from_fn(size, |x, y| [x * 9, y * 20, x * y].map(|level| level as u8));
     let flow = Image::from_fn(size, |x, y| [x as f32, -(y as f32)]);
@@ -52,8 +54,8 @@ fn no_mutation_of_an_image_panics() {
 
 #[test]
 fn no_mutation_of_a_trajectory_panics_its_reader_or_its_score() {
-    let (folder, truth) =
-        (tempfile::tempdir().unwrap(), Scene::room().with_frames(20).trajectory());
+    let folder = tempfile::tempdir().unwrap();
+    let truth = Scene::room().with_frames(20).trajectory();
     let path = &folder.path().join("poses.txt");
     truth.write(path).unwrap();
     fuzz_file(path, 3000, || {
@@ -74,18 +76,20 @@ fn no_mutation_of_a_generated_recording_panics() {
 }
 
 #[test]
-fn whatever_settings_and_calibration_are_taken_can_be_tracked_with() {
-    let (folder, scene) =
-        (tempfile::tempdir().unwrap(), Scene::demo().with_size(Size::new(96, 72)));
-    let (path, images) = (&folder.path().join("config.toml"), [0, 1, 2].map(|at| scene.render(at)));
-    let mut sound = Settings::default();
+fn no_accepted_settings_or_calibration_make_tracking_fail() {
+    let folder = tempfile::tempdir().unwrap();
+    let scene = Scene::demo().with_size(Size::new(96, 72));
+    let path = &folder.path().join("config.toml");
+    let images = [0, 1, 2].map(|at| scene.render(at));
+    let mut valid = Settings::default();
     let mut calibration = scene.calibration();
     calibration.colour = calibration.colour.with_distortion([0.01, 0.01, 0.001, 0.001, 0.001]);
-    let place = Pose::new([0.01; 3].into(), [0.001; 3].into());
-    calibration.depth = Some(bundleflow::geometry::DepthCamera::new(calibration.colour, &place));
-    sound.calibration = Some(calibration);
-    let whole = sound.to_toml();
-    for text in [&whole, &whole[whole.find("[calibration]").unwrap()..]] {
+    let colour_from_depth = Pose::new([0.01; 3].into(), [0.001; 3].into());
+    calibration.depth =
+        Some(bundleflow::geometry::DepthCamera::new(calibration.colour, &colour_from_depth));
+    valid.calibration = Some(calibration);
+    let complete = valid.to_toml();
+    for text in [&complete, &complete[complete.find("[calibration]").unwrap()..]] {
         fs::write(path, text).unwrap();
         fuzz_file(path, 400, || {
             let mut settings = Settings::default();
@@ -96,18 +100,22 @@ fn whatever_settings_and_calibration_are_taken_can_be_tracked_with() {
 }
 
 #[test]
-fn any_pixels_of_any_size_can_be_tracked_with() {
+fn no_random_images_make_tracking_fail() {
     rounds("pixels", 25, |random| {
         let size = Size::new(32 + random.below(100), 32 + random.below(100));
         let lens = Intrinsics::pinhole(80.0, 80.0, 16.0, 16.0);
         let mut noise = |_| {
-            let (grain, most) = (1 + random.below(9), 1 << (1 + random.below(16)));
+            let grain = 1 + random.below(9);
+            let max_depth = 1 << (1 + random.below(16));
             let cells = Image::from_fn(size, |_, _| random.number());
             let cell = |x: usize, y: usize| cells[[x / grain, y / grain]];
             let colour = Image::from_fn(size, |x, y| [cell(x, y) as u8; 3]);
-            RgbdImage::new(colour, Image::from_fn(size, |x, y| ((cell(x, y) >> 8) % most) as u16))
-                .unwrap()
-                .with_depth_delay_s(random.within(1.0).powi(-9))
+            RgbdImage::new(
+                colour,
+                Image::from_fn(size, |x, y| ((cell(x, y) >> 8) % max_depth) as u16),
+            )
+            .unwrap()
+            .with_depth_delay_s(random.signed_unit().powi(-9))
         };
         let [first, second] = [0, 1].map(&mut noise);
         track(

@@ -1,4 +1,4 @@
-//! Steering, retuning and inspecting a run, none of which may change what it finds.
+//! Pausing, stepping and inspecting a run, which must change no pose, and changing settings in one.
 
 use crate::common;
 use crate::common::waiting::HANG_TIMEOUT;
@@ -11,7 +11,7 @@ use bundleflow::vision::Filter;
 use crossbeam::channel::unbounded;
 use std::time::{Duration, Instant};
 
-/// From before the figure comes, until it is well in view.
+/// The runs last from before the figure enters until it is well in view.
 const FRAMES: usize = 45;
 
 fn scene() -> Scene {
@@ -21,7 +21,8 @@ fn scene() -> Scene {
 fn settings(changes: &[&str]) -> Settings {
     let mut settings = Settings::default();
     settings.set(changes).unwrap();
-    (settings.capture.first_frame, settings.capture.end_frame) = (60, 60 + FRAMES);
+    settings.capture.first_frame = 60;
+    settings.capture.end_frame = 60 + FRAMES;
     settings
 }
 
@@ -31,9 +32,11 @@ fn track(
     control: &Control,
     mut on_frame: impl FnMut(&FrameReport),
 ) -> (Vec<FrameReport>, Outcome) {
-    let (mut options, mut reports) = (Options::default(), Vec::new());
+    let mut options = Options::default();
+    let mut reports = Vec::new();
     options.inspect = inspect;
-    let (source, backend) = (&mut Generated::new(scene()), common::backend());
+    let source = &mut Generated::new(scene());
+    let backend = common::backend();
     let outcome = pipeline::run(source, &backend, settings, options, control.clone(), |report| {
         on_frame(&report);
         reports.push(report);
@@ -47,7 +50,7 @@ fn plain(settings: &Settings) -> (Vec<FrameReport>, Outcome) {
     track(settings, false, &Control::default(), |_| {})
 }
 
-/// A frame at a time, so that none goes without pictures.
+/// Steps one frame at a time, so that every frame has its debug images.
 fn stepped() -> (Vec<FrameReport>, Outcome) {
     let control = Control::default();
     control.set_pace(Pace::Paused);
@@ -74,13 +77,14 @@ fn inspecting_stepping_and_a_sink_that_never_drains_change_no_pose() {
 
 #[test]
 fn a_paused_run_lets_through_only_what_it_is_told_to() {
-    let (control, (to_test, positions)) = (Control::default(), unbounded());
+    let control = Control::default();
+    let (to_test, positions) = unbounded();
     control.set_pace(Pace::Paused);
     std::thread::scope(|scope| {
         let tell = |report: &FrameReport| to_test.send(report.position).unwrap();
         let control = &control;
         let run = scope.spawn(move || track(&settings(&[]), false, control, tell));
-        // Gathered and judged after the stop, so that a failure does not leave the run paused.
+        // The arrivals are checked after the stop, so that a failure does not leave the run paused.
         let arrivals = |count: usize| {
             let mut seen: Vec<usize> =
                 (0..count).map_while(|_| positions.recv_timeout(HANG_TIMEOUT).ok()).collect();
@@ -100,7 +104,8 @@ fn a_paused_run_lets_through_only_what_it_is_told_to() {
 
 #[test]
 fn a_paced_run_takes_its_time_and_drops_nothing() {
-    let (control, mut short) = (Control::default(), settings(&[]));
+    let control = Control::default();
+    let mut short = settings(&[]);
     short.capture.end_frame = 67;
     control.set_pace(Pace::Times(0.1));
     let began = Instant::now();
@@ -110,7 +115,7 @@ fn a_paced_run_takes_its_time_and_drops_nothing() {
 }
 
 #[test]
-fn a_change_holds_from_its_frame_and_each_stage_keeps_what_it_knew() {
+fn a_change_holds_from_its_frame_and_each_stage_keeps_its_state() {
     let (before, expected) = plain(&settings(&[]));
     let changing = |to: &[&str]| plain(&settings(&[]).changing_to(&settings(to), 95).unwrap());
     assert_eq!(poses(&changing(&[]).1), poses(&expected));
@@ -128,14 +133,15 @@ fn a_change_holds_from_its_frame_and_each_stage_keeps_what_it_knew() {
 }
 
 #[test]
-fn the_pictures_show_the_scene_and_add_up_to_what_the_filters_measured() {
-    let (scene, (reports, outcome)) = (scene(), stepped());
+fn the_debug_images_show_the_scene_and_add_up_to_what_the_filters_measured() {
+    let scene = scene();
+    let (reports, outcome) = stepped();
     let mut paths = Paths::new(Some(&scene.trajectory()));
     reports.iter().for_each(|report| paths.add(report));
     let report = &reports[FRAMES - 1];
     let inspection = report.inspection.as_ref().unwrap();
-    let (pictures, matching) =
-        (inspection.pictures.as_ref().unwrap(), inspection.matching.as_ref().unwrap());
+    let pictures = inspection.pictures.as_ref().unwrap();
+    let matching = inspection.matching.as_ref().unwrap();
 
     assert_eq!(matching.keypoints.len(), report.keypoints);
     assert!(matching.pairs.len() > 2 && matching.pairs.iter().any(|pair| pair.is_keyframe));
@@ -155,9 +161,11 @@ fn the_pictures_show_the_scene_and_add_up_to_what_the_filters_measured() {
         assert_eq!(agreeing / count(|pixel| pixel != Agreement::LeftOut), overlap.value);
     }
 
-    // Each field against the truth, by the median over the still pixels or over the figure's.
-    let (image, figure) = (scene.render(report.position), scene.movable_mask(report.position));
-    let (calibration, size) = (scene.calibration(), scene.size());
+    // Each field is compared with the truth by its median over the still pixels or the figure's.
+    let image = scene.render(report.position);
+    let figure = scene.movable_mask(report.position);
+    let calibration = scene.calibration();
+    let size = scene.size();
     let lens = Lens::new(&calibration.colour, size);
     let [now, before] = [0, 1].map(|back| scene.world_from_camera(report.position - back));
     let median = |quantity, on_figure: bool, error: &dyn Fn([f32; 3], [f32; 3]) -> f32| {

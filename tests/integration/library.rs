@@ -1,4 +1,4 @@
-//! The library's own ways in: pushed frames, and the methods alone.
+//! The library's entry points: `Tracker`, and feature extraction and matching on their own.
 
 use crate::common::backend;
 use crate::common::tracked::{PoseError, Tracked, small};
@@ -20,8 +20,8 @@ fn start(scene: &Scene, options: Options) -> Result<Tracker, PipelineError> {
 fn pushed_frames_give_the_poses_of_a_replay_whether_waited_for_or_not() {
     let replay = Tracked::new(small(Scene::demo()).with_frames(45));
     for waits in [true, false] {
-        let (mut tracker, mut reports) =
-            (start(&replay.scene, Options::default()).unwrap(), vec![]);
+        let mut tracker = start(&replay.scene, Options::default()).unwrap();
+        let mut reports = vec![];
         assert!(tracker.wait().is_none());
         for frame in 0..45 {
             tracker.push(replay.scene.stamp(frame), replay.scene.render(frame)).unwrap();
@@ -40,11 +40,12 @@ fn pushed_frames_give_the_poses_of_a_replay_whether_waited_for_or_not() {
 
 #[test]
 fn in_realtime_mode_every_frame_is_reported_and_the_last_is_tracked() {
-    let (scene, mut options) = (Scene::room(), Options::default());
+    let scene = Scene::room();
+    let mut options = Options::default();
     options.realtime = true;
-    let (mut tracker, images) =
-        (start(&scene, options).unwrap(), [0, 1].map(|at| scene.render(at)));
-    // An hour apart by their stamps, which must not pace them.
+    let mut tracker = start(&scene, options).unwrap();
+    let images = [0, 1].map(|at| scene.render(at));
+    // The stamps are an hour apart, and must not pace the frames.
     (0..60).for_each(|at| tracker.push(scene.stamp(108_000 * at), images[at % 2].clone()).unwrap());
     let reports: Vec<_> = std::iter::from_fn(|| tracker.wait()).collect();
     assert!(reports.iter().map(|report| report.position).eq(0..60));
@@ -53,7 +54,7 @@ fn in_realtime_mode_every_frame_is_reported_and_the_last_is_tracked() {
 }
 
 #[test]
-fn a_bad_frame_is_refused_and_the_next_is_taken() {
+fn a_bad_frame_is_refused_and_the_next_is_accepted() {
     let scene = small(Scene::room());
     let mut tracker = start(&scene, Options::default()).unwrap();
     tracker.push(scene.stamp(1), scene.render(1)).unwrap();
@@ -66,25 +67,31 @@ fn a_bad_frame_is_refused_and_the_next_is_taken() {
 }
 
 #[test]
-fn what_cannot_start_says_so_and_a_dropped_tracker_saves_its_map() {
+fn a_tracker_that_cannot_start_is_an_error_and_a_dropped_tracker_saves_its_map() {
     let tiny = Scene::room().with_size(Size::new(16, 16));
     assert!(matches!(start(&tiny, Options::default()), Err(PipelineError::ImageSize(_))));
 
-    let (scene, folder, mut options) =
-        (small(Scene::room()), tempfile::tempdir().unwrap(), Options::default());
+    let scene = small(Scene::room());
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = Options::default();
     options.save_map = Some(folder.path().join("own.bfmap"));
     start(&scene, options).unwrap().push(scene.stamp(0), scene.render(0)).unwrap();
     assert_eq!(SavedMap::open(folder.path().join("own.bfmap")).unwrap().keyframes().len(), 1);
 
-    let (path, mut options) = (folder.path().join("own.bfmap"), Options::default());
-    (options.map, options.save_map) = (SavedMap::open(&path).ok(), Some(path));
+    let path = folder.path().join("own.bfmap");
+    let mut options = Options::default();
+    options.map = SavedMap::open(&path).ok();
+    options.save_map = Some(path);
     assert!(start(&scene, options).unwrap_err().to_string().contains("save to another file"));
 }
 
 #[test]
 fn two_frames_alone_give_their_features_matches_and_motion() {
-    let (scene, backend, settings) = (small(Scene::room()), backend(), Settings::default());
-    let ([first, second], calibration) = ([0, 6].map(|at| scene.render(at)), scene.calibration());
+    let scene = small(Scene::room());
+    let backend = backend();
+    let settings = Settings::default();
+    let [first, second] = [0, 6].map(|at| scene.render(at));
+    let calibration = scene.calibration();
     let pair = pair_match([&first, &second], &calibration, &backend, &settings).unwrap();
     assert_eq!(pair.features[1], features(&second, &calibration, &backend, &settings).unwrap());
     let truth = scene.world_from_camera(6).inv_mul(&scene.world_from_camera(0));

@@ -23,7 +23,8 @@ struct Mapped {
 
 impl Mapped {
     fn new(scene: Scene, settings: &[&str], begin: impl FnOnce(&mut Options)) -> Self {
-        let (folder, mut options) = (Run::new(), Options::default());
+        let folder = Run::new();
+        let mut options = Options::default();
         fs::create_dir(&folder.path).unwrap();
         options.save_map = Some(folder.path.join(SavedMap::FILE_NAME));
         begin(&mut options);
@@ -47,7 +48,8 @@ impl Mapped {
     /// The worst error of the live poses and of the final ones, with no alignment, in a map that
     /// began at `world_from_map`.
     fn error(&self, world_from_map: Pose) -> PoseError {
-        let (run, live) = (&self.run, self.run.live());
+        let run = &self.run;
+        let live = self.run.live();
         let error = PoseError::worst(live.poses().iter().chain(run.trajectory().poses()).map(
             |(stamp, pose)| {
                 PoseError::between(
@@ -72,7 +74,8 @@ fn origin() -> Pose {
 
 /// Another visit to a part of the room: 12 cm from the path, with other noise and its clock at 0.
 fn visit(frames: Range<usize>) -> Scene {
-    let (room, first) = (small(Scene::room()).with_seed(7), frames.start);
+    let room = small(Scene::room()).with_seed(7);
+    let first = frames.start;
     let path = room.clone();
     let beside =
         move |frame| path.world_from_camera(first + frame) * Pose::translation(0.1, -0.07, 0.0);
@@ -84,7 +87,8 @@ static HALF: LazyLock<Mapped> =
 
 #[test]
 fn a_map_holds_each_keyframe_with_its_final_pose_and_its_images() {
-    let (map, segment) = (HALF.map(), &HALF.run.outcome.segments[0]);
+    let map = HALF.map();
+    let segment = &HALF.run.outcome.segments[0];
     assert_eq!(
         (map.keyframes().len(), map.edge_count()),
         (segment.keyframes.len(), segment.edges.len())
@@ -115,7 +119,8 @@ fn a_cold_start_anywhere_in_a_map_is_localised_at_its_first_frame() {
 
 #[test]
 fn localising_goes_on_beyond_the_map_and_moves_none_of_it() {
-    let (map, visitor) = (HALF.map(), Mapped::localising(HALF.map(), visit(130..320)));
+    let map = HALF.map();
+    let visitor = Mapped::localising(HALF.map(), visit(130..320));
     assert_eq!(visitor.run.measured(0..190), 190);
     assert!((30..150).contains(&visitor.localised()), "{}", visitor.localised());
     assert!(visitor.error(origin()).cm < 5.0);
@@ -137,7 +142,8 @@ fn localising_reports_no_pose_until_the_map_is_seen() {
 
 #[test]
 fn a_map_is_continued_from_inside_it_and_from_outside() {
-    let (half, inside) = (HALF.map(), Mapped::continuing(HALF.map(), visit(120..320)));
+    let half = HALF.map();
+    let inside = Mapped::continuing(HALF.map(), visit(120..320));
     assert_eq!(inside.run.measured(0..200), 200);
     assert!(inside.error(origin()).cm < 5.0);
     let whole = inside.map();
@@ -159,7 +165,8 @@ fn a_map_is_continued_from_inside_it_and_from_outside() {
 
 #[test]
 fn the_segment_in_the_map_comes_first_though_another_is_larger() {
-    let (inside, outside) = (visit(0..4), visit(225..255));
+    let inside = visit(0..4);
+    let outside = visit(225..255);
     let jumping = move |at| if at < 4 { &inside } else { &outside }.world_from_camera(at);
     let segments =
         Mapped::continuing(HALF.map(), visit(0..26).with_camera(jumping)).run.outcome.segments;
@@ -168,7 +175,7 @@ fn the_segment_in_the_map_comes_first_though_another_is_larger() {
 }
 
 #[test]
-fn two_segments_are_joined_by_continuing_but_not_by_localising() {
+fn two_segments_are_merged_by_continuing_but_not_by_localising() {
     let turning = |frames, away: fn(usize) -> f64| {
         let camera =
             move |frame| facing([0.0, 0.0, 1.4], FRAC_PI_2 + PI * away(frame), -0.2) * sway(frame);
@@ -176,8 +183,8 @@ fn two_segments_are_joined_by_continuing_but_not_by_localising() {
     };
     let carried = turning(45, |frame| 0.5 * ease(frame, 10..25));
     let covered = carried.with_faults(|frame| (10..25).contains(&frame).then_some(Fault::Covered));
-    let (apart, panning) =
-        (Mapped::new(covered, &[], |_| {}), turning(60, |frame| 0.5 * ease(frame, 0..60)));
+    let apart = Mapped::new(covered, &[], |_| {});
+    let panning = turning(60, |frame| 0.5 * ease(frame, 0..60));
     let segments = |run: &Mapped| {
         let nodes = run.run.outcome.graph.keyframes.iter();
         nodes.map(|node| node.segment).collect::<std::collections::BTreeSet<_>>().len()
@@ -189,7 +196,7 @@ fn two_segments_are_joined_by_continuing_but_not_by_localising() {
 }
 
 #[test]
-fn another_size_of_the_same_view_serves_and_another_view_is_refused() {
+fn a_map_accepts_another_resolution_but_not_another_field_of_view() {
     for size in [Size::new(640, 480), Size::new(424, 300)] {
         let visitor = Mapped::continuing(HALF.map(), visit(60..72).with_size(size));
         assert_eq!((visitor.localised(), visitor.map().size()), (12, size));
@@ -197,8 +204,10 @@ fn another_size_of_the_same_view_serves_and_another_view_is_refused() {
         assert!(Mapped::localising(visitor.map(), visit(100..105)).error(origin()).cm < 1.5);
     }
     let refusal = |size, map: Option<SavedMap>| {
-        let (mut options, settings) = (Options::default(), Settings::default());
-        (options.map, options.localize_only) = (map, true);
+        let mut options = Options::default();
+        let settings = Settings::default();
+        options.map = map;
+        options.localize_only = true;
         let source = &mut Generated::new(visit(0..1).with_size(size));
         pipeline::run(source, &common::backend(), &settings, options, &Stop::default(), drop)
             .unwrap_err()
@@ -210,7 +219,7 @@ fn another_size_of_the_same_view_serves_and_another_view_is_refused() {
 
 /// Never write this file again: it stands for the maps that users have. `docs/maps.md` says how it was made.
 #[test]
-fn a_map_of_version_1_opens_and_serves() {
+fn a_map_of_version_1_opens_and_can_be_continued() {
     let map = SavedMap::open("tests/released/version-1.bfmap").unwrap();
     assert_eq!((map.keyframes().len(), map.size()), (3, Size::new(128, 96)));
     assert_eq!(map.photo(2).unwrap().unwrap().image.size(), map.size());
@@ -233,9 +242,10 @@ fn no_keyframe_is_added_at_rest_or_on_covered_ground() {
 }
 
 #[test]
-fn tracking_goes_on_within_a_budget() {
+fn tracking_goes_on_within_a_keyframe_budget() {
     let tight = Mapped::new(small(Scene::room()), &["map.max_keyframes=10"], |_| {});
-    let (map, ate_cm) = (tight.map(), tight.run.ate_cm(tight.run.trajectory()));
+    let map = tight.map();
+    let ate_cm = tight.run.ate_cm(tight.run.trajectory());
     println!("{} keyframes were made; ATE {ate_cm:.3} cm", map.keyframes().len());
     assert!(map.kept_keyframes() == 10 && map.keyframes().len() > 12);
     assert!(tight.run.trajectory().poses().len() == 300 && ate_cm < 1.0);
@@ -255,7 +265,8 @@ fn with_map(run: &Run, map: &Path, flags: &str) -> Ended {
 #[test]
 fn the_flags_continue_and_localise_and_repeat() {
     let first = Run::of(&common::sample(), "--frames ..20");
-    let (file, [a, b, visitor]) = (first.path.join("map.bfmap"), [(); 3].map(|()| Run::new()));
+    let file = first.path.join("map.bfmap");
+    let [a, b, visitor] = [(); 3].map(|()| Run::new());
     let bytes = fs::read(&file).unwrap();
     with_map(&a, &file, "--frames 10..").assert(0, &[]);
     with_map(&b, &first.path, "--frames 10.. --threads 1 --set map.checkpoint_s=0").assert(0, &[]);
@@ -286,7 +297,8 @@ fn the_flags_continue_and_localise_and_repeat() {
 
 #[test]
 fn a_map_that_cannot_be_written_stops_the_run_and_keeps_its_poses() {
-    let (mut options, folder) = (Options::default(), Run::new());
+    let mut options = Options::default();
+    let folder = Run::new();
     options.save_map = Some(folder.path.join("map.bfmap"));
     let source = &mut Generated::new(small(Scene::room()).with_frames(100_000));
     let outcome = pipeline::run(
@@ -331,30 +343,32 @@ fn the_bench_grows_a_map_and_runs_long() {
     assert!(large["keyframes"].as_u64() >= Some(30) && large["ate_cm"].as_f64().unwrap() < 1.0);
     assert!(large["frame_ms"]["median"].as_f64() > Some(0.0));
     let long = costs("--long-run 2000 --size 160x120");
-    // Six turns of a wandering camera.
+    // The wandering camera goes round the room six times.
     assert!(long[9]["frames"] == 2000 && long[9]["keyframes"].as_u64().unwrap() <= 30, "{long}");
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_a_map_of_either_backend_serves_the_other() {
+fn gpu_either_backend_localises_in_a_map_of_the_other() {
     for [maker, user] in [["cpu", "cuda"], ["cuda", "cpu"]] {
-        let (made, used) = (Run::of(&common::sample(), &format!("--backend {maker}")), Run::new());
+        let made = Run::of(&common::sample(), &format!("--backend {maker}"));
+        let used = Run::new();
         with_map(&used, &made.path, &format!("--backend {user} --frames 10.. --localize-only"))
             .assert(0, &[]);
         let [own, found] = [&made, &used].map(|run| run.trajectory("trajectory.txt"));
         let pairs = own.poses()[10..].iter().zip(found.poses());
-        let gap = PoseError::worst(pairs.map(|(a, b)| PoseError::between(&a.1, &b.1)));
-        println!("{maker} to {user}: {gap}");
-        assert!(used.count("localised") == 20 && gap.cm < 0.5);
+        let error = PoseError::worst(pairs.map(|(a, b)| PoseError::between(&a.1, &b.1)));
+        println!("{maker} to {user}: {error}");
+        assert!(used.count("localised") == 20 && error.cm < 0.5);
     }
 }
 
 #[test]
-#[ignore = "needs the real data"]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_the_second_half_of_redkitchen_is_localised_in_the_first() {
     let kitchen = common::real_data("sequences/redkitchen");
-    let (first, second) = (Run::of(&kitchen, "--frames ..125"), Run::new());
+    let first = Run::of(&kitchen, "--frames ..125");
+    let second = Run::new();
     Ended::of(
         second.command(&kitchen, "--frames 125.. --localize-only").arg("--map").arg(&first.path),
     )

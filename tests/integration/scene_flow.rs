@@ -71,9 +71,11 @@ fn figure() -> Scene {
     Scene::rigid_figure([0.02, -0.02, 0.02]).with_size(SIZE)
 }
 
-/// The pixels with depth that the second frame shows too: those of the room, then of the figure.
+/// The room's pixels and the figure's that have a depth and are visible in the second frame.
 fn scored(scene: &Scene) -> [Vec<usize>; 2] {
-    let (image, truth, movable) = (scene.render(0), scene.flow(0, 1), scene.movable_mask(0));
+    let image = scene.render(0);
+    let truth = scene.flow(0, 1);
+    let movable = scene.movable_mask(0);
     let known = |&i: &usize| image.depth().pixels()[i] > 0 && truth.pixels()[i].visible;
     [false, true].map(|kind| {
         (0..SIZE.area()).filter(known).filter(|&i| movable.pixels()[i] == kind).collect()
@@ -93,11 +95,14 @@ fn share(pixels: &[usize], mask: &Image<bool>) -> f64 {
 #[test]
 fn each_seed_gives_the_true_motion_and_its_projection() {
     let scene = figure();
-    let (truth, parts) = (scene.flow(0, 1), scored(&scene));
+    let truth = scene.flow(0, 1);
+    let parts = scored(&scene);
     for seed in ["none", "camera", "flow"] {
         let pair = Pair::of(&scene);
         pair.solve(&format!("{CAMERA} --seed {seed}")).assert(0, &[]);
-        let (motion, flow, truth) = (pair.pfm("scene_flow.pfm"), pair.flo(SIZE), truth.pixels());
+        let motion = pair.pfm("scene_flow.pfm");
+        let flow = pair.flo(SIZE);
+        let truth = truth.pixels();
         for (name, pixels) in ["room", "figure"].iter().zip(&parts) {
             let true_m = |i: usize| Vector3::from(truth[i].motion_m);
             let error =
@@ -111,15 +116,17 @@ fn each_seed_gives_the_true_motion_and_its_projection() {
 }
 
 #[test]
-fn only_the_flow_seed_follows_a_leap_with_or_without_distortion() {
+fn only_the_flow_seed_follows_a_large_motion_with_or_without_distortion() {
     let scene = Scene::rigid_figure([0.35, 0.0, 0.05]).with_size(SIZE);
-    let (pair, truth, [_, figure]) = (Pair::of(&scene), scene.flow(0, 1), scored(&scene));
-    // So slight that the truth still holds.
+    let pair = Pair::of(&scene);
+    let truth = scene.flow(0, 1);
+    let [_, figure] = scored(&scene);
+    // The distortion is so slight that the truth still holds.
     let mut settings = bundleflow::pipeline::Settings::default();
     settings.calibration.insert(scene.calibration()).colour.distortion[0] = 1e-4;
-    fs::write(pair.path("bent.toml"), settings.to_toml()).unwrap();
+    fs::write(pair.path("distorted.toml"), settings.to_toml()).unwrap();
     let flags = ["--seed camera", "--seed flow"].map(|seed| format!("{CAMERA} {seed}"));
-    let errors_m = [&flags[0], &flags[1], "--config bent.toml --seed flow"].map(|flags| {
+    let errors_m = [&flags[0], &flags[1], "--config distorted.toml --seed flow"].map(|flags| {
         pair.solve(&format!("{flags} --force")).assert(0, &[]);
         let motion = pair.pfm("scene_flow.pfm");
         median(&figure, |i| (motion.pixels()[i] - Vector3::from(truth.pixels()[i].motion_m)).norm())
@@ -131,9 +138,11 @@ fn only_the_flow_seed_follows_a_leap_with_or_without_distortion() {
 #[test]
 fn the_camera_seed_leaves_only_the_figure_moving() {
     let scene = figure();
-    let (pair, [room, figure]) = (Pair::of(&scene), scored(&scene));
+    let pair = Pair::of(&scene);
+    let [room, figure] = scored(&scene);
     let ended = pair.solve(CAMERA).assert(0, &[]);
-    let (residual, moving) = (pair.pfm("residual.pfm"), pair.mask("moving.png"));
+    let residual = pair.pfm("residual.pfm");
+    let moving = pair.mask("moving.png");
     let [room_m, figure_m] = [&room, &figure].map(|of| median(of, |i| residual.pixels()[i].norm()));
     let [room_share, figure_share] = [&room, &figure].map(|of| share(of, &moving));
     println!("{}room {room_m} m, {room_share}; figure {figure_m} m, {figure_share}", ended.stdout);
@@ -153,8 +162,10 @@ fn a_pixel_without_depth_is_marked_unknown_in_every_file() {
     let pair = Pair::of(&figure());
     pair.solve(CAMERA).assert(0, &[]);
     let depth = read_depth(pair.path("depth0.png")).unwrap();
-    let (motion, flow) = (pair.pfm("scene_flow.pfm"), pair.flo(SIZE));
-    let (valid, moving) = (pair.mask("valid.png"), pair.mask("moving.png"));
+    let motion = pair.pfm("scene_flow.pfm");
+    let flow = pair.flo(SIZE);
+    let valid = pair.mask("valid.png");
+    let moving = pair.mask("moving.png");
     assert!(depth.pixels().contains(&0));
     for i in 0..SIZE.area() {
         let missing = depth.pixels()[i] == 0;
@@ -188,9 +199,9 @@ fn results_repeat_and_are_replaced_only_by_force() {
 #[test]
 fn bad_input_is_named_and_nothing_is_written() {
     let scene = figure();
-    let refused = |flags: &str, status, words: &[&str], spoil: &dyn Fn(&Pair)| {
+    let refused = |flags: &str, status, words: &[&str], damage: &dyn Fn(&Pair)| {
         let pair = Pair::of(&scene);
-        spoil(&pair);
+        damage(&pair);
         pair.solve(flags).assert(status, words);
         assert!(!pair.path("out").exists());
     };
@@ -229,7 +240,8 @@ fn real_teddy_has_the_documented_error_without_a_seed_and_from_optical_flow() {
     for i in 0..2 {
         pair.write(i, &read(&format!("color{i}")), &disparity_px(i).map(raw_depth));
     }
-    let (truth, visible) = (disparity_px(0), read("nonocc"));
+    let truth = disparity_px(0);
+    let visible = read("nonocc");
     for (seed, figure_px) in [("none", 0.84), ("flow", 0.53)] {
         let flags =
             format!("--intrinsics 527,527,224.5,187 --depth-scale 5000 --force --seed {seed}");

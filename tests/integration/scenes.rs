@@ -1,4 +1,4 @@
-//! The whole pipeline on generated scenes, against their exact truth. `--nocapture` shows the figures.
+//! The whole pipeline on generated scenes, against their ground truth. `--nocapture` shows the figures.
 
 use crate::common::tracked::{PoseError, Tracked, small};
 use bundleflow::geometry::Pose;
@@ -30,10 +30,10 @@ fn loss(tracking: &Tracking) -> Option<&Loss> {
 #[test]
 fn a_loop_of_20_m_closes_to_under_1_cm() {
     let run = &*LOOP;
-    let gap = run.drift(run.trajectory(), 0, 600..601);
-    println!("the loop's ends are {gap} apart; ATE {:.3} cm", run.ate_cm(run.trajectory()));
+    let error = run.drift(run.trajectory(), 0, 600..601);
+    println!("the loop's ends are {error} apart; ATE {:.3} cm", run.ate_cm(run.trajectory()));
     assert_eq!(run.trajectory().poses().len(), 601);
-    assert!(gap.cm < 1.0);
+    assert!(error.cm < 1.0);
     assert!(run.outcome.loops >= 1);
     assert!(run.reports[500..].iter().any(|report| report.closed_loop));
     assert!(run.edges().any(|([target, source], _)| target.abs_diff(source) > 450));
@@ -67,7 +67,8 @@ fn the_demo_is_tracked_past_its_figure() {
 
 #[test]
 fn the_mask_covers_the_figure_even_while_it_pauses() {
-    let (all, paused) = (DEMO.mask_counts(0..300), DEMO.mask_counts(113..136));
+    let all = DEMO.mask_counts(0..300);
+    let paused = DEMO.mask_counts(113..136);
     println!(
         "IoU {:.3} ({:.3} in the pause); {:.1}% of the figure and {:.2}% of the room are marked",
         all.iou(),
@@ -125,10 +126,8 @@ fn after_a_bad_start_the_origin_is_the_first_good_frame() {
     }
     let poses = run.trajectory().poses();
     assert_eq!((poses.len(), poses[0].0), (30, run.scene.stamp(40)));
-    let (origin, drift) = (
-        PoseError::between(&poses[0].1, &Pose::identity()),
-        run.drift(run.trajectory(), 40, 40..70),
-    );
+    let origin = PoseError::between(&poses[0].1, &Pose::identity());
+    let drift = run.drift(run.trajectory(), 40, 40..70);
     println!("the first pose is {origin} from the origin; drift {drift}");
     assert!(origin.cm < 1e-6 && origin.deg < 1e-6);
     assert!(drift.cm < 1.0);
@@ -246,7 +245,8 @@ fn the_95_percent_confidence_region_of_an_edge_holds_90_to_99_percent_of_errors(
 fn a_blank_wall_reports_its_three_unconstrained_directions() {
     let run = Tracked::new(small(Scene::blank_wall()));
     for report in &run.reports[1..] {
-        let (frame, tracking) = (report.position, &report.tracking);
+        let frame = report.position;
+        let tracking = &report.tracking;
         let estimate = tracking.estimate().unwrap_or_else(|| panic!("{frame}: {tracking:?}"));
         assert!(estimate.covariance.iter().all(|value| value.is_finite()));
         assert_eq!(estimate.weak_directions.len(), 3, "{frame}: {:?}", tracking.reason());
@@ -307,7 +307,8 @@ fn dropping_30_percent_of_frames_at_most_doubles_the_error() {
     let scene = small(Scene::room());
     let mut source = DropsFrames { source: Generated::new(scene.clone()), kept };
     let run = Tracked::from_source(&mut source, scene);
-    let (ate_cm, baseline_cm) = (run.ate_cm(run.trajectory()), ROOM.ate_cm(ROOM.trajectory()));
+    let ate_cm = run.ate_cm(run.trajectory());
+    let baseline_cm = ROOM.ate_cm(ROOM.trajectory());
     let longest = source.kept.windows(2).map(|pair| pair[1] - pair[0] - 1).max().unwrap();
     println!("ATE {ate_cm:.3} cm with gaps of up to {longest}; {baseline_cm:.3} cm with none");
     assert_eq!(run.reports.iter().map(|report| report.position).collect::<Vec<_>>(), source.kept);
@@ -348,8 +349,8 @@ fn a_second_segment_merges_when_the_first_is_seen_again() {
     assert_ne!(live_segment(&run, 39), live_segment(&run, 70));
     assert_eq!(live_segment(&run, 39), live_segment(&run, 199));
     assert_eq!(run.outcome.segments.len(), 1);
-    let (optimised, live) =
-        (run.drift(run.trajectory(), 0, 0..200), run.drift(&run.live(), 0, 190..200));
+    let optimised = run.drift(run.trajectory(), 0, 0..200);
+    let live = run.drift(&run.live(), 0, 190..200);
     println!("merged, the worst error is {optimised}; live at the end {live}");
     assert!(run.trajectory().poses().len() >= 170);
     assert!(optimised.cm < 2.0 && live.cm < 2.0);

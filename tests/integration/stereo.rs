@@ -20,7 +20,7 @@ fn changed(change: impl FnOnce(&mut StereoSettings)) -> StereoSettings {
     settings
 }
 
-/// A wall of waves at this disparity.
+/// A stereo pair of a wall at this disparity, textured with a sum of sinusoids.
 fn wall(size: Size, disparity_px: f32) -> [Image<u8>; 2] {
     [0.0, disparity_px].map(|shift| {
         Image::from_fn(size, |x, y| {
@@ -33,7 +33,7 @@ fn wall(size: Size, disparity_px: f32) -> [Image<u8>; 2] {
     })
 }
 
-/// Sorted, with a hole as infinity.
+/// The absolute errors where the truth is known, sorted. A hole has an infinite error.
 fn errors(found: &[f32], truth: impl IntoIterator<Item = Option<f32>>) -> Vec<f32> {
     let errors = found.iter().zip(truth).filter_map(|(found, truth)| Some((found - truth?).abs()));
     let mut errors: Vec<f32> = errors.collect();
@@ -48,7 +48,8 @@ fn percent_over(errors: &[f32], limit_px: f32) -> f64 {
 #[test]
 fn every_variant_finds_the_generated_room() {
     let scene = Scene::demo().with_size(Size::new(320, 240));
-    let (pair, depth_m) = (scene.render_pair(120).map(|view| view.to_grey()), scene.depth_m(120));
+    let pair = scene.render_pair(120).map(|view| view.to_grey());
+    let depth_m = scene.depth_m(120);
     let at_1m_px = (scene.calibration().colour.fx * Scene::BASELINE_M) as f32;
     for (name, settings, most_bad) in [
         ("the defaults", changed(|_| {}), 12.0),
@@ -59,7 +60,8 @@ fn every_variant_finds_the_generated_room() {
     ] {
         let found = disparity(&pair, &settings);
         let errors = errors(found.pixels(), depth_m.pixels().iter().map(|z| Some(at_1m_px / z)));
-        let (bad, median) = (percent_over(&errors, 1.0), errors[errors.len() / 2]);
+        let bad = percent_over(&errors, 1.0);
+        let median = errors[errors.len() / 2];
         println!(
             "{name}: {bad:.1}% are holes or off by a pixel; the median error is {median:.3} px"
         );
@@ -69,7 +71,7 @@ fn every_variant_finds_the_generated_room() {
 }
 
 #[test]
-fn fractions_of_a_pixel_are_found_up_to_the_left_border_and_the_last_disparity() {
+fn subpixel_disparities_are_found_up_to_the_left_border_and_the_last_disparity() {
     let size = Size::new(330, 40);
     for truth in [0.0, 7.1, 7.25, 7.5, 7.8, 127.6, 200.3, 255.0] {
         let found = disparity(&wall(size, truth), &changed(|s| s.disparities = 256));
@@ -82,9 +84,10 @@ fn fractions_of_a_pixel_are_found_up_to_the_left_border_and_the_last_disparity()
 }
 
 #[test]
-fn what_only_the_left_camera_sees_is_a_hole_that_fills_with_the_background() {
+fn an_occlusion_is_a_hole_that_fills_with_the_background() {
     let size = Size::new(160, 60);
-    let ([far, far_right], [near, near_right]) = (wall(size, 4.0), wall(size, 24.0));
+    let [far, far_right] = wall(size, 4.0);
+    let [near, near_right] = wall(size, 24.0);
     let slab = |front: &Image<u8>, back: &Image<u8>, from: usize| {
         let inside = |x| (from..from + 50).contains(&x);
         Image::from_fn(size, |x, y| if inside(x) { front[[x, 59 - y]] } else { back[[x, y]] })
@@ -100,7 +103,7 @@ fn what_only_the_left_camera_sees_is_a_hole_that_fills_with_the_background() {
 }
 
 #[test]
-fn tiny_and_flat_images_are_all_holes_and_unfit_ones_are_refused() {
+fn tiny_and_flat_images_are_all_holes_and_unusable_ones_are_refused() {
     for size in [Size::new(1, 1), Size::new(1, 50), Size::new(50, 1), Size::new(90, 70)] {
         let flat = [(); 2].map(|()| Image::filled(size, 77));
         for settings in [changed(|s| s.fill = true), changed(|s| s.speckle_area_px = 0)] {
@@ -133,8 +136,10 @@ fn read_pfm(path: &Path) -> Vec<f32> {
 
 #[test]
 fn the_command_reads_every_kind_of_png_and_writes_disparity_depth_and_a_picture() {
-    let (folder, size) = (tempfile::tempdir().unwrap(), Size::new(60, 40));
-    let (path, pair) = (|name: &str| folder.path().join(name), wall(size, 5.0));
+    let folder = tempfile::tempdir().unwrap();
+    let size = Size::new(60, 40);
+    let path = |name: &str| folder.path().join(name);
+    let pair = wall(size, 5.0);
     for (side, grey) in ["l", "r"].into_iter().zip(&pair) {
         let path = |kind: &str| path(&format!("{side}_{kind}.png"));
         image::write_grey(path("grey"), grey).unwrap();
@@ -156,8 +161,10 @@ fn the_command_reads_every_kind_of_png_and_writes_disparity_depth_and_a_picture(
     }
     let flags = "l_grey.png r_16.png -o z.png --focal 400 --baseline 0.05 --picture p.png";
     command(folder.path(), flags).assert(0, &[]);
-    let (depth, picture) = (image::read_depth(path("z.png")), image::read_colour(path("p.png")));
-    let (depth, picture) = (depth.unwrap(), picture.unwrap());
+    let depth = image::read_depth(path("z.png"));
+    let picture = image::read_colour(path("p.png"));
+    let depth = depth.unwrap();
+    let picture = picture.unwrap();
     assert!(depth[[30, 20]].abs_diff(4000) < 40 && depth[[1, 20]] == 0);
     assert!(picture[[30, 20]][0] > 100 && picture[[1, 20]] == [0; 3]);
 }
@@ -203,7 +210,8 @@ fn real_bad2(name: &str, disparities: u32, fill: bool) -> f64 {
         }
     };
     if name == "art" {
-        let (right, width) = (stored("disp_right.png", 3.0), pair[0].size().width);
+        let right = stored("disp_right.png", 3.0);
+        let width = pair[0].size().width;
         for (at, truth) in truth.iter_mut().enumerate() {
             let x = ((at % width) as f32 - *truth).round_ties_even();
             if x < 0.0 || (right[at / width * width + x as usize] - *truth).abs() > 1.0 {
@@ -226,7 +234,7 @@ fn real_bad2(name: &str, disparities: u32, fill: bool) -> f64 {
 }
 
 #[test]
-#[ignore = "needs the real data"]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_pairs_have_the_documented_error() {
     let pairs = [("tsukuba", 16), ("teddy", 64), ("art", 80), ("motorcycle", 80)];
     let mean =

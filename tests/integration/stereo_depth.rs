@@ -26,10 +26,12 @@ fn the_room_tracks_from_stereo_alone() {
 
 #[test]
 fn viewers_are_shown_the_stereo_depth() {
-    let (scene, mut options, mut shown) =
-        (small(Scene::room()).with_frames(1), Options::default(), None);
+    let scene = small(Scene::room()).with_frames(1);
+    let mut options = Options::default();
+    let mut shown = None;
     options.inspect = true;
-    let (mut source, settings) = (Generated::stereo(scene.clone()), Settings::default());
+    let mut source = Generated::stereo(scene.clone());
+    let settings = Settings::default();
     let keep = |report: pipeline::FrameReport| shown = report.inspection;
     pipeline::run(&mut source, &common::backend(), &settings, options, &Stop::default(), keep)
         .unwrap();
@@ -37,7 +39,8 @@ fn viewers_are_shown_the_stereo_depth() {
     let mut depth = StereoDepth::new(&common::backend(), &settings.stereo, &scene.calibration());
     assert!(**shown.image.as_ref().unwrap() == depth.complete(scene.render_stereo(0)).unwrap());
     let field = shown.pictures.as_ref().unwrap().field(Quantity::Depth).unwrap();
-    let (truth_m, step) = (scene.depth_m(0), field.step());
+    let truth_m = scene.depth_m(0);
+    let step = field.step();
     let near = Image::from_fn(field.size(), |x, y| {
         field.at(x, y).is_some_and(|[z, ..]| (z / truth_m[[x * step, y * step]] - 1.0).abs() < 0.05)
     });
@@ -65,7 +68,7 @@ fn a_folder_of_pairs_is_tracked_scored_and_converted() {
     Ended::of(bundleflow().arg("convert").arg(&path).arg(&converted)).assert(0, &[]);
     assert_eq!(Run::of(&converted, "").text("trajectory.txt"), first.text("trajectory.txt"));
 
-    // As the download is: the grey cameras' folders, and the poses apart.
+    // KITTI's download has the grey cameras' folders, and the poses in a folder of their own.
     fs::create_dir(parent.path().join("poses")).unwrap();
     for (from, to) in
         [("image_2", "image_0"), ("image_3", "image_1"), ("poses.txt", "../../poses/07.txt")]
@@ -127,8 +130,10 @@ impl Rig {
     const FRAMES: usize = 12;
 
     fn new() -> Self {
-        let (colour, colour_from_depth) = (small(Scene::room()), Pose::translation(0.03, 0.0, 0.0));
-        let (mut calibration, path) = (colour.calibration(), colour.clone());
+        let colour = small(Scene::room());
+        let colour_from_depth = Pose::translation(0.03, 0.0, 0.0);
+        let mut calibration = colour.calibration();
+        let path = colour.clone();
         calibration.depth = Some(DepthCamera::new(calibration.colour, &colour_from_depth));
         let infrared =
             colour.clone().with_camera(move |i| path.world_from_camera(i) * colour_from_depth);
@@ -164,7 +169,8 @@ impl Rig {
 
 #[test]
 fn a_recorded_infrared_pair_gives_depth() {
-    let (rig, parent) = (Rig::new(), tempfile::tempdir().unwrap());
+    let rig = Rig::new();
+    let parent = tempfile::tempdir().unwrap();
     let path = parent.path().join("camera.mcap");
     let assert_tracks = |flags: &str, scene: &Scene| {
         let run = Run::new();
@@ -172,9 +178,9 @@ fn a_recorded_infrared_pair_gives_depth() {
         let poses = run.trajectory("trajectory.txt").poses().to_vec();
         assert_eq!(poses.len(), Rig::FRAMES - 1);
         let truth = scene.world_from_camera(0).inv_mul(&scene.world_from_camera(Rig::FRAMES - 1));
-        let gap_m =
+        let error_m =
             truth.inv_mul(&poses[0].1.inv_mul(&poses[poses.len() - 1].1)).translation.vector.norm();
-        assert!(gap_m < 0.1 * truth.translation.vector.norm(), "{gap_m} m");
+        assert!(error_m < 0.1 * truth.translation.vector.norm(), "{error_m} m");
     };
     rig.record(&path, Some(rig.pair()), |_| true);
     assert_tracks("--depth stereo", &rig.colour);
@@ -208,18 +214,16 @@ fn a_camera_delivers_its_pair_with_the_colour_of_the_same_moment() {
     }
 }
 
-/// Their right image is the left one, warped by their own depth.
+/// In these files the right image is the left one, warped by the recorded depth.
 #[test]
-#[ignore = "needs the real data"]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_sdk_recordings_give_their_own_depth_from_their_pair() {
     for name in
         ["sdk2.56.5_rgb8_lz4.bag", "sdk2.58.4_rgb8_compressed.db3", "sdk2.59.2_yuyv_compressed.db3"]
     {
         let [sensor, stereo] = [false, true].map(|stereo| {
-            let (path, topics) = (
-                common::real_data(&format!("recordings/{name}")),
-                Topics::default().with_stereo(stereo),
-            );
+            let path = common::real_data(&format!("recordings/{name}"));
+            let topics = Topics::default().with_stereo(stereo);
             let mut source = source::open_topics(path, &Default::default(), &topics).unwrap();
             let calibration = source.info().calibration;
             let mut depth =

@@ -1,4 +1,4 @@
-//! The generated scenes: their truth against their images, their noise, and `bundleflow synth`.
+//! The generated scenes: their ground truth against their images, their noise, and `bundleflow synth`.
 
 use crate::common;
 use bundleflow::geometry::{Pose, Size};
@@ -55,10 +55,12 @@ fn a_ball_is_drawn_where_geometry_puts_it() {
     // The camera looks along +x with z up, so the world's -y is its right.
     let ball = Thing::ellipsoid([0.6; 3], Material::Plain([200; 3])).at([2.0, -0.4, 0.3]);
     let scene = Scene::new(ball, 1, |_| facing([0.0; 3], 0.0, 0.0)).without_noise();
-    let (image, centre) = (scene.render(0), Point3::new(0.4, -0.3, 2.0));
+    let image = scene.render(0);
+    let centre = Point3::new(0.4, -0.3, 2.0);
     for pixel in pixels(scene.size()) {
         let ray = point(&scene, pixel, 1.0).coords.normalize();
-        let (miss_m, raw) = (ray.cross(&centre.coords).norm(), image.depth()[pixel]);
+        let miss_m = ray.cross(&centre.coords).norm();
+        let raw = image.depth()[pixel];
         assert!((raw > 0) == (miss_m < 0.3) || (miss_m - 0.3).abs() < 1e-4, "{pixel:?}");
         let seen = point(&scene, pixel, f32::from(raw) / 5000.0);
         assert!(raw == 0 || ((seen - centre).norm() - 0.3).abs() < 2e-4, "{pixel:?}");
@@ -69,9 +71,11 @@ fn a_ball_is_drawn_where_geometry_puts_it() {
 fn warping_by_the_flow_reproduces_the_other_frame() {
     let scene = Scene::demo().without_noise();
     for (from, to) in [(20, 23), (98, 99), (150, 148)] {
-        let (flow, depth, moving) =
-            (scene.flow(from, to), scene.depth_m(from), scene.moving_mask(from));
-        let (before, after) = (green(&scene, from), green(&scene, to));
+        let flow = scene.flow(from, to);
+        let depth = scene.depth_m(from);
+        let moving = scene.moving_mask(from);
+        let before = green(&scene, from);
+        let after = green(&scene, to);
         let depth_after = scene.render(to).depth().map(|&raw| f64::from(raw) / 5000.0);
         let landing =
             |at: [usize; 2]| [0, 1].map(|i| at[i] as f64 + f64::from(flow[at].shift_px[i]));
@@ -100,7 +104,9 @@ fn warping_by_the_flow_reproduces_the_other_frame() {
 fn flow_is_the_cameras_motion_plus_the_figures_step() {
     let step = Vector3::new(0.02, -0.01, 0.03);
     let scene = Scene::rigid_figure(step.into()).with_size(SMALL);
-    let (flow, depth, moving) = (scene.flow(4, 3), scene.depth_m(4), scene.moving_mask(4));
+    let flow = scene.flow(4, 3);
+    let depth = scene.depth_m(4);
+    let moving = scene.moving_mask(4);
     let step_in_world = scene.world_from_camera(0) * step;
     assert!(share(&moving) > 0.15);
     for at in pixels(SMALL) {
@@ -114,7 +120,9 @@ fn flow_is_the_cameras_motion_plus_the_figures_step() {
 #[test]
 fn what_the_slab_covers_is_not_visible() {
     let scene = Scene::crossing_slab().with_size(SMALL);
-    let (flow, before, after) = (scene.flow(55, 62), scene.moving_mask(55), scene.moving_mask(62));
+    let flow = scene.flow(55, 62);
+    let before = scene.moving_mask(55);
+    let after = scene.moving_mask(62);
     assert!((share(&after) - 0.4).abs() < 0.01 && share(&scene.moving_mask(0)) == 0.0);
     for at in pixels(SMALL).filter(|&at| !before[at]) {
         assert_eq!(flow[at].visible, !after[at], "{at:?}");
@@ -135,7 +143,7 @@ fn a_thing_at_rest_is_movable_but_not_moving() {
 }
 
 #[test]
-fn depth_noise_is_unbiased_correlated_quantised_and_grows_with_the_square() {
+fn depth_noise_is_unbiased_correlated_quantised_and_quadratic_in_distance() {
     for distance_m in [1.0, 2.0, 4.0] {
         let scene = wall_at(distance_m, Material::Plain([128; 3]));
         let [first, second] = [0, 1].map(|frame| scene.render(frame).depth().pixels().to_vec());
@@ -145,7 +153,8 @@ fn depth_noise_is_unbiased_correlated_quantised_and_grows_with_the_square() {
             valid.map(|&raw| (f64::from(raw) / 5000.0 - distance_m) / sigma_m).collect()
         };
         let product = |a: &[f64], b: &[f64]| mean(a.iter().zip(b).map(|(a, b)| a * b));
-        let (now, later) = (errors(&first), errors(&second));
+        let now = errors(&first);
+        let later = errors(&second);
         assert!(mean(now.iter().copied()).abs() < 0.03);
         assert!((product(&now, &now).sqrt() - 1.0).abs() < 0.03);
         assert!((0.2..0.5).contains(&product(&now, &now[1..])));
@@ -157,7 +166,8 @@ fn depth_noise_is_unbiased_correlated_quantised_and_grows_with_the_square() {
 #[test]
 fn colour_has_noise_and_a_drifting_exposure() {
     let scene = wall_at(1.0, Material::Plain([128; 3]));
-    let (clean, noisy) = (green(&scene.clone().without_noise(), 0), green(&scene, 0));
+    let clean = green(&scene.clone().without_noise(), 0);
+    let noisy = green(&scene, 0);
     let variance = mean(pixels(scene.size()).map(|at| (noisy[at] - clean[at]).powi(2)));
     assert!((variance.sqrt() - 2.0).abs() < 0.1, "{variance}");
     let gain = mean(green(&scene, 40).pixels().iter().copied()) / clean[[0, 0]];
@@ -167,7 +177,8 @@ fn colour_has_noise_and_a_drifting_exposure() {
 #[test]
 fn depth_drops_out_at_outlines_and_grazing_angles() {
     let scene = Scene::crossing_slab();
-    let (image, slab) = (scene.render(62), scene.moving_mask(62));
+    let image = scene.render(62);
+    let slab = scene.moving_mask(62);
     let left = (0..640).find(|&x| slab[[x, 0]]).unwrap();
     assert!((0..480).all(|y| image.depth()[[left, y]] == 0 && image.depth()[[left + 3, y]] > 0));
 
@@ -181,7 +192,7 @@ fn depth_drops_out_at_outlines_and_grazing_angles() {
 }
 
 #[test]
-fn faults_spoil_only_their_frames() {
+fn faults_affect_only_their_frames() {
     let clean = Scene::room().with_size(SMALL);
     let faults = [Fault::Blur, Fault::Covered, Fault::NoDepth];
     let scene = clean.clone().with_faults(move |frame| faults.get(frame).copied());
@@ -200,7 +211,8 @@ fn frames_depend_on_the_seed_but_not_on_threads_or_order() {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         pool.install(|| order.map(|frame| (scene.render(frame), scene.flow(frame, 101))))
     };
-    let ([a, b], [d, c]) = (render(1, [100, 90], 0), render(7, [90, 100], 0));
+    let [a, b] = render(1, [100, 90], 0);
+    let [d, c] = render(7, [90, 100], 0);
     assert!(a == c && b == d);
     let [other, _] = render(2, [100, 90], 1);
     assert!(other.0.colour() != a.0.colour() && other.0.depth() != a.0.depth() && other.1 == a.1);
@@ -262,7 +274,8 @@ fn the_two_rooms_share_the_poster_and_nothing_else() {
     let shift = |frame: usize| Pose::translation(7.0 * frame as f64, 0.0, 0.0);
     let start = Scene::two_rooms().world_from_camera(0);
     let scene = Scene::two_rooms().with_camera(move |frame| shift(frame) * start).without_noise();
-    let (west, east) = (green(&scene, 0), green(&scene, 1));
+    let west = green(&scene, 0);
+    let east = green(&scene, 1);
     let on_poster = |[x, y]: [usize; 2]| (140..500).contains(&x) && (60..270).contains(&y);
     let difference = |keep: &dyn Fn([usize; 2]) -> bool| {
         mean(pixels(scene.size()).filter(|&at| keep(at)).map(|at| (west[at] - east[at]).abs()))
@@ -285,12 +298,14 @@ fn the_written_folder_reads_back_exactly() {
     let flags = "--scene rigid-figure --frames 3 --size 160x120 --seed 5 --truth";
     assert!(synth(folder.path(), flags).status.success());
     let scene = Scene::rigid_figure([0.02; 3]).with_frames(3).with_size(SMALL).with_seed(5);
-    let (mut written, mut generated) = (open(folder.path()), Generated::new(scene.clone()));
+    let mut written = open(folder.path());
+    let mut generated = Generated::new(scene.clone());
     assert_eq!(written.info().calibration, generated.info().calibration);
     assert_eq!([written.info().frames, generated.info().frames], [Some(3); 2]);
     let reference = source::reference(folder.path()).unwrap().unwrap();
     for (frame, (stamp, pose)) in scene.trajectory().poses().iter().enumerate() {
-        let (read, rendered) = (written.next_frame().unwrap(), generated.next_frame().unwrap());
+        let read = written.next_frame().unwrap();
+        let rendered = generated.next_frame().unwrap();
         assert_eq!([read.stamp, rendered.stamp, reference.poses()[frame].0], [*stamp; 3]);
         assert!(read.decode().unwrap() == rendered.decode().unwrap());
         let error = reference.poses()[frame].1.inv_mul(pose);
@@ -313,7 +328,8 @@ fn the_written_folder_reads_back_exactly() {
 #[test]
 fn synth_refuses_to_overwrite_and_explains_bad_usage() {
     let folder = tempfile::tempdir().unwrap();
-    let (kept, new) = (folder.path().join("rgb.txt"), folder.path().join("new"));
+    let kept = folder.path().join("rgb.txt");
+    let new = folder.path().join("new");
     std::fs::write(&kept, "mine").unwrap();
     for (out, flags, status, hint) in [
         (folder.path(), "", 1, "not empty"),
@@ -344,8 +360,9 @@ fn the_sample_recording_shows_the_demo() {
     for frame in 82..112 {
         let pending = sample.next_frame().unwrap();
         assert_eq!(pending.stamp, scene.stamp(frame));
-        // Not exactly, since sines differ in the last bit from one system to another.
-        let (read, rendered) = (pending.decode().unwrap(), scene.render(frame));
+        // The match is not exact, since sines differ in the last bit from one system to another.
+        let read = pending.decode().unwrap();
+        let rendered = scene.render(frame);
         let same =
             pixels(scene.size()).map(|at| f64::from(read.depth()[at] == rendered.depth()[at]));
         assert!(mean(same) > 0.99, "frame {frame} is stale; see recordings/README.md");

@@ -31,20 +31,21 @@ impl Clip {
             let depth = Image::from_fn(depth_size, |x, y| (500 + 31 * x + 7 * y * y + i) as u16);
             (stamp_ns(i), RgbdImage::unregistered(colour, depth).with_depth_delay_s(0.002))
         };
-        let place = Pose::new([0.015, 0.002, -0.001].into(), [0.01, -0.02, 0.005].into());
-        let camera = DepthCamera::new(Intrinsics::pinhole(14.0, 14.5, 9.5, 7.5), &place);
+        let extrinsics = Pose::new([0.015, 0.002, -0.001].into(), [0.01, -0.02, 0.005].into());
+        let camera = DepthCamera::new(Intrinsics::pinhole(14.0, 14.5, 9.5, 7.5), &extrinsics);
         let mut calibration = Calibration::registered(LENS, 1000.0);
         calibration.depth = Some(camera.with_size(depth_size));
         Self { calibration, frames: (0..frames).map(frame).collect() }
     }
 
-    /// Colour's and depth's size, lens and `stream_from_depth`.
+    /// The size, lens and `stream_from_depth` of the colour camera, then of the depth camera.
     fn cameras(&self) -> [(Size, Intrinsics, Pose); 2] {
-        let (image, depth) = (&self.frames[0].1, self.calibration.depth);
-        let place = depth.map_or(Pose::identity(), |depth| depth.colour_from_depth());
+        let image = &self.frames[0].1;
+        let depth = self.calibration.depth;
+        let extrinsics = depth.map_or(Pose::identity(), |depth| depth.colour_from_depth());
         let lens = depth.map_or(self.calibration.colour, |depth| depth.intrinsics);
         [
-            (image.size(), self.calibration.colour, place),
+            (image.size(), self.calibration.colour, extrinsics),
             (image.depth().size(), lens, Pose::identity()),
         ]
     }
@@ -68,12 +69,16 @@ impl Clip {
         [calibration].into_iter().chain(frames).collect()
     }
 
-    /// As a ROS driver publishes it, with both cameras hanging from a turned base.
+    /// The messages of a ROS driver, with both cameras as children of a rotated base frame.
     pub fn ros(&self, cdr: bool) -> Vec<Vec<Message>> {
         let base_from_depth = Pose::new([0.1, 0.2, 0.3].into(), [-1.2, 1.2, -1.2].into());
-        let (mut tf, mut calibration) = (Body::new(cdr).count(2), Vec::new());
-        for (name, (size, lens, place)) in ["color", "depth"].into_iter().zip(self.cameras()) {
-            tf = tf.header(0, "base").text(name).transform(&(base_from_depth * place.inverse()));
+        let mut tf = Body::new(cdr).count(2);
+        let mut calibration = Vec::new();
+        for (name, (size, lens, extrinsics)) in ["color", "depth"].into_iter().zip(self.cameras()) {
+            tf = tf
+                .header(0, "base")
+                .text(name)
+                .transform(&(base_from_depth * extrinsics.inverse()));
             let info = Body::new(cdr).header(0, name).lens(size, &lens, "plumb_bob", &[0.0; 5]);
             calibration.push(info.on(&format!("/camera/{name}/camera_info"), CAMERA_INFO, 1));
         }
@@ -85,7 +90,7 @@ impl Clip {
         })
     }
 
-    /// As the RealSense SDK writes a `.db3`, or else a `.bag`.
+    /// The messages that the RealSense SDK writes to a `.db3`, or else to a `.bag`.
     pub fn sdk(&self, db3: bool) -> Vec<Vec<Message>> {
         const STREAMS: [&str; 2] = ["/device_0/sensor_1/Color_0", "/device_0/sensor_0/Depth_0"];
         let unit_m = 1.0 / self.calibration.depth_units_per_metre;
@@ -99,28 +104,29 @@ impl Clip {
             let name = Body::new(false).text("Name").text("Intel RealSense D435");
             name.on("/device_0/info", "diagnostic_msgs/KeyValue", 1)
         }];
-        for (stream, (size, lens, place)) in STREAMS.into_iter().zip(self.cameras()) {
-            let (Size { width, height }, Intrinsics { fx, fy, cx, cy, .. }) = (size, lens);
+        for (stream, (size, lens, extrinsics)) in STREAMS.into_iter().zip(self.cameras()) {
+            let Size { width, height } = size;
+            let Intrinsics { fx, fy, cx, cy, .. } = lens;
             calibration.extend(if db3 {
                 let lens = format!(
                     "width={width};height={height};fx={fx};ppx={cx};fy={fy};ppy={cy};\
                      model=Inverse Brown Conrady;coeffs={}",
                     list(&lens.distortion)
                 );
-                let rotation = list(place.rotation.to_rotation_matrix().matrix().as_slice());
-                let translation = list(place.translation.vector.as_slice());
-                let place = format!("rotation={rotation};translation={translation}");
+                let rotation = list(extrinsics.rotation.to_rotation_matrix().matrix().as_slice());
+                let translation = list(extrinsics.translation.vector.as_slice());
+                let extrinsics = format!("rotation={rotation};translation={translation}");
                 [
                     string(format!("{stream}/camera_info"), lens, 0),
-                    string(format!("{stream}/tf/ref_0"), place, 0),
+                    string(format!("{stream}/tf/ref_0"), extrinsics, 0),
                 ]
             } else {
                 let info = Body::new(false).header(0, "");
                 let info = info.lens(size, &lens, "Inverse Brown Conrady", &lens.distortion);
-                let place = Body::new(false).transform(&place);
+                let extrinsics = Body::new(false).transform(&extrinsics);
                 [
                     info.on(&format!("{stream}/info/camera_info"), "sensor_msgs/CameraInfo", 1),
-                    place.on(&format!("{stream}/tf/0"), "geometry_msgs/Transform", 1),
+                    extrinsics.on(&format!("{stream}/tf/0"), "geometry_msgs/Transform", 1),
                 ]
             });
         }

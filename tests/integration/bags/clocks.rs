@@ -47,7 +47,7 @@ const GLOBAL_NS: i64 = 1_700_000_000_000_000_000;
 /// Replays 80 frames whose stamps are off by `error_ns(frame, is_depth)`. They must all come back
 /// in order and at their true spacing. Returns the warnings.
 #[track_caller]
-fn mended(error_ns: impl Fn(usize, bool) -> i64, logged_by_it: bool) -> String {
+fn assert_corrected(error_ns: impl Fn(usize, bool) -> i64, logged_by_it: bool) -> String {
     let clip = Clip::patterned(80);
     let mut chunks = clip.ros(true);
     for (frame, chunk) in chunks.iter_mut().skip(1).enumerate() {
@@ -70,7 +70,8 @@ fn a_step_back_of_any_size_leaves_the_frames_in_order() {
     // The third lands on earlier stamps. The recorder's clock may be the one that steps.
     for back_ns in [50_000_000, 150_000_000, 5 * 33_333_000, 900_000_000, 60_000_000_000] {
         for logged_by_it in [false, true] {
-            let said = mended(|frame, _| if frame < 40 { 0 } else { -back_ns }, logged_by_it);
+            let said =
+                assert_corrected(|frame, _| if frame < 40 { 0 } else { -back_ns }, logged_by_it);
             assert_says(&said, &["steps back or changes 1 time(s)"]);
         }
     }
@@ -80,10 +81,11 @@ fn a_step_back_of_any_size_leaves_the_frames_in_order() {
 fn steps_are_matched_between_the_streams_by_when_they_arrived() {
     // Depth sees the shared step two frames before colour does, and has one of its own before that.
     let error_ns = |frame: usize, is_depth: bool| {
-        let (shared, own) = (frame + 2 * usize::from(is_depth) >= 60, is_depth && frame >= 10);
+        let shared = frame + 2 * usize::from(is_depth) >= 60;
+        let own = is_depth && frame >= 10;
         -3_000_000_000 * i64::from(shared) - 3_100_000_000 * i64::from(own)
     };
-    assert_says(&mended(error_ns, false), &["2 time(s)"]);
+    assert_says(&assert_corrected(error_ns, false), &["2 time(s)"]);
 }
 
 #[test]
@@ -95,8 +97,10 @@ fn a_change_of_clock_domain_leaves_no_gap() {
         |frame, is_depth| is_depth || frame >= 3,
     ];
     for is_global in cases {
-        let said =
-            mended(|frame, is_depth| GLOBAL_NS * i64::from(is_global(frame, is_depth)), false);
+        let said = assert_corrected(
+            |frame, is_depth| GLOBAL_NS * i64::from(is_global(frame, is_depth)),
+            false,
+        );
         assert_says(&said, &["changes 1 time(s)"]);
     }
 }

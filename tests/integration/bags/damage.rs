@@ -25,13 +25,14 @@ fn mcap_chunks(bytes: &[u8]) -> usize {
     mcap::Summary::read(bytes).ok().flatten().map_or(0, |summary| summary.chunk_indexes.len())
 }
 
-fn but(clip: &Clip, lost: usize) -> Frames {
+fn all_frames_except(clip: &Clip, lost: usize) -> Frames {
     [&clip.frames[..lost], &clip.frames[lost + 1..]].concat()
 }
 
 #[test]
-fn a_file_cut_anywhere_yields_its_whole_frames_and_says_so() {
-    let (clip, folder) = (Clip::patterned(FRAMES), scratch());
+fn a_file_cut_anywhere_yields_its_complete_frames_and_says_so() {
+    let clip = Clip::patterned(FRAMES);
+    let folder = scratch();
     let plain = write::ros1(&clip.ros(false), "none", true);
     for Chunked { bytes, chunks } in checksummed(&clip).into_iter().chain([plain]) {
         let spread = (0..200).map(|i| i * chunks[FRAMES].end / 200);
@@ -76,7 +77,7 @@ fn a_bad_chunk_costs_only_its_own_frame() {
             flipped[chunk.start + chunk.len() / 2] ^= 0x55;
             for bytes in [zeroed, flipped] {
                 let (info, frames) = read_bytes(&bytes).unwrap();
-                assert!(frames == but(&clip, lost), "{info:?}");
+                assert!(frames == all_frames_except(&clip, lost), "{info:?}");
                 assert_says(&info.warnings.concat(), &["damaged", "lost"]);
             }
         }
@@ -84,8 +85,9 @@ fn a_bad_chunk_costs_only_its_own_frame() {
 }
 
 #[test]
-fn no_length_is_believed() {
-    let (clip, folder) = (Clip::patterned(FRAMES), scratch());
+fn no_length_field_is_trusted() {
+    let clip = Clip::patterned(FRAMES);
+    let folder = scratch();
     for Chunked { bytes, chunks } in checksummed(&clip) {
         let mut refused = false;
         // Every field of a chunk's header, and of the index before it.
@@ -94,7 +96,8 @@ fn no_length_is_believed() {
                 let mut bytes = bytes.clone();
                 bytes[at..at + 4].copy_from_slice(&claim.to_le_bytes());
                 let (info, frames) = read(&save(folder.path(), "a", &bytes)).unwrap();
-                let is_reported = frames == but(&clip, 5) && !info.warnings.is_empty();
+                let is_reported =
+                    frames == all_frames_except(&clip, 5) && !info.warnings.is_empty();
                 assert!(frames == clip.frames || is_reported, "{at}: {info:?}");
                 refused |= info.warnings.concat().contains("claims 4026531840 bytes");
             }
@@ -107,14 +110,15 @@ fn no_length_is_believed() {
         let mut chunks = clip.ros(true);
         chunks[6][0].data[at..at + 4].copy_from_slice(&0xF000_0000u32.to_le_bytes());
         let (info, frames) = read_bytes(&as_mcap(&chunks)).unwrap();
-        assert!(frames == but(&clip, 5));
+        assert!(frames == all_frames_except(&clip, 5));
         assert_says(&info.warnings.concat(), &[words]);
     }
 }
 
 #[test]
 fn a_cut_or_holed_database_yields_its_intact_rows() {
-    let (clip, folder) = (Clip::patterned(100), scratch());
+    let clip = Clip::patterned(100);
+    let folder = scratch();
     for (name, chunks) in [("sdk", clip.sdk(true)), ("ros", clip.ros(true))] {
         let path = folder.path().join(name);
         write::sqlite(&path, &chunks);
@@ -139,7 +143,8 @@ fn a_cut_or_holed_database_yields_its_intact_rows() {
 
 #[test]
 fn no_changed_byte_causes_a_panic_or_the_loss_of_most_files() {
-    let (clip, folder) = (Clip::patterned(3), scratch());
+    let clip = Clip::patterned(3);
+    let folder = scratch();
     let files = every_container(&clip, folder.path()).into_iter();
     // A file of one checksummed chunk has nothing else to yield, so here a frame is a chunk.
     let files = files.map(|(path, format)| (fs::read(path).unwrap(), format));
@@ -165,10 +170,11 @@ fn no_mutation_of_a_container_panics_or_hangs() {
     }
 }
 
-/// These are inside sound containers, so no checksum or codec stops them on their way.
+/// The messages are inside valid containers, so no checksum or codec stops them on their way.
 #[test]
 fn no_mutation_of_a_message_panics_or_hangs() {
-    let (clip, folder) = (Clip::patterned(3), scratch());
+    let clip = Clip::patterned(3);
+    let folder = scratch();
     let mut infrared = clip.ros(true);
     for (name, offset) in [("infra1", 0.0), ("infra2", -0.05 * LENS.fx)] {
         let mut info = Body::new(true).header(0, name).lens(SIZE, &LENS, "plumb_bob", &[0.0; 5]);
@@ -229,7 +235,8 @@ fn other_files_are_refused_by_name() {
 
 #[test]
 fn our_own_recording_is_read_whether_finished_or_killed() {
-    let (mut clip, folder) = (Clip::patterned(FRAMES), scratch());
+    let mut clip = Clip::patterned(FRAMES);
+    let folder = scratch();
     clip.calibration.depth_units_per_metre = 4000.0;
     let (camera, _) = read_bytes(&write::ros1(&clip.sdk(false), "none", true).bytes).unwrap();
     let path = folder.path().join("own.mcap");
@@ -254,7 +261,8 @@ fn our_own_recording_is_read_whether_finished_or_killed() {
 fn our_own_recording_keeps_its_extrinsics_without_its_first_chunk() {
     // The longer one also lacks its last chunk, which has the transforms once more.
     for (count, end_is_lost) in [(4, false), (40, true)] {
-        let (clip, folder) = (Clip::patterned(count), scratch());
+        let clip = Clip::patterned(count);
+        let folder = scratch();
         let (camera, _) = read_bytes(&as_mcap(&clip.ros(true))).unwrap();
         let path = folder.path().join("own.mcap");
         let mut writer = McapWriter::create(&path, false, &camera, None).unwrap();
@@ -272,7 +280,7 @@ fn our_own_recording_keeps_its_extrinsics_without_its_first_chunk() {
             bytes[(chunk.chunk_start_offset + chunk.chunk_length - 20) as usize] ^= 0x55;
         }
         let (info, frames) = read_bytes(&bytes).unwrap();
-        assert!(frames == but(&clip, 0), "{info:?}");
+        assert!(frames == all_frames_except(&clip, 0), "{info:?}");
         assert_calibration(&info.calibration, &clip.calibration);
     }
 }

@@ -122,7 +122,7 @@ fn every_depth_encoding_gives_the_same_metres() {
 }
 
 #[test]
-fn depths_own_transport_is_preferred_to_the_one_for_pictures() {
+fn the_compressed_depth_topic_is_preferred_to_the_compressed_image_one() {
     let png = file("a.png", |p| write_depth(p, &Image::filled(SMALL, 1234)).unwrap());
     let jpeg = file("a.jpg", |p| write_colour(p, &Image::filled(SMALL, [9; 3])).unwrap());
     let lens = Body::new(true).header(1, "c").lens(

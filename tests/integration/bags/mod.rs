@@ -33,7 +33,8 @@ fn read_with(
     topics: &Topics,
 ) -> Result<(SourceInfo, Frames), String> {
     let mut source = source::open_topics(path, given, topics).map_err(|e| e.to_string())?;
-    let (mut info, mut frames) = (source.info().clone(), Vec::new());
+    let mut info = source.info().clone();
+    let mut frames = Vec::new();
     while let Some(frame) = source.next_frame() {
         let nanos = frame.stamp.nanos;
         match frame.decode() {
@@ -89,7 +90,8 @@ fn every_container(clip: &Clip, folder: &Path) -> Vec<(PathBuf, &'static str)> {
     }
     add("RealSense .bag", write::ros1(&clip.sdk(false), "lz4", true).bytes);
     for compression in [None, Some(Compression::Lz4), Some(Compression::Zstd)] {
-        let (options, one_chunk) = (WriteOptions::new(), [clip.ros(true).concat()]);
+        let options = WriteOptions::new();
+        let one_chunk = [clip.ros(true).concat()];
         add("MCAP", write::mcap(&one_chunk, options.compression(compression), &[]).bytes);
     }
     add("MCAP", write::mcap(&clip.ros(true), WriteOptions::new().use_chunks(false), &[]).bytes);
@@ -104,8 +106,9 @@ fn every_container(clip: &Clip, folder: &Path) -> Vec<(PathBuf, &'static str)> {
 }
 
 #[test]
-fn every_container_gives_back_frames_and_calibration_and_is_left_alone() {
-    let (clip, folder) = (Clip::patterned(8), scratch());
+fn every_container_gives_back_frames_and_calibration_and_is_not_modified() {
+    let clip = Clip::patterned(8);
+    let folder = scratch();
     let files = every_container(&clip, folder.path());
     for (path, format) in &files {
         let before = fs::read(path).unwrap();
@@ -128,7 +131,8 @@ fn every_container_gives_back_frames_and_calibration_and_is_left_alone() {
 
 #[test]
 fn a_slow_reader_gets_every_frame_once_and_seeking_equals_reading() {
-    let (clip, folder) = (Clip::patterned(5), scratch());
+    let clip = Clip::patterned(5);
+    let folder = scratch();
     std::thread::scope(|threads| {
         for (path, _) in every_container(&clip, folder.path()) {
             let clip = &clip;
@@ -156,7 +160,8 @@ fn a_slow_reader_gets_every_frame_once_and_seeking_equals_reading() {
 
 #[test]
 fn a_split_recording_is_read_in_the_order_of_its_numbers() {
-    let (clip, folder) = (Clip::patterned(11), scratch());
+    let clip = Clip::patterned(11);
+    let folder = scratch();
     for (i, chunk) in clip.ros(true).into_iter().enumerate() {
         save(folder.path(), &format!("run_{i}.mcap"), &as_mcap(&[chunk]));
     }
@@ -178,7 +183,8 @@ fn a_split_recording_is_read_in_the_order_of_its_numbers() {
 
 #[test]
 fn topics_are_chosen_by_content_or_by_flag() {
-    let (clip, folder) = (Clip::patterned(3), scratch());
+    let clip = Clip::patterned(3);
+    let folder = scratch();
     let mut chunks = clip.ros(true);
     for (i, chunk) in chunks.iter_mut().skip(1).enumerate() {
         let image = |topic, encoding, data: &[u8]| {
@@ -210,12 +216,12 @@ fn topics_are_chosen_by_content_or_by_flag() {
 #[test]
 fn extrinsics_come_from_their_own_topic_too() {
     let clip = Clip::patterned(2);
-    let place = clip.calibration.depth.unwrap().colour_from_depth();
+    let colour_from_depth = clip.calibration.depth.unwrap().colour_from_depth();
     for cdr in [false, true] {
         let mut chunks = without(clip.ros(cdr), "tf_static");
         let body = if cdr { Body::new(cdr) } else { Body::new(cdr).header(0, "extrinsics") };
-        let body = body.floats(place.rotation.to_rotation_matrix().matrix().as_slice());
-        let body = body.floats(place.translation.vector.as_slice());
+        let body = body.floats(colour_from_depth.rotation.to_rotation_matrix().matrix().as_slice());
+        let body = body.floats(colour_from_depth.translation.vector.as_slice());
         chunks[0].push(body.on("/camera/extrinsics/depth_to_color", "camera/Extrinsics", 1));
         let bytes = if cdr { as_mcap(&chunks) } else { write::ros1(&chunks, "none", true).bytes };
         assert_calibration(&read_bytes(&bytes).unwrap().0.calibration, &clip.calibration);
@@ -248,7 +254,8 @@ fn what_a_recording_does_not_state_is_asked_for() {
 
 #[test]
 fn info_describes_a_recording_whose_calibration_is_incomplete() {
-    let (mut clip, folder) = (Clip::patterned(2), scratch());
+    let mut clip = Clip::patterned(2);
+    let folder = scratch();
     let describe = |chunks: Vec<Vec<Message>>, words: &[&str]| {
         let path = save(folder.path(), "a.bag", &write::ros1(&chunks, "none", true).bytes);
         let text = Ended::of(bundleflow().arg("info").arg(&path)).assert(0, words).stdout;
@@ -268,7 +275,8 @@ fn info_describes_a_recording_whose_calibration_is_incomplete() {
 
 #[test]
 fn a_configured_calibration_that_contradicts_the_recording_is_pointed_out() {
-    let (clip, folder) = (Clip::patterned(2), scratch());
+    let clip = Clip::patterned(2);
+    let folder = scratch();
     let path = save(folder.path(), "a.mcap", &as_mcap(&clip.ros(true)));
     let warnings = |change: fn(&mut Calibration)| {
         let mut calibration = clip.calibration;
@@ -309,8 +317,8 @@ fn a_unit_that_changes_is_followed_and_never_wraps() {
 #[test]
 fn lens_models_are_told_apart() {
     let mut clip = Clip::patterned(1);
-    let bent = LENS.with_distortion([-0.05, 0.06, 0.001, -0.002, -0.02]);
-    clip.calibration.colour = bent.with_model(LensModel::InverseBrownConrady);
+    let distorted = LENS.with_distortion([-0.05, 0.06, 0.001, -0.002, -0.02]);
+    clip.calibration.colour = distorted.with_model(LensModel::InverseBrownConrady);
     let (info, _) = read_bytes(&write::ros1(&clip.sdk(false), "none", true).bytes).unwrap();
     assert_eq!(info.calibration.colour, clip.calibration.colour);
 
@@ -320,7 +328,7 @@ fn lens_models_are_told_apart() {
         chunks[0].push(info.on("/camera/color/camera_info", CAMERA_INFO, 1));
         read_bytes(&as_mcap(&chunks)).map(|(info, _)| info.calibration.colour)
     };
-    assert_eq!(lens(SIZE, &LENS, "plumb_bob", &bent.distortion), Ok(bent));
+    assert_eq!(lens(SIZE, &LENS, "plumb_bob", &distorted.distortion), Ok(distorted));
     assert_eq!(
         lens(SIZE, &LENS, "equidistant", &[0.0; 4]).unwrap().model,
         LensModel::KannalaBrandt4
@@ -330,7 +338,7 @@ fn lens_models_are_told_apart() {
     assert_eq!(lens(Size::new(64, 48), &doubled, "", &[]), Ok(LENS));
     assert_says(&lens(Size::new(64, 36), &doubled, "", &[]).unwrap_err(), &["64x36", "32x24"]);
 
-    // As on an Azure Kinect, where the first five alone would be wildly wrong.
+    // These are like an Azure Kinect's, of which the first five alone would be far off.
     let rational = [0.5, -2.7, 0.0, 0.0, 1.6, 0.4, -2.5, 1.5];
     let fitted = lens(SIZE, &LENS, "rational_polynomial", &rational).unwrap();
     for x in [0.2f64, 0.4, 0.6] {

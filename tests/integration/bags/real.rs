@@ -96,7 +96,8 @@ fn real_files_cut_at_200_places_yield_only_intact_frames() {
     let folder = scratch();
     for name in ["sdk2.56.5_rgb8_lz4.bag", "sdk2.59.2_rgb8_compressed.db3"] {
         let path = real_data(&format!("recordings/{name}"));
-        let (bytes, (_, all)) = (fs::read(&path).unwrap(), read(&path).unwrap());
+        let bytes = fs::read(&path).unwrap();
+        let (_, all) = read(&path).unwrap();
         let counts = (1..200).map(|i| {
             let cut = save(folder.path(), name, &bytes[..bytes.len() * i / 200]);
             let Ok((info, frames)) = read(&cut) else { return 0 };

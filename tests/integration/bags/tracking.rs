@@ -1,4 +1,4 @@
-//! Calibration and units, judged by the path that comes out.
+//! Calibration and units, judged by the trajectory.
 
 use super::*;
 use bundleflow::eval::Trajectory;
@@ -8,18 +8,18 @@ use bundleflow::synth::Scene;
 const FRAMES: usize = 92;
 const FULL: Size = Size::new(320, 240);
 
-/// In steps of several frames, so that jitter does not add to it.
+/// The path's length, in steps of several frames so that jitter does not add to it.
 fn length_m(path: &Trajectory) -> f64 {
     assert_eq!(path.poses().len(), FRAMES);
-    let places: Vec<_> =
+    let positions: Vec<_> =
         path.poses().iter().step_by(13).map(|(_, p)| p.translation.vector).collect();
-    places.windows(2).map(|step| (step[1] - step[0]).norm()).sum()
+    positions.windows(2).map(|step| (step[1] - step[0]).norm()).sum()
 }
 
 fn replayed_m(clip: &Clip, db3: bool) -> f64 {
     let folder = scratch();
     let path = folder.path().join("recording");
-    // Without a name, so that no camera's preset applies.
+    // The camera has no name, so that no camera's preset applies.
     let chunks = without(clip.sdk(db3), "/device_0/info");
     if db3 {
         write::sqlite(&path, &chunks);
@@ -50,7 +50,8 @@ fn clips(depth: &Scene) -> impl Fn(Calibration) -> Clip + use<> {
 #[test]
 fn unaligned_depth_gives_the_true_length_of_path() {
     let colour_from_depth = Pose::new([-0.059, 0.002, 0.0].into(), [0.02, -0.05, 0.01].into());
-    let (scene, size) = (room(), Size::new(256, 192));
+    let scene = room();
+    let size = Size::new(256, 192);
     let beside = room().with_size(size);
     let beside = beside.with_camera(move |i| scene.world_from_camera(i) * colour_from_depth);
     let mut calibration = Calibration::registered(room().calibration().colour, 4000.0);
@@ -67,7 +68,8 @@ fn unaligned_depth_gives_the_true_length_of_path() {
 
 #[test]
 fn the_depth_unit_does_not_change_the_path() {
-    let (clip, lens) = (clips(&room()), room().calibration().colour);
+    let clip = clips(&room());
+    let lens = room().calibration().colour;
     let in_units = |units| clip(Calibration::registered(lens, units));
     let lengths_m = [(1000.0, false), (4000.0, true), (10000.0, false)]
         .map(|(units, db3)| replayed_m(&in_units(units), db3));

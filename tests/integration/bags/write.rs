@@ -119,7 +119,8 @@ pub struct Chunked {
 pub fn ros1(chunks: &[Vec<Message>], compression: &str, closed: bool) -> Chunked {
     let topics = topics(chunks.iter().flatten());
     let connection = |message: &Message| {
-        let (id, topic) = (number(&topics, message).to_le_bytes(), message.topic.as_bytes());
+        let id = number(&topics, message).to_le_bytes();
+        let topic = message.topic.as_bytes();
         let data = fields(&[("type", message.kind.as_bytes())]);
         record(&[("op", &[7]), ("conn", &id), ("topic", topic)], &data)
     };
@@ -152,7 +153,8 @@ pub fn ros1(chunks: &[Vec<Message>], compression: &str, closed: bool) -> Chunked
             }
             _ => plain.clone(),
         };
-        let (size, at) = ((plain.len() as u32).to_le_bytes(), file.bytes.len());
+        let size = (plain.len() as u32).to_le_bytes();
+        let at = file.bytes.len();
         let header = [("compression", compression.as_bytes()), ("op", &[5]), ("size", &size)];
         file.bytes.extend(record(&header, &packed));
         file.chunks.push(at..file.bytes.len());

@@ -155,7 +155,8 @@ fn a_driver_that_hangs_is_abandoned_and_tracking_and_recording_go_on() {
     let path = folder.path().join("outage.mcap");
     let recorder = Recorder::create(&path, false, opened.info(), None).unwrap();
     let events = EventLog::default();
-    let (recording, log) = (recorder.clone(), events.clone());
+    let recording = recorder.clone();
+    let log = events.clone();
     let (outcome, report) = without_hanging(move || {
         let (mut live, permit) = start_in_lockstep(opened, move |event| {
             if let Event::Raw(raw) = &event {

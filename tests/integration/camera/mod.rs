@@ -46,12 +46,13 @@ fn a_camera_is_chosen_by_serial() {
 }
 
 #[test]
-fn usb_2_is_named_with_a_mode_that_works() {
+fn a_usb_2_link_is_named_with_a_mode_that_works() {
     let slow = || driver(vec![device("1", "2.1", USB_2)]);
     let refused = open(slow(), |request| request.rate_hz = Some(30)).unwrap_err();
     assert_says(&refused, &["on USB 2.1", "at 30 Hz", "USB 3 port", "640x480 at 15 Hz"]);
     let advised = |request: &mut Request| {
-        (request.size, request.rate_hz) = (Some(Size::new(640, 480)), Some(15));
+        request.size = Some(Size::new(640, 480));
+        request.rate_hz = Some(15);
     };
     assert_says(&open(slow(), advised).unwrap().format, &["15 Hz"]);
 
@@ -81,7 +82,8 @@ fn the_options_reach_the_camera_with_exposure_priority_off() {
         usual.contains(&Control::Emitter(true)) && usual.contains(&Control::ColourExposure(None))
     );
     let changed = controls(|request| {
-        (request.emitter, request.preset) = (false, Some(Preset::HighAccuracy));
+        request.emitter = false;
+        request.preset = Some(Preset::HighAccuracy);
         request.colour_exposure = Some(Duration::from_millis(8));
     });
     assert_eq!(changed[0], Control::Preset(Preset::HighAccuracy));
@@ -143,9 +145,11 @@ fn the_users_calibration_wins_unless_it_cannot_fit() {
 }
 
 #[test]
-fn a_stale_configuration_is_pointed_out_and_is_not_what_a_recording_keeps() {
-    let (mut request, mut stale) = (request(), CALIBRATION);
-    (stale.colour.fx, stale.depth_units_per_metre) = (300.0, 5000.0);
+fn a_stale_configuration_is_warned_of_and_a_recording_keeps_the_camera_s_calibration() {
+    let mut request = request();
+    let mut stale = CALIBRATION;
+    stale.colour.fx = 300.0;
+    stale.depth_units_per_metre = 5000.0;
     request.calibration.calibration = Some(stale);
     let opened = camera::open(Scripted::playback(Vec::new()), &request).unwrap();
     let warnings = opened.info().warnings.concat();

@@ -110,7 +110,8 @@ fn colour_at_half_the_rate_gives_distinct_pairs_and_one_warning() {
     };
     let (pairs, report, events) = play_batch((0..210).flat_map(samples));
     assert_rightly_paired(&pairs, 105);
-    let (colour, depth) = (report.streams[&Stream::Colour], report.streams[&Stream::Depth]);
+    let colour = report.streams[&Stream::Colour];
+    let depth = report.streams[&Stream::Depth];
     assert_eq!((colour.repeated, depth.unpaired), (105, 105));
     assert_eq!((colour.rate_hz.round(), depth.rate_hz.round()), (15.0, 30.0));
     assert_eq!(events.warnings().len(), 1);
@@ -128,7 +129,8 @@ fn every_lost_frame_is_counted_where_it_was_lost() {
     let arriving = (0..100).filter(|frame| ![2, 3, 7].contains(&(frame % 10)));
     let (pairs, report, events) = play_batch(arriving.flat_map(samples));
     assert_rightly_paired(&pairs, 60);
-    let (colour, depth) = (report.streams[&Stream::Colour], report.streams[&Stream::Depth]);
+    let colour = report.streams[&Stream::Colour];
+    let depth = report.streams[&Stream::Depth];
     assert_eq!((colour.missed, depth.missed, colour.unpaired), (30, 40, 10));
     assert_says(&report.to_string(), &["9.0 ms apart", "30 lost in the camera", "10 without"]);
     assert_says(&events.warnings().concat(), &["lost on the way"]);

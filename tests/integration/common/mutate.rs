@@ -1,4 +1,4 @@
-//! A seeded mutator. Whatever it makes of an input must be taken or refused, quickly and calmly.
+//! A seeded mutation fuzzer. A reader must accept or refuse each input, without a panic or a hang.
 
 use bundleflow::source::{self, Topics};
 use std::fs;
@@ -6,10 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-/// Far more than any sound example takes, even on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// A round that takes this long counts as a hang. A valid input takes milliseconds.
+const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
 
-const WORDS: [&str; 24] = [
+const EXTREME_NUMBERS: [&str; 24] = [
     "0",
     "-0",
     "1",
@@ -35,7 +35,8 @@ const WORDS: [&str; 24] = [
     "[]",
     "\"\"",
 ];
-const FLOATS: [f64; 8] = [f64::NAN, f64::INFINITY, 0.0, -1.0, 1e-38, 1e-300, 3e38, f64::MAX];
+const EXTREME_FLOATS: [f64; 8] =
+    [f64::NAN, f64::INFINITY, 0.0, -1.0, 1e-38, 1e-300, 3e38, f64::MAX];
 
 /// SplitMix64.
 pub struct Random(u64);
@@ -48,14 +49,14 @@ impl Random {
         mixed ^ mixed >> 31
     }
 
-    /// 0 if `end` is.
+    /// A number in `0..end`, or 0 if that range is empty.
     pub fn below(&mut self, end: usize) -> usize {
         self.number() as usize % end.max(1)
     }
 
-    /// From `-reach` to `reach`.
-    pub fn within(&mut self, reach: f64) -> f64 {
-        reach * (self.number() as i64 as f64 / i64::MAX as f64)
+    /// A number from -1 to 1.
+    pub fn signed_unit(&mut self) -> f64 {
+        self.number() as i64 as f64 / i64::MAX as f64
     }
 
     /// Makes a few changes, more of them near the start, where headers are.
@@ -63,13 +64,15 @@ impl Random {
         let is_text = str::from_utf8(bytes).is_ok_and(|text| !text.contains('\0'));
         for _ in 0..1 + self.below(2) * self.below(4) {
             let span = [bytes.len(), bytes.len().min(128)][self.below(2)];
-            let (at, length) = (self.below(span), 1 << self.below(7));
+            let at = self.below(span);
+            let length = 1 << self.below(7);
             let end = bytes.len().min(at + length);
             match self.below(10) {
                 0 => bytes.truncate(at),
                 1 => drop(bytes.drain(at..end)),
                 2 => {
-                    let (copy, to) = (bytes[at..end].to_vec(), self.below(bytes.len()));
+                    let copy = bytes[at..end].to_vec();
+                    let to = self.below(bytes.len());
                     bytes.splice(to..to, copy);
                 }
                 3 => bytes[at..end.min(at + 1)].fill(self.number() as u8),
@@ -86,17 +89,17 @@ impl Random {
         let at = from + skipped;
         let start = at - bytes[..at].iter().rev().take_while(is_part).count();
         let end = at + bytes[at..].iter().take_while(is_part).count();
-        bytes.splice(start..end, WORDS[self.below(WORDS.len())].bytes());
+        bytes.splice(start..end, EXTREME_NUMBERS[self.below(EXTREME_NUMBERS.len())].bytes());
     }
 
     fn overwrite_a_field(&mut self, bytes: &mut [u8], at: usize) {
-        let whole = (1u64 << self.below(64)).wrapping_sub(self.below(3) as u64)
+        let integer = (1u64 << self.below(64)).wrapping_sub(self.below(3) as u64)
             ^ [0, u64::MAX][self.below(2)];
-        let float = FLOATS[self.below(FLOATS.len())];
+        let float = EXTREME_FLOATS[self.below(EXTREME_FLOATS.len())];
         let field = match self.below(5) {
-            0 => whole.to_le_bytes().to_vec(),
-            1 => (whole as u32).to_le_bytes().to_vec(),
-            2 => (whole as u32).to_be_bytes().to_vec(),
+            0 => integer.to_le_bytes().to_vec(),
+            1 => (integer as u32).to_le_bytes().to_vec(),
+            2 => (integer as u32).to_be_bytes().to_vec(),
             3 => float.to_le_bytes().to_vec(),
             _ => (float as f32).to_le_bytes().to_vec(),
         };
@@ -105,35 +108,38 @@ impl Random {
     }
 }
 
-/// Calls `try_one` with a seed for each round. It says whether its input was taken: if none ever
-/// is, the mutations reach no deeper than the first check.
+/// Calls `try_one` with a seed for each round. It returns whether its input was accepted.
+/// Some must be, or the mutations reach no deeper than the reader's first check.
 #[track_caller]
 pub fn rounds(what: &str, count: u64, mut try_one: impl FnMut(&mut Random) -> bool) {
     let times = std::env::var("BUNDLEFLOW_FUZZ").map_or(1, |times| times.parse().unwrap());
-    let (mut taken, mut failed) = (0, Vec::new());
+    let mut accepted = 0;
+    let mut failed = Vec::new();
     for seed in 0..count * times {
         let began = Instant::now();
         match catch_unwind(AssertUnwindSafe(|| try_one(&mut Random(seed)))) {
-            Ok(is_taken) if began.elapsed() < PATIENCE => taken += u64::from(is_taken),
+            Ok(is_accepted) if began.elapsed() < ROUND_TIMEOUT => {
+                accepted += u64::from(is_accepted)
+            }
             _ => failed.push(seed),
         }
     }
-    println!("{what}: {taken} of {} mutations were taken", count * times);
+    println!("{what}: {accepted} of {} mutations were accepted", count * times);
     assert!(failed.is_empty(), "{what} panics or hangs with the seeds {failed:?}");
-    assert!(taken > 0, "{what}: every mutation was refused");
+    assert!(accepted > 0, "{what}: every mutation was refused");
 }
 
-/// Mutates a file in place for each call of `read`, and then puts it back.
+/// Mutates a file in place for each call of `read`, and then restores it.
 #[track_caller]
 pub fn fuzz_file(path: &Path, count: u64, mut read: impl FnMut() -> bool) {
-    let sound = fs::read(path).unwrap();
+    let original = fs::read(path).unwrap();
     rounds(&path.display().to_string(), count, |random| {
-        let mut bytes = sound.clone();
+        let mut bytes = original.clone();
         random.mutate(&mut bytes);
         fs::write(path, bytes).unwrap();
         read()
     });
-    fs::write(path, sound).unwrap();
+    fs::write(path, original).unwrap();
 }
 
 /// Fuzzes a recording's file, or each file of its folder but the images.
@@ -149,7 +155,7 @@ pub fn fuzz_recording(path: &Path, count: u64) {
     }
 }
 
-/// Reads all that the commands would, and says whether it could be tracked.
+/// Reads all that the commands would, and returns whether the recording opened.
 pub fn read_recording(path: &Path) -> bool {
     let poses = source::reference(path).ok().flatten().unwrap_or_default();
     poses.frames_with_pose(&source::frame_stamps(path).unwrap_or_default());

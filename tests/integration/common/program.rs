@@ -1,4 +1,4 @@
-//! Running the binary, and reading what it leaves.
+//! Running the binary, and reading its output files.
 
 use bundleflow::eval::Trajectory;
 use std::collections::HashMap;
@@ -10,7 +10,7 @@ use std::process::{Command, Output};
 pub fn bundleflow() -> Command {
     let given = std::env::var_os("BUNDLEFLOW_BIN").map(|path| std::path::absolute(path).unwrap());
     let mut command = Command::new(given.unwrap_or(env!("CARGO_BIN_EXE_bundleflow").into()));
-    // Or a desktop would get a window for each test.
+    // Otherwise each test would open a window on a desktop.
     command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
     command
 }
@@ -48,7 +48,7 @@ impl Ended {
         command.output().unwrap().into()
     }
 
-    /// Demands this exit status, and each of `words` on standard error.
+    /// Asserts this exit status, and each of `words` on standard error.
     #[track_caller]
     pub fn assert(self, status: i32, words: &[&str]) -> Self {
         assert_eq!(self.status, Some(status), "{}{}", self.stdout, self.stderr);
@@ -62,14 +62,14 @@ impl Ended {
 /// A row of `frames.csv`, by column name.
 pub type Row = HashMap<String, String>;
 
-/// A temporary place for one run's `--out`.
+/// A temporary folder for one run's `--out`.
 pub struct Run {
     pub path: PathBuf,
     _parent: tempfile::TempDir,
 }
 
 impl Run {
-    /// The folder itself is not made.
+    /// Chooses a path, but does not create the folder.
     pub fn new() -> Self {
         let parent = tempfile::tempdir().unwrap();
         Self { path: parent.path().join("run"), _parent: parent }
@@ -111,7 +111,7 @@ impl Run {
         serde_json::from_str(&self.text("report.json")).unwrap()
     }
 
-    /// A whole number of `report.json`.
+    /// An integer from `report.json`.
     pub fn count(&self, key: &str) -> usize {
         self.report()[key].as_u64().unwrap_or_else(|| panic!("the report has no {key}")) as usize
     }
@@ -132,7 +132,7 @@ impl Run {
         self.frames_in(&["tracked", "weak"])
     }
 
-    /// Demands that the report, the table and the trajectories tell one story.
+    /// Asserts that `report.json`, `frames.csv` and the trajectories agree in their counts.
     #[track_caller]
     pub fn assert_consistent(&self) {
         let mut frames = self.measured().len();

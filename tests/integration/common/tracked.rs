@@ -1,4 +1,4 @@
-//! A generated scene after the pipeline has tracked it, beside its truth.
+//! A generated scene after the pipeline has tracked it, with its ground truth.
 
 use bundleflow::eval::{MAX_DIFF_S, Trajectory, evaluate};
 use bundleflow::geometry::{Pose, Size, Stamp};
@@ -13,7 +13,7 @@ pub fn small(scene: Scene) -> Scene {
     scene.with_size(Size::new(320, 240))
 }
 
-/// The size of a difference of poses.
+/// The translation and the rotation angle between two poses.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PoseError {
     pub cm: f64,
@@ -22,14 +22,20 @@ pub struct PoseError {
 
 impl PoseError {
     pub fn between(one: &Pose, other: &Pose) -> Self {
-        let gap = one.inv_mul(other);
-        assert!(gap.to_homogeneous().iter().all(|value| value.is_finite()), "{one} and {other}");
-        Self { cm: 100.0 * gap.translation.vector.norm(), deg: gap.rotation.angle().to_degrees() }
+        let difference = one.inv_mul(other);
+        assert!(
+            difference.to_homogeneous().iter().all(|value| value.is_finite()),
+            "{one} and {other}"
+        );
+        Self {
+            cm: 100.0 * difference.translation.vector.norm(),
+            deg: difference.rotation.angle().to_degrees(),
+        }
     }
 
-    pub fn worst(gaps: impl IntoIterator<Item = Self>) -> Self {
+    pub fn worst(errors: impl IntoIterator<Item = Self>) -> Self {
         let worse = |a: Self, b: Self| Self { cm: a.cm.max(b.cm), deg: a.deg.max(b.deg) };
-        gaps.into_iter().reduce(worse).expect("there are no poses to compare")
+        errors.into_iter().reduce(worse).expect("there are no poses to compare")
     }
 }
 
@@ -39,7 +45,8 @@ impl fmt::Display for PoseError {
     }
 }
 
-/// Mask pixels that have a depth, counted against the things that have a path.
+/// The motion mask against the ground truth, over the pixels that have a depth. A thing is movable
+/// if it moves at any time in the scene.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MaskCounts {
     pub movable: usize,
@@ -62,7 +69,7 @@ impl MaskCounts {
     }
 }
 
-/// A run with the default settings.
+/// A scene, with the reports and the outcome of tracking it.
 pub struct Tracked {
     pub scene: Scene,
     pub reports: Vec<FrameReport>,
@@ -79,7 +86,7 @@ impl Tracked {
         Self::with_settings(source, scene, &[])
     }
 
-    /// Each of `changes` is as for `--set`.
+    /// Each of `changes` is `table.key=value`, as for `--set`.
     pub fn with_settings(source: &mut dyn Source, scene: Scene, changes: &[&str]) -> Self {
         Self::with_options(source, scene, changes, Options::default())
     }
@@ -92,7 +99,8 @@ impl Tracked {
     ) -> Self {
         let mut reports = Vec::new();
         options.masks = true;
-        let (backend, mut settings) = (super::backend(), Settings::default());
+        let backend = super::backend();
+        let mut settings = Settings::default();
         settings.set(changes).unwrap();
         let keep = |report| reports.push(report);
         let outcome =
@@ -118,14 +126,14 @@ impl Tracked {
         &self.outcome.segments.first().expect("no frame was tracked").trajectory
     }
 
-    /// Each measured pose as it was known on arrival.
+    /// The measured poses as they were reported, before the solver revised them.
     pub fn live(&self) -> Trajectory {
         let measured =
             |at: &FrameReport| Some((at.stamp, at.tracking.estimate()?.world_from_camera));
         self.reports.iter().filter_map(measured).collect()
     }
 
-    /// The reports among `frames` that have a measured pose.
+    /// Counts the reports among `frames` that have a measured pose.
     pub fn measured(&self, frames: Range<usize>) -> usize {
         self.reports[frames].iter().filter(|report| report.tracking.estimate().is_some()).count()
     }
@@ -143,7 +151,7 @@ impl Tracked {
         }))
     }
 
-    /// Every edge of every segment, after the frames of its target and its source.
+    /// Every pose-graph edge, with the frames of its target and source keyframes.
     pub fn edges(&self) -> impl Iterator<Item = ([usize; 2], &GraphEdge)> {
         self.outcome.segments.iter().flat_map(move |segment| {
             let frame = move |key: usize| self.frame_at(segment.keyframes[key].0);
@@ -157,7 +165,8 @@ impl Tracked {
             let mask = report.mask.as_ref().expect("masks were asked for");
             let image = self.scene.render(report.position);
             let movable = self.scene.movable_mask(report.position);
-            let (width, step) = (mask.size().width, image.size().width / mask.size().width);
+            let width = mask.size().width;
+            let step = image.size().width / mask.size().width;
             for (index, &probability) in mask.pixels().iter().enumerate() {
                 let pixel = [index % width * step, index / width * step];
                 let (all, marked) = match (image.depth()[pixel], movable[pixel]) {
@@ -177,7 +186,8 @@ impl Tracked {
 impl fmt::Display for Tracked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for run in self.reports.chunk_by(|a, b| a.tracking.state() == b.tracking.state()) {
-            let (first, last) = (&run[0], &run[run.len() - 1]);
+            let first = &run[0];
+            let last = &run[run.len() - 1];
             write!(f, "{}-{} {}, ", first.position, last.position, first.tracking.state())?;
         }
         let segments = self.outcome.segments.iter();

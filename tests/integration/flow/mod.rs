@@ -1,4 +1,4 @@
-//! The `flow` command, and optical flow's jobs in the pipeline.
+//! The `flow` command, and optical flow's uses in the pipeline.
 
 mod tracking;
 
@@ -46,7 +46,7 @@ fn wall(apart: usize) -> ([Image<[u8; 3]>; 2], Image<[f32; 2]>) {
     ([0, apart].map(|frame| scene.render(frame).colour().clone()), truth)
 }
 
-/// Over the pixels whose truth is known.
+/// The mean end-point error over the pixels whose truth is known.
 fn mean_error_px(flow: &Image<[f32; 2]>, truth: &Image<[f32; 2]>) -> f64 {
     let known = flow.pixels().iter().zip(truth.pixels()).filter(|(_, truth)| truth[0].is_finite());
     let errors: Vec<f32> = known.map(|(a, b)| (a[0] - b[0]).hypot(a[1] - b[1])).collect();
@@ -72,7 +72,7 @@ fn each_method_follows_the_wall_and_deepflow_starts_from_a_given_flow() {
 }
 
 #[test]
-fn every_file_tells_the_same_flow() {
+fn every_output_file_holds_the_same_flow() {
     let pair = Pair::of(wall(12).0);
     let flow = pair.flow("--picture picture.png --mask mask.png --threads 1");
     assert!(flow == pair.flow("--threads 5"));
@@ -105,7 +105,8 @@ fn every_file_tells_the_same_flow() {
 fn a_flow_file_keeps_its_holes_and_kitti_refuses_what_it_cannot_hold() {
     let folder = tempfile::tempdir().unwrap();
     let flow = Image::from_pixels(Size::new(2, 1), vec![[-3.25, 511.5], [f32::NAN, 1.0]]).unwrap();
-    let (flo, kitti) = (folder.path().join("f.flo"), folder.path().join("f.png"));
+    let flo = folder.path().join("f.flo");
+    let kitti = folder.path().join("f.png");
     image::write_flo(&flo, &flow).unwrap();
     image::write_kitti_flow(&kitti, &flow).unwrap();
     for read in [&flo, &kitti].map(|path| read_flow(path).unwrap()) {
@@ -127,7 +128,7 @@ fn write_png(path: &Path, kind: ColorType, bits: BitDepth, samples: &[u8]) {
 }
 
 #[test]
-fn grey_deep_and_palette_images_give_the_same_flow() {
+fn grey_16_bit_and_palette_images_give_the_same_flow() {
     let (images, truth) = wall(6);
     let grey = images.each_ref().map(Image::to_grey);
     let pair = Pair::of(images);
@@ -136,7 +137,7 @@ fn grey_deep_and_palette_images_give_the_same_flow() {
         (ColorType::Grayscale, BitDepth::Eight, |grey| vec![grey]),
         (ColorType::Indexed, BitDepth::Eight, |grey| vec![255 - grey]),
         (ColorType::Rgb, BitDepth::Sixteen, |grey| vec![grey; 6]),
-        // A sensor's ten bits.
+        // A sensor may fill only ten of the sixteen bits.
         (ColorType::Grayscale, BitDepth::Sixteen, |grey| {
             (4 * u16::from(grey)).to_be_bytes().into()
         }),

@@ -63,7 +63,8 @@ fn a_blurred_whip_pan_is_lost_without_optical_flow_and_tracked_with_it() {
     );
 
     let on = track(&whip_pan(), &[], false);
-    let (drift, followed) = (on.drift(on.trajectory(), 0, 0..19), frames_where(&on, by_flow));
+    let drift = on.drift(on.trajectory(), 0, 0..19);
+    let followed = frames_where(&on, by_flow);
     println!("it errs by at most {drift}, with optical flow's matches on {followed:?}");
     assert_eq!((on.measured(0..19), on.outcome.segments.len()), (19, 1));
     assert!(drift.cm < 10.0 && drift.deg < 2.0);
@@ -87,7 +88,8 @@ fn assert_flow_is_shown(run: &Tracked) {
         let matching = inspection.matching.as_ref().unwrap();
         for line in matching.pairs[0].matches.iter().filter(|line| line.fate == Fate::Kept) {
             let [x, y] = matching.keypoints[usize::from(line.keypoint)].pixel;
-            let ([u, v, _], [from_x, from_y]) = (field.under([x, y]).unwrap(), line.target_pixel);
+            let [u, v, _] = field.under([x, y]).unwrap();
+            let [from_x, from_y] = line.target_pixel;
             assert!((from_x + u - x).hypot(from_y + v - y) < 0.1);
             shown += 1;
         }
@@ -103,7 +105,8 @@ fn scene_flow_starts_from_optical_flow_when_a_figure_outruns_it() {
         assert_eq!(run.reports[1].optical_flow.is_some_and(|uses| uses.is_seed), is_on);
         let pictures = run.reports[1].inspection.as_ref().unwrap().pictures.as_ref().unwrap();
         let field = pictures.field(Quantity::SceneFlow).unwrap();
-        let (truth, movable) = (scene.flow(1, 0), scene.movable_mask(1));
+        let truth = scene.flow(1, 0);
+        let movable = scene.movable_mask(1);
         let error_cm = |index: usize| {
             let at = [index % 320, index / 320];
             let found =

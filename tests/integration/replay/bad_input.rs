@@ -1,4 +1,4 @@
-//! Each bad input gets a clear message or a counted skip, and what was found is kept.
+//! Each bad input gets a clear message or a counted skip, and the results so far are kept.
 
 use super::{copy_of_sample, list, listed};
 use crate::common::program::{Ended, Run};
@@ -19,20 +19,21 @@ fn assert_refused(recording: &Path, flags: &str, status: i32, words: &[&str]) {
     assert!(!run.path.exists(), "a run that never began left a folder");
 }
 
-/// A copy of the sample after `spoil(colour, depth)` on the files of `frames`.
-fn spoilt(frames: &[usize], spoil: impl Fn(&Path, &Path)) -> tempfile::TempDir {
+/// A copy of the sample after `damage(colour, depth)` on the files of `frames`.
+fn damaged_sample(frames: &[usize], damage: impl Fn(&Path, &Path)) -> tempfile::TempDir {
     let copy = copy_of_sample();
     let [colour, depth] = ["rgb", "depth"].map(|kind| listed(copy.path(), kind));
     for &frame in frames {
-        spoil(&copy.path().join(&colour[frame]), &copy.path().join(&depth[frame]));
+        damage(&copy.path().join(&colour[frame]), &copy.path().join(&depth[frame]));
     }
     copy
 }
 
-/// Spoils frames 0 and 5 of eight. They are skipped with `words`, and the rest are tracked.
+/// Damages frames 0 and 5 of eight. They must be skipped with `words`, and the rest tracked.
 #[track_caller]
-fn assert_skipped(words: &[&str], spoil: impl Fn(&Path, &Path)) {
-    let (recording, run) = (spoilt(&[0, 5], spoil), Run::new());
+fn assert_skipped(words: &[&str], damage: impl Fn(&Path, &Path)) {
+    let recording = damaged_sample(&[0, 5], damage);
+    let run = Run::new();
     let ended = run.replay(recording.path(), "--frames ..8").assert(0, words);
     assert!(ended.stdout.contains("2 skipped"), "{}", ended.stdout);
     assert_eq!((run.frames_in(&["skipped"]), run.measured()), (vec![0, 5], vec![1, 2, 3, 4, 6, 7]));
@@ -64,7 +65,8 @@ fn a_missing_or_empty_folder_is_named() {
 
 #[test]
 fn a_missing_image_is_named_and_counted() {
-    let (recording, run) = (spoilt(&[5], |colour, _| fs::remove_file(colour).unwrap()), Run::new());
+    let recording = damaged_sample(&[5], |colour, _| fs::remove_file(colour).unwrap());
+    let run = Run::new();
     run.replay(recording.path(), "").assert(0, &["rgb/2.900000.jpg", "absent", "1 such"]);
     assert_eq!(run.count("tracked"), 29);
     assert!(!run.text("trajectory.txt").contains("\n2.900000 "));
@@ -80,20 +82,20 @@ fn a_corrupt_image_costs_one_frame() {
 #[test]
 fn eight_bit_depth_is_refused_by_name() {
     assert_skipped(&["16-bit"], eight_bit);
-    let recording = spoilt(&Vec::from_iter(0..30), eight_bit);
+    let recording = damaged_sample(&Vec::from_iter(0..30), eight_bit);
     assert_refused(recording.path(), "", 1, &["2.733333.png", "16-bit"]);
 }
 
 #[test]
 fn mismatched_sizes_are_refused_with_both() {
     assert_skipped(&["288x216", "144x108"], smaller_depth);
-    let recording = spoilt(&Vec::from_iter(0..30), smaller_depth);
+    let recording = damaged_sample(&Vec::from_iter(0..30), smaller_depth);
     assert_refused(recording.path(), "", 1, &["2.733333.png", "288x216", "144x108"]);
 }
 
 #[test]
 fn a_frame_of_another_size_is_skipped() {
-    let recording = spoilt(&[3], |colour, depth| {
+    let recording = damaged_sample(&[3], |colour, depth| {
         write_colour(colour, &Image::filled(OTHER_SIZE, [90; 3])).unwrap();
         smaller_depth(colour, depth);
     });
@@ -113,7 +115,7 @@ fn without_a_calibration_the_remedy_is_named_and_works() {
 }
 
 #[test]
-fn thirty_black_frames_at_the_start_are_waited_out() {
+fn thirty_black_frames_at_the_start_are_lost_and_tracking_begins_after_them() {
     let recording = copy_of_sample();
     let path = recording.path();
     write_colour(path.join("black.png"), &Image::filled(SIZE, [0; 3])).unwrap();
@@ -140,7 +142,8 @@ fn thirty_black_frames_at_the_start_are_waited_out() {
 fn cuda_never_falls_back_but_auto_does() {
     let hidden =
         |run: &Run, flags| Ended::of(run.command(&sample(), flags).env("CUDA_VISIBLE_DEVICES", ""));
-    let (run, built) = (Run::new(), cfg!(feature = "cuda"));
+    let run = Run::new();
+    let built = cfg!(feature = "cuda");
     let cause = if built { "no CUDA device can be used" } else { "--features cuda" };
     let ended = hidden(&run, "--backend cuda").assert(1, &[cause, "--backend cpu"]);
     assert_eq!((ended.stderr.lines().count(), run.path.exists()), (1, false), "{}", ended.stderr);
@@ -174,7 +177,8 @@ fn a_bad_settings_file_names_itself_and_the_key() {
         ("[sift]\nmax_keypoint = 500", "sift.max_keypoint"),
         ("[tracking]\nlag_frames = 99", "tracking.lag_frames"),
     ] {
-        let (run, file) = (Run::new(), tempfile::NamedTempFile::new().unwrap());
+        let run = Run::new();
+        let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, text).unwrap();
         let name = file.path().to_str().unwrap();
         Ended::of(run.command(&sample(), "").args(["--config", name])).assert(2, &[name, key]);

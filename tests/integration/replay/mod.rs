@@ -19,7 +19,8 @@ const REPEATABLE: [&str; 4] = ["trajectory.txt", "trajectory_live.txt", "frames.
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut files = BTreeMap::new();
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
-        let (path, name) = (entry.path(), PathBuf::from(entry.file_name()));
+        let path = entry.path();
+        let name = PathBuf::from(entry.file_name());
         if path.is_dir() {
             files.extend(contents(&path).into_iter().map(|(rest, bytes)| (name.join(rest), bytes)));
         } else {
@@ -29,7 +30,7 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
-/// A copy of the sample, to spoil.
+/// A copy of the sample that a test may change.
 fn copy_of_sample() -> tempfile::TempDir {
     let copy = tempfile::tempdir().unwrap();
     for (name, bytes) in contents(&sample()) {
@@ -47,7 +48,7 @@ fn listed(recording: &Path, kind: &str) -> Vec<String> {
     rows.map(|row| row.split_once(' ').unwrap().1.into()).collect()
 }
 
-/// Writes `rgb.txt` or `depth.txt` anew.
+/// Rewrites `rgb.txt` or `depth.txt`.
 fn list(recording: &Path, kind: &str, names: impl Iterator<Item = String>, interval_s: f64) {
     let rows = names.enumerate().map(|(i, name)| format!("{:.6} {name}\n", i as f64 * interval_s));
     fs::write(recording.join(format!("{kind}.txt")), rows.collect::<String>()).unwrap();
@@ -60,7 +61,7 @@ fn synth(flags: &str) -> tempfile::TempDir {
     folder
 }
 
-/// Strictly: one space between fields, and none after.
+/// Parses a line strictly: one space between fields, and none after the last.
 fn numbers(line: &str) -> Vec<f64> {
     let finite = |field: &str| field.parse().ok().filter(|value: &f64| value.is_finite());
     line.split(' ').map(|field| finite(field).unwrap_or_else(|| panic!("`{line}`"))).collect()
@@ -84,11 +85,12 @@ fn trajectories_are_strict_tum_with_the_source_s_stamps() {
         lines.iter().for_each(|line| assert_unit(&numbers(line)[4..]));
         assert_eq!(numbers(lines[0])[1..], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0]);
 
-        // With no alignment, so that camera from world would fail.
+        // There is no alignment, so that poses written as `camera_from_world` would fail.
         let moved = reference.poses()[0].1.inv_mul(&reference.poses()[29].1);
-        let gap = common::tracked::PoseError::between(&moved, &run.trajectory(name).poses()[29].1);
-        println!("{name} ends {gap} from the truth");
-        assert!(gap.cm < 1.0 && gap.deg < 0.5);
+        let error =
+            common::tracked::PoseError::between(&moved, &run.trajectory(name).poses()[29].1);
+        println!("{name} ends {error} from the truth");
+        assert!(error.cm < 1.0 && error.deg < 0.5);
     }
 }
 
@@ -115,17 +117,17 @@ fn the_report_and_the_summary_describe_the_run() {
 }
 
 #[test]
-fn the_reference_scores_a_run_and_does_not_steer_it() {
+fn the_reference_scores_a_run_and_does_not_affect_it() {
     let bare = copy_of_sample();
     fs::remove_file(bare.path().join("groundtruth.txt")).unwrap();
-    let (with, without) =
-        (Run::of(&sample(), "--frames ..10"), Run::of(bare.path(), "--frames ..10"));
+    let with = Run::of(&sample(), "--frames ..10");
+    let without = Run::of(bare.path(), "--frames ..10");
     assert!(with.report().get("ate_cm").is_some() && without.report().get("ate_cm").is_none());
     assert_eq!(with.text("trajectory.txt"), without.text("trajectory.txt"));
 }
 
 #[test]
-fn the_table_counts_what_each_filter_leaves_and_masks_match_it() {
+fn frames_csv_counts_what_each_filter_leaves_and_masks_match_it() {
     let run = Run::of(&sample(), "--save-masks");
     let rows = run.rows();
     assert_eq!((rows.len(), contents(&run.path.join("masks")).len()), (30, 30));
@@ -151,14 +153,16 @@ fn the_table_counts_what_each_filter_leaves_and_masks_match_it() {
 }
 
 #[test]
-fn the_graph_has_every_keyframe_at_its_final_pose_and_sound_edges() {
+fn the_graph_has_every_keyframe_at_its_final_pose_and_positive_definite_edges() {
     let recording = synth("--scene room --frames 60 --size 288x216 --colour jpg");
     let run = Run::of(recording.path(), "");
-    let (graph, trajectory) = (run.text("graph.g2o"), run.text("trajectory.txt"));
+    let graph = run.text("graph.g2o");
+    let trajectory = run.text("trajectory.txt");
     let records = |tag: &str| -> Vec<Vec<f64>> {
         graph.lines().filter_map(|line| line.strip_prefix(tag)).map(numbers).collect()
     };
-    let (vertices, edges) = (records("VERTEX_SE3:QUAT "), records("EDGE_SE3:QUAT "));
+    let vertices = records("VERTEX_SE3:QUAT ");
+    let edges = records("EDGE_SE3:QUAT ");
     assert_eq!(vertices.len() + edges.len() + records("FIX ").len(), graph.lines().count());
     assert!(vertices.len() >= 3 && edges.len() >= vertices.len() - 1, "{graph}");
 
@@ -186,7 +190,8 @@ fn the_graph_has_every_keyframe_at_its_final_pose_and_sound_edges() {
 #[test]
 fn the_saved_configuration_has_what_ran() {
     let run = Run::of(&sample(), "--frames 2..5 --set sift.max_keypoints=300 --depth-scale 4000");
-    let (mut saved, mut expected) = (Settings::default(), Settings::default());
+    let mut saved = Settings::default();
+    let mut expected = Settings::default();
     saved.merge_file(run.path.join("config.toml")).unwrap();
     expected
         .set(&["capture.first_frame=2", "capture.end_frame=5", "sift.max_keypoints=300"])
@@ -200,7 +205,7 @@ fn the_saved_configuration_has_what_ran() {
 
 #[test]
 fn a_replay_repeats_byte_for_byte() {
-    // The whole demo, so with a moving figure, many solves and a loop.
+    // The whole demo has a moving figure, many solves and a loop closure.
     let recording = synth("--size 256x192 --colour jpg");
     let flags = "--stride 2 --set sift.max_keypoints=600";
     let first = Run::of(recording.path(), &format!("{flags} --threads 1"));
@@ -212,7 +217,8 @@ fn a_replay_repeats_byte_for_byte() {
             [run, &first].map(|run| fs::read(run.path.join("map.bfmap")).unwrap());
         assert!(map == expected, "map.bfmap differs {how}");
         for name in REPEATABLE {
-            let (text, expected) = (run.text(name), first.text(name));
+            let text = run.text(name);
+            let expected = first.text(name);
             let differing = text.lines().zip(expected.lines()).find(|(a, b)| a != b);
             assert!(text == expected, "{name} differs {how}: {differing:?}");
         }
@@ -288,7 +294,7 @@ fn the_demo_needs_no_file_and_takes_a_new_folder_each_time() {
 }
 
 #[test]
-fn a_slow_figure_in_view_from_the_start_does_not_carry_the_pose() {
+fn a_slow_figure_in_view_from_the_start_does_not_drag_the_pose() {
     let run = Run::of(&sample(), "--frames 10..");
     assert_eq!(run.count("tracked"), 20);
     assert!(run.report()["ate_cm"].as_f64().unwrap() < 1.0);
@@ -303,7 +309,8 @@ fn keyframes_stay_few_without_the_dense_term() {
 
 #[test]
 fn a_frozen_stream_is_flagged() {
-    let (folder, run) = (tempfile::tempdir().unwrap(), Run::new());
+    let folder = tempfile::tempdir().unwrap();
+    let run = Run::new();
     let files = contents(&sample());
     let colours: Vec<_> = files.keys().filter(|path| path.starts_with("rgb")).collect();
     for (path, bytes) in &files {

@@ -13,8 +13,8 @@ fn retimed(frames: usize, interval_s: f64) -> tempfile::TempDir {
     let copy = copy_of_sample();
     for kind in ["rgb", "depth"] {
         let names = listed(copy.path(), kind);
-        let to_and_fro = names.iter().chain(names.iter().rev()).cycle();
-        list(copy.path(), kind, to_and_fro.take(frames).cloned(), interval_s);
+        let back_and_forth = names.iter().chain(names.iter().rev()).cycle();
+        list(copy.path(), kind, back_and_forth.take(frames).cloned(), interval_s);
     }
     std::fs::remove_file(copy.path().join("groundtruth.txt")).unwrap();
     copy
@@ -22,7 +22,8 @@ fn retimed(frames: usize, interval_s: f64) -> tempfile::TempDir {
 
 #[test]
 fn realtime_keeps_the_recording_s_pace() {
-    let (recording, began) = (retimed(4, 1.0), Instant::now());
+    let recording = retimed(4, 1.0);
+    let began = Instant::now();
     let run = Run::of(recording.path(), "--realtime");
     assert!(began.elapsed() >= Duration::from_secs(3), "{:?}", began.elapsed());
     assert!(run.report()["fps"].as_f64().unwrap() <= 4.0 / 3.0);
@@ -64,12 +65,16 @@ impl Source for SignalsItsEnd {
 
 #[test]
 fn a_stalled_consumer_does_not_hold_up_the_camera_and_every_drop_is_counted() {
-    let (recording, ended) = (retimed(300, 0.005), Stop::default());
+    let recording = retimed(300, 0.005);
+    let ended = Stop::default();
     let source = source::open(recording.path(), &Default::default()).unwrap();
     let mut source = SignalsItsEnd { source, ended: ended.clone() };
-    let (mut options, mut reports) = (Options::default(), Vec::new());
+    let mut options = Options::default();
+    let mut reports = Vec::new();
     options.realtime = true;
-    let (backend, settings, stop) = (common::backend(), Settings::default(), Stop::default());
+    let backend = common::backend();
+    let settings = Settings::default();
+    let stop = Stop::default();
     let mut drained = None;
     let outcome = pipeline::run(&mut source, &backend, &settings, options, &stop, |report| {
         drained.get_or_insert_with(|| eventually(|| ended.is_requested()));
@@ -96,7 +101,8 @@ mod signals {
 
     /// Sends `signal` to a long replay once it has written `poses` poses.
     fn signalled(signal: &str, poses: usize, interval_s: f64, flags: &str) -> (Run, Ended) {
-        let (recording, run) = (retimed(FRAMES, interval_s), Run::new());
+        let recording = retimed(FRAMES, interval_s);
+        let run = Run::new();
         let mut command = run.command(recording.path(), flags);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let live = run.path.join("trajectory_live.txt");

@@ -34,7 +34,8 @@ fn cameras_are_known_by_the_folder_s_name() {
 #[test]
 #[cfg(unix)]
 fn the_name_is_found_through_dots_and_links() {
-    let (named, plain) = (tum("freiburg1", VGA), tum("plain", VGA));
+    let named = tum("freiburg1", VGA);
+    let plain = tum("plain", VGA);
     std::os::unix::fs::symlink(&named.path, plain.file("../latest")).unwrap();
     std::os::unix::fs::symlink(&plain.path, plain.file("../fr1")).unwrap();
     named.text("sub/file", "");

@@ -1,4 +1,4 @@
-//! Recordings in every folder layout, whole and damaged.
+//! Recordings in every folder layout, intact and damaged.
 
 mod calibration;
 mod layouts;
@@ -122,7 +122,8 @@ fn a_configured_calibration_that_contradicts_the_recording_is_pointed_out() {
         |calibration| open(CalibrationOverride::NONE.with_calibration(calibration)).warnings;
     assert_eq!(warnings(Some(calibration)), [""; 0]);
     // What a flag changes is not the configuration's doing.
-    let (same, depth_units_per_metre) = (Some(calibration), Some(4000.0));
+    let same = Some(calibration);
+    let depth_units_per_metre = Some(4000.0);
     let scaled = CalibrationOverride::NONE
         .with_calibration(same)
         .with_depth_units_per_metre(depth_units_per_metre);
@@ -132,7 +133,7 @@ fn a_configured_calibration_that_contradicts_the_recording_is_pointed_out() {
 }
 
 #[test]
-fn lists_are_read_as_people_save_them() {
+fn lists_are_read_in_any_common_text_format() {
     let recording = Recording::unlisted();
     recording.text("DEPTH.TXT", DEPTH);
     for n in 1..=3 {

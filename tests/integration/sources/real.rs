@@ -94,14 +94,17 @@ fn real_kinect_baseline_puts_depth_edges_on_colour_edges() {
     let (calibration, frames) = frames(KITCHEN, |position| position % 10 == 0);
     // The mean contrast across the near side of depth steps, as seen by a given colour camera.
     let contrast = |lens: &Intrinsics, colour_from_depth: Pose| {
-        let (mut sum, mut count) = (0.0, 0.0);
+        let mut sum = 0.0;
+        let mut count = 0.0;
         for (_, image) in &frames {
-            let (colour, depth) = (image.colour(), image.depth());
+            let colour = image.colour();
+            let depth = image.depth();
             for y in 0..480 {
                 let valid: Vec<_> =
                     (0..640).filter(|&x| (1..u16::MAX).contains(&depth[[x, y]])).collect();
                 for two in valid.windows(2).filter(|two| two[1] - two[0] < 30) {
-                    let (left, right) = ([two[0], y], [two[1], y]);
+                    let left = [two[0], y];
+                    let right = [two[1], y];
                     if depth[left].abs_diff(depth[right]) < 250 {
                         continue;
                     }

@@ -8,23 +8,25 @@ use std::path::Path;
 
 const WALLS_M: [[f64; 2]; 3] = [[-1.1, 1.4], [-0.7, 1.0], [-2.0, 2.6]];
 
-/// The camera of frame `number`. It moves along and turns about every axis.
+/// The camera of frame `number`. It translates along and rotates about every axis.
 pub fn pose(number: usize) -> Pose {
-    let (shift, turn) = (Vector3::new(0.1, 0.15, 0.2), Vector3::new(0.06, -0.09, 0.07));
+    let shift = Vector3::new(0.1, 0.15, 0.2);
+    let turn = Vector3::new(0.06, -0.09, 0.07);
     Pose::new(shift * number as f64, turn * (number as f64 + 1.0))
 }
 
 pub fn depth(lens: &Intrinsics, size: Size, pose: &Pose, units_per_metre: f64) -> Image<u16> {
     Image::from_fn(size, |x, y| {
         let ray = [(x as f64 - lens.cx) / lens.fx, (y as f64 - lens.cy) / lens.fy, 1.0];
-        let (ray, from) = (pose.rotation * Vector3::from(ray), pose.translation.vector);
+        let ray = pose.rotation * Vector3::from(ray);
+        let from = pose.translation.vector;
         let wall = |axis: usize| WALLS_M[axis][usize::from(ray[axis] > 0.0)];
         let reach = [0, 1, 2].map(|axis| ((wall(axis) - from[axis]) / ray[axis]).abs());
         (reach.into_iter().fold(f64::INFINITY, f64::min) * units_per_metre).round() as u16
     })
 }
 
-/// By rows, with `between` after each but the last.
+/// The pose's matrix as text, with `between` between its rows.
 pub fn matrix(pose: &Pose, between: &str) -> String {
     let matrix = pose.to_homogeneous();
     let row = |r| [0, 1, 2, 3].map(|c| format!("{:.8}", matrix[(r, c)])).join(" ");
@@ -35,8 +37,8 @@ pub fn lens_matrix(lens: &Intrinsics) -> [f64; 16] {
     [lens.fx, 0., lens.cx, 0., 0., lens.fy, lens.cy, 0., 0., 0., 1., 0., 0., 0., 0., 1.]
 }
 
-/// Warps the depth of the first frame that has a pose into the last, and demands that it fits.
-/// Then fuzzes the files of this sound example.
+/// Warps the depth of the first frame that has a pose into the last, and asserts that it fits.
+/// Then fuzzes the files of this valid example.
 #[track_caller]
 pub fn assert_fits(path: &Path, format: &str) -> SourceInfo {
     let mut source = source::open(path, &Default::default()).unwrap();
@@ -66,7 +68,10 @@ pub fn assert_fits(path: &Path, format: &str) -> SourceInfo {
             let point = last_from_first * (Point3::new(x, y, 1.0) * from.pixels()[at]);
             let [u, v] = lens.project([point.x / point.z, point.y / point.z]);
             let inside = |at: f64, side: usize| (0.0..side as f64 - 1.0).contains(&at);
-            let (x, y, a, b) = (u as usize, v as usize, u.fract(), v.fract());
+            let x = u as usize;
+            let y = v as usize;
+            let a = u.fract();
+            let b = v.fract();
             let row = |y| to[[x, y]] * (1.0 - a) + to[[x + 1, y]] * a;
             (inside(u, width) && inside(v, height))
                 .then(|| (row(y) * (1.0 - b) + row(y + 1) * b - point.z).abs())
@@ -75,8 +80,8 @@ pub fn assert_fits(path: &Path, format: &str) -> SourceInfo {
         errors.sort_by(f64::total_cmp);
         errors[errors.len() * 9 / 10]
     };
-    let (warped, unwarped) =
-        (error_m(world_from_last.inverse() * world_from_first), error_m(Pose::identity()));
+    let warped = error_m(world_from_last.inverse() * world_from_first);
+    let unwarped = error_m(Pose::identity());
     println!(
         "{format}: 90% within {:.2} mm; {:.0} mm without the poses",
         warped * 1e3,

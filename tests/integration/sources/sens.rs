@@ -1,4 +1,4 @@
-//! `.sens` files, whole and damaged.
+//! `.sens` files, intact and damaged.
 
 use super::Recording;
 use super::layouts::{LARGE, LARGE_LENS, LENS, SMALL, colour_from_depth};
@@ -78,7 +78,8 @@ impl File {
     fn replay(&self, bytes: &[u8]) -> Result<Replay, SourceError> {
         self.folder.text("scan.SENS", bytes);
         let mut source = source::open(self.folder.file("scan.SENS"), &Default::default())?;
-        let (mut frames, mut said) = (Vec::new(), source.info().warnings.concat());
+        let mut frames = Vec::new();
+        let mut said = source.info().warnings.concat();
         while let Some(frame) = source.next_frame() {
             match (frame.stamp, frame.decode()) {
                 (stamp, Ok(image)) => frames.push((stamp, image)),
@@ -131,7 +132,8 @@ fn damage_to_a_sens_frame_costs_that_frame() {
     let file = File::tiny();
     let (whole, _) = file.replay(&file.bytes).unwrap();
     for bad in 0..FRAMES {
-        let (start, end) = (file.starts[bad], file.starts[bad + 1]);
+        let start = file.starts[bad];
+        let end = file.starts[bad + 1];
         for bytes in [
             file.with(start + LENGTHS_AT, &(40u64 << 30).to_le_bytes()),
             file.with(start + LENGTHS_AT + 8, &u64::MAX.to_le_bytes()),
