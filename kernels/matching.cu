@@ -154,9 +154,9 @@ KERNEL __launch_bounds__(32 * NEAREST_WARPS) match_backward(MatchParams params, 
 }
 
 // A thread for each pair. Like `sort_matches`, it leaves the counts at zero for the next run.
-KERNEL count_votes(int pairs, int* counts, int* votes) {
+KERNEL collect_scores(int pairs, int* counts, int* scores) {
     await_earlier();
-    if (thread_x() < pairs) votes[thread_x()] = atomicExch(&counts[thread_x()], 0);
+    if (thread_x() < pairs) scores[thread_x()] = atomicExch(&counts[thread_x()], 0);
 }
 
 // A block for each pair. It lists the mutual, unmasked matches in any order, and then places each by its key's rank.

@@ -4,12 +4,16 @@
 
 use super::pose_graph::{Factor, Node, PoseGraph};
 use crate::geometry::Pose;
-use crate::map::{KeyId, Map, MapSettings};
+use crate::map::{KeyframeId, Map, MapSettings};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// In order, the keyframes that should answer to the new edges of `seeds`: their nearest in the
 /// covisibility graph, or all if one of those edges is a loop that the poses do not meet yet.
-pub(crate) fn local_region(map: &Map, seeds: &[KeyId], settings: &MapSettings) -> Vec<KeyId> {
+pub(crate) fn local_region(
+    map: &Map,
+    seeds: &[KeyframeId],
+    settings: &MapSettings,
+) -> Vec<KeyframeId> {
     let mut edges = seeds.iter().flat_map(|&key| &map.keyframes()[key].edges);
     let has_open_loop = edges.any(|edge| {
         let is_open = |source| !map.agrees(edge, &source, settings.max_misfit_m);
@@ -18,9 +22,9 @@ pub(crate) fn local_region(map: &Map, seeds: &[KeyId], settings: &MapSettings) -
     if has_open_loop || map.movable().len() <= settings.solved_keyframes {
         return map.movable().collect();
     }
-    let mut region: BTreeSet<KeyId> = seeds.iter().copied().collect();
+    let mut region: BTreeSet<KeyframeId> = seeds.iter().copied().collect();
     let limit = region.len() + settings.solved_keyframes;
-    let mut frontier: VecDeque<KeyId> = region.iter().rev().copied().collect();
+    let mut frontier: VecDeque<KeyframeId> = region.iter().rev().copied().collect();
     while region.len() < limit
         && let Some(key) = frontier.pop_front()
     {
@@ -37,21 +41,22 @@ pub(crate) fn local_region(map: &Map, seeds: &[KeyId], settings: &MapSettings) -
 pub(crate) struct KeyframeGraph {
     pub graph: PoseGraph,
     /// The keyframe of each node.
-    keyframes: Vec<KeyId>,
+    keyframes: Vec<KeyframeId>,
     /// The first keyframe that did not exist yet when the copy was made.
-    first_unknown: KeyId,
+    first_unknown: KeyframeId,
 }
 
 impl KeyframeGraph {
     /// Copies the sorted `region`, and as fixed nodes the keyframes around it.
-    pub fn of(map: &Map, region: &[KeyId]) -> Self {
-        let is_inside = |key: KeyId| region.binary_search(&key).is_ok();
+    pub fn of(map: &Map, region: &[KeyframeId]) -> Self {
+        let is_inside = |key: KeyframeId| region.binary_search(&key).is_ok();
         let around = region.iter().flat_map(|&key| &map.keyframes()[key].neighbours);
-        let mut keyframes: Vec<KeyId> = around.copied().filter(|&key| !is_inside(key)).collect();
+        let mut keyframes: Vec<KeyframeId> =
+            around.copied().filter(|&key| !is_inside(key)).collect();
         keyframes.extend(region);
         keyframes.sort_unstable();
         keyframes.dedup();
-        let node = |&key: &KeyId| Node {
+        let node = |&key: &KeyframeId| Node {
             world_from_camera: map.keyframes()[key].pose.world_from_camera,
             is_fixed: map.keyframes()[key].is_origin || !is_inside(key),
         };
@@ -70,7 +75,7 @@ impl KeyframeGraph {
 
     /// Moves the map's keyframes to the nodes' poses. Those made since the copy follow their parents.
     pub fn apply(self, map: &mut Map) {
-        let mut corrections = BTreeMap::<KeyId, Pose>::new();
+        let mut corrections = BTreeMap::<KeyframeId, Pose>::new();
         for (key, node) in self.keyframes.into_iter().zip(self.graph.nodes) {
             if !node.is_fixed {
                 let old = map.keyframes()[key].pose.world_from_camera;

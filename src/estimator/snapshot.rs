@@ -3,14 +3,14 @@
 use super::pair_factor::FactorModel;
 use crate::geometry::Stamp;
 use crate::map::file::{SavedEdge, SavedKeyframe};
-use crate::map::{Edge, KeyId, Map, MapPose};
+use crate::map::{Edge, KeyframeId, Map, MapPose};
 use std::sync::Arc;
 
 /// The graph at one moment. Taking it is quick, since its edges are marginalised only when read.
 pub(crate) struct GraphSnapshot {
     pub keyframes: Vec<SavedKeyframe>,
     /// Each with its source and its target.
-    edges: Vec<([KeyId; 2], Arc<Edge>)>,
+    edges: Vec<([KeyframeId; 2], Arc<Edge>)>,
     model: FactorModel,
 }
 

@@ -4,7 +4,7 @@
 //! frame continues from. A false loop does much harm, so one is accepted only if it passed the
 //! stricter verification, leads to a keyframe, and has not been found false from about here before.
 
-use crate::map::{Edge, FrameId, KeyId, Kind, Map, MapSettings};
+use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapSettings};
 use std::sync::Arc;
 
 /// The edges of a new frame that are to be believed.
@@ -21,9 +21,9 @@ pub(crate) struct AcceptedEdges {
 #[derive(Default)]
 pub(crate) struct LoopCloser {
     /// The keyframes that closed a loop which still stands.
-    closed: Vec<KeyId>,
+    closed: Vec<KeyframeId>,
     /// The source and the target of each loop that turned out to be false.
-    rejected: Vec<[KeyId; 2]>,
+    rejected: Vec<[KeyframeId; 2]>,
     pruned_edges: usize,
 }
 
@@ -48,7 +48,7 @@ impl LoopCloser {
         for edge in &mut edges {
             let agrees = |pose| map.agrees(edge, &pose, settings.max_misfit_m);
             if !(is_near(edge) && continued_pose.is_some_and(agrees)) {
-                edge.kind = Kind::Loop;
+                edge.kind = EdgeKind::Loop;
             }
         }
         edges.retain(|edge| !edge.is_loop() || self.accepts_loop(map, here, edge));
@@ -61,16 +61,16 @@ impl LoopCloser {
     }
 
     /// `here` is the keyframe that the camera was last tracked at.
-    fn accepts_loop(&self, map: &Map, here: Option<KeyId>, edge: &Edge) -> bool {
+    fn accepts_loop(&self, map: &Map, here: Option<KeyframeId>, edge: &Edge) -> bool {
         let Some(there) = map.keyframe_of(edge.target) else { return false };
-        let is_same_place = |&[source, target]: &[KeyId; 2]| {
+        let is_same_place = |&[source, target]: &[KeyframeId; 2]| {
             here.is_some_and(|here| map.are_near(here, source)) && map.are_near(there, target)
         };
         edge.may_be_loop && !self.rejected.iter().any(is_same_place)
     }
 
     /// Counts the loop that a new keyframe has closed.
-    pub fn note_closed(&mut self, keyframe: KeyId) {
+    pub fn note_closed(&mut self, keyframe: KeyframeId) {
         tracing::info!(keyframe, "closed a loop");
         self.closed.push(keyframe);
     }

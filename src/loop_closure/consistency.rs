@@ -1,7 +1,7 @@
 //! The test that an accepted loop must still pass: the pose graph must be able to close it.
 
 use crate::estimator::{Factor, FactorModel, PoseGraph};
-use crate::map::{Edge, Kind};
+use crate::map::{Edge, EdgeKind};
 use crate::optim::displacement_m;
 use std::sync::Arc;
 
@@ -49,7 +49,7 @@ fn reject_outliers(graph: &mut PoseGraph, model: &FactorModel) -> Vec<Factor> {
     }
     graph.optimise_robustly(ITERATIONS, model.kernel_scale_m());
     let is_outlier =
-        |factor: &Factor| factor.edge.kind != Kind::Chain && graph.residual_m(factor) > limit_m;
+        |factor: &Factor| factor.edge.kind != EdgeKind::Chain && graph.residual_m(factor) > limit_m;
     let (outliers, inliers) = graph.factors.iter().cloned().partition(is_outlier);
     graph.factors = inliers;
     graph.optimise(ITERATIONS);

@@ -5,7 +5,7 @@
 //! there, so that the work does not grow with the map.
 
 use crate::geometry::Vec3;
-use crate::map::{KeyId, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
+use crate::map::{KeyframeId, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::{Frame, Keypoint};
 use crate::vision::matching::MatchPairs;
@@ -39,7 +39,7 @@ impl SearchLimits {
 }
 
 struct Entry<D: Device> {
-    key: KeyId,
+    key: KeyframeId,
     keyframe: LocatedFrame<D>,
     median_depth_m: f64,
 }
@@ -106,7 +106,7 @@ impl<D: Device> KeyframeIndex<D> {
         let scored = self.next_to_score(budget, &chosen);
         let images = |index: usize| &self.entries[index].keyframe.images;
         let frames: Vec<&Frame<D>> = scored.iter().map(|&index| &**images(index).frame).collect();
-        let scores = matcher.vote(frame, &frames)?.iter().copied();
+        let scores = matcher.score_places(frame, &frames)?.iter().copied();
         let mut similar: Vec<(u32, usize)> =
             scores.zip(scored).filter(|&(score, _)| score >= limits.min_score).collect();
         similar.sort_by_key(|&(score, index)| (Reverse(score), index));

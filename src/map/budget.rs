@@ -4,7 +4,7 @@
 
 use super::edge::Edge;
 use super::event::MapEvent;
-use super::ids::{FrameId, KeyId};
+use super::ids::{FrameId, KeyframeId};
 use super::store::Map;
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ impl Map {
 
     /// If the map is over `budget`, the most redundant keyframe, and the oldest among equals. One
     /// that is in use is chosen only if all are.
-    pub fn next_to_evict(&self, budget: usize, now: FrameId) -> Option<KeyId> {
+    pub fn next_to_evict(&self, budget: usize, now: FrameId) -> Option<KeyframeId> {
         if self.evictable.len() <= budget {
             return None;
         }
@@ -34,7 +34,7 @@ impl Map {
     }
 
     /// Evicts a keyframe. `edges` replace its own, and should hold no residuals.
-    pub fn evict(&mut self, keyframe: KeyId, edges: Vec<Arc<Edge>>) {
+    pub fn evict(&mut self, keyframe: KeyframeId, edges: Vec<Arc<Edge>>) {
         self.evictable.remove(&keyframe);
         self.keyframes[keyframe].edges = edges;
         self.keyframes[keyframe].is_evicted = true;

@@ -1,36 +1,36 @@
 //! The covisibility graph: which keyframes share an edge, and how much their views overlap.
 
 use super::edge::Edge;
-use super::ids::KeyId;
+use super::ids::KeyframeId;
 use super::store::Map;
 use std::sync::Arc;
 
 impl Map {
     /// The keyframes at the source and the target of `edge`, if both ends are keyframes.
-    pub fn keyframes_of(&self, edge: &Edge) -> Option<[KeyId; 2]> {
+    pub fn keyframes_of(&self, edge: &Edge) -> Option<[KeyframeId; 2]> {
         Some([self.keyframe_of(edge.source)?, self.keyframe_of(edge.target)?])
     }
 
     /// Whether at most three edges lead from one keyframe to the other.
-    pub fn are_near(&self, a: KeyId, b: KeyId) -> bool {
-        let around = |key: KeyId| self.keyframes[key].neighbours.iter().copied().chain([key]);
+    pub fn are_near(&self, a: KeyframeId, b: KeyframeId) -> bool {
+        let around = |key: KeyframeId| self.keyframes[key].neighbours.iter().copied().chain([key]);
         around(a).flat_map(around).any(|key| around(b).any(|other| other == key))
     }
 
-    pub fn connect(&mut self, [source, target]: [KeyId; 2], edge: Edge) {
+    pub fn connect(&mut self, [source, target]: [KeyframeId; 2], edge: Edge) {
         self.link([source, target], edge);
         self.update_redundancy(source);
         self.update_redundancy(target);
     }
 
     /// Adds an edge, and leaves the redundancy of its ends out of date.
-    pub(super) fn link(&mut self, [source, target]: [KeyId; 2], edge: Edge) {
+    pub(super) fn link(&mut self, [source, target]: [KeyframeId; 2], edge: Edge) {
         self.keyframes[source].edges.push(Arc::new(edge));
         self.keyframes[source].neighbours.push(target);
         self.keyframes[target].neighbours.push(source);
     }
 
-    pub fn disconnect(&mut self, [source, target]: [KeyId; 2], edge: &Edge) {
+    pub fn disconnect(&mut self, [source, target]: [KeyframeId; 2], edge: &Edge) {
         let edges = &mut self.keyframes[source].edges;
         edges.retain(|other| (other.target, other.kind) != (edge.target, edge.kind));
         for (key, other) in [(source, target), (target, source)] {
@@ -42,7 +42,7 @@ impl Map {
         }
     }
 
-    pub(super) fn update_redundancy(&mut self, key: KeyId) {
+    pub(super) fn update_redundancy(&mut self, key: KeyframeId) {
         let own = &self.keyframes[key];
         let neighbours = own.neighbours.iter().map(|&other| &self.keyframes[other]);
         let overlaps = neighbours.filter(|other| !other.is_evicted).flat_map(|other| {

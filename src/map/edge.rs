@@ -10,7 +10,7 @@ use nalgebra::Matrix6;
 const CONSTRAINED_M: f64 = 0.05;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum EdgeKind {
     /// An image pair whose frames were near each other in the graph.
     Pair,
     /// An image pair whose frames were far apart in the graph, or disagreed with their poses.
@@ -25,7 +25,7 @@ pub(crate) struct Edge {
     /// The later frame.
     pub source: FrameId,
     pub target: FrameId,
-    pub kind: Kind,
+    pub kind: EdgeKind,
     /// The whole cost, linearised at the pair's own best pose.
     cost: Quadratic,
     /// Near the identity along the directions that `cost` constrains, and near zero along the rest.
@@ -52,13 +52,13 @@ pub(crate) struct CostTerms {
 }
 
 impl Edge {
-    /// An edge of [`Kind::Pair`], with no inliers and no overlap yet.
+    /// An edge of [`EdgeKind::Pair`], with no inliers and no overlap yet.
     pub fn new([source, target]: [FrameId; 2], cost: Quadratic, terms: CostTerms) -> Self {
         let saturated = cost.inflated(&isotropic_covariance(CONSTRAINED_M));
         Self {
             source,
             target,
-            kind: Kind::Pair,
+            kind: EdgeKind::Pair,
             cost,
             constrained: saturated.hessian * CONSTRAINED_M.powi(2),
             terms,
@@ -71,7 +71,7 @@ impl Edge {
     /// An edge that is only a relative pose and its information, with no residuals behind it.
     pub fn gaussian(
         source_and_target: [FrameId; 2],
-        kind: Kind,
+        kind: EdgeKind,
         target_from_source: Pose,
         information: Matrix6<f64>,
     ) -> Self {
@@ -86,7 +86,7 @@ impl Edge {
     }
 
     pub fn is_loop(&self) -> bool {
-        self.kind == Kind::Loop
+        self.kind == EdgeKind::Loop
     }
 
     pub fn cost(&self) -> &Quadratic {

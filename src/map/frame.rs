@@ -1,6 +1,6 @@
 //! Handles to the images of frames and keyframes, which stay on their device.
 
-use super::ids::{FrameId, KeyId};
+use super::ids::{FrameId, KeyframeId};
 use super::pose::MapPose;
 use crate::geometry::{Pose, Stamp};
 use crate::vision::device::Device;
@@ -26,7 +26,7 @@ pub(crate) struct FrameLabel {
 pub(crate) struct Labels {
     /// By [`FrameId`].
     pub stamps: Vec<Stamp>,
-    /// By [`KeyId`].
+    /// By [`KeyframeId`].
     pub keyframes: Vec<FrameLabel>,
 }
 
@@ -66,4 +66,4 @@ pub(crate) struct LocatedFrame<D: Device> {
 }
 
 /// A keyframe as it is after an event, or `None` if it has been evicted.
-pub(crate) type KeyframeUpdate<D> = (KeyId, Option<LocatedFrame<D>>);
+pub(crate) type KeyframeUpdate<D> = (KeyframeId, Option<LocatedFrame<D>>);

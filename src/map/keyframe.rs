@@ -1,7 +1,7 @@
 //! A node of the pose graph, and how other frames are attached to one.
 
 use super::edge::Edge;
-use super::ids::{FrameId, KeyId};
+use super::ids::{FrameId, KeyframeId};
 use super::pose::MapPose;
 use crate::geometry::Pose;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ pub(crate) struct Keyframe {
     pub frame: FrameId,
     pub pose: MapPose,
     /// The keyframe that it was tracked from. It follows that one until it is optimised itself.
-    pub parent: Option<KeyId>,
+    pub parent: Option<KeyframeId>,
     /// Whether it is the first of its segment. The optimiser holds it still, which fixes the gauge.
     pub is_origin: bool,
     /// Its edges to earlier keyframes.
     pub edges: Vec<Arc<Edge>>,
     /// The covisible keyframes: one entry for each edge, in either direction.
-    pub neighbours: Vec<KeyId>,
+    pub neighbours: Vec<KeyframeId>,
     /// Whether it has lost its images to the budget. It stays in the graph, but cannot be matched.
     pub is_evicted: bool,
     /// Its largest overlap with a neighbour that has not been evicted.
@@ -29,6 +29,6 @@ pub(crate) struct Keyframe {
 /// A frame's pose, relative to a keyframe.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Anchor {
-    pub keyframe: KeyId,
+    pub keyframe: KeyframeId,
     pub key_from_camera: Pose,
 }

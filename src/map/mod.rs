@@ -20,10 +20,10 @@ mod segments;
 mod settings;
 mod store;
 
-pub(crate) use edge::{CostTerms, Edge, Kind};
+pub(crate) use edge::{CostTerms, Edge, EdgeKind};
 pub use event::MapEvent;
 pub(crate) use frame::{FrameLabel, KeyframeUpdate, Labels, LocatedFrame, MaskedFrame};
-pub(crate) use ids::{FrameId, KeyId};
+pub(crate) use ids::{FrameId, KeyframeId};
 pub(crate) use keyframe::{Anchor, Keyframe};
 pub(crate) use pose::MapPose;
 pub use settings::MapSettings;

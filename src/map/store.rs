@@ -2,7 +2,7 @@
 
 use super::edge::Edge;
 use super::event::MapEvent;
-use super::ids::{FrameId, KeyId};
+use super::ids::{FrameId, KeyframeId};
 use super::keyframe::{Anchor, Keyframe};
 use super::pose::MapPose;
 use crate::geometry::Pose;
@@ -26,7 +26,7 @@ pub(crate) struct Map {
     pub(super) keyframes: Vec<Keyframe>,
     pub(super) loaded: Loaded,
     /// The keyframes that count against the budget.
-    pub(super) evictable: BTreeSet<KeyId>,
+    pub(super) evictable: BTreeSet<KeyframeId>,
     pub(super) next_segment: usize,
     pub(super) events: Vec<MapEvent>,
     revision: usize,
@@ -48,7 +48,7 @@ impl Map {
     }
 
     /// Which keyframe a frame is, if it is one.
-    pub fn keyframe_of(&self, frame: FrameId) -> Option<KeyId> {
+    pub fn keyframe_of(&self, frame: FrameId) -> Option<KeyframeId> {
         let keyframe = self.anchor(frame)?.keyframe;
         (self.keyframes[keyframe].frame == frame).then_some(keyframe)
     }
@@ -71,7 +71,7 @@ impl Map {
     }
 
     /// Whether a keyframe came from a saved map.
-    pub fn is_loaded(&self, keyframe: KeyId) -> bool {
+    pub fn is_loaded(&self, keyframe: KeyframeId) -> bool {
         keyframe < self.loaded.keyframes
     }
 
@@ -86,7 +86,7 @@ impl Map {
     }
 
     /// The keyframes that the optimiser may move.
-    pub fn movable(&self) -> Range<KeyId> {
+    pub fn movable(&self) -> Range<KeyframeId> {
         let first = if self.loaded.is_frozen { self.loaded.keyframes } else { 0 };
         first..self.keyframes.len()
     }
@@ -110,7 +110,12 @@ impl Map {
     }
 
     /// Makes the newest frame a keyframe. One without a `parent` is the origin of its segment.
-    pub fn add_keyframe(&mut self, frame: FrameId, pose: MapPose, parent: Option<KeyId>) -> KeyId {
+    pub fn add_keyframe(
+        &mut self,
+        frame: FrameId,
+        pose: MapPose,
+        parent: Option<KeyframeId>,
+    ) -> KeyframeId {
         let keyframe = self.keyframes.len();
         self.set_anchor(frame, Anchor { keyframe, key_from_camera: Pose::identity() });
         self.keyframes.push(Keyframe {
@@ -132,7 +137,7 @@ impl Map {
     }
 
     /// Moves keyframes within their segments. Each correction is a `new_from_old` of the world.
-    pub fn correct_keyframes(&mut self, corrections: impl IntoIterator<Item = (KeyId, Pose)>) {
+    pub fn correct_keyframes(&mut self, corrections: impl IntoIterator<Item = (KeyframeId, Pose)>) {
         for (keyframe, new_from_old) in corrections {
             let old = self.keyframes[keyframe].pose;
             let mut world_from_camera = new_from_old * old.world_from_camera;
@@ -142,7 +147,7 @@ impl Map {
         self.revision += 1;
     }
 
-    pub(super) fn move_keyframe(&mut self, keyframe: KeyId, pose: MapPose) {
+    pub(super) fn move_keyframe(&mut self, keyframe: KeyframeId, pose: MapPose) {
         self.keyframes[keyframe].pose = pose;
         let MapPose { segment, world_from_camera } = pose;
         self.events.push(MapEvent::KeyframeMoved { keyframe, segment, world_from_camera });

@@ -77,7 +77,7 @@ impl<M: Methods> Deskewer<M> {
 
     /// The motion that was taken out of the newest frame, if any was.
     pub fn newest_motion(&self) -> Option<ShutterMotion> {
-        Some(self.observations.front()?.1?.sweep)
+        Some(self.observations.front()?.1?.motion)
     }
 
     /// Returns the deskewed frame. `other_work` is done while the device works.
@@ -96,7 +96,7 @@ impl<M: Methods> Deskewer<M> {
         };
         let timing = self.timing();
         let motion = ShutterMotion::new(&velocity, timing, prepared.image.depth_delay_s());
-        let observation = TimingObservation { sweep: motion, timing };
+        let observation = TimingObservation { motion, timing };
         self.observations.push_front((prepared.label.id, Some(observation)));
 
         let mut deskewed = self.frames.take()?;
@@ -122,7 +122,7 @@ impl<M: Methods> Deskewer<M> {
             let edge = edges.iter().find(|edge| edge.target == target.label.id)?;
             let other = observation(target.label.id)?;
             let [a, b] =
-                [own, other].map(|side| Vector3::from(side.sweep.angular_velocity_rad_per_s));
+                [own, other].map(|side| Vector3::from(side.motion.angular_velocity_rad_per_s));
             let difference = (a - b).norm();
             let score = difference * difference * report.still.min(MAX_MATCHES) as f32;
             (difference > MIN_DIFFERENCE_RAD_PER_S).then_some((score, pair, other, edge))

@@ -11,7 +11,7 @@ use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
 use super::state::Tracking;
 use crate::estimator::GraphSnapshot;
-use crate::map::{Edge, KeyId, KeyframeUpdate, Labels, MapEvent};
+use crate::map::{Edge, KeyframeId, KeyframeUpdate, Labels, MapEvent};
 use crate::vision::Timing;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -55,7 +55,7 @@ impl<M: Methods> FrameTracker<M> {
                 self.refiner.forget(keyframe);
             }
         }
-        let changed: BTreeSet<KeyId> = events.iter().filter_map(MapEvent::keyframe).collect();
+        let changed: BTreeSet<KeyframeId> = events.iter().filter_map(MapEvent::keyframe).collect();
         let feedback = self.history.feedback(self.mapper.map(), &tracked.source.images, changed);
         (events, feedback)
     }

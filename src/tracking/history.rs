@@ -6,7 +6,7 @@ use super::reference_frames::ReferenceFrames;
 use super::settings::TrackingSettings;
 use super::setup::AlgorithmSettings;
 use crate::geometry::{Pose, Stamp};
-use crate::map::{FrameId, KeyId, KeyframeUpdate, LocatedFrame, Map, MapPose, MaskedFrame};
+use crate::map::{FrameId, KeyframeId, KeyframeUpdate, LocatedFrame, Map, MapPose, MaskedFrame};
 use crate::vision::device::Device;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -23,7 +23,7 @@ pub(super) struct PosePrior {
 pub(super) struct History<D: Device> {
     settings: TrackingSettings,
     /// The keyframes that have not been evicted.
-    keyframes: BTreeMap<KeyId, MaskedFrame<D>>,
+    keyframes: BTreeMap<KeyframeId, MaskedFrame<D>>,
     /// Newest first.
     recent: VecDeque<MaskedFrame<D>>,
     references: ReferenceFrames<MaskedFrame<D>>,
@@ -33,7 +33,10 @@ pub(super) struct History<D: Device> {
 }
 
 impl<D: Device> History<D> {
-    pub fn new(settings: &AlgorithmSettings, keyframes: BTreeMap<KeyId, MaskedFrame<D>>) -> Self {
+    pub fn new(
+        settings: &AlgorithmSettings,
+        keyframes: BTreeMap<KeyframeId, MaskedFrame<D>>,
+    ) -> Self {
         Self {
             settings: settings.tracking,
             keyframes,
@@ -57,7 +60,7 @@ impl<D: Device> History<D> {
         self.last_tracked.as_ref()
     }
 
-    pub fn keyframes(&self) -> &BTreeMap<KeyId, MaskedFrame<D>> {
+    pub fn keyframes(&self) -> &BTreeMap<KeyframeId, MaskedFrame<D>> {
         &self.keyframes
     }
 
@@ -100,7 +103,7 @@ impl<D: Device> History<D> {
     }
 
     /// Lets go of an evicted keyframe's images.
-    pub fn forget(&mut self, evicted: KeyId) {
+    pub fn forget(&mut self, evicted: KeyframeId) {
         self.keyframes.remove(&evicted);
     }
 
@@ -109,7 +112,7 @@ impl<D: Device> History<D> {
         &self,
         map: &Map,
         latest: &MaskedFrame<D>,
-        changed: impl IntoIterator<Item = KeyId>,
+        changed: impl IntoIterator<Item = KeyframeId>,
     ) -> Feedback<D> {
         Feedback {
             latest: latest.clone(),
@@ -120,7 +123,7 @@ impl<D: Device> History<D> {
         }
     }
 
-    pub fn keyframe_update(&self, map: &Map, key: KeyId) -> KeyframeUpdate<D> {
+    pub fn keyframe_update(&self, map: &Map, key: KeyframeId) -> KeyframeUpdate<D> {
         let pose = map.keyframes()[key].pose;
         (key, self.keyframes.get(&key).map(|images| LocatedFrame { images: images.clone(), pose }))
     }

@@ -2,11 +2,11 @@
 //! so none is added at rest or on known ground.
 
 use crate::loop_closure::AcceptedEdges;
-use crate::map::{Edge, KeyId, Map, MapPose, MapSettings};
+use crate::map::{Edge, KeyframeId, Map, MapPose, MapSettings};
 
 pub(super) struct KeyframeDecision {
     /// The keyframe that the frame is to follow, or `None` if it is to become one.
-    pub anchor: Option<KeyId>,
+    pub anchor: Option<KeyframeId>,
     /// Whether it closes a loop that the pose graph has to take up.
     pub closes_loop: bool,
     /// Whether a keyframe of a saved map agrees with its pose.
@@ -25,7 +25,7 @@ pub(super) fn decide_keyframe(
     // A frame must not follow a keyframe whose edge is false, or is a loop that is yet to be closed.
     let agreeing: Vec<&Edge> =
         edges.iter().filter(|edge| map.agrees(edge, pose, settings.max_misfit_m)).collect();
-    let covisible: Vec<(&Edge, KeyId)> =
+    let covisible: Vec<(&Edge, KeyframeId)> =
         agreeing.iter().filter_map(|&edge| Some((edge, map.keyframe_of(edge.target)?))).collect();
 
     let best_inliers = edges.iter().map(|edge| edge.inliers).max().unwrap_or(0);

@@ -9,7 +9,7 @@ use crate::estimator::{FactorModel, KeyframeGraph, OpenSubmap, Submap, local_reg
 use crate::loop_closure::{
     AcceptedEdges, LoopCloser, merge_connected_segments, optimise_and_find_false_edges,
 };
-use crate::map::{Anchor, Edge, FrameId, KeyId, Map, MapEvent};
+use crate::map::{Anchor, Edge, FrameId, KeyframeId, Map, MapEvent};
 use std::sync::Arc;
 
 /// A frame whose pose was measured.
@@ -25,9 +25,9 @@ pub(crate) struct Mapper {
     loops: LoopCloser,
     submap: OpenSubmap,
     /// The keyframes with edges that no solve has begun on.
-    unsolved: Vec<KeyId>,
+    unsolved: Vec<KeyframeId>,
     /// While the solution of a [`KeyframeProblem`] is awaited, the keyframes that called for it.
-    solving: Option<Vec<KeyId>>,
+    solving: Option<Vec<KeyframeId>>,
 }
 
 impl Mapper {
@@ -202,7 +202,7 @@ impl Mapper {
         }
     }
 
-    fn keyframe_problem(&mut self, region: &[KeyId]) -> KeyframeProblem {
+    fn keyframe_problem(&mut self, region: &[KeyframeId]) -> KeyframeProblem {
         self.solving = Some(std::mem::take(&mut self.unsolved));
         KeyframeProblem { keyframes: KeyframeGraph::of(&self.map, region), model: self.model }
     }

@@ -13,7 +13,7 @@
 use crate::estimator::FactorModel;
 use crate::geometry::{Pose, adjoint, exp};
 use crate::loop_closure::AcceptedEdges;
-use crate::map::{Edge, FrameId, KeyId, Kind, Map, MapPose};
+use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapPose};
 use crate::optim::{LEVER_ARM_M, cauchy_weight, isotropic_covariance, isotropic_information};
 use nalgebra::{Matrix6, Vector6};
 use std::collections::VecDeque;
@@ -80,7 +80,7 @@ impl PoseEstimator {
         map: &Map,
         model: &FactorModel,
         lead: &Edge,
-        parent: KeyId,
+        parent: KeyframeId,
     ) -> Option<Edge> {
         if map.keyframe_of(lead.target).is_some() {
             return None;
@@ -97,7 +97,7 @@ impl PoseEstimator {
         let information = covariance.try_inverse()?.symmetric_part();
         Some(Edge::gaussian(
             [lead.source, parent.frame],
-            Kind::Chain,
+            EdgeKind::Chain,
             parent_from_camera,
             information,
         ))

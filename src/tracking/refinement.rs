@@ -7,7 +7,7 @@ use super::pair::{Pair, correspondences};
 use super::setup::{AlgorithmSettings, Setup};
 use crate::estimator::{FactorModel, FusedKeypoints, PairConditions};
 use crate::geometry::Pose;
-use crate::map::{Edge, KeyId, Map, MapPose, MaskedFrame};
+use crate::map::{Edge, KeyframeId, Map, MapPose, MaskedFrame};
 use crate::vision::align::{Align, Alignment, Correspondence, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -43,7 +43,7 @@ pub(super) struct Refiner<M: Methods> {
     model: FactorModel,
     aligner: M::Aligner,
     /// The averaged keypoints of the keyframes that have been observed again.
-    fused: BTreeMap<KeyId, Arc<FusedKeypoints>>,
+    fused: BTreeMap<KeyframeId, Arc<FusedKeypoints>>,
     /// The share of the view that has been moving lately.
     dynamic_ratio: f64,
 }
@@ -67,11 +67,11 @@ impl<M: Methods> Refiner<M> {
         Ok(())
     }
 
-    pub fn fused(&self) -> &BTreeMap<KeyId, Arc<FusedKeypoints>> {
+    pub fn fused(&self) -> &BTreeMap<KeyframeId, Arc<FusedKeypoints>> {
         &self.fused
     }
 
-    pub fn forget(&mut self, evicted: KeyId) {
+    pub fn forget(&mut self, evicted: KeyframeId) {
         self.fused.remove(&evicted);
     }
 
@@ -221,8 +221,9 @@ impl<M: Methods> Refiner<M> {
             Some(sums) => sums.overlap().into(),
             None => alignment.overlapping_pixels() as f64 / f64::from(source.static_pixels.max(1)),
         };
-        let passes_loop_verify =
-            candidate.dense_verify.is_some_and(|sums| self.settings.verify.is_convincing(&sums));
+        let passes_loop_verify = candidate
+            .dense_verify
+            .is_some_and(|sums| self.settings.verify.passes_strict_limits(&sums));
         PairConditions { gap_s, dynamic_ratio: self.dynamic_ratio, passes_loop_verify, overlap }
     }
 }

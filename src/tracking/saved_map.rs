@@ -3,7 +3,7 @@
 use super::setup::Setup;
 use crate::estimator::{FusedKeypoints, GraphSnapshot};
 use crate::map::file::{MapError, SavedMap};
-use crate::map::{FrameLabel, KeyId, Labels, Map, MaskedFrame};
+use crate::map::{FrameLabel, KeyframeId, Labels, Map, MaskedFrame};
 use crate::vision::VisionError;
 use crate::vision::backend::Methods;
 use crate::vision::device::Device;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub(crate) struct InitialMap<D: Device> {
     pub(super) map: Map,
     pub(super) labels: Labels,
-    pub(super) keyframes: BTreeMap<KeyId, MaskedFrame<D>>,
+    pub(super) keyframes: BTreeMap<KeyframeId, MaskedFrame<D>>,
 }
 
 impl<M: Methods> InitialMap<M> {
@@ -51,6 +51,6 @@ impl<M: Methods> InitialMap<M> {
 pub(crate) struct MapSnapshot<D: Device> {
     pub graph: GraphSnapshot,
     /// The keyframes that have not been evicted.
-    pub images: BTreeMap<KeyId, MaskedFrame<D>>,
-    pub fused: BTreeMap<KeyId, Arc<FusedKeypoints>>,
+    pub images: BTreeMap<KeyframeId, MaskedFrame<D>>,
+    pub fused: BTreeMap<KeyframeId, Arc<FusedKeypoints>>,
 }

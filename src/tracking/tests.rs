@@ -4,7 +4,7 @@ use super::mapper::Mapper;
 use crate::estimator::{Factor, FactorModel, Node, PoseGraph};
 use crate::geometry::{Intrinsics, NoiseSettings, Pinhole, Pose, Size};
 use crate::loop_closure::optimise_and_find_false_edges;
-use crate::map::{Edge, FrameId, Kind, Map, MapEvent, MapSettings};
+use crate::map::{Edge, EdgeKind, FrameId, Map, MapEvent, MapSettings};
 use crate::optim::{displacement_m, isotropic_information};
 use crate::vision::align::{self, AlignSettings};
 use crate::vision::frame::Layout;
@@ -22,7 +22,7 @@ pub(crate) fn factor_model(settings: MapSettings) -> FactorModel {
     FactorModel { settings, align }
 }
 
-fn edge(source: FrameId, target: FrameId, target_from_source: Pose, kind: Kind) -> Edge {
+fn edge(source: FrameId, target: FrameId, target_from_source: Pose, kind: EdgeKind) -> Edge {
     let information = isotropic_information(0.005);
     let mut edge = Edge::gaussian([source, target], kind, target_from_source, information);
     edge.may_be_loop = true;
@@ -35,7 +35,7 @@ fn along(metres: f64) -> Pose {
 
 /// An image pair whose source is `metres` along x from its target.
 pub(crate) fn pair(source: FrameId, target: FrameId, metres: f64) -> Edge {
-    edge(source, target, along(metres), Kind::Pair)
+    edge(source, target, along(metres), EdgeKind::Pair)
 }
 
 /// A mapper that has frame 0.
@@ -80,10 +80,10 @@ fn ring(closing: Pose) -> PoseGraph {
     let node = |(index, world_from_camera)| Node { world_from_camera, is_fixed: index == 0 };
     let factor =
         |edge: Edge| Factor { source: edge.source, target: edge.target, edge: Arc::new(edge) };
-    let steps = (1..20).map(|index| edge(index, index - 1, step, Kind::Pair));
+    let steps = (1..20).map(|index| edge(index, index - 1, step, EdgeKind::Pair));
     PoseGraph {
         nodes: poses.enumerate().map(node).collect(),
-        factors: steps.chain([edge(19, 0, closing, Kind::Loop)]).map(factor).collect(),
+        factors: steps.chain([edge(19, 0, closing, EdgeKind::Loop)]).map(factor).collect(),
     }
 }
 
@@ -117,7 +117,7 @@ fn a_false_loop_is_pruned_and_bends_nothing() {
     let before = ring(Pose::translation(0.0, 3.0, 0.0) * on_ring(19));
     let mut after = before.clone();
     let pruned = optimise_and_find_false_edges(&mut after, &factor_model(MapSettings::default()));
-    assert_eq!(pruned.iter().map(|edge| edge.kind).collect::<Vec<_>>(), [Kind::Loop]);
+    assert_eq!(pruned.iter().map(|edge| edge.kind).collect::<Vec<_>>(), [EdgeKind::Loop]);
     for (before, after) in before.nodes.iter().zip(&after.nodes) {
         assert!(displacement_m(&before.world_from_camera.inv_mul(&after.world_from_camera)) < 1e-6);
     }

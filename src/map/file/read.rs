@@ -7,7 +7,7 @@ use super::sections::{
 };
 use super::{MAGIC, MapError, MapFault, PREAMBLE_BYTES, Result, VERSION, require};
 use crate::geometry::{Calibration, Pinhole, Size};
-use crate::map::{KeyId, MapSettings};
+use crate::map::{KeyframeId, MapSettings};
 use crate::vision::host_keyframe::HostKeyframe;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -29,8 +29,8 @@ struct Contents {
     head: Head,
     keyframes: Vec<SavedKeyframe>,
     edges: Vec<SavedEdge>,
-    views: BTreeMap<KeyId, Stored>,
-    photos: BTreeMap<KeyId, Stored>,
+    views: BTreeMap<KeyframeId, Stored>,
+    photos: BTreeMap<KeyframeId, Stored>,
 }
 
 impl std::fmt::Debug for SavedMap {
@@ -126,16 +126,19 @@ impl SavedMap {
         &self.0.edges
     }
 
-    pub(in crate::map) fn has_view(&self, key: KeyId) -> bool {
+    pub(in crate::map) fn has_view(&self, key: KeyframeId) -> bool {
         self.0.views.contains_key(&key)
     }
 
-    pub(crate) fn view(&self, key: KeyId) -> std::result::Result<Option<HostKeyframe>, MapError> {
+    pub(crate) fn view(
+        &self,
+        key: KeyframeId,
+    ) -> std::result::Result<Option<HostKeyframe>, MapError> {
         let read = |stored: &Stored| decode_view(PayloadReader(&stored.payload()?), &self.0.head);
         self.0.views.get(&key).map(read).transpose().map_err(|fault| fault.of(self.path()))
     }
 
-    pub(crate) fn stored_photos(&self) -> &BTreeMap<KeyId, Stored> {
+    pub(crate) fn stored_photos(&self) -> &BTreeMap<KeyframeId, Stored> {
         &self.0.photos
     }
 }

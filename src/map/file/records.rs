@@ -4,8 +4,8 @@ use super::sections::{Payload, PayloadReader};
 use super::{MapFault, Result, require};
 use crate::geometry::{Pinhole, Pose, Stamp};
 use crate::image::Image;
-use crate::map::KeyId;
-use crate::map::edge::Kind;
+use crate::map::KeyframeId;
+use crate::map::edge::EdgeKind;
 use crate::vision::frame::{DESCRIPTOR_NORM, Keypoint, ODDS_SCALE};
 use crate::vision::host_keyframe::HostKeyframe;
 use nalgebra::{Matrix6, Quaternion, UnitQuaternion};
@@ -24,7 +24,7 @@ const INTENSITY_SCALE: f32 = 256.0;
 // The format fixes these two scales. If the program's ever change, they must be converted here.
 const _: () = assert!(DESCRIPTOR_NORM == 320.0 && ODDS_SCALE == 16.0);
 /// The kinds of edge, indexed by their numbers in the file.
-const KINDS: [Kind; 3] = [Kind::Pair, Kind::Loop, Kind::Chain];
+const KINDS: [EdgeKind; 3] = [EdgeKind::Pair, EdgeKind::Loop, EdgeKind::Chain];
 
 /// The file's header.
 #[derive(Debug, Clone, Copy)]
@@ -116,9 +116,9 @@ impl SavedKeyframe {
 /// An edge of the pose graph: a relative pose and its information matrix.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SavedEdge {
-    pub source: KeyId,
-    pub target: KeyId,
-    pub kind: Kind,
+    pub source: KeyframeId,
+    pub target: KeyframeId,
+    pub kind: EdgeKind,
     pub overlap: f64,
     pub target_from_source: Pose,
     /// The information of the twist in `exp(twist) * target_from_source`.

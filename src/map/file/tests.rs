@@ -3,7 +3,7 @@ use super::*;
 use crate::estimator::FactorModel;
 use crate::geometry::{Calibration, Intrinsics, NoiseSettings, Pinhole, Pose, Size, Stamp};
 use crate::image::{Image, RgbdImage};
-use crate::map::{Kind, Map, MapSettings};
+use crate::map::{EdgeKind, Map, MapSettings};
 use crate::tracking::Mapper;
 use crate::vision::align::{AlignSettings, Model};
 use crate::vision::device::Cpu;
@@ -69,7 +69,7 @@ fn write_small(path: &Path) {
         let edge = SavedEdge {
             source,
             target: source - 1,
-            kind: Kind::Loop,
+            kind: EdgeKind::Loop,
             overlap: 0.5,
             target_from_source: keyframe(1).world_from_camera,
             information: information(),
@@ -128,7 +128,7 @@ fn what_is_written_is_read() {
     let map = SavedMap::open(sample.folder.path()).unwrap();
     assert_eq!((map.keyframes(), map.kept_keyframes()), (&[0, 1, 2].map(keyframe)[..], 2));
     let edge = map.edges()[1];
-    assert_eq!((edge.source, edge.target, edge.kind, edge.overlap), (2, 1, Kind::Loop, 0.5));
+    assert_eq!((edge.source, edge.target, edge.kind, edge.overlap), (2, 1, EdgeKind::Loop, 0.5));
     assert_eq!(edge.information, information());
     let view = map.view(2).unwrap().unwrap();
     assert_eq!(

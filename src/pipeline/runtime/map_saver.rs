@@ -5,7 +5,7 @@ use super::map_writer::SnapshotWriter;
 use super::supervisor::spawn_detached;
 use crate::geometry::Calibration;
 use crate::image::RgbdImage;
-use crate::map::KeyId;
+use crate::map::KeyframeId;
 use crate::map::file::{MapFault, MapWriter, SavedMap, encode_photo};
 use crate::pipeline::PipelineError;
 use crate::tracking::{FrameTracker, MapSnapshot, Setup};
@@ -34,7 +34,7 @@ struct EncodeJob {
 
 struct WriteJob<D: Device> {
     snapshot: MapSnapshot<D>,
-    new_images: BTreeMap<KeyId, Encoded>,
+    new_images: BTreeMap<KeyframeId, Encoded>,
     path: PathBuf,
     is_checkpoint: bool,
     reply: Sender<Result<Duration, PipelineError>>,
@@ -61,7 +61,7 @@ pub(super) struct MapSaver<D: Device> {
     checkpoints: Option<Checkpoints>,
     to_encoders: Sender<EncodeJob>,
     /// The images of the keyframes that were added since the last write began.
-    new_images: BTreeMap<KeyId, Encoded>,
+    new_images: BTreeMap<KeyframeId, Encoded>,
     to_writer: Sender<WriteJob<D>>,
     writer: JoinHandle<()>,
 }
@@ -98,14 +98,14 @@ impl<M: Methods> MapSaver<M> {
     }
 
     /// Takes in a new keyframe's images, and the motion that deskewing took out of them.
-    pub fn add(&mut self, key: KeyId, image: Arc<RgbdImage>, motion: Option<ShutterMotion>) {
+    pub fn add(&mut self, key: KeyframeId, image: Arc<RgbdImage>, motion: Option<ShutterMotion>) {
         let (reply, encoded) = bounded(1);
         // If the encoders have gone, the writer learns so from `encoded`.
         _ = self.to_encoders.send(EncodeJob { image, motion, reply });
         self.new_images.insert(key, encoded);
     }
 
-    pub fn forget(&mut self, evicted: KeyId) {
+    pub fn forget(&mut self, evicted: KeyframeId) {
         self.new_images.remove(&evicted);
     }
 

@@ -3,7 +3,7 @@
 //! A keyframe's full images stay in memory until a checkpoint has them, and are from then on copied
 //! from each file to the next.
 
-use crate::map::KeyId;
+use crate::map::KeyframeId;
 use crate::map::file::{Head, MapWriter, SavedMap, Stored};
 use crate::pipeline::PipelineError;
 use crate::tracking::MapSnapshot;
@@ -22,7 +22,7 @@ enum EncodedImages {
 pub(super) struct SnapshotWriter<D: Device> {
     grids: Grids,
     reader: D::Reader,
-    images: BTreeMap<KeyId, EncodedImages>,
+    images: BTreeMap<KeyframeId, EncodedImages>,
 }
 
 impl<D: Device> SnapshotWriter<D> {
@@ -33,7 +33,7 @@ impl<D: Device> SnapshotWriter<D> {
         Self { grids, reader, images: images.collect() }
     }
 
-    pub fn add_images(&mut self, key: KeyId, encoded: Vec<u8>) {
+    pub fn add_images(&mut self, key: KeyframeId, encoded: Vec<u8>) {
         self.images.insert(key, EncodedImages::InMemory(encoded));
     }
 

@@ -3,7 +3,7 @@
 use super::dots::{self, BLOCKS, Block, TARGETS};
 use super::{
     INDEX_BITS, INDEX_MASK, Match, MatchPairs, MatchSettings, NearestTwo, PairResult,
-    VOTING_KEYPOINTS, index_of, key,
+    QUERY_KEYPOINTS, index_of, key,
 };
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Descriptor, Frame, FrameView, Layout, MAX_KEYPOINTS};
@@ -19,7 +19,7 @@ pub(crate) struct CpuMatcher {
     verifier: Verifier,
     sources: Vec<[Block; BLOCKS]>,
     results: Vec<PairResult>,
-    votes: Vec<u32>,
+    scores: Vec<u32>,
 }
 
 impl MatchPairs<Cpu> for CpuMatcher {
@@ -35,7 +35,7 @@ impl MatchPairs<Cpu> for CpuMatcher {
             verifier: *verifier,
             sources: Vec::with_capacity(MAX_KEYPOINTS / (LANES * BLOCKS)),
             results: vec![PairResult::zeroed(); capacity],
-            votes: vec![0; capacity],
+            scores: vec![0; capacity],
         })
     }
 
@@ -54,17 +54,17 @@ impl MatchPairs<Cpu> for CpuMatcher {
         Ok(&results[..targets.len()])
     }
 
-    fn vote(&mut self, source: &Frame<Cpu>, targets: &[&Frame<Cpu>]) -> Result<&[u32]> {
-        let Self { settings, sources, votes, .. } = self;
-        let voters = source.found.len().min(VOTING_KEYPOINTS);
-        dots::interleave(&source.descriptors[..voters], sources);
-        votes.par_iter_mut().zip(targets).with_min_len(2).for_each(|(votes, target)| {
+    fn score_places(&mut self, source: &Frame<Cpu>, targets: &[&Frame<Cpu>]) -> Result<&[u32]> {
+        let Self { settings, sources, scores, .. } = self;
+        let queries = source.found.len().min(QUERY_KEYPOINTS);
+        dots::interleave(&source.descriptors[..queries], sources);
+        scores.par_iter_mut().zip(targets).with_min_len(2).for_each(|(scores, target)| {
             let search = NeighbourSearch::new::<false>(sources, descriptors(target));
-            *votes = (0..voters)
-                .filter(|&voter| search.of_source(voter).passes_ratio_test(settings))
+            *scores = (0..queries)
+                .filter(|&query| search.of_source(query).passes_ratio_test(settings))
                 .count() as u32;
         });
-        Ok(&votes[..targets.len()])
+        Ok(&scores[..targets.len()])
     }
 }
 

@@ -1,6 +1,6 @@
 //! Matching on the GPU: descriptors go through the tensor cores, and all pairs share each launch.
 
-use super::{MatchPairs, MatchSettings, PairResult, VOTING_KEYPOINTS};
+use super::{MatchPairs, MatchSettings, PairResult, QUERY_KEYPOINTS};
 use crate::gpu::{DeviceArray, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin};
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, FrameView, Layout, ViewPtrs};
@@ -51,7 +51,7 @@ fn widest_block(rows: usize, pairs: usize, multiprocessors: usize) -> Option<[us
 #[derive(PartialEq)]
 enum Request {
     Match,
-    Vote,
+    Score,
 }
 
 pub(crate) struct CudaMatcher {
@@ -67,11 +67,11 @@ pub(crate) struct CudaMatcher {
     /// The number of each pair's forward matches.
     counts: DeviceArray<u32>,
     results: Mirror<PairResult>,
-    votes: Pinned<u32>,
+    scores: Pinned<u32>,
     match_forward: Kernel,
     match_backward: Kernel,
     sort_matches: Kernel,
-    count_votes: Kernel,
+    collect_scores: Kernel,
     verify: VerifyKernels,
 }
 
@@ -94,11 +94,11 @@ impl MatchPairs<Gpu> for CudaMatcher {
             forward_matches: DeviceArray::zeroed(gpu, capacity * layout.max_keypoints)?,
             counts: DeviceArray::zeroed(gpu, capacity)?,
             results: Mirror::zeroed(gpu, capacity)?,
-            votes: Pinned::zeroed(gpu, capacity)?,
+            scores: Pinned::zeroed(gpu, capacity)?,
             match_forward: kernel("match_forward")?.early(),
             match_backward: kernel("match_backward")?.early(),
             sort_matches: kernel("sort_matches")?.early(),
-            count_votes: kernel("count_votes")?.early(),
+            collect_scores: kernel("collect_scores")?.early(),
             verify: VerifyKernels::new(gpu, verifier, capacity)?,
         })
     }
@@ -112,9 +112,9 @@ impl MatchPairs<Gpu> for CudaMatcher {
         Ok(&self.results.host()[..targets.len()])
     }
 
-    fn vote(&mut self, source: &Frame<Gpu>, targets: &[&Frame<Gpu>]) -> Result<&[u32]> {
-        self.launch(source.into(), targets.iter().map(|&target| target.into()), Request::Vote)?;
-        Ok(&self.votes.host()[..targets.len()])
+    fn score_places(&mut self, source: &Frame<Gpu>, targets: &[&Frame<Gpu>]) -> Result<&[u32]> {
+        self.launch(source.into(), targets.iter().map(|&target| target.into()), Request::Score)?;
+        Ok(&self.scores.host()[..targets.len()])
     }
 }
 
@@ -141,9 +141,9 @@ impl CudaMatcher {
         let counts = self.counts.ptr();
         let results = self.results.ptr();
         let stride = self.max_keypoints as i32;
-        let is_vote = request == Request::Vote;
+        let is_scoring = request == Request::Score;
         let mut queue = || {
-            let rows = if is_vote { VOTING_KEYPOINTS } else { self.max_keypoints };
+            let rows = if is_scoring { QUERY_KEYPOINTS } else { self.max_keypoints };
             let forwards = widest_block(rows, pairs, self.multiprocessors).unwrap_or([1, 4]);
             // Even between neighbouring frames, only about half of the keypoints match forwards.
             let backwards = widest_block(rows / 2, pairs, self.multiprocessors).unwrap_or([4, 1]);
@@ -156,13 +156,13 @@ impl CudaMatcher {
                     search_launch(rows, pairs, forwards),
                     args![params, views, rows as i32, stride, forward_matches, counts],
                 )?;
-                if is_vote {
+                if is_scoring {
                     let per_pair = Launch::items(pairs);
-                    let votes = self.votes.ptr();
+                    let scores = self.scores.ptr();
                     return stream.launch(
-                        &self.count_votes,
+                        &self.collect_scores,
                         per_pair,
-                        args![pairs as i32, counts, votes],
+                        args![pairs as i32, counts, scores],
                     );
                 }
                 stream.launch(
@@ -179,9 +179,9 @@ impl CudaMatcher {
             }
             self.results.download(stream, pairs)
         };
-        // Voting has few launches and many batch sizes, so recording a graph for each would only
+        // Scoring has few launches and many batch sizes, so recording a graph for each would only
         // delay a frame.
-        if is_vote { queue() } else { self.graphs.start(stream, pairs, queue) }?;
+        if is_scoring { queue() } else { self.graphs.start(stream, pairs, queue) }?;
         Ok(stream.wait()?)
     }
 }

@@ -22,7 +22,7 @@ use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
 /// How many of a frame's strongest keypoints score the candidates of place recognition.
-pub(crate) const VOTING_KEYPOINTS: usize = 128;
+pub(crate) const QUERY_KEYPOINTS: usize = 128;
 
 settings! {
     /// The thresholds of descriptor matching.
@@ -52,9 +52,9 @@ pub(crate) trait MatchPairs<D: Device>: Send + Sized {
         targets: &[FrameView<'_, D>],
     ) -> Result<&[PairResult]>;
 
-    /// The place-recognition score of each target: how many of the source's [`VOTING_KEYPOINTS`]
+    /// The place-recognition score of each target: how many of the source's [`QUERY_KEYPOINTS`]
     /// pass the ratio test in it. This costs a fraction of matching.
-    fn vote(&mut self, source: &Frame<D>, targets: &[&Frame<D>]) -> Result<&[u32]>;
+    fn score_places(&mut self, source: &Frame<D>, targets: &[&Frame<D>]) -> Result<&[u32]>;
 }
 
 /// A descriptor's two nearest neighbours, as keys. A key has the dot product in its high bits and

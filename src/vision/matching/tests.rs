@@ -151,8 +151,8 @@ fn place_recognition_scores_the_similar_keyframe_highest() {
     let rig = Rig::new(&Cpu, Scene::room().with_size(Size::new(640, 480)));
     let [source, similar, other] = [0, 10, 150].map(|index| rig.frame(index).frame);
     let mut matcher = rig.setup.matcher(3).unwrap();
-    let votes = matcher.vote(&source, &[&other, &similar, &rig.empty().frame]).unwrap();
-    assert!(votes[1] > 30 && votes[0] * 4 < votes[1] && votes[2] == 0, "{votes:?}");
+    let scores = matcher.score_places(&source, &[&other, &similar, &rig.empty().frame]).unwrap();
+    assert!(scores[1] > 30 && scores[0] * 4 < scores[1] && scores[2] == 0, "{scores:?}");
 }
 
 #[cfg(feature = "cuda")]
@@ -169,19 +169,19 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
         let plain = frames.each_ref().map(|standalone| &standalone.frame);
         let mut matcher = rig.setup.matcher(5).unwrap();
         let mut results = Vec::new();
-        let mut votes = Vec::new();
+        let mut scores = Vec::new();
         for (source, targets) in [(0, 5), (4, 2), (2, 2), (1, 0)] {
             results.extend(matcher.run(views[source], &views[..targets]).unwrap());
-            votes.extend(matcher.vote(plain[source], &plain[..targets]).unwrap());
+            scores.extend(matcher.score_places(plain[source], &plain[..targets]).unwrap());
         }
-        (results, votes)
+        (results, scores)
     }
     let mut verified = 0;
     for (size, budget) in AWKWARD_SIZES.into_iter().zip([16, 1024, 333, 2048]) {
         let budget = format!("sift.max_keypoints={budget}");
-        let (ours, our_votes) = measure(&gpu(), size, &budget);
-        let (twins, twin_votes) = measure(&Cpu, size, &budget);
-        assert_eq!(our_votes, twin_votes);
+        let (ours, our_scores) = measure(&gpu(), size, &budget);
+        let (twins, twin_scores) = measure(&Cpu, size, &budget);
+        assert_eq!(our_scores, twin_scores);
         for (ours, twin) in ours.iter().zip(&twins) {
             assert_eq!(
                 (ours.raw, ours.unmasked, ours.rigid.inliers),
@@ -222,11 +222,11 @@ fn gpu_a_pair_measures_the_same_in_a_batch_of_any_size() {
     let mut measure = |count: usize| {
         let targets = frames.iter().cycle().take(count);
         let (views, plain): (Vec<_>, Vec<_>) = targets.map(|one| (one.view(), &one.frame)).unzip();
-        let votes = matcher.vote(plain[1], &plain).unwrap().to_vec();
-        let results = matcher.run(views[1], &views).unwrap().iter().zip(votes);
-        let all = |(result, votes): (&PairResult, u32)| {
+        let scores = matcher.score_places(plain[1], &plain).unwrap().to_vec();
+        let results = matcher.run(views[1], &views).unwrap().iter().zip(scores);
+        let all = |(result, scores): (&PairResult, u32)| {
             let rigid = bytemuck::bytes_of(&result.rigid).to_vec();
-            (votes, result.raw, result.matches().to_vec(), rigid, result.dense)
+            (scores, result.raw, result.matches().to_vec(), rigid, result.dense)
         };
         results.map(all).collect::<Vec<_>>()
     };

@@ -20,7 +20,7 @@ const CAUCHY_SIGMAS: f32 = 2.0;
 /// The motion and the timing with which one frame of a pair was deskewed.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TimingObservation {
-    pub sweep: ShutterMotion,
+    pub motion: ShutterMotion,
     pub timing: Timing,
 }
 
@@ -33,7 +33,7 @@ impl TimingObservation {
         keypoint: &Keypoint,
         depth_gradient: [f32; 2],
     ) -> [Vec3; 2] {
-        let [across, down, away] = self.sweep.motion_field(camera, keypoint);
+        let [across, down, away] = self.motion.motion_field(camera, keypoint);
         let motion_field = Vec3::new(across, down, away * keypoint.depth_m);
         let by_delay = depth_gradient[0] * across + depth_gradient[1] * down - motion_field.z;
         [motion_field * -row_offset(camera, keypoint.y), Vec3::new(0.0, 0.0, by_delay)]

@@ -150,7 +150,7 @@ impl fmt::Display for Rejection {
 
 impl VerifySettings {
     /// Whether a pair passes the stricter dense tests of a loop closure.
-    pub(crate) fn is_convincing(&self, dense: &DenseSums) -> bool {
+    pub(crate) fn passes_strict_limits(&self, dense: &DenseSums) -> bool {
         dense.conflict() <= self.max_loop_conflict
             && dense.correlation() >= self.min_loop_correlation
     }
