@@ -37,10 +37,10 @@ impl<M: Methods> InitialMap<M> {
                 FrameLabel { id: key, position: key, stamp: keyframe.stamp, is_loaded: true };
             loaded.labels.push(label);
             let Some(on_host) = saved.view(key)? else { continue };
-            let on_host = on_host.through([saved.head().camera, saved.head().grid], grids);
+            let on_host = on_host.resampled([saved.head().camera, saved.head().grid], grids);
             let (frame, mask) = on_host.upload(&setup.device, &setup.layout)?;
-            let frame = Arc::new(Pooled::alone(frame));
-            let mask = Arc::new(Pooled::alone(mask));
+            let frame = Arc::new(Pooled::unpooled(frame));
+            let mask = Arc::new(Pooled::unpooled(mask));
             loaded.keyframes.insert(key, MaskedFrame { label, frame, mask });
         }
         Ok(loaded)

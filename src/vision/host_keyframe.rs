@@ -46,7 +46,7 @@ impl HostKeyframe {
 
     /// Resamples the keyframe for a camera with `grids`. Its keypoints are now in `camera`, and its
     /// images on `grid`.
-    pub fn through(mut self, [camera, grid]: [Pinhole; 2], grids: &Grids) -> Self {
+    pub fn resampled(mut self, [camera, grid]: [Pinhole; 2], grids: &Grids) -> Self {
         if camera != grids.full {
             for keypoint in &mut self.keypoints {
                 [keypoint.x, keypoint.y] = grids.full.project(keypoint.point(&camera));

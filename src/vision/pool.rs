@@ -41,7 +41,7 @@ pub(crate) struct Pooled<T> {
 
 impl<T> Pooled<T> {
     /// Wraps a buffer that belongs to no pool, and is freed when dropped.
-    pub fn alone(value: T) -> Self {
+    pub fn unpooled(value: T) -> Self {
         Self { value: Some(value), home: Arc::default() }
     }
 }

@@ -259,7 +259,7 @@ fn no_mutation_panics_a_reader_or_the_solver() {
         for key in 0..3 {
             _ = saved.photo(key);
             if let Some(view) = saved.view(key).unwrap() {
-                let view = view.through([saved.head().camera, saved.head().grid], &layout.grids);
+                let view = view.resampled([saved.head().camera, saved.head().grid], &layout.grids);
                 view.upload(&Cpu, &layout).unwrap();
             }
         }
