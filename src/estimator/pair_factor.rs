@@ -35,6 +35,9 @@ pub(crate) struct PairConditions {
     pub overlap: f64,
 }
 
+/// The information that noisy normals fake is only estimated, so this multiple of it is subtracted.
+const SPURIOUS_MARGIN: f64 = 2.0;
+
 /// The settings and the sensor model that turn residuals into costs.
 #[derive(Clone, Copy)]
 pub(crate) struct FactorModel {
@@ -61,7 +64,9 @@ impl FactorModel {
             isotropic_covariance(self.shared_sigma_m(variance_factor, &pose) + dynamic_sigma_m);
 
         let prior = Quadratic::prior(pose, isotropic_information(PRIOR_SIGMA_M) * variance_factor);
-        let dense = alignment.dense().without_information(2.0 * alignment.spurious_information());
+        let dense = alignment
+            .dense()
+            .without_information(SPURIOUS_MARGIN * alignment.spurious_information());
         let linearised = prior + dense;
         let cost = (linearised + alignment.sparse()).weighted(1.0 / variance_factor);
 
@@ -69,7 +74,7 @@ impl FactorModel {
         let mut edge = Edge::new(source_and_target, cost.inflated(&shared_covariance), terms);
         edge.inliers = alignment.inliers();
         edge.overlap = conditions.overlap;
-        edge.may_be_loop =
+        edge.passed_loop_checks =
             conditions.passes_loop_verify && edge.inliers >= settings.min_loop_inliers;
         edge
     }

@@ -3,6 +3,7 @@
 //! An edge is a loop if it reaches far in the covisibility graph, or contradicts the edge that the
 //! frame continues from. A false loop does much harm, so one is accepted only if it passed the
 //! stricter verification, leads to a keyframe, and has not been found false from about here before.
+//! That verification is `VerifySettings::passes_strict_limits`, and `map.min_loop_inliers`.
 
 use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapSettings};
 use std::sync::Arc;
@@ -66,7 +67,7 @@ impl LoopCloser {
         let is_same_place = |&[source, target]: &[KeyframeId; 2]| {
             here.is_some_and(|here| map.are_near(here, source)) && map.are_near(there, target)
         };
-        edge.may_be_loop && !self.rejected.iter().any(is_same_place)
+        edge.passed_loop_checks && !self.rejected.iter().any(is_same_place)
     }
 
     /// Counts the loop that a new keyframe has closed.

@@ -28,7 +28,8 @@ pub(crate) struct Edge {
     pub kind: EdgeKind,
     /// The whole cost, linearised at the pair's own best pose.
     cost: Quadratic,
-    /// Near the identity along the directions that `cost` constrains, and near zero along the rest.
+    /// The metric of [`Self::residual_m`]. It counts metres along the directions that `cost`
+    /// constrains, and is near zero along the rest.
     constrained: Matrix6<f64>,
     /// The terms of `cost`, from which it can be relinearised.
     pub terms: CostTerms,
@@ -37,7 +38,7 @@ pub(crate) struct Edge {
     /// The share of the still pixels that both frames saw.
     pub overlap: f64,
     /// Whether it passed the stricter tests that a loop needs.
-    pub may_be_loop: bool,
+    pub passed_loop_checks: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -64,7 +65,7 @@ impl Edge {
             terms,
             inliers: 0,
             overlap: 0.0,
-            may_be_loop: false,
+            passed_loop_checks: false,
         }
     }
 

@@ -5,7 +5,7 @@ use crate::geometry::Pose;
 /// A change to the map. Applied in order, the events keep a copy of the keyframes up to date.
 ///
 /// Keyframes are numbered from 0 as they are made. Those of a saved map come first, and are not
-/// announced.
+/// announced. The optimisation at the end of a run sends no events; its poses are in the outcome.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub enum MapEvent {

@@ -3,7 +3,7 @@
 //! ```text
 //! capture -> prepare -> match -> scene flow -> accumulate -> the caller
 //!                         ^                      |    ^
-//!                         +- map and mask, N-L --+  solver
+//!                         +- feedback, 3 late ---+  solver
 //! ```
 //!
 //! [`Tracker`] takes frames that are pushed, and [`run`] pulls them from a source. A replay waits

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Pace the frames by their stamps and drop those there is no time for, as with a camera.
+    /// Drop the frames that there is no time for; `run` also plays a recording at its own speed.
     /// No stage then waits for feedback, so the run does not repeat. A live camera implies it.
     pub realtime: bool,
     /// Put each frame's mask of what moves in its report.

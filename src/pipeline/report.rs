@@ -64,7 +64,7 @@ pub struct FrameReport {
     pub tracking: Tracking,
     /// Whether it became a keyframe.
     pub is_keyframe: bool,
-    /// Whether it joined two distant parts of the map.
+    /// Whether it joined two distant parts of the map. The solver may still reject that loop.
     pub closed_loop: bool,
     /// How the map changed while it was tracked, in order.
     pub map_events: Vec<MapEvent>,
@@ -100,7 +100,8 @@ impl FrameReport {
 
     /// Whether a viewer that is behind should keep its pictures in preference to others'.
     pub(crate) fn is_notable(&self) -> bool {
-        self.is_keyframe || self.tracking.state() != "tracked"
+        self.is_keyframe
+            || self.tracking.estimate().is_none_or(|estimate| !estimate.weak_directions.is_empty())
     }
 
     pub(crate) fn new(position: usize, stamp: Stamp, tracking: Tracking) -> Self {

@@ -90,7 +90,7 @@ impl<M: Methods> Associator<M> {
     /// Every frame's feedback must be given, in order.
     pub fn take_feedback(&mut self, mut feedback: Feedback<M>) {
         self.keyframes.update(feedback.keyframes.drain(..));
-        self.motion_model.forget_until(feedback.latest.label.id);
+        self.motion_model.forget_until(feedback.frame.label.id);
         self.feedback = Some(feedback);
     }
 
@@ -121,15 +121,15 @@ impl<M: Methods> Associator<M> {
     ) -> Result<(MaskedFrame<M>, Vec<MaskedFrame<M>>)> {
         let PreparedFrame { label, frame, .. } = prepared;
         let feedback = self.feedback.as_ref();
-        let latest_from_frame = self.motion_model.latest_from_previous() * predicted_step;
-        let latest_pose = feedback.and_then(|feedback| feedback.pose);
-        let predicted = latest_pose.map(|pose| pose.compose(&latest_from_frame));
+        let feedback_from_frame = self.motion_model.feedback_from_previous() * predicted_step;
+        let feedback_pose = feedback.and_then(|feedback| feedback.pose);
+        let predicted = feedback_pose.map(|pose| pose.compose(&feedback_from_frame));
 
         let references = feedback.map_or(&[][..], |feedback| &feedback.reference_frames);
         let evidence = Evidence {
             references: &free_space_evidence(references, label.stamp, predicted),
             carried: feedback
-                .map(|feedback| feedback.latest.as_earlier(label.stamp, latest_from_frame)),
+                .map(|feedback| feedback.frame.as_earlier(label.stamp, feedback_from_frame)),
             flow: None,
             angular_speed_rad_per_s: self.motion_model.angular_speed_rad_per_s(),
         };

@@ -103,7 +103,8 @@ impl<M: Methods> FrameTracker<M> {
         // The label goes first, so that a panic in the mapper leaves every pose with its label.
         self.labels.push(label);
         let mut mapped = self.mapper.add_frame(label.id, prior.previous, edges);
-        if mapped.is_none() && self.is_new_segment_due(quality, prior) {
+        let is_new_segment_due = mapped.is_none() && self.count_unmatched_frame(quality, prior);
+        if is_new_segment_due {
             mapped = Some(self.mapper.begin_segment(label.id));
         }
         self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
@@ -122,7 +123,7 @@ impl<M: Methods> FrameTracker<M> {
 
     /// Counts a frame that matched nothing, and says whether it should begin a segment: at once if
     /// tracking is lost, and otherwise when the prediction has had its chance.
-    fn is_new_segment_due(&mut self, quality: FrameQuality, prior: &PosePrior) -> bool {
+    fn count_unmatched_frame(&mut self, quality: FrameQuality, prior: &PosePrior) -> bool {
         let map = self.mapper.map();
         let tracking = &self.settings.tracking;
         let is_usable = match quality {

@@ -69,8 +69,8 @@ pub(crate) struct TrackedFrame<D: Device> {
 
 /// The map and the mask as they were after one frame, for the association of later ones.
 pub(crate) struct Feedback<D: Device> {
-    pub latest: MaskedFrame<D>,
-    /// The pose of `latest`, measured or predicted.
+    pub frame: MaskedFrame<D>,
+    /// The pose of `frame`, measured or predicted.
     pub pose: Option<MapPose>,
     pub is_measured: bool,
     /// The keyframes that have changed since the feedback before.

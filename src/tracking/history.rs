@@ -115,7 +115,7 @@ impl<D: Device> History<D> {
         changed: impl IntoIterator<Item = KeyframeId>,
     ) -> Feedback<D> {
         Feedback {
-            latest: latest.clone(),
+            frame: latest.clone(),
             pose: self.predict(map, latest.label.stamp, &Pose::identity()),
             is_measured: map.anchor(latest.label.id).is_some(),
             keyframes: changed.into_iter().map(|key| self.keyframe_update(map, key)).collect(),

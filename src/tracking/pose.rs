@@ -1,5 +1,8 @@
 //! Where a frame's pose is estimated: the robust fusion of its edges to frames already in the map.
 //!
+//! An edge is the pose of an image pair, found by RANSAC in `association` and refined by ICP in
+//! `refinement`. The lead edge is the one to the newest nearby frame.
+//!
 //! With X = `world_from_camera`, it minimises
 //!
 //! ```text

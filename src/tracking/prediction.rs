@@ -32,7 +32,7 @@ impl MotionModel {
     }
 
     /// The pose of the newest frame, relative to the latest frame with feedback.
-    pub fn latest_from_previous(&self) -> Pose {
+    pub fn feedback_from_previous(&self) -> Pose {
         self.steps.iter().fold(Pose::identity(), |so_far, (_, step)| so_far * step)
     }
 

@@ -23,7 +23,7 @@ pub(crate) struct SceneFlowTracker<M: Methods> {
     settings: TrackingSettings,
     dense_level: usize,
     /// It is `None` if scene flow is switched off.
-    solver: Option<M::Flow>,
+    solver: Option<M::SceneFlow>,
     optical_flow: FlowMatcher<M>,
     fields: Pool<M::Array<FlowVector>>,
     previous: Option<Previous<M>>,
@@ -31,11 +31,16 @@ pub(crate) struct SceneFlowTracker<M: Methods> {
 
 impl<M: Methods> SceneFlowTracker<M> {
     pub fn new(setup: &Setup<M>) -> Result<Self> {
-        let level = setup.flow_level();
+        let level = setup.scene_flow_level();
         Ok(Self {
             settings: setup.settings.tracking,
             dense_level: setup.layout.dense_level,
-            solver: setup.settings.tracking.scene_flow.then(|| setup.flow(level)).transpose()?,
+            solver: setup
+                .settings
+                .tracking
+                .scene_flow
+                .then(|| setup.scene_flow_solver(level))
+                .transpose()?,
             optical_flow: FlowMatcher::new(setup),
             fields: setup
                 .pool(3, move |device, layout| device.zeroed(layout.levels[level].range().len()))?,

@@ -52,8 +52,8 @@ pub(crate) struct Setup<M> {
 
 impl<M: Methods> Setup<M> {
     /// The pyramid level at which the pipeline solves scene flow.
-    pub fn flow_level(&self) -> usize {
-        level_at_least(&self.layout.levels, M::flow_width(&self.settings.scene_flow))
+    pub fn scene_flow_level(&self) -> usize {
+        level_at_least(&self.layout.levels, M::scene_flow_width(&self.settings.scene_flow))
     }
 
     pub fn align_model(&self) -> align::Model {
@@ -91,7 +91,7 @@ impl<M: Methods> Setup<M> {
         Align::new(&self.device, &self.align_model(), capacity)
     }
 
-    pub fn flow(&self, level: usize) -> Result<M::Flow> {
+    pub fn scene_flow_solver(&self, level: usize) -> Result<M::SceneFlow> {
         FlowSolver::new(
             &self.device,
             &self.layout.levels,
@@ -104,7 +104,7 @@ impl<M: Methods> Setup<M> {
     pub fn motion(&self) -> Result<M::Motion> {
         let model = motion::Model::new(
             &self.layout,
-            self.flow_level(),
+            self.scene_flow_level(),
             &self.settings.motion,
             &self.settings.noise,
         );

@@ -62,7 +62,10 @@ impl fmt::Display for Loss {
                 write!(f, "only {count} keypoints: blur, or a view without texture")
             }
             Self::Rejected(rejection) => write!(f, "no pair passed: {rejection}"),
-            Self::Untrusted => write!(f, "too few still matches with tracked frames"),
+            Self::Untrusted => write!(
+                f,
+                "the matches are on moving things or lost frames, or too few to relocalise"
+            ),
         }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) fn factor_model(settings: MapSettings) -> FactorModel {
 fn edge(source: FrameId, target: FrameId, target_from_source: Pose, kind: EdgeKind) -> Edge {
     let information = isotropic_information(0.005);
     let mut edge = Edge::gaussian([source, target], kind, target_from_source, information);
-    edge.may_be_loop = true;
+    edge.passed_loop_checks = true;
     edge
 }
 

@@ -10,13 +10,13 @@ pub(crate) trait Methods: Device {
     type Prepare: prepare::Prepare<Self>;
     type Matcher: matching::MatchPairs<Self>;
     type Aligner: align::Align<Self>;
-    type Flow: scene_flow::FlowSolver<Self>;
+    type SceneFlow: scene_flow::FlowSolver<Self>;
     type OpticalFlow: flow::FindFlow<Self>;
     type Motion: motion::FindMotion<Self>;
     type Shutter: shutter::Deskew<Self>;
 
     /// The smallest width at which the pipeline solves scene flow.
-    fn flow_width(settings: &SceneFlowSettings) -> usize;
+    fn scene_flow_width(settings: &SceneFlowSettings) -> usize;
 
     /// This device as a [`Backend`], which the library's public types take.
     fn backend(&self) -> Backend;
@@ -26,12 +26,12 @@ impl Methods for Cpu {
     type Prepare = prepare::cpu::CpuPrepare;
     type Matcher = matching::cpu::CpuMatcher;
     type Aligner = align::cpu::CpuAligner;
-    type Flow = scene_flow::cpu::CpuFlow;
+    type SceneFlow = scene_flow::cpu::CpuFlow;
     type OpticalFlow = flow::cpu::CpuOpticalFlow;
     type Motion = motion::cpu::CpuMotion;
     type Shutter = shutter::cpu::CpuShutter;
 
-    fn flow_width(settings: &SceneFlowSettings) -> usize {
+    fn scene_flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_cpu
     }
 
@@ -45,12 +45,12 @@ impl Methods for crate::gpu::Gpu {
     type Prepare = prepare::cuda::CudaPrepare;
     type Matcher = matching::cuda::CudaMatcher;
     type Aligner = align::cuda::CudaAligner;
-    type Flow = scene_flow::cuda::CudaFlow;
+    type SceneFlow = scene_flow::cuda::CudaFlow;
     type OpticalFlow = flow::cuda::CudaOpticalFlow;
     type Motion = motion::cuda::CudaMotion;
     type Shutter = shutter::cuda::CudaShutter;
 
-    fn flow_width(settings: &SceneFlowSettings) -> usize {
+    fn scene_flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_gpu
     }
 

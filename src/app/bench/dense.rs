@@ -75,7 +75,7 @@ fn scene_flow<M: Methods>(
     let index = level_at_least(&setup.layout.levels, width);
     let level = setup.layout.levels[index];
     let mut prepare = setup.prepare()?;
-    let mut solver = setup.flow(index)?;
+    let mut solver = setup.scene_flow_solver(index)?;
     let to = setup.prepare_standalone(&mut prepare, older)?;
     let mut from = setup.prepare_standalone(&mut prepare, newer)?;
     let size = level.camera.size();

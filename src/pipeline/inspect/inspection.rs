@@ -53,9 +53,9 @@ pub struct Node {
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Link {
-    /// The indices of the two keyframes.
+    /// The indices of the two keyframes, the earlier first.
     pub ends: [usize; 2],
-    /// Whether they were far apart in the graph when it was made.
+    /// Whether they were far apart in the graph when it was made, or it disagreed with their poses.
     pub is_loop: bool,
 }
 
@@ -68,8 +68,8 @@ impl Graph {
             world_from_camera: key.pose.world_from_camera,
         });
         let links = map.edges().filter_map(|edge| {
-            let ends = [map.keyframe_of(edge.target)?, map.keyframe_of(edge.source)?];
-            Some(Link { ends, is_loop: edge.is_loop() })
+            let [later, earlier] = map.keyframes_of(edge)?;
+            Some(Link { ends: [earlier, later], is_loop: edge.is_loop() })
         });
         Self { keyframes: keyframes.collect(), links: links.collect() }
     }

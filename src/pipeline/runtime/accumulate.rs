@@ -28,12 +28,14 @@ impl<M: Methods> AccumulateWorker<M> {
         to_match: Sender<Feedback<M>>,
     ) -> Result<Self, PipelineError> {
         let checkpoint_path = if options.localize_only { None } else { options.save_map.clone() };
+        let stage = AccumulateStage::new(setup, options)?;
+        let solver = Solver::start(options.realtime)?;
+        // The saver starts last, since only `finish` joins its thread.
         let mut saver = None;
         if checkpoint_path.is_some() || is_saved_on_request {
             saver = Some(MapSaver::start(setup, checkpoint_path, options.map.clone())?);
         }
-        let stage = AccumulateStage::new(setup, options)?;
-        Ok(Self { stage, solver: Solver::start(options.realtime)?, saver, to_match })
+        Ok(Self { stage, solver, saver, to_match })
     }
 
     pub fn run(&mut self, matched: Matched<M>) -> Result<Reported<M>, PipelineError> {

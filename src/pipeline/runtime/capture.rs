@@ -7,7 +7,7 @@ use crate::pipeline::stages::Captured;
 use crate::pipeline::{CaptureSettings, FrameReport};
 use crate::source::{PendingFrame, Source};
 use crate::tracking::Tracking;
-use crossbeam::channel::{Receiver, Sender, TrySendError, bounded};
+use crossbeam::channel::{Receiver, Sender, bounded};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -138,8 +138,7 @@ pub(super) fn deliver_paced(
                 Err(Box::new(FrameReport::new(old.position, old.stamp, Tracking::Dropped)))
             })
         });
-        if let Err(TrySendError::Disconnected(_)) = out.try_send(dropped.chain([frame]).collect()) {
-            return;
-        }
+        // This cannot fail, since `waiting` has made room and keeps the channel open.
+        _ = out.try_send(dropped.chain([frame]).collect());
     }
 }

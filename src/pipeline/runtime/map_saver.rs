@@ -15,6 +15,7 @@ use crate::vision::shutter::ShutterMotion;
 use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded};
 use std::collections::BTreeMap;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -100,7 +101,7 @@ impl<M: Methods> MapSaver<M> {
     /// Takes in a new keyframe's images, and the motion that deskewing took out of them.
     pub fn add(&mut self, key: KeyframeId, image: Arc<RgbdImage>, motion: Option<ShutterMotion>) {
         let (reply, encoded) = bounded(1);
-        // If the encoders have gone, the writer learns so from `encoded`.
+        // If encoding fails, the writer learns so from `encoded`.
         _ = self.to_encoders.send(EncodeJob { image, motion, reply });
         self.new_images.insert(key, encoded);
     }
@@ -186,10 +187,14 @@ fn wait_for(written: Written) -> Result<(), PipelineError> {
     written.recv().or(Err(STOPPED))?.map(drop)
 }
 
+// Both loops outlive a panic, since a job that was left in its channel would never be answered.
+
 fn encode_loop(jobs: Receiver<EncodeJob>, calibration: &Calibration) {
     for EncodeJob { image, motion, reply } in jobs {
-        // Nobody waits for it if the keyframe has been evicted.
-        _ = reply.send(encode_photo(&image, calibration, motion));
+        if let Ok(encoded) = catch_unwind(|| encode_photo(&image, calibration, motion)) {
+            // Nobody waits for it if the keyframe has been evicted.
+            _ = reply.send(encoded);
+        }
     }
 }
 
@@ -197,13 +202,18 @@ fn write_loop<D: Device>(jobs: Receiver<WriteJob<D>>, mut writer: SnapshotWriter
     for WriteJob { snapshot, new_images, path, is_checkpoint, reply } in jobs {
         let began = Instant::now();
         let write = || {
+            // One keyframe's failure must not cost the later saves the images of the others.
+            let mut first_failure = Ok(());
             for (key, encoded) in new_images {
-                let encoded = encoded.recv().or(Err(STOPPED))?;
-                writer.add_images(key, encoded.map_err(MapWriter::failure(&path))?);
+                let encoded = (encoded.recv().or(Err(STOPPED)))
+                    .and_then(|encoded| Ok(encoded.map_err(MapWriter::failure(&path))?));
+                first_failure =
+                    first_failure.and(encoded.map(|bytes| writer.add_images(key, bytes)));
             }
-            writer.write(snapshot, &path, is_checkpoint)
+            first_failure.and_then(|()| writer.write(snapshot, &path, is_checkpoint))
         };
+        let written = catch_unwind(AssertUnwindSafe(write)).unwrap_or(Err(STOPPED));
         // Nobody waits for a checkpoint that the last one has overtaken.
-        _ = reply.send(write().map(|()| began.elapsed()));
+        _ = reply.send(written.map(|()| began.elapsed()));
     }
 }

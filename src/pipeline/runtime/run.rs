@@ -30,7 +30,8 @@ const MIN_CORES_TO_SPIN: usize = 6;
 /// Tracks `source` to its end or until it is stopped, calling `on_frame` for every frame in order.
 ///
 /// An error means that the run could not start. A later one is the [`Outcome`]'s `failure`, and
-/// requests a stop. `control` is a [`Control`], or just a `&`[`Stop`](super::Stop).
+/// requests a stop; so does a panic in `on_frame`.
+/// `control` is a [`Control`], or just a `&`[`Stop`](super::Stop).
 pub fn run(
     source: &mut dyn Source,
     backend: &Backend,

@@ -133,7 +133,7 @@ impl<'a, M: Methods> InspectStage<'a, M> {
         ];
         if let Some(flow) = &frame.matched.scene_flow {
             let flow = M::read(&mut self.reader, flow)?;
-            let level = self.setup.flow_level();
+            let level = self.setup.scene_flow_level();
             let shown = level.max(dense_level);
             let (size, step) = grid(shown);
             let (solved, solved_step) = grid(level);

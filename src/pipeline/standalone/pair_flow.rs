@@ -105,7 +105,7 @@ fn solve<M: Methods>(
     let flow = (seed == Seed::Flow).then(|| optical_flow(setup, images, [&first, &second]));
     let flow = flow.transpose()?;
     let guide = flow.as_ref().map(|flow| Guide { flow, level: 0 });
-    setup.flow(0)?.solve_from(
+    setup.scene_flow_solver(0)?.solve_from(
         &first.pyramid,
         &second.pyramid,
         &second_from_first,

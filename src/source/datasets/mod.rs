@@ -1,6 +1,7 @@
 //! Data sets: recordings in a folder or a file with a layout of their own. Each has a file here.
 //!
 //! To add one, write its file, list it in [`FORMATS`], and give it a row in `docs/recordings.md`.
+//! A camera that the whole data set shares goes in `config/cameras.toml`.
 //!
 //! - If it keeps each image in a PNG, JPEG or PGM file, implement [`Layout`]. That only lists the
 //!   files and reads the calibration and the poses. `scannet.rs` is a short example.

@@ -36,7 +36,7 @@ fn find<M: Methods>(
     flow: bool,
 ) -> FoundMask {
     let setup = &rig.setup;
-    let level = setup.flow_level();
+    let level = setup.scene_flow_level();
     // The reference frames are from where the camera is now, but before the figure came.
     let here = rig.scene.world_from_camera(NOW - 1);
     let empty_room = rig.scene.clone().with_camera(move |_| here);
@@ -47,7 +47,7 @@ fn find<M: Methods>(
         .map(|(reference, age_s)| earlier(rig, reference, NOW - 1, age_s))
         .collect();
     let mut field = setup.device.zeroed(setup.layout.levels[level].range().len()).unwrap();
-    let mut flow = flow.then(|| setup.flow(level).unwrap());
+    let mut flow = flow.then(|| setup.scene_flow_solver(level).unwrap());
     if let Some(solver) = &mut flow {
         solver
             .solve(&frame.pyramid, &previous.pyramid, &rig.truth(NOW - 1, NOW), &mut field)
