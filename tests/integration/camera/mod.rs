@@ -42,7 +42,7 @@ fn a_camera_is_chosen_by_serial() {
     assert_says(&open(two(), |_| {}).unwrap_err(), &["`Request::serial`", "111", "222"]);
     let unknown = open(two(), |request| request.serial = Some("333".into()));
     assert_says(&unknown.unwrap_err(), &["333", "111", "222"]);
-    assert_says(&open(driver(Vec::new()), |_| {}).unwrap_err(), &["no camera", "doctor"]);
+    assert_says(&open(driver(Vec::new()), |_| {}).unwrap_err(), &["no camera", "plug one in"]);
 }
 
 #[test]
