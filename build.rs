@@ -53,6 +53,7 @@ fn compile_kernels() -> Result<(), String> {
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo sets OUT_DIR")?);
     let nvcc = find_nvcc();
     let archs = variable("BUNDLEFLOW_CUDA_ARCHS").unwrap_or(DEFAULT_ARCHS.into());
+    println!("cargo::rustc-env=BUNDLEFLOW_BUILT_FOR={archs}");
     // Without fused multiply-add a kernel rounds exactly as its CPU twin does.
     let mut flags =
         ["-fatbin", "-O3", "-std=c++17", "-fmad=false", "-lineinfo"].map(String::from).to_vec();

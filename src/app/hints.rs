@@ -23,6 +23,7 @@ const FIELDS: &[(&str, &str)] = &[
     (field!(CalibrationOverride::intrinsics), "--intrinsics"),
     (field!(CalibrationOverride::depth_units_per_metre), "--depth-scale"),
     (field!(CalibrationOverride::calibration), "--config with a [calibration] table"),
+    (field!(CalibrationOverride::camera), "--camera"),
     (field!(Topics::colour), "--colour-topic"),
     (field!(Topics::depth), "--depth-topic"),
     (field!(Request::serial), "--serial"),
@@ -35,6 +36,7 @@ const FIELDS: &[(&str, &str)] = &[
 /// Advice that takes more than a flag in place of a field. These are applied before [`FIELDS`].
 const PHRASES: &[(&str, &str)] = &[
     ("pass `CalibrationOverride::intrinsics`", "pass --intrinsics fx,fy,cx,cy"),
+    ("pass `CalibrationOverride::camera`", "name the camera, as in --camera d435"),
     ("the `depth` of `CalibrationOverride::calibration`", "a [calibration.depth] of --config"),
     ("turn `Topics::stereo` off", "use `--depth sensor`"),
     ("turn `Request::stereo` off", "use `--depth sensor`"),
@@ -50,6 +52,7 @@ const PHRASES: &[(&str, &str)] = &[
     ("pass `replace`", "pass --force"),
     ("pass `force`", "pass --force"),
     ("raise `max_diff_s`", "raise --max-diff"),
+    ("raise `depth.max_m`", "raise its limit, as in --set depth.max_m=60"),
     ("a larger `fusion.voxel_m`", "a larger --voxel"),
     ("check the depth scale and", "check --depth-scale and"),
 ];

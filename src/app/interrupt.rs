@@ -1,8 +1,16 @@
-//! Ctrl-C and SIGTERM: the first signal stops the run and saves it, and the second exits at once.
+//! Ctrl-C and SIGTERM. During a run the first signal stops and saves it. Any other removes the files
+//! that are unfinished, and exits at once.
 
 use anyhow::Context;
+use bundleflow::output::Unfinished;
 use bundleflow::pipeline::Stop;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// The status that shells give a program which Ctrl-C ended.
+const INTERRUPTED: i32 = 130;
+
+static HAS_RUN_TO_SAVE: AtomicBool = AtomicBool::new(false);
 
 /// The stop that the first signal requests, once [`catch`] has been called.
 pub fn stop() -> &'static Stop {
@@ -10,17 +18,21 @@ pub fn stop() -> &'static Stop {
     &STOP
 }
 
-/// Installs the signal handler. Until then there is nothing to save, and a signal ends the program.
-pub fn catch() -> anyhow::Result<&'static Stop> {
-    let mut pressed = false;
+pub fn install() -> anyhow::Result<()> {
+    let mut is_first = true;
     let handler = move || {
-        if std::mem::replace(&mut pressed, true) {
-            std::process::exit(1);
+        let has_run = HAS_RUN_TO_SAVE.load(Ordering::Relaxed);
+        if has_run && std::mem::take(&mut is_first) {
+            return stop().request();
         }
-        stop().request();
+        Unfinished::remove_all_for_exit();
+        std::process::exit(if has_run { 1 } else { INTERRUPTED });
     };
-    match ctrlc::set_handler(handler) {
-        Err(ctrlc::Error::MultipleHandlers) => Ok(stop()),
-        set => set.map(|()| stop()).context("cannot catch Ctrl-C"),
-    }
+    ctrlc::set_handler(handler).context("cannot catch Ctrl-C")
+}
+
+/// From now on, the first signal only requests the stop.
+pub fn catch() -> &'static Stop {
+    HAS_RUN_TO_SAVE.store(true, Ordering::Relaxed);
+    stop()
 }

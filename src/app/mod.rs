@@ -9,6 +9,8 @@ mod usage;
 
 mod logging;
 
+mod limits;
+
 mod interrupt;
 
 mod paths;

@@ -4,7 +4,7 @@ use super::usage::BadUsage;
 use std::path::{Component, Path, PathBuf};
 
 /// The extensions of the recordings that are files and not folders.
-pub const RECORDING_EXTENSIONS: &[&str] = &["bag", "db3", "mcap", "sens"];
+pub const RECORDING_EXTENSIONS: &[&str] = &["bag", "db3", "mcap", "mkv", "sens", "zstd"];
 
 /// The files that `export` writes into a run's folder if no output is named.
 pub const DEFAULT_EXPORTS: [&str; 2] = ["cloud.ply", "mesh.ply"];

@@ -9,5 +9,5 @@ pub use crate::util::text::TextError;
 pub use associate::MAX_DIFF_S;
 pub(crate) use associate::associate;
 pub use metrics::{EvalError, Evaluation, GAP_IN_STEPS, PosePair, Statistics, evaluate};
-pub(crate) use stamped_rows::{in_time_order, parse_stamp};
+pub(crate) use stamped_rows::{TimeUnit, in_time_order};
 pub use trajectory::Trajectory;

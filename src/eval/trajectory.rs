@@ -1,9 +1,10 @@
 //! Trajectories in the TUM, KITTI and EuRoC formats. A TUM row is `seconds tx ty tz qx qy qz qw`.
 
 use super::associate::associate;
-use super::stamped_rows::{in_time_order, parse_stamp};
+use super::stamped_rows::{TimeUnit, in_time_order};
 use crate::geometry::{Pose, Stamp};
 use crate::util::atomic::write_atomically;
+use crate::util::columns::Columns;
 use crate::util::text::{Row, TextError, TextFile};
 use nalgebra::{Quaternion, UnitQuaternion};
 use std::path::Path;
@@ -36,20 +37,33 @@ impl Trajectory {
     /// The comment that opens a written file, without a line ending.
     pub(crate) const TUM_HEADER: &str = "# timestamp tx ty tz qx qy qz qw";
 
-    /// Reads a TUM file, whatever its separators, line endings and order of rows.
+    /// Reads a TUM file, whatever its separators, line endings, unit of time and order of rows.
+    /// Columns that a heading names may come in any order and among others, as in EuRoC's files.
     ///
     /// A row with NaN, infinity or a zero quaternion stands for a moment without a pose.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, TextError> {
-        let file = TextFile::read(path.as_ref())?;
-        let mut poses = Vec::new();
-        for row in file.rows() {
-            if !row.is_heading() {
-                poses.extend(parse_tum_row(row)?.map(|(stamp, pose)| (row, stamp, pose)));
-            } else if row.fields().nth(4).is_some_and(|name| name.ends_with(['w', 'W'])) {
-                return Err(row.error("the quaternion has w first; order it qx qy qz qw"));
+        let file = TextFile::read_table(path.as_ref())?;
+        let columns = Columns::of(&file);
+        let named = columns.as_ref().and_then(|columns| Some((columns, pose_columns(columns)?)));
+        let rows: Vec<_> = match named {
+            Some((columns, wanted)) if columns.count() > 8 || !wanted.is_sorted() => {
+                columns.select(&file, wanted).collect::<Result<_, _>>()?
             }
+            _ => tum_rows(&file)?,
+        };
+        let time_name = columns.as_ref().and_then(|columns| Some(columns.name(columns.time()?)));
+        let unit = TimeUnit::of(time_name, rows.iter().map(|(_, fields)| fields[0]));
+        let mut poses = Vec::new();
+        for (row, [stamp, fields @ ..]) in rows {
+            let stamp = unit.parse_field(row, stamp)?;
+            poses.extend(parse_pose(row, fields)?.map(|pose| (row, stamp, pose)));
         }
         Ok(Self { poses: in_time_order(poses)? })
+    }
+
+    /// The poses of another frame, which is rigidly attached to that of these.
+    pub(crate) fn of_attached(&self, own_from_other: &Pose) -> Self {
+        self.poses.iter().map(|&(stamp, pose)| (stamp, pose * own_from_other)).collect()
     }
 
     /// Writes a TUM file in the strict form that evo needs, replacing any existing file.
@@ -116,15 +130,50 @@ fn join_numbers(values: impl IntoIterator<Item = f64>, separator: &str) -> Strin
     values.into_iter().map(|v| format!("{:.9}", v + 0.0)).collect::<Vec<_>>().join(separator)
 }
 
-fn parse_tum_row(row: Row<'_>) -> Result<Option<(Stamp, Pose)>, TextError> {
-    let fields: Vec<_> = row.fields().collect();
-    let Ok([stamp, fields @ ..]) = <[&str; 8]>::try_from(&fields[..]) else {
-        return Err(row.error(format!(
-            "has {} fields, but a pose has 8: `seconds tx ty tz qx qy qz qw`, with decimal points",
-            fields.len()
-        )));
+/// The columns of the stamp, the translation and the quaternion, in TUM's order.
+fn pose_columns(columns: &Columns) -> Option<[usize; 8]> {
+    const POSITION: &[&str] = &["t", "p", "pos", "position", "trans", "translation"];
+    const ROTATION: &[&str] = &["q", "quat", "quaternion", "orientation", "rot", "rotation"];
+    // A name is a quantity and an axis, as in `tx`, `p_RS_R_x` or `pose.position.x`.
+    let find = |quantities: &[&str], axis: char| {
+        columns.find(|words| {
+            let name = words.join("_");
+            let Some(quantity) = name.strip_suffix(axis) else { return false };
+            let mut words = quantity.split_terminator('_');
+            match [words.next(), words.next_back()] {
+                [None, _] => quantities == POSITION,
+                ends => ends.iter().flatten().any(|word| quantities.contains(word)),
+            }
+        })
     };
-    let stamp = parse_stamp(row, stamp)?;
+    let [x, y, z] = ['x', 'y', 'z'].map(|axis| find(POSITION, axis));
+    let [qx, qy, qz, qw] = ['x', 'y', 'z', 'w'].map(|axis| find(ROTATION, axis));
+    Some([columns.time()?, x?, y?, z?, qx?, qy?, qz?, qw?])
+}
+
+fn tum_rows(file: &TextFile) -> Result<Vec<(Row<'_>, [&str; 8])>, TextError> {
+    let mut rows = Vec::new();
+    for row in file.rows() {
+        let fields: Vec<_> = row.fields().collect();
+        if row.is_heading() {
+            if fields.get(4).is_some_and(|name| name.ends_with(['w', 'W'])) {
+                return Err(row.error("the quaternion has w first; order it qx qy qz qw"));
+            }
+            continue;
+        }
+        let Ok(eight) = <[&str; 8]>::try_from(&fields[..]) else {
+            return Err(row.error(format!(
+                "has {} fields, but a pose has 8: `seconds tx ty tz qx qy qz qw`, with decimal \
+                 points; or name the columns so in a heading",
+                fields.len()
+            )));
+        };
+        rows.push((row, eight));
+    }
+    Ok(rows)
+}
+
+fn parse_pose(row: Row<'_>, fields: [&str; 7]) -> Result<Option<Pose>, TextError> {
     let values = fields.iter().map(|field| row.number(field)).collect::<Result<Vec<_>, _>>()?;
     let rotation = Quaternion::new(values[6], values[3], values[4], values[5]);
     let norm = rotation.norm();
@@ -137,5 +186,5 @@ fn parse_tum_row(row: Row<'_>) -> Result<Option<(Stamp, Pose)>, TextError> {
         )));
     }
     let translation = [values[0], values[1], values[2]].into();
-    Ok(Some((stamp, Pose::from_parts(translation, UnitQuaternion::new_normalize(rotation)))))
+    Ok(Some(Pose::from_parts(translation, UnitQuaternion::new_normalize(rotation))))
 }

@@ -3,8 +3,10 @@
 pub mod bag;
 pub mod bytes;
 pub mod g2o;
+pub mod matroska;
 pub mod ply;
 pub mod ros;
+pub mod yaml;
 
 /// The result of parsing untrusted bytes. The error says what is wrong with them, for the user.
 pub type Parsed<T> = Result<T, String>;

@@ -61,20 +61,23 @@ pub struct Calibration {
 pub enum CalibrationError {
     /// A focal length is not positive, or a value is not finite.
     #[error(
-        "the intrinsics {},{},{},{} are unusable: give fx,fy,cx,cy in pixels, all finite, \
-         with focal lengths of a pixel or more", .0.fx, .0.fy, .0.cx, .0.cy
+        "the intrinsics {} are unusable: give fx,fy,cx,cy in pixels, all finite, \
+         with focal lengths of a pixel or more", brief(&[.0.fx, .0.fy, .0.cx, .0.cy])
     )]
     Lens(Intrinsics),
     /// The depth scale is not positive.
-    #[error("the depth scale {0} is unusable: give units per metre, such as 1000 for millimetres")]
+    #[error(
+        "the depth scale {} is unusable: give units per metre, such as 1000 for millimetres",
+        brief(&[*.0])
+    )]
     DepthScale(f64),
     /// The depth camera's extrinsics are not finite.
     #[error("the depth camera's translation and rotation must be finite")]
     Extrinsics,
     /// The principal point is outside the image, so the intrinsics are for another size.
     #[error(
-        "the principal point ({cx}, {cy}) lies outside the {size} image: \
-         give intrinsics for this image size"
+        "the principal point ({}, {}) lies outside the {size} image: \
+         give intrinsics for this image size", brief(&[*cx]), brief(&[*cy])
     )]
     #[non_exhaustive]
     PrincipalPoint {
@@ -85,6 +88,21 @@ pub enum CalibrationError {
         /// The size of the images.
         size: Size,
     },
+    /// A distortion coefficient is not finite, or is absurdly large.
+    #[error(
+        "the distortion {} is unusable: give finite coefficients, or zeros for none",
+        brief(.0)
+    )]
+    Distortion(Vec<f64>),
+}
+
+/// The values between commas, with an exponent where their digits would run on.
+fn brief(values: &[f64]) -> String {
+    let text = |value: &f64| {
+        let is_plain = *value == 0.0 || (1e-5..1e9).contains(&value.abs());
+        if is_plain { value.to_string() } else { format!("{value:.2e}") }
+    };
+    values.iter().map(text).collect::<Vec<_>>().join(",")
 }
 
 impl Calibration {
@@ -120,8 +138,15 @@ impl Calibration {
 
 fn validate_lens(lens: &Intrinsics) -> Result<(), CalibrationError> {
     let has_focal_lengths = [lens.fx, lens.fy].iter().all(|f| (1.0..=1e6).contains(f));
-    let is_bounded = [lens.cx, lens.cy].iter().chain(&lens.distortion).all(|v| v.abs() < 1e6);
-    if has_focal_lengths && is_bounded { Ok(()) } else { Err(CalibrationError::Lens(*lens)) }
+    let is_bounded = |values: &[f64]| values.iter().all(|value| value.abs() < 1e6);
+    if !has_focal_lengths || !is_bounded(&[lens.cx, lens.cy]) {
+        return Err(CalibrationError::Lens(*lens));
+    }
+    let mut coefficients = lens.distortion.to_vec();
+    if lens.denominator != [0.0; 3] {
+        coefficients.extend(lens.denominator);
+    }
+    if is_bounded(&coefficients) { Ok(()) } else { Err(CalibrationError::Distortion(coefficients)) }
 }
 
 #[cfg(test)]
@@ -142,5 +167,20 @@ mod tests {
         }
         let error = check(Intrinsics { cx: 960.0, ..LENS }, 1000.0);
         assert!(matches!(error, Err(CalibrationError::PrincipalPoint { .. })));
+    }
+
+    #[test]
+    fn a_refusal_names_the_field_at_fault_in_a_few_digits() {
+        let refusal = |lens| {
+            let error = Calibration::registered(lens, 1000.0).validate(Size::new(640, 480));
+            error.unwrap_err().to_string()
+        };
+        let distorted = refusal(LENS.with_distortion([0.1, f64::NAN, 0.0, 0.0, 0.0]));
+        assert!(distorted.starts_with("the distortion 0.1,NaN,0,0,0 is"), "{distorted}");
+        let denormal = refusal(Intrinsics { fx: 1e-320, cy: 1e300, ..LENS });
+        assert!(
+            denormal.starts_with("the intrinsics 1.00e-320,516.5,318.6,1.00e300"),
+            "{denormal}"
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Intrinsics and lens distortion: projecting rays to pixels, and back.
 
+use nalgebra::{Matrix2, Vector2};
 use serde::{Deserialize, Serialize};
 
 /// The distortion model of the five coefficients. Each maps undistorted rays to distorted ones.
@@ -41,6 +42,16 @@ pub struct Intrinsics {
     /// The distortion model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub model: LensModel,
+    /// k4, k5 and k6 of OpenCV's rational model, which divide the radial term of Brown-Conrady.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub denominator: [f64; 3],
+}
+
+/// A pixel counts as reached within this.
+const CONVERGED_PX: f64 = 1e-5;
+
+fn is_zero(coefficients: &[f64; 3]) -> bool {
+    *coefficients == [0.0; 3]
 }
 
 fn is_default(model: &LensModel) -> bool {
@@ -50,12 +61,37 @@ fn is_default(model: &LensModel) -> bool {
 impl Intrinsics {
     /// A lens without distortion.
     pub const fn pinhole(fx: f64, fy: f64, cx: f64, cy: f64) -> Self {
-        Self { fx, fy, cx, cy, distortion: [0.0; 5], model: LensModel::BrownConrady }
+        Self {
+            fx,
+            fy,
+            cx,
+            cy,
+            distortion: [0.0; 5],
+            model: LensModel::BrownConrady,
+            denominator: [0.0; 3],
+        }
     }
 
     /// The same lens with these coefficients.
     pub const fn with_distortion(self, distortion: [f64; 5]) -> Self {
         Self { distortion, ..self }
+    }
+
+    /// The same lens with these k4, k5 and k6.
+    pub const fn with_denominator(self, denominator: [f64; 3]) -> Self {
+        Self { denominator, ..self }
+    }
+
+    /// The lens of images that were resized by these factors in x and y.
+    pub(crate) fn resized(&self, [x, y]: [f64; 2]) -> Self {
+        let cx = (self.cx + 0.5) * x - 0.5;
+        let cy = (self.cy + 0.5) * y - 0.5;
+        Self { fx: self.fx * x, fy: self.fy * y, cx, cy, ..*self }
+    }
+
+    /// The lens of images that lost this many columns on the left and rows at the top.
+    pub(crate) fn cropped(&self, [left, top]: [f64; 2]) -> Self {
+        Self { cx: self.cx - left, cy: self.cy - top, ..*self }
     }
 
     /// The same lens with another distortion model.
@@ -65,14 +101,17 @@ impl Intrinsics {
 
     /// Whether the lens has no distortion.
     pub fn is_pinhole(&self) -> bool {
-        self.distortion == [0.0; 5] && self.model != LensModel::KannalaBrandt4
+        self.distortion == [0.0; 5]
+            && is_zero(&self.denominator)
+            && self.model != LensModel::KannalaBrandt4
     }
 
     /// The pixel at which the ray `(x, y, 1)` is observed.
     pub fn project(&self, [x, y]: [f64; 2]) -> [f64; 2] {
         let [k1, k2, p1, p2, k3] = self.distortion;
         let r2 = x * x + y * y;
-        let radial = 1.0 + r2 * (k1 + r2 * (k2 + r2 * k3));
+        let series = |[a, b, c]: [f64; 3]| 1.0 + r2 * (a + r2 * (b + r2 * c));
+        let radial = series([k1, k2, k3]) / series(self.denominator);
         let with_tangential = |a: f64, b: f64| {
             [
                 x * radial + 2.0 * p1 * a * b + p2 * (r2 + 2.0 * a * a),
@@ -103,13 +142,31 @@ impl Intrinsics {
         for _ in 0..100 {
             let projected = self.project(ray);
             let [error_u, error_v] = [projected[0] - u, projected[1] - v];
-            if error_u.abs().max(error_v.abs()) < 1e-5 {
-                break;
+            if error_u.abs().max(error_v.abs()) < CONVERGED_PX {
+                return ray;
             }
             // Damped, because the plain iteration oscillates in the corners of strong lenses.
             ray = [ray[0] - 0.7 * error_u / self.fx, ray[1] - 0.7 * error_v / self.fy];
         }
-        ray
+        self.unproject_by_newton([u, v], ray).unwrap_or(ray)
+    }
+
+    /// Finishes where the fixed-point iteration is too slow, as at the edge of a wide lens.
+    fn unproject_by_newton(&self, pixel: [f64; 2], start: [f64; 2]) -> Option<[f64; 2]> {
+        const STEP: f64 = 1e-6;
+        let project = |ray: Vector2<f64>| Vector2::from(self.project(ray.into()));
+        let mut ray = Vector2::from(start);
+        for _ in 0..10 {
+            let projected = project(ray);
+            let error = projected - Vector2::from(pixel);
+            if error.norm() < CONVERGED_PX {
+                return Some(ray.into());
+            }
+            let columns = [Vector2::x(), Vector2::y()]
+                .map(|axis| (project(ray + STEP * axis) - projected) / STEP);
+            ray -= Matrix2::from_columns(&columns).try_inverse()? * error;
+        }
+        None
     }
 }
 
@@ -133,6 +190,20 @@ mod tests {
             let [u, v] = STRONG.project(STRONG.unproject(pixel));
             assert!((u - pixel[0]).hypot(v - pixel[1]) < 1e-3, "{pixel:?} came back as {u} {v}");
         }
+    }
+
+    #[test]
+    fn a_wide_rational_lens_makes_the_round_trip_at_its_edge() {
+        // It sees 120 degrees across 1024 pixels, as the wide mode of a time-of-flight camera does.
+        let lens = Intrinsics::pinhole(505.0, 505.0, 511.5, 511.5)
+            .with_distortion([0.55, -0.02, 0.0, 0.0, -0.003])
+            .with_denominator([0.89, 0.09, -0.014]);
+        let r2 = 1.7f64 * 1.7;
+        let ratio = (1.0 + r2 * (0.55 + r2 * (-0.02 - 0.003 * r2)))
+            / (1.0 + r2 * (0.89 + r2 * (0.09 - 0.014 * r2)));
+        let pixel = lens.project([1.7, 0.0]);
+        assert!((pixel[0] - (511.5 + 505.0 * 1.7 * ratio)).abs() < 1e-9 && pixel[0] > 1000.0);
+        assert!((lens.unproject(pixel)[0] - 1.7).abs() < 1e-6);
     }
 
     #[test]

@@ -23,6 +23,11 @@ impl Stamp {
     /// Parses decimal seconds, with or without an exponent, to the nearest nanosecond. It avoids
     /// floats, which cannot hold a Unix time to the nanosecond.
     pub(crate) fn parse_seconds(text: &str) -> Option<Self> {
+        Self::parse(text, 9)
+    }
+
+    /// As [`Self::parse_seconds`], for a unit of ten to the `decimals` nanoseconds.
+    pub(crate) fn parse(text: &str, decimals: isize) -> Option<Self> {
         let (sign, text) = match text.strip_prefix('-') {
             Some(rest) => (-1, rest),
             None => (1, text.strip_prefix('+').unwrap_or(text)),
@@ -34,7 +39,7 @@ impl Stamp {
             return None;
         }
         // The number of digits down to the nanosecond.
-        let kept = whole.len() as isize + isize::from(exponent.parse::<i8>().ok()?) + 9;
+        let kept = whole.len() as isize + isize::from(exponent.parse::<i8>().ok()?) + decimals;
         let digit = |place: isize| {
             let found = usize::try_from(place).ok().and_then(|place| digits.get(place));
             found.map_or(0, |digit| i64::from(digit - b'0'))

@@ -1,140 +1,124 @@
-//! The device, its context, and its kernels.
+//! A CUDA context of our own, which is current on a thread only during our calls.
+//!
+//! The device's primary context belongs to whatever else is in the process, such as PyTorch. Its
+//! limits must not change, and a thread must come back from us with the context that it had.
 
-use super::copiers::{Copiers, PIECE_BYTES};
-use super::dependent_launch::DependentLaunch;
-use super::error::{GpuError, check, during};
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use cust::context::{Context, CurrentContext, ResourceLimit};
-use cust::device::{Device, DeviceAttribute};
-use cust::module::Module;
+use super::error::{GpuError, check};
 use cust::sys;
 use parking_lot::Mutex;
-use std::convert::Infallible;
-use std::sync::{Arc, OnceLock};
+use std::ptr::null_mut;
+use std::sync::{Arc, Weak};
 
-/// The machine code that `build.rs` made of `kernels/<name>.cu`.
-macro_rules! fatbin {
-    ($name:literal) => {
-        ($name, include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".fatbin")).as_slice())
-    };
-}
-pub(crate) use fatbin;
-
-struct OpenDevice {
-    modules: Mutex<Vec<(&'static str, Module)>>,
-    context: Context,
-    copiers: OnceLock<Copiers>,
-    name: String,
-    multiprocessors: usize,
+pub(super) struct Context {
+    handle: sys::CUcontext,
+    device: sys::CUdevice,
 }
 
-impl Drop for OpenDevice {
-    fn drop(&mut self) {
-        // The modules unload next, which needs the context on this thread.
-        let _ = CurrentContext::set_current(&self.context);
-    }
+// SAFETY: a context may be current on any number of threads.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+/// While this lives, our context is current on the thread that made it.
+pub(super) struct Bound {
+    /// What to make current again, unless that was ours already.
+    previous: Option<sys::CUcontext>,
 }
 
-/// The first visible CUDA device. Clones share its context.
-#[derive(Clone)]
-pub(crate) struct Gpu(Arc<OpenDevice>);
-
-impl Gpu {
-    pub fn open() -> Result<Self, GpuError> {
-        // SAFETY: `cuInit` may be called at any time, and 0 is its only valid argument.
-        check(unsafe { sys::cuInit(0) }, "starting the NVIDIA driver")?;
-        let failed = during("opening the first CUDA device");
-        let device = Device::get_device(0).map_err(&failed)?;
-        let count = device.get_attribute(DeviceAttribute::MultiprocessorCount).map_err(&failed)?;
-        let context = Context::new(device).map_err(&failed)?;
-        // The driver sets a stack aside for every thread that the device could hold, which comes to
-        // hundreds of megabytes. From a limit of 0, it grows to what the kernels need.
-        CurrentContext::set_resource_limit(ResourceLimit::StackSize, 0).map_err(&failed)?;
-        Ok(Self(Arc::new(OpenDevice {
-            modules: Mutex::default(),
-            context,
-            name: device.name().map_err(&failed)?,
-            multiprocessors: count as usize,
-            copiers: OnceLock::new(),
-        })))
-    }
-
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    pub fn multiprocessors(&self) -> usize {
-        self.0.multiprocessors
-    }
-
-    /// The bytes that all programs use on the device.
-    pub fn memory_in_use(&self) -> Result<usize, GpuError> {
-        self.bind()?;
-        let (free, total) =
-            cust::memory::mem_get_info().map_err(during("asking for the free memory"))?;
-        Ok(total - free)
-    }
-
-    /// Makes the context current on this thread, as every driver call needs.
-    pub(super) fn bind(&self) -> Result<(), GpuError> {
-        CurrentContext::set_current(&self.0.context).map_err(during("binding the CUDA context"))
-    }
-
-    pub(super) fn copiers(&self) -> &Copiers {
-        self.0.copiers.get_or_init(|| Copiers::new(rayon::current_num_threads()))
-    }
-
-    /// Wakes the copying threads, which speeds up an upload that begins within a moment.
-    pub fn expect_upload(&self) {
-        self.copiers().wake();
-    }
-
-    /// Copies within host memory, such as to and from pinned buffers, on several cores.
-    pub fn copy_on_host<T: Pod>(&self, to: &mut [T], from: &[T]) {
-        assert_eq!(to.len(), from.len());
-        let to: &mut [u8] = cast_slice_mut(to);
-        let from: &[u8] = cast_slice(from);
-        let pieces = to.chunks_mut(PIECE_BYTES).zip(from.chunks(PIECE_BYTES));
-        let Ok(()) = self.copiers().copy(pieces, from.len(), |_| Ok::<_, Infallible>(()));
-    }
-
-    /// Finds the kernel `name` in a [`fatbin!`], which is loaded on first use.
-    pub fn kernel(
-        &self,
-        (file, code): (&'static str, &[u8]),
-        name: &'static str,
-    ) -> Result<Kernel, GpuError> {
-        self.bind()?;
-        let mut modules = self.0.modules.lock();
-        let loaded = modules.iter().position(|(known, _)| *known == file);
-        if loaded.is_none() {
-            let failed = during(
-                "loading the kernels (if this card is not among those built for, rebuild with its \
-                 compute capability in BUNDLEFLOW_CUDA_ARCHS)",
-            );
-            modules.push((file, Module::from_fatbin(code, &[]).map_err(failed)?));
+impl Context {
+    /// A context costs time and memory, so all backends on one device share it.
+    pub fn of(device: sys::CUdevice) -> Result<Arc<Self>, GpuError> {
+        static OPEN: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock();
+        open.retain(|context| context.strong_count() > 0);
+        if let Some(shared) = open.iter().filter_map(Weak::upgrade).find(|c| c.device == device) {
+            return Ok(shared);
         }
-        let module = &modules[loaded.unwrap_or(modules.len() - 1)].1;
-        let function = module.get_function(name).map_err(during(name))?.to_raw();
-        Ok(Kernel { function, name, dependent_launch: None, _gpu: self.clone() })
+        let context = Arc::new(Self::create(device)?);
+        open.push(Arc::downgrade(&context));
+        Ok(context)
+    }
+
+    fn create(device: sys::CUdevice) -> Result<Self, GpuError> {
+        const ACTION: &str = "making a CUDA context";
+        let mut handle = null_mut();
+        // SAFETY: creating pushes the new context on this thread's stack, and popping undoes that.
+        unsafe {
+            check(sys::cuCtxCreate_v2(&mut handle, 0, device), ACTION)?;
+            let context = Self { handle, device };
+            // The driver sets a stack aside for every thread that the device could hold, which
+            // comes to hundreds of megabytes. From a limit of 0, it grows to what the kernels need.
+            let limited = sys::cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0);
+            check(sys::cuCtxPopCurrent_v2(&mut handle), ACTION)?;
+            check(limited, ACTION).map(|()| context)
+        }
+    }
+
+    /// If this fails, so does the call that it was for, which reports it.
+    pub fn bind(&self) -> Bound {
+        let mut current = null_mut();
+        // SAFETY: the first call only writes its result, and the context is alive.
+        unsafe {
+            sys::cuCtxGetCurrent(&mut current);
+            if current == self.handle {
+                return Bound { previous: None };
+            }
+            sys::cuCtxSetCurrent(self.handle);
+        }
+        Bound { previous: Some(current) }
     }
 }
 
-/// A kernel, which keeps its module loaded.
-pub(crate) struct Kernel {
-    pub(super) function: sys::CUfunction,
-    pub(super) name: &'static str,
-    pub(super) dependent_launch: Option<DependentLaunch>,
-    _gpu: Gpu,
-}
-
-impl Kernel {
-    /// Lets each launch start before the previous kernel ends, where the driver and the card allow
-    /// it. The kernel must call `await_earlier`.
-    pub fn early(self) -> Self {
-        Self { dependent_launch: DependentLaunch::find(self.function), ..self }
+impl Drop for Bound {
+    fn drop(&mut self) {
+        if let Some(previous) = self.previous {
+            // SAFETY: it was this thread's context, or is null for none.
+            unsafe { sys::cuCtxSetCurrent(previous) };
+        }
     }
 }
 
-// SAFETY: a function handle belongs to the context, not to a thread.
-unsafe impl Send for Kernel {}
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: everything in the context holds it alive, so all that is gone.
+        unsafe { sys::cuCtxDestroy_v2(self.handle) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::geometry::Size;
+    use crate::image::Image;
+    use crate::vision::{Backend, StereoMatcher, StereoSettings};
+    use cust::context::{CurrentContext, ResourceLimit};
+
+    fn current() -> sys::CUcontext {
+        let mut context = null_mut();
+        // SAFETY: it only writes its result.
+        unsafe { sys::cuCtxGetCurrent(&mut context) };
+        context
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn gpu_work_leaves_the_primary_context_current_and_unchanged() {
+        cust::init(cust::CudaFlags::empty()).unwrap();
+        let _primary = cust::context::Context::new(cust::device::Device::get_device(0).unwrap());
+        CurrentContext::set_resource_limit(ResourceLimit::StackSize, 2048).unwrap();
+        let theirs = current();
+
+        let backend = Backend::cuda_device(0).unwrap();
+        let image = Image::from_fn(Size::new(160, 40), |x, y| (x * x + y) as u8);
+        let mut matcher =
+            StereoMatcher::new(&backend, image.size(), &StereoSettings::default()).unwrap();
+        matcher.disparity_px(&image, &image).unwrap();
+        assert_eq!(current(), theirs);
+        drop((matcher, backend));
+        assert!(!theirs.is_null() && current() == theirs);
+        assert_eq!(CurrentContext::get_resource_limit(ResourceLimit::StackSize), Ok(2048));
+
+        let absent = Backend::cuda_device(99).unwrap_err().to_string();
+        assert!(absent.contains("CUDA device 99"), "{absent}");
+    }
+}

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use cust::memory::{DeviceBuffer, LockedBuffer};
 use cust::sys;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 /// A transfer up to this size is done by a kernel, which saves the microseconds of switching to a
@@ -26,7 +27,7 @@ impl DevicePtr {
 
 /// Zero-initialised device memory.
 pub(crate) struct DeviceArray<T> {
-    bytes: DeviceBuffer<u8>,
+    bytes: ManuallyDrop<DeviceBuffer<u8>>,
     len: usize,
     gpu: Gpu,
     element: PhantomData<T>,
@@ -34,15 +35,16 @@ pub(crate) struct DeviceArray<T> {
 
 impl<T: Pod> DeviceArray<T> {
     pub fn zeroed(gpu: &Gpu, len: usize) -> Result<Self, GpuError> {
-        gpu.bind()?;
+        let _bound = gpu.bind();
         // SAFETY: the bytes are cleared below, before anything can read them.
         let bytes = unsafe { DeviceBuffer::uninitialized((len * size_of::<T>()).max(1)) };
-        let bytes = bytes.map_err(during("allocating device memory"))?;
+        let bytes = ManuallyDrop::new(bytes.map_err(during("allocating device memory"))?);
         let array = Self { bytes, len, gpu: gpu.clone(), element: PhantomData };
         let stream = Stream::new(gpu)?;
         // SAFETY: the range is the array's own, which outlives the wait.
-        let status =
-            unsafe { sys::cuMemsetD8Async(array.ptr().0, 0, array.byte_len(), stream.raw()) };
+        let status = unsafe {
+            sys::cuMemsetD8Async(array.ptr().0, 0, array.byte_len(), stream.bound().handle)
+        };
         check(status, "clearing device memory")?;
         stream.wait()?;
         Ok(array)
@@ -54,7 +56,8 @@ impl<T: Pod> DeviceArray<T> {
         let from = values.as_ptr().cast();
         let bytes = array.byte_len();
         // SAFETY: both sides hold `bytes` bytes, and outlive the wait.
-        let status = unsafe { sys::cuMemcpyHtoDAsync_v2(array.ptr().0, from, bytes, stream.raw()) };
+        let status =
+            unsafe { sys::cuMemcpyHtoDAsync_v2(array.ptr().0, from, bytes, stream.bound().handle) };
         check(status, "copying to the device")?;
         stream.wait()?;
         Ok(array)
@@ -67,7 +70,8 @@ impl<T: Pod> DeviceArray<T> {
         let to = values.as_mut_ptr().cast();
         let bytes = self.byte_len();
         // SAFETY: both sides hold `bytes` bytes and outlive the wait, and any bytes are a `T`.
-        let status = unsafe { sys::cuMemcpyDtoHAsync_v2(to, self.ptr().0, bytes, stream.raw()) };
+        let status =
+            unsafe { sys::cuMemcpyDtoHAsync_v2(to, self.ptr().0, bytes, stream.bound().handle) };
         check(status, "copying from the device")?;
         stream.wait()?;
         Ok(values)
@@ -90,8 +94,9 @@ impl<T: Pod> DeviceArray<T> {
 
 impl<T> Drop for DeviceArray<T> {
     fn drop(&mut self) {
-        // The buffer is freed next, which needs the context on this thread.
-        let _ = self.gpu.bind();
+        let _bound = self.gpu.bind();
+        // SAFETY: the buffer is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.bytes) };
     }
 }
 
@@ -100,7 +105,7 @@ impl<T> Drop for DeviceArray<T> {
 ///
 /// Write it before queuing the work, and read it after the stream's wait.
 pub(crate) struct Pinned<T> {
-    bytes: LockedBuffer<u8>,
+    bytes: ManuallyDrop<LockedBuffer<u8>>,
     len: usize,
     ptr: DevicePtr,
     gpu: Gpu,
@@ -117,7 +122,7 @@ impl<T: Pod> Pinned<T> {
 
     fn with_flags(gpu: &Gpu, len: usize, flags: u32) -> Result<Self, GpuError> {
         const ACTION: &str = "allocating pinned memory";
-        gpu.bind()?;
+        let _bound = gpu.bind();
         let size = (len * size_of::<T>()).max(1);
         let mut host = std::ptr::null_mut();
         let mut device = 0;
@@ -128,7 +133,7 @@ impl<T: Pod> Pinned<T> {
                 ACTION,
             )?;
             host.cast::<u8>().write_bytes(0, size);
-            LockedBuffer::from_raw_parts(host.cast(), size)
+            ManuallyDrop::new(LockedBuffer::from_raw_parts(host.cast(), size))
         };
         // SAFETY: `host` was allocated as mapped.
         check(unsafe { sys::cuMemHostGetDevicePointer_v2(&mut device, host, 0) }, ACTION)?;
@@ -150,8 +155,9 @@ impl<T: Pod> Pinned<T> {
 
 impl<T> Drop for Pinned<T> {
     fn drop(&mut self) {
-        // The buffer is freed next, which needs the context on this thread.
-        let _ = self.gpu.bind();
+        let _bound = self.gpu.bind();
+        // SAFETY: the buffer is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.bytes) };
     }
 }
 
@@ -244,7 +250,10 @@ impl<'a> Transfer<'a> {
         // SAFETY: both sides hold the range, and freeing either waits for queued work.
         unsafe {
             if len > MAX_KERNEL_COPY_BYTES {
-                return check(sys::cuMemcpyAsync(to.0, from.0, len, stream.raw()), "copying");
+                return check(
+                    sys::cuMemcpyAsync(to.0, from.0, len, stream.bound().handle),
+                    "copying",
+                );
             }
             stream.launch(
                 self.transfer,
@@ -268,14 +277,15 @@ impl Reader {
 
     /// Downloads `array`. It allocates only for an array that is larger than any before.
     pub fn read<T: Pod>(&mut self, array: &DeviceArray<T>) -> Result<&[T], GpuError> {
-        let stream = self.stream.raw();
         let bytes = array.byte_len();
         if bytes > self.host.len {
             self.host = Pinned::zeroed(&self.host.gpu, bytes)?;
         }
         let to = self.host.host_mut().as_mut_ptr().cast();
         // SAFETY: both sides hold `bytes` bytes, and outlive the wait.
-        let status = unsafe { sys::cuMemcpyDtoHAsync_v2(to, array.ptr().0, bytes, stream) };
+        let status = unsafe {
+            sys::cuMemcpyDtoHAsync_v2(to, array.ptr().0, bytes, self.stream.bound().handle)
+        };
         check(status, "copying from the device")?;
         self.stream.wait()?;
         Ok(bytemuck::cast_slice(&self.host.host()[..bytes]))

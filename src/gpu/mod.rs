@@ -6,13 +6,14 @@
 mod context;
 mod copiers;
 mod dependent_launch;
+mod device;
 mod error;
 mod launch;
 mod memory;
 mod staging;
 mod stream;
 
-pub(crate) use context::{Gpu, Kernel, fatbin};
+pub(crate) use device::{Gpu, Kernel, fatbin};
 pub(crate) use error::GpuError;
 pub(crate) use launch::{Launch, args};
 pub(crate) use memory::{DeviceArray, DevicePtr, Mirror, Pinned, Reader};

@@ -1,5 +1,6 @@
 //! CUDA streams, and CUDA graphs that replay a fixed sequence of launches and copies.
 
+use super::context::Bound;
 use super::error::{check, during};
 use super::{Gpu, GpuError, Kernel, Launch};
 use cust::stream::StreamFlags;
@@ -7,6 +8,7 @@ use cust::sys;
 use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::c_void;
 use std::hash::Hash;
+use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 
 /// A recorded sequence of launches and copies, with its pointers and arguments baked in.
@@ -20,7 +22,7 @@ unsafe impl Send for Graph {}
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        let _ = self.gpu.bind();
+        let _bound = self.gpu.bind();
         // SAFETY: the handle is ours, and the driver lets a launch in flight finish.
         unsafe { sys::cuGraphExecDestroy(self.executable) };
     }
@@ -28,22 +30,28 @@ impl Drop for Graph {
 
 /// A CUDA stream: its work runs in order, and concurrently with the work of other streams.
 pub(crate) struct Stream {
-    inner: cust::stream::Stream,
+    inner: ManuallyDrop<cust::stream::Stream>,
     gpu: Gpu,
+}
+
+/// A stream's handle, which this thread can use for as long as this lives.
+pub(super) struct BoundStream {
+    pub handle: sys::CUstream,
+    _bound: Bound,
 }
 
 impl Stream {
     pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
-        gpu.bind()?;
+        let _bound = gpu.bind();
         let inner = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, None);
-        Ok(Self { inner: inner.map_err(during("creating a stream"))?, gpu: gpu.clone() })
+        Ok(Self {
+            inner: ManuallyDrop::new(inner.map_err(during("creating a stream"))?),
+            gpu: gpu.clone(),
+        })
     }
 
-    /// The handle, ready for use on this thread.
-    pub(super) fn raw(&self) -> sys::CUstream {
-        // A failure here fails the call that the handle is for, which reports it.
-        let _ = self.gpu.bind();
-        self.inner.as_inner()
+    pub(super) fn bound(&self) -> BoundStream {
+        BoundStream { handle: self.inner.as_inner(), _bound: self.gpu.bind() }
     }
 
     /// Queues a kernel.
@@ -63,7 +71,8 @@ impl Stream {
             return Ok(());
         }
         let function = kernel.function;
-        let stream = self.raw();
+        let bound = self.bound();
+        let stream = bound.handle;
         let arguments = arguments.as_mut_ptr();
         if let Some(dependent) = kernel.dependent_launch {
             // SAFETY: the caller vouches for the arguments.
@@ -96,14 +105,15 @@ impl Stream {
     /// In a recording this forks a branch, which the recorded stream must follow before its end.
     pub fn follow(&self, other: &Self) -> Result<(), GpuError> {
         const ACTION: &str = "joining two streams";
-        let theirs = other.raw();
+        let theirs = other.bound();
         let mut event = null_mut();
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the streams are ours, and the driver keeps an event until it has been reached.
         unsafe {
             check(sys::cuEventCreate(&mut event, flags), ACTION)?;
-            let joined = check(sys::cuEventRecord(event, theirs), ACTION)
-                .and_then(|()| check(sys::cuStreamWaitEvent(self.raw(), event, 0), ACTION));
+            let joined = check(sys::cuEventRecord(event, theirs.handle), ACTION).and_then(|()| {
+                check(sys::cuStreamWaitEvent(self.bound().handle, event, 0), ACTION)
+            });
             sys::cuEventDestroy_v2(event);
             joined
         }
@@ -112,14 +122,16 @@ impl Stream {
     /// Records what `queue` puts on this stream, without running it.
     pub fn record(&self, queue: impl FnOnce() -> Result<(), GpuError>) -> Result<Graph, GpuError> {
         const ACTION: &str = "recording a graph";
+        let _bound = self.gpu.bind();
         // Thread-local, so that other workers may allocate and wait meanwhile.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the stream is ours and is not being recorded.
-        check(unsafe { sys::cuStreamBeginCapture_v2(self.raw(), mode) }, ACTION)?;
+        check(unsafe { sys::cuStreamBeginCapture_v2(self.bound().handle, mode) }, ACTION)?;
         let queued = queue();
         let (mut graph, mut executable) = (null_mut(), null_mut());
         // SAFETY: this thread began the recording.
-        let ended = check(unsafe { sys::cuStreamEndCapture(self.raw(), &mut graph) }, ACTION);
+        let ended =
+            check(unsafe { sys::cuStreamEndCapture(self.bound().handle, &mut graph) }, ACTION);
         let built = queued.and(ended).and_then(|()| {
             // SAFETY: the recording succeeded, so `graph` is valid. No log is asked for.
             let status = unsafe {
@@ -137,20 +149,24 @@ impl Stream {
     /// Queues a recorded sequence.
     pub fn replay(&self, graph: &Graph) -> Result<(), GpuError> {
         // SAFETY: each recorded launch vouched for its memory for as long as it is replayed.
-        check(unsafe { sys::cuGraphLaunch(graph.executable, self.raw()) }, "launching a graph")
+        check(
+            unsafe { sys::cuGraphLaunch(graph.executable, self.bound().handle) },
+            "launching a graph",
+        )
     }
 
     /// Waits until all queued work is done.
     pub fn wait(&self) -> Result<(), GpuError> {
         // SAFETY: the stream is ours.
-        check(unsafe { sys::cuStreamSynchronize(self.raw()) }, "work on the GPU")
+        check(unsafe { sys::cuStreamSynchronize(self.bound().handle) }, "work on the GPU")
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // The stream is destroyed next, which needs the context on this thread.
-        let _ = self.gpu.bind();
+        let _bound = self.gpu.bind();
+        // SAFETY: the stream is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.inner) };
     }
 }
 

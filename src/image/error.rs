@@ -45,10 +45,28 @@ pub enum ImageFault {
     /// The format cannot hold the image.
     #[error("cannot hold this image ({0}); choose another format or size")]
     Unencodable(String),
+    /// A NumPy array has this in place of an image's shape and type.
+    #[error("holds {0}; save colour as HxWx3 uint8, and depth as HxW uint16 or float32")]
+    UnfitArray(String),
 }
 
 impl ImageFault {
     pub(super) fn of(self, path: &Path) -> ImageError {
         ImageError { path: path.to_owned(), fault: self }
+    }
+}
+
+/// Bounds what a damaged header can make us allocate.
+pub(crate) const MAX_PIXELS: usize = 8192 * 8192;
+
+pub(super) fn damaged(cause: impl ToString) -> ImageFault {
+    ImageFault::Damaged(cause.to_string().trim().trim_end_matches('.').to_owned())
+}
+
+pub(super) fn checked_size(width: usize, height: usize) -> Result<Size, ImageFault> {
+    match width.saturating_mul(height) {
+        0 => Err(damaged("it has no pixels")),
+        1..=MAX_PIXELS => Ok(Size::new(width, height)),
+        _ => Err(ImageFault::TooLarge(Size::new(width, height))),
     }
 }

@@ -1,6 +1,7 @@
 //! Optical flow as files and as a picture. An unknown vector is NaN in memory.
 
-use super::read::{checked_size, damaged, decode_rgb16};
+use super::error::{checked_size, damaged};
+use super::read::decode_rgb16;
 use super::write::{png, save, unencodable};
 use super::{Image, ImageError, ImageFault};
 use png::{BitDepth, ColorType};

@@ -1,6 +1,7 @@
-//! Reads PNG, JPEG and PGM files, told apart by their content.
+//! Reads PNG, JPEG, PGM and NumPy files, told apart by their content.
 
-use super::{Image, ImageError, ImageFault};
+use super::error::{checked_size, damaged};
+use super::{DroppedBits, Image, ImageError, ImageFault, StoredDepth, npy};
 use crate::geometry::Size;
 use png::{BitDepth, ColorType, Transformations};
 use std::io::{Cursor, Read};
@@ -8,13 +9,14 @@ use std::path::Path;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
 
-/// Bounds what a damaged header can make us allocate.
-pub(crate) const MAX_PIXELS: usize = 8192 * 8192;
+/// The largest image, with three 16-bit channels and room to spare.
+const MAX_FILE_BYTES: u64 = 1 << 30;
 
 enum Format {
     Png,
     Jpeg,
     Pgm,
+    Npy,
 }
 
 impl Format {
@@ -23,23 +25,37 @@ impl Format {
             [0x89, b'P', b'N', b'G', ..] => Ok(Self::Png),
             [0xFF, 0xD8, 0xFF, _, ..] => Ok(Self::Jpeg),
             [b'P', b'5', space, ..] if space.is_ascii_whitespace() => Ok(Self::Pgm),
+            [0x93, b'N', b'U', b'M', ..] => Ok(Self::Npy),
             [] => Err(damaged("it is empty")),
             _ => Err(ImageFault::UnknownFormat),
         }
     }
 }
 
-/// Reads any PNG or JPEG as 8-bit RGB. Alpha is dropped.
+/// Reads any PNG or JPEG, or a NumPy array, as 8-bit RGB. Alpha is dropped.
 pub fn read_colour(path: impl AsRef<Path>) -> Result<Image<[u8; 3]>, ImageError> {
-    let path = path.as_ref();
-    read_file(path).and_then(|bytes| decode_colour(&bytes)).map_err(|fault| fault.of(path))
+    read_deep_colour(path.as_ref(), DroppedBits::LOW_BYTE)
 }
 
-/// Reads raw depth from a 16-bit grey PNG or PGM. Anything else has lost its precision and is
-/// refused.
+/// As [`read_colour`], with a choice of the bits that a 16-bit channel loses.
+pub(crate) fn read_deep_colour(
+    path: &Path,
+    dropped: DroppedBits,
+) -> Result<Image<[u8; 3]>, ImageError> {
+    let decoded = read_file(path).and_then(|bytes| decode_deep_colour(&bytes, dropped));
+    decoded.map_err(|fault| fault.of(path))
+}
+
+/// Reads raw depth from a 16-bit grey PNG or PGM, or a NumPy array of integers. A picture of depth
+/// has lost its precision and is refused.
 pub fn read_depth(path: impl AsRef<Path>) -> Result<Image<u16>, ImageError> {
     let path = path.as_ref();
     read_file(path).and_then(|bytes| decode_depth(&bytes)).map_err(|fault| fault.of(path))
+}
+
+/// As [`read_depth`], but floats are read too.
+pub(crate) fn read_stored_depth(path: &Path) -> Result<StoredDepth, ImageError> {
+    read_file(path).and_then(|bytes| decode_stored_depth(&bytes)).map_err(|fault| fault.of(path))
 }
 
 /// Reads two PNG or JPEG files as 8-bit grey images.
@@ -63,19 +79,35 @@ pub fn read_grey_pair(paths: [impl AsRef<Path>; 2]) -> Result<[Image<u8>; 2], Im
 
 /// Decodes the bytes of a file as [`read_colour`] does.
 pub(crate) fn decode_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
+    decode_deep_colour(bytes, DroppedBits::LOW_BYTE)
+}
+
+pub(crate) fn decode_deep_colour(
+    bytes: &[u8],
+    dropped: DroppedBits,
+) -> Result<Image<[u8; 3]>, ImageFault> {
     match Format::of(bytes)? {
-        Format::Png => png_colour(bytes),
+        Format::Png => png_colour(bytes, dropped),
         Format::Jpeg => jpeg_colour(bytes),
+        Format::Npy => npy::colour(bytes, dropped),
         Format::Pgm => Err(ImageFault::UnknownFormat),
     }
 }
 
 /// Decodes the bytes of a file as [`read_depth`] does.
 pub(crate) fn decode_depth(bytes: &[u8]) -> Result<Image<u16>, ImageFault> {
+    match decode_stored_depth(bytes)? {
+        StoredDepth::Steps(depth) => Ok(depth),
+        StoredDepth::Floats(_) => Err(ImageFault::NotDepth("an array of floats".into())),
+    }
+}
+
+fn decode_stored_depth(bytes: &[u8]) -> Result<StoredDepth, ImageFault> {
     match Format::of(bytes)? {
-        Format::Png => png_depth(bytes),
+        Format::Png => png_depth(bytes).map(StoredDepth::Steps),
         Format::Jpeg => Err(ImageFault::NotDepth("a JPEG".into())),
-        Format::Pgm => pgm_depth(bytes),
+        Format::Pgm => pgm_depth(bytes).map(StoredDepth::Steps),
+        Format::Npy => npy::depth(bytes),
     }
 }
 
@@ -85,20 +117,11 @@ fn read_file(path: &Path) -> Result<Vec<u8>, ImageFault> {
     let mut bytes = Vec::new();
     file.by_ref().take(4).read_to_end(&mut bytes).map_err(ImageFault::Read)?;
     Format::of(&bytes)?;
+    if file.metadata().is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES) {
+        return Err(ImageFault::Read(std::io::Error::other("it is over 1 GiB")));
+    }
     file.read_to_end(&mut bytes).map_err(ImageFault::Read)?;
     Ok(bytes)
-}
-
-pub(super) fn damaged(cause: impl ToString) -> ImageFault {
-    ImageFault::Damaged(cause.to_string().trim().trim_end_matches('.').to_owned())
-}
-
-pub(super) fn checked_size(width: usize, height: usize) -> Result<Size, ImageFault> {
-    match width.saturating_mul(height) {
-        0 => Err(damaged("it has no pixels")),
-        1..=MAX_PIXELS => Ok(Size::new(width, height)),
-        _ => Err(ImageFault::TooLarge(Size::new(width, height))),
-    }
 }
 
 type PngReader<'a> = png::Reader<Cursor<&'a [u8]>>;
@@ -117,15 +140,21 @@ fn png_pixels(mut reader: PngReader<'_>, out: &mut [u8]) -> Result<(), ImageFaul
     reader.next_frame(out).and_then(|_| reader.finish()).map_err(damaged)
 }
 
-fn png_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
-    let (reader, size) = open_png(bytes, Transformations::normalize_to_color8())?;
+fn png_colour(bytes: &[u8], dropped: DroppedBits) -> Result<Image<[u8; 3]>, ImageFault> {
+    let (reader, size) = open_png(bytes, Transformations::EXPAND)?;
     let mut image = Image::filled(size, [0; 3]);
-    let channels = reader.output_color_type().0.samples();
-    if channels == 3 {
+    let (colour, bits) = reader.output_color_type();
+    let channels = colour.samples();
+    let is_deep = bits == BitDepth::Sixteen;
+    if channels == 3 && !is_deep {
         png_pixels(reader, image.pixels_mut().as_flattened_mut())?;
     } else {
-        let mut samples = vec![0; size.area() * channels];
+        let mut samples = vec![0; size.area() * channels * if is_deep { 2 } else { 1 }];
         png_pixels(reader, &mut samples)?;
+        if is_deep {
+            let levels = samples.as_chunks().0.iter();
+            samples = levels.map(|&level| dropped.apply(u16::from_be_bytes(level))).collect();
+        }
         for (pixel, s) in image.pixels_mut().iter_mut().zip(samples.chunks_exact(channels)) {
             *pixel = if channels < 3 { [s[0]; 3] } else { [s[0], s[1], s[2]] };
         }

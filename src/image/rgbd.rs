@@ -2,7 +2,8 @@
 //! from.
 
 use super::Image;
-use crate::geometry::{Calibration, Size, Stamp};
+use super::resample::LensChange;
+use crate::geometry::{Calibration, Intrinsics, Size, Stamp};
 
 /// A rectified stereo pair, whose cameras have the same intrinsics.
 #[derive(Debug, Clone, PartialEq)]
@@ -39,6 +40,7 @@ pub struct SizeMismatch {
 pub struct RgbdImage {
     colour: Image<[u8; 3]>,
     depth: Image<u16>,
+    confidence: Option<Image<u8>>,
     pair: Option<StereoPair>,
     depth_delay_ns: i64,
 }
@@ -54,7 +56,7 @@ impl RgbdImage {
 
     /// Pairs images of any sizes. The calibration must then give the depth camera and its size.
     pub fn unregistered(colour: Image<[u8; 3]>, depth: Image<u16>) -> Self {
-        Self { colour, depth, pair: None, depth_delay_ns: 0 }
+        Self { colour, depth, confidence: None, pair: None, depth_delay_ns: 0 }
     }
 
     /// A frame whose depth is all missing until the pipeline computes it from `pair`.
@@ -62,6 +64,7 @@ impl RgbdImage {
         Self {
             colour,
             depth: Image::filled(pair.left.size(), 0),
+            confidence: None,
             pair: Some(pair),
             depth_delay_ns: 0,
         }
@@ -75,6 +78,44 @@ impl RgbdImage {
     /// The same colour with this depth, and no pair.
     pub(crate) fn with_depth(self, depth: Image<u16>) -> Self {
         Self { depth, pair: None, ..self }
+    }
+
+    /// The same frame, with the sensor's confidence in each depth: 0 is low, 1 medium and 2 high.
+    /// It must have the size of depth.
+    pub fn with_confidence(self, confidence: Image<u8>) -> Self {
+        Self { confidence: Some(confidence), ..self }
+    }
+
+    /// The sensor's confidence in each depth, if it gives any.
+    pub fn confidence(&self) -> Option<&Image<u8>> {
+        self.confidence.as_ref()
+    }
+
+    /// The same frame, in which each depth with a confidence under `min_confidence` is missing.
+    pub fn with_confident_depth(mut self, min_confidence: u32) -> Self {
+        let levels = self.confidence.iter().flat_map(Image::pixels);
+        for (depth, &level) in self.depth.pixels_mut().iter_mut().zip(levels) {
+            if u32::from(level) < min_confidence {
+                *depth = 0;
+            }
+        }
+        self
+    }
+
+    /// Resamples a frame that was taken through the lenses of `actual` to those of `wanted`. It is
+    /// for a camera whose focus or stabiliser changes its focal length and principal point; the
+    /// distortion and the extrinsics must be the same in both.
+    pub fn refocused(mut self, actual: &Calibration, wanted: &Calibration) -> Self {
+        if let Some(change) = LensChange::new(&actual.colour, &wanted.colour, self.size()) {
+            self.colour = change.colour(&self.colour);
+        }
+        let [actual, wanted]: [Intrinsics; 2] =
+            [actual, wanted].map(|each| each.depth.map_or(each.colour, |depth| depth.intrinsics));
+        if let Some(change) = LensChange::new(&actual, &wanted, self.depth.size()) {
+            self.depth = change.depth(&self.depth);
+            self.confidence = self.confidence.map(|confidence| change.nearest(&confidence));
+        }
+        self
     }
 
     /// The same frame, with depth taken this long after colour. A delay that is not finite counts
@@ -104,6 +145,11 @@ impl RgbdImage {
         let sizes = [
             ("colour", self.colour.size(), size),
             ("depth", self.depth.size(), calibration.depth_size(size)),
+            (
+                "the confidence",
+                self.confidence().map_or(self.depth.size(), Image::size),
+                self.depth.size(),
+            ),
             (
                 "the right image",
                 self.pair().map_or(self.depth.size(), |p| p.right.size()),

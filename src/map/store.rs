@@ -75,6 +75,11 @@ impl Map {
         keyframe < self.loaded.keyframes
     }
 
+    /// Whether any frame of this run has a measured pose.
+    pub fn has_tracked_frames(&self) -> bool {
+        self.anchors.len() > self.loaded.keyframes
+    }
+
     /// Whether the run only localises in a saved map.
     pub fn has_frozen_part(&self) -> bool {
         self.loaded.is_frozen

@@ -12,7 +12,7 @@ pub enum OutputError {
     #[error("{} is already there: choose another folder, or pass `replace` to replace that run", .0.display())]
     Taken(PathBuf),
     /// Another run is writing to this folder.
-    #[error("another run is still writing to {}: choose another folder", .0.display())]
+    #[error("{} is in use, since another run is still writing to it: choose another folder", .0.display())]
     Busy(PathBuf),
     /// The operating system refused the write.
     #[error("cannot write {}: {cause}; check that the folder exists, is writable and has room", .path.display())]

@@ -1,5 +1,6 @@
 //! The folder of one run.
 
+use super::earlier_run::EarlierRun;
 use super::error::{OutputError, writing};
 use super::file_names::{
     CONFIG, FRAMES, LIVE, MASKS, REPORT, earlier_files, is_run_file, mask_path,
@@ -14,7 +15,7 @@ use crate::image::write_grey;
 use crate::pipeline::{FrameReport, Outcome, Settings};
 use crate::source::SourceInfo;
 use crate::vision::Backend;
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 /// Writes the files of a run.
@@ -25,6 +26,10 @@ pub struct RunFolder {
     live_segment: Option<usize>,
     frames: RowFile,
     summary: SummaryBuilder,
+    /// Present while an earlier run's files are still in the folder.
+    earlier: Option<EarlierRun>,
+    /// The folder, locked against other runs. Not every system can lock one.
+    _lock: Option<File>,
 }
 
 impl RunFolder {
@@ -36,6 +41,11 @@ impl RunFolder {
 
     /// Refuses a folder that [`Self::create`] would find taken, and changes nothing.
     pub fn check(path: &Path, replace: bool) -> Result<(), OutputError> {
+        lock(path)?;
+        Self::check_files(path, replace)
+    }
+
+    fn check_files(path: &Path, replace: bool) -> Result<(), OutputError> {
         if RowFile::is_in_use(&path.join(LIVE)) {
             return Err(OutputError::Busy(path.into()));
         }
@@ -46,7 +56,7 @@ impl RunFolder {
     }
 
     /// Makes the folder and writes `config.toml`. An earlier run in it is an error, unless
-    /// `replace` is set; other files are left alone.
+    /// `replace` is set, and then stays until the new one has tracked a frame. Other files are left alone.
     pub fn create(
         path: impl Into<PathBuf>,
         replace: bool,
@@ -56,10 +66,10 @@ impl RunFolder {
     ) -> Result<Self, OutputError> {
         let path: PathBuf = path.into();
         fs::create_dir_all(&path).map_err(writing(&path))?;
-        Self::check(&path, replace)?;
-        for old in earlier_files(&path) {
-            fs::remove_file(&old).map_err(writing(&old))?;
-        }
+        let lock = lock(&path)?;
+        Self::check_files(&path, replace)?;
+        let earlier = EarlierRun::in_folder(&path)?;
+        let files = earlier.as_ref().map_or(&*path, EarlierRun::staging);
         let mut ran = settings.clone();
         ran.calibration = Some(source.calibration);
         let header = format!(
@@ -67,17 +77,37 @@ impl RunFolder {
             env!("CARGO_PKG_VERSION"),
             backend.name()
         );
-        write_text(path.join(CONFIG), &(header + &ran.to_run_toml()))?;
-        let mut live = RowFile::create(path.join(LIVE))?;
-        let frames = RowFile::create(path.join(FRAMES))?;
+        write_text(files.join(CONFIG), &(header + &ran.to_run_toml()))?;
+        let mut live = RowFile::create(files.join(LIVE))?;
+        let frames = RowFile::create(files.join(FRAMES))?;
         live.append(format!("{}\n", Trajectory::TUM_HEADER).as_bytes())?;
         Ok(Self {
             path,
             live,
             live_segment: None,
             frames,
-            summary: SummaryBuilder::start(backend, source.size),
+            summary: SummaryBuilder::start(backend, source.size).with_warnings(&source.warnings),
+            earlier,
+            _lock: lock,
         })
+    }
+
+    /// Names what is tracked, such as a recording's path, for `report.json`.
+    pub fn with_input(mut self, input: impl Into<String>) -> Self {
+        self.summary.set_input(input.into());
+        self
+    }
+
+    /// Whether an earlier run is still in the folder, since this one has tracked nothing.
+    pub fn keeps_earlier_run(&self) -> bool {
+        self.earlier.is_some()
+    }
+
+    fn replace_earlier_run(&mut self) -> Result<(), OutputError> {
+        let Some(earlier) = self.earlier.take() else { return Ok(()) };
+        self.live.note_moved_to(&self.path);
+        self.frames.note_moved_to(&self.path);
+        earlier.replace(&self.path)
     }
 
     /// Where the files go.
@@ -89,6 +119,7 @@ impl RunFolder {
     pub fn append(&mut self, report: &FrameReport) -> Result<(), OutputError> {
         self.summary.add(report);
         if let Some(estimate) = report.tracking.estimate() {
+            self.replace_earlier_run()?;
             let mut rows = Trajectory::tum_line(report.stamp, &estimate.world_from_camera) + "\n";
             let previous = self.live_segment.replace(estimate.segment);
             if previous.is_some_and(|previous| previous != estimate.segment) {
@@ -104,19 +135,27 @@ impl RunFolder {
         table.serialize(CsvRow::from(report)).expect("a row is plain data");
         self.frames.append(&table.into_inner().expect("memory takes any row"))?;
         if let Some(mask) = &report.mask {
-            let folder = self.path.join(MASKS);
+            let files = self.earlier.as_ref().map_or(&*self.path, EarlierRun::staging);
+            let folder = files.join(MASKS);
             fs::create_dir_all(&folder).map_err(writing(&folder))?;
-            write_grey(mask_path(&self.path, report.position), mask)?;
+            write_grey(mask_path(files, report.position), mask)?;
         }
         Ok(())
     }
 
     /// Writes the final poses and the report. The `reference` is used only to score them.
+    /// If there is no pose and an earlier run, it writes nothing.
     pub fn finish(
-        self,
+        mut self,
         outcome: &Outcome,
         reference: Option<&Trajectory>,
     ) -> Result<Summary, OutputError> {
+        if self.keeps_earlier_run()
+            && outcome.segments.iter().all(|s| s.trajectory.poses().is_empty())
+        {
+            return Ok(self.summary.finish(outcome, reference));
+        }
+        self.replace_earlier_run()?;
         let write = |name: String, text: String| write_text(self.path.join(name), &text);
         let nothing = [Default::default()];
         let segments = if outcome.segments.is_empty() { &nothing[..] } else { &outcome.segments };
@@ -132,5 +171,16 @@ impl RunFolder {
             serde_json::to_string_pretty(&summary).expect("a summary is plain data") + "\n",
         )?;
         Ok(summary)
+    }
+}
+
+/// Locks the folder for as long as the result is kept.
+fn lock(folder: &Path) -> Result<Option<File>, OutputError> {
+    let Some(handle) = folder.is_dir().then(|| File::open(folder).ok()).flatten() else {
+        return Ok(None);
+    };
+    match handle.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(OutputError::Busy(folder.into())),
+        locked => Ok(locked.ok().map(|()| handle)),
     }
 }

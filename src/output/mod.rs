@@ -1,5 +1,6 @@
 //! The files of a run, and what is exported from them.
 
+mod earlier_run;
 mod error;
 mod file_names;
 mod folder;
@@ -19,6 +20,8 @@ pub mod viewing;
 
 #[cfg(feature = "rerun")]
 pub use self::rerun::{RerunError, RerunLog, RerunTarget};
+#[doc(hidden)]
+pub use crate::util::atomic::Unfinished;
 pub use error::OutputError;
 pub use folder::RunFolder;
 pub use percentiles::Percentiles;

@@ -27,6 +27,11 @@ impl RowFile {
         path.is_file() && File::open(path).is_ok_and(is_locked)
     }
 
+    /// Makes its errors name the file in `folder`.
+    pub fn note_moved_to(&mut self, folder: &Path) {
+        self.path = folder.join(self.path.file_name().unwrap_or_default());
+    }
+
     pub fn is_empty(&self) -> bool {
         self.length == 0
     }

@@ -168,6 +168,7 @@ impl Scan {
                 other => other.insert(self.preprocessors(camera)?),
             };
             let image = stereo.complete(frame.image).map_err(PipelineError::from)?;
+            let image = image.with_confident_depth(self.settings.depth.min_confidence);
             Ok(builder.build(&PosedFrame { image, ..frame }).map_err(PipelineError::from)?)
         })
     }

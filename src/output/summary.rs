@@ -73,6 +73,12 @@ pub struct Summary {
     /// The camera's rates and losses, if the source was live.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub camera: Option<crate::source::camera::CameraReport>,
+    /// What was tracked, such as a recording's path, if the run was told.
+    pub input: Option<String>,
+    /// The commit that the library was built from.
+    pub commit: String,
+    /// The source's warnings at the start of the run.
+    pub warnings: Vec<String>,
     /// Why the run ended early, if it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
@@ -104,6 +110,7 @@ impl SummaryBuilder {
             size,
             backend: backend.name().into(),
             device: backend.device(),
+            commit: env!("BUNDLEFLOW_COMMIT").into(),
             ..Summary::default()
         };
         let stages = by_name(StageTimes::default()).map(|(name, _)| (name, Histogram::default()));
@@ -115,6 +122,15 @@ impl SummaryBuilder {
             latency: Histogram::default(),
             stages: stages.into(),
         }
+    }
+
+    pub fn with_warnings(mut self, warnings: &[String]) -> Self {
+        self.summary.warnings = warnings.into();
+        self
+    }
+
+    pub fn set_input(&mut self, input: String) {
+        self.summary.input = Some(input);
     }
 
     pub fn add(&mut self, report: &FrameReport) {

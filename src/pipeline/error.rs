@@ -55,4 +55,10 @@ pub enum PipelineError {
     /// The map was to be saved, but a stage has failed.
     #[error("tracking has stopped; `finish` gives the cause and the results so far")]
     Stopped,
+    /// The recording can no longer be read.
+    #[error(transparent)]
+    Source(Box<crate::source::SourceError>),
+    /// The source has depth alone.
+    #[error("there are no colour images, which tracking needs; depth alone is not tracked")]
+    NoColour,
 }

@@ -2,7 +2,7 @@
 
 use super::datasets::{self, Dataset, Folder};
 use super::ros::Bag;
-use super::{CalibrationOverride, Source, SourceError, Topics, Unknown};
+use super::{CalibrationOverride, Source, SourceError, Topics, Unknown, checks};
 use crate::eval::Trajectory;
 use crate::geometry::Stamp;
 use std::path::Path;
@@ -32,12 +32,22 @@ impl Recording {
         let parent = path.parent().map(|p| if p == Path::new("") { Path::new(".") } else { p });
         let mut candidates = children.take(MAX_SEARCHED).chain(parent);
         let nearby = candidates.find(|candidate| Self::find(candidate, false).is_some());
-        Err(SourceError::UnknownLayout { path: path.into(), nearby: nearby.map(Path::to_owned) })
+        let nearby = nearby.map(Path::to_owned);
+        Err(SourceError::UnknownLayout {
+            path: path.into(),
+            nearby,
+            found: folder.as_ref().map(Folder::summary),
+        })
     }
 }
 
-/// Opens a recording of any known format. A bag is read through once, to index it. A folder is
-/// read only until a frame decodes.
+/// Fails unless `path` is a recording of a known format. It reads little more than names.
+pub fn recognise(path: impl AsRef<Path>) -> Result<(), SourceError> {
+    Recording::detect(path.as_ref(), false).map(drop)
+}
+
+/// Opens a recording of any known format. A bag is read through once, to index it. A few frames
+/// are decoded, to check the calibration against them.
 pub fn open(
     path: impl AsRef<Path>,
     calibration: &CalibrationOverride,
@@ -52,7 +62,7 @@ pub fn open_topics(
     topics: &Topics,
 ) -> Result<Box<dyn Source>, SourceError> {
     let (source, unknown) = survey(path, calibration, topics)?;
-    unknown.units.or(unknown.lenses).map_or(Ok(source), Err)
+    unknown.colour.or(unknown.units).or(unknown.lenses).map_or(Ok(source), Err)
 }
 
 /// As [`open_topics`], but an incomplete calibration is not an error: the missing parts are
@@ -64,8 +74,8 @@ pub fn survey(
 ) -> Result<(Box<dyn Source>, Unknown), SourceError> {
     let path = path.as_ref();
     let mut unknown = Unknown::default();
-    let source: Box<dyn Source> = match Recording::detect(path, topics.stereo)? {
-        Recording::Bag(bag) => Box::new(bag.open(calibration, topics, &mut unknown)?),
+    let mut source = match Recording::detect(path, topics.stereo)? {
+        Recording::Bag(bag) => bag.open(calibration, topics, &mut unknown)?,
         Recording::Dataset(dataset) => {
             let mut source = dataset.open(calibration, &mut unknown)?;
             if topics.colour.is_some() || topics.depth.is_some() {
@@ -73,13 +83,17 @@ pub fn survey(
                 let warning = format!("{path} is not a bag, so the choice of topics is ignored");
                 source.info.warnings.push(warning);
             }
-            Box::new(source)
+            source
         }
     };
-    if topics.stereo && source.info().baseline_m.is_none() {
+    if topics.stereo && source.info.baseline_m.is_none() {
         return Err(SourceError::NoStereoPair { path: path.into() });
     }
-    Ok((source, unknown))
+    if let Some(model) = calibration.camera {
+        source.info.camera = Some(model.title().into());
+    }
+    checks::examine(&mut source, calibration, &unknown);
+    Ok((Box::new(source), unknown))
 }
 
 /// The reference (ground-truth) poses of a recording as `world_from_camera`, if it has any.

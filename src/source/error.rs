@@ -23,10 +23,10 @@ pub enum SourceError {
     },
     /// The path holds no known layout.
     #[error(
-        "{}: is not a recording; give a .bag, .db3, .mcap or .sens file, or a folder with color/ \
-         and depth/, with rgb.txt and depth.txt, with associations.txt, with image_0/ and image_1/, \
-         or with frame-N.color.png and frame-N.depth.png{}",
+        "{}: is not a recording{}; give a .bag, .db3, .mcap, .mkv or .sens file, a folder that \
+         holds colour and depth images, or one in a layout of docs/recordings.md{}",
         path.display(),
+        found.as_ref().map(|found| format!(": it {found}")).unwrap_or_default(),
         nearby.as_ref().map(|p| format!(", such as {}", p.display())).unwrap_or_default()
     )]
     #[non_exhaustive]
@@ -35,6 +35,8 @@ pub enum SourceError {
         path: PathBuf,
         /// A recording just inside it, or its parent if that is one.
         nearby: Option<PathBuf>,
+        /// What it does hold, in words.
+        found: Option<String>,
     },
     /// The layout is known, but yields no frame.
     #[error("{}: has no frames: {cause}", path.display())]
@@ -63,8 +65,11 @@ pub enum SourceError {
     #[error(
         "{}: the camera is unknown; pass `CalibrationOverride::intrinsics` \
          (and `CalibrationOverride::depth_units_per_metre`, unless depth has \
-         {depth_units_per_metre} units a metre), or put a calibration.toml in the folder",
-        path.display()
+         {depth_units_per_metre} units a metre), or `CalibrationOverride::camera` with one of {}, \
+         or put a calibration beside the images: a calibration.toml, a YAML file of ROS, OpenCV \
+         or Kalibr, or a 3x3 matrix",
+        path.display(),
+        super::CameraModel::names().collect::<Vec<_>>().join(", ")
     )]
     #[non_exhaustive]
     NoCalibration {
@@ -182,4 +187,20 @@ pub enum SourceError {
     /// A list, a calibration or a pose file is unusable.
     #[error(transparent)]
     Text(#[from] TextError),
+    /// One of a frame's images was not there when the recording was opened.
+    #[error("{}: is absent, so the frame's other image is unpaired", .0.display())]
+    Absent(PathBuf),
+    /// A file was deleted, cut or rewritten after the recording was opened. Unlike other errors of a
+    /// frame, this ends a run.
+    #[error("{}: was deleted or changed while it was being read", .0.display())]
+    Changed(PathBuf),
+    /// A video or a Matroska file, or one of its frames, is unusable.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Video {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong, and what to change.
+        cause: String,
+    },
 }

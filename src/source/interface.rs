@@ -1,8 +1,8 @@
 //! The [`Source`] trait, and the values that it hands over.
 
 use super::camera_report::CameraReport;
-use super::{SourceError, StreamInfo};
-use crate::geometry::{Calibration, Size, Stamp};
+use super::{Raw, RawCalibration, SourceError, StreamInfo};
+use crate::geometry::{Calibration, ImuCalibration, ImuSample, Size, Stamp};
 use crate::image::RgbdImage;
 use std::sync::Arc;
 
@@ -30,6 +30,12 @@ pub struct SourceInfo {
     pub streams: Vec<StreamInfo>,
     /// What the user should know, such as listed files that are absent.
     pub warnings: Vec<String>,
+    /// Whether it has colour images. If not, its frames have black ones of the size of depth.
+    pub has_colour: bool,
+    /// Present if it has an IMU, whose samples [`Source::take_imu`] gives.
+    pub imu: Option<ImuCalibration>,
+    /// Present if a recording has a rectified infrared pair, whose images [`Source::take_infrared`] gives.
+    pub infrared: Option<RawCalibration>,
 }
 
 impl SourceInfo {
@@ -46,6 +52,9 @@ impl SourceInfo {
             unpaired: [0; 2],
             streams: Vec::new(),
             warnings: Vec::new(),
+            has_colour: true,
+            imu: None,
+            infrared: None,
         }
     }
 }
@@ -110,6 +119,16 @@ pub trait Source: Send {
     /// A recording never has to wait.
     fn wait(&mut self, _timeout: std::time::Duration) -> bool {
         true
+    }
+
+    /// The IMU's samples up to and including `until` that have not been taken yet, oldest first.
+    fn take_imu(&mut self, _until: Stamp) -> Vec<ImuSample> {
+        Vec::new()
+    }
+
+    /// Likewise decodes a recording's next infrared image, unless that is after `until`.
+    fn take_infrared(&mut self, _until: Stamp) -> Option<Result<Raw, SourceError>> {
+        None
     }
 
     /// A live camera's counters so far. A source that returns them is treated as live: the pipeline

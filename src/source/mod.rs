@@ -13,6 +13,9 @@ mod stream;
 
 // What the sources share.
 mod calibration;
+mod checks;
+mod pixels;
+mod recorded;
 mod sdk;
 mod units;
 mod unpaired;
@@ -27,8 +30,8 @@ mod ros;
 mod detect;
 
 pub use bag_fault::BagFault;
-pub use calibration::{CalibrationOverride, Unknown};
-pub use detect::{frame_stamps, open, open_topics, reference, survey};
+pub use calibration::{CalibrationOverride, CameraModel, Unknown};
+pub use detect::{frame_stamps, open, open_topics, recognise, reference, survey};
 pub use error::SourceError;
 pub use generated::Generated;
 pub use interface::{PendingFrame, Source, SourceInfo};

@@ -1,6 +1,6 @@
 //! What a camera delivers, before anything is paired, registered or dropped.
 
-use crate::geometry::{Intrinsics, Stamp};
+use crate::geometry::{ImuSample, Intrinsics, Stamp};
 use crate::image::Image;
 use std::fmt;
 use std::sync::Arc;
@@ -36,14 +36,14 @@ pub enum Raw {
     Gyro {
         /// When it was taken.
         stamp: Stamp,
-        /// The angular velocity about the depth camera's axes.
+        /// The angular velocity about the IMU's axes, which in a RealSense are the depth camera's.
         rad_per_s: [f64; 3],
     },
     /// A reading of the accelerometer.
     Accel {
         /// When it was taken.
         stamp: Stamp,
-        /// Acceleration along the depth camera's axes, gravity included.
+        /// Acceleration along the IMU's axes, gravity included.
         m_per_s2: [f64; 3],
     },
 }
@@ -57,6 +57,23 @@ impl Raw {
             | Self::Infrared { stamp, .. }
             | Self::Gyro { stamp, .. }
             | Self::Accel { stamp, .. } => stamp,
+        }
+    }
+
+    /// The readings of an IMU's sample.
+    pub fn of_imu(sample: ImuSample) -> impl Iterator<Item = Self> {
+        let stamp = sample.stamp;
+        let gyro = sample.gyro_rad_per_s.map(|rad_per_s| Self::Gyro { stamp, rad_per_s });
+        gyro.into_iter()
+            .chain(sample.accel_m_per_s2.map(|m_per_s2| Self::Accel { stamp, m_per_s2 }))
+    }
+
+    /// The sample, if this is a reading of the IMU.
+    pub fn imu_sample(&self) -> Option<ImuSample> {
+        match *self {
+            Self::Gyro { stamp, rad_per_s } => Some(ImuSample::new(stamp, Some(rad_per_s), None)),
+            Self::Accel { stamp, m_per_s2 } => Some(ImuSample::new(stamp, None, Some(m_per_s2))),
+            _ => None,
         }
     }
 

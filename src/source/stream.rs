@@ -21,6 +21,8 @@ pub enum StreamKind {
     Imu,
     /// Anything else.
     Other,
+    /// The sensor's confidence in each depth.
+    Confidence,
 }
 
 /// One stream of a source, whether or not it is tracked.

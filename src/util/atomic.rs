@@ -1,6 +1,7 @@
 //! Atomic writes: a file is written under a temporary name beside its path, synced, and renamed.
 //! A crash or a full disk thus leaves either the earlier file or the new one, never a torn one.
 
+use parking_lot::Mutex;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -9,36 +10,113 @@ use std::path::{Path, PathBuf};
 pub(crate) const PARTIAL_SUFFIX: &str = ".partial";
 const BUFFER_BYTES: usize = 1 << 20;
 
+/// The path of every [`Unfinished`] that is alive.
+static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// A file or folder that is being written. It is removed when this is dropped, unless it was kept.
+#[derive(Debug)]
+pub struct Unfinished(PathBuf);
+
+impl Unfinished {
+    /// Takes charge of `path`, which need not exist yet.
+    pub fn new(path: PathBuf) -> Self {
+        UNFINISHED.lock().push(path.clone());
+        Self(path)
+    }
+
+    /// A temporary name beside `path`, to write to before [`Self::rename_to`].
+    pub fn beside(path: &Path) -> Self {
+        let mut partial = path.as_os_str().to_owned();
+        partial.push(PARTIAL_SUFFIX);
+        Self::new(partial.into())
+    }
+
+    /// Where to write.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Leaves what was written where it is.
+    pub fn keep(self) {
+        self.release();
+    }
+
+    /// Syncs the file, and puts it in the place of whatever is at `path`.
+    pub fn rename_to(self, path: &Path) -> io::Result<()> {
+        File::options().append(true).open(&self.0)?.sync_all()?;
+        fs::rename(&self.0, path)?;
+        // Syncing the folder makes the rename survive a power cut. Where a system cannot do that,
+        // the worst outcome is the earlier file, so a failure is ignored.
+        _ = File::open(path.with_file_name(".")).and_then(|folder| folder.sync_all());
+        self.keep();
+        Ok(())
+    }
+
+    /// Removes all that is unfinished, and keeps any more from being begun or kept. It is for a
+    /// program that exits next.
+    pub fn remove_all_for_exit() {
+        let paths = UNFINISHED.lock();
+        paths.iter().for_each(|path| remove(path));
+        std::mem::forget(paths);
+    }
+
+    /// Returns whether the path was still unfinished.
+    fn release(&self) -> bool {
+        let mut paths = UNFINISHED.lock();
+        let place = paths.iter().position(|path| *path == self.0);
+        place.map(|place| paths.swap_remove(place)).is_some()
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if self.release() {
+            remove(&self.0);
+        }
+    }
+}
+
+fn remove(path: &Path) {
+    // Another thread may still be adding files to a folder.
+    for _ in 0..10 {
+        if !path.is_dir() || fs::remove_dir_all(path).is_ok() {
+            break;
+        }
+    }
+    _ = fs::remove_file(path);
+}
+
 /// A buffered file that replaces its path on [`Self::commit`], and is removed if dropped before.
 pub(crate) struct AtomicFile {
     path: PathBuf,
-    partial_path: PathBuf,
     writer: BufWriter<File>,
+    partial: Unfinished,
 }
 
 impl AtomicFile {
     /// Whatever is at `path`, even a link, stays untouched until the commit replaces it.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let mut partial_path = path.as_os_str().to_owned();
-        partial_path.push(PARTIAL_SUFFIX);
-        let writer = BufWriter::with_capacity(BUFFER_BYTES, File::create(&partial_path)?);
-        Ok(Self { path: path.into(), partial_path: partial_path.into(), writer })
+        let partial = Unfinished::beside(path);
+        let writer = match File::create(partial.path()) {
+            Ok(file) => BufWriter::with_capacity(BUFFER_BYTES, file),
+            Err(error) => {
+                // Whatever is in the way is not ours to remove.
+                partial.keep();
+                return Err(error);
+            }
+        };
+        Ok(Self { path: path.into(), writer, partial })
     }
 
     /// Opens this file for reading. The handle sees all that was written once it is committed, and
     /// still does after another file has taken the name.
     pub fn reader(&self) -> io::Result<File> {
-        File::open(&self.partial_path)
+        File::open(self.partial.path())
     }
 
     pub fn commit(mut self) -> io::Result<()> {
         self.writer.flush()?;
-        self.writer.get_ref().sync_all()?;
-        fs::rename(&self.partial_path, &self.path)?;
-        // Syncing the folder makes the rename survive a power cut. Where a system cannot do that,
-        // the worst outcome is the earlier file, so a failure is ignored.
-        _ = File::open(self.path.with_file_name(".")).and_then(|folder| folder.sync_all());
-        Ok(())
+        self.partial.rename_to(&self.path)
     }
 }
 
@@ -49,13 +127,6 @@ impl Write for AtomicFile {
 
     fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
-    }
-}
-
-impl Drop for AtomicFile {
-    fn drop(&mut self) {
-        // After a commit there is nothing left to remove.
-        _ = fs::remove_file(&self.partial_path);
     }
 }
 

@@ -40,6 +40,8 @@ pub(crate) struct Row<'a> {
     /// Counted from 1.
     pub line: usize,
     pub text: &'a str,
+    /// The line as it stands, with any empty cells at its ends.
+    pub untrimmed: &'a str,
 }
 
 impl TextFile {
@@ -61,6 +63,35 @@ impl TextFile {
         Ok(Self { path: path.to_owned(), text })
     }
 
+    /// Reads rows of numbers. Decimal commas become points, if another character separates the
+    /// fields and no number has a point.
+    pub fn read_table(path: &Path) -> Result<Self, TextError> {
+        let mut file = Self::read(path)?;
+        if file.text.contains(',') && file.has_decimal_commas() {
+            let pieces = file.text.split_inclusive(separates_without_commas);
+            let with_point = |piece: &str| match piece.trim_end_matches(separates_without_commas) {
+                field if is_comma_decimal(field) => piece.replace(',', "."),
+                _ => piece.to_owned(),
+            };
+            file.text = pieces.map(with_point).collect();
+        }
+        Ok(file)
+    }
+
+    fn has_decimal_commas(&self) -> bool {
+        let mut is_found = false;
+        for row in self.rows() {
+            let fields = row.text.split(separates_without_commas).filter(|field| !field.is_empty());
+            let fields: Vec<_> = fields.take_while(|field| !opens_comment(field)).collect();
+            let has_point = |part: &str| part.contains('.') && part.parse::<f64>().is_ok();
+            if fields.iter().any(|field| field.split(',').any(has_point)) {
+                return false;
+            }
+            is_found |= fields.len() > 1 && fields.iter().any(|field| is_comma_decimal(field));
+        }
+        is_found
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -69,10 +100,17 @@ impl TextFile {
         TextError::new(&self.path, cause)
     }
 
+    /// Every line that is not blank, comments included.
+    pub fn lines(&self) -> impl Iterator<Item = Row<'_>> {
+        let row = |(untrimmed, line)| {
+            let text = str::trim_matches(untrimmed, separates);
+            Row { path: &self.path, line, text, untrimmed }
+        };
+        self.text.lines().zip(1..).map(row).filter(|row| !row.text.is_empty())
+    }
+
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        (self.text.lines().zip(1..))
-            .map(|(text, line)| Row { path: &self.path, line, text: text.trim_matches(separates) })
-            .filter(|row| !row.text.is_empty() && !opens_comment(row.text))
+        self.lines().filter(|row| !row.is_comment())
     }
 
     /// Every number in the file, however the lines are broken.
@@ -87,6 +125,19 @@ pub(crate) fn separates(c: char) -> bool {
     c.is_whitespace() || matches!(c, ',' | ';' | '"' | '\u{feff}' | '\u{1a}')
 }
 
+fn separates_without_commas(c: char) -> bool {
+    c != ',' && separates(c)
+}
+
+fn is_comma_decimal(field: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    field.split_once(',').is_some_and(|(whole, fraction)| {
+        whole.ends_with(is_digit)
+            && fraction.starts_with(is_digit)
+            && format!("{whole}.{fraction}").parse::<f64>().is_ok()
+    })
+}
+
 /// A spreadsheet's errors start with `#` too, and must not make a row vanish.
 fn opens_comment(text: &str) -> bool {
     let errors = ["#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"];
@@ -96,6 +147,10 @@ fn opens_comment(text: &str) -> bool {
 impl<'a> Row<'a> {
     pub fn error(self, cause: impl Into<String>) -> TextError {
         TextError { line: Some(self.line), ..TextError::new(self.path, cause) }
+    }
+
+    pub fn is_comment(self) -> bool {
+        opens_comment(self.text)
     }
 
     /// The fields before any comment.

@@ -90,13 +90,24 @@ impl Backend {
 
     /// The first visible CUDA device.
     pub fn cuda() -> Result<Self> {
+        Self::cuda_device(0)
+    }
+
+    /// The visible CUDA device with this index. The backend has a context of its own there, and
+    /// leaves each thread's current one as it finds it, so it can share a process with PyTorch.
+    pub fn cuda_device(index: u32) -> Result<Self> {
         #[cfg(feature = "cuda")]
-        match crate::gpu::Gpu::open() {
-            Ok(gpu) => Ok(Self(Opened::Cuda(gpu))),
-            Err(error) => Err(VisionError::NoDevice(error.to_string())),
+        {
+            let no_device = |error: crate::gpu::GpuError| VisionError::NoDevice(error.to_string());
+            let gpu = crate::gpu::Gpu::open_device(index).map_err(no_device)?;
+            gpu.check_kernels_load().map_err(VisionError::Unsupported)?;
+            Ok(Self(Opened::Cuda(gpu)))
         }
         #[cfg(not(feature = "cuda"))]
-        Err(VisionError::CudaNotBuilt)
+        {
+            _ = index;
+            Err(VisionError::CudaNotBuilt)
+        }
     }
 
     /// The backend's name: `cpu` or `cuda`.

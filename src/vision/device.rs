@@ -21,6 +21,12 @@ pub enum VisionError {
     /// A driver call failed.
     #[error("CUDA: {0}")]
     Cuda(String),
+    /// There is a device, but it cannot run this build's kernels, for this reason.
+    #[error("the CUDA device cannot be used: {0}; or use `Backend::cpu`")]
+    Unsupported(String),
+    /// The host refused this many bytes.
+    #[error("out of memory, at a request for {} MB; use smaller images, or allow more memory", .0 >> 20)]
+    OutOfMemory(usize),
 }
 
 pub(crate) type Result<T> = std::result::Result<T, VisionError>;
@@ -76,7 +82,7 @@ impl Device for Cpu {
     }
 
     fn zeroed<T: Pod + Send + Sync>(&self, len: usize) -> Result<Vec<T>> {
-        Ok(bytemuck::zeroed_vec(len))
+        bytemuck::try_zeroed_vec(len).map_err(|()| VisionError::OutOfMemory(len * size_of::<T>()))
     }
 
     fn upload<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Vec<T>> {

@@ -1,20 +1,23 @@
-//! `convert`: rewrites a recording's frames as an MCAP file or a TUM folder.
+//! `convert`: rewrites a recording as an MCAP file or a TUM folder, whole or not at all.
 
 use crate::app::flags::RecordingFlags;
 use crate::app::flags::values::parse_depth_scale;
-use crate::app::paths::lies_in;
+use crate::app::paths::{check_free, lies_in};
 use crate::app::terminal::{print, progress_bar};
 use crate::app::usage::BadUsage;
 use anyhow::{Context, bail};
+use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Stamp;
 use bundleflow::image::RgbdImage;
-use bundleflow::output::{McapWriter, TumWriter};
+use bundleflow::output::{McapWriter, TumWriter, Unfinished};
+use bundleflow::pipeline::Settings;
 use bundleflow::source::{
-    self, PendingFrame, Raw, Source, StreamKind, measured_depths, rescale_depth,
+    self, PendingFrame, Raw, Source, SourceError, SourceInfo, StreamKind, measured_depths,
+    rescale_depth,
 };
 use bundleflow::vision::{Backend, StereoDepth, StereoSettings};
 use rayon::prelude::*;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -57,59 +60,55 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
     if lies_in(out, recording) {
         bail!(BadUsage(format!("{} is or lies in the input; write elsewhere", out.display())));
     }
-    let source = input.open(&input.calibration()?)?;
+    if to_mcap {
+        check_free(out, args.force)?;
+    }
+    let mut source = input.open(&input.calibration()?)?;
     let mut info = source.info().clone();
     info.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let reference = source::reference(recording).unwrap_or_else(|error| {
         eprintln!("warning: the reference poses are left out: {error}");
         None
     });
+    anyhow::ensure!(
+        info.has_colour,
+        "{}: has no colour images, which both formats need",
+        recording.display()
+    );
     let stored = info.calibration.depth_units_per_metre;
     let units = args.out_depth_scale.unwrap_or(stored);
     info.calibration.depth_units_per_metre = units;
     let copier = FrameCopier { depth_gain: units / stored, out_of_range: AtomicUsize::new(0) };
 
-    let stamps = if to_mcap {
-        if args.force && out.is_file() {
-            // The file is unlinked, since writing into it would also change its hard links.
-            std::fs::remove_file(out)
-                .with_context(|| format!("cannot replace {}", out.display()))?;
-        }
-        let mut file = McapWriter::create(out, args.force, &info, None)?;
-        let stamps = copier.copy(source, |batch| {
-            for (stamp, image) in batch {
-                file.write(&Raw::Colour { stamp, image: Arc::new(image.colour().clone()) })?;
-                let stamp = image.depth_stamp(stamp);
-                file.write(&Raw::Depth { stamp, image: Arc::new(image.depth().clone()) })?;
-            }
-            Ok(())
-        });
-        let finished = file.finish();
-        let stamps = stamps.and_then(|stamps| Ok(finished.map(|_| stamps)?));
-        stamps.with_context(|| format!("{} is incomplete", out.display()))?
-    } else {
-        let folder = TumWriter::create(out, &args.colour)?.with_camera(info.camera.clone());
-        let stamps = copier.copy(source, |batch| {
-            Ok(batch.par_iter().try_for_each(|(stamp, image)| folder.write(*stamp, image))?)
-        })?;
-        folder.finish(&info.calibration, reference.as_ref())?;
-        stamps
+    let written = match to_mcap {
+        true => write_mcap(source.as_mut(), &info, &copier, out),
+        false => write_folder(source.as_mut(), &info, &copier, &args, reference.as_ref()),
     };
+    let frames = written.with_context(|| format!("{} is left as it was", out.display()))?;
 
     if let count @ 1.. = copier.out_of_range.into_inner() {
         eprintln!(
             "warning: {count} depth values do not fit 16 bits at that scale, and are now missing"
         );
     }
-    let customary = if to_mcap { 1000.0 } else { 5000.0 };
-    if (units / customary - 1.0).abs() > 1e-6 && args.out_depth_scale.is_none() {
+    if !to_mcap && units != 5000.0 && args.out_depth_scale.is_none() {
         eprintln!(
-            "note: depth keeps its {units} units a metre; for programs that assume {customary}, \
-             pass --out-depth-scale {customary}"
+            "note: depth keeps its {units} units a metre; for programs that assume 5000, pass \
+             --out-depth-scale 5000"
         );
     }
-    if info.streams.iter().any(|s| !matches!(s.kind, StreamKind::Colour | StreamKind::Depth)) {
-        eprintln!("note: only colour and depth are converted");
+    let is_kept = |kind| match kind {
+        StreamKind::Colour | StreamKind::Depth => true,
+        StreamKind::Infrared => to_mcap && info.infrared.is_some(),
+        StreamKind::Gyro | StreamKind::Accel | StreamKind::Imu => to_mcap,
+        _ => false,
+    };
+    let left_out = info.streams.iter().filter(|stream| !is_kept(stream.kind));
+    let is_calibration = |name: &&str| name.ends_with("camera_info") || *name == "/tf_static";
+    let left_out: Vec<_> =
+        left_out.map(|stream| &*stream.name).filter(|name| !is_calibration(name)).collect();
+    if !left_out.is_empty() {
+        eprintln!("note: these streams are not converted: {}", left_out.join(", "));
     }
     if info.baseline_m.is_some() {
         eprintln!("note: the stereo pair is converted to depth, with the default settings");
@@ -119,7 +118,75 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
             "note: the reference poses are not in the MCAP file; `eval` takes them from the input"
         );
     }
-    print(&format!("wrote {} {} frames to {}\n", stamps.len(), info.size, out.display()))
+    print(&format!("wrote {} {} frames to {}\n", frames, info.size, out.display()))
+}
+
+/// Returns the number of frames.
+fn write_mcap(
+    source: &mut dyn Source,
+    info: &SourceInfo,
+    copier: &FrameCopier,
+    out: &Path,
+) -> anyhow::Result<usize> {
+    let partial = Unfinished::beside(out);
+    let mut file = McapWriter::create(partial.path(), true, info, info.infrared)?;
+    let frames = copier.copy(source, |source, batch| {
+        for (stamp, image) in batch {
+            write_other_streams(&mut file, source, stamp)?;
+            file.write(&Raw::Colour { stamp, image: Arc::new(image.colour().clone()) })?;
+            let stamp = image.depth_stamp(stamp);
+            file.write(&Raw::Depth { stamp, image: Arc::new(image.depth().clone()) })?;
+        }
+        Ok(())
+    })?;
+    write_other_streams(&mut file, source, Stamp::from_nanos(i64::MAX))?;
+    file.finish()?;
+    partial.rename_to(out).with_context(|| format!("cannot write {}", out.display()))?;
+    Ok(frames)
+}
+
+fn write_other_streams(
+    file: &mut McapWriter,
+    source: &mut dyn Source,
+    until: Stamp,
+) -> anyhow::Result<()> {
+    for raw in source.take_imu(until).into_iter().flat_map(Raw::of_imu) {
+        file.write(&raw)?;
+    }
+    while let Some(image) = source.take_infrared(until) {
+        match image {
+            Ok(raw) => file.write(&raw)?,
+            Err(gone @ SourceError::Changed(_)) => bail!(gone),
+            Err(error) => eprintln!("warning: an infrared image is left out: {error}"),
+        }
+    }
+    Ok(())
+}
+
+/// Returns the number of frames.
+fn write_folder(
+    source: &mut dyn Source,
+    info: &SourceInfo,
+    copier: &FrameCopier,
+    args: &OutputFlags,
+    reference: Option<&Trajectory>,
+) -> anyhow::Result<usize> {
+    let existed = args.out.exists();
+    let folder = TumWriter::create(&args.out, &args.colour)?.with_camera(info.camera.clone());
+    // The folder is now known to hold nothing else.
+    let contents = ["rgb", "depth", "rgb.txt", "depth.txt", "calibration.toml", "groundtruth.txt"];
+    let made = if existed {
+        contents.map(|name| args.out.join(name)).into()
+    } else {
+        vec![args.out.clone()]
+    };
+    let unfinished: Vec<_> = made.into_iter().map(Unfinished::new).collect();
+    let frames = copier.copy(source, |_, batch| {
+        Ok(batch.par_iter().try_for_each(|(stamp, image)| folder.write(*stamp, image))?)
+    })?;
+    folder.finish(&info.calibration, reference)?;
+    unfinished.into_iter().for_each(Unfinished::keep);
+    Ok(frames)
 }
 
 struct FrameCopier {
@@ -130,14 +197,15 @@ struct FrameCopier {
 }
 
 impl FrameCopier {
-    /// Passes every readable frame to `write`, in order, and returns their stamps.
+    /// Passes every readable frame to `write`, in order, and returns their number.
     fn copy(
         &self,
-        mut source: Box<dyn Source>,
-        mut write: impl FnMut(Vec<(Stamp, RgbdImage)>) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Vec<Stamp>> {
+        source: &mut dyn Source,
+        mut write: impl FnMut(&mut dyn Source, Vec<(Stamp, RgbdImage)>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<usize> {
         let progress = progress_bar(Some(source.info().frames.unwrap_or(0)));
-        let mut stamps = Vec::new();
+        let mut count = 0;
+        let min_confidence = Settings::default().depth.min_confidence;
         let mut calibration = source.info().calibration;
         calibration.depth_units_per_metre *= self.depth_gain;
         let mut stereo =
@@ -146,22 +214,25 @@ impl FrameCopier {
             let pending: Vec<_> = std::iter::from_fn(|| source.next_frame()).take(BATCH).collect();
             if pending.is_empty() {
                 progress.finish_and_clear();
-                return Ok(stamps);
+                return Ok(count);
             }
             progress.inc(pending.len() as u64);
             let decode = |frame: PendingFrame| {
-                (frame.position, frame.stamp, frame.decode().map(|image| self.rescaled(image)))
+                let convert =
+                    |image: RgbdImage| self.rescaled(image.with_confident_depth(min_confidence));
+                (frame.position, frame.stamp, frame.decode().map(convert))
             };
             let mut batch = Vec::new();
             for (position, stamp, image) in pending.into_par_iter().map(decode).collect::<Vec<_>>()
             {
                 match image {
                     Ok(image) => batch.push((stamp, stereo.complete(image)?)),
+                    Err(gone @ SourceError::Changed(_)) => bail!(gone),
                     Err(error) => eprintln!("warning: frame {position} is left out: {error}"),
                 }
             }
-            stamps.extend(batch.iter().map(|&(stamp, _)| stamp));
-            write(batch)?;
+            count += batch.len();
+            write(source, batch)?;
         }
     }
 

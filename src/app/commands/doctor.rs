@@ -58,6 +58,8 @@ fn examine_cuda(findings: &mut Findings) {
                 None => "with an NVIDIA card: install its driver and the CUDA toolkit, and rebuild with `--features cuda`",
             });
         }
+        // This error has its own next step.
+        Err(error @ VisionError::Unsupported(_)) => findings.add("cuda", error),
         Err(error) => {
             findings.add("cuda", error);
             findings.next_step(match driver {
@@ -80,6 +82,18 @@ fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+/// The IMU's sensors, which lie under an interface, its HID device, and a HID sensor of that.
+fn iio_devices(usb_device: &Path) -> impl Iterator<Item = PathBuf> {
+    let named = |folder: PathBuf, start: &'static str| {
+        children(folder).filter(move |path| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start))
+        })
+    };
+    let hid_devices = children(usb_device.into()).flat_map(move |part| named(part, "0003:"));
+    let sensors = hid_devices.flat_map(move |device| named(device, "HID-SENSOR"));
+    sensors.flat_map(move |sensor| named(sensor, "iio:device"))
+}
+
 fn usb_cameras(root: &Path) -> Vec<UsbCamera> {
     let examine = |folder: PathBuf| {
         let read = |name| Some(fs::read_to_string(folder.join(name)).ok()?.trim().to_owned());
@@ -92,10 +106,16 @@ fn usb_cameras(root: &Path) -> Vec<UsbCamera> {
         let usb = format!("bus/usb/{:03}/{:03}", number("busnum")?, number("devnum")?);
         let videos = children(folder.clone()).flat_map(|part| children(part.join("video4linux")));
         let nodes = videos.filter_map(|video| video.file_name().map(PathBuf::from));
-        let inaccessible = [usb.into()].into_iter().chain(nodes).filter_map(|node| {
-            let path = root.join("dev").join(node);
+        let mut files: Vec<_> =
+            [usb.into()].into_iter().chain(nodes).map(|node| root.join("dev").join(node)).collect();
+        for sensor in iio_devices(&folder) {
+            files.push(root.join("dev").join(sensor.file_name()?));
+            files.push(sensor.join("buffer/enable"));
+        }
+        let inaccessible = files.into_iter().filter_map(|path| {
             let cause = fs::File::options().read(true).write(true).open(&path).err()?;
-            Some((path, cause))
+            // Only one program at a time can open a sensor of the IMU.
+            (cause.kind() != std::io::ErrorKind::ResourceBusy).then_some((path, cause))
         });
         let megabits_per_s = read("speed")?.parse().ok()?;
         Some(UsbCamera { product, megabits_per_s, inaccessible: inaccessible.collect() })
@@ -191,6 +211,16 @@ mod tests {
             assert!(text.contains(words), "`{words}` is not in: {text}");
         }
         write("dev/video4", "");
+        assert!(!examined().contains("udevadm"));
+
+        let imu = "sys/bus/usb/devices/1-2/1-2_1.5/0003:8086:0B3A.0001/HID-SENSOR-200076.2.auto";
+        write(&format!("{imu}/iio:device1/name"), "gyro_3d");
+        let text = examined();
+        for words in ["dev/iio:device1: ", "iio:device1/buffer/enable: ", "udevadm"] {
+            assert!(text.contains(words), "`{words}` is not in: {text}");
+        }
+        write("dev/iio:device1", "");
+        write(&format!("{imu}/iio:device1/buffer/enable"), "0");
         assert!(!examined().contains("udevadm"));
     }
 }

@@ -57,6 +57,14 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     if args.estimate.is_dir() {
         args.estimate.push("trajectory.txt");
     }
+    let live = args.estimate.with_file_name("trajectory_live.txt");
+    anyhow::ensure!(
+        args.estimate.exists() || !args.estimate.ends_with("trajectory.txt") || !live.exists(),
+        "{} is absent, so the run was killed or is still going; its poses so far are in {}, which \
+         can be scored in its place",
+        args.estimate.display(),
+        live.display()
+    );
     let estimate = Trajectory::read(&args.estimate)?;
     if std::fs::read_to_string(&args.estimate).is_ok_and(|text| text.contains("\n# segment ")) {
         eprintln!(

@@ -34,7 +34,7 @@ pub struct Args {
     /// Replace any of those files that is there
     #[arg(long)]
     force: bool,
-    /// Fuse every frame of the recording that was tracked, and not only the map's keyframes
+    /// Fuse every frame of the recording that was tracked, which gives a better mesh than the map's keyframes
     #[arg(long, value_name = "RECORDING")]
     from: Option<PathBuf>,
     /// The voxel size of the TSDF [default: the run's fusion.voxel_m]
@@ -61,6 +61,7 @@ struct RunReport {
     loaded_keyframes: usize,
     segment_ids: Vec<usize>,
     shutter: Timing,
+    input: Option<PathBuf>,
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
@@ -193,6 +194,13 @@ impl Args {
         );
         // A run that was killed has a map, but no report.
         let report = self.run.join("report.json").exists().then(|| self.report()).transpose()?;
+        if let Some(report) = &report {
+            let input = report.input.as_deref().filter(|input| input.is_absolute());
+            eprintln!(
+                "note: only the keyframes are fused; --from gives the better mesh, from every frame of {}",
+                input.unwrap_or(Path::new("the recording")).display()
+            );
+        }
         let main = report.and_then(|report| report.segment_ids.first().copied());
         let map = SavedMap::open(&self.run)?;
         let segments: BTreeSet<_> = map.keyframes().iter().map(|key| key.segment).collect();
@@ -211,7 +219,9 @@ impl Args {
     fn scan_of_recording(&self, recording: &Path, settings: &Settings) -> anyhow::Result<Scan> {
         let report = self.report()?;
         let trajectory = self.trajectory(&report)?;
-        let calibration = CalibrationOverride::NONE.with_calibration(settings.calibration);
+        let calibration = CalibrationOverride::NONE
+            .with_calibration(settings.calibration)
+            .with_max_depth_m(Some(settings.depth.max_m.into()));
         let topics = self.bag.topics().with_stereo(settings.capture.stereo);
         let mut source = source::open_topics(recording, &calibration, &topics)?;
         let info = source.info().clone();

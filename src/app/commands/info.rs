@@ -1,11 +1,11 @@
-//! `info`: describes a recording or a map. Of a recording, only the first frame is decoded.
+//! `info`: describes a recording or a map. Of a recording, only a few frames are decoded.
 
 mod map;
 
 use crate::app::flags::RecordingFlags;
 use crate::app::hints;
 use crate::app::terminal::print;
-use bundleflow::geometry::{DepthCamera, Intrinsics, Stamp};
+use bundleflow::geometry::{DepthCamera, ImuNoise, Intrinsics, Stamp};
 use bundleflow::pipeline::SavedMap;
 use bundleflow::source::{self, StreamInfo, StreamKind};
 use serde::Serialize;
@@ -41,6 +41,17 @@ struct Description {
     streams: Vec<StreamDescription>,
     reference_poses: usize,
     warnings: Vec<String>,
+    has_colour: bool,
+    imu: Option<ImuDescription>,
+}
+
+#[derive(Serialize)]
+struct ImuDescription {
+    samples: usize,
+    /// Those of `colour_from_imu`.
+    translation_m: Option<[f64; 3]>,
+    rotation_rad: Option<[f64; 3]>,
+    noise: Option<ImuNoise>,
 }
 
 /// As in `calibration.toml`, but the depth scale may be unknown.
@@ -90,8 +101,18 @@ fn describe(input: &RecordingFlags) -> anyhow::Result<Description> {
     let info = hints::source_info(source.info());
     let has_lenses = unknown.lenses.is_none();
     let has_units = unknown.units.is_none();
-    let missing =
-        unknown.units.iter().chain(&unknown.lenses).map(|why| hints::with_flags(&why.to_string()));
+    let imu = info.imu.map(|imu| ImuDescription {
+        samples: source.take_imu(Stamp::from_nanos(i64::MAX)).len(),
+        translation_m: imu.colour_from_imu.map(|pose| pose.translation.vector.into()),
+        rotation_rad: imu.colour_from_imu.map(|pose| pose.rotation.scaled_axis().into()),
+        noise: imu.noise,
+    });
+    let missing = unknown
+        .colour
+        .iter()
+        .chain(&unknown.units)
+        .chain(&unknown.lenses)
+        .map(|why| hints::with_flags(&why.to_string()));
     let mut warnings: Vec<_> = missing.chain(info.warnings.clone()).collect();
     let reference = source::reference(&input.recording).unwrap_or_else(|error| {
         warnings.push(format!("the reference poses are unusable: {error}"));
@@ -126,6 +147,8 @@ fn describe(input: &RecordingFlags) -> anyhow::Result<Description> {
         streams: info.streams.into_iter().map(StreamDescription::from).collect(),
         reference_poses: reference.map_or(0, |reference| reference.poses().len()),
         warnings,
+        has_colour: info.has_colour,
+        imu,
     })
 }
 
@@ -157,11 +180,16 @@ fn numbers(values: &[f64]) -> String {
     values.iter().map(|&value| number(value)).collect::<Vec<_>>().join(", ")
 }
 
+fn transform(translation_m: &[f64], rotation_rad: &[f64]) -> String {
+    format!("translation {} m; rotation {} rad", numbers(translation_m), numbers(rotation_rad))
+}
+
 fn lens(lens: &Intrinsics) -> String {
     let [fx, fy, cx, cy] = [lens.fx, lens.fy, lens.cx, lens.cy].map(number);
-    let distortion = match lens.distortion == [0.0; 5] {
-        true => "no distortion".into(),
-        false => format!("{:?} {}", lens.model, numbers(&lens.distortion)),
+    let distortion = match (lens.is_pinhole(), lens.denominator) {
+        (true, _) => "no distortion".into(),
+        (_, [0.0, 0.0, 0.0]) => format!("{:?} {}", lens.model, numbers(&lens.distortion)),
+        _ => format!("rational {} over {}", numbers(&lens.distortion), numbers(&lens.denominator)),
     };
     format!("fx {fx}, fy {fy}, cx {cx}, cy {cy}; {distortion}")
 }
@@ -181,6 +209,9 @@ impl Description {
         let Self { frames, width, height, duration_s, .. } = self;
         let span = format!("{frames} of {width}x{height} in {duration_s:.2} s");
         line("frames", &join(&[Some(span), rate(self.rate_hz)]));
+        if !self.has_colour {
+            line("colour", "none, so it cannot be tracked");
+        }
         let longest = self.gaps.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let gaps = longest.map_or("none".into(), |Gap { after_frame, seconds }| {
             format!("{}; the longest is {seconds:.3} s, after frame {after_frame}", self.gaps.len())
@@ -210,14 +241,14 @@ impl Description {
                 let depth = calibration.depth.map(|depth| lens(&depth.intrinsics));
                 line("  depth", depth.as_deref().unwrap_or("registered to colour"));
                 if let Some(depth) = calibration.depth {
-                    let translation = numbers(&depth.translation_m);
-                    let rotation = numbers(&depth.rotation_rad);
-                    line(
-                        "  to colour",
-                        &format!("translation {translation} m; rotation {rotation} rad"),
-                    );
+                    line("  to colour", &transform(&depth.translation_m, &depth.rotation_rad));
                 }
             }
+        }
+        if let Some(ImuDescription { samples, translation_m, rotation_rad, .. }) = &self.imu {
+            line("imu", &format!("{samples} samples"));
+            let pose = translation_m.zip(*rotation_rad).map(|(t, r)| transform(&t, &r));
+            line("  to colour", pose.as_deref().unwrap_or("unknown"));
         }
         match self.reference_poses {
             0 => line("reference", "none"),

@@ -24,9 +24,9 @@ mod tests;
 
 use super::flags::TrackingFlags;
 use super::launch::{RunFlags, can_open_window, launch};
-use super::logging;
 use super::terminal::print;
 use super::usage::BadUsage;
+use super::{interrupt, limits, logging};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::process::ExitCode;
 
@@ -100,11 +100,11 @@ fn command() -> clap::Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    limits::survive_file_size_limit();
+    let set_up = || logging::install().and_then(|()| interrupt::install());
     let result = match cli.command {
-        Some(command) => logging::install().and_then(|()| run(command)),
-        None if can_open_window() => {
-            logging::install().and_then(|()| launch(None, RunFlags::default()))
-        }
+        Some(command) => set_up().and_then(|()| run(command)),
+        None if can_open_window() => set_up().and_then(|()| launch(None, RunFlags::default())),
         None => {
             eprintln!("{}", command().render_help());
             return ExitCode::from(2);

@@ -33,7 +33,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let opened = args.camera.open(CalibrationOverride::default(), false, true)?;
     eprintln!("{}, {}; Ctrl-C ends the recording", opened.info().format, opened.info().size);
     opened.info().warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let stop = interrupt::catch()?;
+    let stop = interrupt::catch();
     let bar = progress_bar(None);
     bar.set_style(ProgressStyle::with_template("{elapsed_precise} {wide_msg}")?);
     let recorder = CameraRecorder::new(&opened);

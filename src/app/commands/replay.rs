@@ -8,7 +8,7 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[group(id = "replay")]
 pub struct Args {
-    /// A .bag, .db3, .mcap or .sens file, or a folder of images
+    /// A .bag, .db3, .mcap, .mkv or .sens file, or a folder of images
     recording: PathBuf,
     #[command(flatten)]
     tracking: TrackingFlags,

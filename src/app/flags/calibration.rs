@@ -1,9 +1,9 @@
-//! `--intrinsics` and `--depth-scale`.
+//! `--camera`, `--intrinsics` and `--depth-scale`.
 
 use super::values::{parse_depth_scale, parse_intrinsics};
 use bundleflow::geometry::Intrinsics;
 use bundleflow::pipeline::Settings;
-use bundleflow::source::CalibrationOverride;
+use bundleflow::source::{CalibrationOverride, CameraModel};
 
 #[derive(clap::Args)]
 pub struct CalibrationFlags {
@@ -13,6 +13,14 @@ pub struct CalibrationFlags {
     /// Depth units in a metre: 1000 for millimetres, 5000 for TUM
     #[arg(long, value_name = "UNITS_PER_METRE", value_parser = parse_depth_scale)]
     depth_scale: Option<f64>,
+    /// A model whose nominal lenses serve for a recording without a calibration, such as d435
+    #[arg(long = "camera", value_name = "NAME", value_parser = parse_model)]
+    camera_model: Option<CameraModel>,
+}
+
+fn parse_model(name: &str) -> Result<CameraModel, String> {
+    let known = || CameraModel::names().collect::<Vec<_>>().join(", ");
+    CameraModel::named(name).ok_or_else(|| format!("give one of {}, or use --intrinsics", known()))
 }
 
 impl CalibrationFlags {
@@ -21,6 +29,8 @@ impl CalibrationFlags {
         CalibrationOverride::NONE
             .with_intrinsics(self.intrinsics)
             .with_depth_units_per_metre(self.depth_scale)
+            .with_camera(self.camera_model)
             .with_calibration(settings.calibration)
+            .with_max_depth_m(Some(settings.depth.max_m.into()))
     }
 }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct RecordingFlags {
-    /// A .bag, .db3, .mcap or .sens file, or a folder of images
+    /// A .bag, .db3, .mcap, .mkv or .sens file, or a folder of images
     pub recording: PathBuf,
     /// A TOML file of settings, of which only the calibration is used
     #[arg(long, value_name = "FILE")]

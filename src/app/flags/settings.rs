@@ -24,6 +24,9 @@ pub struct SettingsFlags {
     /// Where the work runs
     #[arg(long, value_enum, default_value = "auto")]
     backend: BackendChoice,
+    /// Which of the visible CUDA devices to use
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    device: u32,
     /// Threads for decoding and for the CPU backend [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroU16>,
@@ -75,8 +78,8 @@ impl SettingsFlags {
         use_threads(self.threads)?;
         Ok(match self.backend {
             BackendChoice::Cpu => Backend::cpu(),
-            BackendChoice::Cuda => Backend::cuda()?,
-            BackendChoice::Auto => Backend::cuda().unwrap_or_else(|error| {
+            BackendChoice::Cuda => Backend::cuda_device(self.device)?,
+            BackendChoice::Auto => Backend::cuda_device(self.device).unwrap_or_else(|error| {
                 match error {
                     VisionError::CudaNotBuilt if !Path::new("/dev/nvidiactl").exists() => {}
                     VisionError::CudaNotBuilt => {
@@ -91,7 +94,10 @@ impl SettingsFlags {
 }
 
 pub fn use_threads(threads: Option<NonZeroU16>) -> anyhow::Result<()> {
-    let Some(threads) = threads else { return Ok(()) };
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get().into());
-    pool.build_global().context("cannot start the threads")
+    let count = threads.map_or(0, |threads| threads.get().into());
+    match rayon::ThreadPoolBuilder::new().num_threads(count).build_global() {
+        // An error without a cause says that the default pool is running already.
+        Err(error) if threads.is_none() && std::error::Error::source(&error).is_none() => Ok(()),
+        started => started.context("cannot start the threads"),
+    }
 }

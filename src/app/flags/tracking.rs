@@ -19,7 +19,7 @@ pub enum DepthChoice {
 #[command(group = clap::ArgGroup::new("named_outputs").args(["out", "rerun"]).multiple(true))]
 pub struct TrackingFlags {
     /// The folder for the results [default: a new one, runs/N]
-    #[arg(long, value_name = "DIR")]
+    #[arg(short, long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Replace the results of an earlier run in that folder, and the file of --rerun
     #[arg(long, requires = "named_outputs")]

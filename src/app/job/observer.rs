@@ -2,6 +2,7 @@
 
 use crate::app::camera::CameraRecorder;
 use bundleflow::eval::Trajectory;
+use bundleflow::geometry::{ImuSample, Stamp};
 use bundleflow::output::Summary;
 use bundleflow::pipeline::{FrameReport, Outcome, SavedMap, Settings};
 use bundleflow::source::camera::CameraReport;
@@ -64,6 +65,10 @@ impl Source for ObservedSource<'_> {
             observer.on_camera_report(report);
         }
         self.source.wait(timeout)
+    }
+
+    fn take_imu(&mut self, until: Stamp) -> Vec<ImuSample> {
+        self.source.take_imu(until)
     }
 
     fn camera_report(&self) -> Option<CameraReport> {

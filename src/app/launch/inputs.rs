@@ -20,9 +20,10 @@ pub fn track(setup: &RunSetup) -> anyhow::Result<()> {
 fn track_demo(setup: &RunSetup) -> anyhow::Result<()> {
     let settings = setup.settings()?;
     let scene = Scene::demo();
-    let CalibrationOverride { intrinsics, depth_units_per_metre, calibration, .. } =
+    let CalibrationOverride { intrinsics, depth_units_per_metre, calibration, camera, .. } =
         setup.flags.tracking.settings_flags.calibration(&settings);
     if intrinsics.is_some()
+        || camera.is_some()
         || depth_units_per_metre.is_some()
         || calibration.is_some_and(|given| given != scene.calibration())
     {

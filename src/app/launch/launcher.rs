@@ -66,7 +66,7 @@ pub fn launch(input: Option<Input>, flags: RunFlags) -> anyhow::Result<()> {
     #[cfg(feature = "gui")]
     if can_open_window() && !launcher.flags.tracking.headless {
         let speed = launcher.flags.tracking.speed.unwrap_or(Pace::Times(1.0));
-        let stop = interrupt::catch()?.clone();
+        let stop = interrupt::catch().clone();
         match crate::app::ui::show(launcher.runner(), input.clone(), speed, stop) {
             Ok(result) => return result,
             Err(error) if input.is_none() => {

@@ -103,6 +103,7 @@ impl PreparedRun<'_> {
         amend(&mut outcome);
 
         let out = folder.path().to_owned();
+        let keeps_earlier_run = folder.keeps_earlier_run();
         let summary = folder.finish(&outcome, reference.as_ref()).inspect_err(|_| {
             // These errors came first, and may be the cause.
             write_error.iter().for_each(|error| eprintln!("error: {error}"));
@@ -119,6 +120,9 @@ impl PreparedRun<'_> {
             observer.on_end(outcome, summary);
         }
 
+        if keeps_earlier_run {
+            eprintln!("note: nothing was tracked, so the earlier run in {} is kept", out.display());
+        }
         if let Some(cause) = write_error.map(anyhow::Error::from).or(failure.map(Into::into)) {
             return Err(cause).context("the run failed, but its poses so far are saved");
         }

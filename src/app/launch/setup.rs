@@ -7,14 +7,14 @@ use crate::app::camera::CameraRecorder;
 use crate::app::flags::{CameraFlags, DepthChoice, TopicFlags, TrackingFlags, defaults_for};
 use crate::app::hints;
 use crate::app::interrupt;
-use crate::app::job::{RunObserver, RunRequest, RunStart, StoppedBeforeStart};
+use crate::app::job::{Input, RunObserver, RunRequest, RunStart, StoppedBeforeStart};
 use crate::app::paths::DEFAULT_EXPORTS;
 use crate::app::rerun::RerunLog;
 use crate::app::usage::BadUsage;
 use anyhow::bail;
 use bundleflow::eval::Trajectory;
 use bundleflow::output::RunFolder;
-use bundleflow::pipeline::{self, Options, SavedMap, Settings};
+use bundleflow::pipeline::{self, Options, PipelineError, SavedMap, Settings};
 use bundleflow::source::{Source, SourceInfo};
 use bundleflow::vision::Backend;
 use std::path::{Path, PathBuf};
@@ -88,6 +88,9 @@ impl RunSetup<'_> {
         print_source(info, &settings, self.backend);
 
         // Every check comes before an earlier run is replaced.
+        if !info.has_colour {
+            bail!(PipelineError::NoColour);
+        }
         pipeline::check(&settings, &info.calibration, info.size)?;
         let (out, replace) = self.results_folder();
         let save_map = out.join(SavedMap::FILE_NAME);
@@ -103,11 +106,9 @@ impl RunSetup<'_> {
             }
             _ => None,
         };
-        // With a window, the launcher has caught the signals already.
-        if self.observer.is_none() {
-            interrupt::catch()?;
-        }
-        let folder = RunFolder::create(&out, replace, &settings, info, self.backend)?;
+        interrupt::catch();
+        let folder = RunFolder::create(&out, replace, &settings, info, self.backend)?
+            .with_input(self.input_name(info));
         warn_of_stale_exports(&out);
         if let Some(claim) = self.output_claim {
             claim.store(true, Ordering::Relaxed);
@@ -144,6 +145,16 @@ impl RunSetup<'_> {
             rerun,
             notes: NoteQueue::default(),
         })
+    }
+
+    fn input_name(&self, info: &SourceInfo) -> String {
+        match &self.request.input {
+            Input::Demo => "demo".into(),
+            Input::Recording(path) => {
+                std::path::absolute(path).unwrap_or(path.clone()).display().to_string()
+            }
+            Input::Camera => info.format.clone(),
+        }
     }
 
     fn check_flags_fit_source(

@@ -11,6 +11,7 @@ use super::widgets::keys::pressed;
 use super::widgets::{layout, style};
 use super::workspace::{OpenRun, Workspace};
 use crate::app::camera::CameraRecorder;
+use crate::app::hints;
 use crate::app::job::{Input, Retry, RunObserver, RunRequest, Runner};
 use bundleflow::pipeline::{Control, Pace, Settings};
 use eframe::egui::{CentralPanel, Context, Key, Modifiers, Panel, Ui};
@@ -36,7 +37,7 @@ impl App {
             open_screen: None,
         };
         if let Some(input) = input {
-            app.act(window, Action::Open(input));
+            app.start_run(window, input, None, None);
         }
         app
     }
@@ -124,6 +125,14 @@ impl App {
                 }
             }
             Action::Open(input) => {
+                if let Input::Recording(path) = &input
+                    && let Err(error) = bundleflow::source::recognise(path)
+                {
+                    let screen =
+                        self.open_screen.get_or_insert_with(|| OpenScreen::new(Some(&input)));
+                    screen.refusal = Some(hints::error(&error.into()));
+                    return;
+                }
                 self.workspace.earlier = None;
                 self.workspace.map = Default::default();
                 self.start_run(window, input, None, None);

@@ -1,12 +1,10 @@
 //! Decompresses chunks and messages, never beyond a given size.
 
-use super::file::MAX_RECORD_BYTES;
+use super::file::{MAX_RECORD_BYTES, ZSTD_MAGIC};
 use crate::formats::Parsed;
 use crate::formats::ros::Serialization;
 use std::borrow::Cow;
 use std::io::Read;
-
-pub(super) const ZSTD_MAGIC: &[u8] = &[0x28, 0xB5, 0x2F, 0xFD];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Compression {
@@ -41,13 +39,27 @@ impl Compression {
 }
 
 /// Returns the first `limit` decompressed bytes, or `None` if `bytes` are not a zstd frame.
-pub fn decompress_if_zstd(bytes: &[u8], limit: u64) -> Parsed<Option<Vec<u8>>> {
+fn decompress_if_zstd(bytes: &[u8], limit: u64) -> Parsed<Option<Vec<u8>>> {
     if !bytes.starts_with(ZSTD_MAGIC) {
         return Ok(None);
     }
     let mut out = Vec::new();
     Compression::Zstd.decompress(bytes, limit.min(MAX_RECORD_BYTES), &mut out)?;
     Ok(Some(out))
+}
+
+/// Decompresses the first `limit` bytes of zstd, gzip or zlib data.
+pub fn decompress_any(bytes: &[u8], limit: u64) -> Parsed<Vec<u8>> {
+    if let Some(out) = decompress_if_zstd(bytes, limit)? {
+        return Ok(out);
+    }
+    let reader: Box<dyn Read> = match bytes {
+        [0x1F, 0x8B, ..] => Box::new(flate2::read::GzDecoder::new(bytes)),
+        _ => Box::new(flate2::read::ZlibDecoder::new(bytes)),
+    };
+    let mut out = Vec::new();
+    let read = reader.take(limit.min(MAX_RECORD_BYTES)).read_to_end(&mut out);
+    read.map(|_| out).map_err(|error| format!("compressed data is damaged: {error}"))
 }
 
 /// Undoes rosbag2's compression of single messages, as far as the first `limit` bytes.

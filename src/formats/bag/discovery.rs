@@ -1,6 +1,6 @@
 //! Recognises a bag by its first bytes, and finds the parts of a split one.
 
-use super::compression::ZSTD_MAGIC;
+use super::file::ZSTD_MAGIC;
 use super::ros1;
 use std::fs::File;
 use std::io::Read;
@@ -11,26 +11,31 @@ pub enum Container {
     Ros1,
     Mcap,
     Sqlite,
-    /// A file that rosbag2 compressed as a whole.
-    Zstd,
     Unknown,
 }
 
 impl Container {
+    /// The container in a file, which rosbag2 may have compressed as a whole.
     fn of(path: &Path) -> Self {
-        let mut start = Vec::new();
-        // A file that cannot be read is unknown. The scan opens it again, and reports the error.
-        if path.is_file() {
-            let _ = File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
+        let start = |reader: &mut dyn Read| {
+            let mut start = Vec::new();
+            // A file that cannot be read is unknown. The scan opens it again, and reports the error.
+            _ = reader.take(16).read_to_end(&mut start);
+            start
+        };
+        let open = || if path.is_file() { File::open(path).ok() } else { None };
+        let mut bytes = open().map_or(Vec::new(), |mut file| start(&mut file));
+        if bytes.starts_with(ZSTD_MAGIC)
+            && let Some(mut unpacked) = open().and_then(|file| zstd::Decoder::new(file).ok())
+        {
+            bytes = start(&mut unpacked);
         }
-        if start.starts_with(ros1::MAGIC) {
+        if bytes.starts_with(ros1::MAGIC) {
             Self::Ros1
-        } else if start.starts_with(mcap::MAGIC) {
+        } else if bytes.starts_with(mcap::MAGIC) {
             Self::Mcap
-        } else if start.starts_with(b"SQLite format 3\0") {
+        } else if bytes.starts_with(b"SQLite format 3\0") {
             Self::Sqlite
-        } else if start.starts_with(ZSTD_MAGIC) && bag_stem(path).is_some() {
-            Self::Zstd
         } else {
             Self::Unknown
         }
@@ -101,7 +106,8 @@ fn missing_part_warnings(metadata: &str, parts: &[&PathBuf]) -> Vec<String> {
 /// The file's name in lower case and without its extension, if it has a bag's extension.
 fn bag_stem(path: &Path) -> Option<String> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
-    let name = name.strip_suffix(".zstd").or(name.strip_suffix(".active")).unwrap_or(&name);
+    let suffixes = [".zstd", ".zst", ".active"];
+    let name = suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
     let (stem, extension) = name.rsplit_once('.')?;
     (matches!(extension, "mcap" | "db3" | "bag") && !stem.starts_with('.')).then(|| stem.to_owned())
 }

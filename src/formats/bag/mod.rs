@@ -16,7 +16,7 @@ mod sqlite;
 mod sqlite_pages;
 mod visitor;
 
-pub use compression::{decompress_if_zstd, decompress_message};
+pub use compression::{decompress_any, decompress_message};
 pub use discovery::{BagFiles, Container};
 pub use file::MAX_RECORD_BYTES;
 pub use reader::BagReader;

@@ -7,13 +7,16 @@ use super::visitor::{Location, Visitor};
 use super::{mcap, ros1, sqlite, sqlite_pages};
 use crate::formats::Parsed;
 use parking_lot::Mutex;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub struct BagReader {
     paths: Vec<PathBuf>,
     /// The open file and its index. Only one is open, since a bag may be split into thousands.
     current: Mutex<Option<(u32, Arc<BagFile>)>>,
+    /// The unpacked copies of compressed files, by index. They have no name, so they stay open.
+    unpacked: BTreeMap<u32, Arc<BagFile>>,
     chunks: ChunkCache,
 }
 
@@ -24,9 +27,17 @@ impl BagReader {
         for warning in warnings {
             visitor.warn(warning);
         }
-        for (index, (path, container)) in parts.iter().enumerate() {
-            visitor.begin_file(index as u32);
-            let losses = match scan_file(path, *container, visitor) {
+        let mut unpacked = BTreeMap::new();
+        for (index, (path, container)) in (0..).zip(&parts) {
+            visitor.begin_file(index);
+            let scanned = BagFile::open(path).and_then(BagFile::unpacked).and_then(|file| {
+                let losses = scan_file(&file, *container, visitor)?;
+                if file.is_unpacked {
+                    unpacked.insert(index, Arc::new(file));
+                }
+                Ok(losses)
+            });
+            let losses = match scanned {
                 Ok(losses) => losses,
                 Err(cause) if parts.len() == 1 => return Err(cause),
                 Err(cause) => vec![format!("{cause}; it is left out")],
@@ -36,7 +47,7 @@ impl BagReader {
             }
         }
         let paths = parts.into_iter().map(|(path, _)| path).collect();
-        Ok(Self { paths, current: None.into(), chunks: ChunkCache::default() })
+        Ok(Self { paths, current: None.into(), unpacked, chunks: ChunkCache::default() })
     }
 
     /// Reads the bytes of a message again, as the scan delivered them.
@@ -54,6 +65,9 @@ impl BagReader {
     }
 
     fn open(&self, file_index: u32) -> Parsed<Arc<BagFile>> {
+        if let Some(file) = self.unpacked.get(&file_index) {
+            return Ok(file.clone());
+        }
         let mut current = self.current.lock();
         if let Some((index, file)) = &*current
             && *index == file_index
@@ -67,13 +81,15 @@ impl BagReader {
 }
 
 /// Returns what is lost. Each loss, like the error, continues a sentence whose subject is the file.
-fn scan_file(path: &Path, container: Container, visitor: &mut dyn Visitor) -> Parsed<Vec<String>> {
-    let file = BagFile::open(path)?;
+fn scan_file(
+    file: &BagFile,
+    container: Container,
+    visitor: &mut dyn Visitor,
+) -> Parsed<Vec<String>> {
     match container {
-        Container::Ros1 => Ok(ros1::scan(&file, visitor)),
-        Container::Mcap => Ok(mcap::scan(&file, visitor)),
-        Container::Sqlite => sqlite::scan(&file, visitor),
-        Container::Zstd => Err("is compressed as a whole; unpack it with `zstd -d`".into()),
+        Container::Ros1 => Ok(ros1::scan(file, visitor)),
+        Container::Mcap => Ok(mcap::scan(file, visitor)),
+        Container::Sqlite => sqlite::scan(file, visitor),
         Container::Unknown => Err("is empty, or its start is damaged".into()),
     }
 }

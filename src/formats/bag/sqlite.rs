@@ -23,6 +23,10 @@ pub(super) fn scan(file: &BagFile, visitor: &mut dyn Visitor) -> Parsed<Vec<Stri
         ));
     }
     let mut last_row_id = i64::MIN;
+    if file.is_unpacked && pages.has_stated_length() {
+        // SQLite opens only a file that has a name.
+        return pages.recover(visitor, last_row_id).map(|()| losses);
+    }
     // A truncated file is kept from SQLite, which would pad its last page with zeros.
     let fault = if pages.has_stated_length() {
         match read_rows(file, visitor, &mut last_row_id) {

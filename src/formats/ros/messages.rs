@@ -83,6 +83,12 @@ impl Message for Vector3 {
     };
 }
 
+impl From<Vector3> for [f64; 3] {
+    fn from(Vector3 { x, y, z }: Vector3) -> Self {
+        [x, y, z]
+    }
+}
+
 impl From<[f64; 3]> for Vector3 {
     fn from([x, y, z]: [f64; 3]) -> Self {
         Self { x, y, z }
@@ -236,8 +242,9 @@ pub struct CameraInfoPrefix<'a> {
     pub p: [f64; 12],
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct CameraInfo<'a> {
+    #[serde(borrow)]
     pub prefix: CameraInfoPrefix<'a>,
     pub binning_x: u32,
     pub binning_y: u32,
@@ -255,7 +262,7 @@ impl Message for CameraInfo<'_> {
 }
 
 /// The default stands for the whole image.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct RegionOfInterest {
     pub x_offset: u32,
     pub y_offset: u32,
@@ -295,6 +302,17 @@ impl Message for Imu<'_> {
                  float64[9] linear_acceleration_covariance",
         uses: &[Header::SCHEMA, Vector3::SCHEMA, Quaternion::SCHEMA],
     };
+}
+
+/// `realsense2_camera_msgs/RGBD`, which is also how `rtabmap_msgs/RGBDImage` begins.
+#[derive(Deserialize)]
+pub struct Rgbd<'a> {
+    #[serde(borrow)]
+    pub _header: Header<'a>,
+    pub rgb_camera_info: CameraInfo<'a>,
+    pub depth_camera_info: CameraInfo<'a>,
+    pub rgb: Image<'a>,
+    pub depth: Image<'a>,
 }
 
 /// `realsense2_camera_msgs/Extrinsics`. In ROS 1 a [`Header`] precedes it.

@@ -3,9 +3,9 @@
 use super::RecordingError;
 use super::disk::{self, BatchWriter, Disk, RecordBuffer};
 use super::messages;
-use crate::formats::ros::messages::{Header, Image, TfMessage, Time};
+use crate::formats::ros::messages::{Header, Image, Imu, TfMessage, Time};
 use crate::formats::ros::{Message, Schema, to_cdr};
-use crate::geometry::{Calibration, Intrinsics, Pose, Size};
+use crate::geometry::{Calibration, ImuCalibration, Intrinsics, Pose, Size};
 use crate::source::{Raw, RawCalibration, SourceInfo};
 use mcap::records::MessageHeader;
 use mcap::write::NoSeek;
@@ -25,6 +25,9 @@ const CHUNK_BYTES: u64 = 1 << 20;
 /// The transforms are repeated, so that no one chunk holds the only copy of the extrinsics.
 const TF_PERIOD_NS: i64 = 1_000_000_000;
 
+/// REP 118 has 16-bit depth in millimetres, and float depth in metres.
+const ROS_UNITS_PER_METRE: f64 = 1000.0;
+
 /// Zstandard's fastest ordinary level.
 const COMPRESSION_LEVEL: u32 = 1;
 
@@ -35,8 +38,9 @@ const LATCHED_QOS: &str = "- history: 1\n  depth: 1\n  reliability: 1\n  durabil
 
 /// Writes raw streams as standard ROS 2 messages. It waits for the disk, and so drops nothing.
 ///
-/// Depth keeps its own unit, which is `depth_units_per_metre` in its channel's metadata. Close the
-/// file with [`Self::finish`]: dropping the writer loses what has not been flushed.
+/// Depth is `16UC1` if it is in millimetres, and otherwise `32FC1` in metres, which loses nothing.
+/// The IMU's transform is the source's. Close the file with [`Self::finish`]: dropping the writer
+/// loses what has not been flushed.
 pub struct McapWriter {
     path: PathBuf,
     encoder: mcap::Writer<NoSeek<RecordBuffer>>,
@@ -47,6 +51,7 @@ pub struct McapWriter {
     channels: HashMap<String, (u16, u32)>,
     calibration: Calibration,
     infrared: Option<RawCalibration>,
+    imu: Option<ImuCalibration>,
     depth_metadata: BTreeMap<String, String>,
     /// When the transforms were last written.
     last_tf: Option<Time>,
@@ -92,8 +97,14 @@ impl McapWriter {
             .create(NoSeek::new(pending.clone()))
             .map_err(|cause| failure(path, cause))?;
         let calibration = source.calibration;
-        let units = ("depth_units_per_metre".into(), calibration.depth_units_per_metre.to_string());
-        let camera = source.camera.clone().map(|name| ("camera".into(), name));
+        let mut depth_metadata =
+            BTreeMap::from_iter(source.camera.clone().map(|name| ("camera".into(), name)));
+        let mut units = calibration.depth_units_per_metre;
+        if units != ROS_UNITS_PER_METRE {
+            depth_metadata.insert("depth_steps_per_metre".into(), units.to_string());
+            units = 1.0;
+        }
+        depth_metadata.insert("depth_units_per_metre".into(), units.to_string());
         let mut file = Self {
             path: path.into(),
             encoder,
@@ -102,7 +113,8 @@ impl McapWriter {
             channels: HashMap::new(),
             calibration,
             infrared,
-            depth_metadata: camera.into_iter().chain([units]).collect(),
+            imu: source.imu,
+            depth_metadata,
             last_tf: None,
         };
         file.flush()?;
@@ -125,13 +137,21 @@ impl McapWriter {
             size,
             pixels,
         };
+        let metres: Vec<f32>;
         let image = match raw {
             Raw::Colour { image, .. } => colour(image.size(), image.pixels().as_flattened()),
             Raw::Depth { image, .. } => {
+                let units = self.calibration.depth_units_per_metre;
+                let (encoding, pixels) = if units == ROS_UNITS_PER_METRE {
+                    ("16UC1", bytemuck::cast_slice(image.pixels()))
+                } else {
+                    metres = image.pixels().iter().map(|&raw| in_metres(raw, units)).collect();
+                    ("32FC1", bytemuck::cast_slice(&metres))
+                };
                 let registered = CameraImage {
                     topic: ["aligned_depth_to_color", "image_raw"],
-                    encoding: "16UC1",
-                    ..colour(image.size(), bytemuck::cast_slice(image.pixels()))
+                    encoding,
+                    ..colour(image.size(), pixels)
                 };
                 match self.calibration.depth {
                     None => registered,
@@ -226,7 +246,6 @@ impl McapWriter {
     }
 
     /// Each link is a parent frame, a child frame and `parent_from_child`.
-    /// The IMU has the depth camera's axes, and its translation is unknown and written as zero.
     fn tf_links(&self) -> Vec<(&'static str, &'static str, Pose)> {
         let body_from_optical =
             UnitQuaternion::new_unchecked(Quaternion::new(0.5, -0.5, 0.5, -0.5));
@@ -235,8 +254,10 @@ impl McapWriter {
         let mut links = vec![
             ("camera_link", DEPTH_FRAME, Pose::from_parts([0.0; 3].into(), body_from_optical)),
             (DEPTH_FRAME, COLOUR_FRAME, colour_from_depth.inverse()),
-            (DEPTH_FRAME, IMU_FRAME, Pose::identity()),
         ];
+        if let Some(colour_from_imu) = self.imu.and_then(|imu| imu.colour_from_imu) {
+            links.push((DEPTH_FRAME, IMU_FRAME, colour_from_depth.inv_mul(&colour_from_imu)));
+        }
         if let Some(pair) = self.infrared {
             links.push((DEPTH_FRAME, INFRARED_FRAMES[0], Pose::identity()));
             let left_from_right = Pose::translation(pair.baseline_m, 0.0, 0.0);
@@ -266,12 +287,22 @@ impl McapWriter {
     fn add_channel(&mut self, topic: &str, schema: &Schema) -> mcap::McapResult<u16> {
         let is_depth = topic.contains("depth") && schema.name == Image::SCHEMA.name;
         let mut metadata = if is_depth { self.depth_metadata.clone() } else { BTreeMap::new() };
+        if schema.name == Imu::SCHEMA.name {
+            metadata.insert("time_base".into(), "that of the images".into());
+            let noise = self.imu.iter().flat_map(|imu| &imu.noise).flat_map(|noise| noise.named());
+            metadata.extend(noise.map(|(key, value)| (key.into(), value.to_string())));
+        }
         let qos = if schema.name == TfMessage::SCHEMA.name { LATCHED_QOS } else { "" };
         metadata.insert("offered_qos_profiles".into(), qos.into());
         let schema_id =
             self.encoder.add_schema(&schema.ros2_name(), "ros2msg", schema.ros2msg().as_bytes())?;
         self.encoder.add_channel(schema_id, topic, "cdr", &metadata)
     }
+}
+
+/// REP 118 marks a missing float with NaN.
+fn in_metres(raw: u16, units_per_metre: f64) -> f32 {
+    if raw == 0 || raw == u16::MAX { f32::NAN } else { (f64::from(raw) / units_per_metre) as f32 }
 }
 
 fn failure(path: &Path, cause: mcap::McapError) -> RecordingError {

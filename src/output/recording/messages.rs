@@ -31,11 +31,13 @@ pub(super) fn camera_info<'a>(
     lens: &Intrinsics,
     baseline_m: f64,
 ) -> CameraInfo<'a> {
-    let Intrinsics { fx, fy, cx, cy, distortion, .. } = *lens;
+    let Intrinsics { fx, fy, cx, cy, distortion, denominator, .. } = *lens;
+    let rational = [&distortion[..], &denominator].concat();
     // ROS has one name for the three Brown-Conrady models, and none for F-theta.
     let (distortion_model, distortion) = match lens.model {
         LensModel::KannalaBrandt4 => ("equidistant", &distortion[..4]),
         LensModel::FTheta => ("ftheta", &distortion[..]),
+        _ if denominator != [0.0; 3] => ("rational_polynomial", &rational[..]),
         _ => ("plumb_bob", &distortion[..]),
     };
     let prefix = CameraInfoPrefix {

@@ -11,6 +11,9 @@ use std::time::{Duration, Instant};
 /// The queue holds about a second of every stream at 848x480.
 pub(super) const QUEUE_BYTES: usize = 96 << 20;
 
+/// This holds the IMU's readings for longer than a stalled disk is waited for.
+const IMU_BYTES: usize = 1 << 20;
+
 /// The longest wait in the queue. Killing the process loses at most this and one flush period.
 const MAX_QUEUE_AGE: Duration = Duration::from_millis(700);
 
@@ -112,7 +115,9 @@ impl Recorder {
         if state.closing {
             return;
         }
-        if state.status.queued_bytes + bytes_of(&raw) > QUEUE_BYTES {
+        // The IMU's readings are tiny and cannot be bridged, so they have room that images have not.
+        let room = if raw.imu_sample().is_some() { QUEUE_BYTES + IMU_BYTES } else { QUEUE_BYTES };
+        if state.status.queued_bytes + bytes_of(&raw) > room {
             state.status.dropped += 1;
         } else {
             state.status.queued_bytes += bytes_of(&raw);
@@ -215,13 +220,21 @@ impl WriteQueue {
 }
 
 impl QueueState {
-    /// Takes the next measurement to write. Stale ones are dropped first, except while closing.
+    /// Takes the next measurement to write. Stale images are dropped first, except while closing.
     fn next(&mut self) -> Option<Raw> {
-        let oldest_age = |state: &Self| state.waiting.front().map(|(since, _)| since.elapsed());
-        if !self.closing && oldest_age(self) > Some(MAX_QUEUE_AGE) {
-            while oldest_age(self) > Some(TRIMMED_QUEUE_AGE) {
-                self.status.dropped += usize::from(self.pop().is_some());
-            }
+        let is_old = |since: &Instant, age| since.elapsed() > age;
+        if !self.closing
+            && self.waiting.front().is_some_and(|(since, _)| is_old(since, MAX_QUEUE_AGE))
+        {
+            let Self { waiting, status, .. } = self;
+            waiting.retain(|(since, raw)| {
+                let is_stale = raw.imu_sample().is_none() && is_old(since, TRIMMED_QUEUE_AGE);
+                if is_stale {
+                    status.dropped += 1;
+                    status.queued_bytes -= bytes_of(raw);
+                }
+                !is_stale
+            });
         }
         self.pop()
     }

@@ -25,7 +25,7 @@ const VIEWER_BATCH_TIME: Duration = Duration::from_millis(100);
 /// A file that is being written, or why it no longer is.
 type FileEncoder = Result<Encoder<File>, EncodeError>;
 
-enum Destination {
+enum Kind {
     File(PathBuf, Box<Mutex<FileEncoder>>),
     /// The connection, until it is closed.
     Viewer(String, Mutex<Option<Arc<GrpcSink>>>),
@@ -33,7 +33,7 @@ enum Destination {
 
 /// Where the SDK's messages go.
 pub(super) struct Destination {
-    destination: Destination,
+    kind: Kind,
     sent: AtomicUsize,
 }
 
@@ -60,16 +60,16 @@ fn create(path: &Path, replace: bool) -> Result<Encoder<File>, RerunError> {
 impl Destination {
     pub fn open(target: &RerunTarget, replace: bool) -> Result<Self, RerunError> {
         let connect = |uri: ProxyUri| {
-            Destination::Viewer(uri.to_string(), Mutex::new(Some(Arc::new(GrpcSink::new(uri)))))
+            Kind::Viewer(uri.to_string(), Mutex::new(Some(Arc::new(GrpcSink::new(uri)))))
         };
-        let destination = match &target.0 {
+        let kind = match &target.0 {
             TargetKind::File(path) => {
-                Destination::File(path.clone(), Box::new(Mutex::new(Ok(create(path, replace)?))))
+                Kind::File(path.clone(), Box::new(Mutex::new(Ok(create(path, replace)?))))
             }
             TargetKind::Spawn => connect(viewer::spawn()?),
             TargetKind::Viewer(uri) => viewer::reach(uri).map(|()| connect(uri.clone()))?,
         };
-        Ok(Self { destination, sent: 0.into() })
+        Ok(Self { kind, sent: 0.into() })
     }
 
     /// Makes a recording stream that writes here. It must be dropped before [`Self::close`].
@@ -90,7 +90,7 @@ impl Destination {
     }
 
     pub fn is_file(&self) -> bool {
-        matches!(self.destination, Destination::File(..))
+        matches!(self.kind, Kind::File(..))
     }
 
     /// How many messages have been accepted.
@@ -100,10 +100,10 @@ impl Destination {
 
     /// Whether the file or the viewer still accepts data.
     pub fn is_open(&self) -> bool {
-        match &self.destination {
+        match &self.kind {
             // Whoever holds the lock is writing.
-            Destination::File(_, file) => file.try_lock().is_none_or(|file| file.is_ok()),
-            Destination::Viewer(_, viewer) => viewer.lock().as_ref().is_some_and(|viewer| {
+            Kind::File(_, file) => file.try_lock().is_none_or(|file| file.is_ok()),
+            Kind::Viewer(_, viewer) => viewer.lock().as_ref().is_some_and(|viewer| {
                 !matches!(viewer.status(), GrpcSinkConnectionState::Disconnected(_))
             }),
         }
@@ -111,19 +111,19 @@ impl Destination {
 
     /// The error for a viewer that has stalled. A file has none, since it is always waited for.
     pub fn stalled(&self) -> Option<RerunError> {
-        let Destination::Viewer(url, _) = &self.destination else { return None };
+        let Kind::Viewer(url, _) = &self.kind else { return None };
         Some(RerunError::ViewerLost { url: url.clone(), what: "stopped reading" })
     }
 
     /// Waits until all has arrived, for ever if a viewer stalls.
     pub fn close(&self) -> Result<(), RerunError> {
-        match &self.destination {
-            Destination::File(path, file) => {
+        match &self.kind {
+            Kind::File(path, file) => {
                 let file = std::mem::replace(&mut *file.lock(), Err(EncodeError::AlreadyFinished));
                 let finished = file.and_then(|mut encoder| encoder.finish());
                 finished.map_err(|cause| write_error(path, cause))
             }
-            Destination::Viewer(url, viewer) => {
+            Kind::Viewer(url, viewer) => {
                 let viewer = viewer.lock().take();
                 let flushed = viewer.map_or(Ok(()), |viewer| viewer.flush_blocking(Duration::MAX));
                 flushed.map_err(|_| RerunError::ViewerLost { url: url.clone(), what: "has gone" })
@@ -133,7 +133,7 @@ impl Destination {
 
     /// Removes the file, unless it is a link or a device.
     pub fn discard(&self) {
-        if let Destination::File(path, _) = &self.destination
+        if let Kind::File(path, _) = &self.kind
             && path.symlink_metadata().is_ok_and(|found| found.is_file())
         {
             let _ = fs::remove_file(path);
@@ -146,14 +146,14 @@ struct SdkSink(Arc<Destination>);
 
 impl LogSink for SdkSink {
     fn send(&self, message: LogMsg) {
-        match &self.0.destination {
-            Destination::File(_, file) => {
+        match &self.0.kind {
+            Kind::File(_, file) => {
                 let mut file = file.lock();
                 if let Ok(Err(cause)) = file.as_mut().map(|encoder| encoder.append(&message)) {
                     *file = Err(cause);
                 }
             }
-            Destination::Viewer(_, viewer) => {
+            Kind::Viewer(_, viewer) => {
                 // The lock is released first, since `send` may block for ever.
                 let viewer = viewer.lock().clone();
                 if let Some(viewer) = viewer {

@@ -4,8 +4,8 @@ use super::channel::Passing;
 use super::control::{Control, POLL_INTERVAL, Stop};
 use crate::geometry::{Calibration, Size, Stamp};
 use crate::pipeline::stages::Captured;
-use crate::pipeline::{CaptureSettings, FrameReport};
-use crate::source::{PendingFrame, Source};
+use crate::pipeline::{CaptureSettings, FrameReport, PipelineError};
+use crate::source::{PendingFrame, Source, SourceError};
 use crate::tracking::Tracking;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -71,11 +71,14 @@ pub(super) fn decode(
     calibration: &Calibration,
     passed: &AtomicUsize,
     on_idle: impl Fn(),
-) {
+) -> Result<(), PipelineError> {
     for (frame, reply) in &jobs {
         let began = Instant::now();
         let PendingFrame { position, stamp, .. } = frame;
-        let image = frame.decode().map_err(|error| error.to_string());
+        let image = match frame.decode() {
+            Err(gone @ SourceError::Changed(_)) => return Err(PipelineError::Source(gone.into())),
+            decoded => decoded.map_err(|error| error.to_string()),
+        };
         let image = image.and_then(|image| image.check_sizes(size, calibration).map(|()| image));
         passed.fetch_add(1, Ordering::Relaxed);
         // Nobody waits for it if the run has stopped.
@@ -89,13 +92,21 @@ pub(super) fn decode(
             on_idle();
         }
     }
+    Ok(())
 }
 
 fn in_order<'a>(
     tickets: &'a Receiver<Ticket>,
     stop: &'a Stop,
 ) -> impl Iterator<Item = Passing<Captured>> + 'a {
-    tickets.iter().map_while(|ticket| ticket.recv().ok()).take_while(|_| !stop.is_requested())
+    // A decoder that fails may leave jobs in their channel, whose tickets are never answered.
+    let redeem = |ticket: Ticket| loop {
+        match ticket.recv_timeout(POLL_INTERVAL) {
+            Err(error) if error.is_timeout() && !stop.is_requested() => {}
+            received => return received.ok(),
+        }
+    };
+    tickets.iter().map_while(redeem).take_while(|_| !stop.is_requested())
 }
 
 /// Waits whenever the next stage is busy, and so loses nothing.

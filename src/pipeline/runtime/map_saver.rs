@@ -134,9 +134,12 @@ impl<M: Methods> MapSaver<M> {
 
     /// Writes the last checkpoint, and waits until it is on the disk.
     pub fn finish(mut self, tracker: &FrameTracker<M>) -> Result<(), PipelineError> {
+        let map = tracker.mapper.map();
         let mut written = Ok(());
         if let Some(Checkpoints { path, .. }) = self.checkpoints.take()
-            && !tracker.mapper.map().keyframes().is_empty()
+            && !map.keyframes().is_empty()
+            // A run that tracked nothing must not replace another's map with the one that it loaded.
+            && (map.has_tracked_frames() || !path.exists())
         {
             written = wait_for(self.write(tracker, &path, true));
         }

@@ -122,6 +122,9 @@ impl<'a, M: Methods> Run<'a, M> {
         options: Options,
         control: &'a Control,
     ) -> Result<Self, PipelineError> {
+        if !source.info().has_colour {
+            return Err(PipelineError::NoColour);
+        }
         // Allocating on the device in the middle of a run would hold up every stage.
         let spare_buffers = if options.inspect { inspect::HELD_FRAMES } else { 0 };
         let setup = |settings: &Settings| -> Result<_, PipelineError> {
@@ -199,8 +202,7 @@ impl<'a, M: Methods> Run<'a, M> {
                 }
             };
             self.supervisor.spawn(scope, "decode", move || {
-                capture::decode(jobs, size, &self.setup.calibration, &self.passed.decode, on_idle);
-                Ok(())
+                capture::decode(jobs, size, &self.setup.calibration, &self.passed.decode, on_idle)
             });
         }
         let waiting = self.options.realtime.then(|| captured.clone());

@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 use toml::{Table, Value};
 
 /// Revision 1 lists every default, and each later one those that it changed or added.
-pub(super) const REVISIONS: &[&str] = &[include_str!("../../../config/revisions/1.toml")];
+pub(super) const REVISIONS: &[&str] = &[
+    include_str!("../../../config/revisions/1.toml"),
+    include_str!("../../../config/revisions/2.toml"),
+];
 
 /// The first release wrote no `[defaults]` table, and began its files with this comment.
 const REVISION_1_HEADER: &str = "# bundleflow 0.1.0 ran with these settings";

@@ -17,6 +17,7 @@ use std::time::Instant;
 
 pub(in crate::pipeline) struct PrepareStage<M: Methods> {
     stereo: StereoDepth,
+    min_confidence: u32,
     prepare: M::Prepare,
     pyramids: Pool<Pyramid<M>>,
     frames: Pool<Frame<M>>,
@@ -29,6 +30,7 @@ impl<M: Methods> PrepareStage<M> {
         let backend = setup.device.backend();
         Ok(Self {
             stereo: StereoDepth::new(&backend, &setup.settings.stereo, &setup.calibration),
+            min_confidence: setup.settings.depth.min_confidence,
             prepare: setup.prepare()?,
             pyramids: setup.pool(8, |device, layout| Pyramid::zeroed(device, &layout.levels))?,
             frames: setup.pool(16, Frame::zeroed)?,
@@ -46,7 +48,8 @@ impl<M: Methods> PrepareStage<M> {
     pub fn run(&mut self, captured: Captured) -> Result<Prepared<M>, PipelineError> {
         let began = Instant::now();
         let Captured { position, stamp, image, decode_time } = captured;
-        let image = Arc::new(self.stereo.complete(image)?);
+        let image =
+            Arc::new(self.stereo.complete(image)?.with_confident_depth(self.min_confidence));
         let mut pyramid = self.pyramids.take()?;
         let mut frame = self.frames.take()?;
         self.prepare.run(&image, &mut pyramid, &mut frame)?;

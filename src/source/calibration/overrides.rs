@@ -1,6 +1,7 @@
 //! The calibration that the caller gives, and its precedence over a source's own.
 
-use super::parts::{Lenses, Units, join};
+use super::models::CameraModel;
+use super::parts::{ASSUMED_UNITS, Lenses, Units, join};
 use super::sizes::Sizes;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
 
@@ -24,12 +25,22 @@ pub struct CalibrationOverride {
     pub depth_units_per_metre: Option<f64>,
     /// A whole calibration, as from a configuration file. The two fields above take precedence.
     pub calibration: Option<Calibration>,
+    /// A model whose nominal lenses take precedence over all but `intrinsics`. Its depth scale
+    /// serves where none is stated. Whether depth is aligned is found from a recording's images.
+    pub camera: Option<CameraModel>,
+    /// The furthest depth that the caller uses. Float depth gets a scale that reaches it.
+    pub max_depth_m: Option<f64>,
 }
 
 impl CalibrationOverride {
     /// Overrides nothing.
-    pub const NONE: Self =
-        Self { intrinsics: None, depth_units_per_metre: None, calibration: None };
+    pub const NONE: Self = Self {
+        intrinsics: None,
+        depth_units_per_metre: None,
+        calibration: None,
+        camera: None,
+        max_depth_m: None,
+    };
 
     /// Sets [`Self::intrinsics`].
     pub const fn with_intrinsics(self, intrinsics: Option<Intrinsics>) -> Self {
@@ -46,7 +57,22 @@ impl CalibrationOverride {
         Self { calibration, ..self }
     }
 
-    /// The calibration for images that have none, if both intrinsics and a depth scale are given.
+    /// Sets [`Self::camera`].
+    pub const fn with_camera(self, camera: Option<CameraModel>) -> Self {
+        Self { camera, ..self }
+    }
+
+    /// Sets [`Self::max_depth_m`].
+    pub const fn with_max_depth_m(self, max_depth_m: Option<f64>) -> Self {
+        Self { max_depth_m, ..self }
+    }
+
+    /// The same range of depth, and no calibration.
+    pub(in crate::source) fn range_alone(&self) -> Self {
+        Self::NONE.with_max_depth_m(self.max_depth_m)
+    }
+
+    /// The calibration for images that have none, if both lenses and a depth scale are given.
     pub fn alone(&self, size: Size) -> Option<Calibration> {
         let sizes = Sizes { colour: size, depth: size };
         let lenses = self.lenses(sizes, |_| Err(()), &mut Vec::new()).ok()?;
@@ -63,7 +89,11 @@ impl CalibrationOverride {
         let configured = match (self.depth_units_per_metre, self.calibration) {
             (Some(units), _) => return Ok((units, DEPTH_SCALE_ORIGIN.into())),
             (None, Some(calibration)) => calibration.depth_units_per_metre,
-            (None, None) => return own(warnings),
+            (None, None) => {
+                let Some(model) = self.camera else { return own(warnings) };
+                let stated = own(&mut Vec::new()).ok().filter(|(_, from)| from != ASSUMED_UNITS);
+                return Ok(stated.unwrap_or((model.depth_units_per_metre(), model_origin(model))));
+            }
         };
         // A run's config.toml holds its calibration, and is easily reused for another camera.
         if let Ok((units, origin)) = own(&mut Vec::new())
@@ -84,6 +114,12 @@ impl CalibrationOverride {
         own: impl FnOnce(&mut Vec<String>) -> Result<Lenses, E>,
         warnings: &mut Vec<String>,
     ) -> Result<Lenses, E> {
+        if let Some(model) = self.camera {
+            let nominal = model.calibration(sizes);
+            let Some(colour) = self.intrinsics else { return Ok((nominal, model_origin(model))) };
+            let origin = format!("{INTRINSICS_ORIGIN}, with depth from {}", model_origin(model));
+            return Ok((Calibration { colour, ..nominal }, origin));
+        }
         let (chosen, origin) = match (self.intrinsics, self.calibration) {
             (Some(Intrinsics { fx, fy, cx, cy, .. }), _) => {
                 let pinhole = Intrinsics::pinhole(fx, fy, cx, cy);
@@ -112,6 +148,10 @@ impl CalibrationOverride {
         }
         Ok((chosen, origin.into()))
     }
+}
+
+fn model_origin(model: CameraModel) -> String {
+    format!("the nominal values of the {}", model.title())
 }
 
 fn same_extrinsics(depth: &DepthCamera, colour_from_depth: &Pose) -> bool {

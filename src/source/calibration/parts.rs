@@ -9,6 +9,9 @@ pub type Units = (f64, String);
 /// The intrinsics and extrinsics, and their origin. The depth scale in it is ignored.
 pub type Lenses = (Calibration, String);
 
+/// The origin of a depth scale that is only the custom of a layout.
+pub const ASSUMED_UNITS: &str = "the layout";
+
 const ORIGIN_SEPARATOR: &str = "; depth scale from ";
 
 /// The whole calibration, and the origins of its parts in one text.
@@ -24,6 +27,16 @@ impl SourceInfo {
         let origin = &self.calibration_origin;
         origin.split_once(ORIGIN_SEPARATOR).unwrap_or((origin, origin))
     }
+
+    pub(in crate::source) fn with_units_origin(self, units: &str) -> Self {
+        let calibration_origin = format!("{}{ORIGIN_SEPARATOR}{units}", self.origins().0);
+        Self { calibration_origin, ..self }
+    }
+
+    pub(in crate::source) fn amend_lens_origin(&mut self, addition: &str) {
+        let (lenses, units) = self.origins();
+        self.calibration_origin = format!("{lenses}{addition}{ORIGIN_SEPARATOR}{units}");
+    }
 }
 
 /// The parts of a calibration that neither the caller nor the recording gives, each with the error
@@ -35,6 +48,8 @@ pub struct Unknown {
     pub lenses: Option<SourceError>,
     /// The depth scale.
     pub units: Option<SourceError>,
+    /// The colour images, if they cannot be decoded on this machine or are unfit to track.
+    pub colour: Option<SourceError>,
 }
 
 impl Unknown {

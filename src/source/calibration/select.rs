@@ -1,16 +1,12 @@
-//! Selects and validates the calibration of a data set.
+//! Selects the calibration of a data set, and validates that of any recording.
 
 use super::file::CalibrationFile;
 use super::overrides::CalibrationOverride;
 use super::parts::{Lenses, Units, Unknown, join};
 use super::sizes::Sizes;
-use crate::geometry::{Calibration, Intrinsics, Size};
+use crate::geometry::Calibration;
 use crate::source::SourceError;
 use std::path::Path;
-
-/// How far the principal point may be from the image's centre, as a fraction of the side. Real
-/// lenses stay within 0.1, and halving an image without scaling its intrinsics gives 0.5.
-const MAX_OFF_CENTRE: f64 = 0.15;
 
 /// What a data set states about its camera. An error matters only if that part is not overridden.
 pub trait OwnCalibration {
@@ -46,54 +42,56 @@ pub fn select(
         Some((calibration, origin)) => Ok((calibration.depth_units_per_metre, origin)),
         None => own.units(warnings),
     };
-    let units = overrides.units(own_units, warnings)?;
+    let units = overrides.units(own_units, warnings);
+    let units = units.unwrap_or_else(|why| unknown.placeholder_units(why));
     let own_lenses = |warnings: &mut Vec<String>| match from_toml.transpose()? {
         Some(lenses) => Ok(lenses),
         None => own.lenses(sizes, units.0, warnings),
     };
-    let (mut calibration, origin) = match overrides.lenses(sizes, own_lenses, warnings) {
-        Err(why @ SourceError::NoCalibration { .. }) => unknown.placeholder_lenses(why, sizes),
-        lenses => lenses?,
+    let lenses = overrides.lenses(sizes, own_lenses, warnings);
+    let no_depth_camera = |origin| SourceError::NoDepthCamera {
+        path: depth_file.into(),
+        origin,
+        colour: sizes.colour,
+        depth: sizes.depth,
     };
-
-    if overrides.intrinsics.is_some() {
-        calibration.depth = sizes.scaled_depth_camera(&calibration.colour, warnings);
-    }
-    if let Some(depth) = &mut calibration.depth
-        && !sizes.are_equal()
-    {
-        depth.size.get_or_insert(sizes.depth);
-    }
-    let expected = calibration.depth_size(sizes.colour);
-    if expected != sizes.depth {
-        return Err(match calibration.depth {
-            Some(_) => SourceError::Resized { origin, expected, found: sizes.depth },
-            None => SourceError::NoDepthCamera {
-                path: depth_file.into(),
-                origin,
-                colour: sizes.colour,
-                depth: sizes.depth,
-            },
-        });
-    }
-
-    let (calibration, origin) = join((calibration, origin), units);
-    if let Err(cause) = calibration.validate(sizes.colour) {
-        return Err(SourceError::Calibration { origin, cause });
-    }
-    warnings.extend(off_centre_warning(calibration.colour, sizes.colour));
-    if let Some(depth) = calibration.depth {
-        warnings.extend(off_centre_warning(depth.intrinsics, sizes.depth));
-    }
-    Ok((calibration, origin))
+    complete(lenses, units, sizes, overrides, no_depth_camera, unknown, warnings)
 }
 
-fn off_centre_warning(Intrinsics { cx, cy, .. }: Intrinsics, size: Size) -> Option<String> {
-    let is_off_centre = |at: f64, side: usize| (at / side as f64 - 0.5).abs() > MAX_OFF_CENTRE;
-    (is_off_centre(cx, size.width) || is_off_centre(cy, size.height)).then(|| {
-        format!(
-            "the principal point ({cx}, {cy}) is far from the centre of the {size} images; \
-             if they were resized, scale the intrinsics too"
-        )
-    })
+/// Joins the two parts of a calibration. Lenses that are absent, invalid or for other images are
+/// noted in `unknown`. `no_depth_camera` makes the error for depth of a size that nothing explains.
+pub fn complete(
+    lenses: Result<Lenses, SourceError>,
+    units: Units,
+    sizes: Sizes,
+    overrides: &CalibrationOverride,
+    no_depth_camera: impl FnOnce(String) -> SourceError,
+    unknown: &mut Unknown,
+    warnings: &mut Vec<String>,
+) -> Result<(Calibration, String), SourceError> {
+    let fitted = lenses.and_then(|(mut lenses, origin)| {
+        if overrides.intrinsics.is_some() && lenses.depth.is_none() {
+            lenses.depth = sizes.scaled_depth_camera(&lenses.colour, warnings);
+        }
+        match &mut lenses.depth {
+            None if !sizes.are_equal() => return Err(no_depth_camera(origin)),
+            Some(depth) if !sizes.are_equal() => _ = depth.size.get_or_insert(sizes.depth),
+            _ => {}
+        }
+        let expected = lenses.depth_size(sizes.colour);
+        if expected != sizes.depth {
+            return Err(SourceError::Resized { origin, expected, found: sizes.depth });
+        }
+        // The scale is checked below, where its own origin is known.
+        match (Calibration { depth_units_per_metre: 1.0, ..lenses }).validate(sizes.colour) {
+            Ok(()) => Ok((lenses, origin)),
+            Err(cause) => Err(SourceError::Calibration { origin, cause }),
+        }
+    });
+    let lenses = fitted.unwrap_or_else(|why| unknown.placeholder_lenses(why, sizes));
+    let (calibration, origin) = join(lenses, units);
+    match calibration.validate(sizes.colour) {
+        Ok(()) => Ok((calibration, origin)),
+        Err(cause) => Err(SourceError::Calibration { origin, cause }),
+    }
 }

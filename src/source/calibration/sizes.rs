@@ -1,4 +1,4 @@
-//! The sizes of a source's colour and depth images, and the intrinsics of a resized image.
+//! The sizes of a source's colour and depth images.
 
 use crate::geometry::{DepthCamera, Intrinsics, Pose, Size};
 use crate::image::RgbdImage;
@@ -38,13 +38,6 @@ impl Sizes {
              view; if they do not, give a [depth] table in calibration.toml",
             self.colour, self.depth
         ));
-        Some(DepthCamera::new(resized(colour, [x, y]), &Pose::identity()))
+        Some(DepthCamera::new(colour.resized([x, y]), &Pose::identity()))
     }
-}
-
-/// The intrinsics of images that were resized by these factors.
-pub fn resized(lens: &Intrinsics, [x, y]: [f64; 2]) -> Intrinsics {
-    let cx = (lens.cx + 0.5) * x - 0.5;
-    let cy = (lens.cy + 0.5) * y - 0.5;
-    Intrinsics { fx: lens.fx * x, fy: lens.fy * y, cx, cy, ..*lens }
 }

@@ -3,7 +3,7 @@
 //! A corrected stamp is the device's stamp plus an offset. The streams share their offsets, so
 //! that colour and depth still pair after a wrap, a step, a change of domain or a reconnection.
 
-use super::{Domain, Plan, Sample, Stream};
+use super::{Domain, Mode, Plan, Sample, Stream};
 use crate::geometry::Stamp;
 use crate::source::sdk::{SLACK_NS, WRAP_NS};
 use std::collections::BTreeMap;
@@ -46,9 +46,14 @@ pub(super) struct MonotonicClock {
 
 impl MonotonicClock {
     pub fn new(plan: &Plan) -> Self {
-        let periods =
-            plan.modes.iter().map(|m| (m.stream, 1_000_000_000 / m.rate_hz.max(1) as i64));
-        Self { periods_ns: periods.collect(), ..Self::default() }
+        let mut clock = Self::default();
+        clock.set_rates(plan);
+        clock
+    }
+
+    pub fn set_rates(&mut self, plan: &Plan) {
+        let period = |mode: &Mode| (mode.stream, 1_000_000_000 / i64::from(mode.rate_hz.max(1)));
+        self.periods_ns = plan.modes.iter().map(period).collect();
     }
 
     /// A camera that is reopened restarts its frame counters.

@@ -1,7 +1,7 @@
 //! The traits that a camera's driver implements, and the values that they exchange.
 
 use super::{CameraError, Domain, Stream};
-use crate::geometry::{Calibration, Size};
+use crate::geometry::{Calibration, ImuCalibration, Size};
 use crate::source::{Raw, RawCalibration};
 use std::fmt;
 use std::time::Duration;
@@ -16,6 +16,11 @@ pub trait Driver: Send + Sync {
 
     /// Starts the streams of `plan`. Dropping the camera stops them.
     fn open(&self, plan: &Plan) -> Result<(Box<dyn Camera>, Started), CameraError>;
+
+    /// Resets the hardware of a device that opens but stays silent. It may then vanish for a while.
+    fn reset(&self, _serial: &str) -> Result<(), CameraError> {
+        Ok(())
+    }
 }
 
 /// A camera that is streaming.
@@ -177,14 +182,16 @@ pub struct Started {
     pub calibration: Calibration,
     /// The calibration of the infrared pair, if that runs.
     pub infrared: Option<RawCalibration>,
+    /// The calibration of the IMU, if that runs.
+    pub imu: Option<ImuCalibration>,
     /// The parts of the plan that it refused.
     pub warnings: Vec<String>,
 }
 
 impl Started {
-    /// A report with no infrared pair and no warnings.
+    /// A report with no infrared pair, no IMU and no warnings.
     pub fn new(calibration: Calibration) -> Self {
-        Self { calibration, infrared: None, warnings: Vec::new() }
+        Self { calibration, infrared: None, imu: None, warnings: Vec::new() }
     }
 }
 

@@ -4,8 +4,8 @@ use super::pairing::FramePair;
 use super::reader::{OPEN_TIMEOUT, Reader, no_answer_error};
 use super::session::{CameraSetup, Event, Session, SessionState};
 use super::{Camera, CameraError, CameraReport, Driver, Request, Stream};
-use crate::source::calibration::Sizes;
-use crate::source::calibration::join;
+use crate::geometry::{ImuCalibration, ImuSample, Stamp};
+use crate::source::calibration::{Sizes, join};
 use crate::source::{PendingFrame, RawCalibration, Source, SourceInfo, StreamInfo, StreamKind};
 use crossbeam::channel::{Receiver, bounded};
 use std::convert::Infallible;
@@ -42,9 +42,16 @@ fn open_first_working_plan(
     for plan in &plans {
         match driver.open(plan) {
             Ok((camera, started)) => {
-                let plan = plan.clone();
-                let stall_timeout = request.patience;
-                return Ok((camera, CameraSetup { driver, device, plan, started, stall_timeout }));
+                let setup = CameraSetup {
+                    driver,
+                    device,
+                    plan: plan.clone(),
+                    started,
+                    stall_timeout: request.patience,
+                    may_slow_down: request.rate_hz.is_none(),
+                    max_depth_m: request.calibration.max_depth_m,
+                };
+                return Ok((camera, setup));
             }
             Err(error) => first_error = first_error.or(Some(error)),
         }
@@ -111,7 +118,11 @@ fn source_info(setup: &CameraSetup, request: &Request) -> Result<SourceInfo, Cam
             ..StreamInfo::new(mode.stream.to_string(), kind)
         }
     });
+    let has_imu = plan.modes.iter().any(|mode| mode.stream.is_imu());
     Ok(SourceInfo {
+        has_colour: true,
+        imu: started.imu.or(has_imu.then(ImuCalibration::default)),
+        infrared: None,
         format: format!("{device} at {} Hz", colour.rate_hz),
         size: colour.size,
         calibration,
@@ -202,6 +213,10 @@ impl Source for Live {
             }
         }
         true
+    }
+
+    fn take_imu(&mut self, until: Stamp) -> Vec<ImuSample> {
+        self.state.take_imu(until)
     }
 
     fn camera_report(&self) -> Option<CameraReport> {

@@ -11,12 +11,14 @@
 mod clock;
 mod driver;
 mod error;
+mod imu;
 mod live;
 mod pairing;
 mod rates;
 mod reader;
 #[cfg(feature = "realsense")]
 mod realsense;
+mod recovery;
 mod request;
 mod sdk_version;
 mod session;

@@ -116,6 +116,10 @@ impl Pairing {
         }
     }
 
+    pub fn set_rate(&mut self, rate_hz: u32) {
+        self.period_s = 1.0 / f64::from(rate_hz);
+    }
+
     /// Pops the oldest complete pair. No image is used twice.
     pub fn pop(&mut self) -> Option<FramePair> {
         if let Some(baseline_m) = self.baseline_m {

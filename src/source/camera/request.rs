@@ -185,7 +185,7 @@ impl Request {
             advice.push("close any other program that uses it".into());
         }
         let mut others = self.feasible_plans(device);
-        let refused_rate = refused.last().map_or(usize::MAX, |plan| pixel_rate(plan));
+        let refused_rate = refused.last().map_or(usize::MAX, pixel_rate);
         others.retain(|plan| pixel_rate(plan) < refused_rate);
         if !others.is_empty() {
             let modes = describe_modes(others.iter().map(Plan::colour).collect());

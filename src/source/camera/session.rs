@@ -2,19 +2,21 @@
 //! when it stops.
 
 use super::clock::MonotonicClock;
+use super::imu::ImuMonitor;
 use super::pairing::{DepthInput, FramePair, Pairing};
 use super::rates::{LowRate, RateMonitor};
 use super::reader::{Batch, OPEN_TIMEOUT, POLL_PERIOD, Reader, no_answer_error};
+use super::recovery::{Remedy, remedy};
 use super::{
     CameraError, CameraReport, Device, Driver, Plan, Sample, Started, Stream, StreamReport,
 };
-use crate::geometry::Stamp;
+use crate::geometry::{ImuSample, Stamp};
 use crate::image::Image;
 use crate::source::units::{implausible_depth, measured_depths, rescale_depth};
 use crate::source::{Raw, SourceInfo};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -24,6 +26,9 @@ const RETRY_PERIOD: Duration = Duration::from_millis(250);
 /// The depth scale is checked on the first image with this many valid pixels. A camera that is
 /// starting or covered has fewer, and their median means nothing.
 const MIN_VALID_DEPTHS: usize = 1000;
+
+/// The IMU's samples wait to be taken for about twenty seconds.
+const MAX_QUEUED_IMU_SAMPLES: usize = 1 << 14;
 
 /// What a running camera tells its listener.
 #[derive(Debug)]
@@ -45,17 +50,37 @@ pub(super) struct CameraSetup {
     /// What the camera reported when it was first opened.
     pub started: Started,
     pub stall_timeout: Duration,
+    /// Whether a silent camera may be run at a lower rate.
+    pub may_slow_down: bool,
+    pub max_depth_m: Option<f64>,
 }
 
 /// The state that the session thread shares with the source.
 pub(super) struct SessionState {
     report: Mutex<CameraReport>,
+    imu: Mutex<VecDeque<ImuSample>>,
     should_quit: AtomicBool,
 }
 
 impl SessionState {
     pub fn report(&self) -> CameraReport {
         self.report.lock().clone()
+    }
+
+    pub fn take_imu(&self, until: Stamp) -> Vec<ImuSample> {
+        let mut queued = self.imu.lock();
+        let count = queued.partition_point(|sample| sample.stamp <= until);
+        queued.drain(..count).collect()
+    }
+
+    /// The two sensors arrive a little out of turn, so the sample is placed by its stamp.
+    fn queue_imu(&self, sample: ImuSample) {
+        let mut queued = self.imu.lock();
+        if queued.len() == MAX_QUEUED_IMU_SAMPLES {
+            queued.pop_front();
+        }
+        let place = queued.partition_point(|other| other.stamp <= sample.stamp);
+        queued.insert(place, sample);
     }
 
     pub fn request_quit(&self) {
@@ -105,10 +130,13 @@ pub(super) struct Session {
     clock: MonotonicClock,
     pairing: Pairing,
     rates: RateMonitor,
+    imu: ImuMonitor,
     report: CameraReport,
     timings: BTreeMap<Stream, StreamTiming>,
     warned_topics: Vec<String>,
     outage: Option<Outage>,
+    /// How often the camera has fallen silent since the last pair.
+    silences: usize,
     /// Converts depth to the scale that the camera had when it was first opened.
     depth_gain: f64,
     /// The run's depth scale, until an image has shown whether it is plausible.
@@ -131,12 +159,18 @@ impl Session {
             streams: plan.modes.iter().map(|mode| (mode.stream, StreamReport::default())).collect(),
             ..CameraReport::default()
         };
-        let state = SessionState { report: Mutex::new(report.clone()), should_quit: false.into() };
+        let state = SessionState {
+            report: Mutex::new(report.clone()),
+            imu: Mutex::default(),
+            should_quit: false.into(),
+        };
         Self {
             state: Arc::new(state),
             clock: MonotonicClock::new(plan),
             pairing: Pairing::new(plan.colour().rate_hz.max(plan.depth().rate_hz), info.baseline_m),
             rates: RateMonitor::new(plan),
+            imu: ImuMonitor::new(plan),
+            silences: 0,
             timings: BTreeMap::new(),
             warned_topics: Vec::new(),
             outage: None,
@@ -162,9 +196,11 @@ impl Session {
                 }
                 break;
             }
+            let is_silent = matches!(cause, StopCause::Silent(_));
             self.begin_outage(cause);
             drop(reader);
-            match self.reopen() {
+            let needs_reset = is_silent && self.choose_remedy();
+            match self.reopen(needs_reset) {
                 Some(reopened) => reader = reopened,
                 None => return self.publish_report(),
             }
@@ -242,13 +278,25 @@ impl Session {
             }
             _ => {}
         }
+        if let Some(sample) = raw.imu_sample() {
+            self.imu.note(Stream::of(&raw), stamp);
+            self.state.queue_imu(sample);
+        }
         (self.listener)(Event::Raw(raw));
         while let Some(pair) = self.pairing.pop() {
             self.deliver(pair);
         }
-        if is_depth && let Some(LowRate { advice, warning }) = self.rates.check(stamp, &self.report)
-        {
+        if is_depth {
+            self.check_streams(stamp);
+        }
+    }
+
+    fn check_streams(&mut self, now: Stamp) {
+        if let Some(LowRate { advice, warning }) = self.rates.check(now, &self.report) {
             self.warn_once(advice, warning);
+        }
+        for warning in self.imu.check(now, &self.report) {
+            self.warn_once(&warning, warning.clone());
         }
     }
 
@@ -278,12 +326,13 @@ impl Session {
             return;
         }
         self.unchecked_units_per_metre = None;
-        if let Some(warning) = implausible_depth(depth, units_per_metre) {
+        if let Some(warning) = implausible_depth(depth, units_per_metre, self.setup.max_depth_m) {
             self.warn_once("depth scale", warning);
         }
     }
 
     fn deliver(&mut self, pair: FramePair) {
+        self.silences = 0;
         if let Some(outage) = self.outage.take() {
             self.report.away_s = outage.total_s();
             self.report.reconnections += 1;
@@ -336,19 +385,44 @@ impl Session {
         }
         self.timings.values_mut().for_each(|timing| timing.last = None);
         self.rates.reset();
+        self.imu = ImuMonitor::new(&self.setup.plan);
         self.clock.reset_counters();
         self.pairing.clear();
     }
 
-    /// Retries until the camera runs in its old mode. Returns `None` if the source is closed first.
-    fn reopen(&mut self) -> Option<Reader> {
+    /// Counts a silence, and lowers the rate if that is its remedy. Returns whether a reset is.
+    fn choose_remedy(&mut self) -> bool {
+        self.silences += 1;
+        let CameraSetup { plan, device, may_slow_down, .. } = &self.setup;
+        match remedy(self.silences, self.report.pairs > 0, plan, device, *may_slow_down) {
+            Remedy::Reopen => false,
+            Remedy::Reset => {
+                self.warn_once("reset", "the camera is still silent, so it is reset".into());
+                true
+            }
+            Remedy::Slower(slower) => {
+                let (old, new) = (plan.colour(), slower.colour());
+                let warning =
+                    format!("{device} offers {old} but delivers nothing, so it runs {new}");
+                (self.listener)(Event::Warning(warning));
+                self.clock.set_rates(&slower);
+                self.pairing.set_rate(new.rate_hz);
+                self.rates = RateMonitor::new(&slower);
+                self.setup.plan = slower;
+                false
+            }
+        }
+    }
+
+    /// Retries until the camera runs its plan. Returns `None` if the source is closed first.
+    fn reopen(&mut self, mut needs_reset: bool) -> Option<Reader> {
         loop {
             let pause = Instant::now();
             while pause.elapsed() < RETRY_PERIOD {
                 self.poll()?;
                 std::thread::sleep(POLL_PERIOD);
             }
-            let opened = self.try_to_open()?;
+            let opened = self.try_to_open(std::mem::take(&mut needs_reset))?;
             match opened.and_then(|(reader, started)| self.resume(started).map(|()| reader)) {
                 Ok(reader) => return Some(reader),
                 Err(CameraError::NoCamera) => {}
@@ -367,10 +441,14 @@ impl Session {
     }
 
     /// Makes one attempt on a new reader thread. Returns `None` if the source is closed first.
-    fn try_to_open(&mut self) -> Option<Result<(Reader, Started), CameraError>> {
+    fn try_to_open(&mut self, only_resets: bool) -> Option<Result<(Reader, Started), CameraError>> {
         let driver = self.setup.driver.clone();
         let plan = self.setup.plan.clone();
         let spawned = Reader::spawn(move || {
+            if only_resets {
+                // It is gone until it has started again.
+                return driver.reset(&plan.serial).and(Err(CameraError::NoCamera));
+            }
             let device = driver.devices()?.into_iter().find(|device| device.serial == plan.serial);
             let device = device.ok_or(CameraError::NoCamera)?;
             match plan.modes.iter().find(|mode| !device.modes.contains(mode)) {

@@ -2,7 +2,7 @@
 
 use super::common::folder::Folder;
 use super::common::layout::{Layout, Listing};
-use super::common::matrix::{extrinsics_from, intrinsics_from, of_colour_camera};
+use super::common::matrix::{extrinsics_from, intrinsics_from};
 use super::seven_scenes::SevenScenes;
 use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose, Size};
@@ -49,11 +49,7 @@ impl Layout for BundleFusion {
         }))
     }
 
-    fn stated_depth_scale(
-        &self,
-        folder: &Folder,
-        _warnings: &mut Vec<String>,
-    ) -> Result<Option<(f64, PathBuf)>, SourceError> {
+    fn stated_depth_scale(&self, folder: &Folder) -> Result<Option<(f64, PathBuf)>, SourceError> {
         let units = |path| InfoFile(TextFile::read(path)?).number("m_depthShift");
         info_path(folder).map(|path| Ok((units(path)?, path.to_owned()))).transpose()
     }
@@ -62,7 +58,8 @@ impl Layout for BundleFusion {
         let (Some(poses), Some(path)) = (SevenScenes.reference(folder)?, info_path(folder)) else {
             return Ok(None);
         };
-        Ok(Some(of_colour_camera(&poses, &InfoFile(TextFile::read(path)?).colour_from_depth()?)))
+        let colour_from_depth = InfoFile(TextFile::read(path)?).colour_from_depth()?;
+        Ok(Some(poses.of_attached(&colour_from_depth.inverse())))
     }
 }
 

@@ -37,7 +37,7 @@ fn read_projection(folder: &Folder, side: usize) -> Result<(Intrinsics, Pose), T
     if !path.exists() {
         return Err(TextError::new(&path, format!("is missing; write for each camera {advice}")));
     }
-    let file = TextFile::read(&path)?;
+    let file = TextFile::read_table(&path)?;
     let row = file.rows().find(|row| row.fields().next() == Some(&name));
     let row = row.ok_or_else(|| file.error(format!("lacks {advice}")))?;
     let numbers = row.fields().skip(1).map(|field| row.number(field));
@@ -57,7 +57,7 @@ fn read_projection(folder: &Folder, side: usize) -> Result<(Intrinsics, Pose), T
 /// The stamp of each frame number, if there is a `times.txt`.
 fn read_times(folder: &Folder) -> Result<Option<Vec<Stamp>>, TextError> {
     let Some(path) = folder.find("times.txt") else { return Ok(None) };
-    let file = TextFile::read(path)?;
+    let file = TextFile::read_table(path)?;
     let mut stamps = Vec::new();
     for row in file.rows() {
         let stamp = match row.numbers()?[..] {
@@ -146,7 +146,7 @@ impl Layout for Kitti {
     /// Row N is the top three rows of the pose of frame N.
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {
         let Some(path) = poses_file(folder) else { return Ok(None) };
-        let file = TextFile::read(&path)?;
+        let file = TextFile::read_table(&path)?;
         let times = read_times(folder)?;
         let mut poses = Vec::new();
         let first_from_left = read_projection(folder, LEFT)?.1.inverse();

@@ -3,22 +3,26 @@
 //! To add one, write its file, list it in [`FORMATS`], and give it a row in `docs/recordings.md`.
 //! A camera that the whole data set shares goes in `config/cameras.toml`.
 //!
-//! - If it keeps each image in a PNG, JPEG or PGM file, implement [`Layout`]. That only lists the
+//! - If it keeps each image in a PNG, JPEG, PGM or NumPy file, implement [`Layout`]. That only lists the
 //!   files and reads the calibration and the poses. `scannet.rs` is a short example.
-//! - Otherwise (one file, a video, arrays), implement [`Dataset`], which also decodes the frames,
+//! - Otherwise (one file, a video, an IMU), implement [`Dataset`], which also decodes the frames,
 //!   and write a `find` that recognises the path. `sens/` is an example.
 
 mod common;
 
+mod azure_kinect;
 mod bundlefusion;
+mod euroc;
 mod icl_nuim;
 mod kitti;
 mod open3d;
 mod plain;
 mod replica;
+mod scanner_app;
 mod scannet;
 mod sens;
 mod seven_scenes;
+mod stray_scanner;
 mod tum;
 
 pub(super) use common::dataset::Dataset;
@@ -31,6 +35,10 @@ use std::path::Path;
 /// Every data set. The first that recognises a path reads it, so the more specific come first.
 const FORMATS: &[Format] = &[
     Format::Custom(sens::find),
+    Format::Custom(azure_kinect::find),
+    Format::Custom(euroc::find),
+    Format::Custom(stray_scanner::find),
+    Format::Custom(scanner_app::find),
     Format::Images(&icl_nuim::IclNuim),
     Format::Images(&tum::Tum),
     Format::Images(&bundlefusion::BundleFusion),

@@ -31,26 +31,31 @@ impl Layout for Open3d {
         1000.0
     }
 
+    fn is_home_made(&self) -> bool {
+        true
+    }
+
     /// Open3D's recorder puts `depth_scale` with the intrinsics, and its users in `config.json`.
-    fn stated_depth_scale(
-        &self,
-        folder: &Folder,
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<(f64, PathBuf)>, SourceError> {
+    fn stated_depth_scale(&self, folder: &Folder) -> Result<Option<(f64, PathBuf)>, SourceError> {
         #[derive(Deserialize)]
         struct File {
             depth_scale: Option<f64>,
         }
         for path in intrinsics_path(folder).into_iter().chain(folder.find("config.json")) {
-            if let Some(units_per_metre) = read_json::<File>(path)?.depth_scale {
-                return Ok(Some((units_per_metre, path.into())));
+            if let Some(scale) = read_json::<File>(path)?.depth_scale {
+                // The RealSense SDK gives metres a unit.
+                let units = if scale < 1.0 { (1.0 / scale).round() } else { scale };
+                return Ok(Some((units, path.into())));
             }
         }
-        Plain.stated_depth_scale(folder, warnings)
+        Ok(None)
     }
 
     fn stated_lenses(&self, folder: &Folder) -> Result<Option<StatedLenses>, SourceError> {
-        match intrinsics_path(folder) {
+        // A script's own JSON may have such a name too. It is then among the files beside the images.
+        let is_open3ds =
+            |path: &&Path| TextFile::read(path).map_or(true, |file| !file.text.contains("\"fx\""));
+        match intrinsics_path(folder).filter(is_open3ds) {
             Some(path) => Ok(Some(read_intrinsics(path)?)),
             None => Plain.stated_lenses(folder),
         }
@@ -109,7 +114,7 @@ fn read_intrinsics(path: &Path) -> Result<StatedLenses, TextError> {
 
 /// Reads a `.log` file. Each pose takes five rows: three integers, then the 4x4 matrix.
 fn read_log(path: &Path) -> Result<Vec<Option<Pose>>, TextError> {
-    let file = TextFile::read(path)?;
+    let file = TextFile::read_table(path)?;
     let rows: Vec<_> = file.rows().collect();
     let poses = rows.chunks(5).map(|entry| {
         if entry[0].numbers()?.len() != 3 {

@@ -70,11 +70,7 @@ impl Layout for Replica {
         }))
     }
 
-    fn stated_depth_scale(
-        &self,
-        folder: &Folder,
-        _warnings: &mut Vec<String>,
-    ) -> Result<Option<(f64, PathBuf)>, SourceError> {
+    fn stated_depth_scale(&self, folder: &Folder) -> Result<Option<(f64, PathBuf)>, SourceError> {
         Ok(stated_camera(folder)?.map(|(camera, path)| (camera.scale, path)))
     }
 
@@ -85,7 +81,7 @@ impl Layout for Replica {
     /// Row N is the pose of frame N, with x right, y down and z forward.
     fn reference(&self, folder: &Folder) -> Result<Option<Trajectory>, SourceError> {
         let Some(path) = folder.find("traj.txt") else { return Ok(None) };
-        let file = TextFile::read(path)?;
+        let file = TextFile::read_table(path)?;
         let mut poses = Vec::new();
         for (row, number) in file.rows().zip(0..) {
             let pose = pose_from(&row.numbers()?).map_err(|cause| row.error(cause))?;

@@ -2,7 +2,7 @@
 
 use super::common::folder::Folder;
 use super::common::layout::{Layout, Listing};
-use super::common::matrix::{extrinsics_from, of_colour_camera, read_intrinsics, read_matrix};
+use super::common::matrix::{extrinsics_from, read_intrinsics, read_matrix};
 use super::common::numbered::{self, COLOUR_SUFFIXES, DEPTH_SUFFIXES, NumberedFiles};
 use crate::eval::Trajectory;
 use crate::geometry::Pose;
@@ -57,7 +57,7 @@ impl Layout for ScanNet {
         let poses =
             NumberedFiles { folder: &folder.child("pose")?, prefix: "", suffixes: &[".txt"] }
                 .poses()?;
-        Ok(Some(of_colour_camera(&poses, &colour_from_depth(folder)?)))
+        Ok(Some(poses.of_attached(&colour_from_depth(folder)?.inverse())))
     }
 }
 

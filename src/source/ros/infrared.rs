@@ -36,18 +36,23 @@ impl<'a> InfraredPair<'a> {
         if !requested.stereo && has_depth() {
             return Ok(None);
         }
-        let Some([left, right]) = find_topics(index, requested.depth.as_deref()) else {
+        let Some(pair) = Self::find(index, requested.depth.as_deref()) else {
             return if requested.stereo { Err(BagFault::NoInfraredPair) } else { Ok(None) };
         };
-        let pair = Self { left, right, exposures: match_exposures(left, right) };
         if pair.exposures.is_empty() {
             return Err(pair.unusable("no two of their images were taken together"));
         }
-        let unmatched = left.images.len() + right.images.len() - 2 * pair.exposures.len();
+        let unmatched = pair.left.images.len() + pair.right.images.len() - 2 * pair.exposures.len();
         if unmatched > 0 {
             warnings.push(format!("{unmatched} infrared image(s) lack the other of their pair"));
         }
         Ok(Some(pair))
+    }
+
+    /// The first pair whose left topic's name begins with `left_prefix`.
+    pub fn find(index: &'a BagIndex, left_prefix: Option<&str>) -> Option<Self> {
+        let [left, right] = find_topics(index, left_prefix)?;
+        Some(Self { left, right, exposures: match_exposures(left, right) })
     }
 
     /// Requests the left topic as depth, and as colour too if the bag has none.
@@ -68,12 +73,12 @@ impl<'a> InfraredPair<'a> {
     pub fn into_right_camera(self, stated: &StatedCalibration) -> Result<RightCamera, BagFault> {
         let StatedCalibration { depth: left, colour: right, colour_from_depth, .. } = stated;
         if let (Ok(left), Ok(right)) = (left, right)
-            && !left.is_rectified_with(right)
+            && !left.stated.is_rectified_with(&right.stated)
         {
             return Err(self.unusable("they are not rectified; record them as Y8"));
         }
         // Some drivers give both cameras one tf frame, so the projection matrix is preferred.
-        let from_projection = right.as_ref().ok().map(|right| right.baseline_m);
+        let from_projection = right.as_ref().ok().map(|right| right.stated.baseline_m);
         let from_extrinsics =
             colour_from_depth.as_ref().map(|(pose, _)| pose.translation.vector.norm());
         let mut baselines_m = from_projection.into_iter().chain(from_extrinsics);

@@ -7,7 +7,8 @@
 mod calibration;
 mod clock;
 mod decoder;
-mod images;
+mod image_message;
+mod imu;
 mod index;
 mod infrared;
 mod open;

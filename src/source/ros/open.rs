@@ -1,8 +1,8 @@
 //! Opens a bag, and delivers its frames.
 
-use super::calibration::{self, Rig, StatedCalibration};
-use super::decoder::FrameDecoder;
-use super::images::depth::{FLOAT_UNITS_PER_METRE, is_float};
+use super::calibration::{self, LensHistory, Rig, StatedCalibration};
+use super::decoder::{FrameDecoder, ImageTopic};
+use super::imu::{self, FrameClock};
 use super::index::BagIndex;
 use super::infrared::InfraredPair;
 use super::pairing::{self, ImagePair, Pairing};
@@ -10,9 +10,14 @@ use super::selection::{self, Topics};
 use super::topic::Topic;
 use crate::formats::bag::{BagFiles, Container};
 use crate::geometry::Stamp;
-use crate::source::calibration::{CalibrationOverride, Sizes, Units, Unknown, join};
-use crate::source::units::{STEREO_UNITS_PER_METRE, implausible_depth};
-use crate::source::{BagFault, PendingFrame, Source, SourceError, SourceInfo};
+use crate::image::RgbdImage;
+use crate::source::calibration::{CalibrationOverride, Sizes, Units, Unknown, complete};
+use crate::source::checks::shows_projector_dots;
+use crate::source::recorded::{PendingInfrared, Recorded, first_readable};
+use crate::source::units::{STEREO_UNITS_PER_METRE, float_units};
+use crate::source::{
+    BagFault, Raw, RawCalibration, SourceError, SourceInfo, StreamInfo, StreamKind,
+};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -41,7 +46,7 @@ impl Bag {
         overrides: &CalibrationOverride,
         topics: &Topics,
         unknown: &mut Unknown,
-    ) -> Result<BagSource, SourceError> {
+    ) -> Result<Recorded, SourceError> {
         let Self { path, files } = self;
         let container = files.container();
         let (index, reader) =
@@ -57,60 +62,150 @@ impl Bag {
             let stated = calibration::read(&index, right, pair.left);
             decoder.use_stereo(right, pair.into_right_camera(&stated).map_err(failed)?);
         }
-        let first = (decoder.first_readable(&pairs))
-            .map_err(|fault| SourceError::NoReadableFrame(Box::new(failed(fault))))?;
+        let (position, first) =
+            first_readable(pairs.len(), |at| decoder.decode(&pairs[at]).map_err(failed))?;
         let sizes = Sizes::of(&first);
         decoder.require_sizes(sizes);
+        decoder.fit_levels([&pairs[position], &pairs[pairs.len() / 2]]);
+        let first = decoder.decode(&pairs[position]).map_err(failed)?;
+        check_for_dots(&first, colour, topics, unknown, &mut warnings, failed);
 
         let stated = calibration::read(&index, colour, depth);
         let units = if first.pair().is_some() {
+            let overrides = overrides.with_camera(None);
             overrides.units(|_| Ok((STEREO_UNITS_PER_METRE, "stereo".into())), &mut warnings)
         } else {
-            choose_depth_units(depth, &stated, overrides, &mut decoder, &mut warnings)
+            choose_depth_units(
+                depth,
+                &pairs[position],
+                &stated,
+                overrides,
+                &mut decoder,
+                &mut warnings,
+            )
         };
         let units = units.unwrap_or_else(|fault| unknown.placeholder_units(failed(fault)));
         let rig = Rig { colour, depth, sizes, stated: &stated };
         let lenses = overrides.lenses(sizes, |warnings| rig.calibration(warnings), &mut warnings);
-        let lenses =
-            lenses.unwrap_or_else(|fault| unknown.placeholder_lenses(failed(fault), sizes));
-        let (calibration, origin) = join(lenses, units);
-        if calibration.depth_size(sizes.colour) != sizes.depth {
-            return Err(failed(BagFault::Unaligned { colour: sizes.colour, depth: sizes.depth }));
-        }
-        if let Err(cause) = calibration.validate(sizes.colour) {
-            return Err(SourceError::Calibration { origin, cause });
+        let unaligned =
+            |_| failed(BagFault::Unaligned { colour: sizes.colour, depth: sizes.depth });
+        let (calibration, calibration_origin) = complete(
+            lenses.map_err(failed),
+            units,
+            sizes,
+            overrides,
+            unaligned,
+            unknown,
+            &mut warnings,
+        )?;
+        if first.pair().is_none() {
+            let history = |lens: &Result<calibration::TopicLens, _>| {
+                lens.as_ref().map_or(LensHistory::default(), |lens| lens.history.clone())
+            };
+            decoder.lenses = Some((calibration, [history(&stated.colour), history(&stated.depth)]));
         }
 
-        // The frame is decoded again, since float depth is quantised only once its scale is known.
-        if unknown.units.is_none()
-            && let Ok(first) = decoder.first_readable(&pairs)
-        {
-            warnings.extend(implausible_depth(first.depth(), calibration.depth_units_per_metre));
-        }
-        // A compressed image does not state its size, but those of the two topics are now known.
-        let mut streams = index.streams();
-        for stream in &mut streams {
-            if stream.name == depth.name {
-                stream.size = Some(sizes.depth);
-            } else if stream.name == colour.name {
-                stream.size = Some(sizes.colour);
-            }
-        }
+        let clock = FrameClock::new(colour, &pairs);
+        let (imu, samples) = imu::read(&index, colour, &clock, &mut warnings);
         let info = SourceInfo {
-            format: format_name(container, depth.is_from_sdk()).into(),
-            size: sizes.colour,
-            calibration,
-            calibration_origin: origin,
+            calibration_origin,
             baseline_m: first.pair().map(|pair| pair.baseline_m),
             camera: stated.camera,
-            frames: Some(pairs.len()),
             unpaired,
-            streams,
+            streams: streams(&index, [colour, depth], sizes),
             warnings,
+            ..SourceInfo::new(
+                format_name(container, depth.is_from_sdk()),
+                sizes.colour,
+                calibration,
+            )
         };
-        let pairs = pairs.into_iter().enumerate();
-        Ok(BagSource { info, path: path.into(), decoder: decoder.into(), pairs })
+        let decoder = Arc::new(decoder);
+        let infrared = infrared_images(&index, depth, &clock, &decoder, &path);
+        let stamps = pairs.iter().map(ImagePair::stamp).collect();
+        let mut recorded = Recorded::new(info, stamps, move |at| {
+            decoder.decode(&pairs[at]).map_err(|fault| bag_error(&path, fault, &[]))
+        });
+        recorded.set_imu(imu, samples);
+        if let Some((calibration, images)) = infrared {
+            recorded.info.infrared = Some(calibration);
+            recorded.infrared = images.into();
+        }
+        Ok(recorded)
     }
+}
+
+/// Infrared images with a projector's dots are tracked only if they were asked for by name.
+fn check_for_dots(
+    first: &RgbdImage,
+    colour: &Topic,
+    requested: &Topics,
+    unknown: &mut Unknown,
+    warnings: &mut Vec<String>,
+    failed: impl Fn(BagFault) -> SourceError,
+) {
+    if colour.stream_kind() != StreamKind::Infrared
+        || !shows_projector_dots(&first.colour().to_grey())
+    {
+        return;
+    }
+    let topic = colour.name.clone();
+    if requested.colour.is_none() && first.pair().is_none() {
+        unknown.colour = Some(failed(BagFault::ProjectorDots { topic }));
+    } else {
+        warnings.push(format!(
+            "{topic} shows a projector's dots, which travel with the camera, so poses may be wrong \
+             though they are tracked; record colour, or switch the projector off"
+        ));
+    }
+}
+
+/// A compressed image does not state its size, but those of the two tracked topics are known.
+fn streams(index: &BagIndex, [colour, depth]: [&Topic; 2], sizes: Sizes) -> Vec<StreamInfo> {
+    let mut streams = index.streams();
+    for stream in &mut streams {
+        if stream.name == depth.name {
+            stream.size = Some(sizes.depth);
+        } else if stream.name == colour.name {
+            stream.size = Some(sizes.colour);
+        }
+    }
+    streams
+}
+
+/// The rectified infrared pair of the camera that `depth` is from, if the bag has one.
+fn infrared_images(
+    index: &BagIndex,
+    depth: &Topic,
+    clock: &FrameClock,
+    decoder: &Arc<FrameDecoder>,
+    path: &Path,
+) -> Option<(RawCalibration, Vec<PendingInfrared>)> {
+    let camera = depth.base_name().rsplitn(3, '/').nth(2).filter(|_| !depth.is_from_sdk());
+    let pair = InfraredPair::find(index, camera)?;
+    let (left, right) = (pair.left, pair.right);
+    let stated = calibration::read(index, right, left);
+    let lens = &stated.depth.as_ref().ok()?.stated;
+    let intrinsics =
+        lens.intrinsics(left.format.as_ref()?.size.unwrap_or(lens.size), &mut Vec::new()).ok()?;
+    let baseline_m = pair.into_right_camera(&stated).ok()?.baseline_m;
+    let path: Arc<Path> = path.into();
+    let mut images = Vec::<PendingInfrared>::new();
+    for (index, topic) in [(1, left), (2, right)] {
+        let shared = Arc::new((ImageTopic::new(topic), decoder.clone(), path.clone()));
+        for &entry in &topic.images {
+            let stamp = clock.correct(entry.stamp_ns, entry.log_ns).unwrap_or_else(|near| near);
+            let shared = shared.clone();
+            let decode = move || {
+                let (topic, decoder, path) = &*shared;
+                let image = decoder.picture(topic, &entry).map_err(|f| bag_error(path, f, &[]))?;
+                Ok(Raw::Infrared { index, stamp, image: image.to_grey().into() })
+            };
+            images.push((stamp, Box::new(decode)));
+        }
+    }
+    images.sort_by_key(|&(stamp, _)| stamp);
+    Some((RawCalibration::new(intrinsics, baseline_m), images))
 }
 
 /// The selected topics, and their images paired into at least one frame.
@@ -145,22 +240,21 @@ impl<'a> Frames<'a> {
 /// Chooses the depth scale of the frames, and sets `decoder` to deliver depth in it.
 fn choose_depth_units(
     depth: &Topic,
+    first: &ImagePair,
     stated: &StatedCalibration,
     overrides: &CalibrationOverride,
     decoder: &mut FrameDecoder,
     warnings: &mut Vec<String>,
 ) -> Result<Units, BagFault> {
-    if is_float(&depth.encoding()) {
-        // For floats, an overriding scale is that of the stored values, and an overriding
-        // calibration has the scale to which they are quantised.
-        let configured = overrides.calibration.map(|calibration| calibration.depth_units_per_metre);
-        let delivered = configured.unwrap_or(FLOAT_UNITS_PER_METRE);
-        let metres = |_: &mut _| Ok((1.0, "ROS's rule that floats are metres".into()));
-        let scale_override = CalibrationOverride { calibration: None, ..*overrides };
-        let (stored, origin) = scale_override.units::<BagFault>(metres, warnings)?;
-        decoder.depth_gain = delivered / stored;
-        // An impossible scale is passed on, so that the calibration's validation refuses it.
-        return Ok((if stored > 0.0 { delivered } else { stored }, origin));
+    if let Some(median) = decoder.stored_depth(first)?.float_median() {
+        let steps = depth.metadata.contains_key("depth_steps_per_metre");
+        let Some((steps, _)) = stated.depth_units_per_metre.as_ref().filter(|_| steps) else {
+            let (units, gain) = float_units(median, overrides);
+            decoder.depth_gain = gain;
+            return Ok(units);
+        };
+        // The floats stand for the camera's own steps, which are restored exactly.
+        decoder.depth_gain = *steps;
     }
     let recorded = stated.depth_units_per_metre.clone();
     decoder.common_units_per_metre = recorded.as_ref().map(|(units, _)| *units);
@@ -181,26 +275,4 @@ fn format_name(container: Container, is_from_sdk: bool) -> &'static str {
 /// The error mentions the first damage that the scan found, which is often the real cause.
 fn bag_error(path: &Path, fault: BagFault, damage: &[String]) -> SourceError {
     SourceError::Bag { path: path.into(), fault: Box::new(fault), damage: damage.first().cloned() }
-}
-
-pub(in crate::source) struct BagSource {
-    info: SourceInfo,
-    path: Arc<Path>,
-    decoder: Arc<FrameDecoder>,
-    pairs: std::iter::Enumerate<std::vec::IntoIter<ImagePair>>,
-}
-
-impl Source for BagSource {
-    fn info(&self) -> &SourceInfo {
-        &self.info
-    }
-
-    fn next_frame(&mut self) -> Option<PendingFrame> {
-        let (position, pair) = self.pairs.next()?;
-        let path = self.path.clone();
-        let decoder = self.decoder.clone();
-        Some(PendingFrame::stored(position, pair.stamp(), move || {
-            decoder.decode(&pair).map_err(|fault| bag_error(&path, fault, &[]))
-        }))
-    }
 }

@@ -36,10 +36,10 @@ struct Capture {
 pub(super) struct CaptureTimes(HashMap<String, HashMap<i64, Capture>>);
 
 impl CaptureTimes {
-    /// Keeps the capture time and depth unit in `text`, if it is an image's metadata.
+    /// Keeps the capture time and depth unit in `text`, if it is a sample's metadata.
     pub fn add(&mut self, topic: &Topic, log_ns: i64, text: &str) {
         let number = |name| key_values(text).find(|(key, _)| *key == name)?.1.parse::<f64>().ok();
-        if topic.name.ends_with("/image/metadata")
+        if ["/image/metadata", "/imu/metadata"].iter().any(|end| topic.name.ends_with(end))
             && let Some(stamp_ms) = number("timestamp")
         {
             let unit_m = number("depth_units").unwrap_or(0.0) as f32;
@@ -48,18 +48,23 @@ impl CaptureTimes {
         }
     }
 
-    /// Gives each image its capture time, to the microsecond that the camera counts in.
+    /// Gives each sample its capture time, to the microsecond that the camera counts in.
     ///
     /// In a `.db3` an image's own stamp is its time of arrival, so an image whose metadata is lost
     /// is dropped. Returns how many were dropped.
     pub fn apply(&self, topic: &mut Topic) -> usize {
+        let captures = self.0.get(prefix(topic, Level::Stream));
+        for (log_ns, sample) in &mut topic.imu {
+            let captured = captures.and_then(|captures| captures.get(log_ns));
+            let own_ns = (sample.stamp.nanos + 500) / 1000 * 1000;
+            sample.stamp.nanos = captured.map_or(own_ns, |capture| capture.stamp_ns);
+        }
         if self.0.is_empty() {
             for image in &mut topic.images {
                 image.stamp_ns = (image.stamp_ns + 500) / 1000 * 1000;
             }
             return 0;
         }
-        let captures = self.0.get(prefix(topic, Level::Stream));
         let count = topic.images.len();
         topic.images.retain_mut(|image| {
             let Some(capture) = captures.and_then(|captures| captures.get(&image.log_ns)) else {

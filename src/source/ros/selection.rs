@@ -1,5 +1,6 @@
 //! Selects the colour topic and the depth topic that are tracked.
 
+use super::image_message::Carrier;
 use super::index::BagIndex;
 use super::topic::Topic;
 use crate::source::{BagFault, StreamKind};
@@ -42,7 +43,11 @@ pub(super) fn colour_and_depth<'a>(
 ) -> Result<[&'a Topic; 2], BagFault> {
     let mut topics: Vec<_> = index.topics.iter().filter(|topic| !topic.images.is_empty()).collect();
     topics.sort_by_key(|topic| &topic.name);
-    let colours = candidates(&topics, requested.colour.as_deref(), StreamKind::Colour, "colour")?;
+    // A camera without colour has its infrared images tracked.
+    let has = |kind| topics.iter().any(|topic| topic.stream_kind() == kind);
+    let is_infrared_only = !has(StreamKind::Colour) && has(StreamKind::Infrared);
+    let kind = if is_infrared_only { StreamKind::Infrared } else { StreamKind::Colour };
+    let colours = candidates(&topics, requested.colour.as_deref(), kind, "colour")?;
     let depths = candidates(&topics, requested.depth.as_deref(), StreamKind::Depth, "depth")?;
 
     let pairs = colours.iter().flat_map(|&colour| depths.iter().map(move |&depth| [colour, depth]));
@@ -67,9 +72,14 @@ fn candidates<'a>(
     noun: &str,
 ) -> Result<Vec<&'a Topic>, BagFault> {
     let fits = |topic: &&Topic| match name {
-        Some(name) => topic.name[1..]
-            .strip_prefix(name.trim_matches('/'))
-            .is_some_and(|transport| matches!(transport, "" | "/compressed" | "/compressedDepth")),
+        Some(name) => {
+            let name = format!("/{}", name.trim_matches('/'));
+            let is_part =
+                topic.carrier.is_some_and(Carrier::is_rgbd) && topic.stream_kind() == kind;
+            topic.name == name
+                || topic.base_name() == name
+                || is_part && topic.name.starts_with(&(name + "/"))
+        }
         None => topic.stream_kind() == kind,
     };
     let found: Vec<_> = image_topics.iter().copied().filter(fits).collect();
@@ -89,6 +99,8 @@ fn candidates<'a>(
 /// Orders pairs of topics, best first. An earlier field outweighs all later ones.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
+    /// An RGBD message repeats what its camera's own topics hold.
+    is_from_rgbd: bool,
     /// The colour topic is a rendering of depth, is registered to depth, or is from a fisheye.
     colour_is_secondary: bool,
     colour_is_grey: bool,
@@ -106,12 +118,12 @@ impl Rank {
     fn of(colour: &Topic, depth: &Topic) -> Self {
         let colour_name = colour.name.to_lowercase();
         let colour_has = |words: &[&str]| words.iter().any(|word| colour_name.contains(word));
-        let parts = colour.name.split('/').zip(depth.name.split('/'));
         Self {
+            is_from_rgbd: [colour, depth].iter().any(|t| t.carrier.is_some_and(Carrier::is_rgbd)),
             colour_is_secondary: colour_has(&["/depth/", "_to_depth", "fisheye"]),
             colour_is_grey: matches!(colour.encoding().as_str(), "mono8" | "8uc1" | "mono16"),
             colour_is_not_named_so: !colour_has(&["color", "colour", "rgb"]),
-            shared_name_parts: Reverse(parts.take_while(|(a, b)| a == b).count()),
+            shared_name_parts: Reverse(colour.shared_name_parts(depth)),
             depth_is_unaligned: !depth.is_aligned_depth(),
             depth_is_lossy: depth.name.ends_with("/compressed"),
             colour_is_compressed: colour.is_compressed(),

@@ -9,7 +9,7 @@ use crate::geometry::{Calibration, Size};
 use crate::image::Image;
 use crate::pipeline::{Settings, Setup};
 use crate::source::calibration::Unknown;
-use crate::source::{CalibrationOverride, Source, SourceInfo};
+use crate::source::{CalibrationOverride, SourceInfo};
 use crate::vision::device::Cpu;
 use std::path::Path;
 
@@ -48,7 +48,7 @@ fn real_d435_depth_is_registered_as_the_sdk_aligns_it() {
     let topics = Topics::default();
     let bag = Bag::find(&path).unwrap();
     let source = bag.open(&CalibrationOverride::NONE, &topics, &mut Unknown::default()).unwrap();
-    let &SourceInfo { calibration, size, .. } = source.info();
+    let SourceInfo { calibration, size, .. } = source.info;
     // The SDK pairs the colour image with the second depth image.
     let (index, reader) = BagIndex::scan(BagFiles::find(&path).unwrap()).unwrap();
     let [colour, depth] = selection::colour_and_depth(&index, &topics, &mut Vec::new()).unwrap();

@@ -1,9 +1,10 @@
 //! What the index keeps of one topic, and what can be told from its name and encoding.
 
-use super::images::pixel_encoding;
+use super::image_message::Carrier;
 use crate::formats::bag::{Channel, Location};
 use crate::formats::ros::{Payload, Serialization};
-use crate::geometry::{Size, Stamp};
+use crate::geometry::{ImuSample, Size, Stamp};
+use crate::source::pixels::pixel_encoding;
 use crate::source::{StreamInfo, StreamKind};
 use std::collections::BTreeMap;
 
@@ -36,6 +37,14 @@ pub(super) struct ImageFormat {
     pub frame_id: String,
 }
 
+/// The matrices of a `camera_info`, from its stamp on.
+#[derive(Clone, Copy)]
+pub(super) struct LensChange {
+    pub stamp_ns: i64,
+    pub k: [f64; 9],
+    pub p: [f64; 12],
+}
+
 pub(super) struct Topic {
     /// The name, with one leading slash.
     pub name: String,
@@ -53,14 +62,23 @@ pub(super) struct Topic {
     pub images: Vec<ImageEntry>,
     /// The first small message, on a topic of a type that is not decoded while indexing.
     pub first_message: Option<Vec<u8>>,
+    /// `None` unless its messages carry images.
+    pub carrier: Option<Carrier>,
+    /// An IMU's samples, each with the time at which it was received.
+    pub imu: Vec<(i64, ImuSample)>,
+    /// The frame of an IMU's first sample.
+    pub imu_frame_id: String,
+    /// Of a `camera_info` topic: each message whose matrices differ from those of the one before.
+    pub lens_changes: Vec<LensChange>,
 }
 
 impl Topic {
     pub fn new(name: String, channel: &Channel<'_>) -> Self {
         let metadata = channel.metadata.iter().map(|&(key, value)| (key.into(), value.into()));
+        let message_type = channel.message_type.rsplit('/').next().unwrap_or_default();
         Self {
             name,
-            message_type: channel.message_type.rsplit('/').next().unwrap_or_default().into(),
+            message_type: message_type.into(),
             serialization: channel.serialization,
             metadata: metadata.collect(),
             message_count: 0,
@@ -68,6 +86,14 @@ impl Topic {
             format: None,
             images: Vec::new(),
             first_message: None,
+            carrier: match message_type {
+                "Image" => Some(Carrier::Image),
+                "CompressedImage" => Some(Carrier::CompressedImage),
+                _ => None,
+            },
+            imu: Vec::new(),
+            imu_frame_id: String::new(),
+            lens_changes: Vec::new(),
         }
     }
 
@@ -76,7 +102,18 @@ impl Topic {
     }
 
     pub fn is_compressed(&self) -> bool {
-        self.message_type == "CompressedImage"
+        self.carrier == Some(Carrier::CompressedImage)
+    }
+
+    /// Its name without that of any image transport.
+    pub fn base_name(&self) -> &str {
+        let transports = ["/compressed", "/compressedDepth", "/zstd"];
+        transports.iter().find_map(|end| self.name.strip_suffix(end)).unwrap_or(&self.name)
+    }
+
+    /// How many leading parts its name shares with that of `other`. One camera's share the most.
+    pub fn shared_name_parts(&self, other: &Self) -> usize {
+        self.name.split('/').zip(other.name.split('/')).take_while(|(a, b)| a == b).count()
     }
 
     /// Whether the RealSense SDK wrote this topic, rather than a ROS driver.

@@ -27,6 +27,7 @@ settings! {
         max_m: f32 = 0.1..=60.0,
         same_surface_sigmas: f32 = 0.5..=100.0,
         min_support: f32 = 0.0..=1.0,
+        min_confidence: u32 = 0..=2,
     }
 }
 

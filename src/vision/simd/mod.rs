@@ -10,7 +10,7 @@
 //! - vectors stay out of closures;
 //! - an innermost loop indexes rather than calls `zip`, which a build without LTO does not inline;
 //! - arrays of vectors are indexed or borrowed, since iterating by value copies them through
-//! memory.
+//!   memory.
 
 mod dispatch;
 mod gather;

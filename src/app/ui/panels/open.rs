@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 const MAX_ENTRIES: usize = 20_000;
 
 pub struct OpenScreen {
+    /// Why the last path that was chosen here is no recording.
+    pub refusal: Option<String>,
     path: String,
     folder: PathBuf,
     /// Its subfolders and then its recordings, each with whether it is a file.
@@ -45,6 +47,7 @@ impl OpenScreen {
             entries
         });
         Self {
+            refusal: None,
             path: folder.display().to_string(),
             folder: folder.into(),
             entries: entries.map_err(|error| format!("Cannot list this folder: {error}")),
@@ -72,7 +75,7 @@ impl OpenScreen {
             }
             ui.add_space(6.0);
             ui.separator();
-            let label = ui.label("Recording: a .bag, .db3, .mcap or .sens file, or a folder of images. Drop it here, or choose it.");
+            let label = ui.label("Recording: a .bag, .db3, .mcap, .mkv or .sens file, or a folder of images. Drop it here, or choose it.");
             ui.horizontal(|ui| {
                 let open = Button::new("Open").min_size(vec2(90.0, 28.0));
                 let clicked = ui.add_enabled(!self.path.trim().is_empty(), open).clicked();
@@ -83,7 +86,7 @@ impl OpenScreen {
                     input = Some(Input::Recording(parse_path(&self.path)));
                 }
             });
-            if let Some(error) = error {
+            if let Some(error) = self.refusal.as_deref().or(error) {
                 ui.add_space(6.0);
                 ui.add(
                     eframe::egui::Label::new(RichText::new(error).color(style::BAD))

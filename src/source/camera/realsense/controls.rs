@@ -1,17 +1,15 @@
 //! Sets a RealSense camera's options.
 
+use super::sdk::SdkSensor;
 use crate::source::camera::{Control, Preset};
-use realsense_rust::device::Device;
 use realsense_rust::kind::{Rs2Option, Rs2StreamKind};
 use realsense_rust::sensor::Sensor;
 use std::time::Duration;
 
 /// Sets the controls, and returns a warning for each that the camera refuses.
-pub(super) fn apply(device: &Device, controls: &[Control]) -> Vec<String> {
-    let mut sensors = device.sensors();
-    let [colour, depth] = [Rs2StreamKind::Color, Rs2StreamKind::Depth].map(|kind| {
-        sensors.iter().position(|s| s.stream_profiles().iter().any(|mode| mode.kind() == kind))
-    });
+pub(super) fn apply(sensors: &mut [SdkSensor], controls: &[Control]) -> Vec<String> {
+    let [colour, depth] = [Rs2StreamKind::Color, Rs2StreamKind::Depth]
+        .map(|kind| sensors.iter().position(|s| s.profiles.iter().any(|mode| mode.kind() == kind)));
     let mut warnings = Vec::new();
     for control in controls {
         let switch = |option, on: bool| vec![(option, f32::from(on))];
@@ -38,7 +36,7 @@ pub(super) fn apply(device: &Device, controls: &[Control]) -> Vec<String> {
                 ("auto-exposure priority", colour, options, !on)
             }
         };
-        let Some(sensor) = sensor.map(|index| &mut sensors[index]) else { continue };
+        let Some(sensor) = sensor.map(|index| &mut sensors[index].options) else { continue };
         if is_default && !sensor.supports_option(options[0].0) {
             continue;
         }
@@ -47,6 +45,16 @@ pub(super) fn apply(device: &Device, controls: &[Control]) -> Vec<String> {
         }
     }
     warnings
+}
+
+/// Has every sensor stamp by the global clock, so that the IMU and the images share one whatever
+/// the last program chose. If one refuses, the session notices the two clocks.
+pub(super) fn share_clock(sensors: &mut [SdkSensor]) {
+    for SdkSensor { options, .. } in sensors {
+        if options.supports_option(Rs2Option::GlobalTimeEnabled) {
+            _ = set(options, Rs2Option::GlobalTimeEnabled, 1.0);
+        }
+    }
 }
 
 fn set(sensor: &mut Sensor, option: Rs2Option, value: f32) -> Result<(), String> {

@@ -1,10 +1,10 @@
-//! The trait of a data set in any format, and the source that it opens as.
+//! The trait of a data set in any format.
 
 use crate::eval::Trajectory;
 use crate::geometry::Stamp;
 use crate::source::calibration::Sizes;
-use crate::source::{CalibrationOverride, PendingFrame, Source, SourceError, SourceInfo};
-use crate::source::{StreamInfo, StreamKind, Unknown};
+use crate::source::recorded::Recorded;
+use crate::source::{CalibrationOverride, SourceError, StreamInfo, StreamKind, Unknown};
 
 /// A data set that has been recognised, but not yet read.
 pub trait Dataset {
@@ -14,29 +14,13 @@ pub trait Dataset {
         &self,
         overrides: &CalibrationOverride,
         unknown: &mut Unknown,
-    ) -> Result<DatasetSource, SourceError>;
+    ) -> Result<Recorded, SourceError>;
 
     /// The stamps of its frames, strictly increasing. This must not need a calibration.
     fn frame_stamps(&self) -> Result<Vec<Stamp>, SourceError>;
 
     /// The colour camera's reference poses as `world_from_camera`, if it has any.
     fn reference(&self) -> Result<Option<Trajectory>, SourceError>;
-}
-
-/// An opened data set.
-pub struct DatasetSource {
-    pub info: SourceInfo,
-    pub frames: Box<dyn Iterator<Item = PendingFrame> + Send>,
-}
-
-impl Source for DatasetSource {
-    fn info(&self) -> &SourceInfo {
-        &self.info
-    }
-
-    fn next_frame(&mut self) -> Option<PendingFrame> {
-        self.frames.next()
-    }
 }
 
 /// Describes a colour and a depth stream that each have one image for each of `stamps`.

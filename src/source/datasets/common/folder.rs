@@ -58,6 +58,36 @@ impl Folder {
         self.entries.iter().map(|(name, path)| (name.as_str(), path.as_path()))
     }
 
+    /// What it holds, in words: its commonest kinds of file, and its first few folders.
+    pub fn summary(&self) -> String {
+        const MAX_NAMED: usize = 5;
+        let mut folders = Vec::new();
+        let mut counts = BTreeMap::new();
+        for (name, path) in self.entries().filter(|(name, _)| !name.starts_with('.')) {
+            match name.rsplit_once('.') {
+                _ if path.is_dir() => folders.push(format!("{name}/")),
+                Some((_, extension)) => *counts.entry(extension).or_insert(0) += 1,
+                None => *counts.entry("").or_insert(0) += 1,
+            }
+        }
+        let mut kinds = Vec::new();
+        while let Some((&extension, &count)) = counts.iter().max_by_key(|&(_, count)| count) {
+            counts.remove(extension);
+            kinds.push(format!("{count} .{extension} file(s)").replace(" . ", " other "));
+            if kinds.len() == MAX_NAMED {
+                break;
+            }
+        }
+        if folders.len() > MAX_NAMED {
+            let others = folders.split_off(MAX_NAMED).len();
+            folders.push(format!("{others} more folder(s)"));
+        }
+        match [folders, kinds].concat() {
+            parts if parts.is_empty() => "is empty".into(),
+            parts => format!("holds {}", parts.join(", ")),
+        }
+    }
+
     /// Its absolute path as given, then with links and `..` resolved. The data set may be named
     /// by either.
     pub fn aliases(&self) -> impl Iterator<Item = PathBuf> {

@@ -1,20 +1,20 @@
 //! Reads a folder in any [`Layout`]: decodes its image files, and finds its calibration.
 
-use super::dataset::{Dataset, DatasetSource, rgbd_streams};
+use super::beside;
+use super::dataset::{Dataset, rgbd_streams};
 use super::folder::{Folder, lower_case_name};
 use super::layout::{FrameFiles, Layout};
 use super::matrix::nearest_pose;
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Stamp};
-use crate::image::{RgbdImage, SizeMismatch, StereoPair, read_colour, read_depth};
-use crate::source::calibration::{
-    self, CalibrationFile, KnownCamera, Lenses, OwnCalibration, Sizes, Units,
-};
-use crate::source::units::implausible_depth;
-use crate::source::{
-    CalibrationOverride, PendingFrame, SourceError, SourceInfo, StreamKind, Unknown,
-};
-use std::path::Path;
+use crate::image::{DroppedBits, RgbdImage, SizeMismatch, StereoPair};
+use crate::image::{read_deep_colour, read_stored_depth};
+use crate::source::calibration::{self, CalibrationFile, KnownCamera, OwnCalibration};
+use crate::source::calibration::{ASSUMED_UNITS, Lenses, Sizes, Units};
+use crate::source::recorded::{Recorded, first_readable};
+use crate::source::units::float_units;
+use crate::source::{CalibrationOverride, SourceError, SourceInfo, StreamKind, Unknown};
+use std::path::{Path, PathBuf};
 
 /// A folder, with the layout that recognised it.
 pub struct ImageFolder {
@@ -38,16 +38,28 @@ impl Dataset for ImageFolder {
         &self,
         overrides: &CalibrationOverride,
         unknown: &mut Unknown,
-    ) -> Result<DatasetSource, SourceError> {
+    ) -> Result<Recorded, SourceError> {
         let mut warnings = Vec::new();
         let baseline_m = self.layout.baseline_m(&self.folder)?;
         let listing = self.layout.frames(&self.folder, &mut warnings)?;
-        let (files, image) = representative_frame(&listing.frames, baseline_m)?;
-        let sizes = Sizes::of(&image);
+        let mut decoder = Decoder { baseline_m, dropped: DroppedBits::LOW_BYTE, depth_gain: 1.0 };
+        let (files, sizes) = representative_frame(&listing.frames, decoder)?;
+        decoder.dropped = dropped_bits([files, &listing.frames[listing.frames.len() / 2]]);
+
+        let mut overrides = *overrides;
+        let float_median = read_stored_depth(&files.depth).ok().and_then(|d| d.float_median());
+        let floats = float_median.map(|median| float_units(median, &overrides));
+        if let Some(((units, _), gain)) = floats {
+            decoder.depth_gain = gain;
+            overrides.depth_units_per_metre = Some(units);
+        }
         let (calibration, calibration_origin) =
-            calibration::select(self, &files.depth, sizes, overrides, unknown, &mut warnings)?;
-        warnings.extend(implausible_depth(image.depth(), calibration.depth_units_per_metre));
-        warnings.extend(missing_images_warning(&listing.frames));
+            calibration::select(self, &files.depth, sizes, &overrides, unknown, &mut warnings)?;
+        let absent: Vec<_> = listing.frames.iter().map(absent_image).collect();
+        if let Some(first) = absent.iter().flatten().next() {
+            let count = absent.iter().flatten().count();
+            warnings.push(format!("{count} frame(s) lack an image, such as {}", first.display()));
+        }
 
         let encodings = [&files.colour, &files.depth]
             .map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase());
@@ -59,23 +71,25 @@ impl Dataset for ImageFolder {
             }
         }
         let info = SourceInfo {
-            format: self.layout.title().into(),
             camera: self.toml_path().and_then(|path| CalibrationFile::read(path).ok()?.camera),
-            size: sizes.colour,
-            calibration,
             calibration_origin,
             baseline_m,
-            frames: Some(listing.frames.len()),
             unpaired: listing.unpaired,
             streams,
             warnings,
+            ..SourceInfo::new(self.layout.title(), sizes.colour, calibration)
         };
-        let frames = listing.frames.into_iter().enumerate().map(move |(position, files)| {
-            PendingFrame::stored(position, files.stamp, move || {
-                check_sizes(&files, decode(&files, baseline_m)?, sizes)
-            })
-        });
-        Ok(DatasetSource { info, frames: Box::new(frames) })
+        let info = match floats {
+            Some(((_, origin), _)) => info.with_units_origin(&origin),
+            None => info,
+        };
+        Ok(Recorded::new(info, listing.stamps(), move |position| {
+            if let Some(path) = &absent[position] {
+                return Err(SourceError::Absent(path.clone()));
+            }
+            let files = &listing.frames[position];
+            check_sizes(files, decoder.decode(files)?, sizes)
+        }))
     }
 
     fn frame_stamps(&self) -> Result<Vec<Stamp>, SourceError> {
@@ -91,10 +105,7 @@ impl Dataset for ImageFolder {
         let Some(matrix) = self.camera_by_name().and_then(KnownCamera::marker_from_camera) else {
             return Ok(Some(stored));
         };
-        let marker_from_camera = nearest_pose(&matrix);
-        let of_camera = (stored.poses().iter())
-            .map(|&(stamp, world_from_marker)| (stamp, world_from_marker * marker_from_camera));
-        Ok(Some(of_camera.collect()))
+        Ok(Some(stored.of_attached(&nearest_pose(&matrix))))
     }
 }
 
@@ -104,13 +115,31 @@ impl OwnCalibration for ImageFolder {
     }
 
     fn units(&self, warnings: &mut Vec<String>) -> Result<Units, SourceError> {
-        Ok(match self.layout.stated_depth_scale(&self.folder, warnings)? {
-            Some((units_per_metre, path)) => (units_per_metre, path.display().to_string()),
-            None => (self.layout.depth_units_per_metre(), "the layout".into()),
-        })
+        let is_guess = self.layout.is_home_made() && self.camera_by_name().is_none();
+        let mut stated = self.layout.stated_depth_scale(&self.folder)?;
+        if is_guess && stated.is_none() {
+            stated = beside::depth_scale(&self.folder);
+        }
+        if let Some((units_per_metre, path)) = stated {
+            return Ok((units_per_metre, path.display().to_string()));
+        }
+        let customary = self.layout.depth_units_per_metre();
+        if is_guess {
+            let unit = match customary {
+                1000.0 => "be in millimetres; if it is not".into(),
+                _ => format!(
+                    "have {customary} units a metre, which is only assumed from the layout; if it \
+                     has the 1000 of a camera's own millimetres"
+                ),
+            };
+            warnings.push(format!(
+                "depth is taken to {unit}, pass `CalibrationOverride::depth_units_per_metre`"
+            ));
+        }
+        Ok((customary, ASSUMED_UNITS.into()))
     }
 
-    /// Tries the layout's own files, then the data set's camera, then the folder's name.
+    /// Tries the layout's own files, the data set's camera, the folder's name, and any other file.
     fn lenses(
         &self,
         sizes: Sizes,
@@ -142,26 +171,50 @@ impl OwnCalibration for ImageFolder {
         if let Some(camera) = self.camera_by_name() {
             return of_known(camera, "the folder's name");
         }
+        if let Some(stated) = beside::lenses(&self.folder, sizes.colour, warnings)? {
+            return stated.into_lenses(sizes, depth_units_per_metre, warnings);
+        }
         let path = self.folder.path.clone();
         Err(SourceError::NoCalibration { path, size: sizes.colour, depth_units_per_metre })
     }
 }
 
-/// Reads a frame's images. With a baseline, they are a stereo pair.
-fn decode(files: &FrameFiles, baseline_m: Option<f64>) -> Result<RgbdImage, SourceError> {
-    let Some(baseline_m) = baseline_m else {
-        let depth = read_depth(&files.depth)?;
-        let image = RgbdImage::unregistered(read_colour(&files.colour)?, depth);
-        return Ok(image.with_depth_delay_s(files.depth_delay_s));
-    };
-    let left = read_colour(&files.colour)?;
-    let right = read_colour(&files.depth)?;
-    if right.size() != left.size() {
-        let path = files.depth.clone();
-        return Err(SourceError::SizeChanged { path, expected: left.size(), found: right.size() });
+#[derive(Clone, Copy)]
+struct Decoder {
+    /// With a baseline, a frame's images are a stereo pair.
+    baseline_m: Option<f64>,
+    dropped: DroppedBits,
+    depth_gain: f64,
+}
+
+impl Decoder {
+    fn decode(self, files: &FrameFiles) -> Result<RgbdImage, SourceError> {
+        let Some(baseline_m) = self.baseline_m else {
+            let depth = read_stored_depth(&files.depth)?.quantised(self.depth_gain);
+            let image =
+                RgbdImage::unregistered(read_deep_colour(&files.colour, self.dropped)?, depth);
+            return Ok(image.with_depth_delay_s(files.depth_delay_s));
+        };
+        let left = read_deep_colour(&files.colour, self.dropped)?;
+        let right = read_deep_colour(&files.depth, self.dropped)?;
+        if right.size() != left.size() {
+            let path = files.depth.clone();
+            return Err(SourceError::SizeChanged {
+                path,
+                expected: left.size(),
+                found: right.size(),
+            });
+        }
+        let pair = StereoPair::new([left.to_grey(), right.to_grey()], baseline_m);
+        Ok(RgbdImage::stereo(left, pair))
     }
-    let pair = StereoPair::new([left.to_grey(), right.to_grey()], baseline_m);
-    Ok(RgbdImage::stereo(left, pair))
+}
+
+fn dropped_bits(frames: [&FrameFiles; 2]) -> DroppedBits {
+    let fitting = |files: &FrameFiles| {
+        DroppedBits::fitting(|dropped| read_deep_colour(&files.colour, dropped).ok())
+    };
+    frames.into_iter().filter_map(fitting).max().unwrap_or(DroppedBits::LOW_BYTE)
 }
 
 /// Refuses a frame whose sizes differ from those of the recording, naming the file at fault.
@@ -191,30 +244,19 @@ fn check_sizes(
     }
 }
 
-/// A warning, if frames lack an image. They keep their positions, and fail when they are decoded.
-fn missing_images_warning(frames: &[FrameFiles]) -> Option<String> {
-    let mut missing = frames
-        .iter()
-        .filter_map(|files| [&files.colour, &files.depth].into_iter().find(|path| !path.exists()));
-    let first = missing.next()?.display();
-    Some(format!("{} frame(s) lack an image, such as {first}", 1 + missing.count()))
+fn absent_image(files: &FrameFiles) -> Option<PathBuf> {
+    [&files.colour, &files.depth].into_iter().find(|path| !path.exists()).cloned()
 }
 
 /// The frame that sets the recording's image sizes: the first that decodes. If its colour and depth
 /// differ in size but those of the next do not, it is taken to be damaged and the next is used.
 fn representative_frame(
     frames: &[FrameFiles],
-    baseline_m: Option<f64>,
-) -> Result<(&FrameFiles, RgbdImage), SourceError> {
-    let mut later =
-        frames[1..].iter().filter_map(|files| Some((files, decode(files, baseline_m).ok()?)));
-    let first = match decode(&frames[0], baseline_m) {
-        Ok(image) => (&frames[0], image),
-        Err(error) => later.next().ok_or(SourceError::NoReadableFrame(Box::new(error)))?,
-    };
-    let has_one_size = |(_, image): &(_, RgbdImage)| Sizes::of(image).are_equal();
-    if has_one_size(&first) {
-        return Ok(first);
-    }
-    Ok(later.next().filter(has_one_size).unwrap_or(first))
+    decoder: Decoder,
+) -> Result<(&FrameFiles, Sizes), SourceError> {
+    let sizes_of = |files| decoder.decode(files).map(|image| Sizes::of(&image));
+    let (position, sizes) = first_readable(frames.len(), |at| sizes_of(&frames[at]))?;
+    let mut later = frames[position + 1..].iter().filter_map(|f| Some((f, sizes_of(f).ok()?)));
+    let next = if sizes.are_equal() { None } else { later.next() };
+    Ok(next.filter(|(_, sizes)| sizes.are_equal()).unwrap_or((&frames[position], sizes)))
 }

@@ -21,12 +21,13 @@ pub trait Layout {
     /// The customary depth scale, for a folder that states none.
     fn depth_units_per_metre(&self) -> f64;
 
+    /// Whether people's own recordings take this layout, so that its depth scale is only a guess.
+    fn is_home_made(&self) -> bool {
+        false
+    }
+
     /// The depth scale that the folder's files state, and the file that states it.
-    fn stated_depth_scale(
-        &self,
-        _folder: &Folder,
-        _warnings: &mut Vec<String>,
-    ) -> Result<Option<(f64, PathBuf)>, SourceError> {
+    fn stated_depth_scale(&self, _folder: &Folder) -> Result<Option<(f64, PathBuf)>, SourceError> {
         Ok(None)
     }
 

@@ -1,6 +1,5 @@
 //! Reads camera matrices and poses that are stored as rows of numbers, or as JSON.
 
-use crate::eval::Trajectory;
 use crate::geometry::{Intrinsics, Pose};
 use crate::util::text::{TextError, TextFile};
 use nalgebra::{Matrix3, Matrix4, Rotation3, RowVector4, UnitQuaternion};
@@ -15,7 +14,7 @@ pub fn read_matrix<T>(
     path: &Path,
     convert: fn(&[f64]) -> Result<T, String>,
 ) -> Result<T, TextError> {
-    let file = TextFile::read(path)?;
+    let file = TextFile::read_table(path)?;
     convert(&file.numbers()?).map_err(|cause| file.error(cause))
 }
 
@@ -79,12 +78,6 @@ pub fn extrinsics_from(numbers: &[f64]) -> Result<Pose, String> {
         return Err("holds a value that is not finite".into());
     }
     Ok(pose_from(numbers)?.unwrap_or_else(Pose::identity))
-}
-
-/// Converts `world_from_depth` poses to `world_from_colour`.
-pub fn of_colour_camera(poses: &Trajectory, colour_from_depth: &Pose) -> Trajectory {
-    let depth_from_colour = colour_from_depth.inverse();
-    poses.poses().iter().map(|&(stamp, pose)| (stamp, pose * depth_from_colour)).collect()
 }
 
 /// Projects a matrix onto SE(3) by SVD. Its rotation may be scaled or skewed, but not mirrored.

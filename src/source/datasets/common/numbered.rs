@@ -5,14 +5,14 @@ use super::layout::{FrameFiles, Listing};
 use super::matrix::read_pose;
 use crate::eval::Trajectory;
 use crate::geometry::Stamp;
-use crate::source::SourceError;
+use crate::source::{SourceError, unpaired};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 const FRAMES_PER_SECOND: i64 = 30;
 
-pub const COLOUR_SUFFIXES: &[&str] = &[".png", ".jpg", ".jpeg"];
-pub const DEPTH_SUFFIXES: &[&str] = &[".png", ".pgm"];
+pub const COLOUR_SUFFIXES: &[&str] = &[".png", ".jpg", ".jpeg", ".npy"];
+pub const DEPTH_SUFFIXES: &[&str] = &[".png", ".pgm", ".npy"];
 
 /// The files of a folder that are named `prefix`, a number, and one of `suffixes`.
 #[derive(Clone, Copy)]
@@ -42,7 +42,10 @@ impl<'a> NumberedFiles<'a> {
         Ok(poses.into_iter().collect())
     }
 
-    fn by_number(self, warnings: &mut Vec<String>) -> Result<BTreeMap<u32, &'a Path>, SourceError> {
+    pub fn by_number(
+        self,
+        warnings: &mut Vec<String>,
+    ) -> Result<BTreeMap<u32, &'a Path>, SourceError> {
         let mut files = BTreeMap::new();
         let mut duplicates = Vec::new();
         for (number, path) in self.files() {
@@ -73,26 +76,44 @@ pub fn frames(
     depth: NumberedFiles<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Listing, SourceError> {
-    Ok(pair(&colour.by_number(warnings)?, &depth.by_number(warnings)?).into())
+    let listing = pair(&colour.by_number(warnings)?, &depth.by_number(warnings)?, warnings);
+    listing.ok_or_else(|| SourceError::NoFrames {
+        path: colour.folder.path.clone(),
+        cause: "no colour image has the number of a depth image".into(),
+    })
 }
 
-/// Pairs files by number. A frame that lacks one keeps its position, with the name that the file
-/// should have, so that decoding it fails with a useful message.
-pub fn pair(colour: &BTreeMap<u32, &Path>, depth: &BTreeMap<u32, &Path>) -> Vec<FrameFiles> {
+/// Pairs files by number. Returns `None` if no two have the same.
+///
+/// If only a few lack a partner, they are taken for damage: each keeps its position, with the name
+/// that the other file should have. More are those of a faster stream, and are left out.
+pub fn pair(
+    colour: &BTreeMap<u32, &Path>,
+    depth: &BTreeMap<u32, &Path>,
+    warnings: &mut Vec<String>,
+) -> Option<Listing> {
     let path = |files: &BTreeMap<u32, &Path>, number: u32| match files.get(&number) {
         Some(path) => path.to_path_buf(),
         None => {
             files.iter().next().map(|(&n, path)| renumbered(path, n, number)).unwrap_or_default()
         }
     };
-    let numbers: BTreeSet<u32> = colour.keys().chain(depth.keys()).copied().collect();
+    let mut numbers: BTreeSet<u32> = colour.keys().chain(depth.keys()).copied().collect();
+    let is_paired = |number: &u32| colour.contains_key(number) && depth.contains_key(number);
+    let pairs = numbers.iter().filter(|number| is_paired(number)).count();
+    let counts = [colour.len(), depth.len()];
+    if numbers.len() - pairs > (numbers.len() / 10).max(2) {
+        numbers.retain(is_paired);
+        unpaired::warn(counts, pairs, "of their number", warnings);
+    }
     let frames = numbers.into_iter().map(|number| FrameFiles {
         depth_delay_s: 0.0,
         stamp: stamp(number),
         colour: path(colour, number),
         depth: path(depth, number),
     });
-    frames.collect()
+    (pairs > 0)
+        .then(|| Listing { frames: frames.collect(), unpaired: counts.map(|all| all - pairs) })
 }
 
 /// `path`, with the number `from` in its name replaced by `to`, padded alike.

@@ -4,21 +4,20 @@ mod decode;
 mod header;
 mod index;
 
-use super::common::dataset::{Dataset, DatasetSource, rgbd_streams};
-use super::common::matrix::{extrinsics_from, intrinsics_from, of_colour_camera, pose_from};
+use super::common::dataset::{Dataset, rgbd_streams};
+use super::common::matrix::{extrinsics_from, intrinsics_from, pose_from};
 use super::common::numbered;
 use crate::eval::Trajectory;
 use crate::geometry::{Pose, Stamp};
 use crate::image::RgbdImage;
 use crate::source::calibration::{self, Lenses, OwnCalibration, Sizes, StatedLenses, Units};
-use crate::source::units::implausible_depth;
-use crate::source::{CalibrationOverride, PendingFrame, SourceError, SourceInfo};
+use crate::source::recorded::{Recorded, first_readable};
+use crate::source::{CalibrationOverride, SourceError, SourceInfo};
 use crate::source::{StreamInfo, StreamKind, Unknown};
 use header::FrameHeader;
 use index::Index;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 const ORIGIN: &str = "the file's header";
 
@@ -37,17 +36,14 @@ impl Dataset for Sens {
         &self,
         overrides: &CalibrationOverride,
         unknown: &mut Unknown,
-    ) -> Result<DatasetSource, SourceError> {
-        let file = Arc::new(IndexedFile::open(&self.path)?);
+    ) -> Result<Recorded, SourceError> {
+        let file = IndexedFile::open(&self.path)?;
         let Index { header, frames, imu_readings, .. } = &file.index;
-        let later = |error| (1..frames.len()).find_map(|at| file.decode(at).ok()).ok_or(error);
-        let first = file.decode(0).or_else(later);
-        let first = first.map_err(|error| SourceError::NoReadableFrame(Box::new(error)))?;
+        first_readable(frames.len(), |at| file.decode(at))?;
         let mut warnings = file.warnings.clone();
         let sizes = header.sizes;
         let (calibration, calibration_origin) =
-            calibration::select(&*file, &self.path, sizes, overrides, unknown, &mut warnings)?;
-        warnings.extend(implausible_depth(first.depth(), calibration.depth_units_per_metre));
+            calibration::select(&file, &self.path, sizes, overrides, unknown, &mut warnings)?;
 
         let encodings = [header.colour_codec, header.depth_codec].map(|codec| codec.name().into());
         let mut streams = rgbd_streams(sizes, encodings, &file.stamps);
@@ -58,16 +54,11 @@ impl Dataset for Sens {
         let info = SourceInfo {
             camera: Some(header.sensor.clone()).filter(|name| !name.is_empty()),
             calibration_origin,
-            frames: Some(frames.len()),
             streams,
             warnings,
             ..SourceInfo::new(".sens file", sizes.colour, calibration)
         };
-        let frames = (0..frames.len()).map(move |position| {
-            let file = file.clone();
-            PendingFrame::stored(position, file.stamps[position], move || file.decode(position))
-        });
-        Ok(DatasetSource { info, frames: Box::new(frames) })
+        Ok(Recorded::new(info, file.stamps.clone(), move |position| file.decode(position)))
     }
 
     fn frame_stamps(&self) -> Result<Vec<Stamp>, SourceError> {
@@ -85,7 +76,7 @@ impl Dataset for Sens {
         if poses.poses().iter().all(|(_, pose)| *pose == Pose::identity()) {
             return Ok(None);
         }
-        Ok(Some(of_colour_camera(&poses, &file.colour_from_depth()?)))
+        Ok(Some(poses.of_attached(&file.colour_from_depth()?.inverse())))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Reads the calibration from the topics that ROS camera drivers publish.
 
-use super::lens::StatedLens;
+use super::camera_info::{self, TopicLens};
 use super::stated::StatedCalibration;
 use crate::formats::Parsed;
 use crate::formats::ros::messages::{Extrinsics, Header};
 use crate::geometry::Pose;
+use crate::source::calibration::StatedLens;
 use crate::source::ros::index::BagIndex;
 use crate::source::ros::topic::Topic;
 use crate::source::{StreamKind, sdk};
@@ -13,7 +14,9 @@ use crate::source::{StreamKind, sdk};
 const STAMPED_EXTRINSICS_BYTES: usize = 12 + 12 * size_of::<f64>();
 
 pub(super) fn read(index: &BagIndex, colour: &Topic, depth: &Topic) -> StatedCalibration {
-    let depth_units_per_metre = match depth.metadata.get("depth_units_per_metre") {
+    // Our own recordings write floats in metres, and say which steps the camera counted in.
+    let keys = ["depth_steps_per_metre", "depth_units_per_metre"];
+    let depth_units_per_metre = match keys.iter().find_map(|&key| depth.metadata.get(key)) {
         Some(units) => units.parse().ok().map(|units| (units, "the depth channel".into())),
         None => (depth.encoding() == "16uc1").then(|| (1000.0, "ROS's rule for 16UC1".into())),
     };
@@ -32,27 +35,35 @@ pub(super) fn read(index: &BagIndex, colour: &Topic, depth: &Topic) -> StatedCal
 
 /// Splits `/camera/color/image_raw/compressed` into `/camera/color` and `image_raw`.
 fn namespace_and_image(topic: &Topic) -> (&str, &str) {
-    let transports = ["/compressed", "/compressedDepth"];
-    let name = transports.iter().find_map(|transport| topic.name.strip_suffix(transport));
-    name.unwrap_or(&topic.name).rsplit_once('/').unwrap_or_default()
+    topic.base_name().rsplit_once('/').unwrap_or_default()
 }
 
-fn lens(index: &BagIndex, topic: &Topic) -> Parsed<StatedLens> {
+fn lens(index: &BagIndex, topic: &Topic) -> Parsed<TopicLens> {
     let (namespace, image) = namespace_and_image(topic);
     let names = [
         format!("{namespace}/{image}/camera_info"),
         format!("{namespace}/{image}_camera_info"),
         format!("{namespace}/camera_info"),
     ];
-    let found = names.iter().find_map(|name| Some((name, index.topic(name)?.first_payload()?)));
-    let (name, payload) = found.ok_or_else(|| format!("there is no {}", names[2]))?;
-    let info = payload.decode().map_err(|cause| format!("{name}: {cause}"))?;
-    // realsense2_camera's `image_rect_raw` is as the camera sent it, so K and D describe it.
-    if image.contains("rect") && !image.contains("rect_raw") {
-        Ok(StatedLens::rectified(info, name))
-    } else {
-        Ok(StatedLens::raw(info, name))
-    }
+    let mut infos = names.iter().filter_map(|name| index.topic(name));
+    let info = infos.find(|info| info.first_message.is_some());
+    let info = info.ok_or_else(|| format!("there is no {}", names[2]))?;
+    camera_info::read(info, image.contains("rect") && !is_misnamed_as_rectified(index, topic, info))
+}
+
+/// `image_rect_raw` is rectified, as `image_proc` names it, unless `realsense2_camera` or our own
+/// recorder wrote it. Those pass on what the camera sent, and so state a P that equals K.
+fn is_misnamed_as_rectified(index: &BagIndex, topic: &Topic, info: &Topic) -> bool {
+    let (namespace, image) = namespace_and_image(topic);
+    let has_raw_sibling = index.topic(&format!("{namespace}/image_raw")).is_some();
+    // Only a RealSense's colour has distortion, so its other streams are right either way.
+    let is_realsense_colour = namespace.ends_with("/color")
+        && !has_raw_sibling
+        && info.lens_changes.first().is_none_or(|lens| {
+            lens.p[0] == 0.0 || StatedLens::pinhole_in(&lens.k) == StatedLens::pinhole_in(&lens.p)
+        });
+    let is_ours = topic.metadata.contains_key("depth_units_per_metre");
+    image.contains("rect_raw") && (is_realsense_colour || is_ours)
 }
 
 /// Reads `colour_from_depth` from the topic on which realsense2_camera publishes it.

@@ -2,11 +2,12 @@
 //!
 //! Each value is looked for as a `.bag`'s typed message, and then as a `.db3`'s keys and values.
 
-use super::lens::StatedLens;
+use super::camera_info::{self, TopicLens};
 use super::stated::StatedCalibration;
 use crate::formats::Parsed;
 use crate::formats::ros::messages::Transform;
 use crate::geometry::{Pose, Size};
+use crate::source::calibration::StatedLens;
 use crate::source::ros::index::BagIndex;
 use crate::source::ros::sdk_topics::{Level, prefix};
 use crate::source::ros::topic::Topic;
@@ -17,7 +18,7 @@ pub(super) fn read(index: &BagIndex, colour: &Topic, depth: &Topic) -> StatedCal
     StatedCalibration {
         colour: lens(index, colour),
         depth: lens(index, depth),
-        colour_from_depth: colour_from_depth(index, colour, depth),
+        colour_from_depth: colour_from(index, colour, depth),
         is_aligned: false,
         depth_units_per_metre: depth_units(index, depth),
         camera: device.and_then(|device| device.metadata.get("Name")).cloned(),
@@ -39,11 +40,11 @@ fn number(topic: &Topic, key: &str) -> Option<f64> {
     numbers(topic, key).map(|[value]| value)
 }
 
-fn lens(index: &BagIndex, images: &Topic) -> Parsed<StatedLens> {
+fn lens(index: &BagIndex, images: &Topic) -> Parsed<TopicLens> {
     if let Some(topic) = related(index, images, Level::Stream, "info/camera_info")
-        && let Some(payload) = topic.first_payload()
+        && topic.first_message.is_some()
     {
-        return Ok(StatedLens::raw(payload.decode()?, &topic.name));
+        return camera_info::read(topic, false);
     }
     let lens = related(index, images, Level::Stream, "camera_info").and_then(|topic| {
         let number = |key| number(topic, key);
@@ -53,10 +54,10 @@ fn lens(index: &BagIndex, images: &Topic) -> Parsed<StatedLens> {
             pinhole: [number("fx")?, number("fy")?, number("ppx")?, number("ppy")?],
             distortion_model: topic.metadata.get("model")?.clone(),
             distortion: numbers::<5>(topic, "coeffs")?.into(),
-            baseline_m: 0.0,
+            ..StatedLens::default()
         })
     });
-    lens.ok_or("its camera_info is missing or damaged".into())
+    lens.map(Into::into).ok_or("its camera_info is missing or damaged".into())
 }
 
 /// The SDK states each stream's pose relative to a reference that a group of streams shares.
@@ -78,11 +79,16 @@ fn stream_extrinsics<'a>(index: &'a BagIndex, images: &Topic) -> Option<StreamEx
     })
 }
 
-fn colour_from_depth(index: &BagIndex, colour: &Topic, depth: &Topic) -> Option<(Pose, String)> {
+/// `colour_from_other`, and the topic that states it.
+pub(super) fn colour_from(
+    index: &BagIndex,
+    colour: &Topic,
+    other: &Topic,
+) -> Option<(Pose, String)> {
     let colour = stream_extrinsics(index, colour)?;
-    let depth = stream_extrinsics(index, depth)?;
-    let colour_from_depth = colour.stream_from_reference * depth.stream_from_reference.inverse();
-    (colour.group == depth.group).then(|| (colour_from_depth, colour.topic.into()))
+    let other = stream_extrinsics(index, other)?;
+    let colour_from_other = colour.stream_from_reference * other.stream_from_reference.inverse();
+    (colour.group == other.group).then(|| (colour_from_other, colour.topic.into()))
 }
 
 /// Returns the depth scale that the images state, or else the one in the sensor's options.

@@ -1,16 +1,20 @@
 //! Combines the intrinsics and extrinsics that a bag states into one calibration.
 
-use super::lens::StatedLens;
+use super::camera_info::TopicLens;
 use crate::formats::Parsed;
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Size};
 use crate::source::BagFault;
 use crate::source::calibration::Sizes;
 use crate::source::ros::topic::Topic;
+use nalgebra::{Quaternion, UnitQuaternion};
+
+/// No RGB-D camera's two sensors are turned further from each other than this.
+const MAX_ROTATION_RAD: f64 = std::f64::consts::FRAC_PI_4;
 
 /// What a bag states of its camera. A string beside a value names its origin, for the user.
 pub struct StatedCalibration {
-    pub colour: Parsed<StatedLens>,
-    pub depth: Parsed<StatedLens>,
+    pub colour: Parsed<TopicLens>,
+    pub depth: Parsed<TopicLens>,
     pub colour_from_depth: Option<(Pose, String)>,
     /// Whether the depth topic's name says that it is registered to the colour camera.
     pub is_aligned: bool,
@@ -36,18 +40,25 @@ impl Rig<'_> {
         let Self { sizes, stated, .. } = *self;
         let same_size = sizes.colour == sizes.depth;
         let colour = lens_of(self.colour, &stated.colour, sizes.colour, warnings);
-        let mut depth = || lens_of(self.depth, &stated.depth, sizes.depth, warnings);
-        if stated.is_aligned && same_size {
-            // The camera_info of either topic then describes the colour camera.
-            return Ok(registered(colour.or_else(|fault| depth().or(Err(fault)))?));
-        }
-        let colour = colour?;
-        let depth = depth();
-        let extrinsics = if stated.is_aligned {
-            Some((Pose::identity(), "the depth topic's name"))
-        } else {
-            stated.colour_from_depth.as_ref().map(|(pose, origin)| (*pose, origin.as_str()))
+        let depth = lens_of(self.depth, &stated.depth, sizes.depth, warnings);
+        // Depth may be aligned to the rectified image while colour is raw. Each lens then counts.
+        let (colour, depth) = match (colour, depth) {
+            (Ok(only), Err(_)) | (Err(_), Ok(only)) if stated.is_aligned && same_size => {
+                return Ok(registered(only));
+            }
+            (colour, depth) => (colour?, depth),
         };
+        let between_frames = match &stated.colour_from_depth {
+            _ if stated.is_aligned => Some((Pose::identity(), "the depth topic's name")),
+            Some((pose, origin)) => {
+                Some((self.between_optical_frames(pose, origin, warnings)?, origin.as_str()))
+            }
+            None => None,
+        };
+        let extrinsics = between_frames.map(|(pose, origin)| {
+            let depth_turn = depth.as_ref().map_or(colour.turn, |depth| depth.turn);
+            (colour.turn * pose * depth_turn.inverse(), origin)
+        });
         let is_displaced = extrinsics.is_some_and(|(pose, _)| {
             pose.translation.vector.norm() > 1e-6 || pose.rotation.angle() > 1e-6
         });
@@ -76,26 +87,62 @@ impl Rig<'_> {
         );
         Ok((calibration, origin))
     }
+
+    /// Simulators often stamp an image with the camera's body frame, whose x looks forward, in
+    /// place of its optical one. This takes the quarter turn between the two out of `stated`.
+    fn between_optical_frames(
+        &self,
+        stated: &Pose,
+        origin: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<Pose, BagFault> {
+        let is_plausible = |pose: &Pose| pose.rotation.angle() < MAX_ROTATION_RAD;
+        if is_plausible(stated) {
+            return Ok(*stated);
+        }
+        let body_from_optical =
+            UnitQuaternion::new_unchecked(Quaternion::new(0.5, -0.5, 0.5, -0.5));
+        let mended = [
+            (self.colour, body_from_optical.inverse() * stated),
+            (self.depth, stated * body_from_optical),
+        ];
+        let Some((topic, pose)) = mended.into_iter().find(|(_, pose)| is_plausible(pose)) else {
+            let degrees = stated.rotation.angle().to_degrees();
+            return Err(BagFault::Container(format!(
+                "{origin} turns depth by {degrees:.0} degrees against colour, so they would not \
+                 share a view; correct it, or pass `CalibrationOverride::calibration`"
+            )));
+        };
+        warnings.push(format!(
+            "{origin} has the quarter turn between a body frame and an optical one, so the frame \
+             of {} is taken for the camera's body; stamp its images with the optical frame",
+            topic.name
+        ));
+        Ok(pose)
+    }
 }
 
 /// The intrinsics of a topic's images, and the topic that states them.
-struct TopicLens<'a> {
+struct ImageLens<'a> {
     intrinsics: Intrinsics,
+    /// The rotation from the images' frame to that of their pixels.
+    turn: UnitQuaternion<f64>,
     origin: &'a str,
 }
 
 fn lens_of<'a>(
     topic: &Topic,
-    stated: &'a Parsed<StatedLens>,
+    stated: &'a Parsed<TopicLens>,
     size: Size,
     warnings: &mut Vec<String>,
-) -> Result<TopicLens<'a>, BagFault> {
+) -> Result<ImageLens<'a>, BagFault> {
     let unknown = |cause| BagFault::NoLens { topic: topic.name.clone(), cause };
-    let stated = stated.as_ref().map_err(|cause| unknown(cause.clone()))?;
+    let TopicLens { stated, image_from_frame, .. } =
+        stated.as_ref().map_err(|cause| unknown(cause.clone()))?;
     let intrinsics = stated.intrinsics(size, warnings).map_err(unknown)?;
-    Ok(TopicLens { intrinsics, origin: &stated.origin })
+    Ok(ImageLens { intrinsics, turn: *image_from_frame, origin: &stated.origin })
 }
 
-fn registered(TopicLens { intrinsics, origin }: TopicLens<'_>) -> (Calibration, String) {
+fn registered(ImageLens { intrinsics, origin, .. }: ImageLens<'_>) -> (Calibration, String) {
     (Calibration::registered(intrinsics, 0.0), format!("{origin}, with depth aligned to it"))
 }

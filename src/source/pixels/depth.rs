@@ -1,56 +1,54 @@
-//! Converts the usual depth encodings to 16-bit depth.
+//! Decodes the usual depth encodings.
 
-use super::message::{ImageMessage, PixelLayout, checked_size};
+use super::{PixelLayout, Pixels, checked_size};
 use crate::formats::Parsed;
 use crate::formats::bytes::ByteReader;
-use crate::image::{Image, decode_depth};
-use crate::source::units::{quantise_depth, rescale_depth};
-
-/// Floating-point depth is quantised to this scale, which resolves 0.2 mm and reaches 13 m.
-pub const FLOAT_UNITS_PER_METRE: f64 = 5000.0;
+use crate::image::{Image, StoredDepth, decode_depth};
 
 pub fn is_float(encoding: &str) -> bool {
     matches!(encoding, "32fc1" | "64fc1")
 }
 
-/// Decodes the image, and multiplies each stored value by `gain`.
-pub fn decode(message: &ImageMessage<'_>, gain: f64) -> Parsed<Image<u16>> {
+pub fn decode(message: &Pixels<'_>) -> Parsed<StoredDepth> {
     match message.layout {
-        Some(layout) => decode_raw(message, layout, gain),
-        None => decode_compressed(message, gain),
+        Some(layout) => decode_raw(message, layout),
+        None => decode_compressed(message),
     }
 }
 
-fn decode_raw(message: &ImageMessage<'_>, layout: PixelLayout, gain: f64) -> Parsed<Image<u16>> {
-    match message.encoding.as_str() {
-        "16uc1" | "mono16" | "z16" if layout.is_big_endian => {
-            Ok(scaled(message.map_pixels(layout, u16::from_be_bytes)?, gain))
+fn decode_raw(message: &Pixels<'_>, layout: PixelLayout) -> Parsed<StoredDepth> {
+    use StoredDepth::{Floats, Steps};
+    Ok(match (message.encoding.as_str(), layout.is_big_endian) {
+        ("16uc1" | "mono16" | "z16", true) => {
+            Steps(message.map_pixels(layout, u16::from_be_bytes)?)
         }
-        "16uc1" | "mono16" | "z16" => {
-            Ok(scaled(message.map_pixels(layout, u16::from_le_bytes)?, gain))
+        ("16uc1" | "mono16" | "z16", _) => Steps(message.map_pixels(layout, u16::from_le_bytes)?),
+        ("32fc1", true) => Floats(message.map_pixels(layout, |b| f32::from_be_bytes(b).into())?),
+        ("32fc1", _) => Floats(message.map_pixels(layout, |b| f32::from_le_bytes(b).into())?),
+        ("64fc1", true) => Floats(message.map_pixels(layout, f64::from_be_bytes)?),
+        ("64fc1", _) => Floats(message.map_pixels(layout, f64::from_le_bytes)?),
+        _ => {
+            let format = message.format;
+            return Err(format!(
+                "`{format}` is a picture, not depth; choose another `Topics::depth`"
+            ));
         }
-        "32fc1" => {
-            let read = if layout.is_big_endian { f32::from_be_bytes } else { f32::from_le_bytes };
-            message.map_pixels(layout, |bytes| quantise_depth(f64::from(read(bytes)) * gain))
-        }
-        "64fc1" => {
-            let read = if layout.is_big_endian { f64::from_be_bytes } else { f64::from_le_bytes };
-            message.map_pixels(layout, |bytes| quantise_depth(read(bytes) * gain))
-        }
-        _ => Err(format!(
-            "`{}` is a picture, not depth; choose another `Topics::depth`",
-            message.format
-        )),
-    }
+    })
 }
 
 /// Decodes the `compressedDepth` transport, or a plain 16-bit PNG.
-fn decode_compressed(message: &ImageMessage<'_>, gain: f64) -> Parsed<Image<u16>> {
+fn decode_compressed(message: &Pixels<'_>) -> Parsed<StoredDepth> {
+    let is_depth_transport = message.format.contains("compressedDepth");
+    if !is_depth_transport && (message.data.is_empty() || message.data.starts_with(&[0xFF, 0xD8])) {
+        let left = if message.data.is_empty() { "nothing" } else { "only a picture" };
+        return Err(format!(
+            "depth went through the `compressed` transport, whose JPEG cannot hold it and left \
+             {left}; record the topic's `compressedDepth` transport, or the raw images"
+        ));
+    }
     let mut reader = ByteReader::new(&message.data);
-    let has_header =
-        message.format.contains("compressedDepth") && !message.data.starts_with(b"\x89PNG");
     // The transport quantises floats as inverse depth: metres = a / (value - b).
-    let [a, b] = if has_header {
+    let [a, b] = if is_depth_transport && !message.data.starts_with(b"\x89PNG") {
         let _compression_format = reader.u32()?;
         [reader.f32()?, reader.f32()?].map(f64::from)
     } else {
@@ -62,14 +60,10 @@ fn decode_compressed(message: &ImageMessage<'_>, gain: f64) -> Parsed<Image<u16>
         decode_depth(reader.remaining()).map_err(|fault| format!("it {fault}"))?
     };
     if !is_float(&message.encoding) {
-        return Ok(scaled(image, gain));
+        return Ok(StoredDepth::Steps(image));
     }
-    let metres = |value: u16| a / (f64::from(value) - b);
-    Ok(image.map(|&value| if value == 0 { 0 } else { quantise_depth(metres(value) * gain) }))
-}
-
-fn scaled(depth: Image<u16>, gain: f64) -> Image<u16> {
-    if gain == 1.0 { depth } else { rescale_depth(&depth, gain) }
+    let metres = |&value: &u16| if value == 0 { 0.0 } else { a / (f64::from(value) - b) };
+    Ok(StoredDepth::Floats(image.map(metres)))
 }
 
 /// Decodes RVL (Wilson 2017): alternating runs of zeros, and of zigzag-coded differences.

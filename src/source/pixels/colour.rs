@@ -1,17 +1,18 @@
 //! Converts the usual colour encodings to RGB.
 
-use super::message::{ImageMessage, PixelLayout};
+use super::{PixelLayout, Pixels};
 use crate::formats::Parsed;
-use crate::image::{Image, decode_colour};
+use crate::image::{DroppedBits, Image, decode_deep_colour};
 use crate::source::sdk::rgb_from_yuv;
 
-pub fn decode(message: &ImageMessage<'_>) -> Parsed<Image<[u8; 3]>> {
+pub fn decode(message: &Pixels<'_>, dropped: DroppedBits) -> Parsed<Image<[u8; 3]>> {
     let encoding = message.encoding.as_str();
     let bayer_pattern = encoding.strip_prefix("bayer_");
     let layout = match message.layout {
         Some(layout) if !matches!(encoding, "mjpeg" | "jpeg") => layout,
         _ => {
-            let image = decode_colour(&message.data).map_err(|fault| format!("it {fault}"))?;
+            let image = decode_deep_colour(&message.data, dropped)
+                .map_err(|fault| format!("it {fault}"))?;
             // A Bayer mosaic is compressed as a grey image.
             return match bayer_pattern {
                 Some(pattern) => demosaic(&image.map(|pixel| pixel[0]), pattern),
@@ -19,8 +20,8 @@ pub fn decode(message: &ImageMessage<'_>) -> Parsed<Image<[u8; 3]>> {
             };
         }
     };
-    // Of a 16-bit channel, only the high byte is kept.
-    let high = usize::from(!layout.is_big_endian);
+    let from_bytes = if layout.is_big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
+    let level = |bytes: &[u8]| dropped.apply(from_bytes([bytes[0], bytes[1]]));
     match encoding {
         "rgb8" => message.map_pixels(layout, |rgb| rgb),
         "rgba8" => message.map_pixels(layout, |[r, g, b, _]| [r, g, b]),
@@ -28,11 +29,11 @@ pub fn decode(message: &ImageMessage<'_>) -> Parsed<Image<[u8; 3]>> {
         "bgr8" | "8uc3" => message.map_pixels(layout, |[b, g, r]| [r, g, b]),
         "bgra8" | "8uc4" => message.map_pixels(layout, |[b, g, r, _]| [r, g, b]),
         "mono8" | "8uc1" | "y8" => message.map_pixels(layout, |[grey]| [grey; 3]),
-        "mono16" | "16uc1" | "y16" => message.map_pixels(layout, |p: [u8; 2]| [p[high]; 3]),
-        "rgb16" => message.map_pixels(layout, |p: [u8; 6]| [0, 2, 4].map(|i| p[i + high])),
-        "bgr16" => message.map_pixels(layout, |p: [u8; 6]| [4, 2, 0].map(|i| p[i + high])),
-        "rgba16" => message.map_pixels(layout, |p: [u8; 8]| [0, 2, 4].map(|i| p[i + high])),
-        "bgra16" => message.map_pixels(layout, |p: [u8; 8]| [4, 2, 0].map(|i| p[i + high])),
+        "mono16" | "16uc1" | "y16" => message.map_pixels(layout, |p: [u8; 2]| [level(&p); 3]),
+        "rgb16" => message.map_pixels(layout, |p: [u8; 6]| [0, 2, 4].map(|i| level(&p[i..]))),
+        "bgr16" => message.map_pixels(layout, |p: [u8; 6]| [4, 2, 0].map(|i| level(&p[i..]))),
+        "rgba16" => message.map_pixels(layout, |p: [u8; 8]| [0, 2, 4].map(|i| level(&p[i..]))),
+        "bgra16" => message.map_pixels(layout, |p: [u8; 8]| [4, 2, 0].map(|i| level(&p[i..]))),
         "yuyv" | "yuv422_yuy2" | "yuy2" => {
             Ok(from_yuv422(&message.map_pixels(layout, |[luma, chroma]| [luma, chroma])?))
         }
@@ -43,7 +44,7 @@ pub fn decode(message: &ImageMessage<'_>) -> Parsed<Image<[u8; 3]>> {
         "nv21" => from_yuv420(message, layout, 1),
         _ => match bayer_pattern {
             Some(pattern) if pattern.ends_with("16") => {
-                demosaic(&message.map_pixels(layout, |p: [u8; 2]| p[high])?, pattern)
+                demosaic(&message.map_pixels(layout, |p: [u8; 2]| level(&p))?, pattern)
             }
             Some(pattern) => demosaic(&message.map_pixels(layout, |[value]| value)?, pattern),
             None => Err(format!(
@@ -65,7 +66,7 @@ fn from_yuv422(image: &Image<[u8; 2]>) -> Image<[u8; 3]> {
 
 /// A luma plane is followed by a half-resolution plane of chroma pairs, which have U at `u_index`.
 fn from_yuv420(
-    message: &ImageMessage<'_>,
+    message: &Pixels<'_>,
     layout: PixelLayout,
     u_index: usize,
 ) -> Parsed<Image<[u8; 3]>> {
