@@ -6,6 +6,7 @@ The binary must be built with `--features realsense`.
 """
 
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -17,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pyrealsense2 as rs
-from checks import output_of, require
+from checks import built_shim, output_of, require
 from PIL import Image
 
 SAMPLE = Path("recordings/sample")
@@ -183,6 +184,25 @@ def check_recording(binary: str, bag: Path, folder: Path) -> None:
     require(worst < 3, f"colour comes through YUYV {worst:.2f} levels off")
 
 
+def check_with_the_shim(binary: str, bag: Path, folder: Path) -> None:
+    recording = folder / "shimmed.mcap"
+    ended = subprocess.run(
+        [binary, "record", str(recording), "--from-bag", str(bag)],
+        capture_output=True,
+        text=True,
+        check=False,
+        env={**os.environ, **built_shim("realsense", folder)},
+    )
+    said = ended.stderr
+    require(ended.returncode == 0 and "newer kind" in said, "a stream of a newer kind is ignored")
+    require(said.count("shim: a pipeline") == 1, "one pipeline carries every stream")
+    streams = json.loads(output_of(binary, "info", recording, "--json"))["streams"]
+    readings = [stream["count"] for stream in streams if stream["kind"] in ("gyro", "accel", "imu")]
+    # The playback drops what comes before the pipeline has started.
+    least = (FRAMES - 2) * READINGS_A_FRAME
+    require(len(readings) == 2 and min(readings) >= least, f"the IMU's samples arrive: {readings}")
+
+
 def check_own_calibration(binary: str, bag: Path, folder: Path) -> None:
     run, recording = folder / "overridden", folder / "overridden.mcap"
     live: list[str | Path] = [binary, "live", "--from-bag", bag, "--out", run, "--force"]
@@ -250,6 +270,7 @@ def main() -> None:
         check_tracking(binary, plain, folder)
         check_localising(binary, plain, folder)
         check_recording(binary, awkward, folder)
+        check_with_the_shim(binary, plain, folder)
         check_own_calibration(binary, plain, folder)
         check_interrupt(binary, plain, folder)
         check_full_disk(binary, plain, folder)

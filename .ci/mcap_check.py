@@ -3,8 +3,6 @@
 Usage: mcap_check.py BINARY STREAMS, where STREAMS is what the `every_stream` test records.
 """
 
-import resource
-import signal
 import subprocess
 import sys
 import tempfile
@@ -47,43 +45,38 @@ def pixels(image: Any, dtype: str) -> Any:  # noqa: ANN401
     return image.data.view(dtype).reshape(image.height, image.width, -1).squeeze()
 
 
+def steps(image: Any, per_metre: int) -> Any:  # noqa: ANN401
+    """Depth in a camera's unit, read by ROS's rule alone: integers are millimetres, floats metres."""
+    if image.encoding == "16UC1":
+        return pixels(image, "<u2") * (per_metre / 1000)
+    assert image.encoding == "32FC1", image.encoding
+    return np.rint(np.nan_to_num(pixels(image, "<f4")) * per_metre)
+
+
 def check_conversion(binary: str, scratch: Path) -> None:
     file, folder = scratch / "sample.mcap", scratch / "sample"
     for out in (file, folder):
         subprocess.run([binary, "convert", SAMPLE, out], check=True, capture_output=True)
     topics = read(file)
-    for topic, images, dtype in [
-        ("color/image_raw", folder / "rgb", "u1"),
-        ("aligned_depth_to_color/image_raw", SAMPLE / "depth", "<u2"),
+    for topic, images in [
+        ("color/image_raw", folder / "rgb"),
+        ("aligned_depth_to_color/image_raw", SAMPLE / "depth"),
     ]:
         for message, path in zip(topics[topic], sorted(images.iterdir()), strict=True):
             stamp = message.header.stamp
             assert f"{stamp.sec}.{stamp.nanosec:09}" == path.stem + "000"
-            assert np.array_equal(pixels(message, dtype), np.asarray(Image.open(path))), path
+            found = pixels(message, "u1") if "rgb" in images.name else steps(message, 5000)
+            assert np.array_equal(found, np.asarray(Image.open(path))), path
     lens = tomllib.loads((SAMPLE / "calibration.toml").read_text())["colour"]
     matrix = topics["color/camera_info"][0].k
     assert list(matrix[[0, 4, 2, 5]]) == [lens[name] for name in ("fx", "fy", "cx", "cy")]
     print(f"converted: {len(topics['color/image_raw'])} frames read back exactly")
 
 
-def check_full_disk(binary: str, scratch: Path) -> None:
-    def limit() -> None:
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_000, 3_000_000))
-
-    file = scratch / "full.mcap"
-    command = [binary, "convert", str(SAMPLE), str(file)]
-    ended = subprocess.run(command, check=False, capture_output=True, preexec_fn=limit)
-    assert ended.returncode == 1 and b"is incomplete" in ended.stderr, ended
-    frames = len(read(file)["color/image_raw"])
-    assert 0 < frames < 30
-    print(f"out of room: {frames} frames are left and read")
-
-
 def check_streams(path: Path) -> None:
     topics = read(path)
     assert all(len(found) == 3 for topic, found in topics.items() if topic != "/tf_static")
-    depth = pixels(topics["depth/image_rect_raw"][0], "<u2")
+    depth = steps(topics["depth/image_rect_raw"][0], 10000)
     assert np.array_equal(depth, np.arange(33) * 2000 + np.arange(19)[:, None])
     for index in (1, 2):
         assert (pixels(topics[f"infra{index}/image_rect_raw"][0], "u1") == index).all()
@@ -99,12 +92,11 @@ def check_streams(path: Path) -> None:
         summary = make_reader(file).get_summary()
     assert summary
     facts = {channel.topic: channel.metadata for channel in summary.channels.values()}
-    assert facts[PREFIX + "depth/image_rect_raw"]["depth_units_per_metre"] == "10000"
+    assert facts[PREFIX + "depth/image_rect_raw"]["depth_steps_per_metre"] == "10000"
     print(f"recorded: {len(topics)} topics hold what was offered")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         check_conversion(sys.argv[1], Path(folder))
-        check_full_disk(sys.argv[1], Path(folder))
     check_streams(Path(sys.argv[2]))

@@ -12,6 +12,7 @@ mod export;
 mod flow;
 mod fuzz;
 mod inspect;
+mod interruptions;
 mod library;
 mod maps;
 mod program;

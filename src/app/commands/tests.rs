@@ -316,7 +316,7 @@ fn a_change_from_one_frame_on_leaves_the_earlier_ones_and_can_be_repeated() {
 }
 
 #[test]
-fn a_bad_file_is_refused_with_a_message_and_another_can_be_opened() {
+fn a_bad_file_is_refused_with_a_message_and_the_run_stays() {
     let folder = tempfile::tempdir().unwrap();
     let bad = folder.path().join("notes.bag");
     std::fs::write(&bad, "not a recording").unwrap();
@@ -326,8 +326,8 @@ fn a_bad_file_is_refused_with_a_message_and_another_can_be_opened() {
     window.type_into("Recording:", bad.to_str().unwrap());
     window.click("Open");
     window.wait_for(&format!("{}", bad.display()));
-    window.wait_for("Choose what to track");
-    assert!(window.close().unwrap_err().to_string().contains("notes.bag"));
+    window.wait_for("is not a recording");
+    window.close().unwrap();
     assert!(window.text("report.json").contains("\"tracked\": 2"));
 }
 

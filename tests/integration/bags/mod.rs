@@ -3,6 +3,7 @@
 mod clip;
 mod clocks;
 mod damage;
+mod drivers;
 mod encodings;
 mod real;
 mod tracking;

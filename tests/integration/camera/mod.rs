@@ -1,6 +1,8 @@
 //! Live capture, with a scripted camera in place of the SDK. `.ci/live.py` drives the real SDK.
 
 mod faults;
+mod imu;
+mod recovery;
 mod timing;
 
 use crate::common::assert_says;

@@ -52,6 +52,8 @@ pub struct Scripted {
     pub plans: Mutex<Vec<Plan>>,
     /// How often the devices have been listed.
     pub listings: AtomicUsize,
+    /// How often the hardware has been reset.
+    pub resets: AtomicUsize,
     /// The link refuses colour above this many pixels a second, although it lists such modes.
     pub bandwidth: Option<usize>,
 }
@@ -97,6 +99,11 @@ impl Driver for Scripted {
     fn devices(&self) -> Result<Vec<Device>, CameraError> {
         self.listings.fetch_add(1, Ordering::SeqCst);
         Ok(self.devices.lock().unwrap().clone())
+    }
+
+    fn reset(&self, _: &str) -> Result<(), CameraError> {
+        self.resets.fetch_add(1, Ordering::SeqCst);
+        Ok(())
     }
 
     fn open(&self, plan: &Plan) -> Result<(Box<dyn Camera>, Started), CameraError> {

@@ -60,7 +60,7 @@ fn smaller_depth(_: &Path, depth: &Path) {
 fn a_missing_or_empty_folder_is_named() {
     let empty = tempfile::tempdir().unwrap();
     assert_refused(&empty.path().join("absent"), "", 1, &["absent", "cannot be opened"]);
-    assert_refused(empty.path(), "", 1, &["is not a recording", "rgb.txt"]);
+    assert_refused(empty.path(), "", 1, &["is not a recording", "is empty"]);
 }
 
 #[test]

@@ -1,7 +1,12 @@
 //! Recordings in every folder layout, intact and damaged.
 
+mod as_saved;
 mod calibration;
+mod captures;
+mod euroc;
+mod kinect;
 mod layouts;
+mod phones;
 mod real;
 mod room;
 mod sens;
@@ -182,7 +187,7 @@ fn unusable_lists_name_the_cause() {
         ("1.0 depth/1.png\n1.1\n", "depth.txt, line 2: must be `seconds path`"),
         ("depth/1.png 1.0", "line 1: `depth/1.png` is not a time in seconds"),
         ("1.0 elsewhere/1.png", "line 1: `elsewhere/1.png` does not exist"),
-        ("1,0 depth/1.png", "decimal points"),
+        ("1,0,depth/1.png", "decimal points"),
         ("1000 depth/1.png", "put both on one clock"),
         ("1.0 rgb/1.png", "is 8-bit RGB, but depth must be a 16-bit grey PNG"),
     ] {
@@ -216,8 +221,8 @@ fn a_bad_image_costs_only_its_frame() {
     let expected = [
         "frame-000000.color.png: is damaged",
         "0.033333 1 1",
-        "frame-000002.depth.png: cannot be read",
-        "frame-000003.color.png: cannot be read",
+        "frame-000002.depth.png: is absent",
+        "frame-000003.color.png: is absent",
         "frame-000004.depth.png: is 8-bit grey",
         "frame-000005.depth.png: colour is 8x6 but depth is 4x3",
         "frame-000006.color.png: is 4x3, but the recording began at 8x6",
@@ -235,7 +240,7 @@ fn a_wrong_path_is_named_and_a_recording_nearby_suggested() {
     let recording = Recording::named("seq-01");
     let message = |name| source::open(recording.path.join(name), &FLAG).err().unwrap().to_string();
     assert!(message("absent").contains("absent: cannot be opened"));
-    assert!(message("").ends_with("frame-N.depth.png"));
+    assert!(message("").contains("is not a recording: it is empty"));
     recording.text("walks/first.bag", "#ROSBAG V2.0\n");
     assert!(message("walks").ends_with("first.bag"), "{}", message("walks"));
     recording.frame(0, SIZE);

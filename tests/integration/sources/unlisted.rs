@@ -27,8 +27,10 @@ fn names_pair_by_number_by_time_or_in_order() {
     assert_eq!(timed.replay(), ["9.950000 1 1", "10.250000 3 3"]);
     let first = bundleflow::source::open(timed.file(""), &FLAG).unwrap().next_frame().unwrap();
     assert!((first.decode().unwrap().depth_delay_s() - 0.01).abs() < 1e-9);
-    let ordered =
+    let in_nanoseconds =
         recording(&[("c_99000000010", "d_99000000012"), ("c_100000000043", "d_100000000045")]);
+    assert_eq!(in_nanoseconds.replay(), ["99.000000010 1 1", "100.000000043 2 2"]);
+    let ordered = recording(&[("first", "near"), ("second", "nearer")]);
     assert_eq!(ordered.replay(), ["0.000000 1 1", "0.033333 2 2"]);
     assert!(ordered.info(&FLAG).unwrap().warnings[0].contains("paired in order"));
 }
@@ -38,10 +40,7 @@ fn a_missing_image_never_shifts_the_pairs() {
     let numbered = recording(&[("01", "01"), ("02", "02"), ("03", "03")]);
     std::fs::remove_file(numbered.file("depth/02.png")).unwrap();
     let replay = numbered.replay();
-    assert!(
-        replay[1].contains("02.png: cannot be read") && replay[2] == "0.100000 3 3",
-        "{replay:?}"
-    );
+    assert!(replay[1].contains("02.png: is absent") && replay[2] == "0.100000 3 3", "{replay:?}");
 
     let unlike =
         recording(&[("c_99000000010", "d_99000000012"), ("c_99000000043", "d_99000000045")]);
