@@ -21,14 +21,32 @@ pub fn stop() -> &'static Stop {
 pub fn install() -> anyhow::Result<()> {
     let mut is_first = true;
     let handler = move || {
-        let has_run = HAS_RUN_TO_SAVE.load(Ordering::Relaxed);
+        let has_run = has_run_to_save();
         if has_run && std::mem::take(&mut is_first) {
             return stop().request();
         }
         Unfinished::remove_all_for_exit();
         std::process::exit(if has_run { 1 } else { INTERRUPTED });
     };
-    ctrlc::set_handler(handler).context("cannot catch Ctrl-C")
+    let is_under_nohup = ignore_hangup();
+    ctrlc::set_handler(handler).context("cannot catch Ctrl-C")?;
+    if is_under_nohup {
+        ignore_hangup();
+    }
+    Ok(())
+}
+
+/// Returns whether SIGHUP was ignored already.
+fn ignore_hangup() -> bool {
+    // SAFETY: ignoring a signal installs no handler.
+    #[cfg(unix)]
+    return unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } == libc::SIG_IGN;
+    #[cfg(not(unix))]
+    false
+}
+
+pub fn has_run_to_save() -> bool {
+    HAS_RUN_TO_SAVE.load(Ordering::Relaxed)
 }
 
 /// From now on, the first signal only requests the stop.

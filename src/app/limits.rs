@@ -11,12 +11,17 @@ struct ExitsWhenFull;
 
 #[cold]
 fn out_of_memory(bytes: usize) -> ! {
+    let of_a_run = match super::interrupt::has_run_to_save() {
+        true => {
+            ". A lower map.max_keyframes helps too. The poses so far are in trajectory_live.txt"
+        }
+        false => "",
+    };
     // Nothing here allocates.
     _ = writeln!(
         std::io::stderr(),
-        "error: out of memory, at a request for {} KB; use smaller images or fewer --threads, \
-         lower map.max_keyframes, or allow more memory (`ulimit -v`). A run's poses so far are in \
-         its trajectory_live.txt",
+        "error: out of memory, at a request for {} KB; use a smaller input or fewer threads, or \
+         allow more memory (`ulimit -v`){of_a_run}",
         bytes.div_ceil(1000)
     );
     // SAFETY: it ends the process without running handlers, which might need memory.

@@ -6,6 +6,7 @@ pub mod hints;
 pub mod terminal;
 
 mod usage;
+mod whole_folder;
 
 mod logging;
 

@@ -41,7 +41,10 @@ impl TimeUnit {
         let median = |sorted: &[f64]| sorted.get(sorted.len() / 2).copied().unwrap_or(0.0);
         let (value, step) = (median(&values), median(&steps));
         let counts_ticks = step > 1000.0 && steps.len() > 1 && step.fract() == 0.0;
-        if value.abs() < MAX_SECONDS && !counts_ticks {
+        // Rows in another unit than such a one are then refused, rather than it misread.
+        let has_unix_seconds =
+            values.first().is_some_and(|own| UNIX_TIMES_S.contains(own) && own.fract() != 0.0);
+        if has_unix_seconds || value.abs() < MAX_SECONDS && !counts_ticks {
             return Self::SECONDS;
         }
         let units = [Self::MILLISECONDS, Self::MICROSECONDS, Self::NANOSECONDS].into_iter();

@@ -4,7 +4,7 @@ use super::associate::associate;
 use super::stamped_rows::{TimeUnit, in_time_order};
 use crate::geometry::{Pose, Stamp};
 use crate::util::atomic::write_atomically;
-use crate::util::columns::Columns;
+use crate::util::columns::{Columns, words};
 use crate::util::text::{Row, TextError, TextFile};
 use nalgebra::{Quaternion, UnitQuaternion};
 use std::path::Path;
@@ -53,10 +53,21 @@ impl Trajectory {
         };
         let time_name = columns.as_ref().and_then(|columns| Some(columns.name(columns.time()?)));
         let unit = TimeUnit::of(time_name, rows.iter().map(|(_, fields)| fields[0]));
+        let stated = |(columns, wanted): (&Columns, [usize; 8])| {
+            words(columns.name(wanted[1])).find_map(|word| match word {
+                "mm" => Some(1000.0),
+                "cm" => Some(100.0),
+                _ => None,
+            })
+        };
+        let per_metre = named.and_then(stated).unwrap_or(1.0);
+        let in_metres = |pose: Pose| {
+            Pose::from_parts((pose.translation.vector / per_metre).into(), pose.rotation)
+        };
         let mut poses = Vec::new();
         for (row, [stamp, fields @ ..]) in rows {
             let stamp = unit.parse_field(row, stamp)?;
-            poses.extend(parse_pose(row, fields)?.map(|pose| (row, stamp, pose)));
+            poses.extend(parse_pose(row, fields)?.map(|pose| (row, stamp, in_metres(pose))));
         }
         Ok(Self { poses: in_time_order(poses)? })
     }

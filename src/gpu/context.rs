@@ -54,7 +54,7 @@ impl Context {
         }
     }
 
-    /// If this fails, so does the call that it was for, which reports it.
+    /// It can fail only once the driver has, which the next call then reports.
     pub fn bind(&self) -> Bound {
         let mut current = null_mut();
         // SAFETY: the first call only writes its result, and the context is alive.

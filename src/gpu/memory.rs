@@ -133,10 +133,11 @@ impl<T: Pod> Pinned<T> {
                 ACTION,
             )?;
             host.cast::<u8>().write_bytes(0, size);
-            ManuallyDrop::new(LockedBuffer::from_raw_parts(host.cast(), size))
+            LockedBuffer::from_raw_parts(host.cast(), size)
         };
         // SAFETY: `host` was allocated as mapped.
         check(unsafe { sys::cuMemHostGetDevicePointer_v2(&mut device, host, 0) }, ACTION)?;
+        let bytes = ManuallyDrop::new(bytes);
         Ok(Self { bytes, len, ptr: DevicePtr(device), gpu: gpu.clone(), element: PhantomData })
     }
 

@@ -2,6 +2,7 @@
 
 use super::error::{OutputError, writing};
 use super::file_names::{MASKS, earlier_files};
+use crate::map::file::SavedMap;
 use crate::util::atomic::Unfinished;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,9 +12,23 @@ use std::time::SystemTime;
 const STAGING: &str = "next-run.partial";
 
 pub(super) struct EarlierRun {
-    /// Each file, with when it was last written.
-    files: Vec<(PathBuf, Option<SystemTime>)>,
+    files: Vec<EarlierFile>,
     staging: Unfinished,
+}
+
+#[derive(Clone)]
+pub(super) struct EarlierFile {
+    path: PathBuf,
+    modified: Option<SystemTime>,
+}
+
+impl EarlierFile {
+    pub fn remove_if_unchanged(&self) -> Result<(), OutputError> {
+        if modified(&self.path) != self.modified {
+            return Ok(());
+        }
+        fs::remove_file(&self.path).map_err(writing(&self.path))
+    }
 }
 
 fn modified(path: &Path) -> Option<SystemTime> {
@@ -26,8 +41,9 @@ impl EarlierRun {
         // A run that was killed leaves its own.
         let staging = folder.join(STAGING);
         _ = fs::remove_dir_all(&staging);
-        let files: Vec<_> =
-            earlier_files(folder).map(|file| (file.clone(), modified(&file))).collect();
+        let files: Vec<_> = earlier_files(folder)
+            .map(|path| EarlierFile { modified: modified(&path), path })
+            .collect();
         if files.is_empty() {
             return Ok(None);
         }
@@ -40,12 +56,15 @@ impl EarlierRun {
         self.staging.path()
     }
 
-    /// Deletes the earlier files, and moves the new ones into `folder`.
-    pub fn replace(self, folder: &Path) -> Result<(), OutputError> {
-        // A map that has changed is the new run's own, which another thread writes in place.
-        for (file, _) in self.files.iter().filter(|(file, was)| modified(file) == *was) {
-            fs::remove_file(file).map_err(writing(file))?;
-        }
+    /// Deletes the earlier files, and moves the new ones into `folder`. The earlier map stays until
+    /// another thread has written the new one over it, which a full disk may prevent.
+    pub fn replace(self, folder: &Path) -> Result<Vec<EarlierFile>, OutputError> {
+        let is_map = |file: &EarlierFile| {
+            let name = file.path.file_name().unwrap_or_default();
+            name.to_string_lossy().starts_with(SavedMap::FILE_NAME)
+        };
+        let (maps, others): (Vec<_>, Vec<_>) = self.files.iter().cloned().partition(is_map);
+        others.iter().try_for_each(EarlierFile::remove_if_unchanged)?;
         if self.staging().join(MASKS).exists() {
             fs::create_dir_all(folder.join(MASKS)).map_err(writing(folder))?;
         }
@@ -53,6 +72,6 @@ impl EarlierRun {
             let path = folder.join(staged.strip_prefix(self.staging()).unwrap_or(&staged));
             fs::rename(&staged, &path).map_err(writing(&path))?;
         }
-        Ok(())
+        Ok(maps)
     }
 }

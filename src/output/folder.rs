@@ -1,6 +1,6 @@
 //! The folder of one run.
 
-use super::earlier_run::EarlierRun;
+use super::earlier_run::{EarlierFile, EarlierRun};
 use super::error::{OutputError, writing};
 use super::file_names::{
     CONFIG, FRAMES, LIVE, MASKS, REPORT, earlier_files, is_run_file, mask_path,
@@ -28,6 +28,8 @@ pub struct RunFolder {
     summary: SummaryBuilder,
     /// Present while an earlier run's files are still in the folder.
     earlier: Option<EarlierRun>,
+    /// That run's map, which outlasts its other files.
+    earlier_maps: Vec<EarlierFile>,
     /// The folder, locked against other runs. Not every system can lock one.
     _lock: Option<File>,
 }
@@ -88,6 +90,7 @@ impl RunFolder {
             frames,
             summary: SummaryBuilder::start(backend, source.size).with_warnings(&source.warnings),
             earlier,
+            earlier_maps: Vec::new(),
             _lock: lock,
         })
     }
@@ -107,7 +110,8 @@ impl RunFolder {
         let Some(earlier) = self.earlier.take() else { return Ok(()) };
         self.live.note_moved_to(&self.path);
         self.frames.note_moved_to(&self.path);
-        earlier.replace(&self.path)
+        self.earlier_maps = earlier.replace(&self.path)?;
+        Ok(())
     }
 
     /// Where the files go.
@@ -156,6 +160,9 @@ impl RunFolder {
             return Ok(self.summary.finish(outcome, reference));
         }
         self.replace_earlier_run()?;
+        if outcome.failure.is_none() {
+            self.earlier_maps.iter().try_for_each(EarlierFile::remove_if_unchanged)?;
+        }
         let write = |name: String, text: String| write_text(self.path.join(name), &text);
         let nothing = [Default::default()];
         let segments = if outcome.segments.is_empty() { &nothing[..] } else { &outcome.segments };

@@ -24,10 +24,14 @@ impl Unfinished {
         Self(path)
     }
 
-    /// A temporary name beside `path`, to write to before [`Self::rename_to`].
+    /// A name beside `path` that no other process uses, to write to before [`Self::rename_to`].
     pub fn beside(path: &Path) -> Self {
+        Self::with_suffix(path, &format!(".{}{PARTIAL_SUFFIX}", std::process::id()))
+    }
+
+    fn with_suffix(path: &Path, suffix: &str) -> Self {
         let mut partial = path.as_os_str().to_owned();
-        partial.push(PARTIAL_SUFFIX);
+        partial.push(suffix);
         Self::new(partial.into())
     }
 
@@ -41,9 +45,11 @@ impl Unfinished {
         self.release();
     }
 
-    /// Syncs the file, and puts it in the place of whatever is at `path`.
+    /// Syncs it if it is a file, and puts it in the place of whatever is at `path`.
     pub fn rename_to(self, path: &Path) -> io::Result<()> {
-        File::options().append(true).open(&self.0)?.sync_all()?;
+        if self.0.is_file() {
+            File::options().append(true).open(&self.0)?.sync_all()?;
+        }
         fs::rename(&self.0, path)?;
         // Syncing the folder makes the rename survive a power cut. Where a system cannot do that,
         // the worst outcome is the earlier file, so a failure is ignored.
@@ -96,7 +102,7 @@ pub(crate) struct AtomicFile {
 impl AtomicFile {
     /// Whatever is at `path`, even a link, stays untouched until the commit replaces it.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let partial = Unfinished::beside(path);
+        let partial = Unfinished::with_suffix(path, PARTIAL_SUFFIX);
         let writer = match File::create(partial.path()) {
             Ok(file) => BufWriter::with_capacity(BUFFER_BYTES, file),
             Err(error) => {

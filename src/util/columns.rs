@@ -76,7 +76,7 @@ fn cells(line: &str) -> Vec<&str> {
     let line = line.split(" #").next().unwrap_or_default();
     let mut cells: Vec<&str> = match [';', ',', '\t'].into_iter().find(|&c| line.contains(c)) {
         Some(delimiter) => {
-            line.split(delimiter).map(|cell| cell.trim().trim_matches('"')).collect()
+            line.split(delimiter).map(|cell| cell.trim().trim_matches('"').trim()).collect()
         }
         // A unit, as in `x [m]`, is no cell.
         None => line.split_whitespace().filter(|cell| !cell.starts_with(['[', '('])).collect(),

@@ -104,6 +104,15 @@ fn force_keeps_the_earlier_run_until_the_new_one_has_a_pose() {
     let before = contents();
     run.replay(black_recording(Size::new(160, 120)).path(), "--force").assert(1, &["earlier run"]);
     assert!(contents() == before);
+    let other = Run::of(&sample(), "--frames 20..22");
+    let black = black_recording(Size::new(288, 216));
+    let mut continued = run.command(black.path(), "--force");
+    Ended::of(continued.arg("--map").arg(&other.path)).assert(1, &["earlier run"]);
+    assert!(contents() == before);
+    let map = || fs::read(run.path.join("map.bfmap")).unwrap();
+    let earlier_map = map();
+    limited("-f 40", &run.command(&sample(), "--frames ..4 --force")).assert(1, &["too large"]);
+    assert!(map() == earlier_map);
     run.replay(&sample(), "--frames ..3 --force").assert(0, &[]);
     assert_eq!(run.count("frames"), 3);
 }
@@ -155,4 +164,17 @@ fn a_folder_in_use_is_refused_and_a_killed_run_points_to_its_live_poses() {
     eval.arg("eval").arg(run.path.join("trajectory.txt")).arg(sample().join("groundtruth.txt"));
     Ended::of(&mut eval).assert(1, &["was killed", "trajectory_live.txt"]);
     run.replay(&sample(), "--frames ..3 --force").assert(0, &[]);
+}
+
+#[test]
+fn convert_goes_on_after_a_hangup_under_nohup_and_spares_a_file_with_a_like_name() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [file, alike] = ["a.mcap", "a.mcap.partial"].map(|name| scratch.path().join(name));
+    fs::write(&alike, "precious").unwrap();
+    let mut nohup = Command::new("nohup");
+    let child =
+        start(nohup.arg(bundleflow().get_program()).arg("convert").arg(sample()).arg(&file));
+    assert!(eventually(|| names_in(scratch.path()).len() > 1));
+    signal(child, "HUP").assert(0, &[]);
+    assert!(file.exists() && fs::read(alike).unwrap() == b"precious");
 }

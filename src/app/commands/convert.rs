@@ -5,6 +5,7 @@ use crate::app::flags::values::parse_depth_scale;
 use crate::app::paths::{check_free, lies_in};
 use crate::app::terminal::{print, progress_bar};
 use crate::app::usage::BadUsage;
+use crate::app::whole_folder::write_whole_folder;
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Stamp;
@@ -128,6 +129,8 @@ fn write_mcap(
     copier: &FrameCopier,
     out: &Path,
 ) -> anyhow::Result<usize> {
+    // A link is kept, and its target replaced.
+    let out = &out.canonicalize().unwrap_or(out.into());
     let partial = Unfinished::beside(out);
     let mut file = McapWriter::create(partial.path(), true, info, info.infrared)?;
     let frames = copier.copy(source, |source, batch| {
@@ -171,22 +174,14 @@ fn write_folder(
     args: &OutputFlags,
     reference: Option<&Trajectory>,
 ) -> anyhow::Result<usize> {
-    let existed = args.out.exists();
-    let folder = TumWriter::create(&args.out, &args.colour)?.with_camera(info.camera.clone());
-    // The folder is now known to hold nothing else.
-    let contents = ["rgb", "depth", "rgb.txt", "depth.txt", "calibration.toml", "groundtruth.txt"];
-    let made = if existed {
-        contents.map(|name| args.out.join(name)).into()
-    } else {
-        vec![args.out.clone()]
-    };
-    let unfinished: Vec<_> = made.into_iter().map(Unfinished::new).collect();
-    let frames = copier.copy(source, |_, batch| {
-        Ok(batch.par_iter().try_for_each(|(stamp, image)| folder.write(*stamp, image))?)
-    })?;
-    folder.finish(&info.calibration, reference)?;
-    unfinished.into_iter().for_each(Unfinished::keep);
-    Ok(frames)
+    write_whole_folder(&args.out, |path| {
+        let folder = TumWriter::create(path, &args.colour)?.with_camera(info.camera.clone());
+        let frames = copier.copy(source, |_, batch| {
+            Ok(batch.par_iter().try_for_each(|(stamp, image)| folder.write(*stamp, image))?)
+        })?;
+        folder.finish(&info.calibration, reference)?;
+        Ok(frames)
+    })
 }
 
 struct FrameCopier {

@@ -5,6 +5,7 @@ mod kitti;
 use crate::app::flags::values::parse_render_size;
 use crate::app::terminal::{print, progress_bar};
 use crate::app::usage::BadUsage;
+use crate::app::whole_folder::write_whole_folder;
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Size;
@@ -16,7 +17,7 @@ use clap::value_parser;
 use kitti::KittiWriter;
 use rayon::prelude::*;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const MAX_FRAMES: i64 = 1_000_000;
 
@@ -64,32 +65,38 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             scene.frames()
         )));
     }
-    if args.stereo {
-        let folder = KittiWriter::create(&args.out, &args.colour)?;
-        write_frames(&args, &scene, &frames, |frame| folder.write(&scene, frame, frame - start))?;
-        folder.finish(&scene, frames.clone())?;
-    } else {
-        let folder = TumWriter::create(&args.out, &args.colour)?;
-        let write = |frame| Ok(folder.write(scene.stamp(frame), &scene.render(frame))?);
-        write_frames(&args, &scene, &frames, write)?;
-        let pose = |frame| (scene.stamp(frame), scene.world_from_camera(frame));
-        let truth: Trajectory = frames.clone().map(pose).collect();
-        folder.finish(&scene.calibration(), Some(&truth))?;
-    }
+    write_whole_folder(&args.out, |out| {
+        if args.stereo {
+            let folder = KittiWriter::create(out, &args.colour)?;
+            write_frames(out, args.truth, &scene, &frames, |frame| {
+                folder.write(&scene, frame, frame - start)
+            })?;
+            folder.finish(&scene, frames.clone())?;
+        } else {
+            let folder = TumWriter::create(out, &args.colour)?;
+            let write = |frame| Ok(folder.write(scene.stamp(frame), &scene.render(frame))?);
+            write_frames(out, args.truth, &scene, &frames, write)?;
+            let pose = |frame| (scene.stamp(frame), scene.world_from_camera(frame));
+            let truth: Trajectory = frames.clone().map(pose).collect();
+            folder.finish(&scene.calibration(), Some(&truth))?;
+        }
+        Ok(())
+    })?;
     let Args { size, scene, out, .. } = &args;
     print(&format!("wrote {} {size} frames of {scene} to {}\n", frames.len(), out.display()))
 }
 
 /// Calls `write` for each frame in parallel, and saves the ground truth with `--truth`.
 fn write_frames(
-    args: &Args,
+    out: &Path,
+    with_truth: bool,
     scene: &Scene,
     frames: &Range<usize>,
     write: impl Fn(usize) -> anyhow::Result<()> + Sync,
 ) -> anyhow::Result<()> {
-    if args.truth {
+    if with_truth {
         for name in ["moving", "flow", "scene_flow", "visible"] {
-            let path = args.out.join(name);
+            let path = out.join(name);
             std::fs::create_dir(&path)
                 .with_context(|| format!("cannot create {}", path.display()))?;
         }
@@ -97,8 +104,8 @@ fn write_frames(
     let progress = progress_bar(Some(frames.len()));
     frames.clone().into_par_iter().try_for_each(|frame| {
         write(frame)?;
-        if args.truth {
-            write_truth(args, scene, frame, frame + 1 < frames.end)?;
+        if with_truth {
+            write_truth(out, scene, frame, frame + 1 < frames.end)?;
         }
         progress.inc(1);
         anyhow::Ok(())
@@ -107,10 +114,9 @@ fn write_frames(
     Ok(())
 }
 
-fn write_truth(args: &Args, scene: &Scene, frame: usize, has_next: bool) -> anyhow::Result<()> {
+fn write_truth(out: &Path, scene: &Scene, frame: usize, has_next: bool) -> anyhow::Result<()> {
     let stamp = scene.stamp(frame);
-    let path =
-        |folder: &str, extension: &str| args.out.join(format!("{folder}/{stamp}.{extension}"));
+    let path = |folder: &str, extension: &str| out.join(format!("{folder}/{stamp}.{extension}"));
     let grey = |marked: bool| u8::from(marked) * 255;
     write_grey(path("moving", "png"), &scene.moving_mask(frame).map(|&moving| grey(moving)))?;
     if has_next {

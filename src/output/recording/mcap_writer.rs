@@ -156,7 +156,14 @@ impl McapWriter {
                 match self.calibration.depth {
                     None => registered,
                     Some(depth) => CameraImage {
-                        topic: ["depth", "image_rect_raw"],
+                        topic: [
+                            "depth",
+                            if depth.intrinsics.is_pinhole() {
+                                "image_rect_raw"
+                            } else {
+                                "image_raw"
+                            },
+                        ],
                         frame_id: DEPTH_FRAME,
                         lens: Some(depth.intrinsics),
                         ..registered

@@ -112,7 +112,8 @@ impl<M: Methods> MapSaver<M> {
 
     /// Begins a checkpoint if the map has changed and one is due. It never waits.
     pub fn checkpoint_if_due(&mut self, tracker: &FrameTracker<M>) -> Result<(), PipelineError> {
-        let Some(mut checkpoints) = self.checkpoints.take() else { return Ok(()) };
+        let checkpoints = self.checkpoints.take_if(|own| own.may_write(tracker));
+        let Some(mut checkpoints) = checkpoints else { return Ok(()) };
         let revision = tracker.mapper.map().revision();
         let is_due = checkpoints.is_due(revision, tracker.mapper.model().settings.checkpoint_s);
         if let Ok(true) = is_due {
@@ -136,10 +137,9 @@ impl<M: Methods> MapSaver<M> {
     pub fn finish(mut self, tracker: &FrameTracker<M>) -> Result<(), PipelineError> {
         let map = tracker.mapper.map();
         let mut written = Ok(());
-        if let Some(Checkpoints { path, .. }) = self.checkpoints.take()
+        if let Some(Checkpoints { path, .. }) =
+            self.checkpoints.take_if(|own| own.may_write(tracker))
             && !map.keyframes().is_empty()
-            // A run that tracked nothing must not replace another's map with the one that it loaded.
-            && (map.has_tracked_frames() || !path.exists())
         {
             written = wait_for(self.write(tracker, &path, true));
         }
@@ -161,6 +161,11 @@ impl<M: Methods> MapSaver<M> {
 }
 
 impl Checkpoints {
+    /// A run that has tracked nothing must not replace another's map with the one that it loaded.
+    fn may_write<M: Methods>(&self, tracker: &FrameTracker<M>) -> bool {
+        self.revision != 0 || tracker.mapper.map().has_tracked_frames() || !self.path.exists()
+    }
+
     /// Whether to write a map of this `revision` now. Fails if the last checkpoint did.
     fn is_due(&mut self, revision: usize, interval_s: f64) -> Result<bool, PipelineError> {
         if let Some(writing) = &self.writing {

@@ -19,18 +19,12 @@ const MATRIX: &[&str] = &[
     "m1",
     "k1",
 ];
-const DISTORTION: &[&str] = &[
-    "distortioncoefficients",
-    "distortioncoeffs",
-    "distcoeffs",
-    "distcoeff",
-    "distortion",
-    "coeffs",
-    "dist",
-    "d",
-    "d1",
-];
-const DEPTH_SCALE: &[&str] = &["depthscale", "depthmapfactor", "depthfactor", "depthunits"];
+/// The first is the start of every usual name, such as `dist_coeffs`.
+const DISTORTION: &[&str] = &["dist*", "coeffs", "d", "d1"];
+/// Parts of keys that begin like those, but hold something else.
+const NOT_VALUES: [&str; 4] = ["model", "type", "center", "distance"];
+const DEPTH_SCALE: &[&str] =
+    &["depthscale", "depthmapfactor", "depthfactor", "depthunits", "pngdepthscale"];
 
 pub struct DescribedCamera {
     /// The keys that lead to it, and any name or topic that it gives itself.
@@ -48,8 +42,12 @@ pub fn described_cameras(document: &Yaml, origin: &str) -> Vec<DescribedCamera> 
 /// The depth scale that `document` states anywhere, in units a metre.
 pub fn described_depth_scale(document: &Yaml) -> Option<f64> {
     let stated = field(document, DEPTH_SCALE).and_then(yaml::number).filter(|&scale| scale > 0.0);
-    // It is written both ways: as 1000, and as 0.001 in single precision.
-    let units = stated.map(|scale| if scale < 1.0 { (1.0 / scale).round() } else { scale });
+    // It is written as 1000, as 0.001 in single precision, or by BOP as the millimetres of a step.
+    let units = stated.map(|scale| match scale {
+        ..0.02 => (1.0 / scale).round(),
+        0.02..1.0 => (1000.0 / scale).round(),
+        _ => scale,
+    });
     // A factor of 1 stands for floats, which need none.
     let below = || yaml::entries(document).find_map(|(_, value)| described_depth_scale(value));
     units.filter(|&units| units > 1.0).or_else(below)
@@ -60,7 +58,7 @@ fn collect(node: &Yaml, label: String, origin: &str, cameras: &mut Vec<Described
         let own_names = [&node["camera_name"], &node["rostopic"], &node["header"]["frame_id"]];
         let label =
             own_names.iter().filter_map(|name| name.as_str()).fold(label, |a, b| a + " " + b);
-        cameras.push(DescribedCamera { label, lens: pinhole.map(|k| lens(node, k, origin)) });
+        cameras.push(DescribedCamera { label, lens: pinhole.and_then(|k| lens(node, k, origin)) });
         return;
     }
     for (key, value) in yaml::entries(node) {
@@ -76,7 +74,11 @@ fn field<'a>(node: &'a Yaml, names: &[&str]) -> Option<&'a Yaml> {
         let key = prefixes.iter().find_map(|prefix| key.strip_prefix(prefix)).unwrap_or(&key);
         key.replace(|c: char| !c.is_alphanumeric(), "")
     };
-    let named = |name: &&str| yaml::entries(node).find(|(key, _)| plain(key) == *name);
+    let fits = |key: String, name: &str| match name.strip_suffix('*') {
+        Some(start) => key.starts_with(start) && !NOT_VALUES.iter().any(|word| key.contains(word)),
+        None => key == name,
+    };
+    let named = |name: &&str| yaml::entries(node).find(|(key, _)| fits(plain(key), name));
     names.iter().find_map(named).map(|(_, value)| value)
 }
 
@@ -107,21 +109,28 @@ fn pinhole(node: &Yaml) -> Option<Parsed<[f64; 4]>> {
     })
 }
 
-fn lens(node: &Yaml, pinhole: [f64; 4], origin: &str) -> StatedLens {
+fn lens(node: &Yaml, pinhole: [f64; 4], origin: &str) -> Parsed<StatedLens> {
     let model = field(node, &["distortionmodel", "model", "type"]).and_then(Yaml::as_str);
-    let model = model.unwrap_or_default();
+    let is_fisheye = number(node, &["fisheyemodel"]) == Some(1.0);
+    let model = if is_fisheye { "fisheye" } else { model.unwrap_or_default() };
     let named = match model.to_lowercase().starts_with("kannala") {
         true => &["k1", "k2", "k3", "k4"][..],
         false => &["k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"],
     };
-    let by_name = || named.iter().map(|name| number(node, &[name]).unwrap_or(0.0)).collect();
+    let by_name = |node| named.iter().map(|name| number(node, &[name]).unwrap_or(0.0)).collect();
+    let distortion = match field(node, DISTORTION) {
+        None | Some(Yaml::Null | Yaml::Boolean(_)) => by_name(node),
+        Some(Yaml::String(name)) if !name.contains(char::is_numeric) => by_name(node),
+        Some(table) if field(table, &["k1"]).is_some() => by_name(table),
+        Some(list) => yaml::numbers(list).ok_or("has a distortion that is no list of numbers")?,
+    };
     let sides = |node, names: [&[&str]; 2]| names.map(|names| number(node, names).unwrap_or(0.0));
     let size = |[width, height]: [f64; 2]| Size::new(width as usize, height as usize);
     let resolution = field(node, &["resolution", "imagesize"]).and_then(yaml::array);
     let roi = &node["roi"];
     let region =
         (sides(roi, [&["xoffset"], &["yoffset"]]), size(sides(roi, [&["width"], &["height"]])));
-    StatedLens {
+    Ok(StatedLens {
         origin: origin.into(),
         size: size(resolution.unwrap_or(sides(
             node,
@@ -129,9 +138,9 @@ fn lens(node: &Yaml, pinhole: [f64; 4], origin: &str) -> StatedLens {
         ))),
         pinhole,
         distortion_model: model.into(),
-        distortion: field(node, DISTORTION).and_then(yaml::numbers).unwrap_or_else(by_name),
+        distortion,
         baseline_m: 0.0,
         region: Some(region).filter(|(_, size)| size.width > 0 && size.height > 0),
         binning: sides(node, [&["binningx"], &["binningy"]]).map(|pixels| pixels as usize),
-    }
+    })
 }

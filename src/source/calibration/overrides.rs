@@ -116,6 +116,12 @@ impl CalibrationOverride {
     ) -> Result<Lenses, E> {
         if let Some(model) = self.camera {
             let nominal = model.calibration(sizes);
+            if let (None, Ok((_, stated))) = (self.intrinsics, own(&mut Vec::new())) {
+                warnings.push(format!(
+                    "a model's nominal lenses replace those from {stated}, which are likely to be \
+                     more exact; leave `CalibrationOverride::camera` out to use them"
+                ));
+            }
             let Some(colour) = self.intrinsics else { return Ok((nominal, model_origin(model))) };
             let origin = format!("{INTRINSICS_ORIGIN}, with depth from {}", model_origin(model));
             return Ok((Calibration { colour, ..nominal }, origin));

@@ -26,10 +26,7 @@ impl ImuMonitor {
         let mut warnings = Vec::new();
         for (&stream, last) in &mut self.0 {
             if now.seconds_since(*last.get_or_insert(now)) > MAX_SILENCE_S {
-                warnings.push(format!(
-                    "the IMU's {stream} is silent, and the images go on without it; check the \
-                     permissions of its device files"
-                ));
+                warnings.push(silence_warning(stream));
             } else if let (Some(own), Some(images)) = (clock_of(stream), clock_of(Stream::Depth))
                 && own != images
             {
@@ -43,4 +40,11 @@ impl ImuMonitor {
         }
         warnings
     }
+}
+
+pub(super) fn silence_warning(stream: Stream) -> String {
+    format!(
+        "the IMU's {stream} is silent, and the images go on without it; check the permissions of \
+         its device files"
+    )
 }

@@ -2,7 +2,7 @@
 //! when it stops.
 
 use super::clock::MonotonicClock;
-use super::imu::ImuMonitor;
+use super::imu::{ImuMonitor, silence_warning};
 use super::pairing::{DepthInput, FramePair, Pairing};
 use super::rates::{LowRate, RateMonitor};
 use super::reader::{Batch, OPEN_TIMEOUT, POLL_PERIOD, Reader, no_answer_error};
@@ -251,6 +251,10 @@ impl Session {
         needed.iter().copied().find(is_silent)
     }
 
+    fn has_delivered(&self, stream: Stream) -> bool {
+        self.report.streams.get(&stream).is_some_and(|own| own.clock.is_some())
+    }
+
     fn last_arrival(&self, stream: Stream) -> Option<Instant> {
         let (_, arrival) = self.timings.get(&stream)?.last?;
         Some(arrival)
@@ -390,8 +394,17 @@ impl Session {
         self.pairing.clear();
     }
 
-    /// Counts a silence, and lowers the rate if that is its remedy. Returns whether a reset is.
+    /// Counts a silence, and changes the plan if that is its remedy. Returns whether a reset is.
     fn choose_remedy(&mut self) -> bool {
+        // The SDK holds back every image until each stream has delivered once.
+        let mut streams = self.setup.plan.modes.iter().map(|mode| mode.stream);
+        if let Some(silent) = streams.find(|own| own.is_imu() && !self.has_delivered(*own)) {
+            (self.listener)(Event::Warning(silence_warning(silent)));
+            self.setup.plan.modes.retain(|mode| !mode.stream.is_imu());
+            self.imu = ImuMonitor::new(&self.setup.plan);
+            self.rates = RateMonitor::new(&self.setup.plan);
+            return false;
+        }
         self.silences += 1;
         let CameraSetup { plan, device, may_slow_down, .. } = &self.setup;
         match remedy(self.silences, self.report.pairs > 0, plan, device, *may_slow_down) {

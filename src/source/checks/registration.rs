@@ -60,7 +60,10 @@ impl EdgeSamples {
             let strength = [0, 1].map(|axis| edge_strength(&grey, axis));
             FrameEdges { strength, step, outlines: outlines(frame.depth()) }
         };
-        Self(frames.iter().map(edges).collect())
+        // In much smaller images, the trials are too few pixels apart to tell anything.
+        let is_large =
+            |frame: &&RgbdImage| frame.size().width.max(frame.size().height) >= WIDTH / 2;
+        Self(frames.iter().filter(is_large).map(edges).collect())
     }
 
     /// The scale at which the outlines fit, if they clearly fit better than as calibrated.

@@ -16,7 +16,8 @@ use crate::source::calibration::{self, Lenses, OwnCalibration, Sizes, Units, des
 use crate::source::recorded::{Recorded, first_readable};
 use crate::source::units::STEREO_UNITS_PER_METRE;
 use crate::source::{CalibrationOverride, SourceError, SourceInfo, StreamKind, Unknown};
-use crate::util::text::{TextError, TextFile};
+use crate::util::columns::Columns;
+use crate::util::text::{Row, TextError, TextFile};
 use std::path::{Path, PathBuf};
 
 const CAMERAS: [&str; 2] = ["cam0", "cam1"];
@@ -25,7 +26,10 @@ pub(super) fn find(path: &Path) -> Option<Box<dyn Dataset>> {
     let root = Folder::open(path).ok()?;
     let sensors = root.child("mav0").unwrap_or_else(|_| root.clone());
     let has_images = |camera| sensors.child(camera).is_ok_and(|own| own.find("data").is_some());
-    CAMERAS.into_iter().all(has_images).then(|| Box::new(Euroc { root, sensors }) as _)
+    // Under `mav0` the layout is certain, so a missing camera is named when it is opened.
+    let is_euroc =
+        has_images(CAMERAS[0]) && (has_images(CAMERAS[1]) || root.find("mav0").is_some());
+    is_euroc.then(|| Box::new(Euroc { root, sensors }) as _)
 }
 
 struct Euroc {
@@ -92,7 +96,6 @@ impl Euroc {
         Ok(Rig { left_lens: lenses[0], rectification, origin: left.path.display().to_string() })
     }
 
-    /// Rows are `nanoseconds, wx, wy, wz, ax, ay, az`.
     fn imu(&self) -> Result<(ImuCalibration, Vec<ImuSample>), SourceError> {
         let folder = self.sensors.child("imu0")?;
         let mut calibration = ImuCalibration::default();
@@ -102,17 +105,40 @@ impl Euroc {
             calibration.noise = ImuNoise::from_named(|key| yaml::number(&file.document[key]));
         }
         let file = TextFile::read_table(&folder.path_of("data.csv"))?;
-        let rows = || file.rows().filter(|row| !row.is_heading());
-        let unit = TimeUnit::of(None, rows().filter_map(|row| row.fields().next()));
-        let samples = rows().map(|row| {
-            let [_, wx, wy, wz, ax, ay, az] = row.numbers()?[..] else {
-                return Err(row.error("must be `nanoseconds, wx, wy, wz, ax, ay, az`"));
-            };
-            let stamp = unit.parse_field(row, row.fields().next().unwrap_or_default())?;
-            Ok(ImuSample::new(stamp, Some([wx, wy, wz]), Some([ax, ay, az])))
+        let mut rows = imu_rows(&file);
+        // A recorder that was killed leaves half a row.
+        rows.pop_if(|last| last.is_err() && !file.text.ends_with('\n'));
+        let rows = rows.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let unit = TimeUnit::of(None, rows.iter().map(|(_, fields)| fields[0]));
+        let samples = rows.into_iter().map(|(row, [stamp, readings @ ..])| {
+            let [wx, wy, wz, ax, ay, az] = readings.map(|field| row.number(field));
+            let stamp = unit.parse_field(row, stamp)?;
+            Ok(ImuSample::new(stamp, Some([wx?, wy?, wz?]), Some([ax?, ay?, az?])))
         });
-        Ok((calibration, samples.collect::<Result<_, _>>()?))
+        Ok((calibration, samples.collect::<Result<_, TextError>>()?))
     }
+}
+
+/// Each row as `nanoseconds, wx, wy, wz, ax, ay, az`, which is their order unless a heading differs.
+fn imu_rows(file: &TextFile) -> Vec<Result<(Row<'_>, [&str; 7]), TextError>> {
+    let named = Columns::of(file).and_then(|columns| {
+        let find = |quantity, axis| {
+            columns.find(|words| words.first() == Some(&quantity) && words.last() == Some(&axis))
+        };
+        let [[wx, wy, wz], [ax, ay, az]] =
+            ["w", "a"].map(|quantity| ["x", "y", "z"].map(|axis| find(quantity, axis)));
+        Some(columns.select(file, [columns.time()?, wx?, wy?, wz?, ax?, ay?, az?]).collect())
+    });
+    named.unwrap_or_else(|| {
+        let rows = file.rows().filter(|row| !row.is_heading()).map(|row| {
+            let fields = row.fields().collect::<Vec<_>>().try_into();
+            Ok((
+                row,
+                fields.map_err(|_| row.error("must be `nanoseconds, wx, wy, wz, ax, ay, az`"))?,
+            ))
+        });
+        rows.collect()
+    })
 }
 
 struct Rig {

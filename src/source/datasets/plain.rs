@@ -3,6 +3,7 @@
 use super::common::folder::Folder;
 use super::common::layout::{FrameFiles, Layout, Listing};
 use super::common::matrix::{pose_from, read_intrinsics};
+use super::common::named_times::named_times;
 use super::common::numbered::{self, COLOUR_SUFFIXES, DEPTH_SUFFIXES, digit_runs};
 use crate::eval::{MAX_DIFF_S, TimeUnit, Trajectory};
 use crate::geometry::Stamp;
@@ -21,6 +22,7 @@ const INTRINSICS_FILES: [&str; 2] = ["camera-intrinsics.txt", "intrinsics.txt"];
 
 /// Four days at 30 frames a second. A larger number is a time.
 const MAX_FRAME_NUMBER: u32 = 10_000_000;
+const MIN_PERIOD_S: f64 = 0.002;
 
 pub(super) struct Plain;
 
@@ -116,6 +118,13 @@ fn pair(
             return Ok(listing);
         }
     } else if let (Some(colour), Some(depth)) = (colour.by_number(), depth.by_number()) {
+        if colour.keys().copied().eq(depth.keys().map(|number| number + 1)) {
+            warnings.push(
+                "colour is numbered one higher than depth, and equal numbers are paired; if ffmpeg \
+                 unpacked it, do that again with `-start_number 0`"
+                    .into(),
+            );
+        }
         let shared = colour.keys().filter(|number| depth.contains_key(number)).count();
         if shared * 2 > colour.len().min(depth.len())
             && let Some(listing) = numbered::pair(&colour, &depth, warnings)
@@ -213,9 +222,20 @@ impl<'a> ImageFiles<'a> {
         Self(images)
     }
 
-    /// The images in order of time, if each name holds a distinct time and no other number. A time
-    /// has a decimal point, or is too large for a frame's number.
+    /// The images in order of time, if each name holds a distinct time and no other number.
     fn by_time(&self) -> Option<Vec<(Stamp, &'a Path)>> {
+        let stems: Vec<_> = self.0.iter().map(|image| image.stem).collect();
+        // A date that never changes is the recording's, and is followed by the frame's number.
+        let is_timed = |stamps: &Vec<Stamp>| {
+            stamps.windows(2).all(|two| two[1].seconds_since(two[0]).abs() > MIN_PERIOD_S)
+        };
+        let stamps = named_times(&stems).filter(is_timed).or_else(|| self.plain_times())?;
+        let timed = BTreeMap::from_iter(stamps.into_iter().zip(self.0.iter().map(|own| own.path)));
+        (timed.len() == self.0.len()).then(|| timed.into_iter().collect())
+    }
+
+    /// A time that is one number has a decimal point, or is too large for a frame's number.
+    fn plain_times(&self) -> Option<Vec<Stamp>> {
         let number = |image: &ImageFile<'a>| match is_seconds(image.stem) {
             true => image.stem,
             false => image.stem.trim_matches(|c: char| !c.is_ascii_digit()),
@@ -225,19 +245,18 @@ impl<'a> ImageFiles<'a> {
             return None;
         }
         let unit = TimeUnit::of(None, self.0.iter().map(number));
-        let timed = self.0.iter().map(|image| Some((unit.parse(number(image))?, image.path)));
-        let timed: BTreeMap<_, _> = timed.collect::<Option<_>>()?;
-        (timed.len() == self.0.len()).then(|| timed.into_iter().collect())
+        self.0.iter().map(|image| unit.parse(number(image))).collect()
     }
 
-    /// The images by frame number, which is the first number in the names that is distinct for all.
+    /// The images by frame number, which is the first number in the names that always rises.
     fn by_number(&self) -> Option<BTreeMap<u32, &'a Path>> {
         (0..digit_runs(self.0[0].stem).count()).find_map(|place| {
             let numbered = self.0.iter().map(|image| {
                 let number: u32 = digit_runs(image.stem).nth(place)?.parse().ok()?;
                 (number <= MAX_FRAME_NUMBER).then_some((number, image.path))
             });
-            numbered.collect::<Option<BTreeMap<_, _>>>().filter(|all| all.len() == self.0.len())
+            let numbered: Vec<_> = numbered.collect::<Option<_>>()?;
+            numbered.is_sorted_by(|a, b| a.0 < b.0).then(|| numbered.into_iter().collect())
         })
     }
 }

@@ -226,7 +226,10 @@ fn no_mutation_of_a_message_panics_or_hangs() {
 fn other_files_are_refused_by_name() {
     let folder = scratch();
     let packed = zstd::encode_all(&b"anything"[..], 1).unwrap();
-    assert_says(&read(&save(folder.path(), "a.db3.zstd", &packed)).unwrap_err(), &["zstd -d"]);
+    assert_says(
+        &read(&save(folder.path(), "a.db3.zstd", &packed)).unwrap_err(),
+        &["a.db3.zstd", "damaged"],
+    );
     assert_says(&read(&save(folder.path(), "a.mcap", b"")).unwrap_err(), &["a.mcap", "empty"]);
     let path = folder.path().join("addresses");
     rusqlite::Connection::open(&path).unwrap().execute("CREATE TABLE people(name)", []).unwrap();

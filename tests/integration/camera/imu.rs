@@ -103,3 +103,18 @@ fn a_silent_sensor_is_named_once_and_the_images_go_on() {
     assert_says(warning, &["gyro", "is silent"]);
     assert_eq!(captured.frames.len(), FRAMES);
 }
+
+#[test]
+fn an_imu_that_holds_back_every_image_is_switched_off() {
+    let images = Step::Deliver(Tick::steady(0).numbered_pair(0).into());
+    let driver = Scripted::single(vec![Vec::new().into(), vec![images].into()]);
+    let modes = [Stream::Gyro, Stream::Accel].map(|own| Mode::new(own, Size::default(), 400));
+    driver.devices.lock().unwrap()[0].modes.extend(modes);
+    let mut request = request();
+    request.imu = true;
+    let (mut live, events) = crate::common::capture::start(driver.clone(), &request);
+    assert!(live.next_frame().is_some());
+    assert_says(&events.warnings().concat(), &["is silent, and the images go on without it"]);
+    let plans = driver.plans.lock().unwrap();
+    assert_eq!([0, 1].map(|opening| plans[opening].mode(Stream::Gyro).is_some()), [true, false]);
+}

@@ -185,6 +185,10 @@ fn decimal_commas_and_named_columns_in_any_order_are_read() {
     let expected = read("1.5 1.25 2 3 0 0.6 0 0.8\n");
     assert_eq!(read("1,5;1,25;2;3;0;0,6;0;0,8\n"), expected);
     assert_eq!(read("frame,qw,qx,qy,qz,x,y,z,timestamp\n4,0.8,0,0.6,0,1.25,2,3,1.5\n"), expected);
+    assert_eq!(
+        read("time,x [mm],y [mm],z [mm],qx,qy,qz,qw\n1.5,1250,2000,3000,0,0.6,0,0.8"),
+        expected
+    );
     let path = recording.file("poses.csv");
     fuzz_file(&path, 300, || Trajectory::read(&path).is_ok());
 }
@@ -245,4 +249,45 @@ fn depth_that_was_not_aligned_is_warned_about_until_the_camera_is_named() {
     assert_eq!([warnings(&unaligned, &model), warnings(&aligned, &lens)], ["", ""]);
     assert!(unaligned.info(&model).unwrap().calibration.depth.is_some());
     assert!(aligned.info(&model).unwrap().calibration.depth.is_none());
+}
+
+#[test]
+fn names_that_are_dates_or_seconds_and_nanoseconds_give_their_times() {
+    for names in [
+        ["20240229_120010_900", "20240229_120011_000", "20240229_120011_100"],
+        ["2024-02-29-12-00-10.900000", "2024-02-29-12-00-11.000000", "2024-02-29-12-00-11.100000"],
+        ["1709208010_900000000", "1709208011_000000000", "1709208011_100000000"],
+        ["1709208010.900000000", "1709208011.0", "1709208011.100000000"],
+    ] {
+        let recording = Recording::named("scan");
+        for (name, n) in names.into_iter().zip(1..) {
+            recording.images(&format!("rgb/{name}.png"), &format!("depth/{name}.png"), SIZE, n);
+        }
+        let expected = ["1709208010.900000 1 1", "1709208011.000000 2 2", "1709208011.100000 3 3"];
+        assert_eq!(recording.replay(), expected, "{names:?}");
+    }
+}
+
+#[test]
+fn a_stated_distortion_or_unit_is_never_dropped() {
+    let with = |more: &str| {
+        let recording = Recording::unlisted();
+        recording.text("camera.yaml", format!("K: [{MATRIX}]\n{more}\n"));
+        recording.info(&NONE).map(|info| info.calibration)
+    };
+    let bent = LENS.with_distortion([0.1, 0.2, 0.0, 0.0, 0.0]);
+    for more in ["dist_coefs: [0.1, 0.2, 0, 0]", "distortion: {k1: 0.1, k2: 0.2}"] {
+        assert_eq!(with(more).unwrap().colour, bent, "{more}");
+    }
+    let fisheye = with("fisheye_model: 1\nD: [0.1, 0.2, 0, 0]").unwrap().colour;
+    assert_eq!(fisheye.model, bundleflow::geometry::LensModel::KannalaBrandt4);
+    assert_says(&with("dist: [0.1, x]").unwrap_err().to_string(), &["no list of numbers"]);
+    for more in ["png_depth_scale: 5000", "depth_scale: 0.0002", "depth_scale: 0.2"] {
+        assert_eq!(with(more).unwrap().depth_units_per_metre, 5000.0, "{more}");
+    }
+    let recording = Recording::unlisted();
+    recording.text("K.txt", MATRIX);
+    recording.text("dist.txt", "0.1 0.2 0 0 0");
+    assert_eq!(recording.info(&NONE).unwrap().calibration.colour, bent);
+    describe(&recording, "--camera d435").assert(0, &["nominal lenses replace", "K.txt"]);
 }

@@ -63,8 +63,10 @@ fn recording() -> Recording {
                  accelerometer_noise_density: 2.0000e-3\naccelerometer_random_walk: 3.0000e-3\n";
     recording.text("mav0/imu0/sensor.yaml", placed("imu0") + noise);
     let heading = "#timestamp [ns],w_RS_S_x [rad s^-1],w_y,w_z,a_RS_S_x [m s^-2],a_y,a_z";
-    recording
-        .text("mav0/imu0/data.csv", format!("{heading}\n{START_NS},0.1,0.2,0.3,8.1,-0.3,-2.4\n"));
+    recording.text(
+        "mav0/imu0/data.csv",
+        format!("{heading}\n{START_NS},0.1,0.2,0.3,8.1,-0.3,-2.4\n14036,0."),
+    );
     let heading = "#timestamp, p_RS_R_x [m], p_RS_R_y [m], p_RS_R_z [m], q_RS_w [], q_RS_x [], \
                    q_RS_y [], q_RS_z [], v_RS_R_x [m s^-1]";
     let truth = format!("{heading}\n{START_NS},1.0,2.0,3.0,1.0,0.0,0.0,0.0,0.5\n");

@@ -8,7 +8,7 @@ use crate::image::read_npy_numbers;
 use crate::source::calibration::{DescribedCamera, StatedLens, StatedLenses};
 use crate::source::calibration::{described_cameras, described_depth_scale};
 use crate::util::columns::words;
-use crate::util::text::TextError;
+use crate::util::text::{TextError, TextFile};
 use std::path::{Path, PathBuf};
 
 /// No more files are tried, since a recording may keep a pose or a note for each frame.
@@ -51,6 +51,10 @@ pub fn lenses(
     let merit = |candidate: &Candidate| (candidate.rank(), candidate.lens.is_ok());
     let best = candidates.iter().map(merit).max();
     candidates.retain(|candidate| Some(merit(candidate)) == best);
+    if let Some(only) = candidates.first().filter(|first| first.rank() == 0) {
+        let path = only.path.display();
+        warnings.push(format!("{path} is named for another camera, but is taken for colour's"));
+    }
     // Kalibr and others number the cameras of one file from the main one.
     candidates.dedup_by(|later, first| later.path == first.path);
     let mut found: Option<(Intrinsics, PathBuf)> = None;
@@ -139,9 +143,10 @@ fn cameras_in(path: &Path) -> Vec<Candidate> {
     let described = if is_document(path) {
         yaml::read(path).map(|document| described_cameras(&document, &origin))
     } else {
-        matrix_in(path).map(|Intrinsics { fx, fy, cx, cy, .. }| {
-            let lens = StatedLens { origin, pinhole: [fx, fy, cx, cy], ..StatedLens::default() };
-            vec![DescribedCamera { label: String::new(), lens: Ok(lens) }]
+        matrix_in(path).and_then(|Intrinsics { fx, fy, cx, cy, .. }| {
+            let (pinhole, distortion) = ([fx, fy, cx, cy], distortion_beside(path)?);
+            let lens = StatedLens { origin, pinhole, distortion, ..StatedLens::default() };
+            Ok(vec![DescribedCamera { label: String::new(), lens: Ok(lens) }])
         })
     };
     let candidate = |label: &str, lens| {
@@ -159,6 +164,20 @@ fn cameras_in(path: &Path) -> Vec<Candidate> {
             vec![candidate("", Err(error))]
         }
         Err(_) => Vec::new(),
+    }
+}
+
+/// OpenCV's coefficients, which scripts save beside the matrix as `dist.txt` or the like.
+fn distortion_beside(matrix: &Path) -> Result<Vec<f64>, TextError> {
+    let stems = ["dist", "distortion", "dist_coeffs", "distCoeffs", "distortion_coefficients", "D"];
+    let named =
+        |stem| matrix.with_file_name(stem).with_extension(matrix.extension().unwrap_or_default());
+    match stems.map(named).into_iter().find(|path| path.is_file()) {
+        None => Ok(Vec::new()),
+        Some(path) if has_extension(&path, &["npy"]) => {
+            read_npy_numbers(&path).map_err(|error| TextError::new(&path, error.fault.to_string()))
+        }
+        Some(path) => TextFile::read_table(&path)?.numbers(),
     }
 }
 

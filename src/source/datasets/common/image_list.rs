@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 const MAX_RATE_HZ: f64 = 1000.0;
 /// Rows that are out of order all through are refused above this rate, as durations and not times.
 const MAX_SHUFFLED_RATE_HZ: f64 = 120.0;
+/// Steps as long as this are likelier the milliseconds between frames.
+const MIN_ODD_STEP_S: f64 = 8.0;
 
 /// A row's stamps and paths, as text.
 type RowFields<'a> = Vec<(&'a str, &'a str)>;
@@ -171,7 +173,8 @@ impl<'a> ListReader<'a> {
         rows: Vec<(Row<'_>, Stamp, T)>,
     ) -> Result<Vec<(Stamp, T)>, TextError> {
         let listed = rows.len();
-        check_rate(&rows).map_err(|cause| file.error(cause))?;
+        let too_fast = check_rate(&rows).map_err(|cause| file.error(cause))?;
+        self.warnings.extend(too_fast.map(|cause| file.error(cause).to_string()));
         let backwards = rows.windows(2).find(|two| two[1].1 < two[0].1).map(|two| {
             two[1].0.error(
                 "time goes backwards here; the rows are sorted, so cut the list if its clock was \
@@ -183,28 +186,38 @@ impl<'a> ListReader<'a> {
             let text = format!("{} row(s) repeat a stamp; the last is used", listed - kept.len());
             self.warnings.push(file.error(text).to_string());
         }
+        let is_far = |two: &[(Stamp, T)]| two[1].0.seconds_since(two[0].0) >= MIN_ODD_STEP_S;
+        if kept.len() > 2 && kept.windows(2).all(is_far) {
+            let text = format!(
+                "every image is {MIN_ODD_STEP_S} s or more after the last; if the stamps are \
+                 milliseconds, begin the list with the heading `timestamp_ms filename`"
+            );
+            self.warnings.push(file.error(text).to_string());
+        }
         self.warnings.extend(backwards.map(|warning| warning.to_string()));
         Ok(kept)
     }
 }
 
-/// Refuses stamps that no camera gives, such as the time that each frame took.
-fn check_rate<T>(rows: &[(Row<'_>, Stamp, T)]) -> Result<(), String> {
+/// Finds stamps that no camera gives, such as the time that each frame took. They are an error if
+/// sorting would shuffle the images, and otherwise a warning.
+fn check_rate<T>(rows: &[(Row<'_>, Stamp, T)]) -> Result<Option<String>, String> {
     const MIN_ROWS: usize = 10;
     let stamps = || rows.iter().map(|(_, stamp, _)| *stamp);
-    let (Some(first), Some(last)) = (stamps().min(), stamps().max()) else { return Ok(()) };
+    let (Some(first), Some(last)) = (stamps().min(), stamps().max()) else { return Ok(None) };
     let span_s = last.seconds_since(first);
     let rate_hz = (rows.len() - 1) as f64 / span_s;
     let backwards = rows.windows(2).filter(|two| two[1].1 < two[0].1).count();
     let max_hz = if backwards > rows.len() / 4 { MAX_SHUFFLED_RATE_HZ } else { MAX_RATE_HZ };
     if rows.len() < MIN_ROWS || span_s == 0.0 || rate_hz <= max_hz {
-        return Ok(());
+        return Ok(None);
     }
-    Err(format!(
+    let cause = format!(
         "has {} images within {span_s:.3} s, a rate of {rate_hz:.0} Hz; a stamp must be the time \
          at which its image was taken, in seconds, and not the frame's duration",
         rows.len()
-    ))
+    );
+    if backwards == 0 { Ok(Some(cause)) } else { Err(cause) }
 }
 
 /// Which of two images is depth, by their content or else their names.

@@ -40,6 +40,8 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, TextError> {
 pub fn intrinsics_from(numbers: &[f64]) -> Result<Intrinsics, String> {
     match *numbers {
         [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, 1.0]
+        // MATLAB writes it by columns.
+        | [fx, 0.0, 0.0, 0.0, fy, 0.0, cx, cy, 1.0]
         | [fx, 0.0, cx, 0.0, 0.0, fy, cy, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0] => {
             Ok(Intrinsics::pinhole(fx, fy, cx, cy))
         }

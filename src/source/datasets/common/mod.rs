@@ -8,4 +8,5 @@ pub mod image_list;
 pub mod layout;
 pub mod lidar_phone;
 pub mod matrix;
+pub mod named_times;
 pub mod numbered;

@@ -150,7 +150,8 @@ impl Dataset for StrayScanner {
         });
         let absent = frames.iter().filter(|frame| !frame.depth.exists()).count();
         let warning = (absent > 0).then(|| format!("{absent} frame(s) lack their depth image"));
-        let has_own_lenses = frames.iter().any(|frame| frame.lens != frames[0].lens);
+        let has_own_lenses = frames.iter().any(|frame| frame.lens != frames[0].lens)
+            || self.0.find("camera_matrix.csv").is_none();
         let recording = PhoneRecording {
             format: "Stray Scanner folder",
             frames,

@@ -56,8 +56,9 @@ impl Rig<'_> {
             None => None,
         };
         let extrinsics = between_frames.map(|(pose, origin)| {
-            let depth_turn = depth.as_ref().map_or(colour.turn, |depth| depth.turn);
-            (colour.turn * pose * depth_turn.inverse(), origin)
+            let depth_image_from_frame =
+                depth.as_ref().map_or(colour.image_from_frame, |depth| depth.image_from_frame);
+            (colour.image_from_frame * pose * depth_image_from_frame.inverse(), origin)
         });
         let is_displaced = extrinsics.is_some_and(|(pose, _)| {
             pose.translation.vector.norm() > 1e-6 || pose.rotation.angle() > 1e-6
@@ -126,7 +127,7 @@ impl Rig<'_> {
 struct ImageLens<'a> {
     intrinsics: Intrinsics,
     /// The rotation from the images' frame to that of their pixels.
-    turn: UnitQuaternion<f64>,
+    image_from_frame: UnitQuaternion<f64>,
     origin: &'a str,
 }
 
@@ -140,7 +141,7 @@ fn lens_of<'a>(
     let TopicLens { stated, image_from_frame, .. } =
         stated.as_ref().map_err(|cause| unknown(cause.clone()))?;
     let intrinsics = stated.intrinsics(size, warnings).map_err(unknown)?;
-    Ok(ImageLens { intrinsics, turn: *image_from_frame, origin: &stated.origin })
+    Ok(ImageLens { intrinsics, image_from_frame: *image_from_frame, origin: &stated.origin })
 }
 
 fn registered(ImageLens { intrinsics, origin, .. }: ImageLens<'_>) -> (Calibration, String) {
