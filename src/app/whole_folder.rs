@@ -31,6 +31,6 @@ pub fn write_whole_folder<T>(
             Ok(filled)
         }
         Ok(false) => bail!(RecordingError::NotEmpty(out.into())),
-        Err(cause) => Err(cause).with_context(failure),
+        Err(cause) => bail!("cannot use {}: {cause}; give a new or empty folder", out.display()),
     }
 }

@@ -107,7 +107,8 @@ fn force_keeps_the_earlier_run_until_the_new_one_has_a_pose() {
     let other = Run::of(&sample(), "--frames 20..22");
     let black = black_recording(Size::new(288, 216));
     let mut continued = run.command(black.path(), "--force");
-    Ended::of(continued.arg("--map").arg(&other.path)).assert(1, &["earlier run"]);
+    Ended::of(continued.args(["--intrinsics", "236,236,144,108", "--map"]).arg(&other.path))
+        .assert(1, &["earlier run"]);
     assert!(contents() == before);
     let map = || fs::read(run.path.join("map.bfmap")).unwrap();
     let earlier_map = map();

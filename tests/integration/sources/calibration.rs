@@ -98,7 +98,7 @@ fn the_seven_scenes_matrix_means_a_separate_depth_camera() {
 fn bad_calibrations_name_their_origin_and_flags_get_past_them() {
     let recording = Recording::named("scene");
     recording.frame(0, SIZE);
-    recording.text("camera-intrinsics.txt", "10 0 0\n0 10 0\n4 3 1");
+    recording.text("camera-intrinsics.txt", "10 0 4\n0 10 3\n4 3 1");
     recording.assert_refused(&NONE, "camera-intrinsics.txt: is not a camera matrix");
     recording.text("camera-intrinsics.txt", "585 0 320\n0 585 240\n0 0 1");
     recording.assert_refused(&NONE, "outside the 8x6 image");

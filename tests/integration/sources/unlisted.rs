@@ -30,7 +30,7 @@ fn names_pair_by_number_by_time_or_in_order() {
     let in_nanoseconds =
         recording(&[("c_99000000010", "d_99000000012"), ("c_100000000043", "d_100000000045")]);
     assert_eq!(in_nanoseconds.replay(), ["99.000000010 1 1", "100.000000043 2 2"]);
-    let ordered = recording(&[("first", "near"), ("second", "nearer")]);
+    let ordered = recording(&[("c_1", "d_51"), ("c_2", "d_60")]);
     assert_eq!(ordered.replay(), ["0.000000 1 1", "0.033333 2 2"]);
     assert!(ordered.info(&FLAG).unwrap().warnings[0].contains("paired in order"));
 }
@@ -42,9 +42,8 @@ fn a_missing_image_never_shifts_the_pairs() {
     let replay = numbered.replay();
     assert!(replay[1].contains("02.png: is absent") && replay[2] == "0.100000 3 3", "{replay:?}");
 
-    let unlike =
-        recording(&[("c_99000000010", "d_99000000012"), ("c_99000000043", "d_99000000045")]);
-    std::fs::remove_file(unlike.file("depth/d_99000000012.png")).unwrap();
+    let unlike = recording(&[("c_1", "d_51"), ("c_2", "d_60")]);
+    std::fs::remove_file(unlike.file("depth/d_51.png")).unwrap();
     unlike.assert_refused(&FLAG, "colour has 2 images and depth has 1");
 }
 

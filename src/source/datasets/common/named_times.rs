@@ -12,7 +12,7 @@ pub fn named_times(names: &[&str]) -> Option<Vec<Stamp>> {
 fn date(name: &str) -> Option<Stamp> {
     let digits: String = digit_runs(name).collect();
     let field = |at: usize, range: std::ops::RangeInclusive<i64>| {
-        digits.get(at..at + 2)?.parse().ok().filter(|value| range.contains(value))
+        digits.get(at..at + 2)?.parse::<i64>().ok().filter(|value| range.contains(value))
     };
     let year = 100 * field(0, 20..=20)? + field(2, 0..=99)?;
     let [month, day] = [field(4, 1..=12)?, field(6, 1..=31)?];
