@@ -26,6 +26,7 @@ macro_rules! succeed {
 succeed! {
     cuInit(_flags: c_uint) {}
     cuDriverGetVersion(version: &mut c_int) { *version = setting("SHIM_DRIVER") }
+    cuGetErrorString(_error: c_int, text: &mut *const c_char) { *text = c"no kernel image".as_ptr() }
     cuDeviceGetCount(count: &mut c_int) { *count = 1 }
     cuDeviceGet(device: &mut c_int, index: c_int) { *device = index }
     cuDeviceGetName(name: &mut [c_char; 9], _length: c_int, _device: c_int) {

@@ -43,7 +43,11 @@ impl Recording {
 
 /// Fails unless `path` is a recording of a known format. It reads little more than names.
 pub fn recognise(path: impl AsRef<Path>) -> Result<(), SourceError> {
-    Recording::detect(path.as_ref(), false).map(drop)
+    match Recording::detect(path.as_ref(), false)? {
+        // Reading it fails at once, and says why.
+        Recording::Bag(bag) if bag.is_one_in_name_only() => bag.stamps().map(drop),
+        _ => Ok(()),
+    }
 }
 
 /// Opens a recording of any known format. A bag is read through once, to index it. A few frames

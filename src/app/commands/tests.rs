@@ -326,7 +326,7 @@ fn a_bad_file_is_refused_with_a_message_and_the_run_stays() {
     window.type_into("Recording:", bad.to_str().unwrap());
     window.click("Open");
     window.wait_for(&format!("{}", bad.display()));
-    window.wait_for("is not a recording");
+    window.wait_for("its start is damaged");
     window.close().unwrap();
     assert!(window.text("report.json").contains("\"tracked\": 2"));
 }

@@ -33,6 +33,10 @@ impl Bag {
         BagFiles::find(path).map(|files| Self { path: path.into(), files })
     }
 
+    pub fn is_one_in_name_only(&self) -> bool {
+        self.files.container() == Container::Unknown
+    }
+
     /// The stamps of the frames, with the topics that are selected by default.
     pub fn stamps(self) -> Result<Vec<Stamp>, SourceError> {
         let failed = |fault| bag_error(&self.path, fault, &[]);

@@ -101,7 +101,7 @@ fn ffmpeg_decodes_each_frame_of_a_stray_scan_in_any_order() {
         write_colour(stills.file(&format!("{frame}.png")), &image).unwrap();
     }
     let mut encode = Command::new("ffmpeg");
-    encode.args(["-v", "error", "-r", "60", "-i"]).arg(stills.file("%d.png"));
+    encode.args(["-v", "error", "-framerate", "60", "-i"]).arg(stills.file("%d.png"));
     assert!(
         encode
             .args(["-c:v", "mpeg4", "-q:v", "2"])

@@ -287,7 +287,7 @@ mod tests {
         for (key, _) in Settings::default().values() {
             assert!(help(&key).len() > 20, "{key}");
         }
-        assert_eq!(help("verify.min_inliers"), "The matches that must fit.");
+        assert_eq!(help("verify.min_inliers"), "The fewest inliers of an accepted pair.");
         assert_eq!(help("depth.max_m"), help("depth.min_m"));
     }
 }
