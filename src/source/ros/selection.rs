@@ -43,9 +43,12 @@ pub(super) fn colour_and_depth<'a>(
 ) -> Result<[&'a Topic; 2], BagFault> {
     let mut topics: Vec<_> = index.topics.iter().filter(|topic| !topic.images.is_empty()).collect();
     topics.sort_by_key(|topic| &topic.name);
-    // A camera without colour has its infrared images tracked.
+    // A camera without colour has its infrared images tracked, but not one whose colour was lost.
     let has = |kind| topics.iter().any(|topic| topic.stream_kind() == kind);
-    let is_infrared_only = !has(StreamKind::Colour) && has(StreamKind::Infrared);
+    let mut names = index.topics.iter().map(|topic| topic.name.to_lowercase());
+    let has_colour_camera = has(StreamKind::Colour)
+        || names.any(|name| name.contains("/color") || name.contains("/rgb/"));
+    let is_infrared_only = !has_colour_camera && has(StreamKind::Infrared);
     let kind = if is_infrared_only { StreamKind::Infrared } else { StreamKind::Colour };
     let colours = candidates(&topics, requested.colour.as_deref(), kind, "colour")?;
     let depths = candidates(&topics, requested.depth.as_deref(), StreamKind::Depth, "depth")?;

@@ -31,6 +31,8 @@ fn real_captures_are_described_and_only_unaligned_depth_is_warned_about() {
     for path in paths.filter(|path| *path != unaligned) {
         let described = describe(&path, "");
         assert_says(&described.stdout, &["calibration   from"]);
-        assert_eq!(described.stderr, "", "{}", path.display());
+        // Bonn's own lists name two images that the data set lacks.
+        let mut warnings = described.stderr.lines().filter(|line| !line.contains("is absent"));
+        assert_eq!(warnings.next(), None, "{}", path.display());
     }
 }
