@@ -12,14 +12,15 @@ constexpr double DAMPING = 100.0;
 struct AlignParams {
     Grids grids;
     DepthNoise noise;
-    float keypoint_px, max_gap_m, depth_range_m, intensity_sigma, geometric_weight, photometric_weight;
+    float keypoint_px, max_gap_m, intensity_sigma, geometric_weight, photometric_weight;
 
-    DEVICE float depth_variance(float depth_m) const {
-        const float sigma_m = noise.depth_sigma_m(depth_m), far = depth_m / depth_range_m;
-        return sigma_m * sigma_m * (1.0f + (far * far) * (far * far));
+    // The variance by which a depth is an outlier: that of the `learnt` noise, and of the assumed one.
+    DEVICE float gate_variance(DepthNoise learnt, float depth_m) const {
+        const float own = learnt.depth_sigma_m(depth_m), assumed = noise.depth_sigma_m(depth_m);
+        return own * own + assumed * assumed;
     }
 };
-static_assert(sizeof(AlignParams) == 104);
+static_assert(sizeof(AlignParams) == 100);
 
 struct Iteration {
     int coarse;
@@ -42,10 +43,12 @@ struct AlignJob {
     FrameView source, target;
     Estimate start;
     float dense_weight;
-    int count, padding;
+    int count;
+    DepthNoise depth_noise;
+    int padding[3];
     Correspondence correspondences[MAX_MATCHES];
 };
-static_assert(sizeof(AlignJob) == 16560);
+static_assert(sizeof(AlignJob) == 16576);
 
 DEVICE constexpr int upper(int r, int c) { return r * (11 - r) / 2 + c; }
 
@@ -76,7 +79,7 @@ static_assert(sizeof(Alignment) == 360);
 
 // The reprojection and depth residuals of one match.
 DEVICE void add_match(const AlignParams& params, Iteration iteration, const Rigid& target_from_source,
-                      Correspondence pair, Sums& sums) {
+                      DepthNoise learnt, Correspondence pair, Sums& sums) {
     const Pinhole& camera = params.grids.full;
     const Keypoint source = pair.source, target = pair.target;
     const float3 point = target_from_source.apply(source.point(camera));
@@ -87,7 +90,8 @@ DEVICE void add_match(const AlignParams& params, Iteration iteration, const Rigi
     const float scale_variance =
         2.0f + (source.scale_px * source.scale_px + target.scale_px * target.scale_px) * (1.0f / 9.0f);
     const float pixel_precision = 1.0f / (params.keypoint_px * params.keypoint_px * scale_variance);
-    const float depth_precision = 1.0f / (params.depth_variance(source.depth_m) + params.depth_variance(target.depth_m));
+    const float depth_precision =
+        1.0f / (params.gate_variance(learnt, source.depth_m) + params.gate_variance(learnt, target.depth_m));
     const float reprojection = (error.x * error.x + error.y * error.y) * pixel_precision;
     const float scaled_error = (reprojection + error.z * error.z * depth_precision) * iteration.inverse_squared_scale;
     const float robust_weight = 1.0f / (1.0f + scaled_error), u = camera.fx * inverse_z, v = camera.fy * inverse_z;
@@ -101,8 +105,8 @@ DEVICE void add_match(const AlignParams& params, Iteration iteration, const Rigi
 
 // The point-to-plane and photometric residuals of the source's pixel `at`, by projective data association.
 DEVICE void add_pixel(const AlignParams& params, Iteration iteration, const Pinhole& camera, const FrameView& source,
-                      const FrameView& target, const Rigid& target_from_source, float gain, float dense_weight, int at,
-                      Sums& sums) {
+                      const FrameView& target, const Rigid& target_from_source, float gain, float dense_weight,
+                      DepthNoise learnt, int at, Sums& sums) {
     const auto moving = [&](const FrameView& view, int x, int y) {
         return view.pixel_odds[(y * params.grids.dense.width + x) << iteration.coarse] > 0;
     };
@@ -136,9 +140,10 @@ DEVICE void add_pixel(const AlignParams& params, Iteration iteration, const Pinh
     const float term_weight = dense_weight * (iteration.coarse ? 4.0f : 1.0f), inverse_z = 1.0f / point.z;
     const float3 normal = target_from_source.rotate(own.normal());
     const float distance_m = dot(normal, point) * (1.0f - depth_m * inverse_z);
-    float precision = 0.5f / params.depth_variance(point.z);
+    float precision = 0.5f / params.gate_variance(learnt, point.z);
     const float robust_weight = 1.0f / (1.0f + distance_m * distance_m * precision * iteration.inverse_squared_scale);
-    float weight = term_weight * params.geometric_weight * robust_weight * precision;
+    const float learnt_m = learnt.depth_sigma_m(point.z);
+    float weight = term_weight * params.geometric_weight * robust_weight * (0.5f / (learnt_m * learnt_m));
     sums.add(point, normal, distance_m, weight);
     const float cosine = dot(normal, corners[0].normal());
     sums.values[NOISE] += cosine > 0.5f ? weight * 0.5f * (1.0f - cosine) : 0.0f;
@@ -274,6 +279,7 @@ KERNEL __launch_bounds__(THREADS, 3) linearise_part(AlignParams params, Iteratio
     const AlignJob& job = jobs[blockIdx.y];
     if (previous_parts == 0) await_earlier();
     const float dense_weight = job.dense_weight;
+    const DepthNoise learnt = job.depth_noise;
     const bool of_matches = blockIdx.x < MATCH_PARTS;
     if (!of_matches && !(dense_weight > 0.0f)) return;
     if (threadIdx.x == 32) source = job.source, target = job.target;
@@ -290,7 +296,7 @@ KERNEL __launch_bounds__(THREADS, 3) linearise_part(AlignParams params, Iteratio
     if (of_matches) {
         Sums sums = {};
         if (thread_x() < job.count) {
-            add_match(params, iteration, state.target_from_source, job.correspondences[thread_x()], sums);
+            add_match(params, iteration, state.target_from_source, learnt, job.correspondences[thread_x()], sums);
         }
         total = warp_totals(sums.values);
     } else {
@@ -302,7 +308,7 @@ KERNEL __launch_bounds__(THREADS, 3) linearise_part(AlignParams params, Iteratio
             Sums sums = {};
             if (const int at = first + threadIdx.x; at < area) {
                 add_pixel(params, iteration, camera, source, target, state.target_from_source,
-                          state.gain, dense_weight, at, sums);
+                          state.gain, dense_weight, learnt, at, sums);
             }
             total += warp_totals(sums.values);
         }
@@ -322,18 +328,19 @@ KERNEL __launch_bounds__(THREADS) solve_last_step(const AlignJob* __restrict__ j
     step.report(dense_weight, out[blockIdx.x]);
 }
 
-struct Schedule {
+struct Scales {
     int count;
     float inverse_squared_scale[MAX_ITERATIONS];
 };
-static_assert(sizeof(Schedule) == 164);
+static_assert(sizeof(Scales) == 164);
 
 // All iterations of a pair without dense terms, in one block. It reads its job only once, so the job may be in
 // host memory.
-KERNEL __launch_bounds__(THREADS) align_sparse(AlignParams params, const __grid_constant__ Schedule schedule,
+KERNEL __launch_bounds__(THREADS) align_sparse(AlignParams params, const __grid_constant__ Scales schedule,
                                                const AlignJob* __restrict__ jobs, Alignment* out) {
     __shared__ GaussNewtonStep step;
     __shared__ int count;
+    __shared__ DepthNoise learnt;
     const AlignJob& job = jobs[blockIdx.x];
     Correspondence own[MATCH_PARTS];
     for (int part = 0; part < MATCH_PARTS; ++part) own[part] = job.correspondences[part * THREADS + threadIdx.x];
@@ -341,7 +348,7 @@ KERNEL __launch_bounds__(THREADS) align_sparse(AlignParams params, const __grid_
         step.state.target_from_source.m[threadIdx.x / 4][threadIdx.x % 4] =
             job.start.target_from_source.m[threadIdx.x / 4][threadIdx.x % 4];
     }
-    if (threadIdx.x == 32) count = job.count;
+    if (threadIdx.x == 32) count = job.count, learnt = job.depth_noise;
     __syncthreads();
     for (int iteration = 0; iteration < schedule.count; ++iteration) {
         const Rigid pose = step.state.target_from_source;
@@ -349,7 +356,7 @@ KERNEL __launch_bounds__(THREADS) align_sparse(AlignParams params, const __grid_
 #pragma unroll
         for (int part = 0; part < MATCH_PARTS; ++part) {
             if (part * THREADS + threadIdx.x < count) {
-                add_match(params, {0, schedule.inverse_squared_scale[iteration]}, pose, own[part], sums);
+                add_match(params, {0, schedule.inverse_squared_scale[iteration]}, pose, learnt, own[part], sums);
             }
         }
         const float total = block_totals<THREADS>(sums.values);

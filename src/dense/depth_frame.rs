@@ -1,15 +1,14 @@
-//! Preparing a frame for TSDF integration: undistorted, deskewed, and with moving pixels removed.
+//! Preparing a frame for TSDF integration: undistorted, corrected, and with moving pixels removed.
 
 use super::FusionSettings;
 use crate::geometry::{Calibration, NoiseSettings, Pinhole, Pose, Rigid, Size, Vec3};
 use crate::image::{Image, RgbdImage};
+use crate::vision::correction::{Correct, Correction, cpu::CpuCorrector};
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Frame, Keypoint, Layout, Texel};
 use crate::vision::prepare::{Prepare, Sensor, cpu::CpuPrepare};
 use crate::vision::pyramid::Pyramid;
-use crate::vision::shutter::{Deskew, ShutterMotion, cpu::CpuShutter};
 use crate::vision::{DepthSettings, MotionSettings, SiftSettings};
-use bytemuck::Zeroable;
 use rayon::prelude::*;
 
 /// The cosine of the largest angle of incidence at which depth is reliable.
@@ -24,8 +23,7 @@ const EDGE_CONFIDENCE: f32 = 0.5;
 pub(crate) struct PosedFrame {
     pub image: RgbdImage,
     pub world_from_camera: Pose,
-    /// `None` if the frame is not to be deskewed.
-    pub shutter_motion: Option<ShutterMotion>,
+    pub correction: Correction,
     /// Above 128 where something moves. It covers the undistorted image, at any size.
     pub mask: Option<Image<u8>>,
 }
@@ -62,10 +60,10 @@ pub(crate) struct DepthFrameBuilder {
     noise: NoiseSettings,
     motion: MotionSettings,
     prepare: CpuPrepare,
-    deskew: CpuShutter,
+    corrector: CpuCorrector,
     pyramid: Pyramid<Cpu>,
-    skewed: Frame<Cpu>,
-    deskewed: Frame<Cpu>,
+    raw: Frame<Cpu>,
+    corrected: Frame<Cpu>,
 }
 
 impl DepthFrameBuilder {
@@ -93,10 +91,10 @@ impl DepthFrameBuilder {
             noise,
             motion,
             prepare: CpuPrepare::new(&Cpu, &layout, &sensor, &sift)?,
-            deskew: CpuShutter::new(&Cpu, &layout)?,
+            corrector: CpuCorrector::new(&Cpu, &layout)?,
             pyramid: Pyramid::zeroed(&Cpu, &layout.levels)?,
-            skewed: Frame::zeroed(&Cpu, &layout)?,
-            deskewed: Frame::zeroed(&Cpu, &layout)?,
+            raw: Frame::zeroed(&Cpu, &layout)?,
+            corrected: Frame::zeroed(&Cpu, &layout)?,
             layout,
         })
     }
@@ -108,9 +106,9 @@ impl DepthFrameBuilder {
 
     /// The frame must be from [`Self::camera`].
     pub fn build(&mut self, frame: &PosedFrame) -> Result<DepthFrame> {
-        let shutter_motion = frame.shutter_motion.unwrap_or(ShutterMotion::zeroed());
-        self.prepare.run(&frame.image, &mut self.pyramid, &mut self.skewed)?;
-        self.deskew.run(&self.skewed, &self.pyramid, &shutter_motion, &mut self.deskewed, || ())?;
+        let correction = frame.correction;
+        self.prepare.run(&frame.image, &mut self.pyramid, &mut self.raw)?;
+        self.corrector.run(&self.raw, &self.pyramid, &correction, &mut self.corrected, || ())?;
         let camera = self.layout.grids.full;
         let moving = self.dilated_mask(frame.mask.as_ref());
         let width = camera.size().width;
@@ -124,11 +122,11 @@ impl DepthFrameBuilder {
             let row = nearest(y, dense.height);
             for (x, pixel) in pixels.iter_mut().enumerate() {
                 let column = nearest(x, dense.width);
-                let texel = &self.deskewed.dense[row * dense.width + column];
+                let texel = &self.corrected.dense[row * dense.width + column];
                 let surface = if moving[[column, row]] {
                     None
                 } else {
-                    self.surface_sample(&frame.image, &shutter_motion, [x, y], texel)
+                    self.surface_sample(&frame.image, &correction, [x, y], texel)
                 };
                 *pixel =
                     DepthSample { free_m: free_m[[column, row]], ..surface.unwrap_or_default() };
@@ -153,7 +151,7 @@ impl DepthFrameBuilder {
     /// leaves a hole at every depth edge.
     fn free_m(&self) -> Image<f32> {
         let size = self.layout.grids.dense.size();
-        let texels = &self.deskewed.dense;
+        let texels = &self.corrected.dense;
         Image::from_fn(size, |x, y| {
             let rows = window(y, 1, size.height)
                 .map(|y| &texels[y * size.width..][window(x, 1, size.width)]);
@@ -164,17 +162,17 @@ impl DepthFrameBuilder {
         })
     }
 
-    /// The sample of a pixel of the deskewed frame, unless its depth is missing or unreliable.
+    /// The sample of a pixel of the corrected frame, unless its depth is missing or unreliable.
     fn surface_sample(
         &self,
         image: &RgbdImage,
-        shutter_motion: &ShutterMotion,
+        correction: &Correction,
         [x, y]: [usize; 2],
         texel: &Texel,
     ) -> Option<DepthSample> {
         let camera = &self.layout.grids.full;
         let settings = &self.settings;
-        let observe = |expected_m| self.observe(shutter_motion, [x as f32, y as f32], expected_m);
+        let observe = |expected_m| self.observe(correction, [x as f32, y as f32], expected_m);
         let (observed, normal, confidence) = match observe(texel.depth_m) {
             Some(observed) if texel.normal() != Vec3::zeros() => (observed, texel.normal(), 1.0),
             // At a depth edge the texel has no normal, or that of another surface.
@@ -202,22 +200,22 @@ impl DepthFrameBuilder {
         })
     }
 
-    /// The filtered depth of a pixel before deskewing.
+    /// The filtered depth of a pixel before correcting.
     fn depth_m(&self, [x, y]: [usize; 2]) -> f32 {
         self.pyramid.depth_m[y * self.layout.grids.full.size().width + x]
     }
 
-    /// Looks up a pixel of the deskewed frame in the images as they were taken. Returns `None`
+    /// Looks up a pixel of the corrected frame in the images as they were taken. Returns `None`
     /// unless the depth there is about `expected_m`.
     fn observe(
         &self,
-        shutter_motion: &ShutterMotion,
+        correction: &Correction,
         [x, y]: [f32; 2],
         expected_m: f32,
     ) -> Option<Observation> {
         let camera = &self.layout.grids.full;
         let [colour, depth] =
-            shutter_motion.skewed(camera, &Keypoint { x, y, depth_m: expected_m, scale_px: 0.0 });
+            correction.measured(camera, &Keypoint { x, y, depth_m: expected_m, scale_px: 0.0 });
         let depth_pixel = camera.nearest_pixel(depth.point(camera), 0)?;
         let colour_pixel = camera.nearest_pixel(colour.point(camera), 0)?;
         let depth_m = self.depth_m(depth_pixel) * expected_m / depth.depth_m;
@@ -250,7 +248,7 @@ impl DepthFrameBuilder {
     }
 }
 
-/// A surface point's deskewed depth, and its pixels in the depth and the colour image.
+/// A surface point's corrected depth, and its pixels in the depth and the colour image.
 #[derive(Clone, Copy)]
 struct Observation {
     depth_m: f32,

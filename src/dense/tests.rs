@@ -1,6 +1,7 @@
 use super::{BlockAllocator, DepthFrameBuilder, FusionSettings, PosedFrame, Surface, Volume};
 use crate::geometry::{Calibration, Intrinsics, Pose, Size, Vec3};
 use crate::image::{Image, RgbdImage};
+use crate::vision::correction::Correction;
 use std::collections::HashMap;
 
 const SIZE: Size = Size::new(320, 240);
@@ -20,7 +21,7 @@ fn posed_frame(rotation: [f64; 3], is_there: bool) -> PosedFrame {
     };
     let depth = Image::from_fn(SIZE, |x, y| (hit(x, y).0 * 5000.0).round() as u16);
     let image = RgbdImage::new(Image::from_fn(SIZE, |x, y| hit(x, y).1), depth).unwrap();
-    PosedFrame { image, world_from_camera, shutter_motion: None, mask: None }
+    PosedFrame { image, world_from_camera, correction: Correction::none(), mask: None }
 }
 
 fn from_all_sides() -> Vec<PosedFrame> {
@@ -101,7 +102,7 @@ fn a_bar_that_is_too_narrow_for_the_dense_grid_is_kept() {
     let bar = fuse(&[PosedFrame {
         image,
         world_from_camera: Pose::identity(),
-        shutter_motion: None,
+        correction: Correction::none(),
         mask: None,
     }]);
     let vertices = bar.cloud().vertices;

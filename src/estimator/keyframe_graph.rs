@@ -5,7 +5,10 @@
 use super::pose_graph::{Factor, Node, PoseGraph};
 use crate::geometry::Pose;
 use crate::map::{KeyframeId, Map, MapSettings};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
+
+/// How many keyframes a local solve moves, besides those with new edges.
+const LOCAL_KEYFRAMES: usize = 50;
 
 /// In order, the keyframes that should answer to the new edges of `seeds`: their nearest in the
 /// covisibility graph, or all if one of those edges is a loop that the poses do not meet yet.
@@ -19,22 +22,10 @@ pub(crate) fn local_region(
         let is_open = |source| !map.agrees(edge, &source, settings.max_misfit_m);
         edge.is_loop() && map.pose(edge.source).is_some_and(is_open)
     });
-    if has_open_loop || map.movable().len() <= settings.solved_keyframes {
+    if has_open_loop {
         return map.movable().collect();
     }
-    let mut region: BTreeSet<KeyframeId> = seeds.iter().copied().collect();
-    let limit = region.len() + settings.solved_keyframes;
-    let mut frontier: VecDeque<KeyframeId> = region.iter().rev().copied().collect();
-    while region.len() < limit
-        && let Some(key) = frontier.pop_front()
-    {
-        for &neighbour in &map.keyframes()[key].neighbours {
-            if map.movable().contains(&neighbour) && region.insert(neighbour) {
-                frontier.push_back(neighbour);
-            }
-        }
-    }
-    region.into_iter().collect()
+    map.nearest(seeds, seeds.len() + LOCAL_KEYFRAMES, |key| map.movable().contains(&key))
 }
 
 /// A copy of a part of the map, which can be optimised while the map goes on growing.
@@ -71,6 +62,11 @@ impl KeyframeGraph {
         }
         let first_unknown = map.keyframes().len();
         Self { graph: PoseGraph { nodes, factors }, keyframes, first_unknown }
+    }
+
+    /// The node of a keyframe, if it was copied.
+    pub fn node_of(&self, keyframe: KeyframeId) -> Option<usize> {
+        self.keyframes.binary_search(&keyframe).ok()
     }
 
     /// Moves the map's keyframes to the nodes' poses. Those made since the copy follow their parents.

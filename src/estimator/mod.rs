@@ -1,24 +1,42 @@
-//! The back end: the cost of an edge, and the pose graphs that are optimised over edges.
+//! The estimator: residuals, and the problems that are solved over them. `docs/estimator.md` has the
+//! states, the costs and their sources.
 //!
-//! There are two kinds of problem. A submap is the latest frames, optimised against each other and
-//! the keyframes before their edges are dropped. The keyframe graph holds what remains. Each problem
-//! is a value: it is cut from the map, solved anywhere, and its solution is applied later.
+//! - `frame_pose` locates one frame against the keyframes' landmarks.
+//! - `window` adjusts some keyframes, their landmarks and the sensor model as one `bundle`, and
+//!   measures the edges between them.
+//! - `pose_graph` places all keyframes by those edges.
 //!
-//! A new frame's own pose is estimated in `tracking::pose`.
+//! The last two are values: each is cut from the map, solved anywhere, and applied later.
 
-mod fused_keypoints;
+mod bundle;
+mod camera;
+mod frame_pose;
 mod keyframe_graph;
+mod noise;
+mod optimism;
 mod pair_factor;
 mod pose_graph;
+mod projection;
+mod recent_frames;
+mod self_calibration;
 mod snapshot;
-mod submap;
+#[cfg(test)]
+mod tests;
+mod tracks;
+mod velocity;
+mod window;
 
-pub(crate) use fused_keypoints::FusedKeypoints;
+pub(crate) use camera::Camera;
+pub(crate) use frame_pose::{Constraint, locate};
 pub(crate) use keyframe_graph::{KeyframeGraph, local_region};
-pub(crate) use pair_factor::{FactorModel, PairConditions};
-pub(crate) use pose_graph::{Factor, PoseGraph};
+pub(crate) use pair_factor::{PairConditions, drift_sigma_m, pair_edge, unmeasured_sigma_m};
+pub(crate) use pose_graph::{Factor, PoseGraph, PoseSlots};
+pub(crate) use recent_frames::{RecentFrame, RecentFrames};
+pub use self_calibration::SelfCalibrationSettings;
+pub(crate) use self_calibration::SensorEstimate;
 pub(crate) use snapshot::GraphSnapshot;
-pub(crate) use submap::{OpenSubmap, Submap};
+pub(crate) use velocity::{mean_velocity, velocity_between};
+pub(crate) use window::{Pass, Purpose, Window, WindowSolution};
 
 #[cfg(test)]
 pub(crate) use pose_graph::Node;

@@ -1,19 +1,17 @@
-//! Pose-graph optimisation by Gauss-Newton.
+//! Pose-graph optimisation.
 //!
-//! It minimises the sum over edges of E(`world_from_target`^-1 `world_from_source`), where E is the
-//! cost of `pair_factor`. A step updates a pose on the right: `world_from_camera * exp(step)`.
+//! It minimises the sum over edges of their Gaussian cost at `world_from_target`^-1
+//! `world_from_source`. A step updates a pose on the right: `world_from_camera * exp(step)`.
 
-use super::pair_factor::FactorModel;
 use crate::geometry::{Pose, adjoint, exp};
 use crate::map::Edge;
-use crate::optim::{NormalEquations, Quadratic, cauchy_weight};
+use crate::optim::{Cholesky, LeastSquares, NormalEquations, cauchy_loss, cauchy_weight};
 use nalgebra::{Matrix6, Vector6};
 use std::sync::Arc;
 
-/// This holds still the directions that nothing constrains. It equals a prior of 10 m.
-const DAMPING: f64 = 0.01;
-/// A solve has converged when no component of a step exceeds this, in metres or radians.
-const CONVERGED_STEP: f64 = 1e-4;
+const ITERATIONS: usize = 10;
+/// Under the robust loss, an edge that is this many standard deviations off has half its weight.
+const ROBUST_SIGMAS: f64 = 20.0;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Node {
@@ -40,68 +38,131 @@ fn jacobians(target_from_source: &Pose) -> [Matrix6<f64>; 2] {
     [adjoint(target_from_source), -Matrix6::identity()]
 }
 
+/// The place of each free node among the unknowns.
+pub(crate) struct PoseSlots {
+    slots: Vec<Option<usize>>,
+    len: usize,
+}
+
+impl PoseSlots {
+    pub fn new(nodes: &[Node]) -> Self {
+        let mut next = 0..;
+        let slots =
+            nodes.iter().map(|node| if node.is_fixed { None } else { next.next() }).collect();
+        Self { slots, len: next.start }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn of(&self, node: usize) -> Option<usize> {
+        self.slots[node]
+    }
+
+    /// The slots of the free ones among a source and a target, with their [`jacobians`].
+    pub fn jacobians(
+        &self,
+        ends: [usize; 2],
+        target_from_source: &Pose,
+    ) -> impl Iterator<Item = (usize, Matrix6<f64>)> + Clone + use<> {
+        let both = ends.map(|node| self.of(node)).into_iter().zip(jacobians(target_from_source));
+        both.filter_map(|(slot, jacobian)| Some((slot?, jacobian)))
+    }
+
+    /// The covariance of `target_from_source`, given the factorised information of the free nodes.
+    pub fn relative_covariance(
+        &self,
+        information: &Cholesky,
+        ends: [usize; 2],
+        target_from_source: &Pose,
+    ) -> Option<Matrix6<f64>> {
+        let jacobians = self.jacobians(ends, target_from_source);
+        let mut right = vec![Matrix6::zeros(); self.len];
+        jacobians.clone().for_each(|(slot, jacobian)| right[slot] = jacobian.transpose());
+        let solved = information.solve(right)?;
+        Some(jacobians.map(|(slot, jacobian)| jacobian * solved[slot]).sum())
+    }
+
+    /// The nodes after one step for each free one.
+    pub fn stepped(&self, nodes: &[Node], steps: impl Iterator<Item = Vector6<f64>>) -> Vec<Node> {
+        let mut nodes = nodes.to_vec();
+        for (node, step) in nodes.iter_mut().filter(|node| !node.is_fixed).zip(steps) {
+            node.world_from_camera *= exp(&step);
+            node.world_from_camera.rotation.renormalize();
+        }
+        nodes
+    }
+}
+
+impl Factor {
+    pub fn target_from_source(&self, nodes: &[Node]) -> Pose {
+        nodes[self.target].world_from_camera.inv_mul(&nodes[self.source].world_from_camera)
+    }
+}
+
 impl PoseGraph {
     pub fn residual_m(&self, factor: &Factor) -> f64 {
-        factor.edge.residual_m(&self.target_from_source(factor))
+        factor.edge.residual_m(&factor.target_from_source(&self.nodes))
     }
 
     /// Minimises the edges' quadratic costs. These pull from any distance, as closing a loop needs.
-    pub fn optimise(&mut self, iterations: usize) {
-        self.minimise(iterations, |edge, pose| edge.cost().about(pose));
+    pub fn optimise(&mut self) {
+        self.minimise(None);
     }
 
     /// As [`Self::optimise`], with each edge under a Cauchy loss.
-    pub fn optimise_robustly(&mut self, iterations: usize, kernel_scale_m: f64) {
-        self.minimise(iterations, |edge, pose| {
-            let weight = cauchy_weight(edge.residual_m(&pose), kernel_scale_m);
-            edge.cost().about(pose).weighted(weight)
-        });
+    pub fn optimise_robustly(&mut self) {
+        self.minimise(Some(ROBUST_SIGMAS * ROBUST_SIGMAS));
     }
 
-    /// Minimises the robust cost of the matches themselves. The poses must already be close.
-    pub fn optimise_relinearised(&mut self, model: &FactorModel) {
-        self.minimise(model.settings.polish_iterations, |edge, pose| model.relinearise(edge, pose));
+    fn minimise(&mut self, squared_scale: Option<f64>) {
+        let slots = PoseSlots::new(&self.nodes);
+        Objective { factors: &self.factors, slots, squared_scale }
+            .minimise(&mut self.nodes, ITERATIONS);
+    }
+}
+
+struct Objective<'a> {
+    factors: &'a [Factor],
+    slots: PoseSlots,
+    /// The square of the Cauchy scale, if the loss is robust.
+    squared_scale: Option<f64>,
+}
+
+impl LeastSquares for Objective<'_> {
+    type State = Vec<Node>;
+    type Equations = NormalEquations;
+
+    fn cost(&self, nodes: &Vec<Node>) -> f64 {
+        let cost = |factor: &Factor| {
+            let cost = factor.edge.cost().value(&factor.target_from_source(nodes));
+            self.squared_scale.map_or(cost, |scale| cauchy_loss(2.0 * cost, scale))
+        };
+        self.factors.iter().map(cost).sum()
     }
 
-    fn target_from_source(&self, factor: &Factor) -> Pose {
-        let world_from_target = &self.nodes[factor.target].world_from_camera;
-        world_from_target.inv_mul(&self.nodes[factor.source].world_from_camera)
-    }
-
-    fn minimise(&mut self, iterations: usize, cost: impl Fn(&Edge, Pose) -> Quadratic) {
-        let free: Vec<usize> =
-            (0..self.nodes.len()).filter(|&node| !self.nodes[node].is_fixed).collect();
-        if free.is_empty() {
-            return;
+    fn linearise(&self, nodes: &Vec<Node>) -> NormalEquations {
+        let mut equations = NormalEquations::new(self.slots.len());
+        for factor in self.factors {
+            let (cost, pose) = (factor.edge.cost(), factor.target_from_source(nodes));
+            let weight = self
+                .squared_scale
+                .map_or(1.0, |scale| cauchy_weight(2.0 * cost.value(&pose), scale));
+            let jacobians = self.slots.jacobians([factor.source, factor.target], &pose);
+            equations.add(&cost.about(pose).weighted(weight), jacobians);
         }
-        for _ in 0..iterations {
-            // A failed factorisation leaves the poses as they are.
-            let Some(steps) = self.steps(&free, &cost) else { return };
-            for (&node, step) in free.iter().zip(&steps) {
-                let pose = &mut self.nodes[node].world_from_camera;
-                *pose *= exp(step);
-                pose.rotation.renormalize();
-            }
-            if steps.iter().all(|step| step.amax() < CONVERGED_STEP) {
-                return;
-            }
-        }
+        equations
     }
 
-    fn steps(
+    fn step(
         &self,
-        free: &[usize],
-        cost: &impl Fn(&Edge, Pose) -> Quadratic,
-    ) -> Option<Vec<Vector6<f64>>> {
-        let mut equations = NormalEquations::new(free.len(), DAMPING);
-        for factor in &self.factors {
-            let pose = self.target_from_source(factor);
-            let ends = [factor.source, factor.target].map(|node| free.binary_search(&node).ok());
-            let ends = ends.into_iter().zip(jacobians(&pose));
-            let free_ends = ends.filter_map(|(end, jacobian)| Some((end?, jacobian)));
-            equations.add(&cost(&factor.edge, pose), free_ends);
-        }
-        equations.solve()
+        nodes: &Vec<Node>,
+        equations: &NormalEquations,
+        damping: f64,
+    ) -> Option<Vec<Node>> {
+        let uphill = equations.factorise(damping)?.solve(equations.gradient.clone())?;
+        Some(self.slots.stepped(nodes, uphill.into_iter().map(|step| -step)))
     }
 }
 
@@ -111,14 +172,9 @@ mod tests {
     use crate::geometry::log;
     use proptest::array::{uniform2, uniform6};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(0),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::util::properties::seeded(256))]
 
         #[test]
         fn the_jacobians_match_finite_differences(twists in uniform2(uniform6(-1.5..1.5))) {

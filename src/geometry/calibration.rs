@@ -41,6 +41,25 @@ impl DepthCamera {
     }
 }
 
+/// A camera's timing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Timing {
+    /// The rolling shutter's readout time, from the top row to the bottom one. It is 0 for a global
+    /// shutter.
+    pub readout_s: f64,
+    /// How much later depth is taken than its stamp says, on colour's clock.
+    pub depth_delay_s: f64,
+}
+
+/// The nodes of the grid of depth bias. Calibration files and maps hold such grids.
+pub(crate) const BIAS_COLUMNS: usize = 7;
+pub(crate) const BIAS_ROWS: usize = 5;
+/// The largest readout time or depth delay, in either direction.
+pub(crate) const MAX_TIMING_S: f64 = 0.1;
+/// The largest bias of inverse depth, in either direction.
+pub(super) const MAX_BIAS_PER_M: f64 = 1.0;
+
 /// All that is needed to turn an RGB-D image into coloured points.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,11 +67,18 @@ impl DepthCamera {
 pub struct Calibration {
     /// Steps of the raw depth value in one metre.
     pub depth_units_per_metre: f64,
+    /// What the sensor adds to inverse depth, in 1/m, if that is known. The values are the nodes of
+    /// a grid from corner to corner of the colour image, by rows from the top.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depth_bias_per_m: Option<[[f64; BIAS_COLUMNS]; BIAS_ROWS]>,
     /// The colour camera's lens. Poses are those of this camera.
     pub colour: Intrinsics,
     /// Absent when depth is already registered to colour.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub depth: Option<DepthCamera>,
+    /// The readout time and the depth's delay, if they are known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timing: Option<Timing>,
 }
 
 /// Why a calibration is invalid.
@@ -94,6 +120,15 @@ pub enum CalibrationError {
         brief(.0)
     )]
     Distortion(Vec<f64>),
+    /// The readout time or the depth's delay is not finite, or is absurdly large.
+    #[error("`timing` is unusable: give seconds, each within {MAX_TIMING_S} of zero")]
+    Timing,
+    /// A value of the depth bias is not finite, or is absurdly large.
+    #[error(
+        "`depth_bias_per_m` is unusable: give offsets of inverse depth, each within \
+         {MAX_BIAS_PER_M} of zero"
+    )]
+    DepthBias,
 }
 
 /// The values between commas, with an exponent where their digits would run on.
@@ -108,7 +143,7 @@ fn brief(values: &[f64]) -> String {
 impl Calibration {
     /// A camera whose depth is registered to its colour.
     pub const fn registered(colour: Intrinsics, depth_units_per_metre: f64) -> Self {
-        Self { depth_units_per_metre, colour, depth: None }
+        Self { depth_units_per_metre, depth_bias_per_m: None, colour, depth: None, timing: None }
     }
 
     /// The size of the depth images that go with colour images of `colour_size`.
@@ -127,6 +162,14 @@ impl Calibration {
             if !depth.translation_m.iter().chain(&depth.rotation_rad).all(|v| v.is_finite()) {
                 return Err(CalibrationError::Extrinsics);
             }
+        }
+        let mut times_s = self.timing.iter().flat_map(|own| [own.readout_s, own.depth_delay_s]);
+        if !times_s.all(|time_s| time_s.abs() <= MAX_TIMING_S) {
+            return Err(CalibrationError::Timing);
+        }
+        let mut biases = self.depth_bias_per_m.iter().flatten().flatten();
+        if !biases.all(|bias| bias.abs() <= MAX_BIAS_PER_M) {
+            return Err(CalibrationError::DepthBias);
         }
         let Intrinsics { cx, cy, .. } = self.colour;
         if cx < 0.0 || cy < 0.0 || cx > size.width as f64 || cy > size.height as f64 {

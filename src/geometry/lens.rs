@@ -77,6 +77,20 @@ impl Intrinsics {
         Self { distortion, ..self }
     }
 
+    /// The coefficients that bend a ray divided by `factor` as this lens bends the ray itself. Those
+    /// of a fisheye are left as they are, since they apply to angles.
+    pub(super) fn with_rays_divided_by(mut self, factor: f64) -> Self {
+        if !matches!(self.model, LensModel::KannalaBrandt4 | LensModel::FTheta) {
+            let powers = [2, 4, 1, 1, 6, 2, 4, 6];
+            for (value, power) in
+                self.distortion.iter_mut().chain(&mut self.denominator).zip(powers)
+            {
+                *value *= factor.powi(power);
+            }
+        }
+        self
+    }
+
     /// The same lens with these k4, k5 and k6.
     pub const fn with_denominator(self, denominator: [f64; 3]) -> Self {
         Self { denominator, ..self }

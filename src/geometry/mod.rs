@@ -1,4 +1,4 @@
-//! Poses, timestamps, camera models, the sensor's noise and the rigid fit.
+//! Poses, timestamps, camera models, the sensor model with its noise, and the rigid fit.
 
 mod calibration;
 mod imu;
@@ -10,10 +10,12 @@ mod pose;
 mod properties;
 mod rectification;
 mod rigid_fit;
+mod sensor;
 mod size;
 mod stamp;
 
-pub use calibration::{Calibration, CalibrationError, DepthCamera};
+pub(crate) use calibration::{BIAS_COLUMNS, BIAS_ROWS, MAX_TIMING_S};
+pub use calibration::{Calibration, CalibrationError, DepthCamera, Timing};
 pub use imu::{ImuCalibration, ImuNoise, ImuSample};
 pub use lens::{Intrinsics, LensModel};
 pub(crate) use noise::DepthNoise;
@@ -23,5 +25,8 @@ pub use pose::Pose;
 pub(crate) use pose::{Rigid, Vec3, adjoint, exp, log};
 pub(crate) use rectification::Rectification;
 pub(crate) use rigid_fit::RigidFit;
+pub(crate) use sensor::{
+    CameraMotion, PARAMETERS, Part, SHARED_PARAMETERS, SensorModel, bias_nodes,
+};
 pub use size::Size;
 pub use stamp::Stamp;

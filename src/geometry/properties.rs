@@ -5,7 +5,6 @@ use nalgebra::{Point3, Vector3, Vector6};
 use proptest::array::{uniform3, uniform6};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 /// A twist whose rotation is under 180 degrees, where the logarithm is unique.
 fn twist() -> impl Strategy<Value = Vector6<f64>> {
@@ -21,11 +20,7 @@ fn point() -> impl Strategy<Value = Point3<f64>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(0),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::util::properties::seeded(256))]
 
     #[test]
     fn log_inverts_exp(twist in twist()) {

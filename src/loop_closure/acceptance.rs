@@ -1,12 +1,20 @@
 //! Where a loop is accepted: a new frame's edges are sorted into ordinary pairs and loops.
 //!
 //! An edge is a loop if it reaches far in the covisibility graph, or contradicts the edge that the
-//! frame continues from. A false loop does much harm, so one is accepted only if it passed the
-//! stricter verification, leads to a keyframe, and has not been found false from about here before.
-//! That verification is `VerifySettings::passes_strict_limits`, and `map.min_loop_inliers`.
+//! frame continues from. A false loop does much harm, so one is accepted only if
+//!
+//! - it leads to a keyframe, and passed `VerifySettings::passes_strict_limits` and `map.min_loop_inliers`;
+//! - a second keyframe, or the camera's own path, puts the camera at the same pose;
+//! - the same place has not just been found false.
 
-use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapSettings};
+use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapPose, MapSettings};
+use std::collections::VecDeque;
 use std::sync::Arc;
+
+/// A loop's edge supports those of this many later frames.
+const SUPPORT_FRAMES: usize = 30;
+/// A place that was found false is tried again once the map has this many more keyframes.
+const RETRY_KEYFRAMES: usize = 3;
 
 /// The edges of a new frame that are to be believed.
 pub(crate) struct AcceptedEdges {
@@ -18,13 +26,22 @@ pub(crate) struct AcceptedEdges {
     pub closes_loop: bool,
 }
 
+/// A loop that turned out to be false.
+struct Rejected {
+    source: KeyframeId,
+    target: KeyframeId,
+    /// The size of the map from which the place may be tried again.
+    until_keyframes: usize,
+}
+
 /// Accepts loops, and remembers what became of them.
 #[derive(Default)]
 pub(crate) struct LoopCloser {
     /// The keyframes that closed a loop which still stands.
     closed: Vec<KeyframeId>,
-    /// The source and the target of each loop that turned out to be false.
-    rejected: Vec<[KeyframeId; 2]>,
+    /// The loops' edges of the latest frames, accepted or not, oldest first.
+    offered: VecDeque<Edge>,
+    rejected: Vec<Rejected>,
     pruned_edges: usize,
 }
 
@@ -32,7 +49,7 @@ impl LoopCloser {
     /// Returns `None` if no edge is left. `previous` is the latest frame whose pose was measured,
     /// unless tracking has been lost since.
     pub fn accept(
-        &self,
+        &mut self,
         map: &Map,
         settings: &MapSettings,
         previous: Option<FrameId>,
@@ -52,7 +69,12 @@ impl LoopCloser {
                 edge.kind = EdgeKind::Loop;
             }
         }
-        edges.retain(|edge| !edge.is_loop() || self.accepts_loop(map, here, edge));
+        self.offer(map, &edges);
+        edges.retain(|edge| {
+            !edge.is_loop()
+                || self.may_try(map, here, edge)
+                    && self.is_supported(map, settings, continued_pose, edge)
+        });
 
         let rank = |edge: &&Edge| (Some(edge.target) == continued_frame, edge.inliers);
         let lead = edges.iter().max_by_key(rank)?.clone();
@@ -61,13 +83,70 @@ impl LoopCloser {
         Some(AcceptedEdges { edges, lead, closes_loop })
     }
 
+    /// The edges to believe among those from one keyframe of a saved map into another map.
+    pub fn accept_between_maps(
+        &mut self,
+        map: &Map,
+        settings: &MapSettings,
+        mut edges: Vec<Edge>,
+    ) -> Vec<Edge> {
+        edges.iter_mut().for_each(|edge| edge.kind = EdgeKind::Loop);
+        self.offer(map, &edges);
+        edges.retain(|edge| {
+            self.may_try(map, None, edge)
+                && self.is_supported(map, settings, map.pose(edge.source), edge)
+        });
+        edges
+    }
+
+    /// Notes a new frame's loops, and forgets what is too old.
+    fn offer(&mut self, map: &Map, edges: &[Edge]) {
+        let Some(now) = edges.first().map(|edge| edge.source) else { return };
+        self.offered.retain(|edge| edge.source + SUPPORT_FRAMES > now);
+        let loops =
+            edges.iter().filter(|edge| edge.is_loop() && map.keyframe_of(edge.target).is_some());
+        self.offered.extend(loops.map(Edge::marginalised));
+        self.rejected.retain(|place| map.keyframes().len() < place.until_keyframes);
+    }
+
     /// `here` is the keyframe that the camera was last tracked at.
-    fn accepts_loop(&self, map: &Map, here: Option<KeyframeId>, edge: &Edge) -> bool {
+    fn may_try(&self, map: &Map, here: Option<KeyframeId>, edge: &Edge) -> bool {
         let Some(there) = map.keyframe_of(edge.target) else { return false };
-        let is_same_place = |&[source, target]: &[KeyframeId; 2]| {
-            here.is_some_and(|here| map.are_near(here, source)) && map.are_near(there, target)
+        let is_same_place = |place: &Rejected| {
+            here.is_some_and(|here| map.are_near(here, place.source))
+                && map.are_near(there, place.target)
         };
         edge.passed_loop_checks && !self.rejected.iter().any(is_same_place)
+    }
+
+    /// Whether anything else agrees with a loop. `continued` is where the camera's own path puts it.
+    fn is_supported(
+        &self,
+        map: &Map,
+        settings: &MapSettings,
+        continued: Option<MapPose>,
+        edge: &Edge,
+    ) -> bool {
+        let implied_by_other = |other: &Edge| {
+            let then = map.pose_implied_by(other)?;
+            if other.source == edge.source {
+                return Some(then);
+            }
+            Some(then.compose(&map.pose(other.source)?.between(&continued?)?))
+        };
+        let others = self.offered.iter().filter(|other| other.target != edge.target);
+        let mut poses = others.filter_map(implied_by_other).chain(continued);
+        if poses.any(|pose| map.agrees(edge, &pose, settings.max_misfit_m)) {
+            return true;
+        }
+        // No second keyframe can be asked for if there is none, or if this one has seen all that a
+        // lost camera sees.
+        let mut neighbours = map
+            .keyframe_of(edge.target)
+            .into_iter()
+            .flat_map(|key| &map.keyframes()[key].neighbours);
+        neighbours.all(|&key| map.keyframes()[key].is_evicted)
+            || continued.is_none() && edge.overlap >= settings.keyframe_overlap
     }
 
     /// Counts the loop that a new keyframe has closed.
@@ -92,7 +171,8 @@ impl LoopCloser {
         for ([source, target], edge) in pruned {
             // An edge that only contradicted its neighbours says nothing against the place.
             if edge.is_loop() && !map.are_near(source, target) {
-                self.rejected.push([source, target]);
+                let until_keyframes = map.keyframes().len() + RETRY_KEYFRAMES;
+                self.rejected.push(Rejected { source, target, until_keyframes });
             }
         }
         self.closed.retain(|&key| map.keyframes()[key].edges.iter().any(|edge| edge.is_loop()));

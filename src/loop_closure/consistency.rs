@@ -1,57 +1,89 @@
-//! The test that an accepted loop must still pass: the pose graph must be able to close it.
+//! The test that an accepted loop must still pass: the map must be able to have drifted that far.
+//!
+//! Each open loop is tested alone. Its error is held against the covariance that the graph gives its
+//! two ends without it, with every edge allowed its drift. The loop that fits best is closed first,
+//! and the others are tested again against the graph that has it.
 
-use crate::estimator::{Factor, FactorModel, PoseGraph};
-use crate::map::{Edge, EdgeKind};
-use crate::optim::displacement_m;
+use crate::estimator::{Factor, PoseGraph, PoseSlots, drift_sigma_m};
+use crate::geometry::log;
+use crate::map::{Edge, EdgeKind, MapSettings};
+use crate::optim::{NormalEquations, Quadratic, isotropic_covariance};
 use std::sync::Arc;
 
-const ITERATIONS: usize = 10;
+/// One true loop in a thousand has a larger chi-squared, with six degrees of freedom.
+const MAX_CHI_SQUARED: f64 = 22.5;
+/// A keyframe's edges all drift together, so the graph overstates what they say by about this factor.
+const SHARED_DRIFT: f64 = 4.0;
 
 /// Optimises `graph`, and takes edges out of it until the rest agree. Returns those edges.
 pub(crate) fn optimise_and_find_false_edges(
     graph: &mut PoseGraph,
-    model: &FactorModel,
+    settings: &MapSettings,
 ) -> Vec<Arc<Edge>> {
-    let mut false_factors = close_or_reject_loops(graph, model);
-    false_factors.extend(reject_outliers(graph, model));
-    graph.optimise_relinearised(model);
+    let mut false_factors = close_or_reject_loops(graph, settings.max_misfit_m);
+    false_factors.extend(reject_outliers(graph, settings.max_misfit_m));
     false_factors.into_iter().map(|factor| factor.edge).collect()
 }
 
-/// Least squares spreads a false loop's error over sound edges, so new loops are judged by how far
-/// they bend those. Drift explains only a share of each edge's motion.
-fn close_or_reject_loops(graph: &mut PoseGraph, model: &FactorModel) -> Vec<Factor> {
-    let limit_m = model.settings.max_misfit_m;
-    let before = graph.clone();
-    graph.optimise(ITERATIONS);
-    let is_new_loop =
-        |factor: &Factor| factor.edge.is_loop() && before.residual_m(factor) > limit_m;
-    let (new_loops, others): (Vec<_>, Vec<_>) =
-        before.factors.iter().cloned().partition(is_new_loop);
-    let is_bent = |factor: &Factor| {
-        let motion_m = displacement_m(factor.edge.target_from_source());
-        let allowed_m = 0.25 * limit_m + model.settings.max_drift_share * motion_m;
-        graph.residual_m(factor) - before.residual_m(factor) > allowed_m
-    };
-    if new_loops.is_empty() || !others.iter().any(is_bent) {
-        return Vec::new();
+fn close_or_reject_loops(graph: &mut PoseGraph, limit_m: f64) -> Vec<Factor> {
+    let is_open = |factor: &Factor| factor.edge.is_loop() && graph.residual_m(factor) > limit_m;
+    let (mut open, others): (Vec<_>, _) = graph.factors.iter().cloned().partition(is_open);
+    graph.factors = others;
+    let mut is_optimal = false;
+    while let Some(best) = most_plausible(graph, &open) {
+        graph.factors.push(open.remove(best));
+        graph.optimise();
+        let agreeing: Vec<_> =
+            open.extract_if(.., |own| graph.residual_m(own) <= limit_m).collect();
+        is_optimal = agreeing.is_empty();
+        graph.factors.extend(agreeing);
     }
-    *graph = PoseGraph { factors: others, ..before };
-    graph.optimise(ITERATIONS);
-    new_loops
+    if !is_optimal {
+        graph.optimise();
+    }
+    open
+}
+
+/// The index of the `open` loop that `graph` explains best, if it explains any.
+fn most_plausible(graph: &PoseGraph, open: &[Factor]) -> Option<usize> {
+    if open.is_empty() {
+        return None;
+    }
+    let slots = PoseSlots::new(&graph.nodes);
+    let mut equations = NormalEquations::new(slots.len());
+    for factor in &graph.factors {
+        let pose = factor.target_from_source(&graph.nodes);
+        equations
+            .add(&with_drift(&factor.edge), slots.jacobians([factor.source, factor.target], &pose));
+    }
+    let information = equations.factorise(0.0)?;
+    let chi_squared = |factor: &Factor| {
+        let pose = factor.target_from_source(&graph.nodes);
+        let drift =
+            slots.relative_covariance(&information, [factor.source, factor.target], &pose)?;
+        let error = log(&(pose * factor.edge.target_from_source().inverse()));
+        let information = with_drift(&factor.edge).inflated(&(drift * SHARED_DRIFT)).hessian;
+        Some(error.dot(&(information * error))).filter(|&value| value <= MAX_CHI_SQUARED)
+    };
+    let plausible =
+        open.iter().enumerate().filter_map(|(index, own)| Some((index, chi_squared(own)?)));
+    plausible.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
+}
+
+fn with_drift(edge: &Edge) -> Quadratic {
+    edge.cost().inflated(&isotropic_covariance(drift_sigma_m(edge.target_from_source())))
 }
 
 /// Takes out the image pairs whose residual stays over the limit under a robust loss.
-fn reject_outliers(graph: &mut PoseGraph, model: &FactorModel) -> Vec<Factor> {
-    let limit_m = model.settings.max_misfit_m;
+fn reject_outliers(graph: &mut PoseGraph, limit_m: f64) -> Vec<Factor> {
     if !graph.factors.iter().any(|factor| graph.residual_m(factor) > limit_m) {
         return Vec::new();
     }
-    graph.optimise_robustly(ITERATIONS, model.kernel_scale_m());
+    graph.optimise_robustly();
     let is_outlier =
         |factor: &Factor| factor.edge.kind != EdgeKind::Chain && graph.residual_m(factor) > limit_m;
     let (outliers, inliers) = graph.factors.iter().cloned().partition(is_outlier);
     graph.factors = inliers;
-    graph.optimise(ITERATIONS);
+    graph.optimise();
     outliers
 }

@@ -1,16 +1,17 @@
 //! Loop closure and relocalisation, in the order in which a loop meets them.
 //!
-//! 1. `place_recognition` proposes keyframes, which tracking then matches and verifies.
+//! 1. `place_recognition` proposes keyframes from the `descriptor_index`, which tracking then matches and verifies.
 //! 2. `acceptance` decides which of the resulting edges are loops, and accepts or drops each.
 //! 3. `merging` joins two segments that an accepted edge connects.
-//! 4. `consistency` optimises the graph with the loop, and rejects a loop that bends it too far.
+//! 4. `consistency` closes the loop in the pose graph, unless drift cannot explain it.
 
 mod acceptance;
 mod consistency;
+mod descriptor_index;
 mod merging;
 mod place_recognition;
 
 pub(crate) use acceptance::{AcceptedEdges, LoopCloser};
 pub(crate) use consistency::optimise_and_find_false_edges;
-pub(crate) use merging::merge_connected_segments;
-pub(crate) use place_recognition::{KeyframeIndex, SearchLimits};
+pub(crate) use merging::{merge_at, merge_connected_segments};
+pub(crate) use place_recognition::{KeyframeIndex, MAX_SCORED, SearchLimits};

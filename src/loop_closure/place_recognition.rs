@@ -1,9 +1,9 @@
 //! Which keyframes a frame is matched with: those near its predicted pose, and those that look like it.
 //!
-//! A keyframe's score is the number of the frame's best keypoints that have a match in it. There is
-//! no vocabulary. Each frame scores a fixed number of keyframes and the next frame goes on from
-//! there, so that the work does not grow with the map.
+//! The index shortlists keyframes from the whole map. Each of those gets a score: the number of the
+//! frame's best keypoints that have a match in it.
 
+use super::descriptor_index::DescriptorIndex;
 use crate::geometry::Vec3;
 use crate::map::{KeyframeId, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
 use crate::vision::device::{Device, Result};
@@ -11,30 +11,36 @@ use crate::vision::frame::{Frame, Keypoint};
 use crate::vision::matching::MatchPairs;
 use std::cmp::Reverse;
 
-/// A tracker that is lost, or outside the first segment, scores this many times as many keyframes.
-const RELOCALISATION_EFFORT: usize = 4;
+/// How hard a frame looks for its place.
+struct Effort {
+    /// It does so once in this many frames.
+    interval_frames: usize,
+    descriptors: usize,
+    /// The length of the shortlist.
+    scored: usize,
+}
+
+const WHILE_TRACKING: Effort = Effort { interval_frames: 3, descriptors: 192, scored: 8 };
+/// This also holds outside the first segment.
+const WHILE_LOST: Effort = Effort { interval_frames: 1, descriptors: 512, scored: MAX_SCORED };
+pub(crate) const MAX_SCORED: usize = 32;
+/// A keyframe with a lower score is not worth matching.
+const MIN_SCORE: u32 = 6;
 /// Views that differ by this angle have nothing in common.
 const NO_OVERLAP_RAD: f64 = 1.2;
 
-/// How many keyframes are scored and chosen for one frame.
+/// How many keyframes are chosen for one frame.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SearchLimits {
     /// How many are chosen by their pose.
     pub nearby: usize,
     /// How many are chosen by their score.
     pub similar: usize,
-    /// How many are scored while tracking is good.
-    pub scored: usize,
-    pub min_score: u32,
 }
 
 impl SearchLimits {
     pub fn max_chosen(&self) -> usize {
         self.nearby + self.similar
-    }
-
-    pub fn max_scored(&self) -> usize {
-        RELOCALISATION_EFFORT * self.scored
     }
 }
 
@@ -56,16 +62,24 @@ pub(crate) struct KeyframeIndex<D: Device> {
     entries: Vec<Entry<D>>,
     /// One for each entry. They are stored apart, so that thousands are scanned in microseconds.
     reaches: Vec<Reach>,
-    /// The entry at which scoring goes on.
-    cursor: usize,
+    descriptors: DescriptorIndex,
+    reader: D::Reader,
+    /// How many frames have asked for candidates.
+    frames: usize,
 }
 
 impl<D: Device> KeyframeIndex<D> {
-    pub fn new() -> Self {
-        Self { entries: Vec::new(), reaches: Vec::new(), cursor: 0 }
+    pub fn new(device: &D) -> Result<Self> {
+        Ok(Self {
+            entries: Vec::new(),
+            reaches: Vec::new(),
+            descriptors: DescriptorIndex::default(),
+            reader: device.reader()?,
+            frames: 0,
+        })
     }
 
-    pub fn update(&mut self, updates: impl IntoIterator<Item = KeyframeUpdate<D>>) {
+    pub fn update(&mut self, updates: impl IntoIterator<Item = KeyframeUpdate<D>>) -> Result<()> {
         for (key, keyframe) in updates {
             match (self.entries.binary_search_by_key(&key, |entry| entry.key), keyframe) {
                 (Ok(index), Some(keyframe)) => {
@@ -73,17 +87,22 @@ impl<D: Device> KeyframeIndex<D> {
                     self.reaches[index] = self.entries[index].reach();
                 }
                 (Err(index), Some(keyframe)) => {
-                    let median_depth_m = median_depth_m(&keyframe.images.frame.found);
+                    let frame = &keyframe.images.frame;
+                    let descriptors = D::read(&mut self.reader, &frame.descriptors)?;
+                    self.descriptors.insert(key, &descriptors[..frame.found.len()]);
+                    let median_depth_m = median_depth_m(&frame.found);
                     self.entries.insert(index, Entry { key, keyframe, median_depth_m });
                     self.reaches.insert(index, self.entries[index].reach());
                 }
                 (Ok(index), None) => {
+                    self.descriptors.remove(key);
                     self.entries.remove(index);
                     self.reaches.remove(index);
                 }
                 (Err(_), None) => {}
             }
         }
+        Ok(())
     }
 
     /// The keyframes to match `frame` with, nearby ones first. `is_tracking` says whether the pose
@@ -102,13 +121,13 @@ impl<D: Device> KeyframeIndex<D> {
         let mut chosen = predicted.map(|pose| self.nearest_first(pose)).unwrap_or_default();
         chosen.truncate(limits.nearby);
 
-        let budget = if is_relocalising { limits.max_scored() } else { limits.scored };
-        let scored = self.next_to_score(budget, &chosen);
+        let effort = if is_relocalising { WHILE_LOST } else { WHILE_TRACKING };
+        let scored = self.shortlist(frame, &effort, &chosen)?;
         let images = |index: usize| &self.entries[index].keyframe.images;
         let frames: Vec<&Frame<D>> = scored.iter().map(|&index| &**images(index).frame).collect();
         let scores = matcher.score_places(frame, &frames)?.iter().copied();
         let mut similar: Vec<(u32, usize)> =
-            scores.zip(scored).filter(|&(score, _)| score >= limits.min_score).collect();
+            scores.zip(scored).filter(|&(score, _)| score >= MIN_SCORE).collect();
         similar.sort_by_key(|&(score, index)| (Reverse(score), index));
 
         let room =
@@ -117,13 +136,26 @@ impl<D: Device> KeyframeIndex<D> {
         Ok(chosen.into_iter().map(|index| images(index).clone()).collect())
     }
 
-    /// The next `budget` entries round the map, without those that are `chosen` already.
-    fn next_to_score(&mut self, budget: usize, chosen: &[usize]) -> Vec<usize> {
-        let count = self.entries.len();
-        let round = (self.cursor..).take(count).map(|index| index % count);
-        let next: Vec<usize> = round.filter(|index| !chosen.contains(index)).take(budget).collect();
-        self.cursor = next.last().map_or(0, |last| last + 1);
-        next
+    /// The entries that look most like `frame`, without those that are `chosen` already.
+    fn shortlist(
+        &mut self,
+        frame: &Frame<D>,
+        effort: &Effort,
+        chosen: &[usize],
+    ) -> Result<Vec<usize>> {
+        self.frames += 1;
+        if !self.frames.is_multiple_of(effort.interval_frames) {
+            return Ok(Vec::new());
+        }
+        let is_new = |index: &usize| !chosen.contains(index);
+        if self.entries.len() <= chosen.len() + effort.scored {
+            return Ok((0..self.entries.len()).filter(is_new).collect());
+        }
+        let descriptors = D::read(&mut self.reader, &frame.descriptors)?;
+        let ranked =
+            self.descriptors.query(&descriptors[..frame.found.len().min(effort.descriptors)]);
+        let index = |key| self.entries.binary_search_by_key(&key, |entry| entry.key).ok();
+        Ok(ranked.into_iter().filter_map(index).filter(is_new).take(effort.scored).collect())
     }
 
     /// The entries that may overlap the view from `pose`.

@@ -33,10 +33,14 @@ impl Map {
         })
     }
 
-    /// Evicts a keyframe. `edges` replace its own, and should hold no residuals.
-    pub fn evict(&mut self, keyframe: KeyframeId, edges: Vec<Arc<Edge>>) {
+    /// Evicts a keyframe. It loses its observations, and its edges their residuals.
+    pub fn evict(&mut self, keyframe: KeyframeId) {
         self.evictable.remove(&keyframe);
-        self.keyframes[keyframe].edges = edges;
+        for edge in &mut self.keyframes[keyframe].edges {
+            *edge = Arc::new(edge.marginalised());
+        }
+        self.keyframes[keyframe].view = None;
+        self.keyframes[keyframe].landmarks = Default::default();
         self.keyframes[keyframe].is_evicted = true;
         for neighbour in self.keyframes[keyframe].neighbours.clone() {
             self.update_redundancy(neighbour);

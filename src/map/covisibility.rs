@@ -3,6 +3,7 @@
 use super::edge::Edge;
 use super::ids::KeyframeId;
 use super::store::Map;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 impl Map {
@@ -28,6 +29,34 @@ impl Map {
         self.keyframes[source].edges.push(Arc::new(edge));
         self.keyframes[source].neighbours.push(target);
         self.keyframes[target].neighbours.push(source);
+    }
+
+    /// Gives the map's edge between the same keyframes the measurement of `edge`, if it has one.
+    pub fn remeasure(&mut self, edge: &Edge) {
+        let Some(source) = self.keyframe_of(edge.source) else { return };
+        let mut edges = self.keyframes[source].edges.iter_mut();
+        if let Some(own) = edges.find(|own| (own.target, own.kind) == (edge.target, edge.kind)) {
+            *own = Arc::new(own.remeasured(edge.cost().at, edge.cost().hessian));
+        }
+    }
+
+    /// The `seeds`, and the keyframes that `is_wanted` nearest to them, until there are about `count`.
+    pub fn nearest(
+        &self,
+        seeds: &[KeyframeId],
+        count: usize,
+        is_wanted: impl Fn(KeyframeId) -> bool,
+    ) -> Vec<KeyframeId> {
+        let mut found: BTreeSet<_> = seeds.iter().copied().filter(|&key| is_wanted(key)).collect();
+        let mut frontier: VecDeque<KeyframeId> = found.iter().rev().copied().collect();
+        while let Some(key) = frontier.pop_front() {
+            for &neighbour in &self.keyframes[key].neighbours {
+                if found.len() < count && is_wanted(neighbour) && found.insert(neighbour) {
+                    frontier.push_back(neighbour);
+                }
+            }
+        }
+        found.into_iter().collect()
     }
 
     pub fn disconnect(&mut self, [source, target]: [KeyframeId; 2], edge: &Edge) {

@@ -3,8 +3,8 @@
 use super::ids::FrameId;
 use crate::geometry::{Pose, log};
 use crate::optim::{Quadratic, isotropic_covariance};
-use crate::vision::align::Correspondence;
 use nalgebra::Matrix6;
+use std::sync::Arc;
 
 /// A direction counts as constrained if an edge knows it to about this.
 const CONSTRAINED_M: f64 = 0.05;
@@ -26,14 +26,16 @@ pub(crate) struct Edge {
     pub source: FrameId,
     pub target: FrameId,
     pub kind: EdgeKind,
-    /// The whole cost, linearised at the pair's own best pose.
+    /// The measurement as a Gaussian: the pair's own at first, and then the latest window's.
     cost: Quadratic,
     /// The metric of [`Self::residual_m`]. It counts metres along the directions that `cost`
     /// constrains, and is near zero along the rest.
     constrained: Matrix6<f64>,
-    /// The terms of `cost`, from which it can be relinearised.
-    pub terms: CostTerms,
-    /// How many correspondences fit the pair's own best pose.
+    /// The verified matches on static things, as a keypoint of the source and one of the target.
+    pub matches: Arc<[[u16; 2]]>,
+    /// The point-to-plane and photometric cost of the pixels, if they were aligned.
+    pub pixels: Option<Arc<Quadratic>>,
+    /// How many of its matches are RANSAC inliers, and static.
     pub inliers: usize,
     /// The share of the still pixels that both frames saw.
     pub overlap: f64,
@@ -41,49 +43,46 @@ pub(crate) struct Edge {
     pub passed_loop_checks: bool,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct CostTerms {
-    pub correspondences: Vec<Correspondence>,
-    /// The terms whose residuals were not kept: those of the pixels, or of a chain of frames.
-    pub linearised: Quadratic,
-    /// The variance of the residuals over the variance that the noise model expects.
-    pub variance_factor: f64,
-    /// The error that all residuals share, such as that of a wrong calibration.
-    pub shared_covariance: Matrix6<f64>,
-}
-
 impl Edge {
-    /// An edge of [`EdgeKind::Pair`], with no inliers and no overlap yet.
-    pub fn new([source, target]: [FrameId; 2], cost: Quadratic, terms: CostTerms) -> Self {
+    /// An edge that is only a relative pose and its information, with no residuals behind it.
+    pub fn gaussian(
+        [source, target]: [FrameId; 2],
+        kind: EdgeKind,
+        target_from_source: Pose,
+        information: Matrix6<f64>,
+    ) -> Self {
+        let cost = Quadratic::prior(target_from_source, information);
         let saturated = cost.inflated(&isotropic_covariance(CONSTRAINED_M));
         Self {
             source,
             target,
-            kind: EdgeKind::Pair,
+            kind,
             cost,
             constrained: saturated.hessian * CONSTRAINED_M.powi(2),
-            terms,
+            matches: Arc::default(),
+            pixels: None,
             inliers: 0,
             overlap: 0.0,
             passed_loop_checks: false,
         }
     }
 
-    /// An edge that is only a relative pose and its information, with no residuals behind it.
-    pub fn gaussian(
-        source_and_target: [FrameId; 2],
-        kind: EdgeKind,
-        target_from_source: Pose,
-        information: Matrix6<f64>,
-    ) -> Self {
-        let cost = Quadratic::prior(target_from_source, information);
-        let terms = CostTerms {
-            correspondences: Vec::new(),
-            linearised: cost,
-            variance_factor: 1.0,
-            shared_covariance: Matrix6::zeros(),
-        };
-        Self { kind, ..Self::new(source_and_target, cost, terms) }
+    /// The same edge with another measurement.
+    pub fn remeasured(&self, target_from_source: Pose, information: Matrix6<f64>) -> Self {
+        let ends = [self.source, self.target];
+        let Self { cost, constrained, .. } =
+            Self::gaussian(ends, self.kind, target_from_source, information);
+        Self { cost, constrained, ..self.clone() }
+    }
+
+    /// Whether it keeps residuals, from which it can be measured again.
+    pub fn has_residuals(&self) -> bool {
+        !self.matches.is_empty() || self.pixels.is_some()
+    }
+
+    /// The same edge without its residuals, which frees their memory.
+    pub fn marginalised(&self) -> Self {
+        Self { matches: Arc::default(), pixels: None, ..self.clone() }
     }
 
     pub fn is_loop(&self) -> bool {

@@ -3,6 +3,7 @@
 use super::edge::Edge;
 use super::ids::{FrameId, KeyframeId};
 use super::pose::MapPose;
+use super::view::{Landmarks, View};
 use crate::geometry::Pose;
 use std::sync::Arc;
 
@@ -18,6 +19,9 @@ pub(crate) struct Keyframe {
     pub edges: Vec<Arc<Edge>>,
     /// The covisible keyframes: one entry for each edge, in either direction.
     pub neighbours: Vec<KeyframeId>,
+    /// Its observations, until it is evicted.
+    pub view: Option<Arc<View>>,
+    pub landmarks: Landmarks,
     /// Whether it has lost its images to the budget. It stays in the graph, but cannot be matched.
     pub is_evicted: bool,
     /// Its largest overlap with a neighbour that has not been evicted.

@@ -19,8 +19,9 @@ mod pose;
 mod segments;
 mod settings;
 mod store;
+mod view;
 
-pub(crate) use edge::{CostTerms, Edge, EdgeKind};
+pub(crate) use edge::{Edge, EdgeKind};
 pub use event::MapEvent;
 pub(crate) use frame::{FrameLabel, KeyframeUpdate, Labels, LocatedFrame, MaskedFrame};
 pub(crate) use ids::{FrameId, KeyframeId};
@@ -28,3 +29,4 @@ pub(crate) use keyframe::{Anchor, Keyframe};
 pub(crate) use pose::MapPose;
 pub use settings::MapSettings;
 pub(crate) use store::Map;
+pub(crate) use view::{Capture, Landmark, Landmarks, View};

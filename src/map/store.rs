@@ -5,6 +5,7 @@ use super::event::MapEvent;
 use super::ids::{FrameId, KeyframeId};
 use super::keyframe::{Anchor, Keyframe};
 use super::pose::MapPose;
+use super::view::{Landmarks, View};
 use crate::geometry::Pose;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -130,6 +131,8 @@ impl Map {
             is_origin: parent.is_none(),
             edges: Vec::new(),
             neighbours: Vec::new(),
+            view: None,
+            landmarks: Landmarks::default(),
             is_evicted: false,
             redundancy: 0.0,
             last_used: Some(frame),
@@ -139,6 +142,19 @@ impl Map {
         self.events.push(MapEvent::KeyframeAdded { keyframe, segment, world_from_camera });
         self.revision += 1;
         keyframe
+    }
+
+    /// Replaces a keyframe's observations, unless it has been evicted.
+    pub fn set_view(&mut self, keyframe: KeyframeId, view: Arc<View>) {
+        let keyframe = &mut self.keyframes[keyframe];
+        keyframe.view = (!keyframe.is_evicted).then_some(view);
+    }
+
+    /// Replaces a keyframe's landmarks, unless it has been evicted.
+    pub fn set_landmarks(&mut self, keyframe: KeyframeId, landmarks: Landmarks) {
+        if !self.keyframes[keyframe].is_evicted {
+            self.keyframes[keyframe].landmarks = landmarks;
+        }
     }
 
     /// Moves keyframes within their segments. Each correction is a `new_from_old` of the world.

@@ -2,14 +2,18 @@
 //!
 //! A twist is a translation in metres followed by a rotation in radians.
 
+mod cholesky;
+mod levenberg_marquardt;
 mod normal_equations;
 mod quadratic;
 mod robust;
 mod uncertainty;
 
+pub(crate) use cholesky::Cholesky;
+pub(crate) use levenberg_marquardt::LeastSquares;
 pub(crate) use normal_equations::NormalEquations;
 pub(crate) use quadratic::Quadratic;
-pub(crate) use robust::cauchy_weight;
+pub(crate) use robust::{cauchy_loss, cauchy_weight};
 pub(crate) use uncertainty::{
     LEVER_ARM_M, displacement_m, isotropic_covariance, isotropic_information,
 };

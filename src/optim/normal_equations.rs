@@ -2,25 +2,36 @@
 //!
 //! Blocks are summed in the order given and solved on one thread, so the result repeats.
 
+use super::cholesky::{Cholesky, Columns};
 use super::quadratic::Quadratic;
-use faer::linalg::solvers::Solve;
-use faer::sparse::{SparseColMat, Triplet};
 use nalgebra::{Matrix6, Vector6};
-use std::collections::BTreeMap;
+
+/// This holds still the directions that nothing constrains. It equals a prior of a kilometre, so
+/// that even thousands of poses can move together.
+const LEAST_INFORMATION: f64 = 1e-6;
+/// This outweighs rounding, which could make such a direction's information negative.
+const LEAST_DAMPING: f64 = 1e-13;
 
 pub(crate) struct NormalEquations {
-    /// The lower triangle of H, by (column, row).
-    blocks: BTreeMap<(usize, usize), Matrix6<f64>>,
-    negative_gradient: faer::Mat<f64>,
+    columns: Columns,
+    pub gradient: Vec<Vector6<f64>>,
 }
 
 impl NormalEquations {
-    /// Starts with `damping` on the diagonal.
-    pub fn new(poses: usize, damping: f64) -> Self {
-        Self {
-            blocks: (0..poses).map(|pose| ((pose, pose), Matrix6::identity() * damping)).collect(),
-            negative_gradient: faer::Mat::zeros(6 * poses, 1),
-        }
+    pub fn new(poses: usize) -> Self {
+        let diagonal = |pose| vec![(pose, Matrix6::identity() * LEAST_INFORMATION)];
+        let columns = (0..poses).map(diagonal).collect();
+        Self { columns, gradient: vec![Vector6::zeros(); poses] }
+    }
+
+    /// A block of H with `row >= column`.
+    pub fn block(&mut self, row: usize, column: usize) -> &mut Matrix6<f64> {
+        let blocks = &mut self.columns[column];
+        let index = blocks.binary_search_by_key(&row, |block| block.0).unwrap_or_else(|index| {
+            blocks.insert(index, (row, Matrix6::zeros()));
+            index
+        });
+        &mut blocks[index].1
     }
 
     /// Adds a factor. `jacobians` has the index of each pose that it depends on, and the derivative
@@ -31,32 +42,17 @@ impl NormalEquations {
         jacobians: impl Iterator<Item = (usize, Matrix6<f64>)> + Clone,
     ) {
         for (row, row_jacobian) in jacobians.clone() {
-            for (axis, gradient) in row_jacobian.tr_mul(&cost.gradient).iter().enumerate() {
-                self.negative_gradient[(6 * row + axis, 0)] -= gradient;
-            }
+            self.gradient[row] += row_jacobian.tr_mul(&cost.gradient);
+            let weighted = row_jacobian.tr_mul(&cost.hessian);
             for (column, column_jacobian) in jacobians.clone().filter(|&(column, _)| column <= row)
             {
-                *self.blocks.entry((column, row)).or_default() +=
-                    row_jacobian.tr_mul(&cost.hessian) * column_jacobian;
+                *self.block(row, column) += weighted * column_jacobian;
             }
         }
     }
 
-    /// The Gauss-Newton step of each pose, or `None` if the factorisation fails.
-    pub fn solve(self) -> Option<Vec<Vector6<f64>>> {
-        let mut entries = Vec::with_capacity(36 * self.blocks.len());
-        for (&(column, row), block) in &self.blocks {
-            let cells =
-                (0..36).map(|k| Triplet::new(6 * row + k % 6, 6 * column + k / 6, block[k]));
-            entries.extend(cells.filter(|cell| cell.row >= cell.col));
-        }
-        let mut solution = self.negative_gradient;
-        let size = solution.nrows();
-        let hessian =
-            SparseColMat::<usize, f64>::try_new_from_triplets(size, size, &entries).ok()?;
-        hessian.sp_cholesky(faer::Side::Lower).ok()?.solve_in_place(&mut solution);
-        let steps = solution.col_as_slice(0);
-        let is_finite = steps.iter().all(|value| value.is_finite());
-        is_finite.then(|| steps.chunks(6).map(Vector6::from_column_slice).collect())
+    /// Factorises H with its diagonal times `1 + damping`, unless it is not positive definite.
+    pub fn factorise(&self, damping: f64) -> Option<Cholesky> {
+        Cholesky::new(&self.columns, damping.max(LEAST_DAMPING))
     }
 }

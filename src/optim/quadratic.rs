@@ -1,7 +1,7 @@
 //! A quadratic cost over one pose.
 
 use super::uncertainty::{isotropic_covariance, isotropic_information};
-use crate::geometry::{Pose, exp, log};
+use crate::geometry::{Pose, log};
 use nalgebra::{Matrix6, Vector6};
 
 /// The cost `g.x + x.Hx / 2` of the pose `exp(x) * at`. The Hessian H is the pose's information.
@@ -25,10 +25,10 @@ impl Quadratic {
         Self { at, hessian: self.hessian, gradient }
     }
 
-    /// The same cost, expanded about its minimum if it has one.
-    pub fn centred(&self) -> Self {
-        let step = self.hessian.cholesky().map(|factor| -factor.solve(&self.gradient));
-        step.map_or(*self, |step| self.about(exp(&step) * self.at))
+    /// The cost of a pose, which is zero at the linearisation point.
+    pub fn value(&self, pose: &Pose) -> f64 {
+        let twist = log(&(pose * self.at.inverse()));
+        twist.dot(&(self.gradient + self.hessian * twist * 0.5))
     }
 
     pub fn weighted(&self, weight: f64) -> Self {

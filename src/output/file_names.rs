@@ -9,6 +9,7 @@ pub(super) const LIVE: &str = "trajectory_live.txt";
 pub(super) const FRAMES: &str = "frames.csv";
 pub(super) const CONFIG: &str = "config.toml";
 pub(super) const REPORT: &str = "report.json";
+pub(super) const FOUND_CALIBRATION: &str = "calibration_found.toml";
 pub(super) const MASKS: &str = "masks";
 
 pub(super) fn mask_path(run: &Path, position: usize) -> PathBuf {
@@ -24,7 +25,7 @@ pub(super) fn is_run_file(name: &str) -> bool {
                 || middle.strip_prefix("_segment_").is_some_and(|n| n.parse::<u32>().is_ok())
         })
     };
-    [LIVE, FRAMES, CONFIG, REPORT].contains(&name)
+    [LIVE, FRAMES, CONFIG, REPORT, FOUND_CALIBRATION].contains(&name)
         || name.strip_suffix(PARTIAL_SUFFIX).unwrap_or(name) == SavedMap::FILE_NAME
         || of_segment("trajectory", ".txt")
         || of_segment("graph", ".g2o")

@@ -3,7 +3,7 @@
 use super::earlier_run::{EarlierFile, EarlierRun};
 use super::error::{OutputError, writing};
 use super::file_names::{
-    CONFIG, FRAMES, LIVE, MASKS, REPORT, earlier_files, is_run_file, mask_path,
+    CONFIG, FOUND_CALIBRATION, FRAMES, LIVE, MASKS, REPORT, earlier_files, is_run_file, mask_path,
 };
 use super::frames_csv::CsvRow;
 use super::g2o::to_g2o;
@@ -11,6 +11,7 @@ use super::rows::RowFile;
 use super::summary::{Summary, SummaryBuilder};
 use super::text_file::write_text;
 use crate::eval::Trajectory;
+use crate::geometry::Calibration;
 use crate::image::write_grey;
 use crate::pipeline::{FrameReport, Outcome, Settings};
 use crate::source::SourceInfo;
@@ -21,6 +22,8 @@ use std::path::{Path, PathBuf};
 /// Writes the files of a run.
 pub struct RunFolder {
     path: PathBuf,
+    /// The camera's name, if the source gave one.
+    camera: Option<String>,
     live: RowFile,
     /// The segment of the last pose in `live`.
     live_segment: Option<usize>,
@@ -85,6 +88,7 @@ impl RunFolder {
         live.append(format!("{}\n", Trajectory::TUM_HEADER).as_bytes())?;
         Ok(Self {
             path,
+            camera: source.camera.clone(),
             live,
             live_segment: None,
             frames,
@@ -172,6 +176,9 @@ impl RunFolder {
             write(format!("trajectory{suffix}.txt"), segment.trajectory.to_tum())?;
             write(format!("graph{suffix}.g2o"), to_g2o(segment))?;
         }
+        if let Some(found) = &outcome.calibration {
+            write(FOUND_CALIBRATION.into(), calibration_text(found, self.camera.as_deref()))?;
+        }
         let summary = self.summary.finish(outcome, reference);
         write(
             REPORT.into(),
@@ -179,6 +186,16 @@ impl RunFolder {
         )?;
         Ok(summary)
     }
+}
+
+/// The calibration as a `calibration.toml`. The name of the `camera` keeps its preset.
+fn calibration_text(calibration: &Calibration, camera: Option<&str>) -> String {
+    let name = camera.map(|name| format!("camera = {}\n", toml::Value::from(name)));
+    format!(
+        "# The calibration as a run refined it. It serves as the recording's calibration.toml.\n{}{}",
+        name.unwrap_or_default(),
+        toml::to_string(calibration).expect("a calibration is plain tables")
+    )
 }
 
 /// Locks the folder for as long as the result is kept.

@@ -1,13 +1,13 @@
 //! The frames of a finished run at their final poses, and their fusion into a TSDF.
 
-use super::file_names::mask_path;
+use super::file_names::{FOUND_CALIBRATION, mask_path};
 use crate::dense::{BlockAllocator, DepthFrame, DepthFrameBuilder, PosedFrame};
 use crate::eval::Trajectory;
-use crate::geometry::{Calibration, Pose, Size, Stamp, log};
+use crate::geometry::{Calibration, CameraMotion, Pose, SensorModel, Size, Stamp, log};
 use crate::image::{RgbdImage, read_colour};
 use crate::pipeline::{self, MapError, Photo, PipelineError, SavedMap, Settings};
-use crate::source::{Source, SourceInfo};
-use crate::vision::shutter::ShutterMotion;
+use crate::source::{CalibrationFile, Source, SourceInfo};
+use crate::vision::correction::{Correction, MAX_VELOCITY_GAP_S};
 use crate::vision::{Backend, StereoDepth, Timing, Volume};
 use nalgebra::Vector6;
 use std::collections::BTreeMap;
@@ -26,6 +26,9 @@ pub enum ScanError {
     /// The map has keyframes only in these segments.
     #[error("the map has no keyframe to fuse there; its segments are {0:?}")]
     NoKeyframes(Vec<usize>),
+    /// The calibration that the run found cannot be read, for this reason.
+    #[error("{0}; delete the file to fuse with the stated calibration")]
+    Calibration(String),
     /// No frame of the recording has a pose.
     #[error("none of the recording's stamps has a pose; give the recording that was tracked")]
     OtherRecording,
@@ -75,18 +78,19 @@ impl Scan {
         let loader = |&key: &usize| -> FrameLoader {
             let map = map.clone();
             Box::new(move || {
-                let Photo { image, calibration, shutter_motion, odds, .. } =
+                let Photo { image, calibration, correction, odds, .. } =
                     map.photo(key)?.expect("only keyframes with images were chosen");
                 let mask = Some(odds.map(|&odds| if odds > 0 { u8::MAX } else { 0 }));
                 let world_from_camera = map.keyframes()[key].world_from_camera;
-                Ok((calibration, PosedFrame { image, world_from_camera, shutter_motion, mask }))
+                Ok((calibration, PosedFrame { image, world_from_camera, correction, mask }))
             })
         };
         Ok(Self { settings: settings.clone(), loaders: keys.iter().map(loader).collect() })
     }
 
     /// Every frame of a recording that has a pose in `trajectory`. `timing` is the run's estimate,
-    /// used for deskewing. If the run saved its masks, they are read from the folder `run`.
+    /// used for deskewing. The calibration that it found, and its masks if it saved them, are read
+    /// from the folder `run`.
     pub fn of_recording(
         source: &mut dyn Source,
         trajectory: &Trajectory,
@@ -95,24 +99,27 @@ impl Scan {
         settings: &Settings,
     ) -> Result<Self, ScanError> {
         let &SourceInfo { calibration, size, .. } = source.info();
+        let calibration = run.map(found_calibration).transpose()?.flatten().unwrap_or(calibration);
         let poses = trajectory.poses();
-        let shutter = settings.shutter;
+        let model = SensorModel::stated(&calibration, timing);
         let mut loaders = Vec::<FrameLoader>::new();
         while let Some(frame) = source.next_frame() {
             let Ok(index) = poses.binary_search_by_key(&frame.stamp, |pose| pose.0) else {
                 continue;
             };
             let (stamp, world_from_camera) = poses[index];
-            let twist = if shutter.correct { twist(poses, index, shutter.max_gap_s) } else { None };
+            let velocity =
+                twist(poses, index).filter(|_| settings.shutter.correct).unwrap_or_default();
             let mask = run.map(|run| mask_path(run, frame.position)).filter(|path| path.exists());
             let read = move || {
                 let image = frame.try_clone().ok_or("its source gives it only once")?.decode();
                 let image: RgbdImage = image.map_err(|error| error.to_string())?;
                 image.check_sizes(size, &calibration)?;
                 let mask = mask.as_ref().map(read_colour).transpose();
+                let stamped_delay_s = image.depth_delay_s();
+                let motion = CameraMotion { velocity, stamped_delay_s };
                 Ok(PosedFrame {
-                    shutter_motion: twist
-                        .map(|twist| ShutterMotion::new(&twist, timing, image.depth_delay_s())),
+                    correction: Correction::new(&model, &motion),
                     mask: mask.map_err(|error| error.to_string())?.map(|m| m.map(|grey| grey[0])),
                     image,
                     world_from_camera,
@@ -190,11 +197,19 @@ impl std::fmt::Debug for Scan {
     }
 }
 
-/// The camera's twist per second at one pose, by differences with its neighbours within `max_gap_s`.
-fn twist(poses: &[(Stamp, Pose)], index: usize, max_gap_s: f64) -> Option<Vector6<f64>> {
+fn found_calibration(run: &Path) -> Result<Option<Calibration>, ScanError> {
+    let path = run.join(FOUND_CALIBRATION);
+    let file = path.exists().then(|| CalibrationFile::read(&path)).transpose();
+    let file = file.map_err(|error| ScanError::Calibration(error.to_string()))?;
+    Ok(file.map(|file| file.calibration()))
+}
+
+/// The camera's twist per second at one pose, by differences with its neighbours if they are near.
+fn twist(poses: &[(Stamp, Pose)], index: usize) -> Option<Vector6<f64>> {
     let (stamp, here) = poses[index];
     let [before, after] = [index.wrapping_sub(1), index + 1].map(|other| {
-        let near = poses.get(other).filter(|near| near.0.seconds_since(stamp).abs() <= max_gap_s);
+        let near =
+            poses.get(other).filter(|near| near.0.seconds_since(stamp).abs() <= MAX_VELOCITY_GAP_S);
         near.unwrap_or(&poses[index])
     });
     let span_s = after.0.seconds_since(before.0);

@@ -77,7 +77,7 @@ pub struct Summary {
     pub input: Option<String>,
     /// The commit that the library was built from.
     pub commit: String,
-    /// The source's warnings at the start of the run.
+    /// The source's warnings at the start of the run, and then the run's own.
     pub warnings: Vec<String>,
     /// Why the run ended early, if it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -189,6 +189,7 @@ impl SummaryBuilder {
             turn_error_deg: errors.and_then(|errors| Some(errors.turn_error_deg?.rmse)),
             camera: outcome.camera.clone(),
             failure: outcome.failure.as_ref().map(ToString::to_string),
+            warnings: [&self.summary.warnings[..], &outcome.warnings].concat(),
             ..self.summary
         }
     }

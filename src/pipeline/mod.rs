@@ -12,6 +12,7 @@
 
 // `stages` wraps each part of `crate::tracking` with its timing and its report. `runtime` has every
 // thread, channel and fixed lag.
+mod corrections;
 mod error;
 pub mod inspect;
 mod options;
@@ -24,6 +25,7 @@ mod stages;
 mod standalone;
 mod tracker;
 
+pub use crate::estimator::SelfCalibrationSettings;
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
 pub use crate::map::{MapEvent, MapSettings};
 pub use crate::tracking::{Estimate, FlowUse, Loss, PairReport, Tracking, TrackingSettings};
@@ -36,7 +38,7 @@ pub use options::Options;
 pub use outcome::{GraphEdge, Outcome, Segment};
 pub use report::{FrameReport, QueueDepths, Repeats, StageTimes};
 pub(crate) use runtime::decoders;
-pub use runtime::{Control, Pace, Stop, run};
+pub use runtime::{Control, Merged, Pace, Stop, merge, run};
 pub use settings::{CaptureSettings, Change, Settings, SettingsError};
 pub use setup::check;
 pub use standalone::{

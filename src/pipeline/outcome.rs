@@ -1,9 +1,10 @@
 //! What is known when a run has ended.
 
+use super::corrections;
 use super::error::PipelineError;
 use super::inspect::Graph;
 use crate::eval::Trajectory;
-use crate::geometry::{Pose, Stamp, adjoint};
+use crate::geometry::{Calibration, Pose, Stamp, adjoint};
 use crate::map::{Keyframe, Labels};
 use crate::source::camera::CameraReport;
 use crate::tracking::Mapper;
@@ -55,6 +56,10 @@ pub struct Outcome {
     pub pruned_pairs: usize,
     /// The camera's timing, as calibrated by the end.
     pub timing: Timing,
+    /// The calibration as the run refined it. There is none if it tracked no frame.
+    pub calibration: Option<Calibration>,
+    /// What the run found wrong with its input, such as a calibration that is far off.
+    pub warnings: Vec<String>,
     /// The time that optimising the whole map took at the end.
     pub last_solve: std::time::Duration,
     /// Whether a stop was requested, so that frames may be missing at the end.
@@ -66,8 +71,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn of(mapper: &Mapper, labels: &Labels) -> Self {
-        let map = mapper.map();
+    pub(super) fn of(mapper: &Mapper, labels: &Labels, stated: &Calibration) -> Self {
+        let (map, sensor) = (mapper.map(), &mapper.camera().sensor);
         let loaded = labels.keyframes.partition_point(|label| label.is_loaded);
         let mut poses = BTreeMap::<usize, Vec<(Stamp, Pose)>>::new();
         for (frame, &stamp) in labels.stamps.iter().enumerate().skip(loaded) {
@@ -87,6 +92,9 @@ impl Outcome {
             graph: Graph::of(map, labels),
             loops: mapper.loop_closer().loops(),
             pruned_pairs: mapper.loop_closer().pruned_edges(),
+            timing: sensor.model.timing(),
+            calibration: map.has_tracked_frames().then(|| sensor.model.applied_to(stated)),
+            warnings: Vec::from_iter(corrections::warning(sensor.stated(), &sensor.model)),
             ..Self::default()
         }
     }
@@ -101,7 +109,7 @@ impl Segment {
         let edges = map.edges().filter_map(|edge| {
             let target = index(edge.target)?;
             let source = index(edge.source)?;
-            let cost = mapper.model().as_gaussian_in(map, edge);
+            let cost = edge.cost();
             // The map's twists multiply on the left, and these on the right.
             let jacobian = adjoint(&cost.at);
             let information = jacobian.tr_mul(&cost.hessian) * jacobian;

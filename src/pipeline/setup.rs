@@ -40,6 +40,7 @@ impl<M: Methods> Setup<M> {
                 matching: settings.matching,
                 verify: settings.verify,
                 shutter: settings.shutter,
+                self_calibration: settings.self_calibration,
                 align: settings.align,
                 flow: settings.flow,
                 scene_flow: settings.scene_flow,

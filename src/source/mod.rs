@@ -30,6 +30,7 @@ mod ros;
 mod detect;
 
 pub use bag_fault::BagFault;
+pub(crate) use calibration::CalibrationFile;
 pub use calibration::{CalibrationOverride, CameraModel, Unknown};
 pub use detect::{frame_stamps, open, open_topics, recognise, reference, survey};
 pub use error::SourceError;

@@ -17,6 +17,7 @@
 
 mod catalogue;
 mod figure;
+mod flaws;
 mod furniture;
 mod material;
 mod motion;
@@ -31,6 +32,7 @@ mod thing;
 mod world;
 mod yard;
 
+pub use flaws::Flaws;
 pub use material::Material;
 pub use motion::{ease, facing, sway};
 pub use scene::{Flow, Scene};

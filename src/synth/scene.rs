@@ -1,5 +1,6 @@
 //! A world, a camera that moves through it, and the ground truth of both.
 
+use super::flaws::Flaws;
 use super::raycast::RayCast;
 use super::sensor::{self, Fault, SensorNoise};
 use super::thing::{PosePath, Thing};
@@ -22,6 +23,7 @@ pub struct Scene {
     size: Size,
     seed: u32,
     noisy: bool,
+    flaws: Flaws,
 }
 
 /// The true motion of a pixel's point to another frame. It is NaN if the pixel sees nothing.
@@ -55,6 +57,7 @@ impl Scene {
             size: Size::new(640, 480),
             seed: 0,
             noisy: true,
+            flaws: Flaws::default(),
         }
     }
 
@@ -76,6 +79,12 @@ impl Scene {
     /// Turns off noise, dropouts and changes of exposure.
     pub fn without_noise(self) -> Self {
         Self { noisy: false, ..self }
+    }
+
+    /// Gives the camera faults that its calibration does not state. The ground truth is that of the
+    /// true colour camera.
+    pub fn with_flaws(self, flaws: Flaws) -> Self {
+        Self { flaws, ..self }
     }
 
     /// Replaces the camera's trajectory.
@@ -110,7 +119,7 @@ impl Scene {
         self.size
     }
 
-    /// The calibration: a pinhole camera, with depth registered to colour.
+    /// The stated calibration: a pinhole camera, with depth registered to colour.
     pub fn calibration(&self) -> Calibration {
         let [width, height] = [self.size.width, self.size.height].map(|count| count as f64);
         let focal = 525.0 * width / 640.0;
@@ -137,7 +146,14 @@ impl Scene {
     /// Renders a frame through the sensor model.
     pub fn render(&self, frame: usize) -> RgbdImage {
         let noise = self.noisy.then(|| SensorNoise::new(self.seed, frame));
-        sensor::capture(&self.view(frame), noise, (self.faults)(frame))
+        let fault = (self.faults)(frame);
+        let mut view = self.view(frame);
+        let colour = sensor::capture_colour(&view, noise, fault);
+        if let Some(world_from_depth) = self.flaws.depth_pose(&*self.camera, frame) {
+            view = self.view_from(frame, &world_from_depth);
+        }
+        self.flaws.bend(&view.camera, noise.map(SensorNoise::smooth_key), &mut view.inverse_depths);
+        RgbdImage::unregistered(colour, sensor::capture_depth(&view, noise, fault))
     }
 
     /// The colour of a frame, and what a second camera [to its right](Self::BASELINE_M) sees with
@@ -214,7 +230,9 @@ impl Scene {
     }
 
     fn view_from(&self, frame: usize, world_from_camera: &Pose) -> RayCast<'_> {
-        let lens = Pinhole::new(&self.calibration().colour, self.size);
+        let stated = self.calibration().colour;
+        let focal = stated.fx * (1.0 + self.flaws.focal_share);
+        let lens = Pinhole::new(&Intrinsics { fx: focal, fy: focal, ..stated }, self.size);
         RayCast::new(&self.world, frame, world_from_camera, lens)
     }
 

@@ -4,7 +4,7 @@ use super::projected::nearest_integer;
 use super::random::{hash, normal, uniform};
 use super::raycast::RayCast;
 use super::texture::Rgb;
-use crate::image::{Image, RgbdImage};
+use crate::image::Image;
 use crate::vision::simd::on_simd;
 use rayon::prelude::*;
 
@@ -47,6 +47,11 @@ impl SensorNoise {
         Self { key: hash(self.key, u32::MAX), exposure: 0.97 * self.exposure }
     }
 
+    /// The key of the noise that is smooth across the image.
+    pub fn smooth_key(self) -> u32 {
+        hash(self.key, 5)
+    }
+
     /// The key for one row of one of the independent fields of noise.
     #[inline(always)]
     fn row_key(self, field: u32, y: usize) -> u32 {
@@ -54,11 +59,11 @@ impl SensorNoise {
     }
 }
 
-pub(super) fn capture(
+pub(super) fn capture_depth(
     view: &RayCast<'_>,
     noise: Option<SensorNoise>,
     fault: Option<Fault>,
-) -> RgbdImage {
+) -> Image<u16> {
     let size = view.camera.size();
     let mut depth = Image::filled(size, 0);
     if !matches!(fault, Some(Fault::Covered | Fault::NoDepth)) {
@@ -73,10 +78,9 @@ pub(super) fn capture(
             }
         });
     }
-    RgbdImage::unregistered(capture_colour(view, noise, fault), depth)
+    depth
 }
 
-/// Captures the colour image alone.
 pub(super) fn capture_colour(
     view: &RayCast<'_>,
     noise: Option<SensorNoise>,

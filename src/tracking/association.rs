@@ -3,27 +3,31 @@
 //! It knows the map only from [`Feedback`], which may be some frames old. It bridges that gap with
 //! its own recent frames and the steps between them.
 
-use super::flow_matching::{FlowMatcher, FlowMatches};
+use super::flow_matching::{FlowMatcher, FlowMatches, MIN_FLOW_INLIERS};
 use super::frames::{Feedback, MatchedFrame, PreparedFrame};
 use super::moving_mask::free_space_evidence;
 use super::pair::{Pair, correspondences};
 use super::prediction::MotionModel;
 use super::setup::{AlgorithmSettings, Setup};
 use super::state::FlowUse;
-use crate::geometry::Pose;
-use crate::loop_closure::KeyframeIndex;
-use crate::map::{KeyframeUpdate, MaskedFrame};
+use crate::geometry::{CameraMotion, Pose};
+use crate::loop_closure::{KeyframeIndex, MAX_SCORED};
+use crate::map::{FrameLabel, KeyframeUpdate, MaskedFrame};
 use crate::vision::align::{Align, Problem};
 use crate::vision::backend::Methods;
+use crate::vision::correction::{Correct, Correction};
 use crate::vision::device::Result;
 use crate::vision::flow::Flow;
-use crate::vision::frame::{Grids, Mask};
+use crate::vision::frame::{Frame, Grids, Mask};
 use crate::vision::matching::MatchPairs;
 use crate::vision::motion::{Evidence, FindMotion};
-use crate::vision::pool::Pool;
+use crate::vision::pool::{Pool, Pooled};
 use crate::vision::{Filter, VerifySettings};
 use std::collections::VecDeque;
 use std::sync::Arc;
+
+/// A pair with fewer inliers than this gives a poor pose, so optical flow is asked for more.
+const FLOW_BELOW_INLIERS: usize = 15;
 
 /// The parts that are made anew when the settings change.
 struct Matchers<M: Methods> {
@@ -31,17 +35,19 @@ struct Matchers<M: Methods> {
     flow: FlowMatcher<M>,
     aligner: M::Aligner,
     motion: M::Motion,
+    corrector: M::Corrector,
 }
 
 impl<M: Methods> Matchers<M> {
     fn new(setup: &Setup<M>) -> Result<Self> {
         let tracking = &setup.settings.tracking;
-        let capacity = tracking.max_pairs().max(tracking.search_limits().max_scored());
+        let capacity = tracking.max_pairs().max(MAX_SCORED);
         Ok(Self {
             keypoints: setup.matcher(capacity)?,
             flow: FlowMatcher::new(setup),
             aligner: setup.aligner(1)?,
             motion: setup.motion()?,
+            corrector: Correct::new(&setup.device, &setup.layout)?,
         })
     }
 }
@@ -50,6 +56,7 @@ pub(crate) struct Associator<M: Methods> {
     settings: AlgorithmSettings,
     grids: Grids,
     matchers: Matchers<M>,
+    frames: Pool<Frame<M>>,
     masks: Pool<Mask<M>>,
     keyframes: KeyframeIndex<M>,
     feedback: Option<Feedback<M>>,
@@ -61,12 +68,13 @@ pub(crate) struct Associator<M: Methods> {
 impl<M: Methods> Associator<M> {
     /// `loaded` are the keyframes of a saved map, among which the first frame can then be found.
     pub fn new(setup: &Setup<M>, loaded: Vec<KeyframeUpdate<M>>) -> Result<Self> {
-        let mut keyframes = KeyframeIndex::new();
-        keyframes.update(loaded);
+        let mut keyframes = KeyframeIndex::new(&setup.device)?;
+        keyframes.update(loaded)?;
         Ok(Self {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
             matchers: Matchers::new(setup)?,
+            frames: setup.pool(10, Frame::zeroed)?,
             masks: setup.pool(10, Mask::zeroed)?,
             keyframes,
             feedback: None,
@@ -88,10 +96,11 @@ impl<M: Methods> Associator<M> {
     }
 
     /// Every frame's feedback must be given, in order.
-    pub fn take_feedback(&mut self, mut feedback: Feedback<M>) {
-        self.keyframes.update(feedback.keyframes.drain(..));
+    pub fn take_feedback(&mut self, mut feedback: Feedback<M>) -> Result<()> {
+        self.keyframes.update(feedback.keyframes.drain(..))?;
         self.motion_model.forget_until(feedback.frame.label.id);
         self.feedback = Some(feedback);
+        Ok(())
     }
 
     pub fn associate(&mut self, prepared: PreparedFrame<M>) -> Result<MatchedFrame<M>> {
@@ -100,7 +109,8 @@ impl<M: Methods> Associator<M> {
         let gap_s = previous.map_or(0.0, |frame| label.stamp.seconds_since(frame.label.stamp));
         let predicted_step = self.motion_model.predict_step(gap_s);
 
-        let (source, keyframes) = self.mask_and_choose_keyframes(&prepared, &predicted_step)?;
+        let frame = self.correct_roughly(&prepared)?;
+        let (source, keyframes) = self.mask_and_choose_keyframes(label, &frame, &predicted_step)?;
         let mut pairs = self.match_and_verify(&source, &keyframes)?;
         let optical_flow = self.fall_back_on_optical_flow(&source, pairs.first_mut())?;
         let measured_step = self.measure_step(&source, pairs.first(), predicted_step)?;
@@ -112,14 +122,32 @@ impl<M: Methods> Associator<M> {
         Ok(MatchedFrame { prepared, source, pairs, step, scene_flow: None, optical_flow })
     }
 
+    /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured.
+    fn correct_roughly(&mut self, prepared: &PreparedFrame<M>) -> Result<Arc<Pooled<Frame<M>>>> {
+        let model = self.feedback.as_ref().map(|feedback| &feedback.sensor_model);
+        let Some(model) = model.filter(|model| model.bends_at_rest()) else {
+            return Ok(prepared.frame.clone());
+        };
+        let correction = Correction::new(model, &CameraMotion::default());
+        let mut frame = self.frames.take()?;
+        self.matchers.corrector.run(
+            &prepared.frame,
+            &prepared.pyramid,
+            &correction,
+            &mut frame,
+            || (),
+        )?;
+        Ok(Arc::new(frame))
+    }
+
     /// Makes a preliminary mask from the predicted pose. The keyframes are chosen meanwhile, since
     /// a GPU can do both at once.
     fn mask_and_choose_keyframes(
         &mut self,
-        prepared: &PreparedFrame<M>,
+        label: FrameLabel,
+        frame: &Arc<Pooled<Frame<M>>>,
         predicted_step: &Pose,
     ) -> Result<(MaskedFrame<M>, Vec<MaskedFrame<M>>)> {
-        let PreparedFrame { label, frame, .. } = prepared;
         let feedback = self.feedback.as_ref();
         let feedback_from_frame = self.motion_model.feedback_from_previous() * predicted_step;
         let feedback_pose = feedback.and_then(|feedback| feedback.pose);
@@ -140,7 +168,7 @@ impl<M: Methods> Associator<M> {
         let keyframes = motion.run_beside(frame, &evidence, &mut mask, || {
             self.keyframes.candidates(&limits, matcher, frame, predicted, is_tracking)
         })?;
-        Ok((MaskedFrame { label: *label, frame: frame.clone(), mask: Arc::new(mask) }, keyframes))
+        Ok((MaskedFrame { label, frame: frame.clone(), mask: Arc::new(mask) }, keyframes))
     }
 
     /// SIFT matching, sorting, RANSAC and dense verify, against the recent frames and then `keyframes`.
@@ -170,7 +198,7 @@ impl<M: Methods> Associator<M> {
     ) -> Result<Option<(Flow, FlowUse)>> {
         let AlgorithmSettings { tracking, verify, .. } = &self.settings;
         let Some(pair) = pair else { return Ok(None) };
-        let has_few_matches = pair.report.rigid < tracking.flow_below_inliers
+        let has_few_matches = pair.report.rigid < FLOW_BELOW_INLIERS
             || pair.report.rejection.is_some_and(|rejection| rejection.filter <= Filter::Area);
         if !(tracking.flow_matches && has_few_matches) {
             return Ok(None);
@@ -180,7 +208,7 @@ impl<M: Methods> Associator<M> {
         else {
             return Ok(None);
         };
-        let min_inliers = verify.min_inliers.max(tracking.min_flow_inliers);
+        let min_inliers = verify.min_inliers.max(MIN_FLOW_INLIERS);
         let by_flow =
             Pair::verified(&pair.target, &result, &VerifySettings { min_inliers, ..*verify });
         let has_passed = by_flow.target_from_source.is_some();
@@ -212,9 +240,10 @@ impl<M: Methods> Associator<M> {
             target_from_source: pair.target_from_source.unwrap_or(predicted_step),
             correspondences: &correspondences(matches, in_source, in_target),
             dense: if is_verified { 0.0 } else { 1.0 },
+            depth_noise: self.settings.noise.depth(),
         };
         let alignment = &self.matchers.aligner.run(source.view(), &[problem])?[0];
-        let is_measured = is_verified || tracking.accepts_dense_only(alignment, &self.grids);
+        let is_measured = is_verified || alignment.holds_without_matches(&self.grids);
         Ok(is_measured.then(|| alignment.target_from_source()))
     }
 }

@@ -15,6 +15,8 @@ use crate::vision::matching::{MAX_MATCHES, Match, PairResult};
 use crate::vision::{FlowMethod, FlowSettings, verify};
 use bytemuck::Zeroable;
 
+/// The fewest inliers among its matches. Keypoints need fewer, since their errors are independent.
+pub(super) const MIN_FLOW_INLIERS: u32 = 25;
 /// About this many cells of the image give a match each.
 const CELLS: usize = 400;
 /// The least Shi-Tomasi score of a corner, in squared grey levels a pixel. Noise scores less.
@@ -92,7 +94,7 @@ impl<M: Methods> FlowMatcher<M> {
         source: &MaskedFrame<M>,
         target: &MaskedFrame<M>,
     ) -> Result<Option<FlowMatches>> {
-        let fewest = self.setup.settings.tracking.min_flow_inliers as usize;
+        let fewest = MIN_FLOW_INLIERS as usize;
         let mut own = self.on_host(source)?;
         let corners = self.corners(&own);
         if corners.len() < fewest {

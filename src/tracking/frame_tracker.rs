@@ -1,28 +1,27 @@
 //! The way of a matched frame to its pose and into the map.
 
-use super::deskew::Deskewer;
+use super::correction::Corrector;
 use super::frames::{Feedback, FinalFrame, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
 use super::history::{History, PosePrior};
 use super::mapper::{Mapped, Mapper};
 use super::moving_mask::{Masker, free_space_evidence};
+use super::pose::NewFrame;
 use super::refinement::Refiner;
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
 use super::state::Tracking;
 use crate::estimator::GraphSnapshot;
 use crate::map::{Edge, KeyframeId, KeyframeUpdate, Labels, MapEvent};
-use crate::vision::Timing;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::Grids;
-use crate::vision::shutter::ShutterMotion;
 use std::collections::BTreeSet;
 
 pub(crate) struct FrameTracker<M: Methods> {
     settings: AlgorithmSettings,
     grids: Grids,
-    deskewer: Deskewer<M>,
+    corrector: Corrector<M>,
     masker: Masker<M>,
     refiner: Refiner<M>,
     history: History<M>,
@@ -36,9 +35,8 @@ impl<M: Methods> FrameTracker<M> {
     /// Tracks one frame. Follow it with [`Self::publish`] and [`Self::prepare_for_next`].
     pub fn track(&mut self, mut matched: MatchedFrame<M>) -> Result<TrackedFrame<M>> {
         let prior = self.history.pose_prior(self.mapper.map(), &matched);
-        let source = self.deskew_and_mask(&mut matched, &prior)?;
+        let source = self.correct_and_mask(&mut matched, &prior)?;
         let edges = self.refine_pairs(&source, &mut matched, &prior)?;
-        self.deskewer.collect_sample(&self.history, &source, &matched.pairs, &edges);
         let refined = edges.iter().map(|edge| edge.target).collect();
         let (tracking, closed_loop) = self.estimate_pose_and_map(&source, &matched, &prior, edges);
         self.history.remember(self.mapper.map(), &source.images, matched.step);
@@ -52,32 +50,38 @@ impl<M: Methods> FrameTracker<M> {
         for event in &events {
             if let &MapEvent::KeyframeEvicted { keyframe } = event {
                 self.history.forget(keyframe);
-                self.refiner.forget(keyframe);
             }
         }
         let changed: BTreeSet<KeyframeId> = events.iter().filter_map(MapEvent::keyframe).collect();
-        let feedback = self.history.feedback(self.mapper.map(), &tracked.source.images, changed);
+        let model = self.mapper.camera().sensor.model;
+        let feedback =
+            self.history.feedback(self.mapper.map(), model, &tracked.source.images, changed);
         (events, feedback)
     }
 
     /// Does the work that the next frame needs and this one's pose does not.
     pub fn prepare_for_next(&mut self) -> Result<()> {
-        self.deskewer.calibrate();
-        self.deskewer.top_up()?;
+        self.mapper.release_old_frames();
+        self.corrector.top_up()?;
         self.masker.top_up()
     }
 
-    fn deskew_and_mask(
+    fn correct_and_mask(
         &mut self,
         matched: &mut MatchedFrame<M>,
         prior: &PosePrior,
     ) -> Result<FinalFrame<M>> {
         let mut references = Vec::new();
         let gather_references = || references = self.history.reference_frames(self.mapper.map());
-        let deskewed = self.deskewer.deskew(matched, gather_references)?;
+        let model = &self.mapper.camera().sensor.model;
+        let corrected = self.corrector.correct(matched, model, gather_references)?;
+        if let Some((previous, velocity)) = self.history.previous().zip(corrected.previous_velocity)
+        {
+            self.mapper.revise_velocity(previous.label.id, velocity);
+        }
         let evidence =
             free_space_evidence(&references, matched.prepared.label.stamp, prior.initial);
-        self.masker.mask(matched, deskewed, &evidence, self.history.previous())
+        self.masker.mask(matched, corrected, &evidence, self.history.previous())
     }
 
     fn refine_pairs(
@@ -86,8 +90,7 @@ impl<M: Methods> FrameTracker<M> {
         matched: &mut MatchedFrame<M>,
         prior: &PosePrior,
     ) -> Result<Vec<Edge>> {
-        let map = self.mapper.map();
-        self.refiner.refine(map, &self.history, source, &mut matched.pairs, prior.initial)
+        self.refiner.refine(&self.mapper, &self.history, source, &mut matched.pairs, prior.initial)
     }
 
     /// Returns the frame's state, and whether it closed a loop.
@@ -102,10 +105,18 @@ impl<M: Methods> FrameTracker<M> {
         let quality = FrameQuality::of(&source.images.frame, &self.grids, &self.settings.verify);
         // The label goes first, so that a panic in the mapper leaves every pose with its label.
         self.labels.push(label);
-        let mut mapped = self.mapper.add_frame(label.id, prior.previous, edges);
+        let frame = NewFrame {
+            id: label.id,
+            view: source.view.clone(),
+            gap_s: self
+                .history
+                .previous()
+                .map_or(0.0, |own| label.stamp.seconds_since(own.label.stamp)),
+        };
+        let mut mapped = self.mapper.add_frame(&frame, prior.previous, edges);
         let is_new_segment_due = mapped.is_none() && self.count_unmatched_frame(quality, prior);
         if is_new_segment_due {
-            mapped = Some(self.mapper.begin_segment(label.id));
+            mapped = Some(self.mapper.begin_segment(&frame));
         }
         self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
 
@@ -145,11 +156,11 @@ impl<M: Methods> FrameTracker<M> {
         Ok(Self {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
-            deskewer: Deskewer::new(setup)?,
+            corrector: Corrector::new(setup)?,
             masker: Masker::new(setup)?,
             refiner: Refiner::new(setup)?,
             history: History::new(&setup.settings, start.keyframes),
-            mapper: Mapper::new(start.map, setup.factor_model()),
+            mapper: Mapper::new(start.map, setup.settings.map, setup.camera()),
             labels: start.labels,
             unmatched_frames: 0,
         })
@@ -158,9 +169,9 @@ impl<M: Methods> FrameTracker<M> {
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
         self.settings = setup.settings.clone();
-        self.mapper.reconfigure(setup.factor_model());
+        self.mapper.reconfigure(setup.settings.map, setup.camera());
         self.history.reconfigure(&setup.settings);
-        self.deskewer.reconfigure(setup);
+        self.corrector.reconfigure(setup);
         self.masker.reconfigure(setup)?;
         self.refiner.reconfigure(setup)
     }
@@ -175,21 +186,10 @@ impl<M: Methods> FrameTracker<M> {
         &self.labels
     }
 
-    /// The camera's timing, as calibrated so far.
-    pub fn timing(&self) -> Timing {
-        self.deskewer.timing()
-    }
-
-    /// The motion that deskewing took out of the newest frame, if it took out any.
-    pub fn newest_shutter_motion(&self) -> Option<ShutterMotion> {
-        self.deskewer.newest_motion()
-    }
-
     pub fn snapshot(&self) -> MapSnapshot<M> {
         MapSnapshot {
-            graph: GraphSnapshot::of(self.mapper.map(), self.mapper.model(), &self.labels.stamps),
+            graph: GraphSnapshot::of(self.mapper.map(), self.mapper.camera(), &self.labels.stamps),
             images: self.history.keyframes().clone(),
-            fused: self.refiner.fused().clone(),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use super::pair::Pair;
 use super::state::{FlowUse, Tracking};
-use crate::geometry::Pose;
+use crate::geometry::{Pose, SensorModel};
 use crate::image::RgbdImage;
-use crate::map::{FrameId, FrameLabel, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
+use crate::map::{FrameId, FrameLabel, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame, View};
 use crate::vision::device::Device;
 use crate::vision::flow::Flow;
 use crate::vision::frame::{Frame, Odds};
@@ -46,9 +46,10 @@ pub(crate) struct MatchedFrame<D: Device> {
     pub optical_flow: Option<(Flow, FlowUse)>,
 }
 
-/// A frame deskewed, with its final mask.
+/// A frame that is corrected by the sensor model, with its final mask.
 pub(crate) struct FinalFrame<D: Device> {
     pub images: MaskedFrame<D>,
+    pub view: Arc<View>,
     /// The log-odds of moving at each keypoint.
     pub keypoint_odds: Vec<Odds>,
     /// The share of the pixels with depth that move.
@@ -76,4 +77,5 @@ pub(crate) struct Feedback<D: Device> {
     /// The keyframes that have changed since the feedback before.
     pub keyframes: Vec<KeyframeUpdate<D>>,
     pub reference_frames: Vec<LocatedFrame<D>>,
+    pub sensor_model: SensorModel,
 }

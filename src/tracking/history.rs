@@ -5,7 +5,7 @@ use super::pair::Pair;
 use super::reference_frames::ReferenceFrames;
 use super::settings::TrackingSettings;
 use super::setup::AlgorithmSettings;
-use crate::geometry::{Pose, Stamp};
+use crate::geometry::{Pose, SensorModel, Stamp};
 use crate::map::{FrameId, KeyframeId, KeyframeUpdate, LocatedFrame, Map, MapPose, MaskedFrame};
 use crate::vision::device::Device;
 use std::collections::{BTreeMap, VecDeque};
@@ -111,6 +111,7 @@ impl<D: Device> History<D> {
     pub fn feedback(
         &self,
         map: &Map,
+        sensor_model: SensorModel,
         latest: &MaskedFrame<D>,
         changed: impl IntoIterator<Item = KeyframeId>,
     ) -> Feedback<D> {
@@ -120,6 +121,7 @@ impl<D: Device> History<D> {
             is_measured: map.anchor(latest.label.id).is_some(),
             keyframes: changed.into_iter().map(|key| self.keyframe_update(map, key)).collect(),
             reference_frames: self.reference_frames(map),
+            sensor_model,
         }
     }
 

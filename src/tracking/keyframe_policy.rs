@@ -4,6 +4,11 @@
 use crate::loop_closure::AcceptedEdges;
 use crate::map::{Edge, KeyframeId, Map, MapPose, MapSettings};
 
+/// A keyframe of a saved map, or one at least this many frames old, needs only this share of the usual
+/// inliers. A revisited place thus gets new keyframes only where it has changed.
+const REVISIT_FRAMES: usize = 300;
+const REVISIT_SHARE: f64 = 0.25;
+
 pub(super) struct KeyframeDecision {
     /// The keyframe that the frame is to follow, or `None` if it is to become one.
     pub anchor: Option<KeyframeId>,
@@ -30,9 +35,12 @@ pub(super) fn decide_keyframe(
 
     let best_inliers = edges.iter().map(|edge| edge.inliers).max().unwrap_or(0);
     let is_covered = covisible.iter().any(|&(edge, key)| {
-        let is_revisit = map.is_loaded(key) || edge.source - edge.target >= settings.revisit_frames;
-        let share =
-            if is_revisit { settings.revisit_inlier_share } else { settings.keyframe_inlier_share };
+        let is_revisit = map.is_loaded(key) || edge.source - edge.target >= REVISIT_FRAMES;
+        let share = if is_revisit {
+            REVISIT_SHARE * settings.keyframe_inlier_share
+        } else {
+            settings.keyframe_inlier_share
+        };
         edge.overlap >= settings.keyframe_overlap
             && edge.inliers as f64 >= share * best_inliers as f64
     });

@@ -1,16 +1,33 @@
 //! Adds each frame to the map, and hands out the problems that the back end has to solve.
-//!
-//! A problem is a value. Whoever takes one solves it, on any thread, and gives the solution back.
 
+use super::back_end::{KeyframeProblem, KeyframeSolution};
 use super::keyframe_policy::{KeyframeDecision, decide_keyframe};
-use super::pose::{PoseEstimate, PoseEstimator};
+use super::pose::{NewFrame, PoseEstimate, PoseEstimator};
 use super::state::Estimate;
-use crate::estimator::{FactorModel, KeyframeGraph, OpenSubmap, Submap, local_region};
-use crate::loop_closure::{
-    AcceptedEdges, LoopCloser, merge_connected_segments, optimise_and_find_false_edges,
+use crate::estimator::{
+    Camera, KeyframeGraph, Pass, Purpose, RecentFrame, RecentFrames, Window, local_region,
 };
-use crate::map::{Anchor, Edge, FrameId, KeyframeId, Map, MapEvent};
+use crate::loop_closure::{AcceptedEdges, LoopCloser, merge_connected_segments};
+use crate::map::{Anchor, Edge, FrameId, KeyframeId, Map, MapEvent, MapSettings};
+use crate::optim::displacement_m;
+use nalgebra::Vector6;
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+/// A sliding window has the keyframes with new edges and at least this many more, up to the limit.
+const WINDOW_KEYFRAMES: usize = 6;
+const MAX_WINDOW_KEYFRAMES: usize = 32;
+/// It also has this many of the other frames, from the last so many.
+const WINDOW_FRAMES: usize = 4;
+const WINDOW_SPAN_FRAMES: usize = 60;
+/// Without a new keyframe, a window is solved after this many frames if the camera has moved this far.
+/// At rest there is nothing to learn, and the pose should hold still.
+const WINDOW_INTERVAL_FRAMES: usize = 20;
+const WINDOW_MOTION_M: f64 = 0.02;
+/// The last refinement has this many of the other frames in its two passes. A map with more keyframes than the limit
+/// ends with its pose graph alone, since its windows have long settled the calibration.
+const FINAL_FRAMES: [usize; 2] = [50, 130];
+const MAX_FINAL_KEYFRAMES: usize = 400;
 
 /// A frame whose pose was measured.
 pub(super) struct Mapped {
@@ -20,24 +37,29 @@ pub(super) struct Mapped {
 
 pub(crate) struct Mapper {
     map: Map,
-    model: FactorModel,
+    settings: MapSettings,
+    camera: Camera,
     poses: PoseEstimator,
     loops: LoopCloser,
-    submap: OpenSubmap,
+    recent: RecentFrames,
     /// The keyframes with edges that no solve has begun on.
     unsolved: Vec<KeyframeId>,
     /// While the solution of a [`KeyframeProblem`] is awaited, the keyframes that called for it.
     solving: Option<Vec<KeyframeId>>,
+    /// The frame at which the last window was cut.
+    last_window: FrameId,
 }
 
 impl Mapper {
-    pub fn new(map: Map, model: FactorModel) -> Self {
+    pub fn new(map: Map, settings: MapSettings, camera: Camera) -> Self {
         Self {
-            submap: OpenSubmap::new(map.keyframes().len()),
+            last_window: map.keyframes().len(),
             map,
-            model,
+            settings,
+            camera,
             poses: PoseEstimator::default(),
             loops: LoopCloser::default(),
+            recent: RecentFrames::default(),
             unsolved: Vec::new(),
             solving: None,
         }
@@ -47,39 +69,53 @@ impl Mapper {
     /// `previous` is the latest tracked frame, unless tracking has been lost since.
     pub(super) fn add_frame(
         &mut self,
-        frame: FrameId,
+        frame: &NewFrame,
         previous: Option<FrameId>,
         edges: Vec<Edge>,
     ) -> Option<Mapped> {
-        let settings = self.model.settings;
+        let settings = self.settings;
         let accepted = self.loops.accept(&self.map, &settings, previous, edges)?;
         let has_merged = self.merge_segments(&accepted);
-        let estimate = self.poses.estimate(&self.map, &self.model, &accepted)?;
+        let estimate = self.poses.estimate(&self.map, &settings, &self.camera, frame, &accepted)?;
         let decision = decide_keyframe(&self.map, &settings, &accepted, &estimate.pose, has_merged);
         self.store(frame, &estimate, accepted, &decision)?;
-        self.evict_over_budget(frame);
+        self.evict_over_budget(frame.id);
         let estimate = self.report(&estimate, decision.is_localised);
         Some(Mapped { estimate, closed_loop: decision.closes_loop })
     }
 
     /// Makes `frame` the origin of a new segment.
-    pub(super) fn begin_segment(&mut self, frame: FrameId) -> Mapped {
-        let pose = self.map.begin_segment(frame);
+    pub(super) fn begin_segment(&mut self, frame: &NewFrame) -> Mapped {
+        let pose = self.map.begin_segment(frame.id);
+        self.map.set_view(self.map.keyframes().len() - 1, frame.view.clone());
         tracing::info!(segment = pose.segment, "began a segment");
-        self.evict_over_budget(frame);
+        self.evict_over_budget(frame.id);
         Mapped { estimate: self.report(&PoseEstimate::exact(pose), false), closed_loop: false }
     }
 
-    pub(super) fn reconfigure(&mut self, model: FactorModel) {
-        self.model = model;
+    /// Takes a better estimate of a frame's velocity.
+    pub(super) fn revise_velocity(&mut self, frame: FrameId, velocity: Vector6<f64>) {
+        self.recent.set_velocity(&mut self.map, frame, velocity);
+    }
+
+    /// What was learnt of the camera is kept, unless the settings now assume another.
+    pub(super) fn reconfigure(&mut self, settings: MapSettings, camera: Camera) {
+        self.settings = settings;
+        if !camera.sensor.has_prior_of(&self.camera.sensor) {
+            self.camera = camera;
+        }
     }
 
     pub fn map(&self) -> &Map {
         &self.map
     }
 
-    pub fn model(&self) -> &FactorModel {
-        &self.model
+    pub fn settings(&self) -> &MapSettings {
+        &self.settings
+    }
+
+    pub fn camera(&self) -> &Camera {
+        &self.camera
     }
 
     pub fn loop_closer(&self) -> &LoopCloser {
@@ -101,46 +137,49 @@ impl Mapper {
 
     fn store(
         &mut self,
-        frame: FrameId,
+        frame: &NewFrame,
         estimate: &PoseEstimate,
         AcceptedEdges { mut edges, lead, .. }: AcceptedEdges,
         decision: &KeyframeDecision,
     ) -> Option<()> {
+        self.poses.remember(frame.id, estimate, decision.anchor.is_none(), &self.settings);
+        edges.iter().for_each(|edge| self.map.mark_used(edge));
+        edges.retain(|edge| self.map.keyframe_of(edge.target).is_some());
         if let Some(keyframe) = decision.anchor {
             let world_from_key = self.map.keyframes()[keyframe].pose.world_from_camera;
             let key_from_camera = world_from_key.inv_mul(&estimate.pose.world_from_camera);
-            self.map.set_anchor(frame, Anchor { keyframe, key_from_camera });
-            self.poses.remember(frame, estimate);
-        } else {
-            let parent = self.map.anchor(lead.target)?.keyframe;
-            edges.extend(self.poses.chain_edge(&self.map, &self.model, &lead, parent));
-            let keyframe = self.map.add_keyframe(frame, estimate.pose, Some(parent));
-            if decision.closes_loop {
-                self.loops.note_closed(keyframe);
+            self.map.set_anchor(frame.id, Anchor { keyframe, key_from_camera });
+            if self.settings.solver {
+                edges.retain(|edge| {
+                    self.map.agrees(edge, &estimate.pose, self.settings.max_misfit_m)
+                });
+                let edges = edges.into_iter().map(Arc::new).collect();
+                self.recent.push(RecentFrame {
+                    frame: frame.id,
+                    view: frame.view.clone(),
+                    covariance: estimate.covariance,
+                    edges,
+                });
             }
+            return Some(());
         }
-        edges.into_iter().for_each(|edge| self.store_edge(edge));
+        let parent = self.map.anchor(lead.target)?.keyframe;
+        edges.extend(self.poses.chain_edge(&self.map, &lead, parent));
+        let keyframe = self.map.add_keyframe(frame.id, estimate.pose, Some(parent));
+        self.map.set_view(keyframe, frame.view.clone());
+        if decision.closes_loop {
+            self.loops.note_closed(keyframe);
+        }
+        for edge in edges {
+            self.map.connect(self.map.keyframes_of(&edge)?, edge);
+        }
+        self.unsolved.push(keyframe);
         Some(())
     }
 
-    /// An edge between keyframes stays in the map. Any other lasts until its submap is solved.
-    fn store_edge(&mut self, edge: Edge) {
-        self.map.mark_used(&edge);
-        if let Some([source, target]) = self.map.keyframes_of(&edge) {
-            self.map.connect([source, target], edge);
-            if self.unsolved.last() != Some(&source) {
-                self.unsolved.push(source);
-            }
-        } else if self.model.settings.solver {
-            self.submap.add(edge);
-        }
-    }
-
     fn evict_over_budget(&mut self, now: FrameId) {
-        while let Some(key) = self.map.next_to_evict(self.model.settings.max_keyframes, now) {
-            let edges = self.map.keyframes()[key].edges.iter();
-            let edges = edges.map(|edge| Arc::new(self.model.marginalise(&self.map, edge)));
-            self.map.evict(key, edges.collect());
+        while let Some(key) = self.map.next_to_evict(self.settings.max_keyframes, now) {
+            self.map.evict(key);
         }
     }
 
@@ -148,8 +187,9 @@ impl Mapper {
         Estimate {
             segment: estimate.pose.segment,
             world_from_camera: estimate.pose.world_from_camera,
-            covariance: estimate.covariance,
-            weak_directions: estimate.weak_directions(self.model.settings.weak_sigma_m),
+            covariance: estimate
+                .honest_covariance(self.camera.sensor.optimism.factor(), &self.settings),
+            weak_directions: estimate.weak_directions(self.settings.weak_sigma_m),
             is_localised,
         }
     }
@@ -157,36 +197,48 @@ impl Mapper {
 
 /// The back end's problems. There are none if `map.solver` is off.
 impl Mapper {
-    /// Closes the open submap if it is full at the frame `now`.
-    pub fn full_submap(&mut self, now: FrameId) -> Option<Submap> {
-        let is_full = self.submap.is_full(now, self.model.settings.submap_frames);
-        if is_full { self.close_submap(now) } else { None }
-    }
-
-    /// Closes the open submap, however few frames it has.
-    pub fn close_submap(&mut self, now: FrameId) -> Option<Submap> {
-        self.model.settings.solver.then(|| self.submap.close(&self.map, &self.model, now))
-    }
-
-    pub fn adopt_submap(&mut self, anchors: Vec<(FrameId, Anchor)>) {
-        for (frame, anchor) in anchors {
-            self.map.set_anchor(frame, anchor);
-        }
-    }
-
-    /// The keyframes around those with new edges, if there are any and no solution is awaited.
-    pub fn local_problem(&mut self) -> Option<KeyframeProblem> {
-        if !self.model.settings.solver || self.unsolved.is_empty() || self.awaits_keyframes() {
+    /// The keyframes around the frame `now`, if they are due and no solution is awaited.
+    pub fn local_problem(&mut self, now: FrameId) -> Option<KeyframeProblem> {
+        let is_due = !self.unsolved.is_empty() || self.has_moved_since_last_window(now);
+        if !self.settings.solver || !is_due || self.awaits_keyframes() {
             return None;
         }
-        let region = local_region(&self.map, &self.unsolved, &self.model.settings);
-        Some(self.keyframe_problem(&region))
+        let mut seeds = self.unsolved.clone();
+        seeds.extend(self.map.anchor(now).map(|anchor| anchor.keyframe));
+        if seeds.is_empty() {
+            return None;
+        }
+        let newest = &seeds[seeds.len().saturating_sub(MAX_WINDOW_KEYFRAMES - WINDOW_KEYFRAMES)..];
+        let is_observed = |key: KeyframeId| self.map.keyframes()[key].view.is_some();
+        let keyframes = self.map.nearest(newest, newest.len() + WINDOW_KEYFRAMES, is_observed);
+        let frames = self.recent.sample(now.saturating_sub(WINDOW_SPAN_FRAMES), WINDOW_FRAMES);
+        let purpose = Purpose::Sliding { first_new: std::mem::replace(&mut self.last_window, now) };
+        let window = Window::new(&self.map, &self.camera, &keyframes, &frames, purpose);
+        seeds.extend(keyframes);
+        Some(self.problem(&local_region(&self.map, &seeds, &self.settings), Some(window)))
+    }
+
+    /// The passes in which to solve the [`Self::global_problem`] at the end of a run.
+    pub fn final_passes(&self) -> &'static [Pass] {
+        let is_refined = self.map.movable().len() <= MAX_FINAL_KEYFRAMES;
+        if is_refined { &[Pass::First, Pass::Second] } else { &[Pass::First] }
     }
 
     /// All keyframes, as at the end of a run.
-    pub fn global_problem(&mut self) -> Option<KeyframeProblem> {
+    pub fn global_problem(&mut self, pass: Pass) -> Option<KeyframeProblem> {
+        if !self.settings.solver {
+            return None;
+        }
         let region = Vec::from_iter(self.map.movable());
-        self.model.settings.solver.then(|| self.keyframe_problem(&region))
+        let window = (region.len() <= MAX_FINAL_KEYFRAMES).then(|| {
+            let frames = self.recent.sample(0, FINAL_FRAMES[pass as usize]);
+            let own_edges = region.iter().flat_map(|&key| &self.map.keyframes()[key].edges);
+            let edges = own_edges.chain(frames.iter().flat_map(|frame| &frame.edges));
+            let seen = edges.filter_map(|edge| self.map.keyframe_of(edge.target));
+            let keyframes = Vec::from_iter(BTreeSet::from_iter(seen.chain(self.map.movable())));
+            Window::new(&self.map, &self.camera, &keyframes, &frames, Purpose::Final(pass))
+        });
+        Some(self.problem(&region, window))
     }
 
     /// Whether the solution of the last [`KeyframeProblem`] is still wanted. A merge ends that.
@@ -196,40 +248,47 @@ impl Mapper {
 
     /// Takes a solution into the map, unless it is no longer awaited.
     pub fn adopt_keyframes(&mut self, solution: KeyframeSolution) {
-        if self.solving.take().is_some() {
-            solution.keyframes.apply(&mut self.map);
-            self.loops.prune(&mut self.map, &solution.false_edges);
+        if self.solving.take().is_none() {
+            return;
         }
+        solution.keyframes.apply(&mut self.map);
+        let sensor = solution.window.map(|window| window.apply(&mut self.map));
+        if let Some(sensor) = sensor.filter(|sensor| sensor.has_prior_of(&self.camera.sensor)) {
+            self.camera.sensor = sensor;
+        }
+        self.loops.prune(&mut self.map, &solution.false_edges);
     }
 
-    fn keyframe_problem(&mut self, region: &[KeyframeId]) -> KeyframeProblem {
+    /// Locates once more, and forgets the residuals of, the frames that have been kept long enough.
+    pub(super) fn release_old_frames(&mut self) {
+        self.recent.trim(&mut self.map, &self.camera);
+    }
+
+    /// Locates all frames that are still kept, and takes each one's velocity from the new poses.
+    pub fn relocate_frames(&mut self) {
+        self.recent.relocate(&mut self.map, &self.camera);
+        self.recent.differentiate(&mut self.map);
+    }
+
+    fn has_moved_since_last_window(&self, now: FrameId) -> bool {
+        let motion = || self.map.pose(self.last_window)?.between(&self.map.pose(now)?);
+        now >= self.last_window + WINDOW_INTERVAL_FRAMES
+            && motion().is_none_or(|motion| displacement_m(&motion) > WINDOW_MOTION_M)
+    }
+
+    fn problem(&mut self, region: &[KeyframeId], window: Option<Window>) -> KeyframeProblem {
         self.solving = Some(std::mem::take(&mut self.unsolved));
-        KeyframeProblem { keyframes: KeyframeGraph::of(&self.map, region), model: self.model }
+        let keyframes = KeyframeGraph::of(&self.map, region);
+        KeyframeProblem { keyframes, window, settings: self.settings }
+    }
+
+    #[cfg(test)]
+    pub(super) fn map_mut(&mut self) -> &mut Map {
+        &mut self.map
     }
 
     #[cfg(test)]
     pub(super) fn prune(&mut self, false_edges: &[Arc<Edge>]) {
         self.loops.prune(&mut self.map, false_edges);
-    }
-}
-
-pub(crate) struct KeyframeProblem {
-    keyframes: KeyframeGraph,
-    model: FactorModel,
-}
-
-pub(crate) struct KeyframeSolution {
-    keyframes: KeyframeGraph,
-    false_edges: Vec<Arc<Edge>>,
-}
-
-impl KeyframeProblem {
-    pub fn edges(&self) -> usize {
-        self.keyframes.graph.factors.len()
-    }
-
-    pub fn solve(mut self) -> KeyframeSolution {
-        let false_edges = optimise_and_find_false_edges(&mut self.keyframes.graph, &self.model);
-        KeyframeSolution { keyframes: self.keyframes, false_edges }
     }
 }

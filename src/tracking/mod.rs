@@ -12,12 +12,14 @@
 //! The third part answers with a [`Feedback`], which the first takes in some frames later.
 
 mod association;
-mod deskew;
+mod back_end;
+mod correction;
 mod flow_matching;
 mod frame_tracker;
 mod frames;
 mod health;
 mod history;
+mod joining;
 mod keyframe_policy;
 mod mapper;
 mod moving_mask;
@@ -35,9 +37,11 @@ mod state;
 pub(crate) mod tests;
 
 pub(crate) use association::Associator;
+pub(crate) use back_end::{KeyframeProblem, KeyframeSolution};
 pub(crate) use frame_tracker::FrameTracker;
 pub(crate) use frames::{Feedback, MatchedFrame, PreparedFrame, TrackedFrame};
-pub(crate) use mapper::{KeyframeProblem, KeyframeSolution, Mapper};
+pub(crate) use joining::join;
+pub(crate) use mapper::Mapper;
 pub(crate) use pair::{Pair, correspondences, inliers};
 pub(crate) use saved_map::{InitialMap, MapSnapshot};
 pub(crate) use scene_flow::SceneFlowTracker;

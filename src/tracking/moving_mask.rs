@@ -1,5 +1,6 @@
 //! The mask of what moves: gathering the evidence that `vision::motion` weighs.
 
+use super::correction::CorrectedFrame;
 use super::frames::{FinalFrame, MatchedFrame};
 use super::pair::Pair;
 use super::setup::Setup;
@@ -7,9 +8,9 @@ use crate::geometry::Stamp;
 use crate::map::{LocatedFrame, MapPose, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
-use crate::vision::frame::{Frame, Grids, Keypoint, Mask};
+use crate::vision::frame::{Grids, Keypoint, Mask};
 use crate::vision::motion::{Earlier, Evidence, FindMotion};
-use crate::vision::pool::{Pool, Pooled};
+use crate::vision::pool::Pool;
 use std::sync::Arc;
 
 /// The reference frames that share a segment with a frame at `pose`, as evidence for that frame.
@@ -48,11 +49,11 @@ impl<M: Methods> Masker<M> {
         Ok(())
     }
 
-    /// Masks `deskewed`. The odds of `previous` are carried over to it.
+    /// Masks a frame. The odds of `previous` are carried over to it.
     pub fn mask(
         &mut self,
         matched: &mut MatchedFrame<M>,
-        deskewed: Arc<Pooled<Frame<M>>>,
+        CorrectedFrame { frame, view, .. }: CorrectedFrame<M>,
         references: &[Earlier<'_, M>],
         previous: Option<&MaskedFrame<M>>,
     ) -> Result<FinalFrame<M>> {
@@ -65,9 +66,10 @@ impl<M: Methods> Masker<M> {
             angular_speed_rad_per_s: step.angular_speed_rad_per_s,
         };
         let mut mask = self.masks.take()?;
-        let summary = self.motion.run(&deskewed, &evidence, &mut mask)?;
+        let summary = self.motion.run(&frame, &evidence, &mut mask)?;
         let source = FinalFrame {
-            images: MaskedFrame { label, frame: deskewed, mask: Arc::new(mask) },
+            images: MaskedFrame { label, frame, mask: Arc::new(mask) },
+            view,
             keypoint_odds: summary.keypoints.to_vec(),
             moving_share: summary.moving_share(),
             static_pixels: summary.pixels_with_depth - summary.moving_pixels,

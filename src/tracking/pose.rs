@@ -1,37 +1,37 @@
-//! Where a frame's pose is estimated: the robust fusion of its edges to frames already in the map.
+//! Where a frame's pose is estimated: in one problem, against the landmarks of the keyframes in view.
 //!
 //! An edge is the pose of an image pair, found by RANSAC in `association` and refined by ICP in
-//! `refinement`. The lead edge is the one to the newest nearby frame.
-//!
-//! With X = `world_from_camera`, it minimises
-//!
-//! ```text
-//! sum over edges of  w * E(world_from_target^-1 X)
-//! ```
-//!
-//! by Gauss-Newton, starting from the lead edge. E is the edge's quadratic cost, inflated by the
-//! covariance of its target, and w its Cauchy weight. So the pose stays with the edges that agree
-//! with the lead, and a loop is left to the pose graph. The covariance is the inverse of the Hessian.
+//! `refinement`. The lead edge is the one to the newest nearby frame. It is the prior, inflated by the
+//! covariance of that frame. The edges to keyframes bring the residuals, which `estimator::locate`
+//! minimises. A loop is left to the pose graph.
 
-use crate::estimator::FactorModel;
-use crate::geometry::{Pose, adjoint, exp};
+use crate::estimator::{Camera, Constraint, drift_sigma_m, locate, unmeasured_sigma_m};
+use crate::geometry::adjoint;
 use crate::loop_closure::AcceptedEdges;
-use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapPose};
-use crate::optim::{LEVER_ARM_M, cauchy_weight, isotropic_covariance, isotropic_information};
-use nalgebra::{Matrix6, Vector6};
+use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapPose, MapSettings, View};
+use crate::optim::{LEVER_ARM_M, isotropic_covariance};
+use nalgebra::{Matrix6, SymmetricEigen, U6, Vector6};
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-const ITERATIONS: usize = 4;
-/// The standard deviation along a direction that nothing constrains.
-const UNCONSTRAINED_SIGMA_M: f64 = 1.0;
 /// This is more than the frames that a new one can be matched with, keyframes aside.
 const KEPT_COVARIANCES: usize = 16;
+/// Translation, and rotation at the lever arm.
+const SCALE: Vector6<f64> = Vector6::new(1.0, 1.0, 1.0, LEVER_ARM_M, LEVER_ARM_M, LEVER_ARM_M);
+
+/// A frame that is to be added to the map.
+pub(super) struct NewFrame {
+    pub id: FrameId,
+    pub view: Arc<View>,
+    /// The time since the frame before.
+    pub gap_s: f64,
+}
 
 /// A pose, with the covariance of the twist in `world_from_camera * exp(twist)`.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct PoseEstimate {
     pub pose: MapPose,
-    /// It is relative to the keyframes in view, so that of a keyframe is zero.
+    /// It is relative to the keyframes in view, and takes those as exact.
     pub covariance: Matrix6<f64>,
 }
 
@@ -40,106 +40,142 @@ impl PoseEstimate {
         Self { pose, covariance: Matrix6::zeros() }
     }
 
+    /// The covariance with its variances times `factor`. A weak direction's is a bound already, so it
+    /// grows only as much as that of a direction that is just not weak.
+    pub fn honest_covariance(&self, factor: f64, settings: &MapSettings) -> Matrix6<f64> {
+        let weak = settings.weak_sigma_m.powi(2);
+        with_variances(&self.covariance, weak, |variance| {
+            variance + (factor - 1.0) * variance.min(weak)
+        })
+        .unwrap_or(self.covariance * factor)
+    }
+
     /// The unit twists along which the pose is uncertain by more than `sigma_m`.
     pub fn weak_directions(&self, sigma_m: f64) -> Vec<[f64; 6]> {
-        let scale = Vector6::new(1.0, 1.0, 1.0, LEVER_ARM_M, LEVER_ARM_M, LEVER_ARM_M);
-        let eigen = self.covariance.component_mul(&(scale * scale.transpose())).symmetric_eigen();
+        if self.covariance.diagonal().dot(&SCALE.component_mul(&SCALE)) <= sigma_m * sigma_m {
+            return Vec::new();
+        }
+        let eigen = principal_axes(&self.covariance);
         let weak = (0..6).filter(|&axis| eigen.eigenvalues[axis] > sigma_m * sigma_m);
-        weak.map(|axis| eigen.eigenvectors.column(axis).component_div(&scale).normalize().into())
+        weak.map(|axis| eigen.eigenvectors.column(axis).component_div(&SCALE).normalize().into())
             .collect()
     }
 }
 
+fn principal_axes(covariance: &Matrix6<f64>) -> SymmetricEigen<f64, U6> {
+    covariance.component_mul(&(SCALE * SCALE.transpose())).symmetric_eigen()
+}
+
+/// The covariance with each principal variance changed, or `None` if they sum to less than `weak`.
+fn with_variances(
+    covariance: &Matrix6<f64>,
+    weak: f64,
+    change: impl Fn(f64) -> f64,
+) -> Option<Matrix6<f64>> {
+    (covariance.diagonal().dot(&SCALE.component_mul(&SCALE)) > weak).then(|| {
+        let mut axes = principal_axes(covariance);
+        axes.eigenvalues = axes.eigenvalues.map(change);
+        axes.recompose().component_div(&(SCALE * SCALE.transpose())).symmetric_part()
+    })
+}
+
 #[derive(Default)]
 pub(super) struct PoseEstimator {
-    /// The covariances of the latest frames that are no keyframes, newest first.
+    /// The covariances of the latest frames, newest first.
     covariances: VecDeque<(FrameId, Matrix6<f64>)>,
 }
 
 impl PoseEstimator {
-    /// The pose of the frame at the source of the `accepted` edges.
     pub fn estimate(
         &self,
         map: &Map,
-        model: &FactorModel,
-        accepted: &AcceptedEdges,
+        settings: &MapSettings,
+        camera: &Camera,
+        frame: &NewFrame,
+        AcceptedEdges { edges, lead, .. }: &AcceptedEdges,
     ) -> Option<PoseEstimate> {
-        let initial = map.pose_implied_by(&accepted.lead)?;
-        let with_target = |edge| Some((edge, self.target_of(map, edge)?));
-        let edges: Vec<_> = accepted.edges.iter().filter_map(with_target).collect();
-        Some(fuse_edges(initial, &edges, model.kernel_scale_m()))
+        let continued = map.pose_implied_by(lead)?;
+        let is_used = |edge: &&Edge| {
+            let Some(key) = map.keyframe_of(edge.target) else { return false };
+            let is_left_to_graph =
+                edge.is_loop() && !lead.is_loop() && map.movable().contains(&key);
+            !is_left_to_graph && map.agrees(edge, &continued, settings.max_misfit_m)
+        };
+        let used = edges.iter().filter(is_used);
+        let strongest =
+            used.clone().filter(|edge| edge.inliers > 0).max_by_key(|edge| edge.inliers);
+        let initial = strongest.and_then(|edge| map.pose_implied_by(edge)).unwrap_or(continued);
+
+        let mut doubt = self.carried_covariance(lead.target, settings, frame.gap_s);
+        // A keyframe's residuals must not count twice, so its edge is only a loose prior.
+        if map.keyframe_of(lead.target).is_some() {
+            doubt += isotropic_covariance(unmeasured_sigma_m(frame.gap_s));
+        }
+        let world_from_target = map.pose(lead.target)?.world_from_camera;
+        let prior = Constraint { world_from_target, cost: lead.cost().inflated(&doubt) };
+        let (world_from_camera, covariance) =
+            locate(map, camera, &frame.view, used, Some(prior), initial.world_from_camera);
+        Some(PoseEstimate { pose: MapPose { world_from_camera, ..continued }, covariance })
     }
 
-    /// Keeps the covariance of a frame that did not become a keyframe, for the edges to it.
-    pub fn remember(&mut self, frame: FrameId, estimate: &PoseEstimate) {
-        self.covariances.push_front((frame, estimate.covariance));
+    /// Keeps a frame's covariance, for the edges to it. Later poses are relative to a keyframe, so that
+    /// hands on only its weak directions, which go on growing until something measures them.
+    pub fn remember(
+        &mut self,
+        frame: FrameId,
+        estimate: &PoseEstimate,
+        is_keyframe: bool,
+        settings: &MapSettings,
+    ) {
+        let weak = settings.weak_sigma_m.powi(2);
+        let only_weak = |variance: f64| if variance > weak { variance } else { 0.0 };
+        let covariance = match is_keyframe {
+            true => with_variances(&estimate.covariance, weak, only_weak).unwrap_or_default(),
+            false => estimate.covariance,
+        };
+        self.covariances.push_front((frame, covariance));
         self.covariances.truncate(KEPT_COVARIANCES);
     }
 
     /// The odometry edge from a new keyframe to its `parent`. It stands for the frames between the
     /// two, whose own edges will be dropped. There is none if `lead` goes to a keyframe itself.
-    pub fn chain_edge(
-        &self,
-        map: &Map,
-        model: &FactorModel,
-        lead: &Edge,
-        parent: KeyframeId,
-    ) -> Option<Edge> {
+    pub fn chain_edge(&self, map: &Map, lead: &Edge, parent: KeyframeId) -> Option<Edge> {
         if map.keyframe_of(lead.target).is_some() {
             return None;
         }
         let parent = &map.keyframes()[parent];
-        let via = self.target_of(map, lead)?;
-        let end = fuse_edges(map.pose_implied_by(lead)?, &[(lead, via)], f64::INFINITY);
-        let parent_from_camera = parent.pose.world_from_camera.inv_mul(&end.pose.world_from_camera);
-        let jacobian = adjoint(&parent_from_camera);
+        let parent_from_via = parent.pose.between(&map.pose(lead.target)?)?;
+        let parent_from_camera = parent_from_via * lead.target_from_source();
+        let jacobian = adjoint(&parent_from_via);
+        let at_via = lead.cost().hessian.try_inverse()? + self.covariance(lead.target);
         // The frames share their keyframes' errors, so the chain is no more certain than one pair.
-        let floor_m = model.shared_sigma_m(lead.terms.variance_factor, &parent_from_camera);
-        let covariance =
-            jacobian * end.covariance * jacobian.transpose() + isotropic_covariance(floor_m);
+        let covariance = jacobian * at_via * jacobian.transpose()
+            + isotropic_covariance(drift_sigma_m(&parent_from_camera));
         let information = covariance.try_inverse()?.symmetric_part();
-        Some(Edge::gaussian(
-            [lead.source, parent.frame],
-            EdgeKind::Chain,
-            parent_from_camera,
-            information,
-        ))
+        let ends = [lead.source, parent.frame];
+        Some(Edge::gaussian(ends, EdgeKind::Chain, parent_from_camera, information))
     }
 
-    fn target_of(&self, map: &Map, edge: &Edge) -> Option<PoseEstimate> {
-        let known = self.covariances.iter().find(|(frame, _)| *frame == edge.target);
-        let covariance = known.map_or(Matrix6::zeros(), |&(_, covariance)| covariance);
-        Some(PoseEstimate { pose: map.pose(edge.target)?, covariance })
+    fn covariance(&self, frame: FrameId) -> Matrix6<f64> {
+        let known = self.covariances.iter().find(|known| known.0 == frame);
+        known.map_or(Matrix6::zeros(), |known| known.1)
     }
-}
 
-/// Each edge comes with the estimate of its target.
-fn fuse_edges(
-    initial: MapPose,
-    edges: &[(&Edge, PoseEstimate)],
-    kernel_scale_m: f64,
-) -> PoseEstimate {
-    let costs: Vec<_> =
-        edges.iter().map(|(edge, target)| edge.cost().inflated(&target.covariance)).collect();
-    let mut world_from_camera: Pose = initial.world_from_camera;
-    let mut covariance = Matrix6::zeros();
-    for _ in 0..ITERATIONS {
-        let mut hessian = isotropic_information(UNCONSTRAINED_SIGMA_M);
-        let mut gradient = Vector6::zeros();
-        for ((edge, target), cost) in edges.iter().zip(&costs) {
-            let target_from_source = target.pose.world_from_camera.inv_mul(&world_from_camera);
-            let weight = cauchy_weight(edge.residual_m(&target_from_source), kernel_scale_m);
-            let cost = cost.about(target_from_source).weighted(weight);
-            let jacobian = adjoint(&target_from_source);
-            hessian += jacobian.tr_mul(&cost.hessian) * jacobian;
-            gradient += jacobian.tr_mul(&cost.gradient);
-        }
-        covariance = match hessian.cholesky() {
-            Some(factor) => factor.inverse(),
-            None => isotropic_covariance(UNCONSTRAINED_SIGMA_M),
+    /// The covariance that `frame` hands to one `gap_s` later. Along a weak direction the same unknown
+    /// velocity goes on, so there the standard deviations add, and not the variances.
+    fn carried_covariance(
+        &self,
+        frame: FrameId,
+        settings: &MapSettings,
+        gap_s: f64,
+    ) -> Matrix6<f64> {
+        let covariance = self.covariance(frame);
+        let weak = settings.weak_sigma_m.powi(2);
+        let step_m = unmeasured_sigma_m(gap_s);
+        // The edge brings the step's own variance, so only the cross term is added.
+        let grown = |variance: f64| {
+            variance + if variance > weak { 2.0 * variance.sqrt() * step_m } else { 0.0 }
         };
-        world_from_camera *= exp(&-(covariance * gradient));
+        with_variances(&covariance, weak, grown).unwrap_or(covariance)
     }
-    world_from_camera.rotation.renormalize();
-    PoseEstimate { pose: MapPose { world_from_camera, ..initial }, covariance }
 }

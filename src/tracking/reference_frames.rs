@@ -7,6 +7,12 @@
 use crate::geometry::Stamp;
 use crate::vision::MotionSettings;
 
+/// The least time between two of them.
+const INTERVAL_S: f64 = 0.25;
+/// They span this many times the time in which a thing becomes static again, or the least such time.
+const SPAN_SETTLE_TIMES: f64 = 4.0;
+const MIN_SETTLE_S: f64 = 1.0;
+
 pub(super) struct ReferenceFrames<T> {
     settings: MotionSettings,
     /// Oldest first.
@@ -29,18 +35,14 @@ impl<T: Clone> ReferenceFrames<T> {
 
     /// Keeps `frame` if the newest reference frame is old enough.
     pub fn offer(&mut self, now: Stamp, frame: &T) {
-        let MotionSettings { witnesses, witness_interval_s, witness_span_s, .. } = self.settings;
         let age_s = |stamp: Stamp| now.seconds_since(stamp);
-        if self
-            .kept
-            .last()
-            .is_some_and(|&(newest, _)| age_s(newest) < f64::from(witness_interval_s))
-        {
+        if self.kept.last().is_some_and(|&(newest, _)| age_s(newest) < INTERVAL_S) {
             return;
         }
-        self.kept.retain(|&(stamp, _)| age_s(stamp) <= f64::from(witness_span_s));
+        let span_s = SPAN_SETTLE_TIMES * f64::from(self.settings.settle_s).max(MIN_SETTLE_S);
+        self.kept.retain(|&(stamp, _)| age_s(stamp) <= span_s);
         self.kept.push((now, frame.clone()));
-        if self.kept.len() > witnesses as usize {
+        if self.kept.len() > self.settings.witnesses as usize {
             // Drop the frame that leaves the smallest gap for its age.
             let gap = |index: usize| {
                 let [before, own, after] =
@@ -64,7 +66,7 @@ mod tests {
         (0..3000).for_each(|frame| references.offer(Stamp::from_nanos(frame * 33_333_333), &frame));
         let ages_s: Vec<f32> =
             references.iter().map(|frame| (3000 - frame) as f32 / 30.0).collect();
-        let span_s = settings.witness_span_s;
+        let span_s = SPAN_SETTLE_TIMES as f32 * settings.settle_s;
         assert!(ages_s.len() <= settings.witnesses as usize);
         assert!(ages_s[0] > 0.7 * span_s && ages_s[0] < 1.1 * span_s, "{ages_s:?}");
         assert!(

@@ -3,25 +3,26 @@
 
 use super::frames::FinalFrame;
 use super::history::History;
+use super::mapper::Mapper;
 use super::pair::{Pair, correspondences};
 use super::setup::{AlgorithmSettings, Setup};
-use crate::estimator::{FactorModel, FusedKeypoints, PairConditions};
-use crate::geometry::Pose;
-use crate::map::{Edge, KeyframeId, Map, MapPose, MaskedFrame};
+use crate::estimator::{PairConditions, pair_edge};
+use crate::geometry::{DepthNoise, Pose};
+use crate::map::{Edge, Map, MapPose, MaskedFrame};
 use crate::vision::align::{Align, Alignment, Correspondence, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::Grids;
 use crate::vision::matching::Match;
 use crate::vision::verify::DenseSums;
-use std::collections::BTreeMap;
-use std::sync::Arc;
 
 /// A moving thing that drags the pose along looks static, so the dynamic ratio decays slowly: this
 /// share of it is kept from one frame to the next.
 const DYNAMIC_RATIO_MEMORY: f64 = 0.95;
 /// At the start nothing has been seen to be static, so this share of the view is assumed to move.
 const INITIAL_DYNAMIC_RATIO: f64 = 0.1;
+/// Pixels have half their weight at this dynamic ratio.
+const CROWDED_RATIO: f64 = 0.02;
 
 /// A pair to refine.
 struct Candidate<'a, M: Methods> {
@@ -37,13 +38,19 @@ struct Candidate<'a, M: Methods> {
     uses_pixels: bool,
 }
 
+impl<M: Methods> Candidate<'_, M> {
+    fn correspondences(&self, source: &FinalFrame<M>) -> Vec<Correspondence> {
+        let mut all =
+            correspondences(&self.matches, &source.images.frame.found, &self.target.frame.found);
+        all.extend(&self.flow_matches);
+        all
+    }
+}
+
 pub(super) struct Refiner<M: Methods> {
     settings: AlgorithmSettings,
     grids: Grids,
-    model: FactorModel,
     aligner: M::Aligner,
-    /// The averaged keypoints of the keyframes that have been observed again.
-    fused: BTreeMap<KeyframeId, Arc<FusedKeypoints>>,
     /// The share of the view that has been moving lately.
     dynamic_ratio: f64,
 }
@@ -53,63 +60,41 @@ impl<M: Methods> Refiner<M> {
         Ok(Self {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
-            model: setup.factor_model(),
             aligner: setup.aligner(setup.settings.tracking.max_pairs() + 2)?,
-            fused: BTreeMap::new(),
             dynamic_ratio: INITIAL_DYNAMIC_RATIO,
         })
     }
 
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
-        let old = std::mem::replace(self, Self::new(setup)?);
-        self.fused = old.fused;
-        self.dynamic_ratio = old.dynamic_ratio;
+        *self = Self { dynamic_ratio: self.dynamic_ratio, ..Self::new(setup)? };
         Ok(())
-    }
-
-    pub fn fused(&self) -> &BTreeMap<KeyframeId, Arc<FusedKeypoints>> {
-        &self.fused
-    }
-
-    pub fn forget(&mut self, evicted: KeyframeId) {
-        self.fused.remove(&evicted);
     }
 
     /// The edges of `source`, which is near `initial`. Notes in `pairs` how many matches are static.
     pub fn refine(
         &mut self,
-        map: &Map,
+        mapper: &Mapper,
         history: &History<M>,
         source: &FinalFrame<M>,
         pairs: &mut [Pair<M>],
         initial: Option<MapPose>,
     ) -> Result<Vec<Edge>> {
+        let map = mapper.map();
         self.dynamic_ratio =
             (DYNAMIC_RATIO_MEMORY * self.dynamic_ratio).max(source.moving_share.into());
         let mut candidates = self.verified_candidates(map, history, source, pairs);
         if self.settings.tracking.dense {
             add_dense_candidates(map, history, initial, &mut candidates);
         }
-        let residuals: Vec<Vec<Correspondence>> = candidates
-            .iter()
-            .map(|candidate| self.correspondences(map, source, candidate))
-            .collect();
-        let alignments = self.align(source, &candidates, &residuals)?;
-
-        let mut edges = Vec::new();
-        for ((candidate, correspondences), alignment) in
-            candidates.iter().zip(residuals).zip(&alignments)
-        {
-            if alignment.inliers() >= self.settings.verify.min_inliers as usize
-                || self.settings.tracking.accepts_dense_only(alignment, &self.grids)
-            {
-                self.fuse_keypoints(map, source, candidate, alignment);
-                let ends = [source.images.label.id, candidate.target.label.id];
-                let conditions = self.conditions(source, candidate, alignment);
-                edges.push(self.model.pair_edge(ends, correspondences, alignment, conditions));
-            }
-        }
-        Ok(edges)
+        let alignments = self.align(source, &candidates, mapper.camera().sensor.noise.depth())?;
+        let is_aligned = |(_, alignment): &(_, &Alignment)| {
+            alignment.inliers() >= self.settings.verify.min_inliers as usize
+                || alignment.holds_without_matches(&self.grids)
+        };
+        let aligned = candidates.iter().zip(&alignments).filter(is_aligned);
+        Ok(aligned
+            .map(|(candidate, alignment)| self.edge(mapper, source, candidate, alignment))
+            .collect())
     }
 
     /// The verified pairs with tracked frames that keep enough matches on static things.
@@ -147,84 +132,62 @@ impl<M: Methods> Refiner<M> {
         pairs.iter_mut().filter_map(candidate).collect()
     }
 
-    fn correspondences(
-        &self,
-        map: &Map,
-        source: &FinalFrame<M>,
-        candidate: &Candidate<'_, M>,
-    ) -> Vec<Correspondence> {
-        let fused = map.keyframe_of(candidate.target.label.id).and_then(|key| self.fused.get(&key));
-        let in_target = fused.map_or(&*candidate.target.frame.found, |fused| fused.keypoints());
-        let mut all = correspondences(&candidate.matches, &source.images.frame.found, in_target);
-        all.extend(&candidate.flow_matches);
-        all
-    }
-
     /// Refines all pairs in one batch.
     fn align(
         &mut self,
         source: &FinalFrame<M>,
         candidates: &[Candidate<'_, M>],
-        residuals: &[Vec<Correspondence>],
+        depth_noise: DepthNoise,
     ) -> Result<Vec<Alignment>> {
         // A body that escapes the mask has many pixels but few lasting keypoints, so pixels count
         // for less while much of the view moves.
-        let distrust = (self.dynamic_ratio / self.settings.tracking.crowd_share).powi(2) as f32;
+        let distrust = (self.dynamic_ratio / CROWDED_RATIO).powi(2) as f32;
         let has_no_keypoints = candidates.iter().all(|candidate| candidate.matches.is_empty());
         let pixel_weight = if has_no_keypoints { 1.0 } else { 1.0 / (1.0 + distrust) };
+        let residuals: Vec<_> = candidates.iter().map(|own| own.correspondences(source)).collect();
         let problems =
-            candidates.iter().zip(residuals).map(|(candidate, correspondences)| Problem {
+            candidates.iter().zip(&residuals).map(|(candidate, correspondences)| Problem {
                 target: candidate.target.view(),
                 target_from_source: candidate.target_from_source,
                 correspondences,
                 dense: if candidate.uses_pixels { pixel_weight } else { 0.0 },
+                depth_noise,
             });
         Ok(self.aligner.run(source.images.view(), &problems.collect::<Vec<_>>())?.to_vec())
     }
 
-    /// Averages the source's observations into the target's keypoints, if that is a young keyframe.
-    fn fuse_keypoints(
-        &mut self,
-        map: &Map,
-        source: &FinalFrame<M>,
-        candidate: &Candidate<'_, M>,
-        alignment: &Alignment,
-    ) {
-        let target = candidate.target;
-        let Some(key) = map.keyframe_of(target.label.id) else { return };
-        let is_young = source.images.label.id - target.label.id <= self.settings.map.fused_frames;
-        if !is_young || target.label.is_loaded || map.keyframes()[key].is_evicted {
-            return;
-        }
-        let unfused = || Arc::new(FusedKeypoints::new(&target.frame.found));
-        Arc::make_mut(self.fused.entry(key).or_insert_with(unfused)).add(
-            &self.grids.full,
-            &alignment.target_from_source(),
-            &candidate.matches,
-            &source.images.frame.found,
-        );
-    }
-
-    fn conditions(
+    fn edge(
         &self,
+        mapper: &Mapper,
         source: &FinalFrame<M>,
         candidate: &Candidate<'_, M>,
         alignment: &Alignment,
-    ) -> PairConditions {
-        let target = candidate.target.label;
-        let gap_s = if target.is_loaded {
-            f64::INFINITY
-        } else {
-            source.images.label.stamp.seconds_since(target.stamp)
+    ) -> Edge {
+        let (own, target) = (source.images.label, candidate.target.label);
+        let map = mapper.map();
+        let view = map.keyframe_of(target.id).and_then(|key| map.keyframes()[key].view.as_ref());
+        let conditions = PairConditions {
+            gap_s: if target.is_loaded {
+                f64::INFINITY
+            } else {
+                own.stamp.seconds_since(target.stamp)
+            },
+            dynamic_ratio: self.dynamic_ratio,
+            staleness_m: view.map_or(0.0, |view| mapper.camera().staleness_m(view)),
         };
-        let overlap = match candidate.dense_verify {
+        let matches = candidate.matches.iter().map(|found| [found.source, found.target]);
+        let matches = candidate.flow_matches.is_empty().then(|| matches.collect());
+        let mut edge = pair_edge([own.id, target.id], matches, alignment, conditions);
+        edge.overlap = match candidate.dense_verify {
             Some(sums) => sums.overlap().into(),
             None => alignment.overlapping_pixels() as f64 / f64::from(source.static_pixels.max(1)),
         };
-        let passes_loop_verify = candidate
+        // The alignment's own count falls while the calibration is off, which must not make keyframes.
+        edge.inliers = candidate.matches.len() + candidate.flow_matches.len();
+        edge.passed_loop_checks = candidate
             .dense_verify
-            .is_some_and(|sums| self.settings.verify.passes_strict_limits(&sums));
-        PairConditions { gap_s, dynamic_ratio: self.dynamic_ratio, passes_loop_verify, overlap }
+            .is_some_and(|sums| self.settings.passes_loop_checks(alignment, &sums));
+        edge
     }
 }
 

@@ -1,11 +1,12 @@
 //! The map with its keyframes' images, on its way from a file and to one.
 
 use super::setup::Setup;
-use crate::estimator::{FusedKeypoints, GraphSnapshot};
+use crate::estimator::GraphSnapshot;
 use crate::map::file::{MapError, SavedMap};
-use crate::map::{FrameLabel, KeyframeId, Labels, Map, MaskedFrame};
+use crate::map::{FrameLabel, KeyframeId, Labels, Map, MaskedFrame, View};
 use crate::vision::VisionError;
 use crate::vision::backend::Methods;
+use crate::vision::correction::Observation;
 use crate::vision::device::Device;
 use crate::vision::pool::Pooled;
 use std::collections::BTreeMap;
@@ -26,19 +27,26 @@ impl<M: Methods> InitialMap<M> {
     /// Projects the keyframes of `saved` into the run's camera, and puts them on the device.
     pub fn load<E: From<MapError> + From<VisionError>>(
         setup: &Setup<M>,
-        saved: &SavedMap,
+        saved: &[SavedMap],
         is_frozen: bool,
     ) -> Result<Self, E> {
         let grids = &setup.layout.grids;
-        saved.check(&setup.settings.map, &setup.calibration, grids.full.size())?;
+        for saved in saved {
+            saved.check(&setup.settings.map, &setup.calibration, grids.full.size())?;
+        }
         let mut loaded = Self { map: Map::load(saved, is_frozen), ..Self::empty() };
-        for (key, keyframe) in saved.keyframes().iter().enumerate() {
+        let all =
+            saved.iter().flat_map(|saved| (0..saved.keyframes().len()).map(move |at| (saved, at)));
+        for (key, (saved, index)) in all.enumerate() {
+            let keyframe = &saved.keyframes()[index];
             let label =
                 FrameLabel { id: key, position: key, stamp: keyframe.stamp, is_loaded: true };
             loaded.labels.push(label);
-            let Some(on_host) = saved.view(key)? else { continue };
+            let Some(on_host) = saved.view(index)? else { continue };
             let on_host = on_host.resampled([saved.head().camera, saved.head().grid], grids);
             let (frame, mask) = on_host.upload(&setup.device, &setup.layout)?;
+            let observations = frame.found.iter().map(Observation::from).collect();
+            loaded.map.set_view(key, Arc::new(View { observations, capture: None }));
             let frame = Arc::new(Pooled::unpooled(frame));
             let mask = Arc::new(Pooled::unpooled(mask));
             loaded.keyframes.insert(key, MaskedFrame { label, frame, mask });
@@ -52,5 +60,4 @@ pub(crate) struct MapSnapshot<D: Device> {
     pub graph: GraphSnapshot,
     /// The keyframes that have not been evicted.
     pub images: BTreeMap<KeyframeId, MaskedFrame<D>>,
-    pub fused: BTreeMap<KeyframeId, Arc<FusedKeypoints>>,
 }

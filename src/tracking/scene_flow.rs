@@ -14,6 +14,9 @@ use crate::vision::pyramid::Pyramid;
 use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide};
 use std::sync::Arc;
 
+/// Outlines and noise leave less than this share of the image in the free space of the frame before.
+const UNEXPLAINED_SHARE: f32 = 0.03;
+
 struct Previous<M: Methods> {
     pyramid: Arc<Pooled<Pyramid<M>>>,
     frame: Arc<Pooled<Frame<M>>>,
@@ -69,7 +72,7 @@ impl<M: Methods> SceneFlowTracker<M> {
             let mut field = self.fields.take()?;
             let unexplained_share =
                 solver.solve_from(&pyramid, &previous.pyramid, seed, None, &mut field)?;
-            if self.settings.flow_seed && unexplained_share > self.settings.flow_seed_share {
+            if self.settings.flow_seed && unexplained_share > UNEXPLAINED_SHARE {
                 let (flow, uses) = match matched.optical_flow.take() {
                     Some(known) => known,
                     None => (self.optical_flow.flow(&frame, &previous.frame)?, FlowUse::default()),

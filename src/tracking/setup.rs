@@ -1,11 +1,11 @@
 //! Everything that follows from the settings and the camera, worked out once.
 
 use super::settings::TrackingSettings;
-use crate::estimator::FactorModel;
+use crate::estimator::{Camera, SelfCalibrationSettings, SensorEstimate};
 use crate::geometry::{Calibration, NoiseSettings};
 use crate::image::RgbdImage;
 use crate::map::MapSettings;
-use crate::vision::align::{self, Align};
+use crate::vision::align::{self, Align, Alignment};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, FrameView, Layout, Mask};
@@ -15,7 +15,7 @@ use crate::vision::pool::Pool;
 use crate::vision::prepare::{Prepare, Sensor};
 use crate::vision::pyramid::{Pyramid, level_at_least};
 use crate::vision::scene_flow::FlowSolver;
-use crate::vision::verify::Verifier;
+use crate::vision::verify::{DenseSums, Verifier};
 use crate::vision::{
     AlignSettings, DepthSettings, FlowSettings, MatchSettings, MotionSettings, SceneFlowSettings,
     ShutterSettings, SiftSettings, StereoSettings, VerifySettings,
@@ -31,12 +31,20 @@ pub(crate) struct AlgorithmSettings {
     pub matching: MatchSettings,
     pub verify: VerifySettings,
     pub shutter: ShutterSettings,
+    pub self_calibration: SelfCalibrationSettings,
     pub align: AlignSettings,
     pub flow: FlowSettings,
     pub scene_flow: SceneFlowSettings,
     pub motion: MotionSettings,
     pub tracking: TrackingSettings,
     pub map: MapSettings,
+}
+
+impl AlgorithmSettings {
+    /// Whether a refined pair passes the stricter tests that a loop needs.
+    pub(super) fn passes_loop_checks(&self, alignment: &Alignment, dense: &DenseSums) -> bool {
+        alignment.inliers() >= self.map.min_loop_inliers && self.verify.passes_strict_limits(dense)
+    }
 }
 
 /// Makes the vision methods of one backend for one camera. `pipeline::setup` checks and builds it.
@@ -61,11 +69,16 @@ impl<M: Methods> Setup<M> {
             grids: self.layout.grids,
             settings: self.settings.align,
             noise: self.settings.noise,
+            max_gap_m: self.settings.verify.max_icp_gap_m(),
+            schedule: align::Schedule::default(),
         }
     }
 
-    pub fn factor_model(&self) -> FactorModel {
-        FactorModel { settings: self.settings.map, align: self.align_model() }
+    /// The camera as it is known before the run.
+    pub fn camera(&self) -> Camera {
+        let AlgorithmSettings { self_calibration, shutter, noise, .. } = &self.settings;
+        let sensor = SensorEstimate::new(&self.calibration, self_calibration, shutter, noise);
+        Camera { pinhole: self.layout.grids.full, sensor }
     }
 
     pub fn prepare(&self) -> Result<M::Prepare> {

@@ -2,5 +2,7 @@
 
 pub(crate) mod atomic;
 pub(crate) mod columns;
+#[cfg(test)]
+pub(crate) mod properties;
 pub(crate) mod settings;
 pub(crate) mod text;

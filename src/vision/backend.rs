@@ -2,7 +2,7 @@
 
 use super::device::{Cpu, Device, Result, VisionError};
 use super::scene_flow::SceneFlowSettings;
-use super::{align, flow, matching, motion, prepare, scene_flow, shutter};
+use super::{align, correction, flow, matching, motion, prepare, scene_flow};
 use std::fmt;
 
 /// A device with its implementation of each method. The pipeline is generic over this.
@@ -13,7 +13,7 @@ pub(crate) trait Methods: Device {
     type SceneFlow: scene_flow::FlowSolver<Self>;
     type OpticalFlow: flow::FindFlow<Self>;
     type Motion: motion::FindMotion<Self>;
-    type Shutter: shutter::Deskew<Self>;
+    type Corrector: correction::Correct<Self>;
 
     /// The smallest width at which the pipeline solves scene flow.
     fn scene_flow_width(settings: &SceneFlowSettings) -> usize;
@@ -29,7 +29,7 @@ impl Methods for Cpu {
     type SceneFlow = scene_flow::cpu::CpuFlow;
     type OpticalFlow = flow::cpu::CpuOpticalFlow;
     type Motion = motion::cpu::CpuMotion;
-    type Shutter = shutter::cpu::CpuShutter;
+    type Corrector = correction::cpu::CpuCorrector;
 
     fn scene_flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_cpu
@@ -48,7 +48,7 @@ impl Methods for crate::gpu::Gpu {
     type SceneFlow = scene_flow::cuda::CudaFlow;
     type OpticalFlow = flow::cuda::CudaOpticalFlow;
     type Motion = motion::cuda::CudaMotion;
-    type Shutter = shutter::cuda::CudaShutter;
+    type Corrector = correction::cuda::CudaCorrector;
 
     fn scene_flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_gpu

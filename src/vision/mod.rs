@@ -3,6 +3,7 @@
 
 pub(crate) mod align;
 pub(crate) mod backend;
+pub(crate) mod correction;
 pub(crate) mod device;
 pub(crate) mod flow;
 pub(crate) mod frame;
@@ -15,7 +16,6 @@ pub(crate) mod pool;
 pub(crate) mod prepare;
 pub(crate) mod pyramid;
 pub(crate) mod scene_flow;
-pub(crate) mod shutter;
 pub(crate) mod sift;
 pub(crate) mod simd;
 mod stereo;
@@ -26,6 +26,7 @@ pub(crate) mod verify;
 
 pub use align::AlignSettings;
 pub use backend::Backend;
+pub use correction::ShutterSettings;
 pub use device::VisionError;
 pub use flow::{Flow, FlowMethod, FlowSettings};
 pub use matching::MatchSettings;
@@ -33,10 +34,10 @@ pub use motion::MotionSettings;
 pub use optical_flow::{FlowError, OpticalFlow};
 pub use prepare::DepthSettings;
 pub use scene_flow::SceneFlowSettings;
-pub use shutter::{ShutterSettings, Timing};
 pub use sift::SiftSettings;
 pub use stereo::{StereoDepth, StereoError, StereoMatcher, StereoSettings, disparity_picture};
 pub use verify::{Check, Filter, Rejection, VerifySettings};
 
 // These were released under this path.
 pub use crate::dense::{FusionSettings, Surface, Vertex, Volume};
+pub use crate::geometry::Timing;

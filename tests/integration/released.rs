@@ -1,9 +1,11 @@
 //! Files that earlier releases wrote must open whole. `docs/compatibility.md` says how each was made.
 
+use crate::common::tracked::Tracked;
 use bundleflow::geometry::{Calibration, Intrinsics, Size, Stamp};
 use bundleflow::image::RgbdImage;
-use bundleflow::pipeline::{SavedMap, Settings};
-use bundleflow::source::{self, CalibrationOverride, SourceInfo};
+use bundleflow::pipeline::{Options, SavedMap, Settings};
+use bundleflow::source::{self, CalibrationOverride, Generated, SourceInfo};
+use bundleflow::synth::Scene;
 use std::path::{Path, PathBuf};
 
 fn fixture(name: &str) -> PathBuf {
@@ -59,6 +61,26 @@ fn a_map_of_version_1_opens_with_every_keyframe_s_images() {
     for keyframe in 0..3 {
         assert_eq!(map.photo(keyframe).unwrap().unwrap().image.size(), Size::new(128, 96));
     }
+}
+
+#[test]
+fn a_camera_is_found_in_a_map_of_version_1_and_continues_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let scene = Scene::room().with_size(Size::new(128, 96)).with_frames(60).with_seed(5);
+    for is_frozen in [true, false] {
+        let mut options = Options::default();
+        options.map = Some(SavedMap::open(fixture("version-1.bfmap")).unwrap());
+        options.localize_only = is_frozen;
+        options.save_map = Some(folder.path().join("map.bfmap"));
+        let run =
+            Tracked::with_options(&mut Generated::new(scene.clone()), scene.clone(), &[], options);
+        assert!(
+            run.reports[..25].iter().all(|report| report.tracking.estimate().unwrap().is_localised)
+        );
+        assert!(run.drift(run.trajectory(), 0, 0..60).cm < 5.0);
+    }
+    let continued = SavedMap::open(folder.path()).unwrap();
+    assert!(continued.keyframes().len() > 3 && continued.photo(0).unwrap().is_some());
 }
 
 /// That run chose nothing but its frames, so all else must be today's default, whatever that is.

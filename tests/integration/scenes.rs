@@ -2,7 +2,7 @@
 
 use crate::common::tracked::{PoseError, Tracked, small};
 use bundleflow::geometry::Pose;
-use bundleflow::pipeline::{Loss, Tracking};
+use bundleflow::pipeline::{FrameReport, Loss, Tracking};
 use bundleflow::source::{Generated, PendingFrame, Source, SourceInfo};
 use bundleflow::synth::{Fault, Scene, ease, facing, sway};
 use nalgebra::Vector6;
@@ -166,16 +166,6 @@ fn tracking_recovers_from_ten_blurred_frames_within_five() {
     assert_eq!((run.measured(54..80), run.outcome.segments.len()), (26, 1));
     assert!(live.cm < 2.0 && optimised.cm < 1.0);
     assert!(during.cm < 3.0);
-    let states: Vec<_> = run.reports[40..54].iter().map(|report| &report.tracking).collect();
-    println!(
-        "{:?}",
-        states.iter().map(|t| (t.reason(), t.estimate().map(|e| e.sigma_m()))).collect::<Vec<_>>()
-    );
-    println!(
-        "{:?} {:?}",
-        run.reports[39].tracking.estimate().map(|e| e.sigma_m()),
-        run.reports[36..56].iter().map(|r| r.keypoints).collect::<Vec<_>>()
-    );
 }
 
 /// The two posters are 7 m apart, so that joining them is an error of metres.
@@ -261,13 +251,51 @@ fn a_blank_wall_reports_its_three_unconstrained_directions() {
     assert!(worst_cm < 1.0);
 }
 
+/// Each frame's error from the keyframe before it, and its stated standard deviation, both live.
+fn errors_and_sigmas_m(run: &Tracked) -> Vec<(f64, f64)> {
+    let live = |report: &FrameReport| report.tracking.estimate().unwrap().world_from_camera;
+    let since_keyframe = |(at, report): (usize, &FrameReport)| {
+        let keyframe = run.reports[..at].iter().rfind(|earlier| earlier.is_keyframe)?;
+        let truth = run.true_motion(keyframe.position, report.position);
+        let error = PoseError::between(&truth, &live(keyframe).inv_mul(&live(report)));
+        Some((0.01 * error.cm, report.tracking.estimate()?.sigma_m()))
+    };
+    run.reports.iter().enumerate().filter_map(since_keyframe).collect()
+}
+
+#[test]
+fn a_live_pose_errs_by_about_its_stated_sigma() {
+    for (name, run) in [("room", &ROOM), ("loop", &LOOP), ("demo", &DEMO)] {
+        let mut ratios: Vec<f64> =
+            errors_and_sigmas_m(run).iter().map(|(error, sigma)| error / sigma).collect();
+        ratios.sort_by(f64::total_cmp);
+        let [median, most] = [50, 90].map(|percent| ratios[ratios.len() * percent / 100]);
+        println!("{name}: the median error is {median:.2} sigmas, and 90% are under {most:.2}");
+        assert!(median > 1.0 / 3.0 && most < 3.0);
+    }
+}
+
+#[test]
+fn along_a_blank_wall_the_sigma_grows_with_the_error() {
+    let scene = small(Scene::blank_wall());
+    for scene in [scene.clone().with_frames(240), scene.without_noise()] {
+        let all = errors_and_sigmas_m(&Tracked::new(scene));
+        let (error_m, sigma_m) = all[all.len() - 1];
+        println!("in the end the error is {error_m:.2} m, and sigma {sigma_m:.2} m");
+        assert!(error_m > 0.5 && all.iter().all(|(error, sigma)| *error < 3.0 * sigma));
+    }
+}
+
 #[test]
 fn sliding_along_a_textured_wall_is_tracked() {
-    let run = Tracked::new(small(Scene::textured_wall()));
-    let drift = run.drift(run.trajectory(), 0, 0..90);
-    println!("in 89 cm the drift is {drift}");
-    assert!(run.reports.iter().all(|report| report.tracking.state() == "tracked"));
-    assert!(drift.cm < 1.0);
+    let scene = small(Scene::textured_wall());
+    for scene in [scene.clone(), scene.without_noise()] {
+        let run = Tracked::new(scene);
+        let drift = run.drift(run.trajectory(), 0, 0..90);
+        println!("in 89 cm the drift is {drift}");
+        assert!(run.reports.iter().all(|report| report.tracking.state() == "tracked"));
+        assert!(drift.cm < 1.0);
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("export run", "write run/cloud.ply and run/mesh.ply"),
     ("export run --mesh fine.ply --voxel 0.005 --from walk.bag", "fuse every frame"),
     ("export run --kitti poses.txt --euroc poses.csv", "convert the trajectory"),
+    ("merge monday tuesday -o both.bfmap", "join the maps of two runs"),
     ("eval run recording --plot error.svg", "score a run against its recording's reference"),
     ("info walk.bag", "list its streams, gaps and calibration"),
     ("convert walk.bag walk", "write a TUM folder"),

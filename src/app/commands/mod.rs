@@ -14,6 +14,7 @@ mod help;
 mod info;
 mod input_images;
 mod live;
+mod merge;
 mod record;
 mod replay;
 mod scene_flow;
@@ -63,6 +64,8 @@ enum Command {
     Eval(eval::Args),
     /// Fuse a run's static scene into a cloud and a mesh, or convert its trajectory to KITTI or EuRoC
     Export(export::Args),
+    /// Join two maps that overlap
+    Merge(merge::Args),
     /// Describe a recording: its streams, frames, gaps and calibration
     Info(info::Args),
     /// Rewrite a recording as an MCAP file or a TUM folder
@@ -87,6 +90,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Config => print(bundleflow::pipeline::Settings::DEFAULT_TOML),
         Command::Eval(args) => eval::run(args),
         Command::Export(args) => export::run(args),
+        Command::Merge(args) => merge::run(args),
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Synth(args) => synth::run(args),

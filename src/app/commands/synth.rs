@@ -11,7 +11,7 @@ use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Size;
 use bundleflow::image::{write_flo, write_grey, write_pfm};
 use bundleflow::output::TumWriter;
-use bundleflow::synth::Scene;
+use bundleflow::synth::{Flaws, Scene};
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 use kitti::KittiWriter;
@@ -42,6 +42,13 @@ pub struct Args {
     /// The seed of the sensor's noise
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u32,
+    /// Render with exact depth, and without noise or changes of exposure
+    #[arg(long)]
+    exact: bool,
+    /// Give the camera faults that its calibration does not state: a bowl in its depth, a wrong focal
+    /// length, late depth, a baseline, and smooth noise
+    #[arg(long, conflicts_with = "stereo")]
+    flawed: bool,
     /// The format of the colour images
     #[arg(long, value_name = "FORMAT", default_value = "png", value_parser = ["png", "jpg", "jpeg"])]
     colour: String,
@@ -56,6 +63,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let scene = Scene::named(&args.scene).context("there is no such scene")?;
     let scene = scene.with_size(args.size).with_seed(args.seed);
+    let scene = if args.exact { scene.without_noise() } else { scene };
+    let scene = if args.flawed { scene.with_flaws(Flaws::severe()) } else { scene };
     let start = args.start as usize;
     let frames = start..args.frames.map_or(scene.frames(), |count| start + count as usize);
     if frames.is_empty() {

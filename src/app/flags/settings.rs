@@ -20,7 +20,7 @@ enum BackendChoice {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings")]
-pub struct SettingsFlags {
+pub struct MethodFlags {
     /// Where the work runs
     #[arg(long, value_enum, default_value = "auto")]
     backend: BackendChoice,
@@ -36,6 +36,14 @@ pub struct SettingsFlags {
     /// Change one setting; `bundleflow config` lists them
     #[arg(long = "set", value_name = "KEY=VALUE")]
     changes: Vec<String>,
+}
+
+/// Those flags, and the ones that describe a recording's camera.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub struct SettingsFlags {
+    #[command(flatten)]
+    methods: MethodFlags,
     #[command(flatten)]
     calibration: CalibrationFlags,
 }
@@ -61,6 +69,20 @@ pub fn defaults_for(source: &SourceInfo) -> Settings {
 }
 
 impl SettingsFlags {
+    pub fn apply(&self, settings: Settings) -> anyhow::Result<Settings> {
+        self.methods.apply(settings)
+    }
+
+    pub fn calibration(&self, settings: &Settings) -> CalibrationOverride {
+        self.calibration.over(settings)
+    }
+
+    pub fn backend(&self) -> anyhow::Result<Backend> {
+        self.methods.backend()
+    }
+}
+
+impl MethodFlags {
     /// Applies the file of `--config`, and then each `--set`.
     pub fn apply(&self, settings: Settings) -> anyhow::Result<Settings> {
         let mut settings = apply_config(settings, self.config.as_deref())?;
@@ -68,10 +90,6 @@ impl SettingsFlags {
             settings.set(&self.changes).map_err(|error| BadUsage(format!("--set: {error}")))?;
         }
         Ok(settings)
-    }
-
-    pub fn calibration(&self, settings: &Settings) -> CalibrationOverride {
-        self.calibration.over(settings)
     }
 
     pub fn backend(&self) -> anyhow::Result<Backend> {

@@ -3,6 +3,7 @@
 use super::progress::Progress;
 use super::summary::closing_summary;
 use crate::app::hints;
+use crate::app::hints::with_flags;
 use crate::app::job::{ObservedSource, RunObserver};
 use crate::app::rerun::{self, RerunLog};
 use crate::app::terminal::print;
@@ -109,6 +110,10 @@ impl PreparedRun<'_> {
             write_error.iter().for_each(|error| eprintln!("error: {error}"));
             outcome.failure.iter().for_each(|error| eprintln!("error: {error}"));
         })?;
+        for warning in outcome.warnings.iter().map(|warning| with_flags(warning)) {
+            eprintln!("warning: {warning}");
+            observer.iter().for_each(|observer| observer.note(&warning));
+        }
         let printed = print(&closing_summary(&summary, &out));
         let logged = rerun.map_or(Ok(()), |log| {
             notes.drain_into(&log);

@@ -11,7 +11,7 @@ mod tests;
 mod write;
 
 pub use photo::Photo;
-pub(crate) use photo::encode_photo;
+pub(crate) use photo::{ShutterMotion, encode_photo};
 pub use read::SavedMap;
 pub use records::SavedKeyframe;
 pub(crate) use records::{Head, SavedEdge};
@@ -63,13 +63,19 @@ pub enum MapFault {
     )]
     OtherCamera(String, String),
     /// A run was asked to save over the map that it began with.
-    #[error("is the map that the run begins with, which is never written to: save to another file")]
+    #[error("is a map that is being read, which is never written to: save to another file")]
     InUse,
     /// The map has this many keyframes with images, which is more than `map.max_keyframes`.
     #[error(
         "has {0} keyframes, which is over the budget: raise `map.max_keyframes` to that or more"
     )]
     OverBudget(usize),
+    /// The map was to be merged with the one in this file, but no place is in both.
+    #[error(
+        "shares no place with {}: both maps must have seen some of the same ground, from about the \
+         same side", .0.display()
+    )]
+    NoOverlap(PathBuf),
 }
 
 impl MapFault {

@@ -2,10 +2,11 @@
 
 use super::sections::{Payload, PayloadReader};
 use super::{MapFault, Result, require};
-use crate::geometry::{Calibration, Pinhole};
+use crate::geometry::{Calibration, CameraMotion, Pinhole, Rigid, SensorModel, Timing};
 use crate::image::{self, Image, RgbdImage};
+use crate::vision::correction::Correction;
 use crate::vision::frame::Odds;
-use crate::vision::shutter::ShutterMotion;
+use nalgebra::Vector6;
 
 /// A keyframe's images at full size.
 #[derive(Debug, Clone)]
@@ -15,10 +16,58 @@ pub struct Photo {
     pub image: RgbdImage,
     /// The calibration of the camera that took them, which may differ between keyframes.
     pub calibration: Calibration,
-    /// The camera motion with which the keyframe was deskewed, if it was.
-    pub(crate) shutter_motion: Option<ShutterMotion>,
-    /// The final motion mask, which covers the undistorted and deskewed image.
+    /// What takes the images to the keyframe's ideal camera.
+    pub(crate) correction: Correction,
+    /// The final motion mask, which covers the undistorted and corrected image.
     pub(crate) odds: Image<Odds>,
+}
+
+/// What a `PHOT` section holds of the correction: both velocities, the readout time, and how much
+/// later than colour the depth was taken.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ShutterMotion(pub [f32; 8]);
+
+impl ShutterMotion {
+    pub fn new(motion: &CameraMotion, timing: Timing) -> Self {
+        let times_s = [timing.readout_s, timing.depth_delay_s + motion.stamped_delay_s];
+        Self(std::array::from_fn(
+            |at| if at < 6 { motion.velocity[at] } else { times_s[at - 6] } as f32,
+        ))
+    }
+
+    fn correction(&self) -> Correction {
+        let [velocity @ .., readout_s, depth_delay_s] = self.0.map(f64::from);
+        let model = SensorModel::faultless().with_timing(Timing { readout_s, depth_delay_s });
+        Correction::new(
+            &model,
+            &CameraMotion { velocity: Vector6::from(velocity), ..CameraMotion::default() },
+        )
+    }
+}
+
+/// The payload of a `corr` section.
+pub(super) fn encode_correction(correction: &Correction) -> Payload {
+    Payload::default()
+        .with(correction.depth_from_camera.0.into_iter().flatten())
+        .with(correction.velocity_m_per_s)
+        .with(correction.angular_velocity_rad_per_s)
+        .with([correction.readout_s, correction.colour_zoom, correction.depth_zoom])
+        .with(correction.bias_per_m)
+}
+
+pub(super) fn decode_correction(mut fields: PayloadReader<'_>) -> Result<Correction> {
+    let correction = Correction {
+        depth_from_camera: Rigid([fields.array()?, fields.array()?, fields.array()?]),
+        velocity_m_per_s: fields.array()?,
+        angular_velocity_rad_per_s: fields.array()?,
+        readout_s: fields.one()?,
+        colour_zoom: fields.one()?,
+        depth_zoom: fields.one()?,
+        bias_per_m: fields.array()?,
+    };
+    let numbers: &[f32] = bytemuck::cast_slice(std::slice::from_ref(&correction));
+    require(numbers.iter().all(|number| number.is_finite()), "a correction is not finite")?;
+    fields.end().map(|()| correction)
 }
 
 /// The payload of a `PHOT` section.
@@ -28,13 +77,10 @@ pub(crate) fn encode_photo(
     shutter_motion: Option<ShutterMotion>,
 ) -> std::io::Result<Vec<u8>> {
     let colour = image::jpeg(image.size(), image.colour().pixels().as_flattened());
-    let motion = shutter_motion.map_or([0.0; 8], |shutter_motion| {
-        let [vx, vy, vz] = shutter_motion.velocity_m_per_s;
-        let [wx, wy, wz] = shutter_motion.angular_velocity_rad_per_s;
-        [vx, vy, vz, wx, wy, wz, shutter_motion.readout_s, shutter_motion.depth_delay_s]
-    });
+    // The `corr` section has these, and a reader of the first release would refuse them here.
+    let calibration = &Calibration { timing: None, depth_bias_per_m: None, ..*calibration };
     let payload = Payload::default()
-        .with(motion)
+        .with(shutter_motion.unwrap_or_default().0)
         .with([image.depth_delay_s()])
         .with_bytes(toml::to_string(calibration).map_err(std::io::Error::other)?.as_bytes())
         .with_bytes(&colour.map_err(std::io::Error::other)?)
@@ -44,7 +90,7 @@ pub(crate) fn encode_photo(
 
 /// A payload whose images are yet to be decoded.
 pub(super) struct EncodedPhoto<'a> {
-    shutter_motion: Option<ShutterMotion>,
+    shutter_motion: ShutterMotion,
     depth_delay_s: f64,
     calibration: Calibration,
     colour: &'a [u8],
@@ -57,13 +103,7 @@ impl<'a> EncodedPhoto<'a> {
         let motion = fields.array::<f32, 8>()?;
         let depth_delay_s = fields.one()?;
         require(motion.iter().all(|value| value.is_finite()), "a camera's speed is not finite")?;
-        let [vx, vy, vz, wx, wy, wz, readout_s, delay_s] = motion;
-        let shutter_motion = (motion != [0.0; 8]).then_some(ShutterMotion {
-            velocity_m_per_s: [vx, vy, vz],
-            angular_velocity_rad_per_s: [wx, wy, wz],
-            readout_s,
-            depth_delay_s: delay_s,
-        });
+        let shutter_motion = ShutterMotion(motion);
         let text = Some(fields.bytes()?).filter(|text| text.len() <= MAX_TEXT_BYTES);
         let calibration = text.and_then(|text| toml::from_slice(text).ok());
         let calibration = calibration.ok_or_else(|| damaged("its calibration is unreadable"))?;
@@ -87,7 +127,7 @@ impl<'a> EncodedPhoto<'a> {
             let [x, y] = grid.project(own.unproject(x, y, 1.0)).map(|at| (at + 0.5) as usize);
             odds[[x.min(size.width - 1), y.min(size.height - 1)]]
         });
-        Ok(Photo { image, calibration, shutter_motion, odds })
+        Ok(Photo { image, calibration, correction: shutter_motion.correction(), odds })
     }
 }
 

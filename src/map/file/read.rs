@@ -1,13 +1,15 @@
 //! Opening a map. The whole file is checked at once, but only the pose graph is kept in memory.
 
-use super::photo::{EncodedPhoto, Photo};
+use super::photo::{EncodedPhoto, Photo, decode_correction};
 use super::records::{Head, SavedEdge, SavedKeyframe, decode_view};
 use super::sections::{
-    self, EDGE, FRAMING_BYTES, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO, PayloadReader, Stored, VIEW,
+    self, CORRECTION, EDGE, FRAMING_BYTES, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO, PayloadReader,
+    Stored, VIEW,
 };
 use super::{MAGIC, MapError, MapFault, PREAMBLE_BYTES, Result, VERSION, require};
 use crate::geometry::{Calibration, Pinhole, Size};
 use crate::map::{KeyframeId, MapSettings};
+use crate::vision::correction::Correction;
 use crate::vision::host_keyframe::HostKeyframe;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -31,6 +33,7 @@ struct Contents {
     edges: Vec<SavedEdge>,
     views: BTreeMap<KeyframeId, Stored>,
     photos: BTreeMap<KeyframeId, Stored>,
+    corrections: BTreeMap<KeyframeId, Correction>,
 }
 
 impl std::fmt::Debug for SavedMap {
@@ -91,7 +94,11 @@ impl SavedMap {
         let photo = stored.payload().and_then(|payload| {
             EncodedPhoto::new(PayloadReader(&payload))?.decode(&view.odds, &self.0.head.grid)
         });
-        photo.map(Some).map_err(|fault| fault.of(self.path()))
+        let photo = photo.map_err(|fault| fault.of(self.path()))?;
+        Ok(Some(Photo {
+            correction: self.correction(keyframe).unwrap_or(photo.correction),
+            ..photo
+        }))
     }
 
     /// Checks that a run can use the map: its camera must have about the same field of view, and
@@ -136,6 +143,10 @@ impl SavedMap {
     ) -> std::result::Result<Option<HostKeyframe>, MapError> {
         let read = |stored: &Stored| decode_view(PayloadReader(&stored.payload()?), &self.0.head);
         self.0.views.get(&key).map(read).transpose().map_err(|fault| fault.of(self.path()))
+    }
+
+    pub(crate) fn correction(&self, key: KeyframeId) -> Option<Correction> {
+        self.0.corrections.get(&key).copied()
     }
 
     pub(crate) fn stored_photos(&self) -> &BTreeMap<KeyframeId, Stored> {
@@ -214,6 +225,7 @@ impl Contents {
                         edges: Vec::new(),
                         views: BTreeMap::new(),
                         photos: BTreeMap::new(),
+                        corrections: BTreeMap::new(),
                     });
                 }
             }
@@ -253,6 +265,12 @@ impl Contents {
                     key.is_some_and(|key| self.photos.insert(key, stored).is_none()),
                     MISPLACED,
                 )?;
+            }
+            CORRECTION => {
+                let correction = decode_correction(fields)?;
+                let key = latest.filter(|key| self.photos.contains_key(key));
+                let is_new = |key| self.corrections.insert(key, correction).is_none();
+                require(key.is_some_and(is_new), MISPLACED)?;
             }
             EDGE if self.edges.len() < self.head.edges => {
                 self.edges.push(SavedEdge::decode(fields, &self.keyframes)?);

@@ -15,6 +15,8 @@ pub(super) const KEYFRAME: Tag = *b"KEYF";
 pub(super) const VIEW: Tag = *b"VIEW";
 /// A keyframe's raw images, which only meshing needs.
 pub(super) const PHOTO: Tag = *b"PHOT";
+/// How those images are best corrected. A reader may skip it.
+pub(super) const CORRECTION: Tag = *b"corr";
 pub(super) const EDGE: Tag = *b"EDGE";
 pub(super) const LAST: Tag = *b"LAST";
 

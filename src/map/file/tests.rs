@@ -1,26 +1,25 @@
 use super::sections::{self, EDGE, HEAD, KEYFRAME, LAST, Tag, VIEW};
 use super::*;
-use crate::estimator::FactorModel;
-use crate::geometry::{Calibration, Intrinsics, NoiseSettings, Pinhole, Pose, Size, Stamp};
+use crate::estimator::Pass;
+use crate::geometry::{Calibration, Intrinsics, Pinhole, Pose, Size, Stamp};
 use crate::image::{Image, RgbdImage};
 use crate::map::{EdgeKind, Map, MapSettings};
+use crate::pipeline::{Settings, Setup};
 use crate::tracking::Mapper;
-use crate::vision::align::{AlignSettings, Model};
+use crate::vision::correction::Correction;
 use crate::vision::device::Cpu;
 use crate::vision::frame::{Keypoint, Layout};
 use crate::vision::host_keyframe::HostKeyframe;
-use crate::vision::shutter::ShutterMotion;
 use nalgebra::Matrix6;
 use std::fs;
 
 const SIZE: Size = Size::new(32, 32);
 const LENS: Intrinsics = Intrinsics::pinhole(30.0, 30.0, 15.5, 15.5);
-const SHUTTER_MOTION: ShutterMotion = ShutterMotion {
-    velocity_m_per_s: [0.1, 0.2, 0.3],
-    angular_velocity_rad_per_s: [0.4, 0.5, 0.6],
-    readout_s: 0.02,
-    depth_delay_s: -0.01,
-};
+const SHUTTER_MOTION: ShutterMotion = ShutterMotion([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.02, -0.01]);
+
+fn correction() -> Correction {
+    Correction { colour_zoom: 1.02, bias_per_m: [0.003; 35], ..Correction::none() }
+}
 
 fn head() -> Head {
     let camera = Pinhole::new(&LENS, SIZE);
@@ -63,6 +62,9 @@ fn write_small(path: &Path) {
             file.view(&view).unwrap();
             let shutter_motion = (key == 2).then_some(SHUTTER_MOTION);
             file.photo(&encode_photo(&image(), &calibration(), shutter_motion).unwrap()).unwrap();
+        }
+        if key == 0 {
+            file.correction(&correction()).unwrap();
         }
     }
     for source in 1..3 {
@@ -146,11 +148,9 @@ fn what_is_written_is_read() {
     assert_eq!((photo.image.depth(), photo.image.depth_delay_s()), (image().depth(), 0.004));
     assert!(photo.image.colour()[[9, 9]][0].abs_diff(200) <= 2);
     assert_eq!((photo.calibration, photo.odds[[2, 5]]), (calibration(), -3));
-    assert_eq!(
-        bytemuck::bytes_of(&photo.shutter_motion.unwrap()),
-        bytemuck::bytes_of(&SHUTTER_MOTION)
-    );
-    assert!(map.photo(0).unwrap().unwrap().shutter_motion.is_none());
+    let Correction { angular_velocity_rad_per_s, readout_s, .. } = photo.correction;
+    assert_eq!((angular_velocity_rad_per_s, readout_s), ([0.4, 0.5, 0.6], 0.02));
+    assert_eq!(map.photo(0).unwrap().unwrap().correction, correction());
     assert!(map.photo(1).unwrap().is_none() && map.photo(3).unwrap().is_none());
 }
 
@@ -219,11 +219,7 @@ fn no_mutation_panics_a_reader_or_the_solver() {
         (state >> 33) as usize % limit
     };
     let layout = Layout::new(Pinhole::new(&LENS, SIZE), 16);
-    let model = Model {
-        grids: layout.grids,
-        settings: AlignSettings::default(),
-        noise: NoiseSettings::default(),
-    };
+    let camera = Setup::new(&Cpu, &Settings::default(), &calibration(), SIZE).unwrap().camera();
     let extremes =
         [0, 1, u32::MAX, i32::MAX as u32, 0x7f80_0000, 0x7fe0_0000, 0x4400_0000, 0xc3f0_0000];
     let rounds = 4000;
@@ -263,9 +259,8 @@ fn no_mutation_panics_a_reader_or_the_solver() {
                 view.upload(&Cpu, &layout).unwrap();
             }
         }
-        let model = FactorModel { settings, align: model };
-        let mut mapper = Mapper::new(Map::load(&saved, false), model);
-        let solution = mapper.global_problem().unwrap().solve();
+        let mut mapper = Mapper::new(Map::load(&[saved], false), settings, camera.clone());
+        let solution = mapper.global_problem(Pass::First).unwrap().solve();
         mapper.adopt_keyframes(solution);
     }
     assert!(opened > rounds / 10 && opened < rounds * 9 / 10, "{opened} opened");

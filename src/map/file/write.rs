@@ -1,11 +1,14 @@
 //! Writing a map, atomically.
 
+use super::photo::encode_correction;
 use super::records::{Head, SavedEdge, SavedKeyframe, encode_view};
 use super::sections::{
-    self, EDGE, FRAMING_BYTES, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO, Payload, Stored, Tag, VIEW,
+    self, CORRECTION, EDGE, FRAMING_BYTES, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO, Payload,
+    Stored, Tag, VIEW,
 };
 use super::{MAGIC, MapError, MapFault, PREAMBLE_BYTES, VERSION, require};
 use crate::util::atomic::AtomicFile;
+use crate::vision::correction::Correction;
 use crate::vision::host_keyframe::HostKeyframe;
 use parking_lot::Mutex;
 use std::fs::File;
@@ -66,6 +69,11 @@ impl MapWriter {
     pub fn copy_photo(&mut self, stored: &Stored) -> Result<Stored, MapError> {
         let lost = |fault| io::Error::other(format!("the map that it continues {fault}"));
         self.photo(&stored.payload().map_err(lost).map_err(Self::failure(&self.path))?)
+    }
+
+    /// Writes how the images that were written last are corrected.
+    pub fn correction(&mut self, correction: &Correction) -> Result<(), MapError> {
+        self.section(CORRECTION, &encode_correction(correction).0).map(drop)
     }
 
     pub fn edge(&mut self, edge: &SavedEdge) -> Result<(), MapError> {

@@ -3,6 +3,7 @@
 use super::map_saver::MapSaver;
 use super::solver::Solver;
 use crate::map::MapEvent;
+use crate::map::file::ShutterMotion;
 use crate::pipeline::stages::{AccumulateStage, Matched, Reported};
 use crate::pipeline::{Options, Outcome, PipelineError};
 use crate::tracking::{Feedback, Setup, TrackedFrame};
@@ -74,7 +75,9 @@ impl<M: Methods> AccumulateWorker<M> {
         for event in events {
             match *event {
                 MapEvent::KeyframeAdded { keyframe, .. } => {
-                    let motion = self.stage.tracker.newest_shutter_motion();
+                    let timing = self.stage.tracker.mapper.camera().sensor.model.timing();
+                    let capture = tracked.source.view.capture.as_ref();
+                    let motion = capture.map(|capture| ShutterMotion::new(&capture.motion, timing));
                     saver.add(keyframe, tracked.matched.prepared.image.clone(), motion);
                 }
                 MapEvent::KeyframeEvicted { keyframe } => saver.forget(keyframe),

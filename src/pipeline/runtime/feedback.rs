@@ -2,6 +2,7 @@
 
 use crate::tracking::{Associator, Feedback};
 use crate::vision::backend::Methods;
+use crate::vision::device::Result;
 use crossbeam::channel::{Receiver, Sender, unbounded};
 
 pub(super) struct FeedbackInbox<M: Methods> {
@@ -22,18 +23,12 @@ pub(super) fn feedback_channel<M: Methods>(
 impl<M: Methods> FeedbackInbox<M> {
     /// Gives `associator` what its next frame is to see. If the accumulate stage has gone, the match
     /// stage learns so when it passes that frame on.
-    pub fn deliver(&self, associator: &mut Associator<M>) {
+    pub fn deliver(&self, associator: &mut Associator<M>) -> Result<()> {
+        let is_due = self.lag_frames.is_some_and(|lag| associator.frames_without_feedback() >= lag);
+        let take = |feedback| associator.take_feedback(feedback);
         match self.lag_frames {
-            None => {
-                self.receiver.try_iter().for_each(|feedback| associator.take_feedback(feedback))
-            }
-            Some(lag_frames) => {
-                if associator.frames_without_feedback() >= lag_frames
-                    && let Ok(feedback) = self.receiver.recv()
-                {
-                    associator.take_feedback(feedback);
-                }
-            }
+            None => self.receiver.try_iter().try_for_each(take),
+            Some(_) => self.receiver.iter().take(usize::from(is_due)).try_for_each(take),
         }
     }
 }

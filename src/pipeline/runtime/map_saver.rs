@@ -6,12 +6,11 @@ use super::supervisor::spawn_detached;
 use crate::geometry::Calibration;
 use crate::image::RgbdImage;
 use crate::map::KeyframeId;
-use crate::map::file::{MapFault, MapWriter, SavedMap, encode_photo};
+use crate::map::file::{MapFault, MapWriter, SavedMap, ShutterMotion, encode_photo};
 use crate::pipeline::PipelineError;
 use crate::tracking::{FrameTracker, MapSnapshot, Setup};
 use crate::vision::backend::Methods;
 use crate::vision::device::Device;
-use crate::vision::shutter::ShutterMotion;
 use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded};
 use std::collections::BTreeMap;
 use std::io;
@@ -84,7 +83,7 @@ impl<M: Methods> MapSaver<M> {
         }
         let (to_writer, write_jobs) = bounded(1);
         let writer =
-            SnapshotWriter::new(setup.layout.grids, setup.device.reader()?, continued.as_ref());
+            SnapshotWriter::new(setup.layout.grids, setup.device.reader()?, continued.as_slice());
         let writer = spawn_detached("checkpoint", move || write_loop(write_jobs, writer))?;
         let now = Instant::now();
         let checkpoints = checkpoint_path.map(|path| Checkpoints {
@@ -115,7 +114,7 @@ impl<M: Methods> MapSaver<M> {
         let checkpoints = self.checkpoints.take_if(|own| own.may_write(tracker));
         let Some(mut checkpoints) = checkpoints else { return Ok(()) };
         let revision = tracker.mapper.map().revision();
-        let is_due = checkpoints.is_due(revision, tracker.mapper.model().settings.checkpoint_s);
+        let is_due = checkpoints.is_due(revision, tracker.mapper.settings().checkpoint_s);
         if let Ok(true) = is_due {
             checkpoints.revision = revision;
             checkpoints.writing = Some(self.write(tracker, &checkpoints.path, true));

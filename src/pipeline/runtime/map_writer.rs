@@ -7,6 +7,7 @@ use crate::map::KeyframeId;
 use crate::map::file::{Head, MapWriter, SavedMap, Stored};
 use crate::pipeline::PipelineError;
 use crate::tracking::MapSnapshot;
+use crate::vision::correction::Correction;
 use crate::vision::device::Device;
 use crate::vision::frame::Grids;
 use crate::vision::host_keyframe::HostKeyframe;
@@ -23,14 +24,23 @@ pub(super) struct SnapshotWriter<D: Device> {
     grids: Grids,
     reader: D::Reader,
     images: BTreeMap<KeyframeId, EncodedImages>,
+    /// Those of the keyframes that came from a file.
+    corrections: BTreeMap<KeyframeId, Correction>,
 }
 
 impl<D: Device> SnapshotWriter<D> {
-    /// The images of a `continued` map's keyframes are taken from its file.
-    pub fn new(grids: Grids, reader: D::Reader, continued: Option<&SavedMap>) -> Self {
-        let stored = continued.into_iter().flat_map(SavedMap::stored_photos);
-        let images = stored.map(|(&key, stored)| (key, EncodedImages::InFile(stored.clone())));
-        Self { grids, reader, images: images.collect() }
+    /// The map begins with the keyframes of the `continued` maps, whose images stay in their files.
+    pub fn new(grids: Grids, reader: D::Reader, continued: &[SavedMap]) -> Self {
+        let (mut images, mut corrections) = (BTreeMap::new(), BTreeMap::new());
+        let mut first = 0;
+        for saved in continued {
+            for (&key, stored) in saved.stored_photos() {
+                images.insert(first + key, EncodedImages::InFile(stored.clone()));
+                corrections.extend(saved.correction(key).map(|own| (first + key, own)));
+            }
+            first += saved.keyframes().len();
+        }
+        Self { grids, reader, images, corrections }
     }
 
     pub fn add_images(&mut self, key: KeyframeId, encoded: Vec<u8>) {
@@ -45,7 +55,7 @@ impl<D: Device> SnapshotWriter<D> {
         path: &Path,
         is_checkpoint: bool,
     ) -> Result<(), PipelineError> {
-        let MapSnapshot { graph, images: kept, fused } = snapshot;
+        let MapSnapshot { graph, images: kept } = snapshot;
         self.images.retain(|key, _| kept.contains_key(key));
         let edges = graph.edges();
         let Grids { full: camera, dense: grid, .. } = self.grids;
@@ -55,13 +65,17 @@ impl<D: Device> SnapshotWriter<D> {
         for (key, keyframe) in graph.keyframes.iter().enumerate() {
             file.keyframe(keyframe)?;
             let Some(frame) = kept.get(&key) else { continue };
-            let keypoints = fused.get(&key).map_or(&*frame.frame.found, |fused| fused.keypoints());
-            file.view(&HostKeyframe::of(frame.view(), keypoints, &self.grids, &mut self.reader)?)?;
+            let keypoints = graph.keypoints(key, &frame.frame.found);
+            file.view(&HostKeyframe::of(frame.view(), &keypoints, &self.grids, &mut self.reader)?)?;
             let stored = match self.images.get(&key) {
                 Some(EncodedImages::InMemory(payload)) => file.photo(payload)?,
                 Some(EncodedImages::InFile(stored)) => file.copy_photo(stored)?,
                 None => continue,
             };
+            let saved = || self.corrections.get(&key).copied();
+            if let Some(correction) = graph.correction(key).or_else(saved) {
+                file.correction(&correction)?;
+            }
             in_new_file.insert(key, EncodedImages::InFile(stored));
         }
         edges.into_iter().try_for_each(|edge| file.edge(&edge))?;

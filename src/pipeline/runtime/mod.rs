@@ -14,6 +14,7 @@ mod feedback;
 mod inspect;
 mod map_saver;
 mod map_writer;
+mod merge;
 mod pushed;
 mod queues;
 mod report_queue;
@@ -24,5 +25,6 @@ mod supervisor;
 
 pub(crate) use capture::decoders;
 pub use control::{Control, Pace, Stop};
+pub use merge::{Merged, merge};
 pub(super) use pushed::{PushedRun, RunSpec};
 pub use run::run;

@@ -246,7 +246,7 @@ impl<'a, M: Methods> Run<'a, M> {
         let mut schedule = self.schedule();
         let associate = move |frame: Prepared<M>| {
             schedule.apply(frame.notes.position, |setup| stage.associator.reconfigure(setup))?;
-            feedback.deliver(&mut stage.associator);
+            feedback.deliver(&mut stage.associator)?;
             Ok(stage.run(frame)?)
         };
         let (output, next) = self.between_stages();

@@ -1,12 +1,10 @@
 //! The solver's thread, and the frame at which each of its solutions is adopted.
 
 use super::supervisor::spawn_detached;
-use crate::estimator::Submap;
-use crate::map::{Anchor, FrameId};
+use crate::map::FrameId;
 use crate::pipeline::PipelineError;
 use crate::tracking::{KeyframeProblem, KeyframeSolution, Mapper};
 use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
-use std::collections::VecDeque;
 
 const STOPPED: PipelineError = PipelineError::Panicked("solver");
 
@@ -46,7 +44,6 @@ impl<T> Pending<T> {
 pub(super) struct Solver {
     jobs: Sender<Job>,
     is_realtime: bool,
-    submaps: VecDeque<Pending<Vec<(FrameId, Anchor)>>>,
     keyframes: Option<Pending<KeyframeSolution>>,
 }
 
@@ -54,42 +51,32 @@ impl Solver {
     pub fn start(is_realtime: bool) -> Result<Self, PipelineError> {
         let (jobs, queue) = unbounded::<Job>();
         spawn_detached("solver", move || queue.iter().for_each(|job| job()))?;
-        Ok(Self { jobs, is_realtime, submaps: VecDeque::new(), keyframes: None })
+        Ok(Self { jobs, is_realtime, keyframes: None })
     }
 
     /// Adopts the solutions whose time has come at the frame `now`, and begins the next solves.
     pub fn advance(&mut self, mapper: &mut Mapper, now: FrameId) -> Result<(), PipelineError> {
         self.adopt(mapper, if self.is_realtime { Adopt::Ready } else { Adopt::DueAt(now) })?;
-        // The submap goes first: it is quick, and is due sooner.
-        if let Some(submap) = mapper.full_submap(now) {
-            self.submit_submap(mapper, submap, now);
-        }
-        if let Some(problem) = mapper.local_problem() {
-            self.submit_keyframes(mapper, problem, now);
+        if let Some(problem) = mapper.local_problem(now) {
+            self.submit_keyframes(problem, now);
         }
         Ok(())
     }
 
-    /// Solves all keyframes, and then the last submap. The run had `frames` frames.
+    /// Solves the whole map, and locates the recent frames in it. The run had `frames` frames.
     pub fn finish(&mut self, mapper: &mut Mapper, frames: usize) -> Result<(), PipelineError> {
         self.adopt(mapper, Adopt::All)?;
-        if let Some(problem) = mapper.global_problem() {
-            self.submit_keyframes(mapper, problem, frames);
-            self.adopt(mapper, Adopt::All)?;
+        for &pass in mapper.final_passes() {
+            if let Some(problem) = mapper.global_problem(pass) {
+                self.submit_keyframes(problem, frames);
+                self.adopt(mapper, Adopt::All)?;
+            }
+            mapper.relocate_frames();
         }
-        if let Some(submap) = mapper.close_submap(frames) {
-            self.submit_submap(mapper, submap, frames);
-        }
-        self.adopt(mapper, Adopt::All)
+        Ok(())
     }
 
     fn adopt(&mut self, mapper: &mut Mapper, which: Adopt) -> Result<(), PipelineError> {
-        while let Some(pending) = self.submaps.front()
-            && let Some(anchors) = pending.take(which)?
-        {
-            self.submaps.pop_front();
-            mapper.adopt_submap(anchors);
-        }
         if !mapper.awaits_keyframes() {
             self.keyframes = None;
         }
@@ -102,18 +89,8 @@ impl Solver {
         Ok(())
     }
 
-    fn submit_submap(&mut self, mapper: &Mapper, submap: Submap, now: FrameId) {
-        // One thread serves both kinds of problem, so this one may wait behind the keyframes.
-        let start = self.keyframes.as_ref().map_or(now, |pending| pending.due.max(now));
-        let due = start + mapper.model().settings.solve_delay_frames;
-        tracing::debug!(frame = now, due, "solving a submap");
-        self.submaps.push_back(self.submit(due, move || submap.solve()));
-    }
-
-    fn submit_keyframes(&mut self, mapper: &Mapper, problem: KeyframeProblem, now: FrameId) {
-        let settings = &mapper.model().settings;
-        let edges = problem.edges();
-        let due = now + settings.solve_delay_frames + edges / settings.edges_per_delay_frame;
+    fn submit_keyframes(&mut self, problem: KeyframeProblem, now: FrameId) {
+        let (due, edges) = (now + problem.delay_frames(), problem.edges());
         tracing::debug!(frame = now, due, edges, "solving the keyframe graph");
         self.keyframes = Some(self.submit(due, move || problem.solve()));
     }
@@ -148,7 +125,7 @@ mod tests {
         // Jobs are done in order, so the solution is ready once this one is.
         solver.submit(0, || ()).take(Adopt::All).unwrap();
 
-        let due = 2 + settings.solve_delay_frames;
+        let due = solver.keyframes.as_ref().unwrap().due;
         solver.advance(&mut mapper, due - 1).unwrap();
         assert!((x_m(&mapper, 1) - 0.1).abs() < 1e-9);
         solver.advance(&mut mapper, due).unwrap();

@@ -10,6 +10,7 @@ mod validate;
 
 pub use error::SettingsError;
 
+use crate::estimator::SelfCalibrationSettings;
 use crate::geometry::{Calibration, NoiseSettings};
 use crate::map::MapSettings;
 use crate::tracking::TrackingSettings;
@@ -45,6 +46,8 @@ pub struct Settings {
     pub matching: MatchSettings,
     pub verify: VerifySettings,
     pub shutter: ShutterSettings,
+    #[serde(default)]
+    pub self_calibration: SelfCalibrationSettings,
     pub align: AlignSettings,
     pub flow: FlowSettings,
     pub scene_flow: SceneFlowSettings,

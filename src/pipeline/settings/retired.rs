@@ -6,7 +6,60 @@ use std::collections::BTreeSet;
 use toml::Value;
 
 /// `docs/compatibility.md` says how to add one.
-const RETIRED: &[Retired] = &[];
+const RETIRED: &[Retired] = &[
+    ignored("verify.dense_floor_m", DERIVED),
+    ignored("align.max_gap_m", DERIVED),
+    ignored("align.depth_range_m", LEARNT),
+    ignored("map.pair_error_m", LEARNT),
+    ignored("map.pair_error_share", LEARNT),
+    ignored("shutter.memory_frames", WINDOW),
+    ignored("map.fused_frames", WINDOW),
+    ignored("map.submap_frames", WINDOW),
+    ignored("map.solved_keyframes", WINDOW),
+    ignored("map.polish_iterations", WINDOW),
+    ignored("map.solve_delay_frames", WINDOW),
+    ignored("map.edges_per_delay_frame", WINDOW),
+    ignored("tracking.searched_keyframes", INDEX),
+    ignored("tracking.min_votes", INDEX),
+    ignored("map.max_drift_share", LOOPS),
+    ignored("motion.witness_interval_s", SPAN),
+    ignored("motion.witness_span_s", SPAN),
+    ignored("shutter.max_gap_s", FIXED),
+    ignored("shutter.lead_share", FIXED),
+    ignored("align.coarse_iterations", FIXED),
+    ignored("align.fine_iterations", FIXED),
+    ignored("align.cauchy_sigmas", FIXED),
+    ignored("align.intensity_sigma", FIXED),
+    ignored("motion.skew_s", FIXED),
+    ignored("motion.memory", FIXED),
+    ignored("motion.spread", FIXED),
+    ignored("motion.seen_through_odds", FIXED),
+    ignored("motion.seen_still_odds", FIXED),
+    ignored("motion.flow_moving_odds", FIXED),
+    ignored("motion.flow_still_odds", FIXED),
+    ignored("tracking.crowd_share", FIXED),
+    ignored("tracking.min_dense_overlap", FIXED),
+    ignored("tracking.min_dense_fit", FIXED),
+    ignored("tracking.flow_below_inliers", FIXED),
+    ignored("tracking.min_flow_inliers", FIXED),
+    ignored("tracking.flow_seed_share", FIXED),
+    ignored("map.revisit_frames", FIXED),
+    ignored("map.revisit_inlier_share", FIXED),
+    ignored("map.crowd_error_m", FIXED),
+    ignored("map.crowd_error_s", FIXED),
+];
+
+const DERIVED: &str = "it follows from `verify.gate_floor_m`";
+const LEARNT: &str = "a run learns its camera's noise and bias";
+const WINDOW: &str = "windows of keyframes and landmarks have replaced what it steered";
+const INDEX: &str = "places are found by an index of the whole map";
+const LOOPS: &str = "a loop is tested against the covariances";
+const SPAN: &str = "the reference frames follow from `motion.settle_s`";
+const FIXED: &str = "one value serves every camera";
+
+const fn ignored(key: &'static str, reason: &'static str) -> Retired {
+    Retired { key, fate: Fate::Ignored(reason) }
+}
 
 struct Retired {
     key: &'static str,

@@ -13,6 +13,7 @@ impl Settings {
         self.matching.validate()?;
         self.verify.validate()?;
         self.shutter.validate()?;
+        self.self_calibration.validate()?;
         self.align.validate()?;
         self.flow.validate()?;
         self.scene_flow.validate()?;

@@ -1,6 +1,7 @@
 //! The accumulate stage: tracks each frame, which adds its residuals to the map, and reports it.
 
 use super::messages::{DebugBuffers, Notes, Reported};
+use crate::geometry::Calibration;
 use crate::image::Image;
 use crate::map::{FrameId, MapEvent};
 use crate::pipeline::inspect::{Graph, Inspection};
@@ -19,6 +20,7 @@ const KEYFRAMES_PER_SKIPPED_GRAPH: usize = 100;
 pub(in crate::pipeline) struct AccumulateStage<M: Methods> {
     pub tracker: FrameTracker<M>,
     device: M,
+    calibration: Calibration,
     grids: Grids,
     reports_masks: bool,
     is_inspected: bool,
@@ -31,13 +33,18 @@ pub(in crate::pipeline) struct AccumulateStage<M: Methods> {
 impl<M: Methods> AccumulateStage<M> {
     pub fn new(setup: &Setup<M>, options: &Options) -> std::result::Result<Self, PipelineError> {
         let map = match &options.map {
-            Some(saved) => InitialMap::load::<PipelineError>(setup, saved, options.localize_only)?,
+            Some(saved) => InitialMap::load::<PipelineError>(
+                setup,
+                std::slice::from_ref(saved),
+                options.localize_only,
+            )?,
             None if options.localize_only => return Err(PipelineError::NoMap),
             None => InitialMap::empty(),
         };
         Ok(Self {
             tracker: FrameTracker::new(setup, map)?,
             device: setup.device.clone(),
+            calibration: setup.calibration,
             grids: setup.layout.grids,
             reports_masks: options.masks,
             is_inspected: options.inspect,
@@ -80,8 +87,7 @@ impl<M: Methods> AccumulateStage<M> {
 
     /// The results so far.
     pub fn outcome(&self) -> Outcome {
-        let outcome = Outcome::of(&self.tracker.mapper, self.tracker.labels());
-        Outcome { timing: self.tracker.timing(), ..outcome }
+        Outcome::of(&self.tracker.mapper, self.tracker.labels(), &self.calibration)
     }
 
     fn probabilities(&self, mask: &Mask<M>) -> Result<Image<u8>> {

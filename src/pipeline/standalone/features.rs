@@ -123,6 +123,7 @@ pub(super) fn refined<M: Methods>(
     by_pixels_too: bool,
 ) -> device::Result<Pose> {
     let problem = Problem {
+        depth_noise: setup.settings.noise.depth(),
         target: second.view(),
         target_from_source: result.rigid.target_from_source.to_pose(),
         correspondences: &correspondences(

@@ -1,6 +1,6 @@
 //! Reads a recording's `calibration.toml`.
 
-use crate::geometry::{Calibration, DepthCamera, Intrinsics};
+use crate::geometry::{BIAS_COLUMNS, BIAS_ROWS, Calibration, DepthCamera, Intrinsics, Timing};
 use crate::util::text::{TextError, TextFile};
 use serde::Deserialize;
 use std::path::Path;
@@ -12,8 +12,10 @@ pub struct CalibrationFile {
     /// The device's name, which selects a preset of the settings.
     pub camera: Option<String>,
     depth_units_per_metre: f64,
+    depth_bias_per_m: Option<[[f64; BIAS_COLUMNS]; BIAS_ROWS]>,
     colour: Intrinsics,
     depth: Option<DepthCamera>,
+    timing: Option<Timing>,
 }
 
 impl CalibrationFile {
@@ -27,7 +29,7 @@ impl CalibrationFile {
     }
 
     pub fn calibration(&self) -> Calibration {
-        let Self { depth_units_per_metre, colour, depth, .. } = *self;
-        Calibration { depth_units_per_metre, colour, depth }
+        let Self { depth_units_per_metre, depth_bias_per_m, colour, depth, timing, .. } = *self;
+        Calibration { depth_units_per_metre, depth_bias_per_m, colour, depth, timing }
     }
 }

@@ -20,7 +20,7 @@ pub use overrides::CalibrationOverride;
 pub use parts::Unknown;
 
 pub(super) use described::{DescribedCamera, described_cameras, described_depth_scale};
-pub(super) use file::CalibrationFile;
+pub(crate) use file::CalibrationFile;
 pub(super) use known_cameras::KnownCamera;
 pub(super) use lens::StatedLens;
 pub(super) use parts::{ASSUMED_UNITS, Lenses, Units, join};

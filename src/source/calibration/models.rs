@@ -102,9 +102,8 @@ impl CameraModel {
         let colour_from_depth = Pose::new(position_m.into(), [0.0; 3].into());
         let camera = DepthCamera::new(sensor.lens(sizes.depth), &colour_from_depth);
         Calibration {
-            depth_units_per_metre: *depth_units_per_metre,
-            colour: colour.lens(sizes.colour),
             depth: (depth.is_some() || !sizes.are_equal()).then_some(camera),
+            ..Calibration::registered(colour.lens(sizes.colour), *depth_units_per_metre)
         }
     }
 }

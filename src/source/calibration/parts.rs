@@ -65,7 +65,7 @@ impl Unknown {
             Intrinsics::pinhole(width, width, width / 2.0, height / 2.0)
         });
         let depth = Some(DepthCamera::new(depth, &Pose::identity()).with_size(sizes.depth));
-        (Calibration { depth_units_per_metre: 0.0, colour, depth }, "nowhere".into())
+        (Calibration { depth, ..Calibration::registered(colour, 0.0) }, "nowhere".into())
     }
 
     /// Notes `why` the depth scale is unknown, and returns millimetres as a placeholder.

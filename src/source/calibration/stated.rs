@@ -44,6 +44,9 @@ impl StatedLenses {
             Some(same) if same == (colour, Pose::identity()) && sizes.are_equal() => None,
             Some((lens, colour_from_depth)) => Some(DepthCamera::new(lens, &colour_from_depth)),
         };
-        Ok((Calibration { depth_units_per_metre, colour, depth }, origin))
+        Ok((
+            Calibration { depth, ..Calibration::registered(colour, depth_units_per_metre) },
+            origin,
+        ))
     }
 }

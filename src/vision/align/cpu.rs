@@ -32,11 +32,12 @@ impl Align<Cpu> for CpuAligner {
                 state.sparse = sparse::sum(
                     model,
                     problem.correspondences,
+                    &problem.depth_noise,
                     &state.target_from_source,
                     iteration.inverse_squared_scale,
                 );
                 if problem.dense > 0.0 {
-                    state.dense = dense::sum(model, [source, problem.target], state, iteration);
+                    state.dense = dense::sum(model, source, problem, state, iteration);
                 }
                 gauss_newton_step(state);
             }

@@ -2,7 +2,7 @@
 //! kernel if no pair has dense terms.
 
 use super::sums::Sums;
-use super::{Align, Alignment, Correspondence, Iteration, Model, Problem};
+use super::{Align, Alignment, Correspondence, INTENSITY_SIGMA, Iteration, Model, Problem};
 use crate::geometry::{DepthNoise, Rigid};
 use crate::gpu::{
     DeviceArray, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
@@ -27,13 +27,12 @@ struct AlignParams {
     noise: DepthNoise,
     keypoint_px: f32,
     max_gap_m: f32,
-    depth_range_m: f32,
     intensity_sigma: f32,
     geometric_weight: f32,
     photometric_weight: f32,
 }
 
-const _: () = assert!(size_of::<AlignParams>() == 104);
+const _: () = assert!(size_of::<AlignParams>() == 100);
 
 impl From<&Model> for AlignParams {
     fn from(model: &Model) -> Self {
@@ -41,9 +40,8 @@ impl From<&Model> for AlignParams {
             grids: model.grids,
             noise: model.noise.depth(),
             keypoint_px: model.noise.keypoint_px,
-            max_gap_m: model.settings.max_gap_m,
-            depth_range_m: model.settings.depth_range_m,
-            intensity_sigma: model.settings.intensity_sigma,
+            max_gap_m: model.max_gap_m,
+            intensity_sigma: INTENSITY_SIGMA,
             geometric_weight: model.settings.geometric_weight,
             photometric_weight: model.settings.photometric_weight,
         }
@@ -69,11 +67,12 @@ struct AlignJob {
     start: Estimate,
     dense_weight: f32,
     count: u32,
-    padding: u32,
+    depth_noise: DepthNoise,
+    padding: [u32; 3],
     correspondences: [Correspondence; MAX_MATCHES],
 }
 
-const _: () = assert!(size_of::<AlignJob>() == 16560);
+const _: () = assert!(size_of::<AlignJob>() == 16576);
 
 /// One iteration's partial sums for one pair. Twin of `Partial` in `align.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -85,15 +84,15 @@ struct Partial {
 
 const _: () = assert!(size_of::<Partial>() == 10548);
 
-/// All iterations, for the kernel that runs them itself. Twin of `Schedule` in `align.cu`.
+/// All iterations, for the kernel that runs them itself. Twin of `Scales` in `align.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Schedule {
+struct Scales {
     count: u32,
     inverse_squared_scale: [f32; MAX_ITERATIONS],
 }
 
-const _: () = assert!(size_of::<Schedule>() == 164);
+const _: () = assert!(size_of::<Scales>() == 164);
 
 pub(crate) struct CudaAligner {
     stream: Stream,
@@ -146,6 +145,7 @@ impl Align<Gpu> for CudaAligner {
             job.target = problem.target.into();
             job.start = Estimate { target_from_source, gain };
             job.dense_weight = dense_weight;
+            job.depth_noise = problem.depth_noise;
             job.count = count as u32;
             job.correspondences[..count].copy_from_slice(problem.correspondences);
         }
@@ -198,7 +198,7 @@ impl AlignKernels {
     }
 
     fn queue_sparse(&self, stream: &Stream, pairs: usize) -> Result<(), GpuError> {
-        let mut schedule = Schedule::zeroed();
+        let mut schedule = Scales::zeroed();
         for Iteration { inverse_squared_scale, .. } in self.model.schedule() {
             schedule.inverse_squared_scale[schedule.count as usize] = inverse_squared_scale;
             schedule.count += 1;

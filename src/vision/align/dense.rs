@@ -3,8 +3,8 @@
 use super::sums::{
     INLIERS, LaneSums, NOISE, OVERLAPPING, Residuals, SOURCE_INTENSITY, Sums, TARGET_INTENSITY,
 };
-use super::{Alignment, Iteration, Model};
-use crate::geometry::Pinhole;
+use super::{Alignment, INTENSITY_SIGMA, Iteration, Model, Problem};
+use crate::geometry::{DepthNoise, Pinhole};
 use crate::vision::device::Cpu;
 use crate::vision::frame::{FrameView, Texel};
 use crate::vision::simd::*;
@@ -14,12 +14,15 @@ const MIN_SQUARED_GRADIENT: f32 = 4.0;
 
 pub(super) fn sum(
     model: &Model,
-    views: [FrameView<'_, Cpu>; 2],
+    source: FrameView<'_, Cpu>,
+    problem: &Problem<'_, Cpu>,
     state: &Alignment,
     iteration: Iteration,
 ) -> Sums {
     let camera = if iteration.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
-    let term = DenseTerm { model, camera, views, state, iteration };
+    let views = [source, problem.target];
+    let term =
+        DenseTerm { model, camera, views, depth_noise: problem.depth_noise, state, iteration };
     on_simd!(simd => term.sum(simd))
 }
 
@@ -29,6 +32,7 @@ struct DenseTerm<'a> {
     camera: Pinhole,
     /// The source and the target.
     views: [FrameView<'a, Cpu>; 2],
+    depth_noise: DepthNoise,
     state: &'a Alignment,
     iteration: Iteration,
 }
@@ -130,7 +134,7 @@ impl DenseTerm<'_> {
         for &corner_m in &depths_m {
             overlapping &= (corner_m - depth_m).abs().simd_lt(depth_m * 0.05);
         }
-        let gap_m = depth_sigma_m(&model.noise.depth(), point.z) * 3.0 + settings.max_gap_m;
+        let gap_m = depth_sigma_m(&model.noise.depth(), point.z) * 3.0 + model.max_gap_m;
         let associated = overlapping & (point.z - depth_m).abs().simd_lt(gap_m);
         // A thumbnail pixel stands for four.
         let term_weight = state.dense_weight * if iteration.coarse == 1 { 4.0 } else { 1.0 };
@@ -140,12 +144,13 @@ impl DenseTerm<'_> {
         let normal = source.normal().rotated(&state.target_from_source);
         let inverse_z = 1.0 / point.z;
         let distance_m = normal.dot(point) * (1.0 - depth_m * inverse_z);
-        let precision = 0.5 / model.depth_variance(point.z);
+        let [variance, gate_variance] = model.depth_variances(&self.depth_noise, point.z);
+        let precision = 0.5 / gate_variance;
         let robust_weight = zero_unless(
             associated,
             1.0 / (distance_m * distance_m * precision * iteration.inverse_squared_scale + 1.0),
         );
-        let weight = robust_weight * (term_weight * settings.geometric_weight) * precision;
+        let weight = robust_weight * (term_weight * settings.geometric_weight) * (0.5 / variance);
         let geometric = Residuals::new(point, normal, distance_m, weight);
         let cosine = normal.dot(top_left.normal());
         sums.0[NOISE] += zero_unless(cosine.simd_gt(0.5), weight * 0.5 * (1.0 - cosine));
@@ -161,8 +166,7 @@ impl DenseTerm<'_> {
         let squared_gradient = gradient_x * gradient_x + gradient_y * gradient_y;
         let intensity_error = intensity - source.intensity * state.gain;
         // The error of interpolation grows with the image gradient.
-        let precision =
-            1.0 / (squared_gradient * 0.01 + settings.intensity_sigma * settings.intensity_sigma);
+        let precision = 1.0 / (squared_gradient * 0.01 + INTENSITY_SIGMA * INTENSITY_SIGMA);
         let intensity_robust_weight = zero_unless(
             associated,
             1.0 / (intensity_error * intensity_error * precision * iteration.inverse_squared_scale

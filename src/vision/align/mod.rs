@@ -31,12 +31,11 @@ mod sums;
 mod tests;
 
 use crate::optim::Quadratic;
-pub(crate) use sparse::linearise;
 
 use super::device::{Device, Result};
 use super::frame::{FrameView, Grids, Keypoint};
 use super::simd::{Floats, Simd, depth_sigma_m};
-use crate::geometry::{NoiseSettings, Pose, Rigid};
+use crate::geometry::{DepthNoise, NoiseSettings, Pose, Rigid};
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 use sums::Sums;
@@ -46,17 +45,24 @@ settings! {
 /// and photometric residuals.
     #[repr(C)] // Only because it was released so: nothing reads the layout.
     AlignSettings in "align" {
-        coarse_iterations: u32 = 0..=20,
-        fine_iterations: u32 = 1..=20,
-        cauchy_sigmas: f32 = 0.1..=100.0,
-        max_gap_m: f32 = 0.005..=1.0,
-        depth_range_m: f32 = 0.1..=1000.0,
-        intensity_sigma: f32 = 0.1..=100.0,
         geometric_weight: f32 = 0.0..=10.0,
         photometric_weight: f32 = 0.0..=10.0,
+    } retired {
+        coarse_iterations: u32,
+        fine_iterations: u32,
+        cauchy_sigmas: f32,
+        max_gap_m: f32,
+        depth_range_m: f32,
+        intensity_sigma: f32,
     }
 }
 
+/// The standard deviation of a photometric residual, in grey levels.
+const INTENSITY_SIGMA: f32 = 3.0;
+/// Without matches, an alignment holds if this share of the image overlaps, and this share of the
+/// overlap consists of inliers.
+const MIN_OVERLAP_ALONE: f64 = 0.15;
+const MIN_FIT_ALONE: f64 = 0.6;
 /// Added to the Hessian's diagonal, so that an unconstrained direction stays where it is. As a
 /// prior, it has a standard deviation of 10 cm or 6 degrees.
 const DAMPING: f64 = 100.0;
@@ -66,7 +72,27 @@ const DAMPING: f64 = 100.0;
 pub(crate) struct Model {
     pub grids: Grids,
     pub settings: AlignSettings,
+    /// The noise that the settings assume. It bounds the gates from below.
     pub noise: NoiseSettings,
+    /// ICP rejects a pair of pixels whose depths differ by more than this plus three standard
+    /// deviations.
+    pub max_gap_m: f32,
+    pub schedule: Schedule,
+}
+
+/// The Gauss-Newton iterations on the thumbnail, and then on the dense grid.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Schedule {
+    pub coarse_iterations: u32,
+    pub fine_iterations: u32,
+    /// In the end, a residual of this many standard deviations has half the weight.
+    pub cauchy_sigmas: f32,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self { coarse_iterations: 2, fine_iterations: 3, cauchy_sigmas: 1.5 }
+    }
 }
 
 /// One Gauss-Newton iteration. Twin of `Iteration` in `align.cu`.
@@ -82,18 +108,17 @@ struct Iteration {
 const _: () = assert!(size_of::<Iteration>() == 8);
 
 impl Model {
-    /// The variance of a depth, inflated beyond `depth_range_m`. Far away, depth images are
-    /// distorted by much more than their noise, and that error does not average out.
+    /// The variance of a depth by the `learnt` noise, and the wider one by which it is an outlier.
     #[inline(always)]
-    fn depth_variance<S: Simd>(&self, depth_m: Floats<S>) -> Floats<S> {
-        let sigma_m = depth_sigma_m(&self.noise.depth(), depth_m);
-        let far = depth_m / self.settings.depth_range_m;
-        sigma_m * sigma_m * (1.0 + (far * far) * (far * far))
+    fn depth_variances<S: Simd>(&self, learnt: &DepthNoise, depth_m: Floats<S>) -> [Floats<S>; 2] {
+        let (own, assumed) =
+            (depth_sigma_m(learnt, depth_m), depth_sigma_m(&self.noise.depth(), depth_m));
+        [own * own, own * own + assumed * assumed]
     }
 
     /// The coarse iterations, over which the Cauchy scale narrows, and then the fine ones.
     fn schedule(&self) -> impl Iterator<Item = Iteration> + use<> {
-        let AlignSettings { coarse_iterations, fine_iterations, cauchy_sigmas, .. } = self.settings;
+        let Schedule { coarse_iterations, fine_iterations, cauchy_sigmas } = self.schedule;
         (0..coarse_iterations + fine_iterations).map(move |iteration| {
             let coarse_left = coarse_iterations.saturating_sub(iteration);
             let scale = cauchy_sigmas * (1 + coarse_left) as f32;
@@ -122,6 +147,8 @@ pub(crate) struct Problem<'a, D: Device> {
     pub correspondences: &'a [Correspondence],
     /// Scales the weights of both dense terms. At 0 they are not evaluated.
     pub dense: f32,
+    /// The noise of depth, as it has been learnt.
+    pub depth_noise: DepthNoise,
 }
 
 /// A refined pose, with the normal equations of its last iteration. Twin of `Alignment` in
@@ -189,6 +216,13 @@ impl Alignment {
     /// The number of the source's static pixels that project onto a static surface of the target.
     pub fn overlapping_pixels(&self) -> usize {
         self.dense.0[sums::OVERLAPPING] as usize
+    }
+
+    /// Whether to believe it if no verified matches are behind it.
+    pub fn holds_without_matches(&self, grids: &Grids) -> bool {
+        let overlapping = self.overlapping_pixels() as f64;
+        overlapping > MIN_OVERLAP_ALONE * grids.dense.size().area() as f64
+            && self.fitting_pixels() as f64 >= MIN_FIT_ALONE * overlapping
     }
 
     /// The number of overlapping pixels that are inliers of both dense terms.

@@ -1,33 +1,21 @@
-//! The sparse term: reprojection and depth residuals of matched keypoints. The CPU backend and the
-//! map's optimiser share it.
+//! The sparse term: reprojection and depth residuals of matched keypoints.
 
 use super::sums::{INLIERS, LaneSums, NOISE, OVERLAPPING, Residuals, Sums};
 use super::{Correspondence, Model};
-use crate::geometry::{Pose, Rigid};
-use crate::optim::Quadratic;
+use crate::geometry::{DepthNoise, Rigid};
 use crate::vision::simd::*;
-
-/// The robust cost of `correspondences` about a pose, and how many lie within the Cauchy scale.
-pub(crate) fn linearise(
-    model: &Model,
-    correspondences: &[Correspondence],
-    target_from_source: Pose,
-) -> (Quadratic, usize) {
-    let inverse_squared_scale = model.settings.cauchy_sigmas.powi(-2);
-    let sums = sum(model, correspondences, &target_from_source.into(), inverse_squared_scale);
-    (sums.quadratic(target_from_source), sums.0[INLIERS] as usize)
-}
 
 pub(super) fn sum(
     model: &Model,
     correspondences: &[Correspondence],
+    depth_noise: &DepthNoise,
     target_from_source: &Rigid,
     inverse_squared_scale: f32,
 ) -> Sums {
     on_simd!(simd => {
         let mut sums = LaneSums::new(simd);
         for chunk in correspondences.chunks(LANES) {
-            add(simd, model, chunk, target_from_source, inverse_squared_scale, &mut sums);
+            add(simd, model, chunk, depth_noise, target_from_source, inverse_squared_scale, &mut sums);
         }
         sums.total()
     })
@@ -38,6 +26,7 @@ fn add<S: Simd>(
     simd: S,
     model: &Model,
     chunk: &[Correspondence],
+    depth_noise: &DepthNoise,
     target_from_source: &Rigid,
     inverse_squared_scale: f32,
     sums: &mut LaneSums<S>,
@@ -67,7 +56,10 @@ fn add<S: Simd>(
     let scale_variance =
         (source_scale_px * source_scale_px + target_scale_px * target_scale_px) * (1.0 / 9.0) + 2.0;
     let pixel_precision = 1.0 / (scale_variance * (noise.keypoint_px * noise.keypoint_px));
-    let depth_precision = 1.0 / (model.depth_variance(source_m) + model.depth_variance(target_m));
+    // A keypoint's depth also errs by its place on a slope, so the wider variance holds.
+    let [_, source_variance] = model.depth_variances(depth_noise, source_m);
+    let [_, target_variance] = model.depth_variances(depth_noise, target_m);
+    let depth_precision = 1.0 / (source_variance + target_variance);
     let reprojection = (errors.x * errors.x + errors.y * errors.y) * pixel_precision;
     let scaled_error =
         (reprojection + errors.z * errors.z * depth_precision) * inverse_squared_scale;

@@ -1,4 +1,4 @@
-use super::{Align, Alignment, Correspondence, Problem, linearise};
+use super::{Align, Alignment, Correspondence, Problem, Schedule};
 use crate::geometry::{Pose, Vec3, exp};
 use crate::pipeline::{StandaloneFrame, correspondences, inliers};
 use crate::synth::Scene;
@@ -23,7 +23,7 @@ fn matched<M: Methods>(
 }
 
 fn aligned(
-    rig: &Rig<Cpu>,
+    (rig, schedule): (&Rig<Cpu>, Schedule),
     [source, target]: [&StandaloneFrame<Cpu>; 2],
     start: Pose,
     correspondences: &[Correspondence],
@@ -34,23 +34,27 @@ fn aligned(
         target_from_source: start,
         correspondences,
         dense: dense.into(),
+        depth_noise: rig.setup.settings.noise.depth(),
     };
-    rig.setup.aligner(1).unwrap().run(source.view(), &[problem]).unwrap()[0]
+    let model = super::Model { schedule, ..rig.setup.align_model() };
+    super::cpu::CpuAligner::new(&Cpu, &model, 1).unwrap().run(source.view(), &[problem]).unwrap()[0]
 }
 
 #[test]
 fn each_term_alone_recovers_a_disturbed_pose() {
     let scene = Scene::room().with_size(SMALL).without_noise();
     for (sparse, dense, change) in [
-        (true, false, "align.fine_iterations=6"),
+        (true, false, "align.geometric_weight=1"),
         (false, true, "align.photometric_weight=0"),
         (false, true, "align.geometric_weight=0"),
     ] {
-        let rig = Rig::with(&Cpu, scene.clone(), &[change, "align.fine_iterations=6"]);
+        let rig = Rig::with(&Cpu, scene.clone(), &[change]);
+        let longer = Schedule { fine_iterations: 6, ..Schedule::default() };
         let (source, target) = (rig.frame(4), rig.frame(0));
         let truth = rig.truth(0, 4);
         let matches = if sparse { matched(&rig, &source, &target) } else { Vec::new() };
-        let found = aligned(&rig, [&source, &target], perturbation() * truth, &matches, dense);
+        let found =
+            aligned((&rig, longer), [&source, &target], perturbation() * truth, &matches, dense);
         let error = apart(&found.target_from_source(), &truth);
         // Keypoints are noisy even where pixels are not.
         assert!(error < if sparse { 3e-3 } else { 1e-3 }, "{change}: {error}");
@@ -59,7 +63,8 @@ fn each_term_alone_recovers_a_disturbed_pose() {
 
 #[test]
 fn masked_pixels_do_not_bias_the_pose() {
-    let rig = Rig::with(&Cpu, Scene::room().with_size(SMALL), &["align.cauchy_sigmas=50"]);
+    let rig = Rig::new(&Cpu, Scene::room().with_size(SMALL));
+    let wide = Schedule { cauchy_sigmas: 50.0, ..Schedule::default() };
     // The left half of the source is from another frame, as if everything there had moved.
     let (mut source, target, other) = (rig.frame(0), rig.frame(0), rig.frame(1));
     for (ours, theirs, width) in [
@@ -72,7 +77,8 @@ fn masked_pixels_do_not_bias_the_pose() {
     }
     let error = |source: &StandaloneFrame<Cpu>| {
         apart(
-            &aligned(&rig, [source, &target], Pose::identity(), &[], true).target_from_source(),
+            &aligned((&rig, wide), [source, &target], Pose::identity(), &[], true)
+                .target_from_source(),
             &Pose::identity(),
         )
     };
@@ -85,7 +91,7 @@ fn masked_pixels_do_not_bias_the_pose() {
 /// under a twist equals the Hessian's column only if the Jacobian is the residuals' derivative.
 #[test]
 fn jacobians_match_finite_differences() {
-    let flat = ["align.cauchy_sigmas=100", "align.coarse_iterations=0", "align.fine_iterations=1"];
+    let flat = Schedule { coarse_iterations: 0, fine_iterations: 1, cauchy_sigmas: 100.0 };
     let check = |name: &str,
                  at: Pose,
                  step: f64,
@@ -101,7 +107,7 @@ fn jacobians_match_finite_differences() {
         }
     };
 
-    let rig = Rig::with(&Cpu, Scene::room().with_size(SMALL).without_noise(), &flat);
+    let rig = Rig::new(&Cpu, Scene::room().with_size(SMALL).without_noise());
     let frame = rig.frame(0);
     let camera = rig.setup.layout.grids.full;
     let pose = rig.truth(0, 12);
@@ -111,17 +117,19 @@ fn jacobians_match_finite_differences() {
         Correspondence { source, target: Keypoint { x, y, depth_m: point.z, ..source } }
     });
     let exact: Vec<_> = exact.collect();
-    check("matches", pose, 1e-3, 1e-3, &|pose| linearise(&rig.setup.align_model(), &exact, pose).0);
+    check("matches", pose, 1e-3, 1e-3, &|pose| {
+        aligned((&rig, flat), [&frame; 2], pose, &exact, false).sparse()
+    });
 
     // An image gradient is exact only within a pixel, so the source is shifted by half of one.
     let at = exp(&Vector6::new(0.0, 0.0, 0.0, 0.004, 0.004, 0.0));
     for change in ["align.photometric_weight=0", "align.geometric_weight=0"] {
-        let rig = Rig::with(&Cpu, rig.scene.clone(), &[flat[0], flat[1], flat[2], change]);
+        let rig = Rig::with(&Cpu, rig.scene.clone(), &[change]);
         let (first, second) = (rig.scene.world_from_camera(0), rig.scene.world_from_camera(0) * at);
         let scene = rig.scene.clone().with_camera(move |i| if i == 0 { first } else { second });
         let (source, target) = (rig.prepare(&scene.render(1)), rig.prepare(&scene.render(0)));
         check(change, at, 3e-4, 0.1, &|pose| {
-            aligned(&rig, [&source, &target], pose, &[], true).dense()
+            aligned((&rig, flat), [&source, &target], pose, &[], true).dense()
         });
     }
 }
@@ -129,7 +137,13 @@ fn jacobians_match_finite_differences() {
 #[test]
 fn nothing_to_align_leaves_the_pose_alone() {
     let rig = Rig::new(&Cpu, Scene::room().with_size(SMALL));
-    let found = aligned(&rig, [&rig.empty(), &rig.frame(0)], perturbation(), &[], true);
+    let found = aligned(
+        (&rig, Schedule::default()),
+        [&rig.empty(), &rig.frame(0)],
+        perturbation(),
+        &[],
+        true,
+    );
     assert!(
         apart(&found.target_from_source(), &perturbation()) < 1e-6
             && found.overlapping_pixels() == 0
@@ -158,6 +172,7 @@ fn gpu_each_kernel_of_alignment_agrees_with_its_twin() {
             target_from_source: start,
             correspondences,
             dense: dense.into(),
+            depth_noise: rig.setup.settings.noise.depth(),
         });
         let mut aligner = rig.setup.aligner(4).unwrap();
         [

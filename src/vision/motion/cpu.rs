@@ -101,7 +101,6 @@ impl EvidenceFusion<'_> {
     fn fuse_evidence<S: Simd>(&self, depth_m: Floats<S>, [x, y]: [usize; 2]) -> Floats<S> {
         let Self { model, evidence, .. } = self;
         let simd = depth_m.simd;
-        let settings = &model.settings;
         let has_depth = depth_m.simd_gt(0.0);
         if has_depth.all_false() {
             return simd.floats(0.0);
@@ -118,14 +117,14 @@ impl EvidenceFusion<'_> {
             let moves = moving.simd_gt(0.5);
             let evidence = moving * 2.0 - 1.0;
             let if_static =
-                moving.simd_ge(0.0).select(sum + evidence * settings.flow_still_odds, sum);
-            sum = moves.select(sum + evidence * settings.flow_moving_odds, if_static);
+                moving.simd_ge(0.0).select(sum + evidence * super::FLOW_STILL_ODDS, sum);
+            sum = moves.select(sum + evidence * super::FLOW_MOVING_ODDS, if_static);
             before.x += zero_unless(moves, residual_m.x);
             before.y += zero_unless(moves, residual_m.y);
             before.z += zero_unless(moves, residual_m.z);
         }
         if let Some(earlier) = &evidence.carried {
-            sum += carried_odds(model, earlier.view, before, has_depth) * settings.memory;
+            sum += carried_odds(model, earlier.view, before, has_depth) * super::MEMORY;
         }
         zero_unless(has_depth, clamp(sum, -MAX_ODDS, MAX_ODDS))
     }
@@ -137,7 +136,7 @@ impl EvidenceFusion<'_> {
         let simd = point.z.simd;
         let settings = &model.settings;
         let thumbnail = &model.grids.thumbnail;
-        let skew_rad = settings.skew_s * evidence.angular_speed_rad_per_s;
+        let skew_rad = super::SKEW_S * evidence.angular_speed_rad_per_s;
         let (mut free_count, mut static_count) = (simd.ints(0), simd.ints(0));
         for (reference, transform) in evidence.references.iter().zip(&self.transforms.references) {
             let in_reference = point.transformed(transform);
@@ -164,8 +163,8 @@ impl EvidenceFusion<'_> {
         }
         // A single reference frame may have a wrong depth or a wrong pose, so it counts a quarter.
         let once = free_count.simd_eq(1);
-        let odds = simd.floats(settings.seen_through_odds);
-        let if_static = to_float(static_count.min(4)) * (-settings.seen_still_odds * 0.25);
+        let odds = simd.floats(super::SEEN_THROUGH_ODDS);
+        let if_static = to_float(static_count.min(4)) * (-super::SEEN_STILL_ODDS * 0.25);
         free_count.simd_eq(0).select(if_static, once.select(odds * 0.25, odds))
     }
 }
@@ -206,7 +205,7 @@ fn smooth_row(model: &Model, [odds, depth_m]: &[Vec<f32>; 2], y: usize, out: &mu
             let [odds, depth_m] = [odds, depth_m].map(|image| &image[start..][..LANES + 2 * PAD]);
             for at in (0..5).map(|i| i * SMOOTH_STEP) {
                 let odds = simd.load(odds, at);
-                let confidence = odds.abs() * model.settings.spread + 1.0;
+                let confidence = odds.abs() * super::SPREAD + 1.0;
                 let weight =
                     zero_unless(is_same_surface(centre, simd.load(depth_m, at)), confidence);
                 sum += weight * odds;

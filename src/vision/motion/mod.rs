@@ -30,21 +30,36 @@ settings! {
     #[repr(C)] // Only because it was released so: nothing reads the layout.
     MotionSettings in "motion" {
         witnesses: u32 = 0..=MAX_REFERENCE_FRAMES as u32,
-        witness_interval_s: f32 = 0.01..=60.0,
-        witness_span_s: f32 = 0.01..=1e6,
         settle_s: f32 = 0.0..=1e6,
         free_floor_m: f32 = 0.001..=1.0,
         free_sigmas: f32 = 0.0..=100.0,
-        skew_s: f32 = 0.0..=1.0,
-        memory: f32 = 0.0..=1.0,
-        spread: f32 = 0.0..=100.0,
-        seen_through_odds: f32 = 0.0..=8.0,
-        seen_still_odds: f32 = 0.0..=8.0,
-        flow_moving_odds: f32 = 0.0..=8.0,
-        flow_still_odds: f32 = 0.0..=8.0,
+    } retired {
+        witness_interval_s: f32,
+        witness_span_s: f32,
+        skew_s: f32,
+        memory: f32,
+        spread: f32,
+        seen_through_odds: f32,
+        seen_still_odds: f32,
+        flow_moving_odds: f32,
+        flow_still_odds: f32,
     }
 }
 
+/// The free-space margin grows by a point's distance times the camera's rotation in this time, since
+/// a rolling shutter and late depth misplace it until they are calibrated.
+const SKEW_S: f32 = 0.06;
+/// The share of a surface's log-odds that is carried to the next frame.
+const MEMORY: f32 = 0.97;
+/// When the log-odds are smoothed, a pixel's weight is `1 + SPREAD * |log-odds|`. Evidence on one part
+/// of an object thus spreads to the parts that have none.
+const SPREAD: f32 = 1.0;
+/// The log-odds that one frame adds or subtracts: two reference frames saw free space there, four saw
+/// the surface there, scene flow is sure that it moves, or is sure that it does not.
+const SEEN_THROUGH_ODDS: f32 = 2.0;
+const SEEN_STILL_ODDS: f32 = 0.4;
+const FLOW_MOVING_ODDS: f32 = 2.0;
+const FLOW_STILL_ODDS: f32 = 0.03;
 /// The log-odds are clamped to this, so that contrary evidence soon takes effect.
 const MAX_ODDS: f32 = 4.0;
 /// The offsets at which to look for a pixel's surface in the previous frame, nearest first.

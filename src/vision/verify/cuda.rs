@@ -38,7 +38,7 @@ impl From<&Verifier> for VerifyParams {
             gate_floor_m: verifier.settings.gate_floor_m,
             gate_sigmas: verifier.settings.gate_sigmas,
             gate_across_rad: verifier.settings.gate_across_rad,
-            dense_floor_m: verifier.settings.dense_floor_m,
+            dense_floor_m: verifier.settings.thumbnail_floor_m(),
             min_inliers: verifier.settings.min_inliers,
         }
     }

@@ -33,12 +33,13 @@ settings! {
         min_inliers: u32 = 3..=512,
         max_conditioning: f32 = 1.0..=1e6,
         min_area_m2: f32 = 0.0..=10.0,
-        dense_floor_m: f32 = 0.001..=1.0,
         min_overlap: f32 = 0.0..=1.0,
         max_conflict: f32 = 0.0..=1.0,
         min_correlation: f32 = -1.0..=1.0,
         max_loop_conflict: f32 = 0.0..=1.0,
         min_loop_correlation: f32 = -1.0..=1.0,
+    } retired {
+        dense_floor_m: f32,
     }
 }
 
@@ -149,6 +150,17 @@ impl fmt::Display for Rejection {
 }
 
 impl VerifySettings {
+    /// Two pixels of the thumbnails agree if their depths differ by under this plus `gate_sigmas`
+    /// standard deviations. It is wider than a match's gate, since the pose is only RANSAC's.
+    pub(crate) fn thumbnail_floor_m(&self) -> f32 {
+        5.0 * self.gate_floor_m
+    }
+
+    /// ICP may begin from a mere prediction, so its gate is wider again.
+    pub(crate) fn max_icp_gap_m(&self) -> f32 {
+        10.0 * self.gate_floor_m
+    }
+
     /// Whether a pair passes the stricter dense tests of a loop closure.
     pub(crate) fn passes_strict_limits(&self, dense: &DenseSums) -> bool {
         dense.conflict() <= self.max_loop_conflict

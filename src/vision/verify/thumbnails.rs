@@ -114,8 +114,8 @@ impl Warp<'_> {
         let usable = other.depth_m.simd_gt(0.0) & is_static;
         let tested = has_depth & !masked & (usable | !inside);
 
-        let gate_m =
-            depth_sigma_m(&noise.depth(), point.z) * settings.gate_sigmas + settings.dense_floor_m;
+        let gate_m = depth_sigma_m(&noise.depth(), point.z) * settings.gate_sigmas
+            + settings.thumbnail_floor_m();
         let is_within_gate = (point.z - other.depth_m).abs().simd_le(gate_m);
         let normals_agree =
             own.normal().rotated(self.to_from_from).dot(other.normal()).simd_ge(0.0);

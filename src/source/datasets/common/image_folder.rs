@@ -152,8 +152,10 @@ impl OwnCalibration for ImageFolder {
                 let camera = camera.title.clone();
                 return Err(SourceError::ResizedCamera { camera, expected, found });
             }
-            let calibration =
-                Calibration { depth_units_per_metre, colour: camera.colour, depth: camera.depth };
+            let calibration = Calibration {
+                depth: camera.depth,
+                ..Calibration::registered(camera.colour, depth_units_per_metre)
+            };
             Ok((calibration, format!("the {} camera, recognised by {clue}", camera.title)))
         };
         if let Some(stated) = self.layout.stated_lenses(&self.folder)? {

@@ -1,25 +1,26 @@
 //! The mapper over made-up edges, with every problem solved on the spot.
 
+mod large_map;
+
 use super::mapper::Mapper;
-use crate::estimator::{Factor, FactorModel, Node, PoseGraph};
-use crate::geometry::{Intrinsics, NoiseSettings, Pinhole, Pose, Size};
+use super::pose::NewFrame;
+use crate::estimator::{Factor, Node, Pass, PoseGraph};
+use crate::geometry::{Calibration, Intrinsics, Pose, Size};
 use crate::loop_closure::optimise_and_find_false_edges;
-use crate::map::{Edge, EdgeKind, FrameId, Map, MapEvent, MapSettings};
+use crate::map::{Edge, EdgeKind, FrameId, Map, MapEvent, MapSettings, View};
 use crate::optim::{displacement_m, isotropic_information};
-use crate::vision::align::{self, AlignSettings};
-use crate::vision::frame::Layout;
+use crate::pipeline::{Settings, Setup};
+use crate::vision::device::Cpu;
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
-pub(crate) fn factor_model(settings: MapSettings) -> FactorModel {
-    let camera =
-        Pinhole::new(&Intrinsics::pinhole(500.0, 500.0, 320.0, 240.0), Size::new(640, 480));
-    let align = align::Model {
-        grids: Layout::new(camera, 16).grids,
-        settings: AlignSettings::default(),
-        noise: NoiseSettings::default(),
-    };
-    FactorModel { settings, align }
+/// A frame without keypoints.
+fn new_frame(id: FrameId) -> NewFrame {
+    NewFrame {
+        id,
+        view: Arc::new(View { observations: Arc::default(), capture: None }),
+        gap_s: 0.03,
+    }
 }
 
 fn edge(source: FrameId, target: FrameId, target_from_source: Pose, kind: EdgeKind) -> Edge {
@@ -40,8 +41,10 @@ pub(crate) fn pair(source: FrameId, target: FrameId, metres: f64) -> Edge {
 
 /// A mapper that has frame 0.
 pub(crate) fn begun(settings: MapSettings) -> Mapper {
-    let mut mapper = Mapper::new(Map::default(), factor_model(settings));
-    mapper.begin_segment(0);
+    let calibration = Calibration::registered(Intrinsics::pinhole(500.0, 500.0, 320.0, 240.0), 1e3);
+    let setup = Setup::new(&Cpu, &Settings::default(), &calibration, Size::new(640, 480)).unwrap();
+    let mut mapper = Mapper::new(Map::default(), settings, setup.camera());
+    mapper.begin_segment(&new_frame(0));
     mapper
 }
 
@@ -49,7 +52,7 @@ pub(crate) fn begun(settings: MapSettings) -> Mapper {
 pub(crate) fn add(mapper: &mut Mapper, edges: impl Into<Vec<Edge>>) {
     let edges = edges.into();
     let frame = edges[0].source;
-    mapper.add_frame(frame, Some(frame - 1), edges).unwrap();
+    mapper.add_frame(&new_frame(frame), Some(frame - 1), edges).unwrap();
 }
 
 pub(crate) fn x_m(mapper: &Mapper, frame: FrameId) -> f64 {
@@ -57,12 +60,12 @@ pub(crate) fn x_m(mapper: &Mapper, frame: FrameId) -> f64 {
 }
 
 fn solve_locally(mapper: &mut Mapper) {
-    let solution = mapper.local_problem().unwrap().solve();
+    let solution = mapper.local_problem(mapper.map().keyframes().len() - 1).unwrap().solve();
     mapper.adopt_keyframes(solution);
 }
 
 fn solve_globally(mapper: &mut Mapper) {
-    let solution = mapper.global_problem().unwrap().solve();
+    let solution = mapper.global_problem(Pass::First).unwrap().solve();
     mapper.adopt_keyframes(solution);
 }
 
@@ -107,7 +110,7 @@ fn a_true_loop_takes_out_the_drift() {
         displacement_m(&graph.nodes[19].world_from_camera.inv_mul(&on_ring(19)))
     };
     assert!(error_m(&graph) > 0.35);
-    let pruned = optimise_and_find_false_edges(&mut graph, &factor_model(MapSettings::default()));
+    let pruned = optimise_and_find_false_edges(&mut graph, &MapSettings::default());
     assert!(error_m(&graph) < 0.025, "{}", error_m(&graph));
     assert!(pruned.is_empty());
 }
@@ -116,7 +119,7 @@ fn a_true_loop_takes_out_the_drift() {
 fn a_false_loop_is_pruned_and_bends_nothing() {
     let before = ring(Pose::translation(0.0, 3.0, 0.0) * on_ring(19));
     let mut after = before.clone();
-    let pruned = optimise_and_find_false_edges(&mut after, &factor_model(MapSettings::default()));
+    let pruned = optimise_and_find_false_edges(&mut after, &MapSettings::default());
     assert_eq!(pruned.iter().map(|edge| edge.kind).collect::<Vec<_>>(), [EdgeKind::Loop]);
     for (before, after) in before.nodes.iter().zip(&after.nodes) {
         assert!(displacement_m(&before.world_from_camera.inv_mul(&after.world_from_camera)) < 1e-6);
@@ -140,7 +143,7 @@ fn a_keyframe_whose_edges_are_false_gets_its_own_segment_and_is_merged_back_late
     assert_eq!(segments(&mapper), [0, 0, 0, 1]);
     assert_eq!(mapper.loop_closer().pruned_edges(), 1);
 
-    add(&mut mapper, [pair(4, 3, 0.1), pair(4, 0, 1.0)]);
+    add(&mut mapper, [pair(4, 3, 0.1), pair(4, 0, 1.0), pair(4, 1, 0.9)]);
     solve_globally(&mut mapper);
     assert_eq!(segments(&mapper), [0; 4]);
     let third = mapper.map().pose(3).unwrap().world_from_camera;
@@ -150,12 +153,12 @@ fn a_keyframe_whose_edges_are_false_gets_its_own_segment_and_is_merged_back_late
 #[test]
 fn a_solution_from_before_a_merge_is_dropped_and_its_work_is_done_again() {
     let mut mapper = with_last_keyframe_cut_off();
-    let stale = mapper.local_problem().unwrap().solve();
-    add(&mut mapper, [pair(4, 3, 0.1), pair(4, 0, 1.0)]);
+    let stale = mapper.local_problem(mapper.map().keyframes().len() - 1).unwrap().solve();
+    add(&mut mapper, [pair(4, 3, 0.1), pair(4, 0, 1.0), pair(4, 1, 0.9)]);
     let revision = mapper.map().revision();
     mapper.adopt_keyframes(stale);
     assert_eq!(mapper.map().revision(), revision);
-    assert_eq!(mapper.local_problem().unwrap().edges(), 5);
+    assert_eq!(mapper.local_problem(mapper.map().keyframes().len() - 1).unwrap().edges(), 6);
 }
 
 #[test]
@@ -188,34 +191,73 @@ fn the_events_keep_a_copy_of_the_keyframes_through_a_split_a_merge_and_a_solve()
     assert!(mapper.take_events().is_empty());
 }
 
-#[test]
-fn a_pruned_loop_is_not_counted_and_is_not_tried_again() {
+/// Keyframes 0 to 8, half a metre apart.
+fn short_walk() -> Mapper {
     let mut mapper = begun(MapSettings::default());
     (1..9).for_each(|frame| add(&mut mapper, [pair(frame, frame - 1, 0.5)]));
-    let with_look_alike = |frame| [pair(frame, frame - 1, 0.0), pair(frame, 0, 0.0)];
+    mapper
+}
+
+#[test]
+fn a_loop_needs_a_second_keyframe_that_agrees_now_or_a_moment_before() {
+    let loops_after = |edges: [&[(FrameId, f64)]; 2]| {
+        let mut mapper = short_walk();
+        for (frame, edges) in (9..).zip(edges) {
+            let loops = edges.iter().map(|&(target, metres)| pair(frame, target, metres));
+            add(&mut mapper, Vec::from_iter(loops.chain([pair(frame, frame - 1, 0.2)])));
+        }
+        mapper.loop_closer().loops()
+    };
+    assert_eq!(loops_after([&[(0, 0.0)], &[(0, 0.2)]]), 0);
+    assert_eq!(loops_after([&[], &[(0, 0.0), (1, 0.0)]]), 0);
+    assert_eq!(loops_after([&[], &[(0, 0.0), (1, -0.5)]]), 1);
+    assert_eq!(loops_after([&[(0, 0.0)], &[(1, -0.3)]]), 1);
+}
+
+#[test]
+fn a_pruned_loop_is_not_counted_and_its_place_is_tried_again_later() {
+    let mut mapper = short_walk();
+    let with_look_alike =
+        |frame| [pair(frame, frame - 1, 0.0), pair(frame, 0, 0.0), pair(frame, 1, -0.5)];
     add(&mut mapper, with_look_alike(9));
     assert_eq!(mapper.loop_closer().loops(), 1);
     solve_globally(&mut mapper);
-    add(&mut mapper, with_look_alike(10));
-    assert_eq!((mapper.loop_closer().loops(), mapper.loop_closer().pruned_edges()), (0, 1));
+    (10..13).for_each(|frame| add(&mut mapper, with_look_alike(frame)));
+    assert_eq!((mapper.loop_closer().loops(), mapper.loop_closer().pruned_edges()), (0, 2));
     assert!(mapper.map().edges().all(|edge| edge.source == edge.target + 1));
+    add(&mut mapper, with_look_alike(13));
+    assert_eq!(mapper.loop_closer().loops(), 1);
+}
+
+#[test]
+fn of_a_true_and_a_false_loop_in_one_solve_only_the_false_one_goes() {
+    // The last false loop could be drift by itself, but not beside the true one.
+    for (ends, off_m) in [([19, 1], 3.0), ([12, 3], 2.0), ([18, 1], 1.0)] {
+        let mut graph = ring(on_ring(19));
+        let [source, target] = ends;
+        let wrong = Pose::translation(0.0, off_m, 0.0) * on_ring(target).inv_mul(&on_ring(source));
+        let edge = Arc::new(edge(source, target, wrong, EdgeKind::Loop));
+        graph.factors.insert(0, Factor { source, target, edge });
+        let pruned = optimise_and_find_false_edges(&mut graph, &MapSettings::default());
+        assert_eq!(Vec::from_iter(pruned.iter().map(|edge| [edge.source, edge.target])), [ends]);
+        assert!(displacement_m(&graph.nodes[19].world_from_camera.inv_mul(&on_ring(19))) < 0.025);
+    }
 }
 
 #[test]
 fn only_a_loop_moves_more_than_the_nearest_keyframes() {
-    let settings = MapSettings::default();
-    let mut mapper = corridor(settings, 500, |_| 0.0);
-    let mut moved_by = |other: Edge| {
-        let frame = other.source;
-        add(&mut mapper, [pair(frame, frame - 1, 1.0), other]);
+    let mut mapper = corridor(MapSettings::default(), 500, |_| 0.0);
+    let mut moved_by = |others: &[Edge]| {
+        let frame = others[0].source;
+        add(&mut mapper, [&[pair(frame, frame - 1, 1.0)], others].concat());
         mapper.take_events();
         solve_locally(&mut mapper);
         (mapper.take_events().len(), x_m(&mapper, frame))
     };
-    let (moved, x_m) = moved_by(pair(500, 498, 2.03));
-    assert!(moved.abs_diff(settings.solved_keyframes) <= 3, "{moved}");
+    let (moved, x_m) = moved_by(&[pair(500, 498, 2.03)]);
+    assert!((50..70).contains(&moved), "{moved}");
     assert!((500.01..500.03).contains(&x_m), "{x_m}");
-    let (moved, x_m) = moved_by(pair(501, 0, 501.5));
+    let (moved, x_m) = moved_by(&[pair(501, 0, 501.5), pair(501, 1, 500.5)]);
     assert!(moved == 501 && x_m > 501.45, "{moved} moved, the last to {x_m}");
 }
 

@@ -1,0 +1,222 @@
+//! Bundle adjustment over poses, landmarks and the sensor model.
+//!
+//! ```text
+//! E = sum over observations of loss(residual / sigma)      `projection`, `noise`
+//!   + sum over factors of their quadratic cost             pixels, and edges without residuals
+//!   + the belief in the sensor model                       `self_calibration`
+//! ```
+//!
+//! Landmarks are eliminated by the Schur complement, and then the poses, which leaves a small dense
+//! system in the model. After each step every landmark is solved again alone, so none of that
+//! elimination has to be stored (variable projection).
+
+mod elimination;
+mod track;
+
+pub(super) use elimination::Reduced;
+pub(super) use track::{Measurement, Track};
+
+use super::noise::{NoiseSample, SensorNoise, UNSEEN_SIGMAS};
+use super::pose_graph::{Node, PoseSlots};
+use super::projection::Projector;
+use super::self_calibration::Evidence;
+use super::tracks::Sighting;
+use crate::geometry::{Part, Pinhole, SensorModel};
+use crate::map::{Landmark, View};
+use crate::optim::{LeastSquares, Quadratic};
+use elimination::Equations;
+use nalgebra::{DVector, SVector, Vector3};
+use std::sync::Arc;
+use track::Cameras;
+
+/// The regions of an image, across and down, within which errors are taken to be shared.
+const REGIONS: [usize; 2] = [4, 3];
+/// One step changes a landmark's distance by at most this factor.
+const MAX_STRETCH: f64 = 2.0;
+
+/// A cost over the relative pose of two nodes.
+pub(super) struct PoseFactor {
+    pub source: usize,
+    pub target: usize,
+    pub cost: Quadratic,
+}
+
+pub(super) struct Bundle {
+    pub camera: Pinhole,
+    pub views: Vec<Arc<View>>,
+    pub slots: PoseSlots,
+    pub tracks: Vec<Track>,
+    pub factors: Vec<PoseFactor>,
+    pub noise: SensorNoise,
+    pub stated: SensorModel,
+    pub belief: Evidence,
+    /// The parts of the model that may differ from `stated`.
+    pub free_parts: Vec<Part>,
+}
+
+#[derive(Clone)]
+pub(super) struct BundleState {
+    pub nodes: Vec<Node>,
+    pub model: SensorModel,
+    /// Each in the frame of its host, so that it follows when that moves.
+    pub landmarks: Vec<Vector3<f64>>,
+}
+
+impl Bundle {
+    /// Gives each measurement the standard deviations of the bundle's noise.
+    pub fn weigh(&mut self) {
+        for own in self.tracks.iter_mut().flat_map(|track| &mut track.0) {
+            let sigmas = self.noise.sigmas(&own.observation, own.speed_px_per_s);
+            own.inverse_sigmas = sigmas.map(f64::recip);
+        }
+    }
+
+    /// Lets only `parts` of the model differ from the stated one, and returns the others to it.
+    pub fn free(&mut self, parts: &[Part], state: &mut BundleState) {
+        for at in
+            Part::ALL.iter().filter(|part| !parts.contains(part)).flat_map(|part| part.range())
+        {
+            state.model.0[at] = self.stated.0[at];
+        }
+        self.free_parts = parts.to_vec();
+        self.solve_landmarks(state);
+    }
+
+    /// Takes one Gauss-Newton step of each landmark alone. The step along the host's ray is in
+    /// inverse depth, in which the residuals are almost linear.
+    pub fn solve_landmarks(&self, state: &mut BundleState) {
+        let cameras = self.cameras(state);
+        let mut rows = Vec::new();
+        for (track, landmark) in self.tracks.iter().zip(&mut state.landmarks) {
+            let Some((covariance, gradient)) = cameras.rows(track, landmark, &mut rows) else {
+                continue;
+            };
+            let step =
+                cameras.camera_from_world[track.0[0].sighting.node].0 * covariance * -gradient;
+            let nearer = (1.0 - step.z / landmark.z).clamp(1.0 / MAX_STRETCH, MAX_STRETCH);
+            *landmark = (*landmark + step - *landmark * (step.z / landmark.z)) / nearer;
+        }
+    }
+
+    /// Visits each keypoint that is in a track, with its landmark in its own view's frame.
+    pub fn for_each_landmark(
+        &self,
+        state: &BundleState,
+        mut visit: impl FnMut(Sighting, Landmark),
+    ) {
+        let cameras = self.cameras(state);
+        let mut rows = Vec::new();
+        for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
+            let Some((covariance, _)) = cameras.rows(track, landmark, &mut rows) else {
+                continue;
+            };
+            // The shared errors are allowed for again wherever the landmark is used.
+            let covariance = covariance / self.noise.design_effects[0];
+            for (own, row) in &rows {
+                let rotation = cameras.camera_from_world[own.sighting.node].0;
+                let covariance = (rotation * covariance * rotation.transpose()).cast();
+                visit(own.sighting, Landmark { point: row.point.cast(), covariance });
+            }
+        }
+    }
+
+    /// The noise that the residuals of `state` show.
+    pub fn measure_noise(&self, state: &BundleState) -> SensorNoise {
+        let cameras = self.cameras(state);
+        let per_view = REGIONS[0] * REGIONS[1];
+        let mut sample = NoiseSample::new(&self.noise, per_view * self.views.len());
+        let mut rows = Vec::new();
+        for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
+            let Some((covariance, _)) = cameras.rows(track, landmark, &mut rows) else {
+                continue;
+            };
+            for (own, row) in
+                rows.iter().filter(|(own, _)| self.views[own.sighting.node].capture.is_some())
+            {
+                let leverage = (row.by_world_point * covariance).component_mul(&row.by_world_point);
+                let redundancy = leverage.column_sum().map(|leverage| 1.0 - leverage);
+                let [across, down] =
+                    [(0, self.camera.width), (1, self.camera.height)].map(|(axis, len)| {
+                        let share = own.observation.pixel[axis] / len as f32;
+                        ((share * REGIONS[axis] as f32) as usize).min(REGIONS[axis] - 1)
+                    });
+                let region = own.sighting.node * per_view + down * REGIONS[0] + across;
+                sample.add(
+                    (&own.observation, own.speed_px_per_s),
+                    region,
+                    &row.whitened,
+                    &redundancy,
+                );
+            }
+        }
+        sample.estimate()
+    }
+
+    fn cameras(&self, state: &BundleState) -> Cameras<'_> {
+        let projector = |view: &Arc<View>| Projector::new(&self.camera, &state.model, view);
+        Cameras::new(&self.noise, self.views.iter().map(projector).collect(), &state.nodes)
+    }
+
+    fn difference(&self, model: &SensorModel) -> DVector<f64> {
+        DVector::from_column_slice((model.0 - self.stated.0).as_slice())
+    }
+}
+
+impl LeastSquares for Bundle {
+    type State = BundleState;
+    type Equations = Equations;
+
+    fn cost(&self, state: &BundleState) -> f64 {
+        let cameras = self.cameras(state);
+        let mut cost = self.belief.cost(&self.difference(&state.model));
+        for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
+            let world_point = cameras.in_world(track, landmark);
+            for Measurement { sighting, observation, inverse_sigmas, .. } in &track.0 {
+                let point = cameras.in_camera(sighting.node, &world_point);
+                let residual = cameras.projectors[sighting.node].residual(observation, &point);
+                let whitened = residual.map(|residual| residual.component_mul(inverse_sigmas));
+                cost += self.noise.loss(&whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS)));
+            }
+        }
+        for PoseFactor { source, target, cost: factor } in &self.factors {
+            let poses = &cameras.world_from_camera;
+            cost += factor.value(&poses[*target].inv_mul(&poses[*source]));
+        }
+        cost
+    }
+
+    fn linearise(&self, state: &BundleState) -> Equations {
+        let cameras = self.cameras(state);
+        let mut equations = Equations::new(self.slots.len(), self.difference(&state.model));
+        let mut rows = Vec::new();
+        for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
+            if let Some(own) = cameras.rows(track, landmark, &mut rows) {
+                equations.eliminate(&self.slots, &cameras, &rows, own);
+            }
+        }
+        for PoseFactor { source, target, cost } in &self.factors {
+            let poses = &cameras.world_from_camera;
+            let pose = poses[*target].inv_mul(&poses[*source]);
+            equations.poses.add(&cost.about(pose), self.slots.jacobians([*source, *target], &pose));
+        }
+        equations
+    }
+
+    fn step(
+        &self,
+        state: &BundleState,
+        equations: &Equations,
+        damping: f64,
+    ) -> Option<BundleState> {
+        let Reduced { sensitivities, uphill, evidence, .. } = equations.reduce(damping)?;
+        let (difference, _) = self.belief.plus(&evidence, 1.0).solve(&self.free_parts)?;
+        let model = SensorModel(self.stated.0 + SVector::from_column_slice(difference.as_slice()));
+        let change = model.0 - state.model.0;
+        let steps =
+            uphill.iter().zip(&sensitivities).map(|(own, by_model)| -own - by_model * change);
+        let nodes = self.slots.stepped(&state.nodes, steps);
+        let mut next = BundleState { nodes, model, landmarks: state.landmarks.clone() };
+        self.solve_landmarks(&mut next);
+        Some(next)
+    }
+}

@@ -1,0 +1,113 @@
+//! One landmark's observations, and their weighted residuals at given poses.
+
+use crate::estimator::noise::SensorNoise;
+use crate::estimator::pose_graph::Node;
+use crate::estimator::projection::Projector;
+use crate::estimator::tracks::Sighting;
+use crate::geometry::{Pinhole, Pose};
+use crate::vision::correction::Observation;
+use nalgebra::{Matrix3, Vector3};
+
+/// The observations of one landmark. The first is that of its host.
+pub(in crate::estimator) struct Track(pub Vec<Measurement>);
+
+impl Track {
+    /// Gives each observation the slope of their mean plane. Their own slopes differ by noise, which
+    /// would pass for evidence against any change of the registration.
+    pub fn share_normal(&mut self, camera: &Pinhole, nodes: &[Node]) {
+        let rotation = |own: &Measurement| nodes[own.sighting.node].world_from_camera.rotation;
+        let normals = self
+            .0
+            .iter()
+            .filter_map(|own| Some(rotation(own) * own.observation.normal(camera)?.cast()));
+        let normal: Vector3<f64> = normals.sum();
+        for own in self.0.iter_mut().filter(|own| own.observation.slope().is_some()) {
+            let normal = rotation(own).inverse_transform_vector(&normal).cast();
+            own.observation.lay_on_plane(camera, &normal);
+        }
+    }
+}
+
+pub(in crate::estimator) struct Measurement {
+    pub sighting: Sighting,
+    pub observation: Observation,
+    pub speed_px_per_s: f64,
+    pub inverse_sigmas: Vector3<f64>,
+}
+
+/// The cameras of a state.
+pub(super) struct Cameras<'a> {
+    noise: &'a SensorNoise,
+    pub projectors: Vec<Projector>,
+    pub camera_from_world: Vec<(Matrix3<f64>, Vector3<f64>)>,
+    pub world_from_camera: Vec<Pose>,
+}
+
+/// A measurement's residual and derivatives, each times the root of its weight.
+pub(super) struct Row {
+    pub point: Vector3<f64>,
+    /// The residual over its standard deviations, without the robust weight.
+    pub whitened: Vector3<f64>,
+    pub scales: Vector3<f64>,
+    pub residual: Vector3<f64>,
+    pub by_point: Matrix3<f64>,
+    pub by_world_point: Matrix3<f64>,
+}
+
+impl<'a> Cameras<'a> {
+    pub fn new(noise: &'a SensorNoise, projectors: Vec<Projector>, nodes: &[Node]) -> Self {
+        let world_from_camera: Vec<Pose> =
+            nodes.iter().map(|node| node.world_from_camera).collect();
+        let inverted = world_from_camera.iter().map(|pose| {
+            let inverse = pose.inverse();
+            (inverse.rotation.to_rotation_matrix().into_inner(), inverse.translation.vector)
+        });
+        Self { noise, projectors, camera_from_world: inverted.collect(), world_from_camera }
+    }
+
+    /// Fills `rows`, and returns the landmark's own covariance and gradient in the world's frame.
+    pub fn rows<'t>(
+        &self,
+        track: &'t Track,
+        landmark: &Vector3<f64>,
+        rows: &mut Vec<(&'t Measurement, Row)>,
+    ) -> Option<(Matrix3<f64>, Vector3<f64>)> {
+        let world_point = self.in_world(track, landmark);
+        let row = |own| Some((own, self.row(own, &world_point)?));
+        rows.clear();
+        rows.extend(track.0.iter().filter_map(row));
+        let (mut hessian, mut gradient) = (Matrix3::zeros(), Vector3::zeros());
+        for (_, row) in rows.iter() {
+            hessian += row.by_world_point.transpose() * row.by_world_point;
+            gradient += row.by_world_point.transpose() * row.residual;
+        }
+        Some((hessian.try_inverse()?, gradient))
+    }
+
+    pub fn in_world(&self, track: &Track, landmark: &Vector3<f64>) -> Vector3<f64> {
+        (self.world_from_camera[track.0[0].sighting.node] * nalgebra::Point3::from(*landmark))
+            .coords
+    }
+
+    pub fn in_camera(&self, node: usize, world_point: &Vector3<f64>) -> Vector3<f64> {
+        let (rotation, translation) = &self.camera_from_world[node];
+        rotation * world_point + translation
+    }
+
+    fn row(&self, of: &Measurement, world_point: &Vector3<f64>) -> Option<Row> {
+        let node = of.sighting.node;
+        let point = self.in_camera(node, world_point);
+        let projection = self.projectors[node].project(&of.observation, &point)?;
+        let whitened = projection.residual.component_mul(&of.inverse_sigmas);
+        let scales = self.noise.root_weights(&whitened).component_mul(&of.inverse_sigmas);
+        let by_point = Matrix3::from_fn(|row, axis| scales[row] * projection.by_point[(row, axis)]);
+        Some(Row {
+            point,
+            whitened,
+            scales,
+            residual: projection.residual.component_mul(&scales),
+            by_point,
+            by_world_point: by_point * self.camera_from_world[node].0,
+        })
+    }
+}

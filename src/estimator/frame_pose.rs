@@ -1,0 +1,171 @@
+//! One frame's pose, with the keyframes and their landmarks held still.
+//!
+//! Each of the frame's keypoints counts once, against the landmark of the oldest keyframe that it
+//! matched. Its residual is weighed by its own noise and the landmark's together. The pixels of each
+//! pair with a keyframe add their quadratic cost, and the caller adds what it knows beforehand.
+
+use super::camera::Camera;
+use super::noise::{SensorNoise, UNSEEN_SIGMAS};
+use super::projection::{Projector, by_twist};
+use crate::geometry::{Pose, adjoint, exp, log};
+use crate::map::{Edge, Map, View};
+use crate::optim::{LeastSquares, Quadratic, isotropic_covariance, isotropic_information};
+use crate::vision::correction::Observation;
+use nalgebra::{Matrix3, Matrix6, Point3, Vector3, Vector6};
+
+const ITERATIONS: usize = 2;
+/// More keypoints than this add little, since their errors are shared. The strongest are used.
+const MAX_KEYPOINTS: usize = 200;
+/// The pose is held to its initial one by this, which is no part of its covariance. Otherwise the noise
+/// between two views of one plane would be explained by sliding far along the plane.
+const HOLD_SIGMA_M: f64 = 0.03;
+/// The standard deviation along a direction that nothing at all constrains.
+const UNCONSTRAINED_SIGMA_M: f64 = 100.0;
+
+/// A cost over `target_from_camera`, for a target that is held still.
+pub(crate) struct Constraint {
+    pub world_from_target: Pose,
+    pub cost: Quadratic,
+}
+
+struct Reprojection {
+    observation: Observation,
+    world_point: Point3<f64>,
+    /// The inverse of the Cholesky factor of the residual's covariance.
+    whitening: Matrix3<f64>,
+}
+
+struct FrameProblem<'a> {
+    projector: Projector,
+    noise: &'a SensorNoise,
+    reprojections: Vec<Reprojection>,
+    constraints: Vec<Constraint>,
+    initial: Pose,
+}
+
+/// The pose of the frame with this `view` and these `edges`, which is near `initial`. The covariance
+/// is that of the twist in `world_from_camera * exp(twist)`. Only edges to keyframes are used.
+pub(crate) fn locate<'a>(
+    map: &Map,
+    camera: &Camera,
+    view: &View,
+    edges: impl Iterator<Item = &'a Edge>,
+    prior: Option<Constraint>,
+    initial: Pose,
+) -> (Pose, Matrix6<f64>) {
+    let mut problem = FrameProblem {
+        projector: camera.projector(view),
+        noise: &camera.sensor.noise,
+        reprojections: Vec::new(),
+        constraints: Vec::from_iter(prior),
+        initial,
+    };
+    let mut edges: Vec<_> =
+        edges.filter_map(|edge| Some((map.keyframe_of(edge.target)?, edge))).collect();
+    edges.sort_by_key(|&(key, _)| key);
+    let own_staleness_m = camera.staleness_m(view);
+    let mut targets = Vec::new();
+    let mut matched = vec![None; view.observations.len()];
+    for (key, edge) in edges {
+        let keyframe = &map.keyframes()[key];
+        let world_from_target = keyframe.pose.world_from_camera;
+        let (Some(theirs), true) = (&keyframe.view, edge.has_residuals()) else {
+            problem.constraints.push(Constraint { world_from_target, cost: *edge.cost() });
+            continue;
+        };
+        if let Some(pixels) = &edge.pixels {
+            let staleness_m = own_staleness_m.hypot(camera.staleness_m(theirs));
+            let cost = pixels.inflated(&isotropic_covariance(staleness_m));
+            problem.constraints.push(Constraint { world_from_target, cost });
+        }
+        for &[own, other] in edge.matches.iter() {
+            matched[usize::from(own)].get_or_insert((targets.len(), other));
+        }
+        let rotation =
+            (initial.rotation.inverse() * world_from_target.rotation).to_rotation_matrix();
+        targets.push((keyframe, theirs, camera.projector(theirs), rotation.into_inner()));
+    }
+
+    let reprojection = |(observation, matched): (&Observation, Option<(usize, u16)>)| {
+        let (target, keypoint) = matched?;
+        let (keyframe, theirs, projector, camera_from_key) = &targets[target];
+        let landmark = camera.landmark(projector, theirs, &keyframe.landmarks, keypoint)?;
+        let world_point = keyframe.pose.world_from_camera * Point3::from(landmark.point.cast());
+        let point = initial.inverse_transform_point(&world_point).coords;
+        let by_landmark =
+            problem.projector.project(observation, &point)?.by_point * camera_from_key;
+        let sigmas =
+            problem.noise.sigmas(observation, problem.projector.speed_px_per_s(observation));
+        let covariance = by_landmark * landmark.covariance.cast() * by_landmark.transpose()
+            + Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
+        let whitening = covariance.cholesky()?.l().try_inverse()?;
+        Some(Reprojection { observation: *observation, world_point, whitening })
+    };
+    let all = view.observations.iter().zip(matched).filter_map(reprojection);
+    problem.reprojections = all.take(MAX_KEYPOINTS).collect();
+
+    let mut pose = initial;
+    let (hessian, _) = problem.minimise(&mut pose, ITERATIONS);
+    let covariance = hessian.cholesky().map(|factor| factor.inverse());
+    (pose, covariance.unwrap_or(isotropic_covariance(UNCONSTRAINED_SIGMA_M)))
+}
+
+impl LeastSquares for FrameProblem<'_> {
+    type State = Pose;
+    /// The Hessian and the gradient, without the hold.
+    type Equations = (Matrix6<f64>, Vector6<f64>);
+
+    fn cost(&self, world_from_camera: &Pose) -> f64 {
+        let camera_from_world = world_from_camera.inverse();
+        let of_keypoints = self.reprojections.iter().map(|own| {
+            let point = (camera_from_world * own.world_point).coords;
+            let residual = self.projector.residual(&own.observation, &point);
+            let whitened = residual.map(|residual| own.whitening * residual);
+            self.noise.loss(&whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS)))
+        });
+        let others = self.constraints.iter();
+        let of_others =
+            others.map(|own| own.cost.value(&own.world_from_target.inv_mul(world_from_camera)));
+        let away = log(&self.initial.inv_mul(world_from_camera));
+        let of_hold = 0.5 * away.dot(&(isotropic_information(HOLD_SIGMA_M) * away));
+        of_keypoints.chain(of_others).sum::<f64>() + of_hold
+    }
+
+    fn linearise(&self, world_from_camera: &Pose) -> Self::Equations {
+        let mut hessian = isotropic_information(UNCONSTRAINED_SIGMA_M);
+        let mut gradient = Vector6::zeros();
+        let camera_from_world = world_from_camera.inverse();
+        for own in &self.reprojections {
+            let point = (camera_from_world * own.world_point).coords;
+            let Some(projection) = self.projector.project(&own.observation, &point) else {
+                continue;
+            };
+            let roots = self.noise.root_weights(&(own.whitening * projection.residual));
+            let weighting = Matrix3::from_fn(|row, axis| roots[row] * own.whitening[(row, axis)]);
+            let jacobian = by_twist(&(weighting * projection.by_point), &point);
+            hessian += jacobian.transpose() * jacobian;
+            gradient += jacobian.transpose() * (weighting * projection.residual);
+        }
+        for Constraint { world_from_target, cost } in &self.constraints {
+            let target_from_camera = world_from_target.inv_mul(world_from_camera);
+            let (cost, jacobian) = (cost.about(target_from_camera), adjoint(&target_from_camera));
+            hessian += jacobian.transpose() * cost.hessian * jacobian;
+            gradient += jacobian.transpose() * cost.gradient;
+        }
+        (hessian, gradient)
+    }
+
+    fn step(
+        &self,
+        pose: &Pose,
+        (hessian, gradient): &Self::Equations,
+        damping: f64,
+    ) -> Option<Pose> {
+        let hold = isotropic_information(HOLD_SIGMA_M);
+        let gradient = gradient + hold * log(&self.initial.inv_mul(pose));
+        let damped = hessian + hold + Matrix6::from_diagonal(&hessian.diagonal()) * damping;
+        let mut next = pose * exp(&-damped.cholesky()?.solve(&gradient));
+        next.rotation.renormalize();
+        Some(next)
+    }
+}

@@ -1,0 +1,213 @@
+//! The residual of one observation of a landmark, with the sensor model inside it.
+//!
+//! For a point P in the ideal camera's frame, a camera with the velocities v and w, and a row that is
+//! exposed at the time t:
+//!
+//! ```text
+//! P_c = P - t (v + w x P)                        what colour sees
+//! P_d = D (P - t' (v + w x P))                   what depth sees, by `depth_from_camera`
+//! r   = ( pi_c(P_c) - u,
+//!         1 / P_d.z + bias(s) - d - g . (pi_d(P_d) - s) )
+//! ```
+//!
+//! `u` is the keypoint's pixel. The depth image was read at the pixel `s`, where it has the inverse
+//! depth `d` and its gradient `g`. Inverse depth is linear in the pixels of a plane, so the last row is
+//! a point-to-plane distance: an error of `u` does not enter it.
+
+use crate::geometry::{CameraMotion, Part, Pinhole, SHARED_PARAMETERS, SensorModel, bias_nodes};
+use crate::map::View;
+use crate::vision::correction::{Observation, depth_from_camera, row_offset};
+use nalgebra::{Matrix3, SMatrix, Vector2, Vector3};
+
+/// A point that is nearer than this, or behind the camera, has no residual.
+const NEAREST_M: f64 = 0.01;
+
+/// The sensor model at one view's motion.
+#[derive(Clone)]
+pub(super) struct Projector {
+    camera: Pinhole,
+    /// It is `None` for a view that is corrected already.
+    model: Option<SensorModel>,
+    readout_s: f64,
+    focal_px: Vector2<f64>,
+    zooms: [f64; 2],
+    velocity: Vector3<f64>,
+    angular_velocity: Vector3<f64>,
+    /// The linear part and the offset of `depth_from_camera`.
+    to_depth: (Matrix3<f64>, Vector3<f64>),
+}
+
+/// A residual, and its derivative by the point.
+pub(super) struct Projection {
+    pub residual: Vector3<f64>,
+    pub by_point: Matrix3<f64>,
+}
+
+/// The derivative of a residual by the sensor model.
+pub(super) struct ByModel {
+    pub shared: SMatrix<f64, 3, SHARED_PARAMETERS>,
+    /// The parameters of the bias, with the derivative of the depth row by each.
+    pub bias: [(usize, f64); 4],
+}
+
+/// A point as the two images saw it.
+struct Seen {
+    in_colour: Vector3<f64>,
+    in_depth: Vector3<f64>,
+    /// The point's velocity, negated.
+    sweep: Vector3<f64>,
+    /// The shares of the readout time at which colour and depth saw it.
+    rows: [f64; 2],
+    gradient: Vector2<f64>,
+}
+
+impl Projector {
+    pub fn new(camera: &Pinhole, model: &SensorModel, view: &View) -> Self {
+        let (own, motion) = match &view.capture {
+            Some(capture) => (*model, capture.motion),
+            None => (SensorModel::faultless(), CameraMotion::default()),
+        };
+        let map = depth_from_camera(&own, &motion);
+        let linear = map.fixed_columns::<3>(0).into_owned();
+        Self {
+            camera: *camera,
+            model: view.capture.is_some().then_some(own),
+            readout_s: own.timing().readout_s,
+            focal_px: Vector2::new(camera.fx, camera.fy).cast(),
+            zooms: own.zooms(),
+            velocity: motion.velocity.fixed_rows::<3>(0).into(),
+            angular_velocity: motion.velocity.fixed_rows::<3>(3).into(),
+            to_depth: (linear, map.column(3).into()),
+        }
+    }
+
+    /// About how fast an observation's point crosses the image.
+    pub fn speed_px_per_s(&self, observation: &Observation) -> f64 {
+        let parallax = self.velocity.norm() * f64::from(observation.inverse_depth);
+        self.focal_px.x * parallax.hypot(self.angular_velocity.norm())
+    }
+
+    pub fn residual(
+        &self,
+        observation: &Observation,
+        point: &Vector3<f64>,
+    ) -> Option<Vector3<f64>> {
+        Some(self.residual_of(observation, &self.seen(observation, point)?))
+    }
+
+    pub fn project(&self, observation: &Observation, point: &Vector3<f64>) -> Option<Projection> {
+        let seen = self.seen(observation, point)?;
+        let [colour_s, depth_s] = seen.rows.map(|row| row * self.readout_s);
+        let [across, down] = self.by_colour_point(&seen);
+        let depth = self.to_depth.0.tr_mul(&self.by_depth_point(&seen));
+        let unswept = |row: Vector3<f64>, time_s: f64| {
+            (row + self.angular_velocity.cross(&row) * time_s).transpose()
+        };
+        let rows = [unswept(across, colour_s), unswept(down, colour_s), unswept(depth, depth_s)];
+        let residual = self.residual_of(observation, &seen);
+        Some(Projection { residual, by_point: Matrix3::from_rows(&rows) })
+    }
+
+    /// It is `None` if the model does not apply to the view.
+    pub fn by_model(&self, observation: &Observation, point: &Vector3<f64>) -> Option<ByModel> {
+        let model = self.model.as_ref()?;
+        let seen = self.seen(observation, point)?;
+        let [across, down] = self.by_colour_point(&seen);
+        let depth = self.by_depth_point(&seen);
+        // The point before the missed extrinsics are applied, to first order in them.
+        let shifted = seen.in_depth + model.vector(Part::Baseline);
+        let registered = shifted + model.vector(Part::Rotation).cross(&shifted);
+        let later = self.to_depth.0 * self.velocity + self.angular_velocity.cross(&shifted);
+        let offset_px = |point: &Vector3<f64>| self.focal_px.component_mul(&point.xy()) / point.z;
+        let by_zoom = -seen.gradient.dot(&offset_px(&seen.in_depth));
+
+        let mut shared = SMatrix::<f64, 3, SHARED_PARAMETERS>::zeros();
+        let by_readout = Vector3::new(
+            -seen.rows[0] * across.dot(&seen.sweep),
+            -seen.rows[0] * down.dot(&seen.sweep),
+            -seen.rows[1] * depth.dot(&(self.to_depth.0 * seen.sweep)),
+        );
+        shared.set_column(Part::Readout.range().start, &by_readout);
+        shared.set_column(Part::Focal.range().start, &offset_px(&seen.in_colour).push(by_zoom));
+        shared[(2, Part::DepthDelay.range().start)] = -depth.dot(&later);
+        shared[(2, Part::DepthFocal.range().start)] = by_zoom;
+        for (part, row) in [(Part::Baseline, -depth), (Part::Rotation, depth.cross(&registered))] {
+            shared.fixed_view_mut::<1, 3>(2, part.range().start).copy_from(&row.transpose());
+        }
+        Some(ByModel { shared, bias: self.bias_nodes(observation) })
+    }
+
+    /// The point that has no residual, with the derivative of the residual there.
+    pub fn triangulate(&self, observation: &Observation) -> Option<(Vector3<f64>, Matrix3<f64>)> {
+        const NEWTON_STEPS: usize = 2;
+        let [x, y] = observation.pixel;
+        let mut point = self.camera.unproject(x, y, 1.0 / observation.inverse_depth).cast();
+        let mut by_point = Matrix3::zeros();
+        for _ in 0..NEWTON_STEPS {
+            let projection = self.project(observation, &point)?;
+            by_point = projection.by_point;
+            point -= by_point.try_inverse()? * projection.residual;
+        }
+        (point.z > NEAREST_M).then_some((point, by_point))
+    }
+
+    fn seen(&self, observation: &Observation, point: &Vector3<f64>) -> Option<Seen> {
+        let rows = [observation.pixel[1], observation.depth_pixel[1]]
+            .map(|y| f64::from(row_offset(&self.camera, y)));
+        let sweep = self.velocity + self.angular_velocity.cross(point);
+        let [in_colour, swept] = rows.map(|row| point - sweep * (row * self.readout_s));
+        let in_depth = self.to_depth.0 * swept + self.to_depth.1;
+        let gradient = observation.slope().map_or(Vector2::zeros(), |slope| slope.cast());
+        (in_colour.z > NEAREST_M && in_depth.z > NEAREST_M).then_some(Seen {
+            in_colour,
+            in_depth,
+            sweep,
+            rows,
+            gradient,
+        })
+    }
+
+    fn residual_of(&self, observation: &Observation, seen: &Seen) -> Vector3<f64> {
+        let centre = Vector2::new(self.camera.cx, self.camera.cy);
+        let miss_px = |point: &Vector3<f64>, zoom: f64, pixel: [f32; 2]| {
+            let measured = (Vector2::from(pixel) - centre).cast::<f64>();
+            self.focal_px.component_mul(&point.xy()) * (zoom / point.z) - measured
+        };
+        let bias = self.model.as_ref().map_or(0.0, |model| {
+            self.bias_nodes(observation).iter().map(|&(node, weight)| weight * model.0[node]).sum()
+        });
+        let surface = f64::from(observation.inverse_depth)
+            + seen.gradient.dot(&miss_px(&seen.in_depth, self.zooms[1], observation.depth_pixel));
+        miss_px(&seen.in_colour, self.zooms[0], observation.pixel)
+            .push(1.0 / seen.in_depth.z + bias - surface)
+    }
+
+    /// The derivatives of the two pixel rows by the point that colour sees.
+    fn by_colour_point(&self, Seen { in_colour: point, .. }: &Seen) -> [Vector3<f64>; 2] {
+        let scale = self.focal_px * (self.zooms[0] / point.z);
+        [
+            Vector3::new(scale.x, 0.0, -scale.x * point.x / point.z),
+            Vector3::new(0.0, scale.y, -scale.y * point.y / point.z),
+        ]
+    }
+
+    /// The derivative of the depth row by the point that depth sees.
+    fn by_depth_point(&self, Seen { in_depth: point, gradient, .. }: &Seen) -> Vector3<f64> {
+        let slope = gradient.component_mul(&self.focal_px) * (self.zooms[1] / point.z);
+        (-slope).push((slope.dot(&point.xy()) - 1.0 / point.z) / point.z)
+    }
+
+    fn bias_nodes(&self, observation: &Observation) -> [(usize, f64); 4] {
+        let [x, y] = observation.depth_pixel;
+        bias_nodes([x / self.camera.width as f32, y / self.camera.height as f32].map(f64::from))
+    }
+}
+
+/// The derivative of a residual by the twist in `world_from_camera * exp(twist)`, for a `point` in
+/// the camera's frame.
+pub(super) fn by_twist(by_point: &Matrix3<f64>, point: &Vector3<f64>) -> SMatrix<f64, 3, 6> {
+    let mut jacobian = SMatrix::<f64, 3, 6>::zeros();
+    jacobian.fixed_columns_mut::<3>(0).copy_from(&-by_point);
+    jacobian.fixed_columns_mut::<3>(3).copy_from(&(by_point * point.cross_matrix()));
+    jacobian
+}

@@ -1,0 +1,241 @@
+//! What is known of the sensor model, and which of its parts the motion has shown to be at fault.
+//!
+//! Each window leaves its evidence: the information on the model, with poses and landmarks
+//! marginalised. A part leaves its stated value only if the evidence makes a fault much likelier than
+//! none, by the Savage-Dickey ratio of its prior and posterior densities at that value. So a part
+//! that the motion does not reveal stays put, and so does every part of a faultless camera.
+
+use super::noise::SensorNoise;
+use super::optimism::Optimism;
+use crate::geometry::{
+    BIAS_COLUMNS, BIAS_ROWS, Calibration, NoiseSettings, PARAMETERS, Part, SensorModel, Timing,
+};
+use crate::util::settings::settings;
+use crate::vision::ShutterSettings;
+use nalgebra::{DMatrix, DVector};
+use std::sync::Arc;
+
+settings! {
+    /// Which parts of the calibration a run refines.
+    SelfCalibrationSettings in "self_calibration" {
+        focal_length: bool,
+        registration: bool,
+        depth_bias: bool,
+        noise: bool,
+    }
+}
+
+/// The natural logarithm of the Bayes factor from which a part counts as faulty.
+const MIN_LOG_BAYES_FACTOR: f64 = 8.0;
+/// No amount of evidence tells a part better than this share of its prior, since keypoints have small
+/// biases of their own.
+const RESOLUTION_SHARE: f64 = 0.02;
+/// The share of the evidence that is kept from one window to the next, since a sensor warms up.
+const MEMORY: f64 = 0.99;
+
+/// The standard deviations of the priors: how far a stated calibration is often off.
+const FOCAL_SIGMA: f64 = 0.03;
+const DEPTH_FOCAL_SIGMA: f64 = 0.01;
+/// Two cameras sit side by side, so the baseline is least along the optical axis.
+const BASELINE_SIGMAS_M: [f64; 3] = [0.02, 0.01, 0.003];
+const ROTATION_SIGMA_RAD: f64 = 0.005;
+/// The bias is a smooth field of this many times the noise of inverse depth, which varies over this
+/// share of the image, and a little more at each node.
+const BIAS_SIGMAS: f64 = 2.5;
+const BIAS_REACH: f64 = 0.35;
+const NODE_SIGMAS: f64 = 0.25;
+/// A value that lies this many standard deviations out in its prior explains some other fault.
+const MAX_PRIOR_SIGMAS: f64 = 15.0;
+
+/// The cost `x.Hx / 2 + g.x` of the model's difference x from the stated one.
+#[derive(Debug, Clone)]
+pub(super) struct Evidence {
+    pub hessian: DMatrix<f64>,
+    pub gradient: DVector<f64>,
+}
+
+impl Evidence {
+    pub fn none() -> Self {
+        Self {
+            hessian: DMatrix::zeros(PARAMETERS, PARAMETERS),
+            gradient: DVector::zeros(PARAMETERS),
+        }
+    }
+
+    pub fn plus(&self, other: &Self, weight: f64) -> Self {
+        Self {
+            hessian: &self.hessian + &other.hessian * weight,
+            gradient: &self.gradient + &other.gradient * weight,
+        }
+    }
+
+    pub fn cost(&self, difference: &DVector<f64>) -> f64 {
+        difference.dot(&(&self.gradient + &self.hessian * difference * 0.5))
+    }
+
+    /// The minimum and its covariance if only `parts` may differ. Both are zero for the others.
+    pub fn solve(&self, parts: &[Part]) -> Option<(DVector<f64>, DMatrix<f64>)> {
+        let free: Vec<usize> = parts.iter().flat_map(|part| part.range()).collect();
+        let inverse = self.hessian.select_rows(&free).select_columns(&free).cholesky()?.inverse();
+        let mut covariance = DMatrix::zeros(PARAMETERS, PARAMETERS);
+        for (index, value) in inverse.iter().enumerate() {
+            covariance[(free[index % free.len()], free[index / free.len()])] = *value;
+        }
+        Some((-(&covariance * &self.gradient), covariance))
+    }
+}
+
+/// What holds before there is evidence.
+#[derive(Debug)]
+struct Prior {
+    stated: SensorModel,
+    covariance: DMatrix<f64>,
+    cost: Evidence,
+    /// The parts that the settings let a run refine.
+    learnable: Vec<Part>,
+    learns_noise: bool,
+}
+
+/// The sensor model and the noise, as estimated so far. It is quick to clone.
+#[derive(Debug, Clone)]
+pub(crate) struct SensorEstimate {
+    pub model: SensorModel,
+    pub noise: SensorNoise,
+    pub optimism: Optimism,
+    /// The parts in which `model` differs from the stated one.
+    pub(super) faulty: Vec<Part>,
+    evidence: Arc<Evidence>,
+    prior: Arc<Prior>,
+}
+
+impl SensorEstimate {
+    pub fn new(
+        calibration: &Calibration,
+        settings: &SelfCalibrationSettings,
+        shutter: &ShutterSettings,
+        noise: &NoiseSettings,
+    ) -> Self {
+        let set = Timing { readout_s: shutter.readout_s, depth_delay_s: shutter.depth_delay_s };
+        let timing = calibration.timing.filter(|_| set == Timing::default()).unwrap_or(set);
+        let stated = SensorModel::stated(calibration, timing);
+        let is_learnable = |part: &Part| match part {
+            Part::Readout | Part::DepthDelay => shutter.correct && shutter.sigma_s > 0.0,
+            Part::Focal => settings.focal_length,
+            Part::DepthFocal | Part::Baseline | Part::Rotation => settings.registration,
+            Part::DepthBias => settings.depth_bias,
+        };
+        let noise = SensorNoise::new(noise);
+        let covariance = prior_covariance(shutter.sigma_s.max(1e-6), noise.depth().at_1m_m.into());
+        let hessian = covariance.clone().cholesky().expect("the prior is a covariance").inverse();
+        let prior = Prior {
+            stated,
+            covariance,
+            cost: Evidence { hessian, ..Evidence::none() },
+            learnable: Part::ALL.into_iter().filter(is_learnable).collect(),
+            learns_noise: settings.noise,
+        };
+        Self {
+            model: stated,
+            noise,
+            optimism: Optimism::default(),
+            faulty: Vec::new(),
+            evidence: Arc::new(Evidence::none()),
+            prior: Arc::new(prior),
+        }
+    }
+
+    /// Whether two estimates began from the same settings.
+    pub fn has_prior_of(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|side| {
+            let Prior { stated, covariance, learnable, learns_noise, .. } = &*side.prior;
+            (stated, covariance, learnable, learns_noise, side.noise.first())
+        });
+        ours == theirs
+    }
+
+    pub fn stated(&self) -> &SensorModel {
+        &self.prior.stated
+    }
+
+    pub(super) fn learns_noise(&self) -> bool {
+        self.prior.learns_noise
+    }
+
+    /// The covariance of the model under `posterior`. A part that is left alone may be off too.
+    pub(super) fn covariance_under(&self, posterior: &Evidence) -> Option<DMatrix<f64>> {
+        Some(posterior.solve(&self.prior.learnable)?.1)
+    }
+
+    /// The cost of the prior and of all evidence so far.
+    pub(super) fn belief(&self) -> Evidence {
+        self.prior.cost.plus(&self.evidence, 1.0)
+    }
+
+    /// Forgets the evidence, before a solve that has all of it.
+    pub(super) fn forget_evidence(&mut self) {
+        self.evidence = Arc::new(Evidence::none());
+    }
+
+    /// Keeps a window's evidence. Only `new_share` of it is not in the windows before.
+    pub(super) fn keep(&mut self, evidence: &Evidence, new_share: f64) {
+        let older = Evidence::none().plus(&self.evidence, MEMORY);
+        self.evidence = Arc::new(older.plus(evidence, new_share));
+    }
+
+    /// The parts that are at fault under `posterior`. The least supported is dropped in turn, since
+    /// two parts may each explain the same residuals.
+    pub(super) fn faulty_under(&self, posterior: &Evidence) -> Vec<Part> {
+        let mut parts = self.prior.learnable.clone();
+        while let Some((mean, covariance)) = posterior.solve(&parts) {
+            let support = |part: &Part| {
+                let (first, len) = (part.range().start, part.range().len());
+                let [before, after] = [&self.prior.covariance, &covariance]
+                    .map(|all| all.view((first, first), (len, len)).into_owned());
+                let own = mean.rows(first, len).into_owned();
+                let sigmas = own.component_div(&before.diagonal().map(f64::sqrt));
+                if sigmas.amax() > MAX_PRIOR_SIGMAS {
+                    return f64::NEG_INFINITY;
+                }
+                let after = after + &before * RESOLUTION_SHARE.powi(2);
+                let Some((before, after)) = before.cholesky().zip(after.cholesky()) else {
+                    return f64::NEG_INFINITY;
+                };
+                0.5 * (own.dot(&after.solve(&own)) + after.ln_determinant()
+                    - before.ln_determinant())
+            };
+            match parts.iter().map(support).enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
+                Some((weakest, support)) if support < MIN_LOG_BAYES_FACTOR => parts.remove(weakest),
+                _ => return parts,
+            };
+        }
+        Vec::new()
+    }
+}
+
+fn prior_covariance(timing_sigma_s: f64, inverse_depth_sigma: f64) -> DMatrix<f64> {
+    let mut covariance = DMatrix::zeros(PARAMETERS, PARAMETERS);
+    for part in Part::ALL {
+        for (axis, at) in part.range().enumerate() {
+            let sigma = match part {
+                Part::Readout | Part::DepthDelay => timing_sigma_s,
+                Part::Focal => FOCAL_SIGMA,
+                Part::DepthFocal => DEPTH_FOCAL_SIGMA,
+                Part::Baseline => BASELINE_SIGMAS_M[axis],
+                Part::Rotation => ROTATION_SIGMA_RAD,
+                Part::DepthBias => NODE_SIGMAS * inverse_depth_sigma,
+            };
+            covariance[(at, at)] = sigma * sigma;
+        }
+    }
+    let nodes = || Part::DepthBias.range().enumerate();
+    let place = |node: usize| {
+        let across = (node % BIAS_COLUMNS) as f64 / (BIAS_COLUMNS - 1) as f64;
+        nalgebra::Vector2::new(across, (node / BIAS_COLUMNS) as f64 / (BIAS_ROWS - 1) as f64)
+    };
+    for ((a, row), (b, column)) in nodes().flat_map(|a| nodes().map(move |b| (a, b))) {
+        let distance = (place(a) - place(b)).norm() / BIAS_REACH;
+        covariance[(row, column)] +=
+            (BIAS_SIGMAS * inverse_depth_sigma).powi(2) * (-0.5 * distance * distance).exp();
+    }
+    covariance
+}

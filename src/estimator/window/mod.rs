@@ -1,0 +1,300 @@
+//! A window: some keyframes and a few other frames, cut from the map and adjusted as one bundle.
+//!
+//! It measures, and the pose graph places. The window's result is the sensor model, the landmarks,
+//! and a new measurement of each edge within it, with its marginal covariance. So what leaves the
+//! window lives on as relative-pose edges, as in OKVIS2 (Leutenegger 2022).
+
+mod solution;
+
+use super::bundle::{Bundle, BundleState, Measurement, PoseFactor, Reduced, Track};
+use super::camera::Camera;
+use super::keyframe_graph::KeyframeGraph;
+use super::pose_graph::{Node, PoseSlots};
+use super::recent_frames::RecentFrame;
+use super::tracks::{self, Sighting};
+use crate::geometry::Pose;
+use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, View};
+use crate::optim::{LeastSquares, isotropic_covariance};
+use nalgebra::{Matrix6, Vector3};
+use solution::Solved;
+pub(crate) use solution::WindowSolution;
+use std::sync::Arc;
+
+/// A frame with fewer matches than this needs its pixels too. Those are left out otherwise, since their
+/// cost was formed under an earlier sensor model and would pass for evidence of it.
+const FEW_MATCHES: usize = 60;
+/// The chain edge of any other keyframe only keeps the window in one piece, to about this.
+const UNNEEDED_CHAIN_M: f64 = 0.05;
+
+/// What a window is solved for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Purpose {
+    /// To follow the camera. Of its frames, those from this one on are in no earlier window.
+    Sliding { first_new: FrameId },
+    /// To refine a whole run. Its poses are then final, and it has all the evidence itself.
+    Final(Pass),
+}
+
+/// The first pass settles the noise, the faults and the velocities, and the second has more data.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    First,
+    Second,
+}
+
+struct Effort {
+    /// About how many of each view's keypoints are used.
+    keypoints: usize,
+    iterations: usize,
+}
+
+impl Purpose {
+    fn effort(self) -> Effort {
+        match self {
+            // A keyframe stays for several windows, so one step in each is enough.
+            Self::Sliding { .. } => Effort { keypoints: 120, iterations: 1 },
+            Self::Final(Pass::First) => Effort { keypoints: 120, iterations: 2 },
+            Self::Final(Pass::Second) => Effort { keypoints: 260, iterations: 2 },
+        }
+    }
+}
+
+/// A frame of the window, as it was when that was cut.
+struct Member {
+    frame: FrameId,
+    anchor: Anchor,
+    is_keyframe: bool,
+    is_frozen: bool,
+    world_from_key: Pose,
+    view: Arc<View>,
+    /// The covariance of its live pose, unless it is a keyframe.
+    live_covariance: Option<Matrix6<f64>>,
+}
+
+pub(crate) struct Window {
+    purpose: Purpose,
+    /// In the order of their frames.
+    members: Vec<Member>,
+    /// Each with the members at its source and its target.
+    edges: Vec<([usize; 2], Arc<Edge>)>,
+    camera: Camera,
+}
+
+impl Window {
+    /// A frame is left out if it has no matches, or its keyframe is not among the sorted `keyframes`.
+    pub fn new(
+        map: &Map,
+        camera: &Camera,
+        keyframes: &[KeyframeId],
+        frames: &[RecentFrame],
+        purpose: Purpose,
+    ) -> Self {
+        let unobserved = Arc::new(View { observations: Arc::default(), capture: None });
+        let of_keyframes = keyframes.iter().map(|&key| &map.keyframes()[key]);
+        let of_keyframes = of_keyframes
+            .map(|own| (own.frame, own.view.as_ref().unwrap_or(&unobserved), &own.edges, None));
+        let frames =
+            frames.iter().filter(|own| own.edges.iter().any(|edge| !edge.matches.is_empty()));
+        let all = of_keyframes
+            .chain(frames.map(|own| (own.frame, &own.view, &own.edges, Some(own.covariance))));
+        let (mut members, mut edges) = (Vec::new(), Vec::new());
+        for (frame, view, own_edges, live_covariance) in all {
+            let is_inside = |anchor: &Anchor| keyframes.binary_search(&anchor.keyframe).is_ok();
+            let Some(anchor) = map.anchor(frame).filter(is_inside) else { continue };
+            let keyframe = &map.keyframes()[anchor.keyframe];
+            members.push(Member {
+                frame,
+                anchor,
+                is_keyframe: keyframe.frame == frame,
+                is_frozen: keyframe.frame == frame && !map.movable().contains(&anchor.keyframe),
+                world_from_key: keyframe.pose.world_from_camera,
+                view: view.clone(),
+                live_covariance,
+            });
+            let is_in_segment = |edge: &&Arc<Edge>| {
+                map.pose(edge.target).is_some_and(|to| to.segment == keyframe.pose.segment)
+            };
+            edges.extend(own_edges.iter().filter(is_in_segment));
+        }
+        members.sort_by_key(|member| member.frame);
+        let index = |frame| members.binary_search_by_key(&frame, |member| member.frame).ok();
+        let with_ends =
+            |edge: &Arc<Edge>| Some(([index(edge.source)?, index(edge.target)?], edge.clone()));
+        let edges = edges.into_iter().filter_map(with_ends).collect();
+        Self { purpose, members, edges, camera: camera.clone() }
+    }
+
+    /// How many matches it has, which tells how long solving takes.
+    pub fn matches(&self) -> usize {
+        self.edges.iter().map(|(_, edge)| edge.matches.len()).sum()
+    }
+
+    /// Solves the window from the poses of `keyframes`, without the `false_edges`, and moves those
+    /// keyframes to suit the result.
+    pub fn solve(
+        mut self,
+        keyframes: &mut KeyframeGraph,
+        false_edges: &[Arc<Edge>],
+    ) -> Option<WindowSolution> {
+        self.edges.retain(|(_, edge)| !false_edges.iter().any(|other| Arc::ptr_eq(edge, other)));
+        if let Purpose::Final(_) = self.purpose {
+            self.camera.sensor.forget_evidence();
+        }
+        let (mut bundle, mut state) = self.bundle(self.nodes(keyframes));
+        let mut reduced = self.adjust(&mut bundle, &mut state)?;
+        // The second round has the first one's noise and faults. Once the faults have settled, that
+        // is left to the next window.
+        let sensor = &self.camera.sensor;
+        if matches!(self.purpose, Purpose::Final(Pass::First)) || sensor.faulty != bundle.free_parts
+        {
+            bundle.noise = sensor.noise.clone();
+            bundle.weigh();
+            bundle.free(&sensor.faulty, &mut state);
+            reduced = self.adjust(&mut bundle, &mut state)?;
+        }
+        let solution = Solved { window: &self, bundle: &bundle, state: &state, reduced: &reduced }
+            .solution()?;
+        self.place(keyframes, &state, &solution);
+        Some(solution)
+    }
+
+    /// Lowers the bundle's cost, and takes the sensor's model, noise and faults from the result.
+    fn adjust(&mut self, bundle: &mut Bundle, state: &mut BundleState) -> Option<Reduced> {
+        bundle.factors = self.factors();
+        let reduced = bundle.minimise(state, self.purpose.effort().iterations).reduce(0.0)?;
+        let sensor = &mut self.camera.sensor;
+        sensor.model = state.model;
+        if sensor.learns_noise() {
+            sensor.noise = bundle.measure_noise(state);
+        }
+        sensor.faulty = sensor.faulty_under(&bundle.belief.plus(&reduced.evidence, 1.0));
+        let (views, landmarks) = (bundle.views.len(), bundle.tracks.len());
+        tracing::debug!(views, landmarks, faulty = ?sensor.faulty, "adjusted a window");
+        tracing::trace!(model = ?sensor.model.0.as_slice(), noise = ?sensor.noise);
+        Some(reduced)
+    }
+
+    fn nodes(&self, keyframes: &KeyframeGraph) -> Vec<Node> {
+        let has_frozen = self.members.iter().any(|member| member.is_frozen);
+        let node = |(index, member): (usize, &Member)| {
+            let in_graph =
+                keyframes.node_of(member.anchor.keyframe).map(|at| keyframes.graph.nodes[at]);
+            let world_from_key =
+                in_graph.map_or(member.world_from_key, |node| node.world_from_camera);
+            let is_fixed = match self.purpose {
+                Purpose::Sliding { .. } => member.is_frozen || index == 0 && !has_frozen,
+                Purpose::Final(_) => {
+                    member.is_keyframe && in_graph.is_none_or(|node| node.is_fixed)
+                }
+            };
+            Node { world_from_camera: world_from_key * member.anchor.key_from_camera, is_fixed }
+        };
+        self.members.iter().enumerate().map(node).collect()
+    }
+
+    /// Whether an edge's residuals can be used, which they cannot once an end has been evicted.
+    fn has_residuals(&self, (ends, edge): &([usize; 2], Arc<Edge>)) -> bool {
+        let is_observed = |&end: &usize| {
+            let view = &self.members[end].view;
+            view.capture.is_some() || !view.observations.is_empty()
+        };
+        !edge.matches.is_empty() && ends.iter().all(is_observed)
+    }
+
+    fn bundle(&self, nodes: Vec<Node>) -> (Bundle, BundleState) {
+        let views: Vec<Arc<View>> = self.members.iter().map(|member| member.view.clone()).collect();
+        let projectors: Vec<_> = views.iter().map(|view| self.camera.projector(view)).collect();
+        let counts: Vec<usize> = views.iter().map(|view| view.observations.len()).collect();
+        let matches =
+            self.edges.iter().filter(|edge| self.has_residuals(edge)).flat_map(|(ends, edge)| {
+                edge.matches.iter().map(|pair| {
+                    [0, 1].map(|side| Sighting { node: ends[side], keypoint: pair[side] })
+                })
+            });
+        let measurement = |sighting: Sighting| {
+            let observation = views[sighting.node].observations[usize::from(sighting.keypoint)];
+            let speed_px_per_s = projectors[sighting.node].speed_px_per_s(&observation);
+            Measurement { sighting, observation, speed_px_per_s, inverse_sigmas: Vector3::zeros() }
+        };
+        let with_landmark = |sightings: Vec<Sighting>| {
+            let mut track = Track(sightings.into_iter().map(measurement).collect());
+            track.share_normal(&self.camera.pinhole, &nodes);
+            let host = &track.0[0];
+            let (landmark, _) = projectors[host.sighting.node].triangulate(&host.observation)?;
+            Some((track, landmark))
+        };
+        let kept = tracks::thin(
+            tracks::join(&counts, matches),
+            views.len(),
+            self.purpose.effort().keypoints,
+        );
+        let (tracks, landmarks) = kept.into_iter().filter_map(with_landmark).unzip();
+
+        let sensor = &self.camera.sensor;
+        let mut bundle = Bundle {
+            camera: self.camera.pinhole,
+            slots: PoseSlots::new(&nodes),
+            views,
+            tracks,
+            factors: Vec::new(),
+            noise: sensor.noise.clone(),
+            stated: *sensor.stated(),
+            belief: sensor.belief(),
+            free_parts: Vec::new(),
+        };
+        let mut state = BundleState { nodes, model: sensor.model, landmarks };
+        bundle.weigh();
+        bundle.free(&sensor.faulty, &mut state);
+        (bundle, state)
+    }
+
+    fn factors(&self) -> Vec<PoseFactor> {
+        let staleness_m: Vec<f64> =
+            self.members.iter().map(|member| self.camera.staleness_m(&member.view)).collect();
+        let mut matches = vec![0; self.members.len()];
+        for ([source, _], edge) in self.edges.iter().filter(|entry| self.has_residuals(entry)) {
+            matches[*source] += edge.matches.len();
+        }
+        let factor = |entry @ &([source, target], ref edge): &([usize; 2], Arc<Edge>)| {
+            let is_needed = matches[source] < FEW_MATCHES;
+            let cost = match self.has_residuals(entry) {
+                true => **edge.pixels.as_ref().filter(|_| is_needed)?,
+                false if is_needed || edge.kind != EdgeKind::Chain => *edge.cost(),
+                // The frames that it stands for were tracked under an earlier model too.
+                false => edge.cost().inflated(&isotropic_covariance(UNNEEDED_CHAIN_M)),
+            };
+            let staleness_m = staleness_m[source].hypot(staleness_m[target]);
+            Some(PoseFactor {
+                source,
+                target,
+                cost: cost.inflated(&isotropic_covariance(staleness_m)),
+            })
+        };
+        self.edges.iter().filter_map(factor).collect()
+    }
+
+    fn place(&self, keyframes: &mut KeyframeGraph, state: &BundleState, solution: &WindowSolution) {
+        match self.purpose {
+            Purpose::Sliding { .. } => {
+                for factor in &mut keyframes.graph.factors {
+                    let name = |edge: &Edge| (edge.source, edge.target, edge.kind);
+                    if let Some(edge) =
+                        solution.edges.iter().find(|edge| name(edge) == name(&factor.edge))
+                    {
+                        factor.edge = edge.clone();
+                    }
+                }
+                keyframes.graph.optimise();
+            }
+            Purpose::Final(_) => {
+                for (member, node) in
+                    self.members.iter().zip(&state.nodes).filter(|(own, _)| own.is_keyframe)
+                {
+                    if let Some(at) = keyframes.node_of(member.anchor.keyframe) {
+                        keyframes.graph.nodes[at] = *node;
+                    }
+                }
+            }
+        }
+    }
+}

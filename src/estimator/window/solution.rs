@@ -1,0 +1,106 @@
+//! What is kept of a solved window. All of it is relative to keyframes, so it stays valid if they move.
+
+use super::{Member, Purpose, Window};
+use crate::estimator::bundle::{Bundle, BundleState, Reduced};
+use crate::estimator::self_calibration::SensorEstimate;
+use crate::geometry::{Pose, log};
+use crate::map::{Anchor, Edge, FrameId, KeyframeId, Landmarks, Map};
+use nalgebra::{DMatrix, Matrix6};
+use std::sync::Arc;
+
+pub(crate) struct WindowSolution {
+    sensor: SensorEstimate,
+    /// The edges between keyframes, measured again.
+    pub(super) edges: Vec<Arc<Edge>>,
+    landmarks: Vec<(KeyframeId, Landmarks)>,
+    anchors: Vec<(FrameId, Anchor)>,
+}
+
+impl WindowSolution {
+    /// Stores all but the sensor's estimate, which it returns.
+    pub fn apply(self, map: &mut Map) -> SensorEstimate {
+        self.edges.iter().for_each(|edge| map.remeasure(edge));
+        self.landmarks.into_iter().for_each(|(key, landmarks)| map.set_landmarks(key, landmarks));
+        self.anchors.into_iter().for_each(|(frame, anchor)| map.set_anchor(frame, anchor));
+        self.sensor
+    }
+}
+
+pub(super) struct Solved<'a> {
+    pub window: &'a Window,
+    pub bundle: &'a Bundle,
+    pub state: &'a BundleState,
+    pub reduced: &'a Reduced,
+}
+
+impl Solved<'_> {
+    pub fn solution(&self) -> Option<WindowSolution> {
+        let mut sensor = self.window.camera.sensor.clone();
+        // Covariances would take too long in a whole run, so its edges keep those that they have.
+        let mut model_covariance = None;
+        if let Purpose::Sliding { first_new } = self.window.purpose {
+            let posterior = self.bundle.belief.plus(&self.reduced.evidence, 1.0);
+            let model_covariance = model_covariance.insert(sensor.covariance_under(&posterior)?);
+            for (ends, member) in self.other_frames().filter(|(_, own)| own.frame >= first_new) {
+                let moved = log(&(self.relative(ends) * member.anchor.key_from_camera.inverse()));
+                let hindsight = self.covariance(ends, model_covariance)?;
+                sensor.optimism.observe(&member.live_covariance?, &moved, &hindsight);
+            }
+            let members = &self.window.members;
+            let new = members.iter().filter(|member| member.frame >= first_new).count();
+            sensor.keep(&self.reduced.evidence, new as f64 / members.len() as f64);
+        }
+        let anchors = self.other_frames().map(|(ends, own)| {
+            (own.frame, Anchor { key_from_camera: self.relative(ends), ..own.anchor })
+        });
+        Some(WindowSolution {
+            sensor,
+            edges: self.edges(model_covariance.as_ref()),
+            landmarks: self.landmarks(),
+            anchors: anchors.collect(),
+        })
+    }
+
+    fn relative(&self, [source, target]: [usize; 2]) -> Pose {
+        let nodes = &self.state.nodes;
+        nodes[target].world_from_camera.inv_mul(&nodes[source].world_from_camera)
+    }
+
+    fn covariance(&self, ends: [usize; 2], of_model: &DMatrix<f64>) -> Option<Matrix6<f64>> {
+        self.reduced.covariance(&self.bundle.slots, of_model, ends, &self.relative(ends))
+    }
+
+    /// The members that are no keyframes, each with its own node and its keyframe's.
+    fn other_frames(&self) -> impl Iterator<Item = ([usize; 2], &Member)> {
+        let members = &self.window.members;
+        members.iter().enumerate().filter(|(_, own)| !own.is_keyframe).filter_map(|(node, own)| {
+            let is_its =
+                |other: &Member| other.is_keyframe && other.anchor.keyframe == own.anchor.keyframe;
+            Some(([node, members.iter().position(is_its)?], own))
+        })
+    }
+
+    fn edges(&self, model_covariance: Option<&DMatrix<f64>>) -> Vec<Arc<Edge>> {
+        let window = self.window;
+        let measured = (window.edges.iter())
+            .filter(|entry| window.members[entry.0[0]].is_keyframe && window.has_residuals(entry));
+        let remeasured = |(ends, edge): &([usize; 2], Arc<Edge>)| {
+            let information = match model_covariance {
+                Some(of_model) => self.covariance(*ends, of_model)?.cholesky()?.inverse(),
+                None => edge.cost().hessian,
+            };
+            Some(Arc::new(edge.remeasured(self.relative(*ends), information)))
+        };
+        measured.filter_map(remeasured).collect()
+    }
+
+    fn landmarks(&self) -> Vec<(KeyframeId, Landmarks)> {
+        let members = &self.window.members;
+        let mut found = vec![Vec::new(); members.len()];
+        self.bundle.for_each_landmark(self.state, |at, landmark| {
+            found[at.node].push((at.keypoint, landmark));
+        });
+        let own = members.iter().zip(found).filter(|(own, _)| own.is_keyframe && !own.is_frozen);
+        own.map(|(own, found)| (own.anchor.keyframe, found.into())).collect()
+    }
+}

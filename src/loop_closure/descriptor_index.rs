@@ -1,0 +1,127 @@
+//! An inverted index from descriptors to keyframes, which needs no vocabulary.
+//!
+//! A descriptor's signature is the signs of 128 random projections (Charikar 2002). Its first half
+//! gives a word in each of four hash tables. Its second half is stored in them, and a descriptor votes
+//! only where that is near its own (Hamming embedding, Jégou et al. 2008). So a query reads a few
+//! hundred short lists, however large the map is.
+
+use crate::map::KeyframeId;
+use crate::vision::frame::Descriptor;
+use crate::vision::verify::hash;
+use std::collections::{BTreeMap, HashMap};
+
+const TABLES: usize = 4;
+const WORD_BITS: usize = 16;
+/// Of the 64 stored bits, this many may differ. Those of unrelated descriptors differ in about 32.
+const MAX_DISTANCE: u32 = 15;
+/// How many of a keyframe's strongest descriptors are kept.
+const STORED_DESCRIPTORS: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Signature {
+    /// Each has its table's number in its high bits.
+    words: [u32; TABLES],
+    check: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+struct Posting {
+    check: u64,
+    keyframe: u32,
+}
+
+#[derive(Default)]
+pub(super) struct DescriptorIndex {
+    /// The mean of the first keyframe's descriptors. Projections are about it, so that signs are even.
+    centre: Option<[i32; 128]>,
+    /// It is never iterated, so its order cannot matter.
+    lists: HashMap<u32, Vec<Posting>>,
+    /// The lists that each keyframe is in.
+    words: BTreeMap<KeyframeId, Vec<[u32; TABLES]>>,
+}
+
+impl DescriptorIndex {
+    /// `descriptors` are the keyframe's, strongest first.
+    pub fn insert(&mut self, keyframe: KeyframeId, descriptors: &[Descriptor]) {
+        if descriptors.is_empty() {
+            return;
+        }
+        let centre = self.centre.get_or_insert_with(|| mean(descriptors));
+        let words = self.words.entry(keyframe).or_default();
+        for descriptor in descriptors.iter().take(STORED_DESCRIPTORS) {
+            let signature = Signature::of(descriptor, centre);
+            let posting = Posting { check: signature.check, keyframe: keyframe as u32 };
+            signature
+                .words
+                .iter()
+                .for_each(|&word| self.lists.entry(word).or_default().push(posting));
+            words.push(signature.words);
+        }
+    }
+
+    pub fn remove(&mut self, keyframe: KeyframeId) {
+        for word in self.words.remove(&keyframe).into_iter().flatten().flatten() {
+            let list = self.lists.entry(word).or_default();
+            list.retain(|posting| posting.keyframe != keyframe as u32);
+        }
+    }
+
+    /// The keyframes that got a vote, the likeliest first. A descriptor that is found in many
+    /// keyframes gives each a smaller vote.
+    pub fn query(&self, descriptors: &[Descriptor]) -> Vec<KeyframeId> {
+        let (Some(centre), Some((last, _))) = (&self.centre, self.words.last_key_value()) else {
+            return Vec::new();
+        };
+        let mut votes = vec![0.0; last + 1];
+        let mut found = Vec::new();
+        for descriptor in descriptors {
+            let Signature { words, check } = Signature::of(descriptor, centre);
+            let postings = words.iter().filter_map(|word| self.lists.get(word)).flatten();
+            let near = postings.filter(|own| (own.check ^ check).count_ones() <= MAX_DISTANCE);
+            found.clear();
+            found.extend(near.map(|posting| posting.keyframe as usize));
+            found.sort_unstable();
+            found.dedup();
+            let vote = (found.len() as f32).sqrt().recip();
+            found.iter().for_each(|&keyframe| votes[keyframe] += vote);
+        }
+        // The bits of a positive float are in its order.
+        let ranked = votes.iter().enumerate().filter(|(_, votes)| **votes > 0.0);
+        let mut ranked: Vec<_> = ranked.map(|(key, votes)| (!votes.to_bits(), key)).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(_, key)| key).collect()
+    }
+}
+
+impl Signature {
+    /// The projections are two rounds of random signs and the Walsh-Hadamard transform.
+    fn of(descriptor: &Descriptor, centre: &[i32; 128]) -> Self {
+        static SIGNS: std::sync::LazyLock<[[i32; 128]; 2]> = std::sync::LazyLock::new(|| {
+            [0, 128].map(|first| std::array::from_fn(|at| (hash(first + at as u32) & 2) as i32 - 1))
+        });
+        let mut values: [i32; 128] =
+            std::array::from_fn(|at| i32::from(descriptor[at]) - centre[at]);
+        for signs in &*SIGNS {
+            values.iter_mut().zip(signs).for_each(|(value, sign)| *value *= sign);
+            // Seven rounds of sums and differences with the same shuffle are the whole transform.
+            for _ in 0..7 {
+                let before = values;
+                for (at, pair) in values.as_chunks_mut().0.iter_mut().enumerate() {
+                    *pair = [before[at] + before[at + 64], before[at] - before[at + 64]];
+                }
+            }
+        }
+        let bits =
+            |values: &[i32]| values.iter().fold(0, |bits, &value| bits << 1 | u64::from(value > 0));
+        let word = |table: usize| {
+            (table << WORD_BITS) as u32 | bits(&values[table * WORD_BITS..][..WORD_BITS]) as u32
+        };
+        Self { words: std::array::from_fn(word), check: bits(&values[TABLES * WORD_BITS..]) }
+    }
+}
+
+fn mean(descriptors: &[Descriptor]) -> [i32; 128] {
+    let total = |at: usize| descriptors.iter().map(|own| i32::from(own[at])).sum::<i32>();
+    std::array::from_fn(|at| total(at) / descriptors.len() as i32)
+}

@@ -1,0 +1,61 @@
+//! What the estimator keeps of a frame's keypoints: their raw observations, and their landmarks.
+
+use crate::geometry::CameraMotion;
+use crate::vision::correction::{Correction, Observation};
+use nalgebra::{Matrix3, Vector3, Vector6};
+use std::sync::Arc;
+
+/// A frame's keypoints as they were measured.
+#[derive(Debug, Clone)]
+pub(crate) struct View {
+    /// One for each keypoint, in their order.
+    pub observations: Arc<[Observation]>,
+    /// It is `None` for a saved map's keyframe, whose keypoints are corrected already.
+    pub capture: Option<Capture>,
+}
+
+impl View {
+    /// The same view with a better estimate of its velocity.
+    pub fn with_velocity(&self, velocity: Vector6<f64>) -> Self {
+        let revised =
+            |own: &Capture| Capture { motion: CameraMotion { velocity, ..own.motion }, ..*own };
+        let capture = self.capture.as_ref().map(revised);
+        Self { observations: self.observations.clone(), capture }
+    }
+}
+
+/// How a frame of this run was taken.
+#[derive(Debug, Clone)]
+pub(crate) struct Capture {
+    /// The best estimate, which improves when the next frame has come.
+    pub motion: CameraMotion,
+    /// The time since the frame before, without the stamps' jitter, if a velocity can be told over it.
+    pub gap_s: Option<f64>,
+    /// What was applied to the frame's texels when it came.
+    pub applied: Correction,
+}
+
+/// A point of the scene, in the frame of a keyframe that saw it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Landmark {
+    pub point: Vector3<f32>,
+    pub covariance: Matrix3<f32>,
+}
+
+/// The landmarks of those of a keyframe's keypoints that other frames saw too, by keypoint.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Landmarks(Arc<[(u16, Landmark)]>);
+
+impl Landmarks {
+    pub fn get(&self, keypoint: u16) -> Option<&Landmark> {
+        let index = self.0.binary_search_by_key(&keypoint, |entry| entry.0).ok()?;
+        Some(&self.0[index].1)
+    }
+}
+
+impl From<Vec<(u16, Landmark)>> for Landmarks {
+    fn from(mut entries: Vec<(u16, Landmark)>) -> Self {
+        entries.sort_by_key(|entry| entry.0);
+        Self(entries.into())
+    }
+}

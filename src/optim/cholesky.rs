@@ -1,0 +1,157 @@
+//! The sparse Cholesky factorisation `H = L L^T` of a matrix of 6x6 blocks, in an approximate
+//! minimum degree ordering. Working by blocks keeps the index work small beside the arithmetic.
+
+use nalgebra::{Matrix6, SMatrix};
+
+/// The lower triangle of a symmetric matrix: for each column its blocks by row, the diagonal first.
+pub(super) type Columns = Vec<Vec<(usize, Matrix6<f64>)>>;
+
+pub(crate) struct Cholesky {
+    /// The original index of each column.
+    order: Vec<usize>,
+    /// L, with each diagonal block replaced by its inverse.
+    factor: Columns,
+}
+
+impl Cholesky {
+    /// Factorises `matrix` with its diagonal times `1 + damping`, unless it is not positive definite.
+    pub(super) fn new(matrix: &Columns, damping: f64) -> Option<Self> {
+        let (order, rank) = ordering(matrix)?;
+        let mut given = vec![Vec::new(); matrix.len()];
+        for (column, blocks) in matrix.iter().enumerate() {
+            for (row, block) in blocks {
+                given[rank[*row].min(rank[column])].push((rank[*row], rank[column], block));
+            }
+        }
+        let mut factor: Columns = Vec::with_capacity(matrix.len());
+        // For each row, the columns that have a block in it, and that block's place in its column.
+        let mut in_row = vec![Vec::<(usize, usize)>::new(); matrix.len()];
+        let mut work = ScatteredColumn::new(matrix.len());
+        for (column, given) in given.into_iter().enumerate() {
+            for (row, other, block) in given {
+                *work.at(row.max(other)) = if row >= other { *block } else { block.transpose() };
+            }
+            let diagonal = work.at(column).diagonal();
+            work.at(column).set_diagonal(&(diagonal * (1.0 + damping)));
+            for (earlier, place) in std::mem::take(&mut in_row[column]) {
+                let blocks = &factor[earlier][place..];
+                let right = blocks[0].1.transpose();
+                for (row, left) in blocks {
+                    *work.at(*row) -= left * right;
+                }
+            }
+            let mut blocks = work.take();
+            let inverse =
+                blocks[0].1.cholesky()?.l().solve_lower_triangular(&Matrix6::identity())?;
+            blocks[0].1 = inverse;
+            for (place, (row, block)) in blocks.iter_mut().enumerate().skip(1) {
+                *block *= inverse.transpose();
+                in_row[*row].push((column, place));
+            }
+            factor.push(blocks);
+        }
+        Some(Self { order, factor })
+    }
+
+    /// `H^-1 right`, unless that is not finite.
+    pub fn solve<const N: usize>(
+        &self,
+        mut right: Vec<SMatrix<f64, 6, N>>,
+    ) -> Option<Vec<SMatrix<f64, 6, N>>> {
+        for (blocks, &own) in self.factor.iter().zip(&self.order) {
+            let solved = blocks[0].1 * right[own];
+            right[own] = solved;
+            for (row, block) in &blocks[1..] {
+                right[self.order[*row]] -= block * solved;
+            }
+        }
+        for (blocks, &own) in self.factor.iter().zip(&self.order).rev() {
+            let mut rest = right[own];
+            for (row, block) in &blocks[1..] {
+                rest -= block.transpose() * right[self.order[*row]];
+            }
+            right[own] = blocks[0].1.transpose() * rest;
+        }
+        right.iter().flatten().all(|value| value.is_finite()).then_some(right)
+    }
+}
+
+/// The order of elimination, and each column's place in it.
+fn ordering(matrix: &Columns) -> Option<(Vec<usize>, Vec<usize>)> {
+    let mut starts = vec![0];
+    let mut rows = Vec::new();
+    for blocks in matrix {
+        rows.extend(blocks.iter().map(|block| block.0));
+        starts.push(rows.len());
+    }
+    // The ordering needs a block off the diagonal.
+    if rows.len() == matrix.len() {
+        return Some((rows.clone(), rows));
+    }
+    let (order, rank, _) =
+        amd::order(matrix.len(), &starts, &rows, &amd::Control::default()).ok()?;
+    Some((order, rank))
+}
+
+/// One column as it is summed, with constant-time access by row.
+struct ScatteredColumn {
+    blocks: Vec<(usize, Matrix6<f64>)>,
+    places: Vec<Option<usize>>,
+}
+
+impl ScatteredColumn {
+    fn new(rows: usize) -> Self {
+        Self { blocks: Vec::new(), places: vec![None; rows] }
+    }
+
+    fn at(&mut self, row: usize) -> &mut Matrix6<f64> {
+        let place = *self.places[row].get_or_insert_with(|| {
+            self.blocks.push((row, Matrix6::zeros()));
+            self.blocks.len() - 1
+        });
+        &mut self.blocks[place].1
+    }
+
+    /// The blocks by row. The column is then empty.
+    fn take(&mut self) -> Vec<(usize, Matrix6<f64>)> {
+        let mut places: Vec<_> = self.blocks.iter().map(|block| block.0).zip(0..).collect();
+        places.sort_unstable();
+        let sorted = places.iter().map(|&(_, place): &(_, usize)| self.blocks[place]).collect();
+        self.blocks.drain(..).for_each(|(row, _)| self.places[row] = None);
+        sorted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::optim::NormalEquations;
+    use nalgebra::{DMatrix, Matrix6, Vector6};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::util::properties::seeded(64))]
+
+        #[test]
+        fn it_solves_as_a_dense_factorisation_does(
+            links in vec((0..12usize, 0..12usize, vec(-1.0..1.0, 36)), 0..30),
+        ) {
+            let mut equations = NormalEquations::new(12);
+            let mut dense = DMatrix::<f64>::zeros(72, 72);
+            let mut add = |row: usize, column: usize, block: Matrix6<f64>| {
+                let own: &mut Matrix6<f64> = equations.block(row, column);
+                *own += block;
+                dense.fixed_view_mut::<6, 6>(6 * row, 6 * column).copy_from(own);
+            };
+            (0..12).for_each(|pose| add(pose, pose, Matrix6::identity() * 100.0));
+            for (a, b, values) in links.iter().filter(|(a, b, _)| a != b) {
+                add(*a.max(b), *a.min(b), Matrix6::from_column_slice(values));
+            }
+            dense.fill_upper_triangle_with_lower_triangle();
+            let right: Vec<_> = (0..12).map(|pose| Vector6::from_fn(|at, _| (pose + at) as f64)).collect();
+            let stacked = |blocks: &[Vector6<f64>]| DMatrix::from_iterator(72, 1, blocks.iter().flatten().copied());
+            let solved = equations.factorise(0.0).unwrap().solve(right.clone()).unwrap();
+            prop_assert!((dense * stacked(&solved) - stacked(&right)).amax() < 1e-9);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The problem that the mapper hands to the back end: a pose graph, and a window within it.
+//!
+//! A problem is a value. Whoever takes one solves it, on any thread, and gives the solution back.
+
+use crate::estimator::{KeyframeGraph, Window, WindowSolution};
+use crate::loop_closure::optimise_and_find_false_edges;
+use crate::map::{Edge, MapSettings};
+use std::sync::Arc;
+
+/// About this many edges, or matches, are solved in the time of one frame on a GPU.
+const EDGES_PER_FRAME: usize = 80;
+const MATCHES_PER_FRAME: usize = 1000;
+/// The frames that even the smallest problem is given.
+const LEAST_FRAMES: usize = 3;
+
+pub(crate) struct KeyframeProblem {
+    pub(super) keyframes: KeyframeGraph,
+    pub(super) window: Option<Window>,
+    pub(super) settings: MapSettings,
+}
+
+pub(crate) struct KeyframeSolution {
+    pub(super) keyframes: KeyframeGraph,
+    pub(super) window: Option<WindowSolution>,
+    pub(super) false_edges: Vec<Arc<Edge>>,
+}
+
+impl KeyframeProblem {
+    pub fn edges(&self) -> usize {
+        self.keyframes.graph.factors.len()
+    }
+
+    /// How many frames later a replay adopts the solution. It depends on the problem's size alone.
+    pub fn delay_frames(&self) -> usize {
+        let matches = self.window.as_ref().map_or(0, Window::matches);
+        LEAST_FRAMES + self.edges() / EDGES_PER_FRAME + matches / MATCHES_PER_FRAME
+    }
+
+    /// The graph goes first, since it closes loops and finds false edges from any distance.
+    pub fn solve(self) -> KeyframeSolution {
+        let Self { mut keyframes, window, settings } = self;
+        let false_edges = optimise_and_find_false_edges(&mut keyframes.graph, &settings);
+        let window = window.and_then(|window| window.solve(&mut keyframes, &false_edges));
+        KeyframeSolution { keyframes, window, false_edges }
+    }
+}

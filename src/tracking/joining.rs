@@ -1,0 +1,106 @@
+//! Joining two saved maps: each keyframe of the second looks for its place in the first, as a lost
+//! frame would, and the loops that hold are closed in one pose graph.
+
+use super::pair::{Pair, correspondences};
+use super::saved_map::{InitialMap, MapSnapshot};
+use super::setup::Setup;
+use crate::estimator::{GraphSnapshot, KeyframeGraph, PairConditions, pair_edge};
+use crate::loop_closure::{
+    KeyframeIndex, LoopCloser, MAX_SCORED, merge_at, optimise_and_find_false_edges,
+};
+use crate::map::{Edge, KeyframeId, LocatedFrame, MaskedFrame};
+use crate::vision::align::{Align, Problem};
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::matching::MatchPairs;
+
+/// Joins the keyframes from `first_of_second` on to those before. Returns the map, and how many edges
+/// lead from the one part to the other.
+pub(crate) fn join<M: Methods>(
+    setup: &Setup<M>,
+    InitialMap { mut map, labels, keyframes }: InitialMap<M>,
+    first_of_second: KeyframeId,
+) -> Result<(MapSnapshot<M>, usize)> {
+    let settings = &setup.settings.map;
+    let mut finder = PlaceFinder::new(setup)?;
+    finder.index.update(keyframes.range(..first_of_second).map(|(&key, images)| {
+        (key, Some(LocatedFrame { images: images.clone(), pose: map.keyframes()[key].pose }))
+    }))?;
+    let mut loops = LoopCloser::default();
+    let mut accepted = Vec::new();
+    for (_, source) in keyframes.range(first_of_second..) {
+        accepted.extend(loops.accept_between_maps(&map, settings, finder.edges(source)?));
+    }
+
+    // The strongest edge places a segment, and the others are then tested as loops.
+    accepted.sort_by_key(|edge| std::cmp::Reverse(edge.inliers));
+    for edge in accepted {
+        if let Some((own, implied)) = map.pose(edge.source).zip(map.pose_implied_by(&edge)) {
+            merge_at(&mut map, own, implied);
+            map.connect([edge.source, edge.target], edge);
+        }
+    }
+    let mut graph = KeyframeGraph::of(&map, &Vec::from_iter(map.movable()));
+    let false_edges = optimise_and_find_false_edges(&mut graph.graph, settings);
+    graph.apply(&mut map);
+    loops.prune(&mut map, &false_edges);
+
+    let is_joint = |edge: &&Edge| edge.target < first_of_second && edge.source >= first_of_second;
+    let joints = map.edges().filter(is_joint).count();
+    let graph = GraphSnapshot::of(&map, &setup.camera(), &labels.stamps);
+    Ok((MapSnapshot { graph, images: keyframes }, joints))
+}
+
+struct PlaceFinder<'a, M: Methods> {
+    setup: &'a Setup<M>,
+    index: KeyframeIndex<M>,
+    matcher: M::Matcher,
+    aligner: M::Aligner,
+}
+
+impl<'a, M: Methods> PlaceFinder<'a, M> {
+    fn new(setup: &'a Setup<M>) -> Result<Self> {
+        let capacity = setup.settings.tracking.max_pairs().max(MAX_SCORED);
+        Ok(Self {
+            setup,
+            index: KeyframeIndex::new(&setup.device)?,
+            matcher: setup.matcher(capacity)?,
+            aligner: setup.aligner(1)?,
+        })
+    }
+
+    /// The verified and refined pairs of `source` with the keyframes of the index.
+    fn edges(&mut self, source: &MaskedFrame<M>) -> Result<Vec<Edge>> {
+        let settings = &self.setup.settings;
+        let limits = settings.tracking.search_limits();
+        let targets =
+            self.index.candidates(&limits, &mut self.matcher, &source.frame, None, false)?;
+        let views: Vec<_> = targets.iter().map(MaskedFrame::view).collect();
+        let mut edges = Vec::new();
+        for (target, result) in targets.iter().zip(self.matcher.run(source.view(), &views)?) {
+            let pair = Pair::verified(target, result, &settings.verify);
+            let Some(target_from_source) = pair.target_from_source else { continue };
+            let problem = Problem {
+                target: target.view(),
+                target_from_source,
+                correspondences: &correspondences(
+                    &pair.inliers,
+                    &source.frame.found,
+                    &target.frame.found,
+                ),
+                dense: settings.tracking.dense.into(),
+                depth_noise: settings.noise.depth(),
+            };
+            let alignment = &self.aligner.run(source.view(), &[problem])?[0];
+            let conditions =
+                PairConditions { gap_s: f64::INFINITY, dynamic_ratio: 0.0, staleness_m: 0.0 };
+            let mut edge =
+                pair_edge([source.label.id, target.label.id], None, alignment, conditions);
+            edge.inliers = pair.inliers.len();
+            edge.overlap = result.dense.overlap().into();
+            edge.passed_loop_checks = settings.passes_loop_checks(alignment, &result.dense);
+            edges.push(edge);
+        }
+        Ok(edges)
+    }
+}
