@@ -19,7 +19,7 @@ struct Correction {
     float bias_per_m[BIAS_COLUMNS * BIAS_ROWS];
 
     // How far the camera's motion carries a point that is fixed to it, from the middle row to row `y`.
-    DEVICE float3 sweep(const Pinhole& camera, float3 point, float y) const {
+    DEVICE float3 carried(const Pinhole& camera, float3 point, float y) const {
         return (velocity_m_per_s + cross(angular_velocity_rad_per_s, point)) * (readout_s * (y / camera.height - 0.5f));
     }
     DEVICE float bias_at(const Pinhole& camera, float2 pixel) const {
@@ -60,8 +60,8 @@ DEVICE Keypoint correct_keypoint(const Pinhole& camera, const float* depths_m, c
     const float ahead_m = correction.depth_from_camera.m[2][3];
     const float stretch = (depth_m - ahead_m) / (in_depth.z - ahead_m);
     const float3 seen = in_colour * (stretch > 0.0f && depth_m < FAR_M ? stretch : 1.0f);
-    const float3 swept = seen + correction.sweep(camera, seen, keypoint.y);
-    const float3 ideal = swept.z * MAX_STRETCH > seen.z ? swept : seen;
+    const float3 at_middle_row = seen + correction.carried(camera, seen, keypoint.y);
+    const float3 ideal = at_middle_row.z * MAX_STRETCH > seen.z ? at_middle_row : seen;
     const float2 pixel = camera.project(ideal);
     return {pixel.x, pixel.y, ideal.z, keypoint.scale_px};
 }
@@ -100,7 +100,7 @@ DEVICE Texel correct_texel(const Pinhole& camera, const Correction& correction, 
     const float x = index % camera.width, y = index / camera.width;
     const float guess_m = texels[index].depth_m > 0.0f ? texels[index].depth_m : FAR_M;
     const float3 point = camera.unproject(x, y, guess_m);
-    const float3 in_colour = point - correction.sweep(camera, point, y);
+    const float3 in_colour = point - correction.carried(camera, point, y);
     const float3 in_depth = correction.depth_from_camera.apply(in_colour);
     const float2 colour_pixel = projected(in_colour, zoomed(camera, correction.colour_zoom));
     const float2 depth_pixel = projected(in_depth, zoomed(camera, correction.depth_zoom));

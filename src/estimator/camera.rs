@@ -1,6 +1,6 @@
 //! The run's camera as the estimator knows it, and what follows from it for one view.
 
-use super::projection::Projector;
+use super::projection::{PreparedObservation, Projector};
 use super::self_calibration::SensorEstimate;
 use crate::geometry::Pinhole;
 use crate::map::{Landmark, Landmarks, View};
@@ -24,7 +24,7 @@ impl Camera {
         Some(Correction::new(&self.sensor.model, &view.capture.as_ref()?.motion))
     }
 
-    /// How far that is from how its texels were corrected. Their cost is in doubt by as much.
+    /// How far that is from how its texels were corrected. Their cost may be off by as much.
     pub fn staleness_m(&self, view: &View) -> f64 {
         let Some((capture, now)) = view.capture.as_ref().zip(self.correction(view)) else {
             return 0.0;
@@ -72,7 +72,8 @@ impl Camera {
     ) -> Option<Landmark> {
         landmarks.get(keypoint).copied().or_else(|| {
             let observation = view.observations.get(usize::from(keypoint))?;
-            let (point, by_point) = projector.triangulate(observation)?;
+            let (point, by_point) =
+                projector.triangulate(&PreparedObservation::new(&self.pinhole, observation))?;
             let sigmas =
                 self.sensor.noise.sigmas(observation, projector.speed_px_per_s(observation));
             let root = by_point.try_inverse()? * Matrix3::from_diagonal(&sigmas);

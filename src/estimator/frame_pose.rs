@@ -6,7 +6,7 @@
 
 use super::camera::Camera;
 use super::noise::{SensorNoise, UNSEEN_SIGMAS};
-use super::projection::{Projector, by_twist};
+use super::projection::{PreparedObservation, Projector, by_twist};
 use crate::geometry::{Pose, adjoint, exp, log};
 use crate::map::{Edge, Map, View};
 use crate::optim::{LeastSquares, Quadratic, isotropic_covariance, isotropic_information};
@@ -15,7 +15,7 @@ use nalgebra::{Matrix3, Matrix6, Point3, Vector3, Vector6};
 
 const ITERATIONS: usize = 2;
 /// More keypoints than this add little, since their errors are shared. The strongest are used.
-const MAX_KEYPOINTS: usize = 200;
+const MAX_KEYPOINTS: usize = 160;
 /// The pose is held to its initial one by this, which is no part of its covariance. Otherwise the noise
 /// between two views of one plane would be explained by sliding far along the plane.
 const HOLD_SIGMA_M: f64 = 0.03;
@@ -29,7 +29,7 @@ pub(crate) struct Constraint {
 }
 
 struct Reprojection {
-    observation: Observation,
+    observation: PreparedObservation,
     world_point: Point3<f64>,
     /// The inverse of the Cholesky factor of the residual's covariance.
     whitening: Matrix3<f64>,
@@ -92,14 +92,14 @@ pub(crate) fn locate<'a>(
         let landmark = camera.landmark(projector, theirs, &keyframe.landmarks, keypoint)?;
         let world_point = keyframe.pose.world_from_camera * Point3::from(landmark.point.cast());
         let point = initial.inverse_transform_point(&world_point).coords;
-        let by_landmark =
-            problem.projector.project(observation, &point)?.by_point * camera_from_key;
+        let prepared = PreparedObservation::new(&camera.pinhole, observation);
+        let by_landmark = problem.projector.project(&prepared, &point)?.by_point * camera_from_key;
         let sigmas =
             problem.noise.sigmas(observation, problem.projector.speed_px_per_s(observation));
         let covariance = by_landmark * landmark.covariance.cast() * by_landmark.transpose()
             + Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
         let whitening = covariance.cholesky()?.l().try_inverse()?;
-        Some(Reprojection { observation: *observation, world_point, whitening })
+        Some(Reprojection { observation: prepared, world_point, whitening })
     };
     let all = view.observations.iter().zip(matched).filter_map(reprojection);
     problem.reprojections = all.take(MAX_KEYPOINTS).collect();

@@ -84,6 +84,8 @@ impl KeyframeGraph {
                 corrections.insert(key, correction);
             }
         }
-        map.correct_keyframes(corrections);
+        if !corrections.is_empty() {
+            map.correct_keyframes(corrections);
+        }
     }
 }

@@ -13,7 +13,6 @@ mod camera;
 mod frame_pose;
 mod keyframe_graph;
 mod noise;
-mod optimism;
 mod pair_factor;
 mod pose_graph;
 mod projection;
@@ -23,6 +22,7 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 mod tracks;
+mod variance_factor;
 mod velocity;
 mod window;
 
@@ -35,7 +35,7 @@ pub(crate) use recent_frames::{RecentFrame, RecentFrames};
 pub use self_calibration::SelfCalibrationSettings;
 pub(crate) use self_calibration::SensorEstimate;
 pub(crate) use snapshot::GraphSnapshot;
-pub(crate) use velocity::{mean_velocity, velocity_between};
+pub(crate) use velocity::{is_motion, mean_velocity, velocity_between};
 pub(crate) use window::{Pass, Purpose, Window, WindowSolution};
 
 #[cfg(test)]

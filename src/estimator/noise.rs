@@ -44,7 +44,7 @@ pub(crate) struct SensorNoise {
 /// The values of the components for one observation, whose point crosses the image at this speed.
 fn components(observation: &Observation, speed_px_per_s: f64) -> Components {
     let inverse_depth = f64::from(observation.inverse_depth);
-    let slope = observation.slope().map(|slope| f64::from(slope.norm()));
+    let gradient = observation.smooth_gradient().map(|gradient| f64::from(gradient.norm()));
     let factors = [
         1.0,
         f64::from(observation.scale_px),
@@ -55,10 +55,10 @@ fn components(observation: &Observation, speed_px_per_s: f64) -> Components {
         // A sensor that measures range.
         inverse_depth * inverse_depth,
         // The depth image is out of place, by a constant and in proportion to the speed.
-        slope.unwrap_or(0.0),
-        slope.unwrap_or(0.0) * speed_px_per_s,
+        gradient.unwrap_or(0.0),
+        gradient.unwrap_or(0.0) * speed_px_per_s,
         // At an edge the depth may be another surface's.
-        if slope.is_none() { inverse_depth } else { 0.0 },
+        if gradient.is_none() { inverse_depth } else { 0.0 },
     ];
     Components::from(factors.map(|factor| factor * factor))
 }

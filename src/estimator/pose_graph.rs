@@ -161,8 +161,8 @@ impl LeastSquares for Objective<'_> {
         equations: &NormalEquations,
         damping: f64,
     ) -> Option<Vec<Node>> {
-        let uphill = equations.factorise(damping)?.solve(equations.gradient.clone())?;
-        Some(self.slots.stepped(nodes, uphill.into_iter().map(|step| -step)))
+        let negated_steps = equations.factorise(damping)?.solve(equations.gradient.clone())?;
+        Some(self.slots.stepped(nodes, negated_steps.into_iter().map(|step| -step)))
     }
 }
 

@@ -22,10 +22,40 @@ use nalgebra::{Matrix3, SMatrix, Vector2, Vector3};
 /// A point that is nearer than this, or behind the camera, has no residual.
 const NEAREST_M: f64 = 0.01;
 
+/// An observation, with all that its residual needs of it worked out once.
+#[derive(Clone, Copy)]
+pub(super) struct PreparedObservation {
+    /// Both pixels are from the principal point.
+    pixel: Vector2<f64>,
+    depth_pixel: Vector2<f64>,
+    inverse_depth: f64,
+    gradient: Vector2<f64>,
+    /// The shares of the readout time at which colour and depth saw it.
+    rows: [f64; 2],
+    bias_nodes: [(usize, f64); 4],
+}
+
+impl PreparedObservation {
+    pub fn new(camera: &Pinhole, observation: &Observation) -> Self {
+        let centred = |[x, y]: [f32; 2]| Vector2::new(x - camera.cx, y - camera.cy).cast();
+        let [x, y] = observation.depth_pixel;
+        Self {
+            pixel: centred(observation.pixel),
+            depth_pixel: centred(observation.depth_pixel),
+            inverse_depth: observation.inverse_depth.into(),
+            gradient: observation.smooth_gradient().unwrap_or_default().cast(),
+            rows: [row_offset(camera, observation.pixel[1]).into(), row_offset(camera, y).into()],
+            bias_nodes: bias_nodes([
+                (x / camera.width as f32).into(),
+                (y / camera.height as f32).into(),
+            ]),
+        }
+    }
+}
+
 /// The sensor model at one view's motion.
 #[derive(Clone)]
 pub(super) struct Projector {
-    camera: Pinhole,
     /// It is `None` for a view that is corrected already.
     model: Option<SensorModel>,
     readout_s: f64,
@@ -54,11 +84,8 @@ pub(super) struct ByModel {
 struct Seen {
     in_colour: Vector3<f64>,
     in_depth: Vector3<f64>,
-    /// The point's velocity, negated.
-    sweep: Vector3<f64>,
-    /// The shares of the readout time at which colour and depth saw it.
-    rows: [f64; 2],
-    gradient: Vector2<f64>,
+    /// The velocity of a point there that is fixed to the camera.
+    carried: Vector3<f64>,
 }
 
 impl Projector {
@@ -70,7 +97,6 @@ impl Projector {
         let map = depth_from_camera(&own, &motion);
         let linear = map.fixed_columns::<3>(0).into_owned();
         Self {
-            camera: *camera,
             model: view.capture.is_some().then_some(own),
             readout_s: own.timing().readout_s,
             focal_px: Vector2::new(camera.fx, camera.fy).cast(),
@@ -81,51 +107,65 @@ impl Projector {
         }
     }
 
+    /// Whether the sensor model applies to the view.
+    pub fn has_model(&self) -> bool {
+        self.model.is_some()
+    }
+
     /// About how fast an observation's point crosses the image.
     pub fn speed_px_per_s(&self, observation: &Observation) -> f64 {
         let parallax = self.velocity.norm() * f64::from(observation.inverse_depth);
-        self.focal_px.x * parallax.hypot(self.angular_velocity.norm())
+        self.focal_px.x * (parallax * parallax + self.angular_velocity.norm_squared()).sqrt()
     }
 
     pub fn residual(
         &self,
-        observation: &Observation,
+        observation: &PreparedObservation,
         point: &Vector3<f64>,
     ) -> Option<Vector3<f64>> {
         Some(self.residual_of(observation, &self.seen(observation, point)?))
     }
 
-    pub fn project(&self, observation: &Observation, point: &Vector3<f64>) -> Option<Projection> {
+    pub fn project(
+        &self,
+        observation: &PreparedObservation,
+        point: &Vector3<f64>,
+    ) -> Option<Projection> {
         let seen = self.seen(observation, point)?;
-        let [colour_s, depth_s] = seen.rows.map(|row| row * self.readout_s);
+        let (colour_s, depth_s) =
+            (observation.rows[0] * self.readout_s, observation.rows[1] * self.readout_s);
         let [across, down] = self.by_colour_point(&seen);
-        let depth = self.to_depth.0.tr_mul(&self.by_depth_point(&seen));
-        let unswept = |row: Vector3<f64>, time_s: f64| {
+        let depth = self.to_depth.0.tr_mul(&self.by_depth_point(&observation.gradient, &seen));
+        let at_row = |row: Vector3<f64>, time_s: f64| {
             (row + self.angular_velocity.cross(&row) * time_s).transpose()
         };
-        let rows = [unswept(across, colour_s), unswept(down, colour_s), unswept(depth, depth_s)];
+        let rows = [at_row(across, colour_s), at_row(down, colour_s), at_row(depth, depth_s)];
         let residual = self.residual_of(observation, &seen);
         Some(Projection { residual, by_point: Matrix3::from_rows(&rows) })
     }
 
     /// It is `None` if the model does not apply to the view.
-    pub fn by_model(&self, observation: &Observation, point: &Vector3<f64>) -> Option<ByModel> {
+    pub fn by_model(
+        &self,
+        observation: &PreparedObservation,
+        point: &Vector3<f64>,
+    ) -> Option<ByModel> {
         let model = self.model.as_ref()?;
         let seen = self.seen(observation, point)?;
         let [across, down] = self.by_colour_point(&seen);
-        let depth = self.by_depth_point(&seen);
+        let depth = self.by_depth_point(&observation.gradient, &seen);
         // The point before the missed extrinsics are applied, to first order in them.
         let shifted = seen.in_depth + model.vector(Part::Baseline);
         let registered = shifted + model.vector(Part::Rotation).cross(&shifted);
         let later = self.to_depth.0 * self.velocity + self.angular_velocity.cross(&shifted);
         let offset_px = |point: &Vector3<f64>| self.focal_px.component_mul(&point.xy()) / point.z;
-        let by_zoom = -seen.gradient.dot(&offset_px(&seen.in_depth));
+        let by_zoom = -observation.gradient.dot(&offset_px(&seen.in_depth));
 
         let mut shared = SMatrix::<f64, 3, SHARED_PARAMETERS>::zeros();
         let by_readout = Vector3::new(
-            -seen.rows[0] * across.dot(&seen.sweep),
-            -seen.rows[0] * down.dot(&seen.sweep),
-            -seen.rows[1] * depth.dot(&(self.to_depth.0 * seen.sweep)),
+            -observation.rows[0] * across.dot(&seen.carried),
+            -observation.rows[0] * down.dot(&seen.carried),
+            -observation.rows[1] * depth.dot(&(self.to_depth.0 * seen.carried)),
         );
         shared.set_column(Part::Readout.range().start, &by_readout);
         shared.set_column(Part::Focal.range().start, &offset_px(&seen.in_colour).push(by_zoom));
@@ -134,14 +174,17 @@ impl Projector {
         for (part, row) in [(Part::Baseline, -depth), (Part::Rotation, depth.cross(&registered))] {
             shared.fixed_view_mut::<1, 3>(2, part.range().start).copy_from(&row.transpose());
         }
-        Some(ByModel { shared, bias: self.bias_nodes(observation) })
+        Some(ByModel { shared, bias: observation.bias_nodes })
     }
 
     /// The point that has no residual, with the derivative of the residual there.
-    pub fn triangulate(&self, observation: &Observation) -> Option<(Vector3<f64>, Matrix3<f64>)> {
+    pub fn triangulate(
+        &self,
+        observation: &PreparedObservation,
+    ) -> Option<(Vector3<f64>, Matrix3<f64>)> {
         const NEWTON_STEPS: usize = 2;
-        let [x, y] = observation.pixel;
-        let mut point = self.camera.unproject(x, y, 1.0 / observation.inverse_depth).cast();
+        let ray = observation.pixel.component_div(&self.focal_px) / self.zooms[0];
+        let mut point = ray.push(1.0) / observation.inverse_depth;
         let mut by_point = Matrix3::zeros();
         for _ in 0..NEWTON_STEPS {
             let projection = self.project(observation, &point)?;
@@ -151,35 +194,31 @@ impl Projector {
         (point.z > NEAREST_M).then_some((point, by_point))
     }
 
-    fn seen(&self, observation: &Observation, point: &Vector3<f64>) -> Option<Seen> {
-        let rows = [observation.pixel[1], observation.depth_pixel[1]]
-            .map(|y| f64::from(row_offset(&self.camera, y)));
-        let sweep = self.velocity + self.angular_velocity.cross(point);
-        let [in_colour, swept] = rows.map(|row| point - sweep * (row * self.readout_s));
-        let in_depth = self.to_depth.0 * swept + self.to_depth.1;
-        let gradient = observation.slope().map_or(Vector2::zeros(), |slope| slope.cast());
+    #[inline]
+    fn seen(&self, observation: &PreparedObservation, point: &Vector3<f64>) -> Option<Seen> {
+        let carried = self.velocity + self.angular_velocity.cross(point);
+        let at_row = |row: f64| point - carried * (row * self.readout_s);
+        let in_colour = at_row(observation.rows[0]);
+        let in_depth = self.to_depth.0 * at_row(observation.rows[1]) + self.to_depth.1;
         (in_colour.z > NEAREST_M && in_depth.z > NEAREST_M).then_some(Seen {
             in_colour,
             in_depth,
-            sweep,
-            rows,
-            gradient,
+            carried,
         })
     }
 
-    fn residual_of(&self, observation: &Observation, seen: &Seen) -> Vector3<f64> {
-        let centre = Vector2::new(self.camera.cx, self.camera.cy);
-        let miss_px = |point: &Vector3<f64>, zoom: f64, pixel: [f32; 2]| {
-            let measured = (Vector2::from(pixel) - centre).cast::<f64>();
-            self.focal_px.component_mul(&point.xy()) * (zoom / point.z) - measured
+    #[inline]
+    fn residual_of(&self, observation: &PreparedObservation, seen: &Seen) -> Vector3<f64> {
+        let pixel = |point: &Vector3<f64>, zoom: f64| {
+            self.focal_px.component_mul(&point.xy()) * (zoom / point.z)
         };
         let bias = self.model.as_ref().map_or(0.0, |model| {
-            self.bias_nodes(observation).iter().map(|&(node, weight)| weight * model.0[node]).sum()
+            observation.bias_nodes.iter().map(|&(node, weight)| weight * model.0[node]).sum()
         });
-        let surface = f64::from(observation.inverse_depth)
-            + seen.gradient.dot(&miss_px(&seen.in_depth, self.zooms[1], observation.depth_pixel));
-        miss_px(&seen.in_colour, self.zooms[0], observation.pixel)
-            .push(1.0 / seen.in_depth.z + bias - surface)
+        let aside = pixel(&seen.in_depth, self.zooms[1]) - observation.depth_pixel;
+        let surface = observation.inverse_depth + observation.gradient.dot(&aside);
+        let miss = pixel(&seen.in_colour, self.zooms[0]) - observation.pixel;
+        Vector3::new(miss.x, miss.y, 1.0 / seen.in_depth.z + bias - surface)
     }
 
     /// The derivatives of the two pixel rows by the point that colour sees.
@@ -192,14 +231,13 @@ impl Projector {
     }
 
     /// The derivative of the depth row by the point that depth sees.
-    fn by_depth_point(&self, Seen { in_depth: point, gradient, .. }: &Seen) -> Vector3<f64> {
-        let slope = gradient.component_mul(&self.focal_px) * (self.zooms[1] / point.z);
-        (-slope).push((slope.dot(&point.xy()) - 1.0 / point.z) / point.z)
-    }
-
-    fn bias_nodes(&self, observation: &Observation) -> [(usize, f64); 4] {
-        let [x, y] = observation.depth_pixel;
-        bias_nodes([x / self.camera.width as f32, y / self.camera.height as f32].map(f64::from))
+    fn by_depth_point(
+        &self,
+        gradient: &Vector2<f64>,
+        Seen { in_depth: point, .. }: &Seen,
+    ) -> Vector3<f64> {
+        let across = gradient.component_mul(&self.focal_px) * (self.zooms[1] / point.z);
+        (-across).push((across.dot(&point.xy()) - 1.0 / point.z) / point.z)
     }
 }
 

@@ -75,6 +75,11 @@ impl RecentFrames {
         self.0.drain(..excess).for_each(|recent| _ = recent.relocate(map, camera));
     }
 
+    /// Whether none has been let go yet.
+    pub fn is_complete(&self) -> bool {
+        self.0.len() < KEPT_FRAMES
+    }
+
     pub fn relocate(&self, map: &mut Map, camera: &Camera) {
         self.0.iter().for_each(|recent| _ = recent.relocate(map, camera));
     }

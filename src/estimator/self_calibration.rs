@@ -6,7 +6,7 @@
 //! that the motion does not reveal stays put, and so does every part of a faultless camera.
 
 use super::noise::SensorNoise;
-use super::optimism::Optimism;
+use super::variance_factor::VarianceFactor;
 use crate::geometry::{
     BIAS_COLUMNS, BIAS_ROWS, Calibration, NoiseSettings, PARAMETERS, Part, SensorModel, Timing,
 };
@@ -30,8 +30,6 @@ const MIN_LOG_BAYES_FACTOR: f64 = 8.0;
 /// No amount of evidence tells a part better than this share of its prior, since keypoints have small
 /// biases of their own.
 const RESOLUTION_SHARE: f64 = 0.02;
-/// The share of the evidence that is kept from one window to the next, since a sensor warms up.
-const MEMORY: f64 = 0.99;
 
 /// The standard deviations of the priors: how far a stated calibration is often off.
 const FOCAL_SIGMA: f64 = 0.03;
@@ -49,12 +47,12 @@ const MAX_PRIOR_SIGMAS: f64 = 15.0;
 
 /// The cost `x.Hx / 2 + g.x` of the model's difference x from the stated one.
 #[derive(Debug, Clone)]
-pub(super) struct Evidence {
+pub(super) struct ModelCost {
     pub hessian: DMatrix<f64>,
     pub gradient: DVector<f64>,
 }
 
-impl Evidence {
+impl ModelCost {
     pub fn none() -> Self {
         Self {
             hessian: DMatrix::zeros(PARAMETERS, PARAMETERS),
@@ -90,7 +88,7 @@ impl Evidence {
 struct Prior {
     stated: SensorModel,
     covariance: DMatrix<f64>,
-    cost: Evidence,
+    cost: ModelCost,
     /// The parts that the settings let a run refine.
     learnable: Vec<Part>,
     learns_noise: bool,
@@ -101,45 +99,58 @@ struct Prior {
 pub(crate) struct SensorEstimate {
     pub model: SensorModel,
     pub noise: SensorNoise,
-    pub optimism: Optimism,
-    /// The parts in which `model` differs from the stated one.
+    pub variance_factor: VarianceFactor,
+    /// The parts that the next window may move from their stated values.
     pub(super) faulty: Vec<Part>,
-    evidence: Arc<Evidence>,
+    evidence: Arc<ModelCost>,
     prior: Arc<Prior>,
 }
 
 impl SensorEstimate {
+    /// The parts that may be learnt begin from the `inherited` model, if there is one.
     pub fn new(
         calibration: &Calibration,
+        inherited: Option<SensorModel>,
         settings: &SelfCalibrationSettings,
         shutter: &ShutterSettings,
         noise: &NoiseSettings,
     ) -> Self {
         let set = Timing { readout_s: shutter.readout_s, depth_delay_s: shutter.depth_delay_s };
         let timing = calibration.timing.filter(|_| set == Timing::default()).unwrap_or(set);
-        let stated = SensorModel::stated(calibration, timing);
+        let mut stated = SensorModel::stated(calibration, timing);
+        // No fisheye has the image of another times a factor, so such a result could not be stated.
+        let is_zoomable = !calibration.colour.is_fisheye()
+            && calibration.depth.is_none_or(|depth| !depth.intrinsics.is_fisheye());
         let is_learnable = |part: &Part| match part {
             Part::Readout | Part::DepthDelay => shutter.correct && shutter.sigma_s > 0.0,
-            Part::Focal => settings.focal_length,
-            Part::DepthFocal | Part::Baseline | Part::Rotation => settings.registration,
+            Part::Focal => settings.focal_length && is_zoomable,
+            Part::DepthFocal => settings.registration && is_zoomable,
+            Part::Baseline | Part::Rotation => settings.registration,
             Part::DepthBias => settings.depth_bias,
         };
+        let learnable: Vec<Part> = Part::ALL.into_iter().filter(is_learnable).collect();
+        if let Some(inherited) = inherited {
+            learnable
+                .iter()
+                .flat_map(|part| part.range())
+                .for_each(|at| stated.0[at] = inherited.0[at]);
+        }
         let noise = SensorNoise::new(noise);
         let covariance = prior_covariance(shutter.sigma_s.max(1e-6), noise.depth().at_1m_m.into());
         let hessian = covariance.clone().cholesky().expect("the prior is a covariance").inverse();
         let prior = Prior {
             stated,
             covariance,
-            cost: Evidence { hessian, ..Evidence::none() },
-            learnable: Part::ALL.into_iter().filter(is_learnable).collect(),
+            cost: ModelCost { hessian, ..ModelCost::none() },
+            learnable,
             learns_noise: settings.noise,
         };
         Self {
             model: stated,
             noise,
-            optimism: Optimism::default(),
+            variance_factor: VarianceFactor::default(),
             faulty: Vec::new(),
-            evidence: Arc::new(Evidence::none()),
+            evidence: Arc::new(ModelCost::none()),
             prior: Arc::new(prior),
         }
     }
@@ -153,6 +164,27 @@ impl SensorEstimate {
         ours == theirs
     }
 
+    /// Goes on from the settings that `fresh` began with. A part that may no longer be learnt returns
+    /// to its stated value.
+    pub fn take_prior_of(&mut self, fresh: Self) {
+        let old = std::mem::replace(self, fresh);
+        if self.prior.learns_noise && self.noise.first() == old.noise.first() {
+            self.noise = old.noise.clone();
+        }
+        // The evidence is about the stated model, so it is moved to the new one.
+        let shift =
+            DVector::from_column_slice((self.prior.stated.0 - old.prior.stated.0).as_slice());
+        let ModelCost { hessian, gradient } = &*old.evidence;
+        self.evidence =
+            Arc::new(ModelCost { gradient: gradient + hessian * shift, hessian: hessian.clone() });
+        self.faulty =
+            old.faulty.into_iter().filter(|part| self.prior.learnable.contains(part)).collect();
+        self.faulty
+            .iter()
+            .flat_map(|part| part.range())
+            .for_each(|at| self.model.0[at] = old.model.0[at]);
+    }
+
     pub fn stated(&self) -> &SensorModel {
         &self.prior.stated
     }
@@ -162,29 +194,28 @@ impl SensorEstimate {
     }
 
     /// The covariance of the model under `posterior`. A part that is left alone may be off too.
-    pub(super) fn covariance_under(&self, posterior: &Evidence) -> Option<DMatrix<f64>> {
+    pub(super) fn covariance_under(&self, posterior: &ModelCost) -> Option<DMatrix<f64>> {
         Some(posterior.solve(&self.prior.learnable)?.1)
     }
 
     /// The cost of the prior and of all evidence so far.
-    pub(super) fn belief(&self) -> Evidence {
+    pub(super) fn belief(&self) -> ModelCost {
         self.prior.cost.plus(&self.evidence, 1.0)
     }
 
     /// Forgets the evidence, before a solve that has all of it.
-    pub(super) fn forget_evidence(&mut self) {
-        self.evidence = Arc::new(Evidence::none());
+    pub fn forget_evidence(&mut self) {
+        self.evidence = Arc::new(ModelCost::none());
     }
 
     /// Keeps a window's evidence. Only `new_share` of it is not in the windows before.
-    pub(super) fn keep(&mut self, evidence: &Evidence, new_share: f64) {
-        let older = Evidence::none().plus(&self.evidence, MEMORY);
-        self.evidence = Arc::new(older.plus(evidence, new_share));
+    pub(super) fn keep(&mut self, evidence: &ModelCost, new_share: f64) {
+        self.evidence = Arc::new(self.evidence.plus(evidence, new_share));
     }
 
     /// The parts that are at fault under `posterior`. The least supported is dropped in turn, since
     /// two parts may each explain the same residuals.
-    pub(super) fn faulty_under(&self, posterior: &Evidence) -> Vec<Part> {
+    pub(super) fn faulty_under(&self, posterior: &ModelCost) -> Vec<Part> {
         let mut parts = self.prior.learnable.clone();
         while let Some((mean, covariance)) = posterior.solve(&parts) {
             let support = |part: &Part| {

@@ -1,11 +1,11 @@
 //! Derivatives and properties of the estimator, on made-up observations of known points.
 
-use super::bundle::{Bundle, BundleState, Measurement, Track};
+use super::bundle::{Bundle, BundleState, Track};
 use super::noise::SensorNoise;
 use super::pose_graph::{Factor, Node, PoseGraph, PoseSlots};
-use super::projection::{Projector, by_twist};
+use super::projection::{PreparedObservation, Projector, by_twist};
 use super::self_calibration::{SelfCalibrationSettings, SensorEstimate};
-use super::tracks::{self, Sighting};
+use super::tracks::{self, KeypointRef};
 use crate::geometry::{
     Calibration, CameraMotion, Intrinsics, NoiseSettings, PARAMETERS, Part, Pinhole, Pose,
     SensorModel, Size, adjoint, exp,
@@ -58,7 +58,10 @@ fn observe(projector: &Projector, point: &Vector3<f64>, normal: &Vector3<f64>) -
     let mut own = Observation::from(&Keypoint { x, y, depth_m: point.z as f32, scale_px: 2.0 });
     own.lay_on_plane(&camera(), &normal.cast());
     for _ in 0..6 {
-        let residual = projector.residual(&own, point).unwrap().cast::<f32>();
+        let residual = projector
+            .residual(&PreparedObservation::new(&camera(), &own), point)
+            .unwrap()
+            .cast::<f32>();
         own.pixel = [own.pixel[0] + residual.x, own.pixel[1] + residual.y];
         own.inverse_depth += residual.z;
     }
@@ -68,6 +71,7 @@ fn observe(projector: &Projector, point: &Vector3<f64>, normal: &Vector3<f64>) -
 fn estimate() -> SensorEstimate {
     SensorEstimate::new(
         &Calibration::registered(LENS, 1000.0),
+        None,
         &SelfCalibrationSettings::default(),
         &ShutterSettings::default(),
         &NoiseSettings::default(),
@@ -119,15 +123,17 @@ impl Rig {
                 .cast::<f32>();
             observation.pixel = [observation.pixel[0] + noise.x, observation.pixel[1] + noise.y];
             observation.inverse_depth += noise.z * 0.003;
-            let sighting = Sighting { node, keypoint: point as u16 };
-            Measurement {
-                sighting,
-                observation,
-                speed_px_per_s: 0.0,
-                inverse_sigmas: Vector3::zeros(),
-            }
+            (KeypointRef { node, keypoint: point as u16 }, observation)
         };
-        let track = |point| Track((0..VIEWS).map(|node| measurement(point, node)).collect());
+        let projectors = views.each_ref().map(|view| Projector::new(&camera(), &self.model, view));
+        let track = |point| {
+            Track::new(
+                &camera(),
+                &nodes,
+                &projectors,
+                (0..VIEWS).map(|node| measurement(point, node)),
+            )
+        };
         let mut bundle = Bundle {
             camera: camera(),
             slots: PoseSlots::new(&nodes),
@@ -195,6 +201,7 @@ proptest! {
         let projector = Projector::new(&camera(), &model, &view);
         let point = scatter(seed, 1) * 0.6 + Vector3::z() * 2.0;
         let own = observe(&projector, &point, &(scatter(seed, 2) * 0.5 + Vector3::z()));
+        let own = PreparedObservation::new(&camera(), &own);
         let point = point + scatter(seed, 3) * 0.01;
         let by_pose = by_twist(&projector.project(&own, &point).unwrap().by_point, &point);
         for axis in 0..6 {
@@ -352,7 +359,7 @@ fn the_noise_is_learnt_from_above_and_from_below() {
 
 #[test]
 fn matches_are_joined_into_tracks_with_one_keypoint_of_each_view() {
-    let at = |node, keypoint| Sighting { node, keypoint };
+    let at = |node, keypoint| KeypointRef { node, keypoint };
     let matches =
         [[at(2, 1), at(1, 3)], [at(1, 3), at(0, 2)], [at(2, 0), at(0, 2)], [at(1, 0), at(0, 0)]];
     let joined = tracks::join(&[4, 4, 4], matches.into_iter());

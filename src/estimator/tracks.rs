@@ -2,7 +2,7 @@
 
 /// A keypoint of one of a bundle's views.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Sighting {
+pub(super) struct KeypointRef {
     pub node: usize,
     pub keypoint: u16,
 }
@@ -11,8 +11,8 @@ pub(super) struct Sighting {
 /// track that reaches two keypoints of one view keeps the stronger.
 pub(super) fn join(
     counts: &[usize],
-    matches: impl Iterator<Item = [Sighting; 2]>,
-) -> Vec<Vec<Sighting>> {
+    matches: impl Iterator<Item = [KeypointRef; 2]>,
+) -> Vec<Vec<KeypointRef>> {
     let mut firsts = vec![0];
     firsts.extend(
         counts.iter().scan(0, |total, count| Some(*total + count).inspect(|&t| *total = t)),
@@ -36,7 +36,7 @@ pub(super) fn join(
         parents[a.max(b)] = a.min(b);
     }
 
-    let mut tracks = Vec::<Vec<Sighting>>::new();
+    let mut tracks = Vec::<Vec<KeypointRef>>::new();
     let mut track_of_root = vec![0; parents.len()];
     for (node, &count) in counts.iter().enumerate() {
         for at in (firsts[node]..firsts[node] + count).filter(|&at| is_matched[at]) {
@@ -47,7 +47,7 @@ pub(super) fn join(
             }
             let track = &mut tracks[track_of_root[root]];
             if track.last().is_none_or(|last| last.node != node) {
-                track.push(Sighting { node, keypoint: (at - firsts[node]) as u16 });
+                track.push(KeypointRef { node, keypoint: (at - firsts[node]) as u16 });
             }
         }
     }
@@ -56,7 +56,11 @@ pub(super) fn join(
 
 /// The longest tracks that give each of `nodes` views about `quota` keypoints, in their order. More
 /// add little, since neighbours share their errors.
-pub(super) fn thin(tracks: Vec<Vec<Sighting>>, nodes: usize, quota: usize) -> Vec<Vec<Sighting>> {
+pub(super) fn thin(
+    tracks: Vec<Vec<KeypointRef>>,
+    nodes: usize,
+    quota: usize,
+) -> Vec<Vec<KeypointRef>> {
     // Tracks of one length are taken by the rank of their first keypoint, and so from all views alike.
     let mut order: Vec<_> = (tracks.iter().enumerate())
         .map(|(index, track)| (usize::MAX - track.len(), usize::from(track[0].keypoint), index))

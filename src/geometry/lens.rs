@@ -77,18 +77,18 @@ impl Intrinsics {
         Self { distortion, ..self }
     }
 
-    /// The coefficients that bend a ray divided by `factor` as this lens bends the ray itself. Those
-    /// of a fisheye are left as they are, since they apply to angles.
-    pub(super) fn with_rays_divided_by(mut self, factor: f64) -> Self {
-        if !matches!(self.model, LensModel::KannalaBrandt4 | LensModel::FTheta) {
-            let powers = [2, 4, 1, 1, 6, 2, 4, 6];
-            for (value, power) in
-                self.distortion.iter_mut().chain(&mut self.denominator).zip(powers)
-            {
-                *value *= factor.powi(power);
-            }
+    pub(crate) fn is_fisheye(&self) -> bool {
+        matches!(self.model, LensModel::KannalaBrandt4 | LensModel::FTheta)
+    }
+
+    /// The lens whose undistorted image is the same, with a focal length that is `zoom` times as long.
+    /// That does not hold for a fisheye.
+    pub(super) fn zoomed(mut self, zoom: f64) -> Self {
+        let powers = [2, 4, 1, 1, 6, 2, 4, 6];
+        for (value, power) in self.distortion.iter_mut().chain(&mut self.denominator).zip(powers) {
+            *value *= zoom.powi(power);
         }
-        self
+        Self { fx: self.fx * zoom, fy: self.fy * zoom, ..self }
     }
 
     /// The same lens with these k4, k5 and k6.

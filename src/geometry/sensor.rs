@@ -3,10 +3,10 @@
 //! The *ideal camera* is that pinhole, with a global shutter and exact depth, at the moment when the
 //! middle row of colour is exposed. Poses and landmarks belong to it.
 
+use super::Pose;
 use super::calibration::{
     BIAS_COLUMNS, BIAS_ROWS, Calibration, DepthCamera, MAX_BIAS_PER_M, MAX_TIMING_S, Timing,
 };
-use super::{Intrinsics, Pose};
 use nalgebra::{SVector, Vector3, Vector6};
 use std::ops::Range;
 
@@ -117,7 +117,7 @@ impl SensorModel {
         let depth = has_depth_camera.then(|| {
             let old = stated.depth.unwrap_or(DepthCamera::new(stated.colour, &Pose::identity()));
             let missed = Pose::new(self.vector(Part::Baseline), self.vector(Part::Rotation));
-            let lens = zoomed(old.intrinsics, depth_zoom);
+            let lens = old.intrinsics.zoomed(depth_zoom);
             DepthCamera {
                 size: old.size,
                 ..DepthCamera::new(lens, &(missed * old.colour_from_depth()))
@@ -131,18 +131,13 @@ impl SensorModel {
             |node: usize| self.part(Part::DepthBias)[node].clamp(-MAX_BIAS_PER_M, MAX_BIAS_PER_M);
         let row = |row: usize| std::array::from_fn(|column| bias(row * BIAS_COLUMNS + column));
         Calibration {
-            colour: zoomed(stated.colour, colour_zoom),
+            colour: stated.colour.zoomed(colour_zoom),
             depth,
             timing: (timing != Timing::default()).then_some(timing),
             depth_bias_per_m: is_moved(Part::DepthBias).then(|| std::array::from_fn(row)),
             ..*stated
         }
     }
-}
-
-/// The lens with its focal length times `zoom`. Its radial distortion stays the same in pixels.
-fn zoomed(lens: Intrinsics, zoom: f64) -> Intrinsics {
-    Intrinsics { fx: lens.fx * zoom, fy: lens.fy * zoom, ..lens.with_rays_divided_by(zoom) }
 }
 
 /// The four nodes of the bias grid around a position, with their bilinear weights. The position is a

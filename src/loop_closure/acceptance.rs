@@ -4,7 +4,8 @@
 //! frame continues from. A false loop does much harm, so one is accepted only if
 //!
 //! - it leads to a keyframe, and passed `VerifySettings::passes_strict_limits` and `map.min_loop_inliers`;
-//! - a second keyframe, or the camera's own path, puts the camera at the same pose;
+//! - a second keyframe, or the camera's own path, puts the camera at the same pose. That keyframe's
+//!   edge need only have passed the usual filters. `is_supported` names two cases in which one is enough;
 //! - the same place has not just been found false.
 
 use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapPose, MapSettings};
@@ -13,6 +14,8 @@ use std::sync::Arc;
 
 /// A loop's edge supports those of this many later frames.
 const SUPPORT_FRAMES: usize = 30;
+/// A second keyframe is expected if any of this many nearest still has its images.
+const NEARBY_KEYFRAMES: usize = 12;
 /// A place that was found false is tried again once the map has this many more keyframes.
 const RETRY_KEYFRAMES: usize = 3;
 
@@ -141,11 +144,9 @@ impl LoopCloser {
         }
         // No second keyframe can be asked for if there is none, or if this one has seen all that a
         // lost camera sees.
-        let mut neighbours = map
-            .keyframe_of(edge.target)
-            .into_iter()
-            .flat_map(|key| &map.keyframes()[key].neighbours);
-        neighbours.all(|&key| map.keyframes()[key].is_evicted)
+        let there = Vec::from_iter(map.keyframe_of(edge.target));
+        let around = map.nearest(&there, NEARBY_KEYFRAMES, |_| true);
+        around.iter().all(|key| there.contains(key) || map.keyframes()[*key].is_evicted)
             || continued.is_none() && edge.overlap >= settings.keyframe_overlap
     }
 

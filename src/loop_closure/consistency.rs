@@ -14,6 +14,9 @@ use std::sync::Arc;
 const MAX_CHI_SQUARED: f64 = 22.5;
 /// A keyframe's edges all drift together, so the graph overstates what they say by about this factor.
 const SHARED_DRIFT: f64 = 4.0;
+/// Each test is a solve of the whole graph, and closing one loop closes most others. So only this many
+/// of the strongest are tested at a time.
+const TESTED_AT_ONCE: usize = 8;
 
 /// Optimises `graph`, and takes edges out of it until the rest agree. Returns those edges.
 pub(crate) fn optimise_and_find_false_edges(
@@ -29,8 +32,15 @@ fn close_or_reject_loops(graph: &mut PoseGraph, limit_m: f64) -> Vec<Factor> {
     let is_open = |factor: &Factor| factor.edge.is_loop() && graph.residual_m(factor) > limit_m;
     let (mut open, others): (Vec<_>, _) = graph.factors.iter().cloned().partition(is_open);
     graph.factors = others;
+    open.sort_by_key(|factor| std::cmp::Reverse(factor.edge.inliers));
+    let mut rejected = Vec::new();
     let mut is_optimal = false;
-    while let Some(best) = most_plausible(graph, &open) {
+    while !open.is_empty() {
+        let tested = open.len().min(TESTED_AT_ONCE);
+        let Some(best) = most_plausible(graph, &open[..tested]) else {
+            rejected.extend(open.drain(..tested));
+            continue;
+        };
         graph.factors.push(open.remove(best));
         graph.optimise();
         let agreeing: Vec<_> =
@@ -41,14 +51,11 @@ fn close_or_reject_loops(graph: &mut PoseGraph, limit_m: f64) -> Vec<Factor> {
     if !is_optimal {
         graph.optimise();
     }
-    open
+    rejected
 }
 
 /// The index of the `open` loop that `graph` explains best, if it explains any.
 fn most_plausible(graph: &PoseGraph, open: &[Factor]) -> Option<usize> {
-    if open.is_empty() {
-        return None;
-    }
     let slots = PoseSlots::new(&graph.nodes);
     let mut equations = NormalEquations::new(slots.len());
     for factor in &graph.factors {

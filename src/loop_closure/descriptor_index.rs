@@ -2,8 +2,8 @@
 //!
 //! A descriptor's signature is the signs of 128 random projections (Charikar 2002). Its first half
 //! gives a word in each of four hash tables. Its second half is stored in them, and a descriptor votes
-//! only where that is near its own (Hamming embedding, Jégou et al. 2008). So a query reads a few
-//! hundred short lists, however large the map is.
+//! only where that is near its own (Hamming embedding, Jégou et al. 2008). So a query reads only
+//! about one in ten thousand of the map's entries for each descriptor.
 
 use crate::map::KeyframeId;
 use crate::vision::frame::Descriptor;
@@ -16,6 +16,8 @@ const WORD_BITS: usize = 16;
 const MAX_DISTANCE: u32 = 15;
 /// How many of a keyframe's strongest descriptors are kept.
 const STORED_DESCRIPTORS: usize = 256;
+/// The fewest descriptors that give a centre. The keyframes before the first with so many are left out.
+const CENTRE_DESCRIPTORS: usize = 64;
 
 #[derive(Clone, Copy)]
 struct Signature {
@@ -33,7 +35,7 @@ struct Posting {
 
 #[derive(Default)]
 pub(super) struct DescriptorIndex {
-    /// The mean of the first keyframe's descriptors. Projections are about it, so that signs are even.
+    /// The mean of one keyframe's descriptors. Projections are about it, so that signs are even.
     centre: Option<[i32; 128]>,
     /// It is never iterated, so its order cannot matter.
     lists: HashMap<u32, Vec<Posting>>,
@@ -44,7 +46,7 @@ pub(super) struct DescriptorIndex {
 impl DescriptorIndex {
     /// `descriptors` are the keyframe's, strongest first.
     pub fn insert(&mut self, keyframe: KeyframeId, descriptors: &[Descriptor]) {
-        if descriptors.is_empty() {
+        if self.centre.is_none() && descriptors.len() < CENTRE_DESCRIPTORS {
             return;
         }
         let centre = self.centre.get_or_insert_with(|| mean(descriptors));

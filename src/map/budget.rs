@@ -33,7 +33,7 @@ impl Map {
         })
     }
 
-    /// Evicts a keyframe. It loses its observations, and its edges their residuals.
+    /// Evicts a keyframe. It loses its observations, and its edges to earlier keyframes their residuals.
     pub fn evict(&mut self, keyframe: KeyframeId) {
         self.evictable.remove(&keyframe);
         for edge in &mut self.keyframes[keyframe].edges {

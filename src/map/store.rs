@@ -157,6 +157,10 @@ impl Map {
         }
     }
 
+    pub fn forget_landmarks(&mut self) {
+        self.keyframes.iter_mut().for_each(|keyframe| keyframe.landmarks = Landmarks::default());
+    }
+
     /// Moves keyframes within their segments. Each correction is a `new_from_old` of the world.
     pub fn correct_keyframes(&mut self, corrections: impl IntoIterator<Item = (KeyframeId, Pose)>) {
         for (keyframe, new_from_old) in corrections {

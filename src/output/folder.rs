@@ -11,10 +11,9 @@ use super::rows::RowFile;
 use super::summary::{Summary, SummaryBuilder};
 use super::text_file::write_text;
 use crate::eval::Trajectory;
-use crate::geometry::Calibration;
 use crate::image::write_grey;
 use crate::pipeline::{FrameReport, Outcome, Settings};
-use crate::source::SourceInfo;
+use crate::source::{CalibrationFile, SourceInfo};
 use crate::vision::Backend;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -177,7 +176,10 @@ impl RunFolder {
             write(format!("graph{suffix}.g2o"), to_g2o(segment))?;
         }
         if let Some(found) = &outcome.calibration {
-            write(FOUND_CALIBRATION.into(), calibration_text(found, self.camera.as_deref()))?;
+            let header =
+                "# The calibration as a run refined it. It serves as a calibration.toml.\n";
+            let text = CalibrationFile::text(found, self.camera.as_deref());
+            write(FOUND_CALIBRATION.into(), format!("{header}{text}"))?;
         }
         let summary = self.summary.finish(outcome, reference);
         write(
@@ -186,16 +188,6 @@ impl RunFolder {
         )?;
         Ok(summary)
     }
-}
-
-/// The calibration as a `calibration.toml`. The name of the `camera` keeps its preset.
-fn calibration_text(calibration: &Calibration, camera: Option<&str>) -> String {
-    let name = camera.map(|name| format!("camera = {}\n", toml::Value::from(name)));
-    format!(
-        "# The calibration as a run refined it. It serves as the recording's calibration.toml.\n{}{}",
-        name.unwrap_or_default(),
-        toml::to_string(calibration).expect("a calibration is plain tables")
-    )
 }
 
 /// Locks the folder for as long as the result is kept.

@@ -6,7 +6,7 @@ use crate::eval::Trajectory;
 use crate::geometry::{Calibration, CameraMotion, Pose, SensorModel, Size, Stamp, log};
 use crate::image::{RgbdImage, read_colour};
 use crate::pipeline::{self, MapError, Photo, PipelineError, SavedMap, Settings};
-use crate::source::{CalibrationFile, Source, SourceInfo};
+use crate::source::{Source, SourceError, SourceInfo, read_calibration};
 use crate::vision::correction::{Correction, MAX_VELOCITY_GAP_S};
 use crate::vision::{Backend, StereoDepth, Timing, Volume};
 use nalgebra::Vector6;
@@ -26,9 +26,9 @@ pub enum ScanError {
     /// The map has keyframes only in these segments.
     #[error("the map has no keyframe to fuse there; its segments are {0:?}")]
     NoKeyframes(Vec<usize>),
-    /// The calibration that the run found cannot be read, for this reason.
+    /// The calibration that the run found cannot be read.
     #[error("{0}; delete the file to fuse with the stated calibration")]
-    Calibration(String),
+    Calibration(SourceError),
     /// No frame of the recording has a pose.
     #[error("none of the recording's stamps has a pose; give the recording that was tracked")]
     OtherRecording,
@@ -199,9 +199,7 @@ impl std::fmt::Debug for Scan {
 
 fn found_calibration(run: &Path) -> Result<Option<Calibration>, ScanError> {
     let path = run.join(FOUND_CALIBRATION);
-    let file = path.exists().then(|| CalibrationFile::read(&path)).transpose();
-    let file = file.map_err(|error| ScanError::Calibration(error.to_string()))?;
-    Ok(file.map(|file| file.calibration()))
+    path.exists().then(|| read_calibration(&path)).transpose().map_err(ScanError::Calibration)
 }
 
 /// The camera's twist per second at one pose, by differences with its neighbours if they are near.

@@ -31,7 +31,7 @@ mod detect;
 
 pub use bag_fault::BagFault;
 pub(crate) use calibration::CalibrationFile;
-pub use calibration::{CalibrationOverride, CameraModel, Unknown};
+pub use calibration::{CalibrationOverride, CameraModel, Unknown, read_calibration};
 pub use detect::{frame_stamps, open, open_topics, recognise, reference, survey};
 pub use error::SourceError;
 pub use generated::Generated;

@@ -12,6 +12,8 @@ use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
 use super::state::Tracking;
 use crate::estimator::GraphSnapshot;
+use crate::geometry::{Calibration, SensorModel};
+use crate::map::file::SavedSensor;
 use crate::map::{Edge, KeyframeId, KeyframeUpdate, Labels, MapEvent};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -20,6 +22,9 @@ use std::collections::BTreeSet;
 
 pub(crate) struct FrameTracker<M: Methods> {
     settings: AlgorithmSettings,
+    calibration: Calibration,
+    /// The sensor model of the saved map, if that was made with the same calibration.
+    inherited: Option<SensorModel>,
     grids: Grids,
     corrector: Corrector<M>,
     masker: Masker<M>,
@@ -153,14 +158,18 @@ impl<M: Methods> FrameTracker<M> {
 /// Starting, and what others read.
 impl<M: Methods> FrameTracker<M> {
     pub fn new(setup: &Setup<M>, start: InitialMap<M>) -> Result<Self> {
+        let inherited =
+            start.sensor.filter(|own| own.stated == setup.calibration).map(|own| own.model);
         Ok(Self {
+            calibration: setup.calibration,
+            inherited,
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
             corrector: Corrector::new(setup)?,
             masker: Masker::new(setup)?,
             refiner: Refiner::new(setup)?,
             history: History::new(&setup.settings, start.keyframes),
-            mapper: Mapper::new(start.map, setup.settings.map, setup.camera()),
+            mapper: Mapper::new(start.map, setup.settings.map, setup.camera(inherited)),
             labels: start.labels,
             unmatched_frames: 0,
         })
@@ -169,7 +178,7 @@ impl<M: Methods> FrameTracker<M> {
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
         self.settings = setup.settings.clone();
-        self.mapper.reconfigure(setup.settings.map, setup.camera());
+        self.mapper.reconfigure(setup.settings.map, setup.camera(self.inherited));
         self.history.reconfigure(&setup.settings);
         self.corrector.reconfigure(setup);
         self.masker.reconfigure(setup)?;
@@ -182,6 +191,11 @@ impl<M: Methods> FrameTracker<M> {
         keys.map(|&key| self.history.keyframe_update(self.mapper.map(), key)).collect()
     }
 
+    /// The calibration that the run was given.
+    pub fn calibration(&self) -> &Calibration {
+        &self.calibration
+    }
+
     pub fn labels(&self) -> &Labels {
         &self.labels
     }
@@ -189,6 +203,10 @@ impl<M: Methods> FrameTracker<M> {
     pub fn snapshot(&self) -> MapSnapshot<M> {
         MapSnapshot {
             graph: GraphSnapshot::of(self.mapper.map(), self.mapper.camera(), &self.labels.stamps),
+            sensor: Some(SavedSensor {
+                stated: self.calibration,
+                model: self.mapper.camera().sensor.model,
+            }),
             images: self.history.keyframes().clone(),
         }
     }

@@ -64,7 +64,7 @@ impl<D: Device> History<D> {
         &self.keyframes
     }
 
-    /// `frame` deskewed and with its final mask, which association may not have seen yet.
+    /// `frame` corrected and with its final mask, which association may not have seen yet.
     pub fn final_version<'a>(&'a self, frame: &'a MaskedFrame<D>) -> &'a MaskedFrame<D> {
         self.recent.iter().find(|recent| recent.label.id == frame.label.id).unwrap_or(frame)
     }

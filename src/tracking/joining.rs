@@ -8,17 +8,21 @@ use crate::estimator::{GraphSnapshot, KeyframeGraph, PairConditions, pair_edge};
 use crate::loop_closure::{
     KeyframeIndex, LoopCloser, MAX_SCORED, merge_at, optimise_and_find_false_edges,
 };
-use crate::map::{Edge, KeyframeId, LocatedFrame, MaskedFrame};
+use crate::map::{Edge, KeyframeId, LocatedFrame, Map, MapSettings, MaskedFrame};
 use crate::vision::align::{Align, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::matching::MatchPairs;
+use std::cmp::Reverse;
+
+/// How many of the strongest edges have a say in where a segment is placed.
+const VOTING_EDGES: usize = 256;
 
 /// Joins the keyframes from `first_of_second` on to those before. Returns the map, and how many edges
 /// lead from the one part to the other.
 pub(crate) fn join<M: Methods>(
     setup: &Setup<M>,
-    InitialMap { mut map, labels, keyframes }: InitialMap<M>,
+    InitialMap { mut map, labels, sensor, keyframes }: InitialMap<M>,
     first_of_second: KeyframeId,
 ) -> Result<(MapSnapshot<M>, usize)> {
     let settings = &setup.settings.map;
@@ -32,8 +36,17 @@ pub(crate) fn join<M: Methods>(
         accepted.extend(loops.accept_between_maps(&map, settings, finder.edges(source)?));
     }
 
-    // The strongest edge places a segment, and the others are then tested as loops.
-    accepted.sort_by_key(|edge| std::cmp::Reverse(edge.inliers));
+    // The edge that most others agree with places a segment, and the rest are then tested as loops.
+    accepted.sort_by_key(|edge| Reverse(edge.inliers));
+    let strongest = accepted[..accepted.len().min(VOTING_EDGES)].to_vec();
+    accepted.sort_by_cached_key(|edge| {
+        Reverse(
+            strongest
+                .iter()
+                .filter(|other| agree(&map, settings, edge, other) == Some(true))
+                .count(),
+        )
+    });
     for edge in accepted {
         if let Some((own, implied)) = map.pose(edge.source).zip(map.pose_implied_by(&edge)) {
             merge_at(&mut map, own, implied);
@@ -47,8 +60,18 @@ pub(crate) fn join<M: Methods>(
 
     let is_joint = |edge: &&Edge| edge.target < first_of_second && edge.source >= first_of_second;
     let joints = map.edges().filter(is_joint).count();
-    let graph = GraphSnapshot::of(&map, &setup.camera(), &labels.stamps);
-    Ok((MapSnapshot { graph, images: keyframes }, joints))
+    let graph = GraphSnapshot::of(&map, &setup.camera(None), &labels.stamps);
+    Ok((MapSnapshot { graph, sensor, images: keyframes }, joints))
+}
+
+/// Whether `other` is met if its source is placed by `edge`. It is `None` for unrelated segments.
+fn agree(map: &Map, settings: &MapSettings, edge: &Edge, other: &Edge) -> Option<bool> {
+    let source_from_other = map.pose(edge.source)?.between(&map.pose(other.source)?)?;
+    Some(map.agrees(
+        other,
+        &map.pose_implied_by(edge)?.compose(&source_from_other),
+        settings.max_misfit_m,
+    ))
 }
 
 struct PlaceFinder<'a, M: Methods> {
@@ -96,9 +119,7 @@ impl<'a, M: Methods> PlaceFinder<'a, M> {
                 PairConditions { gap_s: f64::INFINITY, dynamic_ratio: 0.0, staleness_m: 0.0 };
             let mut edge =
                 pair_edge([source.label.id, target.label.id], None, alignment, conditions);
-            edge.inliers = pair.inliers.len();
-            edge.overlap = result.dense.overlap().into();
-            edge.passed_loop_checks = settings.passes_loop_checks(alignment, &result.dense);
+            settings.note_verification(&mut edge, pair.inliers.len(), &result.dense);
             edges.push(edge);
         }
         Ok(edges)

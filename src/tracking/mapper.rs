@@ -5,11 +5,11 @@ use super::keyframe_policy::{KeyframeDecision, decide_keyframe};
 use super::pose::{NewFrame, PoseEstimate, PoseEstimator};
 use super::state::Estimate;
 use crate::estimator::{
-    Camera, KeyframeGraph, Pass, Purpose, RecentFrame, RecentFrames, Window, local_region,
+    Camera, KeyframeGraph, Pass, Purpose, RecentFrame, RecentFrames, Window, is_motion,
+    local_region,
 };
 use crate::loop_closure::{AcceptedEdges, LoopCloser, merge_connected_segments};
 use crate::map::{Anchor, Edge, FrameId, KeyframeId, Map, MapEvent, MapSettings};
-use crate::optim::displacement_m;
 use nalgebra::Vector6;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,10 +20,10 @@ const MAX_WINDOW_KEYFRAMES: usize = 32;
 /// It also has this many of the other frames, from the last so many.
 const WINDOW_FRAMES: usize = 4;
 const WINDOW_SPAN_FRAMES: usize = 60;
-/// Without a new keyframe, a window is solved after this many frames if the camera has moved this far.
-/// At rest there is nothing to learn, and the pose should hold still.
+/// Without a new keyframe, a window is solved after this many frames if the camera is moving.
+/// At rest there is nothing to learn, and the pose should hold still. On known ground the interval
+/// grows by half each time, so that the map comes to rest too.
 const WINDOW_INTERVAL_FRAMES: usize = 20;
-const WINDOW_MOTION_M: f64 = 0.02;
 /// The last refinement has this many of the other frames in its two passes. A map with more keyframes than the limit
 /// ends with its pose graph alone, since its windows have long settled the calibration.
 const FINAL_FRAMES: [usize; 2] = [50, 130];
@@ -48,12 +48,14 @@ pub(crate) struct Mapper {
     solving: Option<Vec<KeyframeId>>,
     /// The frame at which the last window was cut.
     last_window: FrameId,
+    window_interval_frames: usize,
 }
 
 impl Mapper {
     pub fn new(map: Map, settings: MapSettings, camera: Camera) -> Self {
         Self {
             last_window: map.keyframes().len(),
+            window_interval_frames: WINDOW_INTERVAL_FRAMES,
             map,
             settings,
             camera,
@@ -98,11 +100,12 @@ impl Mapper {
         self.recent.set_velocity(&mut self.map, frame, velocity);
     }
 
-    /// What was learnt of the camera is kept, unless the settings now assume another.
+    /// What was learnt of the camera is kept, as far as the new settings allow.
     pub(super) fn reconfigure(&mut self, settings: MapSettings, camera: Camera) {
         self.settings = settings;
         if !camera.sensor.has_prior_of(&self.camera.sensor) {
-            self.camera = camera;
+            self.camera.sensor.take_prior_of(camera.sensor);
+            self.map.forget_landmarks();
         }
     }
 
@@ -188,7 +191,7 @@ impl Mapper {
             segment: estimate.pose.segment,
             world_from_camera: estimate.pose.world_from_camera,
             covariance: estimate
-                .honest_covariance(self.camera.sensor.optimism.factor(), &self.settings),
+                .honest_covariance(self.camera.sensor.variance_factor.get(), &self.settings),
             weak_directions: estimate.weak_directions(self.settings.weak_sigma_m),
             is_localised,
         }
@@ -199,7 +202,7 @@ impl Mapper {
 impl Mapper {
     /// The keyframes around the frame `now`, if they are due and no solution is awaited.
     pub fn local_problem(&mut self, now: FrameId) -> Option<KeyframeProblem> {
-        let is_due = !self.unsolved.is_empty() || self.has_moved_since_last_window(now);
+        let is_due = !self.unsolved.is_empty() || self.is_due_without_keyframe(now);
         if !self.settings.solver || !is_due || self.awaits_keyframes() {
             return None;
         }
@@ -208,11 +211,16 @@ impl Mapper {
         if seeds.is_empty() {
             return None;
         }
+        self.window_interval_frames = if self.unsolved.is_empty() {
+            self.window_interval_frames * 3 / 2
+        } else {
+            WINDOW_INTERVAL_FRAMES
+        };
         let newest = &seeds[seeds.len().saturating_sub(MAX_WINDOW_KEYFRAMES - WINDOW_KEYFRAMES)..];
         let is_observed = |key: KeyframeId| self.map.keyframes()[key].view.is_some();
         let keyframes = self.map.nearest(newest, newest.len() + WINDOW_KEYFRAMES, is_observed);
         let frames = self.recent.sample(now.saturating_sub(WINDOW_SPAN_FRAMES), WINDOW_FRAMES);
-        let purpose = Purpose::Sliding { first_new: std::mem::replace(&mut self.last_window, now) };
+        let purpose = Purpose::Sliding { last_cut: std::mem::replace(&mut self.last_window, now) };
         let window = Window::new(&self.map, &self.camera, &keyframes, &frames, purpose);
         seeds.extend(keyframes);
         Some(self.problem(&local_region(&self.map, &seeds, &self.settings), Some(window)))
@@ -236,7 +244,15 @@ impl Mapper {
             let edges = own_edges.chain(frames.iter().flat_map(|frame| &frame.edges));
             let seen = edges.filter_map(|edge| self.map.keyframe_of(edge.target));
             let keyframes = Vec::from_iter(BTreeSet::from_iter(seen.chain(self.map.movable())));
-            Window::new(&self.map, &self.camera, &keyframes, &frames, Purpose::Final(pass))
+            // If it has all of the run, the windows' evidence would count twice.
+            let mut camera = self.camera.clone();
+            let is_evicted = |&key: &KeyframeId| {
+                self.map.keyframes()[key].is_evicted && !self.map.is_loaded(key)
+            };
+            if self.recent.is_complete() && !region.iter().any(is_evicted) {
+                camera.sensor.forget_evidence();
+            }
+            Window::new(&self.map, &camera, &keyframes, &frames, Purpose::Final(pass))
         });
         Some(self.problem(&region, window))
     }
@@ -252,9 +268,8 @@ impl Mapper {
             return;
         }
         solution.keyframes.apply(&mut self.map);
-        let sensor = solution.window.map(|window| window.apply(&mut self.map));
-        if let Some(sensor) = sensor.filter(|sensor| sensor.has_prior_of(&self.camera.sensor)) {
-            self.camera.sensor = sensor;
+        if let Some(window) = solution.window {
+            window.apply(&mut self.map, &mut self.camera.sensor);
         }
         self.loops.prune(&mut self.map, &solution.false_edges);
     }
@@ -270,10 +285,10 @@ impl Mapper {
         self.recent.differentiate(&mut self.map);
     }
 
-    fn has_moved_since_last_window(&self, now: FrameId) -> bool {
-        let motion = || self.map.pose(self.last_window)?.between(&self.map.pose(now)?);
-        now >= self.last_window + WINDOW_INTERVAL_FRAMES
-            && motion().is_none_or(|motion| displacement_m(&motion) > WINDOW_MOTION_M)
+    fn is_due_without_keyframe(&self, now: FrameId) -> bool {
+        let step = || self.map.pose(now - 1)?.between(&self.map.pose(now)?);
+        now >= self.last_window + self.window_interval_frames
+            && step().is_some_and(|step| is_motion(&step))
     }
 
     fn problem(&mut self, region: &[KeyframeId], window: Option<Window>) -> KeyframeProblem {

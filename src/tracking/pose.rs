@@ -106,13 +106,13 @@ impl PoseEstimator {
             used.clone().filter(|edge| edge.inliers > 0).max_by_key(|edge| edge.inliers);
         let initial = strongest.and_then(|edge| map.pose_implied_by(edge)).unwrap_or(continued);
 
-        let mut doubt = self.carried_covariance(lead.target, settings, frame.gap_s);
+        let mut inflation = self.carried_covariance(lead.target, settings, frame.gap_s);
         // A keyframe's residuals must not count twice, so its edge is only a loose prior.
         if map.keyframe_of(lead.target).is_some() {
-            doubt += isotropic_covariance(unmeasured_sigma_m(frame.gap_s));
+            inflation += isotropic_covariance(unmeasured_sigma_m(frame.gap_s));
         }
         let world_from_target = map.pose(lead.target)?.world_from_camera;
-        let prior = Constraint { world_from_target, cost: lead.cost().inflated(&doubt) };
+        let prior = Constraint { world_from_target, cost: lead.cost().inflated(&inflation) };
         let (world_from_camera, covariance) =
             locate(map, camera, &frame.view, used, Some(prior), initial.world_from_camera);
         Some(PoseEstimate { pose: MapPose { world_from_camera, ..continued }, covariance })

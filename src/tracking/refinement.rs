@@ -178,15 +178,14 @@ impl<M: Methods> Refiner<M> {
         let matches = candidate.matches.iter().map(|found| [found.source, found.target]);
         let matches = candidate.flow_matches.is_empty().then(|| matches.collect());
         let mut edge = pair_edge([own.id, target.id], matches, alignment, conditions);
-        edge.overlap = match candidate.dense_verify {
-            Some(sums) => sums.overlap().into(),
-            None => alignment.overlapping_pixels() as f64 / f64::from(source.static_pixels.max(1)),
-        };
-        // The alignment's own count falls while the calibration is off, which must not make keyframes.
-        edge.inliers = candidate.matches.len() + candidate.flow_matches.len();
-        edge.passed_loop_checks = candidate
-            .dense_verify
-            .is_some_and(|sums| self.settings.passes_loop_checks(alignment, &sums));
+        let inliers = candidate.matches.len() + candidate.flow_matches.len();
+        match &candidate.dense_verify {
+            Some(sums) => self.settings.note_verification(&mut edge, inliers, sums),
+            None => {
+                edge.overlap =
+                    alignment.overlapping_pixels() as f64 / f64::from(source.static_pixels.max(1))
+            }
+        }
         edge
     }
 }

@@ -2,7 +2,7 @@
 
 use super::setup::Setup;
 use crate::estimator::GraphSnapshot;
-use crate::map::file::{MapError, SavedMap};
+use crate::map::file::{MapError, SavedMap, SavedSensor};
 use crate::map::{FrameLabel, KeyframeId, Labels, Map, MaskedFrame, View};
 use crate::vision::VisionError;
 use crate::vision::backend::Methods;
@@ -16,12 +16,19 @@ use std::sync::Arc;
 pub(crate) struct InitialMap<D: Device> {
     pub(super) map: Map,
     pub(super) labels: Labels,
+    /// What the first map found of its camera.
+    pub(super) sensor: Option<SavedSensor>,
     pub(super) keyframes: BTreeMap<KeyframeId, MaskedFrame<D>>,
 }
 
 impl<M: Methods> InitialMap<M> {
     pub fn empty() -> Self {
-        Self { map: Map::default(), labels: Labels::default(), keyframes: BTreeMap::new() }
+        Self {
+            map: Map::default(),
+            labels: Labels::default(),
+            sensor: None,
+            keyframes: BTreeMap::new(),
+        }
     }
 
     /// Projects the keyframes of `saved` into the run's camera, and puts them on the device.
@@ -34,7 +41,8 @@ impl<M: Methods> InitialMap<M> {
         for saved in saved {
             saved.check(&setup.settings.map, &setup.calibration, grids.full.size())?;
         }
-        let mut loaded = Self { map: Map::load(saved, is_frozen), ..Self::empty() };
+        let sensor = saved.first().and_then(SavedMap::sensor);
+        let mut loaded = Self { map: Map::load(saved, is_frozen), sensor, ..Self::empty() };
         let all =
             saved.iter().flat_map(|saved| (0..saved.keyframes().len()).map(move |at| (saved, at)));
         for (key, (saved, index)) in all.enumerate() {
@@ -58,6 +66,7 @@ impl<M: Methods> InitialMap<M> {
 /// The map at one moment. It shares the keyframes' buffers, so it is quick to take.
 pub(crate) struct MapSnapshot<D: Device> {
     pub graph: GraphSnapshot,
+    pub sensor: Option<SavedSensor>,
     /// The keyframes that have not been evicted.
     pub images: BTreeMap<KeyframeId, MaskedFrame<D>>,
 }

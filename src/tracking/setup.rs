@@ -2,10 +2,10 @@
 
 use super::settings::TrackingSettings;
 use crate::estimator::{Camera, SelfCalibrationSettings, SensorEstimate};
-use crate::geometry::{Calibration, NoiseSettings};
+use crate::geometry::{Calibration, NoiseSettings, SensorModel};
 use crate::image::RgbdImage;
-use crate::map::MapSettings;
-use crate::vision::align::{self, Align, Alignment};
+use crate::map::{Edge, MapSettings};
+use crate::vision::align::{self, Align};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, FrameView, Layout, Mask};
@@ -41,9 +41,13 @@ pub(crate) struct AlgorithmSettings {
 }
 
 impl AlgorithmSettings {
-    /// Whether a refined pair passes the stricter tests that a loop needs.
-    pub(super) fn passes_loop_checks(&self, alignment: &Alignment, dense: &DenseSums) -> bool {
-        alignment.inliers() >= self.map.min_loop_inliers && self.verify.passes_strict_limits(dense)
+    /// Notes in `edge` what verification found of its pair, which has so many static `inliers`. The
+    /// alignment's own count is not used, since it falls while the calibration is off.
+    pub(super) fn note_verification(&self, edge: &mut Edge, inliers: usize, dense: &DenseSums) {
+        edge.inliers = inliers;
+        edge.overlap = dense.overlap().into();
+        edge.passed_loop_checks =
+            inliers >= self.map.min_loop_inliers && self.verify.passes_strict_limits(dense);
     }
 }
 
@@ -74,10 +78,11 @@ impl<M: Methods> Setup<M> {
         }
     }
 
-    /// The camera as it is known before the run.
-    pub fn camera(&self) -> Camera {
+    /// The camera as it is known before the run, with what an earlier run found of it.
+    pub fn camera(&self, inherited: Option<SensorModel>) -> Camera {
         let AlgorithmSettings { self_calibration, shutter, noise, .. } = &self.settings;
-        let sensor = SensorEstimate::new(&self.calibration, self_calibration, shutter, noise);
+        let sensor =
+            SensorEstimate::new(&self.calibration, inherited, self_calibration, shutter, noise);
         Camera { pinhole: self.layout.grids.full, sensor }
     }
 

@@ -48,9 +48,9 @@ fn replay(name: &str, flags: &str, frames: usize) -> Errors {
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_fast_rotation_is_tracked() {
     replay(FREIBURG, "", 300).assert_near(Errors {
-        ate_cm: 1.40,
-        live_ate_cm: 1.34,
-        rpe_deg: 0.95,
+        ate_cm: 0.50,
+        live_ate_cm: 0.80,
+        rpe_deg: 0.77,
     });
 }
 

@@ -14,7 +14,7 @@ fn four_faults() -> Flaws {
     flaws
 }
 
-static FAULTLESS: LazyLock<Tracked> = LazyLock::new(|| Tracked::new(small(Scene::room())));
+static FAULTLESS: LazyLock<Tracked> = LazyLock::new(|| Tracked::new(Scene::room()));
 
 /// The worst error of the found bias at 3 m, as a share of the depth, against a bowl of `share`.
 fn bowl_error(found: &Calibration, share: f64) -> f64 {
@@ -31,7 +31,7 @@ fn bowl_error(found: &Calibration, share: f64) -> f64 {
 #[test]
 fn a_bowl_a_focal_length_late_depth_and_a_baseline_are_each_found() {
     let flaws = four_faults();
-    let run = Tracked::new(small(Scene::room()).with_flaws(flaws));
+    let run = Tracked::new(Scene::room().with_flaws(flaws));
     let found = run.outcome.calibration.unwrap();
     let bowl = bowl_error(&found, flaws.bowl_share);
     let focal = found.colour.fx / run.scene.calibration().colour.fx - 1.0;
@@ -104,6 +104,17 @@ fn the_found_calibration_serves_as_the_recording_s_own() {
         .assert(0, &["warning: the calibration does not fit", "calibration_found.toml"]);
     assert!(first.report()["warnings"][0].as_str().unwrap().contains("focal length"));
 
+    // A run in the map begins from what that found, so it has nothing left to warn of.
+    let in_map = Run::of(
+        &recording,
+        &format!("--frames 100..110 --localize-only --map {}", first.path.display()),
+    );
+    assert_eq!(
+        (in_map.count("localised"), &in_map.report()["warnings"]),
+        (10, &serde_json::json!([]))
+    );
+    assert!((in_map.report()["shutter"]["depth_delay_s"].as_f64().unwrap() - 0.04).abs() < 0.01);
+
     fs::write(recording.join("calibration.toml"), first.text("calibration_found.toml")).unwrap();
     let second = Run::of(&recording, "");
     assert_eq!(second.report()["warnings"], serde_json::json!([]));
@@ -118,4 +129,14 @@ fn the_found_calibration_serves_as_the_recording_s_own() {
         100.0 * after_m
     );
     assert!(after_m < 0.5 * before_m);
+
+    fs::remove_file(recording.join("calibration.toml")).unwrap();
+    let flag = format!("--calibration {}", first.path.join("calibration_found.toml").display());
+    assert_eq!(Run::of(&recording, &flag).text("trajectory.txt"), second.text("trajectory.txt"));
+    fs::write(
+        first.path.join("calibration_found.toml"),
+        second.text("calibration_found.toml").replace("readout_s = ", "readout_s = 3"),
+    )
+    .unwrap();
+    Run::new().replay(&recording, &flag).assert(1, &["`timing` is unusable"]);
 }

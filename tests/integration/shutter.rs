@@ -94,6 +94,7 @@ fn a_rolling_shutter_and_late_depth_are_estimated_and_deskewed() {
 fn a_global_shutter_is_recognised_and_stamps_explain_late_depth() {
     let camera = RollingShutterCamera::new(0.0, 0.015, true);
     let [readout_ms, delay_ms, ate_cm] = camera.track(&[]);
-    assert!(readout_ms.abs() < 1.5 && delay_ms.abs() < 1.5);
-    assert!(ate_cm < 0.6 * camera.track(&["shutter.correct=false"])[2]);
+    assert!(readout_ms.abs() < 1.5 && delay_ms.abs() < 1.5 && ate_cm < 0.2);
+    let [_, unstamped_ms, _] = RollingShutterCamera { is_stamped: false, ..camera }.track(&[]);
+    assert!((unstamped_ms - 15.0).abs() < 3.0);
 }

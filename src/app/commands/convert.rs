@@ -114,6 +114,12 @@ pub fn run(Args { input, output: args }: Args) -> anyhow::Result<()> {
     if info.baseline_m.is_some() {
         eprintln!("note: the stereo pair is converted to depth, with the default settings");
     }
+    if to_mcap && (info.calibration.timing.is_some() || info.calibration.depth_bias_per_m.is_some())
+    {
+        eprintln!(
+            "note: the calibration's timing and depth bias are not in the MCAP file; replay it with --calibration"
+        );
+    }
     if to_mcap && reference.is_some() {
         eprintln!(
             "note: the reference poses are not in the MCAP file; `eval` takes them from the input"

@@ -1,6 +1,6 @@
 //! `merge`: joins two saved maps that overlap.
 
-use crate::app::flags::MethodFlags;
+use crate::app::flags::{MethodFlags, apply_config};
 use crate::app::paths::{check_distinct, check_free};
 use crate::app::terminal::print;
 use bundleflow::pipeline::{Merged, SavedMap, Settings, merge};
@@ -23,8 +23,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let settings = args.methods.apply(Settings::default())?;
     let (first, second) = (SavedMap::open(&args.first)?, SavedMap::open(&args.second)?);
+    // The run's settings suit its camera, and keep all its keypoints.
+    let ran = first.path().with_file_name("config.toml");
+    let settings = apply_config(Settings::default(), ran.is_file().then_some(&ran))?;
+    let settings = args.methods.apply(settings)?;
     check_distinct([], [&first.path().into(), &second.path().into(), &args.out])?;
     check_free(&args.out, args.force)?;
     let Merged { keyframes, joints, segments, .. } =

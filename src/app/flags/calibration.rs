@@ -1,9 +1,9 @@
-//! `--camera`, `--intrinsics` and `--depth-scale`.
+//! `--calibration`, `--camera`, `--intrinsics` and `--depth-scale`.
 
 use super::values::{parse_depth_scale, parse_intrinsics};
-use bundleflow::geometry::Intrinsics;
+use bundleflow::geometry::{Calibration, Intrinsics};
 use bundleflow::pipeline::Settings;
-use bundleflow::source::{CalibrationOverride, CameraModel};
+use bundleflow::source::{CalibrationOverride, CameraModel, read_calibration};
 
 #[derive(clap::Args)]
 pub struct CalibrationFlags {
@@ -16,6 +16,13 @@ pub struct CalibrationFlags {
     /// A model whose nominal lenses serve for a recording without a calibration, such as d435
     #[arg(long = "camera", value_name = "NAME", value_parser = parse_model)]
     camera_model: Option<CameraModel>,
+    /// A calibration.toml to use, such as the calibration_found.toml of an earlier run
+    #[arg(long, value_name = "FILE", value_parser = parse_file)]
+    calibration: Option<Box<Calibration>>,
+}
+
+fn parse_file(path: &str) -> Result<Box<Calibration>, String> {
+    read_calibration(path).map(Box::new).map_err(|error| error.to_string())
 }
 
 fn parse_model(name: &str) -> Result<CameraModel, String> {
@@ -30,7 +37,7 @@ impl CalibrationFlags {
             .with_intrinsics(self.intrinsics)
             .with_depth_units_per_metre(self.depth_scale)
             .with_camera(self.camera_model)
-            .with_calibration(settings.calibration)
+            .with_calibration(self.calibration.as_deref().copied().or(settings.calibration))
             .with_max_depth_m(Some(settings.depth.max_m.into()))
     }
 }

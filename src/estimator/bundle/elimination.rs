@@ -3,7 +3,7 @@
 use super::track::{Cameras, Measurement, Row};
 use crate::estimator::pose_graph::PoseSlots;
 use crate::estimator::projection::by_twist;
-use crate::estimator::self_calibration::Evidence;
+use crate::estimator::self_calibration::ModelCost;
 use crate::geometry::{PARAMETERS, Pose, SHARED_PARAMETERS};
 use crate::optim::{Cholesky, NormalEquations};
 use nalgebra::{DMatrix, DVector, Matrix3, Matrix6, Matrix6x3, SMatrix, SVector, Vector3, Vector6};
@@ -27,8 +27,8 @@ pub(in crate::estimator) struct Reduced {
     /// How each pose's best value falls as the model's parameters rise.
     pub sensitivities: Vec<ByParameters>,
     /// Each pose's step, negated, if the model stays.
-    pub uphill: Vec<Vector6<f64>>,
-    pub evidence: Evidence,
+    pub negated_steps: Vec<Vector6<f64>>,
+    pub evidence: ModelCost,
 }
 
 impl Equations {
@@ -55,15 +55,15 @@ impl Equations {
         let mut with_model = [Vector3::zeros(); PARAMETERS];
         let mut touched: Vec<usize> = (0..SHARED_PARAMETERS).collect();
         for (own, row) in rows {
-            let slot = slots.of(own.sighting.node);
+            let slot = slots.of(own.at.node);
             let by_pose = by_twist(&row.by_point, &row.point).transpose();
             if let Some(slot) = slot {
                 *self.poses.block(slot, slot) += by_pose * by_pose.transpose();
                 self.poses.gradient[slot] += by_pose * row.residual;
                 with_poses.push((slot, by_pose * row.by_world_point));
             }
-            let projector = &cameras.projectors[own.sighting.node];
-            let Some(by_model) = projector.by_model(&own.observation, &row.point) else { continue };
+            let projector = &cameras.projectors[own.at.node];
+            let Some(by_model) = projector.by_model(&own.prepared, &row.point) else { continue };
             let columns: [_; SHARED_PARAMETERS + 4] = std::array::from_fn(|index| {
                 match index.checked_sub(SHARED_PARAMETERS).map(|node| by_model.bias[node]) {
                     None => (index, by_model.shared.column(index).component_mul(&row.scales)),
@@ -109,12 +109,15 @@ impl Equations {
     pub fn reduce(&self, damping: f64) -> Option<Reduced> {
         let poses = self.poses.factorise(damping)?;
         let sensitivities = poses.solve(self.coupling.clone())?;
-        let uphill = poses.solve(self.poses.gradient.clone())?;
+        let negated_steps = poses.solve(self.poses.gradient.clone())?;
         let stacked = |blocks: &[ByParameters]| {
             DMatrix::from_fn(6 * blocks.len(), PARAMETERS, |row, at| blocks[row / 6][(row % 6, at)])
         };
         let coupling = stacked(&self.coupling);
-        let all_uphill = DVector::from_iterator(6 * uphill.len(), uphill.iter().flatten().copied());
+        let all_uphill = DVector::from_iterator(
+            6 * negated_steps.len(),
+            negated_steps.iter().flatten().copied(),
+        );
         let mut hessian =
             DMatrix::from_column_slice(PARAMETERS, PARAMETERS, self.hessian.as_slice());
         hessian.fill_upper_triangle_with_lower_triangle();
@@ -123,7 +126,12 @@ impl Equations {
         let gradient = DVector::from_column_slice(self.gradient.as_slice())
             - coupling.tr_mul(&all_uphill)
             - &hessian * &self.difference;
-        Some(Reduced { poses, sensitivities, uphill, evidence: Evidence { hessian, gradient } })
+        Some(Reduced {
+            poses,
+            sensitivities,
+            negated_steps,
+            evidence: ModelCost { hessian, gradient },
+        })
     }
 }
 

@@ -14,20 +14,20 @@ mod elimination;
 mod track;
 
 pub(super) use elimination::Reduced;
-pub(super) use track::{Measurement, Track};
+pub(super) use track::Track;
 
 use super::noise::{NoiseSample, SensorNoise, UNSEEN_SIGMAS};
 use super::pose_graph::{Node, PoseSlots};
 use super::projection::Projector;
-use super::self_calibration::Evidence;
-use super::tracks::Sighting;
+use super::self_calibration::ModelCost;
+use super::tracks::KeypointRef;
 use crate::geometry::{Part, Pinhole, SensorModel};
 use crate::map::{Landmark, View};
 use crate::optim::{LeastSquares, Quadratic};
 use elimination::Equations;
 use nalgebra::{DVector, SVector, Vector3};
 use std::sync::Arc;
-use track::Cameras;
+use track::{Cameras, Measurement};
 
 /// The regions of an image, across and down, within which errors are taken to be shared.
 const REGIONS: [usize; 2] = [4, 3];
@@ -49,7 +49,7 @@ pub(super) struct Bundle {
     pub factors: Vec<PoseFactor>,
     pub noise: SensorNoise,
     pub stated: SensorModel,
-    pub belief: Evidence,
+    pub belief: ModelCost,
     /// The parts of the model that may differ from `stated`.
     pub free_parts: Vec<Part>,
 }
@@ -91,8 +91,7 @@ impl Bundle {
             let Some((covariance, gradient)) = cameras.rows(track, landmark, &mut rows) else {
                 continue;
             };
-            let step =
-                cameras.camera_from_world[track.0[0].sighting.node].0 * covariance * -gradient;
+            let step = cameras.camera_from_world[track.0[0].at.node].0 * covariance * -gradient;
             let nearer = (1.0 - step.z / landmark.z).clamp(1.0 / MAX_STRETCH, MAX_STRETCH);
             *landmark = (*landmark + step - *landmark * (step.z / landmark.z)) / nearer;
         }
@@ -102,7 +101,7 @@ impl Bundle {
     pub fn for_each_landmark(
         &self,
         state: &BundleState,
-        mut visit: impl FnMut(Sighting, Landmark),
+        mut visit: impl FnMut(KeypointRef, Landmark),
     ) {
         let cameras = self.cameras(state);
         let mut rows = Vec::new();
@@ -113,9 +112,9 @@ impl Bundle {
             // The shared errors are allowed for again wherever the landmark is used.
             let covariance = covariance / self.noise.design_effects[0];
             for (own, row) in &rows {
-                let rotation = cameras.camera_from_world[own.sighting.node].0;
+                let rotation = cameras.camera_from_world[own.at.node].0;
                 let covariance = (rotation * covariance * rotation.transpose()).cast();
-                visit(own.sighting, Landmark { point: row.point.cast(), covariance });
+                visit(own.at, Landmark { point: row.point.cast(), covariance });
             }
         }
     }
@@ -131,7 +130,7 @@ impl Bundle {
                 continue;
             };
             for (own, row) in
-                rows.iter().filter(|(own, _)| self.views[own.sighting.node].capture.is_some())
+                rows.iter().filter(|(own, _)| self.views[own.at.node].capture.is_some())
             {
                 let leverage = (row.by_world_point * covariance).component_mul(&row.by_world_point);
                 let redundancy = leverage.column_sum().map(|leverage| 1.0 - leverage);
@@ -140,7 +139,7 @@ impl Bundle {
                         let share = own.observation.pixel[axis] / len as f32;
                         ((share * REGIONS[axis] as f32) as usize).min(REGIONS[axis] - 1)
                     });
-                let region = own.sighting.node * per_view + down * REGIONS[0] + across;
+                let region = own.at.node * per_view + down * REGIONS[0] + across;
                 sample.add(
                     (&own.observation, own.speed_px_per_s),
                     region,
@@ -171,9 +170,9 @@ impl LeastSquares for Bundle {
         let mut cost = self.belief.cost(&self.difference(&state.model));
         for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
             let world_point = cameras.in_world(track, landmark);
-            for Measurement { sighting, observation, inverse_sigmas, .. } in &track.0 {
-                let point = cameras.in_camera(sighting.node, &world_point);
-                let residual = cameras.projectors[sighting.node].residual(observation, &point);
+            for Measurement { at, prepared, inverse_sigmas, .. } in &track.0 {
+                let point = cameras.in_camera(at.node, &world_point);
+                let residual = cameras.projectors[at.node].residual(prepared, &point);
                 let whitened = residual.map(|residual| residual.component_mul(inverse_sigmas));
                 cost += self.noise.loss(&whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS)));
             }
@@ -208,12 +207,14 @@ impl LeastSquares for Bundle {
         equations: &Equations,
         damping: f64,
     ) -> Option<BundleState> {
-        let Reduced { sensitivities, uphill, evidence, .. } = equations.reduce(damping)?;
+        let Reduced { sensitivities, negated_steps, evidence, .. } = equations.reduce(damping)?;
         let (difference, _) = self.belief.plus(&evidence, 1.0).solve(&self.free_parts)?;
         let model = SensorModel(self.stated.0 + SVector::from_column_slice(difference.as_slice()));
         let change = model.0 - state.model.0;
-        let steps =
-            uphill.iter().zip(&sensitivities).map(|(own, by_model)| -own - by_model * change);
+        let steps = negated_steps
+            .iter()
+            .zip(&sensitivities)
+            .map(|(own, by_model)| -own - by_model * change);
         let nodes = self.slots.stepped(&state.nodes, steps);
         let mut next = BundleState { nodes, model, landmarks: state.landmarks.clone() };
         self.solve_landmarks(&mut next);

@@ -2,8 +2,8 @@
 
 use crate::estimator::noise::SensorNoise;
 use crate::estimator::pose_graph::Node;
-use crate::estimator::projection::Projector;
-use crate::estimator::tracks::Sighting;
+use crate::estimator::projection::{PreparedObservation, Projector};
+use crate::estimator::tracks::KeypointRef;
 use crate::geometry::{Pinhole, Pose};
 use crate::vision::correction::Observation;
 use nalgebra::{Matrix3, Vector3};
@@ -12,25 +12,42 @@ use nalgebra::{Matrix3, Vector3};
 pub(in crate::estimator) struct Track(pub Vec<Measurement>);
 
 impl Track {
-    /// Gives each observation the slope of their mean plane. Their own slopes differ by noise, which
-    /// would pass for evidence against any change of the registration.
-    pub fn share_normal(&mut self, camera: &Pinhole, nodes: &[Node]) {
-        let rotation = |own: &Measurement| nodes[own.sighting.node].world_from_camera.rotation;
-        let normals = self
-            .0
-            .iter()
-            .filter_map(|own| Some(rotation(own) * own.observation.normal(camera)?.cast()));
-        let normal: Vector3<f64> = normals.sum();
-        for own in self.0.iter_mut().filter(|own| own.observation.slope().is_some()) {
-            let normal = rotation(own).inverse_transform_vector(&normal).cast();
-            own.observation.lay_on_plane(camera, &normal);
-        }
+    /// The `observations` are yet to be weighed. Those of this run get the gradient of their mean
+    /// plane: their own differ by noise, which would pass for evidence against any change of the
+    /// registration.
+    pub fn new(
+        camera: &Pinhole,
+        nodes: &[Node],
+        projectors: &[Projector],
+        observations: impl Iterator<Item = (KeypointRef, Observation)> + Clone,
+    ) -> Self {
+        let rotation = |at: &KeypointRef| nodes[at.node].world_from_camera.rotation.cast::<f32>();
+        let normal = |(at, own): &(KeypointRef, Observation)| {
+            Some(rotation(at) * own.normal(camera).filter(|_| projectors[at.node].has_model())?)
+        };
+        let mean_normal: Vector3<f32> = observations.clone().filter_map(|own| normal(&own)).sum();
+        let measurement = |(at, mut observation): (KeypointRef, Observation)| {
+            if observation.smooth_gradient().is_some() && projectors[at.node].has_model() {
+                observation
+                    .lay_on_plane(camera, &rotation(&at).inverse_transform_vector(&mean_normal));
+            }
+            Measurement {
+                at,
+                observation,
+                prepared: PreparedObservation::new(camera, &observation),
+                speed_px_per_s: projectors[at.node].speed_px_per_s(&observation),
+                inverse_sigmas: Vector3::zeros(),
+            }
+        };
+        Self(observations.map(measurement).collect())
     }
 }
 
+/// An observation within a bundle.
 pub(in crate::estimator) struct Measurement {
-    pub sighting: Sighting,
+    pub at: KeypointRef,
     pub observation: Observation,
+    pub prepared: PreparedObservation,
     pub speed_px_per_s: f64,
     pub inverse_sigmas: Vector3<f64>,
 }
@@ -85,8 +102,7 @@ impl<'a> Cameras<'a> {
     }
 
     pub fn in_world(&self, track: &Track, landmark: &Vector3<f64>) -> Vector3<f64> {
-        (self.world_from_camera[track.0[0].sighting.node] * nalgebra::Point3::from(*landmark))
-            .coords
+        (self.world_from_camera[track.0[0].at.node] * nalgebra::Point3::from(*landmark)).coords
     }
 
     pub fn in_camera(&self, node: usize, world_point: &Vector3<f64>) -> Vector3<f64> {
@@ -95,9 +111,9 @@ impl<'a> Cameras<'a> {
     }
 
     fn row(&self, of: &Measurement, world_point: &Vector3<f64>) -> Option<Row> {
-        let node = of.sighting.node;
+        let node = of.at.node;
         let point = self.in_camera(node, world_point);
-        let projection = self.projectors[node].project(&of.observation, &point)?;
+        let projection = self.projectors[node].project(&of.prepared, &point)?;
         let whitened = projection.residual.component_mul(&of.inverse_sigmas);
         let scales = self.noise.root_weights(&whitened).component_mul(&of.inverse_sigmas);
         let by_point = Matrix3::from_fn(|row, axis| scales[row] * projection.by_point[(row, axis)]);

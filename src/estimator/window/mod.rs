@@ -6,16 +6,16 @@
 
 mod solution;
 
-use super::bundle::{Bundle, BundleState, Measurement, PoseFactor, Reduced, Track};
+use super::bundle::{Bundle, BundleState, PoseFactor, Reduced, Track};
 use super::camera::Camera;
 use super::keyframe_graph::KeyframeGraph;
 use super::pose_graph::{Node, PoseSlots};
 use super::recent_frames::RecentFrame;
-use super::tracks::{self, Sighting};
+use super::tracks::{self, KeypointRef};
 use crate::geometry::Pose;
 use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, View};
 use crate::optim::{LeastSquares, isotropic_covariance};
-use nalgebra::{Matrix6, Vector3};
+use nalgebra::Matrix6;
 use solution::Solved;
 pub(crate) use solution::WindowSolution;
 use std::sync::Arc;
@@ -29,9 +29,9 @@ const UNNEEDED_CHAIN_M: f64 = 0.05;
 /// What a window is solved for.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Purpose {
-    /// To follow the camera. Of its frames, those from this one on are in no earlier window.
-    Sliding { first_new: FrameId },
-    /// To refine a whole run. Its poses are then final, and it has all the evidence itself.
+    /// To follow the camera. Of its frames, those after this one are in no earlier window.
+    Sliding { last_cut: FrameId },
+    /// To refine a whole run. Its poses are then final.
     Final(Pass),
 }
 
@@ -137,8 +137,8 @@ impl Window {
         false_edges: &[Arc<Edge>],
     ) -> Option<WindowSolution> {
         self.edges.retain(|(_, edge)| !false_edges.iter().any(|other| Arc::ptr_eq(edge, other)));
-        if let Purpose::Final(_) = self.purpose {
-            self.camera.sensor.forget_evidence();
+        if self.members.is_empty() {
+            return None;
         }
         let (mut bundle, mut state) = self.bundle(self.nodes(keyframes));
         let mut reduced = self.adjust(&mut bundle, &mut state)?;
@@ -208,19 +208,20 @@ impl Window {
         let matches =
             self.edges.iter().filter(|edge| self.has_residuals(edge)).flat_map(|(ends, edge)| {
                 edge.matches.iter().map(|pair| {
-                    [0, 1].map(|side| Sighting { node: ends[side], keypoint: pair[side] })
+                    [0, 1].map(|side| KeypointRef { node: ends[side], keypoint: pair[side] })
                 })
             });
-        let measurement = |sighting: Sighting| {
-            let observation = views[sighting.node].observations[usize::from(sighting.keypoint)];
-            let speed_px_per_s = projectors[sighting.node].speed_px_per_s(&observation);
-            Measurement { sighting, observation, speed_px_per_s, inverse_sigmas: Vector3::zeros() }
-        };
-        let with_landmark = |sightings: Vec<Sighting>| {
-            let mut track = Track(sightings.into_iter().map(measurement).collect());
-            track.share_normal(&self.camera.pinhole, &nodes);
+        let with_landmark = |keypoints: Vec<KeypointRef>| {
+            let observed =
+                |&at: &KeypointRef| (at, views[at.node].observations[usize::from(at.keypoint)]);
+            let track = Track::new(
+                &self.camera.pinhole,
+                &nodes,
+                &projectors,
+                keypoints.iter().map(observed),
+            );
             let host = &track.0[0];
-            let (landmark, _) = projectors[host.sighting.node].triangulate(&host.observation)?;
+            let (landmark, _) = projectors[host.at.node].triangulate(&host.prepared)?;
             Some((track, landmark))
         };
         let kept = tracks::thin(

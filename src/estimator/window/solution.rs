@@ -17,12 +17,19 @@ pub(crate) struct WindowSolution {
 }
 
 impl WindowSolution {
-    /// Stores all but the sensor's estimate, which it returns.
-    pub fn apply(self, map: &mut Map) -> SensorEstimate {
+    /// Does nothing if the settings have changed the prior of `sensor` since the window was cut.
+    pub fn apply(self, map: &mut Map, sensor: &mut SensorEstimate) {
+        if !self.sensor.has_prior_of(sensor) {
+            return;
+        }
+        // A landmark of another model is worse than its keyframe's own observation.
+        if self.sensor.faulty != sensor.faulty {
+            map.forget_landmarks();
+        }
         self.edges.iter().for_each(|edge| map.remeasure(edge));
         self.landmarks.into_iter().for_each(|(key, landmarks)| map.set_landmarks(key, landmarks));
         self.anchors.into_iter().for_each(|(frame, anchor)| map.set_anchor(frame, anchor));
-        self.sensor
+        *sensor = self.sensor;
     }
 }
 
@@ -38,16 +45,16 @@ impl Solved<'_> {
         let mut sensor = self.window.camera.sensor.clone();
         // Covariances would take too long in a whole run, so its edges keep those that they have.
         let mut model_covariance = None;
-        if let Purpose::Sliding { first_new } = self.window.purpose {
+        if let Purpose::Sliding { last_cut } = self.window.purpose {
             let posterior = self.bundle.belief.plus(&self.reduced.evidence, 1.0);
             let model_covariance = model_covariance.insert(sensor.covariance_under(&posterior)?);
-            for (ends, member) in self.other_frames().filter(|(_, own)| own.frame >= first_new) {
+            for (ends, member) in self.other_frames().filter(|(_, own)| own.frame > last_cut) {
                 let moved = log(&(self.relative(ends) * member.anchor.key_from_camera.inverse()));
                 let hindsight = self.covariance(ends, model_covariance)?;
-                sensor.optimism.observe(&member.live_covariance?, &moved, &hindsight);
+                sensor.variance_factor.observe(&member.live_covariance?, &moved, &hindsight);
             }
             let members = &self.window.members;
-            let new = members.iter().filter(|member| member.frame >= first_new).count();
+            let new = members.iter().filter(|member| member.frame > last_cut).count();
             sensor.keep(&self.reduced.evidence, new as f64 / members.len() as f64);
         }
         let anchors = self.other_frames().map(|(ends, own)| {

@@ -6,6 +6,7 @@ mod photo;
 mod read;
 mod records;
 mod sections;
+mod sensor;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -16,6 +17,7 @@ pub use read::SavedMap;
 pub use records::SavedKeyframe;
 pub(crate) use records::{Head, SavedEdge};
 pub(crate) use sections::Stored;
+pub(crate) use sensor::SavedSensor;
 pub(crate) use write::MapWriter;
 
 use std::io;

@@ -1,6 +1,7 @@
 //! A keyframe's images as the sensor gave them. Tracking does not need them, but a mesh does.
 
 use super::sections::{Payload, PayloadReader};
+use super::sensor::decode_calibration;
 use super::{MapFault, Result, require};
 use crate::geometry::{Calibration, CameraMotion, Pinhole, Rigid, SensorModel, Timing};
 use crate::image::{self, Image, RgbdImage};
@@ -99,14 +100,11 @@ pub(super) struct EncodedPhoto<'a> {
 
 impl<'a> EncodedPhoto<'a> {
     pub fn new(mut fields: PayloadReader<'a>) -> Result<Self> {
-        const MAX_TEXT_BYTES: usize = 4096;
         let motion = fields.array::<f32, 8>()?;
         let depth_delay_s = fields.one()?;
         require(motion.iter().all(|value| value.is_finite()), "a camera's speed is not finite")?;
         let shutter_motion = ShutterMotion(motion);
-        let text = Some(fields.bytes()?).filter(|text| text.len() <= MAX_TEXT_BYTES);
-        let calibration = text.and_then(|text| toml::from_slice(text).ok());
-        let calibration = calibration.ok_or_else(|| damaged("its calibration is unreadable"))?;
+        let calibration = decode_calibration(&mut fields)?;
         let (colour, depth) = (fields.bytes()?, fields.bytes()?);
         fields.end().map(|()| Self { shutter_motion, depth_delay_s, calibration, colour, depth })
     }

@@ -4,8 +4,9 @@ use super::photo::{EncodedPhoto, Photo, decode_correction};
 use super::records::{Head, SavedEdge, SavedKeyframe, decode_view};
 use super::sections::{
     self, CORRECTION, EDGE, FRAMING_BYTES, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO, PayloadReader,
-    Stored, VIEW,
+    SENSOR, Stored, VIEW,
 };
+use super::sensor::SavedSensor;
 use super::{MAGIC, MapError, MapFault, PREAMBLE_BYTES, Result, VERSION, require};
 use crate::geometry::{Calibration, Pinhole, Size};
 use crate::map::{KeyframeId, MapSettings};
@@ -29,6 +30,7 @@ pub struct SavedMap(Arc<Contents>);
 struct Contents {
     path: PathBuf,
     head: Head,
+    sensor: Option<SavedSensor>,
     keyframes: Vec<SavedKeyframe>,
     edges: Vec<SavedEdge>,
     views: BTreeMap<KeyframeId, Stored>,
@@ -145,6 +147,10 @@ impl SavedMap {
         self.0.views.get(&key).map(read).transpose().map_err(|fault| fault.of(self.path()))
     }
 
+    pub(crate) fn sensor(&self) -> Option<SavedSensor> {
+        self.0.sensor
+    }
+
     pub(crate) fn correction(&self, key: KeyframeId) -> Option<Correction> {
         self.0.corrections.get(&key).copied()
     }
@@ -221,6 +227,7 @@ impl Contents {
                     contents = Some(Self {
                         path: path.into(),
                         head: Head::decode(PayloadReader(&payload))?,
+                        sensor: None,
                         keyframes: Vec::new(),
                         edges: Vec::new(),
                         views: BTreeMap::new(),
@@ -265,6 +272,9 @@ impl Contents {
                     key.is_some_and(|key| self.photos.insert(key, stored).is_none()),
                     MISPLACED,
                 )?;
+            }
+            SENSOR => {
+                require(self.sensor.replace(SavedSensor::decode(fields)?).is_none(), MISPLACED)?
             }
             CORRECTION => {
                 let correction = decode_correction(fields)?;

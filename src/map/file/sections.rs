@@ -10,6 +10,8 @@ use std::sync::Arc;
 pub(super) type Tag = [u8; 4];
 
 pub(super) const HEAD: Tag = *b"HEAD";
+/// The sensor model of the last run. A reader may skip it.
+pub(super) const SENSOR: Tag = *b"sens";
 pub(super) const KEYFRAME: Tag = *b"KEYF";
 /// A keyframe's keypoints and dense grid, which tracking needs.
 pub(super) const VIEW: Tag = *b"VIEW";

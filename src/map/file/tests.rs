@@ -1,7 +1,9 @@
 use super::sections::{self, EDGE, HEAD, KEYFRAME, LAST, Tag, VIEW};
 use super::*;
 use crate::estimator::Pass;
-use crate::geometry::{Calibration, Intrinsics, Pinhole, Pose, Size, Stamp};
+use crate::geometry::{
+    Calibration, Intrinsics, PARAMETERS, Pinhole, Pose, SensorModel, Size, Stamp,
+};
 use crate::image::{Image, RgbdImage};
 use crate::map::{EdgeKind, Map, MapSettings};
 use crate::pipeline::{Settings, Setup};
@@ -19,6 +21,10 @@ const SHUTTER_MOTION: ShutterMotion = ShutterMotion([0.1, 0.2, 0.3, 0.4, 0.5, 0.
 
 fn correction() -> Correction {
     Correction { colour_zoom: 1.02, bias_per_m: [0.003; 35], ..Correction::none() }
+}
+
+fn sensor() -> SavedSensor {
+    SavedSensor { stated: calibration(), model: SensorModel([0.01; PARAMETERS].into()) }
 }
 
 fn head() -> Head {
@@ -56,6 +62,7 @@ fn write_small(path: &Path) {
         odds: Image::from_fn(size, |x, y| x as i8 - y as i8),
     };
     let mut file = MapWriter::create(path, &head()).unwrap();
+    file.sensor(&sensor()).unwrap();
     for key in 0..3 {
         file.keyframe(&keyframe(key)).unwrap();
         if key != 1 {
@@ -148,6 +155,7 @@ fn what_is_written_is_read() {
     assert_eq!((photo.image.depth(), photo.image.depth_delay_s()), (image().depth(), 0.004));
     assert!(photo.image.colour()[[9, 9]][0].abs_diff(200) <= 2);
     assert_eq!((photo.calibration, photo.odds[[2, 5]]), (calibration(), -3));
+    assert_eq!(map.sensor(), Some(sensor()));
     let Correction { angular_velocity_rad_per_s, readout_s, .. } = photo.correction;
     assert_eq!((angular_velocity_rad_per_s, readout_s), ([0.4, 0.5, 0.6], 0.02));
     assert_eq!(map.photo(0).unwrap().unwrap().correction, correction());
@@ -219,7 +227,7 @@ fn no_mutation_panics_a_reader_or_the_solver() {
         (state >> 33) as usize % limit
     };
     let layout = Layout::new(Pinhole::new(&LENS, SIZE), 16);
-    let camera = Setup::new(&Cpu, &Settings::default(), &calibration(), SIZE).unwrap().camera();
+    let camera = Setup::new(&Cpu, &Settings::default(), &calibration(), SIZE).unwrap().camera(None);
     let extremes =
         [0, 1, u32::MAX, i32::MAX as u32, 0x7f80_0000, 0x7fe0_0000, 0x4400_0000, 0xc3f0_0000];
     let rounds = 4000;

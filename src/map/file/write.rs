@@ -4,8 +4,9 @@ use super::photo::encode_correction;
 use super::records::{Head, SavedEdge, SavedKeyframe, encode_view};
 use super::sections::{
     self, CORRECTION, EDGE, FRAMING_BYTES, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO, Payload,
-    Stored, Tag, VIEW,
+    SENSOR, Stored, Tag, VIEW,
 };
+use super::sensor::SavedSensor;
 use super::{MAGIC, MapError, MapFault, PREAMBLE_BYTES, VERSION, require};
 use crate::util::atomic::AtomicFile;
 use crate::vision::correction::Correction;
@@ -49,6 +50,10 @@ impl MapWriter {
 
     pub fn failure(path: &Path) -> impl FnOnce(io::Error) -> MapError {
         move |cause| MapFault::Write(cause).of(path)
+    }
+
+    pub fn sensor(&mut self, sensor: &SavedSensor) -> Result<(), MapError> {
+        self.section(SENSOR, &sensor.encode().0).map(drop)
     }
 
     pub fn keyframe(&mut self, keyframe: &SavedKeyframe) -> Result<(), MapError> {

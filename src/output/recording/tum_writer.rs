@@ -4,6 +4,7 @@ use super::RecordingError;
 use crate::eval::{MAX_DIFF_S, Trajectory, associate};
 use crate::geometry::{Calibration, Stamp};
 use crate::image::{RgbdImage, write_colour, write_depth};
+use crate::source::CalibrationFile;
 use crossbeam::queue::SegQueue;
 use std::collections::BTreeMap;
 use std::fs;
@@ -74,10 +75,7 @@ impl TumWriter {
         if let Some(reference) = reference {
             reference.write(self.path.join("groundtruth.txt"))?;
         }
-        let camera =
-            self.camera.as_deref().map(|name| format!("camera = {}\n", toml::Value::from(name)));
-        let calibration = toml::to_string(calibration).expect("a calibration is plain data");
-        write("calibration.toml", camera.unwrap_or_default() + &calibration)?;
+        write("calibration.toml", CalibrationFile::text(calibration, self.camera.as_deref()))?;
         let (colour_stamps, depth_stamps): (Vec<_>, _) =
             BTreeMap::from_iter(self.stamps).into_iter().unzip();
         let depth_stamps = listed_depth_stamps(&colour_stamps, depth_stamps);

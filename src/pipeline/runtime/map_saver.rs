@@ -97,7 +97,7 @@ impl<M: Methods> MapSaver<M> {
         Ok(Self { continued, checkpoints, to_encoders, new_images, to_writer, writer })
     }
 
-    /// Takes in a new keyframe's images, and the motion that deskewing took out of them.
+    /// Takes in a new keyframe's images, and the motion with which they were corrected.
     pub fn add(&mut self, key: KeyframeId, image: Arc<RgbdImage>, motion: Option<ShutterMotion>) {
         let (reply, encoded) = bounded(1);
         // If encoding fails, the writer learns so from `encoded`.

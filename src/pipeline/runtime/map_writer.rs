@@ -55,12 +55,13 @@ impl<D: Device> SnapshotWriter<D> {
         path: &Path,
         is_checkpoint: bool,
     ) -> Result<(), PipelineError> {
-        let MapSnapshot { graph, images: kept } = snapshot;
+        let MapSnapshot { graph, images: kept, sensor } = snapshot;
         self.images.retain(|key, _| kept.contains_key(key));
         let edges = graph.edges();
         let Grids { full: camera, dense: grid, .. } = self.grids;
         let head = Head { camera, grid, keyframes: graph.keyframes.len(), edges: edges.len() };
         let mut file = MapWriter::create(path, &head)?;
+        sensor.iter().try_for_each(|sensor| file.sensor(sensor))?;
         let mut in_new_file = BTreeMap::new();
         for (key, keyframe) in graph.keyframes.iter().enumerate() {
             file.keyframe(keyframe)?;

@@ -8,29 +8,29 @@ use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 
 const STOPPED: PipelineError = PipelineError::Panicked("solver");
 
-type Job = Box<dyn FnOnce() + Send>;
+type Job = (KeyframeProblem, Sender<KeyframeSolution>);
 
-/// Which solutions to adopt.
+/// When to adopt a solution.
 #[derive(Debug, Clone, Copy)]
 enum Adopt {
-    /// Those that are due at this frame, waiting for them. This is what makes a replay repeat.
+    /// If it is due at this frame, waiting for it. This is what makes a replay repeat.
     DueAt(FrameId),
-    /// Those that are ready.
+    /// If it is ready.
     Ready,
-    /// All of them, waiting for each.
-    All,
+    /// In any case, waiting for it.
+    Always,
 }
 
-struct Pending<T> {
+struct Pending {
     due: FrameId,
-    solution: Receiver<T>,
+    solution: Receiver<KeyframeSolution>,
 }
 
-impl<T> Pending<T> {
-    fn take(&self, which: Adopt) -> Result<Option<T>, PipelineError> {
+impl Pending {
+    fn take(&self, which: Adopt) -> Result<Option<KeyframeSolution>, PipelineError> {
         match which {
             Adopt::DueAt(frame) if frame < self.due => Ok(None),
-            Adopt::DueAt(_) | Adopt::All => self.solution.recv().map(Some).or(Err(STOPPED)),
+            Adopt::DueAt(_) | Adopt::Always => self.solution.recv().map(Some).or(Err(STOPPED)),
             Adopt::Ready => match self.solution.try_recv() {
                 Ok(solution) => Ok(Some(solution)),
                 Err(TryRecvError::Empty) => Ok(None),
@@ -44,32 +44,35 @@ impl<T> Pending<T> {
 pub(super) struct Solver {
     jobs: Sender<Job>,
     is_realtime: bool,
-    keyframes: Option<Pending<KeyframeSolution>>,
+    pending: Option<Pending>,
 }
 
 impl Solver {
     pub fn start(is_realtime: bool) -> Result<Self, PipelineError> {
         let (jobs, queue) = unbounded::<Job>();
-        spawn_detached("solver", move || queue.iter().for_each(|job| job()))?;
-        Ok(Self { jobs, is_realtime, keyframes: None })
+        // Nobody waits for a solution that a merge has overtaken.
+        spawn_detached("solver", move || {
+            queue.iter().for_each(|(problem, reply)| _ = reply.send(problem.solve()))
+        })?;
+        Ok(Self { jobs, is_realtime, pending: None })
     }
 
-    /// Adopts the solutions whose time has come at the frame `now`, and begins the next solves.
+    /// Adopts the solution if its time has come at the frame `now`, and begins the next solve.
     pub fn advance(&mut self, mapper: &mut Mapper, now: FrameId) -> Result<(), PipelineError> {
         self.adopt(mapper, if self.is_realtime { Adopt::Ready } else { Adopt::DueAt(now) })?;
         if let Some(problem) = mapper.local_problem(now) {
-            self.submit_keyframes(problem, now);
+            self.submit(problem, now);
         }
         Ok(())
     }
 
     /// Solves the whole map, and locates the recent frames in it. The run had `frames` frames.
     pub fn finish(&mut self, mapper: &mut Mapper, frames: usize) -> Result<(), PipelineError> {
-        self.adopt(mapper, Adopt::All)?;
+        self.adopt(mapper, Adopt::Always)?;
         for &pass in mapper.final_passes() {
             if let Some(problem) = mapper.global_problem(pass) {
-                self.submit_keyframes(problem, frames);
-                self.adopt(mapper, Adopt::All)?;
+                self.submit(problem, frames);
+                self.adopt(mapper, Adopt::Always)?;
             }
             mapper.relocate_frames();
         }
@@ -78,32 +81,24 @@ impl Solver {
 
     fn adopt(&mut self, mapper: &mut Mapper, which: Adopt) -> Result<(), PipelineError> {
         if !mapper.awaits_keyframes() {
-            self.keyframes = None;
+            self.pending = None;
         }
-        if let Some(pending) = &self.keyframes
+        if let Some(pending) = &self.pending
             && let Some(solution) = pending.take(which)?
         {
-            self.keyframes = None;
+            self.pending = None;
             mapper.adopt_keyframes(solution);
         }
         Ok(())
     }
 
-    fn submit_keyframes(&mut self, problem: KeyframeProblem, now: FrameId) {
+    fn submit(&mut self, problem: KeyframeProblem, now: FrameId) {
         let (due, edges) = (now + problem.delay_frames(), problem.edges());
         tracing::debug!(frame = now, due, edges, "solving the keyframe graph");
-        self.keyframes = Some(self.submit(due, move || problem.solve()));
-    }
-
-    fn submit<T: Send + 'static>(
-        &self,
-        due: FrameId,
-        solve: impl FnOnce() -> T + Send + 'static,
-    ) -> Pending<T> {
         let (reply, solution) = bounded(1);
-        // If either side is gone, the other learns it from its own channel.
-        _ = self.jobs.send(Box::new(move || drop(reply.send(solve()))));
-        Pending { due, solution }
+        // If the thread has gone, `solution` says so.
+        _ = self.jobs.send((problem, reply));
+        self.pending = Some(Pending { due, solution });
     }
 }
 
@@ -122,10 +117,11 @@ mod tests {
         add(&mut mapper, [pair(2, 1, 0.1), pair(2, 0, 0.23)]);
         solver.advance(&mut mapper, 2).unwrap();
         add(&mut mapper, [pair(3, 2, 0.1)]);
-        // Jobs are done in order, so the solution is ready once this one is.
-        solver.submit(0, || ()).take(Adopt::All).unwrap();
+        while solver.pending.as_ref().unwrap().solution.is_empty() {
+            std::thread::yield_now();
+        }
 
-        let due = solver.keyframes.as_ref().unwrap().due;
+        let due = solver.pending.as_ref().unwrap().due;
         solver.advance(&mut mapper, due - 1).unwrap();
         assert!((x_m(&mapper, 1) - 0.1).abs() < 1e-9);
         solver.advance(&mut mapper, due).unwrap();

@@ -1,7 +1,6 @@
 //! The accumulate stage: tracks each frame, which adds its residuals to the map, and reports it.
 
 use super::messages::{DebugBuffers, Notes, Reported};
-use crate::geometry::Calibration;
 use crate::image::Image;
 use crate::map::{FrameId, MapEvent};
 use crate::pipeline::inspect::{Graph, Inspection};
@@ -20,7 +19,6 @@ const KEYFRAMES_PER_SKIPPED_GRAPH: usize = 100;
 pub(in crate::pipeline) struct AccumulateStage<M: Methods> {
     pub tracker: FrameTracker<M>,
     device: M,
-    calibration: Calibration,
     grids: Grids,
     reports_masks: bool,
     is_inspected: bool,
@@ -44,7 +42,6 @@ impl<M: Methods> AccumulateStage<M> {
         Ok(Self {
             tracker: FrameTracker::new(setup, map)?,
             device: setup.device.clone(),
-            calibration: setup.calibration,
             grids: setup.layout.grids,
             reports_masks: options.masks,
             is_inspected: options.inspect,
@@ -87,7 +84,7 @@ impl<M: Methods> AccumulateStage<M> {
 
     /// The results so far.
     pub fn outcome(&self) -> Outcome {
-        Outcome::of(&self.tracker.mapper, self.tracker.labels(), &self.calibration)
+        Outcome::of(&self.tracker.mapper, self.tracker.labels(), self.tracker.calibration())
     }
 
     fn probabilities(&self, mask: &Mask<M>) -> Result<Image<u8>> {

@@ -1,6 +1,7 @@
-//! Reads a recording's `calibration.toml`.
+//! A recording's `calibration.toml`.
 
 use crate::geometry::{BIAS_COLUMNS, BIAS_ROWS, Calibration, DepthCamera, Intrinsics, Timing};
+use crate::source::SourceError;
 use crate::util::text::{TextError, TextFile};
 use serde::Deserialize;
 use std::path::Path;
@@ -28,8 +29,20 @@ impl CalibrationFile {
         })
     }
 
+    /// The text of such a file.
+    pub fn text(calibration: &Calibration, camera: Option<&str>) -> String {
+        let name = camera.map(|name| format!("camera = {}\n", toml::Value::from(name)));
+        name.unwrap_or_default()
+            + &toml::to_string(calibration).expect("a calibration is plain data")
+    }
+
     pub fn calibration(&self) -> Calibration {
         let Self { depth_units_per_metre, depth_bias_per_m, colour, depth, timing, .. } = *self;
         Calibration { depth_units_per_metre, depth_bias_per_m, colour, depth, timing }
     }
+}
+
+/// Reads a `calibration.toml`, or a run's `calibration_found.toml`.
+pub fn read_calibration(path: impl AsRef<Path>) -> Result<Calibration, SourceError> {
+    Ok(CalibrationFile::read(path.as_ref())?.calibration())
 }

@@ -21,6 +21,7 @@ pub use parts::Unknown;
 
 pub(super) use described::{DescribedCamera, described_cameras, described_depth_scale};
 pub(crate) use file::CalibrationFile;
+pub use file::read_calibration;
 pub(super) use known_cameras::KnownCamera;
 pub(super) use lens::StatedLens;
 pub(super) use parts::{ASSUMED_UNITS, Lenses, Units, join};

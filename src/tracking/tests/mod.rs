@@ -43,7 +43,7 @@ pub(crate) fn pair(source: FrameId, target: FrameId, metres: f64) -> Edge {
 pub(crate) fn begun(settings: MapSettings) -> Mapper {
     let calibration = Calibration::registered(Intrinsics::pinhole(500.0, 500.0, 320.0, 240.0), 1e3);
     let setup = Setup::new(&Cpu, &Settings::default(), &calibration, Size::new(640, 480)).unwrap();
-    let mut mapper = Mapper::new(Map::default(), settings, setup.camera());
+    let mut mapper = Mapper::new(Map::default(), settings, setup.camera(None));
     mapper.begin_segment(&new_frame(0));
     mapper
 }

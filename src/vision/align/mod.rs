@@ -15,6 +15,9 @@
 //! target's point on the ray through `T p`. Pixels that are masked as moving are left out. `w_g`
 //! and `w_p` are the geometric and the photometric weight, times [`Problem::dense`].
 //!
+//! A pixel's `var_z` is the learnt noise. Its loss turns robust only at the wider one that the settings
+//! add, which is also a match's.
+//!
 //! The loss is applied by iteratively reweighted least squares, and its scale `c` starts wide and
 //! narrows to `cauchy_sigmas`. The gain is re-estimated after each step. A twist is translation
 //! then rotation, and perturbs on the left: `exp(twist) * T`.

@@ -80,9 +80,9 @@ fn correct_keypoint(
     let ahead_m = correction.depth_from_camera.0[2][3];
     let stretch = (depth_m - ahead_m) / (in_depth.z - ahead_m);
     let seen = in_colour * if stretch > 0.0 && depth_m < FAR_M { stretch } else { 1.0 };
-    let swept =
-        seen + correction.sweep(seen, correction.readout_s * row_offset(camera, keypoint.y));
-    let ideal = if swept.z * MAX_STRETCH > seen.z { swept } else { seen };
+    let at_middle_row =
+        seen + correction.carried(seen, correction.readout_s * row_offset(camera, keypoint.y));
+    let ideal = if at_middle_row.z * MAX_STRETCH > seen.z { at_middle_row } else { seen };
     let [x, y] = camera.project(ideal);
     let observation = Observation {
         pixel: [keypoint.x, keypoint.y],

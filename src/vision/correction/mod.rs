@@ -64,18 +64,18 @@ const _: () = assert!(size_of::<Observation>() == 32);
 
 impl Observation {
     /// The gradient of inverse depth, unless the depth was read at an edge.
-    pub fn slope(&self) -> Option<Vector2<f32>> {
+    pub fn smooth_gradient(&self) -> Option<Vector2<f32>> {
         self.gradient[0].is_finite().then(|| self.gradient.into())
     }
 
-    /// The unit normal of the surface, away from the camera, if it has a slope.
+    /// The unit normal of the surface, away from the camera, unless the depth was read at an edge.
     pub fn normal(&self, camera: &Pinhole) -> Option<Vec3> {
-        let across = self.slope()?.component_mul(&Vector2::new(camera.fx, camera.fy));
+        let across = self.smooth_gradient()?.component_mul(&Vector2::new(camera.fx, camera.fy));
         let ray = camera.unproject(self.depth_pixel[0], self.depth_pixel[1], 1.0);
         across.push(self.inverse_depth - across.dot(&ray.xy())).try_normalize(0.0)
     }
 
-    /// Takes the slope of a plane with this `normal`, or none if that would be seen edge on.
+    /// Takes the gradient of a plane with this `normal`, or none if that would be seen edge on.
     pub fn lay_on_plane(&mut self, camera: &Pinhole, normal: &Vec3) {
         const MIN_FACING: f32 = 0.1;
         let facing = normal.dot(&camera.unproject(self.depth_pixel[0], self.depth_pixel[1], 1.0));
@@ -89,7 +89,7 @@ impl Observation {
 }
 
 impl From<&Keypoint> for Observation {
-    /// The observation of a keypoint that needs no correction, on a surface of unknown slope.
+    /// The observation of a keypoint that needs no correction, on a surface of unknown gradient.
     fn from(&Keypoint { x, y, depth_m, scale_px }: &Keypoint) -> Self {
         let pixel = [x, y];
         Self {
@@ -155,7 +155,7 @@ impl Correction {
     #[inline(always)]
     pub fn measured(&self, camera: &Pinhole, ideal: &Keypoint) -> [Keypoint; 2] {
         let point = ideal.point(camera);
-        let in_colour = point - self.sweep(point, self.readout_s * row_offset(camera, ideal.y));
+        let in_colour = point - self.carried(point, self.readout_s * row_offset(camera, ideal.y));
         let in_depth = self.depth_from_camera.apply(in_colour);
         let [x, y] = zoomed(camera, self.colour_zoom).project(in_colour);
         let [u, v] = zoomed(camera, self.depth_zoom).project(in_depth);
@@ -181,7 +181,7 @@ impl Correction {
 
     /// How far the camera's motion in `time_s` carries a point that is fixed to the camera.
     #[inline(always)]
-    fn sweep(&self, point: Vec3, time_s: f32) -> Vec3 {
+    fn carried(&self, point: Vec3, time_s: f32) -> Vec3 {
         let turning = Vec3::from(self.angular_velocity_rad_per_s).cross(&point);
         (Vec3::from(self.velocity_m_per_s) + turning) * time_s
     }

@@ -16,17 +16,17 @@ const MAX_SURPRISE: f64 = 10.0;
 
 /// The mean ratio of a live pose's squared error to its own variance.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Optimism(f64);
+pub(crate) struct VarianceFactor(f64);
 
-impl Default for Optimism {
+impl Default for VarianceFactor {
     fn default() -> Self {
         Self(FIRST_RATIO)
     }
 }
 
-impl Optimism {
+impl VarianceFactor {
     /// The factor by which a frame's own covariance is honest.
-    pub fn factor(self) -> f64 {
+    pub fn get(self) -> f64 {
         self.0.max(1.0)
     }
 
@@ -41,7 +41,7 @@ impl Optimism {
         let size = |covariance: &Matrix6<f64>| covariance.dot(&isotropic_information(1.0));
         let ratio = size(&(hindsight + moved * moved.transpose())) / size(live);
         if ratio.is_finite() {
-            self.0 += RATE * (ratio.min(MAX_SURPRISE * self.factor()) - self.0);
+            self.0 += RATE * (ratio.min(MAX_SURPRISE * self.get()) - self.0);
         }
     }
 }
