@@ -1,7 +1,7 @@
 //! One frame's pose, with the keyframes and their landmarks held still.
 //!
-//! Each of the frame's keypoints counts once, against the landmark of the oldest keyframe that it
-//! matched. Its residual is weighed by its own noise and the landmark's together. The pixels of each
+//! Each of the frame's keypoints counts once, against a landmark of the oldest keyframe that has one
+//! for it. Its residual is weighed by its own noise and the landmark's together. The pixels of each
 //! pair with a keyframe add their quadratic cost, and the caller adds what it knows beforehand.
 
 use super::camera::Camera;
@@ -14,8 +14,9 @@ use crate::vision::correction::Observation;
 use nalgebra::{Matrix3, Matrix6, Point3, Vector3, Vector6};
 
 const ITERATIONS: usize = 2;
-/// More keypoints than this add little, since their errors are shared. The strongest are used.
-const MAX_KEYPOINTS: usize = 160;
+/// More keypoints than this add little, since their errors are shared. The strongest are used,
+/// those whose landmark a window has refined first.
+const MAX_KEYPOINTS: usize = 120;
 /// The pose is held to its initial one by this, which is no part of its covariance. Otherwise the noise
 /// between two views of one plane would be explained by sliding far along the plane.
 const HOLD_SIGMA_M: f64 = 0.03;
@@ -26,6 +27,14 @@ const UNCONSTRAINED_SIGMA_M: f64 = 100.0;
 pub(crate) struct Constraint {
     pub world_from_target: Pose,
     pub cost: Quadratic,
+}
+
+/// The keypoint of a keyframe that stands for one of the frame's.
+#[derive(Clone, Copy)]
+struct MatchedKeypoint {
+    target: u16,
+    keypoint: u16,
+    is_refined: bool,
 }
 
 struct Reprojection {
@@ -65,7 +74,7 @@ pub(crate) fn locate<'a>(
     edges.sort_by_key(|&(key, _)| key);
     let own_staleness_m = camera.staleness_m(view);
     let mut targets = Vec::new();
-    let mut matched = vec![None; view.observations.len()];
+    let mut matched = vec![None::<MatchedKeypoint>; view.observations.len()];
     for (key, edge) in edges {
         let keyframe = &map.keyframes()[key];
         let world_from_target = keyframe.pose.world_from_camera;
@@ -79,16 +88,24 @@ pub(crate) fn locate<'a>(
             problem.constraints.push(Constraint { world_from_target, cost });
         }
         for &[own, other] in edge.matches.iter() {
-            matched[usize::from(own)].get_or_insert((targets.len(), other));
+            let is_refined = keyframe.landmarks.get(other).is_some();
+            let known = &mut matched[usize::from(own)];
+            if known.is_none_or(|known| is_refined && !known.is_refined) {
+                *known = Some(MatchedKeypoint {
+                    target: targets.len() as u16,
+                    keypoint: other,
+                    is_refined,
+                });
+            }
         }
         let rotation =
             (initial.rotation.inverse() * world_from_target.rotation).to_rotation_matrix();
         targets.push((keyframe, theirs, camera.projector(theirs), rotation.into_inner()));
     }
 
-    let reprojection = |(observation, matched): (&Observation, Option<(usize, u16)>)| {
-        let (target, keypoint) = matched?;
-        let (keyframe, theirs, projector, camera_from_key) = &targets[target];
+    let reprojection = |(observation, matched): (&Observation, MatchedKeypoint)| {
+        let MatchedKeypoint { target, keypoint, .. } = matched;
+        let (keyframe, theirs, projector, camera_from_key) = &targets[usize::from(target)];
         let landmark = camera.landmark(projector, theirs, &keyframe.landmarks, keypoint)?;
         let world_point = keyframe.pose.world_from_camera * Point3::from(landmark.point.cast());
         let point = initial.inverse_transform_point(&world_point).coords;
@@ -98,16 +115,38 @@ pub(crate) fn locate<'a>(
             problem.noise.sigmas(observation, problem.projector.speed_px_per_s(observation));
         let covariance = by_landmark * landmark.covariance.cast() * by_landmark.transpose()
             + Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
-        let whitening = covariance.cholesky()?.l().try_inverse()?;
+        let whitening = inverse_root(&covariance)?;
         Some(Reprojection { observation: prepared, world_point, whitening })
     };
-    let all = view.observations.iter().zip(matched).filter_map(reprojection);
-    problem.reprojections = all.take(MAX_KEYPOINTS).collect();
+    let those = |is_refined: bool| {
+        let all = view
+            .observations
+            .iter()
+            .zip(&matched)
+            .filter_map(|(own, matched)| Some((own, (*matched)?)));
+        all.filter(move |(_, matched)| matched.is_refined == is_refined)
+    };
+    let mut reprojections = Vec::with_capacity(MAX_KEYPOINTS);
+    reprojections
+        .extend(those(true).chain(those(false)).filter_map(reprojection).take(MAX_KEYPOINTS));
+    problem.reprojections = reprojections;
 
     let mut pose = initial;
     let (hessian, _) = problem.minimise(&mut pose, ITERATIONS);
     let covariance = hessian.cholesky().map(|factor| factor.inverse());
     (pose, covariance.unwrap_or(isotropic_covariance(UNCONSTRAINED_SIGMA_M)))
+}
+
+/// The inverse of the Cholesky factor, written out since this runs for every keypoint.
+fn inverse_root(covariance: &Matrix3<f64>) -> Option<Matrix3<f64>> {
+    let first = covariance.m11.sqrt().recip();
+    let (l21, l31) = (covariance.m21 * first, covariance.m31 * first);
+    let second = (covariance.m22 - l21 * l21).sqrt().recip();
+    let l32 = (covariance.m32 - l31 * l21) * second;
+    let third = (covariance.m33 - l31 * l31 - l32 * l32).sqrt().recip();
+    let i21 = -l21 * first * second;
+    let (i31, i32) = (-(l31 * first + l32 * i21) * third, -l32 * second * third);
+    third.is_finite().then(|| Matrix3::new(first, 0.0, 0.0, i21, second, 0.0, i31, i32, third))
 }
 
 impl LeastSquares for FrameProblem<'_> {
@@ -167,5 +206,18 @@ impl LeastSquares for FrameProblem<'_> {
         let mut next = pose * exp(&-damped.cholesky()?.solve(&gradient));
         next.rotation.renormalize();
         Some(next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_inverse_root_whitens_a_covariance_and_refuses_what_is_none() {
+        let covariance = Matrix3::new(4.0, 1.0, -0.5, 1.0, 3.0, 0.7, -0.5, 0.7, 2.0);
+        let root = inverse_root(&covariance).unwrap();
+        assert!((root * covariance * root.transpose()).is_identity(1e-12));
+        assert_eq!(inverse_root(&-covariance), None);
     }
 }

@@ -101,9 +101,8 @@ impl SensorNoise {
     /// The square root of each row's weight under [`Self::loss`].
     pub(super) fn root_weights(&self, whitened: &Vector3<f64>) -> Vector3<f64> {
         let squares = squares(whitened);
-        let [pixel, depth] =
-            [0, 1].map(|kind| (self.scale(kind) * cauchy_weight(squares[kind], FREEDOM)).sqrt());
-        Vector3::new(pixel, pixel, depth)
+        let root = |kind: usize| (self.scale(kind) * cauchy_weight(squares[kind], FREEDOM)).sqrt();
+        Vector3::new(root(0), root(0), root(1))
     }
 
     fn scale(&self, kind: usize) -> f64 {

@@ -58,8 +58,11 @@ pub(crate) fn pair_edge(
     let dynamic_m = DYNAMIC_ERROR_M * conditions.dynamic_ratio * fading;
     let shared_m = variance_factor * drift_sigma_m(&pose) + dynamic_m + conditions.staleness_m;
 
-    let pixels =
-        alignment.dense().without_information(SPURIOUS_MARGIN * alignment.spurious_information());
+    let has_pixels = alignment.overlapping_pixels() > 0;
+    let mut pixels = alignment.dense();
+    if has_pixels {
+        pixels = pixels.without_information(SPURIOUS_MARGIN * alignment.spurious_information());
+    }
     let prior = Quadratic::prior(pose, isotropic_information(unmeasured_sigma_m(conditions.gap_s)));
     let cost = prior + pixels + alignment.sparse().weighted(1.0 / variance_factor);
     let information = cost.inflated(&isotropic_covariance(shared_m)).hessian;
@@ -75,7 +78,7 @@ pub(crate) fn pair_edge(
         }
     };
     edge.matches = matches.into();
-    edge.pixels = (alignment.overlapping_pixels() > 0).then(|| Arc::new(pixels));
+    edge.pixels = has_pixels.then(|| Arc::new(pixels));
     edge
 }
 

@@ -56,14 +56,14 @@ fn view(velocity: Vector6<f64>) -> View {
 fn observe(projector: &Projector, point: &Vector3<f64>, normal: &Vector3<f64>) -> Observation {
     let [x, y] = camera().project(point.cast());
     let mut own = Observation::from(&Keypoint { x, y, depth_m: point.z as f32, scale_px: 2.0 });
-    own.lay_on_plane(&camera(), &normal.cast());
-    for _ in 0..6 {
+    for _ in 0..12 {
         let residual = projector
             .residual(&PreparedObservation::new(&camera(), &own), point)
             .unwrap()
             .cast::<f32>();
         own.pixel = [own.pixel[0] + residual.x, own.pixel[1] + residual.y];
         own.inverse_depth += residual.z;
+        own.lay_on_plane(&camera(), &normal.cast());
     }
     own
 }
@@ -114,7 +114,7 @@ impl Rig {
         };
         let measurement = |point: usize, node: usize| {
             let pose = nodes[node].world_from_camera;
-            let normal = pose.inverse_transform_vector(&(scatter(5, point) * 0.4 + Vector3::z()));
+            let normal = pose.inverse_transform_vector(&(scatter(5, point) * 0.3 + Vector3::z()));
             let projector = Projector::new(&camera(), &self.model, &views[node]);
             let mut observation =
                 observe(&projector, &pose.inverse_transform_point(&place(point)).coords, &normal);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 #[derive(Debug, Clone)]
 pub(crate) struct View {
     /// One for each keypoint, in their order.
-    pub observations: Arc<[Observation]>,
+    pub observations: Arc<Vec<Observation>>,
     /// It is `None` for a saved map's keyframe, whose keypoints are corrected already.
     pub capture: Option<Capture>,
 }
@@ -44,18 +44,23 @@ pub(crate) struct Landmark {
 
 /// The landmarks of those of a keyframe's keypoints that other frames saw too, by keypoint.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Landmarks(Arc<[(u16, Landmark)]>);
+pub(crate) struct Landmarks {
+    /// For each keypoint, its place in `found`, or a place past the end.
+    places: Arc<[u16]>,
+    found: Arc<[Landmark]>,
+}
 
 impl Landmarks {
     pub fn get(&self, keypoint: u16) -> Option<&Landmark> {
-        let index = self.0.binary_search_by_key(&keypoint, |entry| entry.0).ok()?;
-        Some(&self.0[index].1)
+        self.found.get(usize::from(*self.places.get(usize::from(keypoint))?))
     }
 }
 
 impl From<Vec<(u16, Landmark)>> for Landmarks {
-    fn from(mut entries: Vec<(u16, Landmark)>) -> Self {
-        entries.sort_by_key(|entry| entry.0);
-        Self(entries.into())
+    fn from(entries: Vec<(u16, Landmark)>) -> Self {
+        let len = entries.iter().map(|entry| usize::from(entry.0) + 1).max().unwrap_or(0);
+        let mut places = vec![u16::MAX; len];
+        entries.iter().zip(0..).for_each(|(entry, place)| places[usize::from(entry.0)] = place);
+        Self { places: places.into(), found: entries.iter().map(|entry| entry.1).collect() }
     }
 }

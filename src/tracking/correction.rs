@@ -7,10 +7,11 @@ use crate::estimator::{mean_velocity, velocity_between};
 use crate::geometry::{CameraMotion, SensorModel, Stamp};
 use crate::map::{Capture, View};
 use crate::vision::backend::Methods;
-use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S};
+use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S, Observation};
 use crate::vision::device::Result;
 use crate::vision::frame::Frame;
 use crate::vision::pool::{Pool, Pooled};
+use bytemuck::Zeroable;
 use nalgebra::Vector6;
 use std::sync::Arc;
 
@@ -32,6 +33,9 @@ pub(super) struct Corrector<M: Methods> {
     method: M::Corrector,
     frames: Pool<Frame<M>>,
     velocity: VelocityEstimator,
+    /// Room for the next frame's observations. New memory is slow to touch, so that is done beforehand.
+    spare: Vec<Observation>,
+    max_keypoints: usize,
 }
 
 impl<M: Methods> Corrector<M> {
@@ -41,6 +45,8 @@ impl<M: Methods> Corrector<M> {
             method: Correct::new(&setup.device, &setup.layout)?,
             frames: setup.pool(24, Frame::zeroed)?,
             velocity: VelocityEstimator::default(),
+            spare: Vec::new(),
+            max_keypoints: setup.layout.max_keypoints,
         })
     }
 
@@ -73,10 +79,9 @@ impl<M: Methods> Corrector<M> {
             &mut frame,
             other_work,
         )?;
-        let view = View {
-            observations: observations.into(),
-            capture: Some(Capture { motion, gap_s, applied }),
-        };
+        observations.clone_into(&mut self.spare);
+        let observations = Arc::new(std::mem::take(&mut self.spare));
+        let view = View { observations, capture: Some(Capture { motion, gap_s, applied }) };
         Ok(CorrectedFrame {
             frame: Arc::new(frame),
             view: Arc::new(view),
@@ -84,8 +89,9 @@ impl<M: Methods> Corrector<M> {
         })
     }
 
-    /// Makes sure that the next frame finds a buffer.
-    pub fn top_up(&self) -> Result<()> {
+    /// Makes sure that the next frame finds its buffers.
+    pub fn top_up(&mut self) -> Result<()> {
+        self.spare.resize(self.max_keypoints, Observation::zeroed());
         self.frames.top_up()
     }
 }

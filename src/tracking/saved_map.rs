@@ -53,7 +53,7 @@ impl<M: Methods> InitialMap<M> {
             let Some(on_host) = saved.view(index)? else { continue };
             let on_host = on_host.resampled([saved.head().camera, saved.head().grid], grids);
             let (frame, mask) = on_host.upload(&setup.device, &setup.layout)?;
-            let observations = frame.found.iter().map(Observation::from).collect();
+            let observations = Arc::new(frame.found.iter().map(Observation::from).collect());
             loaded.map.set_view(key, Arc::new(View { observations, capture: None }));
             let frame = Arc::new(Pooled::unpooled(frame));
             let mask = Arc::new(Pooled::unpooled(mask));

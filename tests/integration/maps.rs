@@ -353,13 +353,13 @@ fn gpu_either_backend_localises_in_a_map_of_the_other() {
     for [maker, user] in [["cpu", "cuda"], ["cuda", "cpu"]] {
         let made = Run::of(&common::sample(), &format!("--backend {maker}"));
         let used = Run::new();
-        with_map(&used, &made.path, &format!("--backend {user} --frames 10.. --localize-only"))
+        with_map(&used, &made.path, &format!("--backend {user} --frames 5.. --localize-only"))
             .assert(0, &[]);
         let [own, found] = [&made, &used].map(|run| run.trajectory("trajectory.txt"));
-        let pairs = own.poses()[10..].iter().zip(found.poses());
+        let pairs = own.poses()[5..].iter().zip(found.poses());
         let error = PoseError::worst(pairs.map(|(a, b)| PoseError::between(&a.1, &b.1)));
         println!("{maker} to {user}: {error}");
-        assert!(used.count("localised") == 20 && error.cm < 0.5);
+        assert!(used.count("localised") == 25 && error.cm < 0.5);
     }
 }
 

@@ -60,12 +60,13 @@ fn a_bowl_a_focal_length_late_depth_and_a_baseline_are_each_found() {
 
 #[test]
 fn a_faultless_camera_is_left_alone() {
+    let noisy = Tracked::new(small(Scene::room()));
     let exact = Tracked::new(small(Scene::room()).without_noise());
-    for run in [&*FAULTLESS, &exact] {
+    for run in [&*FAULTLESS, &noisy, &exact] {
         assert_eq!(run.outcome.calibration, Some(run.scene.calibration()));
         assert_eq!(run.outcome.warnings, [""; 0]);
     }
-    let [noisy_cm, exact_cm] = [&*FAULTLESS, &exact].map(|run| run.ate_cm(run.trajectory()));
+    let [noisy_cm, exact_cm] = [&noisy, &exact].map(|run| run.ate_cm(run.trajectory()));
     println!("ATE {noisy_cm:.3} cm, and {exact_cm:.3} with exact depth");
     assert!(exact_cm < 0.5 * noisy_cm);
 }

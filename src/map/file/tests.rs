@@ -211,7 +211,7 @@ fn each_refusal_says_why() {
     refusal(with_number(VIEW, 4, f32::NAN.to_bits()), "impossible keypoint");
     refusal(with_number(KEYFRAME, 8, 5), "of its segment");
     refusal(with_number(EDGE, 0, 3), "earlier keyframe");
-    refusal(sample.open_changed(|all| all.swap(1, 2)), "out of place");
+    refusal(sample.open_changed(|all| all.swap(2, 3)), "out of place");
     refusal(sample.open_changed(|all| all.insert(1, (*b"IMUS", vec![1]))), "`IMUS`");
     assert!(sample.open_changed(|all| all.insert(1, (*b"note", vec![1]))).is_ok());
 }
