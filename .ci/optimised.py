@@ -66,7 +66,7 @@ def self_test() -> None:
 def main() -> None:
     self_test()
     manifest = tomllib.loads((ROOT / "Cargo.toml").read_text())
-    levelled = manifest["profile"]["release"]["package"].keys() - {"*"}
+    levelled = manifest["profile"]["release"]["package"].keys() - {"*", PACKAGE}
     deliberate = set().union(*manifest["package"]["metadata"]["unoptimised"].values())
     found = problems(linked_crates(), levelled, deliberate)
     for line in found:
