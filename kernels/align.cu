@@ -45,7 +45,8 @@ struct AlignJob {
     float dense_weight;
     int count;
     DepthNoise depth_noise;
-    int padding[3];
+    float light;
+    int padding[2];
     Correspondence correspondences[MAX_MATCHES];
 };
 static_assert(sizeof(AlignJob) == 16576);
@@ -106,7 +107,7 @@ DEVICE void add_match(const AlignParams& params, Iteration iteration, const Rigi
 // The point-to-plane and photometric residuals of the source's pixel `at`, by projective data association.
 DEVICE void add_pixel(const AlignParams& params, Iteration iteration, const Pinhole& camera, const FrameView& source,
                       const FrameView& target, const Rigid& target_from_source, float gain, float dense_weight,
-                      DepthNoise learnt, int at, Sums& sums) {
+                      DepthNoise learnt, float light, int at, Sums& sums) {
     const auto moving = [&](const FrameView& view, int x, int y) {
         return view.pixel_odds[(y * params.grids.dense.width + x) << iteration.coarse] > 0;
     };
@@ -151,7 +152,7 @@ DEVICE void add_pixel(const AlignParams& params, Iteration iteration, const Pinh
     const float3 intensity = bilinear(&Texel::intensity);
     const float squared_gradient = intensity.y * intensity.y + intensity.z * intensity.z;
     const float intensity_error = intensity.x - gain * own.intensity;
-    precision = 1.0f / (params.intensity_sigma * params.intensity_sigma + 0.01f * squared_gradient);
+    precision = light / (params.intensity_sigma * params.intensity_sigma + 0.01f * squared_gradient);
     const float intensity_robust_weight =
         1.0f / (1.0f + intensity_error * intensity_error * precision * iteration.inverse_squared_scale);
     weight = squared_gradient > MIN_SQUARED_GRADIENT
@@ -278,7 +279,7 @@ KERNEL __launch_bounds__(THREADS, 3) linearise_part(AlignParams params, Iteratio
     __shared__ FrameView source, target;
     const AlignJob& job = jobs[blockIdx.y];
     if (previous_parts == 0) await_earlier();
-    const float dense_weight = job.dense_weight;
+    const float dense_weight = job.dense_weight, light = job.light;
     const DepthNoise learnt = job.depth_noise;
     const bool of_matches = blockIdx.x < MATCH_PARTS;
     if (!of_matches && !(dense_weight > 0.0f)) return;
@@ -308,7 +309,7 @@ KERNEL __launch_bounds__(THREADS, 3) linearise_part(AlignParams params, Iteratio
             Sums sums = {};
             if (const int at = first + threadIdx.x; at < area) {
                 add_pixel(params, iteration, camera, source, target, state.target_from_source,
-                          state.gain, dense_weight, learnt, at, sums);
+                          state.gain, dense_weight, learnt, light, at, sums);
             }
             total += warp_totals(sums.values);
         }

@@ -6,6 +6,7 @@ constexpr int MAX_KEYPOINTS = 2048;
 constexpr float DESCRIPTOR_NORM = 320.0f;
 constexpr float NORMAL_SCALE = 32767.0f;
 constexpr float ODDS_SCALE = 16.0f;
+constexpr int IGNORED = 127;
 
 struct Grids {
     Pinhole full, dense, thumbnail;

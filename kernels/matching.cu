@@ -159,7 +159,10 @@ KERNEL collect_scores(int pairs, int* counts, int* scores) {
     if (thread_x() < pairs) scores[thread_x()] = atomicExch(&counts[thread_x()], 0);
 }
 
-// A block for each pair. It lists the mutual, unmasked matches in any order, and then places each by its key's rank.
+// No dot product reaches this bit of a key, so it sorts a match before all masked ones.
+constexpr unsigned UNMASKED_BIT = 1u << 31;
+
+// A block for each pair. It lists the mutual matches in any order, and then places each by its key's rank.
 KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchParams params, const FrameView* __restrict__ views, int stride,
                                                     const ForwardMatch* forward_matches, int* counts,
                                                     PairResult* results) {
@@ -175,15 +178,15 @@ KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchParams params, const Fr
     for (int i = threadIdx.x; i < forward_count; i += SORT_THREADS) {
         const ForwardMatch own = forward_matches[blockIdx.x * stride + i];
         if (own.backward_key == 0 || index_of(own.backward_key) != own.source) continue;
+        const int odds = max(source.keypoint_odds[own.source], target.keypoint_odds[own.target]);
+        if (odds == IGNORED) continue;
         partners[own.source] = own.target;
-        atomicAdd(&raw, 1);
-        if ((source.keypoint_odds[own.source] <= 0) & (target.keypoint_odds[own.target] <= 0)) {
-            keys[atomicAdd(&unmasked, 1)] = own.backward_key;
-        }
+        keys[atomicAdd(&raw, 1)] = own.backward_key | (odds <= 0 ? UNMASKED_BIT : 0);
+        if (odds <= 0) atomicAdd(&unmasked, 1);
     }
     __syncthreads();
     PairResult& result = results[blockIdx.x];
-    const int count = unmasked;
+    const int count = raw;
     for (int i = threadIdx.x; i < count; i += SORT_THREADS) {
         const unsigned key = keys[i];
         int rank = 0;
@@ -192,14 +195,14 @@ KERNEL __launch_bounds__(SORT_THREADS) sort_matches(MatchParams params, const Fr
             const uint4 four = *reinterpret_cast<const uint4*>(&keys[other]);
             rank += (four.x > key) + (four.y > key) + (four.z > key) + (four.w > key);
         }
-        if (rank < params.max_matches) {
+        if (rank < MAX_MATCHES) {
             result.slots[rank] = {uint16_t(index_of(key)), partners[index_of(key)], 0};
         }
     }
     if (threadIdx.x == 0) {
         counts[blockIdx.x] = 0;
-        result.raw = raw;
-        result.unmasked = count;
-        result.sorted = min(count, params.max_matches);
+        result.raw = count;
+        result.unmasked = unmasked;
+        result.sorted = min(unmasked, params.max_matches);
     }
 }

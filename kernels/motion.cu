@@ -7,12 +7,11 @@ constexpr float MAX_ODDS = 4.0f;
 
 struct MotionParams {
     Pinhole dense, thumbnail;
-    DepthNoise noise;
     float settle_s, free_floor_m, free_sigmas, skew_s, memory, spread;
     float seen_through_odds, seen_still_odds, flow_moving_odds, flow_still_odds;
     int dense_level, flow_level, flow_width, flow_height;
 };
-static_assert(sizeof(MotionParams) == 112);
+static_assert(sizeof(MotionParams) == 104);
 
 struct Earlier {
     FrameView view;
@@ -26,11 +25,13 @@ struct MotionJob {
     FrameView frame;
     Earlier carried;
     const FlowVector* flow;
+    const int8_t* known;
+    DepthNoise depth_noise;
     int reference_count;
     float angular_speed_rad_per_s;
     Earlier references[MAX_REFERENCE_FRAMES];
 };
-static_assert(sizeof(MotionJob) == 1976);
+static_assert(sizeof(MotionJob) == 1992);
 
 struct Counts {
     int moving_pixels, pixels_with_depth;
@@ -78,7 +79,8 @@ struct FreeSpaceTests {
         const bool sees = camera.nearest_pixel(in_reference, 1, pixel) & (index < job->reference_count);
         const Texel texel = sees ? reference.view.thumbnail[pixel.y * camera.width + pixel.x] : Texel{};
         const int odds = sees ? reference.view.pixel_odds[2 * (pixel.y * params.dense.width + pixel.x)] : 0;
-        const float gate_m = params.free_floor_m + params.free_sigmas * params.noise.depth_sigma_m(in_reference.z) +
+        const float sigma_m = job->depth_noise.depth_sigma_m(in_reference.z);
+        const float gate_m = params.free_floor_m + params.free_sigmas * sigma_m +
                              params.skew_s * job->angular_speed_rad_per_s * in_reference.z;
         const bool same_depth = sees & (fabsf(in_reference.z - texel.depth_m) < 0.5f * gate_m);
         free_bits |= (sees & (in_reference.z + gate_m < texel.free_mm * 0.001f)) << index;
@@ -108,7 +110,8 @@ KERNEL __launch_bounds__(32 * (REFERENCE_ROWS + 1)) fuse_evidence(MotionParams p
     }
     const Pinhole& camera = params.dense;
     const int at = thread_x(), x = at % camera.width, y = at / camera.width;
-    const float depth_m = y < camera.height ? uploaded->frame.dense[at].depth_m : 0.0f;
+    const int known = y < camera.height && uploaded->known ? uploaded->known[at] : 0;
+    const float depth_m = y < camera.height && known != IGNORED ? uploaded->frame.dense[at].depth_m : 0.0f;
     const float3 point = camera.unproject(x, y, depth_m);
     __syncthreads();
     float of_flow = 0.0f, carried = 0.0f;
@@ -145,7 +148,8 @@ KERNEL __launch_bounds__(32 * (REFERENCE_ROWS + 1)) fuse_evidence(MotionParams p
         all.static_bits |= row[threadIdx.x].static_bits;
         all.long_static_bits |= row[threadIdx.x].long_static_bits;
     }
-    const float odds = clampf(all.odds(params) + of_flow + params.memory * carried, -MAX_ODDS, MAX_ODDS);
+    const float sum = all.odds(params) + of_flow + params.memory * carried + known * (1.0f / ODDS_SCALE);
+    const float odds = clampf(sum, -MAX_ODDS, MAX_ODDS);
     unsmoothed[at] = {depth_m > 0.0f ? odds : 0.0f, depth_m};
 }
 
@@ -154,6 +158,7 @@ KERNEL smooth_odds(MotionParams params, const MotionJob* __restrict__ job, const
     const int x = thread_x(), y = thread_y();
     const bool inside = x < camera.width && y < camera.height;
     int8_t* pixel_odds = job->frame.pixel_odds;
+    const bool is_ignored = inside && job->known && job->known[y * camera.width + x] == IGNORED;
     await_earlier();
     const float centre = inside ? unsmoothed[y * camera.width + x].y : 0.0f;
     float sum = 0.0f, count = 0.0f;
@@ -167,7 +172,7 @@ KERNEL smooth_odds(MotionParams params, const MotionJob* __restrict__ job, const
         count += weight;
     }
     const int odds = centre > 0.0f ? int(floorf(sum / count * ODDS_SCALE)) : 0;
-    if (inside) pixel_odds[y * camera.width + x] = odds;
+    if (inside) pixel_odds[y * camera.width + x] = is_ignored ? IGNORED : odds;
     const int moving = __syncthreads_count(odds > 0), with_depth = __syncthreads_count(centre > 0.0f);
     if (threadIdx.x == 0 && threadIdx.y == 0) {
         atomicAdd(&counts->moving_pixels, moving);

@@ -18,7 +18,7 @@ pub use {
     geometry::{Calibration, Intrinsics, Pose, Size, Stamp},
     image::{Image, RgbdImage},
     pipeline::{
-        Estimate, FrameReport, Loss, MapEvent, Options, Outcome, PipelineError, PushError,
+        Caveat, Estimate, FrameReport, Loss, MapEvent, Options, Outcome, PipelineError, PushError,
         SavedMap, Settings, Tracker, Tracking,
     },
     vision::Backend,

@@ -6,7 +6,7 @@
 //! so the translation works on text. The compiler checks [`FIELDS`], and tests check [`PHRASES`].
 
 use bundleflow::output::OutputError;
-use bundleflow::pipeline::PipelineError;
+use bundleflow::pipeline::{Options, PipelineError};
 use bundleflow::source::camera::{CameraError, Request};
 use bundleflow::source::{CalibrationOverride, SourceInfo, Topics};
 
@@ -24,6 +24,7 @@ const FIELDS: &[(&str, &str)] = &[
     (field!(CalibrationOverride::depth_units_per_metre), "--depth-scale"),
     (field!(CalibrationOverride::calibration), "--config with a [calibration] table"),
     (field!(CalibrationOverride::camera), "--camera"),
+    (field!(Options::ignore), "--ignore"),
     (field!(Topics::colour), "--colour-topic"),
     (field!(Topics::depth), "--depth-topic"),
     (field!(Request::serial), "--serial"),
@@ -148,7 +149,7 @@ mod tests {
 
     #[test]
     fn every_field_that_the_library_names_has_a_hint() {
-        let owners = ["`CalibrationOverride::", "`Topics::", "`Request::"];
+        let owners = ["`CalibrationOverride::", "`Topics::", "`Request::", "`Options::ignore"];
         let found = library_lines(|line| {
             // The bag reader fills in `colour` or `depth`.
             let shown = with_flags(&line.replace("{noun}", "depth"));

@@ -29,7 +29,9 @@ mod window;
 pub(crate) use camera::Camera;
 pub(crate) use frame_pose::{Constraint, locate};
 pub(crate) use keyframe_graph::{KeyframeGraph, local_region};
-pub(crate) use pair_factor::{PairConditions, drift_sigma_m, pair_edge, unmeasured_sigma_m};
+pub(crate) use pair_factor::{
+    PairConditions, drift_sigma_m, pair_edge, resection_edge, unmeasured_sigma_m,
+};
 pub(crate) use pose_graph::{Factor, PoseGraph, PoseSlots};
 pub(crate) use recent_frames::{RecentFrame, RecentFrames};
 pub use self_calibration::SelfCalibrationSettings;

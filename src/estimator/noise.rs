@@ -22,6 +22,9 @@ const LEAST_SHARE: f64 = 0.02;
 /// The dense terms are summed in `f32`, in which a stronger geometric one would drown the photometric.
 const LEAST_DENSE_SHARE: f64 = 0.1;
 
+/// The standard deviation of an inverse depth that was not measured.
+const NO_DEPTH_PER_M: f64 = 1000.0;
+
 /// A landmark behind a camera costs as much as a residual of this many standard deviations.
 pub(super) const UNSEEN_SIGMAS: f64 = 1000.0;
 
@@ -76,7 +79,7 @@ impl SensorNoise {
     /// The standard deviations of an observation's column, row and inverse depth.
     pub(super) fn sigmas(&self, observation: &Observation, speed_px_per_s: f64) -> Vector3<f64> {
         let [pixel, depth] = totals(&self.variances(observation, speed_px_per_s)).map(f64::sqrt);
-        Vector3::new(pixel, pixel, depth)
+        Vector3::new(pixel, pixel, if observation.has_depth() { depth } else { NO_DEPTH_PER_M })
     }
 
     /// The coefficients that it began with.

@@ -82,6 +82,21 @@ pub(crate) fn pair_edge(
     edge
 }
 
+/// The edge of a pair whose pose was found by resection. With `matches` to a keyframe it serves only
+/// to find their landmarks. Without, the points had a nominal depth, and the pose is that rough.
+pub(crate) fn resection_edge(
+    source_and_target: [FrameId; 2],
+    matches: Option<Vec<[u16; 2]>>,
+    target_from_source: Pose,
+) -> Edge {
+    let rough_m = if matches.is_some() { 0.0 } else { displacement_m(&target_from_source) };
+    let information = isotropic_information(drift_sigma_m(&target_from_source) + rough_m);
+    let mut edge =
+        Edge::gaussian(source_and_target, EdgeKind::Pair, target_from_source, information);
+    edge.matches = matches.unwrap_or_default().into();
+    edge
+}
+
 /// The standard deviation of the error that a measurement of this motion may have without showing it.
 pub(crate) fn drift_sigma_m(target_from_source: &Pose) -> f64 {
     DRIFT_M + DRIFT_SHARE * displacement_m(target_from_source)

@@ -61,12 +61,13 @@ impl RecentFrames {
     }
 
     /// At most `count` of the frames from `first` on, evenly spread. The newest frame is never one,
-    /// since its velocity is not known well yet.
+    /// since its velocity is not known well yet, and nor is a frame without depth.
     pub fn sample(&self, first: FrameId, count: usize) -> Vec<RecentFrame> {
         let start = self.0.partition_point(|recent| recent.frame < first);
         let len = (self.0.len() - start).saturating_sub(1);
         let count = count.min(len);
-        (1..=count).map(|step| self.0[start + step * len / count - 1].clone()).collect()
+        let spread = (1..=count).map(|step| &self.0[start + step * len / count - 1]);
+        spread.filter(|recent| recent.view.has_depth()).cloned().collect()
     }
 
     /// Lets go of the oldest frames if there are too many.

@@ -22,7 +22,7 @@ impl NoiseSettings {
     /// The standard deviation of a depth.
     #[inline(always)]
     pub(crate) fn depth_sigma_m(&self, depth_m: f32) -> f32 {
-        self.depth_floor_m + self.depth_at_1m_m * depth_m * depth_m
+        self.depth().sigma_m(depth_m)
     }
 }
 
@@ -36,3 +36,16 @@ pub(crate) struct DepthNoise {
 }
 
 const _: () = assert!(size_of::<DepthNoise>() == 8);
+
+impl DepthNoise {
+    /// The standard deviation of a depth.
+    #[inline(always)]
+    pub fn sigma_m(&self, depth_m: f32) -> f32 {
+        self.floor_m + self.at_1m_m * depth_m * depth_m
+    }
+
+    /// The noise that is at least this one, and at least the `other`.
+    pub fn max(self, other: Self) -> Self {
+        Self { floor_m: self.floor_m.max(other.floor_m), at_1m_m: self.at_1m_m.max(other.at_1m_m) }
+    }
+}

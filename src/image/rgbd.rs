@@ -80,6 +80,11 @@ impl RgbdImage {
         Self { depth, pair: None, ..self }
     }
 
+    /// The colour and the depth, to be changed in place.
+    pub(crate) fn images_mut(&mut self) -> (&mut Image<[u8; 3]>, &mut Image<u16>) {
+        (&mut self.colour, &mut self.depth)
+    }
+
     /// The same frame, with the sensor's confidence in each depth: 0 is low, 1 medium and 2 high.
     /// It must have the size of depth.
     pub fn with_confidence(self, confidence: Image<u8>) -> Self {

@@ -4,11 +4,15 @@
 //! frame's best keypoints that have a match in it.
 
 use super::descriptor_index::DescriptorIndex;
-use crate::geometry::Vec3;
+use super::shape::{Shape, Signature};
+use crate::geometry::{Pose, Vec3};
 use crate::map::{KeyframeId, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
+use crate::optim::displacement_m;
 use crate::vision::device::{Device, Result};
-use crate::vision::frame::{Frame, Keypoint};
+use crate::vision::frame::{Frame, Grids, Keypoint};
 use crate::vision::matching::MatchPairs;
+use crate::vision::verify::thumbnails::Thumbnail;
+use crate::vision::verify::{DenseSums, Verifier, cpu::compare_thumbnails};
 use std::cmp::Reverse;
 
 /// How hard a frame looks for its place.
@@ -28,6 +32,8 @@ pub(crate) const MAX_SCORED: usize = 32;
 const MIN_SCORE: u32 = 6;
 /// Views that differ by this angle have nothing in common.
 const NO_OVERLAP_RAD: f64 = 1.2;
+/// The length of the shortlist by shape.
+pub(crate) const ALIKE_SHAPES: usize = 6;
 
 /// How many keyframes are chosen for one frame.
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +54,14 @@ struct Entry<D: Device> {
     key: KeyframeId,
     keyframe: LocatedFrame<D>,
     median_depth_m: f64,
+    signature: Signature,
+}
+
+/// A keyframe in which a frame was found by its depth.
+pub(crate) struct ShapeMatch<D: Device> {
+    pub keyframe: MaskedFrame<D>,
+    pub target_from_source: Pose,
+    pub dense: DenseSums,
 }
 
 /// No view from outside this sphere overlaps the keyframe's.
@@ -63,17 +77,19 @@ pub(crate) struct KeyframeIndex<D: Device> {
     /// One for each entry. They are stored apart, so that thousands are scanned in microseconds.
     reaches: Vec<Reach>,
     descriptors: DescriptorIndex,
+    grids: Grids,
     reader: D::Reader,
     /// How many frames have asked for candidates.
     frames: usize,
 }
 
 impl<D: Device> KeyframeIndex<D> {
-    pub fn new(device: &D) -> Result<Self> {
+    pub fn new(device: &D, grids: Grids) -> Result<Self> {
         Ok(Self {
             entries: Vec::new(),
             reaches: Vec::new(),
             descriptors: DescriptorIndex::default(),
+            grids,
             reader: device.reader()?,
             frames: 0,
         })
@@ -91,7 +107,9 @@ impl<D: Device> KeyframeIndex<D> {
                     let descriptors = D::read(&mut self.reader, &frame.descriptors)?;
                     self.descriptors.insert(key, &descriptors[..frame.found.len()]);
                     let median_depth_m = median_depth_m(&frame.found);
-                    self.entries.insert(index, Entry { key, keyframe, median_depth_m });
+                    let thumbnail = D::read(&mut self.reader, &frame.thumbnail)?;
+                    let signature = Signature::of(&self.grids.thumbnail, thumbnail);
+                    self.entries.insert(index, Entry { key, keyframe, median_depth_m, signature });
                     self.reaches.insert(index, self.entries[index].reach());
                 }
                 (Ok(index), None) => {
@@ -105,6 +123,10 @@ impl<D: Device> KeyframeIndex<D> {
         Ok(())
     }
 
+    pub fn is_in_first_segment(&self, pose: &MapPose) -> bool {
+        self.entries.first().is_none_or(|first| first.keyframe.pose.segment == pose.segment)
+    }
+
     /// The keyframes to match `frame` with, nearby ones first. `is_tracking` says whether the pose
     /// that `predicted` starts from was measured.
     pub fn candidates(
@@ -115,9 +137,11 @@ impl<D: Device> KeyframeIndex<D> {
         predicted: Option<MapPose>,
         is_tracking: bool,
     ) -> Result<Vec<MaskedFrame<D>>> {
-        let Some(first) = self.entries.first() else { return Ok(Vec::new()) };
-        let is_relocalising = !is_tracking
-            || predicted.is_none_or(|pose| pose.segment != first.keyframe.pose.segment);
+        if self.entries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_relocalising =
+            !is_tracking || predicted.is_none_or(|pose| !self.is_in_first_segment(&pose));
         let mut chosen = predicted.map(|pose| self.nearest_first(pose)).unwrap_or_default();
         chosen.truncate(limits.nearby);
 
@@ -134,6 +158,59 @@ impl<D: Device> KeyframeIndex<D> {
             if is_relocalising { limits.max_chosen() - chosen.len() } else { limits.similar };
         chosen.extend(similar.iter().take(room).map(|&(_, index)| index));
         Ok(chosen.into_iter().map(|index| images(index).clone()).collect())
+    }
+
+    /// The `wanted` keyframes whose surface `source` fits. There are none if they disagree on where
+    /// it is, since the shape then occurs twice.
+    pub fn find_by_shape(
+        &mut self,
+        verifier: &Verifier,
+        source: &MaskedFrame<D>,
+        max_misfit_m: f64,
+        wanted: impl Fn(&Frame<D>) -> bool,
+    ) -> Result<Vec<ShapeMatch<D>>> {
+        let Self { entries, reader, grids, .. } = self;
+        let entries =
+            Vec::from_iter(entries.iter().filter(|own| wanted(&own.keyframe.images.frame)));
+        if entries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut on_host = |of: &MaskedFrame<D>| -> Result<_> {
+            let texels = D::read(reader, &of.frame.thumbnail)?.to_vec();
+            Ok((texels, D::read(reader, &of.mask.pixels)?.to_vec()))
+        };
+        let (texels, odds) = on_host(source)?;
+        let is_still = |[x, y]: [usize; 2]| odds[2 * (y * grids.dense.size().width + x)] <= 0;
+        let shape = Shape::new(&grids.thumbnail, verifier.noise.depth(), &texels, is_still);
+        let signature = Signature::of(&grids.thumbnail, &texels);
+        let likeness = |entry: &&Entry<D>| signature.likeness(&entry.signature, &grids.thumbnail);
+        let hints = Vec::from_iter(entries.iter().map(likeness));
+        let mut ranked: Vec<(f64, usize)> =
+            hints.iter().map(|hint| -f64::from(hint.0)).zip(0..).collect();
+        sort_by_score(&mut ranked);
+
+        let (mut found, mut poses) = (Vec::new(), Vec::<MapPose>::new());
+        for (_, index) in ranked.into_iter().take(ALIKE_SHAPES) {
+            let LocatedFrame { images, pose } = &entries[index].keyframe;
+            let target = on_host(images)?;
+            let Some(target_from_source) = shape.place(&target.0, &hints[index].1) else {
+                continue;
+            };
+            let thumbnails = [(&texels, &odds), (&target.0, &target.1)];
+            let thumbnails = thumbnails.map(|(texels, odds)| Thumbnail { texels, odds });
+            let dense = compare_thumbnails(verifier, thumbnails, &target_from_source.into());
+            let has_light = source.frame.exposure.gain_to(&images.frame.exposure, grids).is_some();
+            if verifier.settings.passes_by_shape(&dense, has_light) {
+                poses.push(pose.compose(&target_from_source));
+                found.push(ShapeMatch { keyframe: images.clone(), target_from_source, dense });
+            }
+        }
+        let mut misfits =
+            poses.iter().flat_map(|one| poses.iter().filter_map(|other| one.between(other)));
+        if misfits.any(|misfit| displacement_m(&misfit) > max_misfit_m) {
+            found.clear();
+        }
+        Ok(found)
     }
 
     /// The entries that look most like `frame`, without those that are `chosen` already.
@@ -166,7 +243,7 @@ impl<D: Device> KeyframeIndex<D> {
             .filter(|(_, reach)| (reach.centre_m - here).norm_squared() < reach.squared_radius_m2)
             .filter_map(|(index, _)| Some((self.entries[index].view_angle_rad(pose)?, index)))
             .collect();
-        nearby.sort_by(|a, b| a.0.total_cmp(&b.0));
+        sort_by_score(&mut nearby);
         nearby.into_iter().map(|(_, index)| index).collect()
     }
 }
@@ -188,6 +265,11 @@ impl<D: Device> Entry<D> {
             squared_radius_m2: (NO_OVERLAP_RAD * self.median_depth_m + ROUNDING_M).powi(2) as f32,
         }
     }
+}
+
+/// Lowest first.
+fn sort_by_score(scored: &mut [(f64, usize)]) {
+    scored.sort_by(|a, b| a.0.total_cmp(&b.0));
 }
 
 fn median_depth_m(keypoints: &[Keypoint]) -> f64 {

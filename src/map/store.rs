@@ -76,6 +76,12 @@ impl Map {
         keyframe < self.loaded.keyframes
     }
 
+    /// Whether the run began with a saved map, and this segment has not been joined to it.
+    pub fn is_outside_saved_map(&self, segment: usize) -> bool {
+        let saved = &self.keyframes[..self.loaded.keyframes];
+        !saved.is_empty() && saved.iter().all(|keyframe| keyframe.pose.segment != segment)
+    }
+
     /// Whether any frame of this run has a measured pose.
     pub fn has_tracked_frames(&self) -> bool {
         self.anchors.len() > self.loaded.keyframes

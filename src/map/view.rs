@@ -15,6 +15,11 @@ pub(crate) struct View {
 }
 
 impl View {
+    /// Whether its keypoints have depths. Only such a view can host landmarks.
+    pub fn has_depth(&self) -> bool {
+        self.observations.first().is_none_or(Observation::has_depth)
+    }
+
     /// The same view with a better estimate of its velocity.
     pub fn with_velocity(&self, velocity: Vector6<f64>) -> Self {
         let revised =

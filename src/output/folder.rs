@@ -134,6 +134,11 @@ impl RunFolder {
                     "# segment {}: the frame of reference changes here\n{rows}",
                     estimate.segment
                 );
+            } else if previous.is_none() && estimate.caveat.is_some() {
+                rows = format!(
+                    "# segment {}: not the saved map's frame of reference\n{rows}",
+                    estimate.segment
+                );
             }
             self.live.append(rows.as_bytes())?;
         }

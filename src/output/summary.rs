@@ -3,7 +3,7 @@
 use super::percentiles::{Histogram, Percentiles};
 use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
 use crate::geometry::Size;
-use crate::pipeline::{FrameReport, Outcome, StageTimes, Tracking, decoders};
+use crate::pipeline::{Caveat, FrameReport, Outcome, Segment, StageTimes, Tracking, decoders};
 use crate::vision::Backend;
 use crate::vision::Timing;
 use serde::Serialize;
@@ -20,11 +20,13 @@ pub struct Summary {
     pub tracked: usize,
     /// Tracked frames that have an unconstrained direction.
     pub weak: usize,
+    /// Tracked frames whose depth did not show what their colour showed.
+    pub suspect: usize,
     /// Tracked frames that were measured against a keyframe of a saved map.
     pub localised: usize,
     /// Frames whose pose was only predicted.
     pub predicted: usize,
-    /// Frames without a pose.
+    /// Frames without a pose, and each that began a segment which no other frame joined.
     pub lost: usize,
     /// Frames that could not be read.
     pub skipped: usize,
@@ -141,6 +143,7 @@ impl SummaryBuilder {
             Tracking::Tracked(estimate) => {
                 summary.tracked += 1;
                 summary.localised += usize::from(estimate.is_localised);
+                summary.suspect += usize::from(estimate.caveat == Some(Caveat::Contradicted));
                 summary.weak += usize::from(!estimate.weak_directions.is_empty());
             }
             Tracking::Predicted { .. } => summary.predicted += 1,
@@ -165,7 +168,16 @@ impl SummaryBuilder {
         let scored = outcome.segments.first().zip(reference);
         let errors = scored
             .and_then(|(main, reference)| evaluate(&main.trajectory, reference, MAX_DIFF_S).ok());
+        let is_lone = |segment: &&Segment| matches!((segment.trajectory.poses(), &segment.keyframes[..]), ([pose], [key]) if pose.0 == key.0);
+        // A run of one frame has nothing to measure it against.
+        let lone = if self.summary.frames > 1 {
+            outcome.segments.iter().filter(is_lone).count()
+        } else {
+            0
+        };
         Summary {
+            tracked: self.summary.tracked.saturating_sub(lone),
+            lost: self.summary.lost + lone,
             keyframes: outcome.graph.keyframes.len(),
             loaded_keyframes: outcome.graph.keyframes.partition_point(|key| key.is_loaded),
             loops: outcome.loops,

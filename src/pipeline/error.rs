@@ -58,7 +58,10 @@ pub enum PipelineError {
     /// The recording can no longer be read.
     #[error(transparent)]
     Source(Box<crate::source::SourceError>),
-    /// The source has depth alone.
-    #[error("there are no colour images, which tracking needs; depth alone is not tracked")]
-    NoColour,
+    /// The mask of pixels to ignore has the first size, and the colour images the second.
+    #[error("`Options::ignore` is {0}, but the colour images are {1}; draw it on one of them")]
+    IgnoreSize(Size, Size),
+    /// The mask of pixels to ignore leaves none.
+    #[error("`Options::ignore` covers the whole image; what is to be used must be black")]
+    AllIgnored,
 }

@@ -12,7 +12,6 @@
 
 // `stages` wraps each part of `crate::tracking` with its timing and its report. `runtime` has every
 // thread, channel and fixed lag.
-mod corrections;
 mod error;
 pub mod inspect;
 mod options;
@@ -28,7 +27,9 @@ mod tracker;
 pub use crate::estimator::SelfCalibrationSettings;
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
 pub use crate::map::{MapEvent, MapSettings};
-pub use crate::tracking::{Estimate, FlowUse, Loss, PairReport, Tracking, TrackingSettings};
+pub use crate::tracking::{
+    Caveat, Estimate, FlowUse, Loss, PairReport, Tracking, TrackingSettings,
+};
 pub(crate) use crate::tracking::{Setup, StandaloneFrame};
 #[cfg(test)]
 pub(crate) use crate::tracking::{correspondences, inliers};

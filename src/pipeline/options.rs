@@ -1,9 +1,12 @@
 //! What a caller chooses about a run, apart from its settings.
 
+use super::error::PipelineError;
+use crate::geometry::Size;
+use crate::image::Image;
 use crate::map::file::SavedMap;
 use std::path::PathBuf;
 
-/// How a run goes. Of these, only the map that it begins with changes what a replay finds.
+/// How a run goes. Of these, only `map` and `ignore` change what a replay finds.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -21,4 +24,18 @@ pub struct Options {
     /// Write the map to this file, now and then and at the end, unless `localize_only` is set. It
     /// replaces any file that is there, but may not be that of `map`.
     pub save_map: Option<PathBuf>,
+    /// The pixels of the colour images, as captured, that are never to be used: a part of the robot,
+    /// say. It has their size.
+    pub ignore: Option<Image<bool>>,
+}
+
+impl Options {
+    /// Refuses what a run over colour images of this `size` would refuse.
+    pub fn check(&self, size: Size) -> Result<(), PipelineError> {
+        match &self.ignore {
+            Some(mask) if mask.size() != size => Err(PipelineError::IgnoreSize(mask.size(), size)),
+            Some(mask) if !mask.pixels().contains(&false) => Err(PipelineError::AllIgnored),
+            _ => Ok(()),
+        }
+    }
 }

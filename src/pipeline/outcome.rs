@@ -1,6 +1,5 @@
 //! What is known when a run has ended.
 
-use super::corrections;
 use super::error::PipelineError;
 use super::inspect::Graph;
 use crate::eval::Trajectory;
@@ -58,7 +57,8 @@ pub struct Outcome {
     pub timing: Timing,
     /// The calibration as the run refined it. There is none if it tracked no frame.
     pub calibration: Option<Calibration>,
-    /// What the run found wrong with its input, such as a calibration that is far off.
+    /// What the run found wrong with its input, such as a calibration that is far off: the frames'
+    /// warnings in their order, and then any that the last refinement gave.
     pub warnings: Vec<String>,
     /// The time that optimising the whole map took at the end.
     pub last_solve: std::time::Duration,
@@ -94,7 +94,6 @@ impl Outcome {
             pruned_pairs: mapper.loop_closer().pruned_edges(),
             timing: sensor.model.timing(),
             calibration: map.has_tracked_frames().then(|| sensor.model.applied_to(stated)),
-            warnings: Vec::from_iter(corrections::warning(sensor.stated(), &sensor.model)),
             ..Self::default()
         }
     }

@@ -78,6 +78,8 @@ pub struct FrameReport {
     pub moving_share: f32,
     /// Its images that are identical to those of the frame before.
     pub repeats: Option<Repeats>,
+    /// What was found wrong with the input at this frame, with the remedy. A run says each thing once.
+    pub warnings: Vec<String>,
     /// If asked for: the probability of moving, from 0 to 255, on a coarser grid whose pixel (x, y)
     /// lies at the undistorted image's (x, y) times the ratio of their widths. Above 128 is masked.
     pub mask: Option<Image<u8>>,
@@ -100,8 +102,7 @@ impl FrameReport {
 
     /// Whether a viewer that is behind should keep its pictures in preference to others'.
     pub(crate) fn is_notable(&self) -> bool {
-        self.is_keyframe
-            || self.tracking.estimate().is_none_or(|estimate| !estimate.weak_directions.is_empty())
+        self.is_keyframe || self.tracking.state() != "tracked"
     }
 
     pub(crate) fn new(position: usize, stamp: Stamp, tracking: Tracking) -> Self {
@@ -117,6 +118,7 @@ impl FrameReport {
             optical_flow: None,
             moving_share: 0.0,
             repeats: None,
+            warnings: Vec::new(),
             mask: None,
             times: StageTimes::default(),
             latency: Duration::ZERO,

@@ -51,6 +51,7 @@ impl<M: Methods> Setup<M> {
             layout: Layout::new(camera, settings.sift.max_keypoints),
             calibration: *calibration,
             spare_buffers: 0,
+            ignored: None,
         })
     }
 }

@@ -94,17 +94,6 @@ pub enum BagFault {
         /// The size of the depth images.
         depth: Size,
     },
-    /// The only images to track are infrared ones with a projector's dots in them.
-    #[error(
-        "has no colour images, and {topic} shows a projector's dots, which travel with the camera \
-         and would be tracked in place of the scene; record colour, or switch the projector off. \
-         To track it all the same, name it with `Topics::colour`"
-    )]
-    #[non_exhaustive]
-    ProjectorDots {
-        /// The infrared topic.
-        topic: String,
-    },
     /// One image cannot be read.
     #[error("the image of {topic} at {stamp} cannot be read: {cause}")]
     #[non_exhaustive]

@@ -3,36 +3,37 @@
 //! It knows the map only from [`Feedback`], which may be some frames old. It bridges that gap with
 //! its own recent frames and the steps between them.
 
-use super::flow_matching::{FlowMatcher, FlowMatches, MIN_FLOW_INLIERS};
-use super::frames::{Feedback, MatchedFrame, PreparedFrame};
+use super::fixed_parts::FixedParts;
+use super::frames::{Feedback, Known, MatchedFrame, PreparedFrame, Step};
+use super::health::FrameQuality;
+use super::known_odds::KnownOdds;
 use super::moving_mask::free_space_evidence;
-use super::pair::{Pair, correspondences};
+use super::pair::{Basis, Pair, correspondences};
+use super::pair_matching::PairMatcher;
 use super::prediction::MotionModel;
 use super::setup::{AlgorithmSettings, Setup};
-use super::state::FlowUse;
 use crate::geometry::{CameraMotion, Pose};
-use crate::loop_closure::{KeyframeIndex, MAX_SCORED};
+use crate::loop_closure::KeyframeIndex;
 use crate::map::{FrameLabel, KeyframeUpdate, MaskedFrame};
+use crate::vision::Filter;
 use crate::vision::align::{Align, Problem};
 use crate::vision::backend::Methods;
-use crate::vision::correction::{Correct, Correction};
+use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S};
 use crate::vision::device::Result;
-use crate::vision::flow::Flow;
 use crate::vision::frame::{Frame, Grids, Mask};
-use crate::vision::matching::MatchPairs;
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::{Pool, Pooled};
-use crate::vision::{Filter, VerifySettings};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// A pair with fewer inliers than this gives a poor pose, so optical flow is asked for more.
-const FLOW_BELOW_INLIERS: usize = 15;
+/// Over a longer gap than this, a predicted pose is too rough to test free space from.
+const MAX_MASKING_GAP_S: f64 = 0.12;
+/// A tracked frame outside the first segment looks for its shape there once in so many frames.
+const SHAPE_INTERVAL_FRAMES: usize = 3;
 
 /// The parts that are made anew when the settings change.
 struct Matchers<M: Methods> {
-    keypoints: M::Matcher,
-    flow: FlowMatcher<M>,
+    pairs: PairMatcher<M>,
     aligner: M::Aligner,
     motion: M::Motion,
     corrector: M::Corrector,
@@ -40,11 +41,8 @@ struct Matchers<M: Methods> {
 
 impl<M: Methods> Matchers<M> {
     fn new(setup: &Setup<M>) -> Result<Self> {
-        let tracking = &setup.settings.tracking;
-        let capacity = tracking.max_pairs().max(MAX_SCORED);
         Ok(Self {
-            keypoints: setup.matcher(capacity)?,
-            flow: FlowMatcher::new(setup),
+            pairs: PairMatcher::new(setup)?,
             aligner: setup.aligner(1)?,
             motion: setup.motion()?,
             corrector: Correct::new(&setup.device, &setup.layout)?,
@@ -63,12 +61,13 @@ pub(crate) struct Associator<M: Methods> {
     /// Newest first.
     recent: VecDeque<MaskedFrame<M>>,
     motion_model: MotionModel,
+    fixed_parts: FixedParts<M>,
 }
 
 impl<M: Methods> Associator<M> {
     /// `loaded` are the keyframes of a saved map, among which the first frame can then be found.
     pub fn new(setup: &Setup<M>, loaded: Vec<KeyframeUpdate<M>>) -> Result<Self> {
-        let mut keyframes = KeyframeIndex::new(&setup.device)?;
+        let mut keyframes = KeyframeIndex::new(&setup.device, setup.layout.grids)?;
         keyframes.update(loaded)?;
         Ok(Self {
             settings: setup.settings.clone(),
@@ -80,6 +79,7 @@ impl<M: Methods> Associator<M> {
             feedback: None,
             recent: VecDeque::new(),
             motion_model: MotionModel::default(),
+            fixed_parts: FixedParts::new(setup)?,
         })
     }
 
@@ -107,19 +107,25 @@ impl<M: Methods> Associator<M> {
         let label = prepared.label;
         let previous = self.recent.front();
         let gap_s = previous.map_or(0.0, |frame| label.stamp.seconds_since(frame.label.stamp));
-        let predicted_step = self.motion_model.predict_step(gap_s);
-
         let frame = self.correct_roughly(&prepared)?;
-        let (source, keyframes) = self.mask_and_choose_keyframes(label, &frame, &predicted_step)?;
-        let mut pairs = self.match_and_verify(&source, &keyframes)?;
-        let optical_flow = self.fall_back_on_optical_flow(&source, pairs.first_mut())?;
-        let measured_step = self.measure_step(&source, pairs.first(), predicted_step)?;
+        let (mut source, targets) = self.mask_and_choose_targets(label, &frame, gap_s)?;
+        let (mut pairs, usurper) = self.match_with_the_room(&mut source, &targets)?;
+        let optical_flow =
+            self.matchers.pairs.fall_back_on_optical_flow(&source, pairs.first_mut())?;
+        let measured_step = self.measure_step(&source, pairs.first(), gap_s)?;
 
         let is_verified = pairs.first().is_some_and(|pair| pair.target_from_source.is_some());
         let step = self.motion_model.update(label.id, gap_s, measured_step, is_verified);
+        self.search_by_shape(&source, &step, &mut pairs)?;
+        self.fixed_parts.update(&prepared.frame, &step)?;
         self.recent.push_front(source.clone());
         self.recent.truncate(self.settings.tracking.recent_frames());
-        Ok(MatchedFrame { prepared, source, pairs, step, scene_flow: None, optical_flow })
+        let known = Known {
+            fixed: self.fixed_parts.known().cloned(),
+            found_share: self.fixed_parts.found_share(),
+            usurper,
+        };
+        Ok(MatchedFrame { prepared, source, pairs, step, known, scene_flow: None, optical_flow })
     }
 
     /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured.
@@ -140,84 +146,91 @@ impl<M: Methods> Associator<M> {
         Ok(Arc::new(frame))
     }
 
-    /// Makes a preliminary mask from the predicted pose. The keyframes are chosen meanwhile, since
-    /// a GPU can do both at once.
-    fn mask_and_choose_keyframes(
+    /// Makes a preliminary mask from the predicted pose. The targets, which are the recent frames and
+    /// then some keyframes, are chosen meanwhile, since a GPU can do both at once.
+    fn mask_and_choose_targets(
         &mut self,
         label: FrameLabel,
         frame: &Arc<Pooled<Frame<M>>>,
-        predicted_step: &Pose,
+        gap_s: f64,
     ) -> Result<(MaskedFrame<M>, Vec<MaskedFrame<M>>)> {
         let feedback = self.feedback.as_ref();
-        let feedback_from_frame = self.motion_model.feedback_from_previous() * predicted_step;
+        let feedback_from_frame =
+            self.motion_model.feedback_from_previous() * self.motion_model.predict_step(gap_s);
         let feedback_pose = feedback.and_then(|feedback| feedback.pose);
         let predicted = feedback_pose.map(|pose| pose.compose(&feedback_from_frame));
+        let is_tracking = feedback.is_some_and(|feedback| feedback.is_measured);
 
+        // Tested from a pose that has coasted, a still room is all moving.
+        let is_sound =
+            is_tracking && self.motion_model.are_steps_measured() && gap_s <= MAX_MASKING_GAP_S;
         let references = feedback.map_or(&[][..], |feedback| &feedback.reference_frames);
         let evidence = Evidence {
-            references: &free_space_evidence(references, label.stamp, predicted),
+            references: &free_space_evidence(
+                references,
+                label.stamp,
+                predicted.filter(|_| is_sound),
+            ),
             carried: feedback
                 .map(|feedback| feedback.frame.as_earlier(label.stamp, feedback_from_frame)),
             flow: None,
             angular_speed_rad_per_s: self.motion_model.angular_speed_rad_per_s(),
+            depth_noise: feedback.map_or(self.settings.noise.depth(), |own| own.depth_noise),
+            known: self.fixed_parts.known().map(|known| &known.device),
         };
         let limits = self.settings.tracking.search_limits();
-        let is_tracking = feedback.is_some_and(|feedback| feedback.is_measured);
-        let Matchers { keypoints: matcher, motion, .. } = &mut self.matchers;
+        let Matchers { pairs, motion, .. } = &mut self.matchers;
         let mut mask = self.masks.take()?;
         let keyframes = motion.run_beside(frame, &evidence, &mut mask, || {
-            self.keyframes.candidates(&limits, matcher, frame, predicted, is_tracking)
+            self.keyframes.candidates(&limits, &mut pairs.keypoints, frame, predicted, is_tracking)
         })?;
-        Ok((MaskedFrame { label, frame: frame.clone(), mask: Arc::new(mask) }, keyframes))
-    }
-
-    /// SIFT matching, sorting, RANSAC and dense verify, against the recent frames and then `keyframes`.
-    fn match_and_verify(
-        &mut self,
-        source: &MaskedFrame<M>,
-        keyframes: &[MaskedFrame<M>],
-    ) -> Result<Vec<Pair<M>>> {
-        let is_not_recent = |keyframe: &&MaskedFrame<M>| {
+        let is_not_recent = |keyframe: &MaskedFrame<M>| {
             self.recent.iter().all(|recent| recent.label.id != keyframe.label.id)
         };
-        let targets: Vec<&MaskedFrame<M>> =
-            self.recent.iter().chain(keyframes.iter().filter(is_not_recent)).collect();
-        let views: Vec<_> = targets.iter().map(|target| target.view()).collect();
-        let results = self.matchers.keypoints.run(source.view(), &views)?;
-        let verify = &self.settings.verify;
-        let pairs = targets.into_iter().zip(results);
-        Ok(pairs.map(|(target, result)| Pair::verified(target, result, verify)).collect())
+        let targets =
+            self.recent.iter().cloned().chain(keyframes.into_iter().filter(is_not_recent));
+        Ok((MaskedFrame { label, frame: frame.clone(), mask: Arc::new(mask) }, targets.collect()))
     }
 
-    /// Replaces the pair with the previous frame by one from optical flow, if it had too few
-    /// matches and the other passes the same filters.
-    fn fall_back_on_optical_flow(
+    /// Matches `source` with `targets`, and again under another mask if its own has misled. If
+    /// something else had been taken for the room, that is returned too.
+    fn match_with_the_room(
         &mut self,
-        source: &MaskedFrame<M>,
-        pair: Option<&mut Pair<M>>,
-    ) -> Result<Option<(Flow, FlowUse)>> {
-        let AlgorithmSettings { tracking, verify, .. } = &self.settings;
-        let Some(pair) = pair else { return Ok(None) };
-        let has_few_matches = pair.report.rigid < FLOW_BELOW_INLIERS
-            || pair.report.rejection.is_some_and(|rejection| rejection.filter <= Filter::Area);
-        if !(tracking.flow_matches && has_few_matches) {
-            return Ok(None);
+        source: &mut MaskedFrame<M>,
+        targets: &[MaskedFrame<M>],
+    ) -> Result<(Vec<Pair<M>>, Option<KnownOdds<M>>)> {
+        let mut pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
+        let is_masked =
+            |pair: &Pair<M>| pair.report.rejection.is_some_and(|own| own.filter == Filter::Mask);
+        // The prediction that the mask was made from is wrong if the frame before does not match.
+        // Whatever does move is still masked in the targets.
+        if pairs.first().is_some_and(|pair| pair.target_from_source.is_none())
+            && pairs.iter().any(is_masked)
+        {
+            let fixed = self.fixed_parts.known().cloned();
+            self.mask_only(source, fixed.as_deref())?;
+            pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
         }
-        let Some(FlowMatches { flow, result, points }) =
-            self.matchers.flow.matches(source, &pair.target)?
-        else {
-            return Ok(None);
-        };
-        let min_inliers = verify.min_inliers.max(MIN_FLOW_INLIERS);
-        let by_flow =
-            Pair::verified(&pair.target, &result, &VerifySettings { min_inliers, ..*verify });
-        let has_passed = by_flow.target_from_source.is_some();
-        if has_passed {
-            *pair = by_flow;
-            pair.report.by_flow = true;
-            pair.flow_points = Some(points);
+        let usurper = self.matchers.pairs.find_usurper(source, &pairs, self.fixed_parts.cells())?;
+        if let Some(usurper) = &usurper {
+            self.fixed_parts.unsettle();
+            self.mask_only(source, Some(usurper))?;
+            pairs = self.matchers.pairs.match_and_verify(source, targets, Some(usurper))?;
         }
-        Ok(Some((flow, FlowUse { matches: Some(has_passed), is_seed: false })))
+        Ok((pairs, usurper))
+    }
+
+    /// Replaces the mask of `source` by what is `known`.
+    fn mask_only(
+        &mut self,
+        source: &mut MaskedFrame<M>,
+        known: Option<&KnownOdds<M>>,
+    ) -> Result<()> {
+        let evidence = Evidence::only(known.map(|known| &known.device));
+        let mut mask = self.masks.take()?;
+        self.matchers.motion.run(&source.frame, &evidence, &mut mask)?;
+        source.mask = Arc::new(mask);
+        Ok(())
     }
 
     /// Measures `previous_from_frame` from the verified matches of `pair`, or else by dense ICP.
@@ -225,19 +238,25 @@ impl<M: Methods> Associator<M> {
         &mut self,
         source: &MaskedFrame<M>,
         pair: Option<&Pair<M>>,
-        predicted_step: Pose,
+        gap_s: f64,
     ) -> Result<Option<Pose>> {
-        let tracking = &self.settings.tracking;
         let Some(pair) = pair else { return Ok(None) };
+        if pair.basis == Basis::Resection {
+            return Ok(pair.target_from_source);
+        }
         let is_verified = pair.target_from_source.is_some();
-        if !is_verified && !tracking.dense {
+        // From a poor guess, ICP settles on whatever planes are near.
+        let can_align = self.settings.tracking.dense && gap_s <= MAX_VELOCITY_GAP_S;
+        if !is_verified && !can_align {
             return Ok(None);
         }
         let [in_source, in_target] = pair.points(&source.frame);
         let matches = if is_verified { &pair.inliers[..] } else { &[] };
         let problem = Problem {
             target: pair.target.view(),
-            target_from_source: pair.target_from_source.unwrap_or(predicted_step),
+            target_from_source: pair
+                .target_from_source
+                .unwrap_or(self.motion_model.predict_step(gap_s)),
             correspondences: &correspondences(matches, in_source, in_target),
             dense: if is_verified { 0.0 } else { 1.0 },
             depth_noise: self.settings.noise.depth(),
@@ -245,5 +264,41 @@ impl<M: Methods> Associator<M> {
         let alignment = &self.matchers.aligner.run(source.view(), &[problem])?[0];
         let is_measured = is_verified || alignment.holds_without_matches(&self.grids);
         Ok(is_measured.then(|| alignment.target_from_source()))
+    }
+
+    /// Adds the keyframes in which a camera that is lost, or outside the first segment, finds its
+    /// shape. Where both frames have keypoints, those are the judge.
+    fn search_by_shape(
+        &mut self,
+        source: &MaskedFrame<M>,
+        step: &Step,
+        pairs: &mut Vec<Pair<M>>,
+    ) -> Result<()> {
+        let AlgorithmSettings { verify, tracking, map, .. } = &self.settings;
+        let feedback = self.feedback.as_ref().filter(|feedback| feedback.is_measured);
+        let is_due = match feedback.and_then(|feedback| feedback.pose) {
+            Some(pose) if step.is_measured && self.motion_model.are_steps_measured() => {
+                !self.keyframes.is_in_first_segment(&pose)
+                    && source.label.id.is_multiple_of(SHAPE_INTERVAL_FRAMES)
+            }
+            _ => true,
+        };
+        if !is_due || !tracking.dense || !source.frame.exposure.has_depth(&self.grids) {
+            return Ok(());
+        }
+        let has_keypoints =
+            |frame: &Frame<M>| FrameQuality::of(frame, &self.grids, verify).is_good();
+        let is_wanted =
+            |keyframe: &Frame<M>| !(has_keypoints(&source.frame) && has_keypoints(keyframe));
+        let verifier = &self.matchers.pairs.verifier;
+        for found in self.keyframes.find_by_shape(verifier, source, map.max_misfit_m, is_wanted)? {
+            let pair = Pair::by_shape(&found, verify);
+            match pairs.iter_mut().find(|known| known.target.label.id == pair.target.label.id) {
+                Some(known) if known.target_from_source.is_some() => {}
+                Some(known) => *known = pair,
+                None => pairs.push(pair),
+            }
+        }
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::map::{Capture, View};
 use crate::vision::backend::Methods;
 use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S, Observation};
 use crate::vision::device::Result;
-use crate::vision::frame::Frame;
+use crate::vision::frame::{Frame, Grids};
 use crate::vision::pool::{Pool, Pooled};
 use bytemuck::Zeroable;
 use nalgebra::Vector6;
@@ -30,6 +30,7 @@ pub(super) struct CorrectedFrame<M: Methods> {
 
 pub(super) struct Corrector<M: Methods> {
     corrects_motion: bool,
+    grids: Grids,
     method: M::Corrector,
     frames: Pool<Frame<M>>,
     velocity: VelocityEstimator,
@@ -42,6 +43,7 @@ impl<M: Methods> Corrector<M> {
     pub fn new(setup: &Setup<M>) -> Result<Self> {
         Ok(Self {
             corrects_motion: setup.settings.shutter.correct,
+            grids: setup.layout.grids,
             method: Correct::new(&setup.device, &setup.layout)?,
             frames: setup.pool(24, Frame::zeroed)?,
             velocity: VelocityEstimator::default(),
@@ -80,6 +82,11 @@ impl<M: Methods> Corrector<M> {
             other_work,
         )?;
         observations.clone_into(&mut self.spare);
+        if !prepared.frame.exposure.has_depth(&self.grids) {
+            for observation in &mut self.spare {
+                (observation.inverse_depth, observation.gradient) = (0.0, [f32::NAN; 2]);
+            }
+        }
         let observations = Arc::new(std::mem::take(&mut self.spare));
         let view = View { observations, capture: Some(Capture { motion, gap_s, applied }) };
         Ok(CorrectedFrame {

@@ -1,6 +1,7 @@
 //! The way of a matched frame to its pose and into the map.
 
 use super::correction::Corrector;
+use super::diagnosis::Diagnosis;
 use super::frames::{Feedback, FinalFrame, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
 use super::history::{History, PosePrior};
@@ -10,11 +11,11 @@ use super::pose::NewFrame;
 use super::refinement::Refiner;
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
-use super::state::Tracking;
+use super::state::{Caveat, Tracking};
 use crate::estimator::GraphSnapshot;
-use crate::geometry::{Calibration, SensorModel};
+use crate::geometry::{Calibration, DepthNoise, SensorModel};
 use crate::map::file::SavedSensor;
-use crate::map::{Edge, KeyframeId, KeyframeUpdate, Labels, MapEvent};
+use crate::map::{Edge, KeyframeId, KeyframeUpdate, Labels, MapEvent, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::Grids;
@@ -34,18 +35,26 @@ pub(crate) struct FrameTracker<M: Methods> {
     labels: Labels,
     /// How many usable frames in a row have matched nothing in the map.
     unmatched_frames: usize,
+    diagnosis: Diagnosis<M>,
+    /// The share of the view that earlier frames are known to have left out.
+    ignored_share: f32,
+    /// The keyframes whose masks have changed since the last feedback.
+    revised: Vec<KeyframeId>,
 }
 
 impl<M: Methods> FrameTracker<M> {
     /// Tracks one frame. Follow it with [`Self::publish`] and [`Self::prepare_for_next`].
     pub fn track(&mut self, mut matched: MatchedFrame<M>) -> Result<TrackedFrame<M>> {
+        self.revise_history(&matched)?;
         let prior = self.history.pose_prior(self.mapper.map(), &matched);
-        let source = self.correct_and_mask(&mut matched, &prior)?;
+        let mut source = self.correct_and_mask(&mut matched, &prior)?;
         let edges = self.refine_pairs(&source, &mut matched, &prior)?;
         let refined = edges.iter().map(|edge| edge.target).collect();
-        let (tracking, closed_loop) = self.estimate_pose_and_map(&source, &matched, &prior, edges);
+        let (tracking, closed_loop) =
+            self.estimate_pose_and_map(&mut source, &matched, &prior, edges)?;
         self.history.remember(self.mapper.map(), &source.images, matched.step);
-        Ok(TrackedFrame { matched, source, tracking, closed_loop, refined })
+        let warnings = self.diagnosis.news(&matched, &self.mapper.camera().sensor);
+        Ok(TrackedFrame { matched, source, tracking, closed_loop, warnings, refined })
     }
 
     /// The map's events since the frame before, and the feedback for association. Solutions that
@@ -57,18 +66,47 @@ impl<M: Methods> FrameTracker<M> {
                 self.history.forget(keyframe);
             }
         }
-        let changed: BTreeSet<KeyframeId> = events.iter().filter_map(MapEvent::keyframe).collect();
-        let model = self.mapper.camera().sensor.model;
+        let changed = events.iter().filter_map(MapEvent::keyframe).chain(self.revised.drain(..));
+        let changed: BTreeSet<KeyframeId> = changed.collect();
+        let (model, noise) = (self.mapper.camera().sensor.model, self.free_space_noise());
         let feedback =
-            self.history.feedback(self.mapper.map(), model, &tracked.source.images, changed);
+            self.history.feedback(self.mapper.map(), model, noise, &tracked.source.images, changed);
         (events, feedback)
     }
 
     /// Does the work that the next frame needs and this one's pose does not.
     pub fn prepare_for_next(&mut self) -> Result<()> {
         self.mapper.release_old_frames();
+        let is_good = |latest: &&MaskedFrame<M>| {
+            FrameQuality::of(&latest.frame, &self.grids, &self.settings.verify).is_good()
+        };
+        if let Some(latest) = self.history.previous().filter(is_good) {
+            self.diagnosis.offer(latest)?;
+        }
         self.corrector.top_up()?;
         self.masker.top_up()
+    }
+
+    /// Applies to earlier frames what association has only now found to be no part of the room.
+    fn revise_history(&mut self, matched: &MatchedFrame<M>) -> Result<()> {
+        const NOTABLE_GROWTH: f32 = 0.02;
+        if matched.known.usurper.is_some() {
+            self.history.forget_references();
+        }
+        let share = matched.known.fixed.as_ref().map_or(0.0, |fixed| fixed.ignored_share);
+        self.ignored_share = self.ignored_share.min(share);
+        if let Some(fixed) = &matched.known.fixed
+            && share > self.ignored_share + NOTABLE_GROWTH
+        {
+            self.ignored_share = share;
+            self.revised.extend(self.history.revise(|frame| self.masker.leave_out(frame, fixed))?);
+        }
+        Ok(())
+    }
+
+    /// The noise that the settings assume, or the camera's own if that has proved larger.
+    fn free_space_noise(&self) -> DepthNoise {
+        self.settings.noise.depth().max(self.mapper.camera().sensor.noise.depth())
     }
 
     fn correct_and_mask(
@@ -85,8 +123,9 @@ impl<M: Methods> FrameTracker<M> {
             self.mapper.revise_velocity(previous.label.id, velocity);
         }
         let evidence =
-            free_space_evidence(&references, matched.prepared.label.stamp, prior.initial);
-        self.masker.mask(matched, corrected, &evidence, self.history.previous())
+            free_space_evidence(&references, matched.prepared.label.stamp, prior.measured);
+        let noise = self.free_space_noise();
+        self.masker.mask(matched, corrected, &evidence, self.history.previous(), noise)
     }
 
     fn refine_pairs(
@@ -101,11 +140,11 @@ impl<M: Methods> FrameTracker<M> {
     /// Returns the frame's state, and whether it closed a loop.
     fn estimate_pose_and_map(
         &mut self,
-        source: &FinalFrame<M>,
+        source: &mut FinalFrame<M>,
         matched: &MatchedFrame<M>,
         prior: &PosePrior,
         edges: Vec<Edge>,
-    ) -> (Tracking, bool) {
+    ) -> Result<(Tracking, bool)> {
         let label = source.images.label;
         let quality = FrameQuality::of(&source.images.frame, &self.grids, &self.settings.verify);
         // The label goes first, so that a panic in the mapper leaves every pose with its label.
@@ -121,20 +160,23 @@ impl<M: Methods> FrameTracker<M> {
         let mut mapped = self.mapper.add_frame(&frame, prior.previous, edges);
         let is_new_segment_due = mapped.is_none() && self.count_unmatched_frame(quality, prior);
         if is_new_segment_due {
+            self.masker.start_afresh(source, matched.known.fixed.as_deref())?;
             mapped = Some(self.mapper.begin_segment(&frame));
         }
         self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
 
-        if let Some(Mapped { estimate, closed_loop }) = mapped {
+        if let Some(Mapped { mut estimate, closed_loop }) = mapped {
             self.unmatched_frames = 0;
-            return (Tracking::Tracked(Box::new(estimate)), closed_loop);
+            let is_suspect = quality.is_good() && self.diagnosis.is_contradicted();
+            estimate.caveat = estimate.caveat.or(is_suspect.then_some(Caveat::Contradicted));
+            return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
-        let loss = quality.loss(self.mapper.map(), &matched.pairs);
+        let loss = quality.loss(self.mapper.map(), &matched.pairs, &self.settings.verify);
         let tracking = match prior.predicted {
             Some(pose) => Tracking::Predicted { world_from_camera: pose.world_from_camera, loss },
             None => Tracking::Lost(loss),
         };
-        (tracking, false)
+        Ok((tracking, false))
     }
 
     /// Counts a frame that matched nothing, and says whether it should begin a segment: at once if
@@ -144,13 +186,14 @@ impl<M: Methods> FrameTracker<M> {
         let tracking = &self.settings.tracking;
         let is_usable = match quality {
             FrameQuality::Good => true,
-            // ICP can go on from a textureless first view, but after a loss blur is more likely.
-            FrameQuality::Textureless { .. } => map.keyframes().is_empty() && tracking.dense,
-            FrameQuality::Unusable(_) => false,
+            FrameQuality::DepthAlone(_) => tracking.dense,
+            FrameQuality::NoDepth => false,
         };
         self.unmatched_frames = if is_usable { self.unmatched_frames + 1 } else { 0 };
-        let is_due =
-            prior.predicted.is_none() || self.unmatched_frames >= tracking.new_segment_after_frames;
+        // After a loss, a frame without keypoints is likely to be blurred, and sharp ones to follow.
+        let is_fit_to_begin = quality.is_good() || map.keyframes().is_empty();
+        let is_due = prior.predicted.is_none() && is_fit_to_begin
+            || self.unmatched_frames >= tracking.new_segment_after_frames;
         is_usable && is_due && !map.has_frozen_part()
     }
 }
@@ -168,10 +211,13 @@ impl<M: Methods> FrameTracker<M> {
             corrector: Corrector::new(setup)?,
             masker: Masker::new(setup)?,
             refiner: Refiner::new(setup)?,
-            history: History::new(&setup.settings, start.keyframes),
+            history: History::new(&setup.settings, setup.layout.grids, start.keyframes),
             mapper: Mapper::new(start.map, setup.settings.map, setup.camera(inherited)),
             labels: start.labels,
             unmatched_frames: 0,
+            diagnosis: Diagnosis::new(&setup.device, setup.layout.grids)?,
+            ignored_share: 0.0,
+            revised: Vec::new(),
         })
     }
 
@@ -194,6 +240,11 @@ impl<M: Methods> FrameTracker<M> {
     /// The calibration that the run was given.
     pub fn calibration(&self) -> &Calibration {
         &self.calibration
+    }
+
+    /// What the run has found wrong with its input.
+    pub fn warnings(&self) -> Vec<String> {
+        self.diagnosis.all(&self.mapper.camera().sensor)
     }
 
     pub fn labels(&self) -> &Labels {

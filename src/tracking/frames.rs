@@ -1,8 +1,9 @@
 //! A frame as it passes from one part of tracking to the next. Its images stay on their device.
 
+use super::known_odds::KnownOdds;
 use super::pair::Pair;
 use super::state::{FlowUse, Tracking};
-use crate::geometry::{Pose, SensorModel};
+use crate::geometry::{DepthNoise, Pose, SensorModel};
 use crate::image::RgbdImage;
 use crate::map::{FrameId, FrameLabel, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame, View};
 use crate::vision::device::Device;
@@ -18,8 +19,10 @@ pub(crate) struct PreparedFrame<D: Device> {
     pub label: FrameLabel,
     pub frame: Arc<Pooled<Frame<D>>>,
     pub pyramid: Arc<Pooled<Pyramid<D>>>,
-    /// The images as they were captured.
+    /// The images as they were captured, but for dots and ignored pixels.
     pub image: Arc<RgbdImage>,
+    /// Whether a projector's dots were taken out of them.
+    pub had_dots: bool,
 }
 
 /// The camera's motion since the frame before.
@@ -32,6 +35,16 @@ pub(crate) struct Step {
     pub angular_speed_rad_per_s: f32,
 }
 
+/// What association has found to be no part of the room.
+pub(crate) struct Known<D: Device> {
+    /// The parts that are fixed to the camera, and the pixels that the caller has ruled out.
+    pub fixed: Option<Arc<KnownOdds<D>>>,
+    /// The share of the view that the former fill.
+    pub found_share: f32,
+    /// If something else had been taken for the room until this frame: that, and `fixed`.
+    pub usurper: Option<KnownOdds<D>>,
+}
+
 /// A frame that has been compared with earlier ones.
 pub(crate) struct MatchedFrame<D: Device> {
     pub prepared: PreparedFrame<D>,
@@ -40,6 +53,7 @@ pub(crate) struct MatchedFrame<D: Device> {
     /// The pair with the frame before comes first.
     pub pairs: Vec<Pair<D>>,
     pub step: Step,
+    pub known: Known<D>,
     /// The scene flow to the frame before, once that has been solved.
     pub scene_flow: Option<Pooled<D::Array<FlowVector>>>,
     /// The optical flow to the frame before on the dense grid, if it was needed.
@@ -64,6 +78,8 @@ pub(crate) struct TrackedFrame<D: Device> {
     pub source: FinalFrame<D>,
     pub tracking: Tracking,
     pub closed_loop: bool,
+    /// What was found wrong with the input at this frame.
+    pub warnings: Vec<String>,
     /// The earlier frames to which it had an edge.
     pub refined: Vec<FrameId>,
 }
@@ -78,4 +94,6 @@ pub(crate) struct Feedback<D: Device> {
     pub keyframes: Vec<KeyframeUpdate<D>>,
     pub reference_frames: Vec<LocatedFrame<D>>,
     pub sensor_model: SensorModel,
+    /// The noise for the free-space test.
+    pub depth_noise: DepthNoise,
 }

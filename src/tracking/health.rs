@@ -1,14 +1,12 @@
-//! Whether a frame is usable at all, and why its pose could not be measured.
+//! Which senses a frame has, and why its pose could not be measured.
 
 use super::pair::Pair;
 use super::state::Loss;
 use crate::map::Map;
-use crate::vision::VerifySettings;
 use crate::vision::device::Device;
 use crate::vision::frame::{Frame, Grids};
+use crate::vision::{Filter, Rejection, VerifySettings};
 
-const MIN_DEPTH_SHARE: f32 = 0.05;
-const MIN_MEAN_INTENSITY: f32 = 8.0;
 /// A frame is textureless with fewer keypoints than this for each inlier that a pair needs.
 const KEYPOINTS_PER_INLIER: usize = 4;
 
@@ -16,37 +14,51 @@ const KEYPOINTS_PER_INLIER: usize = 4;
 #[derive(Debug, Clone, Copy)]
 pub(super) enum FrameQuality {
     Good,
-    Textureless { keypoints: usize },
-    Unusable(Loss),
+    /// It has depth, and its colour is useless for this reason.
+    DepthAlone(Loss),
+    NoDepth,
 }
 
 impl FrameQuality {
     pub fn of<D: Device>(frame: &Frame<D>, grids: &Grids, verify: &VerifySettings) -> Self {
-        let mean = |total: u32| total as f32 / grids.thumbnail.size().area() as f32;
-        if mean(frame.exposure.pixels_with_depth) < MIN_DEPTH_SHARE {
-            Self::Unusable(Loss::NoDepth)
-        } else if mean(frame.exposure.intensity) < MIN_MEAN_INTENSITY {
-            Self::Unusable(Loss::TooDark)
+        if !frame.exposure.has_depth(grids) {
+            Self::NoDepth
+        } else if !frame.exposure.has_light(grids) {
+            Self::DepthAlone(Loss::TooDark)
         } else if frame.found.len() < KEYPOINTS_PER_INLIER * verify.min_inliers as usize {
-            Self::Textureless { keypoints: frame.found.len() }
+            Self::DepthAlone(Loss::FewKeypoints(frame.found.len()))
         } else {
             Self::Good
         }
     }
 
+    pub fn is_good(self) -> bool {
+        matches!(self, Self::Good)
+    }
+
     /// The frame's own fault if it has one, or else that of its best pair with a tracked frame.
-    pub fn loss<D: Device>(self, map: &Map, pairs: &[Pair<D>]) -> Loss {
+    pub fn loss<D: Device>(self, map: &Map, pairs: &[Pair<D>], verify: &VerifySettings) -> Loss {
         match self {
-            Self::Unusable(loss) => loss,
-            Self::Textureless { keypoints } => Loss::FewKeypoints(keypoints),
-            Self::Good => {
-                let tracked = pairs.iter().filter(|pair| map.pose(pair.target.label.id).is_some());
-                let best = tracked.map(|pair| pair.report).max_by_key(|report| {
-                    let failed_filter = report.rejection.map(|rejection| rejection.filter);
-                    (failed_filter.is_none(), failed_filter, report.rigid)
-                });
-                best.and_then(|report| report.rejection).map_or(Loss::Untrusted, Loss::Rejected)
+            Self::NoDepth => return Loss::NoDepth,
+            Self::DepthAlone(loss) => return loss,
+            Self::Good => {}
+        }
+        let tracked = pairs.iter().filter(|pair| map.pose(pair.target.label.id).is_some());
+        let best = tracked.map(|pair| pair.report).max_by_key(|report| {
+            let failed = report.rejection.map(|rejection| rejection.filter);
+            // With few matches on both, a pair that the mask emptied is the one that could have passed.
+            let reached =
+                failed.map(|filter| if filter == Filter::Mask { Filter::Area } else { filter });
+            (failed.is_none(), reached, report.raw)
+        });
+        match best {
+            Some(report)
+                if report.rejection.is_none() && report.still < verify.min_inliers as usize =>
+            {
+                let (value, limit) = ((report.raw - report.still) as f32, report.raw as f32);
+                Loss::Rejected(Rejection { filter: Filter::Mask, value, limit })
             }
+            _ => best.and_then(|report| report.rejection).map_or(Loss::Untrusted, Loss::Rejected),
         }
     }
 }

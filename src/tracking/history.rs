@@ -5,9 +5,11 @@ use super::pair::Pair;
 use super::reference_frames::ReferenceFrames;
 use super::settings::TrackingSettings;
 use super::setup::AlgorithmSettings;
-use crate::geometry::{Pose, SensorModel, Stamp};
+use crate::geometry::{DepthNoise, Pose, SensorModel, Stamp};
 use crate::map::{FrameId, KeyframeId, KeyframeUpdate, LocatedFrame, Map, MapPose, MaskedFrame};
-use crate::vision::device::Device;
+use crate::vision::correction::MAX_VELOCITY_GAP_S;
+use crate::vision::device::{Device, Result};
+use crate::vision::frame::Grids;
 use std::collections::{BTreeMap, VecDeque};
 
 /// What is known of a new frame's pose before its pairs are refined.
@@ -16,12 +18,15 @@ pub(super) struct PosePrior {
     pub previous: Option<FrameId>,
     /// The pose of that frame, carried on by the steps since.
     pub predicted: Option<MapPose>,
-    /// The best initial guess: the prediction, or after a gap what the best pair implies.
+    /// The pose by this frame's own measurements: its step, or else its best pair.
+    pub measured: Option<MapPose>,
+    /// Where ICP may begin: there, or at a prediction that reaches no further than a velocity holds.
     pub initial: Option<MapPose>,
 }
 
 pub(super) struct History<D: Device> {
     settings: TrackingSettings,
+    grids: Grids,
     /// The keyframes that have not been evicted.
     keyframes: BTreeMap<KeyframeId, MaskedFrame<D>>,
     /// Newest first.
@@ -35,10 +40,12 @@ pub(super) struct History<D: Device> {
 impl<D: Device> History<D> {
     pub fn new(
         settings: &AlgorithmSettings,
+        grids: Grids,
         keyframes: BTreeMap<KeyframeId, MaskedFrame<D>>,
     ) -> Self {
         Self {
             settings: settings.tracking,
+            grids,
             keyframes,
             recent: VecDeque::new(),
             references: ReferenceFrames::new(&settings.motion),
@@ -79,20 +86,27 @@ impl<D: Device> History<D> {
     pub fn pose_prior(&self, map: &Map, matched: &MatchedFrame<D>) -> PosePrior {
         let Step { previous_from_frame, is_measured, .. } = matched.step;
         let predicted = self.predict(map, matched.prepared.label.stamp, &previous_from_frame);
-        let initial = if is_measured && self.previous_was_tracked() {
+        let measured = if is_measured && self.previous_was_tracked() {
             predicted
         } else {
-            pose_by_best_pair(map, &matched.pairs).or(predicted)
+            pose_by_best_pair(map, &matched.pairs)
         };
+        let gap_s = self
+            .last_tracked()
+            .map(|last| matched.prepared.label.stamp.seconds_since(last.label.stamp));
+        let initial = measured
+            .or(predicted.filter(|_| gap_s.is_some_and(|gap_s| gap_s <= MAX_VELOCITY_GAP_S)));
         let previous = predicted.and(self.last_tracked()).map(|frame| frame.label.id);
-        PosePrior { previous, predicted, initial }
+        PosePrior { previous, predicted, measured, initial }
     }
 
     /// Keeps what later frames need of one that `map` has dealt with.
     pub fn remember(&mut self, map: &Map, frame: &MaskedFrame<D>, step: Step) {
         if map.anchor(frame.label.id).is_some() {
             self.keyframes.extend(map.keyframe_of(frame.label.id).map(|key| (key, frame.clone())));
-            self.references.offer(frame.label.stamp, frame);
+            if frame.frame.exposure.has_depth(&self.grids) {
+                self.references.offer(frame.label.stamp, frame);
+            }
             self.last_tracked = Some(frame.clone());
             self.tracked_from_previous = Pose::identity();
         } else {
@@ -100,6 +114,23 @@ impl<D: Device> History<D> {
         }
         self.recent.push_front(frame.clone());
         self.recent.truncate(self.settings.recent_frames());
+    }
+
+    /// Lets go of the reference frames, whose poses have proved wrong.
+    pub fn forget_references(&mut self) {
+        self.references.clear();
+    }
+
+    /// Changes the recent frames and this run's newest keyframes, and returns those keyframes.
+    pub fn revise(
+        &mut self,
+        mut change: impl FnMut(&mut MaskedFrame<D>) -> Result<()>,
+    ) -> Result<Vec<KeyframeId>> {
+        const REVISED_KEYFRAMES: usize = 4;
+        self.recent.iter_mut().chain(&mut self.last_tracked).try_for_each(&mut change)?;
+        let newest = self.keyframes.iter_mut().rev().take(REVISED_KEYFRAMES);
+        let own = newest.filter(|(_, frame)| !frame.label.is_loaded);
+        own.map(|(&key, frame)| change(frame).map(|()| key)).collect()
     }
 
     /// Lets go of an evicted keyframe's images.
@@ -112,6 +143,7 @@ impl<D: Device> History<D> {
         &self,
         map: &Map,
         sensor_model: SensorModel,
+        depth_noise: DepthNoise,
         latest: &MaskedFrame<D>,
         changed: impl IntoIterator<Item = KeyframeId>,
     ) -> Feedback<D> {
@@ -122,6 +154,7 @@ impl<D: Device> History<D> {
             keyframes: changed.into_iter().map(|key| self.keyframe_update(map, key)).collect(),
             reference_frames: self.reference_frames(map),
             sensor_model,
+            depth_noise,
         }
     }
 
@@ -145,11 +178,11 @@ impl<D: Device> History<D> {
     }
 }
 
-/// The pose that the verified pair with the most inliers implies.
+/// The pose that the verified pair with the most inliers, or else overlap, implies.
 fn pose_by_best_pair<D: Device>(map: &Map, pairs: &[Pair<D>]) -> Option<MapPose> {
     let implied = |pair: &Pair<D>| {
         let pose = map.pose(pair.target.label.id)?.compose(&pair.target_from_source?);
-        Some((pair.report.rigid, pose))
+        Some(((pair.report.rigid, pair.result.dense.overlap().to_bits()), pose))
     };
-    pairs.iter().filter_map(implied).max_by_key(|&(inliers, _)| inliers).map(|(_, pose)| pose)
+    pairs.iter().filter_map(implied).max_by_key(|&(rank, _)| rank).map(|(_, pose)| pose)
 }

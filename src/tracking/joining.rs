@@ -86,7 +86,7 @@ impl<'a, M: Methods> PlaceFinder<'a, M> {
         let capacity = setup.settings.tracking.max_pairs().max(MAX_SCORED);
         Ok(Self {
             setup,
-            index: KeyframeIndex::new(&setup.device)?,
+            index: KeyframeIndex::new(&setup.device, setup.layout.grids)?,
             matcher: setup.matcher(capacity)?,
             aligner: setup.aligner(1)?,
         })

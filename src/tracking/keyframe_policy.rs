@@ -33,7 +33,9 @@ pub(super) fn decide_keyframe(
     let covisible: Vec<(&Edge, KeyframeId)> =
         agreeing.iter().filter_map(|&edge| Some((edge, map.keyframe_of(edge.target)?))).collect();
 
-    let best_inliers = edges.iter().map(|edge| edge.inliers).max().unwrap_or(0);
+    // Matches from optical flow never lead to a keyframe, so they set no standard.
+    let of_keypoints = edges.iter().filter(|edge| edge.has_residuals());
+    let best_inliers = of_keypoints.map(|edge| edge.inliers).max().unwrap_or(0);
     let is_covered = covisible.iter().any(|&(edge, key)| {
         let is_revisit = map.is_loaded(key) || edge.source - edge.target >= REVISIT_FRAMES;
         let share = if is_revisit {

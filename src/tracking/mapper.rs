@@ -3,7 +3,7 @@
 use super::back_end::{KeyframeProblem, KeyframeSolution};
 use super::keyframe_policy::{KeyframeDecision, decide_keyframe};
 use super::pose::{NewFrame, PoseEstimate, PoseEstimator};
-use super::state::Estimate;
+use super::state::{Caveat, Estimate};
 use crate::estimator::{
     Camera, KeyframeGraph, Pass, Purpose, RecentFrame, RecentFrames, Window, is_motion,
     local_region,
@@ -77,6 +77,9 @@ impl Mapper {
     ) -> Option<Mapped> {
         let settings = self.settings;
         let accepted = self.loops.accept(&self.map, &settings, previous, edges)?;
+        if !frame.view.has_depth() {
+            return self.add_frame_without_depth(frame, accepted);
+        }
         let has_merged = self.merge_segments(&accepted);
         let estimate = self.poses.estimate(&self.map, &settings, &self.camera, frame, &accepted)?;
         let decision = decide_keyframe(&self.map, &settings, &accepted, &estimate.pose, has_merged);
@@ -86,13 +89,44 @@ impl Mapper {
         Some(Mapped { estimate, closed_loop: decision.closes_loop })
     }
 
+    /// Such a frame cannot be a keyframe, so it neither closes a loop nor merges segments.
+    fn add_frame_without_depth(
+        &mut self,
+        frame: &NewFrame,
+        mut accepted: AcceptedEdges,
+    ) -> Option<Mapped> {
+        let (map, settings) = (&self.map, &self.settings);
+        let pose = map.pose_implied_by(&accepted.lead)?;
+        accepted.edges.retain(|edge| map.agrees(edge, &pose, settings.max_misfit_m));
+        let estimate = self.poses.estimate(map, settings, &self.camera, frame, &accepted)?;
+        let seen = accepted
+            .edges
+            .iter()
+            .filter_map(|edge| Some((edge.inliers, map.keyframe_of(edge.target)?)));
+        let is_localised = seen.clone().any(|(_, key)| map.is_loaded(key));
+        let followed = map.anchor(accepted.lead.target)?.keyframe;
+        let anchor = Some(seen.max().map_or(followed, |(_, key)| key));
+        self.store(
+            frame,
+            &estimate,
+            accepted,
+            &KeyframeDecision { anchor, closes_loop: false, is_localised },
+        )?;
+        Some(Mapped { estimate: self.report(&estimate, is_localised), closed_loop: false })
+    }
+
     /// Makes `frame` the origin of a new segment.
     pub(super) fn begin_segment(&mut self, frame: &NewFrame) -> Mapped {
         let pose = self.map.begin_segment(frame.id);
         self.map.set_view(self.map.keyframes().len() - 1, frame.view.clone());
         tracing::info!(segment = pose.segment, "began a segment");
         self.evict_over_budget(frame.id);
-        Mapped { estimate: self.report(&PoseEstimate::exact(pose), false), closed_loop: false }
+        let mut estimate = self.report(&PoseEstimate::exact(pose), false);
+        // The first frame of all is where the world is, by definition.
+        if self.map.keyframes().len() > 1 {
+            estimate.caveat = Some(Caveat::Origin);
+        }
+        Mapped { estimate, closed_loop: false }
     }
 
     /// Takes a better estimate of a frame's velocity.
@@ -194,6 +228,10 @@ impl Mapper {
                 .honest_covariance(self.camera.sensor.variance_factor.get(), &self.settings),
             weak_directions: estimate.weak_directions(self.settings.weak_sigma_m),
             is_localised,
+            caveat: self
+                .map
+                .is_outside_saved_map(estimate.pose.segment)
+                .then_some(Caveat::OutsideMap),
         }
     }
 }

@@ -1,17 +1,27 @@
 //! The mask of what moves: gathering the evidence that `vision::motion` weighs.
 
 use super::correction::CorrectedFrame;
-use super::frames::{FinalFrame, MatchedFrame};
+use super::frames::{FinalFrame, Known, MatchedFrame};
+use super::known_odds::KnownOdds;
 use super::pair::Pair;
 use super::setup::Setup;
-use crate::geometry::Stamp;
+use crate::geometry::{DepthNoise, Stamp};
 use crate::map::{LocatedFrame, MapPose, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
-use crate::vision::frame::{Grids, Keypoint, Mask};
+use crate::vision::frame::{IGNORED, Keypoint, Mask, Odds};
 use crate::vision::motion::{Earlier, Evidence, FindMotion};
 use crate::vision::pool::Pool;
+use crate::vision::verify::Verifier;
 use std::sync::Arc;
+
+/// A keypoint is at rest if the camera's step explains it to this share of RANSAC's gate.
+const AT_REST_GATES: f32 = 0.25;
+/// Scene flow is fooled if the mask takes more than this share of such keypoints, and at least this many.
+const FOOLED_SHARE: f32 = 0.1;
+const FOOLED_KEYPOINTS: usize = 8;
+/// It is then left out until it has agreed with them for so many frames.
+const PROBATION_FRAMES: usize = 10;
 
 /// The reference frames that share a segment with a frame at `pose`, as evidence for that frame.
 pub(super) fn free_space_evidence<D: Device>(
@@ -29,23 +39,27 @@ pub(super) fn free_space_evidence<D: Device>(
 /// Makes each frame's final mask, from free space and scene flow.
 pub(super) struct Masker<M: Methods> {
     device: M,
-    grids: Grids,
+    verifier: Verifier,
     motion: M::Motion,
     masks: Pool<Mask<M>>,
+    /// For how many more frames scene flow is left out.
+    probation_frames: usize,
 }
 
 impl<M: Methods> Masker<M> {
     pub fn new(setup: &Setup<M>) -> Result<Self> {
         Ok(Self {
             device: setup.device.clone(),
-            grids: setup.layout.grids,
+            verifier: setup.verifier(),
             motion: setup.motion()?,
             masks: setup.pool(32, Mask::zeroed)?,
+            probation_frames: 0,
         })
     }
 
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
         self.motion = setup.motion()?;
+        self.verifier = setup.verifier();
         Ok(())
     }
 
@@ -56,17 +70,33 @@ impl<M: Methods> Masker<M> {
         CorrectedFrame { frame, view, .. }: CorrectedFrame<M>,
         references: &[Earlier<'_, M>],
         previous: Option<&MaskedFrame<M>>,
+        depth_noise: DepthNoise,
     ) -> Result<FinalFrame<M>> {
         let label = matched.prepared.label;
         let step = matched.step;
-        let evidence = Evidence {
+        let Known { fixed, usurper, .. } = &matched.known;
+        // Earlier masks were made from the usurper's motion.
+        let previous = previous.filter(|_| usurper.is_none());
+        let mut evidence = Evidence {
             references,
             carried: previous.map(|frame| frame.as_earlier(label.stamp, step.previous_from_frame)),
-            flow: matched.scene_flow.as_deref(),
+            flow: matched.scene_flow.as_deref().filter(|_| previous.is_some()),
             angular_speed_rad_per_s: step.angular_speed_rad_per_s,
+            depth_noise,
+            known: usurper.as_ref().or(fixed.as_deref()).map(|known| &known.device),
         };
         let mut mask = self.masks.take()?;
-        let summary = self.motion.run(&frame, &evidence, &mut mask)?;
+        let mut summary = self.motion.run(&frame, &evidence, &mut mask)?;
+        if evidence.flow.is_some() {
+            self.probation_frames = match is_fooled(&self.verifier, matched, summary.keypoints) {
+                true => PROBATION_FRAMES,
+                false => self.probation_frames.saturating_sub(1),
+            };
+            if self.probation_frames > 0 {
+                evidence.flow = None;
+                summary = self.motion.run(&frame, &evidence, &mut mask)?;
+            }
+        }
         let source = FinalFrame {
             images: MaskedFrame { label, frame, mask: Arc::new(mask) },
             view,
@@ -80,6 +110,33 @@ impl<M: Methods> Masker<M> {
         Ok(source)
     }
 
+    /// Forgets all evidence in the mask of a frame that begins a segment.
+    pub fn start_afresh(
+        &mut self,
+        source: &mut FinalFrame<M>,
+        fixed: Option<&KnownOdds<M>>,
+    ) -> Result<()> {
+        let evidence = Evidence::only(fixed.map(|known| &known.device));
+        let mut mask = self.masks.take()?;
+        let summary = self.motion.run(&source.images.frame, &evidence, &mut mask)?;
+        source.keypoint_odds = summary.keypoints.to_vec();
+        (source.moving_share, source.static_pixels) = (0.0, summary.pixels_with_depth);
+        source.images.mask = Arc::new(mask);
+        Ok(())
+    }
+
+    /// Takes parts that were found later out of an earlier frame.
+    pub fn leave_out(&mut self, earlier: &mut MaskedFrame<M>, fixed: &KnownOdds<M>) -> Result<()> {
+        let mut odds = self.device.download(&earlier.mask.pixels)?;
+        let parts = odds.iter_mut().zip(&fixed.host).filter(|(_, known)| **known == IGNORED);
+        parts.for_each(|(odds, _)| *odds = IGNORED);
+        let known = self.device.upload(&odds)?;
+        let mut mask = self.masks.take()?;
+        self.motion.run(&earlier.frame, &Evidence::only(Some(&known)), &mut mask)?;
+        earlier.mask = Arc::new(mask);
+        Ok(())
+    }
+
     /// Makes sure that the next frame finds a buffer.
     pub fn top_up(&self) -> Result<()> {
         self.masks.top_up()
@@ -87,7 +144,7 @@ impl<M: Methods> Masker<M> {
 
     fn sample_at_flow_points(&self, mask: &Mask<M>, pair: &mut Pair<M>) -> Result<()> {
         let Some([points, _]) = &pair.flow_points else { return Ok(()) };
-        let Grids { full, dense, .. } = self.grids;
+        let (full, dense) = (self.verifier.grids.full, self.verifier.grids.dense);
         let odds = self.device.download(&mask.pixels)?;
         let odds_at = |point: &Keypoint| {
             let pixel = dense.nearest_pixel(point.point(&full), 0);
@@ -96,4 +153,23 @@ impl<M: Methods> Masker<M> {
         pair.flow_point_odds = points.iter().map(odds_at).collect();
         Ok(())
     }
+}
+
+/// Whether a mask takes keypoints that are seen not to have moved since the frame before. Scene flow
+/// follows brightness and depth, so flicker, a change of exposure and wavy depth all look like motion
+/// to it. A keypoint's place is immune to them.
+fn is_fooled<M: Methods>(verifier: &Verifier, matched: &MatchedFrame<M>, odds: &[Odds]) -> bool {
+    let Some(pair) = matched.pairs.first() else { return false };
+    let [own, other] = pair.points(&matched.source.frame);
+    let step = matched.step.previous_from_frame.into();
+    let at_rest = pair.inliers.iter().filter(|found| {
+        let ends = [&own[usize::from(found.source)], &other[usize::from(found.target)]];
+        verifier.miss_rad(&step, ends) < AT_REST_GATES * verifier.gate_across_rad()
+    });
+    let (mut all, mut taken) = (0, 0);
+    for found in at_rest {
+        all += 1;
+        taken += usize::from((1..IGNORED).contains(&odds[usize::from(found.source)]));
+    }
+    taken >= FOOLED_KEYPOINTS && taken as f32 > FOOLED_SHARE * all as f32
 }

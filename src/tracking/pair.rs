@@ -2,14 +2,28 @@
 
 use super::state::PairReport;
 use crate::geometry::Pose;
+use crate::loop_closure::ShapeMatch;
 use crate::map::MaskedFrame;
-use crate::vision::VerifySettings;
 use crate::vision::align::Correspondence;
 use crate::vision::device::Device;
 use crate::vision::frame::{Frame, Keypoint, Odds};
 use crate::vision::matching::{Match, PairResult};
+use crate::vision::{Check, Filter, Rejection, VerifySettings};
+use bytemuck::Zeroable;
+
+/// What a pair's pose was found from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// Matches with depth on both sides, from keypoints or from optical flow.
+    Matches,
+    /// Matches with a frame that has no depth.
+    Resection,
+    /// The two surfaces alone.
+    Shape,
+}
 
 pub(crate) struct Pair<D: Device> {
+    pub basis: Basis,
     pub target: MaskedFrame<D>,
     pub report: PairReport,
     /// RANSAC's pose, if the pair passed every filter.
@@ -29,7 +43,24 @@ impl<D: Device> Pair<D> {
         result: &PairResult,
         verify: &VerifySettings,
     ) -> Self {
-        let rejection = verify.judge(result.sorted, &result.rigid, &result.dense).err();
+        Self::judged(Basis::Matches, target, result, verify)
+    }
+
+    pub(super) fn by_shape(found: &ShapeMatch<D>, verify: &VerifySettings) -> Self {
+        let mut result = PairResult { dense: found.dense, ..PairResult::zeroed() };
+        result.rigid.target_from_source = found.target_from_source.into();
+        Self::judged(Basis::Shape, &found.keyframe, &result, verify)
+    }
+
+    /// Applies those filters that `basis` allows.
+    pub(super) fn judged(
+        basis: Basis,
+        target: &MaskedFrame<D>,
+        result: &PairResult,
+        verify: &VerifySettings,
+    ) -> Self {
+        let failed = checks(basis, result, verify).find(|check| !check.passes());
+        let rejection = failed.map(|check| blame(check, result, verify));
         let report = PairReport {
             target: target.label.position,
             is_loaded: target.label.is_loaded,
@@ -42,6 +73,7 @@ impl<D: Device> Pair<D> {
             rejection,
         };
         Self {
+            basis,
             target: target.clone(),
             report,
             target_from_source: rejection
@@ -54,10 +86,21 @@ impl<D: Device> Pair<D> {
         }
     }
 
+    /// The filters that were applied, as far as anything was measured.
+    pub fn checks(&self, verify: &VerifySettings) -> impl Iterator<Item = Check> {
+        checks(self.basis, &self.result, verify)
+    }
+
     /// Whether a match is on something that moves, given the final mask at the source's keypoints.
     pub fn is_moving(&self, found: &Match, keypoint_odds: &[Odds]) -> bool {
         let odds = if self.flow_points.is_some() { &self.flow_point_odds } else { keypoint_odds };
         odds[usize::from(found.source)] > 0
+    }
+
+    /// The inliers that are not, if the pair passed.
+    pub(super) fn still(&self, keypoint_odds: &[Odds]) -> Vec<Match> {
+        let inliers = self.inliers.iter().filter(|_| self.target_from_source.is_some());
+        inliers.filter(|found| !self.is_moving(found, keypoint_odds)).copied().collect()
     }
 
     /// The points that its matches index: in `source`, and in the target.
@@ -67,6 +110,27 @@ impl<D: Device> Pair<D> {
             None => [&source.found, &self.target.frame.found],
         }
     }
+}
+
+fn checks(
+    basis: Basis,
+    result: &PairResult,
+    verify: &VerifySettings,
+) -> impl Iterator<Item = Check> {
+    verify.checks(result.sorted, &result.rigid, &result.dense).filter(move |check| match basis {
+        Basis::Matches => true,
+        Basis::Resection => check.filter <= Filter::Area,
+        Basis::Shape => false,
+    })
+}
+
+/// The cause of a failed check. Too few or too narrow matches are the mask's doing if it took most.
+fn blame(check: Check, result: &PairResult, verify: &VerifySettings) -> Rejection {
+    let masked = result.raw - result.unmasked;
+    if check.filter <= Filter::Area && masked > result.unmasked.max(verify.min_inliers) {
+        return Rejection { filter: Filter::Mask, value: masked as f32, limit: result.raw as f32 };
+    }
+    Rejection { filter: check.filter, value: check.value, limit: check.limit }
 }
 
 pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {

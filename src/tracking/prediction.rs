@@ -18,8 +18,8 @@ const UNVERIFIED_DAMPING: f64 = 0.8;
 
 #[derive(Default)]
 pub(super) struct MotionModel {
-    /// Each `previous_from_frame` since the latest frame with feedback, oldest first.
-    steps: VecDeque<(FrameId, Pose)>,
+    /// Each step since the latest frame with feedback, oldest first.
+    steps: VecDeque<(FrameId, Step)>,
     /// The camera's twist in a second.
     velocity: Vector6<f64>,
     angular_speed_rad_per_s: f32,
@@ -33,7 +33,14 @@ impl MotionModel {
 
     /// The pose of the newest frame, relative to the latest frame with feedback.
     pub fn feedback_from_previous(&self) -> Pose {
-        self.steps.iter().fold(Pose::identity(), |so_far, (_, step)| so_far * step)
+        self.steps
+            .iter()
+            .fold(Pose::identity(), |so_far, (_, step)| so_far * step.previous_from_frame)
+    }
+
+    /// Whether none of the steps behind that was predicted.
+    pub fn are_steps_measured(&self) -> bool {
+        self.steps.iter().all(|(_, step)| step.is_measured)
     }
 
     pub fn angular_speed_rad_per_s(&self) -> f32 {
@@ -68,11 +75,12 @@ impl MotionModel {
         if !is_verified {
             self.velocity *= UNVERIFIED_DAMPING;
         }
-        self.steps.push_back((frame, previous_from_frame));
-        Step {
+        let step = Step {
             previous_from_frame,
             is_measured: measured.is_some(),
             angular_speed_rad_per_s: self.angular_speed_rad_per_s,
-        }
+        };
+        self.steps.push_back((frame, step));
+        step
     }
 }

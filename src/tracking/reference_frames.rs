@@ -29,6 +29,10 @@ impl<T: Clone> ReferenceFrames<T> {
         self.kept.drain(..self.kept.len().saturating_sub(settings.witnesses as usize));
     }
 
+    pub fn clear(&mut self) {
+        self.kept.clear();
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.kept.iter().map(|(_, frame)| frame)
     }

@@ -4,10 +4,11 @@
 use super::frames::FinalFrame;
 use super::history::History;
 use super::mapper::Mapper;
-use super::pair::{Pair, correspondences};
+use super::pair::{Basis, Pair, correspondences};
 use super::setup::{AlgorithmSettings, Setup};
-use crate::estimator::{PairConditions, pair_edge};
+use crate::estimator::{PairConditions, pair_edge, resection_edge};
 use crate::geometry::{DepthNoise, Pose};
+use crate::loop_closure::ALIKE_SHAPES;
 use crate::map::{Edge, Map, MapPose, MaskedFrame};
 use crate::vision::align::{Align, Alignment, Correspondence, Problem};
 use crate::vision::backend::Methods;
@@ -23,6 +24,10 @@ const DYNAMIC_RATIO_MEMORY: f64 = 0.95;
 const INITIAL_DYNAMIC_RATIO: f64 = 0.1;
 /// Pixels have half their weight at this dynamic ratio.
 const CROWDED_RATIO: f64 = 0.02;
+/// A frame that has no matches with a keyframe is aligned with this many by its pixels.
+const DENSE_KEYFRAMES: usize = 4;
+/// Resection has no dense test behind it, so as a loop it needs this many times the usual inliers.
+const RESECTION_LOOP_FACTOR: usize = 2;
 
 /// A pair to refine.
 struct Candidate<'a, M: Methods> {
@@ -60,7 +65,7 @@ impl<M: Methods> Refiner<M> {
         Ok(Self {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
-            aligner: setup.aligner(setup.settings.tracking.max_pairs() + 2)?,
+            aligner: setup.aligner(setup.settings.tracking.max_pairs() + ALIKE_SHAPES + 2)?,
             dynamic_ratio: INITIAL_DYNAMIC_RATIO,
         })
     }
@@ -82,9 +87,15 @@ impl<M: Methods> Refiner<M> {
         let map = mapper.map();
         self.dynamic_ratio =
             (DYNAMIC_RATIO_MEMORY * self.dynamic_ratio).max(source.moving_share.into());
+        pairs
+            .iter_mut()
+            .for_each(|pair| pair.report.still = pair.still(&source.keypoint_odds).len());
+        if !source.images.frame.exposure.has_depth(&self.grids) {
+            return Ok(pairs.iter().filter_map(|pair| self.resected(map, source, pair)).collect());
+        }
         let mut candidates = self.verified_candidates(map, history, source, pairs);
         if self.settings.tracking.dense {
-            add_dense_candidates(map, history, initial, &mut candidates);
+            add_dense_candidates(map, history, pairs, initial, &mut candidates);
         }
         let alignments = self.align(source, &candidates, mapper.camera().sensor.noise.depth())?;
         let is_aligned = |(_, alignment): &(_, &Alignment)| {
@@ -103,17 +114,18 @@ impl<M: Methods> Refiner<M> {
         map: &Map,
         history: &'a History<M>,
         source: &FinalFrame<M>,
-        pairs: &'a mut [Pair<M>],
+        pairs: &'a [Pair<M>],
     ) -> Vec<Candidate<'a, M>> {
-        let candidate = |pair: &'a mut Pair<M>| {
+        let candidate = |pair: &'a Pair<M>| {
             let target_from_source = pair.target_from_source?;
             let target = pair.target.label.id;
-            let mut still = pair.inliers.clone();
-            still.retain(|found| !pair.is_moving(found, &source.keypoint_odds));
-            pair.report.still = still.len();
-            if still.len() < self.settings.verify.min_inliers as usize
-                || map.anchor(target).is_none()
-            {
+            let still = pair.still(&source.keypoint_odds);
+            let is_usable = match pair.basis {
+                Basis::Matches => still.len() >= self.settings.verify.min_inliers as usize,
+                Basis::Resection => false,
+                Basis::Shape => true,
+            };
+            if !is_usable || map.anchor(target).is_none() {
                 return None;
             }
             let (matches, flow_matches) = match &pair.flow_points {
@@ -129,7 +141,23 @@ impl<M: Methods> Refiner<M> {
                 uses_pixels: self.settings.tracking.dense && map.keyframe_of(target).is_some(),
             })
         };
-        pairs.iter_mut().filter_map(candidate).collect()
+        pairs.iter().filter_map(candidate).collect()
+    }
+
+    /// The edge of a frame without depth.
+    fn resected(&self, map: &Map, source: &FinalFrame<M>, pair: &Pair<M>) -> Option<Edge> {
+        let target = pair.target.label.id;
+        let target_from_source =
+            pair.target_from_source.filter(|_| map.anchor(target).is_some())?;
+        let still = pair.still(&source.keypoint_odds);
+        let matches = still.iter().map(|found| [found.source, found.target]);
+        let matches = pair.target.frame.exposure.has_depth(&self.grids).then(|| matches.collect());
+        let mut edge =
+            resection_edge([source.images.label.id, target], matches, target_from_source);
+        edge.inliers = still.len();
+        edge.passed_loop_checks =
+            still.len() >= RESECTION_LOOP_FACTOR * self.settings.map.min_loop_inliers;
+        (still.len() >= self.settings.verify.min_inliers as usize).then_some(edge)
     }
 
     /// Refines all pairs in one batch.
@@ -180,6 +208,10 @@ impl<M: Methods> Refiner<M> {
         let mut edge = pair_edge([own.id, target.id], matches, alignment, conditions);
         let inliers = candidate.matches.len() + candidate.flow_matches.len();
         match &candidate.dense_verify {
+            // The search by shape has applied a loop's tests.
+            Some(sums) if inliers == 0 => {
+                (edge.overlap, edge.passed_loop_checks) = (sums.overlap().into(), true)
+            }
             Some(sums) => self.settings.note_verification(&mut edge, inliers, sums),
             None => {
                 edge.overlap =
@@ -190,17 +222,25 @@ impl<M: Methods> Refiner<M> {
     }
 }
 
-/// The last tracked frame and its keyframe are aligned by their pixels, with matches or without.
+/// The last tracked frame and its keyframe are aligned by their pixels, with matches or without. So are
+/// the nearest keyframes if none has matches, or depth alone would never come back to known ground.
 fn add_dense_candidates<'a, M: Methods>(
     map: &Map,
     history: &'a History<M>,
+    pairs: &'a [Pair<M>],
     initial: Option<MapPose>,
     candidates: &mut Vec<Candidate<'a, M>>,
 ) {
     let last = history.last_tracked();
     let its_anchor = last.and_then(|last| map.anchor(last.label.id));
     let its_keyframe = its_anchor.and_then(|anchor| history.keyframes().get(&anchor.keyframe));
-    for target in last.into_iter().chain(its_keyframe) {
+    let is_keyframe = |frame: &MaskedFrame<M>| map.keyframe_of(frame.label.id).is_some();
+    let has_landmarks =
+        candidates.iter().any(|own| !own.matches.is_empty() && is_keyframe(own.target));
+    let nearest =
+        pairs.iter().map(|pair| history.final_version(&pair.target)).filter(|own| is_keyframe(own));
+    let nearest = nearest.take(if has_landmarks { 0 } else { DENSE_KEYFRAMES });
+    for target in last.into_iter().chain(its_keyframe).chain(nearest) {
         let id = target.label.id;
         if let Some(known) = candidates.iter_mut().find(|known| known.target.label.id == id) {
             known.uses_pixels = true;

@@ -3,6 +3,7 @@
 
 use super::flow_matching::FlowMatcher;
 use super::frames::MatchedFrame;
+use super::pair::{Basis, Pair};
 use super::settings::TrackingSettings;
 use super::setup::Setup;
 use super::state::FlowUse;
@@ -62,9 +63,13 @@ impl<M: Methods> SceneFlowTracker<M> {
         let pyramid = matched.prepared.pyramid.clone();
         let frame = matched.prepared.frame.clone();
         // From a predicted step, the whole scene would seem to move. So would much of it from a step
-        // that only optical flow could find, as in blur.
-        if matched.step.is_measured
-            && !matched.pairs.iter().any(|pair| pair.report.by_flow)
+        // that keypoints could not find, as in blur or darkness.
+        let is_sound = |pair: &Pair<M>| {
+            pair.basis == Basis::Matches
+                && pair.target_from_source.is_some()
+                && !pair.report.by_flow
+        };
+        if matched.pairs.first().is_some_and(is_sound)
             && let Some(solver) = &mut self.solver
             && let Some(previous) = &self.previous
         {

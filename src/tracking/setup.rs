@@ -2,8 +2,8 @@
 
 use super::settings::TrackingSettings;
 use crate::estimator::{Camera, SelfCalibrationSettings, SensorEstimate};
-use crate::geometry::{Calibration, NoiseSettings, SensorModel};
-use crate::image::RgbdImage;
+use crate::geometry::{Calibration, NoiseSettings, SensorModel, Vec3};
+use crate::image::{Image, RgbdImage};
 use crate::map::{Edge, MapSettings};
 use crate::vision::align::{self, Align};
 use crate::vision::backend::Methods;
@@ -20,6 +20,7 @@ use crate::vision::{
     AlignSettings, DepthSettings, FlowSettings, MatchSettings, MotionSettings, SceneFlowSettings,
     ShutterSettings, SiftSettings, StereoSettings, VerifySettings,
 };
+use std::sync::Arc;
 
 /// The tables of `pipeline::Settings` that decide how a frame is tracked.
 #[derive(Clone)]
@@ -60,12 +61,30 @@ pub(crate) struct Setup<M> {
     pub calibration: Calibration,
     /// Further buffers in each pool, for frames that are held beyond the stages.
     pub spare_buffers: usize,
+    /// The pixels of the colour images, as captured, that are never to be used.
+    pub ignored: Option<Arc<Image<bool>>>,
 }
 
 impl<M: Methods> Setup<M> {
     /// The pyramid level at which the pipeline solves scene flow.
     pub fn scene_flow_level(&self) -> usize {
         level_at_least(&self.layout.levels, M::scene_flow_width(&self.settings.scene_flow))
+    }
+
+    /// The pixels of the undistorted thumbnail that have an ignored one in them.
+    pub fn ignored_on_thumbnail(&self) -> Image<bool> {
+        let camera = &self.layout.grids.thumbnail;
+        let mut cells = Image::filled(camera.size(), false);
+        let Some(ignored) = &self.ignored else { return cells };
+        let width = ignored.size().width;
+        for (at, _) in ignored.pixels().iter().enumerate().filter(|(_, is_ignored)| **is_ignored) {
+            let [x, y] =
+                self.calibration.colour.unproject([(at % width) as f64, (at / width) as f64]);
+            if let Some(cell) = camera.nearest_pixel(Vec3::new(x as f32, y as f32, 1.0), 0) {
+                cells[cell] = true;
+            }
+        }
+        cells
     }
 
     pub fn align_model(&self) -> align::Model {
@@ -120,12 +139,8 @@ impl<M: Methods> Setup<M> {
     }
 
     pub fn motion(&self) -> Result<M::Motion> {
-        let model = motion::Model::new(
-            &self.layout,
-            self.scene_flow_level(),
-            &self.settings.motion,
-            &self.settings.noise,
-        );
+        let model =
+            motion::Model::new(&self.layout, self.scene_flow_level(), &self.settings.motion);
         FindMotion::new(&self.device, &model)
     }
 

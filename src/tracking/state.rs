@@ -21,6 +21,32 @@ pub struct Estimate {
     pub weak_directions: Vec<[f64; 6]>,
     /// Whether it was measured against a keyframe of the saved map that the run began with.
     pub is_localised: bool,
+    /// Why the pose cannot be taken as it stands, if it cannot.
+    pub caveat: Option<Caveat>,
+}
+
+/// Why a frame that has a pose is not `tracked`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Caveat {
+    /// It begins a new segment, so its pose is that segment's origin and measures nothing.
+    Origin,
+    /// The camera has not been found in the saved map, so its pose is in a frame of reference of its own.
+    OutsideMap,
+    /// Depth does not show what colour shows, so the pose may be off by more than its covariance says.
+    Contradicted,
+}
+
+impl fmt::Display for Caveat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Origin => {
+                "it matches nothing in the map, so a new frame of reference begins here"
+            }
+            Self::OutsideMap => "not found in the saved map yet, so in another frame of reference",
+            Self::Contradicted => "depth does not show what colour shows",
+        })
+    }
 }
 
 impl Estimate {
@@ -47,7 +73,7 @@ pub enum Loss {
     FewKeypoints(usize),
     /// Every pair failed a filter. This is the failure of the pair that passed the most filters.
     Rejected(Rejection),
-    /// The pairs that passed lie on moving things, lead to lost frames, or are too weak for a loop.
+    /// The pairs that passed lead to lost frames, or are too weak for a loop.
     Untrusted,
 }
 
@@ -62,10 +88,9 @@ impl fmt::Display for Loss {
                 write!(f, "only {count} keypoints: blur, or a view without texture")
             }
             Self::Rejected(rejection) => write!(f, "no pair passed: {rejection}"),
-            Self::Untrusted => write!(
-                f,
-                "the matches are on moving things or lost frames, or too few to relocalise"
-            ),
+            Self::Untrusted => {
+                write!(f, "the matches are with lost frames, or too few to relocalise")
+            }
         }
     }
 }
@@ -98,11 +123,16 @@ impl Tracking {
         if let Self::Tracked(estimate) = self { Some(estimate) } else { None }
     }
 
-    /// `tracked`, `weak`, `predicted`, `lost`, `skipped` or `dropped`.
+    /// `tracked`, `weak`, `origin`, `unlocalised`, `suspect`, `predicted`, `lost`, `skipped` or `dropped`.
     pub fn state(&self) -> &'static str {
         match self {
-            Self::Tracked(estimate) if estimate.weak_directions.is_empty() => "tracked",
-            Self::Tracked(_) => "weak",
+            Self::Tracked(estimate) => match estimate.caveat {
+                Some(Caveat::Origin) => "origin",
+                Some(Caveat::OutsideMap) => "unlocalised",
+                Some(Caveat::Contradicted) => "suspect",
+                None if estimate.weak_directions.is_empty() => "tracked",
+                None => "weak",
+            },
             Self::Predicted { .. } => "predicted",
             Self::Lost(_) => "lost",
             Self::Skipped(_) => "skipped",
@@ -115,7 +145,9 @@ impl Tracking {
         match self {
             Self::Tracked(estimate) => {
                 let names = nearest_axes(&estimate.weak_directions);
-                (!names.is_empty()).then(|| format!("unconstrained: {}", names.join("; ")))
+                let weak =
+                    (!names.is_empty()).then(|| format!("unconstrained: {}", names.join("; ")));
+                estimate.caveat.map(|caveat| caveat.to_string()).or(weak)
             }
             Self::Predicted { loss, .. } | Self::Lost(loss) => Some(loss.to_string()),
             Self::Skipped(reason) => Some(reason.clone()),

@@ -1,6 +1,6 @@
 //! A preprocessed frame and its motion mask, as the methods exchange them. Twin of `frame.cuh`.
 
-pub(crate) use super::texel::{NORMAL_SCALE, ODDS_SCALE, Odds, Texel, probability};
+pub(crate) use super::texel::{IGNORED, NORMAL_SCALE, ODDS_SCALE, Odds, Texel, probability};
 
 use super::device::{Device, Result};
 use super::pyramid::{self, Level};
@@ -48,7 +48,10 @@ impl Layout {
     }
 }
 
-/// A SIFT keypoint on the undistorted full grid. It always has a depth.
+/// The depth that the keypoints of a frame without depth are given.
+pub(crate) const NOMINAL_DEPTH_M: f32 = 2.0;
+
+/// A SIFT keypoint on the undistorted full grid. It always has a depth, if only [`NOMINAL_DEPTH_M`].
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Keypoint {
@@ -93,6 +96,26 @@ pub(crate) struct Exposure {
 }
 
 const _: () = assert!(size_of::<Exposure>() == 8);
+
+impl Exposure {
+    /// Whether enough pixels have a depth to track by.
+    pub fn has_depth(&self, grids: &Grids) -> bool {
+        const MIN_SHARE: f32 = 0.05;
+        self.pixels_with_depth as f32 >= MIN_SHARE * grids.thumbnail.size().area() as f32
+    }
+
+    /// Whether the image is bright enough to show more than noise.
+    pub fn has_light(&self, grids: &Grids) -> bool {
+        const MIN_MEAN_INTENSITY: f32 = 8.0;
+        self.intensity as f32 >= MIN_MEAN_INTENSITY * grids.thumbnail.size().area() as f32
+    }
+
+    /// The `other` image's brightness over this one's, if both have light.
+    pub fn gain_to(&self, other: &Self, grids: &Grids) -> Option<f32> {
+        (self.has_light(grids) && other.has_light(grids))
+            .then(|| other.intensity as f32 / self.intensity as f32)
+    }
+}
 
 impl<D: Device> Frame<D> {
     pub fn zeroed(device: &D, layout: &Layout) -> Result<Self> {

@@ -5,6 +5,7 @@ pub(crate) mod align;
 pub(crate) mod backend;
 pub(crate) mod correction;
 pub(crate) mod device;
+pub(crate) mod dots;
 pub(crate) mod flow;
 pub(crate) mod frame;
 pub(crate) mod host_keyframe;

@@ -22,21 +22,28 @@ pub(crate) struct Match {
 pub(crate) struct PairResult {
     pub dense: DenseSums,
     pub rigid: RigidMeasure,
-    /// The number of mutual matches that passed the ratio test.
+    /// The number of mutual matches that passed the ratio test, with neither keypoint ignored.
     pub raw: u32,
     /// The number of raw matches with neither keypoint masked as moving.
     pub unmasked: u32,
     /// The number of unmasked matches within the budget.
     pub sorted: u32,
-    /// The first `sorted` slots hold the matches, nearest first. The rest are stale.
+    /// The unmasked matches, nearest first, and then the masked ones. Slots past `raw` are stale.
     pub slots: [Match; MAX_MATCHES],
 }
 
 const _: () = assert!(size_of::<PairResult>() == 4232);
 
 impl PairResult {
+    /// The matches that were verified.
     pub fn matches(&self) -> &[Match] {
         &self.slots[..self.sorted as usize]
+    }
+
+    /// The matches that the mask took, as far as there was room for them.
+    pub fn masked_matches(&self) -> &[Match] {
+        let [first, end] = [self.unmasked, self.raw].map(|count| MAX_MATCHES.min(count as usize));
+        &self.slots[first..end]
     }
 }
 

@@ -30,6 +30,8 @@ impl Texel {
 /// zero means unknown.
 pub(crate) type Odds = i8;
 pub(crate) const ODDS_SCALE: f32 = 16.0;
+/// Marks what is no part of the scene, such as a robot's own gripper. No evidence gives this value.
+pub(crate) const IGNORED: Odds = Odds::MAX;
 
 pub(crate) fn probability(odds: Odds) -> f32 {
     1.0 / (1.0 + (-f32::from(odds) / ODDS_SCALE).exp())

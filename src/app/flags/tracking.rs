@@ -48,6 +48,9 @@ pub struct TrackingFlags {
     /// Write each frame's per-pixel probability of moving to masks/
     #[arg(long)]
     pub save_masks: bool,
+    /// Never use the pixels that are not black in this image, which has the size of the colour images
+    #[arg(long, value_name = "FILE.png")]
+    pub ignore: Option<PathBuf>,
     /// Relocalise in a saved map and extend it; give a map.bfmap or the folder of a run
     #[arg(long, value_name = "FILE")]
     pub map: Option<PathBuf>,

@@ -84,9 +84,18 @@ impl PreparedRun<'_> {
         let observer = observer.as_deref();
         let source = &mut ObservedSource { source, observer };
         let mut write_error = None;
+        let warn = |warning: &String| {
+            let warning = with_flags(warning);
+            eprintln!("warning: {warning}");
+            observer.iter().for_each(|observer| observer.note(&warning));
+            rerun.iter().for_each(|log| log.note(&warning));
+        };
+        let mut warned = 0;
         let outcome =
             pipeline::run(source, backend, &settings, options, control.clone(), |report| {
                 progress.show(&report);
+                report.warnings.iter().for_each(warn);
+                warned += report.warnings.len();
                 if let Err(error) = folder.append(&report) {
                     control.stop().request();
                     write_error.get_or_insert(error);
@@ -102,6 +111,7 @@ impl PreparedRun<'_> {
         progress.finish();
         let mut outcome = outcome?;
         amend(&mut outcome);
+        outcome.warnings.iter_mut().for_each(|warning| *warning = with_flags(warning));
 
         let out = folder.path().to_owned();
         let keeps_earlier_run = folder.keeps_earlier_run();
@@ -110,10 +120,7 @@ impl PreparedRun<'_> {
             write_error.iter().for_each(|error| eprintln!("error: {error}"));
             outcome.failure.iter().for_each(|error| eprintln!("error: {error}"));
         })?;
-        for warning in outcome.warnings.iter().map(|warning| with_flags(warning)) {
-            eprintln!("warning: {warning}");
-            observer.iter().for_each(|observer| observer.note(&warning));
-        }
+        outcome.warnings.iter().skip(warned).for_each(warn);
         let printed = print(&closing_summary(&summary, &out));
         let logged = rerun.map_or(Ok(()), |log| {
             notes.drain_into(&log);

@@ -13,8 +13,9 @@ use crate::app::rerun::RerunLog;
 use crate::app::usage::BadUsage;
 use anyhow::bail;
 use bundleflow::eval::Trajectory;
+use bundleflow::image::read_colour;
 use bundleflow::output::RunFolder;
-use bundleflow::pipeline::{self, Options, PipelineError, SavedMap, Settings};
+use bundleflow::pipeline::{self, Options, SavedMap, Settings};
 use bundleflow::source::{Source, SourceInfo};
 use bundleflow::vision::Backend;
 use std::path::{Path, PathBuf};
@@ -88,9 +89,11 @@ impl RunSetup<'_> {
         print_source(info, &settings, self.backend);
 
         // Every check comes before an earlier run is replaced.
-        if !info.has_colour {
-            bail!(PipelineError::NoColour);
+        let mut options = Options::default();
+        if let Some(path) = &flags.ignore {
+            options.ignore = Some(read_colour(path)?.map(|&pixel| pixel != [0; 3]));
         }
+        options.check(info.size)?;
         pipeline::check(&settings, &info.calibration, info.size)?;
         let (out, replace) = self.results_folder();
         let save_map = out.join(SavedMap::FILE_NAME);
@@ -114,7 +117,6 @@ impl RunSetup<'_> {
             claim.store(true, Ordering::Relaxed);
         }
 
-        let mut options = Options::default();
         options.realtime = flags.realtime;
         options.masks = flags.save_masks;
         options.map = map;

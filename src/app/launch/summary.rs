@@ -53,7 +53,9 @@ pub fn closing_summary(summary: &Summary, out: &Path) -> String {
         ("skipped", summary.skipped),
         ("dropped", summary.dropped),
     ];
-    let weak = if summary.weak > 0 { format!(" ({} weakly)", summary.weak) } else { String::new() };
+    let doubts = [(summary.weak, "weakly"), (summary.suspect, "suspect")].into_iter();
+    let doubts = doubts.filter(|doubt| doubt.0 > 0).map(|(count, how)| format!(" ({count} {how})"));
+    let doubts: String = doubts.collect();
     let others: String = others
         .iter()
         .filter(|(_, count)| *count > 0)
@@ -61,7 +63,7 @@ pub fn closing_summary(summary: &Summary, out: &Path) -> String {
         .collect();
     let bound = if summary.bound_by_decoding { ", bound by decoding" } else { "" };
     let mut lines = vec![
-        format!("frames     {tracked} of {frames} tracked{weak}{others}"),
+        format!("frames     {tracked} of {frames} tracked{doubts}{others}"),
         format!("map        keyframes {keyframes}, loops {loops}"),
         format!(
             "speed      {fps:.1} frames a second on {}{bound}, median latency {:.1} ms",

@@ -11,7 +11,17 @@ const COLOURS: [[u8; 3]; 6] =
     [[86, 180, 233], [230, 159, 0], [0, 190, 135], [220, 121, 200], [240, 228, 66], [200; 3]];
 
 /// Each state has an entity under [`STATE`], and a row of dots at its index.
-pub(super) const STATES: [&str; 6] = ["dropped", "skipped", "lost", "predicted", "weak", "tracked"];
+pub(super) const STATES: [&str; 9] = [
+    "dropped",
+    "skipped",
+    "lost",
+    "predicted",
+    "weak",
+    "tracked",
+    "origin",
+    "unlocalised",
+    "suspect",
+];
 
 pub(super) struct Plot {
     pub entity: &'static str,

@@ -134,6 +134,7 @@ mod tests {
         let offered = MAX_REPORTS + 100;
         let tracking = Tracking::Tracked(Box::new(Estimate {
             is_localised: false,
+            caveat: None,
             segment: 0,
             world_from_camera: Default::default(),
             covariance: Default::default(),

@@ -39,6 +39,9 @@ pub fn state_colour(state: &str) -> Rgb {
     match state {
         "tracked" => GREEN,
         "weak" => YELLOW,
+        "origin" => [240, 240, 240],
+        "unlocalised" => [86, 180, 233],
+        "suspect" => [255, 140, 190],
         "predicted" => ORANGE,
         "lost" => RED,
         "skipped" => PURPLE,

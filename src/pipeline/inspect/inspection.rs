@@ -107,7 +107,7 @@ pub struct Comparison {
     pub is_keyframe: bool,
     /// The filters in order, as far as anything was measured.
     pub checks: Vec<Check>,
-    /// The matches that reached the filters.
+    /// The matches that reached the filters, and then those that the mask kept from them.
     pub matches: Vec<Line>,
     /// The RMS reprojection error of the rigid fit's inliers, in the earlier image.
     pub residual_px: Option<f32>,
@@ -133,7 +133,7 @@ pub struct Line {
 pub enum Fate {
     /// It fits the motion of a pair that passed.
     Kept,
-    /// It fits, but scene flow or free space then found it to move.
+    /// The mask of what moves took it: before the filters, or after it had passed them.
     Moving,
     /// It fits the motion of a pair that was rejected.
     Rejected,

@@ -122,15 +122,15 @@ impl<'a, M: Methods> Run<'a, M> {
         options: Options,
         control: &'a Control,
     ) -> Result<Self, PipelineError> {
-        if !source.info().has_colour {
-            return Err(PipelineError::NoColour);
-        }
+        options.check(source.info().size)?;
+        let ignored = options.ignore.clone().map(Arc::new);
         // Allocating on the device in the middle of a run would hold up every stage.
         let spare_buffers = if options.inspect { inspect::HELD_FRAMES } else { 0 };
         let setup = |settings: &Settings| -> Result<_, PipelineError> {
             let info = source.info();
             Ok(Setup {
                 spare_buffers,
+                ignored: ignored.clone(),
                 ..Setup::new(device, settings, &info.calibration, info.size)?
             })
         };

@@ -69,6 +69,7 @@ impl<M: Methods> AccumulateStage<M> {
             optical_flow: matched.optical_flow.as_ref().map(|&(_, uses)| uses),
             moving_share: source.moving_share,
             repeats: notes.repeats,
+            warnings: frame.warnings.clone(),
             mask: self
                 .reports_masks
                 .then(|| self.probabilities(&source.images.mask))
@@ -84,7 +85,11 @@ impl<M: Methods> AccumulateStage<M> {
 
     /// The results so far.
     pub fn outcome(&self) -> Outcome {
-        Outcome::of(&self.tracker.mapper, self.tracker.labels(), self.tracker.calibration())
+        let tracker = &self.tracker;
+        Outcome {
+            warnings: tracker.warnings(),
+            ..Outcome::of(&tracker.mapper, tracker.labels(), tracker.calibration())
+        }
     }
 
     fn probabilities(&self, mask: &Mask<M>) -> Result<Image<u8>> {

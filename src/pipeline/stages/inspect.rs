@@ -88,6 +88,8 @@ impl<'a, M: Methods> InspectStage<'a, M> {
                 _ => Fate::Kept,
             },
         };
+        let masked =
+            result.masked_matches().iter().map(|found| Line { fate: Fate::Moving, ..line(found) });
         let squared_error = |found: &Match| {
             let point = own[usize::from(found.source)].point(camera);
             let [x, y] = camera.project(result.rigid.target_from_source.apply(point));
@@ -100,8 +102,8 @@ impl<'a, M: Methods> InspectStage<'a, M> {
         Comparison {
             report: pair.report,
             is_keyframe: debug.keyframe_targets.contains(&id),
-            checks: verify.checks(result.sorted, &result.rigid, &result.dense).collect(),
-            matches: result.matches().iter().map(line).collect(),
+            checks: pair.checks(verify).collect(),
+            matches: result.matches().iter().map(line).chain(masked).collect(),
             residual_px: Some((total / pair.inliers.len() as f32).sqrt()).filter(|r| r.is_finite()),
             is_refined: frame.refined.contains(&id),
         }
@@ -160,7 +162,7 @@ impl<'a, M: Methods> InspectStage<'a, M> {
         let own = self.thumbnail(&frame.matched.source)?;
         let agreement = frame.matched.pairs.iter().map(|pair| {
             let rigid = &pair.result.rigid;
-            if rigid.inliers < self.setup.settings.verify.min_inliers {
+            if pair.result.dense == Default::default() {
                 return Ok(None);
             }
             let other = self.thumbnail(&pair.target)?;

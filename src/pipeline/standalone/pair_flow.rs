@@ -5,7 +5,7 @@ use super::prepare::prepare_each;
 use crate::geometry::{Calibration, Pose};
 use crate::image::{Image, RgbdImage};
 use crate::pipeline::{PipelineError, Settings};
-use crate::tracking::{Setup, StandaloneFrame};
+use crate::tracking::{Rivalry, Setup, StandaloneFrame};
 use crate::vision::Backend;
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::device;
@@ -145,7 +145,13 @@ fn camera_motion<M: Methods>(
     first: &StandaloneFrame<M>,
     second: &StandaloneFrame<M>,
 ) -> Result<Pose, PipelineError> {
-    let result = setup.matcher(1)?.run(first.view(), &[second.view()])?[0];
+    let mut result = setup.matcher(1)?.run(first.view(), &[second.view()])?[0];
+    let keypoints = [&first.frame.found[..], &second.frame.found];
+    if let Some(rivalry) = Rivalry::find(&setup.verifier(), keypoints, &result) {
+        result.rigid.target_from_source = *rivalry.target_from_source();
+        result.sorted = rivalry.matches.len() as u32;
+        result.slots[..rivalry.matches.len()].copy_from_slice(&rivalry.matches);
+    }
     // Nothing is masked yet, so whatever moves may fail the dense tests of a sound fit.
     match setup.settings.verify.judge(result.sorted, &result.rigid, &result.dense) {
         Err(rejection) if rejection.filter <= crate::vision::Filter::Overlap => {

@@ -1,9 +1,6 @@
 //! Checks a recording's calibration against its images, and says in plain words what does not fit.
 
-mod projector;
 mod registration;
-
-pub(super) use projector::shows_projector_dots;
 
 use super::calibration::{CalibrationOverride, Sizes, Unknown};
 use super::recorded::Recorded;

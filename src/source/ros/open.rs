@@ -10,14 +10,10 @@ use super::selection::{self, Topics};
 use super::topic::Topic;
 use crate::formats::bag::{BagFiles, Container};
 use crate::geometry::Stamp;
-use crate::image::RgbdImage;
 use crate::source::calibration::{CalibrationOverride, Sizes, Units, Unknown, complete};
-use crate::source::checks::shows_projector_dots;
 use crate::source::recorded::{PendingInfrared, Recorded, first_readable};
 use crate::source::units::{STEREO_UNITS_PER_METRE, float_units};
-use crate::source::{
-    BagFault, Raw, RawCalibration, SourceError, SourceInfo, StreamInfo, StreamKind,
-};
+use crate::source::{BagFault, Raw, RawCalibration, SourceError, SourceInfo, StreamInfo};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -72,7 +68,6 @@ impl Bag {
         decoder.require_sizes(sizes);
         decoder.fit_levels([&pairs[position], &pairs[pairs.len() / 2]]);
         let first = decoder.decode(&pairs[position]).map_err(failed)?;
-        check_for_dots(&first, colour, topics, unknown, &mut warnings, failed);
 
         let stated = calibration::read(&index, colour, depth);
         let units = if first.pair().is_some() {
@@ -136,31 +131,6 @@ impl Bag {
             recorded.infrared = images.into();
         }
         Ok(recorded)
-    }
-}
-
-/// Infrared images with a projector's dots are tracked only if they were asked for by name.
-fn check_for_dots(
-    first: &RgbdImage,
-    colour: &Topic,
-    requested: &Topics,
-    unknown: &mut Unknown,
-    warnings: &mut Vec<String>,
-    failed: impl Fn(BagFault) -> SourceError,
-) {
-    if colour.stream_kind() != StreamKind::Infrared
-        || !shows_projector_dots(&first.colour().to_grey())
-    {
-        return;
-    }
-    let topic = colour.name.clone();
-    if requested.colour.is_none() && first.pair().is_none() {
-        unknown.colour = Some(failed(BagFault::ProjectorDots { topic }));
-    } else {
-        warnings.push(format!(
-            "{topic} shows a projector's dots, which travel with the camera, so poses may be wrong \
-             though they are tracked; record colour, or switch the projector off"
-        ));
     }
 }
 

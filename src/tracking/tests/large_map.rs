@@ -165,8 +165,10 @@ impl<M: Methods> Visit<'_, M> {
         let own = self.yard.rig.setup.prepare_standalone(&mut self.prepare, &image).unwrap();
         let (frame, pyramid) =
             (Arc::new(Pooled::unpooled(own.frame)), Arc::new(Pooled::unpooled(own.pyramid)));
-        let matched =
-            self.associator.associate(PreparedFrame { label, frame, pyramid, image }).unwrap();
+        let matched = self
+            .associator
+            .associate(PreparedFrame { label, frame, pyramid, image, had_dots: false })
+            .unwrap();
         let tracked = self.tracker.track(matched).unwrap();
         let mapper = &mut self.tracker.mapper;
         edit(mapper.map_mut());

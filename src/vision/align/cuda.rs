@@ -68,7 +68,9 @@ struct AlignJob {
     dense_weight: f32,
     count: u32,
     depth_noise: DepthNoise,
-    padding: [u32; 3],
+    /// 1 if intensities are compared, and otherwise 0.
+    light: f32,
+    padding: [u32; 2],
     correspondences: [Correspondence; MAX_MATCHES],
 }
 
@@ -137,6 +139,7 @@ impl Align<Gpu> for CudaAligner {
         if pairs == 0 {
             return Ok(&[]);
         }
+        let model = kernels.model;
         for (job, problem) in kernels.jobs.host_mut()[..pairs].iter_mut().zip(problems) {
             let Alignment { target_from_source, gain, dense_weight, .. } =
                 Alignment::starting(problem);
@@ -146,6 +149,7 @@ impl Align<Gpu> for CudaAligner {
             job.start = Estimate { target_from_source, gain };
             job.dense_weight = dense_weight;
             job.depth_noise = problem.depth_noise;
+            job.light = model.compares_intensity([source, problem.target]).into();
             job.count = count as u32;
             job.correspondences[..count].copy_from_slice(problem.correspondences);
         }

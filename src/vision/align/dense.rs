@@ -21,8 +21,8 @@ pub(super) fn sum(
 ) -> Sums {
     let camera = if iteration.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
     let views = [source, problem.target];
-    let term =
-        DenseTerm { model, camera, views, depth_noise: problem.depth_noise, state, iteration };
+    let (depth_noise, light) = (problem.depth_noise, model.compares_intensity(views).into());
+    let term = DenseTerm { model, camera, views, depth_noise, light, state, iteration };
     on_simd!(simd => term.sum(simd))
 }
 
@@ -33,6 +33,8 @@ struct DenseTerm<'a> {
     /// The source and the target.
     views: [FrameView<'a, Cpu>; 2],
     depth_noise: DepthNoise,
+    /// 1 if intensities are compared, and otherwise 0.
+    light: f32,
     state: &'a Alignment,
     iteration: Iteration,
 }
@@ -166,7 +168,7 @@ impl DenseTerm<'_> {
         let squared_gradient = gradient_x * gradient_x + gradient_y * gradient_y;
         let intensity_error = intensity - source.intensity * state.gain;
         // The error of interpolation grows with the image gradient.
-        let precision = 1.0 / (squared_gradient * 0.01 + INTENSITY_SIGMA * INTENSITY_SIGMA);
+        let precision = self.light / (squared_gradient * 0.01 + INTENSITY_SIGMA * INTENSITY_SIGMA);
         let intensity_robust_weight = zero_unless(
             associated,
             1.0 / (intensity_error * intensity_error * precision * iteration.inverse_squared_scale

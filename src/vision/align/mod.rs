@@ -13,7 +13,8 @@
 //! `p` is a point of the source, `n` its normal and `I_s` its intensity. A match's keypoint in the
 //! target has the pixel `u` and the depth `z`. Pixels use projective data association: `q` is the
 //! target's point on the ray through `T p`. Pixels that are masked as moving are left out. `w_g`
-//! and `w_p` are the geometric and the photometric weight, times [`Problem::dense`].
+//! and `w_p` are the geometric and the photometric weight, times [`Problem::dense`]. There is no
+//! photometric term if either frame is dark.
 //!
 //! A pixel's `var_z` is the learnt noise. Its loss turns robust only at the wider one that the settings
 //! add, which is also a match's.
@@ -117,6 +118,10 @@ impl Model {
         let (own, assumed) =
             (depth_sigma_m(learnt, depth_m), depth_sigma_m(&self.noise.depth(), depth_m));
         [own * own, own * own + assumed * assumed]
+    }
+
+    fn compares_intensity<D: Device>(&self, views: [FrameView<'_, D>; 2]) -> bool {
+        views.iter().all(|view| view.frame.exposure.has_light(&self.grids))
     }
 
     /// The coarse iterations, over which the Cauchy scale narrows, and then the fine ones.

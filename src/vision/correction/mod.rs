@@ -56,6 +56,7 @@ pub(crate) struct Observation {
     pub depth_pixel: [f32; 2],
     /// The derivatives of inverse depth there, across and down. They are NaN at a depth edge.
     pub gradient: [f32; 2],
+    /// It is 0 in a frame without depth.
     pub inverse_depth: f32,
     pub scale_px: f32,
 }
@@ -63,6 +64,10 @@ pub(crate) struct Observation {
 const _: () = assert!(size_of::<Observation>() == 32);
 
 impl Observation {
+    pub fn has_depth(&self) -> bool {
+        self.inverse_depth != 0.0
+    }
+
     /// The gradient of inverse depth, unless the depth was read at an edge.
     pub fn smooth_gradient(&self) -> Option<Vector2<f32>> {
         self.gradient[0].is_finite().then(|| self.gradient.into())

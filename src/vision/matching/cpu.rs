@@ -3,10 +3,10 @@
 use super::dots::{self, BLOCKS, Block, TARGETS};
 use super::{
     INDEX_BITS, INDEX_MASK, Match, MatchPairs, MatchSettings, NearestTwo, PairResult,
-    QUERY_KEYPOINTS, index_of, key,
+    QUERY_KEYPOINTS, UNMASKED_BIT, index_of, key,
 };
 use crate::vision::device::{Cpu, Result};
-use crate::vision::frame::{Descriptor, Frame, FrameView, Layout, MAX_KEYPOINTS};
+use crate::vision::frame::{Descriptor, Frame, FrameView, IGNORED, Layout, MAX_KEYPOINTS};
 use crate::vision::simd::*;
 use crate::vision::verify::{self, Verifier};
 use bytemuck::Zeroable;
@@ -154,7 +154,8 @@ impl<S: Simd> LaneNearestTwo<S> {
     }
 }
 
-/// Keeps the mutual, unmasked matches that pass the ratio test, nearest first.
+/// Lists the mutual matches that pass the ratio test: the unmasked ones first, and each kind nearest
+/// first.
 fn sort_matches(
     search: &NeighbourSearch,
     source: FrameView<'_, Cpu>,
@@ -163,8 +164,8 @@ fn sort_matches(
     result: &mut PairResult,
 ) {
     let mut keys = [0; MAX_KEYPOINTS];
-    let mut unmasked = 0;
-    result.raw = 0;
+    let mut raw = 0;
+    result.unmasked = 0;
     for index in 0..source.frame.found.len() {
         let forward = search.of_source(index);
         let partner = index_of(forward.best);
@@ -173,17 +174,16 @@ fn sort_matches(
             && backward.passes_ratio_test(settings)
             && index_of(backward.best) == index
         {
-            result.raw += 1;
-            if source.mask.keypoints[index] <= 0 && target.mask.keypoints[partner] <= 0 {
-                keys[unmasked] = backward.best;
-                unmasked += 1;
-            }
+            let odds = source.mask.keypoints[index].max(target.mask.keypoints[partner]);
+            keys[raw] = backward.best | if odds <= 0 { UNMASKED_BIT } else { 0 };
+            raw += usize::from(odds != IGNORED);
+            result.unmasked += u32::from(odds <= 0);
         }
     }
-    keys[..unmasked].sort_unstable_by_key(|&key| Reverse(key));
-    result.unmasked = unmasked as u32;
+    keys[..raw].sort_unstable_by_key(|&key| Reverse(key));
+    result.raw = raw as u32;
     result.sorted = result.unmasked.min(settings.max_matches);
-    for (slot, &key) in result.slots.iter_mut().zip(&keys[..result.sorted as usize]) {
+    for (slot, &key) in result.slots.iter_mut().zip(&keys[..raw]) {
         let partner = index_of(search.of_source(index_of(key)).best);
         *slot = Match { source: index_of(key) as u16, target: partner as u16, inlier: 0 };
     }

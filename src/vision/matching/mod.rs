@@ -3,8 +3,9 @@
 //!
 //! Descriptors are compared by brute force. A match must be a mutual nearest neighbour and pass
 //! Lowe's ratio test in both directions, and neither keypoint may be masked as moving. Matches are
-//! sorted by distance and cut to the budget. The comparisons are in integers, with ties broken by
-//! index, so both backends agree exactly.
+//! sorted by distance and cut to the budget. The masked ones are listed after them, since a mask can
+//! be wrong. The comparisons are in integers, with ties broken by index, so both backends agree
+//! exactly.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -69,6 +70,8 @@ struct NearestTwo {
 
 const INDEX_BITS: u32 = MAX_KEYPOINTS.ilog2();
 const INDEX_MASK: u32 = MAX_KEYPOINTS as u32 - 1;
+/// No dot product reaches this bit of a key, so it sorts a match before all masked ones.
+const UNMASKED_BIT: u32 = 1 << 31;
 
 #[inline(always)]
 fn key(dot: u32, index: u32) -> u32 {

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::geometry::Rigid;
 use crate::vision::device::{Cpu, Result};
-use crate::vision::frame::{Frame, FrameView, Keypoint, Mask, ODDS_SCALE, Odds, Texel};
+use crate::vision::frame::{Frame, FrameView, IGNORED, Keypoint, Mask, ODDS_SCALE, Odds, Texel};
 use crate::vision::scene_flow::FlowVector;
 use crate::vision::simd::*;
 use bytemuck::Zeroable;
@@ -56,15 +56,24 @@ impl FindMotion<Cpu> for CpuMotion {
         for (y, row) in mask.pixels.chunks_mut(width).enumerate() {
             smooth_row(model, &self.padded, y, row);
         }
+        let mut ignored_with_depth = 0;
+        if let Some(known) = evidence.known {
+            let pixels = mask.pixels.iter_mut().zip(&frame.dense).zip(known);
+            for ((odds, texel), _) in pixels.filter(|(_, known)| **known == IGNORED) {
+                *odds = IGNORED;
+                ignored_with_depth += usize::from(texel.depth_m > 0.0);
+            }
+        }
         self.keypoints.clear();
         self.keypoints
             .extend(frame.found.iter().map(|keypoint| odds_around(model, &mask.pixels, keypoint)));
         mask.keypoints[..frame.found.len()].copy_from_slice(&self.keypoints);
+        let moving = mask.pixels.iter().filter(|odds| (1..IGNORED).contains(odds)).count();
+        let with_depth = frame.dense.iter().filter(|texel| texel.depth_m > 0.0).count();
         Ok(MaskSummary {
             keypoints: &self.keypoints,
-            moving_pixels: mask.pixels.iter().filter(|&&odds| odds > 0).count() as u32,
-            pixels_with_depth: frame.dense.iter().filter(|texel| texel.depth_m > 0.0).count()
-                as u32,
+            moving_pixels: moving as u32,
+            pixels_with_depth: (with_depth - ignored_with_depth) as u32,
         })
     }
 }
@@ -91,14 +100,25 @@ struct EvidenceFusion<'a> {
 impl EvidenceFusion<'_> {
     fn fuse_row(&self, y: usize, texels: &[Texel], [odds, depths_m]: [&mut [f32]; 2]) {
         on_simd!(simd => for (x, texels) in (0..).step_by(LANES).zip(texels.chunks(LANES)) {
-            let depth_m = Texels::load(simd, texels).depth_m;
+            let first = y * self.model.grids.dense.size().width + x;
+            let known = match self.evidence.known {
+                Some(known) => gather_bytes(known, simd.iota(first)),
+                None => simd.ints(0),
+            };
+            let is_scene = known.simd_ne(i32::from(IGNORED));
+            let depth_m = zero_unless(is_scene, Texels::load(simd, texels).depth_m);
             depth_m.store_slice(&mut depths_m[x..x + LANES]);
-            self.fuse_evidence(depth_m, [x, y]).store_slice(&mut odds[x..x + LANES]);
+            self.fuse_evidence(depth_m, known, [x, y]).store_slice(&mut odds[x..x + LANES]);
         })
     }
 
     #[inline(always)]
-    fn fuse_evidence<S: Simd>(&self, depth_m: Floats<S>, [x, y]: [usize; 2]) -> Floats<S> {
+    fn fuse_evidence<S: Simd>(
+        &self,
+        depth_m: Floats<S>,
+        known: Ints<S>,
+        [x, y]: [usize; 2],
+    ) -> Floats<S> {
         let Self { model, evidence, .. } = self;
         let simd = depth_m.simd;
         let has_depth = depth_m.simd_gt(0.0);
@@ -126,6 +146,7 @@ impl EvidenceFusion<'_> {
         if let Some(earlier) = &evidence.carried {
             sum += carried_odds(model, earlier.view, before, has_depth) * super::MEMORY;
         }
+        sum += to_float(known) * (1.0 / ODDS_SCALE);
         zero_unless(has_depth, clamp(sum, -MAX_ODDS, MAX_ODDS))
     }
 
@@ -145,7 +166,8 @@ impl EvidenceFusion<'_> {
                 continue;
             }
             let texel = Texels::gather(&reference.view.frame.thumbnail, v * thumbnail.width + u);
-            let gate_m = depth_sigma_m(&model.noise.depth(), in_reference.z) * settings.free_sigmas
+            let gate_m = depth_sigma_m(&evidence.depth_noise, in_reference.z)
+                * settings.free_sigmas
                 + settings.free_floor_m
                 + in_reference.z * skew_rad;
             let saw_through = inside & (in_reference.z + gate_m).simd_lt(texel.free_m());

@@ -19,7 +19,6 @@ const REFERENCE_ROWS: usize = 4;
 struct MotionParams {
     dense: Pinhole,
     thumbnail: Pinhole,
-    noise: DepthNoise,
     settle_s: f32,
     free_floor_m: f32,
     free_sigmas: f32,
@@ -36,14 +35,13 @@ struct MotionParams {
     flow_height: u32,
 }
 
-const _: () = assert!(size_of::<MotionParams>() == 112);
+const _: () = assert!(size_of::<MotionParams>() == 104);
 
 impl From<&Model> for MotionParams {
     fn from(model: &Model) -> Self {
         Self {
             dense: model.grids.dense,
             thumbnail: model.grids.thumbnail,
-            noise: model.noise.depth(),
             settle_s: model.settings.settle_s,
             free_floor_m: model.settings.free_floor_m,
             free_sigmas: model.settings.free_sigmas,
@@ -92,12 +90,14 @@ struct MotionJob {
     frame: ViewPtrs,
     carried: EarlierPtrs,
     flow: DevicePtr,
+    known: DevicePtr,
+    depth_noise: DepthNoise,
     reference_count: u32,
     angular_speed_rad_per_s: f32,
     references: [EarlierPtrs; MAX_REFERENCE_FRAMES],
 }
 
-const _: () = assert!(size_of::<MotionJob>() == 1976);
+const _: () = assert!(size_of::<MotionJob>() == 1992);
 
 /// What comes back to the host. Twin of `Summary` in `motion.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -164,6 +164,8 @@ impl FindMotion<Gpu> for CudaMotion {
         job.frame = FrameView { frame, mask }.into();
         job.carried = evidence.carried.as_ref().map_or(EarlierPtrs::zeroed(), EarlierPtrs::from);
         job.flow = evidence.flow.map_or(DevicePtr::zeroed(), DeviceArray::ptr);
+        job.known = evidence.known.map_or(DevicePtr::zeroed(), DeviceArray::ptr);
+        job.depth_noise = evidence.depth_noise;
         job.reference_count = evidence.references.len() as u32;
         job.angular_speed_rad_per_s = evidence.angular_speed_rad_per_s;
         for (slot, reference) in

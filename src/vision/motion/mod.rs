@@ -1,7 +1,7 @@
 //! Motion segmentation: for each pixel, the log-odds that it shows something that moves.
 //!
 //! ```text
-//! odds = clamp(free-space evidence + scene-flow evidence + memory * previous odds)
+//! odds = clamp(free-space evidence + scene-flow evidence + memory * previous odds + known odds)
 //! ```
 //!
 //! The scene flow that the camera's motion leaves unexplained needs no history, but misses a person
@@ -19,7 +19,7 @@ mod tests;
 use super::device::{Device, Result};
 use super::frame::{Frame, FrameView, Grids, Layout, Mask, Odds};
 use super::scene_flow::FlowVector;
-use crate::geometry::{NoiseSettings, Pose};
+use crate::geometry::{DepthNoise, Pose};
 use crate::util::settings::settings;
 
 /// The most reference frames that the free-space test can use.
@@ -61,19 +61,18 @@ const SEEN_STILL_ODDS: f32 = 0.4;
 const FLOW_MOVING_ODDS: f32 = 2.0;
 const FLOW_STILL_ODDS: f32 = 0.03;
 /// The log-odds are clamped to this, so that contrary evidence soon takes effect.
-const MAX_ODDS: f32 = 4.0;
+pub(crate) const MAX_ODDS: f32 = 4.0;
 /// The offsets at which to look for a pixel's surface in the previous frame, nearest first.
 const SEARCH: [[i32; 2]; 9] =
     [[0, 0], [-3, 0], [3, 0], [0, -3], [0, 3], [-7, 0], [7, 0], [-12, 0], [12, 0]];
 /// Smoothing takes 5x5 pixels this far apart.
 const SMOOTH_STEP: usize = 2;
 
-/// The cameras, the noise and the settings with which the evidence is weighed.
+/// The cameras and the settings with which the evidence is weighed.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Model {
     grids: Grids,
     settings: MotionSettings,
-    noise: NoiseSettings,
     dense_level: u32,
     flow_level: u32,
     flow_width: u32,
@@ -81,17 +80,11 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub fn new(
-        layout: &Layout,
-        flow_level: usize,
-        settings: &MotionSettings,
-        noise: &NoiseSettings,
-    ) -> Self {
+    pub fn new(layout: &Layout, flow_level: usize, settings: &MotionSettings) -> Self {
         let flow = layout.levels[flow_level].camera;
         Self {
             grids: layout.grids,
             settings: *settings,
-            noise: *noise,
             dense_level: layout.dense_level as u32,
             flow_level: flow_level as u32,
             flow_width: flow.width as u32,
@@ -117,6 +110,26 @@ pub(crate) struct Evidence<'a, D: Device> {
     pub flow: Option<&'a D::Array<FlowVector>>,
     /// The camera's recent angular speed, which widens the free-space gate.
     pub angular_speed_rad_per_s: f32,
+    /// The noise of depth, which widens it too.
+    pub depth_noise: DepthNoise,
+    /// The odds that are known otherwise, for each pixel of the dense grid. A pixel that is
+    /// [`IGNORED`](super::frame::IGNORED) there stays so, and is not counted.
+    pub known: Option<&'a D::Array<Odds>>,
+}
+
+impl<'a, D: Device> Evidence<'a, D> {
+    /// No evidence beyond what is `known`.
+    pub fn only(known: Option<&'a D::Array<Odds>>) -> Self {
+        let depth_noise = bytemuck::Zeroable::zeroed();
+        Self {
+            references: &[],
+            carried: None,
+            flow: None,
+            angular_speed_rad_per_s: 0.0,
+            depth_noise,
+            known,
+        }
+    }
 }
 
 /// What the host needs of a mask.

@@ -58,6 +58,8 @@ fn find<M: Methods>(
         carried: Some(earlier(rig, previous, NOW - 1, 0.03)),
         flow: flow.map(|_| &field),
         angular_speed_rad_per_s: 0.1,
+        depth_noise: setup.settings.noise.depth(),
+        known: None,
     };
     let mut motion = setup.motion().unwrap();
     let summary = motion.run(&frame.frame, &evidence, &mut frame.mask).unwrap();

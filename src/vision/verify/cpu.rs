@@ -4,7 +4,7 @@ use super::thumbnails::{Thumbnail, Warp};
 use super::{DenseSums, HYPOTHESES, REFITS, RigidMeasure, Verifier, hash};
 use crate::geometry::{Rigid, RigidFit, Vec3};
 use crate::vision::device::Cpu;
-use crate::vision::frame::FrameView;
+use crate::vision::frame::{FrameView, Keypoint};
 use crate::vision::pair::{MAX_MATCHES, Match, PairResult};
 use crate::vision::simd::on_simd;
 use bytemuck::Zeroable;
@@ -17,19 +17,46 @@ pub(crate) fn measure(
     target: FrameView<'_, Cpu>,
     result: &mut PairResult,
 ) {
-    let matched = MatchedPoints::new(verifier, source, target, result.matches());
-    let matches = &mut result.slots[..matched.len];
-    result.rigid = ransac(&matched, verifier.settings.min_inliers as usize, matches)
-        .unwrap_or(RigidMeasure::zeroed());
+    let views = [source, target];
+    let matches = &mut result.slots[..result.sorted as usize];
+    let odds = |found: &Match| {
+        f32::from(source.mask.keypoints[usize::from(found.source)])
+            + f32::from(target.mask.keypoints[usize::from(found.target)])
+    };
+    let keypoints = views.map(|view| &view.frame.keypoints[..]);
+    result.rigid = fit_rigid(verifier, keypoints, odds, matches).unwrap_or(RigidMeasure::zeroed());
     result.dense = DenseSums::default();
     if result.rigid.inliers >= verifier.settings.min_inliers {
-        let [source, target] = [source, target]
-            .map(|view| Thumbnail { texels: &view.frame.thumbnail, odds: &view.mask.pixels });
-        let to_from_from = &result.rigid.target_from_source;
-        Warp { verifier, views: [source, target], to_from_from }.add_to(&mut result.dense, false);
-        let to_from_from = &to_from_from.inverse();
-        Warp { verifier, views: [target, source], to_from_from }.add_to(&mut result.dense, true);
+        let thumbnails =
+            views.map(|view| Thumbnail { texels: &view.frame.thumbnail, odds: &view.mask.pixels });
+        result.dense = compare_thumbnails(verifier, thumbnails, &result.rigid.target_from_source);
     }
+}
+
+/// Fits a rigid motion to `matches` by RANSAC, and marks its inliers. `odds` gives the summed odds
+/// that a match's two keypoints move.
+pub(crate) fn fit_rigid(
+    verifier: &Verifier,
+    keypoints: [&[Keypoint]; 2],
+    odds: impl Fn(&Match) -> f32,
+    matches: &mut [Match],
+) -> Option<RigidMeasure> {
+    let matched = MatchedPoints::new(verifier, keypoints, odds, matches);
+    ransac(&matched, verifier.settings.min_inliers as usize, matches)
+}
+
+/// Warps the thumbnails of a source and a target into each other.
+pub(crate) fn compare_thumbnails(
+    verifier: &Verifier,
+    [source, target]: [Thumbnail<'_>; 2],
+    target_from_source: &Rigid,
+) -> DenseSums {
+    let mut sums = DenseSums::default();
+    let to_from_from = target_from_source;
+    Warp { verifier, views: [source, target], to_from_from }.add_to(&mut sums, false);
+    let to_from_from = &to_from_from.inverse();
+    Warp { verifier, views: [target, source], to_from_from }.add_to(&mut sums, true);
+    sums
 }
 
 /// The 3D points of the matches, with one array for each coordinate so that scoring is vectorised.
@@ -48,8 +75,8 @@ struct MatchedPoints {
 impl MatchedPoints {
     fn new(
         verifier: &Verifier,
-        source: FrameView<'_, Cpu>,
-        target: FrameView<'_, Cpu>,
+        [source, target]: [&[Keypoint]; 2],
+        odds: impl Fn(&Match) -> f32,
         matches: &[Match],
     ) -> Self {
         let zeros = [0.0; MAX_MATCHES];
@@ -63,22 +90,17 @@ impl MatchedPoints {
         };
         for (i, pair) in matches.iter().enumerate() {
             let (from, to) = (usize::from(pair.source), usize::from(pair.target));
-            let [a, b] = [source.frame.keypoints[from], target.frame.keypoints[to]]
-                .map(|k| k.point(&verifier.grids.full));
+            let [a, b] = [source[from], target[to]].map(|k| k.point(&verifier.grids.full));
             for axis in 0..3 {
                 matched.source[axis][i] = a[axis];
                 matched.target[axis][i] = b[axis];
             }
             let gate_m = verifier.settings.gate_floor_m
                 + verifier.settings.gate_sigmas * verifier.noise.depth_sigma_m(a.z.max(b.z));
-            let across_m = (verifier.settings.gate_across_rad
-                + verifier.noise.keypoint_px / verifier.grids.full.fx)
-                * b.z;
+            let across_m = verifier.gate_across_rad() * b.z;
             matched.along_precision[i] = 1.0 / (gate_m * gate_m);
             matched.across_precision[i] = 1.0 / (across_m * across_m);
-            matched.max_score[i] = 32.0
-                - f32::from(source.mask.keypoints[from])
-                - f32::from(target.mask.keypoints[to]);
+            matched.max_score[i] = 32.0 - odds(pair);
         }
         matched
     }
@@ -178,16 +200,8 @@ fn ransac(
     inliers.clone().nth(2)?;
     inliers.clone().for_each(|i| matches[i].inlier = 1);
     let count = inliers.clone().count();
-    let [source_spread, target_spread] = [0, 1].map(|side| {
-        let points = inliers.clone().map(|i| matched.points(i)[side].cast::<f64>());
-        let mean = points.clone().sum::<Vector3<f64>>() / count as f64;
-        let covariance: Matrix3<f64> =
-            points.map(|point| (point - mean) * (point - mean).transpose()).sum();
-        (covariance / count as f64).singular_values()
-    });
-    let ratio = |spread: Vector3<f64>| spread[0] / spread[1].max(1e-12);
-    // A uniform rectangle with sides a and b has the variances a^2 / 12 and b^2 / 12.
-    let area_m2 = |spread: Vector3<f64>| 12.0 * (spread[0] * spread[1]).sqrt();
+    let [source_spread, target_spread] =
+        [0, 1].map(|side| spread(inliers.clone().map(|i| matched.points(i)[side].cast())));
     Some(RigidMeasure {
         target_from_source,
         inliers: count as u32,
@@ -196,4 +210,22 @@ fn ransac(
             .max(ratio(target_spread)) as f32,
         area_m2: area_m2(source_spread).max(area_m2(target_spread)) as f32,
     })
+}
+
+/// The principal variances of a cloud, largest first.
+pub(super) fn spread(points: impl Iterator<Item = Vector3<f64>> + Clone) -> Vector3<f64> {
+    let count = points.clone().count() as f64;
+    let mean = points.clone().sum::<Vector3<f64>>() / count;
+    let covariance: Matrix3<f64> =
+        points.map(|point| (point - mean) * (point - mean).transpose()).sum();
+    (covariance / count).singular_values()
+}
+
+pub(super) fn ratio(spread: Vector3<f64>) -> f64 {
+    spread[0] / spread[1].max(1e-12)
+}
+
+/// A uniform rectangle with sides a and b has the variances a^2 / 12 and b^2 / 12.
+pub(super) fn area_m2(spread: Vector3<f64>) -> f64 {
+    12.0 * (spread[0] * spread[1]).sqrt()
 }

@@ -13,12 +13,13 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+pub(crate) mod resection;
 pub(crate) mod thumbnails;
 
 pub(crate) use super::pair::{DenseSums, RigidMeasure};
 
-use super::frame::Grids;
-use crate::geometry::NoiseSettings;
+use super::frame::{Grids, Keypoint};
+use crate::geometry::{NoiseSettings, Rigid};
 use crate::util::settings::settings;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -56,6 +57,22 @@ pub(crate) struct Verifier {
     pub noise: NoiseSettings,
 }
 
+impl Verifier {
+    /// The angle by which an inlier may miss, across its ray.
+    pub fn gate_across_rad(&self) -> f32 {
+        self.settings.gate_across_rad + self.noise.keypoint_px / self.grids.full.fx
+    }
+
+    /// The angle by which `target_from_source` misses a match, across its ray.
+    pub fn miss_rad(&self, target_from_source: &Rigid, [source, target]: [&Keypoint; 2]) -> f32 {
+        let camera = &self.grids.full;
+        let point = target_from_source.apply(source.point(camera));
+        let [x, y] = camera.project(point);
+        let squared_px = (x - target.x).powi(2) + (y - target.y).powi(2);
+        if point.z > 0.0 { squared_px.sqrt() / camera.fx } else { f32::INFINITY }
+    }
+}
+
 /// A test that an image pair must pass, in the order in which the tests are applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -74,6 +91,9 @@ pub enum Filter {
     Conflict,
     /// The thumbnails' intensities correlate.
     Correlation,
+    /// The mask of what moves leaves enough matches. This test comes before all others. Its value
+    /// is the number that the mask took, and its limit the number that there were.
+    Mask = -1,
 }
 
 impl Filter {
@@ -81,6 +101,7 @@ impl Filter {
     #[doc(hidden)]
     pub fn measure(self) -> (&'static str, usize) {
         match self {
+            Self::Mask => ("masked matches", 0),
             Self::Matches => ("matches", 0),
             Self::Rigid => ("rigid inliers", 0),
             Self::Conditioning => ("conditioning", 0),
@@ -94,6 +115,7 @@ impl Filter {
     /// The key of the setting that holds the filter's limit.
     pub fn setting(self) -> &'static str {
         match self {
+            Self::Mask => "motion.witnesses",
             Self::Matches | Self::Rigid => "verify.min_inliers",
             Self::Conditioning => "verify.max_conditioning",
             Self::Area => "verify.min_area_m2",
@@ -143,6 +165,13 @@ pub struct Rejection {
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.filter == Filter::Mask {
+            return write!(
+                f,
+                "the mask of what moves took {} of {} matches",
+                self.value, self.limit
+            );
+        }
         let (measure, decimals) = self.filter.measure();
         let side = if self.value < self.limit { "under" } else { "over" };
         write!(f, "{measure} {:.decimals$} {side} {:.decimals$}", self.value, self.limit)
@@ -165,6 +194,12 @@ impl VerifySettings {
     pub(crate) fn passes_strict_limits(&self, dense: &DenseSums) -> bool {
         dense.conflict() <= self.max_loop_conflict
             && dense.correlation() >= self.min_loop_correlation
+    }
+
+    /// The same for a pair that has no matches. Intensities count if both frames `have_light`.
+    pub(crate) fn passes_by_shape(&self, dense: &DenseSums, have_light: bool) -> bool {
+        dense.conflict() <= self.max_loop_conflict
+            && (!have_light || dense.correlation() >= self.min_loop_correlation)
     }
 
     /// The checks of a pair with `matches` matches. They end early if there were too few matches or

@@ -13,7 +13,17 @@ use eframe::egui::{
 
 const SPEEDS: [f64; 6] = [0.1, 0.25, 0.5, 1.0, 2.0, 4.0];
 /// The states are drawn in this order, so the worst shows where frames share a pixel.
-const STATES: [&str; 6] = ["tracked", "weak", "dropped", "predicted", "skipped", "lost"];
+const STATES: [&str; 9] = [
+    "tracked",
+    "weak",
+    "unlocalised",
+    "suspect",
+    "origin",
+    "dropped",
+    "predicted",
+    "skipped",
+    "lost",
+];
 
 const SEGMENT: Color32 = Color32::from_rgb(255, 190, 220);
 

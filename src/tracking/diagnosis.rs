@@ -1,0 +1,118 @@
+//! What is wrong with the input, said once and in plain words.
+
+use super::calibration_warning;
+use super::frames::MatchedFrame;
+use super::outlines::OutlineCheck;
+use crate::estimator::SensorEstimate;
+use crate::map::MaskedFrame;
+use crate::vision::device::{Device, Result};
+use crate::vision::frame::Grids;
+
+/// The outlines are checked in so many frames at the start, and then once in so many.
+const CHECKED_FRAMES: usize = 10;
+/// A smaller share of the view that is fixed to the camera is left out without a word.
+const NOTABLE_SHARE: f32 = 0.02;
+/// An early estimate of the calibration may be far off, so a correction must last this many frames.
+const LASTING_FRAMES: usize = 300;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Finding {
+    FixedPart,
+    Dots,
+    /// Depth and colour do not fit each other, or the calibration.
+    Misfit,
+}
+
+pub(super) struct Diagnosis<D: Device> {
+    reader: D::Reader,
+    grids: Grids,
+    outlines: OutlineCheck,
+    offered_frames: usize,
+    /// For how many frames the calibration has been corrected by much.
+    corrected_frames: usize,
+    said: Vec<(Finding, String)>,
+}
+
+impl<D: Device> Diagnosis<D> {
+    pub fn new(device: &D, grids: Grids) -> Result<Self> {
+        Ok(Self {
+            reader: device.reader()?,
+            grids,
+            outlines: OutlineCheck::default(),
+            offered_frames: 0,
+            corrected_frames: 0,
+            said: Vec::new(),
+        })
+    }
+
+    /// Whether depth has lately not shown what colour shows.
+    pub fn is_contradicted(&self) -> bool {
+        self.outlines.is_contradicted()
+    }
+
+    /// Takes in a corrected frame that has both depth and texture.
+    pub fn offer(&mut self, images: &MaskedFrame<D>) -> Result<()> {
+        self.offered_frames += 1;
+        if self.offered_frames < CHECKED_FRAMES
+            || self.offered_frames.is_multiple_of(CHECKED_FRAMES)
+        {
+            let odds = D::read(&mut self.reader, &images.mask.pixels)?.to_vec();
+            let texels = D::read(&mut self.reader, &images.frame.dense)?;
+            self.outlines.add(self.grids.dense.size(), texels, &odds);
+        }
+        Ok(())
+    }
+
+    /// The warnings that are due at this frame.
+    pub fn news(&mut self, matched: &MatchedFrame<D>, sensor: &SensorEstimate) -> Vec<String> {
+        let known = self.said.len();
+        let share = matched.known.found_share;
+        if share >= NOTABLE_SHARE {
+            self.say(Finding::FixedPart, || {
+                format!(
+                    "about {:.0}% of the view travels with the camera, like a part of a robot, and is \
+                     left out; `Options::ignore` leaves it out from the first frame",
+                    100.0 * share
+                )
+            });
+        }
+        if matched.prepared.had_dots {
+            self.say(Finding::Dots, || {
+                "the images show a projector's dots, which travel with the camera and are taken out; \
+                 that costs detail, so record colour or switch the projector off"
+                    .into()
+            });
+        }
+        if self.is_contradicted() {
+            self.say(Finding::Misfit, || {
+                "depth does not show what colour shows, so poses are suspect; depth is probably of \
+                 another moment than its stamp says, or not registered to colour. Check the streams' \
+                 stamps and the calibration"
+                    .into()
+            });
+        }
+        let correction = calibration_warning::warning(sensor.stated(), &sensor.model);
+        self.corrected_frames = if correction.is_some() { self.corrected_frames + 1 } else { 0 };
+        if let Some(text) = correction.filter(|_| self.corrected_frames >= LASTING_FRAMES) {
+            self.say(Finding::Misfit, || text);
+        }
+        self.said[known..].iter().map(|(_, text)| text.clone()).collect()
+    }
+
+    /// All warnings of a run that ends with this `sensor`: those that were due, and then any other.
+    pub fn all(&self, sensor: &SensorEstimate) -> Vec<String> {
+        let last = calibration_warning::warning(sensor.stated(), &sensor.model);
+        let said = self.said.iter().map(|(_, text)| text.clone());
+        said.chain(last.filter(|_| !self.has_said(Finding::Misfit))).collect()
+    }
+
+    fn has_said(&self, finding: Finding) -> bool {
+        self.said.iter().any(|said| said.0 == finding)
+    }
+
+    fn say(&mut self, finding: Finding, text: impl FnOnce() -> String) {
+        if !self.has_said(finding) {
+            self.said.push((finding, text()));
+        }
+    }
+}

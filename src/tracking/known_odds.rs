@@ -1,0 +1,34 @@
+//! What is known of a frame's pixels before the mask weighs its evidence.
+
+use crate::geometry::Size;
+use crate::image::Image;
+use crate::vision::device::{Device, Result};
+use crate::vision::frame::{Grids, IGNORED, Odds};
+
+/// Log-odds of moving on the dense grid, or [`IGNORED`].
+pub(crate) struct KnownOdds<D: Device> {
+    pub host: Vec<Odds>,
+    pub device: D::Array<Odds>,
+    pub ignored_share: f32,
+}
+
+impl<D: Device> KnownOdds<D> {
+    /// `cells` are on the thumbnail's grid.
+    pub(super) fn new(device: &D, grids: &Grids, cells: &Image<Odds>) -> Result<Self> {
+        let Size { width, height } = cells.size();
+        let cell = |x: usize, y: usize| {
+            cells[[x.div_ceil(2).min(width - 1), y.div_ceil(2).min(height - 1)]]
+        };
+        let host = Image::from_fn(grids.dense.size(), cell).pixels().to_vec();
+        let ignored_share =
+            host.iter().filter(|&&odds| odds == IGNORED).count() as f32 / host.len() as f32;
+        Ok(Self { device: device.upload(&host)?, host, ignored_share })
+    }
+}
+
+/// Whether any cell within `reach` of `[x, y]` is set.
+pub(super) fn any_near(cells: &Image<bool>, [x, y]: [usize; 2], reach: usize) -> bool {
+    let Size { width, height } = cells.size();
+    let around = |at: usize, len: usize| at.saturating_sub(reach)..len.min(at + reach + 1);
+    around(y, height).any(|y| around(x, width).any(|x| cells[[x, y]]))
+}

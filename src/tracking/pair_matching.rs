@@ -1,0 +1,160 @@
+//! Matching a frame with its targets: by keypoints, and by what is left when those mislead or fail.
+
+use super::flow_matching::{FlowMatcher, FlowMatches, MIN_FLOW_INLIERS};
+use super::known_odds::KnownOdds;
+use super::pair::{Basis, Pair};
+use super::pixel_votes::ThumbnailPair;
+use super::rival::Rivalry;
+use super::setup::Setup;
+use super::state::FlowUse;
+use crate::image::Image;
+use crate::loop_closure::MAX_SCORED;
+use crate::map::MaskedFrame;
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::flow::Flow;
+use crate::vision::frame::{FrameView, Mask, Odds};
+use crate::vision::matching::{MatchPairs, PairResult};
+use crate::vision::verify::{Verifier, resection::resect};
+use crate::vision::{Filter, VerifySettings};
+use bytemuck::Zeroable;
+
+/// A pair with fewer inliers than this gives a poor pose, so optical flow is asked for more.
+const FLOW_BELOW_INLIERS: usize = 15;
+
+pub(super) struct PairMatcher<M: Methods> {
+    pub keypoints: M::Matcher,
+    pub verifier: Verifier,
+    device: M,
+    reader: M::Reader,
+    max_keypoints: usize,
+    /// It is `None` if matches from optical flow are switched off.
+    flow: Option<FlowMatcher<M>>,
+}
+
+impl<M: Methods> PairMatcher<M> {
+    pub fn new(setup: &Setup<M>) -> Result<Self> {
+        let tracking = &setup.settings.tracking;
+        Ok(Self {
+            keypoints: setup.matcher(tracking.max_pairs().max(MAX_SCORED))?,
+            verifier: setup.verifier(),
+            device: setup.device.clone(),
+            reader: setup.device.reader()?,
+            max_keypoints: setup.layout.max_keypoints,
+            flow: tracking.flow_matches.then(|| FlowMatcher::new(setup)),
+        })
+    }
+
+    /// SIFT matching, sorting, RANSAC and dense verify. With `moving`, those pixels of every target
+    /// are masked, in place of its own mask.
+    pub fn match_and_verify(
+        &mut self,
+        source: &MaskedFrame<M>,
+        targets: &[MaskedFrame<M>],
+        moving: Option<&KnownOdds<M>>,
+    ) -> Result<Vec<Pair<M>>> {
+        let Self { keypoints: matcher, verifier, device, .. } = self;
+        let shared = |moving: &KnownOdds<M>| -> Result<_> {
+            Ok(Mask {
+                pixels: device.upload(&moving.host)?,
+                keypoints: device.zeroed(self.max_keypoints)?,
+            })
+        };
+        let shared = moving.map(shared).transpose()?;
+        let views = Vec::from_iter(targets.iter().map(|target| FrameView {
+            frame: &target.frame,
+            mask: shared.as_ref().unwrap_or(&target.mask),
+        }));
+        let results = matcher.run(source.view(), &views)?;
+        Ok(targets
+            .iter()
+            .zip(results)
+            .map(|(target, result)| pair(verifier, source, target, result))
+            .collect())
+    }
+
+    /// If the pair with the most unexplained matches has taken something else for the room, returns
+    /// `cells` with that marked as moving.
+    pub fn find_usurper(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pairs: &[Pair<M>],
+        cells: &Image<Odds>,
+    ) -> Result<Option<KnownOdds<M>>> {
+        let Self { verifier, reader, device, .. } = self;
+        let fitted = pairs.iter().filter(|pair| {
+            pair.basis == Basis::Matches
+                && pair.result.rigid.inliers >= verifier.settings.min_inliers
+        });
+        let Some(pair) = fitted.max_by_key(|pair| pair.report.raw - pair.report.rigid) else {
+            return Ok(None);
+        };
+        let Some(rivalry) = Rivalry::find(verifier, pair.points(&source.frame), &pair.result)
+        else {
+            return Ok(None);
+        };
+        let now = M::read(reader, &source.frame.thumbnail)?.to_vec();
+        let grids = &verifier.grids;
+        let pixels = ThumbnailPair {
+            camera: &grids.thumbnail,
+            noise: verifier.noise.depth(),
+            now: &now,
+            earlier: M::read(reader, &pair.target.frame.thumbnail)?,
+            gain: source.frame.exposure.gain_to(&pair.target.frame.exposure, grids),
+        };
+        if !rivalry.is_upheld_by(&pixels) {
+            return Ok(None);
+        }
+        tracing::debug!(position = source.label.position, "another motion is the room's");
+        KnownOdds::new(device, grids, &rivalry.label(verifier, &pixels, cells)).map(Some)
+    }
+
+    /// Replaces the pair with the previous frame by one from optical flow, if it had too few
+    /// matches and the other passes the same filters.
+    pub fn fall_back_on_optical_flow(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pair: Option<&mut Pair<M>>,
+    ) -> Result<Option<(Flow, FlowUse)>> {
+        let Some((matcher, pair)) = self.flow.as_mut().zip(pair) else { return Ok(None) };
+        let has_few_matches = pair.report.rigid < FLOW_BELOW_INLIERS
+            || pair.report.rejection.is_some_and(|rejection| rejection.filter <= Filter::Area);
+        let gain = source.frame.exposure.gain_to(&pair.target.frame.exposure, &self.verifier.grids);
+        if !has_few_matches || gain.is_none() {
+            return Ok(None);
+        }
+        let Some(FlowMatches { flow, result, points }) = matcher.matches(source, &pair.target)?
+        else {
+            return Ok(None);
+        };
+        let verify = self.verifier.settings;
+        let min_inliers = verify.min_inliers.max(MIN_FLOW_INLIERS);
+        let by_flow =
+            Pair::verified(&pair.target, &result, &VerifySettings { min_inliers, ..verify });
+        let has_passed = by_flow.target_from_source.is_some();
+        if has_passed {
+            *pair = by_flow;
+            pair.report.by_flow = true;
+            pair.flow_points = Some(points);
+        }
+        Ok(Some((flow, FlowUse { matches: Some(has_passed), is_seed: false })))
+    }
+}
+
+/// Judges a pair. If either frame has no depth, its rigid fit is void and it is resected.
+fn pair<M: Methods>(
+    verifier: &Verifier,
+    source: &MaskedFrame<M>,
+    target: &MaskedFrame<M>,
+    result: &PairResult,
+) -> Pair<M> {
+    let has_depth = [source, target].map(|side| side.frame.exposure.has_depth(&verifier.grids));
+    if has_depth == [true; 2] {
+        return Pair::verified(target, result, &verifier.settings);
+    }
+    let mut result = PairResult { dense: Zeroable::zeroed(), ..*result };
+    let keypoints = [&source.frame.found[..], &target.frame.found];
+    let matches = &mut result.slots[..result.sorted as usize];
+    result.rigid = resect(verifier, keypoints, has_depth[0], matches).unwrap_or(Zeroable::zeroed());
+    Pair::judged(Basis::Resection, target, &result, &verifier.settings)
+}

@@ -1,0 +1,82 @@
+//! Which of two rigid motions each pixel of a thumbnail fits better.
+
+use crate::geometry::{DepthNoise, Pinhole, Rigid};
+use crate::vision::frame::Texel;
+
+/// One miss in intensity is clearly the larger if it exceeds this many times the other, plus so many
+/// grey levels.
+const CLEAR_RATIO: f32 = 2.0;
+const CLEAR_LEVELS: f32 = 5.0;
+/// A surface is elsewhere if its depth is off by this many standard deviations.
+const DEPTH_SIGMAS: f32 = 5.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Vote {
+    First,
+    Second,
+    /// It fits both or neither, as on a bare wall.
+    Neither,
+}
+
+/// The thumbnails of a frame and of an earlier one.
+pub(super) struct ThumbnailPair<'a> {
+    pub camera: &'a Pinhole,
+    pub noise: DepthNoise,
+    pub now: &'a [Texel],
+    pub earlier: &'a [Texel],
+    /// The earlier frame's intensity over this one's, unless either is dark.
+    pub gain: Option<f32>,
+}
+
+/// What the earlier frame shows where a motion puts a pixel.
+enum Found {
+    /// Out of view, hidden, or without depth.
+    Nothing,
+    FreeSpace,
+    /// The surface, with this miss in grey levels.
+    Surface(f32),
+}
+
+impl ThumbnailPair<'_> {
+    /// The vote of the pixel at index `at`, between two guesses of `earlier_from_frame`.
+    pub fn vote(&self, at: usize, motions: [&Rigid; 2]) -> Vote {
+        let is_clear = |small: f32, large: f32| large > CLEAR_RATIO * small + CLEAR_LEVELS;
+        match motions.map(|motion| self.find(at, motion)) {
+            [Found::Surface(_), Found::FreeSpace] => Vote::First,
+            [Found::FreeSpace, Found::Surface(_)] => Vote::Second,
+            [Found::Surface(first), Found::Surface(second)] if is_clear(first, second) => {
+                Vote::First
+            }
+            [Found::Surface(first), Found::Surface(second)] if is_clear(second, first) => {
+                Vote::Second
+            }
+            _ => Vote::Neither,
+        }
+    }
+
+    fn find(&self, at: usize, earlier_from_frame: &Rigid) -> Found {
+        let width = self.camera.size().width;
+        let own = &self.now[at];
+        let point = self.camera.unproject((at % width) as f32, (at / width) as f32, own.depth_m);
+        let point = earlier_from_frame.apply(point);
+        let Some([x, y]) = self.camera.nearest_pixel(point, 1).filter(|_| own.depth_m > 0.0) else {
+            return Found::Nothing;
+        };
+        let there = &self.earlier[y * width + x];
+        let gate_m = DEPTH_SIGMAS * self.noise.sigma_m(point.z);
+        if point.z + gate_m < 1e-3 * f32::from(there.free_mm) {
+            return Found::FreeSpace;
+        }
+        // On a slope, the nearest pixel's depth may be off by as much as its neighbours'.
+        let slope_m = there.depth_m - 1e-3 * f32::from(there.free_mm);
+        if (point.z - there.depth_m).abs() > gate_m + slope_m {
+            return Found::Nothing;
+        }
+        let [u, v] = self.camera.project(point);
+        let grey = |x: usize, y: usize| self.earlier[y * width + x].intensity;
+        let (left, top) = (u as usize, v as usize);
+        let row = |y| grey(left, y) + u.fract() * (grey(left + 1, y) - grey(left, y));
+        let intensity = row(top) + v.fract() * (row(top + 1) - row(top));
+        Found::Surface(self.gain.map_or(0.0, |gain| (intensity - gain * own.intensity).abs()))
+    }
+}
