@@ -2,16 +2,16 @@
 #include "flow_vector.cuh"
 #include "frame.cuh"
 
-constexpr int MAX_REFERENCE_FRAMES = 16, SMOOTH_STEP = 2, REFERENCE_ROWS = 4;
+constexpr int MAX_REFERENCE_FRAMES = 16, SMOOTH_STEP = 2, REFERENCE_ROWS = 4, AT_REST_SIDE = 32;
 constexpr float MAX_ODDS = 4.0f;
 
 struct MotionParams {
     Pinhole dense, thumbnail;
     float settle_s, free_floor_m, free_sigmas, skew_s, memory, spread;
-    float seen_through_odds, seen_still_odds, flow_moving_odds, flow_still_odds;
+    float seen_through_odds, seen_still_odds, flow_moving_odds, flow_still_odds, at_rest_odds;
     int dense_level, flow_level, flow_width, flow_height;
 };
-static_assert(sizeof(MotionParams) == 104);
+static_assert(sizeof(MotionParams) == 108);
 
 struct Earlier {
     FrameView view;
@@ -27,11 +27,12 @@ struct MotionJob {
     const FlowVector* flow;
     const int8_t* known;
     DepthNoise depth_noise;
+    unsigned at_rest[AT_REST_SIDE];
     int reference_count;
     float angular_speed_rad_per_s;
     Earlier references[MAX_REFERENCE_FRAMES];
 };
-static_assert(sizeof(MotionJob) == 1992);
+static_assert(sizeof(MotionJob) == 2120);
 
 struct Counts {
     int moving_pixels, pixels_with_depth;
@@ -149,7 +150,8 @@ KERNEL __launch_bounds__(32 * (REFERENCE_ROWS + 1)) fuse_evidence(MotionParams p
         all.long_static_bits |= row[threadIdx.x].long_static_bits;
     }
     const float sum = all.odds(params) + of_flow + params.memory * carried + known * (1.0f / ODDS_SCALE);
-    const float odds = clampf(sum, -MAX_ODDS, MAX_ODDS);
+    const unsigned is_at_rest = job.at_rest[y * AT_REST_SIDE / camera.height] >> x * AT_REST_SIDE / camera.width & 1;
+    const float odds = clampf(sum - is_at_rest * params.at_rest_odds, -MAX_ODDS, MAX_ODDS);
     unsmoothed[at] = {depth_m > 0.0f ? odds : 0.0f, depth_m};
 }
 

@@ -58,11 +58,28 @@ struct SceneFlowLayer {
     float* gain;
 };
 
+// The factors that give `from`'s rows the brightness of `to`, from top to bottom.
+struct RowGains {
+    static constexpr int KNOTS = 64;
+    float knots[KNOTS];
+
+    DEVICE float at(int y, int height) const {
+        constexpr float BLUR_ROWS = 1.6f, LAST = KNOTS - 1;
+        const auto tap = [&](float offset) {
+            const float place = clampf((y + offset) * (LAST / height), 0.0f, LAST);
+            const int knot = min(int(place), KNOTS - 2);
+            return knots[knot] + (place - knot) * (knots[knot + 1] - knots[knot]);
+        };
+        return 0.5f * tap(0.0f) + 0.25f * (tap(-BLUR_ROWS) + tap(BLUR_ROWS));
+    }
+};
+
 // Everything that differs from one solve to the next.
 struct SolveArgs {
     const float *from_intensity, *from_depth_m, *to_intensity, *to_depth_m;
     FlowVector* out;
     Rigid seed;
+    RowGains gains;
     // The count of free-space violations, which is uploaded as zero.
     uint32_t violations, padding;
 };

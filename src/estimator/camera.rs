@@ -2,7 +2,7 @@
 
 use super::projection::{PreparedObservation, Projector};
 use super::self_calibration::SensorEstimate;
-use crate::geometry::Pinhole;
+use crate::geometry::{Pinhole, Vec3};
 use crate::map::{Landmark, Landmarks, View};
 use crate::vision::correction::Correction;
 use crate::vision::frame::Keypoint;
@@ -56,6 +56,19 @@ impl Camera {
             return corrected.to_vec();
         }
         corrected.iter().zip(0..).map(refined).collect()
+    }
+
+    /// Where the ideal camera has the first `count` of a view's observations that are on a smooth surface.
+    pub fn surface_points(&self, view: &View, count: usize) -> Vec<(u16, Vec3)> {
+        let projector = self.projector(view);
+        let smooth =
+            view.observations.iter().zip(0..).filter(|(own, _)| own.smooth_gradient().is_some());
+        let point = |(own, index)| {
+            let (point, _) =
+                projector.triangulate(&PreparedObservation::new(&self.pinhole, own))?;
+            Some((index, point.cast()))
+        };
+        smooth.filter_map(point).take(count).collect()
     }
 
     pub(super) fn projector(&self, view: &View) -> Projector {

@@ -24,6 +24,7 @@ const HOLD_SIGMA_M: f64 = 0.03;
 const UNCONSTRAINED_SIGMA_M: f64 = 100.0;
 
 /// A cost over `target_from_camera`, for a target that is held still.
+#[derive(Clone)]
 pub(crate) struct Constraint {
     pub world_from_target: Pose,
     pub cost: Quadratic,
@@ -89,7 +90,7 @@ pub(crate) fn locate<'a>(
         }
         for &[own, other] in edge.matches.iter() {
             let is_refined = keyframe.landmarks.get(other).is_some();
-            let known = &mut matched[usize::from(own)];
+            let Some(known) = matched.get_mut(usize::from(own)) else { continue };
             if known.is_none_or(|known| is_refined && !known.is_refined) {
                 *known = Some(MatchedKeypoint {
                     target: targets.len() as u16,

@@ -22,6 +22,8 @@ const LEAST_SHARE: f64 = 0.02;
 /// The dense terms are summed in `f32`, in which a stronger geometric one would drown the photometric.
 const LEAST_DENSE_SHARE: f64 = 0.1;
 
+/// How far a surfel is expected to slide in its plane. This only keeps its landmark from going astray.
+const SURFEL_SLIDE_PX: f64 = 30.0;
 /// The standard deviation of an inverse depth that was not measured.
 const NO_DEPTH_PER_M: f64 = 1000.0;
 
@@ -79,6 +81,7 @@ impl SensorNoise {
     /// The standard deviations of an observation's column, row and inverse depth.
     pub(super) fn sigmas(&self, observation: &Observation, speed_px_per_s: f64) -> Vector3<f64> {
         let [pixel, depth] = totals(&self.variances(observation, speed_px_per_s)).map(f64::sqrt);
+        let pixel = if observation.is_surfel() { SURFEL_SLIDE_PX } else { pixel };
         Vector3::new(pixel, pixel, if observation.has_depth() { depth } else { NO_DEPTH_PER_M })
     }
 
@@ -158,6 +161,12 @@ impl<'a> NoiseSample<'a> {
         whitened: &Vector3<f64>,
         redundancy: &Vector3<f64>,
     ) {
+        // A surfel's pixel was not measured, so it says nothing of the noise.
+        let [whitened, redundancy] =
+            &[whitened, redundancy].map(|rows| match observation.is_surfel() {
+                true => Vector3::z() * rows.z,
+                false => *rows,
+            });
         let variances = self.noise.variances(observation, speed_px_per_s);
         let (totals, squares) = (totals(&variances), squares(whitened));
         let redundancies = [redundancy.x + redundancy.y, redundancy.z];

@@ -83,13 +83,15 @@ pub(crate) fn pair_edge(
 }
 
 /// The edge of a pair whose pose was found by resection. With `matches` to a keyframe it serves only
-/// to find their landmarks. Without, the points had a nominal depth, and the pose is that rough.
+/// to find their landmarks. Without, neither frame had depth, and the camera may have gone anywhere
+/// that it can in `gap_s`.
 pub(crate) fn resection_edge(
     source_and_target: [FrameId; 2],
     matches: Option<Vec<[u16; 2]>>,
     target_from_source: Pose,
+    gap_s: f64,
 ) -> Edge {
-    let rough_m = if matches.is_some() { 0.0 } else { displacement_m(&target_from_source) };
+    let rough_m = if matches.is_some() { 0.0 } else { unmeasured_sigma_m(gap_s) };
     let information = isotropic_information(drift_sigma_m(&target_from_source) + rough_m);
     let mut edge =
         Edge::gaussian(source_and_target, EdgeKind::Pair, target_from_source, information);

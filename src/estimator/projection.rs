@@ -33,6 +33,7 @@ pub(super) struct PreparedObservation {
     /// The shares of the readout time at which colour and depth saw it.
     rows: [f64; 2],
     bias_nodes: [(usize, f64); 4],
+    is_surfel: bool,
 }
 
 impl PreparedObservation {
@@ -45,6 +46,7 @@ impl PreparedObservation {
             inverse_depth: observation.inverse_depth.into(),
             gradient: observation.smooth_gradient().unwrap_or_default().cast(),
             rows: [row_offset(camera, observation.pixel[1]).into(), row_offset(camera, y).into()],
+            is_surfel: observation.is_surfel(),
             bias_nodes: bias_nodes([
                 (x / camera.width as f32).into(),
                 (y / camera.height as f32).into(),
@@ -168,6 +170,10 @@ impl Projector {
             -observation.rows[1] * depth.dot(&(self.to_depth.0 * seen.carried)),
         );
         shared.set_column(Part::Readout.range().start, &by_readout);
+        // Depth alone says nothing of the colour camera, or of its place and time beside that.
+        if observation.is_surfel {
+            return Some(ByModel { shared, bias: observation.bias_nodes });
+        }
         shared.set_column(Part::Focal.range().start, &offset_px(&seen.in_colour).push(by_zoom));
         shared[(2, Part::DepthDelay.range().start)] = -depth.dot(&later);
         shared[(2, Part::DepthFocal.range().start)] = by_zoom;

@@ -6,7 +6,7 @@
 use super::descriptor_index::DescriptorIndex;
 use super::shape::{Shape, Signature};
 use crate::geometry::{Pose, Vec3};
-use crate::map::{KeyframeId, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
+use crate::map::{FrameId, KeyframeId, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
 use crate::optim::displacement_m;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::{Frame, Grids, Keypoint};
@@ -121,6 +121,12 @@ impl<D: Device> KeyframeIndex<D> {
             }
         }
         Ok(())
+    }
+
+    /// The pose of a frame, if that is one of these keyframes.
+    pub fn pose_of(&self, frame: FrameId) -> Option<MapPose> {
+        let index = self.entries.binary_search_by_key(&frame, |own| own.keyframe.images.label.id);
+        Some(self.entries[index.ok()?].keyframe.pose)
     }
 
     pub fn is_in_first_segment(&self, pose: &MapPose) -> bool {

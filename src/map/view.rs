@@ -20,6 +20,11 @@ impl View {
         self.observations.first().is_none_or(Observation::has_depth)
     }
 
+    /// Whether it has surfels, which follow its keypoints.
+    pub fn has_surfels(&self) -> bool {
+        self.observations.last().is_some_and(Observation::is_surfel)
+    }
+
     /// The same view with a better estimate of its velocity.
     pub fn with_velocity(&self, velocity: Vector6<f64>) -> Self {
         let revised =

@@ -3,7 +3,7 @@
 use super::percentiles::{Histogram, Percentiles};
 use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
 use crate::geometry::Size;
-use crate::pipeline::{Caveat, FrameReport, Outcome, Segment, StageTimes, Tracking, decoders};
+use crate::pipeline::{FrameReport, Outcome, Segment, StageTimes, Tracking, decoders};
 use crate::vision::Backend;
 use crate::vision::Timing;
 use serde::Serialize;
@@ -20,7 +20,7 @@ pub struct Summary {
     pub tracked: usize,
     /// Tracked frames that have an unconstrained direction.
     pub weak: usize,
-    /// Tracked frames whose depth did not show what their colour showed.
+    /// Tracked frames whose depth did not show what their colour showed, or whose images were frozen.
     pub suspect: usize,
     /// Tracked frames that were measured against a keyframe of a saved map.
     pub localised: usize,
@@ -143,7 +143,7 @@ impl SummaryBuilder {
             Tracking::Tracked(estimate) => {
                 summary.tracked += 1;
                 summary.localised += usize::from(estimate.is_localised);
-                summary.suspect += usize::from(estimate.caveat == Some(Caveat::Contradicted));
+                summary.suspect += usize::from(report.tracking.state() == "suspect");
                 summary.weak += usize::from(!estimate.weak_directions.is_empty());
             }
             Tracking::Predicted { .. } => summary.predicted += 1,

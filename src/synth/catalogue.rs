@@ -7,7 +7,7 @@ use std::f64::consts::{FRAC_PI_2, TAU};
 
 type Constructor = fn() -> Scene;
 
-const CATALOGUE: [(&str, Constructor); 10] = [
+const CATALOGUE: [(&str, Constructor); 11] = [
     ("demo", Scene::demo),
     ("room", Scene::room),
     ("rigid-figure", || Scene::rigid_figure([0.02; 3])),
@@ -17,6 +17,7 @@ const CATALOGUE: [(&str, Constructor); 10] = [
     ("blank-wall", Scene::blank_wall),
     ("textured-wall", Scene::textured_wall),
     ("crossing-slab", Scene::crossing_slab),
+    ("papered-corridor", || Scene::papered_corridor(0.5)),
     ("moved-chair", Scene::moved_chair),
 ];
 
@@ -102,6 +103,26 @@ impl Scene {
     /// does not.
     pub fn textured_wall() -> Self {
         Self::along_wall(Material::Textured([150, 150, 130]))
+    }
+
+    /// 90 frames of walking at 1 m/s down a corridor 2 m wide, whose walls and floor repeat one picture
+    /// every `period_m`. Only the end wall, 7 m ahead, is unique.
+    pub fn papered_corridor(period_m: f64) -> Self {
+        const LENGTH_M: f64 = 7.0;
+        let end = Thing::panel([2.0, 2.4], Material::Poster(2)).at([0.0, LENGTH_M, 1.2]);
+        let period = |index: usize| {
+            let wall = |side: f64| {
+                Thing::panel([period_m, 2.4], Material::Poster(1))
+                    .turned(side * FRAC_PI_2)
+                    .at([-side, 0.0, 1.2])
+            };
+            let floor = Thing::floor([2.0, period_m], Material::Poster(1));
+            floor.and(wall(1.0)).and(wall(-1.0)).at([0.0, (index as f64 + 0.5) * period_m, 0.0])
+        };
+        let things = (0..(LENGTH_M / period_m).ceil() as usize).map(period).fold(end, Thing::and);
+        Self::new(things, 90, |frame| {
+            facing([0.0, frame as f64 / 30.0, 0.8], FRAC_PI_2, -0.1) * sway(frame)
+        })
     }
 
     fn along_wall(material: Material) -> Self {

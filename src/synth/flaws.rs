@@ -82,7 +82,7 @@ impl Flaws {
 }
 
 /// Normal numbers at whole coordinates, and their bilinear interpolation between.
-fn value_noise(key: u32, x: f32, y: f32) -> f32 {
+pub(super) fn value_noise(key: u32, x: f32, y: f32) -> f32 {
     let node = |right: u32, down: u32| normal(hash(hash(key, y as u32 + down), x as u32 + right));
     let [top, bottom] =
         [0, 1].map(|down| node(0, down) + x.fract() * (node(1, down) - node(0, down)));

@@ -19,6 +19,7 @@ mod catalogue;
 mod figure;
 mod flaws;
 mod furniture;
+mod hardship;
 mod material;
 mod motion;
 mod projected;
@@ -33,6 +34,7 @@ mod world;
 mod yard;
 
 pub use flaws::Flaws;
+pub use hardship::Hardship;
 pub use material::Material;
 pub use motion::{ease, facing, sway};
 pub use scene::{Flow, Scene};

@@ -1,6 +1,8 @@
 //! A world, a camera that moves through it, and the ground truth of both.
 
 use super::flaws::Flaws;
+use super::hardship::Hardship;
+use super::random::hash;
 use super::raycast::RayCast;
 use super::sensor::{self, Fault, SensorNoise};
 use super::thing::{PosePath, Thing};
@@ -9,6 +11,7 @@ use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Intrinsics, Pinhole, Pose, Rigid, Size, Stamp};
 use crate::image::{Image, RgbdImage, StereoPair};
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A generated recording with exact ground truth. Frames are rendered on demand, in any order, and
@@ -24,6 +27,7 @@ pub struct Scene {
     seed: u32,
     noisy: bool,
     flaws: Flaws,
+    hardships: Vec<(Hardship, Range<usize>)>,
 }
 
 /// The true motion of a pixel's point to another frame. It is NaN if the pixel sees nothing.
@@ -58,6 +62,7 @@ impl Scene {
             seed: 0,
             noisy: true,
             flaws: Flaws::default(),
+            hardships: Vec::new(),
         }
     }
 
@@ -85,6 +90,12 @@ impl Scene {
     /// true colour camera.
     pub fn with_flaws(self, flaws: Flaws) -> Self {
         Self { flaws, ..self }
+    }
+
+    /// Adds a hardship during these frames. It does not touch a [stereo pair](Self::render_pair).
+    pub fn with_hardship(mut self, hardship: Hardship, frames: Range<usize>) -> Self {
+        self.hardships.push((hardship, frames));
+        self
     }
 
     /// Replaces the camera's trajectory.
@@ -153,7 +164,11 @@ impl Scene {
             view = self.view_from(frame, &world_from_depth);
         }
         self.flaws.bend(&view.camera, noise.map(SensorNoise::smooth_key), &mut view.inverse_depths);
-        RgbdImage::unregistered(colour, sensor::capture_depth(&view, noise, fault))
+        let mut image = RgbdImage::unregistered(colour, sensor::capture_depth(&view, noise, fault));
+        for (hardship, _) in self.hardships.iter().filter(|(_, frames)| frames.contains(&frame)) {
+            hardship.inflict(&view.camera, hash(self.seed, frame as u32), &mut image);
+        }
+        image
     }
 
     /// The colour of a frame, and what a second camera [to its right](Self::BASELINE_M) sees with

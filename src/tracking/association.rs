@@ -12,9 +12,9 @@ use super::pair::{Basis, Pair, correspondences};
 use super::pair_matching::PairMatcher;
 use super::prediction::MotionModel;
 use super::setup::{AlgorithmSettings, Setup};
-use crate::geometry::{CameraMotion, Pose};
+use crate::geometry::{CameraMotion, DepthNoise, Pose};
 use crate::loop_closure::KeyframeIndex;
-use crate::map::{FrameLabel, KeyframeUpdate, MaskedFrame};
+use crate::map::{FrameLabel, KeyframeUpdate, MapPose, MaskedFrame};
 use crate::vision::Filter;
 use crate::vision::align::{Align, Problem};
 use crate::vision::backend::Methods;
@@ -23,6 +23,7 @@ use crate::vision::device::Result;
 use crate::vision::frame::{Frame, Grids, Mask};
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::{Pool, Pooled};
+use bytemuck::Zeroable;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -50,6 +51,17 @@ impl<M: Methods> Matchers<M> {
     }
 }
 
+/// Where a new frame is expected.
+struct Prediction {
+    feedback_from_frame: Pose,
+    pose: Option<MapPose>,
+    /// Whether the pose of the latest feedback was measured.
+    is_tracking: bool,
+    /// The pose, if every step but the last was measured too, and that one is short. Tested from a
+    /// pose that has coasted, a still room is all moving.
+    sound: Option<MapPose>,
+}
+
 pub(crate) struct Associator<M: Methods> {
     settings: AlgorithmSettings,
     grids: Grids,
@@ -62,6 +74,8 @@ pub(crate) struct Associator<M: Methods> {
     recent: VecDeque<MaskedFrame<M>>,
     motion_model: MotionModel,
     fixed_parts: FixedParts<M>,
+    /// As the latest step by keypoints showed it.
+    measured_noise: DepthNoise,
 }
 
 impl<M: Methods> Associator<M> {
@@ -80,6 +94,7 @@ impl<M: Methods> Associator<M> {
             recent: VecDeque::new(),
             motion_model: MotionModel::default(),
             fixed_parts: FixedParts::new(setup)?,
+            measured_noise: Zeroable::zeroed(),
         })
     }
 
@@ -108,15 +123,25 @@ impl<M: Methods> Associator<M> {
         let previous = self.recent.front();
         let gap_s = previous.map_or(0.0, |frame| label.stamp.seconds_since(frame.label.stamp));
         let frame = self.correct_roughly(&prepared)?;
-        let (mut source, targets) = self.mask_and_choose_targets(label, &frame, gap_s)?;
-        let (mut pairs, usurper) = self.match_with_the_room(&mut source, &targets)?;
+        let prediction = self.predict(gap_s);
+        let (mut source, targets) = self.mask_and_choose_targets(label, &frame, &prediction)?;
+        let (mut pairs, usurper) = self.match_with_the_room(&mut source, &targets, &prediction)?;
         let optical_flow =
             self.matchers.pairs.fall_back_on_optical_flow(&source, pairs.first_mut())?;
         let measured_step = self.measure_step(&source, pairs.first(), gap_s)?;
 
         let is_verified = pairs.first().is_some_and(|pair| pair.target_from_source.is_some());
         let step = self.motion_model.update(label.id, gap_s, measured_step, is_verified);
+        let depth_noise = self.measure_noise(&source, pairs.first(), &step);
         self.search_by_shape(&source, &step, &mut pairs)?;
+        if let Some(pair) = pairs.first().filter(|pair| pair.is_verified_by_keypoints()) {
+            self.fixed_parts.find_spots(
+                &self.matchers.pairs.verifier,
+                &source.frame,
+                pair,
+                &step,
+            )?;
+        }
         self.fixed_parts.update(&prepared.frame, &step)?;
         self.recent.push_front(source.clone());
         self.recent.truncate(self.settings.tracking.recent_frames());
@@ -125,7 +150,25 @@ impl<M: Methods> Associator<M> {
             found_share: self.fixed_parts.found_share(),
             usurper,
         };
-        Ok(MatchedFrame { prepared, source, pairs, step, known, scene_flow: None, optical_flow })
+        Ok(MatchedFrame {
+            prepared,
+            source,
+            pairs,
+            step,
+            known,
+            depth_noise,
+            scene_flow: None,
+            optical_flow,
+        })
+    }
+
+    fn predict(&self, gap_s: f64) -> Prediction {
+        let (feedback, model) = (self.feedback.as_ref(), &self.motion_model);
+        let feedback_from_frame = model.feedback_from_previous() * model.predict_step(gap_s);
+        let pose = feedback.and_then(|own| Some(own.pose?.compose(&feedback_from_frame)));
+        let is_tracking = feedback.is_some_and(|feedback| feedback.is_measured);
+        let is_sound = is_tracking && model.are_steps_measured() && gap_s <= MAX_MASKING_GAP_S;
+        Prediction { feedback_from_frame, pose, is_tracking, sound: pose.filter(|_| is_sound) }
     }
 
     /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured.
@@ -152,37 +195,27 @@ impl<M: Methods> Associator<M> {
         &mut self,
         label: FrameLabel,
         frame: &Arc<Pooled<Frame<M>>>,
-        gap_s: f64,
+        &Prediction { feedback_from_frame, pose, is_tracking, sound }: &Prediction,
     ) -> Result<(MaskedFrame<M>, Vec<MaskedFrame<M>>)> {
         let feedback = self.feedback.as_ref();
-        let feedback_from_frame =
-            self.motion_model.feedback_from_previous() * self.motion_model.predict_step(gap_s);
-        let feedback_pose = feedback.and_then(|feedback| feedback.pose);
-        let predicted = feedback_pose.map(|pose| pose.compose(&feedback_from_frame));
-        let is_tracking = feedback.is_some_and(|feedback| feedback.is_measured);
-
-        // Tested from a pose that has coasted, a still room is all moving.
-        let is_sound =
-            is_tracking && self.motion_model.are_steps_measured() && gap_s <= MAX_MASKING_GAP_S;
         let references = feedback.map_or(&[][..], |feedback| &feedback.reference_frames);
         let evidence = Evidence {
-            references: &free_space_evidence(
-                references,
-                label.stamp,
-                predicted.filter(|_| is_sound),
-            ),
+            references: &free_space_evidence(references, label.stamp, sound),
             carried: feedback
                 .map(|feedback| feedback.frame.as_earlier(label.stamp, feedback_from_frame)),
             flow: None,
             angular_speed_rad_per_s: self.motion_model.angular_speed_rad_per_s(),
-            depth_noise: feedback.map_or(self.settings.noise.depth(), |own| own.depth_noise),
+            depth_noise: feedback
+                .map_or(self.settings.noise.depth(), |own| own.depth_noise)
+                .max(self.measured_noise),
             known: self.fixed_parts.known().map(|known| &known.device),
+            at_rest: Zeroable::zeroed(),
         };
         let limits = self.settings.tracking.search_limits();
         let Matchers { pairs, motion, .. } = &mut self.matchers;
         let mut mask = self.masks.take()?;
         let keyframes = motion.run_beside(frame, &evidence, &mut mask, || {
-            self.keyframes.candidates(&limits, &mut pairs.keypoints, frame, predicted, is_tracking)
+            self.keyframes.candidates(&limits, &mut pairs.keypoints, frame, pose, is_tracking)
         })?;
         let is_not_recent = |keyframe: &MaskedFrame<M>| {
             self.recent.iter().all(|recent| recent.label.id != keyframe.label.id)
@@ -198,6 +231,7 @@ impl<M: Methods> Associator<M> {
         &mut self,
         source: &mut MaskedFrame<M>,
         targets: &[MaskedFrame<M>],
+        prediction: &Prediction,
     ) -> Result<(Vec<Pair<M>>, Option<KnownOdds<M>>)> {
         let mut pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
         let is_masked =
@@ -211,7 +245,9 @@ impl<M: Methods> Associator<M> {
             self.mask_only(source, fixed.as_deref())?;
             pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
         }
-        let usurper = self.matchers.pairs.find_usurper(source, &pairs, self.fixed_parts.cells())?;
+        let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
+        let usurper =
+            self.matchers.pairs.find_usurper(source, &pairs, self.fixed_parts.cells(), expected)?;
         if let Some(usurper) = &usurper {
             self.fixed_parts.unsettle();
             self.mask_only(source, Some(usurper))?;
@@ -264,6 +300,21 @@ impl<M: Methods> Associator<M> {
         let alignment = &self.matchers.aligner.run(source.view(), &[problem])?[0];
         let is_measured = is_verified || alignment.holds_without_matches(&self.grids);
         Ok(is_measured.then(|| alignment.target_from_source()))
+    }
+
+    fn measure_noise(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pair: Option<&Pair<M>>,
+        step: &Step,
+    ) -> DepthNoise {
+        let (verifier, step) = (&self.matchers.pairs.verifier, step.previous_from_frame.into());
+        let pair = pair.filter(|pair| pair.is_verified_by_keypoints());
+        if let Some(noise) = pair.and_then(|pair| pair.depth_noise(verifier, &source.frame, &step))
+        {
+            self.measured_noise = noise;
+        }
+        self.settings.noise.depth().max(self.measured_noise)
     }
 
     /// Adds the keyframes in which a camera that is lost, or outside the first segment, finds its

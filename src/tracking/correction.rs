@@ -4,8 +4,9 @@ use super::frames::{MatchedFrame, Step};
 use super::prediction::MIN_GAP_S;
 use super::setup::Setup;
 use crate::estimator::{mean_velocity, velocity_between};
-use crate::geometry::{CameraMotion, SensorModel, Stamp};
+use crate::geometry::{CameraMotion, SensorModel, Stamp, exp};
 use crate::map::{Capture, View};
+use crate::optim::displacement_m;
 use crate::vision::backend::Methods;
 use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S, Observation};
 use crate::vision::device::Result;
@@ -20,6 +21,8 @@ const JITTER_SHARE: f64 = 0.3;
 /// The velocity at a new frame is the mean over the last step, plus this share of that mean's change.
 /// Constant acceleration would make it a half, but the change is noisy.
 const LEAD_SHARE: f64 = 0.25;
+/// A step that would take more than this, at the lever arm, is a cut in the stream and no motion.
+const MAX_ACCELERATION_M_PER_S2: f64 = 200.0;
 
 pub(super) struct CorrectedFrame<M: Methods> {
     pub frame: Arc<Pooled<Frame<M>>>,
@@ -133,6 +136,12 @@ impl VelocityEstimator {
             return None;
         }
         let mean = mean_velocity(&step.previous_from_frame, gap_s);
+        if last_mean.is_some_and(|(last, _)| {
+            displacement_m(&exp(&((mean - last) * gap_s)))
+                > MAX_ACCELERATION_M_PER_S2 * gap_s * gap_s
+        }) {
+            return None;
+        }
         self.last_mean = Some((mean, gap_s));
         let before = last_mean.unwrap_or((mean, gap_s));
         let at_end = mean + (mean - before.0) * LEAD_SHARE;

@@ -2,8 +2,10 @@
 
 use super::calibration_warning;
 use super::frames::MatchedFrame;
+use super::health::FrameQuality;
 use super::outlines::OutlineCheck;
-use crate::estimator::SensorEstimate;
+use super::state::Caveat;
+use crate::estimator::{SensorEstimate, is_motion};
 use crate::map::MaskedFrame;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::Grids;
@@ -28,6 +30,8 @@ pub(super) struct Diagnosis<D: Device> {
     grids: Grids,
     outlines: OutlineCheck,
     offered_frames: usize,
+    /// Whether the camera was moving at the latest frame that was no repeat.
+    was_moving: bool,
     /// For how many frames the calibration has been corrected by much.
     corrected_frames: usize,
     said: Vec<(Finding, String)>,
@@ -40,6 +44,7 @@ impl<D: Device> Diagnosis<D> {
             grids,
             outlines: OutlineCheck::default(),
             offered_frames: 0,
+            was_moving: false,
             corrected_frames: 0,
             said: Vec::new(),
         })
@@ -48,6 +53,14 @@ impl<D: Device> Diagnosis<D> {
     /// Whether depth has lately not shown what colour shows.
     pub fn is_contradicted(&self) -> bool {
         self.outlines.is_contradicted()
+    }
+
+    /// Why the pose of a frame with this `quality` is suspect, if it is.
+    pub fn caveat(&self, matched: &MatchedFrame<D>, quality: FrameQuality) -> Option<Caveat> {
+        if matched.prepared.screened.is_repeat && self.was_moving {
+            return Some(Caveat::Frozen);
+        }
+        (quality.is_good() && self.is_contradicted()).then_some(Caveat::Contradicted)
     }
 
     /// Takes in a corrected frame that has both depth and texture.
@@ -66,17 +79,20 @@ impl<D: Device> Diagnosis<D> {
     /// The warnings that are due at this frame.
     pub fn news(&mut self, matched: &MatchedFrame<D>, sensor: &SensorEstimate) -> Vec<String> {
         let known = self.said.len();
+        if !matched.prepared.screened.is_repeat {
+            self.was_moving = is_motion(&matched.step.previous_from_frame);
+        }
         let share = matched.known.found_share;
         if share >= NOTABLE_SHARE {
             self.say(Finding::FixedPart, || {
                 format!(
-                    "about {:.0}% of the view travels with the camera, like a part of a robot, and is \
+                    "about {:.0}% of the view travels with the camera, like a part of a robot or dirt on the lens, and is \
                      left out; `Options::ignore` leaves it out from the first frame",
                     100.0 * share
                 )
             });
         }
-        if matched.prepared.had_dots {
+        if matched.prepared.screened.had_dots {
             self.say(Finding::Dots, || {
                 "the images show a projector's dots, which travel with the camera and are taken out; \
                  that costs detail, so record colour or switch the projector off"

@@ -4,9 +4,13 @@
 //! kept its depth in the image is fixed if its pixels clearly fit no motion better than the camera's.
 //! A floor under a wheeled robot keeps its depth too, but its texture moves. A part is let go when
 //! its pixels change.
+//!
+//! A spot on the lens, or text that is drawn over the image, has no depth of its own. It is found by
+//! its keypoints, which keep their pixels while the camera's motion should have moved them.
 
 use super::frames::Step;
-use super::known_odds::{KnownOdds, any_near};
+use super::known_odds::KnownOdds;
+use super::pair::Pair;
 use super::pixel_votes::{ThumbnailPair, Vote};
 use super::setup::Setup;
 use crate::geometry::{DepthNoise, Pose, Rigid, Size};
@@ -15,6 +19,7 @@ use crate::optim::{LEVER_ARM_M, displacement_m};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Exposure, Frame, Grids, IGNORED, Odds, Texel};
+use crate::vision::verify::Verifier;
 use std::sync::Arc;
 
 /// Two thumbnails are compared once the scene has moved by about this many of their pixels.
@@ -34,6 +39,13 @@ const MAX_SCORE: u8 = 3;
 /// So many pixels around a part are left out too: descriptors reach there, and corrections move it.
 const MARGIN_PX: usize = 2;
 
+/// A keypoint rests if it moves by under this share of RANSAC's gate, though it should move by over this.
+const RESTING_GATES: f32 = 0.2;
+const EXPECTED_GATES: f32 = 1.5;
+/// A pixel is a spot after resting in so many frames. Once in so many, it has to rest again to stay one.
+const SPOT_FRAMES: u8 = 3;
+const SPOT_MEMORY_FRAMES: usize = 300;
+
 /// The thumbnail that the next one is compared with.
 struct Earlier {
     texels: Vec<Texel>,
@@ -50,8 +62,11 @@ pub(super) struct FixedParts<M: Methods> {
     /// The pixels that the caller has ruled out.
     given: Image<bool>,
     scores: Image<u8>,
+    /// In how many frames a keypoint has rested at each pixel.
+    rests: Image<u8>,
+    frames: usize,
     earlier: Option<Earlier>,
-    /// Whether the last comparison changed no score from or to zero.
+    /// Whether few pixels are on their way to being fixed, or to being let go.
     is_settled: bool,
     cells: Image<Odds>,
     known: Option<Arc<KnownOdds<M>>>,
@@ -68,6 +83,8 @@ impl<M: Methods> FixedParts<M> {
             noise: setup.settings.noise.depth(),
             given: setup.ignored_on_thumbnail(),
             scores: Image::filled(size, 0),
+            rests: Image::filled(size, 0),
+            frames: 0,
             earlier: None,
             is_settled: false,
             cells: Image::filled(size, 0),
@@ -96,6 +113,36 @@ impl<M: Methods> FixedParts<M> {
     /// Asks for the next comparison to come soon.
     pub fn unsettle(&mut self) {
         self.is_settled = false;
+    }
+
+    /// Takes in the `pair` of a frame with the one before, and the step that was measured from it.
+    pub fn find_spots(
+        &mut self,
+        verifier: &Verifier,
+        source: &Frame<M>,
+        pair: &Pair<M>,
+        step: &Step,
+    ) -> Result<()> {
+        self.frames += 1;
+        let mut has_changed = self.frames.is_multiple_of(SPOT_MEMORY_FRAMES);
+        if has_changed {
+            self.rests.pixels_mut().iter_mut().for_each(|rests| *rests = rests.saturating_sub(1));
+        }
+        let [rest, step] = [Pose::identity(), step.previous_from_frame].map(Rigid::from);
+        let gate_rad = verifier.gate_across_rad();
+        let all = pair.result.matches().iter().chain(pair.result.masked_matches());
+        for ends in all.filter(|found| found.inlier == 0).map(|found| pair.ends(source, found)) {
+            if verifier.miss_rad(&rest, ends) < RESTING_GATES * gate_rad
+                && verifier.miss_rad(&step, ends) > EXPECTED_GATES * gate_rad
+                && let Some(at) =
+                    self.grids.thumbnail.nearest_pixel(ends[0].point(&self.grids.full), 0)
+                && self.rests[at] < SPOT_FRAMES
+            {
+                self.rests[at] += 1;
+                has_changed |= self.rests[at] == SPOT_FRAMES;
+            }
+        }
+        if has_changed { self.publish() } else { Ok(()) }
     }
 
     /// Takes in a frame as it was captured, in which a fixed part has not been moved by any correction.
@@ -175,24 +222,30 @@ impl<M: Methods> FixedParts<M> {
     /// Makes the odds anew if the scores have changed them.
     fn publish(&mut self) -> Result<()> {
         let size = self.scores.size();
-        let is_fixed = |&score: &u8| score >= FIXED_SCORE;
-        let found = self.scores.pixels().iter().zip(self.given.pixels());
-        let found = found.filter(|&(score, &is_given)| is_fixed(score) && !is_given).count();
-        self.found_share = found as f32 / size.area() as f32;
-        let parts =
-            Image::from_fn(size, |x, y| is_fixed(&self.scores[[x, y]]) || self.given[[x, y]]);
-        if !parts.pixels().contains(&true) {
-            self.cells.pixels_mut().fill(0);
-            self.known = None;
-            return Ok(());
+        let mut cells = Image::filled(size, 0);
+        let mut found = 0;
+        for at @ [x, y] in (0..size.height).flat_map(|y| (0..size.width).map(move |x| [x, y])) {
+            let is_part = self.scores[at] >= FIXED_SCORE;
+            let is_spot = self.rests[at] == SPOT_FRAMES;
+            found += usize::from((is_part || is_spot) && !self.given[at]);
+            if is_part || self.given[at] {
+                let around = |at: usize, len: usize| {
+                    at.saturating_sub(MARGIN_PX)..len.min(at + MARGIN_PX + 1)
+                };
+                for row in around(y, size.height) {
+                    cells.pixels_mut()[row * size.width..][around(x, size.width)].fill(IGNORED);
+                }
+            } else if is_spot {
+                cells[at] = IGNORED;
+            }
         }
-        let cells =
-            Image::from_fn(
-                size,
-                |x, y| if any_near(&parts, [x, y], MARGIN_PX) { IGNORED } else { 0 },
-            );
+        self.found_share = found as f32 / size.area() as f32;
         if cells != self.cells {
-            self.known = Some(Arc::new(KnownOdds::new(&self.device, &self.grids, &cells)?));
+            let known = cells
+                .pixels()
+                .contains(&IGNORED)
+                .then(|| KnownOdds::new(&self.device, &self.grids, &cells));
+            self.known = known.transpose()?.map(Arc::new);
             self.cells = cells;
         }
         Ok(())

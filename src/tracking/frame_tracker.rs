@@ -11,7 +11,7 @@ use super::pose::NewFrame;
 use super::refinement::Refiner;
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
-use super::state::{Caveat, Tracking};
+use super::state::Tracking;
 use crate::estimator::GraphSnapshot;
 use crate::geometry::{Calibration, DepthNoise, SensorModel};
 use crate::map::file::SavedSensor;
@@ -48,7 +48,7 @@ impl<M: Methods> FrameTracker<M> {
         self.revise_history(&matched)?;
         let prior = self.history.pose_prior(self.mapper.map(), &matched);
         let mut source = self.correct_and_mask(&mut matched, &prior)?;
-        let edges = self.refine_pairs(&source, &mut matched, &prior)?;
+        let edges = self.refine_pairs(&mut source, &mut matched, &prior)?;
         let refined = edges.iter().map(|edge| edge.target).collect();
         let (tracking, closed_loop) =
             self.estimate_pose_and_map(&mut source, &matched, &prior, edges)?;
@@ -124,17 +124,23 @@ impl<M: Methods> FrameTracker<M> {
         }
         let evidence =
             free_space_evidence(&references, matched.prepared.label.stamp, prior.measured);
+        // Depth of another moment would pass for motion.
+        matched.scene_flow.take_if(|_| self.diagnosis.is_contradicted());
         let noise = self.free_space_noise();
         self.masker.mask(matched, corrected, &evidence, self.history.previous(), noise)
     }
 
     fn refine_pairs(
         &mut self,
-        source: &FinalFrame<M>,
+        source: &mut FinalFrame<M>,
         matched: &mut MatchedFrame<M>,
         prior: &PosePrior,
     ) -> Result<Vec<Edge>> {
-        self.refiner.refine(&self.mapper, &self.history, source, &mut matched.pairs, prior.initial)
+        let Self { refiner, mapper, history, .. } = self;
+        let mut edges =
+            refiner.refine(mapper, history, source, &mut matched.pairs, prior.initial)?;
+        refiner.add_surfels(mapper, &matched.prepared.frame, source, &mut edges)?;
+        Ok(edges)
     }
 
     /// Returns the frame's state, and whether it closed a loop.
@@ -167,8 +173,7 @@ impl<M: Methods> FrameTracker<M> {
 
         if let Some(Mapped { mut estimate, closed_loop }) = mapped {
             self.unmatched_frames = 0;
-            let is_suspect = quality.is_good() && self.diagnosis.is_contradicted();
-            estimate.caveat = estimate.caveat.or(is_suspect.then_some(Caveat::Contradicted));
+            estimate.caveat = estimate.caveat.or(self.diagnosis.caveat(matched, quality));
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
         let loss = quality.loss(self.mapper.map(), &matched.pairs, &self.settings.verify);

@@ -19,10 +19,18 @@ pub(crate) struct PreparedFrame<D: Device> {
     pub label: FrameLabel,
     pub frame: Arc<Pooled<Frame<D>>>,
     pub pyramid: Arc<Pooled<Pyramid<D>>>,
-    /// The images as they were captured, but for dots and ignored pixels.
+    /// The images as they were captured, but for what was screened out.
     pub image: Arc<RgbdImage>,
+    pub screened: Screened,
+}
+
+/// What was noticed of a frame's images before they were prepared.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Screened {
     /// Whether a projector's dots were taken out of them.
     pub had_dots: bool,
+    /// Whether both are identical to those of the frame before.
+    pub is_repeat: bool,
 }
 
 /// The camera's motion since the frame before.
@@ -54,6 +62,9 @@ pub(crate) struct MatchedFrame<D: Device> {
     pub pairs: Vec<Pair<D>>,
     pub step: Step,
     pub known: Known<D>,
+    /// The noise of depth that the latest steps have shown, and at least what the settings assume. It
+    /// is known from the second frame on, long before the estimator has learnt it.
+    pub depth_noise: DepthNoise,
     /// The scene flow to the frame before, once that has been solved.
     pub scene_flow: Option<Pooled<D::Array<FlowVector>>>,
     /// The optical flow to the frame before on the dense grid, if it was needed.

@@ -23,9 +23,11 @@ impl FrameQuality {
     pub fn of<D: Device>(frame: &Frame<D>, grids: &Grids, verify: &VerifySettings) -> Self {
         if !frame.exposure.has_depth(grids) {
             Self::NoDepth
-        } else if !frame.exposure.has_light(grids) {
+        } else if frame.exposure.is_dark(grids) {
             Self::DepthAlone(Loss::TooDark)
-        } else if frame.found.len() < KEYPOINTS_PER_INLIER * verify.min_inliers as usize {
+        } else if !frame.exposure.has_light(grids)
+            || frame.found.len() < KEYPOINTS_PER_INLIER * verify.min_inliers as usize
+        {
             Self::DepthAlone(Loss::FewKeypoints(frame.found.len()))
         } else {
             Self::Good

@@ -25,10 +25,3 @@ impl<D: Device> KnownOdds<D> {
         Ok(Self { device: device.upload(&host)?, host, ignored_share })
     }
 }
-
-/// Whether any cell within `reach` of `[x, y]` is set.
-pub(super) fn any_near(cells: &Image<bool>, [x, y]: [usize; 2], reach: usize) -> bool {
-    let Size { width, height } = cells.size();
-    let around = |at: usize, len: usize| at.saturating_sub(reach)..len.min(at + reach + 1);
-    around(y, height).any(|y| around(x, width).any(|x| cells[[x, y]]))
-}

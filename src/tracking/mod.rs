@@ -41,17 +41,17 @@ mod scene_flow;
 mod settings;
 mod setup;
 mod state;
+mod surfels;
 #[cfg(test)]
 pub(crate) mod tests;
 
 pub(crate) use association::Associator;
 pub(crate) use back_end::{KeyframeProblem, KeyframeSolution};
 pub(crate) use frame_tracker::FrameTracker;
-pub(crate) use frames::{Feedback, MatchedFrame, PreparedFrame, TrackedFrame};
+pub(crate) use frames::{Feedback, MatchedFrame, PreparedFrame, Screened, TrackedFrame};
 pub(crate) use joining::join;
 pub(crate) use mapper::Mapper;
 pub(crate) use pair::{Pair, correspondences, inliers};
-pub(crate) use rival::Rivalry;
 pub(crate) use saved_map::{InitialMap, MapSnapshot};
 pub(crate) use scene_flow::SceneFlowTracker;
 pub use settings::TrackingSettings;

@@ -9,19 +9,14 @@ use crate::geometry::{DepthNoise, Stamp};
 use crate::map::{LocatedFrame, MapPose, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
-use crate::vision::frame::{IGNORED, Keypoint, Mask, Odds};
-use crate::vision::motion::{Earlier, Evidence, FindMotion};
+use crate::vision::frame::{IGNORED, Keypoint, Mask};
+use crate::vision::motion::{AtRest, Earlier, Evidence, FindMotion};
 use crate::vision::pool::Pool;
 use crate::vision::verify::Verifier;
 use std::sync::Arc;
 
-/// A keypoint is at rest if the camera's step explains it to this share of RANSAC's gate.
-const AT_REST_GATES: f32 = 0.25;
-/// Scene flow is fooled if the mask takes more than this share of such keypoints, and at least this many.
-const FOOLED_SHARE: f32 = 0.1;
-const FOOLED_KEYPOINTS: usize = 8;
-/// It is then left out until it has agreed with them for so many frames.
-const PROBATION_FRAMES: usize = 10;
+/// A masked keypoint has stayed put if it matches a frame from at least this long ago.
+const STAYED_S: f64 = 0.2;
 
 /// The reference frames that share a segment with a frame at `pose`, as evidence for that frame.
 pub(super) fn free_space_evidence<D: Device>(
@@ -42,8 +37,6 @@ pub(super) struct Masker<M: Methods> {
     verifier: Verifier,
     motion: M::Motion,
     masks: Pool<Mask<M>>,
-    /// For how many more frames scene flow is left out.
-    probation_frames: usize,
 }
 
 impl<M: Methods> Masker<M> {
@@ -53,7 +46,6 @@ impl<M: Methods> Masker<M> {
             verifier: setup.verifier(),
             motion: setup.motion()?,
             masks: setup.pool(32, Mask::zeroed)?,
-            probation_frames: 0,
         })
     }
 
@@ -77,26 +69,17 @@ impl<M: Methods> Masker<M> {
         let Known { fixed, usurper, .. } = &matched.known;
         // Earlier masks were made from the usurper's motion.
         let previous = previous.filter(|_| usurper.is_none());
-        let mut evidence = Evidence {
+        let evidence = Evidence {
             references,
             carried: previous.map(|frame| frame.as_earlier(label.stamp, step.previous_from_frame)),
             flow: matched.scene_flow.as_deref().filter(|_| previous.is_some()),
             angular_speed_rad_per_s: step.angular_speed_rad_per_s,
-            depth_noise,
+            depth_noise: depth_noise.max(matched.depth_noise),
+            at_rest: at_rest(&self.verifier, matched),
             known: usurper.as_ref().or(fixed.as_deref()).map(|known| &known.device),
         };
         let mut mask = self.masks.take()?;
-        let mut summary = self.motion.run(&frame, &evidence, &mut mask)?;
-        if evidence.flow.is_some() {
-            self.probation_frames = match is_fooled(&self.verifier, matched, summary.keypoints) {
-                true => PROBATION_FRAMES,
-                false => self.probation_frames.saturating_sub(1),
-            };
-            if self.probation_frames > 0 {
-                evidence.flow = None;
-                summary = self.motion.run(&frame, &evidence, &mut mask)?;
-            }
-        }
+        let summary = self.motion.run(&frame, &evidence, &mut mask)?;
         let source = FinalFrame {
             images: MaskedFrame { label, frame, mask: Arc::new(mask) },
             view,
@@ -155,21 +138,23 @@ impl<M: Methods> Masker<M> {
     }
 }
 
-/// Whether a mask takes keypoints that are seen not to have moved since the frame before. Scene flow
-/// follows brightness and depth, so flicker, a change of exposure and wavy depth all look like motion
-/// to it. A keypoint's place is immune to them.
-fn is_fooled<M: Methods>(verifier: &Verifier, matched: &MatchedFrame<M>, odds: &[Odds]) -> bool {
-    let Some(pair) = matched.pairs.first() else { return false };
-    let [own, other] = pair.points(&matched.source.frame);
-    let step = matched.step.previous_from_frame.into();
-    let at_rest = pair.inliers.iter().filter(|found| {
-        let ends = [&own[usize::from(found.source)], &other[usize::from(found.target)]];
-        verifier.miss_rad(&step, ends) < AT_REST_GATES * verifier.gate_across_rad()
-    });
-    let (mut all, mut taken) = (0, 0);
-    for found in at_rest {
-        all += 1;
-        taken += usize::from((1..IGNORED).contains(&odds[usize::from(found.source)]));
+/// Where masked keypoints fit the room's motion since a while ago. A mask carries its own errors on and
+/// hides the matches that contradict them, so without this a false mark would last.
+fn at_rest<M: Methods>(verifier: &Verifier, matched: &MatchedFrame<M>) -> AtRest {
+    let now = matched.prepared.label.stamp;
+    let (mut still, mut moved) = (Vec::new(), Vec::new());
+    for pair in &matched.pairs {
+        let label = pair.target.label;
+        let is_old = label.is_loaded || now.seconds_since(label.stamp) >= STAYED_S;
+        if !pair.is_verified_by_keypoints() || !is_old {
+            continue;
+        }
+        for found in pair.result.masked_matches() {
+            let ends = pair.ends(&matched.source.frame, found);
+            let miss_rad = verifier.miss_rad(&pair.result.rigid.target_from_source, ends);
+            let kind = if miss_rad < verifier.gate_across_rad() { &mut still } else { &mut moved };
+            kind.push(ends[0]);
+        }
     }
-    taken >= FOOLED_KEYPOINTS && taken as f32 > FOOLED_SHARE * all as f32
+    AtRest::new(&verifier.grids.full, still.into_iter(), moved.into_iter())
 }

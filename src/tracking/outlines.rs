@@ -16,9 +16,9 @@ const ASIDE_PX: usize = 9;
 const CLEAR_LEVELS: f32 = 3.0;
 /// Each frame keeps this share of the tests so far, and a verdict needs this many.
 const MEMORY: f32 = 0.8;
-const MIN_TESTS: f32 = 600.0;
+const MIN_TESTS: f32 = 400.0;
 /// The images contradict each other below the first share of wins, and agree again above the second.
-const WIN_SHARES: [f32; 2] = [0.55, 0.6];
+const WIN_SHARES: [f32; 2] = [0.58, 0.65];
 
 #[derive(Default)]
 pub(super) struct OutlineCheck {
@@ -69,9 +69,6 @@ impl OutlineCheck {
         if self.tests >= MIN_TESTS {
             self.is_contradicted =
                 self.wins < WIN_SHARES[usize::from(self.is_contradicted)] * self.tests;
-        }
-        if std::env::var_os("DBG").is_some() {
-            eprintln!("OUT {tests} {:.2} {:.2}", wins / tests, self.wins / self.tests);
         }
     }
 }

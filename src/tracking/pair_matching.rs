@@ -7,9 +7,10 @@ use super::pixel_votes::ThumbnailPair;
 use super::rival::Rivalry;
 use super::setup::Setup;
 use super::state::FlowUse;
+use crate::geometry::Pose;
 use crate::image::Image;
 use crate::loop_closure::MAX_SCORED;
-use crate::map::MaskedFrame;
+use crate::map::{FrameId, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::flow::Flow;
@@ -74,12 +75,13 @@ impl<M: Methods> PairMatcher<M> {
     }
 
     /// If the pair with the most unexplained matches has taken something else for the room, returns
-    /// `cells` with that marked as moving.
+    /// `cells` with that marked as moving. `expected` gives the predicted `target_from_source` of a keyframe.
     pub fn find_usurper(
         &mut self,
         source: &MaskedFrame<M>,
         pairs: &[Pair<M>],
         cells: &Image<Odds>,
+        expected: impl Fn(FrameId) -> Option<Pose>,
     ) -> Result<Option<KnownOdds<M>>> {
         let Self { verifier, reader, device, .. } = self;
         let fitted = pairs.iter().filter(|pair| {
@@ -93,6 +95,9 @@ impl<M: Methods> PairMatcher<M> {
         else {
             return Ok(None);
         };
+        if expected(pair.target.label.id).is_some_and(|pose| !rivalry.was_followed(&pose)) {
+            return Ok(None);
+        }
         let now = M::read(reader, &source.frame.thumbnail)?.to_vec();
         let grids = &verifier.grids;
         let pixels = ThumbnailPair {
@@ -155,6 +160,6 @@ fn pair<M: Methods>(
     let mut result = PairResult { dense: Zeroable::zeroed(), ..*result };
     let keypoints = [&source.frame.found[..], &target.frame.found];
     let matches = &mut result.slots[..result.sorted as usize];
-    result.rigid = resect(verifier, keypoints, has_depth[0], matches).unwrap_or(Zeroable::zeroed());
+    result.rigid = resect(verifier, keypoints, has_depth, matches).unwrap_or(Zeroable::zeroed());
     Pair::judged(Basis::Resection, target, &result, &verifier.settings)
 }

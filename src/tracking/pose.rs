@@ -113,8 +113,14 @@ impl PoseEstimator {
         }
         let world_from_target = map.pose(lead.target)?.world_from_camera;
         let prior = Constraint { world_from_target, cost: lead.cost().inflated(&inflation) };
-        let (world_from_camera, covariance) =
-            locate(map, camera, &frame.view, used, Some(prior), initial.world_from_camera);
+        let located = |view: &View| {
+            locate(map, camera, view, used.clone(), Some(prior.clone()), initial.world_from_camera)
+        };
+        let (world_from_camera, mut covariance) = located(&frame.view);
+        // The noise in surfels' normals would seem to measure a slide along a wall.
+        if frame.view.has_surfels() {
+            covariance = located(&View { observations: Arc::default(), ..(*frame.view).clone() }).1;
+        }
         Some(PoseEstimate { pose: MapPose { world_from_camera, ..continued }, covariance })
     }
 

@@ -2,10 +2,12 @@
 //! pose is refined over the other matches and by dense ICP.
 
 use super::frames::FinalFrame;
+use super::health::FrameQuality;
 use super::history::History;
 use super::mapper::Mapper;
 use super::pair::{Basis, Pair, correspondences};
 use super::setup::{AlgorithmSettings, Setup};
+use super::surfels::Surface;
 use crate::estimator::{PairConditions, pair_edge, resection_edge};
 use crate::geometry::{DepthNoise, Pose};
 use crate::loop_closure::ALIKE_SHAPES;
@@ -13,9 +15,10 @@ use crate::map::{Edge, Map, MapPose, MaskedFrame};
 use crate::vision::align::{Align, Alignment, Correspondence, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
-use crate::vision::frame::Grids;
+use crate::vision::frame::{Frame, Grids};
 use crate::vision::matching::Match;
 use crate::vision::verify::DenseSums;
+use std::sync::Arc;
 
 /// A moving thing that drags the pose along looks static, so the dynamic ratio decays slowly: this
 /// share of it is kept from one frame to the next.
@@ -56,6 +59,7 @@ pub(super) struct Refiner<M: Methods> {
     settings: AlgorithmSettings,
     grids: Grids,
     aligner: M::Aligner,
+    reader: M::Reader,
     /// The share of the view that has been moving lately.
     dynamic_ratio: f64,
 }
@@ -66,6 +70,7 @@ impl<M: Methods> Refiner<M> {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
             aligner: setup.aligner(setup.settings.tracking.max_pairs() + ALIKE_SHAPES + 2)?,
+            reader: setup.device.reader()?,
             dynamic_ratio: INITIAL_DYNAMIC_RATIO,
         })
     }
@@ -91,7 +96,15 @@ impl<M: Methods> Refiner<M> {
             .iter_mut()
             .for_each(|pair| pair.report.still = pair.still(&source.keypoint_odds).len());
         if !source.images.frame.exposure.has_depth(&self.grids) {
-            return Ok(pairs.iter().filter_map(|pair| self.resected(map, source, pair)).collect());
+            let mut edges =
+                Vec::from_iter(pairs.iter().filter_map(|pair| self.resected(map, source, pair)));
+            if edges
+                .iter()
+                .any(|edge| edge.has_residuals() && map.keyframe_of(edge.target).is_some())
+            {
+                edges.retain(Edge::has_residuals);
+            }
+            return Ok(edges);
         }
         let mut candidates = self.verified_candidates(map, history, source, pairs);
         if self.settings.tracking.dense {
@@ -106,6 +119,41 @@ impl<M: Methods> Refiner<M> {
         Ok(aligned
             .map(|(candidate, alignment)| self.edge(mapper, source, candidate, alignment))
             .collect())
+    }
+
+    /// Gives a frame with depth surfels, unless it has matches with a keyframe. `captured` is the frame
+    /// before it was corrected.
+    pub fn add_surfels(
+        &mut self,
+        mapper: &Mapper,
+        captured: &Frame<M>,
+        source: &mut FinalFrame<M>,
+        edges: &mut [Edge],
+    ) -> Result<()> {
+        let map = mapper.map();
+        let has_landmarks = edges
+            .iter()
+            .any(|edge| !edge.matches.is_empty() && map.keyframe_of(edge.target).is_some());
+        let is_good = FrameQuality::of(captured, &self.grids, &self.settings.verify).is_good();
+        if has_landmarks
+            || is_good
+            || !self.settings.tracking.dense
+            || !captured.exposure.has_depth(&self.grids)
+        {
+            return Ok(());
+        }
+        let odds = M::read(&mut self.reader, &source.images.mask.pixels)?.to_vec();
+        let surface = Surface {
+            camera: mapper.camera(),
+            grids: &self.grids,
+            noise: self.settings.noise.depth(),
+            texels: M::read(&mut self.reader, &captured.dense)?,
+            odds: &odds,
+        };
+        if let Some(view) = surface.observe(map, &source.view, edges) {
+            source.view = Arc::new(view);
+        }
+        Ok(())
     }
 
     /// The verified pairs with tracked frames that keep enough matches on static things.
@@ -152,8 +200,9 @@ impl<M: Methods> Refiner<M> {
         let still = pair.still(&source.keypoint_odds);
         let matches = still.iter().map(|found| [found.source, found.target]);
         let matches = pair.target.frame.exposure.has_depth(&self.grids).then(|| matches.collect());
+        let gap_s = source.images.label.stamp.seconds_since(pair.target.label.stamp);
         let mut edge =
-            resection_edge([source.images.label.id, target], matches, target_from_source);
+            resection_edge([source.images.label.id, target], matches, target_from_source, gap_s);
         edge.inliers = still.len();
         edge.passed_loop_checks =
             still.len() >= RESECTION_LOOP_FACTOR * self.settings.map.min_loop_inliers;

@@ -7,8 +7,10 @@
 //! part of the camera on weaker grounds.
 
 use super::pixel_votes::{ThumbnailPair, Vote};
-use crate::geometry::{Rigid, Vec3};
+use crate::geometry::{Pose, Rigid, Vec3};
 use crate::image::Image;
+use crate::optim::displacement_m;
+use crate::util::quantile;
 use crate::vision::frame::{IGNORED, Keypoint, ODDS_SCALE, Odds};
 use crate::vision::matching::{Match, PairResult};
 use crate::vision::motion::MAX_ODDS;
@@ -37,8 +39,12 @@ struct Body {
 }
 
 impl Body {
+    fn depth_m(&self, share: f32) -> f32 {
+        quantile(self.keypoints.iter().map(|own| own.depth_m), share).unwrap_or(0.0)
+    }
+
     fn far_m(&self) -> f32 {
-        quantile(self.keypoints.iter().map(|own| own.depth_m), FAR_QUANTILE)
+        self.depth_m(FAR_QUANTILE)
     }
 
     /// It grows as the area that the keypoints cover in the image.
@@ -52,11 +58,9 @@ impl Body {
 }
 
 /// A pair whose best motion seems not to be the room's.
-pub(crate) struct Rivalry {
+pub(super) struct Rivalry {
     winner: Body,
     rival: Body,
-    /// The rival's inliers.
-    pub matches: Vec<Match>,
 }
 
 impl Rivalry {
@@ -84,14 +88,14 @@ impl Rivalry {
         let all = result.matches().iter().chain(result.masked_matches());
         let (fitting, mut others): (Vec<Match>, Vec<Match>) =
             all.partition(|found| verifier.miss_rad(&best, ends(found)) < gate_rad);
-        if others.len() < fewest || fitting.is_empty() {
+        if others.len() < fewest {
             return None;
         }
         let shifts_rad = fitting.iter().map(|found| {
             let [source, target] = ends(found);
             (source.x - target.x).hypot(source.y - target.y) / verifier.grids.full.fx
         });
-        let is_resting = quantile(shifts_rad, 0.5) < 0.25 * gate_rad;
+        let is_resting = quantile(shifts_rad, 0.5)? < 0.25 * gate_rad;
         let [farther, roomier] = if is_resting { AGAINST_RESTING } else { AGAINST_MOVING };
         let winner = body(best, &fitting);
         let winner_far_m = winner.far_m();
@@ -109,21 +113,26 @@ impl Rivalry {
         let rival = body(fit.target_from_source, &others);
         let misses_rad =
             fitting.iter().map(|found| verifier.miss_rad(&fit.target_from_source, ends(found)));
-        let is_room = rival.far_m() >= farther * winner_far_m
+        let is_room = (is_resting || rival.width() >= winner.width())
+            && rival.far_m() >= farther * winner_far_m
             && rival.far_m() * rival.width() >= roomier * winner_far_m * winner.width()
-            && quantile(misses_rad, 0.5) > DISTINCT_GATES * gate_rad;
-        is_room.then_some(Self { winner, rival, matches: others })
+            && quantile(misses_rad, 0.5)? > DISTINCT_GATES * gate_rad;
+        is_room.then_some(Self { winner, rival })
     }
 
-    /// The rival's motion.
-    pub fn target_from_source(&self) -> &Rigid {
-        &self.rival.target_from_source
+    /// Whether the winner is nearer than the rival to where the camera's path puts the source. If not,
+    /// the pair has slipped, as on a repeating texture, and the winner is nothing that moves.
+    pub fn was_followed(&self, target_from_source: &Pose) -> bool {
+        let off_m = |body: &Body| {
+            displacement_m(&body.target_from_source.to_pose().inv_mul(target_from_source))
+        };
+        off_m(&self.winner) < off_m(&self.rival)
     }
 
     /// Whether the pixels that are as far as the rival, or farther, side with it. A crowd behind a
     /// desk is far and wide too, but the wall behind the crowd rests with the desk.
-    pub(super) fn is_upheld_by(&self, pixels: &ThumbnailPair<'_>) -> bool {
-        let near_m = quantile(self.rival.keypoints.iter().map(|own| own.depth_m), 0.5);
+    pub fn is_upheld_by(&self, pixels: &ThumbnailPair<'_>) -> bool {
+        let near_m = self.rival.depth_m(0.5);
         let motions = [&self.rival.target_from_source, &self.winner.target_from_source];
         let far = (0..pixels.now.len()).filter(|&at| pixels.now[at].depth_m >= near_m);
         let weight = |at: usize| match pixels.vote(at, motions) {
@@ -135,7 +144,7 @@ impl Rivalry {
     }
 
     /// `cells` with the winner's pixels marked as moving, and the rival's as still.
-    pub(super) fn label(
+    pub fn label(
         &self,
         verifier: &Verifier,
         pixels: &ThumbnailPair<'_>,
@@ -158,11 +167,4 @@ impl Rivalry {
             if cells[[x, y]] == IGNORED { IGNORED } else { nearest.1 }
         })
     }
-}
-
-/// There must be a value.
-fn quantile(values: impl Iterator<Item = f32>, share: f32) -> f32 {
-    let mut values = Vec::from_iter(values);
-    let rank = (share * (values.len() - 1) as f32).round() as usize;
-    *values.select_nth_unstable_by(rank, f32::total_cmp).1
 }

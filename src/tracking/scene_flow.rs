@@ -3,29 +3,36 @@
 
 use super::flow_matching::FlowMatcher;
 use super::frames::MatchedFrame;
-use super::pair::{Basis, Pair};
+use super::pair::Pair;
 use super::settings::TrackingSettings;
 use super::setup::Setup;
 use super::state::FlowUse;
+use crate::geometry::{DepthNoise, Pinhole};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
-use crate::vision::frame::Frame;
+use crate::vision::frame::{Frame, Texel};
 use crate::vision::pool::{Pool, Pooled};
 use crate::vision::pyramid::Pyramid;
-use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide};
+use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide, RowGains};
 use std::sync::Arc;
 
 /// Outlines and noise leave less than this share of the image in the free space of the frame before.
 const UNEXPLAINED_SHARE: f32 = 0.03;
+/// Scene flow is not solved while depth is this many times as noisy as the settings assume.
+const MAX_NOISE_RATIO: f32 = 1.5;
 
 struct Previous<M: Methods> {
     pyramid: Arc<Pooled<Pyramid<M>>>,
     frame: Arc<Pooled<Frame<M>>>,
+    thumbnail: Vec<Texel>,
 }
 
 pub(crate) struct SceneFlowTracker<M: Methods> {
     settings: TrackingSettings,
     dense_level: usize,
+    thumbnail: Pinhole,
+    assumed_noise: DepthNoise,
+    reader: M::Reader,
     /// It is `None` if scene flow is switched off.
     solver: Option<M::SceneFlow>,
     optical_flow: FlowMatcher<M>,
@@ -39,6 +46,9 @@ impl<M: Methods> SceneFlowTracker<M> {
         Ok(Self {
             settings: setup.settings.tracking,
             dense_level: setup.layout.dense_level,
+            thumbnail: setup.layout.grids.thumbnail,
+            reader: setup.device.reader()?,
+            assumed_noise: setup.settings.noise.depth(),
             solver: setup
                 .settings
                 .tracking
@@ -54,7 +64,8 @@ impl<M: Methods> SceneFlowTracker<M> {
 
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
-        *self = Self { previous: self.previous.take(), ..Self::new(setup)? };
+        let previous = self.previous.take().filter(|_| self.solver.is_some());
+        *self = Self { previous, ..Self::new(setup)? };
         Ok(())
     }
 
@@ -62,33 +73,37 @@ impl<M: Methods> SceneFlowTracker<M> {
     pub fn solve(&mut self, matched: &mut MatchedFrame<M>) -> Result<()> {
         let pyramid = matched.prepared.pyramid.clone();
         let frame = matched.prepared.frame.clone();
+        let mut thumbnail = Vec::new();
+        if self.solver.is_some() {
+            thumbnail.extend(M::read(&mut self.reader, &frame.thumbnail)?);
+        }
         // From a predicted step, the whole scene would seem to move. So would much of it from a step
         // that keypoints could not find, as in blur or darkness.
-        let is_sound = |pair: &Pair<M>| {
-            pair.basis == Basis::Matches
-                && pair.target_from_source.is_some()
-                && !pair.report.by_flow
-        };
-        if matched.pairs.first().is_some_and(is_sound)
+        // It would also take depth that is much noisier than it assumes for motion.
+        if matched.pairs.first().is_some_and(Pair::is_verified_by_keypoints)
+            && matched.depth_noise.sigma_m(1.0) < MAX_NOISE_RATIO * self.assumed_noise.sigma_m(1.0)
             && let Some(solver) = &mut self.solver
             && let Some(previous) = &self.previous
         {
             let seed = &matched.step.previous_from_frame;
+            let thumbnails = [&thumbnail[..], &previous.thumbnail];
+            let gains = RowGains::measure(&self.thumbnail, thumbnails, &(*seed).into());
+            let gains = &gains.unwrap_or(RowGains::EVEN);
+            let pyramids = [&**pyramid, &previous.pyramid];
             let mut field = self.fields.take()?;
-            let unexplained_share =
-                solver.solve_from(&pyramid, &previous.pyramid, seed, None, &mut field)?;
+            let unexplained_share = solver.solve_from(pyramids, seed, gains, None, &mut field)?;
             if self.settings.flow_seed && unexplained_share > UNEXPLAINED_SHARE {
                 let (flow, uses) = match matched.optical_flow.take() {
                     Some(known) => known,
                     None => (self.optical_flow.flow(&frame, &previous.frame)?, FlowUse::default()),
                 };
                 let guide = Guide { flow: &flow, level: self.dense_level };
-                solver.solve_from(&pyramid, &previous.pyramid, seed, Some(guide), &mut field)?;
+                solver.solve_from(pyramids, seed, gains, Some(guide), &mut field)?;
                 matched.optical_flow = Some((flow, FlowUse { is_seed: true, ..uses }));
             }
             matched.scene_flow = Some(field);
         }
-        self.previous = Some(Previous { pyramid, frame });
+        self.previous = Some(Previous { pyramid, frame, thumbnail });
         Ok(())
     }
 }

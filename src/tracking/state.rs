@@ -35,6 +35,8 @@ pub enum Caveat {
     OutsideMap,
     /// Depth does not show what colour shows, so the pose may be off by more than its covariance says.
     Contradicted,
+    /// The images stopped changing while the camera was moving, so the pose is of an earlier moment.
+    Frozen,
 }
 
 impl fmt::Display for Caveat {
@@ -44,6 +46,7 @@ impl fmt::Display for Caveat {
                 "it matches nothing in the map, so a new frame of reference begins here"
             }
             Self::OutsideMap => "not found in the saved map yet, so in another frame of reference",
+            Self::Frozen => "the images froze while the camera was moving",
             Self::Contradicted => "depth does not show what colour shows",
         })
     }
@@ -129,7 +132,7 @@ impl Tracking {
             Self::Tracked(estimate) => match estimate.caveat {
                 Some(Caveat::Origin) => "origin",
                 Some(Caveat::OutsideMap) => "unlocalised",
-                Some(Caveat::Contradicted) => "suspect",
+                Some(Caveat::Contradicted | Caveat::Frozen) => "suspect",
                 None if estimate.weak_directions.is_empty() => "tracked",
                 None => "weak",
             },

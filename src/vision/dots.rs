@@ -8,17 +8,18 @@ use crate::image::Image;
 /// A circle of radius 3 around (3, 3), which is clear of a dot at its centre.
 const RING: [[usize; 2]; 8] = [[0, 3], [6, 3], [3, 0], [3, 6], [1, 1], [1, 5], [5, 1], [5, 5]];
 const MIN_CONTRAST: u8 = 6;
-/// Dots cover at least this share of the image.
-const MIN_DOT_SHARE: f64 = 0.005;
-/// Natural texture has about as many dark spots as bright ones.
-const MIN_BRIGHT_TO_DARK: usize = 5;
+/// Natural texture has under this many bright spots for each dark one.
+const BRIGHT_PER_DARK: f64 = 2.0;
+/// Dots are the bright spots beyond that. They cover this share of the image, or a quarter of it once
+/// they have been seen.
+const MIN_DOT_SHARE: f64 = 0.004;
 /// About this many rows are looked at.
 const SAMPLED_ROWS: usize = 48;
 /// From anywhere, an unlit pixel is at most this far along each axis.
 const REACH: usize = 3;
 
 /// Whether an image is grey, and strewn with small bright spots.
-pub(crate) fn shows_projector_dots(image: &Image<[u8; 3]>) -> bool {
+pub(crate) fn shows_projector_dots(image: &Image<[u8; 3]>, were_seen: bool) -> bool {
     let Size { width, height } = image.size();
     let (mut bright, mut dark, mut sampled) = (0, 0, 0);
     for y in (0..height.saturating_sub(6)).step_by(height.div_ceil(SAMPLED_ROWS).max(1)) {
@@ -33,7 +34,8 @@ pub(crate) fn shows_projector_dots(image: &Image<[u8; 3]>) -> bool {
             sampled += 1;
         }
     }
-    bright as f64 > MIN_DOT_SHARE * f64::from(sampled) && bright > MIN_BRIGHT_TO_DARK * dark
+    let share = if were_seen { 0.25 * MIN_DOT_SHARE } else { MIN_DOT_SHARE };
+    bright as f64 - BRIGHT_PER_DARK * dark as f64 > share * f64::from(sampled)
 }
 
 /// A grey image as it is between the dots. They only add light, so each pixel takes the darkest

@@ -97,6 +97,9 @@ pub(crate) struct Exposure {
 
 const _: () = assert!(size_of::<Exposure>() == 8);
 
+/// An image shows nothing if its mean is within this of black, or of white.
+const BLANK_LEVELS: usize = 8;
+
 impl Exposure {
     /// Whether enough pixels have a depth to track by.
     pub fn has_depth(&self, grids: &Grids) -> bool {
@@ -104,10 +107,15 @@ impl Exposure {
         self.pixels_with_depth as f32 >= MIN_SHARE * grids.thumbnail.size().area() as f32
     }
 
-    /// Whether the image is bright enough to show more than noise.
+    /// Whether the image is too dark to show more than noise.
+    pub fn is_dark(&self, grids: &Grids) -> bool {
+        (self.intensity as usize) < BLANK_LEVELS * grids.thumbnail.size().area()
+    }
+
+    /// Whether the image is neither dark nor washed out.
     pub fn has_light(&self, grids: &Grids) -> bool {
-        const MIN_MEAN_INTENSITY: f32 = 8.0;
-        self.intensity as f32 >= MIN_MEAN_INTENSITY * grids.thumbnail.size().area() as f32
+        let white = (255 - BLANK_LEVELS) * grids.thumbnail.size().area();
+        !self.is_dark(grids) && (self.intensity as usize) < white
     }
 
     /// The `other` image's brightness over this one's, if both have light.

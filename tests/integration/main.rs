@@ -32,3 +32,4 @@ mod stereo;
 mod stereo_depth;
 mod synth;
 mod tracker;
+mod trust;

@@ -11,7 +11,7 @@ use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Size;
 use bundleflow::image::{write_flo, write_grey, write_pfm};
 use bundleflow::output::TumWriter;
-use bundleflow::synth::{Flaws, Scene};
+use bundleflow::synth::{Flaws, Hardship, Scene};
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 use kitti::KittiWriter;
@@ -49,6 +49,10 @@ pub struct Args {
     /// length, late depth, a baseline, and smooth noise
     #[arg(long, conflicts_with = "stereo")]
     flawed: bool,
+    /// Add a condition that misleads a tracker; give it again for more
+    #[arg(long, value_name = "NAME", conflicts_with = "stereo")]
+    #[arg(value_parser = PossibleValuesParser::new(Hardship::ALL.map(|(name, _)| name)))]
+    hardship: Vec<String>,
     /// The format of the colour images
     #[arg(long, value_name = "FORMAT", default_value = "png", value_parser = ["png", "jpg", "jpeg"])]
     colour: String,
@@ -65,6 +69,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let scene = scene.with_size(args.size).with_seed(args.seed);
     let scene = if args.exact { scene.without_noise() } else { scene };
     let scene = if args.flawed { scene.with_flaws(Flaws::severe()) } else { scene };
+    let chosen =
+        Hardship::ALL.into_iter().filter(|(name, _)| args.hardship.iter().any(|own| own == name));
+    let scene =
+        chosen.fold(scene, |scene, (_, hardship)| scene.with_hardship(hardship, 0..usize::MAX));
     let start = args.start as usize;
     let frames = start..args.frames.map_or(scene.frames(), |count| start + count as usize);
     if frames.is_empty() {

@@ -48,7 +48,10 @@ impl Solved<'_> {
         if let Purpose::Sliding { last_cut } = self.window.purpose {
             let posterior = self.bundle.belief.plus(&self.reduced.evidence, 1.0);
             let model_covariance = model_covariance.insert(sensor.covariance_under(&posterior)?);
-            for (ends, member) in self.other_frames().filter(|(_, own)| own.frame > last_cut) {
+            for (ends, member) in self
+                .other_frames()
+                .filter(|(_, own)| own.frame > last_cut && !own.view.has_surfels())
+            {
                 let moved = log(&(self.relative(ends) * member.anchor.key_from_camera.inverse()));
                 let hindsight = self.covariance(ends, model_covariance)?;
                 sensor.variance_factor.observe(&member.live_covariance?, &moved, &hindsight);
@@ -92,7 +95,9 @@ impl Solved<'_> {
         let measured = (window.edges.iter())
             .filter(|entry| window.members[entry.0[0]].is_keyframe && window.has_residuals(entry));
         let remeasured = |(ends, edge): &([usize; 2], Arc<Edge>)| {
-            let information = match model_covariance {
+            // The noise in surfels' normals would seem to measure a slide along a wall.
+            let has_surfels = window.members[ends[0]].view.has_surfels();
+            let information = match model_covariance.filter(|_| !has_surfels) {
                 Some(of_model) => self.covariance(*ends, of_model)?.cholesky()?.inverse(),
                 None => edge.cost().hessian,
             };

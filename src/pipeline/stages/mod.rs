@@ -7,6 +7,7 @@ mod matching;
 mod messages;
 mod prepare;
 mod scene_flow;
+mod screening;
 
 pub(super) use accumulate::AccumulateStage;
 pub(super) use inspect::InspectStage;

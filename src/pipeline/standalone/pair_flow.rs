@@ -5,13 +5,20 @@ use super::prepare::prepare_each;
 use crate::geometry::{Calibration, Pose};
 use crate::image::{Image, RgbdImage};
 use crate::pipeline::{PipelineError, Settings};
-use crate::tracking::{Rivalry, Setup, StandaloneFrame};
-use crate::vision::Backend;
+use crate::tracking::{Setup, StandaloneFrame};
+use crate::util::quantile;
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::device;
 use crate::vision::flow::{FindFlow, Flow, FlowMethod, FlowPlan, Input};
+use crate::vision::frame::{IGNORED, Texel};
 use crate::vision::matching::MatchPairs;
-use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide, Validity, colour_code};
+use crate::vision::motion::{Evidence, FindMotion};
+use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide, RowGains, Validity, colour_code};
+use crate::vision::{Backend, Filter, Rejection};
+
+/// The room is what lies beyond this share of this quantile of the depths.
+const FAR_SHARE: f32 = 0.7;
+const FAR_QUANTILE: f32 = 0.8;
 
 /// The motion that scene flow starts from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,19 +103,19 @@ fn solve<M: Methods>(
     seed: Seed,
 ) -> Result<PairFlow, PipelineError> {
     let size = images[0].size();
-    let [first, second] = prepare_each(setup, images)?;
+    let [mut first, mut second] = prepare_each(setup, images)?;
     let second_from_first = match seed {
         Seed::None | Seed::Flow => Pose::identity(),
-        Seed::Camera => camera_motion(setup, &first, &second)?,
+        Seed::Camera => camera_motion(setup, [&mut first, &mut second])?,
     };
     let mut field = setup.device.zeroed(size.area())?;
     let flow = (seed == Seed::Flow).then(|| optical_flow(setup, images, [&first, &second]));
     let flow = flow.transpose()?;
     let guide = flow.as_ref().map(|flow| Guide { flow, level: 0 });
     setup.scene_flow_solver(0)?.solve_from(
-        &first.pyramid,
-        &second.pyramid,
+        [&first.pyramid, &second.pyramid],
         &second_from_first,
+        &RowGains::EVEN,
         guide,
         &mut field,
     )?;
@@ -140,23 +147,34 @@ fn optical_flow<M: Methods>(
     Ok(flow)
 }
 
+/// The motion of the room, which is the far part of the view. Over a short step, one motion can fit
+/// both the room and a person before it, with a false translation and a rotation that hides it.
 fn camera_motion<M: Methods>(
     setup: &Setup<M>,
-    first: &StandaloneFrame<M>,
-    second: &StandaloneFrame<M>,
+    mut frames: [&mut StandaloneFrame<M>; 2],
 ) -> Result<Pose, PipelineError> {
-    let mut result = setup.matcher(1)?.run(first.view(), &[second.view()])?[0];
-    let keypoints = [&first.frame.found[..], &second.frame.found];
-    if let Some(rivalry) = Rivalry::find(&setup.verifier(), keypoints, &result) {
-        result.rigid.target_from_source = *rivalry.target_from_source();
-        result.sorted = rivalry.matches.len() as u32;
-        result.slots[..rivalry.matches.len()].copy_from_slice(&rivalry.matches);
+    let whole = fit(setup, [frames[0], frames[1]])?;
+    let texels = setup.device.download(&frames[0].frame.dense)?;
+    let depths_m = texels.iter().map(|texel| texel.depth_m).filter(|&depth_m| depth_m > 0.0);
+    let far_m = FAR_SHARE * quantile(depths_m, FAR_QUANTILE).unwrap_or(0.0);
+    let odds =
+        |texel: &Texel| if texel.depth_m > 0.0 && texel.depth_m < far_m { IGNORED } else { 0 };
+    for own in &mut frames {
+        let texels = setup.device.download(&own.frame.dense)?;
+        let near = setup.device.upload(&Vec::from_iter(texels.iter().map(odds)))?;
+        setup.motion()?.run(&own.frame, &Evidence::only(Some(&near)), &mut own.mask)?;
     }
-    // Nothing is masked yet, so whatever moves may fail the dense tests of a sound fit.
-    match setup.settings.verify.judge(result.sorted, &result.rigid, &result.dense) {
-        Err(rejection) if rejection.filter <= crate::vision::Filter::Overlap => {
-            Err(PipelineError::NoCameraMotion(rejection))
-        }
-        _ => Ok(refined(setup, [first, second], &result, false)?),
-    }
+    fit(setup, [frames[0], frames[1]])?.or(whole).map_err(PipelineError::NoCameraMotion)
+}
+
+fn fit<M: Methods>(
+    setup: &Setup<M>,
+    frames @ [first, second]: [&StandaloneFrame<M>; 2],
+) -> device::Result<Result<Pose, Rejection>> {
+    let result = setup.matcher(1)?.run(first.view(), &[second.view()])?[0];
+    // Whatever moves may fail the dense tests of a sound fit.
+    Ok(match setup.settings.verify.judge(result.sorted, &result.rigid, &result.dense) {
+        Err(rejection) if rejection.filter <= Filter::Overlap => Err(rejection),
+        _ => Ok(refined(setup, frames, &result, setup.settings.tracking.dense)?),
+    })
 }

@@ -58,12 +58,17 @@ pub(crate) struct Observation {
     pub gradient: [f32; 2],
     /// It is 0 in a frame without depth.
     pub inverse_depth: f32,
+    /// It is 0 for a surfel: a piece of surface that is no keypoint, and so may slide in its plane.
     pub scale_px: f32,
 }
 
 const _: () = assert!(size_of::<Observation>() == 32);
 
 impl Observation {
+    pub fn is_surfel(&self) -> bool {
+        self.scale_px == 0.0
+    }
+
     pub fn has_depth(&self) -> bool {
         self.inverse_depth != 0.0
     }

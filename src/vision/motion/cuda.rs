@@ -1,6 +1,6 @@
 //! Motion segmentation on the GPU.
 
-use super::{Earlier, Evidence, FindMotion, MAX_REFERENCE_FRAMES, MaskSummary, Model};
+use super::{AtRest, Earlier, Evidence, FindMotion, MAX_REFERENCE_FRAMES, MaskSummary, Model};
 use crate::geometry::{DepthNoise, Pinhole, Rigid};
 use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
@@ -29,13 +29,14 @@ struct MotionParams {
     seen_still_odds: f32,
     flow_moving_odds: f32,
     flow_still_odds: f32,
+    at_rest_odds: f32,
     dense_level: u32,
     flow_level: u32,
     flow_width: u32,
     flow_height: u32,
 }
 
-const _: () = assert!(size_of::<MotionParams>() == 104);
+const _: () = assert!(size_of::<MotionParams>() == 108);
 
 impl From<&Model> for MotionParams {
     fn from(model: &Model) -> Self {
@@ -52,6 +53,7 @@ impl From<&Model> for MotionParams {
             seen_still_odds: super::SEEN_STILL_ODDS,
             flow_moving_odds: super::FLOW_MOVING_ODDS,
             flow_still_odds: super::FLOW_STILL_ODDS,
+            at_rest_odds: super::AT_REST_ODDS,
             dense_level: model.dense_level,
             flow_level: model.flow_level,
             flow_width: model.flow_width,
@@ -92,12 +94,13 @@ struct MotionJob {
     flow: DevicePtr,
     known: DevicePtr,
     depth_noise: DepthNoise,
+    at_rest: AtRest,
     reference_count: u32,
     angular_speed_rad_per_s: f32,
     references: [EarlierPtrs; MAX_REFERENCE_FRAMES],
 }
 
-const _: () = assert!(size_of::<MotionJob>() == 1992);
+const _: () = assert!(size_of::<MotionJob>() == 2120);
 
 /// What comes back to the host. Twin of `Summary` in `motion.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -166,6 +169,7 @@ impl FindMotion<Gpu> for CudaMotion {
         job.flow = evidence.flow.map_or(DevicePtr::zeroed(), DeviceArray::ptr);
         job.known = evidence.known.map_or(DevicePtr::zeroed(), DeviceArray::ptr);
         job.depth_noise = evidence.depth_noise;
+        job.at_rest = evidence.at_rest;
         job.reference_count = evidence.references.len() as u32;
         job.angular_speed_rad_per_s = evidence.angular_speed_rad_per_s;
         for (slot, reference) in

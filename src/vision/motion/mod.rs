@@ -1,7 +1,8 @@
 //! Motion segmentation: for each pixel, the log-odds that it shows something that moves.
 //!
 //! ```text
-//! odds = clamp(free-space evidence + scene-flow evidence + memory * previous odds + known odds)
+//! odds = clamp(free-space evidence + scene-flow evidence + memory * previous odds + known odds
+//!              - evidence of keypoints at rest)
 //! ```
 //!
 //! The scene flow that the camera's motion leaves unexplained needs no history, but misses a person
@@ -17,10 +18,11 @@ pub(crate) mod cuda;
 mod tests;
 
 use super::device::{Device, Result};
-use super::frame::{Frame, FrameView, Grids, Layout, Mask, Odds};
+use super::frame::{Frame, FrameView, Grids, Keypoint, Layout, Mask, Odds};
 use super::scene_flow::FlowVector;
-use crate::geometry::{DepthNoise, Pose};
+use crate::geometry::{DepthNoise, Pinhole, Pose};
 use crate::util::settings::settings;
+use bytemuck::{Pod, Zeroable};
 
 /// The most reference frames that the free-space test can use.
 pub(crate) const MAX_REFERENCE_FRAMES: usize = 16;
@@ -60,6 +62,8 @@ const SEEN_THROUGH_ODDS: f32 = 2.0;
 const SEEN_STILL_ODDS: f32 = 0.4;
 const FLOW_MOVING_ODDS: f32 = 2.0;
 const FLOW_STILL_ODDS: f32 = 0.03;
+/// What a keypoint at rest subtracts. Fresh evidence outweighs it, so a person who pauses stays masked.
+const AT_REST_ODDS: f32 = 1.5;
 /// The log-odds are clamped to this, so that contrary evidence soon takes effect.
 pub(crate) const MAX_ODDS: f32 = 4.0;
 /// The offsets at which to look for a pixel's surface in the previous frame, nearest first.
@@ -115,19 +119,53 @@ pub(crate) struct Evidence<'a, D: Device> {
     /// The odds that are known otherwise, for each pixel of the dense grid. A pixel that is
     /// [`IGNORED`](super::frame::IGNORED) there stays so, and is not counted.
     pub known: Option<&'a D::Array<Odds>>,
+    pub at_rest: AtRest,
+}
+
+/// The parts of the image in which keypoints have stayed put for a while, though they were masked.
+/// It has a bit for each cell of a coarse grid, and a word for each row.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct AtRest([u32; AT_REST_SIDE]);
+
+const AT_REST_SIDE: usize = u32::BITS as usize;
+
+impl AtRest {
+    /// The cells around the `still` keypoints, but for those around the `moved` ones.
+    pub fn new<'a>(
+        camera: &Pinhole,
+        still: impl Iterator<Item = &'a Keypoint>,
+        moved: impl Iterator<Item = &'a Keypoint>,
+    ) -> Self {
+        let cells = |keypoints: &mut dyn Iterator<Item = &'a Keypoint>, reach: usize| {
+            let mut rows = [0; AT_REST_SIDE];
+            for keypoint in keypoints {
+                let [columns, lines] = [(keypoint.x, camera.width), (keypoint.y, camera.height)]
+                    .map(|(at, len)| {
+                        let cell = (at * AT_REST_SIDE as f32 / len as f32) as usize;
+                        cell.saturating_sub(reach)..AT_REST_SIDE.min(cell + reach + 1)
+                    });
+                let bits = columns.fold(0, |bits, column| bits | 1 << column);
+                lines.for_each(|line| rows[line] |= bits);
+            }
+            rows
+        };
+        let (still, moved) = (cells(&mut { still }, 2), cells(&mut { moved }, 1));
+        Self(std::array::from_fn(|line| still[line] & !moved[line]))
+    }
 }
 
 impl<'a, D: Device> Evidence<'a, D> {
     /// No evidence beyond what is `known`.
     pub fn only(known: Option<&'a D::Array<Odds>>) -> Self {
-        let depth_noise = bytemuck::Zeroable::zeroed();
         Self {
             references: &[],
             carried: None,
             flow: None,
             angular_speed_rad_per_s: 0.0,
-            depth_noise,
+            depth_noise: Zeroable::zeroed(),
             known,
+            at_rest: Zeroable::zeroed(),
         }
     }
 }

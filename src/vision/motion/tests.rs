@@ -60,6 +60,7 @@ fn find<M: Methods>(
         angular_speed_rad_per_s: 0.1,
         depth_noise: setup.settings.noise.depth(),
         known: None,
+        at_rest: bytemuck::Zeroable::zeroed(),
     };
     let mut motion = setup.motion().unwrap();
     let summary = motion.run(&frame.frame, &evidence, &mut frame.mask).unwrap();

@@ -12,10 +12,12 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod params;
 mod picture;
+mod row_gains;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use picture::colour_code;
+pub(crate) use row_gains::RowGains;
 
 use super::device::{self, Device};
 use super::flow::Flow;
@@ -140,16 +142,16 @@ pub(crate) trait FlowSolver<D: Device>: Send + Sized {
         to_from_from: &Pose,
         out: &mut D::Array<FlowVector>,
     ) -> device::Result<()> {
-        self.solve_from(from, to, to_from_from, None, out).map(drop)
+        self.solve_from([from, to], to_from_from, &RowGains::EVEN, None, out).map(drop)
     }
 
-    /// Like [`Self::solve`], with an optional guide. Returns the share of pixels that were not
-    /// tracked: those that end in space which `to` sees to be free.
+    /// Like [`Self::solve`], with gains and an optional guide. Returns the share of pixels that were
+    /// not tracked: those that end in space which `to` sees to be free.
     fn solve_from(
         &mut self,
-        from: &Pyramid<D>,
-        to: &Pyramid<D>,
+        from_and_to: [&Pyramid<D>; 2],
         to_from_from: &Pose,
+        gains: &RowGains,
         guide: Option<Guide<'_>>,
         out: &mut D::Array<FlowVector>,
     ) -> device::Result<f32>;

@@ -17,7 +17,9 @@ const ITERATIONS: usize = 4;
 const ENOUGH_SHARE: f64 = 0.75;
 /// Without depth there is one row less to test, so a pair needs this many times the usual inliers.
 const INLIER_FACTOR: u32 = 2;
-const DAMPING: f64 = 1e-6;
+/// The damping of what is to be fitted, and of a translation that is not.
+const FREE: f64 = 1e-6;
+const HELD: f64 = 1e6;
 
 /// A point of the frame with depth, and where the other frame saw it, at unit depth.
 #[derive(Clone, Copy)]
@@ -36,14 +38,16 @@ impl Sighting {
 }
 
 /// Fits a pose to `matches` between the source's and the target's `keypoints`, and marks its
-/// inliers. Only one side's depths are used: the source's if it `has_source_depth`.
+/// inliers. Between two frames that both lack depth, only the rotation is fitted.
 pub(crate) fn resect(
     verifier: &Verifier,
     keypoints: [&[Keypoint]; 2],
-    has_source_depth: bool,
+    have_depth: [bool; 2],
     matches: &mut [Match],
 ) -> Option<RigidMeasure> {
     let camera = &verifier.grids.full;
+    let has_source_depth = have_depth[0];
+    let damping = if have_depth == [false; 2] { HELD } else { FREE };
     let fewest = (INLIER_FACTOR * verifier.settings.min_inliers) as usize;
     matches.iter_mut().for_each(|found| found.inlier = 0);
     if matches.len() < fewest {
@@ -64,14 +68,14 @@ pub(crate) fn resect(
 
     let mut best = (0, Pose::identity());
     for number in 0..HYPOTHESES {
-        let Some(pose) = hypothesis(&sightings, number) else { continue };
+        let Some(pose) = hypothesis(&sightings, number, damping) else { continue };
         let count = inliers_of(pose).count();
         best = if count > best.0 { (count, pose) } else { best };
         if best.0 as f64 > ENOUGH_SHARE * sightings.len() as f64 {
             break;
         }
     }
-    let pose = refined(&sightings, best.1, gate)?;
+    let pose = refined(&sightings, best.1, gate, damping)?;
     let inliers = inliers_of(pose).count();
     if inliers < fewest {
         return None;
@@ -88,20 +92,25 @@ pub(crate) fn resect(
     })
 }
 
-fn hypothesis(sightings: &[Sighting], number: u32) -> Option<Pose> {
+fn hypothesis(sightings: &[Sighting], number: u32, damping: f64) -> Option<Pose> {
     let sample: [_; SAMPLE as usize] = std::array::from_fn(|corner| {
         sightings[hash(SAMPLE * number + corner as u32) as usize % sightings.len()]
     });
     let as_far = |own: &Sighting| {
         (own.point.coords, own.seen.push(1.0).normalize() * own.point.coords.norm(), 1.0)
     };
-    refined(&sample, RigidFit::new(sample.iter().map(as_far))?.target_from_source, f64::INFINITY)
+    let mut first = RigidFit::new(sample.iter().map(as_far))?.target_from_source;
+    if damping == HELD {
+        first.translation = Default::default();
+    }
+    refined(&sample, first, f64::INFINITY, damping)
 }
 
-/// Gauss-Newton under Tukey's loss, which ends at the squared miss `gate`.
-fn refined(sightings: &[Sighting], mut pose: Pose, gate: f64) -> Option<Pose> {
+/// Gauss-Newton under Tukey's loss, which ends at the squared miss `gate`. `damping` is the translation's.
+fn refined(sightings: &[Sighting], mut pose: Pose, gate: f64, damping: f64) -> Option<Pose> {
+    let dampings = Vector6::from_fn(|axis, _| if axis < 3 { damping } else { FREE });
     for _ in 0..ITERATIONS {
-        let (mut hessian, mut gradient) = (Matrix6::identity() * DAMPING, Vector6::zeros());
+        let (mut hessian, mut gradient) = (Matrix6::from_diagonal(&dampings), Vector6::zeros());
         for own in sightings.iter().filter(|own| own.squared_miss(&pose) < gate) {
             let point = (pose * own.point).coords;
             let at = point.xy() / point.z;

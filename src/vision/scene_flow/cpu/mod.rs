@@ -9,7 +9,7 @@ mod prepare;
 mod warp;
 
 use super::params::{LevelParams, level_params};
-use super::{FlowSolver, FlowVector, Guide, SceneFlowSettings};
+use super::{FlowSolver, FlowVector, Guide, RowGains, SceneFlowSettings};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::vision::device::{Cpu, Result};
 use crate::vision::pyramid::{Level, Pyramid};
@@ -48,14 +48,22 @@ impl SceneFlowLayer {
         }
     }
 
-    pub fn prepare(&mut self, from: &Pyramid<Cpu>, to: &Pyramid<Cpu>, seed: &Rigid) {
+    pub fn prepare(
+        &mut self,
+        from: &Pyramid<Cpu>,
+        to: &Pyramid<Cpu>,
+        seed: &Rigid,
+        gains: &RowGains,
+    ) {
         let params = &self.params;
         let size = params.size();
         let [from, to] = [from, to].map(|pyramid| LevelImages {
             intensity: &pyramid.intensity[params.range()],
             depth_m: &pyramid.depth_m[params.range()],
         });
-        self.source.for_rows(|y, row| prepare::source_row(params, from, seed, y, row));
+        self.source.for_rows(|y, row| {
+            prepare::source_row(params, from, seed, gains.at(y, size.height), y, row)
+        });
         self.links.for_rows(|y, row| prepare::links_row(params, from, y, row));
         for_rows(&mut self.target_pixels, size.width, size, |y, row| {
             prepare::target_row(params, to, y, row)
@@ -147,9 +155,9 @@ impl FlowSolver<Cpu> for CpuFlow {
 
     fn solve_from(
         &mut self,
-        from: &Pyramid<Cpu>,
-        to: &Pyramid<Cpu>,
+        [from, to]: [&Pyramid<Cpu>; 2],
         to_from_from: &Pose,
+        gains: &RowGains,
         guide: Option<Guide<'_>>,
         out: &mut Vec<FlowVector>,
     ) -> Result<f32> {
@@ -157,7 +165,7 @@ impl FlowSolver<Cpu> for CpuFlow {
         let seed = Rigid::from(*to_from_from);
         let mut coarser = None;
         for (index, layer) in self.layers.iter_mut().enumerate().rev() {
-            layer.prepare(from, to, &seed);
+            layer.prepare(from, to, &seed, gains);
             layer.start(coarser);
             if let Some(Guide { flow, level }) = guide
                 && let Some(shift) = (self.finest + index).checked_sub(level)

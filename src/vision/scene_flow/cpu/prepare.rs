@@ -112,13 +112,14 @@ pub fn source_row(
     params: &LevelParams,
     from: LevelImages,
     seed: &Rigid,
+    gain: f32,
     y: usize,
     row: &mut [Block<6>],
 ) {
     let (camera, size) = (&params.camera, params.size());
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(&mut *row) {
         let at = [x as isize, y as isize];
-        let grey = load(simd, from.intensity, size, at);
+        let grey = load(simd, from.intensity, size, at) * gain;
         let depth_m = load(simd, from.depth_m, size, at);
         let point = Points::of_row(camera, [x, y], depth_m).transformed(seed);
         let known = depth_m.simd_gt(0.0) & point.z.simd_gt(MIN_DEPTH_M);

@@ -3,7 +3,7 @@
 mod tiling;
 
 use super::params::{LevelParams, level_params};
-use super::{FlowSolver, FlowVector, Guide, SceneFlowSettings};
+use super::{FlowSolver, FlowVector, Guide, RowGains, SceneFlowSettings};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
@@ -50,6 +50,7 @@ struct SolveArgs {
     images: [DevicePtr; 4],
     out: DevicePtr,
     seed: Rigid,
+    gains: RowGains,
     violations: u32,
     padding: u32,
 }
@@ -60,6 +61,7 @@ impl SolveArgs {
         level_params: &[LevelParams],
         [from, to]: [&Pyramid<Gpu>; 2],
         seed: &Pose,
+        &gains: &RowGains,
         out: &DeviceArray<FlowVector>,
     ) -> Self {
         let end = level_params[level_params.len() - 1].range().end;
@@ -68,7 +70,7 @@ impl SolveArgs {
             image.ptr()
         });
         out.ptr_at(level_params[0].size().area());
-        Self { images, out: out.ptr(), seed: Rigid::from(*seed), violations: 0, padding: 0 }
+        Self { images, out: out.ptr(), seed: Rigid::from(*seed), gains, violations: 0, padding: 0 }
     }
 }
 
@@ -238,15 +240,15 @@ impl FlowSolver<Gpu> for CudaFlow {
 
     fn solve_from(
         &mut self,
-        from: &Pyramid<Gpu>,
-        to: &Pyramid<Gpu>,
+        from_and_to: [&Pyramid<Gpu>; 2],
         to_from_from: &Pose,
+        gains: &RowGains,
         guide: Option<Guide<'_>>,
         out: &mut DeviceArray<FlowVector>,
     ) -> device::Result<f32> {
         let Self { kernels, settings, levels, layers, solve_args, guides, .. } = self;
         solve_args.host_mut()[0] =
-            SolveArgs::new(&self.level_params, [from, to], to_from_from, out);
+            SolveArgs::new(&self.level_params, from_and_to, to_from_from, gains, out);
         if let Some(guide) = guide {
             let mirror = match guides.entry(guide.level) {
                 Entry::Occupied(known) => known.into_mut(),

@@ -80,8 +80,12 @@ fn gpu_each_kernel_equals_its_twin() {
             level_params.iter().map(|params| SceneFlowLayer::new(&gpu, *params).unwrap()).unzip();
         let (from, to) = (pair.from.copy_to(&gpu), pair.to.copy_to(&gpu));
         let out = gpu.zeroed(level_params[0].size().area()).unwrap();
-        let solve_args =
-            gpu.upload(&[SolveArgs::new(&level_params, [&from, &to], &pair.seed, &out)]).unwrap();
+        let gains: RowGains = bytemuck::cast(std::array::from_fn::<f32, 64, _>(|knot| {
+            1.0 + 0.01 * (knot % 7) as f32
+        }));
+        let solve_args = gpu
+            .upload(&[SolveArgs::new(&level_params, [&from, &to], &pair.seed, &gains, &out)])
+            .unwrap();
         let table = gpu.upload(&layers).unwrap();
         kernels.prepare(&layers, table.ptr(), solve_args.ptr()).unwrap();
         let width = level_params[0].size().width;
@@ -96,7 +100,7 @@ fn gpu_each_kernel_equals_its_twin() {
                 assert_twins(step, layer, memory, twin);
             };
             let mut twin = cpu::SceneFlowLayer::new(layer.params);
-            twin.prepare(&pair.from, &pair.to, &pair.seed.into());
+            twin.prepare(&pair.from, &pair.to, &pair.seed.into(), &gains);
             check("prepare", layer, &twin);
             kernels.start(*layer, coarser.as_ref().map(|both| both.0)).unwrap();
             twin.start(coarser.as_ref().map(|both| &both.1));

@@ -1,0 +1,378 @@
+//! Conditions in which a tracker is tempted to be sure and wrong. `--nocapture` shows the figures.
+//!
+//! Errors are from the first pose, since aligning a whole trajectory would hide one that has frozen.
+
+use crate::common::assert_says;
+use crate::common::tracked::{PoseError, Tracked, small};
+use bundleflow::geometry::{Pose, Size};
+use bundleflow::image::{Image, RgbdImage};
+use bundleflow::pipeline::{self, Caveat, Options, PipelineError, SavedMap, Settings, Stop};
+use bundleflow::source::{Generated, PendingFrame, Source, SourceInfo};
+use bundleflow::synth::{Fault, Hardship, Material, Scene, Thing, ease, facing, sway};
+use bundleflow::vision::Filter;
+use std::f64::consts::{FRAC_PI_2, PI};
+use std::ops::Range;
+use std::sync::Arc;
+
+const ALWAYS: Range<usize> = 0..usize::MAX;
+
+fn room(frames: usize) -> Scene {
+    small(Scene::room()).with_frames(frames)
+}
+
+/// A scene's frames, each as `edit` makes it. Those that are not `kept` are missing.
+struct Edited {
+    scene: Scene,
+    info: SourceInfo,
+    kept: std::vec::IntoIter<usize>,
+    edit: Arc<dyn Fn(&Scene, usize) -> RgbdImage + Send + Sync>,
+}
+
+impl Source for Edited {
+    fn info(&self) -> &SourceInfo {
+        &self.info
+    }
+
+    fn next_frame(&mut self) -> Option<PendingFrame> {
+        let frame = self.kept.next()?;
+        let (scene, edit) = (self.scene.clone(), self.edit.clone());
+        Some(PendingFrame::stored(frame, scene.stamp(frame), move || Ok(edit(&scene, frame))))
+    }
+}
+
+fn edited(
+    scene: Scene,
+    kept: impl Iterator<Item = usize>,
+    options: Options,
+    edit: impl Fn(&Scene, usize) -> RgbdImage + Send + Sync + 'static,
+) -> Tracked {
+    let info = Generated::new(scene.clone()).info().clone();
+    let kept = Vec::from_iter(kept).into_iter();
+    let mut source = Edited { scene: scene.clone(), info, kept, edit: Arc::new(edit) };
+    Tracked::with_options(&mut source, scene, &[], options)
+}
+
+/// Each frame has the colour of the first frame that `of` gives, and the depth of the second.
+fn mixed(scene: Scene, of: impl Fn(usize) -> [usize; 2] + Send + Sync + 'static) -> Tracked {
+    let frames = 0..scene.frames();
+    edited(scene, frames, Options::default(), move |scene, frame| {
+        let [colour, depth] = of(frame).map(|frame| scene.render(frame));
+        RgbdImage::unregistered(colour.colour().clone(), depth.depth().clone())
+    })
+}
+
+/// The worst error of a live pose among the frames in `state`.
+fn worst_in(run: &Tracked, state: &str) -> PoseError {
+    let first = run.reports[0].position;
+    let chosen = run.reports.iter().filter(|report| report.tracking.state() == state);
+    PoseError::worst(chosen.map(|report| {
+        let pose = &report.tracking.estimate().unwrap().world_from_camera;
+        PoseError::between(&run.true_motion(first, report.position), pose)
+    }))
+}
+
+/// Every frame has a pose in one segment, and both the live and the final ones are within `limit_cm`.
+#[track_caller]
+fn assert_right(run: &Tracked, limit_cm: f64) {
+    let first = run.reports[0].position;
+    let [live, optimised] =
+        [&run.live(), run.trajectory()].map(|poses| run.drift(poses, first, ALWAYS));
+    println!("the worst error is {live} live, {optimised} final");
+    assert_eq!(run.trajectory().poses().len(), run.reports.len());
+    assert!(live.cm.max(optimised.cm) < limit_cm && live.deg < limit_cm);
+}
+
+/// The run has one warning, which came with a frame and has these words.
+#[track_caller]
+fn assert_warned_once(run: &Tracked, words: &[&str]) {
+    let live = Vec::from_iter(run.reports.iter().flat_map(|report| report.warnings.clone()));
+    assert_eq!((live.len(), &live), (1, &run.outcome.warnings));
+    assert_says(&live[0], words);
+}
+
+fn mean_moving_share(run: &Tracked) -> f32 {
+    let share = run.reports.iter().map(|report| report.moving_share).sum::<f32>()
+        / run.reports.len() as f32;
+    println!("{:.2}% of the view is marked as moving", 100.0 * share);
+    share
+}
+
+/// The share of these rows that the mask of `frame` leaves out, as shares of the height.
+fn masked_share(run: &Tracked, frame: usize, rows: Range<f64>) -> f64 {
+    let mask = run.reports[frame].mask.as_ref().unwrap();
+    let Size { width, height } = mask.size();
+    let [top, bottom] = [rows.start, rows.end].map(|share| (share * height as f64) as usize);
+    let pixels = &mask.pixels()[top * width..bottom * width];
+    pixels.iter().filter(|&&probability| probability > 128).count() as f64 / pixels.len() as f64
+}
+
+#[test]
+fn a_deck_is_found_and_left_out() {
+    let run = Tracked::new(room(60).with_hardship(Hardship::Deck, ALWAYS));
+    assert_right(&run, 3.0);
+    assert_warned_once(&run, &["travels with the camera", "`Options::ignore`"]);
+    assert!(masked_share(&run, 20, 0.7..1.0) > 0.95 && masked_share(&run, 20, 0.0..0.6) < 0.02);
+}
+
+#[test]
+fn a_deck_is_found_when_the_robot_drives_off_after_a_long_rest() {
+    let path = Scene::room();
+    let scene =
+        room(160).with_camera(move |frame| path.world_from_camera(frame.saturating_sub(110)));
+    assert_right(&Tracked::new(scene.with_hardship(Hardship::Deck, ALWAYS)), 3.0);
+}
+
+#[test]
+fn a_part_that_goes_away_is_let_go() {
+    let run = Tracked::new(room(90).with_hardship(Hardship::Deck, 0..30));
+    assert_right(&run, 3.0);
+    assert!(masked_share(&run, 29, 0.7..1.0) > 0.95 && masked_share(&run, 89, 0.7..1.0) < 0.05);
+}
+
+#[test]
+fn the_floor_under_a_wheeled_robot_is_no_part_of_it() {
+    let driving = |frame| facing([0.0, 0.012 * frame as f64 - 1.2, 0.5], FRAC_PI_2, -0.6);
+    let run = Tracked::new(room(60).with_camera(driving));
+    assert_right(&run, 1.0);
+    assert!(run.outcome.warnings.is_empty() && masked_share(&run, 59, 0.5..1.0) < 0.02);
+}
+
+#[test]
+fn dirt_on_the_lens_is_left_out() {
+    let run = edited(room(60), 0..60, Options::default(), |scene, frame| {
+        let image = scene.render(frame);
+        let is_dirty = |x: usize, y: usize| {
+            let cell = (x / 16 * 31 + y / 16 * 17).pow(2);
+            let inside = |at: usize, size: usize| (6..7 + size).contains(&(at % 16));
+            inside(x, 1 + cell % 7) && inside(y, 1 + cell % 5) && (x + 2 * y + cell) % 11 != 0
+        };
+        let colour = Image::from_fn(image.size(), |x, y| {
+            if is_dirty(x, y) { [10; 3] } else { image.colour()[[x, y]] }
+        });
+        RgbdImage::unregistered(colour, image.depth().clone())
+    });
+    assert_right(&run, 3.0);
+    assert_warned_once(&run, &["dirt on the lens"]);
+}
+
+#[test]
+fn ignored_pixels_are_never_used() {
+    let ignoring = |scene: Scene| {
+        let mut options = Options::default();
+        options.ignore =
+            Some(Image::from_fn(scene.size(), |_, y| 3 * y >= 2 * scene.size().height));
+        Tracked::with_options(&mut Generated::new(scene.clone()), scene, &[], options)
+    };
+    let [without, with] = [room(30), room(30).with_hardship(Hardship::Deck, ALWAYS)].map(ignoring);
+    assert_right(&with, 1.0);
+    assert_eq!(with.trajectory().poses(), without.trajectory().poses());
+    assert!(with.outcome.warnings.is_empty() && masked_share(&with, 0, 0.7..1.0) == 1.0);
+}
+
+#[test]
+fn a_mask_of_another_size_or_of_everything_is_refused() {
+    let refusal = |mask| {
+        let mut options = Options::default();
+        options.ignore = Some(mask);
+        let (backend, settings) = (crate::common::backend(), Settings::default());
+        pipeline::run(
+            &mut Generated::new(room(2)),
+            &backend,
+            &settings,
+            options,
+            &Stop::default(),
+            drop,
+        )
+        .unwrap_err()
+    };
+    assert_says(
+        &refusal(Image::filled(Size::new(64, 48), false)).to_string(),
+        &["64x48", "320x240"],
+    );
+    assert!(matches!(refusal(Image::filled(Size::new(320, 240), true)), PipelineError::AllIgnored));
+}
+
+#[test]
+fn something_large_that_moves_from_the_first_frame_is_not_the_room() {
+    let slab = Thing::cuboid([0.75, 0.02, 2.0], Material::Poster(3))
+        .moving(|frame| Pose::translation(0.01 * frame as f64 - 0.15, 0.7, 1.0));
+    let camera = |frame| facing([0.0, -0.3, 1.1], FRAC_PI_2, 0.0) * sway(frame);
+    let run = Tracked::new(small(Scene::new(Thing::living_room().and(slab), 30, camera)));
+    assert_right(&run, 2.0);
+    assert!(run.mask_counts(10..30).iou() > 0.8);
+}
+
+#[test]
+fn the_demo_is_tracked_from_the_middle_of_its_figure() {
+    assert_right(&edited(small(Scene::demo()), 108..200, Options::default(), Scene::render), 2.0);
+}
+
+#[test]
+fn a_projector_s_dots_are_taken_out() {
+    let run = Tracked::new(
+        Scene::textured_wall().with_frames(40).with_hardship(Hardship::ProjectorDots, ALWAYS),
+    );
+    assert_right(&run, 1.0);
+    assert_warned_once(&run, &["dots", "switch the projector off"]);
+}
+
+#[test]
+fn a_repeating_texture_does_not_throw_the_pose_back() {
+    for period_m in [0.12, 0.3, 0.5, 1.0] {
+        let run = Tracked::new(small(Scene::papered_corridor(period_m)));
+        assert_right(&run, 3.0);
+        assert!(mean_moving_share(&run) < 0.02);
+    }
+}
+
+#[test]
+fn flicker_and_wavy_depth_are_no_motion() {
+    for hardship in [Hardship::Flicker, Hardship::WavyDepth] {
+        let run = Tracked::new(room(60).with_hardship(hardship, 10..60));
+        assert_right(&run, 3.0);
+        assert!(mean_moving_share(&run) < 0.02, "{hardship:?}");
+    }
+}
+
+#[test]
+fn a_figure_is_still_found_under_flicker() {
+    let run = Tracked::new(
+        small(Scene::rigid_figure([0.02, 0.0, 0.0])).with_hardship(Hardship::Flicker, ALWAYS),
+    );
+    let counts = run.mask_counts(2..12);
+    println!("{counts:?}");
+    assert!(counts.movable_share() > 0.8 && counts.still_share() < 0.03);
+}
+
+#[test]
+fn after_a_stall_the_room_is_still_and_the_camera_is_found() {
+    let run = edited(room(90), (0..40).chain(60..90), Options::default(), Scene::render);
+    assert_right(&run, 1.0);
+    assert!(mean_moving_share(&run) < 0.01);
+}
+
+#[test]
+fn depth_alone_tracks_through_darkness() {
+    assert_right(&Tracked::new(room(90).with_hardship(Hardship::Darkness, 30..60)), 3.0);
+}
+
+#[test]
+fn depth_alone_makes_a_map_and_is_found_in_one_made_in_light_or_dark() {
+    let folder = tempfile::tempdir().unwrap();
+    let dark = room(150).with_hardship(Hardship::Darkness, ALWAYS);
+    for (name, scene) in [("dark", dark.clone()), ("light", room(150))] {
+        let mut options = Options::default();
+        options.save_map = Some(folder.path().join(name));
+        let mapping = edited(scene, 70..150, options, Scene::render);
+        assert_right(&mapping, 3.0);
+        assert!(mapping.outcome.segments[0].keyframes.len() > 1);
+
+        let mut options = Options::default();
+        options.map = Some(SavedMap::open(folder.path().join(name)).unwrap());
+        options.localize_only = true;
+        let run = edited(dark.clone().with_seed(1), 110..130, options, Scene::render);
+        assert_eq!(run.measured(5..20), 15, "{name}");
+        for (stamp, pose) in run.live().poses() {
+            let error = PoseError::between(&run.true_motion(70, run.frame_at(*stamp)), pose);
+            assert!(error.cm < 3.0, "{name}: {error}");
+        }
+    }
+}
+
+#[test]
+fn a_bare_corner_is_not_taken_for_another() {
+    let wall = |quarter: usize| {
+        Thing::panel([4.0, 3.0], Material::Plain([200; 3]))
+            .at([0.0, 2.0, 1.5])
+            .turned(quarter as f64 * FRAC_PI_2)
+    };
+    let cell = (0..4).map(wall).fold(Thing::floor([4.0; 2], Material::Plain([90; 3])), Thing::and);
+    let camera =
+        |frame| facing([0.0, 0.0, 1.2], 0.8 + PI * ease(frame, 10..30), -0.3) * sway(frame);
+    let scene = small(Scene::new(cell, 60, camera)).with_hardship(Hardship::Darkness, ALWAYS);
+    let run = Tracked::new(
+        scene.with_faults(|frame| (10..30).contains(&frame).then_some(Fault::NoDepth)),
+    );
+    assert_eq!((run.outcome.segments.len(), run.measured(45..60)), (2, 15));
+}
+
+#[test]
+fn colour_alone_tracks_on_landmarks() {
+    let run = Tracked::new(
+        room(140).with_faults(|frame| (105..125).contains(&frame).then_some(Fault::NoDepth)),
+    );
+    assert_right(&run, 2.0);
+    assert!(
+        run.reports[105..125]
+            .iter()
+            .all(|own| own.tracking.state() == "tracked" && !own.is_keyframe)
+    );
+}
+
+#[test]
+fn a_frozen_stream_leaves_the_other_to_track_alone() {
+    let held = |frame: usize| if (30..40).contains(&frame) { 30 } else { frame };
+    assert_right(&mixed(room(60), move |frame| [held(frame), frame]), 2.0);
+    assert_right(&mixed(room(60), move |frame| [frame, held(frame)]), 2.0);
+}
+
+#[test]
+fn a_camera_that_freezes_in_motion_is_suspect_and_one_at_rest_is_not() {
+    let run = mixed(room(60), |frame| [if (30..40).contains(&frame) { 30 } else { frame }; 2]);
+    let is_frozen = |frame: &usize| {
+        run.reports[*frame]
+            .tracking
+            .estimate()
+            .is_some_and(|own| own.caveat == Some(Caveat::Frozen))
+    };
+    assert!((0..60).filter(is_frozen).eq(31..40));
+    assert!(worst_in(&run, "tracked").cm < 1.0);
+    let rendered = Tracked::new(small(Scene::turn_then_hold()).with_frames(70).without_noise());
+    assert!(rendered.reports.iter().all(|report| report.tracking.state() == "tracked"));
+}
+
+#[test]
+fn late_depth_is_named_and_its_wrong_poses_are_not_tracked() {
+    let path = Scene::room();
+    let scene =
+        Scene::room().with_frames(60).with_camera(move |frame| path.world_from_camera(frame + 285));
+    let run = edited(scene, 15..60, Options::default(), |scene, frame| {
+        RgbdImage::unregistered(
+            scene.render(frame).colour().clone(),
+            scene.render(frame - 15).depth().clone(),
+        )
+    });
+    let [tracked, suspect] = ["tracked", "suspect"].map(|state| worst_in(&run, state));
+    println!("the worst error is {tracked} if tracked, and {suspect} if suspect");
+    assert!(tracked.cm < 3.0 && suspect.cm > 3.0);
+    assert_warned_once(&run, &["depth does not show what colour shows", "stamp"]);
+}
+
+#[test]
+fn a_later_segment_begins_with_an_origin_and_an_empty_mask() {
+    let run =
+        edited(small(Scene::demo()), (100..130).chain(270..280), Options::default(), Scene::render);
+    let states = Vec::from_iter(run.reports[29..32].iter().map(|report| report.tracking.state()));
+    assert_eq!(states, ["tracked", "origin", "tracked"]);
+    assert!(run.reports[29].moving_share > 0.05);
+    assert!(run.reports[30..].iter().all(|report| report.moving_share < 0.01));
+}
+
+#[test]
+fn a_loss_behind_something_that_moves_is_blamed_on_the_mask() {
+    let slab = Thing::cuboid([2.0, 0.02, 2.0], Material::Poster(3))
+        .moving(|frame| Pose::translation(0.025 * frame as f64 - 1.9, 0.5, 1.0));
+    let camera = facing([0.0, -0.3, 1.1], FRAC_PI_2, 0.0);
+    let scene = small(Scene::new(Thing::living_room().and(slab), 62, move |_| camera));
+    let mut options = Options::default();
+    options.inspect = true;
+    let run = Tracked::with_options(&mut Generated::new(scene.clone()), scene, &[], options);
+    let lost = run.reports.iter().find(|report| report.tracking.estimate().is_none()).unwrap();
+    assert_says(&lost.tracking.reason().unwrap(), &["the mask of what moves took"]);
+    let pair = &lost.inspection.as_ref().unwrap().matching.as_ref().unwrap().pairs[0];
+    let filter = pair.report.rejection.unwrap().filter;
+    assert!(filter == Filter::Mask && filter.setting().starts_with("motion."));
+    let moving = pair.matches.iter().filter(|line| line.fate == pipeline::inspect::Fate::Moving);
+    assert!(moving.count() > 100);
+    assert!(worst_in(&run, "tracked").cm < 2.0);
+}
