@@ -18,7 +18,8 @@ KERNEL prepare(const SceneFlowLayer* __restrict__ layers, const SolveArgs* __res
     const float3 point = solve_args->seed.apply(camera.unproject(x, y, z));
     const float2 seen = camera.project(point);
     const bool known = z > 0.0f && point.z > MIN_DEPTH_M;
-    const float own_grey = solve_args->from_intensity[params.offset + at] * solve_args->gains.at(y, camera.height);
+    const float gain = solve_args->gains.at(y, camera.height);
+    const float own_grey = fminf(solve_args->from_intensity[params.offset + at] * gain, 256.0f);
     layer.source[at] = with_w(known ? float3{seen.x, seen.y, point.z} : float3{}, z);
     layer.source[params.area() + at] = {
         own_grey, boundary_weight(own), x + 1 < camera.width ? link(z, own.v[5], inverse_fx) : 0.0f,

@@ -14,8 +14,16 @@ const ROWS: usize = 12;
 const SHIFTS: [[isize; 5]; 2] = [[0, -2, 2, -4, 4], [0, -1, 1, -3, 3]];
 /// Two cells have nothing in common if their inverse depths differ by this share.
 const UNLIKE_SHARE: f32 = 0.15;
-/// ICP begins at each of these rotations about the optical axis.
-const ROLLS_RAD: [f64; 3] = [0.0, -0.3, 0.3];
+/// ICP begins at the hinted turn, and at each of these rotations from there.
+const TURNS_RAD: [[f64; 3]; 7] = [
+    [0.0; 3],
+    [0.0, 0.0, -0.3],
+    [0.0, 0.0, 0.3],
+    [0.0, -0.2, 0.0],
+    [0.0, 0.2, 0.0],
+    [0.0, -0.4, 0.0],
+    [0.0, 0.4, 0.0],
+];
 /// It uses about this many points, and its gate narrows through these shares of their depth.
 const POINTS: usize = 300;
 const GATES: [f32; 10] = [0.25, 0.25, 0.2, 0.15, 0.1, 0.1, 0.06, 0.04, 0.03, 0.02];
@@ -97,14 +105,14 @@ impl<'a> Shape<'a> {
 
     /// The `target_from_source` near `guess` at which this fits the `target` thumbnail, if it does.
     pub fn place(&self, target: &[Texel], guess: &Pose) -> Option<Pose> {
-        let from_roll = |roll_rad: f64| {
-            let first = guess * Pose::rotation(Vector3::z() * roll_rad);
+        let from_turn = |turn_rad: [f64; 3]| {
+            let first = guess * Pose::rotation(turn_rad.into());
             let pose =
                 GATES.iter().try_fold(first, |pose, &gate| self.stepped(target, pose, gate))?;
             Some((self.fitting(target, &pose), pose))
         };
         let (fitting, pose) =
-            ROLLS_RAD.into_iter().filter_map(from_roll).max_by_key(|(fitting, _)| fitting.len())?;
+            TURNS_RAD.into_iter().filter_map(from_turn).max_by_key(|(fitting, _)| fitting.len())?;
         let is_enough =
             fitting.len() as f32 > MIN_FIT_SHARE * self.surfels.len().max(POINTS / 3) as f32;
         (is_enough && self.has_detail(fitting)).then_some(pose)

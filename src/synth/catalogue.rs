@@ -119,7 +119,9 @@ impl Scene {
             let floor = Thing::floor([2.0, period_m], Material::Poster(1));
             floor.and(wall(1.0)).and(wall(-1.0)).at([0.0, (index as f64 + 0.5) * period_m, 0.0])
         };
-        let things = (0..(LENGTH_M / period_m).ceil() as usize).map(period).fold(end, Thing::and);
+        let ceiling = Thing::cuboid([2.0, LENGTH_M, 0.02], Material::Plain([230; 3]));
+        let shell = end.and(ceiling.at([0.0, 0.5 * LENGTH_M, 2.4]));
+        let things = (0..(LENGTH_M / period_m).ceil() as usize).map(period).fold(shell, Thing::and);
         Self::new(things, 90, |frame| {
             facing([0.0, frame as f64 / 30.0, 0.8], FRAC_PI_2, -0.1) * sway(frame)
         })

@@ -11,6 +11,7 @@ use super::moving_mask::free_space_evidence;
 use super::pair::{Basis, Pair, correspondences};
 use super::pair_matching::PairMatcher;
 use super::prediction::MotionModel;
+use super::rival::Vigilance;
 use super::setup::{AlgorithmSettings, Setup};
 use crate::geometry::{CameraMotion, DepthNoise, Pose};
 use crate::loop_closure::KeyframeIndex;
@@ -74,6 +75,7 @@ pub(crate) struct Associator<M: Methods> {
     recent: VecDeque<MaskedFrame<M>>,
     motion_model: MotionModel,
     fixed_parts: FixedParts<M>,
+    vigilance: Vigilance,
     /// As the latest step by keypoints showed it.
     measured_noise: DepthNoise,
 }
@@ -94,6 +96,7 @@ impl<M: Methods> Associator<M> {
             recent: VecDeque::new(),
             motion_model: MotionModel::default(),
             fixed_parts: FixedParts::new(setup)?,
+            vigilance: Vigilance::default(),
             measured_noise: Zeroable::zeroed(),
         })
     }
@@ -246,8 +249,14 @@ impl<M: Methods> Associator<M> {
             pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
         }
         let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
+        let timing =
+            self.feedback.as_ref().map(|own| own.sensor_model.timing()).unwrap_or_default();
+        let skew_s = timing.readout_s.abs() + timing.depth_delay_s.abs();
+        let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
+        let (cells, is_due) = (self.fixed_parts.cells(), self.vigilance.is_due());
         let usurper =
-            self.matchers.pairs.find_usurper(source, &pairs, self.fixed_parts.cells(), expected)?;
+            self.matchers.pairs.find_usurper(source, &pairs, cells, skew_rad, is_due, expected)?;
+        self.vigilance.count(prediction.is_tracking && usurper.is_none());
         if let Some(usurper) = &usurper {
             self.fixed_parts.unsettle();
             self.mask_only(source, Some(usurper))?;

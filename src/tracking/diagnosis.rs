@@ -6,12 +6,16 @@ use super::health::FrameQuality;
 use super::outlines::OutlineCheck;
 use super::state::Caveat;
 use crate::estimator::{SensorEstimate, is_motion};
+use crate::geometry::Pose;
 use crate::map::MaskedFrame;
+use crate::optim::displacement_m;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::Grids;
 
-/// The outlines are checked in so many frames at the start, and then once in so many.
+/// The outlines are checked in so many frames at the start, and then once in so many while they fit.
 const CHECKED_FRAMES: usize = 10;
+/// After a longer step, the velocity is too rough to undo even a real camera's delay of depth.
+const MAX_CHECKED_STEP_M: f64 = 0.15;
 /// A smaller share of the view that is fixed to the camera is left out without a word.
 const NOTABLE_SHARE: f32 = 0.02;
 /// An early estimate of the calibration may be far off, so a correction must last this many frames.
@@ -30,8 +34,8 @@ pub(super) struct Diagnosis<D: Device> {
     grids: Grids,
     outlines: OutlineCheck,
     offered_frames: usize,
-    /// Whether the camera was moving at the latest frame that was no repeat.
-    was_moving: bool,
+    /// The step to the latest frame that was no repeat.
+    last_step: Pose,
     /// For how many frames the calibration has been corrected by much.
     corrected_frames: usize,
     said: Vec<(Finding, String)>,
@@ -44,7 +48,7 @@ impl<D: Device> Diagnosis<D> {
             grids,
             outlines: OutlineCheck::default(),
             offered_frames: 0,
-            was_moving: false,
+            last_step: Pose::identity(),
             corrected_frames: 0,
             said: Vec::new(),
         })
@@ -57,7 +61,7 @@ impl<D: Device> Diagnosis<D> {
 
     /// Why the pose of a frame with this `quality` is suspect, if it is.
     pub fn caveat(&self, matched: &MatchedFrame<D>, quality: FrameQuality) -> Option<Caveat> {
-        if matched.prepared.screened.is_repeat && self.was_moving {
+        if matched.prepared.screened.is_repeat && is_motion(&self.last_step) {
             return Some(Caveat::Frozen);
         }
         (quality.is_good() && self.is_contradicted()).then_some(Caveat::Contradicted)
@@ -65,8 +69,12 @@ impl<D: Device> Diagnosis<D> {
 
     /// Takes in a corrected frame that has both depth and texture.
     pub fn offer(&mut self, images: &MaskedFrame<D>) -> Result<()> {
+        if displacement_m(&self.last_step) > MAX_CHECKED_STEP_M {
+            return Ok(());
+        }
         self.offered_frames += 1;
-        if self.offered_frames < CHECKED_FRAMES
+        if self.is_contradicted()
+            || self.offered_frames < CHECKED_FRAMES
             || self.offered_frames.is_multiple_of(CHECKED_FRAMES)
         {
             let odds = D::read(&mut self.reader, &images.mask.pixels)?.to_vec();
@@ -80,7 +88,7 @@ impl<D: Device> Diagnosis<D> {
     pub fn news(&mut self, matched: &MatchedFrame<D>, sensor: &SensorEstimate) -> Vec<String> {
         let known = self.said.len();
         if !matched.prepared.screened.is_repeat {
-            self.was_moving = is_motion(&matched.step.previous_from_frame);
+            self.last_step = matched.step.previous_from_frame;
         }
         let share = matched.known.found_share;
         if share >= NOTABLE_SHARE {
@@ -107,9 +115,12 @@ impl<D: Device> Diagnosis<D> {
                     .into()
             });
         }
-        let correction = calibration_warning::warning(sensor.stated(), &sensor.model);
-        self.corrected_frames = if correction.is_some() { self.corrected_frames + 1 } else { 0 };
-        if let Some(text) = correction.filter(|_| self.corrected_frames >= LASTING_FRAMES) {
+        let is_large = calibration_warning::is_large(sensor);
+        self.corrected_frames = if is_large { self.corrected_frames + 1 } else { 0 };
+        if is_large
+            && self.corrected_frames.is_multiple_of(LASTING_FRAMES)
+            && let Some(text) = calibration_warning::warning(sensor)
+        {
             self.say(Finding::Misfit, || text);
         }
         self.said[known..].iter().map(|(_, text)| text.clone()).collect()
@@ -117,7 +128,7 @@ impl<D: Device> Diagnosis<D> {
 
     /// All warnings of a run that ends with this `sensor`: those that were due, and then any other.
     pub fn all(&self, sensor: &SensorEstimate) -> Vec<String> {
-        let last = calibration_warning::warning(sensor.stated(), &sensor.model);
+        let last = calibration_warning::warning(sensor);
         let said = self.said.iter().map(|(_, text)| text.clone());
         said.chain(last.filter(|_| !self.has_said(Finding::Misfit))).collect()
     }

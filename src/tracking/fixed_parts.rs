@@ -7,15 +7,20 @@
 //!
 //! A spot on the lens, or text that is drawn over the image, has no depth of its own. It is found by
 //! its keypoints, which keep their pixels while the camera's motion should have moved them.
+//!
+//! If people drag the pose of a camera at rest, the room itself seems fixed to it. So a part must be
+//! near, and a spot no farther than what the camera's motion was measured on.
 
 use super::frames::Step;
 use super::known_odds::KnownOdds;
 use super::pair::Pair;
 use super::pixel_votes::{ThumbnailPair, Vote};
+use super::rival::room_from_m;
 use super::setup::Setup;
 use crate::geometry::{DepthNoise, Pose, Rigid, Size};
 use crate::image::Image;
 use crate::optim::{LEVER_ARM_M, displacement_m};
+use crate::util::quantile;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Exposure, Frame, Grids, IGNORED, Odds, Texel};
@@ -42,6 +47,8 @@ const MARGIN_PX: usize = 2;
 /// A keypoint rests if it moves by under this share of RANSAC's gate, though it should move by over this.
 const RESTING_GATES: f32 = 0.2;
 const EXPECTED_GATES: f32 = 1.5;
+/// It must also be within this quantile of the inliers' depths.
+const SPOT_DEPTH_QUANTILE: f32 = 0.9;
 /// A pixel is a spot after resting in so many frames. Once in so many, it has to rest again to stay one.
 const SPOT_FRAMES: u8 = 3;
 const SPOT_MEMORY_FRAMES: usize = 300;
@@ -131,8 +138,11 @@ impl<M: Methods> FixedParts<M> {
         let [rest, step] = [Pose::identity(), step.previous_from_frame].map(Rigid::from);
         let gate_rad = verifier.gate_across_rad();
         let all = pair.result.matches().iter().chain(pair.result.masked_matches());
+        let depths_m = pair.inliers.iter().map(|found| pair.ends(source, found)[0].depth_m);
+        let far_m = quantile(depths_m, SPOT_DEPTH_QUANTILE).unwrap_or(0.0);
         for ends in all.filter(|found| found.inlier == 0).map(|found| pair.ends(source, found)) {
-            if verifier.miss_rad(&rest, ends) < RESTING_GATES * gate_rad
+            if ends[0].depth_m <= far_m
+                && verifier.miss_rad(&rest, ends) < RESTING_GATES * gate_rad
                 && verifier.miss_rad(&step, ends) > EXPECTED_GATES * gate_rad
                 && let Some(at) =
                     self.grids.thumbnail.nearest_pixel(ends[0].point(&self.grids.full), 0)
@@ -192,6 +202,8 @@ impl<M: Methods> FixedParts<M> {
         let motions = [Pose::identity(), earlier.earlier_from_latest].map(Rigid::from);
         let fewest = (MIN_VOTE_SHARE * now.len() as f32) as usize;
 
+        let room_m = room_from_m(now.iter().map(|texel| texel.depth_m));
+
         let before = self.scores.clone();
         let scores = self.scores.pixels_mut();
         for surface in surfaces(before.size(), now, has_kept) {
@@ -201,8 +213,9 @@ impl<M: Methods> FixedParts<M> {
             let votes = Vec::from_iter(surface.iter().map(|&at| pair.vote(at, motions.each_ref())));
             let [fixed, in_scene] = [Vote::First, Vote::Second]
                 .map(|kind| votes.iter().filter(|&&own| own == kind).count());
+            let depth_m = quantile(surface.iter().map(|&at| now[at].depth_m), 0.5);
             for at in surface {
-                if fixed >= fewest.max(MIN_VOTE_RATIO * in_scene) {
+                if depth_m < Some(room_m) && fixed >= fewest.max(MIN_VOTE_RATIO * in_scene) {
                     scores[at] = MAX_SCORE.min(scores[at] + 1);
                 } else if in_scene >= fewest.max(fixed) {
                     scores[at] = scores[at].saturating_sub(1);

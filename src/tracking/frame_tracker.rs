@@ -69,8 +69,11 @@ impl<M: Methods> FrameTracker<M> {
         let changed = events.iter().filter_map(MapEvent::keyframe).chain(self.revised.drain(..));
         let changed: BTreeSet<KeyframeId> = changed.collect();
         let (model, noise) = (self.mapper.camera().sensor.model, self.free_space_noise());
-        let feedback =
+        let mut feedback =
             self.history.feedback(self.mapper.map(), model, noise, &tracked.source.images, changed);
+        if self.diagnosis.is_contradicted() {
+            feedback.reference_frames.clear();
+        }
         (events, feedback)
     }
 
@@ -122,10 +125,13 @@ impl<M: Methods> FrameTracker<M> {
         {
             self.mapper.revise_velocity(previous.label.id, velocity);
         }
+        // Depth of another moment would pass for motion.
+        if self.diagnosis.is_contradicted() {
+            matched.scene_flow = None;
+            references.clear();
+        }
         let evidence =
             free_space_evidence(&references, matched.prepared.label.stamp, prior.measured);
-        // Depth of another moment would pass for motion.
-        matched.scene_flow.take_if(|_| self.diagnosis.is_contradicted());
         let noise = self.free_space_noise();
         self.masker.mask(matched, corrected, &evidence, self.history.previous(), noise)
     }
@@ -177,7 +183,7 @@ impl<M: Methods> FrameTracker<M> {
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
         let loss = quality.loss(self.mapper.map(), &matched.pairs, &self.settings.verify);
-        let tracking = match prior.predicted {
+        let tracking = match prior.predicted.filter(|_| prior.is_recent) {
             Some(pose) => Tracking::Predicted { world_from_camera: pose.world_from_camera, loss },
             None => Tracking::Lost(loss),
         };

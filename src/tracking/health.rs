@@ -48,9 +48,9 @@ impl FrameQuality {
         let tracked = pairs.iter().filter(|pair| map.pose(pair.target.label.id).is_some());
         let best = tracked.map(|pair| pair.report).max_by_key(|report| {
             let failed = report.rejection.map(|rejection| rejection.filter);
-            // With few matches on both, a pair that the mask emptied is the one that could have passed.
+            // A pair that the mask emptied might have passed any filter that counts matches or pixels.
             let reached =
-                failed.map(|filter| if filter == Filter::Mask { Filter::Area } else { filter });
+                failed.map(|filter| if filter == Filter::Mask { Filter::Overlap } else { filter });
             (failed.is_none(), reached, report.raw)
         });
         match best {

@@ -18,6 +18,8 @@ pub(super) struct PosePrior {
     pub previous: Option<FrameId>,
     /// The pose of that frame, carried on by the steps since.
     pub predicted: Option<MapPose>,
+    /// Whether that frame is recent enough for the prediction to be reported, which after a stall it is not.
+    pub is_recent: bool,
     /// The pose by this frame's own measurements: its step, or else its best pair.
     pub measured: Option<MapPose>,
     /// Where ICP may begin: there, or at a prediction that reaches no further than a velocity holds.
@@ -97,7 +99,8 @@ impl<D: Device> History<D> {
         let initial = measured
             .or(predicted.filter(|_| gap_s.is_some_and(|gap_s| gap_s <= MAX_VELOCITY_GAP_S)));
         let previous = predicted.and(self.last_tracked()).map(|frame| frame.label.id);
-        PosePrior { previous, predicted, measured, initial }
+        let is_recent = gap_s.is_some_and(|gap_s| gap_s <= self.settings.max_predicted_s);
+        PosePrior { previous, predicted, is_recent, measured, initial }
     }
 
     /// Keeps what later frames need of one that `map` has dealt with.

@@ -52,6 +52,7 @@ pub(crate) use frames::{Feedback, MatchedFrame, PreparedFrame, Screened, Tracked
 pub(crate) use joining::join;
 pub(crate) use mapper::Mapper;
 pub(crate) use pair::{Pair, correspondences, inliers};
+pub(crate) use rival::room_from_m;
 pub(crate) use saved_map::{InitialMap, MapSnapshot};
 pub(crate) use scene_flow::SceneFlowTracker;
 pub use settings::TrackingSettings;

@@ -17,19 +17,22 @@ const CLEAR_LEVELS: f32 = 3.0;
 /// Each frame keeps this share of the tests so far, and a verdict needs this many.
 const MEMORY: f32 = 0.8;
 const MIN_TESTS: f32 = 400.0;
-/// The images contradict each other below the first share of wins, and agree again above the second.
+/// The images contradict each other below the first share of wins, and agree again once so many frames
+/// in a row are above the second. Late depth fits whenever the camera has paused.
 const WIN_SHARES: [f32; 2] = [0.58, 0.65];
+const CLEARING_FRAMES: usize = 30;
 
 #[derive(Default)]
 pub(super) struct OutlineCheck {
     wins: f32,
     tests: f32,
-    is_contradicted: bool,
+    /// How many more frames must agree.
+    doubted_frames: usize,
 }
 
 impl OutlineCheck {
     pub fn is_contradicted(&self) -> bool {
-        self.is_contradicted
+        self.doubted_frames > 0
     }
 
     /// Takes in the dense grid of a frame that has texture, and its mask.
@@ -67,8 +70,9 @@ impl OutlineCheck {
         self.wins = MEMORY * self.wins + wins;
         self.tests = MEMORY * self.tests + tests;
         if self.tests >= MIN_TESTS {
-            self.is_contradicted =
-                self.wins < WIN_SHARES[usize::from(self.is_contradicted)] * self.tests;
+            let agrees = self.wins >= WIN_SHARES[usize::from(self.is_contradicted())] * self.tests;
+            self.doubted_frames =
+                if agrees { self.doubted_frames.saturating_sub(1) } else { CLEARING_FRAMES };
         }
     }
 }

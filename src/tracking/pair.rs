@@ -157,10 +157,10 @@ fn checks(
     })
 }
 
-/// The cause of a failed check. Too few or too narrow matches are the mask's doing if it took most.
+/// The cause of a failed check. Too little to go by is the mask's doing if it took most matches.
 fn blame(check: Check, result: &PairResult, verify: &VerifySettings) -> Rejection {
     let masked = result.raw - result.unmasked;
-    if check.filter <= Filter::Area && masked > result.unmasked.max(verify.min_inliers) {
+    if check.filter <= Filter::Overlap && masked > result.unmasked.max(verify.min_inliers) {
         return Rejection { filter: Filter::Mask, value: masked as f32, limit: result.raw as f32 };
     }
     Rejection { filter: check.filter, value: check.value, limit: check.limit }

@@ -4,7 +4,7 @@ use super::flow_matching::{FlowMatcher, FlowMatches, MIN_FLOW_INLIERS};
 use super::known_odds::KnownOdds;
 use super::pair::{Basis, Pair};
 use super::pixel_votes::ThumbnailPair;
-use super::rival::Rivalry;
+use super::rival::{Contest, Rivalry};
 use super::setup::Setup;
 use super::state::FlowUse;
 use crate::geometry::Pose;
@@ -74,13 +74,15 @@ impl<M: Methods> PairMatcher<M> {
             .collect())
     }
 
-    /// If the pair with the most unexplained matches has taken something else for the room, returns
-    /// `cells` with that marked as moving. `expected` gives the predicted `target_from_source` of a keyframe.
-    pub fn find_usurper(
+    /// If a pair has taken something else for the room, in whole or in part, returns `cells` with that
+    /// marked as moving. `expected` gives the predicted `target_from_source` of a keyframe.
+    pub fn find_usurper<'a>(
         &mut self,
-        source: &MaskedFrame<M>,
-        pairs: &[Pair<M>],
+        source: &'a MaskedFrame<M>,
+        pairs: &'a [Pair<M>],
         cells: &Image<Odds>,
+        skew_rad: f32,
+        looks_closely: bool,
         expected: impl Fn(FrameId) -> Option<Pose>,
     ) -> Result<Option<KnownOdds<M>>> {
         let Self { verifier, reader, device, .. } = self;
@@ -88,16 +90,23 @@ impl<M: Methods> PairMatcher<M> {
             pair.basis == Basis::Matches
                 && pair.result.rigid.inliers >= verifier.settings.min_inliers
         });
+        let contest = |pair: &'a Pair<M>| Contest {
+            verifier: *verifier,
+            keypoints: pair.points(&source.frame),
+            result: &pair.result,
+            skew_rad,
+        };
         let Some(pair) = fitted.max_by_key(|pair| pair.report.raw - pair.report.rigid) else {
             return Ok(None);
         };
-        let Some(rivalry) = Rivalry::find(verifier, pair.points(&source.frame), &pair.result)
-        else {
-            return Ok(None);
+        let was_followed = |rivalry: &Rivalry| {
+            expected(pair.target.label.id).is_none_or(|pose| rivalry.was_followed(&pose))
         };
-        if expected(pair.target.label.id).is_some_and(|pose| !rivalry.was_followed(&pose)) {
-            return Ok(None);
-        }
+        let found = match contest(pair).among_the_rest() {
+            Some(rivalry) => Some(rivalry).filter(was_followed),
+            None => looks_closely.then(|| contest(pair).among_the_inliers()).flatten(),
+        };
+        let Some(rivalry) = found else { return Ok(None) };
         let now = M::read(reader, &source.frame.thumbnail)?.to_vec();
         let grids = &verifier.grids;
         let pixels = ThumbnailPair {

@@ -32,6 +32,13 @@ const DENSE_KEYFRAMES: usize = 4;
 /// Resection has no dense test behind it, so as a loop it needs this many times the usual inliers.
 const RESECTION_LOOP_FACTOR: usize = 2;
 
+/// Matches may have slipped by a period of the texture if they put the camera this far from its path.
+/// Beyond the second distance, the tests of a loop deal with them.
+const MIN_SLIP_M: f64 = 0.04;
+const MAX_SLIP_M: f64 = 0.3;
+/// Pixels fit as well if they reach this share of the other fit.
+const AS_WELL_SHARE: f64 = 0.95;
+
 /// A pair to refine.
 struct Candidate<'a, M: Methods> {
     target: &'a MaskedFrame<M>,
@@ -46,7 +53,19 @@ struct Candidate<'a, M: Methods> {
     uses_pixels: bool,
 }
 
-impl<M: Methods> Candidate<'_, M> {
+impl<'a, M: Methods> Candidate<'a, M> {
+    fn by_pixels(target: &'a MaskedFrame<M>, target_from_source: Pose) -> Self {
+        let (matches, flow_matches) = (Vec::new(), Vec::new());
+        Self {
+            target,
+            target_from_source,
+            matches,
+            flow_matches,
+            dense_verify: None,
+            uses_pixels: true,
+        }
+    }
+
     fn correspondences(&self, source: &FinalFrame<M>) -> Vec<Correspondence> {
         let mut all =
             correspondences(&self.matches, &source.images.frame.found, &self.target.frame.found);
@@ -69,7 +88,7 @@ impl<M: Methods> Refiner<M> {
         Ok(Self {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
-            aligner: setup.aligner(setup.settings.tracking.max_pairs() + ALIKE_SHAPES + 2)?,
+            aligner: setup.aligner(2 * setup.settings.tracking.max_pairs() + ALIKE_SHAPES + 2)?,
             reader: setup.device.reader()?,
             dynamic_ratio: INITIAL_DYNAMIC_RATIO,
         })
@@ -110,7 +129,17 @@ impl<M: Methods> Refiner<M> {
         if self.settings.tracking.dense {
             add_dense_candidates(map, history, pairs, initial, &mut candidates);
         }
-        let alignments = self.align(source, &candidates, mapper.camera().sensor.noise.depth())?;
+        let doubted = add_doubts(map, initial, &mut candidates);
+        let mut alignments =
+            self.align(source, &candidates, mapper.camera().sensor.noise.depth())?;
+        for own in doubted.into_iter().rev() {
+            let Some((candidate, alignment)) = candidates.pop().zip(alignments.pop()) else {
+                break;
+            };
+            if self.has_slipped(&alignments[own], &alignment) {
+                (candidates[own], alignments[own]) = (candidate, alignment);
+            }
+        }
         let is_aligned = |(_, alignment): &(_, &Alignment)| {
             alignment.inliers() >= self.settings.verify.min_inliers as usize
                 || alignment.holds_without_matches(&self.grids)
@@ -190,6 +219,17 @@ impl<M: Methods> Refiner<M> {
             })
         };
         pairs.iter().filter_map(candidate).collect()
+    }
+
+    /// Whether a pair's pixels fit as well where the camera's path puts it as where its matches do. The
+    /// texture then repeats, and the matches are the suspect. If the path were wrong, they would not.
+    fn has_slipped(&self, by_matches: &Alignment, by_path: &Alignment) -> bool {
+        let fit =
+            |own: &Alignment| own.fitting_pixels() as f64 / own.overlapping_pixels().max(1) as f64;
+        let apart = by_matches.target_from_source().inv_mul(&by_path.target_from_source());
+        by_path.holds_without_matches(&self.grids)
+            && apart.translation.vector.norm() > MIN_SLIP_M
+            && fit(by_path) >= AS_WELL_SHARE * fit(by_matches)
     }
 
     /// The edge of a frame without depth.
@@ -296,14 +336,31 @@ fn add_dense_candidates<'a, M: Methods>(
         } else if let Some(target_from_source) =
             initial.and_then(|initial| map.pose(id)?.between(&initial))
         {
-            candidates.push(Candidate {
-                target,
-                target_from_source,
-                matches: Vec::new(),
-                flow_matches: Vec::new(),
-                dense_verify: None,
-                uses_pixels: true,
-            });
+            candidates.push(Candidate::by_pixels(target, target_from_source));
         }
     }
+}
+
+/// Adds a second candidate, by pixels alone from `initial`, for each keyframe whose matches put the
+/// camera elsewhere nearby. Returns the indices of those that are doubted so.
+fn add_doubts<M: Methods>(
+    map: &Map,
+    initial: Option<MapPose>,
+    candidates: &mut Vec<Candidate<'_, M>>,
+) -> Vec<usize> {
+    let mut doubted = Vec::new();
+    for index in 0..candidates.len() {
+        let Candidate { target, target_from_source, ref matches, uses_pixels, .. } =
+            candidates[index];
+        let expected = initial.and_then(|initial| map.pose(target.label.id)?.between(&initial));
+        let Some(expected) = expected.filter(|_| uses_pixels && !matches.is_empty()) else {
+            continue;
+        };
+        let slip_m = expected.inv_mul(&target_from_source).translation.vector.norm();
+        if (MIN_SLIP_M..MAX_SLIP_M).contains(&slip_m) {
+            doubted.push(index);
+            candidates.push(Candidate::by_pixels(target, expected));
+        }
+    }
+    doubted
 }

@@ -5,11 +5,15 @@
 //! that are left over, masked or not, are fitted again. Their motion is the room's if it is the farther
 //! and the wider, and nothing behind it says otherwise. What never moves in the image is held to be
 //! part of the camera on weaker grounds.
+//!
+//! Something near that creeps stays within RANSAC's gate. One motion then fits it and the room's far end
+//! too: a false translation, with a rotation that hides it in the distance. So now and then the inliers
+//! are looked at closely, with a gate as narrow as their own misses allow.
 
 use super::pixel_votes::{ThumbnailPair, Vote};
 use crate::geometry::{Pose, Rigid, Vec3};
 use crate::image::Image;
-use crate::optim::displacement_m;
+use crate::optim::{LEVER_ARM_M, displacement_m};
 use crate::util::quantile;
 use crate::vision::frame::{IGNORED, Keypoint, ODDS_SCALE, Odds};
 use crate::vision::matching::{Match, PairResult};
@@ -21,6 +25,8 @@ use nalgebra::{Matrix2, Vector2};
 const MATCHES_PER_INLIER: usize = 2;
 /// Two motions are distinct if they put most of the winner's matches this many gates apart.
 const DISTINCT_GATES: f32 = 1.5;
+/// Under a poor calibration, the parts of a still room disagree by up to this share of the camera's motion.
+const MOTION_SHARE: f32 = 0.1;
 /// A body's far end is this quantile of its keypoints' depths.
 const FAR_QUANTILE: f32 = 0.8;
 /// What a rival needs of the winner's far end, and of that times its width in the image: against a
@@ -31,6 +37,16 @@ const AGAINST_RESTING: [f32; 2] = [0.9, 0.75];
 /// share of its depth.
 const LABELLED_KEYPOINTS: usize = 96;
 const LABEL_REACH: f32 = 0.25;
+
+/// In a close look, the gate is this many times the inliers' median miss.
+const CLOSE_GATE_MEDIANS: f32 = 2.5;
+/// What lies beyond this share of a view's far end is taken for the room, and not something in it.
+const ROOM_SHARE: f32 = 0.7;
+
+/// The depth from which a view with these depths shows the room.
+pub(crate) fn room_from_m(depths_m: impl Iterator<Item = f32>) -> f32 {
+    ROOM_SHARE * quantile(depths_m.filter(|&depth_m| depth_m > 0.0), FAR_QUANTILE).unwrap_or(0.0)
+}
 
 /// The keypoints of a source that share a rigid motion.
 struct Body {
@@ -57,69 +73,155 @@ impl Body {
     }
 }
 
+/// When a close look is due. It costs two more fits, so it is rare once the room has long been plain.
+#[derive(Default)]
+pub(super) struct Vigilance {
+    calm_frames: usize,
+}
+
+impl Vigilance {
+    const ALERT_FRAMES: usize = 30;
+    const INTERVAL_FRAMES: usize = 3;
+
+    pub fn is_due(&self) -> bool {
+        self.calm_frames < Self::ALERT_FRAMES
+            || self.calm_frames.is_multiple_of(Self::INTERVAL_FRAMES)
+    }
+
+    /// Counts a frame, which `is_calm` if it follows a measured one and has no usurper.
+    pub fn count(&mut self, is_calm: bool) {
+        self.calm_frames = if is_calm { self.calm_frames + 1 } else { 0 };
+    }
+}
+
 /// A pair whose best motion seems not to be the room's.
 pub(super) struct Rivalry {
     winner: Body,
     rival: Body,
 }
 
-impl Rivalry {
-    /// Looks for a rival to the motion in `result`, whose matches are between these `keypoints`.
-    pub fn find(
-        verifier: &Verifier,
-        keypoints: [&[Keypoint]; 2],
-        result: &PairResult,
-    ) -> Option<Self> {
-        let fewest = MATCHES_PER_INLIER * verifier.settings.min_inliers as usize;
-        if (result.raw.saturating_sub(result.rigid.inliers) as usize) < fewest
-            || result.rigid.inliers < verifier.settings.min_inliers
-        {
+/// The matches of a pair, and the gate within which they fit a motion.
+pub(super) struct Contest<'a> {
+    pub verifier: Verifier,
+    pub keypoints: [&'a [Keypoint]; 2],
+    pub result: &'a PairResult,
+    /// The camera's rotation while a frame is taken. The parts of a still room may disagree by so much.
+    pub skew_rad: f32,
+}
+
+impl Contest<'_> {
+    /// Looks for a rival among the matches that the pair's motion leaves over.
+    pub fn among_the_rest(&self) -> Option<Rivalry> {
+        let result = self.result;
+        if (result.raw.saturating_sub(result.rigid.inliers) as usize) < self.fewest() {
             return None;
         }
-        let ends = |found: &Match| {
-            [&keypoints[0][usize::from(found.source)], &keypoints[1][usize::from(found.target)]]
-        };
-        let body = |target_from_source, matches: &[Match]| Body {
-            target_from_source,
-            keypoints: matches.iter().map(|found| *ends(found)[0]).collect(),
-        };
-        let gate_rad = verifier.gate_across_rad();
         let best = result.rigid.target_from_source;
         let all = result.matches().iter().chain(result.masked_matches());
-        let (fitting, mut others): (Vec<Match>, Vec<Match>) =
-            all.partition(|found| verifier.miss_rad(&best, ends(found)) < gate_rad);
-        if others.len() < fewest {
+        let (fitting, others) = self.split(&best, all);
+        let [farther, _] = self.needs(&fitting)?;
+        let far_m = farther * self.body(best, &fitting).far_m();
+        let beyond = others.iter().filter(|found| self.ends(found)[0].depth_m >= far_m);
+        if (beyond.count() as f32) < (1.0 - FAR_QUANTILE) * self.fewest() as f32 {
             return None;
         }
-        let shifts_rad = fitting.iter().map(|found| {
-            let [source, target] = ends(found);
-            (source.x - target.x).hypot(source.y - target.y) / verifier.grids.full.fx
-        });
-        let is_resting = quantile(shifts_rad, 0.5)? < 0.25 * gate_rad;
-        let [farther, roomier] = if is_resting { AGAINST_RESTING } else { AGAINST_MOVING };
-        let winner = body(best, &fitting);
-        let winner_far_m = winner.far_m();
-        let beyond = others.iter().filter(|found| ends(found)[0].depth_m >= farther * winner_far_m);
-        if (beyond.count() as f32) < (1.0 - FAR_QUANTILE) * fewest as f32 {
-            return None;
-        }
-
-        others.iter_mut().for_each(|found| found.inlier = 0);
-        let fit = fit_rigid(verifier, keypoints, |_| 0.0, &mut others)?;
-        others.retain(|found| found.inlier != 0);
-        if others.len() < fewest || fit.conditioning > verifier.settings.max_conditioning {
-            return None;
-        }
-        let rival = body(fit.target_from_source, &others);
-        let misses_rad =
-            fitting.iter().map(|found| verifier.miss_rad(&fit.target_from_source, ends(found)));
-        let is_room = (is_resting || rival.width() >= winner.width())
-            && rival.far_m() >= farther * winner_far_m
-            && rival.far_m() * rival.width() >= roomier * winner_far_m * winner.width()
-            && quantile(misses_rad, 0.5)? > DISTINCT_GATES * gate_rad;
-        is_room.then_some(Self { winner, rival })
+        let (rival, its_own) = self.fit(others)?;
+        self.judge((best, &fitting), (rival, &its_own))
     }
 
+    /// Looks for two motions that the pair's has mixed.
+    pub fn among_the_inliers(mut self) -> Option<Rivalry> {
+        let best = self.result.rigid.target_from_source;
+        let (inliers, _) = self.split(&best, self.result.matches().iter());
+        let median_rad = quantile(inliers.iter().map(|found| self.miss_rad(&best, found)), 0.5)?;
+        let Verifier { settings, noise, grids } = &mut self.verifier;
+        let narrow_rad = CLOSE_GATE_MEDIANS * median_rad - noise.keypoint_px / grids.full.fx;
+        settings.gate_across_rad = settings.gate_across_rad.min(narrow_rad.max(0.0));
+
+        let all = self.result.matches();
+        let (first, _) = self.fit(all.to_vec())?;
+        let (second, _) = self.fit(self.split(&first, all.iter()).1)?;
+        [[first, second], [second, first]].into_iter().find_map(|[near, room]| {
+            let (of_room, _) = self.split(&room, all.iter());
+            let (own, _) = self.split(&near, self.split(&room, inliers.iter()).1.iter());
+            self.judge((near, &own), (room, &of_room))
+        })
+    }
+
+    /// Each side is a motion with its matches.
+    fn judge(&self, winner: (Rigid, &[Match]), rival: (Rigid, &[Match])) -> Option<Rivalry> {
+        let needs @ [farther, roomier] = self.needs(winner.1)?;
+        let is_resting = needs == AGAINST_RESTING;
+        let motion_rad = (displacement_m(&rival.0.to_pose()) / LEVER_ARM_M) as f32;
+        let slack_rad = if is_resting { 0.0 } else { self.skew_rad + MOTION_SHARE * motion_rad };
+        let miss_rad = quantile(winner.1.iter().map(|found| self.miss_rad(&rival.0, found)), 0.5)?;
+        let [winner, rival] = [winner, rival].map(|(motion, matches)| self.body(motion, matches));
+        let is_room = (is_resting || rival.width() >= winner.width())
+            && rival.far_m() >= farther * winner.far_m()
+            && rival.far_m() * rival.width() >= roomier * winner.far_m() * winner.width()
+            && miss_rad > DISTINCT_GATES * self.verifier.gate_across_rad() + slack_rad;
+        is_room.then_some(Rivalry { winner, rival })
+    }
+
+    /// What a rival needs against a winner with these matches, if they are enough for one.
+    fn needs(&self, winner: &[Match]) -> Option<[f32; 2]> {
+        let shifts_px = winner.iter().map(|found| {
+            let [source, target] = self.ends(found);
+            (source.x - target.x).hypot(source.y - target.y)
+        });
+        let shift_rad = quantile(shifts_px, 0.5)? / self.verifier.grids.full.fx;
+        let is_resting = shift_rad < 0.25 * self.verifier.gate_across_rad();
+        (winner.len() >= self.verifier.settings.min_inliers as usize).then_some(if is_resting {
+            AGAINST_RESTING
+        } else {
+            AGAINST_MOVING
+        })
+    }
+
+    /// The best motion of `matches` with its inliers, if they are enough for a rival.
+    fn fit(&self, mut matches: Vec<Match>) -> Option<(Rigid, Vec<Match>)> {
+        if matches.len() < self.fewest() {
+            return None;
+        }
+        matches.iter_mut().for_each(|found| found.inlier = 0);
+        let fit = fit_rigid(&self.verifier, self.keypoints, |_| 0.0, &mut matches)?;
+        matches.retain(|found| found.inlier != 0);
+        (matches.len() >= self.fewest()
+            && fit.conditioning <= self.verifier.settings.max_conditioning)
+            .then_some((fit.target_from_source, matches))
+    }
+
+    /// The matches that fit `motion`, and the others.
+    fn split<'m>(
+        &self,
+        motion: &Rigid,
+        matches: impl Iterator<Item = &'m Match>,
+    ) -> (Vec<Match>, Vec<Match>) {
+        matches.partition(|found| self.miss_rad(motion, found) < self.verifier.gate_across_rad())
+    }
+
+    fn body(&self, target_from_source: Rigid, matches: &[Match]) -> Body {
+        let keypoints = matches.iter().map(|found| *self.ends(found)[0]).collect();
+        Body { target_from_source, keypoints }
+    }
+
+    fn miss_rad(&self, motion: &Rigid, found: &Match) -> f32 {
+        self.verifier.miss_rad(motion, self.ends(found))
+    }
+
+    fn ends(&self, found: &Match) -> [&Keypoint; 2] {
+        [
+            &self.keypoints[0][usize::from(found.source)],
+            &self.keypoints[1][usize::from(found.target)],
+        ]
+    }
+
+    fn fewest(&self) -> usize {
+        MATCHES_PER_INLIER * self.verifier.settings.min_inliers as usize
+    }
+}
+
+impl Rivalry {
     /// Whether the winner is nearer than the rival to where the camera's path puts the source. If not,
     /// the pair has slipped, as on a repeating texture, and the winner is nothing that moves.
     pub fn was_followed(&self, target_from_source: &Pose) -> bool {

@@ -20,6 +20,8 @@ use std::sync::Arc;
 const UNEXPLAINED_SHARE: f32 = 0.03;
 /// Scene flow is not solved while depth is this many times as noisy as the settings assume.
 const MAX_NOISE_RATIO: f32 = 1.5;
+/// Bands are expected for so many frames after they were seen.
+const FLICKER_MEMORY_FRAMES: usize = 30;
 
 struct Previous<M: Methods> {
     pyramid: Arc<Pooled<Pyramid<M>>>,
@@ -33,6 +35,8 @@ pub(crate) struct SceneFlowTracker<M: Methods> {
     thumbnail: Pinhole,
     assumed_noise: DepthNoise,
     reader: M::Reader,
+    /// For how many more frames the bands of a flickering light are evened out, however faint.
+    flicker_frames: usize,
     /// It is `None` if scene flow is switched off.
     solver: Option<M::SceneFlow>,
     optical_flow: FlowMatcher<M>,
@@ -47,6 +51,7 @@ impl<M: Methods> SceneFlowTracker<M> {
             settings: setup.settings.tracking,
             dense_level: setup.layout.dense_level,
             thumbnail: setup.layout.grids.thumbnail,
+            flicker_frames: 0,
             reader: setup.device.reader()?,
             assumed_noise: setup.settings.noise.depth(),
             solver: setup
@@ -87,8 +92,18 @@ impl<M: Methods> SceneFlowTracker<M> {
         {
             let seed = &matched.step.previous_from_frame;
             let thumbnails = [&thumbnail[..], &previous.thumbnail];
-            let gains = RowGains::measure(&self.thumbnail, thumbnails, &(*seed).into());
-            let gains = &gains.unwrap_or(RowGains::EVEN);
+            let measure = |are_expected| {
+                RowGains::measure(&self.thumbnail, thumbnails, &(*seed).into(), are_expected)
+            };
+            let is_flickering =
+                self.flicker_frames > 0 || measure(false).is_some_and(|found| found.1);
+            let (gains, has_bands) =
+                &is_flickering.then(|| measure(true)).flatten().unwrap_or((RowGains::EVEN, false));
+            self.flicker_frames = if *has_bands {
+                FLICKER_MEMORY_FRAMES
+            } else {
+                self.flicker_frames.saturating_sub(1)
+            };
             let pyramids = [&**pyramid, &previous.pyramid];
             let mut field = self.fields.take()?;
             let unexplained_share = solver.solve_from(pyramids, seed, gains, None, &mut field)?;

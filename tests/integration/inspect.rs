@@ -147,7 +147,9 @@ fn the_debug_images_show_the_scene_and_add_up_to_what_the_filters_measured() {
     assert!(matching.pairs.len() > 2 && matching.pairs.iter().any(|pair| pair.is_keyframe));
     for (pair, maps) in matching.pairs.iter().zip(&pictures.agreement) {
         let kept = pair.matches.iter().filter(|line| line.fate == Fate::Kept);
-        assert_eq!((pair.matches.len(), kept.count()), (pair.report.sorted, pair.report.still));
+        let masked = pair.report.raw - pair.report.unmasked;
+        assert_eq!(pair.matches.len(), pair.report.sorted + masked);
+        assert_eq!(kept.count(), pair.report.still);
         assert!(pair.residual_px.unwrap() < 2.0, "{:?}", pair.residual_px);
         let count = |counts: fn(Agreement) -> bool| {
             let pixels = maps.iter().flatten().flat_map(|map| {

@@ -48,8 +48,7 @@ impl Progress {
         {
             self.warned_of_repeats = true;
             self.warn(format!(
-                "frame {position} repeats the {part} of the one before; if the stream is frozen, \
-                 its pose is wrong"
+                "frame {position} repeats the {part} of the one before, so the stream may be frozen"
             ));
         }
     }

@@ -5,8 +5,7 @@ use super::prepare::prepare_each;
 use crate::geometry::{Calibration, Pose};
 use crate::image::{Image, RgbdImage};
 use crate::pipeline::{PipelineError, Settings};
-use crate::tracking::{Setup, StandaloneFrame};
-use crate::util::quantile;
+use crate::tracking::{Setup, StandaloneFrame, room_from_m};
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::device;
 use crate::vision::flow::{FindFlow, Flow, FlowMethod, FlowPlan, Input};
@@ -15,10 +14,6 @@ use crate::vision::matching::MatchPairs;
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide, RowGains, Validity, colour_code};
 use crate::vision::{Backend, Filter, Rejection};
-
-/// The room is what lies beyond this share of this quantile of the depths.
-const FAR_SHARE: f32 = 0.7;
-const FAR_QUANTILE: f32 = 0.8;
 
 /// The motion that scene flow starts from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -155,8 +150,7 @@ fn camera_motion<M: Methods>(
 ) -> Result<Pose, PipelineError> {
     let whole = fit(setup, [frames[0], frames[1]])?;
     let texels = setup.device.download(&frames[0].frame.dense)?;
-    let depths_m = texels.iter().map(|texel| texel.depth_m).filter(|&depth_m| depth_m > 0.0);
-    let far_m = FAR_SHARE * quantile(depths_m, FAR_QUANTILE).unwrap_or(0.0);
+    let far_m = room_from_m(texels.iter().map(|texel| texel.depth_m));
     let odds =
         |texel: &Texel| if texel.depth_m > 0.0 && texel.depth_m < far_m { IGNORED } else { 0 };
     for own in &mut frames {

@@ -159,10 +159,13 @@ fn gpu_each_kernel_of_alignment_agrees_with_its_twin() {
         let rig = Rig::new(device, Scene::room().with_size(size));
         let (source, mut target, empty) = (rig.frame(3), rig.frame(0), rig.empty());
         rig.mask_left(&mut target, 0.2);
+        let in_the_dark = rig.scene.clone().with_hardship(crate::synth::Hardship::Darkness, 0..1);
+        let dark = rig.prepare(&in_the_dark.render(0));
         let matches = matched(&rig, &source, &target);
         let start = perturbation() * rig.truth(0, 3);
         let problems = [
-            (&target, &matches[..], true),
+            (&dark, &matches[..], true),
+            (&target, &matches, true),
             (&target, &matches, false),
             (&target, &[], true),
             (&empty, &[], true),
@@ -174,10 +177,10 @@ fn gpu_each_kernel_of_alignment_agrees_with_its_twin() {
             dense: dense.into(),
             depth_noise: rig.setup.settings.noise.depth(),
         });
-        let mut aligner = rig.setup.aligner(4).unwrap();
+        let mut aligner = rig.setup.aligner(5).unwrap();
         [
             aligner.run(source.view(), &problems).unwrap().to_vec(),
-            aligner.run(empty.view(), &problems[2..]).unwrap().to_vec(),
+            aligner.run(empty.view(), &problems[3..]).unwrap().to_vec(),
         ]
         .concat()
     }

@@ -164,6 +164,7 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
         let rig = Rig::with(device, Scene::demo().with_size(size), &[budget]);
         let mut frames =
             [rig.frame(100), rig.frame(101), rig.frame(94), rig.frame(230), rig.empty()];
+        rig.mask_left(&mut frames[1], 0.3);
         rig.mask_left(&mut frames[2], 0.3);
         let views = frames.each_ref().map(StandaloneFrame::view);
         let plain = frames.each_ref().map(|standalone| &standalone.frame);
@@ -176,7 +177,7 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
         }
         (results, scores)
     }
-    let mut verified = 0;
+    let (mut verified, mut masked) = (0, 0);
     for (size, budget) in AWKWARD_SIZES.into_iter().zip([16, 1024, 333, 2048]) {
         let budget = format!("sift.max_keypoints={budget}");
         let (ours, our_scores) = measure(&gpu(), size, &budget);
@@ -189,6 +190,8 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
                 "at {size}"
             );
             assert_eq!(ours.matches(), twin.matches());
+            assert_eq!(ours.masked_matches(), twin.masked_matches());
+            masked += twin.masked_matches().len();
             assert_eq!(ours.dense, twin.dense);
             let numbers = |result: &PairResult| {
                 [
@@ -208,7 +211,7 @@ fn gpu_each_kernel_of_matching_and_verifying_agrees_with_its_twin() {
             verified += usize::from(twin.dense.overlap() > 0.3);
         }
     }
-    assert!(verified >= 10);
+    assert!(verified >= 10 && masked > 50, "{verified} verified, {masked} masked");
 }
 
 /// The shapes of the launches depend on the size of the batch.

@@ -1,4 +1,4 @@
-use super::{Earlier, Evidence, FindMotion};
+use super::{AtRest, Earlier, Evidence, FindMotion};
 use crate::geometry::Size;
 use crate::pipeline::StandaloneFrame;
 use crate::synth::Scene;
@@ -7,6 +7,7 @@ use crate::vision::device::Cpu;
 use crate::vision::frame::Odds;
 use crate::vision::scene_flow::FlowSolver;
 use crate::vision::testing::{Rig, SMALL};
+use bytemuck::Zeroable;
 
 /// A frame in which the figure is walking through the view.
 const NOW: usize = 104;
@@ -30,10 +31,21 @@ fn earlier<'a, M: Methods>(
 /// The mask of `frame`, taken at `NOW`, from the cues that are asked for.
 fn find<M: Methods>(
     rig: &Rig<M>,
-    mut frame: StandaloneFrame<M>,
+    frame: StandaloneFrame<M>,
     previous: &StandaloneFrame<M>,
     free_space: bool,
     flow: bool,
+) -> FoundMask {
+    find_knowing(rig, frame, previous, [free_space, flow], None, Zeroable::zeroed())
+}
+
+fn find_knowing<M: Methods>(
+    rig: &Rig<M>,
+    mut frame: StandaloneFrame<M>,
+    previous: &StandaloneFrame<M>,
+    [free_space, flow]: [bool; 2],
+    known: Option<&M::Array<Odds>>,
+    at_rest: AtRest,
 ) -> FoundMask {
     let setup = &rig.setup;
     let level = setup.scene_flow_level();
@@ -59,8 +71,8 @@ fn find<M: Methods>(
         flow: flow.map(|_| &field),
         angular_speed_rad_per_s: 0.1,
         depth_noise: setup.settings.noise.depth(),
-        known: None,
-        at_rest: bytemuck::Zeroable::zeroed(),
+        known,
+        at_rest,
     };
     let mut motion = setup.motion().unwrap();
     let summary = motion.run(&frame.frame, &evidence, &mut frame.mask).unwrap();
@@ -118,7 +130,7 @@ fn odds_are_carried_and_fade() {
 #[ignore = "needs a GPU"]
 fn gpu_each_kernel_of_the_mask_gives_the_bits_of_its_twin() {
     use crate::vision::testing::{AWKWARD_SIZES, gpu};
-    fn cases<M: Methods>(device: &M, size: Size) -> [FoundMask; 2] {
+    fn cases<M: Methods>(device: &M, size: Size) -> [FoundMask; 3] {
         let rig = Rig::with(
             device,
             Scene::demo().with_size(size),
@@ -126,9 +138,14 @@ fn gpu_each_kernel_of_the_mask_gives_the_bits_of_its_twin() {
         );
         let mut previous = rig.frame(NOW - 1);
         rig.mask_left(&mut previous, 0.2);
+        let pixels = 0..rig.setup.layout.grids.dense.size().area();
+        let known = pixels.map(|at| [0, 0, crate::vision::frame::IGNORED, 64, -16][at / 37 % 5]);
+        let known = device.upload(&Vec::from_iter(known)).unwrap();
+        let at_rest = AtRest(std::array::from_fn(|row| 0x0f3c_00f1_u32.rotate_left(row as u32)));
         [
             find(&rig, rig.frame(NOW), &previous, true, true),
             find(&rig, rig.empty(), &previous, false, false),
+            find_knowing(&rig, rig.frame(NOW), &previous, [true; 2], Some(&known), at_rest),
         ]
     }
     for size in AWKWARD_SIZES {

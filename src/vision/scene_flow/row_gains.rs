@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 
 const KNOTS: usize = 64;
 /// About this many pixels of a row are compared, and this many must show one surface in both frames.
-const SAMPLES: usize = 16;
+const SAMPLES: usize = 20;
 const MIN_SAMPLES: usize = 5;
 /// Black and clipped pixels carry no information about the gain.
 const USABLE_LEVELS: std::ops::Range<f32> = 8.0..250.0;
@@ -28,12 +28,14 @@ pub(crate) struct RowGains([f32; KNOTS]);
 impl RowGains {
     pub const EVEN: Self = Self([1.0; KNOTS]);
 
-    /// Compares two thumbnails. Returns `None` if they show no bands.
+    /// Compares two thumbnails. Returns the gains and whether they amount to bands, unless too few
+    /// pixels show the same. Where bands `are_expected`, more pixels are compared.
     pub fn measure(
         camera: &Pinhole,
         [from, to]: [&[Texel]; 2],
         to_from_from: &Rigid,
-    ) -> Option<Self> {
+        are_expected: bool,
+    ) -> Option<(Self, bool)> {
         let width = camera.size().width;
         let ratio = |x: usize, y: usize| {
             let own = &from[y * width + x];
@@ -51,7 +53,7 @@ impl RowGains {
                 USABLE_LEVELS.contains(&other) && USABLE_LEVELS.contains(&own.intensity);
             (is_same && is_usable).then(|| other / own.intensity)
         };
-        let step = width.div_ceil(SAMPLES);
+        let step = if are_expected { 1 } else { width.div_ceil(SAMPLES) };
         let of_row = |y: usize| {
             let mut count = 0;
             let ratios = (y % step..width).step_by(step).filter_map(|x| ratio(x, y));
@@ -59,12 +61,12 @@ impl RowGains {
         };
         let rows = Vec::from_iter((0..camera.size().height).map(of_row));
         let usual = quantile(rows.iter().flatten().copied(), 0.5)?;
-        if quantile(rows.iter().flatten().map(|gain| (gain / usual - 1.0).abs()), 0.5)?
-            < MIN_BAND_SHARE
-        {
-            return None;
+        let bands = rows.iter().flatten().map(|gain| (gain / usual - 1.0).abs());
+        let has_bands = quantile(bands, 0.5)? >= MIN_BAND_SHARE;
+        if !has_bands && !are_expected {
+            return Some((Self::EVEN, false));
         }
-        Some(Self(std::array::from_fn(|knot| {
+        let knots = std::array::from_fn(|knot| {
             let at = (knot * rows.len()) as f32 / (KNOTS - 1) as f32;
             let known =
                 rows.iter().enumerate().filter_map(|(y, gain)| Some((y as f32 - at, (*gain)?)));
@@ -72,7 +74,8 @@ impl RowGains {
             let (sum, weights) = weighted
                 .fold((0.0, 0.0), |all, (weight, gain)| (all.0 + weight * gain, all.1 + weight));
             sum / weights / usual
-        })))
+        });
+        Some((Self(knots), has_bands))
     }
 
     /// The gain of row `y` in a pyramid level of this `height`.

@@ -129,17 +129,22 @@ impl Run {
 
     /// The positions of the frames whose pose was measured.
     pub fn measured(&self) -> Vec<usize> {
-        self.frames_in(&["tracked", "weak"])
+        self.frames_in(&["tracked", "weak", "origin", "unlocalised", "suspect"])
     }
 
     /// Asserts that `report.json`, `frames.csv` and the trajectories agree in their counts.
     #[track_caller]
     pub fn assert_consistent(&self) {
-        let mut frames = self.measured().len();
+        let measured = self.measured().len();
+        assert_eq!(self.trajectory("trajectory_live.txt").poses().len(), measured);
+        let segments = self.report()["segments"].as_array().unwrap().clone();
+        let lone =
+            segments.iter().filter(|frames| **frames == 1 && self.count("frames") > 1).count();
+        let mut frames = measured - lone;
         assert_eq!(self.count("tracked"), frames);
-        assert_eq!(self.trajectory("trajectory_live.txt").poses().len(), frames);
         for state in ["predicted", "lost", "skipped", "dropped"] {
-            assert_eq!(self.count(state), self.frames_in(&[state]).len(), "{state}");
+            let counted_too = if state == "lost" { lone } else { 0 };
+            assert_eq!(self.count(state), self.frames_in(&[state]).len() + counted_too, "{state}");
             frames += self.count(state);
         }
         assert_eq!((self.count("frames"), self.rows().len()), (frames, frames));

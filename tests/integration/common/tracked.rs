@@ -192,6 +192,7 @@ impl fmt::Display for Tracked {
         }
         let segments = self.outcome.segments.iter();
         let keyframes: Vec<_> = segments.map(|segment| segment.keyframes.len()).collect();
-        write!(f, "keyframes by segment {keyframes:?}, loops {}", self.outcome.loops)
+        write!(f, "keyframes by segment {keyframes:?}, loops {}", self.outcome.loops)?;
+        self.outcome.warnings.iter().try_for_each(|warning| write!(f, "; {warning}"))
     }
 }

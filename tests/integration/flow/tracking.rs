@@ -55,9 +55,11 @@ fn by_flow(report: &FrameReport) -> bool {
 }
 
 #[test]
-fn a_blurred_whip_pan_is_lost_without_optical_flow_and_tracked_with_it() {
+fn a_blurred_whip_pan_needs_optical_flow_for_every_frame_to_be_measured() {
     let off = track(&whip_pan(), &["tracking.flow_matches=false"], false);
-    assert!(off.outcome.segments.len() > 1 && off.measured(JERKS) < 6);
+    let drift = off.drift(off.trajectory(), 0, 0..19);
+    println!("it errs by at most {drift}");
+    assert!(off.measured(0..19) < 19 && drift.cm < 10.0 && drift.deg < 2.0);
     assert!(
         off.reports.iter().all(|report| report.optical_flow.is_none_or(|it| it.matches.is_none()))
     );

@@ -115,25 +115,25 @@ fn without_a_calibration_the_remedy_is_named_and_works() {
 }
 
 #[test]
-fn thirty_black_frames_at_the_start_are_lost_and_tracking_begins_after_them() {
+fn thirty_blank_frames_at_the_start_are_lost_and_tracking_begins_after_them() {
     let recording = copy_of_sample();
     let path = recording.path();
     write_colour(path.join("black.png"), &Image::filled(SIZE, [0; 3])).unwrap();
-    let depth = listed(path, "depth");
-    for (kind, filler) in [("rgb", "black.png"), ("depth", depth[0].as_str())] {
+    write_depth(path.join("empty.png"), &Image::filled(SIZE, 0)).unwrap();
+    for (kind, filler) in [("rgb", "black.png"), ("depth", "empty.png")] {
         let names = std::iter::repeat_n(filler.to_owned(), 30).chain(listed(path, kind));
         list(path, kind, names, 1.0 / 30.0);
     }
     fs::remove_file(path.join("groundtruth.txt")).unwrap();
 
     let run = Run::new();
-    run.replay(path, "--frames ..40").assert(0, &["frame 0 lost", "too dark"]);
+    run.replay(path, "--frames ..40").assert(0, &["frame 0 lost", "no depth"]);
     assert_eq!(run.frames_in(&["lost"]), Vec::from_iter(0..30));
     assert_eq!(run.measured(), Vec::from_iter(30..40));
     run.assert_consistent();
 
     let only_black = Run::new();
-    only_black.replay(path, "--frames ..30").assert(1, &["no frame was tracked", "too dark"]);
+    only_black.replay(path, "--frames ..30").assert(1, &["no frame was tracked", "no depth"]);
     assert_eq!(only_black.count("lost"), 30);
     only_black.assert_consistent();
 }

@@ -119,7 +119,7 @@ pub fn source_row(
     let (camera, size) = (&params.camera, params.size());
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(&mut *row) {
         let at = [x as isize, y as isize];
-        let grey = load(simd, from.intensity, size, at) * gain;
+        let grey = (load(simd, from.intensity, size, at) * gain).min(256.0);
         let depth_m = load(simd, from.depth_m, size, at);
         let point = Points::of_row(camera, [x, y], depth_m).transformed(seed);
         let known = depth_m.simd_gt(0.0) & point.z.simd_gt(MIN_DEPTH_M);
