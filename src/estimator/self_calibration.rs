@@ -12,7 +12,7 @@ use crate::geometry::{
 };
 use crate::util::settings::settings;
 use crate::vision::ShutterSettings;
-use nalgebra::{DMatrix, DVector, SVector};
+use nalgebra::{DMatrix, DVector};
 use std::sync::Arc;
 
 settings! {
@@ -102,8 +102,6 @@ pub(crate) struct SensorEstimate {
     pub variance_factor: VarianceFactor,
     /// The parts that the next window may move from their stated values.
     pub(super) faulty: Vec<Part>,
-    /// The standard deviation of each of the model's values, if only those parts are free.
-    sigmas: SensorModel,
     evidence: Arc<ModelCost>,
     prior: Arc<Prior>,
 }
@@ -152,7 +150,6 @@ impl SensorEstimate {
             noise,
             variance_factor: VarianceFactor::default(),
             faulty: Vec::new(),
-            sigmas: SensorModel(SVector::zeros()),
             evidence: Arc::new(ModelCost::none()),
             prior: Arc::new(prior),
         }
@@ -192,20 +189,6 @@ impl SensorEstimate {
         &self.prior.stated
     }
 
-    /// The model's difference from the stated one.
-    pub fn correction(&self) -> SensorModel {
-        SensorModel(self.model.0 - self.prior.stated.0)
-    }
-
-    /// The same, with each value less this many of its standard deviations, but not past zero.
-    pub fn correction_beyond(&self, sigmas: f64) -> SensorModel {
-        let mut correction = self.correction();
-        for (value, sigma) in correction.0.iter_mut().zip(&self.sigmas.0) {
-            *value = (value.abs() - sigmas * sigma).max(0.0).copysign(*value);
-        }
-        correction
-    }
-
     pub(super) fn learns_noise(&self) -> bool {
         self.prior.learns_noise
     }
@@ -228,14 +211,6 @@ impl SensorEstimate {
     /// Keeps a window's evidence. Only `new_share` of it is not in the windows before.
     pub(super) fn keep(&mut self, evidence: &ModelCost, new_share: f64) {
         self.evidence = Arc::new(self.evidence.plus(evidence, new_share));
-    }
-
-    /// Takes from `posterior` which parts are at fault, and how well they are known.
-    pub(super) fn judge_by(&mut self, posterior: &ModelCost) {
-        self.faulty = self.faulty_under(posterior);
-        if let Some((_, covariance)) = posterior.solve(&self.faulty) {
-            self.sigmas.0 = SVector::from_fn(|at, _| covariance[(at, at)].sqrt());
-        }
     }
 
     /// The parts that are at fault under `posterior`. The least supported is dropped in turn, since

@@ -2,7 +2,6 @@
 //!
 //! Each limit is beyond what a well-calibrated camera is off by, so a warning points at a wrong input.
 
-use crate::estimator::SensorEstimate;
 use crate::geometry::{Part, SensorModel};
 
 const FOCAL_SHARE: f64 = 0.025;
@@ -13,36 +12,14 @@ const ROTATION_RAD: f64 = 0.025;
 const BIAS_DEPTH_M: f64 = 3.0;
 const BIAS_SHARE: f64 = 0.06;
 
-/// A value that the motion hardly fixes drifts once its part is free. So a correction must be large
-/// after this many of its standard deviations are taken off.
-const SURE_SIGMAS: f64 = 2.0;
-
-/// Whether any correction is large, be it sure or not.
-pub(super) fn is_large(sensor: &SensorEstimate) -> bool {
-    findings(&sensor.correction()).iter().any(|finding| finding.0)
-}
-
-/// One text that names each correction that is surely large, if there is any.
-pub(super) fn warning(sensor: &SensorEstimate) -> Option<String> {
-    let sure = findings(&sensor.correction_beyond(SURE_SIGMAS));
-    let both = sure.into_iter().zip(findings(&sensor.correction()));
-    let large = Vec::from_iter(both.filter_map(|(sure, (_, text))| sure.0.then_some(text)));
-    (!large.is_empty()).then(|| {
-        format!(
-            "the calibration does not fit the images, so the run corrected {}; check it, or use \
-             the one that was found, which a run saves as calibration_found.toml",
-            large.join(", ")
-        )
-    })
-}
-
-/// For each kind of `change`, whether it is large, and how large in words.
-fn findings(change: &SensorModel) -> [(bool, String); 6] {
+/// One text that names each large difference of `found` from `stated`, if there is any.
+pub(super) fn warning(stated: &SensorModel, found: &SensorModel) -> Option<String> {
+    let change = SensorModel(found.0 - stated.0);
     let size = |part| change.part(part).iter().map(|value| value * value).sum::<f64>().sqrt();
     let [colour, depth] = change.zooms().map(|zoom| zoom - 1.0);
     let delay_s = change.timing().depth_delay_s;
     let bias = BIAS_DEPTH_M * size(Part::DepthBias) / (Part::DepthBias.range().len() as f64).sqrt();
-    [
+    let findings = [
         (colour.abs() > FOCAL_SHARE, format!("the focal length by {:+.1}%", 100.0 * colour)),
         (
             size(Part::DepthFocal) > FOCAL_SHARE,
@@ -61,5 +38,14 @@ fn findings(change: &SensorModel) -> [(bool, String); 6] {
             ),
         ),
         (bias > BIAS_SHARE, format!("depth by {:.1}% at {BIAS_DEPTH_M} m", 100.0 * bias)),
-    ]
+    ];
+    let large: Vec<_> =
+        findings.into_iter().filter_map(|(is_large, text)| is_large.then_some(text)).collect();
+    (!large.is_empty()).then(|| {
+        format!(
+            "the calibration does not fit the images, so the run corrected {}; check it, or use \
+             the one that was found, which a run saves as calibration_found.toml",
+            large.join(", ")
+        )
+    })
 }

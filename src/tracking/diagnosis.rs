@@ -115,12 +115,9 @@ impl<D: Device> Diagnosis<D> {
                     .into()
             });
         }
-        let is_large = calibration_warning::is_large(sensor);
-        self.corrected_frames = if is_large { self.corrected_frames + 1 } else { 0 };
-        if is_large
-            && self.corrected_frames.is_multiple_of(LASTING_FRAMES)
-            && let Some(text) = calibration_warning::warning(sensor)
-        {
+        let correction = calibration_warning::warning(sensor.stated(), &sensor.model);
+        self.corrected_frames = if correction.is_some() { self.corrected_frames + 1 } else { 0 };
+        if let Some(text) = correction.filter(|_| self.corrected_frames >= LASTING_FRAMES) {
             self.say(Finding::Misfit, || text);
         }
         self.said[known..].iter().map(|(_, text)| text.clone()).collect()
@@ -128,7 +125,7 @@ impl<D: Device> Diagnosis<D> {
 
     /// All warnings of a run that ends with this `sensor`: those that were due, and then any other.
     pub fn all(&self, sensor: &SensorEstimate) -> Vec<String> {
-        let last = calibration_warning::warning(sensor);
+        let last = calibration_warning::warning(sensor.stated(), &sensor.model);
         let said = self.said.iter().map(|(_, text)| text.clone());
         said.chain(last.filter(|_| !self.has_said(Finding::Misfit))).collect()
     }

@@ -167,7 +167,7 @@ impl Window {
         if sensor.learns_noise() {
             sensor.noise = bundle.measure_noise(state);
         }
-        sensor.judge_by(&bundle.belief.plus(&reduced.evidence, 1.0));
+        sensor.faulty = sensor.faulty_under(&bundle.belief.plus(&reduced.evidence, 1.0));
         let (views, landmarks) = (bundle.views.len(), bundle.tracks.len());
         tracing::debug!(views, landmarks, faulty = ?sensor.faulty, "adjusted a window");
         tracing::trace!(model = ?sensor.model.0.as_slice(), noise = ?sensor.noise);

@@ -76,7 +76,8 @@ fn a_stray_scan_gives_depth_confidence_poses_and_an_imu_that_points_up() {
     let up = colour_from_imu * nalgebra::Vector3::from(sample.accel_m_per_s2.unwrap());
     assert!((up.y + 9.80665).abs() < 1e-9, "{up}");
     assert_eq!(sample.gyro_rad_per_s, Some([0.1, 0.2, 0.3]));
-    Run::new().replay(&recording.path, "").assert(0, &["3 of 3 tracked"]);
+    let run = Run::of(&recording.path, "");
+    assert_eq!(run.measured(), [0, 1, 2]);
     common::mutate::fuzz_recording(&recording.path, 100);
 }
 
