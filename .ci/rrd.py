@@ -135,7 +135,8 @@ def check_frames(log: Log) -> None:
         stale += [(entity, at) for at in shown if following.get(at, at) not in settled]
     require(not stale, f"nothing outlasts its frame (stale: {stale[:3]})")
 
-    measured = [at for at, row in log.table.items() if row["state"] in ("tracked", "weak")]
+    with_pose = ("tracked", "weak", "origin", "unlocalised", "suspect")
+    measured = [at for at, row in log.table.items() if row["state"] in with_pose]
     logged = [at for at, _ in log.rows(CAMERA, "Transform3D:translation")]
     require(logged == measured, f"one pose for each of {len(measured)} tracked frames, no other")
     poses = np.array(list(log.poses().values()))

@@ -64,7 +64,7 @@ DEVICE float carried_odds(const Pinhole& camera, const FrameView& earlier, float
         const int there = earlier.pixel_odds[at];
         odds = is_same_surface(point.z, earlier.dense[at].depth_m) ? there : odds;
     }
-    return odds * (1.0f / ODDS_SCALE);
+    return odds == IGNORED ? 0.0f : odds * (1.0f / ODDS_SCALE);
 }
 
 // The results of testing a point against the reference frames, with one bit for each frame: it saw free

@@ -12,7 +12,7 @@ use super::summary::{Summary, SummaryBuilder};
 use super::text_file::write_text;
 use crate::eval::Trajectory;
 use crate::image::write_grey;
-use crate::pipeline::{FrameReport, Outcome, Settings};
+use crate::pipeline::{Caveat, FrameReport, Outcome, Settings};
 use crate::source::{CalibrationFile, SourceInfo};
 use crate::vision::Backend;
 use std::fs::{self, File, TryLockError};
@@ -134,7 +134,9 @@ impl RunFolder {
                     "# segment {}: the frame of reference changes here\n{rows}",
                     estimate.segment
                 );
-            } else if previous.is_none() && estimate.caveat.is_some() {
+            } else if previous.is_none()
+                && matches!(estimate.caveat, Some(Caveat::Origin | Caveat::OutsideMap))
+            {
                 rows = format!(
                     "# segment {}: not the saved map's frame of reference\n{rows}",
                     estimate.segment

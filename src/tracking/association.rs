@@ -52,6 +52,8 @@ impl<M: Methods> Matchers<M> {
     }
 }
 
+type PairsAndUsurper<M> = (Vec<Pair<M>>, Option<KnownOdds<M>>);
+
 /// Where a new frame is expected.
 struct Prediction {
     feedback_from_frame: Pose,
@@ -235,7 +237,7 @@ impl<M: Methods> Associator<M> {
         source: &mut MaskedFrame<M>,
         targets: &[MaskedFrame<M>],
         prediction: &Prediction,
-    ) -> Result<(Vec<Pair<M>>, Option<KnownOdds<M>>)> {
+    ) -> Result<PairsAndUsurper<M>> {
         let mut pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
         let is_masked =
             |pair: &Pair<M>| pair.report.rejection.is_some_and(|own| own.filter == Filter::Mask);

@@ -16,6 +16,8 @@ use crate::vision::frame::Grids;
 const CHECKED_FRAMES: usize = 10;
 /// After a longer step, the velocity is too rough to undo even a real camera's delay of depth.
 const MAX_CHECKED_STEP_M: f64 = 0.15;
+/// A camera whose images change in so many frames at rest has noise, and repeats none unless it is frozen.
+const NOISY_FRAMES: usize = 30;
 /// A smaller share of the view that is fixed to the camera is left out without a word.
 const NOTABLE_SHARE: f32 = 0.02;
 /// An early estimate of the calibration may be far off, so a correction must last this many frames.
@@ -36,6 +38,8 @@ pub(super) struct Diagnosis<D: Device> {
     offered_frames: usize,
     /// The step to the latest frame that was no repeat.
     last_step: Pose,
+    /// In how many frames in a row the images have changed at rest. It stops at the limit.
+    restless_frames: usize,
     /// For how many frames the calibration has been corrected by much.
     corrected_frames: usize,
     said: Vec<(Finding, String)>,
@@ -49,6 +53,7 @@ impl<D: Device> Diagnosis<D> {
             outlines: OutlineCheck::default(),
             offered_frames: 0,
             last_step: Pose::identity(),
+            restless_frames: 0,
             corrected_frames: 0,
             said: Vec::new(),
         })
@@ -61,7 +66,8 @@ impl<D: Device> Diagnosis<D> {
 
     /// Why the pose of a frame with this `quality` is suspect, if it is.
     pub fn caveat(&self, matched: &MatchedFrame<D>, quality: FrameQuality) -> Option<Caveat> {
-        if matched.prepared.screened.is_repeat && is_motion(&self.last_step) {
+        let cannot_repeat = is_motion(&self.last_step) || self.restless_frames == NOISY_FRAMES;
+        if matched.prepared.screened.is_repeat && cannot_repeat {
             return Some(Caveat::Frozen);
         }
         (quality.is_good() && self.is_contradicted()).then_some(Caveat::Contradicted)
@@ -89,6 +95,10 @@ impl<D: Device> Diagnosis<D> {
         let known = self.said.len();
         if !matched.prepared.screened.is_repeat {
             self.last_step = matched.step.previous_from_frame;
+            if self.restless_frames < NOISY_FRAMES {
+                let is_at_rest = matched.step.is_measured && !is_motion(&self.last_step);
+                self.restless_frames = if is_at_rest { self.restless_frames + 1 } else { 0 };
+            }
         }
         let share = matched.known.found_share;
         if share >= NOTABLE_SHARE {

@@ -38,7 +38,7 @@ const STEP_SHARE: f32 = 0.15;
 /// A surface is fixed if this share of the image votes so, and this many times as much as against.
 const MIN_VOTE_SHARE: f32 = 0.003;
 const MIN_VOTE_RATIO: usize = 4;
-/// Each comparison adds one to a pixel's score, or takes one. It is fixed from the first of these on.
+/// Each comparison adds one to a pixel's score, or takes one. It is fixed from `FIXED_SCORE` on.
 const FIXED_SCORE: u8 = 2;
 const MAX_SCORE: u8 = 3;
 /// So many pixels around a part are left out too: descriptors reach there, and corrections move it.
@@ -140,6 +140,7 @@ impl<M: Methods> FixedParts<M> {
         let all = pair.result.matches().iter().chain(pair.result.masked_matches());
         let depths_m = pair.inliers.iter().map(|found| pair.ends(source, found)[0].depth_m);
         let far_m = quantile(depths_m, SPOT_DEPTH_QUANTILE).unwrap_or(0.0);
+        let mut counted = Vec::new();
         for ends in all.filter(|found| found.inlier == 0).map(|found| pair.ends(source, found)) {
             if ends[0].depth_m <= far_m
                 && verifier.miss_rad(&rest, ends) < RESTING_GATES * gate_rad
@@ -147,7 +148,9 @@ impl<M: Methods> FixedParts<M> {
                 && let Some(at) =
                     self.grids.thumbnail.nearest_pixel(ends[0].point(&self.grids.full), 0)
                 && self.rests[at] < SPOT_FRAMES
+                && !counted.contains(&at)
             {
+                counted.push(at);
                 self.rests[at] += 1;
                 has_changed |= self.rests[at] == SPOT_FRAMES;
             }

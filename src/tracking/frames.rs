@@ -47,7 +47,7 @@ pub(crate) struct Step {
 pub(crate) struct Known<D: Device> {
     /// The parts that are fixed to the camera, and the pixels that the caller has ruled out.
     pub fixed: Option<Arc<KnownOdds<D>>>,
-    /// The share of the view that the former fill.
+    /// The share of the view that those parts fill, without the pixels that were ruled out.
     pub found_share: f32,
     /// If something else had been taken for the room until this frame: that, and `fixed`.
     pub usurper: Option<KnownOdds<D>>,

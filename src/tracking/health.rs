@@ -55,7 +55,9 @@ impl FrameQuality {
         });
         match best {
             Some(report)
-                if report.rejection.is_none() && report.still < verify.min_inliers as usize =>
+                if report.rejection.is_none()
+                    && report.raw > 0
+                    && report.still < verify.min_inliers as usize =>
             {
                 let (value, limit) = ((report.raw - report.still) as f32, report.raw as f32);
                 Loss::Rejected(Rejection { filter: Filter::Mask, value, limit })

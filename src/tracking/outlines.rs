@@ -21,11 +21,14 @@ const MIN_TESTS: f32 = 400.0;
 /// in a row are above the second. Late depth fits whenever the camera has paused.
 const WIN_SHARES: [f32; 2] = [0.58, 0.65];
 const CLEARING_FRAMES: usize = 30;
+/// So many frames with too few outlines to tell count as one that agrees.
+const UNTESTED_FRAMES: usize = 10;
 
 #[derive(Default)]
 pub(super) struct OutlineCheck {
     wins: f32,
     tests: f32,
+    frames: usize,
     /// How many more frames must agree.
     doubted_frames: usize,
 }
@@ -73,6 +76,9 @@ impl OutlineCheck {
             let agrees = self.wins >= WIN_SHARES[usize::from(self.is_contradicted())] * self.tests;
             self.doubted_frames =
                 if agrees { self.doubted_frames.saturating_sub(1) } else { CLEARING_FRAMES };
+        } else if self.frames.is_multiple_of(UNTESTED_FRAMES) {
+            self.doubted_frames = self.doubted_frames.saturating_sub(1);
         }
+        self.frames += 1;
     }
 }

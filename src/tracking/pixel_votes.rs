@@ -72,11 +72,7 @@ impl ThumbnailPair<'_> {
         if (point.z - there.depth_m).abs() > gate_m + slope_m {
             return Found::Nothing;
         }
-        let [u, v] = self.camera.project(point);
-        let grey = |x: usize, y: usize| self.earlier[y * width + x].intensity;
-        let (left, top) = (u as usize, v as usize);
-        let row = |y| grey(left, y) + u.fract() * (grey(left + 1, y) - grey(left, y));
-        let intensity = row(top) + v.fract() * (row(top + 1) - row(top));
+        let intensity = Texel::intensity_at(self.earlier, width, self.camera.project(point));
         Found::Surface(self.gain.map_or(0.0, |gain| (intensity - gain * own.intensity).abs()))
     }
 }

@@ -1,10 +1,10 @@
-//! Which of two rigid motions is the room's.
+//! Which of two rigid motions is the room's: sequential RANSAC, and a choice between its two models.
 //!
 //! RANSAC takes the motion with the most matches, and the mask then hides all that contradicts it. So
 //! a robot's deck, or something large and near, could be taken for the room for good. Here the matches
 //! that are left over, masked or not, are fitted again. Their motion is the room's if it is the farther
 //! and the wider, and nothing behind it says otherwise. What never moves in the image is held to be
-//! part of the camera on weaker grounds.
+//! part of the camera on weaker grounds. A winner that proves not to be the room is called the usurper.
 //!
 //! Something near that creeps stays within RANSAC's gate. One motion then fits it and the room's far end
 //! too: a false translation, with a rotation that hides it in the distance. So now and then the inliers
@@ -119,7 +119,8 @@ impl Contest<'_> {
         let best = result.rigid.target_from_source;
         let all = result.matches().iter().chain(result.masked_matches());
         let (fitting, others) = self.split(&best, all);
-        let [farther, _] = self.needs(&fitting)?;
+        let [farther, _] =
+            if self.is_resting(&fitting)? { AGAINST_RESTING } else { AGAINST_MOVING };
         let far_m = farther * self.body(best, &fitting).far_m();
         let beyond = others.iter().filter(|found| self.ends(found)[0].depth_m >= far_m);
         if (beyond.count() as f32) < (1.0 - FAR_QUANTILE) * self.fewest() as f32 {
@@ -150,8 +151,8 @@ impl Contest<'_> {
 
     /// Each side is a motion with its matches.
     fn judge(&self, winner: (Rigid, &[Match]), rival: (Rigid, &[Match])) -> Option<Rivalry> {
-        let needs @ [farther, roomier] = self.needs(winner.1)?;
-        let is_resting = needs == AGAINST_RESTING;
+        let is_resting = self.is_resting(winner.1)?;
+        let [farther, roomier] = if is_resting { AGAINST_RESTING } else { AGAINST_MOVING };
         let motion_rad = (displacement_m(&rival.0.to_pose()) / LEVER_ARM_M) as f32;
         let slack_rad = if is_resting { 0.0 } else { self.skew_rad + MOTION_SHARE * motion_rad };
         let miss_rad = quantile(winner.1.iter().map(|found| self.miss_rad(&rival.0, found)), 0.5)?;
@@ -163,19 +164,15 @@ impl Contest<'_> {
         is_room.then_some(Rivalry { winner, rival })
     }
 
-    /// What a rival needs against a winner with these matches, if they are enough for one.
-    fn needs(&self, winner: &[Match]) -> Option<[f32; 2]> {
+    /// Whether a winner's matches keep their pixels, if they are enough for a winner.
+    fn is_resting(&self, winner: &[Match]) -> Option<bool> {
         let shifts_px = winner.iter().map(|found| {
             let [source, target] = self.ends(found);
             (source.x - target.x).hypot(source.y - target.y)
         });
         let shift_rad = quantile(shifts_px, 0.5)? / self.verifier.grids.full.fx;
         let is_resting = shift_rad < 0.25 * self.verifier.gate_across_rad();
-        (winner.len() >= self.verifier.settings.min_inliers as usize).then_some(if is_resting {
-            AGAINST_RESTING
-        } else {
-            AGAINST_MOVING
-        })
+        (winner.len() >= self.verifier.settings.min_inliers as usize).then_some(is_resting)
     }
 
     /// The best motion of `matches` with its inliers, if they are enough for a rival.

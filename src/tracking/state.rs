@@ -35,7 +35,7 @@ pub enum Caveat {
     OutsideMap,
     /// Depth does not show what colour shows, so the pose may be off by more than its covariance says.
     Contradicted,
-    /// The images stopped changing while the camera was moving, so the pose is of an earlier moment.
+    /// The images stopped changing, though the camera was moving or has noise. The pose is of an earlier moment.
     Frozen,
 }
 
@@ -46,7 +46,7 @@ impl fmt::Display for Caveat {
                 "it matches nothing in the map, so a new frame of reference begins here"
             }
             Self::OutsideMap => "not found in the saved map yet, so in another frame of reference",
-            Self::Frozen => "the images froze while the camera was moving",
+            Self::Frozen => "the images have frozen",
             Self::Contradicted => "depth does not show what colour shows",
         })
     }

@@ -19,6 +19,15 @@ const _: () = assert!(size_of::<Texel>() == 16);
 pub(crate) const NORMAL_SCALE: f32 = 32767.0;
 
 impl Texel {
+    /// The bilinear intensity of an image of this `width`, at least half a pixel inside its border.
+    pub fn intensity_at(image: &[Self], width: usize, [u, v]: [f32; 2]) -> f32 {
+        let row = |at: usize| {
+            image[at].intensity + u.fract() * (image[at + 1].intensity - image[at].intensity)
+        };
+        let at = v as usize * width + u as usize;
+        row(at) + v.fract() * (row(at + width) - row(at))
+    }
+
     #[inline(always)]
     pub fn normal(&self) -> Vec3 {
         let [x, y, z] = self.normal.map(|n| f32::from(n) * (1.0 / NORMAL_SCALE));

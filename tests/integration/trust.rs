@@ -325,7 +325,7 @@ fn a_frozen_stream_leaves_the_other_to_track_alone() {
 }
 
 #[test]
-fn a_camera_that_freezes_in_motion_is_suspect_and_one_at_rest_is_not() {
+fn a_camera_that_freezes_is_suspect_and_a_rendered_one_at_rest_is_not() {
     let run = mixed(room(60), |frame| [if (30..40).contains(&frame) { 30 } else { frame }; 2]);
     let is_frozen = |frame: &usize| {
         run.reports[*frame]
@@ -335,6 +335,12 @@ fn a_camera_that_freezes_in_motion_is_suspect_and_one_at_rest_is_not() {
     };
     assert!((0..60).filter(is_frozen).eq(31..40));
     assert!(worst_in(&run, "tracked").cm < 1.0);
+    let path = Scene::room();
+    let parked = room(45).with_camera(move |_| path.world_from_camera(0));
+    let parked = mixed(parked, |frame| [frame.min(40); 2]);
+    assert!(
+        (0..45).filter(|&frame| parked.reports[frame].tracking.state() == "suspect").eq(41..45)
+    );
     let rendered = Tracked::new(small(Scene::turn_then_hold()).with_frames(70).without_noise());
     assert!(rendered.reports.iter().all(|report| report.tracking.state() == "tracked"));
 }

@@ -16,7 +16,6 @@ use crate::geometry::Pose;
 use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, View};
 use crate::optim::{LeastSquares, isotropic_covariance};
 use nalgebra::Matrix6;
-use solution::Solved;
 pub(crate) use solution::WindowSolution;
 use std::sync::Arc;
 
@@ -127,35 +126,6 @@ impl Window {
     /// How many matches it has, which tells how long solving takes.
     pub fn matches(&self) -> usize {
         self.edges.iter().map(|(_, edge)| edge.matches.len()).sum()
-    }
-
-    /// Solves the window from the poses of `keyframes`, without the `false_edges`, and moves those
-    /// keyframes to suit the result.
-    pub fn solve(
-        mut self,
-        keyframes: &mut KeyframeGraph,
-        false_edges: &[Arc<Edge>],
-    ) -> Option<WindowSolution> {
-        self.edges.retain(|(_, edge)| !false_edges.iter().any(|other| Arc::ptr_eq(edge, other)));
-        if self.members.is_empty() {
-            return None;
-        }
-        let (mut bundle, mut state) = self.bundle(self.nodes(keyframes));
-        let mut reduced = self.adjust(&mut bundle, &mut state)?;
-        // The second round has the first one's noise and faults. Once the faults have settled, that
-        // is left to the next window.
-        let sensor = &self.camera.sensor;
-        if matches!(self.purpose, Purpose::Final(Pass::First)) || sensor.faulty != bundle.free_parts
-        {
-            bundle.noise = sensor.noise.clone();
-            bundle.weigh();
-            bundle.free(&sensor.faulty, &mut state);
-            reduced = self.adjust(&mut bundle, &mut state)?;
-        }
-        let solution = Solved { window: &self, bundle: &bundle, state: &state, reduced: &reduced }
-            .solution()?;
-        self.place(keyframes, &state, &solution);
-        Some(solution)
     }
 
     /// Lowers the bundle's cost, and takes the sensor's model, noise and faults from the result.
@@ -272,30 +242,5 @@ impl Window {
             })
         };
         self.edges.iter().filter_map(factor).collect()
-    }
-
-    fn place(&self, keyframes: &mut KeyframeGraph, state: &BundleState, solution: &WindowSolution) {
-        match self.purpose {
-            Purpose::Sliding { .. } => {
-                for factor in &mut keyframes.graph.factors {
-                    let name = |edge: &Edge| (edge.source, edge.target, edge.kind);
-                    if let Some(edge) =
-                        solution.edges.iter().find(|edge| name(edge) == name(&factor.edge))
-                    {
-                        factor.edge = edge.clone();
-                    }
-                }
-                keyframes.graph.optimise();
-            }
-            Purpose::Final(_) => {
-                for (member, node) in
-                    self.members.iter().zip(&state.nodes).filter(|(own, _)| own.is_keyframe)
-                {
-                    if let Some(at) = keyframes.node_of(member.anchor.keyframe) {
-                        keyframes.graph.nodes[at] = *node;
-                    }
-                }
-            }
-        }
     }
 }

@@ -1,7 +1,8 @@
-//! What is kept of a solved window. All of it is relative to keyframes, so it stays valid if they move.
+//! Solving a window, and what is kept of it. All of it is relative to keyframes, so it stays valid if they move.
 
-use super::{Member, Purpose, Window};
+use super::{Member, Pass, Purpose, Window};
 use crate::estimator::bundle::{Bundle, BundleState, Reduced};
+use crate::estimator::keyframe_graph::KeyframeGraph;
 use crate::estimator::self_calibration::SensorEstimate;
 use crate::geometry::{Pose, log};
 use crate::map::{Anchor, Edge, FrameId, KeyframeId, Landmarks, Map};
@@ -33,15 +34,71 @@ impl WindowSolution {
     }
 }
 
-pub(super) struct Solved<'a> {
-    pub window: &'a Window,
-    pub bundle: &'a Bundle,
-    pub state: &'a BundleState,
-    pub reduced: &'a Reduced,
+impl Window {
+    /// Solves the window from the poses of `keyframes`, without the `false_edges`, and moves those
+    /// keyframes to suit the result.
+    pub fn solve(
+        mut self,
+        keyframes: &mut KeyframeGraph,
+        false_edges: &[Arc<Edge>],
+    ) -> Option<WindowSolution> {
+        self.edges.retain(|(_, edge)| !false_edges.iter().any(|other| Arc::ptr_eq(edge, other)));
+        if self.members.is_empty() {
+            return None;
+        }
+        let (mut bundle, mut state) = self.bundle(self.nodes(keyframes));
+        let mut reduced = self.adjust(&mut bundle, &mut state)?;
+        // The second round has the first one's noise and faults. Once the faults have settled, that
+        // is left to the next window.
+        let sensor = &self.camera.sensor;
+        if matches!(self.purpose, Purpose::Final(Pass::First)) || sensor.faulty != bundle.free_parts
+        {
+            bundle.noise = sensor.noise.clone();
+            bundle.weigh();
+            bundle.free(&sensor.faulty, &mut state);
+            reduced = self.adjust(&mut bundle, &mut state)?;
+        }
+        let solution = Solved { window: &self, bundle: &bundle, state: &state, reduced: &reduced }
+            .solution()?;
+        self.place(keyframes, &state, &solution);
+        Some(solution)
+    }
+
+    fn place(&self, keyframes: &mut KeyframeGraph, state: &BundleState, solution: &WindowSolution) {
+        match self.purpose {
+            Purpose::Sliding { .. } => {
+                for factor in &mut keyframes.graph.factors {
+                    let name = |edge: &Edge| (edge.source, edge.target, edge.kind);
+                    if let Some(edge) =
+                        solution.edges.iter().find(|edge| name(edge) == name(&factor.edge))
+                    {
+                        factor.edge = edge.clone();
+                    }
+                }
+                keyframes.graph.optimise();
+            }
+            Purpose::Final(_) => {
+                for (member, node) in
+                    self.members.iter().zip(&state.nodes).filter(|(own, _)| own.is_keyframe)
+                {
+                    if let Some(at) = keyframes.node_of(member.anchor.keyframe) {
+                        keyframes.graph.nodes[at] = *node;
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Solved<'a> {
+    window: &'a Window,
+    bundle: &'a Bundle,
+    state: &'a BundleState,
+    reduced: &'a Reduced,
 }
 
 impl Solved<'_> {
-    pub fn solution(&self) -> Option<WindowSolution> {
+    fn solution(&self) -> Option<WindowSolution> {
         let mut sensor = self.window.camera.sensor.clone();
         // Covariances would take too long in a whole run, so its edges keep those that they have.
         let mut model_covariance = None;

@@ -200,7 +200,7 @@ impl EvidenceFusion<'_> {
     }
 }
 
-/// The log-odds of each `wanted` point's surface in the previous frame, or 0 if it was not there.
+/// The log-odds of each `wanted` point's surface in the previous frame, or 0 if it was absent or ignored.
 #[inline(always)]
 fn carried_odds<S: Simd>(
     model: &Model,
@@ -221,8 +221,9 @@ fn carried_odds<S: Simd>(
         place = searching.select(at, place);
         searching &= !is_same_surface(point.z, Texels::gather_depths_m(&earlier.frame.dense, at));
     }
-    let odds = to_float(gather_bytes(&earlier.mask.pixels, place));
-    zero_unless(wanted & inside & !searching, odds * (1.0 / ODDS_SCALE))
+    let odds = gather_bytes(&earlier.mask.pixels, place);
+    let was_scene = odds.simd_ne(i32::from(IGNORED));
+    zero_unless(wanted & inside & !searching & was_scene, to_float(odds) * (1.0 / ODDS_SCALE))
 }
 
 /// Averages each pixel's log-odds over the neighbours on its surface, weighted by their confidence.

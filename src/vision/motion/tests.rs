@@ -4,7 +4,7 @@ use crate::pipeline::StandaloneFrame;
 use crate::synth::Scene;
 use crate::vision::backend::Methods;
 use crate::vision::device::Cpu;
-use crate::vision::frame::Odds;
+use crate::vision::frame::{IGNORED, Odds};
 use crate::vision::scene_flow::FlowSolver;
 use crate::vision::testing::{Rig, SMALL};
 use bytemuck::Zeroable;
@@ -125,12 +125,20 @@ fn odds_are_carried_and_fade() {
     assert!(row[90..].iter().all(|&odds| odds <= 0), "{row:?}");
 }
 
+#[test]
+fn what_was_ignored_is_not_carried_on_as_moving() {
+    let rig = Rig::new(&Cpu, Scene::demo().with_size(SMALL));
+    let mut previous = rig.frame(NOW - 1);
+    previous.mask.pixels.fill(IGNORED);
+    assert_eq!(find(&rig, rig.frame(NOW), &previous, false, false).counts[0], 0);
+}
+
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_each_kernel_of_the_mask_gives_the_bits_of_its_twin() {
     use crate::vision::testing::{AWKWARD_SIZES, gpu};
-    fn cases<M: Methods>(device: &M, size: Size) -> [FoundMask; 3] {
+    fn cases<M: Methods>(device: &M, size: Size) -> [FoundMask; 4] {
         let rig = Rig::with(
             device,
             Scene::demo().with_size(size),
@@ -139,13 +147,16 @@ fn gpu_each_kernel_of_the_mask_gives_the_bits_of_its_twin() {
         let mut previous = rig.frame(NOW - 1);
         rig.mask_left(&mut previous, 0.2);
         let pixels = 0..rig.setup.layout.grids.dense.size().area();
-        let known = pixels.map(|at| [0, 0, crate::vision::frame::IGNORED, 64, -16][at / 37 % 5]);
+        let known = pixels.map(|at| [0, 0, IGNORED, 64, -16][at / 37 % 5]);
         let known = device.upload(&Vec::from_iter(known)).unwrap();
+        let mut ignoring = rig.frame(NOW - 1);
+        ignoring.mask.pixels = device.upload(&device.download(&known).unwrap()).unwrap();
         let at_rest = AtRest(std::array::from_fn(|row| 0x0f3c_00f1_u32.rotate_left(row as u32)));
         [
             find(&rig, rig.frame(NOW), &previous, true, true),
             find(&rig, rig.empty(), &previous, false, false),
             find_knowing(&rig, rig.frame(NOW), &previous, [true; 2], Some(&known), at_rest),
+            find(&rig, rig.frame(NOW), &ignoring, true, false),
         ]
     }
     for size in AWKWARD_SIZES {

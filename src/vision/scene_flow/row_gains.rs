@@ -41,12 +41,7 @@ impl RowGains {
             let own = &from[y * width + x];
             let point = to_from_from.apply(camera.unproject(x as f32, y as f32, own.depth_m));
             let [column, row] = camera.nearest_pixel(point, 1)?;
-            let [u, v] = camera.project(point);
-            let grey = |at: usize| {
-                to[at].intensity + u.fract() * (to[at + 1].intensity - to[at].intensity)
-            };
-            let at = v as usize * width + u as usize;
-            let other = grey(at) + v.fract() * (grey(at + width) - grey(at));
+            let other = Texel::intensity_at(to, width, camera.project(point));
             let is_same =
                 (to[row * width + column].depth_m - point.z).abs() < SURFACE_SHARE * own.depth_m;
             let is_usable =
