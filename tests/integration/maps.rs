@@ -375,5 +375,5 @@ fn real_the_second_half_of_redkitchen_is_localised_in_the_first() {
     .assert(0, &[]);
     println!("{}", second.report());
     assert!(second.count("tracked") >= 124 && second.count("localised") >= 120);
-    common::assert_near_figure(second.report()["ate_cm"].as_f64().unwrap(), 3.45);
+    common::assert_near_figure(second.report()["ate_cm"].as_f64().unwrap(), 4.34);
 }

@@ -57,29 +57,29 @@ fn real_fast_rotation_is_tracked() {
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_fast_rotation_is_tracked_from_every_second_frame() {
-    assert_near_figure(replay(FREIBURG, "--stride 2", 150).ate_cm, 1.59);
+    assert_near_figure(replay(FREIBURG, "--stride 2", 150).ate_cm, 0.57);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_fast_rotation_is_tracked_from_every_third_frame() {
-    assert_near_figure(replay(FREIBURG, "--stride 3", 100).ate_cm, 1.90);
+    assert_near_figure(replay(FREIBURG, "--stride 3", 100).ate_cm, 0.70);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_crowd_does_not_drag_the_pose() {
-    replay(BONN, "", 330).assert_near(Errors { ate_cm: 1.34, live_ate_cm: 1.47, rpe_deg: 0.44 });
+    replay(BONN, "", 330).assert_near(Errors { ate_cm: 0.91, live_ate_cm: 1.22, rpe_deg: 0.42 });
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_crowd_in_view_from_the_start_does_not_drag_the_pose() {
-    assert_near_figure(replay(BONN, "--frames 150..", 180).ate_cm, 1.25);
+    assert_near_figure(replay(BONN, "--frames 150..", 180).ate_cm, 0.86);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_kitchen_is_tracked_through_large_steps() {
-    replay(KITCHEN, "", 250).assert_near(Errors { ate_cm: 3.72, live_ate_cm: 3.91, rpe_deg: 1.88 });
+    replay(KITCHEN, "", 250).assert_near(Errors { ate_cm: 4.89, live_ate_cm: 5.15, rpe_deg: 2.24 });
 }

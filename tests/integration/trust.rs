@@ -20,12 +20,14 @@ fn room(frames: usize) -> Scene {
     small(Scene::room()).with_frames(frames)
 }
 
+type Edit = dyn Fn(&Scene, usize) -> RgbdImage + Send + Sync;
+
 /// A scene's frames, each as `edit` makes it. Those that are not `kept` are missing.
 struct Edited {
     scene: Scene,
     info: SourceInfo,
     kept: std::vec::IntoIter<usize>,
-    edit: Arc<dyn Fn(&Scene, usize) -> RgbdImage + Send + Sync>,
+    edit: Arc<Edit>,
 }
 
 impl Source for Edited {
@@ -145,7 +147,9 @@ fn dirt_on_the_lens_is_left_out() {
         let is_dirty = |x: usize, y: usize| {
             let cell = (x / 16 * 31 + y / 16 * 17).pow(2);
             let inside = |at: usize, size: usize| (6..7 + size).contains(&(at % 16));
-            inside(x, 1 + cell % 7) && inside(y, 1 + cell % 5) && (x + 2 * y + cell) % 11 != 0
+            inside(x, 1 + cell % 7)
+                && inside(y, 1 + cell % 5)
+                && !(x + 2 * y + cell).is_multiple_of(11)
         };
         let colour = Image::from_fn(image.size(), |x, y| {
             if is_dirty(x, y) { [10; 3] } else { image.colour()[[x, y]] }

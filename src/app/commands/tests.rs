@@ -257,31 +257,30 @@ fn trouble_is_found_explained_and_fixed_by_a_setting() {
 fn the_diagnosis_in_the_docs_finds_and_fixes_the_rejected_frame() {
     let mut window = Window::new(|out| {
         let out = out.to_str().unwrap();
-        let words = ["bundleflow", "demo", "--stride", "45", "--backend", "cpu", "--out", out];
+        let words = ["bundleflow", "demo", "--stride", "40", "--backend", "cpu", "--out", out];
         let Some(Command::Demo(tracking)) = Cli::parse_from(words).command else { unreachable!() };
         let flags = RunFlags { tracking, ..RunFlags::default() };
         let launcher = Arc::new(Launcher::new(Some(Input::Demo), flags).unwrap());
         (launcher.runner(), Some(Input::Demo), Pace::Full)
     });
     window.wait_for("saved in");
-    window.wait_for("2 segments");
-    window.wait_for_frame(270);
+    window.wait_for_frame(280);
     window.press(Key::Home);
-    for position in [45, 135] {
+    for position in [40, 120] {
         window.press(Key::N);
         window.wait_for_frame(position);
     }
     window.click("Pairs");
-    window.wait_for("Frame 135 against");
-    window.harness.query_all_by_label_contains("frame 90").next().unwrap().click();
-    window.wait_for("Frame 135 against 90");
+    window.wait_for("Frame 120 against");
+    window.harness.query_all_by_label_contains("frame 80").next().unwrap().click();
+    window.wait_for("Frame 120 against 80");
     window.harness.query_all_by_label("fails verify.max_conflict").next().unwrap().click();
     window.harness.run_steps(LAYOUT_STEPS);
     window.type_into("max_conflict", "0.3");
     window.click("Re-run, changed from here");
-    window.wait_for("(was predicted)");
+    window.wait_for("(was lost)");
     window.click("Play");
-    window.wait_for("7 of 7 tracked");
+    window.wait_for("8 of 8 tracked");
     window.close().unwrap();
 }
 

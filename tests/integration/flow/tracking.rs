@@ -147,5 +147,5 @@ fn real_fast_rotation_from_every_fourth_frame_uses_optical_flow_and_repeats_on_a
     let ate_cm = one.report()["ate_cm"].as_f64().unwrap();
     println!("ATE {ate_cm:.2} cm, with optical flow's matches on {used} frames");
     assert!(one.measured().len() == 75 && (1..10).contains(&used));
-    assert_near_figure(ate_cm, 2.31);
+    assert_near_figure(ate_cm, 0.74);
 }
