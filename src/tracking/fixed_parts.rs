@@ -230,7 +230,7 @@ impl<M: Methods> FixedParts<M> {
                 *score -= 1;
             }
         }
-        let in_doubt = scores.iter().filter(|score| (1..FIXED_SCORE).contains(score)).count();
+        let in_doubt = scores.iter().filter(|&score| (1..FIXED_SCORE).contains(score)).count();
         let known = before.pixels().iter().filter(|&&score| score >= FIXED_SCORE).count();
         self.is_settled = in_doubt < fewest.max(known / 4);
     }

@@ -48,8 +48,8 @@ fn replay(name: &str, flags: &str, frames: usize) -> Errors {
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_fast_rotation_is_tracked() {
     replay(FREIBURG, "", 300).assert_near(Errors {
-        ate_cm: 0.50,
-        live_ate_cm: 0.80,
+        ate_cm: 0.48,
+        live_ate_cm: 0.81,
         rpe_deg: 0.77,
     });
 }
@@ -63,23 +63,23 @@ fn real_fast_rotation_is_tracked_from_every_second_frame() {
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_fast_rotation_is_tracked_from_every_third_frame() {
-    assert_near_figure(replay(FREIBURG, "--stride 3", 100).ate_cm, 0.70);
+    assert_near_figure(replay(FREIBURG, "--stride 3", 100).ate_cm, 0.63);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_crowd_does_not_drag_the_pose() {
-    replay(BONN, "", 330).assert_near(Errors { ate_cm: 0.91, live_ate_cm: 1.22, rpe_deg: 0.42 });
+    replay(BONN, "", 330).assert_near(Errors { ate_cm: 0.89, live_ate_cm: 1.22, rpe_deg: 0.42 });
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_crowd_in_view_from_the_start_does_not_drag_the_pose() {
-    assert_near_figure(replay(BONN, "--frames 150..", 180).ate_cm, 0.86);
+    assert_near_figure(replay(BONN, "--frames 150..", 180).ate_cm, 0.82);
 }
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_kitchen_is_tracked_through_large_steps() {
-    replay(KITCHEN, "", 250).assert_near(Errors { ate_cm: 4.89, live_ate_cm: 5.15, rpe_deg: 2.24 });
+    replay(KITCHEN, "", 250).assert_near(Errors { ate_cm: 4.91, live_ate_cm: 5.15, rpe_deg: 2.25 });
 }

@@ -69,7 +69,7 @@ impl FindMotion<Cpu> for CpuMotion {
         self.keypoints
             .extend(frame.found.iter().map(|keypoint| odds_around(model, &mask.pixels, keypoint)));
         mask.keypoints[..frame.found.len()].copy_from_slice(&self.keypoints);
-        let moving = mask.pixels.iter().filter(|odds| (1..IGNORED).contains(odds)).count();
+        let moving = mask.pixels.iter().filter(|&odds| (1..IGNORED).contains(odds)).count();
         let with_depth = frame.dense.iter().filter(|texel| texel.depth_m > 0.0).count();
         Ok(MaskSummary {
             keypoints: &self.keypoints,
