@@ -293,15 +293,17 @@ def check_demo(binary: str, recording: Path) -> None:
 
 
 def check_losses(binary: str, recording: Path) -> None:
-    """Spoils the demo: darkness, an unreadable file, and a jump to the far side of its circle."""
+    """Spoils the demo: a covered lens, an unreadable file, and a jump across its circle."""
     colour, depth = (sorted((recording / kind).iterdir()) for kind in ("rgb", "depth"))
     for file in colour[20:31]:
         Image.new("RGB", (320, 240)).save(file)
+    for file in depth[20:31]:
+        Image.new("I;16", (320, 240)).save(file)
     depth[31].write_bytes(b"")
     for file in colour[32:190] + depth[32:190]:
         file.unlink()
     log = run_of(binary, recording, "spoilt")
-    for words in ("are left out", "lost: the image is too dark", "skipped: ", "1 joined segment 0"):
+    for words in ("are left out", "lost: no depth", "skipped: ", "1 joined segment 0"):
         require(words in log.events(), f"an event says `{words}`")
     over = log.at(*PICTURES["colour"])[31][0].values.to_numpy()
     require(not np.any(Image.open(io.BytesIO(over))), "the unreadable frame's colour is black")

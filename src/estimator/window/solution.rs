@@ -149,8 +149,12 @@ impl Solved<'_> {
 
     fn edges(&self, model_covariance: Option<&DMatrix<f64>>) -> Vec<Arc<Edge>> {
         let window = self.window;
-        let measured = (window.edges.iter())
-            .filter(|entry| window.members[entry.0[0]].is_keyframe && window.has_residuals(entry));
+        // After the last pass, no edge may pull the graph away from the final poses.
+        let is_last = matches!(window.purpose, Purpose::Final(Pass::Second));
+        let measured = window.edges.iter().filter(|entry| {
+            let source = &window.members[entry.0[0]];
+            source.is_keyframe && (window.has_residuals(entry) || is_last && !source.is_frozen)
+        });
         let remeasured = |(ends, edge): &([usize; 2], Arc<Edge>)| {
             // The noise in surfels' normals would seem to measure a slide along a wall.
             let has_surfels = window.members[ends[0]].view.has_surfels();

@@ -133,7 +133,8 @@ mod signals {
 
     #[test]
     fn ctrl_c_does_not_wait_for_a_paced_frame() {
-        let (run, ended) = signalled("INT", 1, 3600.0, "--realtime");
+        // Stamps that are much further apart would be read as microseconds.
+        let (run, ended) = signalled("INT", 1, 600.0, "--realtime");
         ended.assert(0, &["interrupted"]);
         assert_eq!(run.measured()[0], 0);
         run.assert_consistent();
