@@ -253,7 +253,7 @@ impl<M: Methods> Associator<M> {
         let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
         let timing =
             self.feedback.as_ref().map(|own| own.sensor_model.timing()).unwrap_or_default();
-        let skew_s = timing.readout_s.abs() + timing.depth_delay_s.abs();
+        let skew_s = 2.0 * (timing.readout_s.abs() + timing.depth_delay_s.abs());
         let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
         let (cells, is_due) = (self.fixed_parts.cells(), self.vigilance.is_due());
         let usurper =

@@ -105,7 +105,7 @@ pub(super) struct Contest<'a> {
     pub verifier: Verifier,
     pub keypoints: [&'a [Keypoint]; 2],
     pub result: &'a PairResult,
-    /// The camera's rotation while a frame is taken. The parts of a still room may disagree by so much.
+    /// The camera's rotation while the two frames are taken. The parts of a still room may disagree by so much.
     pub skew_rad: f32,
 }
 
