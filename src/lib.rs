@@ -15,11 +15,13 @@ pub use nalgebra;
 
 #[doc(inline)]
 pub use {
-    geometry::{Calibration, Intrinsics, Pose, Size, Stamp},
+    geometry::{
+        Calibration, ImuCalibration, ImuSample, Intrinsics, OdometrySample, Pose, Size, Stamp,
+    },
     image::{Image, RgbdImage},
     pipeline::{
         Caveat, Estimate, FrameReport, Loss, MapEvent, Options, Outcome, PipelineError, PushError,
-        SavedMap, Settings, Tracker, Tracking,
+        RobotState, SavedMap, Settings, Tracker, Tracking, World,
     },
     vision::Backend,
 };

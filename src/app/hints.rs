@@ -25,6 +25,7 @@ const FIELDS: &[(&str, &str)] = &[
     (field!(CalibrationOverride::calibration), "--config with a [calibration] table"),
     (field!(CalibrationOverride::camera), "--camera"),
     (field!(Options::ignore), "--ignore"),
+    (field!(Options::base_from_camera), "--base-from-camera"),
     (field!(Topics::colour), "--colour-topic"),
     (field!(Topics::depth), "--depth-topic"),
     (field!(Request::serial), "--serial"),

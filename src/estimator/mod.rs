@@ -5,12 +5,15 @@
 //! - `window` adjusts some keyframes, their landmarks and the sensor model as one `bundle`, and
 //!   measures the edges between them.
 //! - `pose_graph` places all keyframes by those edges.
+//! - `inertial` predicts each frame by the IMU, and links the poses of a window.
 //!
-//! The last two are values: each is cut from the map, solved anywhere, and applied later.
+//! A window and a pose graph are values: each is cut from the map, solved anywhere, and applied later.
 
+mod belief;
 mod bundle;
 mod camera;
 mod frame_pose;
+mod inertial;
 mod keyframe_graph;
 mod noise;
 mod pair_factor;
@@ -26,8 +29,13 @@ mod variance_factor;
 mod velocity;
 mod window;
 
+pub(crate) use belief::Belief;
 pub(crate) use camera::Camera;
 pub(crate) use frame_pose::{Constraint, locate};
+pub(crate) use inertial::{
+    Forecast, ImuStream, Inertial, InertialRecord, MAX_OFFSET_S, Navigation,
+};
+pub use inertial::{ImuEstimate, ImuSettings};
 pub(crate) use keyframe_graph::{KeyframeGraph, local_region};
 pub(crate) use pair_factor::{
     PairConditions, drift_sigma_m, pair_edge, resection_edge, unmeasured_sigma_m,

@@ -25,7 +25,12 @@ impl GraphSnapshot {
         for keyframe in map.keyframes() {
             let MapPose { segment, world_from_camera } = keyframe.pose;
             let stamp = stamps[keyframe.frame];
-            keyframes.push(SavedKeyframe { stamp, segment, world_from_camera });
+            keyframes.push(SavedKeyframe {
+                stamp,
+                segment,
+                world_from_camera,
+                gravity: keyframe.gravity,
+            });
             views.push(keyframe.view.clone().map(|view| (view, keyframe.landmarks.clone())));
             let with_ends = |edge: &Arc<Edge>| Some((map.keyframes_of(edge)?, edge.clone()));
             edges.extend(keyframe.edges.iter().filter_map(with_ends));

@@ -135,6 +135,7 @@ impl Rig {
             )
         };
         let mut bundle = Bundle {
+            chains: Vec::new(),
             camera: camera(),
             slots: PoseSlots::new(&nodes),
             tracks: (0..POINTS).map(track).collect(),

@@ -73,7 +73,7 @@ impl Trajectory {
     }
 
     /// The poses of another frame, which is rigidly attached to that of these.
-    pub(crate) fn of_attached(&self, own_from_other: &Pose) -> Self {
+    pub fn of_attached(&self, own_from_other: &Pose) -> Self {
         self.poses.iter().map(|&(stamp, pose)| (stamp, pose * own_from_other)).collect()
     }
 

@@ -3,6 +3,9 @@
 use super::{Pose, Stamp};
 use serde::Serialize;
 
+/// Standard gravity. Anywhere on Earth it is within 0.3% of this.
+pub(crate) const GRAVITY_M_PER_S2: f64 = 9.80665;
+
 /// One reading of an IMU, along its own axes. Some IMUs sample their two sensors apart, so either
 /// may be absent.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -18,8 +18,10 @@ pub(crate) fn exp(twist: &Vector6<f64>) -> Pose {
 
 /// The inverse of [`exp`].
 pub(crate) fn log(pose: &Pose) -> Vector6<f64> {
-    let translation = pose.translation.vector;
-    let rotation = pose.rotation.scaled_axis();
+    twist(&pose.translation.vector, &pose.rotation.scaled_axis())
+}
+
+pub(crate) fn twist(translation: &Vector3<f64>, rotation: &Vector3<f64>) -> Vector6<f64> {
     Vector6::new(translation.x, translation.y, translation.z, rotation.x, rotation.y, rotation.z)
 }
 

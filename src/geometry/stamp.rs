@@ -20,6 +20,11 @@ impl Stamp {
         self.nanos.saturating_sub(earlier.nanos) as f64 * 1e-9
     }
 
+    /// The moment that is `seconds` later.
+    pub(crate) fn after(self, seconds: f64) -> Self {
+        Self::from_nanos(self.nanos.saturating_add((seconds * 1e9).round() as i64))
+    }
+
     /// Parses decimal seconds, with or without an exponent, to the nearest nanosecond. It avoids
     /// floats, which cannot hold a Unix time to the nanosecond.
     pub(crate) fn parse_seconds(text: &str) -> Option<Self> {

@@ -1,6 +1,7 @@
 //! A node of the pose graph, and how other frames are attached to one.
 
 use super::edge::Edge;
+use super::gravity::Gravity;
 use super::ids::{FrameId, KeyframeId};
 use super::pose::MapPose;
 use super::view::{Landmarks, View};
@@ -22,6 +23,8 @@ pub(crate) struct Keyframe {
     /// Its observations, until it is evicted.
     pub view: Option<Arc<View>>,
     pub landmarks: Landmarks,
+    /// In its camera's frame.
+    pub gravity: Option<Gravity>,
     /// Whether it has lost its images to the budget. It stays in the graph, but cannot be matched.
     pub is_evicted: bool,
     /// Its largest overlap with a neighbour that has not been evicted.

@@ -26,7 +26,7 @@ impl Map {
         let (first, first_segment) = (self.keyframes.len(), self.next_segment);
         let mut segments = BTreeSet::new();
         for (key, keyframe) in saved.keyframes().iter().enumerate() {
-            let SavedKeyframe { segment, world_from_camera, .. } = *keyframe;
+            let SavedKeyframe { segment, world_from_camera, gravity, .. } = *keyframe;
             let segment = first_segment + segment;
             self.add_keyframe(first + key, MapPose { segment, world_from_camera }, None);
             self.next_segment = self.next_segment.max(segment + 1);
@@ -34,6 +34,7 @@ impl Map {
             keyframe.is_origin = segments.insert(segment);
             keyframe.is_evicted = !saved.has_view(key);
             keyframe.last_used = None;
+            keyframe.gravity = gravity;
         }
         for saved in saved.edges() {
             let ends = [first + saved.source, first + saved.target];

@@ -139,6 +139,7 @@ impl Map {
             neighbours: Vec::new(),
             view: None,
             landmarks: Landmarks::default(),
+            gravity: None,
             is_evicted: false,
             redundancy: 0.0,
             last_used: Some(frame),

@@ -39,7 +39,7 @@ impl View {
 pub(crate) struct Capture {
     /// The best estimate, which improves when the next frame has come.
     pub motion: CameraMotion,
-    /// The time since the frame before, without the stamps' jitter, if a velocity can be told over it.
+    /// The time since the frame before, without the stamps' jitter, if the velocity comes from steps.
     pub gap_s: Option<f64>,
     /// What was applied to the frame's texels when it came.
     pub applied: Correction,

@@ -4,7 +4,7 @@
 
 use super::cholesky::{Cholesky, Columns};
 use super::quadratic::Quadratic;
-use nalgebra::{Matrix6, Vector6};
+use nalgebra::{DMatrix, DVector, Matrix6, Vector6};
 
 /// This holds still the directions that nothing constrains. It equals a prior of a kilometre, so
 /// that even thousands of poses can move together.
@@ -47,6 +47,22 @@ impl NormalEquations {
             for (column, column_jacobian) in jacobians.clone().filter(|&(column, _)| column <= row)
             {
                 *self.block(row, column) += weighted * column_jacobian;
+            }
+        }
+    }
+
+    /// Adds a cost over several poses, in rising order. Those without an index are held still.
+    pub fn add_dense(
+        &mut self,
+        poses: &[Option<usize>],
+        gradient: &DVector<f64>,
+        hessian: &DMatrix<f64>,
+    ) {
+        let free = poses.iter().enumerate().filter_map(|(at, pose)| Some((6 * at, (*pose)?)));
+        for (top, row) in free.clone() {
+            self.gradient[row] += gradient.fixed_rows::<6>(top);
+            for (left, column) in free.clone().filter(|&(_, column)| column <= row) {
+                *self.block(row, column) += hessian.fixed_view::<6, 6>(top, left);
             }
         }
     }

@@ -3,7 +3,8 @@
 use super::earlier_run::{EarlierFile, EarlierRun};
 use super::error::{OutputError, writing};
 use super::file_names::{
-    CONFIG, FOUND_CALIBRATION, FRAMES, LIVE, MASKS, REPORT, earlier_files, is_run_file, mask_path,
+    CONFIG, FOUND_CALIBRATION, FRAMES, LIVE, MASKS, ODOMETRY, REPORT, earlier_files, is_run_file,
+    mask_path,
 };
 use super::frames_csv::CsvRow;
 use super::g2o::to_g2o;
@@ -26,6 +27,7 @@ pub struct RunFolder {
     live: RowFile,
     /// The segment of the last pose in `live`.
     live_segment: Option<usize>,
+    odometry: RowFile,
     frames: RowFile,
     summary: SummaryBuilder,
     /// Present while an earlier run's files are still in the folder.
@@ -84,12 +86,16 @@ impl RunFolder {
         write_text(files.join(CONFIG), &(header + &ran.to_run_toml()))?;
         let mut live = RowFile::create(files.join(LIVE))?;
         let frames = RowFile::create(files.join(FRAMES))?;
-        live.append(format!("{}\n", Trajectory::TUM_HEADER).as_bytes())?;
+        let mut odometry = RowFile::create(files.join(ODOMETRY))?;
+        for file in [&mut live, &mut odometry] {
+            file.append(format!("{}\n", Trajectory::TUM_HEADER).as_bytes())?;
+        }
         Ok(Self {
             path,
             camera: source.camera.clone(),
             live,
             live_segment: None,
+            odometry,
             frames,
             summary: SummaryBuilder::start(backend, source.size).with_warnings(&source.warnings),
             earlier,
@@ -112,6 +118,7 @@ impl RunFolder {
     fn replace_earlier_run(&mut self) -> Result<(), OutputError> {
         let Some(earlier) = self.earlier.take() else { return Ok(()) };
         self.live.note_moved_to(&self.path);
+        self.odometry.note_moved_to(&self.path);
         self.frames.note_moved_to(&self.path);
         self.earlier_maps = earlier.replace(&self.path)?;
         Ok(())
@@ -127,7 +134,10 @@ impl RunFolder {
         self.summary.add(report);
         if let Some(estimate) = report.tracking.estimate() {
             self.replace_earlier_run()?;
-            let mut rows = Trajectory::tum_line(report.stamp, &estimate.world_from_camera) + "\n";
+            let of_base = report.robot.as_ref().and_then(|robot| robot.world_from_base);
+            let mut rows =
+                Trajectory::tum_line(report.stamp, &of_base.unwrap_or(estimate.world_from_camera))
+                    + "\n";
             let previous = self.live_segment.replace(estimate.segment);
             if previous.is_some_and(|previous| previous != estimate.segment) {
                 rows = format!(
@@ -143,6 +153,11 @@ impl RunFolder {
                 );
             }
             self.live.append(rows.as_bytes())?;
+        }
+        if let Some(robot) = &report.robot {
+            self.odometry.append(
+                (Trajectory::tum_line(report.stamp, &robot.odometry_from_base) + "\n").as_bytes(),
+            )?;
         }
         let mut table =
             csv::WriterBuilder::new().has_headers(self.frames.is_empty()).from_writer(Vec::new());
@@ -179,7 +194,12 @@ impl RunFolder {
         for (index, segment) in segments.iter().enumerate() {
             let suffix =
                 if index == 0 { String::new() } else { format!("_segment_{}", segment.id) };
-            write(format!("trajectory{suffix}.txt"), segment.trajectory.to_tum())?;
+            let of_base =
+                outcome.base_from_camera.map(|own| segment.trajectory.of_attached(&own.inverse()));
+            write(
+                format!("trajectory{suffix}.txt"),
+                of_base.as_ref().unwrap_or(&segment.trajectory).to_tum(),
+            )?;
             write(format!("graph{suffix}.g2o"), to_g2o(segment))?;
         }
         if let Some(found) = &outcome.calibration {

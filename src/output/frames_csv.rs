@@ -44,6 +44,8 @@ impl From<&FrameReport> for CsvRow {
                 .count()
         };
         let estimate = report.tracking.estimate();
+        let covariance = report.robot.as_ref().and_then(|robot| robot.covariance);
+        let sigma = |at: usize| covariance.map(|own| own.fixed_view::<3, 3>(at, at).trace().sqrt());
         let rejected = report
             .pairs
             .iter()
@@ -68,12 +70,8 @@ impl From<&FrameReport> for CsvRow {
             pairs_area: passed(Filter::Area),
             pairs_dense: passed(Filter::Correlation),
             moving_share: format!("{:.4}", report.moving_share),
-            sigma_mm: estimate
-                .map(|estimate| estimate.sigma_m())
-                .map(|metres| format!("{:.2}", 1000.0 * metres)),
-            sigma_deg: estimate
-                .map(|estimate| estimate.sigma_rad())
-                .map(|radians| format!("{:.3}", radians.to_degrees())),
+            sigma_mm: sigma(0).map(|metres| format!("{:.2}", 1000.0 * metres)),
+            sigma_deg: sigma(3).map(|radians| format!("{:.3}", radians.to_degrees())),
             repeats: report.repeats.map(|part| part.to_string()),
             optical_flow: report.optical_flow.map(|what_for| what_for.to_string()),
             rejected_pairs: rejected.collect::<Vec<_>>().join("; "),

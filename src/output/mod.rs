@@ -13,6 +13,7 @@ mod recording;
 mod rerun;
 mod rows;
 mod scan;
+mod stream;
 mod summary;
 mod text_file;
 #[doc(hidden)]
@@ -28,7 +29,8 @@ pub use percentiles::Percentiles;
 pub use ply::write_ply;
 pub use recording::{McapWriter, Recorder, RecorderStatus, RecordingError, TumWriter};
 pub use scan::{Scan, ScanError};
-pub use summary::Summary;
+pub use stream::json_line;
+pub use summary::{ImuSummary, Summary};
 pub use text_file::write_text;
 #[cfg(feature = "rerun")]
 #[doc(inline)]

@@ -1,9 +1,12 @@
 //! The figures of a whole run, as `report.json` has them.
 
 use super::percentiles::{Histogram, Percentiles};
+use super::stream::pose_numbers;
 use crate::eval::{MAX_DIFF_S, Trajectory, evaluate};
 use crate::geometry::Size;
-use crate::pipeline::{FrameReport, Outcome, Segment, StageTimes, Tracking, decoders};
+use crate::pipeline::{
+    FrameReport, GravitySource, Outcome, Segment, StageTimes, Tracking, decoders,
+};
 use crate::vision::Backend;
 use crate::vision::Timing;
 use serde::Serialize;
@@ -81,9 +84,34 @@ pub struct Summary {
     pub commit: String,
     /// The source's warnings at the start of the run, and then the run's own.
     pub warnings: Vec<String>,
+    /// The unit vector down in the world of `trajectory.txt`, if that is known.
+    pub gravity: Option<[f64; 3]>,
+    /// What showed it.
+    pub gravity_source: Option<GravitySource>,
+    /// The standard deviation of its direction.
+    pub gravity_sigma_deg: Option<f64>,
+    /// What was known of the IMU at the end, if one was aligned with the camera.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imu: Option<ImuSummary>,
+    /// If poses are of a robot's base, the camera's pose on it, as `x, y, z, qx, qy, qz, qw`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_from_camera: Option<[f64; 7]>,
     /// Why the run ended early, if it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+}
+
+/// The lasting part of an [`ImuEstimate`](crate::pipeline::ImuEstimate).
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are those of the estimate")]
+pub struct ImuSummary {
+    pub is_fused: bool,
+    pub gyro_bias_rad_per_s: [f64; 3],
+    pub accel_bias_m_per_s2: [f64; 3],
+    pub time_offset_s: f64,
+    /// As `x, y, z, qx, qy, qz, qw`.
+    pub colour_from_imu: [f64; 7],
 }
 
 /// Gathers a [`Summary`] frame by frame.
@@ -175,7 +203,19 @@ impl SummaryBuilder {
         } else {
             0
         };
+        let gravity = outcome.segments.first().and_then(|main| main.gravity);
         Summary {
+            gravity: gravity.map(|own| own.down.into()),
+            gravity_source: gravity.map(|own| own.source),
+            gravity_sigma_deg: gravity.map(|own| own.sigma_rad.to_degrees()),
+            imu: outcome.imu.map(|own| ImuSummary {
+                is_fused: own.is_fused,
+                gyro_bias_rad_per_s: own.gyro_bias_rad_per_s,
+                accel_bias_m_per_s2: own.accel_bias_m_per_s2,
+                time_offset_s: own.time_offset_s,
+                colour_from_imu: pose_numbers(&own.colour_from_imu),
+            }),
+            base_from_camera: outcome.base_from_camera.as_ref().map(pose_numbers),
             tracked: self.summary.tracked.saturating_sub(lone),
             lost: self.summary.lost + lone,
             keyframes: outcome.graph.keyframes.len(),

@@ -8,6 +8,8 @@ use std::ops::RangeInclusive;
 
 /// The widths and heights that the methods can work with.
 pub(super) const SIDES: RangeInclusive<usize> = 32..=8192;
+/// No sensor is further than this from another, or from its robot's base.
+pub(super) const MAX_MOUNT_M: f64 = 100.0;
 
 /// Why a run could not start, or ended early.
 #[derive(Debug, thiserror::Error)]
@@ -64,4 +66,9 @@ pub enum PipelineError {
     /// The mask of pixels to ignore leaves none.
     #[error("`Options::ignore` covers the whole image; what is to be used must be black")]
     AllIgnored,
+    /// The pose of the camera on the robot, or of the IMU beside the camera, cannot be one.
+    #[error(
+        "a sensor's mount must be a rotation and a translation of under {MAX_MOUNT_M} m; check `Options::base_from_camera` and the IMU's"
+    )]
+    Mount,
 }

@@ -24,23 +24,23 @@ mod stages;
 mod standalone;
 mod tracker;
 
-pub use crate::estimator::SelfCalibrationSettings;
+pub use crate::estimator::{ImuEstimate, ImuSettings, SelfCalibrationSettings};
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
-pub use crate::map::{MapEvent, MapSettings};
+pub use crate::map::{Gravity, GravitySource, MapEvent, MapSettings};
 pub use crate::tracking::{
-    Caveat, Estimate, FlowUse, Loss, PairReport, Tracking, TrackingSettings,
+    Caveat, Estimate, FlowUse, Loss, PairReport, RobotState, Tracking, TrackingSettings,
 };
 pub(crate) use crate::tracking::{Setup, StandaloneFrame};
 #[cfg(test)]
 pub(crate) use crate::tracking::{correspondences, inliers};
 pub use crate::util::settings::OutOfRange;
 pub use error::PipelineError;
-pub use options::Options;
+pub use options::{Options, World};
 pub use outcome::{GraphEdge, Outcome, Segment};
 pub use report::{FrameReport, QueueDepths, Repeats, StageTimes};
 pub(crate) use runtime::decoders;
 pub use runtime::{Control, Merged, Pace, Stop, merge, run};
-pub use settings::{CaptureSettings, Change, Settings, SettingsError};
+pub use settings::{CaptureSettings, Change, OdometrySettings, Settings, SettingsError};
 pub use setup::check;
 pub use standalone::{
     Feature, FeatureMatch, PairFlow, PairMatch, Seed, features, pair_flow, pair_match,

@@ -1,12 +1,26 @@
 //! What a caller chooses about a run, apart from its settings.
 
-use super::error::PipelineError;
-use crate::geometry::Size;
+use super::error::{MAX_MOUNT_M, PipelineError};
+use crate::geometry::{ImuCalibration, Pose, Size};
 use crate::image::Image;
 use crate::map::file::SavedMap;
+use crate::source::SourceInfo;
+use crate::tracking::Rig;
 use std::path::PathBuf;
 
-/// How a run goes. Of these, only `map` and `ignore` change what a replay finds.
+/// The frame of reference that poses are in. A saved map keeps its own, unless it is to be levelled.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum World {
+    /// The first camera's: x right, y down and z forward.
+    #[default]
+    Camera,
+    /// It has z up, its origin on the first pose, and x along that pose's heading (REP 103). The
+    /// vertical comes from the IMU, or else from the floor and the walls.
+    Level,
+}
+
+/// How a run goes, and how its camera is mounted.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -27,15 +41,41 @@ pub struct Options {
     /// The pixels of the colour images, as captured, that are never to be used: a part of the robot,
     /// say. It has their size.
     pub ignore: Option<Image<bool>>,
+    /// The frame of reference of the map and of all poses.
+    pub world: World,
+    /// The colour camera's pose on the robot, whose base has x forward, y left and z up. With it,
+    /// [`RobotState`](super::RobotState) is of the base, and so are the poses in a run's files.
+    pub base_from_camera: Option<Pose>,
+    /// The IMU's extrinsics and noise, in place of what the source states. If neither has a rotation,
+    /// that is found from the motion.
+    pub imu: Option<ImuCalibration>,
 }
 
 impl Options {
     /// Refuses what a run over colour images of this `size` would refuse.
     pub fn check(&self, size: Size) -> Result<(), PipelineError> {
+        let poses =
+            self.base_from_camera.into_iter().chain(self.imu.and_then(|own| own.colour_from_imu));
+        for pose in poses {
+            let is_rotation = (pose.rotation.coords.norm() - 1.0).abs() < 1e-3;
+            if !(is_rotation && pose.translation.vector.norm() < MAX_MOUNT_M) {
+                return Err(PipelineError::Mount);
+            }
+        }
         match &self.ignore {
             Some(mask) if mask.size() != size => Err(PipelineError::IgnoreSize(mask.size(), size)),
             Some(mask) if !mask.pixels().contains(&false) => Err(PipelineError::AllIgnored),
             _ => Ok(()),
+        }
+    }
+
+    pub(super) fn rig(&self, source: &SourceInfo) -> Rig {
+        let stated = source.odometry.and_then(|own| own.base_from_colour);
+        Rig {
+            imu: self.imu.or(source.imu).unwrap_or_default(),
+            wheels_from_camera: stated.or(self.base_from_camera),
+            base_from_camera: self.base_from_camera,
+            is_level: self.world == World::Level,
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use super::error::PipelineError;
 use super::inspect::Graph;
+use crate::estimator::ImuEstimate;
 use crate::eval::Trajectory;
 use crate::geometry::{Calibration, Pose, Stamp, adjoint};
-use crate::map::{Keyframe, Labels};
+use crate::map::{Gravity, Keyframe, Labels};
 use crate::source::camera::CameraReport;
 use crate::tracking::Mapper;
 use crate::vision::Timing;
@@ -24,6 +25,8 @@ pub struct Segment {
     pub keyframes: Vec<(Stamp, Pose)>,
     /// The constraints between them.
     pub edges: Vec<GraphEdge>,
+    /// Gravity in its frame of reference, if that is known.
+    pub gravity: Option<Gravity>,
 }
 
 /// A measurement of one keyframe from another.
@@ -57,6 +60,10 @@ pub struct Outcome {
     pub timing: Timing,
     /// The calibration as the run refined it. There is none if it tracked no frame.
     pub calibration: Option<Calibration>,
+    /// What was known of the IMU at the end, if one was aligned with the camera.
+    pub imu: Option<ImuEstimate>,
+    /// The run's `Options::base_from_camera`. The poses here are the camera's all the same.
+    pub base_from_camera: Option<Pose>,
     /// What the run found wrong with its input, such as a calibration that is far off: the frames'
     /// warnings in their order, and then any that the last refinement gave.
     pub warnings: Vec<String>,
@@ -120,6 +127,7 @@ impl Segment {
             trajectory: poses.into_iter().collect(),
             keyframes: keyframes.iter().map(stamped).collect(),
             edges: edges.collect(),
+            gravity: map.gravity(id),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::inspect::Inspection;
 use crate::geometry::Stamp;
 use crate::image::Image;
 use crate::map::MapEvent;
-use crate::tracking::{FlowUse, PairReport, Tracking};
+use crate::tracking::{FlowUse, PairReport, RobotState, Tracking};
 use std::fmt;
 use std::time::Duration;
 
@@ -62,6 +62,8 @@ pub struct FrameReport {
     pub stamp: Stamp,
     /// Its state, and its pose if it has one.
     pub tracking: Tracking,
+    /// The pose, odometry and velocity for a robot, unless the frame was skipped or dropped.
+    pub robot: Option<Box<RobotState>>,
     /// Whether it became a keyframe.
     pub is_keyframe: bool,
     /// Whether it joined two distant parts of the map. The solver may still reject that loop.
@@ -110,6 +112,7 @@ impl FrameReport {
             position,
             stamp,
             tracking,
+            robot: None,
             is_keyframe: false,
             closed_loop: false,
             map_events: Vec::new(),

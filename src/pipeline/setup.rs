@@ -3,7 +3,7 @@
 use super::error::{PipelineError, SIDES};
 use super::settings::Settings;
 use crate::geometry::{Calibration, Pinhole, Size};
-use crate::tracking::{AlgorithmSettings, Setup};
+use crate::tracking::{AlgorithmSettings, Rig, Setup};
 use crate::vision::backend::Methods;
 use crate::vision::frame::Layout;
 
@@ -47,9 +47,11 @@ impl<M: Methods> Setup<M> {
                 motion: settings.motion,
                 tracking: settings.tracking,
                 map: settings.map,
+                imu: settings.imu,
             },
             layout: Layout::new(camera, settings.sift.max_keypoints),
             calibration: *calibration,
+            rig: Rig::default(),
             spare_buffers: 0,
             ignored: None,
         })

@@ -6,12 +6,17 @@ use super::outcome::Outcome;
 use super::report::FrameReport;
 use super::runtime::{PushedRun, RunSpec};
 use super::settings::{CaptureSettings, Settings};
-use crate::geometry::{Calibration, Size, Stamp};
+use crate::estimator::ImuStream;
+use crate::geometry::{Calibration, ImuSample, OdometrySample, Pose, Size, Stamp};
 use crate::image::RgbdImage;
 use crate::source::PendingFrame;
+use crate::tracking::Samples;
 use crate::vision::Backend;
 use std::fmt;
 use std::path::Path;
+
+/// While no frame comes, at least this many of the latest samples of each kind are kept for it.
+const WAITING_SAMPLES: usize = 20_000;
 
 /// Why a frame was not taken. Unless tracking has stopped, the next one may be.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -65,6 +70,10 @@ pub struct Tracker {
     restart_failure: Option<PipelineError>,
     last_stamp: Option<Stamp>,
     pushed: usize,
+    /// What has been pushed since the last frame.
+    samples: Samples,
+    /// The IMU's latest readings, for poses between frames.
+    imu: ImuStream,
 }
 
 impl Tracker {
@@ -80,7 +89,15 @@ impl Tracker {
         let settings = Settings { capture: CaptureSettings::default(), ..settings.clone() };
         let spec = RunSpec { calibration, size, backend: backend.clone(), settings, options };
         let run = PushedRun::start(spec.clone())?;
-        Ok(Self { spec, run: Some(run), restart_failure: None, last_stamp: None, pushed: 0 })
+        Ok(Self {
+            spec,
+            run: Some(run),
+            restart_failure: None,
+            last_stamp: None,
+            pushed: 0,
+            samples: Samples::default(),
+            imu: ImuStream::default(),
+        })
     }
 
     /// Tracks a frame whose colour was taken at `stamp`, and returns its report.
@@ -102,7 +119,8 @@ impl Tracker {
             return Err(PushError::Stamp(stamp, last));
         }
         let frame = PendingFrame::new(self.pushed, stamp, || Ok(image));
-        if !self.run.as_ref().is_some_and(|run| run.push(frame)) {
+        let samples = std::mem::take(&mut self.samples);
+        if !self.run.as_ref().is_some_and(|run| run.push(frame, samples)) {
             return Err(PushError::Stopped);
         }
         self.last_stamp = Some(stamp);
@@ -110,9 +128,33 @@ impl Tracker {
         Ok(())
     }
 
+    /// Hands over a reading of the IMU, and never waits. [`Options::imu`] says how that is mounted.
+    ///
+    /// Push each sensor's readings in the order of their stamps, as they arrive. A frame is fused with
+    /// those that were pushed before it, so they should reach its stamp.
+    pub fn push_imu(&mut self, sample: ImuSample) {
+        self.imu.extend(&[sample]);
+        self.imu.forget_old(sample.stamp);
+        keep(&mut self.samples.imu, sample);
+    }
+
+    /// Likewise hands over a sample of the robot's own odometry. It is of the base that
+    /// [`Options::base_from_camera`] names.
+    pub fn push_odometry(&mut self, sample: OdometrySample) {
+        keep(&mut self.samples.odometry, sample);
+    }
+
+    /// `odometry_from_base` at the newest reading of the IMU: that of the latest tracked frame, carried
+    /// on by the readings since. It never waits, so it can be asked after each [`Self::push_imu`].
+    ///
+    /// There is none while the IMU is not being fused, or if no reading is later than that frame.
+    pub fn latest_odometry(&self) -> Option<(Stamp, Pose)> {
+        self.run.as_ref()?.extrapolator()?.latest(&self.imu)
+    }
+
     /// The next report of a pushed frame, if it is ready.
     ///
-    /// Reports are kept until they are taken, up to 256 MiB of them, which is about two hours at
+    /// Reports are kept until they are taken, up to 256 MiB of them, which is most of an hour at
     /// 30 Hz without masks. Past that the oldest are dropped, and [`Self::missed_reports`] counts them.
     pub fn poll(&mut self) -> Option<FrameReport> {
         self.run.as_ref()?.reports().take_oldest()
@@ -149,6 +191,8 @@ impl Tracker {
         let outcome = self.end();
         self.last_stamp = None;
         self.pushed = 0;
+        self.samples = Samples::default();
+        self.imu = ImuStream::default();
         match PushedRun::start(self.spec.clone()) {
             Ok(run) => self.run = Some(run),
             Err(failure) => self.restart_failure = Some(failure),
@@ -179,6 +223,13 @@ impl Tracker {
             },
         }
     }
+}
+
+fn keep<T>(waiting: &mut Vec<T>, sample: T) {
+    if waiting.len() == 2 * WAITING_SAMPLES {
+        waiting.drain(..WAITING_SAMPLES);
+    }
+    waiting.push(sample);
 }
 
 impl Drop for Tracker {

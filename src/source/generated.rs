@@ -1,6 +1,7 @@
 //! Frames rendered from a generated scene.
 
 use super::{PendingFrame, Source, SourceInfo};
+use crate::geometry::{ImuCalibration, ImuSample, Stamp};
 use crate::synth::Scene;
 use std::ops::Range;
 
@@ -10,6 +11,8 @@ pub struct Generated {
     scene: Scene,
     info: SourceInfo,
     remaining: Range<usize>,
+    /// How many of the IMU's samples have been taken.
+    imu_taken: usize,
 }
 
 impl Generated {
@@ -18,9 +21,10 @@ impl Generated {
         let info = SourceInfo {
             calibration_origin: "the generated camera".into(),
             frames: Some(scene.frames()),
+            imu: scene.imu().map(|imu| ImuCalibration::new(Some(imu.colour_from_imu))),
             ..SourceInfo::new("generated scene", scene.size(), scene.calibration())
         };
-        Self { remaining: 0..scene.frames(), scene, info }
+        Self { remaining: 0..scene.frames(), scene, info, imu_taken: 0 }
     }
 
     /// All the frames of `scene`, with a stereo pair in place of the sensor's depth.
@@ -42,5 +46,14 @@ impl Source for Generated {
         let render =
             if self.info.baseline_m.is_some() { Scene::render_stereo } else { Scene::render };
         Some(PendingFrame::stored(frame, scene.stamp(frame), move || Ok(render(&scene, frame))))
+    }
+
+    fn take_imu(&mut self, until: Stamp) -> Vec<ImuSample> {
+        // The samples end a little after the frames, however late `until` is.
+        let until = until.min(self.scene.stamp(self.scene.frames() + 15));
+        let samples = (self.imu_taken..).map_while(|index| self.scene.imu_sample(index));
+        let samples = Vec::from_iter(samples.take_while(|sample| sample.stamp <= until));
+        self.imu_taken += samples.len();
+        samples
     }
 }

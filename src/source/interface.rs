@@ -2,8 +2,11 @@
 
 use super::camera_report::CameraReport;
 use super::{Raw, RawCalibration, SourceError, StreamInfo};
-use crate::geometry::{Calibration, ImuCalibration, ImuSample, Size, Stamp};
+use crate::geometry::{
+    Calibration, ImuCalibration, ImuSample, OdometryCalibration, OdometrySample, Pose, Size, Stamp,
+};
 use crate::image::RgbdImage;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// What is known of a source before its first frame.
@@ -34,6 +37,10 @@ pub struct SourceInfo {
     pub has_colour: bool,
     /// Present if it has an IMU, whose samples [`Source::take_imu`] gives.
     pub imu: Option<ImuCalibration>,
+    /// Present if it has a robot's own odometry, whose samples [`Source::take_odometry`] gives.
+    pub odometry: Option<OdometryCalibration>,
+    /// The colour camera's pose in each named frame that is fixed to it, as a bag's tf states it.
+    pub mounts: BTreeMap<String, Pose>,
     /// Present if a recording has a rectified infrared pair, whose images [`Source::take_infrared`] gives.
     pub infrared: Option<RawCalibration>,
 }
@@ -54,6 +61,8 @@ impl SourceInfo {
             warnings: Vec::new(),
             has_colour: true,
             imu: None,
+            odometry: None,
+            mounts: BTreeMap::new(),
             infrared: None,
         }
     }
@@ -123,6 +132,11 @@ pub trait Source: Send {
 
     /// The IMU's samples up to and including `until` that have not been taken yet, oldest first.
     fn take_imu(&mut self, _until: Stamp) -> Vec<ImuSample> {
+        Vec::new()
+    }
+
+    /// Likewise the samples of a robot's own odometry.
+    fn take_odometry(&mut self, _until: Stamp) -> Vec<OdometrySample> {
         Vec::new()
     }
 

@@ -1,7 +1,7 @@
 //! An opened recording of any format: frames that can be decoded in any order, and other streams.
 
 use super::{PendingFrame, Raw, Source, SourceError, SourceInfo, StreamInfo, StreamKind};
-use crate::geometry::{ImuCalibration, ImuSample, Stamp};
+use crate::geometry::{ImuCalibration, ImuSample, OdometrySample, Stamp};
 use crate::image::RgbdImage;
 use std::collections::VecDeque;
 use std::path::Path;
@@ -16,6 +16,8 @@ pub struct Recorded {
     pub info: SourceInfo,
     /// Sorted by stamp.
     pub infrared: VecDeque<PendingInfrared>,
+    /// Sorted by stamp.
+    pub odometry: VecDeque<OdometrySample>,
     /// Whether its device wrote the calibration, which then needs no check against the images.
     pub is_calibrated_by_device: bool,
     stamps: Vec<Stamp>,
@@ -35,6 +37,7 @@ impl Recorded {
         Self {
             info: SourceInfo { frames: Some(stamps.len()), ..info },
             infrared: VecDeque::new(),
+            odometry: VecDeque::new(),
             is_calibrated_by_device: false,
             stamps,
             decode: Arc::new(decode),
@@ -102,6 +105,11 @@ impl Source for Recorded {
     fn take_imu(&mut self, until: Stamp) -> Vec<ImuSample> {
         let count = self.imu.partition_point(|sample| sample.stamp <= until);
         self.imu.drain(..count).collect()
+    }
+
+    fn take_odometry(&mut self, until: Stamp) -> Vec<OdometrySample> {
+        let count = self.odometry.partition_point(|sample| sample.stamp <= until);
+        self.odometry.drain(..count).collect()
     }
 
     fn take_infrared(&mut self, until: Stamp) -> Option<Result<Raw, SourceError>> {

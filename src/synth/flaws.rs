@@ -1,7 +1,8 @@
 //! The lasting faults of a real camera, which its calibration does not state.
 
+use super::motion::{FRAMES_PER_S, between_frames};
 use super::random::{hash, normal};
-use crate::geometry::{Pinhole, Pose, exp, log};
+use crate::geometry::{Pinhole, Pose};
 
 /// The depth at which the bowl has its stated share.
 const BOWL_DEPTH_M: f64 = 3.0;
@@ -47,15 +48,11 @@ impl Flaws {
         if self.depth_delay_s == 0.0 && self.baseline_m == 0.0 {
             return None;
         }
-        let time = frame as f64 + 30.0 * self.depth_delay_s;
-        let first = (time as usize).saturating_sub(1);
-        let (origin, at) = (path(frame), time - first as f64);
-        let term = |node: usize| {
-            let others = (0..4).filter(|&other| other != node).map(|other| other as f64);
-            let weight: f64 = others.map(|other| (at - other) / (node as f64 - other)).product();
-            log(&origin.inv_mul(&path(first + node))) * weight
-        };
-        Some(origin * exp(&(0..4).map(term).sum()) * Pose::translation(self.baseline_m, 0.0, 0.0))
+        let time = frame as f64 + FRAMES_PER_S * self.depth_delay_s;
+        Some(
+            between_frames::<4>(path, frame, time)(time)
+                * Pose::translation(self.baseline_m, 0.0, 0.0),
+        )
     }
 
     /// Adds the bowl to an image of inverse depths, and the smooth noise of `key` if there is one.

@@ -20,6 +20,7 @@ mod figure;
 mod flaws;
 mod furniture;
 mod hardship;
+mod imu;
 mod material;
 mod motion;
 mod projected;
@@ -35,6 +36,7 @@ mod yard;
 
 pub use flaws::Flaws;
 pub use hardship::Hardship;
+pub use imu::Imu;
 pub use material::Material;
 pub use motion::{ease, facing, sway};
 pub use scene::{Flow, Scene};

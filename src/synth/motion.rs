@@ -1,9 +1,30 @@
 //! Building blocks of trajectories.
 
-use crate::geometry::Pose;
+use crate::geometry::{Pose, exp, log};
 use nalgebra::Vector3;
 use std::f64::consts::{FRAC_PI_2, TAU};
 use std::ops::Range;
+
+pub(super) const FRAMES_PER_S: f64 = 30.0;
+
+/// The polynomial through the `N` poses of `path` around the fractional frame `around`. It is formed
+/// relative to the pose of a `frame` near there.
+pub(super) fn between_frames<const N: usize>(
+    path: &dyn Fn(usize) -> Pose,
+    frame: usize,
+    around: f64,
+) -> impl Fn(f64) -> Pose {
+    let (origin, first) = (path(frame), (around as usize).saturating_sub(N / 2 - 1));
+    let twists: [_; N] = std::array::from_fn(|node| log(&origin.inv_mul(&path(first + node))));
+    move |time| {
+        let term = |node: usize| {
+            let others = (0..N).filter(|&other| other != node).map(|other| other as f64);
+            let weights = others.map(|other| (time - first as f64 - other) / (node as f64 - other));
+            twists[node] * weights.product::<f64>()
+        };
+        origin * exp(&(0..N).map(term).sum())
+    }
+}
 
 /// The pose of an upright camera at `eye_m`, yawed anticlockwise from +x and pitched upwards.
 pub fn facing([x, y, z]: [f64; 3], heading_rad: f64, pitch_rad: f64) -> Pose {

@@ -2,13 +2,14 @@
 
 use super::flaws::Flaws;
 use super::hardship::Hardship;
+use super::imu::Imu;
 use super::random::hash;
 use super::raycast::RayCast;
 use super::sensor::{self, Fault, SensorNoise};
 use super::thing::{PosePath, Thing};
 use super::world::World;
 use crate::eval::Trajectory;
-use crate::geometry::{Calibration, Intrinsics, Pinhole, Pose, Rigid, Size, Stamp};
+use crate::geometry::{Calibration, ImuSample, Intrinsics, Pinhole, Pose, Rigid, Size, Stamp};
 use crate::image::{Image, RgbdImage, StereoPair};
 use std::fmt;
 use std::ops::Range;
@@ -28,6 +29,7 @@ pub struct Scene {
     noisy: bool,
     flaws: Flaws,
     hardships: Vec<(Hardship, Range<usize>)>,
+    imu: Option<Imu>,
 }
 
 /// The true motion of a pixel's point to another frame. It is NaN if the pixel sees nothing.
@@ -63,6 +65,7 @@ impl Scene {
             noisy: true,
             flaws: Flaws::default(),
             hardships: Vec::new(),
+            imu: None,
         }
     }
 
@@ -96,6 +99,21 @@ impl Scene {
     pub fn with_hardship(mut self, hardship: Hardship, frames: Range<usize>) -> Self {
         self.hardships.push((hardship, frames));
         self
+    }
+
+    /// Fixes an IMU to the camera. Between frames, the camera follows the smooth path through them.
+    pub fn with_imu(self, imu: Imu) -> Self {
+        Self { imu: Some(imu), ..self }
+    }
+
+    /// The camera's IMU, if it has one.
+    pub fn imu(&self) -> Option<Imu> {
+        self.imu
+    }
+
+    /// A sample of the IMU, if there is one. Sample 0 is taken with frame 0.
+    pub fn imu_sample(&self, index: usize) -> Option<ImuSample> {
+        Some(self.imu?.sample(&*self.camera, index, self.noisy.then_some(self.seed)))
     }
 
     /// Replaces the camera's trajectory.

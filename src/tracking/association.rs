@@ -9,7 +9,7 @@ use super::health::FrameQuality;
 use super::known_odds::KnownOdds;
 use super::moving_mask::free_space_evidence;
 use super::pair::{Basis, Pair, correspondences};
-use super::pair_matching::PairMatcher;
+use super::pair_matching::{Hints, PairMatcher};
 use super::prediction::MotionModel;
 use super::rival::Vigilance;
 use super::setup::{AlgorithmSettings, Setup};
@@ -125,8 +125,10 @@ impl<M: Methods> Associator<M> {
 
     pub fn associate(&mut self, prepared: PreparedFrame<M>) -> Result<MatchedFrame<M>> {
         let label = prepared.label;
-        let previous = self.recent.front();
-        let gap_s = previous.map_or(0.0, |frame| label.stamp.seconds_since(frame.label.stamp));
+        let before = self.recent.front().map_or(label.stamp, |frame| frame.label.stamp);
+        let gap_s = label.stamp.seconds_since(before);
+        let navigation = self.feedback.as_ref().and_then(|feedback| feedback.navigation);
+        self.motion_model.listen(&prepared.samples.imu, navigation, [before, label.stamp]);
         let frame = self.correct_roughly(&prepared)?;
         let prediction = self.predict(gap_s);
         let (mut source, targets) = self.mask_and_choose_targets(label, &frame, &prediction)?;
@@ -256,8 +258,9 @@ impl<M: Methods> Associator<M> {
         let skew_s = 2.0 * (timing.readout_s.abs() + timing.depth_delay_s.abs());
         let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
         let (cells, is_due) = (self.fixed_parts.cells(), self.vigilance.is_due());
-        let usurper =
-            self.matchers.pairs.find_usurper(source, &pairs, cells, skew_rad, is_due, expected)?;
+        let gyro = self.motion_model.gyro_step();
+        let hints = Hints { cells, skew_rad, looks_closely: is_due, gyro };
+        let usurper = self.matchers.pairs.find_usurper(source, &pairs, &hints, expected)?;
         self.vigilance.count(prediction.is_tracking && usurper.is_none());
         if let Some(usurper) = &usurper {
             self.fixed_parts.unsettle();

@@ -59,21 +59,21 @@ impl<M: Methods> Corrector<M> {
         self.corrects_motion = setup.settings.shutter.correct;
     }
 
-    /// `other_work` is done while the device works.
+    /// `by_imu` is the camera's twist in a second, if the IMU knows it. `other_work` is done while the device works.
     pub fn correct(
         &mut self,
         matched: &MatchedFrame<M>,
         model: &SensorModel,
+        by_imu: Option<Vector6<f64>>,
         other_work: impl FnOnce(),
     ) -> Result<CorrectedFrame<M>> {
         let prepared = &matched.prepared;
         let stamped_delay_s = prepared.image.depth_delay_s();
         let step = self.velocity.update(prepared.label.stamp, matched.step);
-        let step = step.filter(|_| self.corrects_motion);
-        let motion = CameraMotion {
-            velocity: step.map(|own| own.at_end).unwrap_or_default(),
-            stamped_delay_s,
-        };
+        let velocity = by_imu.or(step.map(|own| own.at_end)).filter(|_| self.corrects_motion);
+        let motion = CameraMotion { velocity: velocity.unwrap_or_default(), stamped_delay_s };
+        // The IMU's velocity is never revised from the steps.
+        let step = step.filter(|_| self.corrects_motion && by_imu.is_none());
         let gap_s = step.map(|own| own.gap_s);
         let applied = Correction::new(model, &motion);
         let mut frame = self.frames.take()?;

@@ -133,11 +133,10 @@ impl<D: Device> Diagnosis<D> {
         self.said[known..].iter().map(|(_, text)| text.clone()).collect()
     }
 
-    /// All warnings of a run that ends with this `sensor`: those that were due, and then any other.
-    pub fn all(&self, sensor: &SensorEstimate) -> Vec<String> {
+    /// The warning that is due only because a run ends with this `sensor`.
+    pub fn last_news(&self, sensor: &SensorEstimate) -> Option<String> {
         let last = calibration_warning::warning(sensor.stated(), &sensor.model);
-        let said = self.said.iter().map(|(_, text)| text.clone());
-        said.chain(last.filter(|_| !self.has_said(Finding::Misfit))).collect()
+        last.filter(|_| !self.has_said(Finding::Misfit))
     }
 
     fn has_said(&self, finding: Finding) -> bool {

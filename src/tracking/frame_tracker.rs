@@ -1,25 +1,37 @@
 //! The way of a matched frame to its pose and into the map.
 
+use super::back_end::KeyframeProblem;
 use super::correction::Corrector;
 use super::diagnosis::Diagnosis;
 use super::frames::{Feedback, FinalFrame, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
 use super::history::{History, PosePrior};
+use super::levelling::Leveller;
 use super::mapper::{Mapped, Mapper};
 use super::moving_mask::{Masker, free_space_evidence};
+use super::odometer::Steps;
 use super::pose::NewFrame;
+use super::reckoning::{Reckoned, Reckoning};
 use super::refinement::Refiner;
+use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
-use super::state::Tracking;
-use crate::estimator::GraphSnapshot;
+use super::state::{Estimate, Tracking};
+use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, unmeasured_sigma_m};
 use crate::geometry::{Calibration, DepthNoise, SensorModel};
 use crate::map::file::SavedSensor;
-use crate::map::{Edge, KeyframeId, KeyframeUpdate, Labels, MapEvent, MaskedFrame};
+use crate::map::{
+    Edge, FrameId, FrameLabel, Gravity, KeyframeId, KeyframeUpdate, Labels, Map, MapEvent,
+    MaskedFrame,
+};
+use crate::optim::isotropic_covariance;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::Grids;
 use std::collections::BTreeSet;
+
+/// After the first few keyframes, the map's vertical is looked at once in so many frames.
+const VERTICAL_INTERVAL_FRAMES: usize = 30;
 
 pub(crate) struct FrameTracker<M: Methods> {
     settings: AlgorithmSettings,
@@ -32,6 +44,13 @@ pub(crate) struct FrameTracker<M: Methods> {
     refiner: Refiner<M>,
     history: History<M>,
     pub mapper: Mapper,
+    reckoning: Reckoning,
+    /// It is `None` unless the world is to be level.
+    leveller: Option<Leveller<M>>,
+    /// The present segment, and its gravity.
+    vertical: Option<(usize, Option<Gravity>)>,
+    robot: Robot,
+    warnings: Vec<String>,
     labels: Labels,
     /// How many usable frames in a row have matched nothing in the map.
     unmatched_frames: usize,
@@ -46,15 +65,22 @@ impl<M: Methods> FrameTracker<M> {
     /// Tracks one frame. Follow it with [`Self::publish`] and [`Self::prepare_for_next`].
     pub fn track(&mut self, mut matched: MatchedFrame<M>) -> Result<TrackedFrame<M>> {
         self.revise_history(&matched)?;
-        let prior = self.history.pose_prior(self.mapper.map(), &matched);
+        let reckoned = self.reckon(&matched);
+        let reliable = reckoned.as_ref().filter(|own| own.is_reliable);
+        let prior = self.history.pose_prior(self.mapper.map(), &matched, reliable);
         let mut source = self.correct_and_mask(&mut matched, &prior)?;
         let edges = self.refine_pairs(&mut source, &mut matched, &prior)?;
         let refined = edges.iter().map(|edge| edge.target).collect();
-        let (tracking, closed_loop) =
-            self.estimate_pose_and_map(&mut source, &matched, &prior, edges)?;
-        self.history.remember(self.mapper.map(), &source.images, matched.step);
-        let warnings = self.diagnosis.news(&matched, &self.mapper.camera().sensor);
-        Ok(TrackedFrame { matched, source, tracking, closed_loop, warnings, refined })
+        let (mut tracking, closed_loop) =
+            self.estimate_pose_and_map(&mut source, &matched, &prior, reliable, edges)?;
+        self.reckoning.settle(self.mapper.map_mut(), source.images.label.id, tracking.estimate());
+        self.keep_level(&source.images, &mut tracking)?;
+        let robot = self.steer(&matched, &tracking, reliable);
+        self.history.remember(self.mapper.map(), &source.images, matched.step, reliable);
+        let mut warnings = self.diagnosis.news(&matched, &self.mapper.camera().sensor);
+        warnings.extend(self.reckoning.news());
+        self.warnings.extend(warnings.clone());
+        Ok(TrackedFrame { matched, source, tracking, robot, closed_loop, warnings, refined })
     }
 
     /// The map's events since the frame before, and the feedback for association. Solutions that
@@ -69,8 +95,9 @@ impl<M: Methods> FrameTracker<M> {
         let changed = events.iter().filter_map(MapEvent::keyframe).chain(self.revised.drain(..));
         let changed: BTreeSet<KeyframeId> = changed.collect();
         let (model, noise) = (self.mapper.camera().sensor.model, self.free_space_noise());
+        let (navigation, latest) = (self.reckoning.inertial.navigation(), &tracked.source.images);
         let mut feedback =
-            self.history.feedback(self.mapper.map(), model, noise, &tracked.source.images, changed);
+            self.history.feedback(self.mapper.map(), model, noise, navigation, latest, changed);
         if self.diagnosis.is_contradicted() {
             feedback.reference_frames.clear();
         }
@@ -80,6 +107,7 @@ impl<M: Methods> FrameTracker<M> {
     /// Does the work that the next frame needs and this one's pose does not.
     pub fn prepare_for_next(&mut self) -> Result<()> {
         self.mapper.release_old_frames();
+        self.reckoning.review(self.mapper.map_mut());
         let is_good = |latest: &&MaskedFrame<M>| {
             FrameQuality::of(&latest.frame, &self.grids, &self.settings.verify).is_good()
         };
@@ -88,6 +116,39 @@ impl<M: Methods> FrameTracker<M> {
         }
         self.corrector.top_up()?;
         self.masker.top_up()
+    }
+
+    /// Gives the window of a `problem` the IMU's readings.
+    pub fn with_imu(&self, mut problem: KeyframeProblem) -> KeyframeProblem {
+        let map = self.mapper.map();
+        let segment = self.reckoning.segment(map);
+        let stamp_of = |frame: FrameId| {
+            let is_own = !map.is_loaded(frame) && Some(map.pose(frame)?.segment) == segment;
+            is_own.then(|| self.labels.stamps[frame])
+        };
+        if let Some(window) = &mut problem.window {
+            window.add_imu(stamp_of, |from| self.reckoning.record(map, from));
+        }
+        problem
+    }
+
+    /// Levels every segment for the last time, if the world is to be level.
+    pub fn finish(&mut self) {
+        let map = self.mapper.map_mut();
+        let segments = BTreeSet::from_iter(map.keyframes().iter().map(|own| own.pose.segment));
+        if let Some(leveller) = &mut self.leveller {
+            segments.into_iter().for_each(|segment| leveller.level(map, segment, true));
+        }
+    }
+
+    fn reckon(&mut self, matched: &MatchedFrame<M>) -> Option<Reckoned> {
+        let (label, samples) = (matched.prepared.label, &matched.prepared.samples);
+        let times = (label.stamp, self.gap_s(label));
+        self.reckoning.advance(self.mapper.map(), times, samples, self.settings.map.max_misfit_m)
+    }
+
+    fn gap_s(&self, label: FrameLabel) -> f64 {
+        self.history.previous().map_or(0.0, |own| label.stamp.seconds_since(own.label.stamp))
     }
 
     /// Applies to earlier frames what association has only now found to be no part of the room.
@@ -120,7 +181,12 @@ impl<M: Methods> FrameTracker<M> {
         let mut references = Vec::new();
         let gather_references = || references = self.history.reference_frames(self.mapper.map());
         let model = &self.mapper.camera().sensor.model;
-        let corrected = self.corrector.correct(matched, model, gather_references)?;
+        let corrected = self.corrector.correct(
+            matched,
+            model,
+            self.reckoning.velocity().filter(|_| crate::util::knob("SKEW", 1.0) > 0.0),
+            gather_references,
+        )?;
         if let Some((previous, velocity)) = self.history.previous().zip(corrected.previous_velocity)
         {
             self.mapper.revise_velocity(previous.label.id, velocity);
@@ -155,31 +221,35 @@ impl<M: Methods> FrameTracker<M> {
         source: &mut FinalFrame<M>,
         matched: &MatchedFrame<M>,
         prior: &PosePrior,
+        reckoned: Option<&Reckoned>,
         edges: Vec<Edge>,
     ) -> Result<(Tracking, bool)> {
         let label = source.images.label;
         let quality = FrameQuality::of(&source.images.frame, &self.grids, &self.settings.verify);
         // The label goes first, so that a panic in the mapper leaves every pose with its label.
         self.labels.push(label);
-        let frame = NewFrame {
-            id: label.id,
-            view: source.view.clone(),
-            gap_s: self
-                .history
-                .previous()
-                .map_or(0.0, |own| label.stamp.seconds_since(own.label.stamp)),
+        let frame = NewFrame { id: label.id, view: source.view.clone(), gap_s: self.gap_s(label) };
+        let caveat = self.diagnosis.caveat(matched, quality);
+        // A suspect pose would teach the other senses its error.
+        let mut fuse = |map: &Map, estimate: &mut Estimate| {
+            if caveat.is_none() {
+                self.reckoning.fuse(map, estimate);
+            }
         };
-        let mut mapped = self.mapper.add_frame(&frame, prior.previous, edges);
-        let is_new_segment_due = mapped.is_none() && self.count_unmatched_frame(quality, prior);
-        if is_new_segment_due {
+        let mut mapped = self.mapper.add_frame(&frame, prior.previous, edges, &mut fuse);
+        if mapped.is_none() && self.count_unmatched_frame(quality, prior) {
             self.masker.start_afresh(source, matched.known.fixed.as_deref())?;
-            mapped = Some(self.mapper.begin_segment(&frame));
+            let bridged = prior
+                .previous
+                .zip(reckoned)
+                .and_then(|(last, own)| self.mapper.bridge(&frame, last, own));
+            mapped = Some(bridged.unwrap_or_else(|| self.mapper.begin_segment(&frame)));
         }
         self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
 
         if let Some(Mapped { mut estimate, closed_loop }) = mapped {
             self.unmatched_frames = 0;
-            estimate.caveat = estimate.caveat.or(self.diagnosis.caveat(matched, quality));
+            estimate.caveat = estimate.caveat.or(caveat);
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
         let loss = quality.loss(self.mapper.map(), &matched.pairs, &self.settings.verify);
@@ -188,6 +258,75 @@ impl<M: Methods> FrameTracker<M> {
             None => Tracking::Lost(loss),
         };
         Ok((tracking, false))
+    }
+
+    /// Looks at the vertical of the frame's segment if that is due, and turns the map to suit it.
+    fn keep_level(&mut self, images: &MaskedFrame<M>, tracking: &mut Tracking) -> Result<()> {
+        let Tracking::Tracked(estimate) = tracking else { return Ok(()) };
+        let (frame, segment, noise) = (images.label.id, estimate.segment, self.free_space_noise());
+        let is_new = self.vertical.is_none_or(|own| own.0 != segment);
+        let may_turn = !self.mapper.awaits_keyframes()
+            || self.mapper.map().origin(segment) == self.mapper.map().keyframe_of(frame);
+        let map = self.mapper.map_mut();
+        let is_due = is_new
+            || map.keyframes().len() < VERTICAL_INTERVAL_FRAMES
+            || frame.is_multiple_of(VERTICAL_INTERVAL_FRAMES);
+        if let Some(leveller) = &mut self.leveller {
+            if let Some(keyframe) = map.keyframe_of(frame) {
+                leveller.observe(keyframe, images, &self.grids.dense, &noise)?;
+            }
+            if is_due && may_turn {
+                leveller.level(map, segment, false);
+                estimate.world_from_camera =
+                    map.pose(frame).map_or(estimate.world_from_camera, |own| own.world_from_camera);
+            }
+        }
+        if is_due {
+            self.vertical = Some((segment, map.gravity(segment)));
+        }
+        Ok(())
+    }
+
+    fn steer(
+        &mut self,
+        matched: &MatchedFrame<M>,
+        tracking: &Tracking,
+        reckoned: Option<&Reckoned>,
+    ) -> RobotState {
+        let (label, map) = (matched.prepared.label, self.mapper.map());
+        let in_map = |estimate: &Estimate| {
+            let pose =
+                map.pose(self.history.previous()?.label.id)?.between(&map.pose(label.id)?)?;
+            Some(Belief { pose, covariance: estimate.covariance })
+        };
+        let unseen_s = self
+            .history
+            .last_tracked()
+            .map_or(0.0, |last| label.stamp.seconds_since(last.label.stamp));
+        let found = Findings {
+            stamp: label.stamp,
+            tracking,
+            predicted_covariance: reckoned
+                .map_or(isotropic_covariance(unmeasured_sigma_m(unseen_s)), |own| own.covariance),
+            steps: Steps {
+                gap_s: self.gap_s(label),
+                in_map: tracking.estimate().and_then(in_map),
+                reckoned: self.reckoning.step(),
+                seen: matched.step.is_measured.then_some(matched.step.previous_from_frame),
+                inertial: self.reckoning.velocity().and(self.reckoning.inertial.velocity()),
+            },
+            inertial: &self.reckoning.inertial,
+            gravity: self.vertical.and_then(|own| own.1),
+            is_slipping: self.reckoning.is_slipping(),
+        };
+        let start = || {
+            let in_camera = |estimate: &Estimate| {
+                Some(estimate.world_from_camera.rotation.inverse() * found.gravity?.down)
+            };
+            let down = tracking.estimate().and_then(in_camera);
+            self.leveller.as_ref().map(|own| own.level_pose(down)).unwrap_or_default()
+        };
+        self.robot.advance(&found, start)
     }
 
     /// Counts a frame that matched nothing, and says whether it should begin a segment: at once if
@@ -211,10 +350,28 @@ impl<M: Methods> FrameTracker<M> {
 
 /// Starting, and what others read.
 impl<M: Methods> FrameTracker<M> {
-    pub fn new(setup: &Setup<M>, start: InitialMap<M>) -> Result<Self> {
+    pub fn new(setup: &Setup<M>, mut start: InitialMap<M>) -> Result<Self> {
         let inherited =
             start.sensor.filter(|own| own.stated == setup.calibration).map(|own| own.model);
+        let rig = &setup.rig;
+        let mut leveller = rig
+            .is_level
+            .then(|| Leveller::new(&setup.device, &start.map, rig.base_from_camera))
+            .transpose()?;
+        if let Some(leveller) = &mut leveller {
+            leveller.level_saved(
+                &mut start.map,
+                &start.keyframes,
+                &setup.layout.grids.dense,
+                &setup.settings.noise.depth(),
+            )?;
+        }
         Ok(Self {
+            reckoning: Reckoning::new(&setup.settings.imu, rig),
+            leveller,
+            vertical: None,
+            robot: Robot::new(rig.base_from_camera, rig.is_level),
+            warnings: Vec::new(),
             calibration: setup.calibration,
             inherited,
             settings: setup.settings.clone(),
@@ -255,7 +412,16 @@ impl<M: Methods> FrameTracker<M> {
 
     /// What the run has found wrong with its input.
     pub fn warnings(&self) -> Vec<String> {
-        self.diagnosis.all(&self.mapper.camera().sensor)
+        let last = self.diagnosis.last_news(&self.mapper.camera().sensor);
+        self.warnings.iter().cloned().chain(last).chain(self.reckoning.last_news()).collect()
+    }
+
+    pub fn imu(&self) -> Option<ImuEstimate> {
+        self.reckoning.inertial.estimate()
+    }
+
+    pub fn extrapolator(&self) -> Option<Extrapolator> {
+        self.robot.extrapolator()
     }
 
     pub fn labels(&self) -> &Labels {

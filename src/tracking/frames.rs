@@ -2,8 +2,10 @@
 
 use super::known_odds::KnownOdds;
 use super::pair::Pair;
+use super::robot::RobotState;
 use super::state::{FlowUse, Tracking};
-use crate::geometry::{DepthNoise, Pose, SensorModel};
+use crate::estimator::Navigation;
+use crate::geometry::{DepthNoise, ImuSample, OdometrySample, Pose, SensorModel};
 use crate::image::RgbdImage;
 use crate::map::{FrameId, FrameLabel, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame, View};
 use crate::vision::device::Device;
@@ -22,6 +24,21 @@ pub(crate) struct PreparedFrame<D: Device> {
     /// The images as they were captured, but for what was screened out.
     pub image: Arc<RgbdImage>,
     pub screened: Screened,
+    pub samples: Samples,
+}
+
+/// What the other senses have given since the frame before. Some may be later than this frame.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Samples {
+    pub imu: Vec<ImuSample>,
+    pub odometry: Vec<OdometrySample>,
+}
+
+impl Samples {
+    pub fn append(&mut self, mut later: Self) {
+        self.imu.append(&mut later.imu);
+        self.odometry.append(&mut later.odometry);
+    }
 }
 
 /// What was noticed of a frame's images before they were prepared.
@@ -37,7 +54,7 @@ pub(crate) struct Screened {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Step {
     pub previous_from_frame: Pose,
-    /// Whether it was measured. If not, it is the constant-velocity prediction.
+    /// Whether it was measured. If not, it is the prediction.
     pub is_measured: bool,
     /// The fastest that the camera has been rotating lately.
     pub angular_speed_rad_per_s: f32,
@@ -88,6 +105,7 @@ pub(crate) struct TrackedFrame<D: Device> {
     pub matched: MatchedFrame<D>,
     pub source: FinalFrame<D>,
     pub tracking: Tracking,
+    pub robot: RobotState,
     pub closed_loop: bool,
     /// What was found wrong with the input at this frame.
     pub warnings: Vec<String>,
@@ -107,4 +125,6 @@ pub(crate) struct Feedback<D: Device> {
     pub sensor_model: SensorModel,
     /// The noise for the free-space test.
     pub depth_noise: DepthNoise,
+    /// The IMU's state at `frame`, if it is believed.
+    pub navigation: Option<Navigation>,
 }

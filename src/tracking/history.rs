@@ -2,9 +2,11 @@
 
 use super::frames::{Feedback, MatchedFrame, Step};
 use super::pair::Pair;
+use super::reckoning::Reckoned;
 use super::reference_frames::ReferenceFrames;
 use super::settings::TrackingSettings;
 use super::setup::AlgorithmSettings;
+use crate::estimator::Navigation;
 use crate::geometry::{DepthNoise, Pose, SensorModel, Stamp};
 use crate::map::{FrameId, KeyframeId, KeyframeUpdate, LocatedFrame, Map, MapPose, MaskedFrame};
 use crate::vision::correction::MAX_VELOCITY_GAP_S;
@@ -16,7 +18,7 @@ use std::collections::{BTreeMap, VecDeque};
 pub(super) struct PosePrior {
     /// The latest frame whose pose was measured, unless tracking has been lost since.
     pub previous: Option<FrameId>,
-    /// The pose of that frame, carried on by the steps since.
+    /// The pose of that frame, carried on by dead reckoning or by the steps since.
     pub predicted: Option<MapPose>,
     /// Whether that frame is recent enough for the prediction to be reported, which after a stall it is not.
     pub is_recent: bool,
@@ -37,6 +39,8 @@ pub(super) struct History<D: Device> {
     /// The latest frame whose pose was measured.
     last_tracked: Option<MaskedFrame<D>>,
     tracked_from_previous: Pose,
+    /// Whether that is by reliable dead reckoning, and so holds however old it is.
+    is_reckoned: bool,
 }
 
 impl<D: Device> History<D> {
@@ -53,6 +57,7 @@ impl<D: Device> History<D> {
             references: ReferenceFrames::new(&settings.motion),
             last_tracked: None,
             tracked_from_previous: Pose::identity(),
+            is_reckoned: false,
         }
     }
 
@@ -85,11 +90,19 @@ impl<D: Device> History<D> {
         self.references.iter().filter_map(located).collect()
     }
 
-    pub fn pose_prior(&self, map: &Map, matched: &MatchedFrame<D>) -> PosePrior {
+    /// `reckoned` must be reliable.
+    pub fn pose_prior(
+        &self,
+        map: &Map,
+        matched: &MatchedFrame<D>,
+        reckoned: Option<&Reckoned>,
+    ) -> PosePrior {
         let Step { previous_from_frame, is_measured, .. } = matched.step;
-        let predicted = self.predict(map, matched.prepared.label.stamp, &previous_from_frame);
+        let by_steps = self.predict(map, matched.prepared.label.stamp, &previous_from_frame);
+        let reckoned = reckoned.map(|own| own.pose);
+        let predicted = reckoned.or(by_steps);
         let measured = if is_measured && self.previous_was_tracked() {
-            predicted
+            by_steps
         } else {
             pose_by_best_pair(map, &matched.pairs)
         };
@@ -97,14 +110,25 @@ impl<D: Device> History<D> {
             .last_tracked()
             .map(|last| matched.prepared.label.stamp.seconds_since(last.label.stamp));
         let initial = measured
+            .or(reckoned)
             .or(predicted.filter(|_| gap_s.is_some_and(|gap_s| gap_s <= MAX_VELOCITY_GAP_S)));
         let previous = predicted.and(self.last_tracked()).map(|frame| frame.label.id);
-        let is_recent = gap_s.is_some_and(|gap_s| gap_s <= self.settings.max_predicted_s);
+        let is_recent =
+            reckoned.is_some() || gap_s.is_some_and(|gap_s| gap_s <= self.settings.max_predicted_s);
         PosePrior { previous, predicted, is_recent, measured, initial }
     }
 
     /// Keeps what later frames need of one that `map` has dealt with.
-    pub fn remember(&mut self, map: &Map, frame: &MaskedFrame<D>, step: Step) {
+    pub fn remember(
+        &mut self,
+        map: &Map,
+        frame: &MaskedFrame<D>,
+        step: Step,
+        reckoned: Option<&Reckoned>,
+    ) {
+        let last_pose = self.last_tracked().and_then(|last| map.pose(last.label.id));
+        let reckoned = last_pose.zip(reckoned).and_then(|(last, own)| last.between(&own.pose));
+        self.is_reckoned = reckoned.is_some();
         if map.anchor(frame.label.id).is_some() {
             self.keyframes.extend(map.keyframe_of(frame.label.id).map(|key| (key, frame.clone())));
             if frame.frame.exposure.has_depth(&self.grids) {
@@ -113,7 +137,8 @@ impl<D: Device> History<D> {
             self.last_tracked = Some(frame.clone());
             self.tracked_from_previous = Pose::identity();
         } else {
-            self.tracked_from_previous *= step.previous_from_frame;
+            self.tracked_from_previous =
+                reckoned.unwrap_or(self.tracked_from_previous * step.previous_from_frame);
         }
         self.recent.push_front(frame.clone());
         self.recent.truncate(self.settings.recent_frames());
@@ -147,6 +172,7 @@ impl<D: Device> History<D> {
         map: &Map,
         sensor_model: SensorModel,
         depth_noise: DepthNoise,
+        navigation: Option<Navigation>,
         latest: &MaskedFrame<D>,
         changed: impl IntoIterator<Item = KeyframeId>,
     ) -> Feedback<D> {
@@ -158,6 +184,7 @@ impl<D: Device> History<D> {
             reference_frames: self.reference_frames(map),
             sensor_model,
             depth_noise,
+            navigation,
         }
     }
 
@@ -166,7 +193,7 @@ impl<D: Device> History<D> {
         (key, self.keyframes.get(&key).map(|images| LocatedFrame { images: images.clone(), pose }))
     }
 
-    fn previous_was_tracked(&self) -> bool {
+    pub fn previous_was_tracked(&self) -> bool {
         self.previous().zip(self.last_tracked()).is_some_and(|(a, b)| a.label.id == b.label.id)
     }
 
@@ -174,7 +201,7 @@ impl<D: Device> History<D> {
     fn predict(&self, map: &Map, now: Stamp, previous_from_frame: &Pose) -> Option<MapPose> {
         let last = self.last_tracked()?.label;
         let is_recent = now.seconds_since(last.stamp) <= self.settings.max_predicted_s;
-        if !(is_recent || self.previous_was_tracked()) {
+        if !(is_recent || self.is_reckoned || self.previous_was_tracked()) {
             return None;
         }
         Some(map.pose(last.id)?.compose(&(self.tracked_from_previous * previous_from_frame)))

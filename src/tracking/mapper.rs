@@ -3,13 +3,15 @@
 use super::back_end::{KeyframeProblem, KeyframeSolution};
 use super::keyframe_policy::{KeyframeDecision, decide_keyframe};
 use super::pose::{NewFrame, PoseEstimate, PoseEstimator};
+use super::reckoning::Reckoned;
 use super::state::{Caveat, Estimate};
 use crate::estimator::{
     Camera, KeyframeGraph, Pass, Purpose, RecentFrame, RecentFrames, Window, is_motion,
     local_region,
 };
+use crate::geometry::adjoint;
 use crate::loop_closure::{AcceptedEdges, LoopCloser, merge_connected_segments};
-use crate::map::{Anchor, Edge, FrameId, KeyframeId, Map, MapEvent, MapSettings};
+use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, MapEvent, MapSettings};
 use nalgebra::Vector6;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -68,25 +70,42 @@ impl Mapper {
     }
 
     /// Estimates a frame's pose from its `edges` and stores it, unless no edge is accepted.
-    /// `previous` is the latest tracked frame, unless tracking has been lost since.
+    /// `previous` is the latest tracked frame, unless tracking has been lost since. `fuse` may improve
+    /// the pose by other senses.
     pub(super) fn add_frame(
         &mut self,
         frame: &NewFrame,
         previous: Option<FrameId>,
         edges: Vec<Edge>,
+        fuse: &mut dyn FnMut(&Map, &mut Estimate),
     ) -> Option<Mapped> {
         let settings = self.settings;
         let accepted = self.loops.accept(&self.map, &settings, previous, edges)?;
         if !frame.view.has_depth() {
-            return self.add_frame_without_depth(frame, accepted);
+            return self.add_frame_without_depth(frame, accepted, fuse);
         }
         let has_merged = self.merge_segments(&accepted);
-        let estimate = self.poses.estimate(&self.map, &settings, &self.camera, frame, &accepted)?;
+        let (estimate, report) = self.estimate(frame, &accepted, fuse)?;
         let decision = decide_keyframe(&self.map, &settings, &accepted, &estimate.pose, has_merged);
         self.store(frame, &estimate, accepted, &decision)?;
         self.evict_over_budget(frame.id);
-        let estimate = self.report(&estimate, decision.is_localised);
+        let estimate = Estimate { is_localised: decision.is_localised, ..report };
         Some(Mapped { estimate, closed_loop: decision.closes_loop })
+    }
+
+    /// The pose to store, which keeps vision's own covariance, and the one to report.
+    fn estimate(
+        &self,
+        frame: &NewFrame,
+        accepted: &AcceptedEdges,
+        fuse: &mut dyn FnMut(&Map, &mut Estimate),
+    ) -> Option<(PoseEstimate, Estimate)> {
+        let mut estimate =
+            self.poses.estimate(&self.map, &self.settings, &self.camera, frame, accepted)?;
+        let mut report = self.report(&estimate);
+        fuse(&self.map, &mut report);
+        estimate.pose.world_from_camera = report.world_from_camera;
+        Some((estimate, report))
     }
 
     /// Such a frame cannot be a keyframe, so it neither closes a loop nor merges segments.
@@ -94,11 +113,12 @@ impl Mapper {
         &mut self,
         frame: &NewFrame,
         mut accepted: AcceptedEdges,
+        fuse: &mut dyn FnMut(&Map, &mut Estimate),
     ) -> Option<Mapped> {
         let (map, settings) = (&self.map, &self.settings);
         let pose = map.pose_implied_by(&accepted.lead)?;
         accepted.edges.retain(|edge| map.agrees(edge, &pose, settings.max_misfit_m));
-        let estimate = self.poses.estimate(map, settings, &self.camera, frame, &accepted)?;
+        let (estimate, report) = self.estimate(frame, &accepted, fuse)?;
         let seen = accepted
             .edges
             .iter()
@@ -112,7 +132,26 @@ impl Mapper {
             accepted,
             &KeyframeDecision { anchor, closes_loop: false, is_localised },
         )?;
-        Some(Mapped { estimate: self.report(&estimate, is_localised), closed_loop: false })
+        Some(Mapped { estimate: Estimate { is_localised, ..report }, closed_loop: false })
+    }
+
+    /// Adds a frame that matches nothing where dead reckoning puts it from the frame `last`.
+    pub(super) fn bridge(
+        &mut self,
+        frame: &NewFrame,
+        last: FrameId,
+        reckoned: &Reckoned,
+    ) -> Option<Mapped> {
+        let last_from_frame = self.map.pose(last)?.between(&reckoned.pose)?;
+        let jacobian = adjoint(&last_from_frame);
+        let information =
+            (jacobian * reckoned.covariance * jacobian.transpose()).cholesky()?.inverse();
+        let edge = Edge::gaussian([frame.id, last], EdgeKind::Chain, last_from_frame, information);
+        let mut note = |_: &Map, estimate: &mut Estimate| {
+            estimate.covariance = reckoned.covariance;
+            estimate.caveat = estimate.caveat.or(Some(Caveat::Reckoned));
+        };
+        self.add_frame(frame, Some(last), vec![edge], &mut note)
     }
 
     /// Makes `frame` the origin of a new segment.
@@ -121,7 +160,7 @@ impl Mapper {
         self.map.set_view(self.map.keyframes().len() - 1, frame.view.clone());
         tracing::info!(segment = pose.segment, "began a segment");
         self.evict_over_budget(frame.id);
-        let mut estimate = self.report(&PoseEstimate::exact(pose), false);
+        let mut estimate = self.report(&PoseEstimate::exact(pose));
         // The first frame of all is where the world is, by definition.
         if self.map.keyframes().len() > 1 {
             estimate.caveat = Some(Caveat::Origin);
@@ -145,6 +184,10 @@ impl Mapper {
 
     pub fn map(&self) -> &Map {
         &self.map
+    }
+
+    pub(super) fn map_mut(&mut self) -> &mut Map {
+        &mut self.map
     }
 
     pub fn settings(&self) -> &MapSettings {
@@ -220,14 +263,14 @@ impl Mapper {
         }
     }
 
-    fn report(&self, estimate: &PoseEstimate, is_localised: bool) -> Estimate {
+    fn report(&self, estimate: &PoseEstimate) -> Estimate {
         Estimate {
             segment: estimate.pose.segment,
             world_from_camera: estimate.pose.world_from_camera,
             covariance: estimate
                 .honest_covariance(self.camera.sensor.variance_factor.get(), &self.settings),
             weak_directions: estimate.weak_directions(self.settings.weak_sigma_m),
-            is_localised,
+            is_localised: false,
             caveat: self
                 .map
                 .is_outside_saved_map(estimate.pose.segment)
@@ -333,11 +376,6 @@ impl Mapper {
         self.solving = Some(std::mem::take(&mut self.unsolved));
         let keyframes = KeyframeGraph::of(&self.map, region);
         KeyframeProblem { keyframes, window, settings: self.settings }
-    }
-
-    #[cfg(test)]
-    pub(super) fn map_mut(&mut self) -> &mut Map {
-        &mut self.map
     }
 
     #[cfg(test)]

@@ -9,6 +9,9 @@
 //! 3. `frame_tracker` masks what moves, refines each pair, estimates the pose (in `pose`), and adds
 //!    the frame to the map (in `mapper`). Begin reading at [`FrameTracker::track`].
 //!
+//! Beside the third part, `reckoning` fuses the IMU and the wheels, `levelling` keeps the map level, and
+//! `robot` makes the pose that a robot steers by.
+//!
 //! The third part answers with a [`Feedback`], which the first takes in some frames later.
 
 mod association;
@@ -25,17 +28,22 @@ mod history;
 mod joining;
 mod keyframe_policy;
 mod known_odds;
+mod levelling;
 mod mapper;
 mod moving_mask;
+mod odometer;
 mod outlines;
 mod pair;
 mod pair_matching;
 mod pixel_votes;
+mod planes;
 mod pose;
 mod prediction;
+mod reckoning;
 mod reference_frames;
 mod refinement;
 mod rival;
+mod robot;
 mod saved_map;
 mod scene_flow;
 mod settings;
@@ -44,17 +52,20 @@ mod state;
 mod surfels;
 #[cfg(test)]
 pub(crate) mod tests;
+mod wheels;
 
 pub(crate) use association::Associator;
 pub(crate) use back_end::{KeyframeProblem, KeyframeSolution};
 pub(crate) use frame_tracker::FrameTracker;
-pub(crate) use frames::{Feedback, MatchedFrame, PreparedFrame, Screened, TrackedFrame};
+pub(crate) use frames::{Feedback, MatchedFrame, PreparedFrame, Samples, Screened, TrackedFrame};
 pub(crate) use joining::join;
 pub(crate) use mapper::Mapper;
 pub(crate) use pair::{Pair, correspondences, inliers};
 pub(crate) use rival::room_from_m;
+pub(crate) use robot::Extrapolator;
+pub use robot::RobotState;
 pub(crate) use saved_map::{InitialMap, MapSnapshot};
 pub(crate) use scene_flow::SceneFlowTracker;
 pub use settings::TrackingSettings;
-pub(crate) use setup::{AlgorithmSettings, Setup, StandaloneFrame};
+pub(crate) use setup::{AlgorithmSettings, Rig, Setup, StandaloneFrame};
 pub use state::{Caveat, Estimate, FlowUse, Loss, PairReport, Tracking};

@@ -23,6 +23,17 @@ use bytemuck::Zeroable;
 /// A pair with fewer inliers than this gives a poor pose, so optical flow is asked for more.
 const FLOW_BELOW_INLIERS: usize = 15;
 
+/// What helps to tell the room from the rest.
+pub(super) struct Hints<'a> {
+    /// What is known of each pixel of the thumbnail.
+    pub cells: &'a Image<Odds>,
+    /// The camera's rotation while two frames are taken.
+    pub skew_rad: f32,
+    pub looks_closely: bool,
+    /// The rotation to the frame before, by the gyro.
+    pub gyro: Option<nalgebra::UnitQuaternion<f64>>,
+}
+
 pub(super) struct PairMatcher<M: Methods> {
     pub keypoints: M::Matcher,
     pub verifier: Verifier,
@@ -80,9 +91,7 @@ impl<M: Methods> PairMatcher<M> {
         &mut self,
         source: &'a MaskedFrame<M>,
         pairs: &'a [Pair<M>],
-        cells: &Image<Odds>,
-        skew_rad: f32,
-        looks_closely: bool,
+        &Hints { cells, skew_rad, looks_closely, gyro }: &Hints<'_>,
         expected: impl Fn(FrameId) -> Option<Pose>,
     ) -> Result<Option<KnownOdds<M>>> {
         let Self { verifier, reader, device, .. } = self;
@@ -96,17 +105,23 @@ impl<M: Methods> PairMatcher<M> {
             result: &pair.result,
             skew_rad,
         };
+        let previous = fitted.clone().next().filter(|&pair| std::ptr::eq(pair, &pairs[0]));
+        let by_gyro =
+            previous.zip(gyro).and_then(|(pair, gyro)| Some((pair, contest(pair).by_gyro(&gyro)?)));
         let Some(pair) = fitted.max_by_key(|pair| pair.report.raw - pair.report.rigid) else {
             return Ok(None);
         };
         let was_followed = |rivalry: &Rivalry| {
             expected(pair.target.label.id).is_none_or(|pose| rivalry.was_followed(&pose))
         };
-        let found = match contest(pair).among_the_rest() {
+        let by_images = || match contest(pair).among_the_rest() {
             Some(rivalry) => Some(rivalry).filter(was_followed),
             None => looks_closely.then(|| contest(pair).among_the_inliers()).flatten(),
         };
-        let Some(rivalry) = found else { return Ok(None) };
+        let is_certain = by_gyro.is_some();
+        let Some((pair, rivalry)) = by_gyro.or_else(|| Some((pair, by_images()?))) else {
+            return Ok(None);
+        };
         let now = M::read(reader, &source.frame.thumbnail)?.to_vec();
         let grids = &verifier.grids;
         let pixels = ThumbnailPair {
@@ -116,7 +131,7 @@ impl<M: Methods> PairMatcher<M> {
             earlier: M::read(reader, &pair.target.frame.thumbnail)?,
             gain: source.frame.exposure.gain_to(&pair.target.frame.exposure, grids),
         };
-        if !rivalry.is_upheld_by(&pixels) {
+        if !is_certain && !rivalry.is_upheld_by(&pixels) {
             return Ok(None);
         }
         tracing::debug!(position = source.label.position, "another motion is the room's");

@@ -1,9 +1,12 @@
-//! The constant-velocity motion model, which carries the latest known pose on to a new frame.
+//! The motion model, which carries the latest known pose on to a new frame: by the IMU while that
+//! agrees with the images, and otherwise at a constant velocity.
 
 use super::frames::Step;
-use crate::geometry::{Pose, exp, log};
+use crate::estimator::{ImuStream, Navigation};
+use crate::geometry::{ImuSample, Pose, Stamp, exp, log};
 use crate::map::FrameId;
-use nalgebra::Vector6;
+use crate::optim::displacement_m;
+use nalgebra::{UnitQuaternion, Vector6};
 use std::collections::VecDeque;
 
 /// The longest gap across which the camera is assumed to keep its velocity.
@@ -15,6 +18,12 @@ pub(super) const MIN_GAP_S: f64 = 0.004;
 const ANGULAR_SPEED_MEMORY_S: f64 = 1.0;
 /// The share of the velocity that is kept after a step without verified matches.
 const UNVERIFIED_DAMPING: f64 = 0.8;
+/// The IMU agrees with a step if it misses by less than this, plus this share of the step.
+const IMU_MISS_M: f64 = 0.015;
+const IMU_MISS_SHARE: f64 = 0.15;
+/// The gyro can tell which motion is the room's once it has agreed with the images through this
+/// much rotation.
+const PROVEN_RAD: f64 = 0.2;
 
 #[derive(Default)]
 pub(super) struct MotionModel {
@@ -23,12 +32,43 @@ pub(super) struct MotionModel {
     /// The camera's twist in a second.
     velocity: Vector6<f64>,
     angular_speed_rad_per_s: f32,
+    imu: ImuStream,
+    /// The IMU's step to the new frame.
+    imu_step: Option<Pose>,
+    /// Whether the IMU missed the last step that matches verified.
+    is_imu_contradicted: bool,
+    /// The rotation in the verified steps that it did not miss.
+    agreed_rad: f64,
 }
 
 impl MotionModel {
+    /// Takes the IMU's `samples` up to a new frame, and its state at the latest frame with feedback.
+    /// `stamps` are those of the frame before and the new one.
+    pub fn listen(
+        &mut self,
+        samples: &[ImuSample],
+        navigation: Option<Navigation>,
+        [before, now]: [Stamp; 2],
+    ) {
+        self.imu.extend(samples);
+        self.imu.forget_old(now);
+        self.imu_step =
+            navigation.filter(|own| own.is_read_at(&self.imu, now)).and_then(|navigation| {
+                let start = navigation.advanced_to(&self.imu, before)?;
+                let end = start.advanced_to(&self.imu, now)?;
+                Some(start.world_from_camera().inv_mul(&end.world_from_camera()))
+            });
+    }
+
+    /// The rotation of the step to the new frame, if a gyro that has proved itself knows it.
+    pub fn gyro_step(&self) -> Option<UnitQuaternion<f64>> {
+        self.imu_step.filter(|_| self.agreed_rad >= PROVEN_RAD).map(|step| step.rotation)
+    }
+
     /// The predicted `previous_from_frame` of a frame that comes `gap_s` after the one before.
     pub fn predict_step(&self, gap_s: f64) -> Pose {
-        exp(&(self.velocity * gap_s.min(MAX_EXTRAPOLATION_S)))
+        let by_imu = self.imu_step.filter(|_| !self.is_imu_contradicted);
+        by_imu.unwrap_or_else(|| exp(&(self.velocity * gap_s.min(MAX_EXTRAPOLATION_S))))
     }
 
     /// The pose of the newest frame, relative to the latest frame with feedback.
@@ -66,6 +106,11 @@ impl MotionModel {
         is_verified: bool,
     ) -> Step {
         let previous_from_frame = measured.unwrap_or_else(|| self.predict_step(gap_s));
+        if let Some((by_imu, seen)) = self.imu_step.zip(measured).filter(|_| is_verified) {
+            let limit_m = IMU_MISS_M + IMU_MISS_SHARE * displacement_m(&seen);
+            self.is_imu_contradicted = displacement_m(&by_imu.inv_mul(&seen)) > limit_m;
+            self.agreed_rad += if self.is_imu_contradicted { 0.0 } else { seen.rotation.angle() };
+        }
         if measured.is_some() && gap_s >= MIN_GAP_S {
             self.velocity = log(&previous_from_frame) / gap_s;
         }

@@ -19,7 +19,7 @@ use crate::vision::frame::{IGNORED, Keypoint, ODDS_SCALE, Odds};
 use crate::vision::matching::{Match, PairResult};
 use crate::vision::motion::MAX_ODDS;
 use crate::vision::verify::{Verifier, cpu::fit_rigid};
-use nalgebra::{Matrix2, Vector2};
+use nalgebra::{Matrix2, UnitQuaternion, Vector2};
 
 /// The fewest matches of a rival, for each inlier that any pair needs.
 const MATCHES_PER_INLIER: usize = 2;
@@ -27,6 +27,8 @@ const MATCHES_PER_INLIER: usize = 2;
 const DISTINCT_GATES: f32 = 1.5;
 /// Under a poor calibration, the parts of a still room disagree by up to this share of the camera's motion.
 const MOTION_SHARE: f32 = 0.1;
+/// The gyro decides for a rival that misses it by less than this share of what the winner does.
+const GYRO_SHARE: f32 = 0.3;
 /// A body's far end is this quantile of its keypoints' depths.
 const FAR_QUANTILE: f32 = 0.8;
 /// What a rival needs of the winner's far end, and of that times its width in the image: against a
@@ -128,6 +130,23 @@ impl Contest<'_> {
         }
         let (rival, its_own) = self.fit(others)?;
         self.judge((best, &fitting), (rival, &its_own))
+    }
+
+    /// Looks for the motion that has the rotation of the `gyro`, if the pair's own does not. That is the
+    /// room's, however little of the view it fills.
+    pub fn by_gyro(&self, gyro: &UnitQuaternion<f64>) -> Option<Rivalry> {
+        let miss_rad = |motion: &Rigid| motion.to_pose().rotation.angle_to(gyro) as f32;
+        let best = self.result.rigid.target_from_source;
+        if miss_rad(&best) < self.verifier.gate_across_rad() + MOTION_SHARE * gyro.angle() as f32 {
+            return None;
+        }
+        let all = self.result.matches().iter().chain(self.result.masked_matches());
+        let (fitting, others) = self.split(&best, all);
+        let (rival, its_own) = self.fit(others).filter(|_| !fitting.is_empty())?;
+        (miss_rad(&rival) < GYRO_SHARE * miss_rad(&best)).then(|| Rivalry {
+            winner: self.body(best, &fitting),
+            rival: self.body(rival, &its_own),
+        })
     }
 
     /// Looks for two motions that the pair's has mixed.

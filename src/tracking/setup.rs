@@ -1,8 +1,8 @@
 //! Everything that follows from the settings and the camera, worked out once.
 
 use super::settings::TrackingSettings;
-use crate::estimator::{Camera, SelfCalibrationSettings, SensorEstimate};
-use crate::geometry::{Calibration, NoiseSettings, SensorModel, Vec3};
+use crate::estimator::{Camera, ImuSettings, SelfCalibrationSettings, SensorEstimate};
+use crate::geometry::{Calibration, ImuCalibration, NoiseSettings, Pose, SensorModel, Vec3};
 use crate::image::{Image, RgbdImage};
 use crate::map::{Edge, MapSettings};
 use crate::vision::align::{self, Align};
@@ -39,6 +39,7 @@ pub(crate) struct AlgorithmSettings {
     pub motion: MotionSettings,
     pub tracking: TrackingSettings,
     pub map: MapSettings,
+    pub imu: ImuSettings,
 }
 
 impl AlgorithmSettings {
@@ -52,6 +53,17 @@ impl AlgorithmSettings {
     }
 }
 
+/// What the camera is mounted with, and the frames of reference that poses are wanted in.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Rig {
+    pub imu: ImuCalibration,
+    /// The camera's pose on the base that the robot's own odometry is of.
+    pub wheels_from_camera: Option<Pose>,
+    /// The camera's pose on the base that poses are reported for.
+    pub base_from_camera: Option<Pose>,
+    pub is_level: bool,
+}
+
 /// Makes the vision methods of one backend for one camera. `pipeline::setup` checks and builds it.
 #[derive(Clone)]
 pub(crate) struct Setup<M> {
@@ -59,6 +71,7 @@ pub(crate) struct Setup<M> {
     pub settings: AlgorithmSettings,
     pub layout: Layout,
     pub calibration: Calibration,
+    pub rig: Rig,
     /// Further buffers in each pool, for frames that are held beyond the stages.
     pub spare_buffers: usize,
     /// The pixels of the colour images, as captured, that are never to be used.

@@ -37,6 +37,8 @@ pub enum Caveat {
     Contradicted,
     /// The images stopped changing, though the camera was moving or has noise. The pose is of an earlier moment.
     Frozen,
+    /// It matches nothing in the map, and was placed there by the IMU or the robot's odometry.
+    Reckoned,
 }
 
 impl fmt::Display for Caveat {
@@ -46,6 +48,7 @@ impl fmt::Display for Caveat {
                 "it matches nothing in the map, so a new frame of reference begins here"
             }
             Self::OutsideMap => "not found in the saved map yet, so in another frame of reference",
+            Self::Reckoned => "it matches nothing in the map, and was placed by dead reckoning",
             Self::Frozen => "the images have frozen",
             Self::Contradicted => "depth does not show what colour shows",
         })
@@ -104,7 +107,8 @@ impl fmt::Display for Loss {
 pub enum Tracking {
     /// Its pose was measured.
     Tracked(Box<Estimate>),
-    /// Its pose was not measured, but follows from the motion just before. No trajectory has it.
+    /// Its pose was not measured, but follows from the IMU, the robot's odometry, or else the motion
+    /// just before. No trajectory has it.
     #[non_exhaustive]
     Predicted {
         /// The predicted pose.
@@ -134,7 +138,7 @@ impl Tracking {
                 Some(Caveat::OutsideMap) => "unlocalised",
                 Some(Caveat::Contradicted | Caveat::Frozen) => "suspect",
                 None if estimate.weak_directions.is_empty() => "tracked",
-                None => "weak",
+                Some(Caveat::Reckoned) | None => "weak",
             },
             Self::Predicted { .. } => "predicted",
             Self::Lost(_) => "lost",

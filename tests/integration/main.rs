@@ -23,6 +23,7 @@ mod released;
 mod replay;
 #[cfg(feature = "rerun")]
 mod rerun;
+mod robot;
 mod scene_flow;
 mod scenes;
 mod self_calibration;

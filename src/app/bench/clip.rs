@@ -1,7 +1,7 @@
 //! The frames that are timed, decoded beforehand and held in memory.
 
 use super::error::{BenchError, MIN_FRAMES};
-use crate::geometry::Stamp;
+use crate::geometry::{ImuSample, Stamp};
 use crate::image::RgbdImage;
 use crate::source::{Source, SourceInfo};
 
@@ -10,6 +10,7 @@ const MAX_FRAMES: usize = 300;
 pub(super) struct Clip {
     pub info: SourceInfo,
     pub frames: Vec<(Stamp, RgbdImage)>,
+    pub imu: Vec<ImuSample>,
 }
 
 impl Clip {
@@ -24,6 +25,7 @@ impl Clip {
         if frames.len() < MIN_FRAMES {
             return Err(BenchError::FewFrames(frames.len()));
         }
-        Ok(Self { info, frames })
+        let imu = source.take_imu(frames[frames.len() - 1].0.after(1.0));
+        Ok(Self { info, frames, imu })
     }
 }

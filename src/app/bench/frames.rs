@@ -3,13 +3,14 @@
 use super::clip::Clip;
 use super::error::{BenchError, require};
 use super::timing::Row;
-use crate::geometry::Stamp;
+use crate::geometry::{ImuSample, Stamp};
 use crate::image::RgbdImage;
 use crate::output::Percentiles;
 use crate::pipeline::{self, CaptureSettings, FrameReport, Options, Settings, Stop};
 use crate::source::{PendingFrame, Source, SourceInfo};
 use crate::vision::Backend;
 use crossbeam::channel::{Receiver, unbounded};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// These frames are not timed: they capture the CUDA graphs and raise the clock rates.
@@ -19,6 +20,7 @@ const WARM_UP_FRAMES: usize = 5;
 struct GatedSource {
     info: SourceInfo,
     frames: std::iter::Enumerate<std::vec::IntoIter<(Stamp, RgbdImage)>>,
+    imu: VecDeque<ImuSample>,
     permits: Receiver<()>,
 }
 
@@ -30,6 +32,10 @@ impl Source for GatedSource {
     fn next_frame(&mut self) -> Option<PendingFrame> {
         let (position, (stamp, image)) = self.frames.next()?;
         Some(PendingFrame::new(position, stamp, move || Ok(image)))
+    }
+
+    fn take_imu(&mut self, until: Stamp) -> Vec<ImuSample> {
+        self.imu.drain(..self.imu.partition_point(|sample| sample.stamp <= until)).collect()
     }
 
     fn wait(&mut self, timeout: Duration) -> bool {
@@ -51,6 +57,7 @@ fn track(
     let mut source = GatedSource {
         info: clip.info.clone(),
         frames: clip.frames.clone().into_iter().enumerate(),
+        imu: clip.imu.clone().into(),
         permits,
     };
     let mut reports = Vec::new();

@@ -6,7 +6,8 @@ use crate::app::terminal::{print, progress_bar};
 use crate::app::usage::BadUsage;
 use anyhow::{Context, bail, ensure};
 use bundleflow::eval::Trajectory;
-use bundleflow::geometry::Size;
+use bundleflow::geometry::{Pose, Size};
+use bundleflow::nalgebra::{Quaternion, UnitQuaternion};
 use bundleflow::output::{RunFolder, Scan, write_ply, write_text};
 use bundleflow::pipeline::{SavedMap, Settings};
 use bundleflow::source::{self, CalibrationOverride};
@@ -62,6 +63,7 @@ struct RunReport {
     segment_ids: Vec<usize>,
     shutter: Timing,
     input: Option<PathBuf>,
+    base_from_camera: Option<[f64; 7]>,
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
@@ -218,7 +220,11 @@ impl Args {
 
     fn scan_of_recording(&self, recording: &Path, settings: &Settings) -> anyhow::Result<Scan> {
         let report = self.report()?;
-        let trajectory = self.trajectory(&report)?;
+        let mut trajectory = self.trajectory(&report)?;
+        if let Some([x, y, z, qx, qy, qz, qw]) = report.base_from_camera {
+            let rotation = UnitQuaternion::new_normalize(Quaternion::new(qw, qx, qy, qz));
+            trajectory = trajectory.of_attached(&Pose::from_parts([x, y, z].into(), rotation));
+        }
         let calibration = CalibrationOverride::NONE
             .with_calibration(settings.calibration)
             .with_max_depth_m(Some(settings.depth.max_m.into()));

@@ -11,7 +11,7 @@ use bundleflow::eval::Trajectory;
 use bundleflow::geometry::Size;
 use bundleflow::image::{write_flo, write_grey, write_pfm};
 use bundleflow::output::TumWriter;
-use bundleflow::synth::{Flaws, Hardship, Scene};
+use bundleflow::synth::{Flaws, Hardship, Imu, Scene};
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 use kitti::KittiWriter;
@@ -53,6 +53,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with = "stereo")]
     #[arg(value_parser = PossibleValuesParser::new(Hardship::ALL.map(|(name, _)| name)))]
     hardship: Vec<String>,
+    /// Leave out the IMU, which is otherwise written to imu0/ beside colour and depth
+    #[arg(long)]
+    no_imu: bool,
     /// The format of the colour images
     #[arg(long, value_name = "FORMAT", default_value = "png", value_parser = ["png", "jpg", "jpeg"])]
     colour: String,
@@ -66,7 +69,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let scene = Scene::named(&args.scene).context("there is no such scene")?;
-    let scene = scene.with_size(args.size).with_seed(args.seed);
+    let scene = scene.with_size(args.size).with_seed(args.seed).with_imu(Imu::default());
     let scene = if args.exact { scene.without_noise() } else { scene };
     let scene = if args.flawed { scene.with_flaws(Flaws::severe()) } else { scene };
     let chosen =
@@ -93,6 +96,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let folder = TumWriter::create(out, &args.colour)?;
             let write = |frame| Ok(folder.write(scene.stamp(frame), &scene.render(frame))?);
             write_frames(out, args.truth, &scene, &frames, write)?;
+            if let Some(imu) = scene.imu().filter(|_| !args.no_imu) {
+                let [first, end] =
+                    [start, frames.end].map(|frame| frame * imu.rate_hz as usize / 30);
+                folder.write_imu(
+                    &imu.colour_from_imu,
+                    (first..end).filter_map(|index| scene.imu_sample(index)),
+                )?;
+            }
             let pose = |frame| (scene.stamp(frame), scene.world_from_camera(frame));
             let truth: Trajectory = frames.clone().map(pose).collect();
             folder.finish(&scene.calibration(), Some(&truth))?;

@@ -50,7 +50,7 @@ pub struct CameraFlags {
     /// Record the infrared pair too
     #[arg(long)]
     pub infrared: bool,
-    /// Leave the IMU out of the recording
+    /// Do not start the IMU, so that it is neither recorded nor fused
     #[arg(long)]
     no_imu: bool,
     /// Let the SDK play a RealSense .bag in place of a camera; frames can be lost, unlike in `replay`
@@ -69,12 +69,12 @@ impl CameraFlags {
         RecordTarget::new(path, force, self.from_bag.as_deref())
     }
 
-    /// Opens the camera. Its IMU runs only if it `may_record`, since tracking does not use it.
+    /// Opens the camera. Its IMU runs only if something `wants_imu`.
     pub fn open(
         &self,
         calibration: CalibrationOverride,
         stereo: bool,
-        may_record: bool,
+        wants_imu: bool,
     ) -> anyhow::Result<Opened> {
         let mut request = Request::default();
         request.serial.clone_from(&self.serial);
@@ -82,7 +82,7 @@ impl CameraFlags {
         request.rate_hz = self.fps.map(NonZeroU32::get);
         request.stereo = stereo;
         request.infrared = self.infrared;
-        request.imu = may_record && !self.no_imu;
+        request.imu = wants_imu && !self.no_imu;
         request.colour_exposure = self.exposure;
         request.depth_exposure = self.depth_exposure;
         request.emitter = self.emitter == Switch::On;

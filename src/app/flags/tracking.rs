@@ -1,9 +1,12 @@
 //! The flags of `demo`, `replay` and `live`.
 
 use super::settings::SettingsFlags;
+use super::values::parse_pose;
 use crate::app::rerun::RerunTarget;
 use crate::app::usage::BadUsage;
-use bundleflow::pipeline::{Pace, Settings};
+use bundleflow::geometry::Pose;
+use bundleflow::pipeline::{Pace, Settings, World};
+use bundleflow::source::SourceInfo;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -13,6 +16,22 @@ pub enum DepthChoice {
     Sensor,
     /// Semi-global matching of a RealSense's infrared pair, or of a folder of rectified pairs
     Stereo,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum ImuChoice {
+    /// Fuse an IMU that the source has
+    Auto,
+    /// Track without it
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum WorldChoice {
+    /// The first camera's frame: x right, y down, z forward
+    Camera,
+    /// z up and the origin on the first pose, by the IMU or else by the floor and walls
+    Level,
 }
 
 #[derive(clap::Args)]
@@ -51,6 +70,21 @@ pub struct TrackingFlags {
     /// Never use the pixels that are not black in this image, which has the size of the colour images
     #[arg(long, value_name = "FILE.png")]
     pub ignore: Option<PathBuf>,
+    /// Whether to fuse the IMU [default: auto]
+    #[arg(long, value_enum)]
+    imu: Option<ImuChoice>,
+    /// The frame of reference of the map and the poses
+    #[arg(long, value_enum, default_value = "camera")]
+    world: WorldChoice,
+    /// Give the poses of the robot's base, on which the colour camera has this pose
+    #[arg(long, value_name = "X,Y,Z,QX,QY,QZ,QW", value_parser = parse_pose, allow_hyphen_values = true)]
+    base_from_camera: Option<Pose>,
+    /// Give the poses of this frame of a bag's tf, such as base_link
+    #[arg(long, value_name = "NAME", conflicts_with = "base_from_camera")]
+    base_frame: Option<String>,
+    /// Print a line of JSON for each frame, with its pose, odometry, velocity and covariances
+    #[arg(long)]
+    pub stream: bool,
     /// Relocalise in a saved map and extend it; give a map.bfmap or the folder of a run
     #[arg(long, value_name = "FILE")]
     pub map: Option<PathBuf>,
@@ -89,6 +123,23 @@ impl TrackingFlags {
         self.apply(Settings::default())
     }
 
+    pub fn world(&self) -> World {
+        if self.world == WorldChoice::Level { World::Level } else { World::Camera }
+    }
+
+    /// The camera's pose on the base that poses are wanted of, if that is not the camera.
+    pub fn base_from_camera(&self, info: &SourceInfo) -> Result<Option<Pose>, BadUsage> {
+        let Some(name) = &self.base_frame else { return Ok(self.base_from_camera) };
+        let known = Vec::from_iter(info.mounts.keys().map(String::as_str)).join(", ");
+        let found = info.mounts.get(name.trim_start_matches('/')).copied();
+        found.map(Some).ok_or_else(|| {
+            BadUsage(match &known[..] {
+                "" => "--base-frame needs a bag whose tf has the colour images' frame; give --base-from-camera".into(),
+                _ => format!("--base-frame: no frame `{name}` is fixed to the camera; these are: {known}"),
+            })
+        })
+    }
+
     pub fn apply(&self, defaults: Settings) -> anyhow::Result<Settings> {
         let mut settings = self.settings_flags.apply(defaults)?;
         if let Some((first, end)) = self.frames {
@@ -100,6 +151,9 @@ impl TrackingFlags {
         }
         if let Some(depth) = self.depth {
             settings.capture.stereo = depth == DepthChoice::Stereo;
+        }
+        if let Some(imu) = self.imu {
+            settings.imu.fuse = imu == ImuChoice::Auto;
         }
         settings.validate().map_err(|error| BadUsage(error.to_string()))?;
         Ok(settings)

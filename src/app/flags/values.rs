@@ -1,6 +1,7 @@
 //! Parsers for the values that several flags take.
 
-use bundleflow::geometry::{Intrinsics, Size};
+use bundleflow::geometry::{Intrinsics, Pose, Size};
+use bundleflow::nalgebra::{Quaternion, UnitQuaternion};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -15,6 +16,21 @@ pub fn parse_intrinsics(text: &str) -> Result<Intrinsics, String> {
         Ok(&[fx, fy, cx, cy]) if fx > 0.0 && fy > 0.0 => Ok(Intrinsics::pinhole(fx, fy, cx, cy)),
         _ => Err("give four numbers with fx and fy above 0, such as 525,525,319.5,239.5".into()),
     }
+}
+
+/// A quaternion that was typed with few digits is normalised.
+pub fn parse_pose(text: &str) -> Result<Pose, &'static str> {
+    let values: Result<Vec<f64>, _> = text.split(',').map(|value| value.trim().parse()).collect();
+    let Ok(&[x, y, z, qx, qy, qz, qw]) = values.as_deref() else {
+        return Err(
+            "give seven numbers, in metres and as a quaternion, such as 0.2,0,0.5,-0.5,0.5,-0.5,0.5",
+        );
+    };
+    let rotation = Quaternion::new(qw, qx, qy, qz);
+    if !(0.95..1.05).contains(&rotation.norm()) {
+        return Err("the last four numbers must be a quaternion of length 1");
+    }
+    Ok(Pose::from_parts([x, y, z].into(), UnitQuaternion::new_normalize(rotation)))
 }
 
 /// Parses a number above zero, in units of `unit_s` seconds.

@@ -2,7 +2,7 @@
 
 use crate::app::camera::CameraRecorder;
 use bundleflow::eval::Trajectory;
-use bundleflow::geometry::{ImuSample, Stamp};
+use bundleflow::geometry::{ImuSample, OdometrySample, Stamp};
 use bundleflow::output::Summary;
 use bundleflow::pipeline::{FrameReport, Outcome, SavedMap, Settings};
 use bundleflow::source::camera::CameraReport;
@@ -69,6 +69,10 @@ impl Source for ObservedSource<'_> {
 
     fn take_imu(&mut self, until: Stamp) -> Vec<ImuSample> {
         self.source.take_imu(until)
+    }
+
+    fn take_odometry(&mut self, until: Stamp) -> Vec<OdometrySample> {
+        self.source.take_odometry(until)
     }
 
     fn camera_report(&self) -> Option<CameraReport> {

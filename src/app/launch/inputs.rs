@@ -6,7 +6,7 @@ use crate::app::job::Input;
 use crate::app::usage::BadUsage;
 use bundleflow::source::camera::Opened;
 use bundleflow::source::{self, CalibrationOverride, Generated};
-use bundleflow::synth::Scene;
+use bundleflow::synth::{Imu, Scene};
 use std::path::Path;
 
 pub fn track(setup: &RunSetup) -> anyhow::Result<()> {
@@ -19,7 +19,7 @@ pub fn track(setup: &RunSetup) -> anyhow::Result<()> {
 
 fn track_demo(setup: &RunSetup) -> anyhow::Result<()> {
     let settings = setup.settings()?;
-    let scene = Scene::demo();
+    let scene = Scene::demo().with_imu(Imu::default());
     let CalibrationOverride { intrinsics, depth_units_per_metre, calibration, camera, .. } =
         setup.flags.tracking.settings_flags.calibration(&settings);
     if intrinsics.is_some()
@@ -68,7 +68,8 @@ fn track_camera(setup: &RunSetup) -> anyhow::Result<()> {
     // The window has a record button.
     let may_record = target.is_some() || setup.observer.is_some();
     let calibration = tracking.settings_flags.calibration(&settings);
-    let opened = camera.open(calibration, settings.capture.stereo, may_record)?;
+    let opened =
+        camera.open(calibration, settings.capture.stereo, may_record || settings.imu.fuse)?;
     track_opened_camera(setup, opened, target.as_ref())
 }
 

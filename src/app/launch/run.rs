@@ -9,7 +9,7 @@ use crate::app::rerun::{self, RerunLog};
 use crate::app::terminal::print;
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
-use bundleflow::output::RunFolder;
+use bundleflow::output::{RunFolder, json_line};
 use bundleflow::pipeline::{self, Control, Options, Outcome, Settings};
 use bundleflow::source::Source;
 use bundleflow::vision::Backend;
@@ -28,6 +28,8 @@ pub struct PreparedRun<'a> {
     pub observer: Option<Arc<dyn RunObserver>>,
     pub rerun: Option<RerunLog>,
     pub notes: NoteQueue,
+    /// Whether standard output is for a line of JSON a frame, and nothing else.
+    pub streams: bool,
 }
 
 /// Carries notes from other threads to the Rerun log. When it is full, further ones are dropped.
@@ -80,6 +82,7 @@ impl PreparedRun<'_> {
             observer,
             rerun,
             notes,
+            streams,
         } = self;
         let observer = observer.as_deref();
         let source = &mut ObservedSource { source, observer };
@@ -96,7 +99,9 @@ impl PreparedRun<'_> {
                 progress.show(&report);
                 report.warnings.iter().for_each(warn);
                 warned += report.warnings.len();
-                if let Err(error) = folder.append(&report) {
+                let printed = if streams { print(&json_line(&report)) } else { Ok(()) };
+                if let Err(error) = folder.append(&report).map_err(anyhow::Error::from).and(printed)
+                {
                     control.stop().request();
                     write_error.get_or_insert(error);
                 }
@@ -121,7 +126,11 @@ impl PreparedRun<'_> {
             outcome.failure.iter().for_each(|error| eprintln!("error: {error}"));
         })?;
         outcome.warnings.iter().skip(warned).for_each(warn);
-        let printed = print(&closing_summary(&summary, &out));
+        let closing = closing_summary(&summary, &out);
+        if streams {
+            eprintln!("{}", closing.trim_end());
+        }
+        let printed = if streams { Ok(()) } else { print(&closing) };
         let logged = rerun.map_or(Ok(()), |log| {
             notes.drain_into(&log);
             rerun::finish(log, &outcome)
@@ -135,7 +144,7 @@ impl PreparedRun<'_> {
         if keeps_earlier_run {
             eprintln!("note: nothing was tracked, so the earlier run in {} is kept", out.display());
         }
-        if let Some(cause) = write_error.map(anyhow::Error::from).or(failure.map(Into::into)) {
+        if let Some(cause) = write_error.or(failure.map(Into::into)) {
             return Err(cause).context("the run failed, but its poses so far are saved");
         }
         printed?;

@@ -93,6 +93,8 @@ impl RunSetup<'_> {
         if let Some(path) = &flags.ignore {
             options.ignore = Some(read_colour(path)?.map(|&pixel| pixel != [0; 3]));
         }
+        options.world = flags.world();
+        options.base_from_camera = flags.base_from_camera(info)?;
         options.check(info.size)?;
         pipeline::check(&settings, &info.calibration, info.size)?;
         let (out, replace) = self.results_folder();
@@ -146,6 +148,7 @@ impl RunSetup<'_> {
             observer: self.observer.clone(),
             rerun,
             notes: NoteQueue::default(),
+            streams: flags.stream,
         })
     }
 

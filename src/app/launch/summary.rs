@@ -1,7 +1,7 @@
 //! What a run prints of its source before the first frame, and of its results after the last.
 
 use bundleflow::output::Summary;
-use bundleflow::pipeline::Settings;
+use bundleflow::pipeline::{GravitySource, Settings};
 use bundleflow::source::SourceInfo;
 use bundleflow::vision::Backend;
 use std::path::Path;
@@ -85,6 +85,14 @@ pub fn closing_summary(summary: &Summary, out: &Path) -> String {
              trajectory_segment_N.txt the others",
             summary.segments.len()
         ));
+    }
+    if let Some(imu) = &summary.imu {
+        let state = if imu.is_fused { "fused" } else { "left out at the end" };
+        lines.push(format!("IMU        {state}, time offset {:.1} ms", 1e3 * imu.time_offset_s));
+    }
+    if let Some((source, sigma_deg)) = summary.gravity_source.zip(summary.gravity_sigma_deg) {
+        let source = if source == GravitySource::Imu { "the IMU" } else { "the floor and walls" };
+        lines.push(format!("gravity    by {source}, to about {sigma_deg:.1} degrees"));
     }
     if let Some(ate_cm) = summary.ate_cm {
         lines.push(format!("error      ATE {ate_cm:.2} cm against the reference"));

@@ -23,13 +23,15 @@ enum Tab {
     Pairs,
     Map,
     Plots,
+    Imu,
 }
 
-const TABS: [(Tab, &str, Key); 4] = [
+const TABS: [(Tab, &str, Key); 5] = [
     (Tab::Overview, "Overview", Key::Num1),
     (Tab::Pairs, "Pairs", Key::Num2),
     (Tab::Map, "Map", Key::Num3),
     (Tab::Plots, "Plots", Key::Num4),
+    (Tab::Imu, "IMU", Key::Num5),
 ];
 
 /// A run, with the state of the panels that lasts only as long as it does.
@@ -107,7 +109,8 @@ impl Workspace {
     fn tabs(&mut self, ui: &mut Ui, pairs: &mut PairInspector, data: &PanelData) -> Option<Action> {
         let shown = self.tab;
         let heading = ui.horizontal(|ui| {
-            for (tab, name, key) in TABS {
+            let has_imu = data.history.start.info.imu.is_some();
+            for (tab, name, key) in TABS.into_iter().filter(|own| own.0 != Tab::Imu || has_imu) {
                 if ui.selectable_label(shown == tab, name).clicked()
                     || pressed(ui, Modifiers::NONE, key)
                 {
@@ -125,6 +128,7 @@ impl Workspace {
                 Tab::Pairs => pairs.ui(ui, data),
                 Tab::Map => self.map.ui(ui, data),
                 Tab::Plots => plots::grid(ui, data, &Chart::all(data.history), 2),
+                Tab::Imu => plots::grid(ui, data, &Chart::OF_IMU, 2),
             });
         body.or(heading.inner)
     }

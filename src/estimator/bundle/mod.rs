@@ -3,6 +3,7 @@
 //! ```text
 //! E = sum over observations of loss(residual / sigma)      `projection`, `noise`
 //!   + sum over factors of their quadratic cost             pixels, and edges without residuals
+//!   + sum over chains of the IMU's cost                    `inertial`
 //!   + the belief in the sensor model                       `self_calibration`
 //! ```
 //!
@@ -16,6 +17,7 @@ mod track;
 pub(super) use elimination::Reduced;
 pub(super) use track::Track;
 
+use super::inertial::InertialChain;
 use super::noise::{NoiseSample, SensorNoise, UNSEEN_SIGMAS};
 use super::pose_graph::{Node, PoseSlots};
 use super::projection::Projector;
@@ -47,6 +49,7 @@ pub(super) struct Bundle {
     pub slots: PoseSlots,
     pub tracks: Vec<Track>,
     pub factors: Vec<PoseFactor>,
+    pub chains: Vec<InertialChain>,
     pub noise: SensorNoise,
     pub stated: SensorModel,
     pub belief: ModelCost,
@@ -181,7 +184,7 @@ impl LeastSquares for Bundle {
             let poses = &cameras.world_from_camera;
             cost += factor.value(&poses[*target].inv_mul(&poses[*source]));
         }
-        cost
+        cost + self.chains.iter().map(|own| own.cost(&cameras.world_from_camera)).sum::<f64>()
     }
 
     fn linearise(&self, state: &BundleState) -> Equations {
@@ -197,6 +200,12 @@ impl LeastSquares for Bundle {
             let poses = &cameras.world_from_camera;
             let pose = poses[*target].inv_mul(&poses[*source]);
             equations.poses.add(&cost.about(pose), self.slots.jacobians([*source, *target], &pose));
+        }
+        for chain in &self.chains {
+            if let Some(own) = chain.linearise(&cameras.world_from_camera) {
+                let slots = Vec::from_iter(chain.nodes.iter().map(|&node| self.slots.of(node)));
+                equations.poses.add_dense(&slots, &own.gradient, &own.hessian);
+            }
         }
         equations
     }

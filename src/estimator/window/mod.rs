@@ -8,11 +8,12 @@ mod solution;
 
 use super::bundle::{Bundle, BundleState, PoseFactor, Reduced, Track};
 use super::camera::Camera;
+use super::inertial::InertialRecord;
 use super::keyframe_graph::KeyframeGraph;
 use super::pose_graph::{Node, PoseSlots};
 use super::recent_frames::RecentFrame;
 use super::tracks::{self, KeypointRef};
-use crate::geometry::Pose;
+use crate::geometry::{Pose, Stamp};
 use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, View};
 use crate::optim::{LeastSquares, isotropic_covariance};
 use nalgebra::Matrix6;
@@ -77,6 +78,8 @@ pub(crate) struct Window {
     /// Each with the members at its source and its target.
     edges: Vec<([usize; 2], Arc<Edge>)>,
     camera: Camera,
+    /// The IMU's readings, and the stamp of each member that is in their world.
+    inertial: Option<(InertialRecord, Vec<Option<Stamp>>)>,
 }
 
 impl Window {
@@ -120,7 +123,18 @@ impl Window {
         let with_ends =
             |edge: &Arc<Edge>| Some(([index(edge.source)?, index(edge.target)?], edge.clone()));
         let edges = edges.into_iter().filter_map(with_ends).collect();
-        Self { purpose, members, edges, camera: camera.clone() }
+        Self { purpose, members, edges, camera: camera.clone(), inertial: None }
+    }
+
+    /// Links the members that have a stamp by the IMU, whose `record` since some moment is asked for.
+    pub fn add_imu(
+        &mut self,
+        stamp_of: impl Fn(FrameId) -> Option<Stamp>,
+        record: impl FnOnce(Stamp) -> Option<InertialRecord>,
+    ) {
+        let stamps = Vec::from_iter(self.members.iter().map(|member| stamp_of(member.frame)));
+        let record = stamps.iter().find_map(|stamp| *stamp).and_then(record);
+        self.inertial = record.map(|record| (record, stamps));
     }
 
     /// How many matches it has, which tells how long solving takes.
@@ -201,6 +215,8 @@ impl Window {
         );
         let (tracks, landmarks) = kept.into_iter().filter_map(with_landmark).unzip();
 
+        let poses = Vec::from_iter(nodes.iter().map(|node| node.world_from_camera));
+        let chains = self.inertial.as_ref().map(|(record, stamps)| record.chains(stamps, &poses));
         let sensor = &self.camera.sensor;
         let mut bundle = Bundle {
             camera: self.camera.pinhole,
@@ -208,6 +224,7 @@ impl Window {
             views,
             tracks,
             factors: Vec::new(),
+            chains: chains.unwrap_or_default(),
             noise: sensor.noise.clone(),
             stated: *sensor.stated(),
             belief: sensor.belief(),

@@ -173,6 +173,16 @@ impl Message for TfMessage<'_> {
     };
 }
 
+/// The fields of a `nav_msgs/Odometry` up to its pose, which has the form of a transform.
+#[derive(Deserialize)]
+pub struct OdometryPrefix<'a> {
+    #[serde(borrow)]
+    pub header: Header<'a>,
+    #[serde(deserialize_with = "frame_id")]
+    pub child_frame_id: &'a str,
+    pub pose: Transform,
+}
+
 /// The fields of an [`Image`] before its pixels.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImagePrefix<'a> {

@@ -1,10 +1,10 @@
 //! Opening a map. The whole file is checked at once, but only the pose graph is kept in memory.
 
 use super::photo::{EncodedPhoto, Photo, decode_correction};
-use super::records::{Head, SavedEdge, SavedKeyframe, decode_view};
+use super::records::{Head, SavedEdge, SavedKeyframe, decode_gravity, decode_view};
 use super::sections::{
-    self, CORRECTION, EDGE, FRAMING_BYTES, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO, PayloadReader,
-    SENSOR, Stored, VIEW,
+    self, CORRECTION, EDGE, FRAMING_BYTES, GRAVITY, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO,
+    PayloadReader, SENSOR, Stored, VIEW,
 };
 use super::sensor::SavedSensor;
 use super::{MAGIC, MapError, MapFault, PREAMBLE_BYTES, Result, VERSION, require};
@@ -257,6 +257,14 @@ impl Contents {
         match tag {
             KEYFRAME if self.keyframes.len() < self.head.keyframes => {
                 self.keyframes.push(SavedKeyframe::decode(fields)?);
+            }
+            GRAVITY => {
+                let gravity = decode_gravity(fields)?;
+                let latest = self.keyframes.last_mut();
+                require(
+                    latest.is_some_and(|own| own.gravity.replace(gravity).is_none()),
+                    MISPLACED,
+                )?;
             }
             VIEW => {
                 decode_view(fields, &self.head)?;

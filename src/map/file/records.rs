@@ -6,9 +6,10 @@ use crate::geometry::{Pinhole, Pose, Stamp};
 use crate::image::Image;
 use crate::map::KeyframeId;
 use crate::map::edge::EdgeKind;
+use crate::map::gravity::{Gravity, GravitySource};
 use crate::vision::frame::{DESCRIPTOR_NORM, Keypoint, ODDS_SCALE};
 use crate::vision::host_keyframe::HostKeyframe;
-use nalgebra::{Matrix6, Quaternion, UnitQuaternion};
+use nalgebra::{Matrix6, Quaternion, UnitQuaternion, Vector3};
 
 const MAX_KEYFRAMES: usize = 10_000_000;
 const MAX_EDGES: usize = 100_000_000;
@@ -25,6 +26,8 @@ const INTENSITY_SCALE: f32 = 256.0;
 const _: () = assert!(DESCRIPTOR_NORM == 320.0 && ODDS_SCALE == 16.0);
 /// The kinds of edge, indexed by their numbers in the file.
 const KINDS: [EdgeKind; 3] = [EdgeKind::Pair, EdgeKind::Loop, EdgeKind::Chain];
+/// The sources of gravity, likewise.
+const SOURCES: [GravitySource; 2] = [GravitySource::Planes, GravitySource::Imu];
 
 /// The file's header.
 #[derive(Debug, Clone, Copy)]
@@ -96,6 +99,22 @@ pub struct SavedKeyframe {
     pub segment: usize,
     /// The keyframe's pose after the last optimisation.
     pub world_from_camera: Pose,
+    /// Gravity in the frame of the keyframe's camera, if it was found there.
+    pub gravity: Option<Gravity>,
+}
+
+pub(super) fn encode_gravity(gravity: &Gravity) -> Payload {
+    let source = SOURCES.iter().position(|&source| source == gravity.source).unwrap_or_default();
+    let payload = Payload::default().with(gravity.down.iter().copied());
+    payload.with([gravity.sigma_rad]).with([source as u32])
+}
+
+pub(super) fn decode_gravity(mut fields: PayloadReader<'_>) -> Result<Gravity> {
+    let down = Vector3::from(fields.array::<f64, 3>()?);
+    let (sigma_rad, source) = (fields.one::<f64>()?, fields.count()?);
+    let is_possible = (down.norm() - 1.0).abs() < 1e-3 && (1e-9..10.0).contains(&sigma_rad);
+    require(is_possible && source < SOURCES.len(), "its gravity is impossible")?;
+    fields.end().map(|()| Gravity { down, sigma_rad, source: SOURCES[source] })
 }
 
 impl SavedKeyframe {
@@ -109,7 +128,7 @@ impl SavedKeyframe {
         let segment = fields.count()?;
         require(segment <= i32::MAX as usize, "a segment's number is too large")?;
         let world_from_camera = pose(&mut fields)?;
-        fields.end().map(|()| Self { stamp, segment, world_from_camera })
+        fields.end().map(|()| Self { stamp, segment, world_from_camera, gravity: None })
     }
 }
 

@@ -13,6 +13,8 @@ pub(super) const HEAD: Tag = *b"HEAD";
 /// The sensor model of the last run. A reader may skip it.
 pub(super) const SENSOR: Tag = *b"sens";
 pub(super) const KEYFRAME: Tag = *b"KEYF";
+/// Gravity in the frame of the keyframe before. A reader may skip it.
+pub(super) const GRAVITY: Tag = *b"grav";
 /// A keyframe's keypoints and dense grid, which tracking needs.
 pub(super) const VIEW: Tag = *b"VIEW";
 /// A keyframe's raw images, which only meshing needs.

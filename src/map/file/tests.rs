@@ -34,7 +34,12 @@ fn head() -> Head {
 
 fn keyframe(key: usize) -> SavedKeyframe {
     let world_from_camera = Pose::translation(0.5 * key as f64, 0.0, 0.0);
-    SavedKeyframe { stamp: Stamp::from_nanos(key as i64 - 1), segment: 4, world_from_camera }
+    SavedKeyframe {
+        stamp: Stamp::from_nanos(key as i64 - 1),
+        segment: 4,
+        world_from_camera,
+        gravity: None,
+    }
 }
 
 fn image() -> RgbdImage {

@@ -1,10 +1,10 @@
 //! Writing a map, atomically.
 
 use super::photo::encode_correction;
-use super::records::{Head, SavedEdge, SavedKeyframe, encode_view};
+use super::records::{Head, SavedEdge, SavedKeyframe, encode_gravity, encode_view};
 use super::sections::{
-    self, CORRECTION, EDGE, FRAMING_BYTES, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO, Payload,
-    SENSOR, Stored, Tag, VIEW,
+    self, CORRECTION, EDGE, FRAMING_BYTES, GRAVITY, HEAD, KEYFRAME, LAST, LAST_BYTES, PHOTO,
+    Payload, SENSOR, Stored, Tag, VIEW,
 };
 use super::sensor::SavedSensor;
 use super::{MAGIC, MapError, MapFault, PREAMBLE_BYTES, VERSION, require};
@@ -58,7 +58,10 @@ impl MapWriter {
 
     pub fn keyframe(&mut self, keyframe: &SavedKeyframe) -> Result<(), MapError> {
         self.require_finite(keyframe.world_from_camera.to_matrix().as_slice())?;
-        self.section(KEYFRAME, &keyframe.encode().0).map(drop)
+        self.section(KEYFRAME, &keyframe.encode().0)?;
+        let Some(gravity) = &keyframe.gravity else { return Ok(()) };
+        self.require_finite(gravity.down.as_slice())?;
+        self.section(GRAVITY, &encode_gravity(gravity).0).map(drop)
     }
 
     pub fn view(&mut self, view: &HostKeyframe) -> Result<(), MapError> {

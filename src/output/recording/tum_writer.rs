@@ -2,7 +2,7 @@
 
 use super::RecordingError;
 use crate::eval::{MAX_DIFF_S, Trajectory, associate};
-use crate::geometry::{Calibration, Stamp};
+use crate::geometry::{Calibration, ImuSample, Pose, Stamp};
 use crate::image::{RgbdImage, write_colour, write_depth};
 use crate::source::CalibrationFile;
 use crossbeam::queue::SegQueue;
@@ -60,6 +60,33 @@ impl TumWriter {
         write_depth(self.path.join(format!("depth/{stamp}.png")), image.depth())?;
         self.stamps.push((stamp, image.depth_stamp(stamp)));
         Ok(())
+    }
+
+    /// Saves an IMU in the form that EuRoC has, with the camera as the body. A sample is left out unless
+    /// it has both readings.
+    pub fn write_imu(
+        &self,
+        colour_from_imu: &Pose,
+        samples: impl IntoIterator<Item = ImuSample>,
+    ) -> Result<(), RecordingError> {
+        let row = |sample: ImuSample| {
+            let readings = [sample.gyro_rad_per_s?, sample.accel_m_per_s2?];
+            let fields = readings.as_flattened().iter().map(|value| format!(",{value:.6}"));
+            Some(format!("{}{}\n", sample.stamp, String::from_iter(fields)))
+        };
+        let rows = String::from_iter(samples.into_iter().filter_map(row));
+        let by_rows = colour_from_imu.to_matrix().transpose();
+        let files = [
+            ("data.csv", format!("#timestamp,w_x,w_y,w_z,a_x,a_y,a_z\n{rows}")),
+            (
+                "sensor.yaml",
+                format!("T_BS:\n  cols: 4\n  rows: 4\n  data: {:.9?}\n", by_rows.as_slice()),
+            ),
+        ];
+        let folder = self.path.join("imu0");
+        let write = |(name, text): &(&str, String)| fs::write(folder.join(name), text);
+        let written = fs::create_dir_all(&folder).and_then(|()| files.iter().try_for_each(write));
+        written.map_err(|cause| RecordingError::write(&folder, cause))
     }
 
     /// Writes the calibration and the lists of frames. Until then, the folder is not a recording.

@@ -6,9 +6,10 @@ use super::convert::colour;
 use super::frame_logger::FrameLogger;
 use super::plots::{self, Plot};
 use super::{RerunError, text, world};
-use crate::geometry::Size;
+use crate::geometry::{Pose, Size};
 use crate::output::viewing::{Legend, Palette, fate_style};
 use crate::pipeline::inspect::{Fate, Quantity};
+use nalgebra::{Point3, Vector3};
 use rerun::blueprint::components::{BackgroundKind, Corner2D, PlayState};
 use rerun::blueprint::datatypes::{TextLogColumn, TextLogColumnKind};
 use rerun::datatypes::Range2D;
@@ -22,12 +23,20 @@ const LEGEND: &str = "key";
 const LEGEND_CELL: [f32; 2] = [100.0, 46.0];
 const BACKGROUND: [u8; 3] = [16, 18, 20];
 
+/// What the layout depends on, besides the pictures.
+pub(super) struct Choices {
+    pub has_reference: bool,
+    pub has_imu: bool,
+    /// The level view from the first camera.
+    pub world_from_view: Pose,
+    pub play: PlayState,
+}
+
 pub(super) fn send(
     logger: &FrameLogger,
     image: Size,
     quantities: &[Quantity],
-    has_reference: bool,
-    play: PlayState,
+    &Choices { has_reference, has_imu, world_from_view, play }: &Choices,
 ) -> Result<(), RerunError> {
     let world = ViewSpec::new("3D", "World", "world")
         .without(DEPTH)
@@ -35,9 +44,9 @@ pub(super) fn send(
         .without(&format!("{IMAGE}/keypoints"))
         .without(&format!("{IMAGE}/matches"))
         .with("Background", background())
-        // There is no grid, since the first camera, whose axes the world has, need not be level.
+        // There is no grid, since the world need not be level, and its origin is not on the floor.
         .with("LineGrid3D", LineGrid3D::new().with_visible(false))
-        .with("EyeControls3D", behind_the_first_camera());
+        .with("EyeControls3D", behind(&world_from_view));
     let matches = |title, other: &str| {
         ViewSpec::new("2D", title, IMAGE)
             .without(&format!("{IMAGE}/matches/{other}"))
@@ -59,12 +68,15 @@ pub(super) fn send(
     }));
     let error = has_reference.then_some(plots::ERROR);
     let rows = ScalarAxis::new().with_range([-0.5, plots::STATES.len() as f64 - 0.5]);
-    let bottom = Tile::row([
+    let bottom = [
         (1.0, Tile::View(plot(plots::STATE).with("ScalarAxis", rows))),
         (1.0, Tile::tabs([plots::MATCHES, plots::MOVING].map(plot))),
         (1.0, Tile::tabs(error.into_iter().chain([plots::RESIDUAL, plots::SIGMA]).map(plot))),
         (1.0, Tile::tabs([plots::TIMES, plots::QUEUES].map(plot))),
-    ]);
+    ];
+    let bottom = Tile::row(
+        bottom.into_iter().chain(has_imu.then(|| (1.0, Tile::tabs(plots::IMU.map(plot))))),
+    );
     Tile::column([(6.0, top), (2.5, pictures), (2.5, bottom)]).send(logger.stream(), play)
 }
 
@@ -79,11 +91,12 @@ fn background() -> Background {
     Background::new(BackgroundKind::SolidColor).with_color(colour(BACKGROUND))
 }
 
-fn behind_the_first_camera() -> EyeControls3D {
+fn behind(world_from_view: &Pose) -> EyeControls3D {
+    let view = world_from_view.cast::<f32>();
     EyeControls3D::new()
-        .with_position([0.6, -0.8, -1.4])
-        .with_look_target([0.0, 0.0, 1.2])
-        .with_eye_up([0.0, -1.0, 0.0])
+        .with_position(<[f32; 3]>::from(view * Point3::new(0.6, -0.8, -1.4)))
+        .with_look_target(<[f32; 3]>::from(view * Point3::new(0.0, 0.0, 1.2)))
+        .with_eye_up(<[f32; 3]>::from(view * -Vector3::y()))
 }
 
 fn bounds([width, height]: [f32; 2]) -> VisualBounds2D {

@@ -49,12 +49,21 @@ pub(super) const TIMES: Plot = plot(
 pub(super) const QUEUES: Plot =
     plot("plots/queues", "Queues", &["prepare", "match", "scene flow", "accumulate", "output"]);
 
+/// In the order of an estimate's vectors.
+pub(super) const IMU: [Plot; 4] = [
+    plot("plots/imu/gyro", "Gyro, rad/s", &["x", "y", "z"]),
+    plot("plots/imu/accel", "Accelerometer, m/s²", &["x", "y", "z"]),
+    plot("plots/imu/gyro_bias", "Gyro bias", &["x", "y", "z"]),
+    plot("plots/imu/accel_bias", "Accelerometer bias", &["x", "y", "z"]),
+];
+
 pub(super) fn name_series(logger: &FrameLogger) {
     for state in STATES {
         let dots = SeriesPoints::new().with_colors([colour(state_colour(state))]);
         logger.log_static(&format!("{}/{state}", STATE.entity), &dots.with_marker_sizes([2.0]));
     }
-    for Plot { entity, series, .. } in [MATCHES, MOVING, ERROR, RESIDUAL, SIGMA, TIMES, QUEUES] {
+    let all = [MATCHES, MOVING, ERROR, RESIDUAL, SIGMA, TIMES, QUEUES].into_iter().chain(IMU);
+    for Plot { entity, series, .. } in all {
         let lines = SeriesLines::new().with_names(series.iter().copied());
         logger.log_static(entity, &lines.with_colors(COLOURS.map(colour)[..series.len()].to_vec()));
     }
@@ -77,6 +86,9 @@ pub(super) fn frame(logger: &mut FrameLogger, paths: &Paths, report: &FrameRepor
     let StageTimes { decode, prepare, matching, scene_flow, accumulate } = report.times;
     let times = [decode, prepare, matching, scene_flow, accumulate, report.latency];
     show(TIMES, &times.map(|time| 1000.0 * time.as_secs_f64()));
+    if let Some(imu) = report.robot.as_ref().and_then(|robot| robot.imu) {
+        IMU.into_iter().zip(imu.vectors()).for_each(|(plot, vector)| show(plot, &vector));
+    }
     show(MOVING, &[100.0 * f64::from(report.moving_share)]);
     let best = report.best_pair();
     let (raw, still) = best.map_or((0, 0), |(_, pair)| (pair.raw, pair.still));

@@ -2,15 +2,18 @@
 
 use super::camera::{self, CameraLogger};
 use super::frame_logger::FrameLogger;
+use super::layout::Choices;
 use super::sink::Destination;
 use super::text::{self, Events};
 use super::world::World;
 use super::{RerunError, layout, plots};
 use crate::eval::Trajectory;
-use crate::output::viewing::{Lens, Paths};
+use crate::geometry::Pose;
+use crate::output::viewing::{Lens, Paths, upright};
 use crate::pipeline::inspect::Quantity;
 use crate::pipeline::{FrameReport, Outcome};
 use crate::source::SourceInfo;
+use rerun::ViewCoordinates;
 use rerun::blueprint::components::PlayState;
 use std::sync::Arc;
 
@@ -31,8 +34,9 @@ pub(super) struct RunLogger {
     world: World,
     events: Events,
     with_views: Vec<Quantity>,
-    has_reference: bool,
-    play: PlayState,
+    choices: Choices,
+    /// The first pose of the run.
+    first: Option<Pose>,
 }
 
 impl RunLogger {
@@ -50,21 +54,20 @@ impl RunLogger {
             world: World::new(&logger, Paths::new(reference)),
             events: Events::default(),
             with_views: INITIAL_VIEWS.into(),
-            has_reference: reference.is_some(),
-            play: if destination.is_file() { PlayState::Playing } else { PlayState::Following },
+            choices: Choices {
+                has_reference: reference.is_some(),
+                has_imu: source.imu.is_some(),
+                world_from_view: Pose::identity(),
+                play: if destination.is_file() { PlayState::Playing } else { PlayState::Following },
+            },
+            first: None,
             logger,
         };
         run_logger.lay_out().map(|()| run_logger)
     }
 
     fn lay_out(&self) -> Result<(), RerunError> {
-        layout::send(
-            &self.logger,
-            self.lens.size(),
-            &self.with_views,
-            self.has_reference,
-            self.play,
-        )
+        layout::send(&self.logger, self.lens.size(), &self.with_views, &self.choices)
     }
 
     pub fn frame(&mut self, report: &FrameReport) {
@@ -80,12 +83,32 @@ impl RunLogger {
         let pictures = report.inspection.iter().flat_map(|inspection| &inspection.pictures);
         let quantities = pictures.flat_map(|all| &all.fields).map(|field| field.quantity());
         let new: Vec<_> = quantities.filter(|quantity| !with_views.contains(quantity)).collect();
-        if !new.is_empty() {
-            with_views.extend(new);
-            if let Err(error) = self.lay_out() {
-                self.note(&error.to_string());
-            }
+        let has_new_views = !new.is_empty();
+        with_views.extend(new);
+        if (self.stand_upright(report) || has_new_views)
+            && let Err(error) = self.lay_out()
+        {
+            self.note(&error.to_string());
         }
+    }
+
+    /// Turns the 3D view if it is tilted by much, and says so. A new layout resets the user's own view.
+    fn stand_upright(&mut self, report: &FrameReport) -> bool {
+        const NOTABLE_RAD: f64 = 0.05;
+        let Some(estimate) = report.tracking.estimate() else { return false };
+        let first = *self.first.get_or_insert(estimate.world_from_camera);
+        let down = report.robot.as_ref().and_then(|robot| robot.gravity).map(|own| own.down);
+        let rotation = upright(&first, down);
+        if rotation.angle_to(&self.choices.world_from_view.rotation) <= NOTABLE_RAD {
+            return false;
+        }
+        self.choices.world_from_view = Pose::from_parts(first.translation, rotation);
+        let is_level = down.is_some_and(|down| -down.z > NOTABLE_RAD.cos());
+        self.logger.log_static(
+            "world",
+            &if is_level { ViewCoordinates::FLU() } else { ViewCoordinates::RDF() },
+        );
+        true
     }
 
     pub fn note(&self, warning: &str) {

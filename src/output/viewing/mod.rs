@@ -6,9 +6,11 @@ mod display;
 mod lens;
 mod palette;
 mod paths;
+mod upright;
 
 pub use backlog::{Backlog, Shed};
 pub use display::has_display;
 pub use lens::{ColouredPoint, Lens};
 pub use palette::{Legend, Palette, fate_style, map_colours, state_colour};
 pub use paths::{Paths, TrackedFrame};
+pub use upright::upright;

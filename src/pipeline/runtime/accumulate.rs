@@ -6,7 +6,7 @@ use crate::map::MapEvent;
 use crate::map::file::ShutterMotion;
 use crate::pipeline::stages::{AccumulateStage, Matched, Reported};
 use crate::pipeline::{Options, Outcome, PipelineError};
-use crate::tracking::{Feedback, Setup, TrackedFrame};
+use crate::tracking::{Extrapolator, Feedback, Setup, TrackedFrame};
 use crate::vision::backend::Methods;
 use crossbeam::channel::Sender;
 use parking_lot::Mutex;
@@ -43,7 +43,7 @@ impl<M: Methods> AccumulateWorker<M> {
         let began = Instant::now();
         let tracker = &mut self.stage.tracker;
         let tracked = tracker.track(matched.frame)?;
-        self.solver.advance(&mut tracker.mapper, tracked.source.images.label.id)?;
+        self.solver.advance(tracker, tracked.source.images.label.id)?;
         let (events, feedback) = tracker.publish(&tracked);
         // The match stage has gone once the last frame has passed it.
         _ = self.to_match.send(feedback);
@@ -64,7 +64,8 @@ impl<M: Methods> AccumulateWorker<M> {
         drop(to_match);
         let began = Instant::now();
         let frames = stage.tracker.labels().stamps.len();
-        let solved = solver.finish(&mut stage.tracker.mapper, frames);
+        let solved = solver.finish(&mut stage.tracker, frames);
+        stage.tracker.finish();
         let last_solve = began.elapsed();
         let saved = saver.map_or(Ok(()), |saver| saver.finish(&stage.tracker));
         Outcome { failure: solved.and(saved).err(), last_solve, ..stage.outcome() }
@@ -88,28 +89,37 @@ impl<M: Methods> AccumulateWorker<M> {
 }
 
 /// A worker that another thread can ask for the map between two frames. It is gone once the run ends.
-pub(super) struct SharedWorker<M: Methods>(Mutex<Option<AccumulateWorker<M>>>);
+pub(super) struct SharedWorker<M: Methods> {
+    worker: Mutex<Option<AccumulateWorker<M>>>,
+    extrapolator: Mutex<Option<Extrapolator>>,
+}
 
 impl<M: Methods> SharedWorker<M> {
     pub fn new(worker: AccumulateWorker<M>) -> Self {
-        Self(Mutex::new(Some(worker)))
+        Self { worker: Mutex::new(Some(worker)), extrapolator: Mutex::new(None) }
     }
 
     pub fn with<T>(
         &self,
         work: impl FnOnce(&mut AccumulateWorker<M>) -> Result<T, PipelineError>,
     ) -> Result<T, PipelineError> {
-        work(self.0.lock().as_mut().ok_or(PipelineError::Stopped)?)
+        let mut worker = self.worker.lock();
+        let worker = worker.as_mut().ok_or(PipelineError::Stopped)?;
+        let result = work(worker);
+        *self.extrapolator.lock() = worker.stage.tracker.extrapolator();
+        result
     }
 
     pub fn take(&self) -> Option<AccumulateWorker<M>> {
-        self.0.lock().take()
+        self.worker.lock().take()
     }
 }
 
 /// The map of a run that is under way, whatever its backend.
 pub(super) trait LiveMap: Send + Sync {
     fn save_as(&self, path: &Path) -> Result<(), PipelineError>;
+    /// That of the latest frame. It does not wait for the frame that is being tracked.
+    fn extrapolator(&self) -> Option<Extrapolator>;
 }
 
 impl<M: Methods> LiveMap for SharedWorker<M> {
@@ -118,5 +128,9 @@ impl<M: Methods> LiveMap for SharedWorker<M> {
             let saver = worker.saver.as_mut().expect("a run that hands out its map has a saver");
             saver.save_as(&worker.stage.tracker, path)
         })
+    }
+
+    fn extrapolator(&self) -> Option<Extrapolator> {
+        *self.extrapolator.lock()
     }
 }

@@ -2,6 +2,7 @@
 
 use super::channel::Passing;
 use super::control::{Control, POLL_INTERVAL, Stop};
+use super::samples::SampleOutlet;
 use crate::geometry::{Calibration, Size, Stamp};
 use crate::pipeline::stages::Captured;
 use crate::pipeline::{CaptureSettings, FrameReport, PipelineError};
@@ -39,23 +40,28 @@ pub(super) fn list(
     source: &mut dyn Source,
     settings: CaptureSettings,
     stop: &Stop,
+    samples: SampleOutlet,
     jobs: Sender<Job>,
     tickets: Sender<Ticket>,
 ) {
-    let frames = std::iter::from_fn(|| {
-        while !stop.is_requested() {
-            if source.wait(POLL_INTERVAL) {
-                return source.next_frame();
-            }
-        }
-        None
-    });
     let chosen = |frame: &PendingFrame| {
         frame
             .position
             .checked_sub(settings.first_frame)
             .is_some_and(|after| after % settings.stride == 0)
     };
+    let frames = std::iter::from_fn(|| {
+        while !stop.is_requested() {
+            if source.wait(POLL_INTERVAL) {
+                let frame = source.next_frame()?;
+                if chosen(&frame) {
+                    samples.take(source, &frame);
+                }
+                return Some(frame);
+            }
+        }
+        None
+    });
     for frame in frames.take_while(|frame| frame.position < settings.end()).filter(chosen) {
         let (reply, ticket) = bounded(1);
         if tickets.send(ticket).is_err() || jobs.send((frame, reply)).is_err() {

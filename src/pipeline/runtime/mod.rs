@@ -19,6 +19,7 @@ mod pushed;
 mod queues;
 mod report_queue;
 mod run;
+mod samples;
 mod schedule;
 mod solver;
 mod supervisor;

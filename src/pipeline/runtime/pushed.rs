@@ -5,10 +5,11 @@ use super::control::Control;
 use super::report_queue::{BUDGET_BYTES, ReportQueue};
 use super::run::{Hooks, run_with_hooks};
 use super::supervisor::spawn_detached;
-use crate::geometry::{Calibration, Size};
+use crate::geometry::{Calibration, ImuSample, OdometrySample, Size, Stamp};
 use crate::pipeline::{Options, Outcome, PipelineError, Settings};
 use crate::source::camera::CameraReport;
 use crate::source::{PendingFrame, Source, SourceInfo};
+use crate::tracking::{Extrapolator, Samples};
 use crate::vision::Backend;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use std::path::Path;
@@ -29,7 +30,7 @@ pub(in crate::pipeline) struct RunSpec {
 }
 
 pub(in crate::pipeline) struct PushedRun {
-    frames: Sender<PendingFrame>,
+    frames: Sender<(PendingFrame, Samples)>,
     reports: Arc<ReportQueue>,
     map: Weak<dyn LiveMap>,
     thread: JoinHandle<Result<Outcome, PipelineError>>,
@@ -49,6 +50,7 @@ impl PushedRun {
                 is_live: options.realtime,
                 frames: pushed,
                 next: None,
+                samples: Samples::default(),
             };
             let hooks = Hooks {
                 on_frame: &mut |report| queue.0.add(report),
@@ -63,8 +65,12 @@ impl PushedRun {
     }
 
     /// Waits while the pipeline is full. False if the run has stopped.
-    pub fn push(&self, frame: PendingFrame) -> bool {
-        self.frames.send(frame).is_ok()
+    pub fn push(&self, frame: PendingFrame, samples: Samples) -> bool {
+        self.frames.send((frame, samples)).is_ok()
+    }
+
+    pub fn extrapolator(&self) -> Option<Extrapolator> {
+        self.map.upgrade()?.extrapolator()
     }
 
     pub fn reports(&self) -> &ReportQueue {
@@ -97,9 +103,11 @@ impl Drop for ClosedOnDrop {
 struct PushedSource {
     info: SourceInfo,
     is_live: bool,
-    frames: Receiver<PendingFrame>,
+    frames: Receiver<(PendingFrame, Samples)>,
     /// A frame that `wait` has received.
-    next: Option<PendingFrame>,
+    next: Option<(PendingFrame, Samples)>,
+    /// What came with the frames so far, and has not been taken.
+    samples: Samples,
 }
 
 impl Source for PushedSource {
@@ -108,7 +116,17 @@ impl Source for PushedSource {
     }
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
-        self.next.take().or_else(|| self.frames.recv().ok())
+        let (frame, samples) = self.next.take().or_else(|| self.frames.recv().ok())?;
+        self.samples.append(samples);
+        Some(frame)
+    }
+
+    fn take_imu(&mut self, until: Stamp) -> Vec<ImuSample> {
+        self.samples.imu.extract_if(.., |own| own.stamp <= until).collect()
+    }
+
+    fn take_odometry(&mut self, until: Stamp) -> Vec<OdometrySample> {
+        self.samples.odometry.extract_if(.., |own| own.stamp <= until).collect()
     }
 
     fn wait(&mut self, timeout: Duration) -> bool {

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use std::collections::VecDeque;
 use std::mem::size_of_val;
 
-/// This holds about 200,000 plain reports, which is nearly two hours at 30 Hz.
+/// This holds about 90,000 plain reports, which is most of an hour at 30 Hz.
 pub(super) const BUDGET_BYTES: usize = 256 << 20;
 /// Only this many of the newest reports keep the images and matches of their inspections.
 const FULLY_INSPECTED: usize = 64;
@@ -107,7 +107,11 @@ fn bytes_of(report: &FrameReport) -> usize {
     let graph =
         graph.map_or(0, |graph| size_of_val(&*graph.keyframes) + size_of_val(&*graph.links));
     let lists = size_of_val(&*report.pairs) + size_of_val(&*report.map_events);
-    size_of::<FrameReport>() + size_of::<Estimate>() + lists + mask + graph
+    let robot = report
+        .robot
+        .as_deref()
+        .map_or(0, |own| size_of_val(own) + size_of_val(&*own.odometry_between));
+    size_of::<FrameReport>() + size_of::<Estimate>() + lists + mask + graph + robot
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use super::control::Control;
 use super::feedback::{FeedbackInbox, feedback_channel};
 use super::inspect::{self, inspect_loop};
 use super::queues::Passed;
+use super::samples::{SampleInlet, SampleOutlet, sample_channel};
 use super::schedule::Schedule;
 use super::supervisor::Supervisor;
 use crate::pipeline::stages::{
@@ -65,7 +66,7 @@ pub(super) fn run_with_hooks(
             let map: Arc<dyn LiveMap> = stages.accumulate.clone();
             on_start(Arc::downgrade(&map));
         }
-        Ok(run.track(source, stages, hooks.on_frame))
+        Ok(run.track(source, sample_channel(settings), stages, hooks.on_frame))
     })
 }
 
@@ -129,6 +130,7 @@ impl<'a, M: Methods> Run<'a, M> {
         let setup = |settings: &Settings| -> Result<_, PipelineError> {
             let info = source.info();
             Ok(Setup {
+                rig: options.rig(info),
                 spare_buffers,
                 ignored: ignored.clone(),
                 ..Setup::new(device, settings, &info.calibration, info.size)?
@@ -157,12 +159,13 @@ impl<'a, M: Methods> Run<'a, M> {
     fn track(
         self,
         source: &mut dyn Source,
+        (to_prepare, samples): (SampleOutlet, SampleInlet),
         stages: Stages<M>,
         on_frame: &mut dyn FnMut(FrameReport),
     ) -> Outcome {
         std::thread::scope(|scope| {
-            let captured = self.spawn_capture(scope, source);
-            let prepared = self.spawn_prepare(scope, stages.prepare, captured);
+            let captured = self.spawn_capture(scope, source, to_prepare);
+            let prepared = self.spawn_prepare(scope, stages.prepare, captured, samples);
             let matched = self.spawn_match(scope, stages.matching, stages.feedback, prepared);
             let with_flow = self.spawn_scene_flow(scope, stages.scene_flow, matched);
             let mut reported = self.spawn_accumulate(scope, stages.accumulate, with_flow);
@@ -183,6 +186,7 @@ impl<'a, M: Methods> Run<'a, M> {
         &'s self,
         scope: &'s Scope<'s, '_>,
         source: &'s mut dyn Source,
+        samples: SampleOutlet,
     ) -> Receiver<Delivery> {
         let decoders = capture::decoders();
         let size = source.info().size;
@@ -191,7 +195,7 @@ impl<'a, M: Methods> Run<'a, M> {
         let (to_deliver, tickets) = bounded(2 * decoders);
         let (output, captured) = bounded(1);
         self.supervisor.spawn(scope, "capture", move || {
-            capture::list(source, self.selection, stop, to_decode, to_deliver);
+            capture::list(source, self.selection, stop, samples, to_decode, to_deliver);
             self.camera.get_or_init(|| source.camera_report());
             Ok(())
         });
@@ -223,11 +227,13 @@ impl<'a, M: Methods> Run<'a, M> {
         scope: &'s Scope<'s, '_>,
         mut stage: PrepareStage<M>,
         input: Receiver<Delivery>,
+        mut samples: SampleInlet,
     ) -> Inlet<Prepared<M>> {
         let mut schedule = self.schedule();
         let prepare = move |frame: Captured| {
             schedule.apply(frame.position, |setup| stage.reconfigure(setup))?;
-            stage.run(frame)
+            let samples = samples.until(frame.position);
+            stage.run(frame, samples)
         };
         let (output, next) = self.between_stages();
         self.supervisor.spawn(scope, "prepare", move || {

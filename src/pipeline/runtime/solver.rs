@@ -3,7 +3,8 @@
 use super::supervisor::spawn_detached;
 use crate::map::FrameId;
 use crate::pipeline::PipelineError;
-use crate::tracking::{KeyframeProblem, KeyframeSolution, Mapper};
+use crate::tracking::{FrameTracker, KeyframeProblem, KeyframeSolution, Mapper};
+use crate::vision::backend::Methods;
 use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 
 const STOPPED: PipelineError = PipelineError::Panicked("solver");
@@ -58,23 +59,34 @@ impl Solver {
     }
 
     /// Adopts the solution if its time has come at the frame `now`, and begins the next solve.
-    pub fn advance(&mut self, mapper: &mut Mapper, now: FrameId) -> Result<(), PipelineError> {
-        self.adopt(mapper, if self.is_realtime { Adopt::Ready } else { Adopt::DueAt(now) })?;
-        if let Some(problem) = mapper.local_problem(now) {
-            self.submit(problem, now);
+    pub fn advance<M: Methods>(
+        &mut self,
+        tracker: &mut FrameTracker<M>,
+        now: FrameId,
+    ) -> Result<(), PipelineError> {
+        self.adopt(
+            &mut tracker.mapper,
+            if self.is_realtime { Adopt::Ready } else { Adopt::DueAt(now) },
+        )?;
+        if let Some(problem) = tracker.mapper.local_problem(now) {
+            self.submit(tracker.with_imu(problem), now);
         }
         Ok(())
     }
 
     /// Solves the whole map, and locates the recent frames in it. The run had `frames` frames.
-    pub fn finish(&mut self, mapper: &mut Mapper, frames: usize) -> Result<(), PipelineError> {
-        self.adopt(mapper, Adopt::Always)?;
-        for &pass in mapper.final_passes() {
-            if let Some(problem) = mapper.global_problem(pass) {
-                self.submit(problem, frames);
-                self.adopt(mapper, Adopt::Always)?;
+    pub fn finish<M: Methods>(
+        &mut self,
+        tracker: &mut FrameTracker<M>,
+        frames: usize,
+    ) -> Result<(), PipelineError> {
+        self.adopt(&mut tracker.mapper, Adopt::Always)?;
+        for &pass in tracker.mapper.final_passes() {
+            if let Some(problem) = tracker.mapper.global_problem(pass) {
+                self.submit(tracker.with_imu(problem), frames);
+                self.adopt(&mut tracker.mapper, Adopt::Always)?;
             }
-            mapper.relocate_frames();
+            tracker.mapper.relocate_frames();
         }
         Ok(())
     }
@@ -115,16 +127,16 @@ mod tests {
         let mut solver = Solver::start(false).unwrap();
         add(&mut mapper, [pair(1, 0, 0.1)]);
         add(&mut mapper, [pair(2, 1, 0.1), pair(2, 0, 0.23)]);
-        solver.advance(&mut mapper, 2).unwrap();
+        solver.submit(mapper.local_problem(2).unwrap(), 2);
         add(&mut mapper, [pair(3, 2, 0.1)]);
         while solver.pending.as_ref().unwrap().solution.is_empty() {
             std::thread::yield_now();
         }
 
         let due = solver.pending.as_ref().unwrap().due;
-        solver.advance(&mut mapper, due - 1).unwrap();
+        solver.adopt(&mut mapper, Adopt::DueAt(due - 1)).unwrap();
         assert!((x_m(&mapper, 1) - 0.1).abs() < 1e-9);
-        solver.advance(&mut mapper, due).unwrap();
+        solver.adopt(&mut mapper, Adopt::DueAt(due)).unwrap();
         assert!((x_m(&mapper, 1) - 0.11).abs() < 1e-4 && (x_m(&mapper, 3) - 0.32).abs() < 1e-4);
     }
 }

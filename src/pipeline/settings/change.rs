@@ -3,9 +3,15 @@
 use super::{Change, Settings, SettingsError};
 use crate::util::settings::{DEFAULTS, entries};
 
-/// Keys with these prefixes choose the frames, or size buffers that outlive a frame.
-const FIXED_DURING_A_RUN: [&str; 4] =
-    ["capture.", "sift.max_keypoints", "scene_flow.min_width", "tracking.lag_frames"];
+/// Keys with these prefixes choose the frames or the senses, or size buffers that outlive a frame.
+const FIXED_DURING_A_RUN: [&str; 6] = [
+    "capture.",
+    "sift.max_keypoints",
+    "scene_flow.min_width",
+    "tracking.lag_frames",
+    "imu.",
+    "odometry.",
+];
 
 impl Settings {
     /// The assignments, as [`Self::set`] takes them, that turn `other` into these settings.

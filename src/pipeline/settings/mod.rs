@@ -10,7 +10,7 @@ mod validate;
 
 pub use error::SettingsError;
 
-use crate::estimator::SelfCalibrationSettings;
+use crate::estimator::{ImuSettings, SelfCalibrationSettings};
 use crate::geometry::{Calibration, NoiseSettings};
 use crate::map::MapSettings;
 use crate::tracking::TrackingSettings;
@@ -29,6 +29,13 @@ settings! {
         end_frame: usize,
         stride: usize = 1..=1_000_000,
         stereo: bool,
+    }
+}
+
+settings! {
+    /// Whether the robot's own odometry is fused.
+    OdometrySettings in "odometry" {
+        fuse: bool,
     }
 }
 
@@ -53,6 +60,10 @@ pub struct Settings {
     pub scene_flow: SceneFlowSettings,
     pub motion: MotionSettings,
     pub tracking: TrackingSettings,
+    #[serde(default)]
+    pub imu: ImuSettings,
+    #[serde(default)]
+    pub odometry: OdometrySettings,
     pub map: MapSettings,
     pub fusion: FusionSettings,
     /// A calibration to open the source with. The pipeline reads the source's, and never this one.

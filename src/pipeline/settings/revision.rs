@@ -10,6 +10,7 @@ pub(super) const REVISIONS: &[&str] = &[
     include_str!("../../../config/revisions/1.toml"),
     include_str!("../../../config/revisions/2.toml"),
     include_str!("../../../config/revisions/3.toml"),
+    include_str!("../../../config/revisions/4.toml"),
 ];
 
 /// The first release wrote no `[defaults]` table, and began its files with this comment.

@@ -19,6 +19,8 @@ impl Settings {
         self.scene_flow.validate()?;
         self.motion.validate()?;
         self.tracking.validate()?;
+        self.imu.validate()?;
+        self.odometry.validate()?;
         self.map.validate()?;
         self.fusion.validate()?;
         self.after_changes()?;

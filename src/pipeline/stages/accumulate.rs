@@ -5,7 +5,7 @@ use crate::image::Image;
 use crate::map::{FrameId, MapEvent};
 use crate::pipeline::inspect::{Graph, Inspection};
 use crate::pipeline::{FrameReport, Options, Outcome, PipelineError, StageTimes};
-use crate::tracking::{FrameTracker, InitialMap, Setup, TrackedFrame};
+use crate::tracking::{FrameTracker, InitialMap, Rig, Setup, TrackedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Grids, Mask, probability};
@@ -20,6 +20,7 @@ pub(in crate::pipeline) struct AccumulateStage<M: Methods> {
     pub tracker: FrameTracker<M>,
     device: M,
     grids: Grids,
+    rig: Rig,
     reports_masks: bool,
     is_inspected: bool,
     /// The frame at which a viewer last got the graph.
@@ -43,6 +44,7 @@ impl<M: Methods> AccumulateStage<M> {
             tracker: FrameTracker::new(setup, map)?,
             device: setup.device.clone(),
             grids: setup.layout.grids,
+            rig: setup.rig,
             reports_masks: options.masks,
             is_inspected: options.inspect,
             graph_frame: 0,
@@ -62,6 +64,7 @@ impl<M: Methods> AccumulateStage<M> {
         let label = source.images.label;
         let mut report = FrameReport {
             is_keyframe: self.tracker.mapper.map().keyframe_of(label.id).is_some(),
+            robot: Some(Box::new(frame.robot.clone())),
             closed_loop: frame.closed_loop,
             map_events,
             keypoints: source.images.frame.found.len(),
@@ -86,10 +89,21 @@ impl<M: Methods> AccumulateStage<M> {
     /// The results so far.
     pub fn outcome(&self) -> Outcome {
         let tracker = &self.tracker;
-        Outcome {
+        let mut outcome = Outcome {
             warnings: tracker.warnings(),
+            imu: tracker.imu(),
+            base_from_camera: self.rig.base_from_camera,
             ..Outcome::of(&tracker.mapper, tracker.labels(), tracker.calibration())
+        };
+        if self.rig.is_level && outcome.segments.first().is_some_and(|main| main.gravity.is_none())
+        {
+            outcome.warnings.push(
+                "cannot tell which way is up, so the world is not level: that takes an IMU, or an \
+                 upright camera that sees a floor, a table, or walls in two directions"
+                    .into(),
+            );
         }
+        outcome
     }
 
     fn probabilities(&self, mask: &Mask<M>) -> Result<Image<u8>> {

@@ -4,7 +4,7 @@ use super::messages::{Captured, InFlight, Notes, Prepared};
 use super::screening::{Passed, Screen};
 use crate::map::{FrameId, FrameLabel};
 use crate::pipeline::{PipelineError, StageTimes};
-use crate::tracking::{PreparedFrame, Setup};
+use crate::tracking::{PreparedFrame, Samples, Setup};
 use crate::vision::StereoDepth;
 use crate::vision::backend::Methods;
 use crate::vision::device;
@@ -53,7 +53,11 @@ impl<M: Methods> PrepareStage<M> {
         Ok(())
     }
 
-    pub fn run(&mut self, captured: Captured) -> Result<Prepared<M>, PipelineError> {
+    pub fn run(
+        &mut self,
+        captured: Captured,
+        samples: Samples,
+    ) -> Result<Prepared<M>, PipelineError> {
         let began = Instant::now();
         let Captured { position, stamp, image, decode_time } = captured;
         let image = self.stereo.complete(image)?.with_confident_depth(self.min_confidence);
@@ -79,6 +83,7 @@ impl<M: Methods> PrepareStage<M> {
                 pyramid: Arc::new(pyramid),
                 image,
                 screened,
+                samples,
             },
             notes: Notes { position, began, times, repeats, image_to_free },
         })

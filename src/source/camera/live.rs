@@ -121,6 +121,8 @@ fn source_info(setup: &CameraSetup, request: &Request) -> Result<SourceInfo, Cam
     let has_imu = plan.modes.iter().any(|mode| mode.stream.is_imu());
     Ok(SourceInfo {
         has_colour: true,
+        odometry: None,
+        mounts: Default::default(),
         imu: started.imu.or(has_imu.then(ImuCalibration::default)),
         infrared: None,
         format: format!("{device} at {} Hz", colour.rate_hz),

@@ -5,19 +5,17 @@
 use super::common::dataset::{Dataset, rgbd_streams};
 use super::common::folder::Folder;
 use super::common::image_list::ListReader;
+use super::common::imu_folder;
 use super::common::layout::{FrameFiles, Listing};
-use super::common::matrix::pose_from;
-use crate::eval::{MAX_DIFF_S, TimeUnit, Trajectory};
+use crate::eval::{MAX_DIFF_S, Trajectory};
 use crate::formats::yaml::{self, Yaml};
 use crate::geometry::{Calibration, DepthCamera, Intrinsics, Pose, Rectification, Size, Stamp};
-use crate::geometry::{ImuCalibration, ImuNoise, ImuSample};
 use crate::image::{DroppedBits, Image, RgbdImage, StereoPair, read_deep_colour, resample};
 use crate::source::calibration::{self, Lenses, OwnCalibration, Sizes, Units, described_cameras};
 use crate::source::recorded::{Recorded, first_readable};
 use crate::source::units::STEREO_UNITS_PER_METRE;
 use crate::source::{CalibrationOverride, SourceError, SourceInfo, StreamKind, Unknown};
-use crate::util::columns::Columns;
-use crate::util::text::{Row, TextError, TextFile};
+use crate::util::text::TextError;
 use std::path::{Path, PathBuf};
 
 const CAMERAS: [&str; 2] = ["cam0", "cam1"];
@@ -46,9 +44,7 @@ struct SensorFile {
 
 impl SensorFile {
     fn body_from_sensor(&self) -> Result<Pose, TextError> {
-        let numbers = yaml::numbers(&self.document["T_BS"]).unwrap_or_default();
-        let pose = pose_from(&numbers).and_then(|pose| pose.ok_or("is not finite".into()));
-        pose.map_err(|cause| TextError::new(&self.path, format!("`T_BS` {cause}")))
+        imu_folder::body_from_sensor(&self.document, &self.path)
     }
 
     fn lens(&self, size: Size, warnings: &mut Vec<String>) -> Result<Intrinsics, SourceError> {
@@ -95,50 +91,6 @@ impl Euroc {
         })?;
         Ok(Rig { left_lens: lenses[0], rectification, origin: left.path.display().to_string() })
     }
-
-    fn imu(&self) -> Result<(ImuCalibration, Vec<ImuSample>), SourceError> {
-        let folder = self.sensors.child("imu0")?;
-        let mut calibration = ImuCalibration::default();
-        if folder.find("sensor.yaml").is_some() {
-            let file = self.sensor_file("imu0")?;
-            calibration.colour_from_imu = Some(self.cam0_from(&file)?);
-            calibration.noise = ImuNoise::from_named(|key| yaml::number(&file.document[key]));
-        }
-        let file = TextFile::read_table(&folder.path_of("data.csv"))?;
-        let mut rows = imu_rows(&file);
-        // A recorder that was killed leaves half a row.
-        rows.pop_if(|last| last.is_err() && !file.text.ends_with('\n'));
-        let rows = rows.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let unit = TimeUnit::of(None, rows.iter().map(|(_, fields)| fields[0]));
-        let samples = rows.into_iter().map(|(row, [stamp, readings @ ..])| {
-            let [wx, wy, wz, ax, ay, az] = readings.map(|field| row.number(field));
-            let stamp = unit.parse_field(row, stamp)?;
-            Ok(ImuSample::new(stamp, Some([wx?, wy?, wz?]), Some([ax?, ay?, az?])))
-        });
-        Ok((calibration, samples.collect::<Result<_, TextError>>()?))
-    }
-}
-
-/// Each row as `nanoseconds, wx, wy, wz, ax, ay, az`, which is their order unless a heading differs.
-fn imu_rows(file: &TextFile) -> Vec<Result<(Row<'_>, [&str; 7]), TextError>> {
-    let named = Columns::of(file).and_then(|columns| {
-        let find = |quantity, axis| {
-            columns.find(|words| words.first() == Some(&quantity) && words.last() == Some(&axis))
-        };
-        let [[wx, wy, wz], [ax, ay, az]] =
-            ["w", "a"].map(|quantity| ["x", "y", "z"].map(|axis| find(quantity, axis)));
-        Some(columns.select(file, [columns.time()?, wx?, wy?, wz?, ax?, ay?, az?]).collect())
-    });
-    named.unwrap_or_else(|| {
-        let rows = file.rows().filter(|row| !row.is_heading()).map(|row| {
-            let fields = row.fields().collect::<Vec<_>>().try_into();
-            Ok((
-                row,
-                fields.map_err(|_| row.error("must be `nanoseconds, wx, wy, wz, ax, ay, az`"))?,
-            ))
-        });
-        rows.collect()
-    })
 }
 
 struct Rig {
@@ -235,8 +187,9 @@ impl Dataset for Euroc {
         };
         let mut recorded =
             Recorded::new(info, stamps, move |at| decoder.decode(&listing.frames[at]));
-        if self.sensors.find("imu0").is_some() {
-            recorded.add_imu_stream(self.imu());
+        if self.sensors.find(imu_folder::NAME).is_some() {
+            let cam0_from_body = || Ok(self.sensor_file("cam0")?.body_from_sensor()?.inverse());
+            recorded.add_imu_stream(imu_folder::read(&self.sensors, cam0_from_body));
         }
         Ok(recorded)
     }

@@ -8,9 +8,11 @@ use crate::formats::Parsed;
 use crate::formats::bag::{
     BagFiles, BagReader, Channel, Location, MAX_RECORD_BYTES, Visitor, decompress_message,
 };
-use crate::formats::ros::messages::{CameraInfoPrefix, Image, Imu, KeyValue, Rgbd, Text};
+use crate::formats::ros::messages::{
+    CameraInfoPrefix, Image, Imu, KeyValue, OdometryPrefix, Rgbd, Text,
+};
 use crate::formats::ros::{Payload, Serialization, to_cdr};
-use crate::geometry::{ImuSample, Stamp};
+use crate::geometry::{ImuSample, OdometrySample, Stamp};
 use crate::source::{BagFault, StreamInfo, StreamKind};
 use std::collections::HashMap;
 
@@ -114,6 +116,7 @@ enum Content {
     Rgbd,
     CameraInfo,
     Imu,
+    Odometry,
     Transforms,
     SdkKeyValue,
     SdkText,
@@ -145,6 +148,7 @@ impl Indexer {
                 (Content::CameraInfo, MAX_KEPT_BYTES as u64)
             }
             "Imu" => (Content::Imu, MAX_KEPT_BYTES as u64),
+            "Odometry" => (Content::Odometry, MAX_KEPT_BYTES as u64),
             "TFMessage" | "tfMessage" => (Content::Transforms, MAX_RECORD_BYTES),
             "KeyValue" if topic.is_from_sdk() => (Content::SdkKeyValue, MAX_RECORD_BYTES),
             "String" if topic.is_from_sdk() => (Content::SdkText, MAX_RECORD_BYTES),
@@ -172,6 +176,7 @@ impl Indexer {
                 add_lens(topic, &payload.decode()?);
             }
             Content::Imu => add_imu_sample(topic, log_ns, &payload.decode()?),
+            Content::Odometry => add_odometry_sample(topic, log_ns, &payload.decode()?),
             Content::Transforms => {
                 self.index.tf_tree.add(&payload.decode()?, topic.name.ends_with("tf_static"));
             }
@@ -272,6 +277,16 @@ fn add_imu_sample(topic: &mut Topic, log_ns: i64, message: &Imu<'_>) {
         has_accel.then(|| message.linear_acceleration.into()),
     );
     topic.imu.push((log_ns, sample));
+}
+
+fn add_odometry_sample(topic: &mut Topic, log_ns: i64, message: &OdometryPrefix<'_>) {
+    let Some(pose) = message.pose.to_pose() else { return };
+    if topic.odometry.is_empty() {
+        topic.base_frame_id = message.child_frame_id.into();
+    }
+    topic
+        .odometry
+        .push((log_ns, OdometrySample::new(Stamp::from_nanos(message.header.stamp.nanos()), pose)));
 }
 
 /// In a `.bag`, the RealSense SDK appends the depth unit to the standard image message.

@@ -13,6 +13,7 @@ mod index;
 mod infrared;
 mod open;
 mod pairing;
+mod robot;
 mod sdk_topics;
 mod selection;
 mod tf_tree;

@@ -6,6 +6,7 @@ use super::imu::{self, FrameClock};
 use super::index::BagIndex;
 use super::infrared::InfraredPair;
 use super::pairing::{self, ImagePair, Pairing};
+use super::robot;
 use super::selection::{self, Topics};
 use super::topic::Topic;
 use crate::formats::bag::{BagFiles, Container};
@@ -106,7 +107,11 @@ impl Bag {
 
         let clock = FrameClock::new(colour, &pairs);
         let (imu, samples) = imu::read(&index, colour, &clock, &mut warnings);
+        let mounts = robot::mounts(&index, colour);
+        let (odometry, odometry_samples) = robot::odometry(&index, &mounts, &clock).unzip();
         let info = SourceInfo {
+            odometry,
+            mounts,
             calibration_origin,
             baseline_m: first.pair().map(|pair| pair.baseline_m),
             camera: stated.camera,
@@ -126,6 +131,7 @@ impl Bag {
             decoder.decode(&pairs[at]).map_err(|fault| bag_error(&path, fault, &[]))
         });
         recorded.set_imu(imu, samples);
+        recorded.odometry = odometry_samples.unwrap_or_default().into();
         if let Some((calibration, images)) = infrared {
             recorded.info.infrared = Some(calibration);
             recorded.infrared = images.into();

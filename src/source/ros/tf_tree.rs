@@ -2,7 +2,7 @@
 
 use crate::formats::ros::messages::{TfMessage, TransformStamped};
 use crate::geometry::Pose;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// This bounds a walk to the root, in case the links form a cycle.
 const MAX_TREE_DEPTH: usize = 64;
@@ -11,6 +11,8 @@ struct Link {
     parent: String,
     parent_from_child: Pose,
     is_static: bool,
+    /// Whether a later message has had another transform.
+    has_moved: bool,
 }
 
 /// Each child frame's first transform, preferring a static one. Dynamic ones count too, because
@@ -21,14 +23,34 @@ pub(super) struct TfTree(HashMap<String, Link>);
 impl TfTree {
     pub fn add(&mut self, message: &TfMessage<'_>, is_static: bool) {
         for &TransformStamped { header, child_frame_id, transform } in &message.transforms {
-            let known = self.0.get(child_frame_id);
-            if known.is_none_or(|known| is_static && !known.is_static)
-                && let Some(parent_from_child) = transform.to_pose()
-            {
-                let link = Link { parent: header.frame_id.into(), parent_from_child, is_static };
-                self.0.insert(child_frame_id.into(), link);
+            let Some(parent_from_child) = transform.to_pose() else { continue };
+            match self.0.get_mut(child_frame_id) {
+                Some(known) if known.is_static => {}
+                Some(known) if !is_static => {
+                    known.has_moved |= known.parent_from_child != parent_from_child
+                }
+                _ => {
+                    let link = Link {
+                        parent: header.frame_id.into(),
+                        parent_from_child,
+                        is_static,
+                        has_moved: false,
+                    };
+                    self.0.insert(child_frame_id.into(), link);
+                }
             }
         }
+    }
+
+    /// The pose of `frame` in each frame that it is joined to by links that never move.
+    pub fn fixed_to(&self, frame: &str) -> BTreeMap<String, Pose> {
+        let root = |frame| {
+            let mut ancestors = self.ancestors(frame).map(|(ancestor, _)| ancestor);
+            ancestors.find(|&ancestor| self.0.get(ancestor).is_none_or(|link| link.has_moved))
+        };
+        let names = self.0.iter().flat_map(|(child, link)| [child, &link.parent]);
+        let fixed = names.filter(|name| root(name) == root(frame));
+        fixed.filter_map(|name| Some((name.clone(), self.lookup(name, frame)?))).collect()
     }
 
     /// Returns `target_from_source`, through the frames' nearest common ancestor.

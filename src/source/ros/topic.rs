@@ -3,7 +3,7 @@
 use super::image_message::Carrier;
 use crate::formats::bag::{Channel, Location};
 use crate::formats::ros::{Payload, Serialization};
-use crate::geometry::{ImuSample, Size, Stamp};
+use crate::geometry::{ImuSample, OdometrySample, Size, Stamp};
 use crate::source::pixels::pixel_encoding;
 use crate::source::{StreamInfo, StreamKind};
 use std::collections::BTreeMap;
@@ -68,6 +68,10 @@ pub(super) struct Topic {
     pub imu: Vec<(i64, ImuSample)>,
     /// The frame of an IMU's first sample.
     pub imu_frame_id: String,
+    /// The samples of a `nav_msgs/Odometry`, each with the time at which it was received.
+    pub odometry: Vec<(i64, OdometrySample)>,
+    /// The frame that they are the poses of.
+    pub base_frame_id: String,
     /// Of a `camera_info` topic: each message whose matrices differ from those of the one before.
     pub lens_changes: Vec<LensChange>,
 }
@@ -93,6 +97,8 @@ impl Topic {
             },
             imu: Vec::new(),
             imu_frame_id: String::new(),
+            odometry: Vec::new(),
+            base_frame_id: String::new(),
             lens_changes: Vec::new(),
         }
     }

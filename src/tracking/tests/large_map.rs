@@ -167,7 +167,14 @@ impl<M: Methods> Visit<'_, M> {
             (Arc::new(Pooled::unpooled(own.frame)), Arc::new(Pooled::unpooled(own.pyramid)));
         let matched = self
             .associator
-            .associate(PreparedFrame { label, frame, pyramid, image, screened: Default::default() })
+            .associate(PreparedFrame {
+                label,
+                frame,
+                pyramid,
+                image,
+                samples: Default::default(),
+                screened: Default::default(),
+            })
             .unwrap();
         let tracked = self.tracker.track(matched).unwrap();
         let mapper = &mut self.tracker.mapper;

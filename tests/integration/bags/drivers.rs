@@ -293,3 +293,42 @@ fn an_imu_topic_gives_its_samples_and_its_transform() {
     assert_eq!(samples[0].accel_m_per_s2, Some([0.0, -9.8, 0.5]));
     assert_plain(&chunks);
 }
+
+#[test]
+fn a_robots_odometry_and_the_frames_that_are_fixed_to_the_camera_are_read() {
+    let base_from_optical = Pose::new([0.2, 0.0, 0.5].into(), [-1.2, 1.2, -1.2].into());
+    let mut chunks = chunks_of(registered().each_ref());
+    let link = Body::new(true).count(1).header(0, "base_link").text("optical");
+    chunks[0].push(link.transform(&base_from_optical).on(
+        "/tf_static",
+        "tf2_msgs/msg/TFMessage",
+        1,
+    ));
+    for frame in 0..3 {
+        let (nanos, pose) = (stamp_ns(frame), Pose::translation(0.1 * frame as f64, 0.0, 0.0));
+        let link =
+            Body::new(true).count(1).header(nanos, "odom").text("base_link").transform(&pose);
+        let odometry = |topic, pose: &Pose| {
+            let body = Body::new(true).header(nanos, "odom").text("base_link").transform(pose);
+            body.floats(&[0.0; 78]).on(topic, "nav_msgs/msg/Odometry", nanos)
+        };
+        chunks.push(vec![
+            link.on("/tf", "tf2_msgs/msg/TFMessage", nanos),
+            odometry("/gt", &pose.inverse()),
+            odometry("/robot/odom", &pose),
+        ]);
+    }
+    let folder = scratch();
+    let path = save(folder.path(), "robot.mcap", &as_mcap(&chunks));
+    let mut source = source::open(&path, &Default::default()).unwrap();
+    let found = source.info().odometry.unwrap().base_from_colour.unwrap();
+    assert!((found.to_matrix() - base_from_optical.to_matrix()).norm() < 1e-12);
+    assert_eq!(Vec::from_iter(source.info().mounts.keys()), ["base_link", "optical"]);
+    let samples = source.take_odometry(Stamp::from_nanos(stamp_ns(1)));
+    let read = Vec::from_iter(
+        samples.iter().map(|own| (own.stamp.nanos, own.odometry_from_base.translation.x)),
+    );
+    assert_eq!(read, [(stamp_ns(0), 0.0), (stamp_ns(1), 0.1)]);
+    let refused = crate::common::program::Run::new().replay(&path, "--base-frame odom");
+    refused.assert(2, &["no frame `odom` is fixed", "base_link, optical"]);
+}

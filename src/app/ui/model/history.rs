@@ -7,6 +7,8 @@ use bundleflow::output::viewing::{ColouredPoint, Lens, Paths};
 use bundleflow::pipeline::{
     FlowUse, FrameReport, QueueDepths, Repeats, Settings, StageTimes, Tracking,
 };
+use nalgebra::Vector3;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The most points that all keyframes have together.
@@ -44,6 +46,8 @@ pub struct FrameStats {
     pub residual_px: Option<f32>,
     pub moving_share: f32,
     pub sigma_m: Option<f64>,
+    /// The gyro's reading, the accelerometer's, and their biases.
+    pub imu: Option<[[f32; 3]; 4]>,
     pub times: StageTimes,
     pub queued: QueueDepths,
 }
@@ -65,6 +69,8 @@ pub struct RunHistory {
     pub paths: Paths,
     /// Each keyframe's position and static points. They are shuffled, so any prefix is an even sample.
     pub clouds: Vec<(usize, Vec<ColouredPoint>)>,
+    /// The unit vector down in each segment that knows it.
+    pub down: BTreeMap<usize, Vector3<f64>>,
     /// How many segments have begun.
     segments: usize,
     /// Counts changes to the keyframes and their clouds.
@@ -81,6 +87,7 @@ impl RunHistory {
             rows: Vec::new(),
             paths: Paths::new(start.reference.as_ref()),
             clouds: Vec::new(),
+            down: BTreeMap::new(),
             segments: 0,
             revision: 0,
             summary: None,
@@ -143,6 +150,11 @@ impl RunHistory {
         let estimate = report.tracking.estimate();
         let best = report.best_pair();
         let matching = inspection.and_then(|inspection| inspection.matching.as_ref());
+        let robot = report.robot.as_deref();
+        if let Some((estimate, gravity)) = estimate.zip(robot.and_then(|own| own.gravity)) {
+            self.down.insert(estimate.segment, gravity.down);
+        }
+        let imu = robot.and_then(|own| own.imu).map(|own| own.vectors());
         let stats = inspection.map(|_| FrameStats {
             keypoints: report.keypoints,
             matches: best.map_or(0, |(_, pair)| pair.sorted),
@@ -150,6 +162,7 @@ impl RunHistory {
             residual_px: best.and_then(|(index, _)| matching?.pairs[index].residual_px),
             moving_share: report.moving_share,
             sigma_m: estimate.map(|at| at.sigma_m()),
+            imu: imu.map(|all| all.map(|vector| vector.map(|value| value as f32))),
             times: report.times,
             queued: report.queued,
         });

@@ -7,7 +7,7 @@ use crate::app::ui::widgets::orbit::{Eye, Orbit};
 use crate::app::ui::widgets::texture::Texture;
 use crate::app::ui::widgets::{layout, style};
 use bundleflow::geometry::Pose;
-use bundleflow::output::viewing::{ColouredPoint, TrackedFrame};
+use bundleflow::output::viewing::{ColouredPoint, TrackedFrame, upright};
 use bundleflow::pipeline::inspect::Node;
 use eframe::egui::{
     Align2, Color32, Painter, Pos2, Rect, RichText, Sense, Stroke, Ui, Vec2, pos2, vec2,
@@ -81,6 +81,7 @@ impl MapView {
         if self.orbit.handle_input(ui, &response) {
             self.framing = Framing::Free;
         }
+        self.stand_upright(history, segment);
         self.reframe(history, segment, rect.size());
 
         let eye = self.orbit.eye(rect);
@@ -183,7 +184,7 @@ impl MapView {
                 .on_hover_text("Fit everything");
             ui.selectable_value(&mut self.framing, Framing::Path, "Path")
                 .on_hover_text("Fit the path");
-            if ui.button("Top").on_hover_text("Look down the first camera's y axis").clicked() {
+            if ui.button("Top").on_hover_text("Look straight down").clicked() {
                 self.orbit.yaw_rad = 0.0;
                 self.orbit.pitch_rad = -std::f32::consts::FRAC_PI_2;
                 self.framed = None;
@@ -211,6 +212,20 @@ impl MapView {
                 }
             }
         });
+    }
+
+    fn stand_upright(&mut self, history: &RunHistory, segment: usize) {
+        // Smaller changes would make the view tremble.
+        const NOTABLE_RAD: f32 = 0.01;
+        let Some(first) = history.paths.graph().keyframes.iter().find(|key| key.segment == segment)
+        else {
+            return;
+        };
+        let upright = upright(&first.world_from_camera, history.down.get(&segment).copied()).cast();
+        if upright.angle_to(&self.orbit.upright) > NOTABLE_RAD {
+            self.orbit.upright = upright;
+            self.framed = None;
+        }
     }
 
     fn reframe(&mut self, history: &RunHistory, segment: usize, size: Vec2) {

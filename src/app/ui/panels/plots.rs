@@ -7,7 +7,7 @@ use crate::app::ui::widgets::{layout, legend, style};
 use eframe::egui::{Color32, Ui, vec2};
 use egui_plot::{GridInput, GridMark, HoverPosition, Line, Plot, VLine};
 
-/// A longer run is split into this many chunks, each drawn by its maximum, which keeps spikes.
+/// A longer run is split into this many chunks, each drawn by its largest value, which keeps spikes.
 const MAX_POINTS: usize = 1500;
 const COLOURS: [Color32; 5] =
     [style::KEYFRAME, style::LIVE, style::OPTIMISED, style::EARLIER, style::NOTE];
@@ -22,6 +22,10 @@ pub enum Chart {
     Drops,
     Times,
     Queues,
+    Gyro,
+    Accel,
+    GyroBias,
+    AccelBias,
 }
 
 struct Series {
@@ -40,7 +44,7 @@ fn series(
     let chunks = history.rows.chunks(history.rows.len().div_ceil(MAX_POINTS).max(1));
     let points = chunks.map(|rows| {
         let points = rows.iter().filter_map(|row| Some([row.position as f64, value(row)?]));
-        points.max_by(|a, b| a[1].total_cmp(&b[1]))
+        points.max_by(|a, b| a[1].abs().total_cmp(&b[1].abs()))
     });
     Series { name, colour, points: points.collect() }
 }
@@ -57,6 +61,9 @@ fn optimised_error(history: &RunHistory, name: &'static str, colour: Color32) ->
 }
 
 impl Chart {
+    /// In the order of a frame's vectors of the IMU.
+    pub const OF_IMU: [Self; 4] = [Self::Gyro, Self::Accel, Self::GyroBias, Self::AccelBias];
+
     /// The charts that a run has, the most useful first.
     pub fn all(history: &RunHistory) -> Vec<Self> {
         use Chart::*;
@@ -90,6 +97,12 @@ impl Chart {
             ),
             Self::Times => ("Stage times, ms", "The time that each stage worked on a frame"),
             Self::Queues => ("Queues, frames", "The frames waiting for each stage, or in it"),
+            Self::Gyro => ("Gyro, rad/s", "The reading at each frame, along the IMU's own axes"),
+            Self::Accel => ("Accelerometer, m/s²", "The reading at each frame, gravity included"),
+            Self::GyroBias => ("Gyro bias, rad/s", "What the gyro is estimated to read at rest"),
+            Self::AccelBias => {
+                ("Accelerometer bias, m/s²", "What it is estimated to read in free fall")
+            }
         }
     }
 
@@ -122,6 +135,16 @@ impl Chart {
                 ("accumulate", |f| Some(f.queued.accumulate as f64)),
                 ("files", |f| Some(f.queued.output as f64)),
             ],
+            Self::Gyro | Self::Accel | Self::GyroBias | Self::AccelBias => {
+                let vector =
+                    Self::OF_IMU.iter().position(|&chart| chart == self).unwrap_or_default();
+                let along = |axis: usize| {
+                    series(history, ["x", "y", "z"][axis], COLOURS[axis], |row| {
+                        Some(row.stats.as_ref()?.imu?[vector][axis].into())
+                    })
+                };
+                return (0..3).map(along).collect();
+            }
             Self::Drops => {
                 return vec![
                     series(history, "without pictures", COLOURS[0], |row| {
@@ -167,6 +190,8 @@ impl Chart {
             legend::show(ui, &legend::swatches(series.iter().map(|one| (one.colour, one.name))));
         });
         let top = self.top(&series);
+        let values = series.iter().flat_map(|one| one.points.iter().flatten());
+        let bottom = values.map(|point| point[1]).fold(0.0, f64::min);
         let size = ui.available_size();
         let plot = Plot::new(title)
             .include_x(history.position(0) as f64)
@@ -197,7 +222,7 @@ impl Chart {
                 HoverPosition::Elsewhere { position } => Some(format!("frame {:.0}", position.x)),
             });
         let shown = plot.show(ui, |plot| {
-            plot.set_plot_bounds_y(-0.08 * top..=1.12 * top);
+            plot.set_plot_bounds_y(bottom - 0.08 * (top - bottom)..=top + 0.12 * (top - bottom));
             for Series { name, colour, points } in series {
                 for stretch in points.split(Option::is_none).filter(|stretch| !stretch.is_empty()) {
                     let stretch: Vec<_> = stretch.iter().flatten().copied().collect();

@@ -1,4 +1,4 @@
-//! The orbiting camera of the 3D view, and its point renderer. The world's y axis points down.
+//! The orbiting camera of the 3D view, and its point renderer.
 
 use super::canvas::wheel;
 use super::layout::round_step;
@@ -21,17 +21,26 @@ pub struct Orbit {
     pub distance_m: f32,
     pub yaw_rad: f32,
     pub pitch_rad: f32,
+    /// The rotation at which yaw and pitch are zero. Its y axis points down.
+    pub upright: UnitQuaternion<f32>,
 }
 
 impl Default for Orbit {
     fn default() -> Self {
-        Self { target: Point3::origin(), distance_m: 4.0, yaw_rad: 0.25, pitch_rad: -0.55 }
+        Self {
+            target: Point3::origin(),
+            distance_m: 4.0,
+            yaw_rad: 0.25,
+            pitch_rad: -0.55,
+            upright: UnitQuaternion::identity(),
+        }
     }
 }
 
 impl Orbit {
     fn rotation(&self) -> UnitQuaternion<f32> {
-        UnitQuaternion::from_axis_angle(&Vector3::y_axis(), self.yaw_rad)
+        self.upright
+            * UnitQuaternion::from_axis_angle(&Vector3::y_axis(), self.yaw_rad)
             * UnitQuaternion::from_axis_angle(&Vector3::x_axis(), self.pitch_rad)
     }
 

@@ -3,10 +3,11 @@
 use super::beside;
 use super::dataset::{Dataset, rgbd_streams};
 use super::folder::{Folder, lower_case_name};
+use super::imu_folder;
 use super::layout::{FrameFiles, Layout};
 use super::matrix::nearest_pose;
 use crate::eval::Trajectory;
-use crate::geometry::{Calibration, Stamp};
+use crate::geometry::{Calibration, Pose, Stamp};
 use crate::image::{DroppedBits, RgbdImage, SizeMismatch, StereoPair};
 use crate::image::{read_deep_colour, read_stored_depth};
 use crate::source::calibration::{self, CalibrationFile, KnownCamera, OwnCalibration};
@@ -83,13 +84,17 @@ impl Dataset for ImageFolder {
             Some(((_, origin), _)) => info.with_units_origin(&origin),
             None => info,
         };
-        Ok(Recorded::new(info, listing.stamps(), move |position| {
+        let mut recorded = Recorded::new(info, listing.stamps(), move |position| {
             if let Some(path) = &absent[position] {
                 return Err(SourceError::Absent(path.clone()));
             }
             let files = &listing.frames[position];
             check_sizes(files, decoder.decode(files)?, sizes)
-        }))
+        });
+        if self.folder.find(imu_folder::NAME).is_some() {
+            recorded.add_imu_stream(imu_folder::read(&self.folder, || Ok(Pose::identity())));
+        }
+        Ok(recorded)
     }
 
     fn frame_stamps(&self) -> Result<Vec<Stamp>, SourceError> {

@@ -5,6 +5,7 @@ pub mod dataset;
 pub mod folder;
 pub mod image_folder;
 pub mod image_list;
+pub mod imu_folder;
 pub mod layout;
 pub mod lidar_phone;
 pub mod matrix;

@@ -8,7 +8,7 @@ use super::common::lidar_phone::{PhoneFrame, PhoneRecording, ReadColour};
 use super::common::matrix::read_intrinsics;
 use super::common::numbered::{DEPTH_SUFFIXES, NumberedFiles};
 use crate::eval::{TimeUnit, Trajectory};
-use crate::geometry::{ImuCalibration, ImuSample, Intrinsics, Pose, Stamp};
+use crate::geometry::{GRAVITY_M_PER_S2, ImuCalibration, ImuSample, Intrinsics, Pose, Stamp};
 use crate::source::recorded::Recorded;
 use crate::source::{CalibrationOverride, SourceError, Unknown};
 use crate::util::columns::Columns;
@@ -17,8 +17,6 @@ use nalgebra::Vector3;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use video::Video;
-
-const GRAVITY_M_PER_S2: f64 = 9.80665;
 
 pub(super) fn find(path: &Path) -> Option<Box<dyn Dataset>> {
     let folder = Folder::open(path).ok()?;

@@ -1,0 +1,47 @@
+//! The map's vertical. Each keyframe keeps gravity in its own frame, so it follows loops and merges.
+
+use super::gravity::{Gravity, GravitySource};
+use super::ids::KeyframeId;
+use super::store::Map;
+use crate::geometry::Pose;
+use nalgebra::Vector3;
+
+impl Map {
+    /// Gravity in the frame of reference of a segment, if any of its keyframes knows it.
+    pub fn gravity(&self, segment: usize) -> Option<Gravity> {
+        let inside = self.keyframes.iter().filter(|own| own.pose.segment == segment);
+        let known = inside
+            .filter_map(|own| Some(own.gravity?.rotated(&own.pose.world_from_camera.rotation)));
+        let source = known.clone().map(|own| own.source).max()?;
+        let known = known.filter(|own| own.source == source);
+        // The estimates share their errors, so the best count most, and the mean is no surer than they.
+        let sigma_rad = known.clone().map(|own| own.sigma_rad).reduce(f64::min)?;
+        let sum: Vector3<f64> =
+            known.map(|own| own.down * (sigma_rad / own.sigma_rad).powi(4)).sum();
+        Some(Gravity { down: sum.try_normalize(0.0)?, sigma_rad, source })
+    }
+
+    /// Replaces what a keyframe knows of gravity, in its camera's frame.
+    pub fn set_gravity(&mut self, keyframe: KeyframeId, gravity: Option<Gravity>) {
+        self.keyframes[keyframe].gravity = gravity;
+    }
+
+    /// Forgets what this run's keyframes have from a `source` that proved wrong.
+    pub fn forget_gravity(&mut self, source: GravitySource) {
+        for keyframe in &mut self.keyframes[self.loaded.keyframes..] {
+            keyframe.gravity.take_if(|own| own.source == source);
+        }
+    }
+
+    /// The keyframe that a segment begins with.
+    pub fn origin(&self, segment: usize) -> Option<KeyframeId> {
+        self.keyframes.iter().position(|own| own.pose.segment == segment)
+    }
+
+    /// Gives a segment another frame of reference.
+    pub fn move_segment(&mut self, segment: usize, new_from_old: Pose) {
+        let inside =
+            (0..self.keyframes.len()).filter(|&key| self.keyframes[key].pose.segment == segment);
+        self.correct_keyframes(Vec::from_iter(inside.map(|key| (key, new_from_old))));
+    }
+}

@@ -1,0 +1,264 @@
+//! Dead reckoning: what the IMU and the wheels say of each frame, and their fusion with vision.
+//!
+//! Both work in the map's frame of reference. They are tied to the last frame that has a pose there,
+//! and move with it whenever a solve, a loop or a merge does.
+
+use super::frames::Samples;
+use super::setup::Rig;
+use super::state::Estimate;
+use super::wheels::Wheels;
+use crate::estimator::{Belief, Forecast, ImuSettings, Inertial, InertialRecord};
+use crate::geometry::{Pose, Stamp};
+use crate::map::{FrameId, Gravity, GravitySource, Map, MapPose};
+use crate::optim::{LEVER_ARM_M, displacement_m, isotropic_covariance, isotropic_information};
+use nalgebra::{Matrix6, Vector6};
+
+/// The IMU's velocity serves to correct the images and to judge other steps if it is known to this.
+const SURE_M_PER_S: f64 = 0.1;
+/// A pose that vision has measured is relative to keyframes that are themselves off by about this.
+const KEYFRAME_SIGMA_M: f64 = 0.005;
+
+/// Where a frame is by the other senses, before vision has measured it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Reckoned {
+    pub pose: MapPose,
+    /// It is relative to the last keyframe that vision measured in every direction.
+    pub covariance: Matrix6<f64>,
+    /// Whether the map may be joined across it without a loop's tests.
+    pub is_reliable: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Tie {
+    frame: FrameId,
+    /// The pose that the map last had for it.
+    pose: MapPose,
+}
+
+impl Tie {
+    /// The `new_from_old` by which the map has moved since.
+    fn correction(&self, map: &Map) -> Option<Pose> {
+        Some(map.pose(self.frame)?.world_from_camera * self.pose.world_from_camera.inverse())
+    }
+}
+
+pub(super) struct Reckoning {
+    pub inertial: Inertial,
+    wheels: Wheels,
+    tie: Option<Tie>,
+    gap_s: f64,
+    forecast: Option<Forecast>,
+    /// Whether the frame before is the tied one.
+    follows_tie: bool,
+    /// What vision alone found of this frame, and that with the wheels'.
+    seen: Option<[Belief; 2]>,
+    /// The covariance that the newest keyframe had, if vision did not measure all of it.
+    carried: Matrix6<f64>,
+    warnings: Vec<String>,
+}
+
+impl Reckoning {
+    pub fn new(settings: &ImuSettings, rig: &Rig) -> Self {
+        Self {
+            inertial: Inertial::new(settings, &rig.imu),
+            wheels: Wheels::new(rig.wheels_from_camera),
+            tie: None,
+            gap_s: 0.0,
+            forecast: None,
+            follows_tie: false,
+            seen: None,
+            carried: Matrix6::zeros(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Moves on to a new frame. Its pose is reliable if it is known to `max_sigma_m`.
+    pub fn advance(
+        &mut self,
+        map: &Map,
+        (stamp, gap_s): (Stamp, f64),
+        samples: &Samples,
+        max_sigma_m: f64,
+    ) -> Option<Reckoned> {
+        self.follow(map);
+        self.gap_s = gap_s;
+        self.forecast = self.inertial.advance(stamp, &samples.imu);
+        self.wheels.advance(stamp, &samples.odometry);
+        let by_imu = self.forecast.map(|own| own.camera);
+        let by_wheels = self.wheels.forecast();
+        let camera = by_imu.zip(by_wheels).and_then(|(imu, wheels)| imu.fused(&wheels));
+        let camera = camera.or(by_imu).or(by_wheels)?;
+        Some(Reckoned {
+            pose: MapPose { world_from_camera: camera.pose, ..self.tie?.pose },
+            covariance: self.with_carried(&camera.covariance),
+            is_reliable: camera.sigma_m().hypot(LEVER_ARM_M * camera.sigma_rad()) <= max_sigma_m,
+        })
+    }
+
+    /// The camera's twist in a second at this frame, if the IMU knows it well.
+    pub fn velocity(&self) -> Option<Vector6<f64>> {
+        self.sure_forecast().map(|own| own.velocity)
+    }
+
+    /// The step to this frame by the IMU or else the wheels, if either knows it well.
+    pub fn step(&self) -> Option<Belief> {
+        self.imu_step().or(self.wheels.step())
+    }
+
+    pub fn is_slipping(&self) -> bool {
+        self.wheels.is_slipping()
+    }
+
+    /// Improves what vision found of this frame, unless no other sense is believed.
+    pub fn fuse(&mut self, map: &Map, estimate: &mut Estimate) {
+        self.follow(map);
+        let Some(tie) = self.tie.filter(|tie| tie.pose.segment == estimate.segment) else { return };
+        let seen = Belief { pose: estimate.world_from_camera, covariance: estimate.covariance };
+        let is_whole = estimate.weak_directions.is_empty();
+        let step = Belief { pose: tie.pose.world_from_camera.inv_mul(&seen.pose), ..seen };
+        let steps = self.imu_step().into_iter().chain(self.follows_tie.then_some(step));
+        self.wheels.compare(steps);
+        let by_wheels = self.wheels.forecast().filter(|_| !is_whole);
+        let with_wheels = by_wheels.and_then(|wheels| wheels.fused(&seen));
+        self.seen = Some([seen, with_wheels.unwrap_or(seen)]);
+        let with_imu = self.inertial.measure(&with_wheels.unwrap_or(seen), is_whole);
+        let Some(fused) = with_imu.or(with_wheels) else { return };
+        estimate.world_from_camera = fused.pose;
+        if !is_whole {
+            // Vision's covariance stands where it measures, since its errors do not average out.
+            let others =
+                self.with_carried(&fused.covariance) + isotropic_covariance(KEYFRAME_SIGMA_M);
+            let honest = seen.fused(&Belief { covariance: others, ..seen });
+            estimate.covariance = honest.map_or(seen.covariance, |own| own.covariance);
+        }
+    }
+
+    /// Ends a frame, which has an `estimate` if it is in the map.
+    pub fn settle(&mut self, map: &mut Map, frame: FrameId, estimate: Option<&Estimate>) {
+        self.follows_tie = estimate.is_some();
+        let seen = self.seen.take();
+        let Some((estimate, anchor)) = estimate.zip(map.anchor(frame)) else {
+            return self.settle_unseen();
+        };
+        let pose =
+            MapPose { segment: estimate.segment, world_from_camera: estimate.world_from_camera };
+        let camera = Belief { pose: pose.world_from_camera, covariance: estimate.covariance };
+        let before = self.tie.replace(Tie { frame, pose });
+        let is_new_world = before.is_none_or(|tie| tie.pose.segment != pose.segment);
+        if is_new_world {
+            self.inertial.enter_world(&camera.pose);
+        }
+        let is_keyframe = map.keyframe_of(frame).is_some();
+        if let Some(own) = seen.map(|[own, _]| own).or(is_new_world.then_some(camera)) {
+            self.inertial.visit(own, is_keyframe);
+        }
+        let by_wheels = seen.filter(|[own, with_wheels]| own != with_wheels).map(|both| both[1]);
+        self.wheels.continue_from(Some(by_wheels.unwrap_or(camera)));
+        if estimate.weak_directions.is_empty() {
+            self.carried = Matrix6::zeros();
+        } else if is_keyframe {
+            self.carried = estimate.covariance;
+        }
+        if is_keyframe {
+            self.inertial.anchor();
+            self.wheels.continue_from(Some(Belief::exact(camera.pose)));
+        }
+        let keyframe = &map.keyframes()[anchor.keyframe];
+        let is_better = |new: &Gravity| {
+            keyframe
+                .gravity
+                .is_none_or(|old| old.source < new.source || new.sigma_rad < old.sigma_rad)
+        };
+        // What a saved map knows stays, so that a wrong IMU cannot spoil it.
+        let is_open = !map.is_loaded(anchor.keyframe)
+            || keyframe.gravity.is_none() && self.inertial.is_settled();
+        if let Some(gravity) = self.gravity().filter(|own| is_open && is_better(own)) {
+            map.set_gravity(
+                anchor.keyframe,
+                Some(gravity.rotated(&anchor.key_from_camera.rotation)),
+            );
+        }
+    }
+
+    /// The segment that the senses are in.
+    pub fn segment(&self, map: &Map) -> Option<usize> {
+        Some(map.pose(self.tie?.frame)?.segment)
+    }
+
+    /// What a window needs of the IMU since `from`, in the map as it is now.
+    pub fn record(&self, map: &Map, from: Stamp) -> Option<InertialRecord> {
+        self.inertial.record(from, &self.tie?.correction(map)?)
+    }
+
+    /// Gravity in the camera's frame, if the IMU knows it.
+    pub fn gravity(&self) -> Option<Gravity> {
+        let (down, sigma_rad) = self.inertial.gravity()?;
+        Some(Gravity { down, sigma_rad, source: GravitySource::Imu })
+    }
+
+    /// Does the work that no pose waits for.
+    pub fn review(&mut self, map: &mut Map) {
+        if self.inertial.review() {
+            map.forget_gravity(GravitySource::Imu);
+        }
+    }
+
+    /// The warnings that have not been given yet.
+    pub fn news(&mut self) -> Vec<String> {
+        let all = self.inertial.warnings().chain(self.wheels.warning().map(String::from));
+        let news = Vec::from_iter(all.filter(|text| !self.warnings.contains(text)));
+        self.warnings.extend(news.clone());
+        news
+    }
+
+    /// The warnings that are due only because the run ends.
+    pub fn last_news(&self) -> impl Iterator<Item = String> {
+        let unsaid = self.inertial.warnings().filter(|text| !self.warnings.contains(text));
+        unsaid.chain(self.inertial.last_warning())
+    }
+
+    /// The wheels alone measure a frame that vision could not.
+    fn settle_unseen(&mut self) {
+        self.wheels.compare(self.imu_step());
+        let by_wheels = self.wheels.forecast();
+        if let Some(camera) = &by_wheels {
+            self.inertial.measure(camera, false);
+        }
+        self.wheels.continue_from(by_wheels.or(self.forecast.map(|own| own.camera)));
+    }
+
+    fn follow(&mut self, map: &Map) {
+        let Some(tie) = &mut self.tie else { return };
+        let Some((now, new_from_old)) = map.pose(tie.frame).zip(tie.correction(map)) else {
+            return;
+        };
+        tie.pose = now;
+        if displacement_m(&new_from_old) > 1e-9 {
+            self.inertial.move_world(&new_from_old);
+            self.wheels.move_world(&new_from_old);
+        }
+    }
+
+    fn sure_forecast(&self) -> Option<Forecast> {
+        let scale = isotropic_information(SURE_M_PER_S);
+        self.forecast.filter(|own| own.velocity_covariance.dot(&scale) < 1.0)
+    }
+
+    fn imu_step(&self) -> Option<Belief> {
+        let forecast = self.sure_forecast()?;
+        let covariance = forecast.velocity_covariance * self.gap_s.powi(2);
+        Some(Belief { pose: forecast.previous_from_frame, covariance })
+    }
+
+    /// The errors before and after a keyframe come from one wrong velocity, so their standard
+    /// deviations add, and not their variances.
+    fn with_carried(&self, covariance: &Matrix6<f64>) -> Matrix6<f64> {
+        let size = |covariance: &Matrix6<f64>| covariance.dot(&isotropic_information(1.0)).sqrt();
+        let ratio = size(&self.carried) / size(covariance);
+        if ratio.is_normal() {
+            covariance * (1.0 + ratio) + self.carried * (1.0 + ratio.recip())
+        } else {
+            covariance + self.carried
+        }
+    }
+}
