@@ -23,6 +23,8 @@ pub(crate) struct RecentFrame {
     pub view: Arc<View>,
     /// The covariance that its live pose had by itself.
     pub covariance: Matrix6<f64>,
+    /// Whether other senses filled in its weak directions, which locating it again would undo.
+    pub is_reckoned: bool,
     /// Those that lead to keyframes.
     pub edges: Vec<Arc<Edge>>,
 }
@@ -99,7 +101,8 @@ impl RecentFrames {
 
 impl RecentFrame {
     fn relocate(&self, map: &mut Map, camera: &Camera) -> Option<()> {
-        let (old, pose) = (map.anchor(self.frame)?, map.pose(self.frame)?);
+        let old = map.anchor(self.frame).filter(|_| !self.is_reckoned)?;
+        let pose = map.pose(self.frame)?;
         let world_from_key = map.keyframes()[old.keyframe].pose.world_from_camera;
         let cost = Quadratic::prior(old.key_from_camera, isotropic_information(LIVE_POSE_SIGMA_M));
         let prior = Constraint { world_from_target: world_from_key, cost };

@@ -184,7 +184,7 @@ impl<M: Methods> FrameTracker<M> {
         let corrected = self.corrector.correct(
             matched,
             model,
-            self.reckoning.velocity().filter(|_| crate::util::knob("SKEW", 1.0) > 0.0),
+            self.reckoning.velocity(),
             gather_references,
         )?;
         if let Some((previous, velocity)) = self.history.previous().zip(corrected.previous_velocity)
@@ -232,9 +232,8 @@ impl<M: Methods> FrameTracker<M> {
         let caveat = self.diagnosis.caveat(matched, quality);
         // A suspect pose would teach the other senses its error.
         let mut fuse = |map: &Map, estimate: &mut Estimate| {
-            if caveat.is_none() {
-                self.reckoning.fuse(map, estimate);
-            }
+            let weak_sigma_m = self.settings.map.weak_sigma_m;
+            caveat.is_none().then(|| self.reckoning.fuse(map, estimate, weak_sigma_m)).flatten()
         };
         let mut mapped = self.mapper.add_frame(&frame, prior.previous, edges, &mut fuse);
         if mapped.is_none() && self.count_unmatched_frame(quality, prior) {
@@ -313,7 +312,7 @@ impl<M: Methods> FrameTracker<M> {
                 in_map: tracking.estimate().and_then(in_map),
                 reckoned: self.reckoning.step(),
                 seen: matched.step.is_measured.then_some(matched.step.previous_from_frame),
-                inertial: self.reckoning.velocity().and(self.reckoning.inertial.velocity()),
+                inertial: self.reckoning.inertial.velocity(),
             },
             inertial: &self.reckoning.inertial,
             gravity: self.vertical.and_then(|own| own.1),

@@ -12,7 +12,7 @@ use crate::estimator::{
 use crate::geometry::adjoint;
 use crate::loop_closure::{AcceptedEdges, LoopCloser, merge_connected_segments};
 use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, MapEvent, MapSettings};
-use nalgebra::Vector6;
+use nalgebra::{Matrix6, Vector6};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -30,6 +30,10 @@ const WINDOW_INTERVAL_FRAMES: usize = 20;
 /// ends with its pose graph alone, since its windows have long settled the calibration.
 const FINAL_FRAMES: [usize; 2] = [50, 130];
 const MAX_FINAL_KEYFRAMES: usize = 400;
+
+/// Improves a pose by other senses than vision. If that fills in weak directions, it returns the
+/// covariance relative to the newest keyframe.
+type Fuse<'a> = &'a mut dyn FnMut(&Map, &mut Estimate) -> Option<Matrix6<f64>>;
 
 /// A frame whose pose was measured.
 pub(super) struct Mapped {
@@ -70,14 +74,13 @@ impl Mapper {
     }
 
     /// Estimates a frame's pose from its `edges` and stores it, unless no edge is accepted.
-    /// `previous` is the latest tracked frame, unless tracking has been lost since. `fuse` may improve
-    /// the pose by other senses.
+    /// `previous` is the latest tracked frame, unless tracking has been lost since.
     pub(super) fn add_frame(
         &mut self,
         frame: &NewFrame,
         previous: Option<FrameId>,
         edges: Vec<Edge>,
-        fuse: &mut dyn FnMut(&Map, &mut Estimate),
+        fuse: Fuse<'_>,
     ) -> Option<Mapped> {
         let settings = self.settings;
         let accepted = self.loops.accept(&self.map, &settings, previous, edges)?;
@@ -98,12 +101,12 @@ impl Mapper {
         &self,
         frame: &NewFrame,
         accepted: &AcceptedEdges,
-        fuse: &mut dyn FnMut(&Map, &mut Estimate),
+        fuse: Fuse<'_>,
     ) -> Option<(PoseEstimate, Estimate)> {
         let mut estimate =
             self.poses.estimate(&self.map, &self.settings, &self.camera, frame, accepted)?;
         let mut report = self.report(&estimate);
-        fuse(&self.map, &mut report);
+        estimate.reckoned = fuse(&self.map, &mut report);
         estimate.pose.world_from_camera = report.world_from_camera;
         Some((estimate, report))
     }
@@ -113,7 +116,7 @@ impl Mapper {
         &mut self,
         frame: &NewFrame,
         mut accepted: AcceptedEdges,
-        fuse: &mut dyn FnMut(&Map, &mut Estimate),
+        fuse: Fuse<'_>,
     ) -> Option<Mapped> {
         let (map, settings) = (&self.map, &self.settings);
         let pose = map.pose_implied_by(&accepted.lead)?;
@@ -150,6 +153,7 @@ impl Mapper {
         let mut note = |_: &Map, estimate: &mut Estimate| {
             estimate.covariance = reckoned.covariance;
             estimate.caveat = estimate.caveat.or(Some(Caveat::Reckoned));
+            None
         };
         self.add_frame(frame, Some(last), vec![edge], &mut note)
     }
@@ -238,13 +242,15 @@ impl Mapper {
                     frame: frame.id,
                     view: frame.view.clone(),
                     covariance: estimate.covariance,
+                    is_reckoned: estimate.reckoned.is_some(),
                     edges,
                 });
             }
             return Some(());
         }
         let parent = self.map.anchor(lead.target)?.keyframe;
-        edges.extend(self.poses.chain_edge(&self.map, &lead, parent));
+        let reckoned = estimate.reckoned_edge(&self.map, frame.id, parent);
+        edges.extend(reckoned.or_else(|| self.poses.chain_edge(&self.map, &lead, parent)));
         let keyframe = self.map.add_keyframe(frame.id, estimate.pose, Some(parent));
         self.map.set_view(keyframe, frame.view.clone());
         if decision.closes_loop {

@@ -33,11 +33,24 @@ pub(super) struct PoseEstimate {
     pub pose: MapPose,
     /// It is relative to the keyframes in view, and takes those as exact.
     pub covariance: Matrix6<f64>,
+    /// The covariance with the other senses, if they have filled in weak directions.
+    pub reckoned: Option<Matrix6<f64>>,
 }
 
 impl PoseEstimate {
     pub fn exact(pose: MapPose) -> Self {
-        Self { pose, covariance: Matrix6::zeros() }
+        Self { pose, covariance: Matrix6::zeros(), reckoned: None }
+    }
+
+    /// The odometry edge from a new keyframe to its `parent`, which holds what the other senses filled in.
+    pub fn reckoned_edge(&self, map: &Map, frame: FrameId, parent: KeyframeId) -> Option<Edge> {
+        let parent = &map.keyframes()[parent];
+        let parent_from_camera = parent.pose.between(&self.pose)?;
+        let jacobian = adjoint(&parent_from_camera);
+        let covariance = jacobian * self.reckoned? * jacobian.transpose()
+            + isotropic_covariance(drift_sigma_m(&parent_from_camera));
+        let information = covariance.try_inverse()?.symmetric_part();
+        Some(Edge::gaussian([frame, parent.frame], EdgeKind::Chain, parent_from_camera, information))
     }
 
     /// The covariance with its variances times `factor`. A weak direction's is a bound already, so it
@@ -60,6 +73,15 @@ impl PoseEstimate {
         weak.map(|axis| eigen.eigenvectors.column(axis).component_div(&SCALE).normalize().into())
             .collect()
     }
+}
+
+/// A covariance that says nothing along its weak directions. There it is only a bound on a pose that
+/// was carried on, and another sense must not take that for a measurement.
+pub(super) fn opened(covariance: &Matrix6<f64>, weak_sigma_m: f64) -> Matrix6<f64> {
+    const OPEN_M: f64 = 10.0;
+    let weak = weak_sigma_m.powi(2);
+    let open = |variance: f64| (variance * (variance / weak).max(1.0)).min(OPEN_M * OPEN_M);
+    with_variances(covariance, weak, open).unwrap_or(*covariance)
 }
 
 fn principal_axes(covariance: &Matrix6<f64>) -> SymmetricEigen<f64, U6> {
@@ -121,7 +143,8 @@ impl PoseEstimator {
         if frame.view.has_surfels() {
             covariance = located(&View { observations: Arc::default(), ..(*frame.view).clone() }).1;
         }
-        Some(PoseEstimate { pose: MapPose { world_from_camera, ..continued }, covariance })
+        let pose = MapPose { world_from_camera, ..continued };
+        Some(PoseEstimate { pose, covariance, reckoned: None })
     }
 
     /// Keeps a frame's covariance, for the edges to it. Later poses are relative to a keyframe, so that

@@ -4,6 +4,7 @@
 //! and move with it whenever a solve, a loop or a merge does.
 
 use super::frames::Samples;
+use super::pose::opened;
 use super::setup::Rig;
 use super::state::Estimate;
 use super::wheels::Wheels;
@@ -95,26 +96,37 @@ impl Reckoning {
         })
     }
 
-    /// The camera's twist in a second at this frame, if the IMU knows it well.
+    /// The camera's twist in a second at this frame, if a proven IMU knows it well.
     pub fn velocity(&self) -> Option<Vector6<f64>> {
-        self.sure_forecast().map(|own| own.velocity)
+        self.sure_forecast().filter(|_| self.inertial.is_proven()).map(|own| own.velocity)
     }
 
-    /// The step to this frame by the IMU or else the wheels, if either knows it well.
+    /// The step to this frame by the IMU if that knows it well, or else by the wheels, or by any IMU.
     pub fn step(&self) -> Option<Belief> {
-        self.imu_step().or(self.wheels.step())
+        let any = self.forecast.map(|own| own.step(self.gap_s));
+        self.imu_step().or(self.wheels.step()).or(any)
     }
 
     pub fn is_slipping(&self) -> bool {
         self.wheels.is_slipping()
     }
 
-    /// Improves what vision found of this frame, unless no other sense is believed.
-    pub fn fuse(&mut self, map: &Map, estimate: &mut Estimate) {
+    /// Improves what vision found of this frame, unless no other sense is believed. If that fills in weak
+    /// directions, it returns the covariance relative to the newest keyframe.
+    pub fn fuse(
+        &mut self,
+        map: &Map,
+        estimate: &mut Estimate,
+        weak_sigma_m: f64,
+    ) -> Option<Matrix6<f64>> {
         self.follow(map);
-        let Some(tie) = self.tie.filter(|tie| tie.pose.segment == estimate.segment) else { return };
-        let seen = Belief { pose: estimate.world_from_camera, covariance: estimate.covariance };
+        let tie = self.tie.filter(|tie| tie.pose.segment == estimate.segment)?;
         let is_whole = estimate.weak_directions.is_empty();
+        let covariance = match is_whole {
+            true => estimate.covariance,
+            false => opened(&estimate.covariance, weak_sigma_m),
+        };
+        let seen = Belief { pose: estimate.world_from_camera, covariance };
         let step = Belief { pose: tie.pose.world_from_camera.inv_mul(&seen.pose), ..seen };
         let steps = self.imu_step().into_iter().chain(self.follows_tie.then_some(step));
         self.wheels.compare(steps);
@@ -122,15 +134,15 @@ impl Reckoning {
         let with_wheels = by_wheels.and_then(|wheels| wheels.fused(&seen));
         self.seen = Some([seen, with_wheels.unwrap_or(seen)]);
         let with_imu = self.inertial.measure(&with_wheels.unwrap_or(seen), is_whole);
-        let Some(fused) = with_imu.or(with_wheels) else { return };
+        let fused = with_imu.or(with_wheels)?;
         estimate.world_from_camera = fused.pose;
-        if !is_whole {
-            // Vision's covariance stands where it measures, since its errors do not average out.
-            let others =
-                self.with_carried(&fused.covariance) + isotropic_covariance(KEYFRAME_SIGMA_M);
-            let honest = seen.fused(&Belief { covariance: others, ..seen });
-            estimate.covariance = honest.map_or(seen.covariance, |own| own.covariance);
+        if is_whole {
+            return None;
         }
+        // Vision's covariance stands where it measures, since its errors do not average out.
+        let others = self.with_carried(&fused.covariance) + isotropic_covariance(KEYFRAME_SIGMA_M);
+        estimate.covariance = seen.fused(&Belief { covariance: others, ..seen })?.covariance;
+        Some(fused.covariance)
     }
 
     /// Ends a frame, which has an `estimate` if it is in the map.
@@ -245,9 +257,7 @@ impl Reckoning {
     }
 
     fn imu_step(&self) -> Option<Belief> {
-        let forecast = self.sure_forecast()?;
-        let covariance = forecast.velocity_covariance * self.gap_s.powi(2);
-        Some(Belief { pose: forecast.previous_from_frame, covariance })
+        Some(self.sure_forecast()?.step(self.gap_s))
     }
 
     /// The errors before and after a keyframe come from one wrong velocity, so their standard

@@ -13,6 +13,3 @@ pub(crate) fn quantile(values: impl Iterator<Item = f32>, share: f32) -> Option<
     let rank = (share * values.len().checked_sub(1)? as f32).round() as usize;
     Some(*values.select_nth_unstable_by(rank, f32::total_cmp).1)
 }
-pub(crate) fn knob(n: &str, d: f64) -> f64 {
-    std::env::var(n).ok().and_then(|v| v.parse().ok()).unwrap_or(d)
-} // KNOB

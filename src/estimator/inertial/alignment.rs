@@ -24,16 +24,18 @@ const MIN_TIME_S: f64 = 0.6;
 /// A pose that is less certain than these is not used.
 const MAX_SIGMA_RAD: f64 = 0.01;
 const MAX_SIGMA_M: f64 = 0.015;
-const OFFSET_STEP_S: f64 = 0.01;
+pub(super) const OFFSET_STEP_S: f64 = 0.01;
 /// No working gyro has a larger bias.
 const MAX_BIAS_RAD_PER_S: f64 = 0.25;
 /// The misfits that any two sensors have, from their biases' drift and the map's.
 const LEAST_RATE_MISFIT: f64 = 0.005;
 const LEAST_FORCE_MISFIT: f64 = 0.05;
+/// A gyro has shown that it fits if it misses less than this share of the motion.
+const FITTING_SHARE: f64 = 0.3;
 /// New axes are taken if they are known to this, and snap to the stated ones within three times it.
 const AXES_SIGMA_RAD: f64 = 0.05;
 /// Motion about two axes cannot tell a rotation from a reflection. After this long it is a rotation.
-const PATIENCE_S: f64 = 3.0;
+pub(super) const PATIENCE_S: f64 = 3.0;
 
 /// A pose that vision measured.
 #[derive(Debug, Clone, Copy)]
@@ -47,6 +49,8 @@ pub(super) struct Visit {
 pub(super) enum Verdict<T> {
     /// The motion has too little to say.
     Open,
+    /// It fits, but so would a wrong one, since the camera has hardly turned.
+    Untried,
     Fits,
     Better(T),
     Unfit,
@@ -89,7 +93,7 @@ pub(super) fn test_gyro(
     let now = present.map(|own| Some(misfit(&rates(&turns, &gyro, own.offset_s)?, &own.gyro)));
     let Some(now) = now.unwrap_or(Some(f64::INFINITY)) else { return Verdict::Open };
     if now <= noise + 0.05 * signal {
-        return Verdict::Fits;
+        return if now < FITTING_SHARE * signal { Verdict::Fits } else { Verdict::Untried };
     }
 
     let steps = (MAX_OFFSET_S / OFFSET_STEP_S) as i32;
@@ -114,7 +118,7 @@ pub(super) fn test_gyro(
         Some(better) => Verdict::Better((better.mapping, better.offset_s)),
         None if present.is_none() => Verdict::Open,
         None if now > 3.0 * noise + 0.5 * signal => Verdict::Unfit,
-        None if now < 0.3 * signal => Verdict::Fits,
+        None if now < FITTING_SHARE * signal => Verdict::Fits,
         None => Verdict::Open,
     }
 }

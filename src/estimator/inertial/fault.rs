@@ -50,7 +50,8 @@ impl Fault {
             (Self::Axes(one, _), Self::Axes(other, _)) | (Self::Unfit(one), Self::Unfit(other)) => {
                 one == other
             }
-            (Self::Restless, Self::Unfit(_)) | (Self::Gap(_), Self::Frozen(_)) => true,
+            (Self::Restless, Self::Unfit(_))
+| (Self::Gap(_) | Self::Restless | Self::Unfit(_), Self::Frozen(_)) => true,
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
     }

@@ -1,10 +1,11 @@
 //! Runs the filter beside vision, and decides when to believe it.
 //!
-//! A stated mounting is believed from the first frame. Wherever the two disagree vision wins, and the
+//! A stated mounting is believed from the first frame, but only fills in what vision cannot measure until
+//! the camera's motion has proved it. Wherever the two disagree vision wins, and the
 //! IMU is silent until it has been right for a while. Meanwhile `alignment` looks for the cause. If it
 //! finds a better mounting, the filter is run again over the last few seconds.
 
-use super::alignment::{Verdict, Visit, test_accel, test_gyro};
+use super::alignment::{OFFSET_STEP_S, PATIENCE_S, Verdict, Visit, test_accel, test_gyro};
 use super::chain::InertialRecord;
 use super::fault::{Fault, Sensor};
 use super::filter::Filter;
@@ -32,6 +33,8 @@ const RESTLESS_S: f64 = 3.0;
 const VISION_CORRELATION_S: f64 = 0.1;
 /// In a second, the map drifts by this share of the camera's motion.
 const DRIFT_SHARE: f64 = 0.005;
+/// A window uses the IMU once it has agreed with vision for this long.
+const MIN_AGREED_S: f64 = 1.0;
 /// A time offset beyond this is more than an exposure's, and is named in a warning.
 const NOTABLE_OFFSET_S: f64 = 0.04;
 
@@ -79,6 +82,13 @@ pub(crate) struct Forecast {
     pub velocity_covariance: Matrix6<f64>,
 }
 
+impl Forecast {
+    pub fn step(&self, gap_s: f64) -> Belief {
+        let covariance = self.velocity_covariance * gap_s.powi(2);
+        Belief { pose: self.previous_from_frame, covariance }
+    }
+}
+
 pub(crate) struct Inertial {
     stream: ImuStream,
     noise: ImuNoise,
@@ -92,6 +102,8 @@ pub(crate) struct Inertial {
     /// Whether the frame before was measured in every direction.
     was_measured: bool,
     is_unfit: bool,
+    /// Whether the mounting has passed its tests, in a motion that a wrong one would have failed.
+    is_proven: bool,
     silent_s: f64,
     restless_s: f64,
     untested_s: f64,
@@ -114,6 +126,7 @@ impl Inertial {
             gap_s: 0.0,
             was_measured: true,
             is_unfit: false,
+            is_proven: false,
             silent_s: 0.0,
             restless_s: 0.0,
             untested_s: 0.0,
@@ -156,7 +169,7 @@ impl Inertial {
         }
         let change_s = if self.silent_s > 0.0 { self.gap_s } else { -self.gap_s };
         self.restless_s = (self.restless_s + change_s).max(0.0);
-        self.believed().map(|_| fused)
+        self.fusing().map(|_| fused)
     }
 
     /// Notes what vision alone found of this frame, and begins the filter there if it is not running.
@@ -205,7 +218,7 @@ impl Inertial {
         if let Some(filter) = self.believed() {
             faults.extend(filter.mean.mounting.faults(self.stated.as_ref()));
             let is_notable = offset_s.abs() > NOTABLE_OFFSET_S && filter.offset_sigma_s() < 0.003;
-            faults.extend(is_notable.then_some(Fault::Clock { offset_s }));
+            faults.extend((is_notable && self.is_proven).then_some(Fault::Clock { offset_s }));
         }
         faults.into_iter().for_each(|fault| self.note(fault));
 
@@ -222,6 +235,10 @@ impl Inertial {
         self.believed().is_some() && self.agreed_s > KEPT_VISITS_S
     }
 
+    pub fn is_proven(&self) -> bool {
+        self.is_proven && self.believed().is_some()
+    }
+
     /// The filter's mean, if it is believed.
     pub fn navigation(&self) -> Option<Navigation> {
         Some(self.believed()?.mean)
@@ -231,9 +248,10 @@ impl Inertial {
         &self.stream
     }
 
-    /// The camera's twist in a second and its covariance, if the IMU is believed.
+    /// The camera's twist in a second and its covariance, if the IMU has a say in this frame.
     pub fn velocity(&self) -> Option<(Vector6<f64>, Matrix6<f64>)> {
-        self.believed().map(|filter| (filter.velocity, filter.velocity_covariance()))
+        let filter = self.fusing()?;
+        Some((filter.velocity, filter.velocity_covariance()))
     }
 
     /// The unit vector down in the camera's frame, and the standard deviation of its direction.
@@ -249,7 +267,7 @@ impl Inertial {
         let (mut filter, now) = (self.believed()?.clone(), self.now?);
         filter.move_world(new_from_old);
         let from = from.max(now.after(-self.agreed_s - self.gap_s));
-        (self.agreed_s > crate::util::knob("WIN", 1.0))
+        (self.agreed_s > MIN_AGREED_S)
             .then(|| InertialRecord::new(&self.stream, &filter, self.noise, from, now))
     }
 
@@ -287,6 +305,7 @@ impl Inertial {
         let fault = match self.mounting {
             _ if self.stream.is_empty() => return None,
             None => Fault::Unaligned,
+            Some(_) if self.is_unfit => Fault::Unfit(Sensor::Gyro),
             Some(_) if self.filter.is_none() && !self.visits.is_empty() => Fault::Gap(Sensor::Gyro),
             Some(Mounting { accel: None, .. }) => Fault::Unfit(Sensor::Accel),
             Some(_) => return None,
@@ -296,6 +315,11 @@ impl Inertial {
 
     fn believed(&self) -> Option<&Filter> {
         self.filter.as_ref().filter(|_| !self.is_unfit && self.silent_s <= 0.0)
+    }
+
+    /// The filter, if it has a say in the pose of this frame.
+    fn fusing(&self) -> Option<&Filter> {
+        self.believed().filter(|_| self.is_proven || !self.was_measured)
     }
 
     /// The mounting with the filter's time offset, if that is believed.
@@ -317,37 +341,40 @@ impl Inertial {
         let present = self.present_mounting();
         let visits = self.visits.make_contiguous();
         let was_unfit = self.is_unfit;
-        let mut mounting =
-            match test_gyro(&self.stream, visits, present.as_ref(), self.stated.as_ref()) {
-                Verdict::Better((gyro, offset_s)) => {
-                    let other = present
-                        .map(|own| (own.lever_m, own.accel.filter(|_| own.gyro.axes == gyro.axes)));
-                    let (lever_m, accel) =
-                        other.unwrap_or((Vector3::zeros(), Some(Mapping { unit: 1.0, ..gyro })));
-                    Some(Mounting { gyro, accel, lever_m, offset_s })
-                }
-                Verdict::Unfit => {
-                    self.is_unfit = true;
-                    self.note_unfit(Sensor::Gyro, was_unfit);
-                    return !was_unfit;
-                }
-                Verdict::Open if was_unfit => return false,
-                Verdict::Open | Verdict::Fits => present,
-            };
+        let gyro = test_gyro(&self.stream, visits, present.as_ref(), self.stated.as_ref());
+        let mut mounting = match gyro {
+            Verdict::Better((gyro, offset_s)) => {
+                let other = present
+                    .map(|own| (own.lever_m, own.accel.filter(|_| own.gyro.axes == gyro.axes)));
+                let (lever_m, accel) =
+                    other.unwrap_or((Vector3::zeros(), Some(Mapping { unit: 1.0, ..gyro })));
+                Some(Mounting { gyro, accel, lever_m, offset_s })
+            }
+            Verdict::Unfit => {
+                (self.is_unfit, self.is_proven) = (true, false);
+                self.note_unfit(Sensor::Gyro);
+                return !was_unfit;
+            }
+            Verdict::Open if was_unfit => return false,
+            Verdict::Open | Verdict::Untried | Verdict::Fits => present,
+        };
         if let Some(mounting) = &mut mounting {
             match test_accel(&self.stream, visits, mounting) {
                 Verdict::Better(accel) => mounting.accel = Some(accel),
                 Verdict::Unfit => {
                     mounting.accel = None;
-                    self.note_unfit(Sensor::Accel, true);
+                    self.note_unfit(Sensor::Accel);
                 }
-                Verdict::Open | Verdict::Fits => {}
+                Verdict::Fits => self.is_proven |= gyro == Verdict::Fits,
+                Verdict::Open | Verdict::Untried => {}
             }
         }
         let has_changed = mounting != present;
-        if has_changed || was_unfit {
+        // A filter that began at another time offset has learnt errors from it.
+        let shift_s = mounting.zip(self.mounting).map(|(now, first)| now.offset_s - first.offset_s);
+        if has_changed || was_unfit || shift_s.is_some_and(|own| own.abs() > OFFSET_STEP_S) {
             tracing::debug!(?mounting, "aligned the IMU");
-            self.mounting = mounting;
+            (self.mounting, self.is_proven) = (mounting, false);
             self.run_again();
         }
         has_changed
@@ -377,12 +404,14 @@ impl Inertial {
         }
     }
 
-    /// A sensor that is unfit only once may be mended by the next test, so that is not yet said.
-    fn note_unfit(&mut self, sensor: Sensor, is_lasting: bool) {
+    /// More of the motion may yet show how to correct a sensor, so a misfit is not named at once.
+    fn note_unfit(&mut self, sensor: Sensor) {
+        let ends = self.visits.front().zip(self.visits.back());
+        let seen_s = ends.map_or(0.0, |(first, last)| last.stamp.seconds_since(first.stamp));
         let channel = if sensor == Sensor::Gyro { &self.stream.gyro } else { &self.stream.accel };
         if !channel.has_changed() {
             self.note(Fault::Frozen(sensor));
-        } else if is_lasting {
+        } else if seen_s > PATIENCE_S {
             self.note(Fault::Unfit(sensor));
         }
     }
@@ -407,26 +436,13 @@ fn update(
 ) -> Option<(Belief, bool)> {
     let [speed, angular_speed] = [0, 3].map(|at| filter.velocity.fixed_rows::<3>(at).norm());
     let drift_m =
-        crate::util::knob("DRIFT", DRIFT_SHARE) * speed.hypot(LEVER_ARM_M * angular_speed);
+        DRIFT_SHARE * speed.hypot(LEVER_ARM_M * angular_speed);
     filter.drift(&(isotropic_covariance(drift_m) * gap_s));
-    let lasting = (crate::util::knob("CORR", VISION_CORRELATION_S) / gap_s.max(1e-3)).max(1.0);
+    let lasting = (VISION_CORRELATION_S / gap_s.max(1e-3)).max(1.0);
     let jitter = filter.velocity * filter.velocity.transpose() * STAMP_JITTER_S.powi(2);
     let measured = Belief { covariance: camera.covariance * lasting + jitter, ..*camera };
     let predicted = filter.camera();
     let is_surprise = predicted.squared_distance(&measured) > SURPRISE;
-    if crate::util::knob("DUMP", 0.0) > 0.0 {
-        eprintln!(
-            "U {} d2 {:.1} pred {:.4} {:.4} seen {:.4} {:.4} miss {:.4?} v {:.3?}",
-            filter.mean.stamp,
-            predicted.squared_distance(&measured),
-            predicted.sigma_m(),
-            predicted.sigma_rad(),
-            camera.sigma_m(),
-            camera.sigma_rad(),
-            predicted.twist_to(&measured).as_slice(),
-            filter.velocity.as_slice()
-        );
-    } // KNOB
     if is_surprise {
         filter.doubt(&predicted.twist_to(&measured), SILENT_S);
     }

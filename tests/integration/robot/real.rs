@@ -153,7 +153,13 @@ fn real_clips_are_levelled_by_their_planes_and_have_smooth_odometry() {
         };
         let ratio = length_m(&|own| robot(own).odometry_from_base)
             / length_m(&|own| run.reference_at(own.stamp));
-        let gravity_deg = run.gravity_error_deg(-Vector3::z());
+        // A marker's orientation is not the camera's, so only the positions are compared.
+        let main = &run.outcome.segments[0];
+        let errors = evaluate(&main.trajectory, &run.reference, MAX_DIFF_S).unwrap();
+        let first = errors.pairs[0];
+        let own = main.trajectory.poses().iter().find(|own| own.0 == first.stamp).unwrap().1;
+        let down = first.estimate.rotation * own.rotation.inverse() * main.gravity.unwrap().down;
+        let gravity_deg = down.angle(&-Vector3::z()).to_degrees();
         println!("{name}: level to {gravity_deg:.2} degrees, path {ratio:.3} of the reference's");
         assert!(gravity_deg < 2.0 && (name.contains("rpy") || ratio < 1.2));
     }
