@@ -23,7 +23,7 @@ pub(crate) struct RecentFrame {
     pub view: Arc<View>,
     /// The covariance that its live pose had by itself.
     pub covariance: Matrix6<f64>,
-    /// Whether other senses filled in its weak directions, which locating it again would undo.
+    /// Whether other senses filled in its weak directions, which adjusting it would undo.
     pub is_reckoned: bool,
     /// Those that lead to keyframes.
     pub edges: Vec<Arc<Edge>>,
@@ -63,13 +63,13 @@ impl RecentFrames {
     }
 
     /// At most `count` of the frames from `first` on, evenly spread. The newest frame is never one,
-    /// since its velocity is not known well yet, and nor is a frame without depth.
+    /// since its velocity is not known well yet, and nor is a frame without depth or a reckoned one.
     pub fn sample(&self, first: FrameId, count: usize) -> Vec<RecentFrame> {
         let start = self.0.partition_point(|recent| recent.frame < first);
         let len = (self.0.len() - start).saturating_sub(1);
         let count = count.min(len);
         let spread = (1..=count).map(|step| &self.0[start + step * len / count - 1]);
-        spread.filter(|recent| recent.view.has_depth()).cloned().collect()
+        spread.filter(|recent| recent.view.has_depth() && !recent.is_reckoned).cloned().collect()
     }
 
     /// Lets go of the oldest frames if there are too many.

@@ -181,12 +181,8 @@ impl<M: Methods> FrameTracker<M> {
         let mut references = Vec::new();
         let gather_references = || references = self.history.reference_frames(self.mapper.map());
         let model = &self.mapper.camera().sensor.model;
-        let corrected = self.corrector.correct(
-            matched,
-            model,
-            self.reckoning.velocity(),
-            gather_references,
-        )?;
+        let corrected =
+            self.corrector.correct(matched, model, self.reckoning.velocity(), gather_references)?;
         if let Some((previous, velocity)) = self.history.previous().zip(corrected.previous_velocity)
         {
             self.mapper.revise_velocity(previous.label.id, velocity);

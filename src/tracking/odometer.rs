@@ -175,8 +175,7 @@ impl PositionFilter {
         let noise = Matrix2::new(gap_s * gap_s / 3.0, gap_s / 2.0, gap_s / 2.0, 1.0) * gap_s;
         self.covariance = transition * self.covariance * transition.transpose()
             + noise * ACCELERATION_DENSITY.powi(2);
-        let gain: Vector2<f64> =
-            self.covariance.column(0) / (self.covariance.m11 + variance);
+        let gain: Vector2<f64> = self.covariance.column(0) / (self.covariance.m11 + variance);
         self.covariance -= gain * self.covariance.row(0);
         let miss = measured - self.position - self.velocity * gap_s;
         self.position += self.velocity * gap_s + miss * gain.x;

@@ -50,7 +50,12 @@ impl PoseEstimate {
         let covariance = jacobian * self.reckoned? * jacobian.transpose()
             + isotropic_covariance(drift_sigma_m(&parent_from_camera));
         let information = covariance.try_inverse()?.symmetric_part();
-        Some(Edge::gaussian([frame, parent.frame], EdgeKind::Chain, parent_from_camera, information))
+        Some(Edge::gaussian(
+            [frame, parent.frame],
+            EdgeKind::Chain,
+            parent_from_camera,
+            information,
+        ))
     }
 
     /// The covariance with its variances times `factor`. A weak direction's is a bound already, so it

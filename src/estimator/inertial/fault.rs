@@ -51,7 +51,7 @@ impl Fault {
                 one == other
             }
             (Self::Restless, Self::Unfit(_))
-| (Self::Gap(_) | Self::Restless | Self::Unfit(_), Self::Frozen(_)) => true,
+            | (Self::Gap(_) | Self::Restless | Self::Unfit(_), Self::Frozen(_)) => true,
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
     }

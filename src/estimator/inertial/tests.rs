@@ -33,8 +33,8 @@ fn stream(error: impl Fn(usize, usize) -> Vector3<f64>) -> ImuStream {
     const STEP_S: f64 = 1e-4;
     let sample = |index: usize| {
         let time_s = index as f64 / 200.0;
-        let [before, now, after] = [-STEP_S, 0.0, STEP_S]
-            .map(|step| world_from_camera(time_s + step) * camera_from_imu());
+        let [before, now, after] =
+            [-STEP_S, 0.0, STEP_S].map(|step| world_from_camera(time_s + step) * camera_from_imu());
         let rate = before.inv_mul(&after).rotation.scaled_axis() / (2.0 * STEP_S);
         let [first, middle, last] = [before, now, after].map(|pose| pose.translation.vector);
         let acceleration = (first - 2.0 * middle + last) / (STEP_S * STEP_S);
@@ -67,7 +67,8 @@ fn converged(stream: &ImuStream) -> Filter {
 
 #[test]
 fn the_derivative_by_the_biases_is_that_of_summing_again() {
-    let (stream, mounting) = (stream(|_, _| Vector3::zeros()), Mounting::stated(&camera_from_imu()));
+    let (stream, mounting) =
+        (stream(|_, _| Vector3::zeros()), Mounting::stated(&camera_from_imu()));
     let sum = |change: Vector6<f64>| {
         let biases = Biases { gyro: change.xyz(), accel: change.fixed_rows::<3>(3).into() };
         let readings = Corrected { stream: &stream, mounting: &mounting, biases };
