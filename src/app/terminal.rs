@@ -4,11 +4,31 @@ use anyhow::Context;
 use indicatif::{ProgressBar, WeakProgressBar};
 use parking_lot::Mutex;
 use std::io::{ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 static CURRENT_BAR: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
 
-/// Prints a command's result to standard output.
+static IS_STREAMING: AtomicBool = AtomicBool::new(false);
+
+/// Keeps standard output for [`stream`] from now on.
+pub fn reserve_stdout() {
+    IS_STREAMING.store(true, Ordering::Relaxed);
+}
+
+/// Prints a line for another program. Returns whether that is still reading.
+pub fn stream(line: &str) -> anyhow::Result<bool> {
+    match std::io::stdout().write_all(line.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot print the stream"),
+    }
+}
+
+/// Prints a command's result to standard output, unless that is reserved.
 pub fn print(text: &str) -> anyhow::Result<()> {
+    if IS_STREAMING.load(Ordering::Relaxed) {
+        print_to_stderr(text.trim_end());
+        return Ok(());
+    }
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot print the result"),

@@ -26,10 +26,11 @@ impl Map {
         self.keyframes[keyframe].gravity = gravity;
     }
 
-    /// Forgets what this run's keyframes have from a `source` that proved wrong.
-    pub fn forget_gravity(&mut self, source: GravitySource) {
+    /// Forgets what this run's keyframes have from a `source`, in one segment or in all.
+    pub fn forget_gravity(&mut self, source: GravitySource, segment: Option<usize>) {
         for keyframe in &mut self.keyframes[self.loaded.keyframes..] {
-            keyframe.gravity.take_if(|own| own.source == source);
+            let is_inside = segment.is_none_or(|own| own == keyframe.pose.segment);
+            keyframe.gravity.take_if(|own| is_inside && own.source == source);
         }
     }
 

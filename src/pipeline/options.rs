@@ -72,7 +72,7 @@ impl Options {
     pub(super) fn rig(&self, source: &SourceInfo) -> Rig {
         let stated = source.odometry.and_then(|own| own.base_from_colour);
         Rig {
-            imu: self.imu.or(source.imu).unwrap_or_default(),
+            imu: self.imu.or(source.imu),
             wheels_from_camera: stated.or(self.base_from_camera),
             base_from_camera: self.base_from_camera,
             is_level: self.world == World::Level,

@@ -15,9 +15,6 @@ use crate::vision::Backend;
 use std::fmt;
 use std::path::Path;
 
-/// While no frame comes, at least this many of the latest samples of each kind are kept for it.
-const WAITING_SAMPLES: usize = 20_000;
-
 /// Why a frame was not taken. Unless tracking has stopped, the next one may be.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
@@ -133,15 +130,21 @@ impl Tracker {
     /// Push each sensor's readings in the order of their stamps, as they arrive. A frame is fused with
     /// those that were pushed before it, so they should reach its stamp.
     pub fn push_imu(&mut self, sample: ImuSample) {
+        // One wild stamp must not make all later ones look old.
+        if self.imu.newest().is_some_and(|newest| newest.seconds_since(sample.stamp) > 1.0) {
+            self.imu = ImuStream::default();
+        }
         self.imu.extend(&[sample]);
         self.imu.forget_old(sample.stamp);
-        keep(&mut self.samples.imu, sample);
+        self.samples.imu.push(sample);
+        self.samples.bound();
     }
 
     /// Likewise hands over a sample of the robot's own odometry. It is of the base that
     /// [`Options::base_from_camera`] names.
     pub fn push_odometry(&mut self, sample: OdometrySample) {
-        keep(&mut self.samples.odometry, sample);
+        self.samples.odometry.push(sample);
+        self.samples.bound();
     }
 
     /// `odometry_from_base` at the newest reading of the IMU: that of the latest tracked frame, carried
@@ -223,13 +226,6 @@ impl Tracker {
             },
         }
     }
-}
-
-fn keep<T>(waiting: &mut Vec<T>, sample: T) {
-    if waiting.len() == 2 * WAITING_SAMPLES {
-        waiting.drain(..WAITING_SAMPLES);
-    }
-    waiting.push(sample);
 }
 
 impl Drop for Tracker {

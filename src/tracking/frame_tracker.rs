@@ -6,7 +6,6 @@ use super::diagnosis::Diagnosis;
 use super::frames::{Feedback, FinalFrame, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
 use super::history::{History, PosePrior};
-use super::levelling::Leveller;
 use super::mapper::{Mapped, Mapper};
 use super::moving_mask::{Masker, free_space_evidence};
 use super::odometer::Steps;
@@ -17,21 +16,18 @@ use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
 use super::state::{Estimate, Tracking};
-use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, unmeasured_sigma_m};
+use super::vertical::Vertical;
+use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, Pass, unmeasured_sigma_m};
 use crate::geometry::{Calibration, DepthNoise, SensorModel};
 use crate::map::file::SavedSensor;
 use crate::map::{
-    Edge, FrameId, FrameLabel, Gravity, KeyframeId, KeyframeUpdate, Labels, Map, MapEvent,
-    MaskedFrame,
+    Edge, FrameId, FrameLabel, KeyframeId, KeyframeUpdate, Labels, Map, MapEvent, MaskedFrame,
 };
 use crate::optim::isotropic_covariance;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::Grids;
 use std::collections::BTreeSet;
-
-/// After the first few keyframes, the map's vertical is looked at once in so many frames.
-const VERTICAL_INTERVAL_FRAMES: usize = 30;
 
 pub(crate) struct FrameTracker<M: Methods> {
     settings: AlgorithmSettings,
@@ -45,10 +41,7 @@ pub(crate) struct FrameTracker<M: Methods> {
     history: History<M>,
     pub mapper: Mapper,
     reckoning: Reckoning,
-    /// It is `None` unless the world is to be level.
-    leveller: Option<Leveller<M>>,
-    /// The present segment, and its gravity.
-    vertical: Option<(usize, Option<Gravity>)>,
+    vertical: Vertical<M>,
     robot: Robot,
     warnings: Vec<String>,
     labels: Labels,
@@ -118,8 +111,20 @@ impl<M: Methods> FrameTracker<M> {
         self.masker.top_up()
     }
 
-    /// Gives the window of a `problem` the IMU's readings.
-    pub fn with_imu(&self, mut problem: KeyframeProblem) -> KeyframeProblem {
+    /// The problem around the frame `now`, if one is due. Between two solves the map may be turned.
+    pub fn local_problem(&mut self, now: FrameId) -> Option<KeyframeProblem> {
+        if !self.mapper.awaits_keyframes() {
+            self.vertical.level_if_due(self.mapper.map_mut());
+        }
+        self.mapper.local_problem(now).map(|problem| self.with_imu(problem))
+    }
+
+    /// The problem of the whole map.
+    pub fn global_problem(&mut self, pass: Pass) -> Option<KeyframeProblem> {
+        self.mapper.global_problem(pass).map(|problem| self.with_imu(problem))
+    }
+
+    fn with_imu(&self, mut problem: KeyframeProblem) -> KeyframeProblem {
         let map = self.mapper.map();
         let segment = self.reckoning.segment(map);
         let stamp_of = |frame: FrameId| {
@@ -134,11 +139,7 @@ impl<M: Methods> FrameTracker<M> {
 
     /// Levels every segment for the last time, if the world is to be level.
     pub fn finish(&mut self) {
-        let map = self.mapper.map_mut();
-        let segments = BTreeSet::from_iter(map.keyframes().iter().map(|own| own.pose.segment));
-        if let Some(leveller) = &mut self.leveller {
-            segments.into_iter().for_each(|segment| leveller.level(map, segment, true));
-        }
+        self.vertical.finish(self.mapper.map_mut());
     }
 
     fn reckon(&mut self, matched: &MatchedFrame<M>) -> Option<Reckoned> {
@@ -255,31 +256,10 @@ impl<M: Methods> FrameTracker<M> {
         Ok((tracking, false))
     }
 
-    /// Looks at the vertical of the frame's segment if that is due, and turns the map to suit it.
     fn keep_level(&mut self, images: &MaskedFrame<M>, tracking: &mut Tracking) -> Result<()> {
         let Tracking::Tracked(estimate) = tracking else { return Ok(()) };
-        let (frame, segment, noise) = (images.label.id, estimate.segment, self.free_space_noise());
-        let is_new = self.vertical.is_none_or(|own| own.0 != segment);
-        let may_turn = !self.mapper.awaits_keyframes()
-            || self.mapper.map().origin(segment) == self.mapper.map().keyframe_of(frame);
-        let map = self.mapper.map_mut();
-        let is_due = is_new
-            || map.keyframes().len() < VERTICAL_INTERVAL_FRAMES
-            || frame.is_multiple_of(VERTICAL_INTERVAL_FRAMES);
-        if let Some(leveller) = &mut self.leveller {
-            if let Some(keyframe) = map.keyframe_of(frame) {
-                leveller.observe(keyframe, images, &self.grids.dense, &noise)?;
-            }
-            if is_due && may_turn {
-                leveller.level(map, segment, false);
-                estimate.world_from_camera =
-                    map.pose(frame).map_or(estimate.world_from_camera, |own| own.world_from_camera);
-            }
-        }
-        if is_due {
-            self.vertical = Some((segment, map.gravity(segment)));
-        }
-        Ok(())
+        let noise = self.free_space_noise();
+        self.vertical.observe(self.mapper.map_mut(), images, &noise, estimate)
     }
 
     fn steer(
@@ -311,17 +291,10 @@ impl<M: Methods> FrameTracker<M> {
                 inertial: self.reckoning.inertial.velocity(),
             },
             inertial: &self.reckoning.inertial,
-            gravity: self.vertical.and_then(|own| own.1),
+            gravity: self.vertical.gravity,
             is_slipping: self.reckoning.is_slipping(),
         };
-        let start = || {
-            let in_camera = |estimate: &Estimate| {
-                Some(estimate.world_from_camera.rotation.inverse() * found.gravity?.down)
-            };
-            let down = tracking.estimate().and_then(in_camera);
-            self.leveller.as_ref().map(|own| own.level_pose(down)).unwrap_or_default()
-        };
-        self.robot.advance(&found, start)
+        self.robot.advance(&found, || self.vertical.first_pose(tracking.estimate()))
     }
 
     /// Counts a frame that matched nothing, and says whether it should begin a segment: at once if
@@ -349,22 +322,9 @@ impl<M: Methods> FrameTracker<M> {
         let inherited =
             start.sensor.filter(|own| own.stated == setup.calibration).map(|own| own.model);
         let rig = &setup.rig;
-        let mut leveller = rig
-            .is_level
-            .then(|| Leveller::new(&setup.device, &start.map, rig.base_from_camera))
-            .transpose()?;
-        if let Some(leveller) = &mut leveller {
-            leveller.level_saved(
-                &mut start.map,
-                &start.keyframes,
-                &setup.layout.grids.dense,
-                &setup.settings.noise.depth(),
-            )?;
-        }
         Ok(Self {
             reckoning: Reckoning::new(&setup.settings.imu, rig),
-            leveller,
-            vertical: None,
+            vertical: Vertical::new(setup, &mut start)?,
             robot: Robot::new(rig.base_from_camera, rig.is_level),
             warnings: Vec::new(),
             calibration: setup.calibration,

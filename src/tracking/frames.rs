@@ -39,6 +39,14 @@ impl Samples {
         self.imu.append(&mut later.imu);
         self.odometry.append(&mut later.odometry);
     }
+
+    /// Drops the oldest of those that no frame has taken, once there are very many.
+    pub fn bound(&mut self) {
+        const KEPT: usize = 20_000;
+        let excess = |len: usize| if len > 2 * KEPT { len - KEPT } else { 0 };
+        self.imu.drain(..excess(self.imu.len()));
+        self.odometry.drain(..excess(self.odometry.len()));
+    }
 }
 
 /// What was noticed of a frame's images before they were prepared.

@@ -193,7 +193,7 @@ impl<D: Device> History<D> {
         (key, self.keyframes.get(&key).map(|images| LocatedFrame { images: images.clone(), pose }))
     }
 
-    pub fn previous_was_tracked(&self) -> bool {
+    fn previous_was_tracked(&self) -> bool {
         self.previous().zip(self.last_tracked()).is_some_and(|(a, b)| a.label.id == b.label.id)
     }
 

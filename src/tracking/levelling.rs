@@ -141,6 +141,8 @@ impl<D: Device> Leveller<D> {
             sigma_rad,
             source: GravitySource::Planes,
         });
+        // A segment that was merged into this one has brought an estimate of its own.
+        map.forget_gravity(GravitySource::Planes, Some(segment));
         map.set_gravity(origin, gravity);
     }
 }

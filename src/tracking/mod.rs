@@ -52,6 +52,7 @@ mod state;
 mod surfels;
 #[cfg(test)]
 pub(crate) mod tests;
+mod vertical;
 mod wheels;
 
 pub(crate) use association::Associator;

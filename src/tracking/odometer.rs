@@ -29,6 +29,7 @@ const MAX_TILT_RAD_PER_S: f64 = 0.2;
 const STRETCH_M: f64 = 1.0;
 
 /// What is known of the camera's motion since the frame before.
+#[derive(Clone, Copy)]
 pub(super) struct Steps {
     pub gap_s: f64,
     /// The step between the poses in the map, with the covariance of the later one.

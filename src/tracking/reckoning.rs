@@ -12,7 +12,7 @@ use crate::estimator::{Belief, Forecast, ImuSettings, Inertial, InertialRecord};
 use crate::geometry::{Pose, Stamp};
 use crate::map::{FrameId, Gravity, GravitySource, Map, MapPose};
 use crate::optim::{LEVER_ARM_M, displacement_m, isotropic_covariance, isotropic_information};
-use nalgebra::{Matrix6, Vector6};
+use nalgebra::{Matrix6, Vector3, Vector6};
 
 /// The IMU's velocity serves to correct the images and to judge other steps if it is known to this.
 const SURE_M_PER_S: f64 = 0.1;
@@ -45,6 +45,8 @@ impl Tie {
 
 pub(super) struct Reckoning {
     pub inertial: Inertial,
+    /// The base's z axis in the camera's frame.
+    up_on_base: Option<Vector3<f64>>,
     wheels: Wheels,
     tie: Option<Tie>,
     gap_s: f64,
@@ -61,7 +63,8 @@ pub(super) struct Reckoning {
 impl Reckoning {
     pub fn new(settings: &ImuSettings, rig: &Rig) -> Self {
         Self {
-            inertial: Inertial::new(settings, &rig.imu),
+            inertial: Inertial::new(settings, rig.imu),
+            up_on_base: rig.base_from_camera.map(|own| own.rotation.inverse() * Vector3::z()),
             wheels: Wheels::new(rig.wheels_from_camera),
             tie: None,
             gap_s: 0.0,
@@ -205,19 +208,31 @@ impl Reckoning {
     /// Gravity in the camera's frame, if the IMU knows it.
     pub fn gravity(&self) -> Option<Gravity> {
         let (down, sigma_rad) = self.inertial.gravity()?;
-        Some(Gravity { down, sigma_rad, source: GravitySource::Imu })
+        let gravity = Gravity { down, sigma_rad, source: GravitySource::Imu };
+        Some(gravity).filter(|_| !self.is_overturned())
+    }
+
+    /// Motion in a plane cannot show that the accelerometer's vertical axis has the wrong sign.
+    fn is_overturned(&self) -> bool {
+        let both = self.inertial.gravity().zip(self.up_on_base);
+        both.is_some_and(|((down, _), up)| down.dot(&up) > 0.5)
     }
 
     /// Does the work that no pose waits for.
     pub fn review(&mut self, map: &mut Map) {
         if self.inertial.review() {
-            map.forget_gravity(GravitySource::Imu);
+            map.forget_gravity(GravitySource::Imu, None);
         }
     }
 
     /// The warnings that have not been given yet.
     pub fn news(&mut self) -> Vec<String> {
-        let all = self.inertial.warnings().chain(self.wheels.warning().map(String::from));
+        let overturned = (self.inertial.is_settled() && self.is_overturned()).then_some(
+            "by the IMU the robot's base is upside down, so its gravity is not used; check the \
+             accelerometer's sign and the camera's place on the base",
+        );
+        let others = self.wheels.warning().into_iter().chain(overturned);
+        let all = self.inertial.warnings().chain(others.map(String::from));
         let news = Vec::from_iter(all.filter(|text| !self.warnings.contains(text)));
         self.warnings.extend(news.clone());
         news

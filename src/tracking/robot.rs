@@ -1,7 +1,7 @@
 //! What a robot steers by: its base in the world and in the odometry frame (REP 105).
 
 use super::odometer::{Odometer, Steps};
-use super::state::Tracking;
+use super::state::{Caveat, Tracking};
 use crate::estimator::{Belief, ImuEstimate, ImuStream, Inertial, Navigation};
 use crate::geometry::{Pose, Stamp, adjoint, exp};
 use crate::map::Gravity;
@@ -79,12 +79,13 @@ pub(super) struct Robot {
     /// It begins at the first frame.
     odometer: Option<Odometer>,
     extrapolator: Option<Extrapolator>,
+    was_frozen: bool,
 }
 
 impl Robot {
     pub fn new(base_from_camera: Option<Pose>, is_level: bool) -> Self {
         let camera_from_base = base_from_camera.unwrap_or_default().inverse();
-        Self { camera_from_base, is_level, odometer: None, extrapolator: None }
+        Self { camera_from_base, is_level, odometer: None, extrapolator: None, was_frozen: false }
     }
 
     /// At the first frame, `start` gives the camera's pose in the odometry frame.
@@ -98,7 +99,15 @@ impl Robot {
             }
             _ => None,
         };
-        self.odometer.iter_mut().for_each(|odometer| odometer.advance(&found.steps));
+        // A step from or to frozen images is not that of its time.
+        let is_frozen =
+            found.tracking.estimate().is_some_and(|own| own.caveat == Some(Caveat::Frozen));
+        let was_frozen = std::mem::replace(&mut self.was_frozen, is_frozen);
+        let steps = match (is_frozen || was_frozen) && found.steps.reckoned.is_some() {
+            true => Steps { in_map: None, seen: None, ..found.steps },
+            false => found.steps,
+        };
+        self.odometer.iter_mut().for_each(|odometer| odometer.advance(&steps));
         let odometer = self.odometer.get_or_insert_with(|| Odometer::new(start()));
         if let Some((gravity, camera)) = found.gravity.zip(in_world).filter(|_| self.is_level) {
             odometer.level(&(camera.pose.rotation.inverse() * gravity.down), found.steps.gap_s);

@@ -56,7 +56,7 @@ impl AlgorithmSettings {
 /// What the camera is mounted with, and the frames of reference that poses are wanted in.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Rig {
-    pub imu: ImuCalibration,
+    pub imu: Option<ImuCalibration>,
     /// The camera's pose on the base that the robot's own odometry is of.
     pub wheels_from_camera: Option<Pose>,
     /// The camera's pose on the base that poses are reported for.

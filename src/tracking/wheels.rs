@@ -11,6 +11,8 @@ use std::collections::VecDeque;
 /// than the second time.
 const MAX_PERIOD_S: f64 = 0.5;
 const MAX_EXTRAPOLATION_S: f64 = 0.1;
+/// A step that is faster than this is the odometry's being reset.
+const MAX_M_PER_S: f64 = 10.0;
 /// In a second, wheels that grip err by this share of their motion, plus this for bumps.
 const ERROR_SHARE: f64 = 0.03;
 const BUMP_M: f64 = 0.003;
@@ -123,7 +125,8 @@ impl Wheels {
         let pose = (self.base_at(from)? * base_from_camera)
             .inv_mul(&(self.base_at(to)? * base_from_camera));
         let error_m_per_s = (ERROR_SHARE * displacement_m(&pose) / self.gap_s).hypot(BUMP_M);
-        Some(Belief { pose, covariance: isotropic_covariance(error_m_per_s) * self.gap_s })
+        let covariance = isotropic_covariance(error_m_per_s) * self.gap_s;
+        (displacement_m(&pose) < MAX_M_PER_S * self.gap_s).then_some(Belief { pose, covariance })
     }
 
     fn base_at(&self, stamp: Stamp) -> Option<Pose> {

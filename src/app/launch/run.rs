@@ -6,7 +6,7 @@ use crate::app::hints;
 use crate::app::hints::with_flags;
 use crate::app::job::{ObservedSource, RunObserver};
 use crate::app::rerun::{self, RerunLog};
-use crate::app::terminal::print;
+use crate::app::terminal::{print, reserve_stdout, stream};
 use anyhow::{Context, bail};
 use bundleflow::eval::Trajectory;
 use bundleflow::output::{RunFolder, json_line};
@@ -93,13 +93,19 @@ impl PreparedRun<'_> {
             observer.iter().for_each(|observer| observer.note(&warning));
             rerun.iter().for_each(|log| log.note(&warning));
         };
+        if streams {
+            reserve_stdout();
+        }
         let mut warned = 0;
         let outcome =
             pipeline::run(source, backend, &settings, options, control.clone(), |report| {
                 progress.show(&report);
                 report.warnings.iter().for_each(warn);
                 warned += report.warnings.len();
-                let printed = if streams { print(&json_line(&report)) } else { Ok(()) };
+                let printed = if streams { stream(&json_line(&report)) } else { Ok(true) };
+                if matches!(printed, Ok(false)) {
+                    control.stop().request();
+                }
                 if let Err(error) = folder.append(&report).map_err(anyhow::Error::from).and(printed)
                 {
                     control.stop().request();
@@ -126,11 +132,7 @@ impl PreparedRun<'_> {
             outcome.failure.iter().for_each(|error| eprintln!("error: {error}"));
         })?;
         outcome.warnings.iter().skip(warned).for_each(warn);
-        let closing = closing_summary(&summary, &out);
-        if streams {
-            eprintln!("{}", closing.trim_end());
-        }
-        let printed = if streams { Ok(()) } else { print(&closing) };
+        let printed = print(&closing_summary(&summary, &out));
         let logged = rerun.map_or(Ok(()), |log| {
             notes.drain_into(&log);
             rerun::finish(log, &outcome)

@@ -47,11 +47,10 @@ impl Fault {
     /// Whether saying both would say one thing twice.
     pub fn repeats(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Axes(one, _), Self::Axes(other, _)) | (Self::Unfit(one), Self::Unfit(other)) => {
-                one == other
-            }
-            (Self::Restless, Self::Unfit(_))
-            | (Self::Gap(_) | Self::Restless | Self::Unfit(_), Self::Frozen(_)) => true,
+            (Self::Axes(one, _), Self::Axes(other, _))
+            | (Self::Unfit(one), Self::Unfit(other) | Self::Frozen(other)) => one == other,
+            (Self::Restless, Self::Unfit(_) | Self::Frozen(_))
+            | (Self::Gap(_), Self::Frozen(_)) => true,
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
     }

@@ -12,7 +12,7 @@ use super::filter::Filter;
 use super::mounting::{Mapping, Mounting, accel_unit};
 use super::navigation::Navigation;
 use super::settings::ImuSettings;
-use super::stream::{ImuStream, STAMP_JITTER_S};
+use super::stream::{ImuStream, KEPT_S, NOTABLE_BLIND_S, STAMP_JITTER_S};
 use crate::estimator::belief::Belief;
 use crate::geometry::{ImuCalibration, ImuNoise, ImuSample, Pose, Stamp};
 use crate::optim::{LEVER_ARM_M, isotropic_covariance};
@@ -35,6 +35,10 @@ const VISION_CORRELATION_S: f64 = 0.1;
 const DRIFT_SHARE: f64 = 0.005;
 /// A window uses the IMU once it has agreed with vision for this long.
 const MIN_AGREED_S: f64 = 1.0;
+/// An IMU that has given nothing for this long is reported as not fused.
+const STOPPED_S: f64 = 1.0;
+/// A direction of gravity that is less certain than this is not known.
+const MAX_GRAVITY_SIGMA_RAD: f64 = 0.4;
 /// A time offset beyond this is more than an exposure's, and is named in a warning.
 const NOTABLE_OFFSET_S: f64 = 0.04;
 
@@ -92,6 +96,8 @@ impl Forecast {
 pub(crate) struct Inertial {
     stream: ImuStream,
     noise: ImuNoise,
+    /// Whether the source or the caller has said that there is one.
+    is_expected: bool,
     stated: Option<Mounting>,
     /// It is `None` until a rotation that is not stated has been found.
     mounting: Option<Mounting>,
@@ -113,11 +119,14 @@ pub(crate) struct Inertial {
 }
 
 impl Inertial {
-    pub fn new(settings: &ImuSettings, calibration: &ImuCalibration) -> Self {
+    pub fn new(settings: &ImuSettings, calibration: Option<ImuCalibration>) -> Self {
+        let is_expected = calibration.is_some() && settings.fuse;
+        let calibration = calibration.unwrap_or_default();
         let stated = calibration.colour_from_imu.as_ref().map(Mounting::stated);
         Self {
             stream: ImuStream::default(),
             noise: settings.noise(calibration.noise),
+            is_expected,
             stated,
             mounting: stated,
             filter: None,
@@ -148,7 +157,7 @@ impl Inertial {
         let before = filter.mean.world_from_camera();
         filter.advance(&self.stream, stamp, &self.noise).filter(|()| filter.is_finite())?;
         self.filter = Some(filter);
-        let filter = self.believed()?;
+        let filter = self.awake()?;
         let camera = filter.camera();
         Some(Forecast {
             camera,
@@ -241,7 +250,7 @@ impl Inertial {
 
     /// The filter's mean, if it is believed.
     pub fn navigation(&self) -> Option<Navigation> {
-        Some(self.believed()?.mean)
+        Some(self.awake()?.mean)
     }
 
     pub fn stream(&self) -> &ImuStream {
@@ -256,9 +265,10 @@ impl Inertial {
 
     /// The unit vector down in the camera's frame, and the standard deviation of its direction.
     pub fn gravity(&self) -> Option<(Vector3<f64>, f64)> {
-        let filter = self.believed()?;
+        let filter = self.awake()?;
         let down = filter.mean.world_from_camera().rotation.inverse() * filter.mean.gravity;
-        filter.gravity_sigma_rad().map(|sigma_rad| (down.normalize(), sigma_rad))
+        let sigma_rad = filter.gravity_sigma_rad().filter(|own| *own < MAX_GRAVITY_SIGMA_RAD);
+        sigma_rad.map(|sigma_rad| (down.normalize(), sigma_rad))
     }
 
     /// What a window needs of the time since `from`, if the IMU is believed and has been tested.
@@ -266,7 +276,7 @@ impl Inertial {
     pub fn record(&self, from: Stamp, new_from_old: &Pose) -> Option<InertialRecord> {
         let (mut filter, now) = (self.believed()?.clone(), self.now?);
         filter.move_world(new_from_old);
-        let from = from.max(now.after(-self.agreed_s - self.gap_s));
+        let from = from.max(now.after(-(self.agreed_s + self.gap_s).min(KEPT_S)));
         (self.agreed_s > MIN_AGREED_S)
             .then(|| InertialRecord::new(&self.stream, &filter, self.noise, from, now))
     }
@@ -291,7 +301,7 @@ impl Inertial {
             accel_bias_m_per_s2: along_own(mounting.accel, biases.accel),
             time_offset_s: mounting.offset_s,
             colour_from_imu: imu_from_camera.inverse() * rotation,
-            is_fused: self.believed().is_some(),
+            is_fused: self.believed().is_some() && self.blind_s() < STOPPED_S,
         })
     }
 
@@ -300,9 +310,10 @@ impl Inertial {
         self.faults.iter().map(Fault::to_string)
     }
 
-    /// Why an IMU that gave samples has never been of use, if nothing has said so yet.
+    /// Why an IMU has never been of use, if nothing has said so yet.
     pub fn last_warning(&self) -> Option<String> {
         let fault = match self.mounting {
+            _ if self.stream.is_empty() && self.is_expected => Fault::Gap(Sensor::Gyro),
             _ if self.stream.is_empty() => return None,
             None => Fault::Unaligned,
             Some(_) if self.is_unfit => Fault::Unfit(Sensor::Gyro),
@@ -317,9 +328,19 @@ impl Inertial {
         self.filter.as_ref().filter(|_| !self.is_unfit && self.silent_s <= 0.0)
     }
 
+    /// The filter, if it is believed and its gyro is being read.
+    fn awake(&self) -> Option<&Filter> {
+        self.believed().filter(|_| self.blind_s() < NOTABLE_BLIND_S)
+    }
+
+    fn blind_s(&self) -> f64 {
+        let reading = self.filter.as_ref().and_then(|own| self.stream.gyro.at(own.mean.stamp));
+        reading.map_or(f64::INFINITY, |own| own.blind_s)
+    }
+
     /// The filter, if it has a say in the pose of this frame.
     fn fusing(&self) -> Option<&Filter> {
-        self.believed().filter(|_| self.is_proven || !self.was_measured)
+        self.awake().filter(|_| self.is_proven || !self.was_measured)
     }
 
     /// The mounting with the filter's time offset, if that is believed.
@@ -355,7 +376,7 @@ impl Inertial {
                 self.note_unfit(Sensor::Gyro);
                 return !was_unfit;
             }
-            Verdict::Open if was_unfit => return false,
+            Verdict::Open | Verdict::Untried if was_unfit => return false,
             Verdict::Open | Verdict::Untried | Verdict::Fits => present,
         };
         if let Some(mounting) = &mut mounting {

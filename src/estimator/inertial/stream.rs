@@ -12,9 +12,11 @@ pub(crate) const MAX_OFFSET_S: f64 = 0.25;
 /// The standard deviation of an image's stamp.
 pub(super) const STAMP_JITTER_S: f64 = 0.001;
 /// Readings are kept for as long as the frames that a window may have.
-const KEPT_S: f64 = 30.0;
+pub(super) const KEPT_S: f64 = 30.0;
 /// A sensor is blind at any moment that is further than this from its nearest reading.
 const REACH_S: f64 = 0.015;
+/// It is taken to have stopped once it has been blind for this long.
+pub(super) const NOTABLE_BLIND_S: f64 = 0.05;
 /// A sensor that has changed so many times has noise, and repeats no value unless it is frozen.
 /// A simulated one may.
 const NOISY_READINGS: usize = 20;
@@ -147,10 +149,10 @@ impl Channel {
         Integral(knots)
     }
 
-    /// Why the sensor is blind at a moment, if it has been so for longer than `notable_s`.
-    fn fault_at(&self, sensor: Sensor, stamp: Stamp, notable_s: f64) -> Option<Fault> {
+    /// Why the sensor is blind at a moment, if it has been so for a while.
+    fn fault_at(&self, sensor: Sensor, stamp: Stamp) -> Option<Fault> {
         let index = self.index_after(stamp);
-        if self.at(stamp)?.blind_s < notable_s || index == 0 {
+        if self.at(stamp)?.blind_s < NOTABLE_BLIND_S || index == 0 {
             return None;
         }
         Some(match self.readings.get(index).map_or(self.dropped, |next| next.after) {
@@ -230,8 +232,7 @@ impl ImuStream {
 
     /// What is wrong with the readings at a moment.
     pub(super) fn faults_at(&self, stamp: Stamp) -> impl Iterator<Item = Fault> {
-        const NOTABLE_S: f64 = 0.05;
         let channels = [(Sensor::Gyro, &self.gyro), (Sensor::Accel, &self.accel)].into_iter();
-        channels.filter_map(move |(sensor, own)| own.fault_at(sensor, stamp, NOTABLE_S))
+        channels.filter_map(move |(sensor, own)| own.fault_at(sensor, stamp))
     }
 }

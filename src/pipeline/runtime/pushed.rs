@@ -118,6 +118,7 @@ impl Source for PushedSource {
     fn next_frame(&mut self) -> Option<PendingFrame> {
         let (frame, samples) = self.next.take().or_else(|| self.frames.recv().ok())?;
         self.samples.append(samples);
+        self.samples.bound();
         Some(frame)
     }
 

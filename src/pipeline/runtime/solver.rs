@@ -68,8 +68,8 @@ impl Solver {
             &mut tracker.mapper,
             if self.is_realtime { Adopt::Ready } else { Adopt::DueAt(now) },
         )?;
-        if let Some(problem) = tracker.mapper.local_problem(now) {
-            self.submit(tracker.with_imu(problem), now);
+        if let Some(problem) = tracker.local_problem(now) {
+            self.submit(problem, now);
         }
         Ok(())
     }
@@ -82,8 +82,8 @@ impl Solver {
     ) -> Result<(), PipelineError> {
         self.adopt(&mut tracker.mapper, Adopt::Always)?;
         for &pass in tracker.mapper.final_passes() {
-            if let Some(problem) = tracker.mapper.global_problem(pass) {
-                self.submit(tracker.with_imu(problem), frames);
+            if let Some(problem) = tracker.global_problem(pass) {
+                self.submit(problem, frames);
                 self.adopt(&mut tracker.mapper, Adopt::Always)?;
             }
             tracker.mapper.relocate_frames();

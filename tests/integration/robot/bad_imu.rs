@@ -1,6 +1,6 @@
 //! A bad IMU is corrected or left out, is named, and never makes a run worse than vision alone.
 
-use super::{Rigged, shaken};
+use super::{Rigged, robot, shaken};
 use crate::common::assert_says;
 use crate::common::tracked::Tracked;
 use bundleflow::geometry::{ImuSample, Pose, Stamp};
@@ -118,6 +118,12 @@ fn a_clock_that_is_100_ms_off_is_corrected() {
 }
 
 #[test]
+fn an_imu_on_another_clock_is_named() {
+    let run = Tracked::from_source(&mut Rigged::new(&shaken(5)).spoilt(|_| Vec::new()), shaken(5));
+    assert_says(&run.outcome.warnings.join("; "), &["not on the images' clock"]);
+}
+
+#[test]
 fn gaps_are_bridged() {
     let gaps = |own: ImuSample| Vec::from_iter(Some(own).filter(|own| seconds(own) % 1.2 < 0.8));
     assert_corrected(Rigged::new(&shaken(FRAMES)).spoilt(gaps), &["has a gap"]);
@@ -131,7 +137,10 @@ fn frozen_values_are_left_out() {
             let read = if seconds(&own) < from_s { own } else { *held.get_or_insert(own) };
             vec![ImuSample::new(own.stamp, read.gyro_rad_per_s, read.accel_m_per_s2)]
         };
-        assert_harmless(Rigged::new(&shaken(FRAMES)).spoilt(freeze), &["is frozen"]);
+        let run = assert_harmless(Rigged::new(&shaken(FRAMES)).spoilt(freeze), &["is frozen"]);
+        let turn = run.true_motion(89, 90).rotation.scaled_axis() * 30.0;
+        let miss = (robot(&run.reports[90]).velocity.fixed_rows::<3>(3) - turn).norm();
+        assert!(miss < 0.05 && run.outcome.imu.is_none_or(|own| !own.is_fused), "{miss}");
     }
 }
 

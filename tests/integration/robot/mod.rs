@@ -13,6 +13,7 @@ use bundleflow::pipeline::{FrameReport, Options, RobotState, World};
 use bundleflow::source::{Generated, PendingFrame, Source, SourceInfo};
 use bundleflow::synth::{Imu, Material, Scene, Thing, facing};
 use std::f64::consts::FRAC_PI_2;
+use std::ops::Range;
 
 type Spoil = Box<dyn FnMut(ImuSample) -> Vec<ImuSample> + Send>;
 
@@ -22,6 +23,9 @@ struct Rigged {
     info: SourceInfo,
     spoil: Spoil,
     odometry: Vec<OdometrySample>,
+    scene: Scene,
+    /// These frames repeat the first of them.
+    frozen: Range<usize>,
 }
 
 impl Rigged {
@@ -32,6 +36,8 @@ impl Rigged {
             source,
             spoil: Box::new(|own| vec![own]),
             odometry: Vec::new(),
+            scene: scene.clone(),
+            frozen: 0..0,
         }
     }
 
@@ -51,7 +57,12 @@ impl Source for Rigged {
     }
 
     fn next_frame(&mut self) -> Option<PendingFrame> {
-        self.source.next_frame()
+        let frame = self.source.next_frame()?;
+        if !self.frozen.contains(&frame.position) {
+            return Some(frame);
+        }
+        let image = self.scene.render(self.frozen.start);
+        Some(PendingFrame::new(frame.position, frame.stamp, || Ok(image)))
     }
 
     fn take_imu(&mut self, until: Stamp) -> Vec<ImuSample> {

@@ -25,6 +25,15 @@ fn along_the_wall(frames: usize) -> Scene {
 
 /// The wheels count 2% too much, and `slip_m` more. They are read with every second frame.
 fn drive(scene: Scene, slip_m: impl Fn(usize) -> f64, base: Option<Pose>) -> Tracked {
+    drive_frozen(scene, slip_m, base, 0..0)
+}
+
+fn drive_frozen(
+    scene: Scene,
+    slip_m: impl Fn(usize) -> f64,
+    base: Option<Pose>,
+    frozen: std::ops::Range<usize>,
+) -> Tracked {
     let sample = |frame| {
         OdometrySample::new(
             scene.stamp(frame),
@@ -34,7 +43,12 @@ fn drive(scene: Scene, slip_m: impl Fn(usize) -> f64, base: Option<Pose>) -> Tra
     let odometry = (0..scene.frames() + 2).step_by(2).map(sample).collect();
     let mut options = Options::default();
     options.base_from_camera = base;
-    Tracked::with_options(&mut Rigged { odometry, ..Rigged::new(&scene) }, scene, &[], options)
+    Tracked::with_options(
+        &mut Rigged { odometry, frozen, ..Rigged::new(&scene) },
+        scene,
+        &[],
+        options,
+    )
 }
 
 fn error_cm(run: &Tracked, frame: usize) -> f64 {
@@ -88,4 +102,21 @@ fn wheels_that_spin_at_a_blank_wall_give_way_to_the_imu() {
 fn wheels_without_a_place_for_the_camera_are_named_and_left_out() {
     let run = drive(along_the_wall(5), |_| 0.0, None);
     assert_says(&run.outcome.warnings.join("; "), &["odometry is left out", "base_from_camera"]);
+}
+
+#[test]
+fn odometry_goes_on_through_frozen_images_and_a_reset_of_the_wheels() {
+    let fault = |frame: usize| (40..50).contains(&frame).then_some(Fault::Covered);
+    let reset = |frame: usize| if frame < 45 { 0.0 } else { -30.0 };
+    let run = drive_frozen(
+        along_the_wall(60).with_faults(fault),
+        reset,
+        Some(base_from_camera()),
+        15..25,
+    );
+    for pair in run.reports.windows(2) {
+        let step = robot(&pair[0]).odometry_from_base.inv_mul(&robot(&pair[1]).odometry_from_base);
+        let miss_m = step.translation.x - driven_m(pair[1].position) + driven_m(pair[0].position);
+        assert!(miss_m.abs() < 0.01, "{}: {miss_m}", pair[1].position);
+    }
 }
