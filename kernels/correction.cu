@@ -1,9 +1,8 @@
 // Correcting a frame by the sensor model. Twin of src/vision/correction/cpu.rs.
-#include "frame.cuh"
-#include "sample.cuh"
+#include "correction.cuh"
 
 constexpr float SURFACE_SHARE = 0.05f, FAR_M = 100.0f, MAX_STRETCH = 2.0f;
-constexpr int GRADIENT_REACH = 4, BIAS_COLUMNS = 7, BIAS_ROWS = 5;
+constexpr int GRADIENT_REACH = 4;
 constexpr int KEYPOINT_THREADS = 8;
 
 struct alignas(16) Observation {
@@ -11,29 +10,6 @@ struct alignas(16) Observation {
     float inverse_depth, scale_px;
 };
 static_assert(sizeof(Observation) == 32);
-
-struct Correction {
-    Rigid depth_from_camera;
-    float3 velocity_m_per_s, angular_velocity_rad_per_s;
-    float readout_s, colour_zoom, depth_zoom;
-    float bias_per_m[BIAS_COLUMNS * BIAS_ROWS];
-
-    // How far the camera's motion carries a point that is fixed to it, from the middle row to row `y`.
-    DEVICE float3 carried(const Pinhole& camera, float3 point, float y) const {
-        return (velocity_m_per_s + cross(angular_velocity_rad_per_s, point)) * (readout_s * (y / camera.height - 0.5f));
-    }
-    DEVICE float bias_at(const Pinhole& camera, float2 pixel) const {
-        const float across = float(BIAS_COLUMNS - 1) / camera.width, down = float(BIAS_ROWS - 1) / camera.height;
-        return bilinear(BIAS_COLUMNS, BIAS_ROWS, pixel.x * across, pixel.y * down,
-                        [&](int column, int row) { return bias_per_m[row * BIAS_COLUMNS + column]; });
-    }
-};
-static_assert(sizeof(Correction) == 224);
-
-DEVICE Pinhole zoomed(Pinhole camera, float zoom) {
-    camera.fx *= zoom, camera.fy *= zoom;
-    return camera;
-}
 
 DEVICE Keypoint correct_keypoint(const Pinhole& camera, const float* depths_m, const Correction& correction,
                                  Keypoint keypoint, Observation& observation) {

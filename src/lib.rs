@@ -20,8 +20,8 @@ pub use {
     },
     image::{Image, RgbdImage},
     pipeline::{
-        Caveat, Estimate, FrameReport, Loss, MapEvent, Options, Outcome, PipelineError, PushError,
-        RobotState, SavedMap, Settings, Tracker, Tracking, World,
+        Caveat, Estimate, FrameReport, LiveVolume, Loss, MapEvent, MovingObject, Options, Outcome,
+        PipelineError, PushError, RobotState, SavedMap, Settings, Tracker, Tracking, World,
     },
     vision::Backend,
 };

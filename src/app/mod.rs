@@ -20,6 +20,7 @@ mod camera;
 
 mod rerun;
 
+mod finished_run;
 mod flags;
 
 mod job;

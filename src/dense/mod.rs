@@ -1,33 +1,46 @@
-//! Dense reconstruction of the static scene by TSDF fusion, on the CPU.
+//! Dense reconstruction of the static scene. `docs/dense.md` has the method.
 //!
-//! Posed depth frames are integrated into a truncated signed distance field (Curless and Levoy
-//! 1996) in sparse blocks of voxels, from which surface nets extract a mesh. Moving objects are
-//! kept out by each frame's motion mask, and by free-space carving: a voxel that enough frames saw
-//! through holds nothing static. The result does not depend on the number of threads.
+//! - `blocks` keeps the blocks of a TSDF, on the device or off it, and their meshes. `vision::fusion` does
+//!   the work on their voxels.
+//! - `live` fuses a run's frames as they come, and corrects the volume when the map moves. `views` chooses
+//!   the frames that are kept for that, and for exports.
+//! - `volume` is the result, from which come a `surface`, a `distance`, the `floor` and an `occupancy` grid.
+//! - `exposure`, `picture`, `texture` and `tie_points` serve exports.
+//!
+//! No result depends on the backend, on the number of threads, or on the memory budget.
 
-mod depth_frame;
-mod surface_nets;
+mod blocks;
+mod distance;
+mod exposure;
+mod floor;
+mod live;
+mod occupancy;
+mod picture;
+mod region;
+mod sampler;
+mod settings;
+mod sight;
+mod surface;
 #[cfg(test)]
 mod tests;
-mod tsdf;
+mod texture;
+mod tie_points;
+mod view_store;
+mod views;
+mod volume;
 
-pub(crate) use depth_frame::{DepthFrame, DepthFrameBuilder, PosedFrame};
-pub use surface_nets::{Surface, Vertex};
-pub(crate) use tsdf::BlockAllocator;
-pub use tsdf::Volume;
-
-use crate::util::settings::settings;
-
-settings! {
-    /// TSDF fusion. The band is the truncation distance.
-    FusionSettings in "fusion" {
-        voxel_m: f32 = 0.0005..=1.0,
-        max_depth_m: f32 = 0.1..=60.0,
-        band_voxels: f32 = 1.5..=16.0,
-        band_sigmas: f32 = 0.0..=16.0,
-        min_views: u8 = 1..=100,
-        max_through_share: f32 = 0.0..=1.0,
-        mask_margin: usize = 0..=16,
-        max_memory_mb: usize = 1..=1_000_000,
-    }
-}
+pub(crate) use blocks::Blocks;
+pub use distance::Distance;
+pub(crate) use exposure::Exposures;
+pub(crate) use live::{LiveFrame, LiveFusion, MapChange};
+pub use occupancy::{Cell, Occupancy, OccupancyGrid};
+pub(crate) use picture::{Picture, well_spread};
+pub(crate) use sampler::{FrameSampler, PosedFrame, Sampler};
+pub use settings::{DenseSettings, FusionSettings};
+pub(crate) use sight::Sight;
+pub use surface::{Surface, Vertex};
+pub use texture::TexturedMesh;
+pub(crate) use texture::Texturing;
+pub(crate) use tie_points::{Keypoint, TiePoint, tie_points};
+pub(crate) use views::{Choice, Moment, Viewpoints};
+pub use volume::{Patch, PatchId, Volume};

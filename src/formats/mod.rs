@@ -2,8 +2,12 @@
 
 pub mod bag;
 pub mod bytes;
+pub mod colmap;
 pub mod g2o;
+pub mod glb;
 pub mod matroska;
+pub mod nerfstudio;
+pub mod obj;
 pub mod ply;
 pub mod ros;
 pub mod yaml;

@@ -36,6 +36,14 @@ impl Pinhole {
         Self { fx, fy, cx, cy, width: size.width as i32, height: size.height as i32 }
     }
 
+    /// The camera of every `stride`th pixel.
+    pub fn strided(&self, stride: usize) -> Self {
+        let [fx, fy, cx, cy] = [self.fx, self.fy, self.cx, self.cy].map(|v| v / stride as f32);
+        let [width, height] =
+            [self.width, self.height].map(|len| (len as usize).div_ceil(stride) as i32);
+        Self { fx, fy, cx, cy, width, height }
+    }
+
     #[inline(always)]
     pub fn project(&self, point: Vec3) -> [f32; 2] {
         let inverse_z = 1.0 / point.z;

@@ -39,13 +39,9 @@ impl<T: Pod> DeviceArray<T> {
         // SAFETY: the bytes are cleared below, before anything can read them.
         let bytes = unsafe { DeviceBuffer::uninitialized((len * size_of::<T>()).max(1)) };
         let bytes = ManuallyDrop::new(bytes.map_err(during("allocating device memory"))?);
-        let array = Self { bytes, len, gpu: gpu.clone(), element: PhantomData };
+        let mut array = Self { bytes, len, gpu: gpu.clone(), element: PhantomData };
         let stream = Stream::new(gpu)?;
-        // SAFETY: the range is the array's own, which outlives the wait.
-        let status = unsafe {
-            sys::cuMemsetD8Async(array.ptr().0, 0, array.byte_len(), stream.bound().handle)
-        };
-        check(status, "clearing device memory")?;
+        array.clear(&stream)?;
         stream.wait()?;
         Ok(array)
     }
@@ -75,6 +71,31 @@ impl<T: Pod> DeviceArray<T> {
         check(status, "copying from the device")?;
         stream.wait()?;
         Ok(values)
+    }
+
+    /// Queues setting every byte to zero.
+    pub fn clear(&mut self, stream: &Stream) -> Result<(), GpuError> {
+        // SAFETY: the range is the array's own, and freeing it waits for queued work.
+        let status = unsafe {
+            sys::cuMemsetD8Async(self.ptr().0, 0, self.byte_len(), stream.bound().handle)
+        };
+        check(status, "clearing device memory")
+    }
+
+    /// Queues filling the array from elsewhere on the device.
+    ///
+    /// # Safety
+    /// `from` must hold as many bytes, and both must live as [`Stream::launch`] asks.
+    pub unsafe fn copy_from(&self, stream: &Stream, from: DevicePtr) -> Result<(), GpuError> {
+        // SAFETY: the caller vouches for both ranges.
+        let status = unsafe {
+            sys::cuMemcpyAsync(self.ptr().0, from.0, self.byte_len(), stream.bound().handle)
+        };
+        check(status, "copying")
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn ptr(&self) -> DevicePtr {
@@ -276,17 +297,38 @@ impl Reader {
         Ok(Self { stream: Stream::new(gpu)?, host: Pinned::zeroed(gpu, 1)? })
     }
 
-    /// Downloads `array`. It allocates only for an array that is larger than any before.
-    pub fn read<T: Pod>(&mut self, array: &DeviceArray<T>) -> Result<&[T], GpuError> {
-        let bytes = array.byte_len();
+    /// Uploads `values` to the elements of `array` from `first` on.
+    pub fn write<T: Pod>(
+        &mut self,
+        array: &mut DeviceArray<T>,
+        first: usize,
+        values: &[T],
+    ) -> Result<(), GpuError> {
+        assert!(first + values.len() <= array.len, "past the end of {} elements", array.len);
+        let (to, from) = (array.ptr_at(first).0, values.as_ptr().cast());
+        // SAFETY: both sides hold the values, and outlive the wait.
+        let status = unsafe {
+            sys::cuMemcpyHtoDAsync_v2(to, from, size_of_val(values), self.stream.bound().handle)
+        };
+        check(status, "copying to the device")?;
+        self.stream.wait()
+    }
+
+    /// Downloads a part of `array`. It allocates only for a part that is larger than any before.
+    pub fn read<T: Pod>(
+        &mut self,
+        array: &DeviceArray<T>,
+        part: Range<usize>,
+    ) -> Result<&[T], GpuError> {
+        assert!(part.end <= array.len, "{part:?} of {} elements", array.len);
+        let (from, bytes) = (array.ptr_at(part.start).0, part.len() * size_of::<T>());
         if bytes > self.host.len {
             self.host = Pinned::zeroed(&self.host.gpu, bytes)?;
         }
         let to = self.host.host_mut().as_mut_ptr().cast();
         // SAFETY: both sides hold `bytes` bytes, and outlive the wait.
-        let status = unsafe {
-            sys::cuMemcpyDtoHAsync_v2(to, array.ptr().0, bytes, self.stream.bound().handle)
-        };
+        let status =
+            unsafe { sys::cuMemcpyDtoHAsync_v2(to, from, bytes, self.stream.bound().handle) };
         check(status, "copying from the device")?;
         self.stream.wait()?;
         Ok(bytemuck::cast_slice(&self.host.host()[..bytes]))

@@ -4,7 +4,6 @@ use super::gravity::{Gravity, GravitySource};
 use super::ids::KeyframeId;
 use super::store::Map;
 use crate::geometry::Pose;
-use nalgebra::Vector3;
 
 impl Map {
     /// Gravity in the frame of reference of a segment, if any of its keyframes knows it.
@@ -12,13 +11,7 @@ impl Map {
         let inside = self.keyframes.iter().filter(|own| own.pose.segment == segment);
         let known = inside
             .filter_map(|own| Some(own.gravity?.rotated(&own.pose.world_from_camera.rotation)));
-        let source = known.clone().map(|own| own.source).max()?;
-        let known = known.filter(|own| own.source == source);
-        // The estimates share their errors, so the best count most, and the mean is no surer than they.
-        let sigma_rad = known.clone().map(|own| own.sigma_rad).reduce(f64::min)?;
-        let sum: Vector3<f64> =
-            known.map(|own| own.down * (sigma_rad / own.sigma_rad).powi(4)).sum();
-        Some(Gravity { down: sum.try_normalize(0.0)?, sigma_rad, source })
+        Gravity::mean(known)
     }
 
     /// Replaces what a keyframe knows of gravity, in its camera's frame.

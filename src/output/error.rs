@@ -11,6 +11,9 @@ pub enum OutputError {
     /// The folder holds a file that a run would replace.
     #[error("{} is already there: choose another folder, or pass `replace` to replace that run", .0.display())]
     Taken(PathBuf),
+    /// The folder for a set of photos holds something else, or an earlier set that may not be replaced.
+    #[error("{} is not empty: choose another folder, or pass `replace` if it holds only an earlier export", .0.display())]
+    NotEmpty(PathBuf),
     /// Another run is writing to this folder.
     #[error("{} is in use, since another run is still writing to it: choose another folder", .0.display())]
     Busy(PathBuf),

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 pub(super) const LIVE: &str = "trajectory_live.txt";
 pub(super) const ODOMETRY: &str = "odometry.txt";
 pub(super) const FRAMES: &str = "frames.csv";
+pub(super) const OBJECTS: &str = "objects.csv";
+pub(super) const VIEWS: &str = "views.bfscan";
+pub(super) const LIVE_MESH: &str = "mesh_live.ply";
 pub(super) const CONFIG: &str = "config.toml";
 pub(super) const REPORT: &str = "report.json";
 pub(super) const FOUND_CALIBRATION: &str = "calibration_found.toml";
@@ -26,7 +29,8 @@ pub(super) fn is_run_file(name: &str) -> bool {
                 || middle.strip_prefix("_segment_").is_some_and(|n| n.parse::<u32>().is_ok())
         })
     };
-    [LIVE, ODOMETRY, FRAMES, CONFIG, REPORT, FOUND_CALIBRATION].contains(&name)
+    [LIVE, ODOMETRY, FRAMES, OBJECTS, VIEWS, LIVE_MESH, CONFIG, REPORT, FOUND_CALIBRATION]
+        .contains(&name)
         || name.strip_suffix(PARTIAL_SUFFIX).unwrap_or(name) == SavedMap::FILE_NAME
         || of_segment("trajectory", ".txt")
         || of_segment("graph", ".g2o")

@@ -3,19 +3,21 @@
 use super::earlier_run::{EarlierFile, EarlierRun};
 use super::error::{OutputError, writing};
 use super::file_names::{
-    CONFIG, FOUND_CALIBRATION, FRAMES, LIVE, MASKS, ODOMETRY, REPORT, earlier_files, is_run_file,
-    mask_path,
+    CONFIG, FOUND_CALIBRATION, FRAMES, LIVE, LIVE_MESH, MASKS, OBJECTS, ODOMETRY, REPORT, VIEWS,
+    earlier_files, is_run_file, mask_path,
 };
-use super::frames_csv::CsvRow;
+use super::frames_csv::{CsvRow, OBJECTS_HEADER, object_rows};
 use super::g2o::to_g2o;
+use super::ply::write_ply;
 use super::rows::RowFile;
 use super::summary::{Summary, SummaryBuilder};
 use super::text_file::write_text;
+use super::views_file::ViewsFile;
 use crate::eval::Trajectory;
 use crate::image::write_grey;
 use crate::pipeline::{Caveat, FrameReport, Outcome, Settings};
 use crate::source::{CalibrationFile, SourceInfo};
-use crate::vision::Backend;
+use crate::vision::{Backend, Volume};
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
@@ -29,6 +31,8 @@ pub struct RunFolder {
     live_segment: Option<usize>,
     odometry: RowFile,
     frames: RowFile,
+    objects: RowFile,
+    views: ViewsFile,
     summary: SummaryBuilder,
     /// Present while an earlier run's files are still in the folder.
     earlier: Option<EarlierRun>,
@@ -90,7 +94,12 @@ impl RunFolder {
         for file in [&mut live, &mut odometry] {
             file.append(format!("{}\n", Trajectory::TUM_HEADER).as_bytes())?;
         }
+        let mut objects = RowFile::create(files.join(OBJECTS))?;
+        objects.append(OBJECTS_HEADER.as_bytes())?;
         Ok(Self {
+            objects,
+            // A frame that is kept has a pose, so no earlier run is in the way by then.
+            views: ViewsFile::new(path.join(VIEWS), source.calibration),
             path,
             camera: source.camera.clone(),
             live,
@@ -120,6 +129,7 @@ impl RunFolder {
         self.live.note_moved_to(&self.path);
         self.odometry.note_moved_to(&self.path);
         self.frames.note_moved_to(&self.path);
+        self.objects.note_moved_to(&self.path);
         self.earlier_maps = earlier.replace(&self.path)?;
         Ok(())
     }
@@ -163,6 +173,8 @@ impl RunFolder {
             csv::WriterBuilder::new().has_headers(self.frames.is_empty()).from_writer(Vec::new());
         table.serialize(CsvRow::from(report)).expect("a row is plain data");
         self.frames.append(&table.into_inner().expect("memory takes any row"))?;
+        self.objects.append(object_rows(report).as_bytes())?;
+        report.kept.iter().try_for_each(|frame| self.views.add(frame))?;
         if let Some(mask) = &report.mask {
             let files = self.earlier.as_ref().map_or(&*self.path, EarlierRun::staging);
             let folder = files.join(MASKS);
@@ -170,6 +182,12 @@ impl RunFolder {
             write_grey(mask_path(files, report.position), mask)?;
         }
         Ok(())
+    }
+
+    /// Writes the mesh of the run's live volume, if that has any.
+    pub fn write_live_mesh(&self, volume: &Volume) -> Result<(), OutputError> {
+        let mesh = volume.mesh();
+        if mesh.triangles.is_empty() { Ok(()) } else { write_ply(self.path.join(LIVE_MESH), &mesh) }
     }
 
     /// Writes the final poses and the report. The `reference` is used only to score them.
@@ -213,6 +231,7 @@ impl RunFolder {
             REPORT.into(),
             serde_json::to_string_pretty(&summary).expect("a summary is plain data") + "\n",
         )?;
+        self.views.write(0)?;
         Ok(summary)
     }
 }

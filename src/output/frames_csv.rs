@@ -1,8 +1,27 @@
-//! The rows of `frames.csv`.
+//! The rows of `frames.csv` and `objects.csv`.
 
-use crate::pipeline::{FrameReport, PairReport};
+use crate::pipeline::{FrameReport, MovingObject, PairReport};
 use crate::vision::Filter;
 use serde::Serialize;
+
+pub(super) const OBJECTS_HEADER: &str =
+    "frame,id,x,y,z,size_x,size_y,size_z,vx,vy,vz,stamp,segment\n";
+
+pub(super) fn object_rows(report: &FrameReport) -> String {
+    let segment = report.tracking.estimate().map_or(0, |own| own.segment);
+    let row = |own: &MovingObject| {
+        let numbers = [own.centre_m, own.size_m, own.velocity_m_per_s]
+            .map(|vector| vector.map(|value| format!("{value:.3}")));
+        format!(
+            "{},{},{},{},{segment}\n",
+            report.position,
+            own.id,
+            numbers.as_flattened().join(","),
+            report.stamp
+        )
+    };
+    report.objects.iter().map(row).collect()
+}
 
 /// The fields are the columns, in order. The counts of matches are totals over the frame's pairs.
 #[derive(Default, Serialize)]

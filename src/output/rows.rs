@@ -1,4 +1,4 @@
-//! An append-only text file that never ends in a partial row.
+//! An append-only file that never ends in a partial row.
 
 use super::error::{OutputError, writing};
 use std::fs::{File, TryLockError};

@@ -20,6 +20,9 @@ pub fn json_line(report: &FrameReport) -> String {
     let between = robot.iter().flat_map(|own| &own.odometry_between);
     let between = between
         .map(|(stamp, pose)| json!({ "stamp": seconds(*stamp), "odometry": pose_numbers(pose) }));
+    let objects = report.objects.iter().map(|own| {
+        json!({ "id": own.id, "centre": own.centre_m, "size": own.size_m, "velocity": own.velocity_m_per_s })
+    });
     let line = json!({
         "frame": report.position,
         "stamp": seconds(report.stamp),
@@ -35,7 +38,7 @@ pub fn json_line(report: &FrameReport) -> String {
         "between": Value::from_iter(between),
         "gravity": robot.and_then(|own| own.gravity).map(|own| <[f64; 3]>::from(own.down)),
         "slipping": robot.is_some_and(|own| own.is_slipping),
-        "objects": null,
+        "objects": Value::from_iter(objects),
     });
     format!("{line}\n")
 }

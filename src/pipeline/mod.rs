@@ -14,6 +14,7 @@
 // thread, channel and fixed lag.
 mod error;
 pub mod inspect;
+mod live_volume;
 mod options;
 mod outcome;
 mod report;
@@ -28,13 +29,15 @@ pub use crate::estimator::{ImuEstimate, ImuSettings, SelfCalibrationSettings};
 pub use crate::map::file::{MapError, MapFault, Photo, SavedKeyframe, SavedMap};
 pub use crate::map::{Gravity, GravitySource, MapEvent, MapSettings};
 pub use crate::tracking::{
-    Caveat, Estimate, FlowUse, Loss, PairReport, RobotState, Tracking, TrackingSettings,
+    Caveat, Estimate, FlowUse, Loss, MovingObject, PairReport, RobotState, Tracking,
+    TrackingSettings,
 };
 pub(crate) use crate::tracking::{Setup, StandaloneFrame};
 #[cfg(test)]
 pub(crate) use crate::tracking::{correspondences, inliers};
 pub use crate::util::settings::OutOfRange;
 pub use error::PipelineError;
+pub use live_volume::LiveVolume;
 pub use options::{Options, World};
 pub use outcome::{GraphEdge, Outcome, Segment};
 pub use report::{FrameReport, QueueDepths, Repeats, StageTimes};

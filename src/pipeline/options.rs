@@ -1,6 +1,7 @@
 //! What a caller chooses about a run, apart from its settings.
 
 use super::error::{MAX_MOUNT_M, PipelineError};
+use super::live_volume::LiveVolume;
 use crate::geometry::{ImuCalibration, Pose, Size};
 use crate::image::Image;
 use crate::map::file::SavedMap;
@@ -49,6 +50,10 @@ pub struct Options {
     /// The IMU's extrinsics and noise, in place of what the source states. If neither has a rotation,
     /// that is found from the motion.
     pub imu: Option<ImuCalibration>,
+    /// Fuse every tracked frame into this volume, as `[dense]` of the settings says. The poses are the same.
+    pub dense: Option<LiveVolume>,
+    /// Put a few frames of each keyframe in their reports, for `RunFolder` to keep for exports.
+    pub views: bool,
 }
 
 impl Options {

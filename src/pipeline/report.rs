@@ -4,7 +4,8 @@ use super::inspect::Inspection;
 use crate::geometry::Stamp;
 use crate::image::Image;
 use crate::map::MapEvent;
-use crate::tracking::{FlowUse, PairReport, RobotState, Tracking};
+use crate::map::file::KeptFrame;
+use crate::tracking::{FlowUse, MovingObject, PairReport, RobotState, Tracking};
 use std::fmt;
 use std::time::Duration;
 
@@ -78,6 +79,8 @@ pub struct FrameReport {
     pub optical_flow: Option<FlowUse>,
     /// The share of its pixels with depth that show something moving.
     pub moving_share: f32,
+    /// The things that move in it.
+    pub objects: Vec<MovingObject>,
     /// Its images that are identical to those of the frame before.
     pub repeats: Option<Repeats>,
     /// What was found wrong with the input at this frame, with the remedy. A run says each thing once.
@@ -93,6 +96,8 @@ pub struct FrameReport {
     pub queued: QueueDepths,
     /// If asked for, and if the frame was read and not dropped: its debug data, for a viewer.
     pub inspection: Option<Inspection>,
+    /// If views are asked for, and it is one.
+    pub(crate) kept: Option<KeptFrame>,
 }
 
 impl FrameReport {
@@ -127,6 +132,8 @@ impl FrameReport {
             latency: Duration::ZERO,
             queued: QueueDepths::default(),
             inspection: None,
+            objects: Vec::new(),
+            kept: None,
         }
     }
 }

@@ -53,6 +53,7 @@ impl<M: Methods> Setup<M> {
             calibration: *calibration,
             rig: Rig::default(),
             spare_buffers: 0,
+            keeps_colour: false,
             ignored: None,
         })
     }

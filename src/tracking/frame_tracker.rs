@@ -8,6 +8,7 @@ use super::health::FrameQuality;
 use super::history::{History, PosePrior};
 use super::mapper::{Mapped, Mapper};
 use super::moving_mask::{Masker, free_space_evidence};
+use super::objects::ObjectTracker;
 use super::odometer::Steps;
 use super::pose::NewFrame;
 use super::reckoning::{Reckoned, Reckoning};
@@ -43,6 +44,7 @@ pub(crate) struct FrameTracker<M: Methods> {
     reckoning: Reckoning,
     vertical: Vertical<M>,
     robot: Robot,
+    objects: ObjectTracker<M>,
     warnings: Vec<String>,
     labels: Labels,
     /// How many usable frames in a row have matched nothing in the map.
@@ -69,11 +71,23 @@ impl<M: Methods> FrameTracker<M> {
         self.reckoning.settle(self.mapper.map_mut(), source.images.label.id, tracking.estimate());
         self.keep_level(&source.images, &mut tracking)?;
         let robot = self.steer(&matched, &tracking, reliable);
+        let flow = matched.scene_flow.as_deref().map(|own| (own, matched.step.previous_from_frame));
+        let objects =
+            self.objects.follow(self.mapper.map(), &source.images, source.moving_share, flow)?;
         self.history.remember(self.mapper.map(), &source.images, matched.step, reliable);
         let mut warnings = self.diagnosis.news(&matched, &self.mapper.camera().sensor);
         warnings.extend(self.reckoning.news());
         self.warnings.extend(warnings.clone());
-        Ok(TrackedFrame { matched, source, tracking, robot, closed_loop, warnings, refined })
+        Ok(TrackedFrame {
+            matched,
+            source,
+            tracking,
+            robot,
+            objects,
+            closed_loop,
+            warnings,
+            refined,
+        })
     }
 
     /// The map's events since the frame before, and the feedback for association. Solutions that
@@ -326,6 +340,7 @@ impl<M: Methods> FrameTracker<M> {
             reckoning: Reckoning::new(&setup.settings.imu, rig),
             vertical: Vertical::new(setup, &mut start)?,
             robot: Robot::new(rig.base_from_camera, rig.is_level),
+            objects: ObjectTracker::new(setup)?,
             warnings: Vec::new(),
             calibration: setup.calibration,
             inherited,
@@ -369,6 +384,11 @@ impl<M: Methods> FrameTracker<M> {
     pub fn warnings(&self) -> Vec<String> {
         let last = self.diagnosis.last_news(&self.mapper.camera().sensor);
         self.warnings.iter().cloned().chain(last).chain(self.reckoning.last_news()).collect()
+    }
+
+    /// Gravity in the present segment.
+    pub fn gravity(&self) -> Option<crate::map::Gravity> {
+        self.vertical.gravity
     }
 
     pub fn imu(&self) -> Option<ImuEstimate> {

@@ -1,6 +1,7 @@
 //! A frame as it passes from one part of tracking to the next. Its images stay on their device.
 
 use super::known_odds::KnownOdds;
+use super::objects::MovingObject;
 use super::pair::Pair;
 use super::robot::RobotState;
 use super::state::{FlowUse, Tracking};
@@ -114,6 +115,7 @@ pub(crate) struct TrackedFrame<D: Device> {
     pub source: FinalFrame<D>,
     pub tracking: Tracking,
     pub robot: RobotState,
+    pub objects: Vec<MovingObject>,
     pub closed_loop: bool,
     /// What was found wrong with the input at this frame.
     pub warnings: Vec<String>,

@@ -60,12 +60,12 @@ pub(super) fn normals(
 }
 
 /// Where up is expected, in the frame of a camera.
-pub(super) fn usual_up() -> Vector3<f64> {
+pub(crate) fn usual_up() -> Vector3<f64> {
     -Vector3::new(0.0, USUAL_PITCH_RAD.cos(), USUAL_PITCH_RAD.sin())
 }
 
 /// The unit vector up that is near `guess`, and its standard deviation, if the normals fix it.
-pub(super) fn vertical(
+pub(crate) fn vertical(
     normals: &[Vector3<f64>],
     guess: &Vector3<f64>,
 ) -> Option<(Vector3<f64>, f64)> {

@@ -6,7 +6,7 @@
 use super::frames::Samples;
 use super::pose::opened;
 use super::setup::Rig;
-use super::state::Estimate;
+use super::state::{Caveat, Estimate};
 use super::wheels::Wheels;
 use crate::estimator::{Belief, Forecast, ImuSettings, Inertial, InertialRecord};
 use crate::geometry::{Pose, Stamp};
@@ -51,7 +51,7 @@ pub(super) struct Reckoning {
     tie: Option<Tie>,
     gap_s: f64,
     forecast: Option<Forecast>,
-    /// Whether the frame before is the tied one.
+    /// Whether the frame before is the tied one, and showed its own moment.
     follows_tie: bool,
     /// What vision alone found of this frame, and that with the wheels'.
     seen: Option<[Belief; 2]>,
@@ -150,7 +150,7 @@ impl Reckoning {
 
     /// Ends a frame, which has an `estimate` if it is in the map.
     pub fn settle(&mut self, map: &mut Map, frame: FrameId, estimate: Option<&Estimate>) {
-        self.follows_tie = estimate.is_some();
+        self.follows_tie = estimate.is_some_and(|own| own.caveat != Some(Caveat::Frozen));
         let seen = self.seen.take();
         let Some((estimate, anchor)) = estimate.zip(map.anchor(frame)) else {
             return self.settle_unseen();

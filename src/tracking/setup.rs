@@ -74,6 +74,8 @@ pub(crate) struct Setup<M> {
     pub rig: Rig,
     /// Further buffers in each pool, for frames that are held beyond the stages.
     pub spare_buffers: usize,
+    /// Whether each frame keeps its colour image on the device, for the live volume.
+    pub keeps_colour: bool,
     /// The pixels of the colour images, as captured, that are never to be used.
     pub ignored: Option<Arc<Image<bool>>>,
 }

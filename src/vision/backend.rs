@@ -2,7 +2,7 @@
 
 use super::device::{Cpu, Device, Result, VisionError};
 use super::scene_flow::SceneFlowSettings;
-use super::{align, correction, flow, matching, motion, prepare, scene_flow};
+use super::{align, correction, flow, fusion, matching, motion, prepare, scene_flow};
 use std::fmt;
 
 /// A device with its implementation of each method. The pipeline is generic over this.
@@ -14,6 +14,8 @@ pub(crate) trait Methods: Device {
     type OpticalFlow: flow::FindFlow<Self>;
     type Motion: motion::FindMotion<Self>;
     type Corrector: correction::Correct<Self>;
+    type Sampler: fusion::TakeSamples<Self>;
+    type Fuser: fusion::Fuse<Self>;
 
     /// The smallest width at which the pipeline solves scene flow.
     fn scene_flow_width(settings: &SceneFlowSettings) -> usize;
@@ -30,6 +32,8 @@ impl Methods for Cpu {
     type OpticalFlow = flow::cpu::CpuOpticalFlow;
     type Motion = motion::cpu::CpuMotion;
     type Corrector = correction::cpu::CpuCorrector;
+    type Sampler = fusion::cpu::CpuSampler;
+    type Fuser = fusion::cpu::CpuFuser;
 
     fn scene_flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_cpu
@@ -49,6 +53,8 @@ impl Methods for crate::gpu::Gpu {
     type OpticalFlow = flow::cuda::CudaOpticalFlow;
     type Motion = motion::cuda::CudaMotion;
     type Corrector = correction::cuda::CudaCorrector;
+    type Sampler = fusion::cuda::CudaSampler;
+    type Fuser = fusion::cuda::CudaFuser;
 
     fn scene_flow_width(settings: &SceneFlowSettings) -> usize {
         settings.min_width_gpu

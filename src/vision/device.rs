@@ -65,6 +65,21 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
         reader: &'a mut Self::Reader,
         array: &'a Self::Array<T>,
     ) -> Result<&'a [T]>;
+
+    /// A copy of one element of an array.
+    fn read_one<T: Pod + Send + Sync>(
+        reader: &mut Self::Reader,
+        array: &Self::Array<T>,
+        index: usize,
+    ) -> Result<T>;
+
+    /// Replaces the elements of an array from `first` on.
+    fn write<T: Pod + Send + Sync>(
+        reader: &mut Self::Reader,
+        array: &mut Self::Array<T>,
+        first: usize,
+        values: &[T],
+    ) -> Result<()>;
 }
 
 /// Host memory, with work spread over rayon's threads.
@@ -99,6 +114,20 @@ impl Device for Cpu {
 
     fn read<'a, T: Pod + Send + Sync>(_: &'a mut (), array: &'a Vec<T>) -> Result<&'a [T]> {
         Ok(array)
+    }
+
+    fn read_one<T: Pod + Send + Sync>(_: &mut (), array: &Vec<T>, index: usize) -> Result<T> {
+        Ok(array[index])
+    }
+
+    fn write<T: Pod + Send + Sync>(
+        _: &mut (),
+        array: &mut Vec<T>,
+        first: usize,
+        values: &[T],
+    ) -> Result<()> {
+        array[first..][..values.len()].copy_from_slice(values);
+        Ok(())
     }
 }
 
@@ -155,7 +184,24 @@ mod cuda {
             reader: &'a mut Reader,
             array: &'a DeviceArray<T>,
         ) -> Result<&'a [T]> {
-            Ok(reader.read(array)?)
+            Ok(reader.read(array, 0..array.len())?)
+        }
+
+        fn read_one<T: Pod + Send + Sync>(
+            reader: &mut Reader,
+            array: &DeviceArray<T>,
+            index: usize,
+        ) -> Result<T> {
+            Ok(reader.read(array, index..index + 1)?[0])
+        }
+
+        fn write<T: Pod + Send + Sync>(
+            reader: &mut Reader,
+            array: &mut DeviceArray<T>,
+            first: usize,
+            values: &[T],
+        ) -> Result<()> {
+            Ok(reader.write(array, first, values)?)
         }
     }
 }

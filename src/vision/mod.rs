@@ -8,6 +8,7 @@ pub(crate) mod device;
 pub(crate) mod dots;
 pub(crate) mod flow;
 pub(crate) mod frame;
+pub(crate) mod fusion;
 pub(crate) mod host_keyframe;
 pub(crate) mod matching;
 pub(crate) mod motion;
@@ -39,6 +40,9 @@ pub use sift::SiftSettings;
 pub use stereo::{StereoDepth, StereoError, StereoMatcher, StereoSettings, disparity_picture};
 pub use verify::{Check, Filter, Rejection, VerifySettings};
 
-// These were released under this path.
-pub use crate::dense::{FusionSettings, Surface, Vertex, Volume};
+// Some of these were released under this path.
+pub use crate::dense::{
+    Cell, DenseSettings, Distance, FusionSettings, Occupancy, OccupancyGrid, Patch, PatchId,
+    Surface, TexturedMesh, Vertex, Volume,
+};
 pub use crate::geometry::Timing;

@@ -105,7 +105,7 @@ impl Ply {
 }
 
 #[test]
-fn the_keyframes_give_the_room_within_1_cm_and_without_its_figure() {
+fn a_run_gives_the_room_within_1_cm_and_without_its_figure() {
     let run = Run::new();
     Ended::of(subcommand("demo", "--headless").arg("--out").arg(&run.path)).assert(0, &[]);
     export(&run.path, &run.path, "").assert(0, &[]);
@@ -123,7 +123,7 @@ fn a_mesh_repeats_whatever_the_threads_and_needs_only_the_map() {
         fs::copy(run.join(name), folder.path().join(name)).unwrap();
     }
     let [one, many] =
-        [(run.as_path(), "1"), (Path::new("map.bfmap"), "5")].map(|(run, threads)| {
+        [(Path::new("."), "1"), (Path::new("map.bfmap"), "5")].map(|(run, threads)| {
             let mut command = bundleflow();
             command.current_dir(folder.path()).arg("export").arg(run);
             Ended::of(command.args(["--voxel", "0.04", "--mesh", threads, "--threads", threads]))
@@ -198,7 +198,7 @@ fn what_cannot_be_done_is_refused_before_anything_is_written() {
     let from = DEMO.0.path().join("demo");
     let flags = format!("--force --mesh m.ply --kitti {0}/rgb.txt --from {0}", from.display());
     export(run, folder, &flags).assert(2, &["part of the input"]);
-    export(run, folder, "--mesh m.obj").assert(2, &["only PLY"]);
+    export(run, folder, "--mesh m.stl").assert(2, &[".ply, .obj or .glb"]);
     export(run, folder, "--mesh m.ply --voxel 0").assert(2, &["fusion.voxel_m"]);
     export(run, folder, "--mesh m.ply --set fusion.max_memory_mb=9").assert(1, &["--voxel"]);
     export(run, folder, "--mesh m.ply --segment 7").assert(2, &["segments are [0]"]);

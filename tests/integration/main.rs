@@ -7,6 +7,7 @@ mod bags;
 mod camera;
 mod common;
 mod convert;
+mod dense;
 mod eval;
 mod export;
 mod flow;

@@ -3,10 +3,10 @@
 use super::clip::Clip;
 use super::error::{BenchError, require};
 use super::timing::Row;
-use crate::geometry::{ImuSample, Stamp};
+use crate::geometry::{ImuSample, Pose, Stamp};
 use crate::image::RgbdImage;
 use crate::output::Percentiles;
-use crate::pipeline::{self, CaptureSettings, FrameReport, Options, Settings, Stop};
+use crate::pipeline::{self, CaptureSettings, FrameReport, LiveVolume, Options, Settings, Stop};
 use crate::source::{PendingFrame, Source, SourceInfo};
 use crate::vision::Backend;
 use crossbeam::channel::{Receiver, unbounded};
@@ -50,6 +50,7 @@ fn track(
     backend: &Backend,
     settings: &Settings,
     in_flight: usize,
+    is_dense: bool,
 ) -> Result<Vec<(FrameReport, Instant)>, BenchError> {
     let (grant, permits) = unbounded();
     let permit = || grant.send(()).unwrap_or_default();
@@ -62,17 +63,12 @@ fn track(
     };
     let mut reports = Vec::new();
     let settings = Settings { capture: CaptureSettings::default(), ..settings.clone() };
-    let outcome = pipeline::run(
-        &mut source,
-        backend,
-        &settings,
-        Options::default(),
-        &Stop::default(),
-        |report| {
+    let options = Options { dense: is_dense.then(LiveVolume::default), ..Options::default() };
+    let outcome =
+        pipeline::run(&mut source, backend, &settings, options, &Stop::default(), |report| {
             reports.push((report, Instant::now()));
             permit();
-        },
-    )?;
+        })?;
     outcome.failure.map_or(Ok(()), Err)?;
     let tracked = reports.iter().filter(|(report, _)| report.tracking.estimate().is_some()).count();
     let all = clip.frames.len();
@@ -80,27 +76,40 @@ fn track(
     Ok(reports.split_off(WARM_UP_FRAMES))
 }
 
+/// Also returns the pose of each frame that was timed.
 pub(super) fn time(
     clip: &Clip,
     backend: &Backend,
     settings: &Settings,
-) -> Result<Vec<Row>, BenchError> {
+) -> Result<(Vec<Row>, Vec<Option<Pose>>), BenchError> {
     let mut without_flow = settings.clone();
     without_flow.tracking.scene_flow = false;
-    let alone = [track(clip, backend, &without_flow, 1)?, track(clip, backend, settings, 1)?];
-    let reports = track(clip, backend, settings, clip.frames.len())?;
-    let repeats = reports.iter().zip(&alone[1]).all(|(a, b)| a.0.tracking == b.0.tracking);
-    require(repeats, || "tracking found other poses with the stages overlapping".into())?;
-    let [tracking, full] =
+    let alone = [
+        track(clip, backend, &without_flow, 1, false)?,
+        track(clip, backend, settings, 1, false)?,
+        track(clip, backend, settings, 1, true)?,
+    ];
+    let all = clip.frames.len();
+    let (reports, dense) =
+        (track(clip, backend, settings, all, false)?, track(clip, backend, settings, all, true)?);
+    let repeats = |other: &[(FrameReport, _)]| {
+        reports.iter().zip(other).all(|(a, b)| a.0.tracking == b.0.tracking)
+    };
+    require(repeats(&alone[1]), || {
+        "tracking found other poses with the stages overlapping".into()
+    })?;
+    require(repeats(&dense), || "tracking found other poses with the live volume on".into())?;
+    let [tracking, full, full_dense] =
         alone.map(|reports| Percentiles::of(reports.iter().map(|(report, _)| report.latency)));
     let steps = reports.len() - 1;
-    let pipelined_ms = (reports[steps].1 - reports[0].1).as_secs_f64() * 1000.0 / steps as f64;
+    let [pipelined_ms, dense_ms] = [&reports, &dense]
+        .map(|own| (own[steps].1 - own[0].1).as_secs_f64() * 1000.0 / steps as f64);
     let row = |key: &str, milliseconds, work: &str| Row {
         key: key.into(),
         milliseconds,
         work: work.into(),
     };
-    Ok(vec![
+    let rows = vec![
         row(
             "frame_tracking",
             tracking.median,
@@ -113,5 +122,9 @@ pub(super) fn time(
             pipelined_ms,
             &format!("the mean over {steps} frames with the stages overlapping"),
         ),
-    ])
+        row("frame_full_dense", full_dense.median, "one frame alone with the live volume on"),
+        row("frame_dense", dense_ms, "the mean with the stages overlapping and the live volume on"),
+    ];
+    let poses = reports.iter().map(|own| Some(own.0.tracking.estimate()?.world_from_camera));
+    Ok((rows, [None; WARM_UP_FRAMES].into_iter().chain(poses).collect()))
 }

@@ -8,6 +8,7 @@ mod frames;
 mod growth;
 mod sparse;
 mod timing;
+mod volume;
 mod warp;
 
 pub use dense::Pairs;
@@ -29,12 +30,13 @@ pub fn run(
     settings: &Settings,
 ) -> Result<Vec<Row>, BenchError> {
     let mut clip = Clip::read(source)?;
-    let mut rows = frames::time(&clip, backend, settings)?;
+    let (mut rows, poses) = frames::time(&clip, backend, settings)?;
     let mut depth = StereoDepth::new(backend, &settings.stereo, &clip.info.calibration);
     let complete = |(stamp, image)| depth.complete(image).map(|image| (stamp, image));
     clip.frames = clip.frames.into_iter().map(complete).collect::<Result<_, _>>()?;
     rows.extend(on_device!(backend, device => {
-        sparse::time(&clip, &Setup::new(device, settings, &clip.info.calibration, clip.info.size)?)?
+        let setup = Setup::new(device, settings, &clip.info.calibration, clip.info.size)?;
+        [sparse::time(&clip, &setup)?, volume::time(&clip, &poses, &setup, settings)?].concat()
     }));
     rows.extend(dense::time(pairs, backend, settings)?);
     Ok(rows)

@@ -1,19 +1,21 @@
-//! `export`: fuses a run's static scene into a cloud and a mesh, and converts its trajectory.
+//! `export`: makes a cloud, a mesh, posed photos or a map of the floor from a run, or converts its trajectory.
 
-use crate::app::flags::{TopicFlags, use_threads};
-use crate::app::paths::{DEFAULT_EXPORTS, check_distinct, check_free, lies_in};
-use crate::app::terminal::{print, progress_bar};
+use crate::app::finished_run::{FinishedRun, fuse};
+use crate::app::flags::{BackendFlags, TopicFlags};
+use crate::app::paths::{DEFAULT_EXPORTS, check_distinct, check_free, has_extension, lies_in};
+use crate::app::terminal::print;
 use crate::app::usage::BadUsage;
 use anyhow::{Context, bail, ensure};
 use bundleflow::eval::Trajectory;
-use bundleflow::geometry::{Pose, Size};
-use bundleflow::nalgebra::{Quaternion, UnitQuaternion};
-use bundleflow::output::{RunFolder, Scan, write_ply, write_text};
-use bundleflow::pipeline::{SavedMap, Settings};
-use bundleflow::source::{self, CalibrationOverride};
-use bundleflow::vision::{Timing, Volume};
-use indicatif::ProgressStyle;
-use std::collections::BTreeSet;
+use bundleflow::geometry::Pose;
+use bundleflow::nalgebra::Vector3;
+use bundleflow::output::{
+    PhotoSetKind, Reconstruction, RunFolder, obj_companions, write_glb, write_nav2_map, write_obj,
+    write_ply, write_text,
+};
+use bundleflow::vision::{Occupancy, Surface, Volume};
+use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -23,9 +25,30 @@ pub struct Args {
     /// Write a coloured point cloud [default without other outputs: RUN/cloud.ply]
     #[arg(long, value_name = "FILE.ply")]
     cloud: Option<PathBuf>,
-    /// Write a coloured mesh [default without other outputs: RUN/mesh.ply]
+    /// Write a mesh: a coloured .ply, or a textured and upright .obj or .glb [default without other outputs: RUN/mesh.ply]
     #[arg(long, value_name = "FILE.ply")]
     mesh: Option<PathBuf>,
+    /// Decimate the mesh to at most this many triangles
+    #[arg(long, value_name = "N")]
+    triangles: Option<NonZeroUsize>,
+    /// Write posed photos with depth, masks and a sparse model, for COLMAP and Gaussian splatting
+    #[arg(long, value_name = "DIR")]
+    colmap: Option<PathBuf>,
+    /// Write posed photos with depth, masks and seed points, for nerfstudio
+    #[arg(long, value_name = "DIR")]
+    nerfstudio: Option<PathBuf>,
+    /// Write a Nav2 map, with its image beside it
+    #[arg(long, value_name = "FILE.yaml")]
+    occupancy: Option<PathBuf>,
+    /// The edge of that map's cells
+    #[arg(long, value_name = "METRES", default_value_t = 0.05, requires = "occupancy")]
+    cell: f32,
+    /// The heights above the floor at which a surface is an obstacle
+    #[arg(long, value_name = "LOW..HIGH", default_value = "0.1..1.5", value_parser = parse_heights, requires = "occupancy")]
+    heights: Range<f32>,
+    /// The height of the floor above the first pose [default: that of the lowest large level surface]
+    #[arg(long, value_name = "METRES", allow_negative_numbers = true, requires = "occupancy")]
+    floor: Option<f64>,
     /// Write the trajectory in KITTI's format, a 3x4 matrix a line
     #[arg(long, value_name = "FILE")]
     kitti: Option<PathBuf>,
@@ -35,7 +58,7 @@ pub struct Args {
     /// Replace any of those files that is there
     #[arg(long)]
     force: bool,
-    /// Fuse every frame of the recording that was tracked, which gives a better mesh than the map's keyframes
+    /// Fuse every frame of the recording that was tracked, in place of those that the run kept
     #[arg(long, value_name = "RECORDING")]
     from: Option<PathBuf>,
     /// The voxel size of the TSDF [default: the run's fusion.voxel_m]
@@ -47,65 +70,110 @@ pub struct Args {
     /// Change one of the run's settings, such as fusion.max_depth_m
     #[arg(long = "set", value_name = "KEY=VALUE")]
     changes: Vec<String>,
-    /// Threads to fuse on [default: one for each core]
-    #[arg(long, value_name = "N")]
-    threads: Option<std::num::NonZeroU16>,
+    #[command(flatten)]
+    backend: BackendFlags,
     #[command(flatten)]
     bag: TopicFlags,
 }
 
-/// The part of `report.json` that is needed here.
-#[derive(serde::Deserialize)]
-struct RunReport {
-    frames: usize,
-    size: Size,
-    loaded_keyframes: usize,
-    segment_ids: Vec<usize>,
-    shutter: Timing,
-    input: Option<PathBuf>,
-    base_from_camera: Option<[f64; 7]>,
+fn parse_heights(text: &str) -> Result<Range<f32>, &'static str> {
+    let ends = text
+        .split_once("..")
+        .and_then(|(low, high)| Some(low.trim().parse().ok()?..high.trim().parse().ok()?));
+    ends.filter(|own: &Range<f32>| own.start < own.end && (own.end - own.start).is_finite())
+        .ok_or("give two rising heights in metres, such as 0.1..1.5")
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
-    ensure!(
-        args.run.join("config.toml").is_file() || args.map_path().is_file(),
-        "{} is neither the folder of a run nor a map; give the --out of a run",
-        args.run.display()
-    );
-    if args.outputs().next().is_none() {
+    let run = FinishedRun::new(&args.run, args.segment)?;
+    if args.files().is_empty() && args.photo_sets().next().is_none() {
         [args.cloud, args.mesh] =
-            DEFAULT_EXPORTS.map(|name| Some(args.map_path().with_file_name(name)));
+            DEFAULT_EXPORTS.map(|name| Some(run.map_path().with_file_name(name)));
     }
-    args.check_outputs()?;
-    let settings = args.settings()?;
-    use_threads(args.threads)?;
+    args.check_flags()?;
+    args.check_outputs(&run)?;
+    let settings = run.settings(&args.changes, args.voxel)?;
 
     if args.kitti.is_some() || args.euroc.is_some() {
-        args.write_trajectories()?;
+        args.write_trajectories(&run)?;
     }
-    if args.cloud.is_some() || args.mesh.is_some() {
-        args.write_surfaces(&fuse(&args.scan(&settings)?)?)?;
+    if !args.needs_surface() {
+        return Ok(());
     }
-    Ok(())
+    let backend = args.backend.backend()?;
+    let scan = match &args.from {
+        Some(recording) => run.scan_of_recording(recording, args.bag.topics(), &settings)?,
+        None => run.scan(&settings)?,
+    };
+    args.write_surfaces(&fuse(&scan.with_backend(&backend))?)
 }
 
 impl Args {
-    fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.cloud, &self.mesh, &self.kitti, &self.euroc].into_iter().flatten()
+    fn files(&self) -> Vec<PathBuf> {
+        let named = [&self.cloud, &self.mesh, &self.occupancy, &self.kitti, &self.euroc];
+        let mut files = Vec::from_iter(named.into_iter().flatten().cloned());
+        files.extend(
+            self.mesh
+                .iter()
+                .filter(|own| has_extension(own, &["obj"]))
+                .flat_map(|own| obj_companions(own)),
+        );
+        files.extend(self.occupancy.iter().map(|own| own.with_extension("pgm")));
+        files
     }
 
-    fn map_path(&self) -> PathBuf {
-        if self.run.is_dir() { self.run.join(SavedMap::FILE_NAME) } else { self.run.clone() }
+    fn photo_sets(&self) -> impl Iterator<Item = (&PathBuf, PhotoSetKind)> {
+        let sets =
+            [(&self.colmap, PhotoSetKind::Colmap), (&self.nerfstudio, PhotoSetKind::Nerfstudio)];
+        sets.into_iter().filter_map(|(folder, kind)| Some((folder.as_ref()?, kind)))
     }
 
-    fn check_outputs(&self) -> anyhow::Result<()> {
-        check_distinct([], self.outputs())?;
+    fn needs_surface(&self) -> bool {
+        [&self.cloud, &self.mesh, &self.occupancy, &self.colmap, &self.nerfstudio]
+            .iter()
+            .any(|own| own.is_some())
+    }
+
+    fn check_flags(&self) -> Result<(), BadUsage> {
+        let require =
+            |holds: bool, message: &str| if holds { Ok(()) } else { Err(BadUsage(message.into())) };
+        let ends_in = |path: &Option<PathBuf>, endings: &[&str]| {
+            path.iter().all(|own| own.extension().is_none() || has_extension(own, endings))
+        };
+        require(
+            ends_in(&self.cloud, &["ply"]),
+            "a cloud is written only as PLY: end its name in .ply",
+        )?;
+        require(
+            ends_in(&self.mesh, &["ply", "obj", "glb"]),
+            "end the name of the mesh in .ply, .obj or .glb",
+        )?;
+        require(
+            ends_in(&self.occupancy, &["yaml", "yml"]),
+            "end the name of the Nav2 map in .yaml",
+        )?;
+        require(
+            self.triangles.is_none() || self.mesh.is_some(),
+            "--triangles is for --mesh; add that, or leave it out",
+        )?;
+        require((0.01..=10.0).contains(&self.cell), "--cell must be from 0.01 to 10 metres")?;
+        require(self.floor.is_none_or(f64::is_finite), "--floor must be a height in metres")?;
+        require(
+            self.from.is_none() || self.needs_surface(),
+            "--from is for --cloud and --mesh, and what else is made of the surface; add one, or leave it out",
+        )
+    }
+
+    fn check_outputs(&self, run: &FinishedRun) -> anyhow::Result<()> {
+        let files = self.files();
+        let outputs = || files.iter().chain(self.photo_sets().map(|own| own.0));
+        check_distinct([], outputs())?;
         let own =
             std::fs::read_dir(&self.run).into_iter().flatten().flatten().map(|file| file.path());
-        let inputs = own.filter(|path| RunFolder::writes(path)).chain([self.map_path()]);
+        let inputs = own.filter(|path| RunFolder::writes(path)).chain([run.map_path()]);
         for input in inputs.chain(self.from.clone()) {
             // A run's folder may well lie in its recording, and new files there harm nothing.
-            if let Some(path) = self.outputs().find(|path| path.exists() && lies_in(path, &input))
+            if let Some(path) = outputs().find(|path| path.exists() && lies_in(path, &input))
                 && (input.is_file() || !lies_in(path, &self.run))
             {
                 bail!(BadUsage(format!(
@@ -114,56 +182,26 @@ impl Args {
                 )));
             }
         }
-        for path in self.cloud.iter().chain(&self.mesh) {
-            if path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("ply")) {
-                bail!(BadUsage(format!("only PLY is written: end {} in .ply", path.display())));
+        for (folder, _) in self.photo_sets() {
+            if let Some(inside) = outputs()
+                .chain([&self.run])
+                .chain(&self.from)
+                .find(|own| *own != folder && lies_in(own, folder))
+            {
+                bail!(BadUsage(format!(
+                    "{} lies in {}; give the photos a folder of their own",
+                    inside.display(),
+                    folder.display()
+                )));
             }
+            PhotoSetKind::check(folder, self.force)?;
         }
-        if self.from.is_some() && self.cloud.is_none() && self.mesh.is_none() {
-            bail!(BadUsage("--from is for --cloud and --mesh; add one, or leave it out".into()));
-        }
-        self.outputs().try_for_each(|path| check_free(path, self.force))
+        files.iter().try_for_each(|path| check_free(path, self.force))
     }
 
-    fn settings(&self) -> anyhow::Result<Settings> {
-        let mut settings = Settings::default();
-        let path = self.run.join("config.toml");
-        if path.is_file() {
-            settings.merge_file(&path).with_context(|| path.display().to_string())?;
-        }
-        settings.set(&self.changes).map_err(|error| BadUsage(format!("--set: {error}")))?;
-        settings.fusion.voxel_m = self.voxel.unwrap_or(settings.fusion.voxel_m);
-        settings.validate().map_err(|error| BadUsage(format!("--voxel: {error}")))?;
-        Ok(settings)
-    }
-
-    fn report(&self) -> anyhow::Result<RunReport> {
-        let path = self.run.join("report.json");
-        let text = std::fs::read_to_string(&path).with_context(|| {
-            format!(
-                "trajectories and --from need a run that has ended, but {} cannot be read. Of a map \
-                 or a killed run, export --cloud or --mesh alone; trajectory_live.txt has the poses",
-                path.display()
-            )
-        })?;
-        serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))
-    }
-
-    fn trajectory(&self, report: &RunReport) -> anyhow::Result<Trajectory> {
-        let ids = &report.segment_ids;
-        let name = match self.segment.filter(|id| ids.first() != Some(id)) {
-            None => "trajectory.txt".into(),
-            Some(id) if ids.contains(&id) => format!("trajectory_segment_{id}.txt"),
-            Some(id) => Err(BadUsage(format!("--segment {id}: the run's segments are {ids:?}")))?,
-        };
-        let trajectory = Trajectory::read(self.run.join(name))?;
-        ensure!(!trajectory.poses().is_empty(), "the run tracked no frame");
-        Ok(trajectory)
-    }
-
-    fn write_trajectories(&self) -> anyhow::Result<()> {
-        let report = self.report()?;
-        let trajectory = self.trajectory(&report)?;
+    fn write_trajectories(&self, run: &FinishedRun) -> anyhow::Result<()> {
+        let report = run.report()?;
+        let trajectory = run.trajectory(&report)?;
         let poses = trajectory.poses().len();
         let frames = report.frames;
         if self.kitti.is_some() && poses < frames {
@@ -182,103 +220,87 @@ impl Args {
         Ok(())
     }
 
-    fn scan(&self, settings: &Settings) -> anyhow::Result<Scan> {
-        match &self.from {
-            Some(recording) => self.scan_of_recording(recording, settings),
-            None => self.scan_of_map(settings),
+    fn write_surfaces(&self, fused: &Reconstruction<'_>) -> anyhow::Result<()> {
+        let volume = &fused.volume;
+        if let Some(path) = &self.cloud {
+            let cloud = found(volume.cloud())?;
+            write_ply(path, &cloud)?;
+            print(&format!("wrote {} points to {}\n", cloud.vertices.len(), path.display()))?;
         }
-    }
-
-    fn scan_of_map(&self, settings: &Settings) -> anyhow::Result<Scan> {
-        ensure!(
-            self.map_path().exists(),
-            "the run saved no map, as with --localize-only; pass --from with its recording"
-        );
-        // A run that was killed has a map, but no report.
-        let report = self.run.join("report.json").exists().then(|| self.report()).transpose()?;
-        if let Some(report) = &report {
-            let input = report.input.as_deref().filter(|input| input.is_absolute());
-            eprintln!(
-                "note: only the keyframes are fused; --from gives the better mesh, from every frame of {}",
-                input.unwrap_or(Path::new("the recording")).display()
-            );
+        if let Some(path) = &self.mesh {
+            self.write_mesh(path, fused)?;
         }
-        let main = report.and_then(|report| report.segment_ids.first().copied());
-        let map = SavedMap::open(&self.run)?;
-        let segments: BTreeSet<_> = map.keyframes().iter().map(|key| key.segment).collect();
-        if segments.len() > 1 && self.segment.is_none() {
-            eprintln!("note: this is one of the segments {segments:?}; --segment chooses another");
+        if let Some(path) = &self.occupancy {
+            self.write_occupancy(path, volume)?;
         }
-        if let Some(id) = self.segment.filter(|id| !segments.contains(id)) {
-            bail!(BadUsage(format!(
-                "--segment {id}: the map's segments are {:?}",
-                Vec::from_iter(segments)
-            )));
-        }
-        Ok(Scan::of_map(&map, self.segment.or(main), settings)?)
-    }
-
-    fn scan_of_recording(&self, recording: &Path, settings: &Settings) -> anyhow::Result<Scan> {
-        let report = self.report()?;
-        let mut trajectory = self.trajectory(&report)?;
-        if let Some([x, y, z, qx, qy, qz, qw]) = report.base_from_camera {
-            let rotation = UnitQuaternion::new_normalize(Quaternion::new(qw, qx, qy, qz));
-            trajectory = trajectory.of_attached(&Pose::from_parts([x, y, z].into(), rotation));
-        }
-        let calibration = CalibrationOverride::NONE
-            .with_calibration(settings.calibration)
-            .with_max_depth_m(Some(settings.depth.max_m.into()));
-        let topics = self.bag.topics().with_stereo(settings.capture.stereo);
-        let mut source = source::open_topics(recording, &calibration, &topics)?;
-        let info = source.info().clone();
-        let run = Some(self.run.as_path());
-        let remedy = "give the recording that was tracked";
-        ensure!(
-            info.size == report.size,
-            "the run's images were {}, not {}; {remedy}",
-            report.size,
-            info.size
-        );
-        info.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        let scan = Scan::of_recording(source.as_mut(), &trajectory, report.shutter, run, settings)?;
-        let frames = scan.frames();
-        let poses = trajectory.poses().len();
-        ensure!(
-            frames == poses,
-            "only {frames} of the run's {poses} poses have a frame there; {remedy}"
-        );
-        if report.loaded_keyframes > 0 {
-            eprintln!("note: --from leaves out what only the earlier runs of this map saw");
-        }
-        Ok(scan)
-    }
-
-    fn write_surfaces(&self, volume: &Volume) -> anyhow::Result<()> {
-        let kinds: [(_, fn(&_) -> _); 2] =
-            [(&self.cloud, Volume::cloud), (&self.mesh, Volume::mesh)];
-        for (path, make) in kinds {
-            let Some(path) = path else { continue };
-            let surface = make(volume);
-            ensure!(
-                !surface.vertices.is_empty(),
-                "no still surface was found; try a smaller --voxel, or a larger fusion.max_depth_m"
-            );
-            write_ply(path, &surface)?;
-            let what = match (surface.vertices.len(), surface.triangles.len()) {
-                (points, 0) => format!("{points} points"),
-                (vertices, triangles) => format!("{vertices} vertices and {triangles} triangles"),
-            };
-            print(&format!("wrote {what} to {}\n", path.display()))?;
+        for (folder, kind) in self.photo_sets() {
+            let photos = fused.write_photo_set(folder, kind, self.force)?;
+            print(&format!("wrote {photos} photos to {}\n", folder.display()))?;
         }
         Ok(())
     }
+
+    fn write_mesh(&self, path: &Path, fused: &Reconstruction<'_>) -> anyhow::Result<()> {
+        let mut mesh = found(fused.volume.mesh())?
+            .decimated(self.triangles.map_or(usize::MAX, NonZeroUsize::get));
+        ensure!(!mesh.triangles.is_empty(), "nothing is left of the mesh; raise --triangles");
+        if has_extension(path, &["obj", "glb"]) {
+            if fused.volume.up().is_none() {
+                eprintln!(
+                    "warning: cannot tell which way is up, so the camera is taken to have been about upright"
+                );
+            }
+            let y_up = Pose::rotation(Vector3::x() * -std::f64::consts::FRAC_PI_2);
+            let mut textured = fused.textured(mesh)?;
+            textured.surface = textured.surface.moved(&(y_up * fused.volume.level_from_world()));
+            if has_extension(path, &["obj"]) {
+                write_obj(path, &textured)
+            } else {
+                write_glb(path, &textured)
+            }?;
+            mesh = textured.surface;
+        } else {
+            write_ply(path, &mesh)?;
+        }
+        let (vertices, triangles) = (mesh.vertices.len(), mesh.triangles.len());
+        print(&format!(
+            "wrote {vertices} vertices and {triangles} triangles to {}\n",
+            path.display()
+        ))
+    }
+
+    fn write_occupancy(&self, path: &Path, volume: &Volume) -> anyhow::Result<()> {
+        volume.up().context(
+            "cannot tell which way is up: that takes an IMU, or a floor or walls in two directions",
+        )?;
+        let level = volume.level_from_world();
+        let stated = self.floor.map(|height_m| Pose::translation(0.0, 0.0, -height_m) * level);
+        let floor = stated
+            .or_else(|| volume.floor_from_world())
+            .context("no floor was seen; give its height with --floor")?;
+        if level != Pose::identity() {
+            eprintln!(
+                "note: the run's world is not level, so this map is turned from it; track with --world level to have both in one frame"
+            );
+        }
+        let mut occupancy = Occupancy::new(floor, self.cell, self.heights.clone());
+        occupancy.update(volume);
+        let grid = occupancy.grid().context(
+            "nothing was seen at those heights, or the map is too large; check --floor and --cell",
+        )?;
+        write_nav2_map(path, &grid)?;
+        let (size, floor_m) = (grid.cells.size(), -floor.translation.z);
+        print(&format!(
+            "wrote {size} cells to {}, with the floor at {floor_m:.2} m\n",
+            path.display()
+        ))
+    }
 }
 
-fn fuse(scan: &Scan) -> anyhow::Result<Volume> {
-    eprintln!("fusing {} frames", scan.frames());
-    let style = ProgressStyle::with_template("{bar:16} {percent}%, {eta} left")?;
-    let bar = progress_bar(Some(1000)).with_style(style);
-    let volume = scan.fuse(|share| bar.set_position((1000.0 * share) as u64));
-    bar.finish_and_clear();
-    Ok(volume?)
+fn found(surface: Surface) -> anyhow::Result<Surface> {
+    ensure!(
+        !surface.vertices.is_empty(),
+        "no still surface was found; try a smaller --voxel, or a larger fusion.max_depth_m"
+    );
+    Ok(surface)
 }

@@ -62,7 +62,7 @@ enum Command {
     Config,
     /// Score a trajectory against a reference: ATE, RPE, and rotational RPE ("turn error")
     Eval(eval::Args),
-    /// Fuse a run's static scene into a cloud and a mesh, or convert its trajectory to KITTI or EuRoC
+    /// Make a cloud, a mesh, posed photos or a Nav2 map of a run, or convert its trajectory
     Export(export::Args),
     /// Join two maps that overlap
     Merge(merge::Args),

@@ -10,6 +10,6 @@ pub mod values;
 
 pub use camera::CameraFlags;
 pub use recording::RecordingFlags;
-pub use settings::{MethodFlags, SettingsFlags, apply_config, defaults_for, use_threads};
+pub use settings::{BackendFlags, MethodFlags, SettingsFlags, apply_config, defaults_for};
 pub use topics::TopicFlags;
 pub use tracking::{DepthChoice, TrackingFlags};

@@ -19,8 +19,7 @@ enum BackendChoice {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Settings")]
-pub struct MethodFlags {
+pub struct BackendFlags {
     /// Where the work runs
     #[arg(long, value_enum, default_value = "auto")]
     backend: BackendChoice,
@@ -30,6 +29,13 @@ pub struct MethodFlags {
     /// Threads for decoding and for the CPU backend [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroU16>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub struct MethodFlags {
+    #[command(flatten)]
+    backend: BackendFlags,
     /// A TOML file of settings, such as the config.toml of an earlier run
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -93,6 +99,12 @@ impl MethodFlags {
     }
 
     pub fn backend(&self) -> anyhow::Result<Backend> {
+        self.backend.backend()
+    }
+}
+
+impl BackendFlags {
+    pub fn backend(&self) -> anyhow::Result<Backend> {
         use_threads(self.threads)?;
         Ok(match self.backend {
             BackendChoice::Cpu => Backend::cpu(),
@@ -111,7 +123,7 @@ impl MethodFlags {
     }
 }
 
-pub fn use_threads(threads: Option<NonZeroU16>) -> anyhow::Result<()> {
+fn use_threads(threads: Option<NonZeroU16>) -> anyhow::Result<()> {
     let count = threads.map_or(0, |threads| threads.get().into());
     match rayon::ThreadPoolBuilder::new().num_threads(count).build_global() {
         // An error without a cause says that the default pool is running already.

@@ -82,6 +82,12 @@ pub struct TrackingFlags {
     /// Give the poses of this frame of a bag's tf, such as base_link
     #[arg(long, value_name = "NAME", conflicts_with = "base_from_camera")]
     base_frame: Option<String>,
+    /// Keep a live dense map, and write it as mesh_live.ply [default: in the window on a GPU]
+    #[arg(long)]
+    pub dense: bool,
+    /// Keep none, even there
+    #[arg(long, conflicts_with = "dense")]
+    pub no_dense: bool,
     /// Print a line of JSON for each frame, with its pose, odometry, velocity and covariances
     #[arg(long)]
     pub stream: bool,

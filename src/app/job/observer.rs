@@ -4,7 +4,7 @@ use crate::app::camera::CameraRecorder;
 use bundleflow::eval::Trajectory;
 use bundleflow::geometry::{ImuSample, OdometrySample, Stamp};
 use bundleflow::output::Summary;
-use bundleflow::pipeline::{FrameReport, Outcome, SavedMap, Settings};
+use bundleflow::pipeline::{FrameReport, LiveVolume, Outcome, SavedMap, Settings};
 use bundleflow::source::camera::CameraReport;
 use bundleflow::source::{PendingFrame, Source, SourceInfo};
 use std::path::PathBuf;
@@ -20,6 +20,7 @@ pub struct RunStart {
     pub reference: Option<Trajectory>,
     /// The saved map that the run continues.
     pub map: Option<SavedMap>,
+    pub dense: Option<LiveVolume>,
     /// Whether the frames arrive at their own rate, so that pausing cannot hold them back.
     pub is_realtime: bool,
     /// Present if the input is a camera.

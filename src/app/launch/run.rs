@@ -96,7 +96,7 @@ impl PreparedRun<'_> {
         if streams {
             reserve_stdout();
         }
-        let mut warned = 0;
+        let (mut warned, dense) = (0, options.dense.clone());
         let outcome =
             pipeline::run(source, backend, &settings, options, control.clone(), |report| {
                 progress.show(&report);
@@ -124,6 +124,9 @@ impl PreparedRun<'_> {
         amend(&mut outcome);
         outcome.warnings.iter_mut().for_each(|warning| *warning = with_flags(warning));
 
+        if let Some(Err(error)) = dense.map(|own| folder.write_live_mesh(&own.now())) {
+            write_error.get_or_insert(error.into());
+        }
         let out = folder.path().to_owned();
         let keeps_earlier_run = folder.keeps_earlier_run();
         let summary = folder.finish(&outcome, reference.as_ref()).inspect_err(|_| {

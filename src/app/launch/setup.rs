@@ -15,7 +15,7 @@ use anyhow::bail;
 use bundleflow::eval::Trajectory;
 use bundleflow::image::read_colour;
 use bundleflow::output::RunFolder;
-use bundleflow::pipeline::{self, Options, SavedMap, Settings};
+use bundleflow::pipeline::{self, LiveVolume, Options, SavedMap, Settings};
 use bundleflow::source::{Source, SourceInfo};
 use bundleflow::vision::Backend;
 use std::path::{Path, PathBuf};
@@ -121,6 +121,10 @@ impl RunSetup<'_> {
 
         options.realtime = flags.realtime;
         options.masks = flags.save_masks;
+        options.views = !flags.localize_only;
+        let is_dense_by_default = self.observer.is_some() && self.backend.name() != "cpu";
+        options.dense =
+            (flags.dense || is_dense_by_default && !flags.no_dense).then(LiveVolume::default);
         options.map = map;
         options.localize_only = flags.localize_only;
         options.save_map = Some(save_map);
@@ -133,6 +137,7 @@ impl RunSetup<'_> {
                 folder: out,
                 reference: reference.clone(),
                 map: options.map.clone(),
+                dense: options.dense.clone(),
                 is_realtime: flags.realtime || recorder.is_some(),
                 recorder,
             });

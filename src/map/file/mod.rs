@@ -9,6 +9,7 @@ mod sections;
 mod sensor;
 #[cfg(test)]
 mod tests;
+mod views;
 mod write;
 
 pub use photo::Photo;
@@ -18,6 +19,7 @@ pub use records::SavedKeyframe;
 pub(crate) use records::{Head, SavedEdge};
 pub(crate) use sections::Stored;
 pub(crate) use sensor::SavedSensor;
+pub(crate) use views::{KeptFrame, VIEWS_PREAMBLE};
 pub(crate) use write::MapWriter;
 
 use std::io;

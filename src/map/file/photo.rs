@@ -109,13 +109,17 @@ impl<'a> EncodedPhoto<'a> {
         fields.end().map(|()| Self { shutter_motion, depth_delay_s, calibration, colour, depth })
     }
 
-    pub fn decode(self, odds: &Image<Odds>, grid: &Pinhole) -> Result<Photo> {
-        let Self { shutter_motion, depth_delay_s, calibration, colour, depth } = self;
+    pub fn images(&self) -> Result<(RgbdImage, Calibration)> {
+        let &Self { depth_delay_s, calibration, colour, depth, .. } = self;
         let colour = image::decode_colour(colour).map_err(damaged)?;
         let image = RgbdImage::unregistered(colour, image::decode_depth(depth).map_err(damaged)?);
         calibration.validate(image.size()).map_err(damaged)?;
         image.check_sizes(image.size(), &calibration).map_err(damaged)?;
-        let image = image.with_depth_delay_s(depth_delay_s);
+        Ok((image.with_depth_delay_s(depth_delay_s), calibration))
+    }
+
+    pub fn decode(self, odds: &Image<Odds>, grid: &Pinhole) -> Result<Photo> {
+        let (image, calibration) = self.images()?;
         // The mask is on the grid of the last run's camera, so it is resampled for this camera.
         let own = Pinhole::new(&calibration.colour, image.size());
         let size = odds.size();
@@ -125,7 +129,7 @@ impl<'a> EncodedPhoto<'a> {
             let [x, y] = grid.project(own.unproject(x, y, 1.0)).map(|at| (at + 0.5) as usize);
             odds[[x.min(size.width - 1), y.min(size.height - 1)]]
         });
-        Ok(Photo { image, calibration, correction: shutter_motion.correction(), odds })
+        Ok(Photo { image, calibration, correction: self.shutter_motion.correction(), odds })
     }
 }
 

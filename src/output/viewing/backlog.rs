@@ -97,7 +97,7 @@ impl Backlog {
     /// Adds a report.
     pub fn offer(&self, report: &FrameReport) {
         // The mask is left out: the pictures hold it too, and they can be dropped.
-        let report = FrameReport { mask: None, ..report.clone() };
+        let report = FrameReport { mask: None, kept: None, ..report.clone() };
         self.lock().push(report);
         self.0.1.notify_one();
     }

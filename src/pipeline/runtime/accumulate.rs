@@ -1,7 +1,9 @@
 //! The accumulate stage with the threads that serve it: the solver's and the map saver's.
 
+use super::dense::{DenseFrame, DenseOutlet};
 use super::map_saver::MapSaver;
 use super::solver::Solver;
+use crate::dense::DenseSettings;
 use crate::map::MapEvent;
 use crate::map::file::ShutterMotion;
 use crate::pipeline::stages::{AccumulateStage, Matched, Reported};
@@ -18,6 +20,7 @@ pub(super) struct AccumulateWorker<M: Methods> {
     solver: Solver,
     saver: Option<MapSaver<M>>,
     to_match: Sender<Feedback<M>>,
+    pub to_dense: Option<DenseOutlet<M>>,
 }
 
 impl<M: Methods> AccumulateWorker<M> {
@@ -25,18 +28,19 @@ impl<M: Methods> AccumulateWorker<M> {
     pub fn start(
         setup: &Setup<M>,
         options: &Options,
+        dense: &DenseSettings,
         is_saved_on_request: bool,
         to_match: Sender<Feedback<M>>,
     ) -> Result<Self, PipelineError> {
         let checkpoint_path = if options.localize_only { None } else { options.save_map.clone() };
-        let stage = AccumulateStage::new(setup, options)?;
+        let stage = AccumulateStage::new(setup, options, dense)?;
         let solver = Solver::start(options.realtime)?;
         // The saver starts last, since only `finish` joins its thread.
         let mut saver = None;
         if checkpoint_path.is_some() || is_saved_on_request {
             saver = Some(MapSaver::start(setup, checkpoint_path, options.map.clone())?);
         }
-        Ok(Self { stage, solver, saver, to_match })
+        Ok(Self { stage, solver, saver, to_match, to_dense: None })
     }
 
     pub fn run(&mut self, matched: Matched<M>) -> Result<Reported<M>, PipelineError> {
@@ -48,6 +52,7 @@ impl<M: Methods> AccumulateWorker<M> {
         // The match stage has gone once the last frame has passed it.
         _ = self.to_match.send(feedback);
         self.keep_keyframe_images(&tracked, &events);
+        self.hand_to_dense(&tracked, &events);
         Ok(self.stage.report(tracked, events, matched.notes, began)?)
     }
 
@@ -59,7 +64,7 @@ impl<M: Methods> AccumulateWorker<M> {
 
     /// Solves and saves the whole map.
     pub fn finish(self) -> Outcome {
-        let Self { mut stage, mut solver, saver, to_match } = self;
+        let Self { mut stage, mut solver, saver, to_match, to_dense } = self;
         // The match stage may be waiting for feedback.
         drop(to_match);
         let began = Instant::now();
@@ -67,8 +72,37 @@ impl<M: Methods> AccumulateWorker<M> {
         let solved = solver.finish(&mut stage.tracker, frames);
         stage.tracker.finish();
         let last_solve = began.elapsed();
+        let outcome = stage.outcome();
+        if let Some(mut to_dense) = to_dense {
+            let keyframes = stage.tracker.mapper.map().keyframes().iter().map(|own| own.pose);
+            to_dense.change.keyframes = keyframes.enumerate().collect();
+            to_dense.change.segment =
+                outcome.segments.first().map(|main| (main.id, main.gravity.map(|own| own.down)));
+            to_dense.finish();
+        }
         let saved = saver.map_or(Ok(()), |saver| saver.finish(&stage.tracker));
-        Outcome { failure: solved.and(saved).err(), last_solve, ..stage.outcome() }
+        Outcome { failure: solved.and(saved).err(), last_solve, ..outcome }
+    }
+
+    fn hand_to_dense(&mut self, tracked: &TrackedFrame<M>, events: &[MapEvent]) {
+        let Some(to_dense) = &mut self.to_dense else { return };
+        let (map, moment) = (self.stage.tracker.mapper.map(), self.stage.moment(tracked));
+        let keys =
+            events.iter().filter_map(MapEvent::keyframe).chain(moment.map(|own| own.keyframe));
+        to_dense.change.keyframes.extend(keys.map(|key| (key, map.keyframes()[key].pose)));
+        if let Some(moment) = moment {
+            let segment = map.keyframes()[moment.keyframe].pose.segment;
+            to_dense.change.segment =
+                Some((segment, self.stage.tracker.gravity().map(|own| own.down)));
+        }
+        let frame =
+            moment.zip(tracked.source.view.capture.as_ref()).map(|(moment, capture)| DenseFrame {
+                pyramid: tracked.matched.prepared.pyramid.clone(),
+                images: tracked.source.images.clone(),
+                correction: capture.applied,
+                moment,
+            });
+        to_dense.send(frame);
     }
 
     fn keep_keyframe_images(&mut self, tracked: &TrackedFrame<M>, events: &[MapEvent]) {

@@ -8,6 +8,7 @@ mod accumulate;
 mod capture;
 mod channel;
 mod control;
+mod dense;
 #[cfg(test)]
 mod faults;
 mod feedback;

@@ -111,7 +111,10 @@ fn bytes_of(report: &FrameReport) -> usize {
         .robot
         .as_deref()
         .map_or(0, |own| size_of_val(own) + size_of_val(&*own.odometry_between));
-    size_of::<FrameReport>() + size_of::<Estimate>() + lists + mask + graph + robot
+    // A kept frame has colour and depth.
+    let kept = report.kept.as_ref().map_or(0, |own| 5 * own.image.size().area());
+    let objects = size_of_val(&*report.objects);
+    size_of::<FrameReport>() + size_of::<Estimate>() + lists + mask + graph + robot + kept + objects
 }
 
 #[cfg(test)]

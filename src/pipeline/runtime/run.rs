@@ -4,6 +4,7 @@ use super::accumulate::{AccumulateWorker, LiveMap, SharedWorker};
 use super::capture::{self, Delivery};
 use super::channel::{Inlet, Outlet, channel, stage_loop, stage_loop_with_follow_up};
 use super::control::Control;
+use super::dense::{self, DenseStage};
 use super::feedback::{FeedbackInbox, feedback_channel};
 use super::inspect::{self, inspect_loop};
 use super::queues::Passed;
@@ -61,7 +62,7 @@ pub(super) fn run_with_hooks(
 ) -> Result<Outcome, PipelineError> {
     on_device!(backend, device => {
         let run = Run::new(device, source, settings, options, control)?;
-        let stages = Stages::new(&run.setup, &run.options, hooks.on_start.is_some())?;
+        let stages = Stages::new(&run.setup, settings, &run.options, hooks.on_start.is_some())?;
         if let Some(on_start) = hooks.on_start {
             let map: Arc<dyn LiveMap> = stages.accumulate.clone();
             on_start(Arc::downgrade(&map));
@@ -77,22 +78,37 @@ struct Stages<M: Methods> {
     feedback: FeedbackInbox<M>,
     scene_flow: SceneFlowStage<M>,
     accumulate: Arc<SharedWorker<M>>,
+    dense: Option<DenseStage<M>>,
 }
 
 impl<M: Methods> Stages<M> {
     fn new(
         setup: &Setup<M>,
+        settings: &Settings,
         options: &Options,
         is_saved_on_request: bool,
     ) -> Result<Self, PipelineError> {
         let lag_frames = (!options.realtime).then_some(setup.settings.tracking.lag_frames);
         let (to_match, feedback) = feedback_channel(lag_frames);
-        let accumulate = AccumulateWorker::start(setup, options, is_saved_on_request, to_match)?;
+        let dense = options
+            .dense
+            .as_ref()
+            .map(|own| DenseStage::new(setup, settings, own, options.realtime));
+        let (to_dense, dense) = dense.transpose()?.unzip();
+        let mut accumulate = AccumulateWorker::start(
+            setup,
+            options,
+            &settings.dense,
+            is_saved_on_request,
+            to_match,
+        )?;
+        accumulate.to_dense = to_dense;
         let tracker = &accumulate.stage.tracker;
         Ok(Self {
             prepare: PrepareStage::new(setup, tracker.mapper.map().keyframes().len())?,
             matching: MatchStage { associator: Associator::new(setup, tracker.keyframes())? },
             feedback,
+            dense,
             scene_flow: SceneFlowStage { tracker: SceneFlowTracker::new(setup)? },
             accumulate: Arc::new(SharedWorker::new(accumulate)),
         })
@@ -126,12 +142,14 @@ impl<'a, M: Methods> Run<'a, M> {
         options.check(source.info().size)?;
         let ignored = options.ignore.clone().map(Arc::new);
         // Allocating on the device in the middle of a run would hold up every stage.
-        let spare_buffers = if options.inspect { inspect::HELD_FRAMES } else { 0 };
+        let spare_buffers = if options.inspect { inspect::HELD_FRAMES } else { 0 }
+            + if options.dense.is_some() { dense::CAPACITY + 1 } else { 0 };
         let setup = |settings: &Settings| -> Result<_, PipelineError> {
             let info = source.info();
             Ok(Setup {
                 rig: options.rig(info),
                 spare_buffers,
+                keeps_colour: options.dense.is_some(),
                 ignored: ignored.clone(),
                 ..Setup::new(device, settings, &info.calibration, info.size)?
             })
@@ -169,6 +187,9 @@ impl<'a, M: Methods> Run<'a, M> {
             let matched = self.spawn_match(scope, stages.matching, stages.feedback, prepared);
             let with_flow = self.spawn_scene_flow(scope, stages.scene_flow, matched);
             let mut reported = self.spawn_accumulate(scope, stages.accumulate, with_flow);
+            if let Some(dense) = stages.dense {
+                self.supervisor.spawn(scope, "dense", move || dense.run());
+            }
             if self.options.inspect {
                 reported = self.spawn_inspect(scope, reported);
             }

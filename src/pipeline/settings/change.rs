@@ -4,13 +4,14 @@ use super::{Change, Settings, SettingsError};
 use crate::util::settings::{DEFAULTS, entries};
 
 /// Keys with these prefixes choose the frames or the senses, or size buffers that outlive a frame.
-const FIXED_DURING_A_RUN: [&str; 6] = [
+const FIXED_DURING_A_RUN: [&str; 7] = [
     "capture.",
     "sift.max_keypoints",
     "scene_flow.min_width",
     "tracking.lag_frames",
     "imu.",
     "odometry.",
+    "dense.",
 ];
 
 impl Settings {

@@ -16,8 +16,9 @@ use crate::map::MapSettings;
 use crate::tracking::TrackingSettings;
 use crate::util::settings::{DEFAULT_TOML, settings};
 use crate::vision::{
-    AlignSettings, DepthSettings, FlowSettings, FusionSettings, MatchSettings, MotionSettings,
-    SceneFlowSettings, ShutterSettings, SiftSettings, StereoSettings, VerifySettings,
+    AlignSettings, DenseSettings, DepthSettings, FlowSettings, FusionSettings, MatchSettings,
+    MotionSettings, SceneFlowSettings, ShutterSettings, SiftSettings, StereoSettings,
+    VerifySettings,
 };
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -66,6 +67,8 @@ pub struct Settings {
     pub odometry: OdometrySettings,
     pub map: MapSettings,
     pub fusion: FusionSettings,
+    #[serde(default)]
+    pub dense: DenseSettings,
     /// A calibration to open the source with. The pipeline reads the source's, and never this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,

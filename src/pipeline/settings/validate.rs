@@ -23,6 +23,7 @@ impl Settings {
         self.odometry.validate()?;
         self.map.validate()?;
         self.fusion.validate()?;
+        self.dense.validate()?;
         self.after_changes()?;
         let require = |holds: bool, key: &str, cause: &str| {
             if holds { Ok(()) } else { Err(SettingsError::unusable(key, cause)) }

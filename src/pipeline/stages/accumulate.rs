@@ -1,14 +1,16 @@
 //! The accumulate stage: tracks each frame, which adds its residuals to the map, and reports it.
 
 use super::messages::{DebugBuffers, Notes, Reported};
+use crate::dense::{Choice, DenseSettings, Moment, Viewpoints};
 use crate::image::Image;
-use crate::map::{FrameId, MapEvent};
+use crate::map::file::KeptFrame;
+use crate::map::{Anchor, FrameId, MapEvent};
 use crate::pipeline::inspect::{Graph, Inspection};
 use crate::pipeline::{FrameReport, Options, Outcome, PipelineError, StageTimes};
-use crate::tracking::{FrameTracker, InitialMap, Rig, Setup, TrackedFrame};
+use crate::tracking::{Caveat, FrameTracker, InitialMap, Rig, Setup, TrackedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
-use crate::vision::frame::{Grids, Mask, probability};
+use crate::vision::frame::{Grids, Mask, Odds, probability};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,9 +20,11 @@ const KEYFRAMES_PER_SKIPPED_GRAPH: usize = 100;
 
 pub(in crate::pipeline) struct AccumulateStage<M: Methods> {
     pub tracker: FrameTracker<M>,
-    device: M,
     grids: Grids,
     rig: Rig,
+    reader: M::Reader,
+    /// It is `None` unless views are asked for.
+    viewpoints: Option<Viewpoints>,
     reports_masks: bool,
     is_inspected: bool,
     /// The frame at which a viewer last got the graph.
@@ -30,7 +34,11 @@ pub(in crate::pipeline) struct AccumulateStage<M: Methods> {
 }
 
 impl<M: Methods> AccumulateStage<M> {
-    pub fn new(setup: &Setup<M>, options: &Options) -> std::result::Result<Self, PipelineError> {
+    pub fn new(
+        setup: &Setup<M>,
+        options: &Options,
+        dense: &DenseSettings,
+    ) -> std::result::Result<Self, PipelineError> {
         let map = match &options.map {
             Some(saved) => InitialMap::load::<PipelineError>(
                 setup,
@@ -42,9 +50,10 @@ impl<M: Methods> AccumulateStage<M> {
         };
         Ok(Self {
             tracker: FrameTracker::new(setup, map)?,
-            device: setup.device.clone(),
             grids: setup.layout.grids,
             rig: setup.rig,
+            reader: setup.device.reader()?,
+            viewpoints: options.views.then(|| Viewpoints::new(dense)),
             reports_masks: options.masks,
             is_inspected: options.inspect,
             graph_frame: 0,
@@ -71,6 +80,8 @@ impl<M: Methods> AccumulateStage<M> {
             pairs: matched.pairs.iter().map(|pair| pair.report).collect(),
             optical_flow: matched.optical_flow.as_ref().map(|&(_, uses)| uses),
             moving_share: source.moving_share,
+            objects: frame.objects.clone(),
+            kept: self.keep(&frame)?,
             repeats: notes.repeats,
             warnings: frame.warnings.clone(),
             mask: self
@@ -106,12 +117,41 @@ impl<M: Methods> AccumulateStage<M> {
         outcome
     }
 
-    fn probabilities(&self, mask: &Mask<M>) -> Result<Image<u8>> {
-        let odds = self.device.download(&mask.pixels)?;
-        let size = self.grids.dense.size();
-        Ok(Image::from_fn(size, |x, y| {
-            (255.0 * probability(odds[y * size.width + x])).round() as u8
-        }))
+    /// Where a frame is among the keyframes, if it is fit to be fused.
+    pub fn moment(&self, frame: &TrackedFrame<M>) -> Option<Moment> {
+        let (images, caveat) = (&frame.source.images, frame.tracking.estimate()?.caveat);
+        let is_fit = images.frame.exposure.has_depth(&self.grids)
+            && !matches!(caveat, Some(Caveat::Contradicted | Caveat::Frozen));
+        let Anchor { keyframe, key_from_camera } =
+            self.tracker.mapper.map().anchor(images.label.id).filter(|_| is_fit)?;
+        Some(Moment {
+            stamp: images.label.stamp,
+            keyframe,
+            key_from_camera,
+            moving_share: frame.source.moving_share,
+        })
+    }
+
+    /// The frame's images if it is a view. A keyframe's are in the map.
+    fn keep(&mut self, frame: &TrackedFrame<M>) -> Result<Option<KeptFrame>> {
+        let (moment, images) = (self.moment(frame), &frame.source.images);
+        let choice = self.viewpoints.as_mut().zip(moment).map(|(own, moment)| own.choose(moment));
+        if choice != Some(Choice::Keep)
+            || self.tracker.mapper.map().keyframe_of(images.label.id).is_some()
+        {
+            return Ok(None);
+        }
+        let image = frame.matched.prepared.image.clone();
+        Ok(Some(KeptFrame { stamp: images.label.stamp, image, odds: self.odds(&images.mask)? }))
+    }
+
+    fn odds(&mut self, mask: &Mask<M>) -> Result<Image<Odds>> {
+        let odds = M::read(&mut self.reader, &mask.pixels)?.to_vec();
+        Ok(Image::from_pixels(self.grids.dense.size(), odds).expect("a mask is on the dense grid"))
+    }
+
+    fn probabilities(&mut self, mask: &Mask<M>) -> Result<Image<u8>> {
+        Ok(self.odds(mask)?.map(|&odds| (255.0 * probability(odds)).round() as u8))
     }
 
     /// The part of a frame's debug data that only the map knows.

@@ -31,6 +31,7 @@ pub(in crate::pipeline) struct PrepareStage<M: Methods> {
 impl<M: Methods> PrepareStage<M> {
     pub fn new(setup: &Setup<M>, next_id: FrameId) -> device::Result<Self> {
         let backend = setup.device.backend();
+        let pyramid = if setup.keeps_colour { Pyramid::with_colour } else { Pyramid::zeroed };
         Ok(Self {
             stereo: StereoDepth::new(&backend, &setup.settings.stereo, &setup.calibration),
             min_confidence: setup.settings.depth.min_confidence,
@@ -40,7 +41,7 @@ impl<M: Methods> PrepareStage<M> {
             nominal_m: setup
                 .device
                 .upload(&vec![NOMINAL_DEPTH_M; setup.layout.grids.full.size().area()])?,
-            pyramids: setup.pool(8, |device, layout| Pyramid::zeroed(device, &layout.levels))?,
+            pyramids: setup.pool(8, move |device, layout| pyramid(device, &layout.levels))?,
             frames: setup.pool(16, Frame::zeroed)?,
             next_id,
         })

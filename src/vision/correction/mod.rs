@@ -112,7 +112,7 @@ impl From<&Keypoint> for Observation {
     }
 }
 
-/// The sensor model at one frame's motion. Twin of `Correction` in `correction.cu`.
+/// The sensor model at one frame's motion. Twin of `Correction` in `correction.cuh`.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Correction {
@@ -156,7 +156,6 @@ impl Correction {
     }
 
     /// The correction that changes nothing.
-    #[cfg(test)]
     pub fn none() -> Self {
         Self::new(&SensorModel::faultless(), &CameraMotion::default())
     }

@@ -143,6 +143,10 @@ impl PrepareKernels {
         self.sift.find(stream, pyramid, self.frame.ptr())?;
 
         self.halve_intensity.fill(intensity_branch, &levels[octaves - 1..], &pyramid.intensity)?;
+        if let Some(kept) = &pyramid.colour {
+            // SAFETY: both hold the colour image, and are ours or the pyramid's that keys this graph.
+            unsafe { kept.copy_from(intensity_branch, colour)? };
+        }
         self.halve_depth.fill(depth_branch, levels, &pyramid.depth_m)?;
         depth_branch.follow(intensity_branch)?;
         self.make_texels(depth_branch, pyramid)?;

@@ -51,13 +51,21 @@ pub(crate) struct Pyramid<D: Device> {
     /// The intensity, from 0 to 255.
     pub intensity: D::Array<f32>,
     pub depth_m: D::Array<f32>,
+    /// The colour image as it was captured. Preparing fills it if it is there.
+    pub colour: Option<D::Array<[u8; 3]>>,
 }
 
 impl<D: Device> Pyramid<D> {
     pub fn zeroed(device: &D, levels: &[Level]) -> Result<Self> {
         // A row's last vector may reach past its end.
         let len = levels.last().map_or(0, |level| level.range().end) + super::simd::LANES;
-        Ok(Self { intensity: device.zeroed(len)?, depth_m: device.zeroed(len)? })
+        Ok(Self { intensity: device.zeroed(len)?, depth_m: device.zeroed(len)?, colour: None })
+    }
+
+    /// One that also keeps the colour image.
+    pub fn with_colour(device: &D, levels: &[Level]) -> Result<Self> {
+        let colour = Some(device.zeroed(levels[0].range().len())?);
+        Ok(Self { colour, ..Self::zeroed(device, levels)? })
     }
 }
 
@@ -75,6 +83,6 @@ impl Pyramid<super::device::Cpu> {
     pub fn copy_to<D: Device>(&self, device: &D) -> Pyramid<D> {
         let [intensity, depth_m] =
             [&self.intensity, &self.depth_m].map(|a| device.upload(a).unwrap());
-        Pyramid { intensity, depth_m }
+        Pyramid { intensity, depth_m, colour: None }
     }
 }

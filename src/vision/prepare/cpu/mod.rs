@@ -41,6 +41,7 @@ impl Prepare<Cpu> for CpuPrepare {
     ) -> Result<()> {
         let Self { layout, depth, lens, distorted, .. } = self;
         let size = layout.grids.full.size();
+        pyramid.colour.iter_mut().for_each(|kept| kept.copy_from_slice(image.colour().pixels()));
         let finest = layout.levels[0].range();
         let intensity = &mut pyramid.intensity[finest.clone()];
         let depth_m = &mut pyramid.depth_m[finest];

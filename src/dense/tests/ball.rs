@@ -1,7 +1,14 @@
-use super::{BlockAllocator, DepthFrameBuilder, FusionSettings, PosedFrame, Surface, Volume};
+//! Fusion of exact frames.
+
+use crate::dense::{
+    Blocks, Exposures, FrameSampler, FusionSettings, PosedFrame, Sampler, Surface, Volume,
+};
 use crate::geometry::{Calibration, Intrinsics, Pose, Size, Vec3};
 use crate::image::{Image, RgbdImage};
+use crate::pipeline::{Settings, Setup};
 use crate::vision::correction::Correction;
+use crate::vision::device::Cpu;
+use crate::vision::fusion::{Placement, View};
 use std::collections::HashMap;
 
 const SIZE: Size = Size::new(320, 240);
@@ -21,7 +28,7 @@ fn posed_frame(rotation: [f64; 3], is_there: bool) -> PosedFrame {
     };
     let depth = Image::from_fn(SIZE, |x, y| (hit(x, y).0 * 5000.0).round() as u16);
     let image = RgbdImage::new(Image::from_fn(SIZE, |x, y| hit(x, y).1), depth).unwrap();
-    PosedFrame { image, world_from_camera, correction: Correction::none(), mask: None }
+    posed(image, world_from_camera)
 }
 
 fn from_all_sides() -> Vec<PosedFrame> {
@@ -40,21 +47,29 @@ fn fuse(frames: &[PosedFrame]) -> Volume {
 /// Integrates each frame `times` times. The depth limit leaves out all but the ball.
 fn fuse_repeatedly(frames: &[PosedFrame], voxel_m: f32, times: usize) -> Volume {
     let settings = FusionSettings { voxel_m, max_depth_m: 1.5, ..FusionSettings::default() };
-    let camera = (Calibration::registered(LENS, 5000.0), SIZE);
-    let mut builder = DepthFrameBuilder::new(
-        camera,
-        settings,
-        &Default::default(),
-        Default::default(),
-        Default::default(),
-    )
-    .unwrap();
-    let prepared: Vec<_> = frames.iter().map(|frame| builder.build(frame).unwrap()).collect();
-    let mut blocks = BlockAllocator::new(settings);
-    prepared.iter().for_each(|frame| blocks.allocate(frame));
-    let mut volume = Volume::from(blocks);
-    prepared.iter().cycle().take(times * prepared.len()).for_each(|frame| volume.integrate(frame));
-    volume
+    let setup = Setup::new(&Cpu, &Settings::default(), &frames[0].calibration, SIZE).unwrap();
+    let model = settings.model(&setup.settings.noise);
+    let sampler = Sampler::new(&setup, &settings, model, false).unwrap();
+    let mut sampler = FrameSampler::new(&setup, sampler).unwrap();
+    let sampled = Vec::from_iter(frames.iter().map(|frame| {
+        let reach_m = sampler.run(frame).unwrap();
+        (
+            sampler.samples.clone(),
+            Placement::new(&sampler.sampler.sampling.grid, &frame.world_from_camera, reach_m),
+        )
+    }));
+    let views = Vec::from_iter(
+        sampled.iter().map(|(samples, placement)| View { samples, placement: *placement }),
+    );
+    let mut blocks = Blocks::new(&Cpu, &model, 0).unwrap();
+    views.iter().for_each(|view| _ = blocks.allocate(view).unwrap());
+    (0..times).for_each(|_| _ = blocks.integrate(&blocks.regions(), &views, false).unwrap());
+    blocks.mesh().unwrap()
+}
+
+fn posed(image: RgbdImage, world_from_camera: Pose) -> PosedFrame {
+    let calibration = Calibration::registered(LENS, 5000.0);
+    PosedFrame { image, calibration, world_from_camera, correction: Correction::none(), odds: None }
 }
 
 #[test]
@@ -90,8 +105,8 @@ fn masked_and_carved_surfaces_are_left_out() {
     assert_eq!(points(&[there(), there(), gone()]), 0);
     assert_eq!(points(&[gone(), there(), there()]), 0);
 
-    let mask = Some(Image::from_fn(Size::new(8, 6), |x, _| if x < 4 { 255 } else { 128 }));
-    let half = fuse(&[PosedFrame { mask, ..there() }]).cloud().vertices;
+    let odds = Some(Image::from_fn(Size::new(80, 60), |x, _| i8::from(x < 40)));
+    let half = fuse(&[PosedFrame { odds, ..there() }]).cloud().vertices;
     assert!(half.len() > 600 && half.iter().all(|vertex| vertex.position_m[0] > 0.0));
 }
 
@@ -99,12 +114,7 @@ fn masked_and_carved_surfaces_are_left_out() {
 fn a_bar_that_is_too_narrow_for_the_dense_grid_is_kept() {
     let depth = Image::from_fn(SIZE, |x, _| if (157..164).contains(&x) { 6000 } else { 12500 });
     let image = RgbdImage::new(Image::filled(SIZE, RED), depth).unwrap();
-    let bar = fuse(&[PosedFrame {
-        image,
-        world_from_camera: Pose::identity(),
-        correction: Correction::none(),
-        mask: None,
-    }]);
+    let bar = fuse(&[posed(image, Pose::identity())]);
     let vertices = bar.cloud().vertices;
     assert!(vertices.len() > 80, "{}", vertices.len());
     assert!(vertices.iter().all(|vertex| (vertex.position_m[2] - 1.2).abs() < 0.002));
@@ -115,4 +125,36 @@ fn observation_counts_never_overflow() {
     let points =
         |times| fuse_repeatedly(&[posed_frame([0.0; 3], true)], 0.05, times).cloud().vertices.len();
     assert!(points(1) > 20 && points(256) == points(1));
+}
+
+#[test]
+fn gains_undo_the_exposure_of_each_frame() {
+    let setup =
+        Setup::new(&Cpu, &Settings::default(), &Calibration::registered(LENS, 5000.0), SIZE)
+            .unwrap();
+    let settings = FusionSettings::default();
+    let sampler =
+        Sampler::new(&setup, &settings, settings.model(&setup.settings.noise), false).unwrap();
+    let (mut sampler, mut exposures) =
+        (FrameSampler::new(&setup, sampler).unwrap(), Exposures::default());
+    let exposed = [1.0, 1.5, 0.8, 1.0 / 1.2];
+    for (at, factor) in (0..).zip(exposed) {
+        let mut frame = posed_frame([0.0, 0.2 * f64::from(at), 0.0], false);
+        frame
+            .image
+            .images_mut()
+            .0
+            .pixels_mut()
+            .iter_mut()
+            .for_each(|own| own[0] = (99.0 * factor) as u8);
+        sampler.run(&frame).unwrap();
+        let (sampling, samples) = sampler.read().unwrap();
+        exposures.add(sampling, samples, &frame.world_from_camera);
+    }
+    for ([red, green, _], factor) in exposures.gains().into_iter().zip(exposed) {
+        assert!(
+            (red * factor - 1.0).abs() < 0.02 && (green - 1.0).abs() < 0.01,
+            "{red} for {factor}"
+        );
+    }
 }

@@ -1,0 +1,75 @@
+//! The distance from any point to the surface.
+//!
+//! It is not stored. A query descends from patches to blocks to vertices, nearest first, so there is no
+//! field to keep up to date, and no memory is spent on free space.
+
+use super::region::region_side_m;
+use super::volume::Volume;
+use crate::geometry::Vec3;
+use crate::vision::fusion::{BLOCK_SIDE, NetVertex};
+
+/// How far a point is from the nearest surface.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Distance {
+    /// It is negative behind the surface, where no frame saw free space.
+    pub metres: f32,
+    /// The unit vector along which it grows.
+    pub gradient: [f32; 3],
+}
+
+impl Volume {
+    /// The distance from a point of the world to the nearest surface, if one is within `max_m`.
+    ///
+    /// Only what was seen is known: [`Self::was_seen_free`] tells whether the point itself was.
+    pub fn distance(&self, point_m: [f32; 3], max_m: f32) -> Option<Distance> {
+        let point = Vec3::from(point_m);
+        let nearest = self.nearest_vertex(point, max_m)?;
+        let (offset, normal) =
+            (point - Vec3::from(nearest.position_m), nearest.normal().normalize());
+        let along_m = offset.dot(&normal);
+        // Between its vertices, the surface is their tangent plane.
+        let (metres, gradient) = if (offset - normal * along_m).norm() < self.voxel_m {
+            (along_m, normal)
+        } else {
+            (offset.norm().copysign(along_m), offset.normalize() * along_m.signum())
+        };
+        // The back of a surface that was seen from one side may be open space.
+        let sign = if metres < -self.voxel_m && self.was_seen_free(point_m) { -1.0 } else { 1.0 };
+        Some(Distance { metres: sign * metres, gradient: (gradient * sign).into() })
+    }
+
+    fn nearest_vertex(&self, point: Vec3, max_m: f32) -> Option<&NetVertex> {
+        let squared_to_cube = |key: [i32; 3], side_m: f32| {
+            let low = Vec3::from(key.map(|at| at as f32 * side_m));
+            (low - point).sup(&(point - low.add_scalar(side_m))).sup(&Vec3::zeros()).norm_squared()
+        };
+        let (region_m, block_m) = (region_side_m(self.voxel_m), self.voxel_m * BLOCK_SIDE as f32);
+        let [first, last] = [-max_m, max_m].map(|by| ((point.x + by) / region_m).floor() as i32);
+        let slab =
+            self.patches.range([first, i32::MIN, i32::MIN]..=[last.max(first), i32::MAX, i32::MAX]);
+        let mut limit = max_m * max_m.abs();
+        let patches = slab.map(|(&key, patch)| (squared_to_cube(key, region_m), patch));
+        let mut patches = Vec::from_iter(patches.filter(|own| own.0 <= limit));
+        patches.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (mut nearest, mut blocks) = (None, Vec::new());
+        for (squared, patch) in patches {
+            if squared > limit {
+                break;
+            }
+            blocks.clear();
+            blocks
+                .extend(patch.blocks().iter().map(|own| (squared_to_cube(own.key, block_m), own)));
+            blocks.sort_by(|a, b| a.0.total_cmp(&b.0));
+            for (squared, block) in &blocks {
+                for vertex in if *squared <= limit { &block.vertices[..] } else { &[] } {
+                    let squared = (Vec3::from(vertex.position_m) - point).norm_squared();
+                    if squared <= limit {
+                        (limit, nearest) = (squared, Some(vertex));
+                    }
+                }
+            }
+        }
+        nearest
+    }
+}

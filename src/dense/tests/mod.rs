@@ -1,0 +1,2 @@
+mod ball;
+mod live;

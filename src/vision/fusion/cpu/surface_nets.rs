@@ -1,0 +1,127 @@
+//! The mesh of one block, on the CPU. Twin of `fusion_mesh.cu`.
+
+use crate::geometry::Vec3;
+use crate::vision::frame::NORMAL_SCALE;
+use crate::vision::fusion::{
+    ABSENT, BLOCK_SIDE, BlockKey, BlockMesh, BlockVoxels, CELL_SIDE, Model, Neighbourhood,
+    NetVertex,
+};
+
+/// The corners of a block's cells are so many voxels along an edge.
+const TILE_SIDE: usize = CELL_SIDE as usize + 1;
+const TILE_STEPS: [usize; 3] = [1, TILE_SIDE, TILE_SIDE * TILE_SIDE];
+const CELL_STEPS: [usize; 3] = [1, CELL_SIDE as usize, (CELL_SIDE * CELL_SIDE) as usize];
+const CELLS: usize = (CELL_SIDE as usize).pow(3);
+const NO_VERTEX: u16 = u16::MAX;
+
+#[derive(Clone, Copy)]
+struct Corner {
+    /// It is NaN unless the voxel is static.
+    distance_m: f32,
+    colour: [u8; 3],
+    frames: u8,
+}
+
+type Tile = [Corner; TILE_SIDE.pow(3)];
+
+pub(super) fn mesh(model: &Model, voxels: &[BlockVoxels], block: &Neighbourhood) -> BlockMesh {
+    let tile = tile(model, voxels, block);
+    let (mut vertices, mut ranks) = (Vec::new(), [NO_VERTEX; CELLS]);
+    for (cell, rank) in ranks.iter_mut().enumerate() {
+        if let Some(vertex) = vertex(model, &tile, block.key, cell) {
+            *rank = vertices.len() as u16;
+            vertices.push(vertex);
+        }
+    }
+    let mut triangles = Vec::new();
+    for own in vertices.iter().filter(|own| own.voxel().iter().all(|&at| at >= 0)) {
+        let (cell, corner) = (usize::from(own.cell), lowest_corner(own.cell.into()));
+        for axis in 0..3 {
+            let is_behind = tile[corner].distance_m < 0.0;
+            let [u, v] =
+                if is_behind { [1, 2] } else { [2, 1] }.map(|next| CELL_STEPS[(axis + next) % 3]);
+            let quad = [cell, cell - u, cell - u - v, cell - v].map(|cell| ranks[cell]);
+            if is_behind != (tile[corner + TILE_STEPS[axis]].distance_m < 0.0)
+                && !quad.contains(&NO_VERTEX)
+            {
+                triangles.extend(triangulate(quad, &vertices));
+            }
+        }
+    }
+    vertices.shrink_to_fit();
+    triangles.shrink_to_fit();
+    BlockMesh { key: block.key, vertices, triangles }
+}
+
+fn tile(model: &Model, voxels: &[BlockVoxels], block: &Neighbourhood) -> Tile {
+    const SIDE: usize = BLOCK_SIDE as usize;
+    std::array::from_fn(|index| {
+        let [x, y, z] = TILE_STEPS.map(|step| index / step % TILE_SIDE + SIDE - 1);
+        let slot = block.slots[x / SIDE + 3 * (y / SIDE) + 9 * (z / SIDE)];
+        let within = x % SIDE + SIDE * (y % SIDE) + SIDE * SIDE * (z % SIDE);
+        let voxel = (slot != ABSENT).then(|| &voxels[slot as usize][within]);
+        match voxel.filter(|own| own.is_static(model)) {
+            Some(own) => Corner {
+                distance_m: own.distance_m,
+                colour: own.colour.map(|level| ((level + 128) >> 8) as u8),
+                frames: own.near,
+            },
+            None => Corner { distance_m: f32::NAN, colour: [0; 3], frames: 0 },
+        }
+    })
+}
+
+fn lowest_corner(cell: usize) -> usize {
+    (0..3).map(|axis| cell / CELL_STEPS[axis] % CELL_SIDE as usize * TILE_STEPS[axis]).sum()
+}
+
+/// The mean of the zero crossings on a cell's edges.
+fn vertex(model: &Model, tile: &Tile, key: BlockKey, cell: usize) -> Option<NetVertex> {
+    let lowest = lowest_corner(cell);
+    let corners: [Corner; 8] = std::array::from_fn(|bits| {
+        tile[lowest + (bits & 1) + (bits >> 1 & 1) * TILE_STEPS[1] + (bits >> 2) * TILE_STEPS[2]]
+    });
+    let behind = corners.iter().filter(|own| own.distance_m < 0.0).count();
+    if behind == 0 || behind == 8 || corners.iter().any(|own| own.distance_m.is_nan()) {
+        return None;
+    }
+    let [mut position, mut gradient, mut colour] = [Vec3::zeros(); 3];
+    let mut count = 0.0;
+    for (bits, low) in corners.iter().enumerate() {
+        for axis in (0..3).filter(|axis| bits >> axis & 1 == 0) {
+            let high = corners[bits | 1 << axis];
+            gradient[axis] += high.distance_m - low.distance_m;
+            if (low.distance_m < 0.0) != (high.distance_m < 0.0) {
+                let share = low.distance_m / (low.distance_m - high.distance_m);
+                for own in 0..3 {
+                    position[own] += if own == axis { share } else { (bits >> own & 1) as f32 };
+                    let [from, to] = [low.colour[own], high.colour[own]].map(f32::from);
+                    colour[own] += from + share * (to - from);
+                }
+                count += 1.0;
+            }
+        }
+    }
+    let length = Some(gradient.dot(&gradient).sqrt()).filter(|length| *length > 1e-12)?;
+    let mut vertex = NetVertex {
+        position_m: [0.0; 3],
+        normal: gradient.map(|own| (own / length * NORMAL_SCALE) as i16).into(),
+        cell: cell as u16,
+        colour: colour.map(|level| (level / count + 0.5) as u8).into(),
+        frames: corners.iter().map(|own| own.frames).min()?,
+    };
+    let at = vertex.voxel();
+    vertex.position_m = [0, 1, 2].map(|axis| {
+        ((key[axis] * BLOCK_SIDE + at[axis]) as f32 + position[axis] / count) * model.voxel_m
+    });
+    Some(vertex)
+}
+
+/// Cuts a quad along its shorter diagonal.
+fn triangulate([a, b, c, d]: [u16; 4], vertices: &[NetVertex]) -> [[u16; 3]; 2] {
+    let squared = |ends: [u16; 2]| {
+        let [from, to] = ends.map(|end| Vec3::from(vertices[usize::from(end)].position_m));
+        (to - from).dot(&(to - from))
+    };
+    if squared([a, c]) <= squared([b, d]) { [[a, b, c], [a, c, d]] } else { [[a, b, d], [b, c, d]] }
+}
