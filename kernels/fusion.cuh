@@ -3,7 +3,7 @@
 #include "common.cuh"
 
 constexpr int BLOCK_SIDE = 8, BLOCK_VOXELS = 512;
-constexpr float MAX_BANDS_BEHIND = 2.5f, EDGE_CONFIDENCE = 0.5f, FACING_SCALE = 64.0f, MEMORY_FRAMES = 100.0f;
+constexpr float MAX_BANDS_BEHIND = 2.5f, EDGE_CONFIDENCE = 0.5f, FACING_SCALE = 64.0f, MEMORY_FRAMES = 100.0f, FREE_BANDS = 2.0f;
 constexpr int AT_EDGE = 128;
 constexpr unsigned GONE_FRAMES = 8;
 
@@ -105,7 +105,8 @@ struct alignas(16) Voxel {
                 count(is_live, placement.frames, 0);
             }
         }
-        const bool is_free = !is_near && depth_m < sample.free * model.unit_m();
+        const bool is_far_ahead = is_live && is_observed && seen_m > FREE_BANDS * band_m;
+        const bool is_free = (!is_near && depth_m < sample.free * model.unit_m()) || is_far_ahead;
         if (is_free) count(is_live, 0, placement.frames);
         return is_observed || is_free;
     }

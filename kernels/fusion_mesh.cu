@@ -2,7 +2,7 @@
 #include "frame.cuh"
 #include "fusion.cuh"
 
-constexpr int CELL_SIDE = 9, CELLS = 729, TILE_SIDE = 10, CORNERS = 1000, THREADS = 736, MAX_TRIANGLES = 6 * BLOCK_VOXELS;
+constexpr int CELL_SIDE = 9, CELLS = 729, TILE_SIDE = 10, CORNERS = 1000, MIN_CORNERS = 4, THREADS = 736, MAX_TRIANGLES = 6 * BLOCK_VOXELS;
 constexpr unsigned ABSENT = 0xffffffffu, NO_VERTEX = 0xffffu;
 
 struct Neighbourhood {
@@ -26,13 +26,22 @@ struct alignas(8) Corner {
 DEVICE int cell_step(int axis) { return axis == 0 ? 1 : axis == 1 ? CELL_SIDE : CELL_SIDE * CELL_SIDE; }
 DEVICE int tile_step(int axis) { return axis == 0 ? 1 : axis == 1 ? TILE_SIDE : TILE_SIDE * TILE_SIDE; }
 
+DEVICE bool crosses(const Model& model, Corner low, Corner high) {
+    const auto rises = [&](Corner behind, Corner ahead) {
+        return behind.distance_m < 0.0f && ahead.distance_m >= 0.0f && (ahead.frames > 0 || behind.distance_m > -model.voxel_m);
+    };
+    return rises(low, high) || rises(high, low);
+}
+
 DEVICE Corner load_corner(const Model& model, const Neighbourhood& block, const Voxel* voxels, int index) {
     const int x = index % 10 + 7, y = index / 10 % 10 + 7, z = index / 100 + 7;
     const unsigned slot = block.slots[x / 8 + 3 * (y / 8) + 9 * (z / 8)];
     if (slot != ABSENT) {
         const Voxel voxel = voxels[size_t(slot) * BLOCK_VOXELS + x % 8 + 8 * (y % 8) + 64 * (z % 8)];
         const auto level = [&](int channel) { return uint8_t((voxel.colour[channel] + 128) >> 8); };
-        if (voxel.is_static(model)) return {voxel.distance_m, {level(0), level(1), level(2)}, voxel.near};
+        if (voxel.is_static(model) || (voxel.near == 0 && voxel.distance_m > 0.0f)) {
+            return {voxel.distance_m, {level(0), level(1), level(2)}, voxel.near};
+        }
     }
     return {nanf("")};
 }
@@ -40,35 +49,38 @@ DEVICE Corner load_corner(const Model& model, const Neighbourhood& block, const 
 // `at` is the cell's lowest voxel in the whole volume, and `tile` begins at that corner.
 DEVICE bool find_vertex(const Model& model, const Corner* tile, const int (&at)[3], NetVertex& vertex) {
     Corner corners[8];
-    int behind = 0, frames = 255;
-    bool is_known = true;
+    int behind = 0, ahead = 0, frames = 0;
 #pragma unroll
     for (int bits = 0; bits < 8; ++bits) {
         corners[bits] = tile[(bits & 1) + (bits >> 1 & 1) * tile_step(1) + (bits >> 2) * tile_step(2)];
         behind += corners[bits].distance_m < 0.0f;
-        is_known &= !isnan(corners[bits].distance_m);
-        frames = min(frames, int(corners[bits].frames));
+        ahead += corners[bits].distance_m >= 0.0f;
+        frames = max(frames, int(corners[bits].frames));
     }
-    if (behind == 0 || behind == 8 || !is_known) return false;
-    float position[3] = {}, gradient[3] = {}, colour[3] = {}, count = 0.0f;
+    if (behind == 0 || ahead == 0 || behind + ahead < MIN_CORNERS) return false;
+    float position[3] = {}, gradient[3] = {}, edges[3] = {}, colour[3] = {}, count = 0.0f;
 #pragma unroll
     for (int bits = 0; bits < 8; ++bits) {
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
             if (bits >> axis & 1) continue;
             const Corner low = corners[bits], high = corners[bits | 1 << axis];
-            gradient[axis] += high.distance_m - low.distance_m;
-            if ((low.distance_m < 0.0f) == (high.distance_m < 0.0f)) continue;
+            const float rise_m = high.distance_m - low.distance_m;
+            const bool is_crossed = crosses(model, low, high);
+            if (is_crossed || (low.frames > 0 && high.frames > 0)) gradient[axis] += rise_m, edges[axis] += 1.0f;
+            if (!is_crossed) continue;
             const float share = low.distance_m / (low.distance_m - high.distance_m);
 #pragma unroll
             for (int own = 0; own < 3; ++own) {
                 position[own] += own == axis ? share : float(bits >> own & 1);
-                const float from = low.colour[own], to = high.colour[own];
+                const float from = (low.frames > 0 ? low : high).colour[own], to = (high.frames > 0 ? high : low).colour[own];
                 colour[own] += from + share * (to - from);
             }
             count += 1.0f;
         }
     }
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) gradient[axis] /= fmaxf(edges[axis], 1.0f);
     const float length = sqrtf(gradient[0] * gradient[0] + gradient[1] * gradient[1] + gradient[2] * gradient[2]);
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
@@ -77,7 +89,7 @@ DEVICE bool find_vertex(const Model& model, const Corner* tile, const int (&at)[
         vertex.colour[axis] = int(colour[axis] / count + 0.5f);
     }
     vertex.frames = frames;
-    return length > 1e-12f;
+    return length > 1e-12f && count > 0.0f;
 }
 
 // The sum of `own` over the threads before this one, and over all. A barrier must come between two calls.
@@ -137,7 +149,7 @@ KERNEL __launch_bounds__(THREADS) mesh(Model model, const Neighbourhood* blocks,
         const bool is_behind = tile[corner].distance_m < 0.0f;
         const int u = cell_step((axis + (is_behind ? 1 : 2)) % 3), v = cell_step((axis + (is_behind ? 2 : 1)) % 3);
         const unsigned a = ranks[cell], b = ranks[cell - u], c = ranks[cell - u - v], d = ranks[cell - v];
-        has_quad[axis] = is_behind != (tile[corner + tile_step(axis)].distance_m < 0.0f) && max(b, max(c, d)) != NO_VERTEX;
+        has_quad[axis] = crosses(model, tile[corner], tile[corner + tile_step(axis)]) && max(b, max(c, d)) != NO_VERTEX;
         if (!has_quad[axis]) continue;
         quads[axis] = squared(a, c) <= squared(b, d) ? uint3{a | b << 16, c | a << 16, c | d << 16}
                                                      : uint3{a | b << 16, d | b << 16, c | d << 16};

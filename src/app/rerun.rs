@@ -30,7 +30,7 @@ pub fn finish(log: RerunLog, outcome: &bundleflow::pipeline::Outcome) -> anyhow:
 mod disabled {
     use anyhow::Result;
     use bundleflow::eval::Trajectory;
-    use bundleflow::pipeline::{FrameReport, Outcome};
+    use bundleflow::pipeline::{FrameReport, LiveVolume, Outcome};
     use bundleflow::source::SourceInfo;
 
     #[derive(Clone)]
@@ -55,6 +55,8 @@ mod disabled {
         ) -> Result<Self> {
             match *target {}
         }
+
+        pub fn show_volume(&self, _: &LiveVolume) {}
 
         pub fn offer(&self, _: &FrameReport) {}
 

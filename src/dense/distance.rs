@@ -8,6 +8,8 @@ use super::volume::Volume;
 use crate::geometry::Vec3;
 use crate::vision::fusion::{BLOCK_SIDE, NetVertex};
 
+const BEHIND_COSINE: f32 = 0.7;
+
 /// How far a point is from the nearest surface.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -32,7 +34,9 @@ impl Volume {
         let (metres, gradient) = if (offset - normal * along_m).norm() < self.voxel_m {
             (along_m, normal)
         } else {
-            (offset.norm().copysign(along_m), offset.normalize() * along_m.signum())
+            // Beside the rim of a surface, a point is not behind it.
+            let sign = if along_m < -BEHIND_COSINE * offset.norm() { -1.0 } else { 1.0 };
+            (sign * offset.norm(), offset.normalize() * sign)
         };
         // The back of a surface that was seen from one side may be open space.
         let sign = if metres < -self.voxel_m && self.was_seen_free(point_m) { -1.0 } else { 1.0 };

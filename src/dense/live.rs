@@ -83,7 +83,11 @@ impl<M: Methods> LiveFusion<M> {
         fusion: &FusionSettings,
         settings: &DenseSettings,
     ) -> Result<Self> {
-        let fusion = FusionSettings { voxel_m: settings.voxel_m, ..*fusion };
+        let fusion = FusionSettings {
+            voxel_m: settings.voxel_m,
+            band_voxels: settings.band_voxels,
+            ..*fusion
+        };
         let model = Model { is_live: 1, ..fusion.model(&setup.settings.noise) };
         let sampler = Sampler::new(setup, &fusion, model, false)?;
         let share_bytes = settings.max_memory_mb * 1_000_000 / 3;

@@ -5,7 +5,7 @@
 //! - `live` fuses a run's frames as they come, and corrects the volume when the map moves. `views` chooses
 //!   the frames that are kept for that, and for exports.
 //! - `volume` is the result, from which come a `surface`, a `distance`, the `floor` and an `occupancy` grid.
-//! - `exposure`, `picture`, `texture` and `tie_points` serve exports.
+//! - `exposure`, `picture`, `levelling`, `texture` and `tie_points` serve exports.
 //!
 //! No result depends on the backend, on the number of threads, or on the memory budget.
 
@@ -13,6 +13,7 @@ mod blocks;
 mod distance;
 mod exposure;
 mod floor;
+mod levelling;
 mod live;
 mod occupancy;
 mod picture;

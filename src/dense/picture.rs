@@ -89,14 +89,14 @@ impl Picture {
 }
 
 /// The border repeats outside the image.
-pub(super) fn bilinear(image: &Image<[u8; 3]>, [x, y]: [f32; 2]) -> [f32; 3] {
+pub(super) fn bilinear<T: Copy + Into<f32>>(image: &Image<[T; 3]>, [x, y]: [f32; 2]) -> [f32; 3] {
     let size = image.size();
     let (x, y) = (x.clamp(0.0, (size.width - 1) as f32), y.clamp(0.0, (size.height - 1) as f32));
     let (column, row) = ((x as usize).min(size.width - 2), (y as usize).min(size.height - 2));
     [0, 1, 2].map(|channel| {
         let [top, bottom] = [row, row + 1].map(|row| {
             let [left, right] =
-                [column, column + 1].map(|column| f32::from(image[[column, row]][channel]));
+                [column, column + 1].map(|column| -> f32 { image[[column, row]][channel].into() });
             left + (x - column as f32) * (right - left)
         });
         top + (y - row as f32) * (bottom - top)

@@ -3,7 +3,7 @@
 use crate::geometry::{Pose, Rigid};
 use crate::vision::fusion::NetVertex;
 use optimesh::simplifier::{
-    SIMPLIFY_REGULARIZE, SimplifyTarget, VertexData, simplify, simplify_sloppy,
+    SIMPLIFY_PRUNE, SIMPLIFY_REGULARIZE, SimplifyTarget, VertexData, simplify, simplify_sloppy,
 };
 
 /// A point of a surface, in the world.
@@ -52,11 +52,11 @@ impl Surface {
         let target = SimplifyTarget {
             target_index_count: 3 * triangles,
             target_error: 1.0,
-            options: SIMPLIFY_REGULARIZE,
+            options: SIMPLIFY_REGULARIZE | SIMPLIFY_PRUNE,
         };
         let (mut len, _) =
             simplify(&mut indices, self.triangles.as_flattened(), &vertices, &target);
-        // Collapses keep every hole and every fragment, so they cannot reach a very small count.
+        // Collapses keep every hole, so they cannot reach a very small count.
         if len > 3 * triangles {
             let collapsed = indices[..len].to_vec();
             (len, _) =

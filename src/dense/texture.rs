@@ -3,6 +3,7 @@
 //! Each triangle is taken from one picture that shows it well. The triangles of one tile of a picture make
 //! a chart, and the charts are packed into one atlas. A triangle that no picture shows has a plain colour.
 
+use super::levelling::ColourOffsets;
 use super::picture::{Picture, bilinear};
 use super::surface::Surface;
 use crate::geometry::{Pinhole, Rigid, Size, Vec3};
@@ -49,6 +50,7 @@ struct Candidate {
     camera_from_world: Rigid,
     /// The triangles that it shows, and how well.
     shown: Vec<(u32, f32)>,
+    offsets: ColourOffsets,
 }
 
 impl Candidate {
@@ -86,6 +88,7 @@ pub(crate) struct Atlas {
     charts: Vec<(Chart, [i32; 2])>,
     /// Texels for each pixel.
     scale: f32,
+    offsets: Vec<ColourOffsets>,
 }
 
 impl Texturing {
@@ -132,7 +135,17 @@ impl Texturing {
                 (is_confirmed && density > 0.0).then_some((index as u32, density))
             },
         );
+        let misses = vertices.iter().zip(&self.mesh.vertices).filter_map(|(seen, vertex)| {
+            let pixel = picture.camera.project(seen.filter(|own| own.1 && own.2 > 0.0)?.0);
+            Some((
+                pixel,
+                Vec3::from(vertex.colour.map(f32::from))
+                    - Vec3::from(bilinear(&picture.colour, pixel)),
+            ))
+        });
+        let offsets = ColourOffsets::new(picture.camera.size(), misses);
         self.candidates.push(Candidate {
+            offsets,
             camera: picture.camera,
             camera_from_world,
             shown: shown.collect(),
@@ -148,7 +161,10 @@ impl Texturing {
         let (side, scale, corners) =
             attempts.find_map(|(side, scale)| Some((side, scale, pack(&charts, side, scale)?)))?;
 
-        let texture = Image::filled(Size::new(side as usize, side as usize), [128; 3]);
+        let bottoms =
+            charts.iter().zip(&corners).map(|(chart, corner)| corner[1] + chart.size(scale)[1]);
+        let sides = [side as usize, (bottoms.max().unwrap_or(1) as usize).next_power_of_two()];
+        let texture = Image::filled(Size::new(sides[0], sides[1]), [128; 3]);
         let mut mesh =
             TexturedMesh { surface: Surface::default(), coordinates: Vec::new(), texture };
         for (chart, corner) in charts.iter().zip(&corners) {
@@ -167,7 +183,9 @@ impl Texturing {
                             Source::Plain(_) => [0.5 * PLAIN_SIDE as f32; 2],
                         };
                         mesh.coordinates.push(
-                            [0, 1].map(|axis| (corner[axis] as f32 + within[axis]) / side as f32),
+                            [0, 1].map(|axis| {
+                                (corner[axis] as f32 + within[axis]) / sides[axis] as f32
+                            }),
                         );
                         mesh.surface.vertices.push(vertex);
                         mesh.surface.vertices.len() as u32 - 1
@@ -179,7 +197,12 @@ impl Texturing {
                 fill(&mut mesh.texture, *corner, [PLAIN_SIDE; 2], |_| colour);
             }
         }
-        Some(Atlas { mesh, charts: charts.into_iter().zip(corners).collect(), scale })
+        Some(Atlas {
+            mesh,
+            charts: charts.into_iter().zip(corners).collect(),
+            scale,
+            offsets: self.candidates.into_iter().map(|own| own.offsets).collect(),
+        })
     }
 
     /// The picture of each triangle. Those that serve the most go first, so that the seams are few.
@@ -270,7 +293,9 @@ impl Atlas {
                 fill(&mut self.mesh.texture, *corner, chart.size(self.scale), |texel| {
                     let pixel = [0, 1]
                         .map(|axis| chart.low[axis] + (texel[axis] - PADDING) as f32 / self.scale);
-                    bilinear(&picture.colour, pixel).map(|level| (level + 0.5) as u8)
+                    let colour = Vec3::from(bilinear(&picture.colour, pixel))
+                        + self.offsets[number].at(pixel);
+                    colour.map(|level| (level + 0.5) as u8).into()
                 });
             }
         }

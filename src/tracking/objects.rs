@@ -11,16 +11,19 @@ use nalgebra::{Point3, Vector3};
 
 /// A frame in which less than this share moves is not looked at.
 const MIN_SHARE: f32 = 0.004;
-/// A thing is reported once it has been seen for this long, and its flow has carried it this far.
-const CONFIRMED_S: f64 = 0.15;
+/// A thing is reported once it has kept the least speed for this long, its flow has carried it this far, and its box has
+/// gone this share of that way. A false mark has a false flow, but stays where it is.
+const CONFIRMED_S: f64 = 0.2;
+const LEAST_M_PER_S: f64 = 0.1;
 const CONFIRMED_M: f64 = 0.06;
+const CONFIRMED_SHARE: f64 = 0.4;
 /// One that is out of sight is waited for this long, or the second time if it was never reported.
 const PATIENCE_S: [f64; 2] = [2.5, 0.1];
 /// A part belongs to a thing whose expected box it comes within this of, plus this for each second unseen.
 const GATE_M: f64 = 0.15;
 const GATE_M_PER_S: f64 = 0.5;
 /// Its velocity is a mean over about this long. Its expected size shrinks in the second time.
-const VELOCITY_MEMORY_S: f64 = 0.25;
+const VELOCITY_MEMORY_S: f64 = 0.07;
 const SIZE_MEMORY_S: f64 = 2.0;
 /// Two things that have been parts of one for this long are one.
 const JOINED_S: f64 = 0.5;
@@ -41,20 +44,47 @@ pub struct MovingObject {
 
 struct Track {
     id: Option<u64>,
+    /// The box of all that has been seen of it lately, carried along.
     centre: Point3<f64>,
-    /// The largest that it has been lately.
     size: Vector3<f64>,
     velocity: Vector3<f64>,
     /// For how long scene flow has measured that, and how far it has carried it.
     measured_s: f64,
     travel: Vector3<f64>,
-    first_seen: Stamp,
+    /// The centre of what was last seen of it, and how far that has gone.
+    seen_centre: Point3<f64>,
+    seen_travel: Vector3<f64>,
+    /// For how long its flow has had the least speed.
+    moving_s: f64,
     last_seen: Stamp,
     /// For how long it has been inside an older one.
     joined_s: f64,
 }
 
 impl Track {
+    fn new(centre: Point3<f64>, size: Vector3<f64>, now: Stamp) -> Self {
+        let [velocity, travel, seen_travel] = [Vector3::zeros(); 3];
+        Self {
+            id: None,
+            centre,
+            size,
+            velocity,
+            measured_s: 0.0,
+            travel,
+            seen_centre: centre,
+            seen_travel,
+            moving_s: 0.0,
+            last_seen: now,
+            joined_s: 0.0,
+        }
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.moving_s >= CONFIRMED_S
+            && self.travel.norm() >= CONFIRMED_M
+            && self.seen_travel.dot(&self.travel) >= CONFIRMED_SHARE * self.travel.norm_squared()
+    }
+
     /// How far a point lies outside the box in which it is expected, and how far from that box's centre.
     fn distances_m(&self, point: &Point3<f64>, now: Stamp) -> [f64; 2] {
         let unseen_s = now.seconds_since(self.last_seen);
@@ -68,7 +98,7 @@ impl Track {
         let (centre, size) = Blob::bounds(parts);
         let unseen_s = now.seconds_since(std::mem::replace(&mut self.last_seen, now));
         // Where the camera's step is not known well there is no scene flow, and the box must serve.
-        let by_box = (unseen_s > 0.0).then(|| (centre - self.centre) / unseen_s);
+        let by_box = (unseen_s > 0.0).then(|| (centre - self.seen_centre) / unseen_s);
         let by_flow = Blob::velocity(parts);
         if let Some(velocity) = by_flow.or(by_box.filter(|_| parts.iter().all(|own| !own.has_flow)))
         {
@@ -76,9 +106,16 @@ impl Track {
             self.velocity += (velocity - self.velocity)
                 * (gap_s / self.measured_s.min(VELOCITY_MEMORY_S)).min(1.0);
         }
-        self.travel += by_flow.unwrap_or_default() * gap_s;
-        (self.centre, self.size) =
-            (centre, size.sup(&(self.size * (-gap_s / SIZE_MEMORY_S).exp())));
+        let shift = centre - std::mem::replace(&mut self.seen_centre, centre);
+        if let Some(velocity) = by_flow {
+            self.moving_s =
+                if velocity.norm() > LEAST_M_PER_S { self.moving_s + gap_s } else { 0.0 };
+            (self.travel, self.seen_travel) =
+                (self.travel + velocity * gap_s, self.seen_travel + shift);
+        }
+        self.size = size.sup(&(self.size * (-gap_s / SIZE_MEMORY_S).exp()));
+        let (carried, slack) = (self.centre + self.velocity * unseen_s, (self.size - size) / 2.0);
+        self.centre = carried.sup(&(centre - slack)).inf(&(centre + slack));
         [centre.coords, size]
     }
 }
@@ -147,6 +184,7 @@ impl<M: Methods> ObjectTracker<M> {
 
     fn move_world(&mut self, new_from_old: &Pose) {
         for track in &mut self.tracks {
+            track.seen_centre = new_from_old * track.seen_centre;
             (track.centre, track.velocity) =
                 (new_from_old * track.centre, new_from_old * track.velocity);
         }
@@ -157,30 +195,20 @@ impl<M: Methods> ObjectTracker<M> {
         let mut owned = Vec::from_iter(self.tracks.iter().map(|_| Vec::new()));
         for part in parts {
             let (centre, size) = Blob::bounds(std::slice::from_ref(&part));
+            let speed =
+                Blob::velocity(std::slice::from_ref(&part)).map_or(f64::INFINITY, |own| own.norm());
             let near = self.tracks.iter().enumerate().filter_map(|(at, track)| {
                 let [outside_m, distance_m] = track.distances_m(&centre, now);
                 // One that has been reported goes before one that has not.
-                (outside_m < GATE_M + 0.25 * size.max()).then_some((
-                    track.id.is_none(),
-                    distance_m,
-                    at,
-                ))
+                // The mask trails on what has just been uncovered, which is at rest.
+                let is_left_behind = speed < LEAST_M_PER_S.min(0.3 * track.velocity.norm());
+                (outside_m < GATE_M + 0.25 * size.max() && !(is_left_behind && outside_m > 0.0))
+                    .then_some((track.id.is_none(), distance_m, at))
             });
             let nearest = near.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
             let at = nearest.map_or(self.tracks.len(), |own| own.2);
             if nearest.is_none() {
-                let [velocity, travel] = [Vector3::zeros(); 2];
-                self.tracks.push(Track {
-                    id: None,
-                    centre,
-                    size,
-                    velocity,
-                    measured_s: 0.0,
-                    travel,
-                    first_seen: now,
-                    last_seen: now,
-                    joined_s: 0.0,
-                });
+                self.tracks.push(Track::new(centre, size, now));
                 owned.push(Vec::new());
             }
             owned[at].push(part);
@@ -188,10 +216,7 @@ impl<M: Methods> ObjectTracker<M> {
         let mut objects = Vec::new();
         for (track, parts) in self.tracks.iter_mut().zip(&owned).filter(|own| !own.1.is_empty()) {
             let [centre, size] = track.update(parts, now, gap_s);
-            if track.id.is_none()
-                && now.seconds_since(track.first_seen) >= CONFIRMED_S
-                && track.travel.norm() >= CONFIRMED_M
-            {
+            if track.id.is_none() && track.is_confirmed() {
                 self.next_id += 1;
                 track.id = Some(self.next_id);
             }

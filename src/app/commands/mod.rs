@@ -22,6 +22,7 @@ mod stereo;
 mod synth;
 #[cfg(all(test, feature = "gui"))]
 mod tests;
+mod view;
 
 use super::flags::TrackingFlags;
 use super::launch::{RunFlags, can_open_window, launch};
@@ -64,6 +65,8 @@ enum Command {
     Eval(eval::Args),
     /// Make a cloud, a mesh, posed photos or a Nav2 map of a run, or convert its trajectory
     Export(export::Args),
+    /// Open a finished run's surface and path in the window
+    View(view::Args),
     /// Join two maps that overlap
     Merge(merge::Args),
     /// Describe a recording: its streams, frames, gaps and calibration
@@ -90,6 +93,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Config => print(bundleflow::pipeline::Settings::DEFAULT_TOML),
         Command::Eval(args) => eval::run(args),
         Command::Export(args) => export::run(args),
+        Command::View(args) => view::run(args),
         Command::Merge(args) => merge::run(args),
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),

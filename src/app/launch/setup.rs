@@ -125,6 +125,7 @@ impl RunSetup<'_> {
         let is_dense_by_default = self.observer.is_some() && self.backend.name() != "cpu";
         options.dense =
             (flags.dense || is_dense_by_default && !flags.no_dense).then(LiveVolume::default);
+        rerun.iter().zip(&options.dense).for_each(|(log, dense)| log.show_volume(dense));
         options.map = map;
         options.localize_only = flags.localize_only;
         options.save_map = Some(save_map);

@@ -96,6 +96,7 @@ impl App {
                 ui.toggle_value(&mut self.workspace.shows_settings, "Settings");
                 self.workspace.shows_settings ^= pressed(ui, Modifiers::NONE, Key::S);
                 bars::keys(ui);
+                current.export.ui(ui, history.summary.as_ref().map(|_| &*history.start.folder));
                 ui.separator();
                 bars::run(ui, &name, history);
             });
@@ -212,6 +213,7 @@ impl App {
             pairs: PairInspector::default(),
             settings: None,
             hidden_note: None,
+            export: Default::default(),
         });
         self.open_screen = None;
         self.workspace.images.clear_cache();

@@ -11,8 +11,11 @@ mod workspace;
 
 mod app;
 
+mod viewer;
+
 mod window;
 
 #[cfg(test)]
 pub use app::App;
-pub use window::show;
+pub use viewer::Viewer;
+pub use window::{show, view};

@@ -1,9 +1,11 @@
 //! Opens the native window, and runs the application in it.
 
 use super::app::App;
+use super::viewer::Viewer;
+use super::widgets::style;
 use crate::app::job::{Input, Runner};
 use bundleflow::pipeline::{Pace, Stop};
-use eframe::egui::{ViewportBuilder, ViewportCommand};
+use eframe::egui::{Context, Ui, ViewportBuilder, ViewportCommand};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -22,23 +24,12 @@ pub fn show(
     speed: Pace,
     interrupt: Stop,
 ) -> Result<anyhow::Result<()>, NoWindow> {
-    let viewport = ViewportBuilder::default()
-        .with_title("bundleflow")
-        .with_inner_size([1280.0, 720.0])
-        .with_min_inner_size([1100.0, 620.0]);
-    let options = eframe::NativeOptions { viewport, ..Default::default() };
     let mut app = None;
     let slot = &mut app;
-    let create: eframe::AppCreator = Box::new(move |creation| {
-        let app = slot.insert(App::new(&creation.egui_ctx, runner, input, speed));
-        Ok(Box::new(NativeApp { app, interrupt }))
+    let shown = open(interrupt, move |window| {
+        let app = slot.insert(App::new(window, runner, input, speed));
+        Box::new(|ui| app.ui(ui))
     });
-    let shown =
-        catch_unwind(AssertUnwindSafe(|| eframe::run_native("bundleflow", options, create)));
-    let shown = match shown {
-        Ok(shown) => shown.map_err(|error| describe_failure(&error.to_string())),
-        Err(_) => Err("it stopped unexpectedly".into()),
-    };
     match (app, shown) {
         (Some(app), Ok(())) => Ok(app.close()),
         (Some(app), Err(why)) => Ok(app
@@ -46,6 +37,35 @@ pub fn show(
             .and(Err(anyhow::anyhow!("the results are saved, but the window failed: {why}")))),
         (None, Err(why)) => Err(NoWindow(why)),
         (None, Ok(())) => Ok(Ok(())),
+    }
+}
+
+/// Shows a finished run until the window is closed or `interrupt` is requested.
+pub fn view(mut viewer: Viewer, interrupt: Stop) -> Result<(), NoWindow> {
+    let shown = open(interrupt, |window| {
+        style::install(window);
+        Box::new(move |ui| viewer.ui(ui))
+    });
+    shown.map_err(NoWindow)
+}
+
+type Contents<'a> = Box<dyn FnMut(&mut Ui) + 'a>;
+
+fn open<'a>(
+    interrupt: Stop,
+    make: impl FnOnce(&Context) -> Contents<'a> + 'a,
+) -> Result<(), String> {
+    let viewport = ViewportBuilder::default()
+        .with_title("bundleflow")
+        .with_inner_size([1280.0, 720.0])
+        .with_min_inner_size([1100.0, 620.0]);
+    let options = eframe::NativeOptions { viewport, depth_buffer: 24, ..Default::default() };
+    let create: eframe::AppCreator = Box::new(move |creation| {
+        Ok(Box::new(NativeApp { contents: make(&creation.egui_ctx), interrupt }))
+    });
+    match catch_unwind(AssertUnwindSafe(|| eframe::run_native("bundleflow", options, create))) {
+        Ok(shown) => shown.map_err(|error| describe_failure(&error.to_string())),
+        Err(_) => Err("it stopped unexpectedly".into()),
     }
 }
 
@@ -57,19 +77,19 @@ fn describe_failure(error: &str) -> String {
 }
 
 struct NativeApp<'a> {
-    app: &'a mut App,
+    contents: Contents<'a>,
     interrupt: Stop,
 }
 
 impl eframe::App for NativeApp<'_> {
-    fn logic(&mut self, ctx: &eframe::egui::Context, _: &mut eframe::Frame) {
+    fn logic(&mut self, ctx: &Context, _: &mut eframe::Frame) {
         if self.interrupt.is_requested() {
             ctx.send_viewport_cmd(ViewportCommand::Close);
         }
         ctx.request_repaint_after(IDLE_REPAINT);
     }
 
-    fn ui(&mut self, ui: &mut eframe::egui::Ui, _: &mut eframe::Frame) {
-        self.app.ui(ui);
+    fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
+        (self.contents)(ui);
     }
 }

@@ -6,6 +6,7 @@ use super::model::playback::Playback;
 use super::model::run::{RunStatus, RunThread};
 use super::panels::action::Action;
 use super::panels::data::PanelData;
+use super::panels::export::ExportMenu;
 use super::panels::images::ImagePanes;
 use super::panels::map::MapView;
 use super::panels::pairs::PairInspector;
@@ -41,6 +42,7 @@ pub struct OpenRun {
     pub loader: Loader,
     pub pairs: PairInspector,
     pub settings: Option<SettingsPanel>,
+    pub export: ExportMenu,
     /// The last note that the user hid.
     pub hidden_note: Option<String>,
 }

@@ -1,12 +1,13 @@
 //! The handle that a run holds, and the logging thread behind it.
 
+use super::dense::DenseLogger;
 use super::error::RerunError;
 use super::run_logger::RunLogger;
 use super::sink::Destination;
 use super::target::RerunTarget;
 use crate::eval::Trajectory;
 use crate::output::viewing::{Backlog, Shed};
-use crate::pipeline::{FrameReport, Outcome};
+use crate::pipeline::{FrameReport, LiveVolume, Outcome};
 use crate::source::SourceInfo;
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -25,6 +26,7 @@ pub struct RerunLog {
     offered: AtomicUsize,
     notes: Sender<(usize, String)>,
     outcome: Arc<OnceLock<Outcome>>,
+    dense: Arc<OnceLock<LiveVolume>>,
     destination: Arc<Destination>,
     /// The logging thread's result. Whichever of `finish` and `drop` comes first takes it.
     done: Option<Receiver<Result<(), RerunError>>>,
@@ -43,22 +45,35 @@ impl RerunLog {
         let run_logger = RunLogger::new(&destination, source, reference)?;
         let backlog = Backlog::default();
         let outcome = Arc::<OnceLock<Outcome>>::default();
+        let dense = Arc::<OnceLock<LiveVolume>>::default();
         let (notes, pending_notes) = channel::bounded(MAX_NOTES);
         let (result_sender, done) = channel::bounded(1);
         let work = {
             let backlog = backlog.clone();
-            let outcome = outcome.clone();
+            let (outcome, dense) = (outcome.clone(), dense.clone());
             let destination = destination.clone();
             move || {
-                drain(run_logger, &backlog, &pending_notes, &outcome, &destination);
+                drain(run_logger, &backlog, &pending_notes, &outcome, &dense, &destination);
                 let _ = result_sender.send(destination.close());
             }
         };
         std::thread::Builder::new().name("rerun".into()).spawn(work).map_err(RerunError::sdk)?;
-        let log =
-            Self { backlog, offered: 0.into(), notes, outcome, destination, done: Some(done) };
+        let log = Self {
+            backlog,
+            offered: 0.into(),
+            notes,
+            outcome,
+            dense,
+            destination,
+            done: Some(done),
+        };
         source.warnings.iter().for_each(|warning| log.note(warning));
         Ok(log)
+    }
+
+    /// Also logs the run's live volume, as it grows.
+    pub fn show_volume(&self, volume: &LiveVolume) {
+        self.dense.get_or_init(|| volume.clone());
     }
 
     /// Queues a frame. It never blocks.
@@ -121,6 +136,7 @@ fn drain(
     backlog: &Backlog,
     notes: &Receiver<(usize, String)>,
     outcome: &OnceLock<Outcome>,
+    dense: &OnceLock<LiveVolume>,
     destination: &Destination,
 ) {
     let mut logged = 0;
@@ -129,6 +145,9 @@ fn drain(
     while let Some(report) = backlog.take()
         && destination.is_open()
     {
+        if run_logger.dense.is_none() {
+            run_logger.dense = dense.get().cloned().map(DenseLogger::new);
+        }
         run_logger.frame(&report);
         logged += 1;
         while let Some((offered, text)) = early.take().or_else(|| notes.try_recv().ok()) {

@@ -7,6 +7,7 @@ mod blueprint;
 mod camera;
 mod cloud;
 mod convert;
+mod dense;
 mod error;
 mod frame_logger;
 mod layout;

@@ -1,6 +1,7 @@
 //! Logs each part of a frame's report, and keeps the layout up to date.
 
 use super::camera::{self, CameraLogger};
+use super::dense::{DenseLogger, objects};
 use super::frame_logger::FrameLogger;
 use super::layout::Choices;
 use super::sink::Destination;
@@ -33,6 +34,7 @@ pub(super) struct RunLogger {
     lens: Lens,
     world: World,
     events: Events,
+    pub dense: Option<DenseLogger>,
     with_views: Vec<Quantity>,
     choices: Choices,
     /// The first pose of the run.
@@ -53,6 +55,7 @@ impl RunLogger {
             lens: Lens::new(&source.calibration.colour, source.size),
             world: World::new(&logger, Paths::new(reference)),
             events: Events::default(),
+            dense: None,
             with_views: INITIAL_VIEWS.into(),
             choices: Choices {
                 has_reference: reference.is_some(),
@@ -71,10 +74,12 @@ impl RunLogger {
     }
 
     pub fn frame(&mut self, report: &FrameReport) {
-        let Self { logger, lens, world, events, with_views, .. } = self;
+        let Self { logger, lens, world, events, with_views, dense, .. } = self;
         logger.begin_frame(report.position, report.stamp);
         events.frame(logger, report);
         world.frame(logger, lens, report);
+        dense.iter_mut().for_each(|own| own.frame(logger));
+        objects(logger, report);
         CameraLogger { logger, lens }.frame(report);
         plots::frame(logger, world.paths(), report);
         text::frame_summary(logger, report);
@@ -119,6 +124,7 @@ impl RunLogger {
     pub fn finish(mut self, outcome: Option<&Outcome>) {
         if let Some(outcome) = outcome {
             self.world.finish(&self.logger, outcome);
+            self.dense.iter_mut().for_each(|own| own.log(&self.logger));
         }
     }
 }

@@ -17,6 +17,8 @@ use std::sync::Arc;
 
 /// Samples are kept from the first pass to the second up to this size. Further frames are read again.
 const KEPT_BYTES: usize = 600 << 20;
+/// Tracking drops the outline of every surface. Fusion keeps more of it, since it weighs such depths down.
+const SUPPORT_SHARE: f32 = 0.4;
 /// No two frames that texture a mesh, or tell free space, are nearer than this.
 const SPACING_M: f64 = 0.06;
 
@@ -161,6 +163,7 @@ impl Scan {
         let mut setup = Setup::new(device, &self.settings, &calibration, size)?;
         // No extremum reaches this contrast, so SIFT describes no keypoints, which are not needed.
         setup.settings.sift.min_contrast = f32::MAX;
+        setup.settings.depth.min_support *= SUPPORT_SHARE;
         let fusion = &self.settings.fusion;
         let sampler =
             Sampler::new(&setup, fusion, fusion.model(&self.settings.noise), every_pixel)?;

@@ -13,6 +13,8 @@ const FACING_SCALE: f32 = 64.0;
 const AT_EDGE: u8 = 128;
 /// A live voxel is a mean over about this many frames, unless they are much noisier than earlier ones.
 const MEMORY_FRAMES: f32 = 100.0;
+/// It has been seen through if it lies this many truncation distances in front of a surface.
+const FREE_BANDS: f32 = 2.0;
 /// It is emptied once it has been seen through in this many frames in a row.
 pub(super) const GONE_FRAMES: u32 = 8;
 
@@ -158,7 +160,9 @@ impl Voxel {
                 self.count(is_live, [frames, 0]);
             }
         }
-        let is_free = !is_near && depth_m < f32::from(sample.free) * model.unit_m();
+        // There is no free depth beside a depth edge, where a live volume must not keep a remnant.
+        let is_far_ahead = is_live && is_observed && distance_m > FREE_BANDS * band_m;
+        let is_free = !is_near && depth_m < f32::from(sample.free) * model.unit_m() || is_far_ahead;
         if is_free {
             self.count(is_live, [0, frames]);
         }

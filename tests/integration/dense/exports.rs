@@ -65,18 +65,20 @@ fn an_obj_is_decimated_upright_and_has_the_colours_of_the_room() {
         )
     };
     let points = Vec::from_iter(numbers(&text, "v ").map(in_scene));
-    let near = distances_from_room(&scene, &points).iter().filter(|own| **own < 0.04).count();
-    assert!(100 * near > 97 * points.len(), "{near} of {}", points.len());
+    let mut distances = distances_from_room(&scene, &points);
+    distances.sort_by(f64::total_cmp);
+    // A tilt of a degree would double this. The rest are mostly on rims, which those views do not show.
+    assert!(distances[points.len() * 2 / 3] < 0.02, "{}", distances[points.len() * 2 / 3]);
 
     let still = Scene::room().without_noise();
     let (image, depth_m, lens) = (still.render(40), still.depth_m(40), still.calibration().colour);
-    let side = texture.size().width as f64;
+    let [width, height] = [texture.size().width, texture.size().height].map(|side| side as f64);
     let misses = points.iter().zip(numbers(&text, "vt ")).filter_map(|(point, uv)| {
         let point = still.world_from_camera(40).inverse_transform_point(point);
         let [x, y] = lens.project([point.x / point.z, point.y / point.z]).map(f64::round);
         let pixel = ((0.0..640.0).contains(&x) && (0.0..480.0).contains(&y))
             .then_some([x as usize, y as usize])?;
-        let texel = texture[[(uv[0] * side) as usize, ((1.0 - uv[1]) * side) as usize]];
+        let texel = texture[[(uv[0] * width) as usize, ((1.0 - uv[1]) * height) as usize]];
         ((f64::from(depth_m[pixel]) - point.z).abs() < 0.03)
             .then(|| f64::from(texel[1].abs_diff(image.colour()[pixel][1])))
     });

@@ -16,7 +16,7 @@ fn the_figure_keeps_its_id_through_a_second_behind_a_screen() {
     let figure = Thing::figure()
         .at([0.0, 1.0, 0.0])
         .moving(move |frame| Pose::translation(x_m(frame), 0.0, 0.0));
-    let screen = Thing::panel([0.95, 2.2], Material::Textured([120, 140, 170])).at([0.0, 0.5, 1.1]);
+    let screen = Thing::panel([1.05, 2.2], Material::Textured([120, 140, 170])).at([0.0, 0.5, 1.1]);
     let camera = |frame| facing([0.0, -1.6, 1.3], FRAC_PI_2, -0.1) * sway(frame);
     let scene = Scene::new(Thing::living_room().and(figure).and(screen), 175, camera);
     let hidden =
@@ -35,7 +35,10 @@ fn the_figure_keeps_its_id_through_a_second_behind_a_screen() {
             );
         }
     }
-    println!("hidden for {hidden} frames, ids {ids:?}, errors of velocity {errors:.2?}");
+    println!(
+        "hidden for {hidden} frames, ids {ids:?}, velocity off by up to {:.3}",
+        errors.iter().copied().fold(0.0, f64::max)
+    );
     assert!(
         hidden >= 30
             && ids.len() == 1

@@ -138,15 +138,18 @@ impl Archive {
         Some(DebugRecord { matching: matching.map(Arc::new), pictures: pictures.map(Arc::new) })
     }
 
-    /// A frame's images, or why there are none.
-    pub fn image(&self, position: usize) -> Result<Arc<RgbdImage>, String> {
+    /// A frame's images, or why there are none. Tracking has replaced a stereo pair with depth, so a frame
+    /// `with_pair` is read again if it can be.
+    pub fn image(&self, position: usize, with_pair: bool) -> Result<Arc<RgbdImage>, String> {
         let memory = self.memory.lock();
         let recent = memory.recent.iter().filter_map(|(at, _, image)| Some((at, image.as_ref()?)));
         let ringed = memory.rings.iter().flatten().map(|(at, image)| (at, image));
-        if let Some((_, image)) = recent.chain(ringed).find(|&(&at, _)| at == position) {
+        let rereadable = memory.rereadable.get(&position).and_then(PendingFrame::try_clone);
+        if let Some((_, image)) = recent.chain(ringed).find(|&(&at, _)| at == position)
+            && !(with_pair && rereadable.is_some())
+        {
             return Ok(image.clone());
         }
-        let rereadable = memory.rereadable.get(&position).and_then(PendingFrame::try_clone);
         drop(memory);
         let rereadable = rereadable
             .ok_or("A camera's images are held for a few seconds. Record to keep them.")?;
@@ -196,10 +199,10 @@ mod tests {
         let roomy = filled(Limits::default());
         let DebugRecord { matching, pictures } = roomy.record(old);
         assert!(matching == inspection.matching && pictures == inspection.pictures);
-        assert_eq!(roomy.image(old).ok(), inspection.image);
+        assert_eq!(roomy.image(old, false).ok(), inspection.image);
 
         let tight = filled(Limits { file_bytes: 1, ring_bytes: 0 });
-        assert!(tight.record(old).matching.is_none() && tight.image(old).is_err());
+        assert!(tight.record(old).matching.is_none() && tight.image(old, false).is_err());
         assert_eq!(tight.spills.lock().len(), 2);
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }

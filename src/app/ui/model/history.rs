@@ -1,11 +1,12 @@
 //! What the window keeps in memory of every frame: its statistics, its pose, and a thinned cloud.
 
+use super::dense::DenseScene;
 use crate::app::job::RunStart;
 use bundleflow::geometry::Stamp;
 use bundleflow::output::Summary;
 use bundleflow::output::viewing::{ColouredPoint, Lens, Paths};
 use bundleflow::pipeline::{
-    FlowUse, FrameReport, QueueDepths, Repeats, Settings, StageTimes, Tracking,
+    FlowUse, FrameReport, MovingObject, QueueDepths, Repeats, Settings, StageTimes, Tracking,
 };
 use nalgebra::Vector3;
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ pub struct FrameRow {
     pub begins_segment: bool,
     pub repeats: Option<Repeats>,
     pub optical_flow: Option<FlowUse>,
+    pub objects: Vec<MovingObject>,
     /// `None` if the frame was skipped or dropped.
     pub stats: Option<FrameStats>,
     /// The distance of the live pose from the reference.
@@ -69,6 +71,8 @@ pub struct RunHistory {
     pub paths: Paths,
     /// Each keyframe's position and static points. They are shuffled, so any prefix is an even sample.
     pub clouds: Vec<(usize, Vec<ColouredPoint>)>,
+    /// The latest of the live volume, if the run keeps one.
+    pub dense: Option<Arc<DenseScene>>,
     /// The unit vector down in each segment that knows it.
     pub down: BTreeMap<usize, Vector3<f64>>,
     /// How many segments have begun.
@@ -87,6 +91,7 @@ impl RunHistory {
             rows: Vec::new(),
             paths: Paths::new(start.reference.as_ref()),
             clouds: Vec::new(),
+            dense: None,
             down: BTreeMap::new(),
             segments: 0,
             revision: 0,
@@ -182,6 +187,7 @@ impl RunHistory {
             closed_loop: report.closed_loop,
             repeats: report.repeats,
             optical_flow: report.optical_flow,
+            objects: report.objects.clone(),
             stats,
             error_m: live.and_then(|live| self.paths.error_m(report.stamp, live)),
             dropped: dropped + usize::from(report.tracking == Tracking::Dropped),

@@ -129,7 +129,9 @@ impl Fetcher {
 
     fn read(&self, frame: FrameId, lens: &Lens) -> MaybeImages {
         let captured = match frame {
-            FrameId::Position(position) => self.run.archive.image(position)?,
+            FrameId::Position(position) => {
+                self.run.archive.image(position, self.run.is_stereo())?
+            }
             FrameId::MapKeyframe(index) => self.run.saved_image(index)?,
         };
         if captured.size() != lens.size() {

@@ -1,16 +1,18 @@
-//! The threads of a run in the window: one tracks, and another stores its reports.
+//! The threads of a run in the window: one tracks, one stores its reports, and one follows its mesh.
 
 use super::archive::Archive;
+use super::dense::DenseScene;
 use super::history::RunHistory;
 use crate::app::hints;
 use crate::app::job::{RunObserver, RunRequest, RunStart, Runner, StoppedBeforeStart};
 use anyhow::Context as _;
 use bundleflow::image::RgbdImage;
 use bundleflow::output::Summary;
-use bundleflow::output::viewing::Backlog;
+use bundleflow::output::viewing::{Backlog, FloorPlan};
 use bundleflow::pipeline::{FrameReport, Outcome};
 use bundleflow::source::PendingFrame;
 use bundleflow::source::camera::CameraReport;
+use crossbeam::channel::{Receiver, RecvTimeoutError};
 use eframe::egui::Context;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -20,6 +22,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const MAX_NOTES: usize = 200;
+/// The least time between two updates of the mesh. They never take over a fifth of all the time.
+const MESH_PAUSE: Duration = Duration::from_millis(100);
 /// Frames that come faster than this share a repaint.
 const REPAINT: Duration = Duration::from_millis(16);
 
@@ -77,10 +81,16 @@ impl RunThread {
             let result = std::thread::scope(|scope| {
                 let storing = std::thread::Builder::new().name("window".into());
                 storing.spawn_scoped(scope, || thread_state.store_reports())?;
+                let (running, ended) = crossbeam::channel::bounded::<()>(0);
+                let state = &thread_state;
+                std::thread::Builder::new()
+                    .name("mesh".into())
+                    .spawn_scoped(scope, move || state.follow_volume(&ended))?;
                 let result = catch_unwind(AssertUnwindSafe(|| {
                     runner(&thread_request, thread_state.clone())
                 }));
                 thread_state.backlog.close();
+                drop(running);
                 result.unwrap_or_else(|_| {
                     anyhow::bail!("the run stopped unexpectedly; this is a bug")
                 })
@@ -132,6 +142,10 @@ impl RunState {
         Ok(Arc::new(photo.ok_or("The map has no image of this keyframe from this camera.")?.image))
     }
 
+    pub fn is_stereo(&self) -> bool {
+        self.start.get().is_some_and(|start| start.info.baseline_m.is_some())
+    }
+
     /// Moves each report into the history and the archive.
     fn store_reports(&self) {
         let mut lens = None;
@@ -152,6 +166,31 @@ impl RunState {
                 self.note(&format!(
                     "from frame {from} on, nothing is kept for inspecting later: {error}"
                 ));
+            }
+        }
+    }
+
+    /// Takes the live volume whenever frames have come, and once more when the run has `ended`.
+    fn follow_volume(&self, ended: &Receiver<()>) {
+        let (mut scene, mut floor_plan) = (DenseScene::default(), FloorPlan::default());
+        let (mut pause, mut shown_frame) = (MESH_PAUSE, None);
+        loop {
+            let is_last = ended.recv_timeout(pause) != Err(RecvTimeoutError::Timeout);
+            let last_frame = self.status.lock().last_frame;
+            if let Some(live) = self.start.get().and_then(|start| start.dense.as_ref())
+                && (std::mem::replace(&mut shown_frame, last_frame) != last_frame || is_last)
+            {
+                let began = Instant::now();
+                scene.update(live.now(), &mut floor_plan);
+                pause = MESH_PAUSE.max(4 * began.elapsed());
+                if let Some(history) = &mut *self.history.lock() {
+                    history.dense = Some(Arc::new(scene.clone()));
+                    history.revision += 1;
+                }
+                self.window.request_repaint();
+            }
+            if is_last {
+                return;
             }
         }
     }

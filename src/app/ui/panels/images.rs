@@ -6,6 +6,7 @@ use crate::app::ui::widgets::canvas::{Canvas, Zoom};
 use crate::app::ui::widgets::legend::LegendLayout;
 use crate::app::ui::widgets::texture::Texture;
 use crate::app::ui::widgets::{layout, style};
+use bundleflow::image::{Image, StereoPair};
 use bundleflow::output::viewing::{Legend, Palette, fate_style};
 use bundleflow::pipeline::inspect::{Fate, Field, Quantity};
 use eframe::egui::{Align, ColorImage, ComboBox, DragValue, Label, Layout, RichText, Ui, vec2};
@@ -20,13 +21,14 @@ enum PaneContent {
     Keypoints,
     Colour,
     SensorDepth,
+    Stereo,
     Field(Quantity),
 }
 
 impl PaneContent {
     fn all() -> impl Iterator<Item = Self> {
         let fields = Quantity::OF_A_FRAME.iter().map(|&quantity| Self::Field(quantity));
-        [Self::Keypoints, Self::Colour, Self::SensorDepth].into_iter().chain(fields)
+        [Self::Keypoints, Self::Colour, Self::SensorDepth, Self::Stereo].into_iter().chain(fields)
     }
 
     fn name(self) -> (&'static str, &'static str) {
@@ -34,6 +36,9 @@ impl PaneContent {
             Self::Keypoints => ("Keypoints", "The undistorted colour image with its keypoints"),
             Self::Colour => ("Colour", "The undistorted colour image"),
             Self::SensorDepth => ("Sensor depth", "Depth as captured, on the sensor's own pixels"),
+            Self::Stereo => {
+                ("Stereo pair", "Both rectified images; a point must lie on one row in both")
+            }
             Self::Field(quantity) => Palette::name(quantity),
         }
     }
@@ -155,6 +160,10 @@ impl ImagePanes {
                 (UNMATCHED, "unmatched".into()),
                 (fate_style(Fate::Moving).1, "masked as moving".into()),
             ]),
+            PaneContent::Stereo => Legend::Swatches(vec![
+                ([255, 60, 60], "left".into()),
+                ([60, 230, 230], "right".into()),
+            ]),
             PaneContent::Colour => Legend::Swatches(Vec::new()),
             PaneContent::SensorDepth | PaneContent::Field(_) => palette
                 .legend(if let PaneContent::Field(of) = content { of } else { Quantity::Depth }),
@@ -188,6 +197,13 @@ impl ImagePanes {
                     background.map_or(1.0, |_| MASK_OPACITY),
                 );
                 pixel.and_then(|at| field.under(at)).map(|v| Palette::describe(field.quantity(), v))
+            }
+            PaneSource::Pair(pair) => {
+                let mixed = |x, y| [pair.left[[x, y]], pair.right[[x, y]], pair.right[[x, y]]];
+                let picture = painted
+                    .get(window, cache_key, || to_egui(&Image::from_fn(pair.left.size(), mixed)));
+                canvas.picture(picture, (data.image_size() / picture.1).min_elem(), 1.0);
+                Some(format!("baseline {:.0} mm", 1e3 * pair.baseline_m))
             }
             PaneSource::Images(images) if content == PaneContent::SensorDepth => {
                 let depth = images.captured.depth();
@@ -237,6 +253,7 @@ fn grey(image: &ColorImage) -> Arc<ColorImage> {
 
 enum PaneSource<'a> {
     Images(&'a FrameImages),
+    Pair(&'a StereoPair),
     Field(&'a Field),
 }
 
@@ -246,6 +263,13 @@ fn source_of<'a>(content: PaneContent, data: &PanelData<'a>) -> Result<PaneSourc
         return Err(
             "This run has no depth sensor. Choose Depth to see the depth from its stereo pair.",
         );
+    }
+    if content == PaneContent::Stereo {
+        let pair = data.fetched.images.as_deref().map_err(String::as_str)?.captured.pair();
+        let pair = pair.filter(|own| own.left.size() == own.right.size());
+        return pair
+            .map(PaneSource::Pair)
+            .ok_or("Only a recording whose depth comes from stereo has a pair to show.");
     }
     let PaneContent::Field(quantity) = content else {
         return data.fetched.images.as_deref().map(PaneSource::Images).map_err(String::as_str);

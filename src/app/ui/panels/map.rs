@@ -1,13 +1,14 @@
-//! The 3D view: paths, keyframes, the graph and the cloud of the segment that the frame is in.
+//! The 3D view: paths, keyframes, the graph, and the cloud or the mesh of the segment that the frame is in.
 
 use super::action::Action;
 use super::data::PanelData;
+use super::dense::{DenseView, paint_objects};
 use crate::app::ui::model::history::RunHistory;
 use crate::app::ui::widgets::orbit::{Eye, Orbit};
 use crate::app::ui::widgets::texture::Texture;
 use crate::app::ui::widgets::{layout, style};
 use bundleflow::geometry::Pose;
-use bundleflow::output::viewing::{ColouredPoint, TrackedFrame, upright};
+use bundleflow::output::viewing::{ColouredPoint, OBJECT_COLOUR, TrackedFrame, upright};
 use bundleflow::pipeline::inspect::Node;
 use eframe::egui::{
     Align2, Color32, Painter, Pos2, Rect, RichText, Sense, Stroke, Ui, Vec2, pos2, vec2,
@@ -20,6 +21,7 @@ const MAX_POINTS: usize = 4000;
 #[derive(Clone, Copy, PartialEq)]
 enum Layer {
     Cloud,
+    Objects,
     Keyframes,
     Edges,
     Loops,
@@ -30,8 +32,13 @@ enum Layer {
 }
 
 /// In the order in which they are drawn.
-const LAYERS: [(Layer, &str, Color32); 8] = [
+const LAYERS: [(Layer, &str, Color32); 9] = [
     (Layer::Cloud, "cloud", style::TEXT),
+    (
+        Layer::Objects,
+        "moving",
+        Color32::from_rgb(OBJECT_COLOUR[0], OBJECT_COLOUR[1], OBJECT_COLOUR[2]),
+    ),
     (Layer::Edges, "edges", Color32::from_rgb(190, 180, 130)),
     (Layer::Keyframes, "keyframes", style::KEYFRAME),
     (Layer::Loops, "loops", style::LOOP),
@@ -54,6 +61,7 @@ pub struct MapView {
     orbit: Orbit,
     framing: Framing,
     hidden: Vec<Layer>,
+    dense: DenseView,
     /// The revision, segment, view size and mode that the framing was last fitted for.
     framed: Option<(usize, usize, Vec2, Framing)>,
     cloud: Texture<(usize, usize, Vec2, Orbit)>,
@@ -100,7 +108,14 @@ impl MapView {
             let optimised =
                 |history: &RunHistory, frame: &TrackedFrame| Some(history.paths.optimised(frame));
             match layer {
+                Layer::Objects => paint_objects(&painter, &eye, &data.row.objects),
                 Layer::Cloud => {
+                    if let Some(scene) =
+                        history.dense.as_ref().filter(|own| own.volume.segment() == segment)
+                    {
+                        self.dense.paint(&painter, rect, &eye, scene);
+                        continue;
+                    }
                     let key = (history.revision, segment, rect.size(), self.orbit);
                     let splat = || eye.splat(rect.size(), clouds(history, segment));
                     let (texture, size) = self.cloud.get(ui.ctx(), key, splat);
@@ -190,10 +205,16 @@ impl MapView {
                 self.framed = None;
             }
             ui.separator();
+            let is_dense = data.history.start.dense.is_some();
+            if is_dense {
+                self.dense.choices(ui);
+                ui.separator();
+            }
             for (layer, name, colour) in LAYERS.into_iter().rev() {
                 let exists = match layer {
                     Layer::Reference => data.history.start.reference.is_some(),
                     Layer::Earlier => data.earlier.is_some(),
+                    Layer::Cloud => !is_dense,
                     _ => true,
                 };
                 if !exists {

@@ -5,6 +5,8 @@ pub mod data;
 
 pub mod bars;
 pub mod camera;
+pub mod dense;
+pub mod export;
 pub mod images;
 pub mod map;
 pub mod open;

@@ -4,6 +4,7 @@ pub mod canvas;
 pub mod keys;
 pub mod layout;
 pub mod legend;
+pub mod mesh;
 pub mod orbit;
 pub mod style;
 pub mod texture;

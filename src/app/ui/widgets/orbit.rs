@@ -8,7 +8,7 @@ use bundleflow::output::viewing::ColouredPoint;
 use eframe::egui::{
     Align2, ColorImage, Painter, PointerButton, Pos2, Rect, Response, Ui, Vec2, vec2,
 };
-use nalgebra::{Isometry3, Point3, Translation3, UnitQuaternion, Vector3};
+use nalgebra::{Isometry3, Matrix4, Point3, Translation3, UnitQuaternion, Vector3};
 use std::f32::consts::FRAC_PI_2;
 
 const NEAR_M: f32 = 0.005;
@@ -133,6 +133,17 @@ pub struct Eye {
 impl Eye {
     fn screen(&self, point: Point3<f32>) -> Pos2 {
         self.centre + vec2(point.x, point.y) * (self.focal / point.z)
+    }
+
+    /// `eye_from_world`, and the projection to OpenGL's clip space for a view of `size`.
+    pub fn matrices(&self, size: Vec2) -> [Matrix4<f32>; 2] {
+        /// A nearer plane would spend the depth buffer on nothing.
+        const CLIPPED_M: f32 = 0.05;
+        let mut clip_from_eye = Matrix4::from_diagonal(
+            &[2.0 * self.focal / size.x, -2.0 * self.focal / size.y, 1.0, 0.0].into(),
+        );
+        (clip_from_eye.m34, clip_from_eye.m43) = (-2.0 * CLIPPED_M, 1.0);
+        [self.eye_from_world.to_matrix(), clip_from_eye]
     }
 
     pub fn project(&self, world: Point3<f32>) -> Option<Pos2> {

@@ -12,11 +12,13 @@ const TILE_SIDE: usize = CELL_SIDE as usize + 1;
 const TILE_STEPS: [usize; 3] = [1, TILE_SIDE, TILE_SIDE * TILE_SIDE];
 const CELL_STEPS: [usize; 3] = [1, CELL_SIDE as usize, (CELL_SIDE * CELL_SIDE) as usize];
 const CELLS: usize = (CELL_SIDE as usize).pow(3);
+/// A cell at the rim of what was seen needs this many known corners.
+const MIN_CORNERS: usize = 4;
 const NO_VERTEX: u16 = u16::MAX;
 
 #[derive(Clone, Copy)]
 struct Corner {
-    /// It is NaN unless the voxel is static.
+    /// It is NaN unless the voxel is static, or was only ever free. Then no frames have seen it.
     distance_m: f32,
     colour: [u8; 3],
     frames: u8,
@@ -37,13 +39,12 @@ pub(super) fn mesh(model: &Model, voxels: &[BlockVoxels], block: &Neighbourhood)
     for own in vertices.iter().filter(|own| own.voxel().iter().all(|&at| at >= 0)) {
         let (cell, corner) = (usize::from(own.cell), lowest_corner(own.cell.into()));
         for axis in 0..3 {
-            let is_behind = tile[corner].distance_m < 0.0;
+            let ends = [corner, corner + TILE_STEPS[axis]].map(|at| tile[at]);
+            let is_behind = ends[0].distance_m < 0.0;
             let [u, v] =
                 if is_behind { [1, 2] } else { [2, 1] }.map(|next| CELL_STEPS[(axis + next) % 3]);
             let quad = [cell, cell - u, cell - u - v, cell - v].map(|cell| ranks[cell]);
-            if is_behind != (tile[corner + TILE_STEPS[axis]].distance_m < 0.0)
-                && !quad.contains(&NO_VERTEX)
-            {
+            if crosses(model, ends) && !quad.contains(&NO_VERTEX) {
                 triangles.extend(triangulate(quad, &vertices));
             }
         }
@@ -60,7 +61,7 @@ fn tile(model: &Model, voxels: &[BlockVoxels], block: &Neighbourhood) -> Tile {
         let slot = block.slots[x / SIDE + 3 * (y / SIDE) + 9 * (z / SIDE)];
         let within = x % SIDE + SIDE * (y % SIDE) + SIDE * SIDE * (z % SIDE);
         let voxel = (slot != ABSENT).then(|| &voxels[slot as usize][within]);
-        match voxel.filter(|own| own.is_static(model)) {
+        match voxel.filter(|own| own.is_static(model) || own.near == 0 && own.distance_m > 0.0) {
             Some(own) => Corner {
                 distance_m: own.distance_m,
                 colour: own.colour.map(|level| ((level + 128) >> 8) as u8),
@@ -75,6 +76,16 @@ fn lowest_corner(cell: usize) -> usize {
     (0..3).map(|axis| cell / CELL_STEPS[axis] % CELL_SIDE as usize * TILE_STEPS[axis]).sum()
 }
 
+/// Whether the surface crosses an edge. Free space closes it only near its rim, and not all along its shadow.
+fn crosses(model: &Model, [low, high]: [Corner; 2]) -> bool {
+    let rises = |behind: Corner, ahead: Corner| {
+        behind.distance_m < 0.0
+            && ahead.distance_m >= 0.0
+            && (ahead.frames > 0 || behind.distance_m > -model.voxel_m)
+    };
+    rises(low, high) || rises(high, low)
+}
+
 /// The mean of the zero crossings on a cell's edges.
 fn vertex(model: &Model, tile: &Tile, key: BlockKey, cell: usize) -> Option<NetVertex> {
     let lowest = lowest_corner(cell);
@@ -82,33 +93,42 @@ fn vertex(model: &Model, tile: &Tile, key: BlockKey, cell: usize) -> Option<NetV
         tile[lowest + (bits & 1) + (bits >> 1 & 1) * TILE_STEPS[1] + (bits >> 2) * TILE_STEPS[2]]
     });
     let behind = corners.iter().filter(|own| own.distance_m < 0.0).count();
-    if behind == 0 || behind == 8 || corners.iter().any(|own| own.distance_m.is_nan()) {
+    let ahead = corners.iter().filter(|own| own.distance_m >= 0.0).count();
+    if behind == 0 || ahead == 0 || behind + ahead < MIN_CORNERS {
         return None;
     }
-    let [mut position, mut gradient, mut colour] = [Vec3::zeros(); 3];
+    let [mut position, mut gradient, mut edges, mut colour] = [Vec3::zeros(); 4];
     let mut count = 0.0;
     for (bits, low) in corners.iter().enumerate() {
         for axis in (0..3).filter(|axis| bits >> axis & 1 == 0) {
             let high = corners[bits | 1 << axis];
-            gradient[axis] += high.distance_m - low.distance_m;
-            if (low.distance_m < 0.0) != (high.distance_m < 0.0) {
+            let rise_m = high.distance_m - low.distance_m;
+            let crosses = crosses(model, [*low, high]);
+            if crosses || low.frames > 0 && high.frames > 0 {
+                (gradient[axis], edges[axis]) = (gradient[axis] + rise_m, edges[axis] + 1.0);
+            }
+            if crosses {
                 let share = low.distance_m / (low.distance_m - high.distance_m);
                 for own in 0..3 {
                     position[own] += if own == axis { share } else { (bits >> own & 1) as f32 };
-                    let [from, to] = [low.colour[own], high.colour[own]].map(f32::from);
+                    let [from, to] = [[low, &high], [&high, low]].map(|[end, other]| {
+                        f32::from(if end.frames > 0 { end } else { other }.colour[own])
+                    });
                     colour[own] += from + share * (to - from);
                 }
                 count += 1.0;
             }
         }
     }
-    let length = Some(gradient.dot(&gradient).sqrt()).filter(|length| *length > 1e-12)?;
+    let gradient = gradient.zip_map(&edges, |sum, edges| sum / edges.max(1.0));
+    let length =
+        Some(gradient.dot(&gradient).sqrt()).filter(|length| *length > 1e-12 && count > 0.0)?;
     let mut vertex = NetVertex {
         position_m: [0.0; 3],
         normal: gradient.map(|own| (own / length * NORMAL_SCALE) as i16).into(),
         cell: cell as u16,
         colour: colour.map(|level| (level / count + 0.5) as u8).into(),
-        frames: corners.iter().map(|own| own.frames).min()?,
+        frames: corners.iter().map(|own| own.frames).max()?,
     };
     let at = vertex.voxel();
     vertex.position_m = [0, 1, 2].map(|axis| {
