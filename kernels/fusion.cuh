@@ -5,7 +5,7 @@
 constexpr int BLOCK_SIDE = 8, BLOCK_VOXELS = 512;
 constexpr float MAX_BANDS_BEHIND = 2.5f, EDGE_CONFIDENCE = 0.5f, FACING_SCALE = 64.0f, MEMORY_FRAMES = 100.0f, FREE_BANDS = 2.0f;
 constexpr int AT_EDGE = 128;
-constexpr unsigned GONE_FRAMES = 8;
+constexpr unsigned GONE_FRAMES = 8, EMPTIED = 255;
 
 struct Model {
     DepthNoise noise;
@@ -67,15 +67,19 @@ struct alignas(16) Voxel {
         return near >= model.min_frames && !has_moved_away;
     }
 
+    DEVICE bool was_always_free(const Model& model) const {
+        return near == 0 && distance_m > 0.0f && (!model.is_live || through != EMPTIED);
+    }
+
     DEVICE void count(bool is_live, unsigned more_near, unsigned more_through) {
         unsigned nears = near + more_near, throughs = through + more_through;
         if (is_live) {
-            nears = min(nears, 255u), throughs = more_near > 0 ? 0 : min(throughs, GONE_FRAMES);
+            nears = min(nears, 255u), throughs = more_near > 0 ? 0 : min(throughs, through == EMPTIED ? EMPTIED : GONE_FRAMES);
         } else if (max(nears, throughs) > 255) {
             nears = (nears + 1) / 2, throughs = (throughs + 1) / 2;
         }
         near = nears, through = throughs;
-        if (is_live && throughs == GONE_FRAMES && distance_m < 0.0f) *this = {};
+        if (is_live && throughs == GONE_FRAMES && distance_m < 0.0f) *this = {0.0f, 0.0f, {}, 0, EMPTIED};
     }
 
     DEVICE bool integrate(const Model& model, Sample sample, float depth_m, const Placement& placement) {

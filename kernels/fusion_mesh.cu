@@ -39,7 +39,7 @@ DEVICE Corner load_corner(const Model& model, const Neighbourhood& block, const 
     if (slot != ABSENT) {
         const Voxel voxel = voxels[size_t(slot) * BLOCK_VOXELS + x % 8 + 8 * (y % 8) + 64 * (z % 8)];
         const auto level = [&](int channel) { return uint8_t((voxel.colour[channel] + 128) >> 8); };
-        if (voxel.is_static(model) || (voxel.near == 0 && voxel.distance_m > 0.0f)) {
+        if (voxel.is_static(model) || voxel.was_always_free(model)) {
             return {voxel.distance_m, {level(0), level(1), level(2)}, voxel.near};
         }
     }

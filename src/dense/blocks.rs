@@ -3,7 +3,7 @@
 //! A fixed number of slots is on the device. When those run out, the regions that are furthest from where
 //! the work is go to the host, and each comes back when it is needed.
 
-use super::region::{RegionKey, around, bit_of, region_of, region_side_m};
+use super::region::{RegionKey, around, bit_of, dilated, region_of, region_side_m};
 use super::volume::{Patch, Patches, Volume};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -106,15 +106,15 @@ impl<M: Methods> Blocks<M> {
         Ok(grown)
     }
 
-    /// Integrates `views` in their order into `regions`, which are first cleared if `afresh`. Returns the
-    /// blocks that have changed and now have a surface.
+    /// Integrates `views` in their order into `regions`, which are first cleared if `afresh`. Each block that
+    /// changes is given to `on_change`, with whether it has a surface.
     pub fn integrate(
         &mut self,
         regions: &[RegionKey],
         views: &[View<'_, M>],
         afresh: bool,
-    ) -> Result<Vec<BlockKey>> {
-        let mut all = Vec::new();
+        mut on_change: impl FnMut(BlockKey, bool),
+    ) -> Result<()> {
         let mut rest = regions;
         while !rest.is_empty() {
             let mut room = self.capacity / 2;
@@ -133,18 +133,14 @@ impl<M: Methods> Blocks<M> {
             for at in part {
                 let Some(region) = self.regions.get_mut(at) else { continue };
                 for (block, flags) in region.blocks.iter().zip(&mut own_flags) {
-                    region.changed |= if flags & CHANGED != 0 { bit_of(block.key) } else { 0 };
+                    if flags & CHANGED != 0 {
+                        region.changed |= bit_of(block.key);
+                        on_change(block.key, flags & HAS_SURFACE != 0);
+                    }
                 }
             }
-            all.extend(
-                blocks
-                    .iter()
-                    .zip(flags)
-                    .filter(|own| own.1 & HAS_SURFACE != 0)
-                    .map(|own| own.0.key),
-            );
         }
-        Ok(all)
+        Ok(())
     }
 
     /// Removes the blocks of `regions` for which `is_kept` is false.
@@ -183,19 +179,12 @@ impl<M: Methods> Blocks<M> {
     /// Meshes what has changed, and returns the whole surface.
     pub fn mesh(&mut self) -> Result<Volume> {
         let mut stale = FxHashMap::<RegionKey, u64>::default();
-        let mut mark = |key| {
-            around(key)
-                .into_iter()
-                .for_each(|other| *stale.entry(region_of(other)).or_default() |= bit_of(other));
-        };
-        self.removed.drain(..).for_each(&mut mark);
-        for region in self.regions.values_mut().filter(|own| own.changed != 0) {
-            let changed = std::mem::take(&mut region.changed);
-            region
-                .blocks
-                .iter()
-                .filter(|own| changed & bit_of(own.key) != 0)
-                .for_each(|own| mark(own.key));
+        let removed = self.removed.drain(..).map(|key| (region_of(key), bit_of(key)));
+        let changed =
+            self.regions.iter_mut().map(|(at, own)| (*at, std::mem::take(&mut own.changed)));
+        for (at, bits) in removed.chain(changed).filter(|own| own.1 != 0) {
+            let spread = around(at).into_iter().zip(dilated(bits)).filter(|own| own.1 != 0);
+            spread.for_each(|(other, bits)| *stale.entry(other).or_default() |= bits);
         }
         let mut stale = Vec::from_iter(stale);
         stale.sort_unstable();

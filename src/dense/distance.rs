@@ -9,12 +9,14 @@ use crate::geometry::Vec3;
 use crate::vision::fusion::{BLOCK_SIDE, NetVertex};
 
 const BEHIND_COSINE: f32 = 0.7;
+/// A mesh cuts every edge and stops short of every rim, by about this.
+const CUT_VOXELS: f32 = 0.3;
 
 /// How far a point is from the nearest surface.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Distance {
-    /// It is negative behind the surface, where no frame saw free space.
+    /// It is negative behind the surface.
     pub metres: f32,
     /// The unit vector along which it grows.
     pub gradient: [f32; 3],
@@ -36,11 +38,9 @@ impl Volume {
         } else {
             // Beside the rim of a surface, a point is not behind it.
             let sign = if along_m < -BEHIND_COSINE * offset.norm() { -1.0 } else { 1.0 };
-            (sign * offset.norm(), offset.normalize() * sign)
+            (sign * offset.norm() - CUT_VOXELS * self.voxel_m, offset.normalize() * sign)
         };
-        // The back of a surface that was seen from one side may be open space.
-        let sign = if metres < -self.voxel_m && self.was_seen_free(point_m) { -1.0 } else { 1.0 };
-        Some(Distance { metres: sign * metres, gradient: (gradient * sign).into() })
+        Some(Distance { metres, gradient: gradient.into() })
     }
 
     fn nearest_vertex(&self, point: Vec3, max_m: f32) -> Option<&NetVertex> {

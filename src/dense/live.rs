@@ -11,8 +11,8 @@ use super::sight::Sight;
 use super::view_store::ViewStore;
 use super::views::{Choice, Moment, Viewpoints};
 use super::volume::Volume;
-use crate::geometry::Pose;
-use crate::map::{KeyframeId, MapPose};
+use crate::geometry::{Pose, Vec3};
+use crate::map::{Anchor, KeyframeId, MapPose};
 use crate::optim::displacement_m;
 use crate::tracking::Setup;
 use crate::vision::backend::Methods;
@@ -22,21 +22,27 @@ use crate::vision::fusion::{
 };
 use nalgebra::Vector3;
 use rustc_hash::FxHashSet;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// A keyframe's frames are fused again once it has moved by this share of a voxel.
 const TOLERANCE_VOXELS: f64 = 0.4;
+/// The truncation distance is that of exports, which keeps the edges of coarse voxels sharp, but at least this.
+const MIN_BAND_VOXELS: f32 = 2.0;
 /// A view weighs as much as the frames that it stands for, up to this many.
 const MAX_VIEW_FRAMES: u32 = 8;
 /// Finding a view's blocks counts against the budget as integrating so many does.
-const ALLOCATION_COST: usize = 2048;
+const ALLOCATION_COST: usize = 1024;
 
 /// What the map has become since the frame before.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct MapChange {
     /// Each keyframe that is new or has moved, and that of the present frame.
     pub keyframes: BTreeMap<KeyframeId, MapPose>,
+    /// The keyframes that the map has let go of.
+    pub evicted: Vec<KeyframeId>,
+    /// At the end, where each frame has been located.
+    pub anchors: Vec<Option<Anchor>>,
     /// The segment to show, and its vector down.
     pub segment: Option<(usize, Option<Vector3<f64>>)>,
 }
@@ -73,8 +79,10 @@ pub(crate) struct LiveFusion<M: Methods> {
     segment: usize,
     down: Option<Vector3<f64>>,
     /// The views that have yet to add their blocks at a new pose.
-    unplaced: VecDeque<usize>,
+    unplaced: Vec<usize>,
     stale: BTreeSet<RegionKey>,
+    /// Where the latest frame was taken. What is near it is corrected first.
+    camera: Vec3,
 }
 
 impl<M: Methods> LiveFusion<M> {
@@ -83,13 +91,11 @@ impl<M: Methods> LiveFusion<M> {
         fusion: &FusionSettings,
         settings: &DenseSettings,
     ) -> Result<Self> {
-        let fusion = FusionSettings {
-            voxel_m: settings.voxel_m,
-            band_voxels: settings.band_voxels,
-            ..*fusion
-        };
-        let model = Model { is_live: 1, ..fusion.model(&setup.settings.noise) };
-        let sampler = Sampler::new(setup, &fusion, model, false)?;
+        let model = fusion.model(&setup.settings.noise);
+        let (voxel_m, band_m) =
+            (settings.voxel_m, model.band_m.max(MIN_BAND_VOXELS * settings.voxel_m));
+        let model = Model { voxel_m, band_m, is_live: 1, ..model };
+        let sampler = Sampler::new(setup, fusion, model, false)?;
         let share_bytes = settings.max_memory_mb * 1_000_000 / 3;
         Ok(Self {
             settings: *settings,
@@ -101,7 +107,8 @@ impl<M: Methods> LiveFusion<M> {
             keyframes: BTreeMap::new(),
             segment: 0,
             down: None,
-            unplaced: VecDeque::new(),
+            unplaced: Vec::new(),
+            camera: Vec3::zeros(),
             stale: BTreeSet::new(),
         })
     }
@@ -121,7 +128,22 @@ impl<M: Methods> LiveFusion<M> {
                 keys = self.keyframes.keys().copied().collect();
             }
         }
-        keys.into_iter().for_each(|key| self.follow_keyframe(key));
+        for key in &change.evicted {
+            self.viewpoints.forget(*key);
+            for id in self
+                .keyframes
+                .get_mut(key)
+                .map(|own| std::mem::take(&mut own.views))
+                .unwrap_or_default()
+            {
+                self.unplaced.retain(|&other| other != id);
+                self.store.forget(id);
+            }
+        }
+        for key in keys {
+            let has_shifted = self.take_anchors(key, &change.anchors);
+            self.follow_keyframe(key, has_shifted);
+        }
         Ok(())
     }
 
@@ -131,9 +153,15 @@ impl<M: Methods> LiveFusion<M> {
         let reach_m = self.sampler.method.run(input, &mut self.store.scratch)?;
         let pose = keyframe.pose.world_from_camera * moment.key_from_camera;
         let placement = Placement::new(&self.sampler.sampling.grid, &pose, reach_m);
+        self.camera = pose.translation.vector.cast();
         let view = View { samples: &self.store.scratch, placement };
         keyframe.founded.extend(self.blocks.allocate(&view)?);
-        self.blocks.integrate(&self.blocks.regions_in(&placement.frustum, 0.0), &[view], false)?;
+        self.blocks.integrate(
+            &self.blocks.regions_in(&placement.frustum, 0.0),
+            &[view],
+            false,
+            |_, _| (),
+        )?;
 
         let id = match self.viewpoints.choose(*moment) {
             Choice::Drop(index) => {
@@ -141,7 +169,7 @@ impl<M: Methods> LiveFusion<M> {
                 *frames = (*frames + 1).min(MAX_VIEW_FRAMES);
                 return Ok(());
             }
-            Choice::Replace(index) => keyframe.views[index],
+            Choice::Replace(index) | Choice::Uncover(index) => keyframe.views[index],
             Choice::Keep => {
                 keyframe.views.push(self.views.len());
                 self.views.len()
@@ -164,8 +192,11 @@ impl<M: Methods> LiveFusion<M> {
     /// Does one frame's share of what the map's changes call for. Returns whether any is left.
     pub fn correct(&mut self) -> Result<bool> {
         let mut budget = self.settings.correction_budget;
-        while budget > 0
-            && let Some(id) = self.unplaced.pop_front()
+        let distance_m =
+            |id: &usize| self.views[*id].placement.camera_from_world.apply(self.camera).norm();
+        self.unplaced.sort_by(|a, b| distance_m(b).total_cmp(&distance_m(a)));
+        while budget > self.settings.correction_budget / 2
+            && let Some(id) = self.unplaced.pop()
         {
             let KeptView { moment, placement, .. } = self.views[id];
             let grown =
@@ -174,8 +205,8 @@ impl<M: Methods> LiveFusion<M> {
             self.stale.extend(self.blocks.regions_in(&placement.frustum, 0.0));
             budget = budget.saturating_sub(ALLOCATION_COST);
         }
-        if budget > 0 && !self.stale.is_empty() {
-            self.make_again(budget)?;
+        if !self.stale.is_empty() {
+            self.make_again(budget.max(1))?;
         }
         Ok(!self.unplaced.is_empty() || !self.stale.is_empty())
     }
@@ -203,17 +234,32 @@ impl<M: Methods> LiveFusion<M> {
         self.blocks.retain(&self.blocks.regions(), |_| false)
     }
 
-    fn follow_keyframe(&mut self, key: KeyframeId) {
-        let Some(keyframe) = self.keyframes.get_mut(&key) else { return };
-        let now =
-            (keyframe.pose.segment == self.segment).then_some(keyframe.pose.world_from_camera);
-        let tolerance_m = TOLERANCE_VOXELS * f64::from(self.settings.voxel_m);
-        let both = keyframe.fused_at.zip(now);
-        if keyframe.fused_at == now
-            || both.is_some_and(|(old, new)| displacement_m(&old.inv_mul(&new)) <= tolerance_m)
-        {
-            return;
+    fn is_notable(&self, old: &Pose, new: &Pose) -> bool {
+        displacement_m(&old.inv_mul(new)) > TOLERANCE_VOXELS * f64::from(self.settings.voxel_m)
+    }
+
+    /// Returns whether any view of the keyframe has moved notably beside it.
+    fn take_anchors(&mut self, key: KeyframeId, anchors: &[Option<Anchor>]) -> bool {
+        let mut has_shifted = false;
+        for &id in &self.keyframes[&key].views {
+            let old = self.views[id].moment;
+            if let Some(new) =
+                anchors.get(old.frame).copied().flatten().filter(|own| own.keyframe == key)
+            {
+                has_shifted |= self.is_notable(&old.key_from_camera, &new.key_from_camera);
+                self.views[id].moment.key_from_camera = new.key_from_camera;
+            }
         }
+        has_shifted
+    }
+
+    fn follow_keyframe(&mut self, key: KeyframeId, has_shifted: bool) {
+        let Keyframe { pose, fused_at, .. } = self.keyframes[&key];
+        let now = (pose.segment == self.segment).then_some(pose.world_from_camera);
+        let has_moved = fused_at
+            .zip(now)
+            .map_or(fused_at != now, |(old, new)| has_shifted || self.is_notable(&old, &new));
+        let Some(keyframe) = self.keyframes.get_mut(&key).filter(|_| has_moved) else { return };
         self.stale.append(&mut keyframe.founded);
         self.unplaced.retain(|id| !keyframe.views.contains(id));
         let was_fused = std::mem::replace(&mut keyframe.fused_at, now).is_some();
@@ -228,7 +274,7 @@ impl<M: Methods> LiveFusion<M> {
                 let moved = Placement::new(&view.placement.camera, &pose, view.reach_m);
                 view.placement = Placement { frames: view.placement.frames, ..moved };
                 view.sight = Arc::new(view.sight.at(&pose));
-                self.unplaced.push_back(id);
+                self.unplaced.push(id);
             }
         }
     }
@@ -238,9 +284,21 @@ impl<M: Methods> LiveFusion<M> {
         let (shown, side_m) =
             (Vec::from_iter(self.shown_views()), region_side_m(self.settings.voxel_m));
         let (mut regions, mut needed) = (Vec::new(), BTreeSet::new());
+        let mut stale = Vec::from_iter(self.stale.iter().copied());
+        stale.sort_by_cached_key(|at| {
+            (Vec3::from(at.map(|at| at as f32 + 0.5)) - self.camera / side_m).norm_squared() as u64
+        });
+        let is_ready = |at: &RegionKey| {
+            !self
+                .unplaced
+                .iter()
+                .any(|&id| self.views[id].placement.frustum.meets_cube(*at, side_m, 0.0))
+        };
+        let mut ready = stale.into_iter().filter(is_ready);
         while budget > 0
-            && let Some(region) = self.stale.pop_first()
+            && let Some(region) = ready.next()
         {
+            self.stale.remove(&region);
             let seeing = shown
                 .iter()
                 .filter(|&&id| self.views[id].placement.frustum.meets_cube(region, side_m, 0.0));
@@ -250,12 +308,15 @@ impl<M: Methods> LiveFusion<M> {
         }
         let needed = Vec::from_iter(needed.into_iter().map(|(_, id)| id));
         let mut with_surface = FxHashSet::default();
+        let mut note = |key, has_surface| {
+            _ = if has_surface { with_surface.insert(key) } else { with_surface.remove(&key) }
+        };
         for (index, ids) in needed.chunks(MAX_VIEWS.min(self.store.capacity())).enumerate() {
             let samples = self.store.get(ids)?.into_iter().zip(ids);
             let views = Vec::from_iter(
                 samples.map(|(samples, &id)| View { samples, placement: self.views[id].placement }),
             );
-            with_surface.extend(self.blocks.integrate(&regions, &views, index == 0)?);
+            self.blocks.integrate(&regions, &views, index == 0, &mut note)?;
         }
         self.blocks.retain(&regions, |key| with_surface.contains(&key))
     }

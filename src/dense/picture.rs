@@ -30,6 +30,7 @@ impl Picture {
         gain: [f32; 3],
     ) -> Self {
         let (camera, size) = (sampling.full, sampling.full.size());
+        let has_mask = frame.odds.iter().flat_map(Image::pixels).any(|&odds| odds > 0);
         // Deskewing hardly depends on depth, and a smooth map cannot tear the image.
         let source = |at: usize| {
             let (x, y) = ((at % size.width) as f32, (at / size.width) as f32);
@@ -50,7 +51,7 @@ impl Picture {
             let colour = bilinear(frame.image.colour(), [u, v]);
             (
                 [0, 1, 2].map(|channel| (colour[channel] * gain[channel] + 0.5) as u8),
-                is_inside && !around.into_iter().any(is_masked),
+                is_inside && !(has_mask && around.into_iter().any(is_masked)),
             )
         };
         let pixels: Vec<_> =

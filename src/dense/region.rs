@@ -28,3 +28,31 @@ pub(super) fn around(key: [i32; 3]) -> [[i32; 3]; 27] {
         [key[0] + at % 3 - 1, key[1] + at / 3 % 3 - 1, key[2] + at / 9 - 1]
     })
 }
+
+/// A set of a region's blocks with all their neighbours, as a set for each region of [`around`].
+pub(super) fn dilated(bits: u64) -> [u64; 27] {
+    /// The blocks on the lowest face along each axis.
+    const FACES: [u64; 3] = [0x1111_1111_1111_1111, 0x000f_000f_000f_000f, 0xffff];
+    let along = |bits: u64, axis: usize| {
+        let step = 1 << (SIDE_BITS * axis as u32);
+        let (low, high) = (FACES[axis], FACES[axis] << (3 * step));
+        let own = bits | (bits & !high) << step | (bits & !low) >> step;
+        [(bits & low) << (3 * step), own, (bits & high) >> (3 * step)]
+    };
+    std::array::from_fn(|at| along(along(along(bits, 0)[at % 3], 1)[at / 3 % 3], 2)[at / 9])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dilating_a_block_gives_the_27_around_it() {
+        for block in (0..64).map(|at| [at % 4, at / 4 % 4, at / 16]) {
+            let in_region = |region| {
+                around(block).into_iter().filter(|&own| region_of(own) == region).map(bit_of).sum()
+            };
+            assert_eq!(dilated(bit_of(block)), around([0; 3]).map::<_, u64>(in_region));
+        }
+    }
+}

@@ -22,7 +22,6 @@ settings! {
     /// The live volume, and the frames that are kept to correct it and to export.
     DenseSettings in "dense" {
         voxel_m: f32 = 0.005..=1.0,
-        band_voxels: f32 = 1.5..=16.0,
         max_memory_mb: usize = 32..=1_000_000,
         correction_budget: usize = 1..=100_000_000,
         view_spacing_m: f64 = 0.0..=100.0,

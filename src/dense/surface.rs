@@ -3,8 +3,11 @@
 use crate::geometry::{Pose, Rigid};
 use crate::vision::fusion::NetVertex;
 use optimesh::simplifier::{
-    SIMPLIFY_PRUNE, SIMPLIFY_REGULARIZE, SimplifyTarget, VertexData, simplify, simplify_sloppy,
+    SIMPLIFY_REGULARIZE, SimplifyTarget, VertexData, simplify, simplify_prune, simplify_sloppy,
 };
+
+/// Decimation drops the fragments that are smaller than this share of the whole.
+const FRAGMENT_SHARE: f32 = 0.003;
 
 /// A point of a surface, in the world.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,14 +51,16 @@ impl Surface {
         let positions = Vec::from_iter(self.vertices.iter().flat_map(|own| own.position_m));
         let vertices = VertexData { positions: &positions, count: self.vertices.len(), stride: 12 };
         let mut indices = vec![0; 3 * self.triangles.len()];
+        let len =
+            simplify_prune(&mut indices, self.triangles.as_flattened(), &vertices, FRAGMENT_SHARE);
+        let pruned = indices[..len].to_vec();
         // Triangles of even size are more often whole in one photo.
         let target = SimplifyTarget {
-            target_index_count: 3 * triangles,
+            target_index_count: len.min(3 * triangles),
             target_error: 1.0,
-            options: SIMPLIFY_REGULARIZE | SIMPLIFY_PRUNE,
+            options: SIMPLIFY_REGULARIZE,
         };
-        let (mut len, _) =
-            simplify(&mut indices, self.triangles.as_flattened(), &vertices, &target);
+        let (mut len, _) = simplify(&mut indices, &pruned, &vertices, &target);
         // Collapses keep every hole, so they cannot reach a very small count.
         if len > 3 * triangles {
             let collapsed = indices[..len].to_vec();

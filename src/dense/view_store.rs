@@ -56,6 +56,12 @@ impl<D: Device> ViewStore<D> {
         Ok(())
     }
 
+    /// Frees a view that will not be asked for again.
+    pub fn forget(&mut self, view: usize) {
+        self.resident.retain(|&other| other != view);
+        self.places[view] = Place::Host(Vec::new());
+    }
+
     /// The samples of these views, which must be no more than [`Self::capacity`].
     pub fn get(&mut self, views: &[usize]) -> Result<Vec<&D::Array<Sample>>> {
         views.iter().try_for_each(|&view| self.bring_in(view))?;

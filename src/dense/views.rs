@@ -4,7 +4,7 @@
 
 use super::settings::DenseSettings;
 use crate::geometry::{Pose, Stamp};
-use crate::map::KeyframeId;
+use crate::map::{FrameId, KeyframeId};
 use crate::optim::displacement_m;
 use std::collections::BTreeMap;
 
@@ -17,6 +17,7 @@ const RENEWAL_S: f64 = 2.0;
 /// Where and when a frame was taken.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Moment {
+    pub frame: FrameId,
     pub stamp: Stamp,
     pub keyframe: KeyframeId,
     pub key_from_camera: Pose,
@@ -29,6 +30,8 @@ pub(crate) struct Moment {
 pub(crate) enum Choice {
     Keep,
     Replace(usize),
+    /// It replaces a view in which something moving hid a part.
+    Uncover(usize),
     /// This view stands for it.
     Drop(usize),
 }
@@ -64,12 +67,21 @@ impl Viewpoints {
         let view = &mut views[nearest];
         if age_s(view) < RENEWAL_S
             || frame.moving_share >= CROWDED_SHARE
-            || distances_m[nearest] > 0.5 * self.settings.view_spacing_m
+            || distances_m[nearest] > self.settings.view_spacing_m
         {
             return Choice::Drop(nearest);
         }
         // The viewpoint stays, so that it cannot creep away from what it first covered.
-        *view = Moment { key_from_camera: view.key_from_camera, ..frame };
-        Choice::Replace(nearest)
+        let old =
+            std::mem::replace(view, Moment { key_from_camera: view.key_from_camera, ..frame });
+        if old.moving_share < CROWDED_SHARE {
+            Choice::Replace(nearest)
+        } else {
+            Choice::Uncover(nearest)
+        }
+    }
+
+    pub fn forget(&mut self, keyframe: KeyframeId) {
+        self.of_keyframe.remove(&keyframe);
     }
 }

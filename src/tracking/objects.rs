@@ -19,9 +19,13 @@ const CONFIRMED_M: f64 = 0.06;
 const CONFIRMED_SHARE: f64 = 0.4;
 /// One that is out of sight is waited for this long, or the second time if it was never reported.
 const PATIENCE_S: [f64; 2] = [2.5, 0.1];
-/// A part belongs to a thing whose expected box it comes within this of, plus this for each second unseen.
+/// A part belongs to a thing whose expected box it comes within this of, plus this share of its length,
+/// plus this for each second unseen.
 const GATE_M: f64 = 0.15;
+const LIMB_SHARE: f64 = 0.35;
 const GATE_M_PER_S: f64 = 0.5;
+/// It does not if it is both slower and larger by this.
+const MAX_GROWTH_M: f64 = 0.6;
 /// Its velocity is a mean over about this long. Its expected size shrinks in the second time.
 const VELOCITY_MEMORY_S: f64 = 0.07;
 const SIZE_MEMORY_S: f64 = 2.0;
@@ -91,6 +95,20 @@ impl Track {
         let offset = point - self.centre - self.velocity * unseen_s;
         let outside = (offset.abs() - self.size / 2.0).sup(&Vector3::zeros());
         [outside.norm() - GATE_M_PER_S * unseen_s, offset.norm()]
+    }
+
+    /// Whether a part with this box and speed may be of it.
+    fn may_have(&self, centre: &Point3<f64>, size: &Vector3<f64>, speed: f64, now: Stamp) -> bool {
+        let [outside_m, _] = self.distances_m(centre, now);
+        // The mask trails on what has just been uncovered, which is at rest, and may spill over it.
+        let is_left_behind =
+            outside_m > 0.0 && speed < LEAST_M_PER_S.min(0.3 * self.velocity.norm());
+        let has_spilt = self.id.is_some()
+            && (size - self.size).sup(&Vector3::zeros()).norm() > MAX_GROWTH_M
+            && speed < 0.7 * self.velocity.norm();
+        outside_m < GATE_M + LIMB_SHARE * size.max().max(self.size.max())
+            && !is_left_behind
+            && !has_spilt
     }
 
     /// Returns the box of the `parts`, as its centre and size.
@@ -198,12 +216,10 @@ impl<M: Methods> ObjectTracker<M> {
             let speed =
                 Blob::velocity(std::slice::from_ref(&part)).map_or(f64::INFINITY, |own| own.norm());
             let near = self.tracks.iter().enumerate().filter_map(|(at, track)| {
-                let [outside_m, distance_m] = track.distances_m(&centre, now);
                 // One that has been reported goes before one that has not.
-                // The mask trails on what has just been uncovered, which is at rest.
-                let is_left_behind = speed < LEAST_M_PER_S.min(0.3 * track.velocity.norm());
-                (outside_m < GATE_M + 0.25 * size.max() && !(is_left_behind && outside_m > 0.0))
-                    .then_some((track.id.is_none(), distance_m, at))
+                track
+                    .may_have(&centre, &size, speed, now)
+                    .then(|| (track.id.is_none(), track.distances_m(&centre, now)[1], at))
             });
             let nearest = near.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
             let at = nearest.map_or(self.tracks.len(), |own| own.2);
@@ -235,10 +251,14 @@ impl<M: Methods> ObjectTracker<M> {
     fn drop_joined(&mut self, now: Stamp, gap_s: f64) {
         for at in 0..self.tracks.len() {
             let (older, [own, ..]) = self.tracks.split_at_mut(at) else { continue };
-            let is_inside = older.iter().any(|other| {
+            let holds_it = |other: &&mut Track| {
                 other.last_seen == now && other.distances_m(&own.centre, now)[0] < GATE_M
-            });
-            own.joined_s = if is_inside { own.joined_s + gap_s } else { 0.0 };
+            };
+            let host = older.iter_mut().find(holds_it).filter(|_| own.last_seen == now);
+            own.joined_s = if host.is_some() { own.joined_s + gap_s } else { 0.0 };
+            if let Some(host) = host.filter(|_| own.joined_s >= JOINED_S) {
+                host.id = host.id.or(own.id);
+            }
         }
         self.tracks.retain(|own| own.joined_s < JOINED_S);
     }

@@ -60,7 +60,7 @@ fn time_at<M: Methods>(
     let mut pyramid = Pyramid::with_colour(device, &layout.levels)?;
     let (mut frame, mask) = (Frame::zeroed(device, layout)?, Mask::zeroed(device, layout)?);
     let origin = MapPose { segment: 0, world_from_camera: Pose::identity() };
-    fusion.follow(&MapChange { keyframes: [(0, origin)].into(), segment: None })?;
+    fusion.follow(&MapChange { keyframes: [(0, origin)].into(), ..MapChange::default() })?;
     let (mut times, mut misses) = (<[Vec<_>; 3]>::default(), Vec::new());
     let posed = clip.frames.iter().zip(poses).filter_map(|(frame, pose)| Some((frame, (*pose)?)));
     for (&(stamp, ref image), key_from_camera) in posed.take(FRAMES) {
@@ -71,7 +71,7 @@ fn time_at<M: Methods>(
             odds: &mask.pixels,
             correction: Correction::none(),
         };
-        let moment = Moment { stamp, keyframe: 0, key_from_camera, moving_share: 0.0 };
+        let moment = Moment { frame: 0, stamp, keyframe: 0, key_from_camera, moving_share: 0.0 };
         let began = Instant::now();
         fusion.integrate(&LiveFrame { input, moment })?;
         times[0].push(began.elapsed());

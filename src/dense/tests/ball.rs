@@ -63,7 +63,7 @@ fn fuse_repeatedly(frames: &[PosedFrame], voxel_m: f32, times: usize) -> Volume 
     );
     let mut blocks = Blocks::new(&Cpu, &model, 0).unwrap();
     views.iter().for_each(|view| _ = blocks.allocate(view).unwrap());
-    (0..times).for_each(|_| _ = blocks.integrate(&blocks.regions(), &views, false).unwrap());
+    (0..times).for_each(|_| blocks.integrate(&blocks.regions(), &views, false, |_, _| ()).unwrap());
     blocks.mesh().unwrap()
 }
 

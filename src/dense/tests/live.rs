@@ -8,8 +8,10 @@ use crate::synth::Scene;
 use crate::vision::backend::Methods;
 use crate::vision::correction::Correction;
 use crate::vision::device::Cpu;
+use crate::vision::frame::{Frame, Mask};
 use crate::vision::fusion::SampleInput;
 use crate::vision::prepare::Prepare;
+use crate::vision::pyramid::Pyramid;
 use crate::vision::testing::{Rig, SMALL};
 use nalgebra::Vector3;
 
@@ -27,8 +29,12 @@ impl<M: Methods> Walk<M> {
         let mut prepare = rig.setup.prepare().unwrap();
         let prepared = |index| {
             let image = rig.scene.render(index);
-            let mut own = rig.setup.prepare_standalone(&mut prepare, &image).unwrap();
-            own.pyramid.colour = Some(device.zeroed(image.size().area()).unwrap());
+            let layout = &rig.setup.layout;
+            let mut own = StandaloneFrame {
+                pyramid: Pyramid::with_colour(device, &layout.levels).unwrap(),
+                frame: Frame::zeroed(device, layout).unwrap(),
+                mask: Mask::zeroed(device, layout).unwrap(),
+            };
             prepare.run(&image, &mut own.pyramid, &mut own.frame).unwrap();
             own
         };
@@ -49,7 +55,11 @@ impl<M: Methods> Walk<M> {
                 Pose::new(Vector3::new(0.6, 0.8, 0.0) * share, Vector3::z() * (0.1 * share));
             MapPose { segment, world_from_camera: drift * self.rig.scene.world_from_camera(frame) }
         });
-        MapChange { keyframes: keyframes.enumerate().collect(), segment: Some((segment, None)) }
+        MapChange {
+            keyframes: keyframes.enumerate().collect(),
+            segment: Some((segment, None)),
+            ..MapChange::default()
+        }
     }
 
     fn feed(&self, fusion: &mut LiveFusion<M>, frames: std::ops::Range<usize>) {
@@ -64,7 +74,7 @@ impl<M: Methods> Walk<M> {
             fusion
                 .integrate(&LiveFrame {
                     input,
-                    moment: Moment { stamp, keyframe, key_from_camera, moving_share: 0.0 },
+                    moment: Moment { frame, stamp, keyframe, key_from_camera, moving_share: 0.0 },
                 })
                 .unwrap();
             fusion.correct().unwrap();

@@ -21,6 +21,9 @@ const KEPT_BYTES: usize = 600 << 20;
 const SUPPORT_SHARE: f32 = 0.4;
 /// No two frames that texture a mesh, or tell free space, are nearer than this.
 const SPACING_M: f64 = 0.06;
+/// The spacing is widened until at most this many texture it, which bounds the memory.
+const MAX_PICTURES: usize = 400;
+const LEAST_BLOCKS: usize = 4096;
 
 /// A fused scan, with what was learnt of its frames.
 #[derive(Debug)]
@@ -95,11 +98,23 @@ impl Scan {
         drop(fuser);
 
         let gains = exposures.gains();
-        let mut blocks = Blocks::new(device, &model, keys.len())?;
+        let mut capacity = keys.len();
+        let mut blocks = loop {
+            match Blocks::new(device, &model, capacity) {
+                // What does not fit on a GPU goes to the host.
+                Err(_) if !M::WORKS_ON_HOST && capacity > LEAST_BLOCKS => capacity /= 2,
+                made => break made?,
+            }
+        };
         blocks.add(Vec::from_iter(keys))?;
         let mut integrate = |index: usize, placement: Placement, samples: &M::Array<Sample>| {
             let view = View { samples, placement: Placement { gain: gains[index], ..placement } };
-            blocks.integrate(&blocks.regions_in(&placement.frustum, 0.0), &[view], false)?;
+            blocks.integrate(
+                &blocks.regions_in(&placement.frustum, 0.0),
+                &[view],
+                false,
+                |_, _| (),
+            )?;
             advance(0.4);
             Ok::<_, ScanError>(())
         };
@@ -177,7 +192,9 @@ type Visitor<'a, M> =
 impl Reconstruction<'_> {
     /// Textures a mesh of the volume, which may have been decimated, from the scan's frames.
     pub fn textured(&self, mesh: Surface) -> Result<TexturedMesh, ScanError> {
-        let (chosen, mut texturing) = (well_spread(&self.frames, SPACING_M), Texturing::new(mesh));
+        let spread = (0..).map(|step| well_spread(&self.frames, SPACING_M * 1.3f64.powi(step)));
+        let chosen = spread.take(100).find(|own| own.len() <= MAX_PICTURES).unwrap_or_default();
+        let mut texturing = Texturing::new(mesh);
         self.pictures(&chosen, &mut |_, picture| {
             texturing.look_at(&picture);
             Ok(())

@@ -17,8 +17,7 @@ use std::path::Path;
 const SPACING_M: f64 = 0.12;
 const SEED_POINTS: usize = 200_000;
 const DEPTH_UNITS_PER_METRE: f32 = 1000.0;
-/// All that such a folder may hold, if it is to be replaced.
-const ENTRIES: [&str; 6] = ["images", "depth", "masks", "sparse", "transforms.json", "points.ply"];
+const SEEDS: &str = "points.ply";
 
 /// Whose layout a folder of photos has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,16 +32,40 @@ pub enum PhotoSetKind {
 impl PhotoSetKind {
     /// Refuses a folder that is not empty, unless it holds only an earlier set and may be replaced.
     pub fn check(folder: &Path, replace: bool) -> Result<(), OutputError> {
-        let entries = match fs::read_dir(folder) {
-            Err(_) if !folder.exists() => return Ok(()),
-            entries => entries.map_err(writing(folder))?,
-        };
-        let mut names = entries.flatten().map(|entry| entry.file_name());
-        match names.find(|name| !replace || !ENTRIES.iter().any(|own| name == own)) {
-            Some(_) => Err(OutputError::NotEmpty(folder.into())),
-            None => Ok(()),
+        if !folder.exists() {
+            return Ok(());
+        }
+        let is_empty = fs::read_dir(folder).map_err(writing(folder))?.next().is_none();
+        let is_ours = || folder.join(SEEDS).is_file() && holds_only_ours(folder, Path::new(""));
+        if is_empty || replace && is_ours() {
+            Ok(())
+        } else {
+            Err(OutputError::NotEmpty(folder.into()))
         }
     }
+}
+
+/// Whether all under `within` has a name that a set of photos gives.
+fn holds_only_ours(root: &Path, within: &Path) -> bool {
+    let is_ours = |entry: std::io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        let path = within.join(entry.file_name());
+        if entry.file_type().ok()?.is_dir() {
+            return Some(holds_only_ours(root, &path));
+        }
+        let photo = entry.file_name().to_str()?.split('.').next()?.parse().unwrap_or(0);
+        let of_model = colmap::model(&[], &[]).map(|(name, _)| format!("sparse/0/{name}"));
+        let others = [SEEDS, "transforms.json"].map(String::from);
+        Some(
+            colmap::file_names(photo)
+                .iter()
+                .chain(&of_model)
+                .chain(&others)
+                .any(|own| path == Path::new(own)),
+        )
+    };
+    fs::read_dir(root.join(within))
+        .is_ok_and(|mut entries| entries.all(|own| is_ours(own) == Some(true)))
 }
 
 impl Reconstruction<'_> {
@@ -87,17 +110,16 @@ impl Reconstruction<'_> {
             .step_by(seeds.vertices.len().div_ceil(SEED_POINTS).max(1))
             .copied()
             .collect();
-        write_ply(root.join("points.ply"), &seeds)?;
+        write_ply(root.join(SEEDS), &seeds)?;
         match sparse {
             Some(sparse) => {
                 for (name, text) in colmap::model(&photos, &tie_points(&photos)) {
                     write_text(root.join(sparse).join(name), &text)?;
                 }
             }
-            None => write_text(
-                root.join("transforms.json"),
-                &nerfstudio::transforms(&photos, "points.ply"),
-            )?,
+            None => {
+                write_text(root.join("transforms.json"), &nerfstudio::transforms(&photos, SEEDS))?
+            }
         }
         PhotoSetKind::check(folder, replace)?;
         let removed = if folder.exists() { fs::remove_dir_all(folder) } else { Ok(()) };

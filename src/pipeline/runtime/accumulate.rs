@@ -76,6 +76,8 @@ impl<M: Methods> AccumulateWorker<M> {
         if let Some(mut to_dense) = to_dense {
             let keyframes = stage.tracker.mapper.map().keyframes().iter().map(|own| own.pose);
             to_dense.change.keyframes = keyframes.enumerate().collect();
+            to_dense.change.anchors =
+                (0..frames).map(|frame| stage.tracker.mapper.map().anchor(frame)).collect();
             to_dense.change.segment =
                 outcome.segments.first().map(|main| (main.id, main.gravity.map(|own| own.down)));
             to_dense.finish();
@@ -90,6 +92,8 @@ impl<M: Methods> AccumulateWorker<M> {
         let keys =
             events.iter().filter_map(MapEvent::keyframe).chain(moment.map(|own| own.keyframe));
         to_dense.change.keyframes.extend(keys.map(|key| (key, map.keyframes()[key].pose)));
+        let evictions = events.iter().filter(|own| matches!(own, MapEvent::KeyframeEvicted { .. }));
+        to_dense.change.evicted.extend(evictions.filter_map(MapEvent::keyframe));
         if let Some(moment) = moment {
             let segment = map.keyframes()[moment.keyframe].pose.segment;
             to_dense.change.segment =

@@ -125,6 +125,7 @@ impl<M: Methods> AccumulateStage<M> {
         let Anchor { keyframe, key_from_camera } =
             self.tracker.mapper.map().anchor(images.label.id).filter(|_| is_fit)?;
         Some(Moment {
+            frame: images.label.id,
             stamp: images.label.stamp,
             keyframe,
             key_from_camera,
@@ -136,7 +137,7 @@ impl<M: Methods> AccumulateStage<M> {
     fn keep(&mut self, frame: &TrackedFrame<M>) -> Result<Option<KeptFrame>> {
         let (moment, images) = (self.moment(frame), &frame.source.images);
         let choice = self.viewpoints.as_mut().zip(moment).map(|(own, moment)| own.choose(moment));
-        if choice != Some(Choice::Keep)
+        if !matches!(choice, Some(Choice::Keep | Choice::Uncover(_)))
             || self.tracker.mapper.map().keyframe_of(images.label.id).is_some()
         {
             return Ok(None);

@@ -16,7 +16,9 @@ const MEMORY_FRAMES: f32 = 100.0;
 /// It has been seen through if it lies this many truncation distances in front of a surface.
 const FREE_BANDS: f32 = 2.0;
 /// It is emptied once it has been seen through in this many frames in a row.
-pub(super) const GONE_FRAMES: u32 = 8;
+const GONE_FRAMES: u32 = 8;
+/// It then has this count, until a surface is near it again.
+const EMPTIED: u8 = u8::MAX;
 
 /// What all fusion of one volume shares.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -119,6 +121,12 @@ impl Voxel {
         u32::from(self.near) >= model.min_frames && !has_moved_away
     }
 
+    /// Whether it has been seen, and never near a surface.
+    #[inline(always)]
+    pub(super) fn was_always_free(&self, model: &Model) -> bool {
+        self.near == 0 && self.distance_m > 0.0 && (model.is_live == 0 || self.through != EMPTIED)
+    }
+
     /// Integrates the sample that it projects to, at `depth_m`. Returns whether it has changed.
     #[inline(always)]
     pub(super) fn integrate(
@@ -182,13 +190,14 @@ impl Voxel {
     fn count(&mut self, is_live: bool, [near, through]: [u32; 2]) {
         let mut counts = [u32::from(self.near) + near, u32::from(self.through) + through];
         if is_live {
-            counts = [counts[0].min(255), if near > 0 { 0 } else { counts[1].min(GONE_FRAMES) }];
+            let most = if self.through == EMPTIED { EMPTIED.into() } else { GONE_FRAMES };
+            counts = [counts[0].min(255), if near > 0 { 0 } else { counts[1].min(most) }];
         } else if counts[0].max(counts[1]) > 255 {
             counts = [counts[0].div_ceil(2), counts[1].div_ceil(2)];
         }
         (self.near, self.through) = (counts[0] as u8, counts[1] as u8);
         if is_live && counts[1] == GONE_FRAMES && self.distance_m < 0.0 {
-            *self = Self::zeroed();
+            *self = Self { through: EMPTIED, ..Self::zeroed() };
         }
     }
 }

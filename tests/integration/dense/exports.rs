@@ -128,13 +128,13 @@ fn photo_sets_and_a_nav2_map_are_written_and_nothing_else_is_replaced() {
 
     export(folder, &["--colmap", "c"]).assert(1, &["not empty", "--force"]);
     export(folder, &["--colmap", "c", "--force"]).assert(0, &[]);
-    fs::write(folder.join("c/mine.txt"), "mine").unwrap();
+    fs::write(folder.join("c/images/mine.jpg"), "mine").unwrap();
     export(folder, &["--colmap", "c", "--force"]).assert(1, &["not empty"]);
     export(folder, &["--occupancy", "o.yaml", "--heights", "2..1"])
         .assert(2, &["two rising heights"]);
     export(folder, &["--cloud", "c.ply", "--triangles", "9"])
         .assert(2, &["--triangles is for --mesh"]);
-    assert_eq!(text("c/mine.txt"), "mine");
+    assert_eq!(text("c/images/mine.jpg"), "mine");
 }
 
 #[test]

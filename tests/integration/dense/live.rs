@@ -135,9 +135,6 @@ fn distances_are_within_a_voxel_and_the_grid_is_free_on_the_floor_alone() {
             && is_seen(&run, point + downhill * truth(&point))
         {
             let found = volume.distance((to_run * point).cast().into(), 2.0).unwrap();
-            if (f64::from(found.metres) - truth(&point)).abs() > 0.045 {
-                println!("DBG {point:.2?} {:.3} {found:.3?}", truth(&point));
-            }
             (worst_m, count) =
                 (worst_m.max((f64::from(found.metres) - truth(&point)).abs()), count + 1);
         }

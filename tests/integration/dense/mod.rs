@@ -25,7 +25,7 @@ fn distances_from_room(scene: &Scene, points: &[Point3<f64>]) -> Vec<f64> {
     let room = Scene::room().without_noise();
     let (lens, size) = (room.calibration().colour, room.size());
     let mut distances = vec![1f64; points.len()];
-    for pose in (0..scene.frames()).step_by(10).map(|frame| scene.world_from_camera(frame)) {
+    for pose in (0..scene.frames()).step_by(5).map(|frame| scene.world_from_camera(frame)) {
         let depth_m = room.clone().with_camera(move |_| pose).depth_m(0);
         let truth = |x: f64, y: f64| {
             let [u, v] = lens.unproject([x, y]);

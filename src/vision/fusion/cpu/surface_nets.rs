@@ -61,7 +61,7 @@ fn tile(model: &Model, voxels: &[BlockVoxels], block: &Neighbourhood) -> Tile {
         let slot = block.slots[x / SIDE + 3 * (y / SIDE) + 9 * (z / SIDE)];
         let within = x % SIDE + SIDE * (y % SIDE) + SIDE * SIDE * (z % SIDE);
         let voxel = (slot != ABSENT).then(|| &voxels[slot as usize][within]);
-        match voxel.filter(|own| own.is_static(model) || own.near == 0 && own.distance_m > 0.0) {
+        match voxel.filter(|own| own.is_static(model) || own.was_always_free(model)) {
             Some(own) => Corner {
                 distance_m: own.distance_m,
                 colour: own.colour.map(|level| ((level + 128) >> 8) as u8),
