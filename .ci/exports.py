@@ -25,7 +25,9 @@ require("gltf-validator").validateBytes(bytes).then(own => console.log(JSON.stri
 
 def check_mesh(path: Path, triangles: int) -> None:
     mesh = trimesh.load(path, force="mesh", process=False)
-    require(0.95 * triangles <= len(mesh.faces) <= triangles, f"{path.name}: {len(mesh.faces)} faces")
+    require(
+        0.95 * triangles <= len(mesh.faces) <= triangles, f"{path.name}: {len(mesh.faces)} faces"
+    )
     require(len(mesh.visual.uv) == len(mesh.vertices), "each vertex has a place in the texture")
     # The camera began 1.4 m above the floor.
     low = mesh.triangles_center[:, 1] < -1.3
@@ -63,7 +65,9 @@ def check_nav2(path: Path) -> None:
     free = occupancy < described["free_thresh"]
     occupied = occupancy > described["occupied_thresh"]
     free_m2 = free.sum() * described["resolution"] ** 2
-    require(free_m2 > 10 and occupied.any() and not (free | occupied).all(), f"{free_m2:.1f} m2 is free")
+    require(
+        free_m2 > 10 and occupied.any() and not (free | occupied).all(), f"{free_m2:.1f} m2 is free"
+    )
 
 
 def main() -> None:

@@ -1,9 +1,9 @@
-"""Times the CPU backend beside OpenCV and ORB-SLAM3, in turns, and holds it to its targets.
+"""Times the CPU backend beside OpenCV, Open3D and ORB-SLAM3, in turns, and holds it to its targets.
 
 usage: peers.py BUNDLEFLOW DATA [ORB_SLAM3_COMMAND...]
 
-It needs opencv-contrib-python-headless, and a machine that does nothing else. The command, if
-given, gets the clips as further arguments, and must print `CLIP: ... median N ms` for each.
+It needs opencv-contrib-python-headless, open3d, and a machine that does nothing else. The command,
+if given, gets the clips as further arguments, and must print `CLIP: ... median N ms` for each.
 """
 
 import json
@@ -16,13 +16,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cv2
+import numpy as np
+import open3d
 from checks import output_of
 
 SIZE = (640, 480)
 DISPARITIES = 128
 TURNS = 3
 # The most of the peer's time that each row may take.
-LIMITS = {"sift": 1 / 3, "stereo": 1.0, "flow": 1.0, "replay": 1.25}
+LIMITS = {"sift": 1 / 3, "stereo": 1.0, "flow": 1.0, "fusion": 1.0, "replay": 1.25}
 
 
 def median_ms(work: Callable[[], object]) -> float:
@@ -64,6 +66,27 @@ def on_one_thread(binary: str, data: Path, scratch: Path) -> list[bool]:
     return [compare(name, ours[name], time_ms) for name, time_ms in theirs.items()]
 
 
+def fusion(binary: str, data: Path) -> bool:
+    """Both fuse redkitchen at 1 cm on all cores. The peer is given the reference's poses."""
+    clip = data / "sequences/redkitchen"
+    ours = json.loads(output_of(binary, "bench", clip, "--json", "--backend", "cpu"))
+    tensor, real = open3d.core.Tensor, open3d.core.float32
+    grid = open3d.t.geometry.VoxelBlockGrid(
+        ("tsdf", "weight", "color"), (real,) * 3, (1, 1, 3), 0.01, 8, 80_000
+    )
+    lenses = [tensor([[f, 0, 320], [0, f, 240], [0, 0, 1]]) for f in (585.0, 525.0)]
+    times_ms = []
+    files = (sorted(clip.rglob(f"*.{kind}.*"))[:100] for kind in ("depth", "color", "pose"))
+    for *paths, pose in zip(*files, strict=True):
+        depth, colour = (open3d.t.io.read_image(str(path)) for path in paths)
+        view = (tensor(np.linalg.inv(np.loadtxt(pose))), 1000.0, 5.0, 4.0)
+        start = timeit.default_timer()
+        blocks = grid.compute_unique_block_coordinates(depth, lenses[0], *view)
+        grid.integrate(blocks, depth, colour, *lenses, *view)
+        times_ms.append(1000 * (timeit.default_timer() - start))
+    return compare("fusion", ours["integrate_1cm"], statistics.median(times_ms))
+
+
 def replays(binary: str, data: Path, scratch: Path, peer: tuple[str, ...]) -> list[bool]:
     def frame_ms(clip: Path) -> float:
         flags = ("--headless", "--backend", "cpu", "--force")
@@ -85,6 +108,7 @@ def replays(binary: str, data: Path, scratch: Path, peer: tuple[str, ...]) -> li
 def main(binary: str, data: str, *peer: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         results = on_one_thread(binary, Path(data), Path(scratch))
+        results.append(fusion(binary, Path(data)))
         if peer:
             results += replays(binary, Path(data), Path(scratch), peer)
         else:

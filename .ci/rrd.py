@@ -264,15 +264,38 @@ def check(rrd: Path, run: Path, save_to: Path | None = None) -> Log:
     return log
 
 
-def run_of(binary: str, recording: Path, name: str) -> Log:
+def run_of(binary: str, recording: Path, name: str, *flags: str) -> Log:
     rrd, run = recording.parent / f"{name}.rrd", recording.parent / name
     replay = [binary, "replay", str(recording), "--headless", "--backend", "cpu", "--speed", "1"]
-    subprocess.run([*replay, "--out", run, "--rerun", rrd], check=True)
+    subprocess.run([*replay, *flags, "--out", run, "--rerun", rrd], check=True)
     return check(rrd, run)
 
 
+def check_dense(log: Log) -> None:
+    faces = 0
+    for patch in log.under("/world/mesh/"):
+        frame, triangles = log.rows(patch, "Mesh3D:triangle_indices")[-1]
+        is_gone = any(at >= frame for at in log.at(patch, "Clear:is_recursive"))
+        faces += 0 if is_gone else len(triangles)
+    header = (log.run / "mesh_live.ply").read_bytes().split(b"end_header")[0].decode()
+    written = int(header.split("element face ")[1].split()[0])
+    require(written <= faces < 1.01 * written, f"the patches have {faces} of {written} faces")
+    require(log.last("/world/grid", "Mesh3D:triangle_indices"), "the grid is drawn")
+    with (log.run / "objects.csv").open() as table:
+        rows = list(csv.DictReader(table))
+    boxes = log.at("/world/segments/0/objects", "Boxes3D:centers")
+    apart_m = max(
+        np.abs(np.array(boxes[int(row["frame"])].to_pylist()) - [float(row[at]) for at in "xyz"])
+        .max(axis=1)
+        .min()
+        for row in rows
+    )
+    require(apart_m < 1e-3, f"the {len(rows)} boxes are those of objects.csv")
+
+
 def check_demo(binary: str, recording: Path) -> None:
-    log = run_of(binary, recording, "whole")
+    log = run_of(binary, recording, "whole", "--dense")
+    check_dense(log)
     files = sorted((recording / "rgb").iterdir(), key=lambda file: float(file.stem))
     apart = max(
         np.abs(np.asarray(picture, float) - np.asarray(Image.open(files[frame]))).mean()

@@ -1,16 +1,16 @@
 //! The caller's handle on a run's live volume.
 
 use crate::dense::Volume;
-use crossbeam::channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
+use std::fmt;
 use std::sync::Arc;
 
-/// Where a volume is to be sent.
-pub(super) type Request = Sender<Volume>;
+/// Asks a run for its volume. There is no answer once the run has ended.
+type Ask = Arc<dyn Fn() -> Option<Volume> + Send + Sync>;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Shared {
-    requests: Option<Sender<Request>>,
+    ask: Option<Ask>,
     latest: Volume,
 }
 
@@ -31,24 +31,27 @@ struct Shared {
 /// assert!(volume.distance([0.0; 3], 5.0).is_some_and(|to_surface| to_surface.metres > 0.3));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct LiveVolume(Arc<Mutex<Shared>>);
+
+impl fmt::Debug for LiveVolume {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LiveVolume").finish_non_exhaustive()
+    }
+}
 
 impl LiveVolume {
     /// The volume with every frame that has been reported. It waits while what has changed is meshed.
     ///
     /// Before a run it is empty. After one it is that of the final poses, in the first segment.
     pub fn now(&self) -> Volume {
-        let (requests, (reply, answer)) = (self.0.lock().requests.clone(), bounded(1));
-        let asked = requests.and_then(|requests| requests.send(reply).ok());
-        asked.and_then(|()| answer.recv().ok()).unwrap_or_else(|| self.0.lock().latest.clone())
+        let ask = self.0.lock().ask.clone();
+        ask.and_then(|ask| ask()).unwrap_or_else(|| self.0.lock().latest.clone())
     }
 
-    /// Begins a run. A request is handed over only when it is taken, so none is left waiting at the end.
-    pub(super) fn attach(&self) -> Receiver<Request> {
-        let (requests, receiver) = bounded(0);
-        *self.0.lock() = Shared { requests: Some(requests), latest: Volume::default() };
-        receiver
+    /// Begins a run.
+    pub(super) fn attach(&self, ask: Ask) {
+        *self.0.lock() = Shared { ask: Some(ask), latest: Volume::default() };
     }
 
     pub(super) fn keep(&self, volume: &Volume) {

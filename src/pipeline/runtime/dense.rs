@@ -2,7 +2,6 @@
 
 use crate::dense::{LiveFrame, LiveFusion, MapChange, Moment, Volume};
 use crate::map::MaskedFrame;
-use crate::pipeline::live_volume::Request;
 use crate::pipeline::{LiveVolume, PipelineError, Settings};
 use crate::tracking::Setup;
 use crate::vision::backend::Methods;
@@ -16,6 +15,9 @@ use std::sync::Arc;
 
 /// So many frames may wait. Beyond that a replay waits too, and a real-time run leaves frames out.
 pub(super) const CAPACITY: usize = 6;
+
+/// Where a volume is to be sent.
+type Request = Sender<Volume>;
 
 pub(super) struct DenseFrame<M: Methods> {
     pub pyramid: Arc<Pooled<Pyramid<M>>>,
@@ -70,7 +72,14 @@ impl<M: Methods> DenseStage<M> {
         let fusion = LiveFusion::new(setup, &settings.fusion, &settings.dense)?;
         let (sender, jobs) = bounded(CAPACITY);
         let outlet = DenseOutlet { jobs: sender, is_realtime, change: MapChange::default() };
-        Ok((outlet, Self { fusion, jobs, requests: handle.attach(), handle: handle.clone() }))
+        // A request is handed over only when it is taken, so none is left waiting at the end.
+        let (asking, requests) = bounded::<Request>(0);
+        handle.attach(Arc::new(move || {
+            let (reply, answer) = bounded(1);
+            asking.send(reply).ok()?;
+            answer.recv().ok()
+        }));
+        Ok((outlet, Self { fusion, jobs, requests, handle: handle.clone() }))
     }
 
     /// Works until tracking has ended, and leaves the volume at the final poses.
