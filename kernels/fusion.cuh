@@ -67,9 +67,9 @@ struct alignas(16) Voxel {
         return near >= model.min_frames && !has_moved_away;
     }
 
-    DEVICE bool was_always_free(const Model& model) const {
-        return near == 0 && distance_m > 0.0f && (!model.is_live || through != EMPTIED);
-    }
+    DEVICE bool was_emptied(const Model& model) const { return model.is_live && through == EMPTIED; }
+
+    DEVICE bool was_always_free(const Model& model) const { return near == 0 && distance_m > 0.0f && !was_emptied(model); }
 
     DEVICE void count(bool is_live, unsigned more_near, unsigned more_through) {
         unsigned nears = near + more_near, throughs = through + more_through;

@@ -3,6 +3,7 @@
 #include "fusion.cuh"
 
 constexpr int CELL_SIDE = 9, CELLS = 729, TILE_SIDE = 10, CORNERS = 1000, MIN_CORNERS = 4, THREADS = 736, MAX_TRIANGLES = 6 * BLOCK_VOXELS;
+constexpr float MAX_RISE_VOXELS = 2.5f;
 constexpr unsigned ABSENT = 0xffffffffu, NO_VERTEX = 0xffffu;
 
 struct Neighbourhood {
@@ -27,10 +28,7 @@ DEVICE int cell_step(int axis) { return axis == 0 ? 1 : axis == 1 ? CELL_SIDE : 
 DEVICE int tile_step(int axis) { return axis == 0 ? 1 : axis == 1 ? TILE_SIDE : TILE_SIDE * TILE_SIDE; }
 
 DEVICE bool crosses(const Model& model, Corner low, Corner high) {
-    const auto rises = [&](Corner behind, Corner ahead) {
-        return behind.distance_m < 0.0f && ahead.distance_m >= 0.0f && (ahead.frames > 0 || behind.distance_m > -model.voxel_m);
-    };
-    return rises(low, high) || rises(high, low);
+    return (low.distance_m < 0.0f) != (high.distance_m < 0.0f) && fabsf(high.distance_m - low.distance_m) < MAX_RISE_VOXELS * model.voxel_m;
 }
 
 DEVICE Corner load_corner(const Model& model, const Neighbourhood& block, const Voxel* voxels, int index) {
@@ -42,6 +40,7 @@ DEVICE Corner load_corner(const Model& model, const Neighbourhood& block, const 
         if (voxel.is_static(model) || voxel.was_always_free(model)) {
             return {voxel.distance_m, {level(0), level(1), level(2)}, voxel.near};
         }
+        return {nanf(""), {}, voxel.was_emptied(model)};
     }
     return {nanf("")};
 }
@@ -53,6 +52,7 @@ DEVICE bool find_vertex(const Model& model, const Corner* tile, const int (&at)[
 #pragma unroll
     for (int bits = 0; bits < 8; ++bits) {
         corners[bits] = tile[(bits & 1) + (bits >> 1 & 1) * tile_step(1) + (bits >> 2) * tile_step(2)];
+        if (isnan(corners[bits].distance_m) && corners[bits].frames > 0) return false;
         behind += corners[bits].distance_m < 0.0f;
         ahead += corners[bits].distance_m >= 0.0f;
         frames = max(frames, int(corners[bits].frames));

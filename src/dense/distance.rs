@@ -3,10 +3,10 @@
 //! It is not stored. A query descends from patches to blocks to vertices, nearest first, so there is no
 //! field to keep up to date, and no memory is spent on free space.
 
-use super::region::region_side_m;
+use super::region::{RegionKey, region_side_m};
 use super::volume::Volume;
 use crate::geometry::Vec3;
-use crate::vision::fusion::{BLOCK_SIDE, NetVertex};
+use crate::vision::fusion::{BLOCK_SIDE, BlockMesh, NetVertex};
 
 const BEHIND_COSINE: f32 = 0.7;
 /// A mesh cuts every edge and stops short of every rim, by about this.
@@ -43,34 +43,43 @@ impl Volume {
         Some(Distance { metres, gradient: gradient.into() })
     }
 
-    fn nearest_vertex(&self, point: Vec3, max_m: f32) -> Option<&NetVertex> {
+    fn nearest_vertex<'a>(&'a self, point: Vec3, max_m: f32) -> Option<&'a NetVertex> {
         let squared_to_cube = |key: [i32; 3], side_m: f32| {
             let low = Vec3::from(key.map(|at| at as f32 * side_m));
             (low - point).sup(&(point - low.add_scalar(side_m))).sup(&Vec3::zeros()).norm_squared()
         };
         let (region_m, block_m) = (region_side_m(self.voxel_m), self.voxel_m * BLOCK_SIDE as f32);
-        let [first, last] = [-max_m, max_m].map(|by| ((point.x + by) / region_m).floor() as i32);
-        let slab =
-            self.patches.range([first, i32::MIN, i32::MIN]..=[last.max(first), i32::MAX, i32::MAX]);
-        let mut limit = max_m * max_m.abs();
+        let (mut limit, mut nearest) = (max_m * max_m.abs(), None);
+        let mut search = |block: &'a BlockMesh, limit: &mut f32| {
+            for vertex in &block.vertices {
+                let squared = (Vec3::from(vertex.position_m) - point).norm_squared();
+                if squared <= *limit {
+                    (*limit, nearest) = (squared, Some(vertex));
+                }
+            }
+        };
+        // Near a surface, the point's own block rules out most others.
+        let own_key = point.map(|at| (at / block_m).floor() as i32).into();
+        self.block(own_key).into_iter().for_each(|own| search(own, &mut limit));
+        let reach_m = limit.sqrt() + self.voxel_m;
+        let [first, last] =
+            [-reach_m, reach_m].map(|by| point.map(|at| ((at + by) / region_m).floor() as i32));
+        let slab = self.patches.range(RegionKey::from(first)..=last.sup(&first).into());
         let patches = slab.map(|(&key, patch)| (squared_to_cube(key, region_m), patch));
         let mut patches = Vec::from_iter(patches.filter(|own| own.0 <= limit));
         patches.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut nearest, mut blocks) = (None, Vec::new());
+        let mut blocks = Vec::new();
         for (squared, patch) in patches {
             if squared > limit {
                 break;
             }
-            blocks.clear();
-            blocks
-                .extend(patch.blocks().iter().map(|own| (squared_to_cube(own.key, block_m), own)));
+            let others = patch.blocks().iter().filter(|own| own.key != own_key);
+            let others = others.map(|own| (squared_to_cube(own.key, block_m), own));
+            blocks.extend(others.filter(|own| own.0 <= limit));
             blocks.sort_by(|a, b| a.0.total_cmp(&b.0));
-            for (squared, block) in &blocks {
-                for vertex in if *squared <= limit { &block.vertices[..] } else { &[] } {
-                    let squared = (Vec3::from(vertex.position_m) - point).norm_squared();
-                    if squared <= limit {
-                        (limit, nearest) = (squared, Some(vertex));
-                    }
+            for (squared, block) in blocks.drain(..) {
+                if squared <= limit {
+                    search(block, &mut limit);
                 }
             }
         }

@@ -133,15 +133,21 @@ impl Volume {
         Surface { vertices, triangles: welded.collect() }.without_unused_vertices()
     }
 
+    pub(super) fn block(&self, key: BlockKey) -> Option<&BlockMesh> {
+        let blocks = self.patches.get(&region_of(key))?.blocks();
+        Some(&blocks[blocks.binary_search_by_key(&key, |own| own.key).ok()?])
+    }
+
     /// The block that a vertex of the block at `key` belongs to, and its index there.
     fn owner(&self, key: BlockKey, vertex: &NetVertex) -> Option<(BlockKey, usize)> {
         let voxel = vertex.voxel();
         let key = [0, 1, 2].map(|axis| key[axis] + voxel[axis].div_euclid(BLOCK_SIDE));
         let cell =
             voxel.iter().rfold(0, |cell, at| cell * CELL_SIDE + at.rem_euclid(BLOCK_SIDE) + 1);
-        let blocks = self.patches.get(&region_of(key))?.blocks();
-        let block = &blocks[blocks.binary_search_by_key(&key, |own| own.key).ok()?];
-        Some((key, block.vertices.binary_search_by_key(&(cell as u16), |own| own.cell).ok()?))
+        Some((
+            key,
+            self.block(key)?.vertices.binary_search_by_key(&(cell as u16), |own| own.cell).ok()?,
+        ))
     }
 
     /// Adds what else is known of its segment.

@@ -24,6 +24,10 @@ pub(super) struct Blob {
 }
 
 impl Blob {
+    pub fn pixels(&self) -> usize {
+        self.points.len() * self.weight
+    }
+
     /// Takes its points' velocities from the scene flow to the frame `gap_s` before.
     pub fn take_flow(
         &mut self,
@@ -118,6 +122,6 @@ pub(super) fn blobs(camera: &Pinhole, texels: &[Texel], odds: &[Odds]) -> Vec<Bl
             });
         }
     }
-    found.sort_by_key(|own| std::cmp::Reverse(own.points.len() * own.weight));
+    found.sort_by_key(|own| std::cmp::Reverse(own.pixels()));
     found
 }

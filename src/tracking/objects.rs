@@ -26,6 +26,8 @@ const LIMB_SHARE: f64 = 0.35;
 const GATE_M_PER_S: f64 = 0.5;
 /// It does not if it is both slower and larger by this.
 const MAX_GROWTH_M: f64 = 0.6;
+/// A part that is so many times smaller than its largest is left out of its box. Most are the floor at its feet.
+const CRUMB_RATIO: usize = 10;
 /// Its velocity is a mean over about this long. Its expected size shrinks in the second time.
 const VELOCITY_MEMORY_S: f64 = 0.07;
 const SIZE_MEMORY_S: f64 = 2.0;
@@ -51,6 +53,8 @@ struct Track {
     /// The box of all that has been seen of it lately, carried along.
     centre: Point3<f64>,
     size: Vector3<f64>,
+    /// The most pixels that it has had lately.
+    pixels: f64,
     velocity: Vector3<f64>,
     /// For how long scene flow has measured that, and how far it has carried it.
     measured_s: f64,
@@ -72,6 +76,7 @@ impl Track {
             id: None,
             centre,
             size,
+            pixels: 0.0,
             velocity,
             measured_s: 0.0,
             travel,
@@ -111,18 +116,25 @@ impl Track {
             && !has_spilt
     }
 
-    /// Returns the box of the `parts`, as its centre and size.
+    /// Returns the box of the `parts`, of which the largest is first, as its centre and size.
     fn update(&mut self, parts: &[Blob], now: Stamp, gap_s: f64) -> [Vector3<f64>; 2] {
+        let is_main = |own: &Blob| CRUMB_RATIO * own.pixels() >= parts[0].pixels();
+        let parts = &parts[..parts.partition_point(is_main)];
         let (centre, size) = Blob::bounds(parts);
         let unseen_s = now.seconds_since(std::mem::replace(&mut self.last_seen, now));
+        let (pixels, kept) =
+            (parts.iter().map(Blob::pixels).sum::<usize>() as f64, (-gap_s / SIZE_MEMORY_S).exp());
+        self.pixels = pixels.max(self.pixels * kept);
         // Where the camera's step is not known well there is no scene flow, and the box must serve.
         let by_box = (unseen_s > 0.0).then(|| (centre - self.seen_centre) / unseen_s);
         let by_flow = Blob::velocity(parts);
         if let Some(velocity) = by_flow.or(by_box.filter(|_| parts.iter().all(|own| !own.has_flow)))
         {
-            self.measured_s += gap_s;
+            // The flow of a sliver is held back by what surrounds it, so that counts for little.
+            let seen_s = gap_s * pixels / self.pixels;
+            self.measured_s += seen_s;
             self.velocity += (velocity - self.velocity)
-                * (gap_s / self.measured_s.min(VELOCITY_MEMORY_S)).min(1.0);
+                * (seen_s / self.measured_s.min(VELOCITY_MEMORY_S)).min(1.0);
         }
         let shift = centre - std::mem::replace(&mut self.seen_centre, centre);
         if let Some(velocity) = by_flow {
@@ -131,7 +143,7 @@ impl Track {
             (self.travel, self.seen_travel) =
                 (self.travel + velocity * gap_s, self.seen_travel + shift);
         }
-        self.size = size.sup(&(self.size * (-gap_s / SIZE_MEMORY_S).exp()));
+        self.size = size.sup(&(self.size * kept));
         let (carried, slack) = (self.centre + self.velocity * unseen_s, (self.size - size) / 2.0);
         self.centre = carried.sup(&(centre - slack)).inf(&(centre + slack));
         [centre.coords, size]
@@ -215,12 +227,14 @@ impl<M: Methods> ObjectTracker<M> {
             let (centre, size) = Blob::bounds(std::slice::from_ref(&part));
             let speed =
                 Blob::velocity(std::slice::from_ref(&part)).map_or(f64::INFINITY, |own| own.norm());
-            let near = self.tracks.iter().enumerate().filter_map(|(at, track)| {
-                // One that has been reported goes before one that has not.
-                track
-                    .may_have(&centre, &size, speed, now)
-                    .then(|| (track.id.is_none(), track.distances_m(&centre, now)[1], at))
-            });
+            let near = self
+                .tracks
+                .iter()
+                .enumerate()
+                .filter(|own| own.1.may_have(&centre, &size, speed, now));
+            // One that has been reported goes before one that has not.
+            let near = near
+                .map(|(at, track)| (track.id.is_none(), track.distances_m(&centre, now)[1], at));
             let nearest = near.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
             let at = nearest.map_or(self.tracks.len(), |own| own.2);
             if nearest.is_none() {

@@ -121,10 +121,16 @@ impl Voxel {
         u32::from(self.near) >= model.min_frames && !has_moved_away
     }
 
+    /// Whether it was inside something that has gone from a live volume.
+    #[inline(always)]
+    pub(super) fn was_emptied(&self, model: &Model) -> bool {
+        model.is_live != 0 && self.through == EMPTIED
+    }
+
     /// Whether it has been seen, and never near a surface.
     #[inline(always)]
     pub(super) fn was_always_free(&self, model: &Model) -> bool {
-        self.near == 0 && self.distance_m > 0.0 && (model.is_live == 0 || self.through != EMPTIED)
+        self.near == 0 && self.distance_m > 0.0 && !self.was_emptied(model)
     }
 
     /// Integrates the sample that it projects to, at `depth_m`. Returns whether it has changed.

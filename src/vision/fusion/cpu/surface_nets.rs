@@ -14,11 +14,14 @@ const CELL_STEPS: [usize; 3] = [1, CELL_SIDE as usize, (CELL_SIDE * CELL_SIDE) a
 const CELLS: usize = (CELL_SIDE as usize).pow(3);
 /// A cell at the rim of what was seen needs this many known corners.
 const MIN_CORNERS: usize = 4;
+/// A distance changes by one voxel along an edge, if it is true.
+const MAX_RISE_VOXELS: f32 = 2.5;
 const NO_VERTEX: u16 = u16::MAX;
 
 #[derive(Clone, Copy)]
 struct Corner {
-    /// It is NaN unless the voxel is static, or was only ever free. Then no frames have seen it.
+    /// It is NaN unless the voxel is static, or was only ever free. Then no frames have seen it,
+    /// unless it was emptied.
     distance_m: f32,
     colour: [u8; 3],
     frames: u8,
@@ -67,7 +70,10 @@ fn tile(model: &Model, voxels: &[BlockVoxels], block: &Neighbourhood) -> Tile {
                 colour: own.colour.map(|level| ((level + 128) >> 8) as u8),
                 frames: own.near,
             },
-            None => Corner { distance_m: f32::NAN, colour: [0; 3], frames: 0 },
+            None => {
+                let frames = voxel.is_some_and(|own| own.was_emptied(model)).into();
+                Corner { distance_m: f32::NAN, colour: [0; 3], frames }
+            }
         }
     })
 }
@@ -76,14 +82,10 @@ fn lowest_corner(cell: usize) -> usize {
     (0..3).map(|axis| cell / CELL_STEPS[axis] % CELL_SIDE as usize * TILE_STEPS[axis]).sum()
 }
 
-/// Whether the surface crosses an edge. Free space closes it only near its rim, and not all along its shadow.
-fn crosses(model: &Model, [low, high]: [Corner; 2]) -> bool {
-    let rises = |behind: Corner, ahead: Corner| {
-        behind.distance_m < 0.0
-            && ahead.distance_m >= 0.0
-            && (ahead.frames > 0 || behind.distance_m > -model.voxel_m)
-    };
-    rises(low, high) || rises(high, low)
+/// Whether the surface crosses an edge. A steeper rise is the side of a shadow, and would make a fin.
+fn crosses(model: &Model, ends: [Corner; 2]) -> bool {
+    let [low, high] = ends.map(|own| own.distance_m);
+    (low < 0.0) != (high < 0.0) && (high - low).abs() < MAX_RISE_VOXELS * model.voxel_m
 }
 
 /// The mean of the zero crossings on a cell's edges.
@@ -94,7 +96,9 @@ fn vertex(model: &Model, tile: &Tile, key: BlockKey, cell: usize) -> Option<NetV
     });
     let behind = corners.iter().filter(|own| own.distance_m < 0.0).count();
     let ahead = corners.iter().filter(|own| own.distance_m >= 0.0).count();
-    if behind == 0 || ahead == 0 || behind + ahead < MIN_CORNERS {
+    // Where something has gone, a voxel that lies before a hole in depth would stay as a speck.
+    let is_remnant = || corners.iter().any(|own| own.distance_m.is_nan() && own.frames > 0);
+    if behind == 0 || ahead == 0 || behind + ahead < MIN_CORNERS || is_remnant() {
         return None;
     }
     let [mut position, mut gradient, mut edges, mut colour] = [Vec3::zeros(); 4];
