@@ -52,13 +52,14 @@ impl Ply {
 
     /// Projects every 16th point into views of the room without its figure. Returns the least
     /// distance to the true point at the same pixel, which bounds the distance to the surface, and
-    /// their difference of colour. Only the first frame's pose aligns the two.
-    fn errors(&self) -> Vec<(f64, u8)> {
+    /// their difference of colour. A point just beside an outline shares its pixel with the background,
+    /// so the third number also looks at the pixels around. Only the first frame's pose aligns the two.
+    fn errors(&self) -> Vec<(f64, u8, f64)> {
         let demo = Scene::demo();
         let room = Scene::room().without_noise();
         let lens = room.calibration().colour;
         let Size { width, height } = room.size();
-        let mut errors = vec![(1.0, 255); self.points.len() / 16];
+        let mut errors = vec![(1.0, 255, 1f64); self.points.len() / 16];
         for frame in (0..demo.frames()).step_by(5) {
             let pose = demo.world_from_camera(frame);
             let still = room.clone().with_camera(move |_| pose);
@@ -71,16 +72,19 @@ impl Ply {
                 if point.z <= 0.0 || x < 0.0 || y < 0.0 || x >= width as f64 || y >= height as f64 {
                     continue;
                 }
-                let [u, v] = lens.unproject([x, y]);
-                let pixel = [x as usize, y as usize];
-                let distance_m =
-                    (Vector3::new(u, v, 1.0) * f64::from(depth_m[pixel]) - point.coords).norm();
-                if distance_m < error.0 {
-                    *error = (
-                        distance_m,
-                        image.colour()[pixel][1].abs_diff(self.colours[16 * index][1]),
-                    );
+                let distance_m = |[x, y]: [usize; 2]| {
+                    let [u, v] = lens.unproject([x as f64, y as f64]);
+                    (Vector3::new(u, v, 1.0) * f64::from(depth_m[[x, y]]) - point.coords).norm()
+                };
+                let pixel @ [x, y] = [x as usize, y as usize];
+                if distance_m(pixel) < error.0 {
+                    error.0 = distance_m(pixel);
+                    error.1 = image.colour()[pixel][1].abs_diff(self.colours[16 * index][1]);
                 }
+                let near =
+                    |at: usize, len: usize| [at.saturating_sub(4), at, (at + 4).min(len - 1)];
+                let around = near(x, width).map(|x| near(y, height).map(|y| distance_m([x, y])));
+                error.2 = around.into_iter().flatten().fold(error.2, f64::min);
             }
         }
         errors
@@ -89,11 +93,12 @@ impl Ply {
     #[track_caller]
     fn assert_is_the_still_room(&self, least_points: usize) {
         let errors = self.errors();
-        let mean =
-            |of: fn(&(f64, u8)) -> f64| errors.iter().map(of).sum::<f64>() / errors.len() as f64;
+        let mean = |of: fn(&(f64, u8, f64)) -> f64| {
+            errors.iter().map(of).sum::<f64>() / errors.len() as f64
+        };
         let mean_cm = mean(|error| 100.0 * error.0);
         let levels = mean(|error| error.1.into());
-        let outlier_share = mean(|error| (error.0 > 0.1).into());
+        let outlier_share = mean(|error| (error.2 > 0.1).into());
         println!(
             "{} points: {mean_cm:.2} cm and {levels:.1} levels off, {:.3}% by over 10 cm",
             self.points.len(),
