@@ -274,9 +274,9 @@ def run_of(binary: str, recording: Path, name: str, *flags: str) -> Log:
 def check_dense(log: Log) -> None:
     faces = 0
     for patch in log.under("/world/mesh/"):
-        frame, triangles = log.rows(patch, "Mesh3D:triangle_indices")[-1]
-        is_gone = any(at >= frame for at in log.at(patch, "Clear:is_recursive"))
-        faces += 0 if is_gone else len(triangles)
+        for frame, triangles in log.rows(patch, "Mesh3D:triangle_indices")[-1:]:
+            is_gone = any(at >= frame for at in log.at(patch, "Clear:is_recursive"))
+            faces += 0 if is_gone else len(triangles)
     header = (log.run / "mesh_live.ply").read_bytes().split(b"end_header")[0].decode()
     written = int(header.split("element face ")[1].split()[0])
     require(written <= faces < 1.01 * written, f"the patches have {faces} of {written} faces")
@@ -325,7 +325,7 @@ def check_losses(binary: str, recording: Path) -> None:
     depth[31].write_bytes(b"")
     for file in colour[32:190] + depth[32:190]:
         file.unlink()
-    log = run_of(binary, recording, "spoilt")
+    log = run_of(binary, recording, "spoilt", "--imu", "off")
     for words in ("are left out", "lost: no depth", "skipped: ", "1 joined segment 0"):
         require(words in log.events(), f"an event says `{words}`")
     over = log.at(*PICTURES["colour"])[31][0].values.to_numpy()
