@@ -1,4 +1,4 @@
-// A sample, a voxel, and what the one does to the other. Twin of src/vision/fusion/voxel.rs.
+// A sample, a voxel, and what the one does to the other. Twin of voxel.rs and cpu/update.rs in src/vision/fusion.
 #pragma once
 #include "common.cuh"
 

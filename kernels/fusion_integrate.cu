@@ -23,7 +23,7 @@ DEVICE unsigned long long packed(int3 key) {
     return (key.x + BIAS) | (key.y + BIAS) << 21 | (key.z + BIAS) << 42;
 }
 
-// A key is reported unless it is the last one to have reached its entry of `seen`.
+// A key is reported unless its two entries of `seen` hold it. Those are the first key to have reached them, and the last.
 KERNEL find_blocks(Model model, const __grid_constant__ View view, unsigned long long* seen, int3* found, unsigned* count) {
     const Pinhole& camera = view.placement.camera;
     const int x = thread_x(), y = thread_y();
@@ -42,7 +42,9 @@ KERNEL find_blocks(Model model, const __grid_constant__ View view, unsigned long
         for (key.y = low.y; key.y <= high.y; ++key.y) {
             for (key.x = low.x; key.x <= high.x; ++key.x) {
                 const unsigned long long own = packed(key);
-                if (atomicExch(seen + (own * 0x9e3779b97f4a7c15ull >> (64 - SEEN_BITS)), own) == own) continue;
+                unsigned long long* entries = seen + 2 * (own * 0x9e3779b97f4a7c15ull >> (65 - SEEN_BITS));
+                const ulonglong2 known = __ldcg(reinterpret_cast<const ulonglong2*>(entries));
+                if (known.x == own || known.y == own || atomicExch(entries + (known.x != 0), own) == own) continue;
                 const unsigned place = atomicAdd(count, 1);
                 if (place < MAX_FOUND) found[place] = key;
             }

@@ -3,7 +3,10 @@
 //! A fixed number of slots is on the device. When those run out, the regions that are furthest from where
 //! the work is go to the host, and each comes back when it is needed.
 
-use super::region::{RegionKey, around, bit_of, dilated, region_of, region_side_m};
+use super::region::{
+    REGION_BLOCKS, REGION_SIDE, RegionKey, around, bit_of, block_at, dilated, index_of, region_of,
+    region_side_m,
+};
 use super::volume::{Patch, Patches, Volume};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -11,20 +14,35 @@ use crate::vision::fusion::{
     ABSENT, Block, BlockKey, BlockVoxels, CHANGED, Frustum, Fuse, HAS_SURFACE, Model,
     Neighbourhood, View,
 };
+use crate::vision::simd::set_bits;
 use rustc_hash::FxHashMap;
+use std::array::from_fn;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A region's mesh needs the 27 around it and itself.
 const LEAST_SLOTS: usize = 2048;
 
-#[derive(Default)]
 struct Region {
-    blocks: Vec<Block>,
-    /// The voxels of each block, while the region is off the device.
+    /// The set of its blocks.
+    present: u64,
+    /// The slot of each, while the region is on the device.
+    slots: [u32; REGION_BLOCKS],
+    /// The voxels of each in order, while it is not.
     stored: Vec<BlockVoxels>,
     /// The blocks that have changed since they were meshed.
     changed: u64,
+}
+
+impl Region {
+    const EMPTY: Self =
+        Self { present: 0, slots: [ABSENT; REGION_BLOCKS], stored: Vec::new(), changed: 0 };
+
+    /// Those of its blocks that are in `set`, in order.
+    fn blocks(&self, at: RegionKey, set: u64) -> impl Iterator<Item = Block> {
+        let block = move |index| Block { key: block_at(at, index), slot: self.slots[index] };
+        set_bits(self.present & set).map(block)
+    }
 }
 
 pub(crate) struct Blocks<M: Methods> {
@@ -35,8 +53,6 @@ pub(crate) struct Blocks<M: Methods> {
     capacity: usize,
     /// The slots that are not in use. Their voxels are empty.
     free: Vec<u32>,
-    /// The slot of each block on the device.
-    slots: FxHashMap<BlockKey, u32>,
     regions: BTreeMap<RegionKey, Region>,
     /// The blocks that have gone since the last mesh.
     removed: Vec<BlockKey>,
@@ -54,7 +70,6 @@ impl<M: Methods> Blocks<M> {
             voxels: device.zeroed(capacity)?,
             capacity,
             free: (0..capacity as u32).rev().collect(),
-            slots: FxHashMap::default(),
             regions: BTreeMap::new(),
             removed: Vec::new(),
             stored_blocks: 0,
@@ -63,7 +78,7 @@ impl<M: Methods> Blocks<M> {
     }
 
     pub fn blocks_in(&self, region: RegionKey) -> usize {
-        self.regions.get(&region).map_or(0, |own| own.blocks.len())
+        self.regions.get(&region).map_or(0, |own| own.present.count_ones() as usize)
     }
 
     pub fn regions(&self) -> Vec<RegionKey> {
@@ -87,23 +102,23 @@ impl<M: Methods> Blocks<M> {
     }
 
     /// Adds those of these blocks that are new. Returns the regions that have gained any.
-    pub fn add(&mut self, mut keys: Vec<BlockKey>) -> Result<Vec<RegionKey>> {
-        keys.retain(|key| !self.slots.contains_key(key));
-        keys.sort_unstable_by_key(|&key| (region_of(key), key));
-        keys.dedup();
-        let mut grown = Vec::new();
-        for keys in keys.chunk_by(|&a, &b| region_of(a) == region_of(b)) {
-            let at = region_of(keys[0]);
-            self.bring_in(&[at], 0)?;
-            let new = Vec::from_iter(keys.iter().filter(|key| !self.slots.contains_key(*key)));
-            self.bring_in(&[at], new.len())?;
-            grown.extend((!new.is_empty()).then_some(at));
-            for &key in new {
-                let slot = self.take_slot(key);
-                self.regions.entry(at).or_default().blocks.push(Block { key, slot });
+    pub fn add(&mut self, keys: Vec<BlockKey>) -> Result<Vec<RegionKey>> {
+        let mut wanted = FxHashMap::<RegionKey, u64>::default();
+        keys.into_iter().for_each(|key| *wanted.entry(region_of(key)).or_default() |= bit_of(key));
+        let mut new = Vec::from_iter(wanted.into_iter().filter_map(|(at, set)| {
+            let new = set & !self.regions.get(&at).map_or(0, |own| own.present);
+            (new != 0).then_some((at, new))
+        }));
+        new.sort_unstable();
+        for &(at, set) in &new {
+            self.bring_in(&[at], set.count_ones() as usize)?;
+            let region = self.regions.entry(at).or_insert(Region::EMPTY);
+            region.present |= set;
+            for index in set_bits(set) {
+                region.slots[index] = self.free.pop().expect("room was made");
             }
         }
-        Ok(grown)
+        Ok(new.into_iter().map(|(at, _)| at).collect())
     }
 
     /// Integrates `views` in their order into `regions`, which are first cleared if `afresh`. Each block that
@@ -124,18 +139,19 @@ impl<M: Methods> Blocks<M> {
             let part;
             (part, rest) = rest.split_at(rest.iter().copied().take_while(fits).count());
             self.bring_in(part, 0)?;
-            let mut blocks = Vec::new();
-            part.iter()
-                .filter_map(|at| self.regions.get(at))
-                .for_each(|own| blocks.extend(&own.blocks));
+            let mut blocks = Vec::with_capacity(part.len() * REGION_BLOCKS);
+            for &at in part {
+                let Some(region) = self.regions.get(&at) else { continue };
+                region.blocks(at, u64::MAX).for_each(|block| blocks.push(block));
+            }
             let flags = self.fuser.integrate(&mut self.voxels, &blocks, views, afresh)?;
             let mut own_flags = flags.iter();
-            for at in part {
-                let Some(region) = self.regions.get_mut(at) else { continue };
-                for (block, flags) in region.blocks.iter().zip(&mut own_flags) {
+            for &at in part {
+                let Some(region) = self.regions.get_mut(&at) else { continue };
+                for (index, flags) in set_bits(region.present).zip(&mut own_flags) {
                     if flags & CHANGED != 0 {
-                        region.changed |= bit_of(block.key);
-                        on_change(block.key, flags & HAS_SURFACE != 0);
+                        region.changed |= 1 << index;
+                        on_change(block_at(at, index), flags & HAS_SURFACE != 0);
                     }
                 }
             }
@@ -150,22 +166,26 @@ impl<M: Methods> Blocks<M> {
         is_kept: impl Fn(BlockKey) -> bool,
     ) -> Result<()> {
         let mut freed = Vec::new();
-        for at in regions {
-            let Some(region) = self.regions.get_mut(at) else { continue };
-            for index in (0..region.blocks.len()).rev() {
-                if !is_kept(region.blocks[index].key) {
-                    let block = region.blocks.remove(index);
-                    self.removed.push(block.key);
-                    if region.stored.is_empty() {
-                        freed.push(block);
-                    } else {
-                        region.stored.remove(index);
-                        self.stored_blocks -= 1;
-                    }
+        for &at in regions {
+            let Some(region) = self.regions.get_mut(&at) else { continue };
+            let blocks = Vec::from_iter(region.blocks(at, u64::MAX));
+            for (rank, block) in blocks.into_iter().enumerate().rev() {
+                if is_kept(block.key) {
+                    continue;
+                }
+                self.fuser.forget_found();
+                self.removed.push(block.key);
+                region.present &= !bit_of(block.key);
+                region.slots[index_of(block.key)] = ABSENT;
+                if region.stored.is_empty() {
+                    freed.push(block);
+                } else {
+                    region.stored.remove(rank);
+                    self.stored_blocks -= 1;
                 }
             }
-            if region.blocks.is_empty() {
-                self.regions.remove(at);
+            if region.present == 0 {
+                self.regions.remove(&at);
             }
         }
         // A run that nobody looks at must not pile these up.
@@ -197,7 +217,7 @@ impl<M: Methods> Blocks<M> {
         Ok(Volume {
             voxel_m: self.model.voxel_m,
             patches: self.patches.clone(),
-            block_counts: [self.slots.len(), self.stored_blocks],
+            block_counts: [self.capacity - self.free.len(), self.stored_blocks],
             ..Volume::default()
         })
     }
@@ -205,14 +225,13 @@ impl<M: Methods> Blocks<M> {
     /// Each region comes with the set of its blocks that are to be meshed.
     fn mesh_regions(&mut self, stale: &[(RegionKey, u64)]) -> Result<()> {
         let mut jobs = Vec::new();
-        for (at, bits) in stale {
-            let blocks = self.regions.get(at).into_iter().flat_map(|own| &own.blocks);
-            jobs.extend(blocks.filter(|own| bits & bit_of(own.key) != 0).map(|own| {
-                Neighbourhood {
-                    key: own.key,
-                    slots: around(own.key)
-                        .map(|key| self.slots.get(&key).copied().unwrap_or(ABSENT)),
-                }
+        for &(at, bits) in stale {
+            let Some(region) = self.regions.get(&at) else { continue };
+            let slots = self.slots_around(at);
+            jobs.extend(region.blocks(at, bits).map(|Block { key, .. }| {
+                let [x, y, z] = key.map(|at| (at & (REGION_SIDE - 1)) as usize);
+                let slots = from_fn(|at| slots[z + at / 9][y + at / 3 % 3][x + at % 3]);
+                Neighbourhood { key, slots }
             }));
         }
         let mut meshes = self.fuser.mesh(&self.voxels, &jobs)?.into_iter().peekable();
@@ -229,6 +248,16 @@ impl<M: Methods> Blocks<M> {
         Ok(())
     }
 
+    /// The slots of a region's blocks and of one more layer on each side, by z, then y, then x.
+    fn slots_around(&self, at: RegionKey) -> [[[u32; 6]; 6]; 6] {
+        let regions = around(at).map(|key| self.regions.get(&key));
+        let slot = |x: usize, y: usize, z: usize| {
+            let region = regions[x.div_ceil(4) + 3 * y.div_ceil(4) + 9 * z.div_ceil(4)];
+            region.map_or(ABSENT, |own| own.slots[index_of([x, y, z].map(|at| at as i32 - 1))])
+        };
+        from_fn(|z| from_fn(|y| from_fn(|x| slot(x, y, z))))
+    }
+
     /// Puts `regions` on the device, and leaves `spare` slots free.
     fn bring_in(&mut self, regions: &[RegionKey], spare: usize) -> Result<()> {
         if self.stored_blocks == 0 && self.free.len() >= spare {
@@ -240,14 +269,14 @@ impl<M: Methods> Blocks<M> {
             self.send_away(regions, needed + self.capacity / 8)?;
         }
         for at in regions {
-            let Some(mut region) = self.regions.remove(at) else { continue };
+            let Some(region) = self.regions.get_mut(at) else { continue };
             self.stored_blocks -= region.stored.len();
-            for (block, voxels) in region.blocks.iter_mut().zip(std::mem::take(&mut region.stored))
+            for (index, voxels) in set_bits(region.present).zip(std::mem::take(&mut region.stored))
             {
-                block.slot = self.take_slot(block.key);
-                M::write(&mut self.reader, &mut self.voxels, block.slot as usize, &[voxels])?;
+                let slot = self.free.pop().expect("room was made");
+                region.slots[index] = slot;
+                M::write(&mut self.reader, &mut self.voxels, slot as usize, &[voxels])?;
             }
-            self.regions.insert(*at, region);
         }
         Ok(())
     }
@@ -263,28 +292,21 @@ impl<M: Methods> Blocks<M> {
         });
         let mut freed = Vec::new();
         while self.free.len() + freed.len() < free
-            && let Some((_, region)) = others.pop()
+            && let Some((&at, region)) = others.pop()
         {
+            let blocks = Vec::from_iter(region.blocks(at, u64::MAX));
             let read =
                 |block: &Block| M::read_one(&mut self.reader, &self.voxels, block.slot as usize);
-            region.stored = region.blocks.iter().map(read).collect::<Result<_>>()?;
-            freed.extend(&region.blocks);
+            region.stored = blocks.iter().map(read).collect::<Result<_>>()?;
+            region.slots.fill(ABSENT);
+            freed.extend(blocks);
         }
         self.stored_blocks += freed.len();
         self.release(&freed)
     }
 
-    fn take_slot(&mut self, key: BlockKey) -> u32 {
-        let slot = self.free.pop().expect("room was made");
-        self.slots.insert(key, slot);
-        slot
-    }
-
     fn release(&mut self, blocks: &[Block]) -> Result<()> {
-        for block in blocks {
-            self.slots.remove(&block.key);
-            self.free.push(block.slot);
-        }
+        self.free.extend(blocks.iter().map(|block| block.slot));
         if !blocks.is_empty() {
             self.fuser.integrate(&mut self.voxels, blocks, &[], true)?;
         }

@@ -4,6 +4,7 @@ use crate::vision::fusion::{BLOCK_SIDE, BlockKey};
 
 const SIDE_BITS: u32 = 2;
 pub(super) const REGION_SIDE: i32 = 1 << SIDE_BITS;
+pub(super) const REGION_BLOCKS: usize = 1 << (3 * SIDE_BITS);
 
 pub(super) type RegionKey = [i32; 3];
 
@@ -15,10 +16,21 @@ pub(super) fn region_side_m(voxel_m: f32) -> f32 {
     voxel_m * (BLOCK_SIDE * REGION_SIDE) as f32
 }
 
+/// A block's place among those of its region, by x, then y, then z.
+pub(super) fn index_of(block: BlockKey) -> usize {
+    let [x, y, z] = block.map(|at| at & (REGION_SIDE - 1));
+    (x + REGION_SIDE * (y + REGION_SIDE * z)) as usize
+}
+
+/// The inverse of [`region_of`] and [`index_of`].
+pub(super) fn block_at([x, y, z]: RegionKey, index: usize) -> BlockKey {
+    let within = |axis: u32| (index as i32 >> (SIDE_BITS * axis)) & (REGION_SIDE - 1);
+    [x << SIDE_BITS | within(0), y << SIDE_BITS | within(1), z << SIDE_BITS | within(2)]
+}
+
 /// A block's bit in a set of the blocks of its region.
 pub(super) fn bit_of(block: BlockKey) -> u64 {
-    let [x, y, z] = block.map(|at| at & (REGION_SIDE - 1));
-    1 << (x + REGION_SIDE * (y + REGION_SIDE * z))
+    1 << index_of(block)
 }
 
 /// The 27 cubes around one and itself, by x, then y, then z.
@@ -45,6 +57,13 @@ pub(super) fn dilated(bits: u64) -> [u64; 27] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_region_and_an_index_name_one_block() {
+        for block in [[0, 1, 2], [-1, -4, 7], [-5, 3, 100]] {
+            assert_eq!(block_at(region_of(block), index_of(block)), block);
+        }
+    }
 
     #[test]
     fn dilating_a_block_gives_the_27_around_it() {

@@ -9,6 +9,7 @@ use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
 };
 use crate::vision::device::{Result, VisionError};
+use crate::vision::simd::prefetch;
 use bytemuck::{Pod, Zeroable};
 
 /// The size of `Cell` in `fusion_sample.cu`, in words.
@@ -97,13 +98,14 @@ impl From<&View<'_, Gpu>> for DeviceView {
 pub(crate) struct CudaFuser {
     stream: Stream,
     model: Model,
-    /// A lossy set of the keys that a view has found so far.
+    /// A lossy set of the keys that have been found so far.
     seen: DeviceArray<u64>,
+    is_seen_stale: bool,
     found: Pinned<BlockKey>,
     found_count: Mirror<u32>,
     blocks: Mirror<Block>,
     views: Mirror<DeviceView>,
-    flags: Pinned<u8>,
+    flags: Mirror<u8>,
     neighbourhoods: Pinned<Neighbourhood>,
     /// The vertices and the triangles of each block.
     counts: Pinned<[u32; 2]>,
@@ -120,11 +122,12 @@ impl Fuse<Gpu> for CudaFuser {
             stream: Stream::new(gpu)?,
             model: *model,
             seen: DeviceArray::zeroed(gpu, SEEN_KEYS)?,
+            is_seen_stale: false,
             found: Pinned::zeroed(gpu, MAX_FOUND)?,
             found_count: Mirror::zeroed(gpu, 4)?,
             blocks: Mirror::zeroed(gpu, INTEGRATED_BLOCKS)?,
             views: Mirror::zeroed(gpu, MAX_VIEWS)?,
-            flags: Pinned::zeroed(gpu, INTEGRATED_BLOCKS)?,
+            flags: Mirror::zeroed(gpu, INTEGRATED_BLOCKS)?,
             neighbourhoods: Pinned::zeroed(gpu, MESHED_BLOCKS)?,
             counts: Pinned::zeroed(gpu, MESHED_BLOCKS)?,
             vertices: Pinned::zeroed(gpu, MESHED_BLOCKS * MAX_VERTICES)?,
@@ -140,7 +143,9 @@ impl Fuse<Gpu> for CudaFuser {
         let [seen, found, count] = [self.seen.ptr(), self.found.ptr(), self.found_count.ptr()];
         self.found_count.host_mut()[0] = 0;
         self.found_count.upload(&self.stream, 4)?;
-        self.seen.clear(&self.stream)?;
+        if std::mem::take(&mut self.is_seen_stale) {
+            self.seen.clear(&self.stream)?;
+        }
         // SAFETY: the arguments are those in fusion_integrate.cu, and the buffers have its sizes.
         unsafe {
             let pixels = Launch::pixels(view.placement.camera.size());
@@ -157,6 +162,10 @@ impl Fuse<Gpu> for CudaFuser {
         Ok(self.found.host().get(..count).ok_or(too_many)?.to_vec())
     }
 
+    fn forget_found(&mut self) {
+        self.is_seen_stale = true;
+    }
+
     fn integrate(
         &mut self,
         voxels: &mut DeviceArray<BlockVoxels>,
@@ -164,6 +173,9 @@ impl Fuse<Gpu> for CudaFuser {
         views: &[View<'_, Gpu>],
         afresh: bool,
     ) -> Result<Vec<u8>> {
+        if blocks.is_empty() {
+            return Ok(Vec::new());
+        }
         for (job, view) in self.views.host_mut()[..views.len()].iter_mut().zip(views) {
             *job = view.into();
         }
@@ -183,10 +195,10 @@ impl Fuse<Gpu> for CudaFuser {
                     args![model, jobs, views, count, afresh, voxels, flags],
                 )?;
             }
+            self.flags.download(&self.stream, blocks.len())?;
             self.stream.wait()?;
             all_flags.extend(&self.flags.host()[..blocks.len()]);
         }
-        self.stream.wait()?;
         Ok(all_flags)
     }
 
@@ -211,14 +223,19 @@ impl Fuse<Gpu> for CudaFuser {
                 )?;
             }
             self.stream.wait()?;
-            for (at, (block, counts)) in blocks.iter().zip(self.counts.host()).enumerate() {
-                meshes.push(BlockMesh {
-                    key: block.key,
-                    vertices: self.vertices.host()[at * MAX_VERTICES..][..counts[0] as usize]
-                        .to_vec(),
-                    triangles: self.triangles.host()[at * MAX_TRIANGLES..][..counts[1] as usize]
-                        .to_vec(),
-                });
+            let mesh_at = |at: usize| {
+                let [vertices, triangles] = self.counts.host()[at].map(|count| count as usize);
+                let vertices = &self.vertices.host()[at * MAX_VERTICES..][..vertices];
+                (vertices, &self.triangles.host()[at * MAX_TRIANGLES..][..triangles])
+            };
+            for (at, block) in blocks.iter().enumerate() {
+                // Each mesh is too short for the processor to see the next read coming.
+                let ahead = mesh_at((at + 2).min(blocks.len() - 1));
+                prefetch(ahead.0);
+                prefetch(ahead.1);
+                let (vertices, triangles) = mesh_at(at);
+                let (vertices, triangles) = (vertices.to_vec(), triangles.to_vec());
+                meshes.push(BlockMesh { key: block.key, vertices, triangles });
             }
         }
         Ok(meshes)

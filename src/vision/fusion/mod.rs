@@ -197,8 +197,12 @@ pub(crate) trait TakeSamples<D: Device>: Send + Sized {
 pub(crate) trait Fuse<D: Device>: Send + Sized {
     fn new(device: &D, model: &Model) -> Result<Self>;
 
-    /// The blocks that hold a view's surface, in any order and some more than once.
+    /// The blocks that hold a view's surface, in any order and some more than once. It may leave out
+    /// those that it has given before.
     fn find_blocks(&mut self, view: &View<'_, D>) -> Result<Vec<BlockKey>>;
+
+    /// Makes [`Self::find_blocks`] give every block again.
+    fn forget_found(&mut self) {}
 
     /// Integrates `views` in their order into `blocks`, which are first cleared if `afresh`. Returns the
     /// flags of each block.

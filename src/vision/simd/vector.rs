@@ -217,9 +217,9 @@ pub(crate) fn narrowed<S: Simd>(values: Ints<S>) -> [i8; LANES] {
 
 /// Prefetches every cache line of a value.
 #[inline(always)]
-pub(crate) fn prefetch<T>(value: &T) {
+pub(crate) fn prefetch<T: ?Sized>(value: &T) {
     #[cfg(target_arch = "x86_64")]
-    for offset in (0..size_of::<T>()).step_by(64) {
+    for offset in (0..size_of_val(value)).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         let line = std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset);
         // SAFETY: a prefetch cannot fault, and every x86-64 processor has the instruction.

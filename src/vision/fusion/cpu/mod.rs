@@ -2,6 +2,7 @@
 
 mod samples;
 mod surface_nets;
+mod update;
 
 pub(crate) use samples::CpuSampler;
 
@@ -13,6 +14,7 @@ use crate::vision::device::{Cpu, Result};
 use crate::vision::simd::*;
 use bytemuck::Zeroable;
 use rayon::prelude::*;
+use update::Samples;
 
 pub(crate) struct CpuFuser(Model);
 
@@ -79,14 +81,10 @@ fn blocks_of(model: &Model, view: &View<'_, Cpu>, top: usize, samples: &[Sample]
     let mut above = vec![[[1; 3], [0; 3]]; camera.size().width];
     on_simd!(simd => for (y, row) in (top..).zip(samples.chunks(above.len())) {
         for (left, samples) in (0..).step_by(LANES).zip(row.chunks(LANES)) {
-            let [mut depths_m, mut reaches] = [[0.0; LANES]; 2];
-            for lane in 0..samples.len() {
-                let surface = samples[lane].surface(model);
-                // A mesh needs the voxels on both sides of the surface, wherever noise puts it.
-                (depths_m[lane], reaches[lane]) = (surface.depth_m, (0.5 * surface.band_m * per_m).min(2.0));
-            }
-            let reach = simd.load(&reaches, 0);
-            let points = Points::of_row(camera, [left, y], simd.load(&depths_m, 0));
+            let samples = Samples::load(simd, model, samples);
+            // A mesh needs the voxels on both sides of the surface, wherever noise puts it.
+            let reach = (samples.band_m * 0.5 * per_m).min(2.0);
+            let points = Points::of_row(camera, [left, y], samples.depth_m);
             let Points { x, y, z } = points.transformed(&world_from_camera);
             let (x, y, z) = (x * per_m, y * per_m, z * per_m);
             let is_inside = x.abs().max(y.abs()).max(z.abs()).simd_lt(MAX_BLOCK_INDEX);
@@ -120,7 +118,7 @@ fn integrate(model: &Model, view: &View<'_, Cpu>, key: BlockKey, voxels: &mut Bl
     let (placement, model) = (&view.placement, *model);
     let [x, y, z] = key.map(|at| at * BLOCK_SIDE);
     let mut has_changed = false;
-    on_simd!(simd => for (first, voxels) in (0..).step_by(LANES).zip(voxels.chunks_mut(LANES)) {
+    on_simd!(simd => for (first, voxels) in (0..).step_by(LANES).zip(voxels.as_chunks_mut().0) {
         let (index, bits) = (simd.iota(first), BLOCK_SIDE.ilog2());
         let points = Points {
             x: to_float((index & (BLOCK_SIDE - 1)) + x) * model.voxel_m,
@@ -129,11 +127,9 @@ fn integrate(model: &Model, view: &View<'_, Cpu>, key: BlockKey, voxels: &mut Bl
         };
         let points = points.transformed(&placement.camera_from_world);
         let ([column, row], inside) = points.nearest_pixels(&placement.camera, 0);
-        let pixels = (row * placement.camera.width + column).to_array();
-        let depths_m = points.z.to_array();
-        for lane in set_bits(inside.to_bitmask()) {
-            let sample = view.samples[pixels[lane] as usize];
-            has_changed |= voxels[lane].integrate(&model, sample, depths_m[lane], (placement.gain, placement.frames));
+        if inside.any_true() {
+            let samples = Samples::gather(&model, view.samples, row * placement.camera.width + column);
+            has_changed |= update::integrate(voxels, (inside, points.z), &samples, &model, placement);
         }
     });
     has_changed
