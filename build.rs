@@ -10,11 +10,12 @@ const DEFAULT_ARCHS: &str = "75,80,86,87,89,90";
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-env=BUNDLEFLOW_COMMIT={}", commit().unwrap_or("unknown".into()));
+    // The SDK is reached by jumps, which are written for these processors alone.
+    println!("cargo::rustc-check-cfg=cfg(has_realsense)");
     if env::var_os("CARGO_FEATURE_REALSENSE").is_some()
-        && env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux")
+        && matches!(env::var("CARGO_CFG_TARGET_ARCH").as_deref(), Ok("x86_64" | "aarch64"))
     {
-        // Or the SDK would call our LZ4 in place of its own, and fail on every compressed bag.
-        println!("cargo::rustc-link-arg=-Wl,--exclude-libs,ALL");
+        println!("cargo::rustc-cfg=has_realsense");
     }
     if env::var_os("CARGO_FEATURE_CUDA").is_some()
         && let Err(message) = compile_kernels()

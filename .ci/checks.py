@@ -18,9 +18,10 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def built_shim(name: str, folder: Path) -> dict[str, str]:
-    """Builds a library of .ci/shims in `folder`, and returns the environment that preloads it."""
+def built_shim(name: str, folder: Path, real: Path) -> dict[str, str]:
+    """Builds a library of .ci/shims over the `real` one, and returns the environment that selects it."""
     library = folder / f"{name}.so"
     flags = "--edition 2024 --crate-type cdylib -D warnings -D clippy::undocumented_unsafe_blocks"
-    output_of("clippy-driver", *flags.split(), ROOT / f".ci/shims/{name}.rs", "-o", library)
-    return {"LD_PRELOAD": str(library)}
+    link = f"-Clink-args=-Wl,--no-as-needed,{real},-rpath,{real.parent}"
+    output_of("clippy-driver", *flags.split(), link, ROOT / f".ci/shims/{name}.rs", "-o", library)
+    return {f"BUNDLEFLOW_{name.upper()}_LIBRARY": str(library)}

@@ -1,13 +1,12 @@
 """Has the RealSense SDK write bags from the sample, and runs `live` and `record` on its playback.
 
-usage: live.py BUNDLEFLOW
-
-The binary must be built with `--features realsense`.
+usage: live.py BUNDLEFLOW SDK_LIBRARY_FOLDER KEPT_BAG
 """
 
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -184,14 +183,14 @@ def check_recording(binary: str, bag: Path, folder: Path) -> None:
     require(worst < 3, f"colour comes through YUYV {worst:.2f} levels off")
 
 
-def check_with_the_shim(binary: str, bag: Path, folder: Path) -> None:
+def check_with_the_shim(binary: str, bag: Path, folder: Path, sdk: Path) -> None:
     recording = folder / "shimmed.mcap"
     ended = subprocess.run(
         [binary, "record", str(recording), "--from-bag", str(bag)],
         capture_output=True,
         text=True,
         check=False,
-        env={**os.environ, **built_shim("realsense", folder)},
+        env={**os.environ, **built_shim("realsense", folder, sdk / "librealsense2.so")},
     )
     said = ended.stderr
     require(ended.returncode == 0 and "newer kind" in said, "a stream of a newer kind is ignored")
@@ -260,7 +259,10 @@ def check_refusals(binary: str, bag: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    binary = sys.argv[1]
+    binary, sdk, kept_bag = sys.argv[1:]
+    require(
+        "realsense" not in output_of("ldd", binary), "the program does not need the SDK to start"
+    )
     require("librealsense 2." in output_of(binary, "doctor"), "doctor finds the SDK")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -270,11 +272,12 @@ def main() -> None:
         check_tracking(binary, plain, folder)
         check_localising(binary, plain, folder)
         check_recording(binary, awkward, folder)
-        check_with_the_shim(binary, plain, folder)
+        check_with_the_shim(binary, plain, folder, Path(sdk))
         check_own_calibration(binary, plain, folder)
         check_interrupt(binary, plain, folder)
         check_full_disk(binary, plain, folder)
         check_refusals(binary, plain, folder)
+        shutil.copy(plain, kept_bag)
 
 
 if __name__ == "__main__":

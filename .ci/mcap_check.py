@@ -41,11 +41,11 @@ def read(path: Path) -> dict[str, list[Any]]:
     return topics
 
 
-def pixels(image: Any, dtype: str) -> Any:  # noqa: ANN401
+def pixels(image: Any, dtype: str) -> Any:
     return image.data.view(dtype).reshape(image.height, image.width, -1).squeeze()
 
 
-def steps(image: Any, per_metre: int) -> Any:  # noqa: ANN401
+def steps(image: Any, per_metre: int) -> Any:
     """Depth in a camera's unit, read by ROS's rule alone: integers are millimetres, floats metres."""
     if image.encoding == "16UC1":
         return pixels(image, "<u2") * (per_metre / 1000)

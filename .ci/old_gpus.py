@@ -1,6 +1,6 @@
-"""Checks the advice for a card or a driver that is too old, with the shim of libcuda.
+"""Checks the advice for no driver, no card, and a card or a driver that is too old.
 
-usage: old_gpus.py BUNDLEFLOW
+usage: old_gpus.py BUNDLEFLOW FOLDER_OF_THE_STUB_DRIVER
 
 The binary must be built with `--features cuda`.
 """
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from checks import built_shim, require
+from checks import built_shim, output_of, require
 
 # The card's compute capability, the driver's version, and the advice for them.
 CASES = [
@@ -36,11 +36,18 @@ def check(binary: str, environment: dict[str, str], advice: str, folder: Path) -
 
 
 def main() -> None:
+    binary, stub = sys.argv[1], Path(sys.argv[2], "libcuda.so.1")
+    require(
+        "libcuda" not in output_of("ldd", binary), "the program does not need the driver to start"
+    )
     with tempfile.TemporaryDirectory() as name:
-        shim = built_shim("cuda", Path(name))
+        for driver_file, advice in ("libabsent.so", "loading"), (stub, "starting"):
+            chosen = {**os.environ, "BUNDLEFLOW_CUDA_LIBRARY": str(driver_file)}
+            check(binary, chosen, f"{advice} the NVIDIA driver failed", Path(name) / "run")
+        shim = built_shim("cuda", Path(name), stub)
         for capability, driver, advice in CASES:
             card = {"SHIM_CAPABILITY": str(capability), "SHIM_DRIVER": str(driver)}
-            check(sys.argv[1], {**os.environ, **shim, **card}, advice, Path(name) / "run")
+            check(binary, {**os.environ, **shim, **card}, advice, Path(name) / "run")
 
 
 if __name__ == "__main__":

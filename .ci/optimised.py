@@ -14,6 +14,7 @@ from checks import ROOT, output_of, require
 # Some crates exist on one architecture only, so the lists are those of this one.
 TARGET = "x86_64-unknown-linux-gnu"
 PACKAGE = "bundleflow"
+OF_THE_BINDING = {"bundleflow-python", "numpy", "pyo3"}
 
 Graph = dict[str, set[str]]
 
@@ -66,7 +67,7 @@ def self_test() -> None:
 def main() -> None:
     self_test()
     manifest = tomllib.loads((ROOT / "Cargo.toml").read_text())
-    levelled = manifest["profile"]["release"]["package"].keys() - {"*", PACKAGE}
+    levelled = manifest["profile"]["release"]["package"].keys() - {"*", PACKAGE} - OF_THE_BINDING
     deliberate = set().union(*manifest["package"]["metadata"]["unoptimised"].values())
     found = problems(linked_crates(), levelled, deliberate)
     for line in found:

@@ -109,7 +109,7 @@ def setting_facts(program: Program, released: list[str]) -> Iterator[str]:
             yield f"setting {assignment}"
 
 
-def json_facts(prefix: str, value: Any) -> Iterator[str]:  # noqa: ANN401
+def json_facts(prefix: str, value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         for key, inner in value.items():
             # A key that is a number is data.

@@ -1,4 +1,4 @@
-//! Preloaded before the toolkit's stub, it is a driver with one card that loads no kernels.
+//! Laid over the toolkit's stub, it is a driver with one card that loads no kernels.
 //! `SHIM_CAPABILITY` is the card's, as in 61, and `SHIM_DRIVER` the driver's version, as in 11040.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};

@@ -1,4 +1,4 @@
-//! Preloaded before librealsense, it makes a playback behave as some real cameras do.
+//! Laid over librealsense, it makes a playback behave as some real cameras do.
 //!
 //! - As in the SDK's libusb build, a pipeline cannot start while another holds the device.
 //! - The right infrared stream has a kind that only newer SDKs know.

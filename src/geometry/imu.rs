@@ -1,7 +1,7 @@
 //! An IMU's samples, and its calibration.
 
 use super::{Pose, Stamp};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Standard gravity. Anywhere on Earth it is within 0.3% of this.
 pub(crate) const GRAVITY_M_PER_S2: f64 = 9.80665;
@@ -50,7 +50,7 @@ impl ImuCalibration {
 }
 
 /// An IMU's continuous-time noise, under the names that Kalibr and EuRoC give it.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ImuNoise {
     /// In rad/s/√Hz.

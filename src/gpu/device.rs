@@ -3,7 +3,8 @@
 use super::context::{Bound, Context};
 use super::copiers::{Copiers, PIECE_BYTES};
 use super::dependent_launch::DependentLaunch;
-use super::error::{GpuError, check, during};
+use super::driver::start_driver;
+use super::error::{GpuError, during};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;
@@ -47,8 +48,7 @@ impl Gpu {
     }
 
     pub fn open_device(index: u32) -> Result<Self, GpuError> {
-        // SAFETY: `cuInit` may be called at any time, and 0 is its only valid argument.
-        check(unsafe { sys::cuInit(0) }, "starting the NVIDIA driver")?;
+        start_driver()?;
         let action =
             format!("opening CUDA device {index} of {}", Device::num_devices().unwrap_or(0));
         let failed = during(&action);
@@ -111,11 +111,16 @@ impl Gpu {
 
     /// Copies within host memory, such as to and from pinned buffers, on several cores.
     pub fn copy_on_host<T: Pod>(&self, to: &mut [T], from: &[T]) {
-        assert_eq!(to.len(), from.len());
-        let to: &mut [u8] = cast_slice_mut(to);
-        let from: &[u8] = cast_slice(from);
-        let pieces = to.chunks_mut(PIECE_BYTES).zip(from.chunks(PIECE_BYTES));
-        let Ok(()) = self.copiers().copy(pieces, from.len(), |_| Ok::<_, Infallible>(()));
+        self.copy_all_on_host([(cast_slice_mut(to), cast_slice(from))]);
+    }
+
+    /// Likewise each `(to, from)` of equal lengths.
+    pub fn copy_all_on_host<const N: usize>(&self, copies: [(&mut [u8], &[u8]); N]) {
+        let pieces = copies.into_iter().flat_map(|(to, from)| {
+            assert_eq!(to.len(), from.len());
+            to.chunks_mut(PIECE_BYTES).zip(from.chunks(PIECE_BYTES))
+        });
+        let Ok(()) = self.copiers().copy(pieces, usize::MAX, |_| Ok::<_, Infallible>(()));
     }
 
     /// Finds the kernel `name` in a [`fatbin!`], which is loaded on first use.

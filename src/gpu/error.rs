@@ -7,8 +7,8 @@ use std::ffi::CStr;
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{action} failed: {cause}")]
 pub(crate) struct GpuError {
-    action: String,
-    cause: String,
+    pub(super) action: String,
+    pub(super) cause: String,
 }
 
 /// Turns a raw status into an error with the driver's description of it.

@@ -7,7 +7,9 @@ mod context;
 mod copiers;
 mod dependent_launch;
 mod device;
+mod driver;
 mod error;
+mod foreign;
 mod launch;
 mod memory;
 mod staging;
@@ -15,6 +17,7 @@ mod stream;
 
 pub(crate) use device::{Gpu, Kernel, fatbin};
 pub(crate) use error::GpuError;
+pub(crate) use foreign::read_foreign;
 pub(crate) use launch::{Launch, args};
 pub(crate) use memory::{DeviceArray, DevicePtr, Mirror, Pinned, Reader};
 pub(crate) use staging::Staging;

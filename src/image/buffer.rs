@@ -45,6 +45,11 @@ impl<P> Image<P> {
         &self.pixels
     }
 
+    /// All pixels, without a copy.
+    pub fn into_pixels(self) -> Vec<P> {
+        self.pixels
+    }
+
     /// All pixels, mutably.
     pub fn pixels_mut(&mut self) -> &mut [P] {
         &mut self.pixels

@@ -169,6 +169,11 @@ impl RgbdImage {
         }
     }
 
+    /// The colour and the depth, without a copy.
+    pub fn into_images(self) -> (Image<[u8; 3]>, Image<u16>) {
+        (self.colour, self.depth)
+    }
+
     /// Red, green and blue.
     pub fn colour(&self) -> &Image<[u8; 3]> {
         &self.colour

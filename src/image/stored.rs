@@ -79,6 +79,7 @@ impl StoredDepth {
 
 /// Rounds to 16 bits. A value that does not fit becomes 0 (missing), since clamping or wrapping
 /// would invent a surface.
+#[inline]
 pub(crate) fn quantise_depth(value: f64) -> u16 {
     if (0.0..65534.5).contains(&value) { (value + 0.5) as u16 } else { 0 }
 }

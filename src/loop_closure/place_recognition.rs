@@ -34,6 +34,10 @@ const MIN_SCORE: u32 = 6;
 const NO_OVERLAP_RAD: f64 = 1.2;
 /// The length of the shortlist by shape.
 pub(crate) const ALIKE_SHAPES: usize = 6;
+/// A hint of where the camera begins rules out the loaded keyframes that are further from it than this.
+const HINT_RADIUS_M: f64 = 2.0;
+/// It lasts for this many frames, so that a wrong one does not keep the camera lost.
+const HINT_FRAMES: usize = 150;
 
 /// How many keyframes are chosen for one frame.
 #[derive(Debug, Clone, Copy)]
@@ -81,6 +85,8 @@ pub(crate) struct KeyframeIndex<D: Device> {
     reader: D::Reader,
     /// How many frames have asked for candidates.
     frames: usize,
+    /// About where the camera begins among the loaded keyframes, until it has been found there.
+    hint: Option<Pose>,
 }
 
 impl<D: Device> KeyframeIndex<D> {
@@ -92,7 +98,12 @@ impl<D: Device> KeyframeIndex<D> {
             grids,
             reader: device.reader()?,
             frames: 0,
+            hint: None,
         })
+    }
+
+    pub fn look_near(&mut self, world_from_camera: Option<Pose>) {
+        self.hint = world_from_camera;
     }
 
     pub fn update(&mut self, updates: impl IntoIterator<Item = KeyframeUpdate<D>>) -> Result<()> {
@@ -148,6 +159,7 @@ impl<D: Device> KeyframeIndex<D> {
         }
         let is_relocalising =
             !is_tracking || predicted.is_none_or(|pose| !self.is_in_first_segment(&pose));
+        self.hint = self.hint.filter(|_| is_relocalising && self.frames < HINT_FRAMES);
         let mut chosen = predicted.map(|pose| self.nearest_first(pose)).unwrap_or_default();
         chosen.truncate(limits.nearby);
 
@@ -175,9 +187,12 @@ impl<D: Device> KeyframeIndex<D> {
         max_misfit_m: f64,
         wanted: impl Fn(&Frame<D>) -> bool,
     ) -> Result<Vec<ShapeMatch<D>>> {
-        let Self { entries, reader, grids, .. } = self;
-        let entries =
-            Vec::from_iter(entries.iter().filter(|own| wanted(&own.keyframe.images.frame)));
+        let Self { entries, reader, grids, hint, .. } = self;
+        let entries = Vec::from_iter(
+            entries
+                .iter()
+                .filter(|own| own.agrees_with(hint) && wanted(&own.keyframe.images.frame)),
+        );
         if entries.is_empty() {
             return Ok(Vec::new());
         }
@@ -230,7 +245,8 @@ impl<D: Device> KeyframeIndex<D> {
         if !self.frames.is_multiple_of(effort.interval_frames) {
             return Ok(Vec::new());
         }
-        let is_new = |index: &usize| !chosen.contains(index);
+        let is_new =
+            |index: &usize| !chosen.contains(index) && self.entries[*index].agrees_with(&self.hint);
         if self.entries.len() <= chosen.len() + effort.scored {
             return Ok((0..self.entries.len()).filter(is_new).collect());
         }
@@ -255,6 +271,14 @@ impl<D: Device> KeyframeIndex<D> {
 }
 
 impl<D: Device> Entry<D> {
+    fn agrees_with(&self, hint: &Option<Pose>) -> bool {
+        let LocatedFrame { images, pose } = &self.keyframe;
+        let is_near = |hint: Pose| {
+            hint.inv_mul(&pose.world_from_camera).translation.vector.norm() < HINT_RADIUS_M
+        };
+        !images.label.is_loaded || hint.is_none_or(is_near)
+    }
+
     /// About the angle between the keyframe's view and that from `pose`, if the two may overlap.
     fn view_angle_rad(&self, pose: MapPose) -> Option<f64> {
         let key_from_camera = self.keyframe.pose.between(&pose)?;

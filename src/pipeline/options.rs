@@ -2,7 +2,7 @@
 
 use super::error::{MAX_MOUNT_M, PipelineError};
 use super::live_volume::LiveVolume;
-use crate::geometry::{ImuCalibration, Pose, Size};
+use crate::geometry::{ImuCalibration, OdometryCalibration, Pose, Size};
 use crate::image::Image;
 use crate::map::file::SavedMap;
 use crate::source::SourceInfo;
@@ -54,14 +54,20 @@ pub struct Options {
     pub dense: Option<LiveVolume>,
     /// Put a few frames of each keyframe in their reports, for `RunFolder` to keep for exports.
     pub views: bool,
+    /// The camera's place on the base that the odometry is of, in place of what the source states.
+    /// If neither has one, it is `base_from_camera`.
+    pub odometry: Option<OdometryCalibration>,
+    /// About where the base is in `map` at the start, which decides between places that look alike. For
+    /// 150 frames the camera is looked for only within 2 m of that, and after them everywhere.
+    pub start_near: Option<Pose>,
 }
 
 impl Options {
     /// Refuses what a run over colour images of this `size` would refuse.
     pub fn check(&self, size: Size) -> Result<(), PipelineError> {
-        let poses =
-            self.base_from_camera.into_iter().chain(self.imu.and_then(|own| own.colour_from_imu));
-        for pose in poses {
+        let of_imu = self.imu.and_then(|own| own.colour_from_imu);
+        let of_wheels = self.odometry.and_then(|own| own.base_from_colour);
+        for pose in [self.base_from_camera, of_imu, of_wheels].into_iter().flatten() {
             let is_rotation = (pose.rotation.coords.norm() - 1.0).abs() < 1e-3;
             if !(is_rotation && pose.translation.vector.norm() < MAX_MOUNT_M) {
                 return Err(PipelineError::Mount);
@@ -74,8 +80,14 @@ impl Options {
         }
     }
 
+    /// The camera's pose that `start_near` implies, if there is a map for it to be in.
+    pub(super) fn camera_near(&self) -> Option<Pose> {
+        let world_from_base = self.start_near.filter(|_| self.map.is_some())?;
+        Some(world_from_base * self.base_from_camera.unwrap_or_default())
+    }
+
     pub(super) fn rig(&self, source: &SourceInfo) -> Rig {
-        let stated = source.odometry.and_then(|own| own.base_from_colour);
+        let stated = self.odometry.or(source.odometry).and_then(|own| own.base_from_colour);
         Rig {
             imu: self.imu.or(source.imu),
             wheels_from_camera: stated.or(self.base_from_camera),

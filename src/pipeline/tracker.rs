@@ -4,16 +4,21 @@ use super::error::PipelineError;
 use super::options::Options;
 use super::outcome::Outcome;
 use super::report::FrameReport;
-use super::runtime::{PushedRun, RunSpec};
+use super::runtime::{PushedRun, RunSpec, receive_soon};
 use super::settings::{CaptureSettings, Settings};
-use crate::estimator::ImuStream;
+use crate::estimator::{ImuStream, MAX_OFFSET_S};
 use crate::geometry::{Calibration, ImuSample, OdometrySample, Pose, Size, Stamp};
-use crate::image::RgbdImage;
-use crate::source::PendingFrame;
+use crate::image::{Image, RgbdImage};
+use crate::source::{PendingFrame, SourceError};
 use crate::tracking::Samples;
 use crate::vision::Backend;
+use crate::vision::backend::on_device;
+use crate::vision::device::Device;
+use bytemuck::{cast_slice, cast_slice_mut};
+use crossbeam::channel::bounded;
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 /// Why a frame was not taken. Unless tracking has stopped, the next one may be.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -74,6 +79,10 @@ pub struct Tracker {
 }
 
 impl Tracker {
+    /// A frame is fused with the readings up to this long after its stamp, since an IMU's clock may be
+    /// ahead. For the poses of a replay, push them that far before the frame.
+    pub const SAMPLE_LEAD_S: f64 = MAX_OFFSET_S;
+
     /// Starts tracking a camera whose colour images are of `size`. The settings' choice of frames
     /// does not apply.
     pub fn start(
@@ -102,20 +111,64 @@ impl Tracker {
     /// The reports of frames that were pushed before it are left for [`Self::poll`].
     pub fn track(&mut self, stamp: Stamp, image: RgbdImage) -> Result<FrameReport, PushError> {
         self.push(stamp, image)?;
-        let run = self.idle_run().ok_or(PushError::Stopped)?;
-        run.reports().take_newest().ok_or(PushError::Stopped)
+        self.newest_report()
+    }
+
+    /// As [`Self::track`], for pixels that stay the caller's, such as a driver's buffers. They are by
+    /// rows from the top, and the depth was taken `depth_delay_s` after the colour.
+    ///
+    /// This is quicker than making an image of them: with a GPU, several cores copy them into memory
+    /// that is used again, while the stages wake.
+    pub fn track_copy(
+        &mut self,
+        stamp: Stamp,
+        colour: &[[u8; 3]],
+        depth: &[u16],
+        depth_delay_s: f64,
+    ) -> Result<FrameReport, PushError> {
+        let sizes = [self.spec.size, self.spec.calibration.depth_size(self.spec.size)];
+        for (part, len, size) in
+            [("colour", colour.len(), sizes[0]), ("depth", depth.len(), sizes[1])]
+        {
+            if len != size.area() {
+                return Err(PushError::Size(format!(
+                    "{part} has {len} pixels where {size} is expected"
+                )));
+            }
+        }
+        let (on_copied, copied) = bounded(1);
+        self.push_pending(stamp, move || Ok(receive_soon(&copied).expect("the copy cannot fail")))?;
+        let spent = self.run.as_ref().and_then(PushedRun::spent_image).map(RgbdImage::into_images);
+        let (mut own_colour, mut own_depth) =
+            spent.unwrap_or_else(|| (Image::filled(sizes[0], [0; 3]), Image::filled(sizes[1], 0)));
+        on_device!(self.spec.backend, device => device.copy_all([
+            (own_colour.pixels_mut().as_flattened_mut(), colour.as_flattened()),
+            (cast_slice_mut(own_depth.pixels_mut()), cast_slice(depth)),
+        ]));
+        // Nobody waits for it if the run has stopped.
+        _ = on_copied
+            .send(RgbdImage::unregistered(own_colour, own_depth).with_depth_delay_s(depth_delay_s));
+        self.newest_report()
     }
 
     /// Hands over a frame whose colour was taken at `stamp`, and waits only while the pipeline is
     /// full. The position in its report is the number of frames before it.
     pub fn push(&mut self, stamp: Stamp, image: RgbdImage) -> Result<(), PushError> {
         image.check_sizes(self.spec.size, &self.spec.calibration).map_err(PushError::Size)?;
+        self.push_pending(stamp, || Ok(image))
+    }
+
+    fn push_pending(
+        &mut self,
+        stamp: Stamp,
+        image: impl FnOnce() -> Result<RgbdImage, SourceError> + Send + 'static,
+    ) -> Result<(), PushError> {
         if let Some(last) = self.last_stamp
             && last >= stamp
         {
             return Err(PushError::Stamp(stamp, last));
         }
-        let frame = PendingFrame::new(self.pushed, stamp, || Ok(image));
+        let frame = PendingFrame::new(self.pushed, stamp, image);
         let samples = std::mem::take(&mut self.samples);
         if !self.run.as_ref().is_some_and(|run| run.push(frame, samples)) {
             return Err(PushError::Stopped);
@@ -169,6 +222,18 @@ impl Tracker {
         self.poll()
     }
 
+    /// A function that waits up to a time for a report that [`Self::poll`] can take, or for the run to
+    /// end. It does not borrow the tracker, so one thread can wait while another pushes.
+    pub fn report_waiter(&self) -> impl Fn(Duration) + Send + Sync + use<> {
+        let reports = self.run.as_ref().map(|run| run.reports().clone());
+        move |timeout| reports.iter().for_each(|own| own.wait_a_while(timeout))
+    }
+
+    /// Whether a stage has failed. [`Self::finish`] and [`Self::reset`] then give the cause.
+    pub fn has_stopped(&self) -> bool {
+        self.run.as_ref().is_none_or(|run| run.reports().is_closed())
+    }
+
     /// How many reports were dropped because too many had not been taken.
     pub fn missed_reports(&self) -> usize {
         self.run.as_ref().map_or(0, |run| run.reports().dropped())
@@ -214,6 +279,10 @@ impl Tracker {
     /// The run, once it has reported every frame. It is `None` if the run stopped first.
     fn idle_run(&self) -> Option<&PushedRun> {
         self.run.as_ref().filter(|run| run.reports().wait_for_all(self.pushed))
+    }
+
+    fn newest_report(&self) -> Result<FrameReport, PushError> {
+        self.idle_run().and_then(|run| run.reports().take_newest()).ok_or(PushError::Stopped)
     }
 
     fn end(&mut self) -> Outcome {

@@ -37,6 +37,6 @@ pub use error::SourceError;
 pub use generated::Generated;
 pub use interface::{PendingFrame, Source, SourceInfo};
 pub use raw::{Raw, RawCalibration};
-pub use ros::Topics;
+pub use ros::{ImageMessage, MessageError, MessageLens, Topics};
 pub use stream::{StreamInfo, StreamKind};
-pub use units::{measured_depths, rescale_depth};
+pub use units::{measured_depths, raw_depth, rescale_depth};

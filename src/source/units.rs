@@ -1,7 +1,7 @@
 //! The depth scale: chooses one for floats, and checks that a unit is plausible.
 
 use super::calibration::{CalibrationOverride, Units};
-use crate::image::{Image, StoredDepth};
+use crate::image::{Image, StoredDepth, quantise_depth};
 use std::convert::Infallible;
 
 /// Stereo depth has no scale of its own, so it is stored in millimetres, which reach 65 m.
@@ -17,6 +17,12 @@ const PLAUSIBLE_MEDIAN_M: std::ops::RangeInclusive<f64> = 0.07..=8.0;
 /// Multiplies `depth` by `gain`, to change its scale. A value that does not fit becomes missing.
 pub fn rescale_depth(depth: &Image<u16>, gain: f64) -> Image<u16> {
     StoredDepth::Steps(depth.map(|&raw| if raw == u16::MAX { 0 } else { raw })).quantised(gain)
+}
+
+/// A depth in metres as a raw value. One that is not finite, or does not fit, becomes missing.
+#[inline]
+pub fn raw_depth(depth_m: f64, units_per_metre: f64) -> u16 {
+    quantise_depth(depth_m * units_per_metre)
 }
 
 /// The values of `depth` that are not missing.

@@ -103,6 +103,11 @@ impl<M: Methods> Associator<M> {
         })
     }
 
+    /// Begins the search of the loaded keyframes around this `world_from_camera`, if there is one.
+    pub fn look_near(&mut self, pose: Option<Pose>) {
+        self.keyframes.look_near(pose);
+    }
+
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
         self.settings = setup.settings.clone();

@@ -5,6 +5,8 @@ pub(crate) mod columns;
 #[cfg(test)]
 pub(crate) mod properties;
 pub(crate) mod settings;
+#[cfg(any(feature = "cuda", has_realsense))]
+pub(crate) mod shared_library;
 pub(crate) mod text;
 
 /// The value that `share` of the others lie below, if there is any.

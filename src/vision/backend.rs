@@ -116,6 +116,22 @@ impl Backend {
         }
     }
 
+    /// Copies what another library, such as PyTorch, has on the CUDA device with this index. It follows
+    /// the work on the default stream of that device's primary context.
+    ///
+    /// # Safety
+    /// `address` must be that of as many bytes as `to` has.
+    pub unsafe fn read_cuda_memory(index: u32, address: u64, to: &mut [u8]) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        // SAFETY: the caller vouches for the range.
+        return Ok(unsafe { crate::gpu::read_foreign(index, address, to) }?);
+        #[cfg(not(feature = "cuda"))]
+        {
+            _ = (index, address, to);
+            Err(VisionError::CudaNotBuilt)
+        }
+    }
+
     /// The backend's name: `cpu` or `cuda`.
     pub fn name(&self) -> &'static str {
         match self.0 {

@@ -58,6 +58,11 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
     /// A hint that a frame is about to be prepared, and that there are idle cores.
     fn expect_frame(&self) {}
 
+    /// Copies each `(to, from)` of equal lengths within host memory.
+    fn copy_all<const N: usize>(&self, copies: [(&mut [u8], &[u8]); N]) {
+        copies.into_iter().for_each(|(to, from)| to.copy_from_slice(from));
+    }
+
     fn reader(&self) -> Result<Self::Reader>;
 
     /// An array's values on the host, until the reader is used again.
@@ -170,6 +175,10 @@ mod cuda {
 
         fn download<T: Pod + Send + Sync>(&self, array: &DeviceArray<T>) -> Result<Vec<T>> {
             Ok(array.to_vec()?)
+        }
+
+        fn copy_all<const N: usize>(&self, copies: [(&mut [u8], &[u8]); N]) {
+            self.copy_all_on_host(copies);
         }
 
         fn expect_frame(&self) {

@@ -67,6 +67,22 @@ fn a_bad_frame_is_refused_and_the_next_is_accepted() {
 }
 
 #[test]
+fn borrowed_pixels_give_the_same_poses_and_may_be_overwritten_at_once() {
+    let scene = small(Scene::room());
+    let [mut owning, mut copying] = [(); 2].map(|()| start(&scene, Options::default()).unwrap());
+    let (mut colour, mut depth) = (Vec::new(), Vec::new());
+    for frame in 0..8 {
+        let (stamp, image) = (scene.stamp(frame), scene.render(frame));
+        image.colour().pixels().clone_into(&mut colour);
+        image.depth().pixels().clone_into(&mut depth);
+        let short = copying.track_copy(stamp, &colour, &depth[1..], 0.0).unwrap_err();
+        assert!(short.to_string().contains("depth has 76799 pixels"), "{short}");
+        let report = copying.track_copy(stamp, &colour, &depth, image.depth_delay_s()).unwrap();
+        assert_eq!(report.tracking, owning.track(stamp, image).unwrap().tracking);
+    }
+}
+
+#[test]
 fn a_tracker_that_cannot_start_is_an_error_and_a_dropped_tracker_saves_its_map() {
     let tiny = Scene::room().with_size(Size::new(16, 16));
     assert!(matches!(start(&tiny, Options::default()), Err(PipelineError::ImageSize(_))));

@@ -133,6 +133,13 @@ fn describe_cameras(
             findings.add("realsense", "not in this build; recordings replay without it");
             findings.next_step("for a camera: install librealsense 2.56 or later and rebuild with `--features realsense` (see docs/camera.md)");
         }
+        Err(CameraError::NoSdk { cause, .. }) => {
+            findings.add(
+                "realsense",
+                format!("no SDK was found ({cause}); recordings replay without it"),
+            );
+            findings.next_step("for a camera: install librealsense 2.56 or later, or name its file in BUNDLEFLOW_REALSENSE_LIBRARY (see docs/camera.md)");
+        }
         Err(error) => findings.add("realsense", error),
         Ok(devices) if devices.is_empty() && plugged.is_empty() => {
             findings.add("camera", "none");

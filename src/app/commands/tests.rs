@@ -369,7 +369,7 @@ fn a_frame_of_another_size_can_be_pointed_at() {
 }
 
 #[test]
-#[cfg(not(feature = "realsense"))]
+#[cfg(not(has_realsense))]
 fn without_arguments_it_offers_a_choice_and_says_why_there_is_no_camera() {
     let launcher = Arc::new(Launcher::new(None, RunFlags::default()).unwrap());
     let mut window = Window::new(|_| (launcher.runner(), None, Pace::Full));

@@ -59,6 +59,15 @@ impl<T> Arrivals<T> for Inlet<T> {
     }
 }
 
+/// Receives what is about to be sent, without the time that going to sleep and waking take.
+pub(in crate::pipeline) fn receive_soon<T>(from: &Receiver<T>) -> Option<T> {
+    let began = Instant::now();
+    while from.is_empty() && began.elapsed() < SPIN_TIME {
+        std::thread::yield_now();
+    }
+    from.recv().ok()
+}
+
 /// Passes each frame through `stage`, and counts it in `passed`, until either side closes.
 pub(super) fn stage_loop<In, Out>(
     input: impl Arrivals<In>,

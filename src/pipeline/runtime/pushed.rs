@@ -6,6 +6,7 @@ use super::report_queue::{BUDGET_BYTES, ReportQueue};
 use super::run::{Hooks, run_with_hooks};
 use super::supervisor::spawn_detached;
 use crate::geometry::{Calibration, ImuSample, OdometrySample, Size, Stamp};
+use crate::image::RgbdImage;
 use crate::pipeline::{Options, Outcome, PipelineError, Settings};
 use crate::source::camera::CameraReport;
 use crate::source::{PendingFrame, Source, SourceInfo};
@@ -32,6 +33,7 @@ pub(in crate::pipeline) struct RunSpec {
 pub(in crate::pipeline) struct PushedRun {
     frames: Sender<(PendingFrame, Samples)>,
     reports: Arc<ReportQueue>,
+    spent: Receiver<RgbdImage>,
     map: Weak<dyn LiveMap>,
     thread: JoinHandle<Result<Outcome, PipelineError>>,
 }
@@ -42,6 +44,7 @@ impl PushedRun {
         let RunSpec { calibration, size, backend, settings, options } = spec;
         let (frames, pushed) = bounded(1);
         let (on_started, started) = bounded(1);
+        let (on_spent, spent) = bounded(2);
         let reports = Arc::new(ReportQueue::new(BUDGET_BYTES));
         let queue = ClosedOnDrop(reports.clone());
         let thread = spawn_detached("tracker", move || {
@@ -55,11 +58,12 @@ impl PushedRun {
             let hooks = Hooks {
                 on_frame: &mut |report| queue.0.add(report),
                 on_start: Some(&|map| _ = on_started.send(map)),
+                on_spent: &|image| _ = on_spent.try_send(image),
             };
             run_with_hooks(&mut source, &backend, &settings, options, &Control::default(), hooks)
         })?;
         match started.recv() {
-            Ok(map) => Ok(Self { frames, reports, map, thread }),
+            Ok(map) => Ok(Self { frames, reports, spent, map, thread }),
             Err(_) => Err(thread.join().ok().and_then(Result::err).unwrap_or(PANICKED)),
         }
     }
@@ -69,11 +73,16 @@ impl PushedRun {
         self.frames.send((frame, samples)).is_ok()
     }
 
+    /// An image that the run has done with. Filling it is quicker than filling new memory.
+    pub fn spent_image(&self) -> Option<RgbdImage> {
+        self.spent.try_recv().ok()
+    }
+
     pub fn extrapolator(&self) -> Option<Extrapolator> {
         self.map.upgrade()?.extrapolator()
     }
 
-    pub fn reports(&self) -> &ReportQueue {
+    pub fn reports(&self) -> &Arc<ReportQueue> {
         &self.reports
     }
 

@@ -9,6 +9,7 @@ use crate::tracking::Estimate;
 use parking_lot::{Condvar, Mutex};
 use std::collections::VecDeque;
 use std::mem::size_of_val;
+use std::time::Duration;
 
 /// This holds about 90,000 plain reports, which is most of an hour at 30 Hz.
 pub(super) const BUDGET_BYTES: usize = 256 << 20;
@@ -75,6 +76,16 @@ impl ReportQueue {
         self.changed.wait_while(&mut self.state.lock(), |state| {
             state.reports.is_empty() && state.added < expected && !state.is_closed
         });
+    }
+
+    /// Waits up to `timeout` for a report to take, or for the end of the run.
+    pub fn wait_a_while(&self, timeout: Duration) {
+        let is_idle = |state: &mut State| state.reports.is_empty() && !state.is_closed;
+        self.changed.wait_while_for(&mut self.state.lock(), is_idle, timeout);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
     }
 
     /// Waits until `expected` reports have come. False if the queue was closed first.

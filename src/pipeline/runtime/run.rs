@@ -11,6 +11,7 @@ use super::queues::Passed;
 use super::samples::{SampleInlet, SampleOutlet, sample_channel};
 use super::schedule::Schedule;
 use super::supervisor::Supervisor;
+use crate::image::RgbdImage;
 use crate::pipeline::stages::{
     Captured, MatchStage, Matched, PrepareStage, Prepared, Reported, SceneFlowStage,
 };
@@ -42,7 +43,7 @@ pub fn run(
     control: impl Into<Control>,
     mut on_frame: impl FnMut(FrameReport),
 ) -> Result<Outcome, PipelineError> {
-    let hooks = Hooks { on_frame: &mut on_frame, on_start: None };
+    let hooks = Hooks { on_frame: &mut on_frame, on_start: None, on_spent: &drop };
     run_with_hooks(source, backend, settings, options, &control.into(), hooks)
 }
 
@@ -50,6 +51,8 @@ pub(super) struct Hooks<'a> {
     pub on_frame: &'a mut dyn FnMut(FrameReport),
     /// It is given the run's map, once all that can fail at the start is done.
     pub on_start: Option<&'a dyn Fn(Weak<dyn LiveMap>)>,
+    /// It is given images that the run has done with, to be filled again.
+    pub on_spent: &'a dyn Fn(RgbdImage),
 }
 
 pub(super) fn run_with_hooks(
@@ -67,7 +70,7 @@ pub(super) fn run_with_hooks(
             let map: Arc<dyn LiveMap> = stages.accumulate.clone();
             on_start(Arc::downgrade(&map));
         }
-        Ok(run.track(source, sample_channel(settings), stages, hooks.on_frame))
+        Ok(run.track(source, sample_channel(settings), stages, hooks))
     })
 }
 
@@ -104,9 +107,11 @@ impl<M: Methods> Stages<M> {
         )?;
         accumulate.to_dense = to_dense;
         let tracker = &accumulate.stage.tracker;
+        let mut associator = Associator::new(setup, tracker.keyframes())?;
+        associator.look_near(options.camera_near());
         Ok(Self {
             prepare: PrepareStage::new(setup, tracker.mapper.map().keyframes().len())?,
-            matching: MatchStage { associator: Associator::new(setup, tracker.keyframes())? },
+            matching: MatchStage { associator },
             feedback,
             dense,
             scene_flow: SceneFlowStage { tracker: SceneFlowTracker::new(setup)? },
@@ -179,7 +184,7 @@ impl<'a, M: Methods> Run<'a, M> {
         source: &mut dyn Source,
         (to_prepare, samples): (SampleOutlet, SampleInlet),
         stages: Stages<M>,
-        on_frame: &mut dyn FnMut(FrameReport),
+        hooks: Hooks<'_>,
     ) -> Outcome {
         std::thread::scope(|scope| {
             let captured = self.spawn_capture(scope, source, to_prepare);
@@ -193,7 +198,7 @@ impl<'a, M: Methods> Run<'a, M> {
             if self.options.inspect {
                 reported = self.spawn_inspect(scope, reported);
             }
-            self.hand_to_caller(reported, on_frame);
+            self.hand_to_caller(reported, hooks);
         });
         let mut outcome = self.outcome.into_inner().unwrap_or_default();
         outcome.camera = self.camera.into_inner().flatten();
@@ -343,7 +348,7 @@ impl<'a, M: Methods> Run<'a, M> {
         next
     }
 
-    fn hand_to_caller(&self, input: Inlet<Reported<M>>, on_frame: &mut dyn FnMut(FrameReport)) {
+    fn hand_to_caller(&self, input: Inlet<Reported<M>>, hooks: Hooks<'_>) {
         self.supervisor.guard("output", || {
             for (count, passing) in (1..).zip(input.frames) {
                 let Reported { mut report, image_to_free, .. } =
@@ -354,8 +359,8 @@ impl<'a, M: Methods> Run<'a, M> {
                     state = report.tracking.state(),
                     "frame"
                 );
-                on_frame(report);
-                drop(image_to_free);
+                (hooks.on_frame)(report);
+                image_to_free.and_then(Arc::into_inner).into_iter().for_each(hooks.on_spent);
             }
             Ok(())
         });

@@ -11,7 +11,7 @@ pub enum CameraError {
     #[error(
         "this build has no RealSense support: install librealsense 2.56 or later and rebuild with \
          the `realsense` feature (see docs/camera.md){}",
-        bag.as_ref().map(|p| format!("; `source::open` reads {} without either", p.display())).unwrap_or_default()
+        other_reader(bag)
     )]
     NotBuilt {
         /// The file that was to be played.
@@ -61,4 +61,22 @@ pub enum CameraError {
     /// A thread could not be started.
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
+    /// The SDK cannot be loaded.
+    #[error(
+        "the RealSense SDK cannot be loaded ({cause}): install librealsense 2.56 or later, or name \
+         its file in BUNDLEFLOW_REALSENSE_LIBRARY (see docs/camera.md){}",
+        other_reader(bag)
+    )]
+    NoSdk {
+        /// The message of the system's loader.
+        cause: String,
+        /// The file that was to be played.
+        bag: Option<PathBuf>,
+    },
+}
+
+fn other_reader(bag: &Option<PathBuf>) -> String {
+    let advice =
+        |bag: &PathBuf| format!("; `source::open` reads {} without the SDK", bag.display());
+    bag.as_ref().map(advice).unwrap_or_default()
 }

@@ -16,7 +16,7 @@ mod live;
 mod pairing;
 mod rates;
 mod reader;
-#[cfg(feature = "realsense")]
+#[cfg(has_realsense)]
 mod realsense;
 mod recovery;
 mod request;
@@ -38,8 +38,8 @@ use std::sync::Arc;
 
 /// The driver of RealSense cameras. With a `bag`, its one device is the SDK's playback of that file.
 pub fn realsense(bag: Option<&Path>) -> Result<Arc<dyn Driver>, CameraError> {
-    #[cfg(feature = "realsense")]
+    #[cfg(has_realsense)]
     return Ok(Arc::new(realsense::RealSense::new(bag)?));
-    #[cfg(not(feature = "realsense"))]
+    #[cfg(not(has_realsense))]
     Err(CameraError::NotBuilt { bag: bag.map(Into::into) })
 }

@@ -11,6 +11,7 @@ mod image_message;
 mod imu;
 mod index;
 mod infrared;
+mod message;
 mod open;
 mod pairing;
 mod robot;
@@ -19,6 +20,7 @@ mod selection;
 mod tf_tree;
 mod topic;
 
+pub use message::{ImageMessage, MessageError, MessageLens};
 pub(super) use open::Bag;
 pub use selection::Topics;
 

@@ -40,12 +40,15 @@ pub(super) fn multiply<S: Simd>(
         && let Some(first) = multiply_in_16_bits(avx2, &blocks[0], targets)
         && let Some(second) = multiply_in_16_bits(avx2, &blocks[1], targets)
     {
-        let mut tile = [[simd.ints(0); BLOCKS]; TARGETS];
-        for (index, sums) in tile.iter_mut().enumerate() {
-            sums[0] = Ints::load_array(simd, first[index]);
-            sums[1] = Ints::load_array(simd, second[index]);
-        }
-        return tile;
+        return tile_of(simd, [first, second]);
+    }
+    #[cfg(target_arch = "aarch64")]
+    if std::arch::is_aarch64_feature_detected!("dotprod") {
+        // SAFETY: the processor has the instruction.
+        let sums = unsafe {
+            [multiply_by_udot(&blocks[0], targets), multiply_by_udot(&blocks[1], targets)]
+        };
+        return tile_of(simd, sums);
     }
     let mut tile = [[simd.ints(0); BLOCKS]; TARGETS];
     for k in 0..32 {
@@ -58,6 +61,43 @@ pub(super) fn multiply<S: Simd>(
         }
     }
     tile
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+fn tile_of<S: Simd>(simd: S, [first, second]: [[[i32; LANES]; TARGETS]; BLOCKS]) -> Tile<S> {
+    let mut tile = [[simd.ints(0); BLOCKS]; TARGETS];
+    for (index, sums) in tile.iter_mut().enumerate() {
+        sums[0] = Ints::load_array(simd, first[index]);
+        sums[1] = Ints::load_array(simd, second[index]);
+    }
+    tile
+}
+
+/// One block's sums fill half of NEON's registers. Every Jetson since Xavier has the instruction.
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "dotprod")]
+fn multiply_by_udot(block: &Block, targets: &[Descriptor; TARGETS]) -> [[i32; LANES]; TARGETS] {
+    use bytemuck::cast;
+    use std::arch::aarch64::*;
+    let mut sums = [[vdupq_n_u32(0); 4]; TARGETS];
+    for k in 0..32 {
+        let row: [uint8x16_t; 4] = cast(block.0[k]);
+        for target in 0..TARGETS {
+            let word = vdupq_n_u32(u32::from_ne_bytes(targets[target].as_chunks().0[k]));
+            for (quarter, sum) in sums[target].iter_mut().enumerate() {
+                // SAFETY: it touches only these registers. Its intrinsic is not stable.
+                unsafe {
+                    std::arch::asm!(
+                        "udot {:v}.4s, {:v}.16b, {:v}.16b",
+                        inout(vreg) *sum, in(vreg) row[quarter], in(vreg) word,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+            }
+        }
+    }
+    cast(sums)
 }
 
 /// Accumulates in 16 bits, which halves the multiplications. Each sum covers a quarter of a

@@ -183,18 +183,23 @@ fn an_sdk_that_is_too_old_is_refused_with_both_versions() {
 }
 
 #[test]
-#[cfg(not(feature = "realsense"))]
-fn a_build_without_the_sdk_says_how_to_get_it() {
+fn without_the_sdk_it_says_how_to_get_it() {
+    let advice = if cfg!(has_realsense) { "libabsent.so" } else { "--features realsense" };
+    let bundleflow = || {
+        let mut command = bundleflow();
+        command.env("BUNDLEFLOW_REALSENSE_LIBRARY", "libabsent.so");
+        command
+    };
     let folder = tempfile::tempdir().unwrap();
     for args in
         ["live", "record new.mcap", "live --from-bag a.bag", "live --out run --record run/new.mcap"]
     {
         Ended::of(bundleflow().current_dir(&folder).args(args.split(' ')))
-            .assert(1, &["--features realsense"]);
+            .assert(1, &[advice, "install librealsense"]);
     }
     assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
     let doctor = Ended::of(bundleflow().arg("doctor")).assert(0, &[]);
-    assert_says(&doctor.stdout, &["cpu", "driver", "cuda", "--features realsense"]);
+    assert_says(&doctor.stdout, &["cpu", "driver", "cuda", advice]);
 }
 
 #[test]

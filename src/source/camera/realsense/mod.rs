@@ -3,6 +3,7 @@
 mod calibration;
 mod controls;
 mod frames;
+mod library;
 mod pipeline;
 mod sdk;
 mod streams;
@@ -28,6 +29,9 @@ pub(super) struct RealSense {
 
 impl RealSense {
     pub fn new(bag: Option<&Path>) -> Result<Self> {
+        library::SDK
+            .load()
+            .map_err(|cause| CameraError::NoSdk { cause, bag: bag.map(Into::into) })?;
         let [installed, bindings] = versions();
         check_sdk(installed, bindings)?;
         // Deleting the last context waits 2 s for the SDK's device watcher, so one is never deleted.

@@ -1,6 +1,7 @@
 //! Reads a `sensor_msgs/CameraInfo` as the lens of the raw images, or of the rectified ones.
 
 use crate::formats::Parsed;
+use crate::formats::ros::Payload;
 use crate::formats::ros::messages::{CameraInfo, CameraInfoPrefix};
 use crate::geometry::{Intrinsics, Size};
 use crate::source::calibration::StatedLens;
@@ -34,15 +35,25 @@ impl From<StatedLens> for TopicLens {
 pub(super) fn read(topic: &Topic, is_rectified: bool) -> Parsed<TopicLens> {
     let origin = &topic.name;
     let payload = topic.first_payload().ok_or_else(|| format!("{origin} has no message"))?;
+    let at_stamp = |own: &LensChange| (own.stamp_ns, pinhole(&own.k, &own.p, is_rectified));
+    let history = match topic.lens_changes.len() {
+        0 | 1 => Vec::new(),
+        _ => topic.lens_changes.iter().map(at_stamp).collect(),
+    };
+    Ok(TopicLens { history: LensHistory(history), ..read_message(origin, payload, is_rectified)? })
+}
+
+fn pinhole(k: &[f64], p: &[f64], is_rectified: bool) -> [f64; 4] {
+    StatedLens::pinhole_in(if is_rectified && p[0] > 0.0 { p } else { k }).unwrap_or_default()
+}
+
+pub fn read_message(origin: &str, payload: Payload<'_>, is_rectified: bool) -> Parsed<TopicLens> {
     let info: CameraInfoPrefix<'_> =
         payload.decode().map_err(|cause| format!("{origin}: {cause}"))?;
-    let pinhole = |k: &[f64], p: &[f64]| {
-        StatedLens::pinhole_in(if is_rectified && p[0] > 0.0 { p } else { k }).unwrap_or_default()
-    };
     let mut stated = StatedLens {
-        origin: origin.clone(),
+        origin: origin.into(),
         size: Size::new(info.width as usize, info.height as usize),
-        pinhole: pinhole(&info.k, &info.p),
+        pinhole: pinhole(&info.k, &info.p, is_rectified),
         baseline_m: if info.p[0] > 0.0 { -info.p[3] / info.p[0] } else { 0.0 },
         ..StatedLens::default()
     };
@@ -61,12 +72,7 @@ pub(super) fn read(topic: &Topic, is_rectified: bool) -> Parsed<TopicLens> {
         let turned = UnitQuaternion::from(Rotation3::from_matrix_unchecked(rectified_from_raw));
         image_from_frame = UnitQuaternion::new_normalize(*turned);
     }
-    let at_stamp = |change: &LensChange| (change.stamp_ns, pinhole(&change.k, &change.p));
-    let history = match topic.lens_changes.len() {
-        0 | 1 => Vec::new(),
-        _ => topic.lens_changes.iter().map(at_stamp).collect(),
-    };
-    Ok(TopicLens { stated, image_from_frame, history: LensHistory(history) })
+    Ok(TopicLens { stated, image_from_frame, history: LensHistory::default() })
 }
 
 impl LensHistory {

@@ -7,7 +7,7 @@ mod stated;
 
 pub(super) use stated::{Rig, StatedCalibration};
 
-pub(super) use camera_info::{LensHistory, TopicLens};
+pub(super) use camera_info::{LensHistory, TopicLens, read_message};
 
 use super::index::BagIndex;
 use super::topic::Topic;
