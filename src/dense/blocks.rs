@@ -16,7 +16,6 @@ use crate::vision::fusion::{
 };
 use crate::vision::simd::set_bits;
 use rustc_hash::FxHashMap;
-use std::array::from_fn;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -230,8 +229,11 @@ impl<M: Methods> Blocks<M> {
             let slots = self.slots_around(at);
             jobs.extend(region.blocks(at, bits).map(|Block { key, .. }| {
                 let [x, y, z] = key.map(|at| (at & (REGION_SIDE - 1)) as usize);
-                let slots = from_fn(|at| slots[z + at / 9][y + at / 3 % 3][x + at % 3]);
-                Neighbourhood { key, slots }
+                let mut own = Neighbourhood { key, slots: [ABSENT; 27] };
+                for (row, three) in own.slots.as_chunks_mut::<3>().0.iter_mut().enumerate() {
+                    three.copy_from_slice(&slots[z + row / 3][y + row % 3][x..x + 3]);
+                }
+                own
             }));
         }
         let mut meshes = self.fuser.mesh(&self.voxels, &jobs)?.into_iter().peekable();
@@ -251,11 +253,18 @@ impl<M: Methods> Blocks<M> {
     /// The slots of a region's blocks and of one more layer on each side, by z, then y, then x.
     fn slots_around(&self, at: RegionKey) -> [[[u32; 6]; 6]; 6] {
         let regions = around(at).map(|key| self.regions.get(&key));
-        let slot = |x: usize, y: usize, z: usize| {
-            let region = regions[x.div_ceil(4) + 3 * y.div_ceil(4) + 9 * z.div_ceil(4)];
-            region.map_or(ABSENT, |own| own.slots[index_of([x, y, z].map(|at| at as i32 - 1))])
-        };
-        from_fn(|z| from_fn(|y| from_fn(|x| slot(x, y, z))))
+        // For each of the six places along an axis: which of three regions, and where in that.
+        const PLACES: [(usize, usize); 6] = [(0, 3), (1, 0), (1, 1), (1, 2), (1, 3), (2, 0)];
+        let mut slots = [[[ABSENT; 6]; 6]; 6];
+        for (row, slots) in slots.as_flattened_mut().iter_mut().enumerate() {
+            let (y, z) = (PLACES[row % 6], PLACES[row / 6]);
+            for (column, x) in PLACES.iter().enumerate() {
+                if let Some(region) = regions[x.0 + 3 * y.0 + 9 * z.0] {
+                    slots[column] = region.slots[x.1 + 4 * y.1 + 16 * z.1];
+                }
+            }
+        }
+        slots
     }
 
     /// Puts `regions` on the device, and leaves `spare` slots free.

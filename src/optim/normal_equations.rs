@@ -67,6 +67,15 @@ impl NormalEquations {
         }
     }
 
+    /// Adds the factors of other equations over the same poses.
+    pub fn add_all(&mut self, other: &Self) {
+        for (column, blocks) in other.columns.iter().enumerate() {
+            blocks.iter().for_each(|(row, block)| *self.block(*row, column) += block);
+            *self.block(column, column) -= Matrix6::identity() * LEAST_INFORMATION;
+            self.gradient[column] += other.gradient[column];
+        }
+    }
+
     /// Factorises H with its diagonal times `1 + damping`, unless it is not positive definite.
     pub fn factorise(&self, damping: f64) -> Option<Cholesky> {
         Cholesky::new(&self.columns, damping.max(LEAST_DAMPING))

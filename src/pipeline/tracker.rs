@@ -4,7 +4,7 @@ use super::error::PipelineError;
 use super::options::Options;
 use super::outcome::Outcome;
 use super::report::FrameReport;
-use super::runtime::{PushedRun, RunSpec, receive_soon};
+use super::runtime::{PushedRun, RunSpec, image_to_come};
 use super::settings::{CaptureSettings, Settings};
 use crate::estimator::{ImuStream, MAX_OFFSET_S};
 use crate::geometry::{Calibration, ImuSample, OdometrySample, Pose, Size, Stamp};
@@ -15,7 +15,6 @@ use crate::vision::Backend;
 use crate::vision::backend::on_device;
 use crate::vision::device::Device;
 use bytemuck::{cast_slice, cast_slice_mut};
-use crossbeam::channel::bounded;
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
@@ -136,8 +135,8 @@ impl Tracker {
                 )));
             }
         }
-        let (on_copied, copied) = bounded(1);
-        self.push_pending(stamp, move || Ok(receive_soon(&copied).expect("the copy cannot fail")))?;
+        let (on_copied, copied) = image_to_come();
+        self.push_pending(stamp, || Ok(copied()))?;
         let spent = self.run.as_ref().and_then(PushedRun::spent_image).map(RgbdImage::into_images);
         let (mut own_colour, mut own_depth) =
             spent.unwrap_or_else(|| (Image::filled(sizes[0], [0; 3]), Image::filled(sizes[1], 0)));
@@ -145,9 +144,7 @@ impl Tracker {
             (own_colour.pixels_mut().as_flattened_mut(), colour.as_flattened()),
             (cast_slice_mut(own_depth.pixels_mut()), cast_slice(depth)),
         ]));
-        // Nobody waits for it if the run has stopped.
-        _ = on_copied
-            .send(RgbdImage::unregistered(own_colour, own_depth).with_depth_delay_s(depth_delay_s));
+        on_copied(RgbdImage::unregistered(own_colour, own_depth).with_depth_delay_s(depth_delay_s));
         self.newest_report()
     }
 

@@ -32,6 +32,7 @@ mod detect;
 pub use bag_fault::BagFault;
 pub(crate) use calibration::CalibrationFile;
 pub use calibration::{CalibrationOverride, CameraModel, Unknown, read_calibration};
+pub(crate) use checks::off_centre_warnings;
 pub use detect::{frame_stamps, open, open_topics, recognise, reference, survey};
 pub use error::SourceError;
 pub use generated::Generated;

@@ -59,6 +59,8 @@ impl SharedLibrary {
 /// Defines C functions that pass their arguments, whatever those are, to their namesakes in a library.
 macro_rules! forward {
     ($library:ident: $($name:ident)*) => {$(
+        // On other processors the library is linked as usual.
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         const _: () = {
             extern "C" fn address() -> usize {
                 static ADDRESS: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
@@ -115,6 +117,7 @@ macro_rules! jump {
         )
     };
 }
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) use jump;
 
 #[cfg(all(test, target_os = "linux"))]

@@ -33,7 +33,8 @@ def on_host(array: Image, name: str) -> NDArray[Any]:
     if hasattr(array, "__dlpack_device__"):
         if array.__dlpack_device__()[0] in (_CUDA, _CUDA_MANAGED):
             return np.ndarray(**_native.download(array.__dlpack__(stream=_DEFAULT_STREAM)))
-        return np.from_dlpack(array)
+        if hasattr(np, "from_dlpack"):
+            return np.from_dlpack(array)
     if hasattr(array, "__array_interface__") or hasattr(array, "__array__"):
         return np.asarray(array)
     raise TypeError(f"{name} must be an array, not {type(array).__name__}")

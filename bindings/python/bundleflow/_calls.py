@@ -30,7 +30,19 @@ def refuse_after_fork() -> None:
 
 
 def interruptibly(work: Callable[[], T]) -> T:
-    """Does long work on another thread, so that Ctrl-C is raised at once. The work then ends by itself."""
+    """Does long work on another thread, so that Ctrl-C is raised at once."""
+    return result_of_work(in_background(work))
+
+
+def result_of_work(future: Future[T]) -> T:
+    try:
+        return future.result()
+    finally:
+        pass_on_log()
+
+
+def in_background(work: Callable[[], T], *, must_end: bool = False) -> Future[T]:
+    """If it `must_end`, as when it writes a file, Python waits for it before it exits."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -39,8 +51,5 @@ def interruptibly(work: Callable[[], T]) -> T:
         except BaseException as error:  # noqa: BLE001 (the caller raises it)
             future.set_exception(error)
 
-    threading.Thread(target=run, name="bundleflow", daemon=True).start()
-    try:
-        return future.result()
-    finally:
-        pass_on_log()
+    threading.Thread(target=run, name="bundleflow", daemon=not must_end).start()
+    return future

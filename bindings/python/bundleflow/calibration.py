@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from . import _arrays, _native
 from ._arrays import PoseLike
 from .setup import StrPath
@@ -28,7 +30,7 @@ class Intrinsics:
         for name in ("fx", "fy", "cx", "cy"):
             object.__setattr__(self, name, float(getattr(self, name)))
         for name, count in (("distortion", 5), ("denominator", 3)):
-            values = tuple(map(float, getattr(self, name)))
+            values = tuple(map(float, np.ravel(getattr(self, name))))
             if len(values) > count:
                 raise ValueError(f"`{name}` has {len(values)} coefficients, but takes {count}")
             object.__setattr__(self, name, values + (0.0,) * (count - len(values)))

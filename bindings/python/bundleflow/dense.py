@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _arrays, _native
 from ._arrays import Floats, PoseLike
+from ._calls import refuse_after_fork
 from .setup import StrPath
 
 
@@ -30,7 +31,12 @@ class Volume:
     """A snapshot of the dense map, from `Tracker.volume`. It is cheap to keep, and never changes."""
 
     def __init__(self, native: _native.Volume) -> None:
-        self._native = native
+        self._snapshot = native
+
+    @property
+    def _native(self) -> _native.Volume:
+        refuse_after_fork()
+        return self._snapshot
 
     @property
     def voxel_m(self) -> float:

@@ -8,9 +8,10 @@ from .evaluation import Trajectory
 from .setup import Backend, SettingsLike, StrPath, backend_of, native_settings
 
 
-def read_keyframes(path: StrPath) -> Trajectory:
-    """Checks every byte of a map, and returns the camera's pose at each keyframe."""
-    return Trajectory(**interruptibly(partial(_native.read_keyframes, path)))
+def read_keyframes(path: StrPath) -> dict[int, Trajectory]:
+    """Checks every byte of a map, and returns the camera's poses at the keyframes of each segment."""
+    segments = interruptibly(partial(_native.read_keyframes, path))
+    return {segment: Trajectory(**own) for segment, own in segments.items()}
 
 
 def merge_maps(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from . import _arrays, _native
 from ._arrays import Floats, Image
+from ._calls import refuse_after_fork
 from .calibration import Calibration, to_table
 from .setup import Backend, SettingsLike, backend_of, native_settings
 from .sources import Frame
@@ -130,6 +131,7 @@ class OpticalFlow:
         method: Literal["both", "patchmatch", "deepflow"] = "both",
     ) -> Flow:
         """The flow from `first` to `second`, which are grey or RGB."""
+        refuse_after_fork()
         pair = _arrays.rgb(first, "first"), _arrays.rgb(second, "second")
         return Flow(**self._native.run(*pair, method))
 
@@ -149,6 +151,7 @@ class Stereo:
 
     def __call__(self, left: Image, right: Image) -> NDArray[np.float32]:
         """The disparity of each left pixel. A hole is infinity, so its depth comes out as 0."""
+        refuse_after_fork()
         return self._native.disparity_px(
             _arrays.picture(left, "left"), _arrays.picture(right, "right")
         )

@@ -69,6 +69,8 @@ def settings(changes: SettingsLike = None, *, camera: str | None = None) -> dict
 
     The command `bundleflow config` explains each.
     """
+    if camera and not _native.Settings.has_preset(camera):
+        raise ValueError(f"there is no preset for {camera!r}; try D405, D435, D455 or L515")
     tables = native_settings(changes, camera).tables().items()
     return {
         f"{table}.{key}": _as_written(value)

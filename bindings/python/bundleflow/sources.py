@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Image, StereoPair, sides
-from ._calls import interruptibly, log, pass_on_log
+from ._calls import interruptibly, log, pass_on_log, refuse_after_fork
 from .calibration import Calibration, Imu, from_table, lens_of, to_table
 from .evaluation import Trajectory
 from .setup import SettingsLike, StrPath, native_settings
@@ -212,5 +212,9 @@ def open(
 
 def demo(size: tuple[int, int] = (640, 480)) -> Recording:
     """The generated room of `bundleflow demo`, with a walking figure, an IMU and exact reference poses."""
-    make = partial(_native.Source.demo, sides(size))
+
+    def make() -> tuple[_native.Source, Any]:
+        refuse_after_fork()
+        return _native.Source.demo(sides(size))
+
     return Recording(lambda: make()[0], lambda: make()[1])

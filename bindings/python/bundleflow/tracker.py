@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from . import _arrays, _native
 from ._arrays import Floats, Image, PoseLike, any_pose
-from ._calls import interruptibly, refuse_after_fork
+from ._calls import in_background, interruptibly, refuse_after_fork, result_of_work
 from .calibration import Calibration, Imu, Intrinsics, lens_of, to_table
 from .dense import Volume
 from .reports import Report, Result, report_of, result_of
@@ -18,6 +20,7 @@ from .stamp import Stamp, nanoseconds
 
 # Ctrl-C is seen at least this often while waiting.
 _PATIENCE_S = 0.1
+_LEAST_FLOAT_SCALE = 100
 
 
 class Tracker:
@@ -79,6 +82,9 @@ class Tracker:
         self.calibration, self.size = _camera(source, intrinsics, size, depth_scale, calibration)
         if world not in ("camera", "level"):
             raise ValueError(f"the world is {world!r}, but must be camera or level")
+        _check_maps(map, localize_only, start_near, save_map)
+        if not isinstance(imu, Imu | None):
+            raise TypeError("imu must be an Imu, as in Imu(colour_from_imu)")
         if source is not None:
             imu = imu or source.imu
             if wheels_from_camera is None:
@@ -105,8 +111,7 @@ class Tracker:
         self._native = interruptibly(
             partial(_native.Tracker, table, self.size, device, chosen, options)
         )
-        self._result: Result | None = None
-        self._is_finished = False
+        self._finishing: Future[Result] | None = None
 
     def track(
         self, stamp_s: float | Frame, rgb: Image | None = None, depth: Image | None = None
@@ -172,28 +177,27 @@ class Tracker:
 
     def save_map(self, path: StrPath) -> None:
         """Writes the map as it is now, in place of any file that is there, and goes on."""
-        interruptibly(partial(self._native.save_map, path))
+        result_of_work(in_background(partial(self._native.save_map, path), must_end=True))
 
     def reset(self) -> Result:
         """Finishes the run, and begins another, whose first frame may have any stamp."""
-        return result_of(interruptibly(self._native.reset))
+        return result_of(result_of_work(in_background(self._native.reset, must_end=True)))
 
     def finish(self) -> Result:
         """Optimises the whole map and returns the final poses. A second call returns the same.
 
         If a stage failed or the map could not be saved, it raises an `Error` that has the `result`.
         """
-        if self._result is None:
-            refuse_after_fork()
-            self._is_finished = True
-            self._result = result_of(interruptibly(self._native.finish))
-        return self._result
+        refuse_after_fork()
+        if self._finishing is None:
+            self._finishing = in_background(lambda: result_of(self._native.finish()), must_end=True)
+        return result_of_work(self._finishing)
 
     def __enter__(self) -> "Tracker":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._is_finished:
+        if self._finishing is None or not self._finishing.done():
             self.finish()
 
     def _take(
@@ -201,7 +205,7 @@ class Tracker:
     ) -> tuple[int, _arrays.Images]:
         refuse_after_fork()
         if not isinstance(stamp_s, Frame):
-            return nanoseconds(stamp_s), _arrays.images(rgb, depth)
+            return nanoseconds(stamp_s), self._checked(_arrays.images(rgb, depth))
         frame = stamp_s
         if rgb is not None or depth is not None:
             raise TypeError("give a Frame, or a stamp with images, but not both")
@@ -210,7 +214,29 @@ class Tracker:
             self.push_imu(*reading)
         for sample in frame.odometry:
             self.push_odometry(*sample)
-        return nanoseconds(frame.stamp_s), images
+        return nanoseconds(frame.stamp_s), self._checked(images)
+
+    def _checked(self, images: _arrays.Images) -> _arrays.Images:
+        scale = self.calibration.depth_units_per_metre
+        if images.depth_m is not None and scale < _LEAST_FLOAT_SCALE:
+            raise ValueError(
+                f"floats are metres, and depth_scale={scale:g} would round them to {1 / scale:g} m; leave it out"
+            )
+        return images
+
+
+def _check_maps(
+    saved: StrPath | None,
+    localize_only: bool,
+    start_near: PoseLike | None,
+    save_map: StrPath | None,
+) -> None:
+    if start_near is not None and saved is None:
+        raise ValueError("start_near is a place in a saved map: set `map`")
+    if save_map is not None and localize_only:
+        raise ValueError("localize_only makes no map, so leave save_map out")
+    if save_map is not None and (Path(save_map).is_dir() or not Path(save_map).parent.is_dir()):
+        raise ValueError(f"save_map must name a file in a folder that exists, not {save_map}")
 
 
 def _camera(

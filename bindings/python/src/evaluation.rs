@@ -7,6 +7,7 @@ use bundleflow::eval::{self, Statistics, Trajectory};
 use bundleflow::{SavedMap, Stamp, source};
 use numpy::{PyReadonlyArray1, PyReadonlyArray3};
 use pyo3::prelude::*;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 #[derive(FromPyObject)]
@@ -28,10 +29,13 @@ pub fn read_trajectory(py: Python<'_>, path: PathBuf) -> PyResult<Object<'_>> {
 }
 
 #[pyfunction]
-pub fn read_keyframes(py: Python<'_>, path: PathBuf) -> PyResult<Object<'_>> {
+pub fn read_keyframes(py: Python<'_>, path: PathBuf) -> PyResult<BTreeMap<usize, Object<'_>>> {
     let map = py.detach(|| SavedMap::open(path)).map_err(failure)?;
-    let stamped = map.keyframes().iter().map(|own| (own.stamp, own.world_from_camera));
-    trajectory(py, &Vec::from_iter(stamped))
+    let mut segments = BTreeMap::<usize, Vec<_>>::new();
+    for own in map.keyframes() {
+        segments.entry(own.segment).or_default().push((own.stamp, own.world_from_camera));
+    }
+    segments.into_iter().map(|(id, poses)| Ok((id, trajectory(py, &poses)?))).collect()
 }
 
 #[pyfunction]

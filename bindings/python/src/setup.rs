@@ -62,6 +62,11 @@ impl Settings {
         Ok(Self(settings))
     }
 
+    #[staticmethod]
+    fn has_preset(camera: &str) -> bool {
+        bundleflow::Settings::preset(camera).is_some()
+    }
+
     fn tables<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         Ok(pythonize(py, &self.0)?)
     }

@@ -70,6 +70,15 @@ pub struct Tracker {
     dense: Option<LiveVolume>,
 }
 
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        // The last solve may take seconds.
+        if let Some(tracker) = self.inner.get_mut().take() {
+            Python::try_attach(|py| py.detach(|| drop(tracker)));
+        }
+    }
+}
+
 fn finished() -> PyErr {
     failure("the tracker has finished; start another")
 }

@@ -95,6 +95,9 @@ def test_a_bad_frame_is_refused_and_the_next_is_tracked(
         ({"settings": "absent.toml"}, ValueError, "absent.toml"),
         ({"base_from_camera": np.ones((4, 4))}, ValueError, "rotation"),
         ({"ignore": np.ones((240, 320))}, ValueError, "^`ignore` covers"),
+        ({"save_map": "absent/room.bfmap"}, ValueError, "folder that exists"),
+        ({"start_near": np.eye(4)}, ValueError, "set `map`"),
+        ({"imu": np.eye(4)}, TypeError, "must be an Imu"),
         ({"localize_only": True}, ValueError, "set `map`"),
         ({"map": "absent.bfmap"}, bundleflow.Error, "absent.bfmap"),
     ],
@@ -106,6 +109,13 @@ def test_a_bad_argument_says_what_to_change(
         Tracker(
             **{"intrinsics": (260, 260, 160, 120), "size": SMALL, "backend": BACKEND} | arguments
         )
+
+
+def test_a_scale_or_a_lens_that_cannot_be_meant_is_told_of(frames: list[Frame]) -> None:
+    with Tracker(intrinsics=(525, 525, 319.5, 239.5), size=SMALL, depth_scale=1) as tracker:
+        with pytest.raises(ValueError, match="floats are metres"):
+            tracker.track(0, RGB, DEPTH.astype(np.float32))
+        assert "principal point" in tracker.track(*frames[0]).warnings[0]
 
 
 def test_a_saved_map_localises_a_later_run(
@@ -125,7 +135,7 @@ def test_a_saved_map_localises_a_later_run(
         assert report.is_localised and np.allclose(report.pose, poses[35], atol=0.01)
     assert localised(start_near=np.array([9.0, 0, 0, 0, 0, 0, 1])).pose is None
     assert np.allclose(
-        bundleflow.read_keyframes(tmp_path / "room.bfmap").poses[0], poses[0], atol=0.01
+        bundleflow.read_keyframes(tmp_path / "room.bfmap")[0].poses[0], poses[0], atol=0.01
     )
     assert (
         bundleflow.merge_maps(
@@ -202,23 +212,33 @@ def test_other_threads_run_during_track(room: Recording, frames: list[Frame]) ->
     assert during > 10
 
 
-@pytest.mark.parametrize("work", ["tracker.poll(1000)", "[tracker.track(frame) for frame in room]"])
+@pytest.mark.parametrize(
+    "work",
+    [
+        "tracker.poll(1000)",
+        "for frame in frames: tracker.track(frame)",
+        "tracker.finish(); time.sleep(1000)",
+    ],
+)
 def test_ctrl_c_interrupts_and_the_map_is_saved(tmp_path: Path, work: str) -> None:
     program = f"""
-import bundleflow
-room = bundleflow.demo()
+import bundleflow, time
+room = bundleflow.demo((320, 240))
+frames = room.frames(step=2)
 with bundleflow.Tracker(room, save_map="room.bfmap") as tracker:
-    tracker.track(-1.0, *list(next(iter(room)))[1:])
+    keyframes = 0
+    while keyframes < 3:
+        keyframes += tracker.track(next(frames)).is_keyframe
     print(flush=True)
     {work}
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, **pipes) as process:
         process.stdout.readline()
-        time.sleep(0.05)
+        time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.communicate(timeout=60)[1]
-    assert (tmp_path / "room.bfmap").is_file()
+    assert len(bundleflow.read_keyframes(tmp_path / "room.bfmap")[0]) >= 3
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

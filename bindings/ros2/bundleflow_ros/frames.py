@@ -4,6 +4,7 @@ The tracker begins a new frame of reference at each restart, and whenever it is 
 tied to ours by the pose at which it began, so `odom` never jumps and `map` jumps only to be corrected.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -24,45 +25,55 @@ class Placed(NamedTuple):
     """It is `None` unless that pose was measured in the map, and not carried on by odometry."""
 
 
+class Anchors(NamedTuple):
+    """Where the segments of a map lie. A saved map keeps the numbers of its segments."""
+
+    map_from_segment: dict[int, Matrix]
+    measured: int | None
+    """The segment that defines `map`. The others were placed by odometry."""
+
+    @staticmethod
+    def of_file(segments: Collection[int]) -> "Anchors":
+        """Its first segment defines `map`, and any that is merged with that takes its number."""
+        return Anchors({min(segments): np.eye(4)}, min(segments))
+
+    def only(self, segments: Collection[int | None]) -> "Anchors":
+        return self._replace(
+            map_from_segment={
+                key: own for key, own in self.map_from_segment.items() if key in segments
+            }
+        )
+
+    def moved(self, change: Matrix) -> "Anchors":
+        return self._replace(
+            map_from_segment={key: change @ own for key, own in self.map_from_segment.items()}
+        )
+
+
 class Frames:
     def __init__(self) -> None:
         self._odom_from_base: Matrix | None = None
         self._odom_covariance: Matrix = np.zeros((6, 6))
         self._map_from_odom: Matrix | None = np.eye(4)
-        self._map_from_saved: Matrix = np.eye(4)
-        self.begin_run(has_map=False)
+        self.begin_run(None)
 
-    def begin_run(self, *, has_map: bool) -> None:
-        self._has_map = has_map
+    def begin_run(self, saved: Anchors | None) -> None:
+        """A run without a saved map places its first segment where the robot is."""
+        self.anchors = saved.only(saved.map_from_segment) if saved else Anchors({}, None)
         self._odom_from_run: Matrix | None = None
         self._earlier_covariance = self._odom_covariance
-        self._map_from_segment: dict[int, Matrix] = {}
-        self._measured_segments: set[int] = set()
 
-    def keep_map(self) -> None:
-        """The run's map is about to be saved and loaded again."""
-        if self._measured_segments:
-            self._map_from_saved = self._map_from_segment[min(self._measured_segments)]
-
-    def load_map(self) -> None:
+    def forget_place(self) -> None:
         """`map` is now a file's frame, in which the robot's place is not known."""
-        self._map_from_odom, self._map_from_saved = None, np.eye(4)
+        self._map_from_odom = None
 
-    def set_pose(self, map_from_base: Matrix, *, moves_map: bool) -> None:
-        """Says where the robot is. With `moves_map`, all that has been mapped goes with it."""
+    def set_pose(self, map_from_base: Matrix) -> Matrix:
+        """Says where the robot is. Returns how that moves what has been mapped around it."""
         odom_from_base = np.eye(4) if self._odom_from_base is None else self._odom_from_base
-        if moves_map and self._map_from_odom is not None:
-            change = level_alignment(map_from_base, self._map_from_odom @ odom_from_base)
-            self._map_from_odom = change @ self._map_from_odom
-            self._map_from_saved = change @ self._map_from_saved
-            self._map_from_segment = {
-                key: change @ own for key, own in self._map_from_segment.items()
-            }
-        else:
-            self._map_from_odom = level_alignment(map_from_base, odom_from_base)
-
-    def map_from_segment(self, segment: int) -> Matrix | None:
-        return self._map_from_segment.get(segment)
+        map_from_odom = np.eye(4) if self._map_from_odom is None else self._map_from_odom
+        change = level_alignment(map_from_base, map_from_odom @ odom_from_base)
+        self._map_from_odom, self.anchors = change @ map_from_odom, self.anchors.moved(change)
+        return change
 
     def place(self, report: Report) -> Placed | None:
         if report.odometry is None:
@@ -78,24 +89,18 @@ class Frames:
 
         covariance = None
         if report.segment is not None and report.pose is not None:
-            anchor = self._anchor(report, report.segment, report.pose, odom_from_base)
+            anchor = self._anchor(report.segment, report.pose, odom_from_base)
             if anchor is not None and report.state in TRUSTED:
                 self._map_from_odom = anchor @ report.pose @ inverse(odom_from_base)
-                if report.segment in self._measured_segments and report.covariance is not None:
+                if report.segment == self.anchors.measured and report.covariance is not None:
                     covariance = along_parent(anchor @ report.pose, report.covariance)
         in_map = None if self._map_from_odom is None else self._map_from_odom @ odom_from_base
         return Placed(odom_from_base, self._odom_covariance, in_map, covariance)
 
-    def _anchor(
-        self, report: Report, segment: int, pose: Matrix, odom_from_base: Matrix
-    ) -> Matrix | None:
-        if report.is_localised:
-            self._map_from_segment[segment] = self._map_from_saved
-            self._measured_segments.add(segment)
-        elif segment not in self._map_from_segment and self._map_from_odom is not None:
-            if not self._has_map and not self._map_from_segment:
-                self._measured_segments.add(segment)
-            self._map_from_segment[segment] = level_alignment(
-                self._map_from_odom @ odom_from_base, pose
-            )
-        return self._map_from_segment.get(segment)
+    def _anchor(self, segment: int, pose: Matrix, odom_from_base: Matrix) -> Matrix | None:
+        known = self.anchors.map_from_segment
+        if segment not in known and self._map_from_odom is not None:
+            known[segment] = level_alignment(self._map_from_odom @ odom_from_base, pose)
+            if self.anchors.measured is None:
+                self.anchors = Anchors(known, segment)
+        return known.get(segment)

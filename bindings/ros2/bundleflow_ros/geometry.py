@@ -13,6 +13,10 @@ from std_msgs.msg import Header
 Matrix: TypeAlias = NDArray[np.float64]
 
 
+# The first pose is exact, but a filter cannot invert a covariance of zero.
+LEAST_COVARIANCE: Matrix = 1e-12 * np.eye(6)
+
+
 def nanoseconds(stamp: Time) -> int:
     return int(stamp.sec * 1_000_000_000 + stamp.nanosec)
 
@@ -59,4 +63,4 @@ def along_parent(pose: Matrix, covariance: Matrix) -> Matrix:
     """The tracker's covariance is along a pose's own axes, and ROS's along those of its parent."""
     turn = np.zeros((6, 6))
     turn[:3, :3] = turn[3:, 3:] = pose[:3, :3]
-    return turn @ covariance @ turn.T
+    return turn @ covariance @ turn.T + LEAST_COVARIANCE

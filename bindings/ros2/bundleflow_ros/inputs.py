@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import bundleflow
 import numpy as np
@@ -22,12 +23,16 @@ from .session import Session
 from .topics import SILENCE_S, Topic, sensor
 from .transforms import Transforms
 
-# A frame that is further behind the last shows that time has jumped. A nearer one is only late.
-JUMP_NS = 500_000_000
+# Time has jumped back if so many frames in a row are this far behind the last. Others are only late.
+JUMP_FRAMES, JUMP_NS = 2, 500_000_000
 # The first run waits this long for an IMU or wheels that are advertised, to have their mounts.
 PATIENCE_S = 1.0
 # Lenses and mounts are read again this often, and a start that failed is tried again.
 RECHECK_S = 1.0
+
+
+# The frame and the size of colour, and of depth.
+Shapes: TypeAlias = list[tuple[str, tuple[int, int]]]
 
 
 class Camera:
@@ -106,7 +111,7 @@ class Inputs:
         self._paired_s = time.monotonic()
         self._last_ns: int | None = None
         self._obstacle: str | None = None
-        self._pushed = 0
+        self._pushed = self._old_frames = 0
 
     def tend(self) -> None:
         """Call it a few times a second, for when no frames come."""
@@ -142,12 +147,12 @@ class Inputs:
         if not any(obstacles) and time.monotonic() - self._paired_s > SILENCE_S:
             obstacles.append(self._pairing.why_unpaired())
         if self._obstacle:
-            unheard = [
+            awaited = (
                 own.infos
                 for own in cameras
-                if not own.infos.count and own.infos.name in self._obstacle
-            ]
-            obstacles.append(unheard and unheard[0].why_silent() or self._obstacle)
+                if own.infos.name in self._obstacle and not own.infos.count
+            )
+            obstacles.append(next(filter(None, map(Topic.why_silent, awaited)), self._obstacle))
         counts = {own.name: own.count for own in topics}
         counts |= {"refused": sum(own.refused for own in topics), "frames": self._pushed}
         return list(filter(None, obstacles)), counts
@@ -158,7 +163,10 @@ class Inputs:
             return
         colour, depth = pair
         step_ns = None if self._last_ns is None else colour.stamp_s.ns - self._last_ns
-        if step_ns is not None and -JUMP_NS < step_ns <= 0:
+        self._old_frames = (
+            self._old_frames + 1 if step_ns is not None and step_ns <= -JUMP_NS else 0
+        )
+        if step_ns is not None and step_ns <= 0 and self._old_frames < JUMP_FRAMES:
             return
         self._poll()
         self._paired_s = time.monotonic()
@@ -171,11 +179,7 @@ class Inputs:
         images = (colour, frame.rgb), (depth, frame.depth)
         shapes = [(image.frame_id, (pixels.shape[1], pixels.shape[0])) for image, pixels in images]
         if tracker := self._tracker_for(shapes):
-            try:
-                tracker.push(frame)
-            except bundleflow.Error:
-                # The thread of the reports tells the cause.
-                return
+            tracker.push(frame)
             self._last_ns, self.camera_frame = colour.stamp_s.ns, colour.frame_id
             self._pushed += 1
 
@@ -192,48 +196,45 @@ class Inputs:
             colour.stamp_s, rgb, steps, (depth.stamp_s.ns - colour.stamp_s.ns) / 1e9
         )
 
-    def _tracker_for(self, shapes: list[tuple[str, tuple[int, int]]]) -> bundleflow.Tracker | None:
+    def _tracker_for(self, shapes: Shapes) -> bundleflow.Tracker | None:
         """Starts the tracker, or starts it again, if these images need that."""
-        session, now_s = self._session, time.monotonic()
-        wanted = shapes, self._parameters.revision
-        is_running = (
-            session.tracker is not None and not session.has_failed and wanted == self._running
-        )
-        if (
-            wanted == self._seen
-            and now_s - self._checked_s < RECHECK_S
-            and (is_running or self._obstacle)
-        ):
-            return session.tracker if is_running else None
-        self._seen, self._checked_s, self._obstacle = wanted, now_s, None
-        try:
-            rig = self._find_rig(shapes)
-            if not is_running and self._awaits_sensor(rig, now_s):
-                return None
-            if not (is_running and session.rig) or rig.needs_restart(session.rig):
-                is_running = False
-                session.start(rig)
-                self._running = wanted
-                self._health.begin_run()
-                aligned = "unaligned" if rig.calibration.depth else "aligned"
-                self._node.get_logger().info(
-                    f"tracking {rig.size[0]}x{rig.size[1]} with {aligned} depth"
-                )
-            elif not np.allclose(rig.base_from_camera, session.rig.base_from_camera, atol=0.01):
-                self._health.warn(
-                    "the camera has moved on the base; make `base_frame` one that is fixed to it"
-                )
-            for text in rig.warnings:
-                self._health.warn(text)
-        except (NotReady, ValueError, bundleflow.Error) as error:
-            if is_running:
-                self._health.warn(str(error))
-            elif not isinstance(error, NotReady) or self._has_waited(now_s):
-                self._obstacle = str(error)
-            return session.tracker if is_running else None
-        return session.tracker
+        wanted, now_s = (shapes, self._parameters.revision), time.monotonic()
+        is_settled = self._runs(wanted) or self._obstacle is not None
+        if wanted != self._seen or now_s - self._checked_s >= RECHECK_S or not is_settled:
+            self._seen, self._checked_s, self._obstacle = wanted, now_s, None
+            try:
+                self._follow(self._find_rig(shapes), wanted, now_s)
+            except (NotReady, ValueError, bundleflow.Error) as error:
+                if self._runs(wanted):
+                    self._health.warn(str(error))
+                elif not isinstance(error, NotReady) or self._has_waited(now_s):
+                    self._obstacle = str(error)
+        return self._session.tracker if self._runs(wanted) else None
 
-    def _find_rig(self, shapes: list[tuple[str, tuple[int, int]]]) -> Rig:
+    def _runs(self, wanted: object) -> bool:
+        session = self._session
+        return session.tracker is not None and not session.has_failed and wanted == self._running
+
+    def _follow(self, rig: Rig, wanted: object, now_s: float) -> None:
+        running = self._session.rig if self._runs(wanted) else None
+        if running is None and self._awaits_sensor(rig, now_s):
+            return
+        if running is None or rig.needs_restart(running):
+            self._session.start(rig)
+            self._running = wanted
+            self._health.begin_run()
+            aligned = "unaligned" if rig.calibration.depth else "aligned"
+            self._node.get_logger().info(
+                f"tracking {rig.size[0]}x{rig.size[1]} with {aligned} depth"
+            )
+        elif not np.allclose(rig.base_from_camera, running.base_from_camera, atol=0.01):
+            self._health.warn(
+                "the camera has moved on the base; make `base_frame` one that is fixed to it"
+            )
+        for text in rig.warnings:
+            self._health.warn(text)
+
+    def _find_rig(self, shapes: Shapes) -> Rig:
         return find_rig(
             self._colour.view(*shapes[0]),
             self._depth.view(*shapes[1]),

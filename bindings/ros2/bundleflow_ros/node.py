@@ -3,7 +3,6 @@
 inputs -> session (the tracker) -> frames (REP 105) -> outputs, map_outputs and health
 """
 
-import contextlib
 import logging
 import os
 import signal
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import bundleflow
 import rclpy
-from geometry_msgs.msg import PoseWithCovarianceStamped
+from geometry_msgs.msg import PoseWithCovarianceStamped, TransformStamped
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
@@ -45,6 +44,7 @@ class TrackerNode:
         health = self._health = Health(node, parameters.backend.device)
         self._log = _Forward(health.warn)
         self._transforms = Transforms()
+        self._static_links: dict[str, TransformStamped] = {}
         self._session = Session(parameters, self._on_report, health.warn)
         if parameters["map_file"]:
             self._session.load_map(self._path("map_file"))
@@ -76,13 +76,19 @@ class TrackerNode:
         self._map_outputs = MapOutputs(node, parameters, self._session.volume, health.warn)
         node.get_logger().info(f"running on {parameters.backend.device}")
 
-    def close(self) -> None:
+    def close(self) -> bool:
+        """Returns false if the map was to be saved, and could not be."""
         self._map_outputs.close()
+        said = Trigger.Response(success=True)
         if self._parameters["save_map_on_exit"]:
-            said = _serve(self._save_map, None, Trigger.Response())
-            self._node.get_logger().info(said.message)
+            _serve(self._save_map, None, said)
+            if said.success:
+                self._node.get_logger().info(said.message)
+            else:
+                self._node.get_logger().error(f"the map is not saved: {said.message}")
         self._session.close()
         logging.getLogger("bundleflow").removeHandler(self._log)
+        return bool(said.success)
 
     def _on_report(self, report: bundleflow.Report, placed: Placed | None) -> None:
         self._health.note(report, placed)
@@ -94,6 +100,8 @@ class TrackerNode:
 
     def _take_tf(self, is_static: bool, message: TFMessage) -> None:
         for transform in message.transforms:
+            if is_static:
+                self._static_links[transform.child_frame_id] = transform
             if not self._outputs.is_own(transform):
                 self._transforms.add(transform, is_static=is_static)
 
@@ -112,6 +120,9 @@ class TrackerNode:
         obstacles, counts = self._inputs.check()
         if any("tf does not join" in own for own in obstacles) and not self._static.count:
             obstacles += filter(None, [self._static.why_silent()])
+        # A fixed rival is told of for as long as it stands.
+        for link in self._static_links.values():
+            self._outputs.is_own(link)
         if fault := self._poses.take_fault():
             self._health.warn(fault)
         if self._node.get_parameter("use_sim_time").value and not self._node.count_publishers(
@@ -133,11 +144,13 @@ class TrackerNode:
         return "the next frame is the first"
 
     def _save_map(self) -> str:
-        path = self._path("save_map_file")
-        self._session.save_map(path)
-        return f"saved {path}"
+        paths = self._session.save_map(self._path("save_map_file"))
+        return f"saved {', '.join(map(str, paths))}"
 
     def _load_map(self) -> str:
+        if not self._parameters["map_file"]:
+            self._session.unload_map()
+            return "`map_file` is empty, so no map is loaded"
         path = self._path("map_file")
         self._session.load_map(path)
         self._map_outputs.clear_path()
@@ -156,7 +169,7 @@ class _Forward(logging.Handler):
 def _serve(work: Callable[[], str], _: object, response: Trigger.Response) -> Trigger.Response:
     try:
         response.success, response.message = True, work()
-    except (ValueError, bundleflow.Error) as error:
+    except (ValueError, OSError, bundleflow.Error) as error:
         response.success, response.message = False, str(error)
     return response
 
@@ -165,20 +178,23 @@ def main() -> None:
     # ROS's own handlers would shut it down while the other threads still publish.
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     is_stopping = threading.Event()
-    for number in signal.SIGINT, signal.SIGTERM:
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda *_: is_stopping.set())
     node = rclpy.create_node("bundleflow")
     try:
         tracker = TrackerNode(node)
-    except (ValueError, bundleflow.Error) as error:
+    except (ValueError, OSError, bundleflow.Error) as error:
         node.get_logger().fatal(str(error))
         sys.exit(1)
     executor = SingleThreadedExecutor()
     executor.add_node(node)
-    with contextlib.closing(tracker):
+    try:
         while not is_stopping.is_set():
             executor.spin_once(0.2)
+    finally:
+        is_saved = tracker.close()
     rclpy.shutdown()
+    sys.exit(0 if is_saved else 1)
 
 
 if __name__ == "__main__":

@@ -101,12 +101,15 @@ class Outputs:
                 )
         message = TFMessage()
         for parent, child, pose in links:
+            # A correction holds until the next, so others may look it up ahead of the images.
+            lead_s = self._parameters["transform_tolerance_s"] if parent == "map_frame" else 0
+            dated_ns = stamp_ns + round(1e9 * lead_s)
             link = TransformStamped(
-                header=self._header(stamp_ns, parent), child_frame_id=self._parameters[child]
+                header=self._header(dated_ns, parent), child_frame_id=self._parameters[child]
             )
             fill(link.transform, pose)
             message.transforms.append(link)
-            self._sent = [(link.child_frame_id, stamp_ns), *self._sent[:400]]
+            self._sent = [(link.child_frame_id, dated_ns), *self._sent[:400]]
         if links:
             self._tf.publish(message)
 

@@ -1,7 +1,6 @@
 """The node's own parameters, and every setting of the tracker as one more."""
 
 import difflib
-import math
 from typing import Any, NamedTuple
 
 import bundleflow
@@ -28,6 +27,7 @@ OWN = {
     ),
     "publish_map_tf": Own(True, "Publish the transform from map to odom"),
     "publish_odom_tf": Own(True, "Publish odom to base. Without it, another node's is read"),
+    "transform_tolerance_s": Own(0.1, "How far ahead the transform from map to odom is dated"),
     "depth_scale": Own(1000.0, "The steps of 16UC1 depth in a metre", "restart"),
     "max_skew_s": Own(0.05, "The most that the stamps of a frame's colour and depth may differ"),
     "map_file": Own("", "The map that is loaded at the start, and by load_map"),
@@ -40,7 +40,13 @@ OWN = {
     "grid_min_height_m": Own(0.1, "The lowest obstacle above the floor"),
     "grid_max_height_m": Own(1.5, "The highest obstacle above the floor"),
 }
-LEAST = {"depth_scale": 1.0, "max_skew_s": 0.0, "map_period_s": 0.01, "grid_cell_m": 0.01}
+RANGES = {
+    "depth_scale": (100, 100_000),
+    "max_skew_s": (0, 1),
+    "transform_tolerance_s": (0, 60),
+    "map_period_s": (0.01, 3600),
+    "grid_cell_m": (0.01, 10),
+}
 
 
 class Parameters:
@@ -67,7 +73,7 @@ class Parameters:
         node.add_on_set_parameters_callback(self._on_set)
 
     def __getitem__(self, name: str) -> Any:
-        return self._values[name]
+        return self._values[name].lstrip("/") if name.endswith("_frame") else self._values[name]
 
     def settings(self) -> dict[str, Any]:
         return _settings(self._values)
@@ -105,15 +111,15 @@ def _settings(values: dict[str, Any]) -> dict[str, Any]:
 
 def _check(values: dict[str, Any]) -> None:
     for name, own in OWN.items():
-        value, least = values[name], LEAST.get(name, -math.inf)
+        value, (least, most) = values[name], RANGES.get(name, (-100, 100))
         if not isinstance(own.default, float):
             if type(value) is not type(own.default):
                 kind = "text" if isinstance(own.default, str) else "true or false"
                 raise ValueError(f"`{name}` must be {kind}, not {value!r}")
-        elif type(value) not in (int, float) or not math.isfinite(value):
+        elif type(value) not in (int, float):
             raise ValueError(f"`{name}` must be a number, not {value!r}")
-        elif value < least:
-            raise ValueError(f"`{name}` is {value}, but must be at least {least}")
+        elif not least <= value <= most:
+            raise ValueError(f"`{name}` is {value}, but must be from {least} to {most}")
     if values["reliability"] not in ("auto", "best_effort", "reliable"):
         raise ValueError("`reliability` must be auto, best_effort or reliable")
     frames = {values[name].lstrip("/") for name in ("map_frame", "odom_frame", "base_frame")}

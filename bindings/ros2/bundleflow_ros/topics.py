@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import bundleflow
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
 from rclpy.qos import (
@@ -77,6 +78,9 @@ class Topic:
             self._take(message)
         except ValueError as error:
             self.refuse(error)
+        except bundleflow.Error:
+            # Tracking has failed, and the thread of its reports tells the cause.
+            pass
 
     def refuse(self, error: ValueError) -> None:
         self.refused += 1

@@ -142,18 +142,17 @@ class Robot:
         while self._is_open:
             self._executor.spin_once(0.05)
 
-    def close(self) -> None:
+    def close(self, status: int = 0) -> None:
         """The node must end cleanly on Ctrl-C."""
         if not self._is_open:
             return
         self._is_open = False
         self._thread.join()
         self.node.destroy_node()
-        was_running = self.process.poll() is None
         self.process.send_signal(signal.SIGINT)
-        status = self.process.wait(HANG_S)
+        self.process.wait(HANG_S)
         print(self.log)
-        assert "Traceback" not in self.log and (status == 0 or not was_running)
+        assert "Traceback" not in self.log and self.process.returncode == status
 
     @property
     def log(self) -> str:

@@ -42,7 +42,12 @@ def test_a_publisher_that_stops_and_returns_and_then_changes_size(start: Start, 
     wide = later(room[75:90], 5)
     wide.frames[:] = [Frame(own.stamp_s, own.rgb[:160], own.depth[:160]) for own in wide.frames]
     robot.play(wide)
-    assert "a new one begins" in robot.log and miss_m(poses, room, 89) < 0.1
+    assert "is set aside" in robot.log and miss_m(poses, room, 89) < 0.1
+
+    robot.set("save_map_file", "room.bfmap")
+    assert "room-2.bfmap" in robot.trigger("save_map").message
+    robot.play(later(room[20:40], 20))
+    assert miss_m(poses, room, 39) < 0.02
 
 
 def test_a_bag_that_loops_under_sim_time(start: Start, room: Clip) -> None:

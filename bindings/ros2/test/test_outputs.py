@@ -57,6 +57,9 @@ def test_every_topic_with_an_imu(start: Start, room: Clip) -> None:
         assert np.linalg.eigvalsh(covariance.reshape(6, 6)).min() > 0
 
     links = {(own.header.frame_id, own.child_frame_id): pose_of(own) for own in tf[-1].transforms}
+    assert [
+        nanoseconds(own.header.stamp) - nanoseconds(last.header.stamp) for own in tf[-1].transforms
+    ] == [0, 100_000_000]
     assert np.allclose(links["odom", "base_link"], pose_of(last))
     assert np.allclose(links["map", "odom"] @ pose_of(last), pose_of(poses[-1]))
 

@@ -1,5 +1,6 @@
 """The services, /initialpose and the parameters."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import bundleflow
@@ -35,6 +36,11 @@ def test_a_map_is_saved_reset_and_loaded(start: Start, room: Clip, tmp_path: Pat
     assert robot.trigger("load_map").success
     robot.play(later(room[45:60], 20))
     assert np.allclose(pose_of(poses[-1]), at_end, atol=0.02)
+
+    robot.set("map_file", "")
+    assert robot.trigger("load_map").success
+    robot.play(later(room[55:60], 30))
+    assert np.linalg.norm(pose_of(poses[-1])[:3, 3]) < 0.1
 
 
 def test_initialpose_moves_a_new_map_and_steers_the_search_of_a_saved_one(
@@ -94,7 +100,7 @@ def test_every_setting_is_a_parameter_that_is_checked_and_takes_effect(
     for name, value, words in [
         ("sift.max_keypoints", 9999, "from 16 to 2048"),
         ("sift.max_keypoints", "many", "must be a number"),
-        ("grid_cell_m", 0, "at least 0.01"),
+        ("grid_cell_m", 0, "from 0.01 to"),
         ("grid_min_height_m", 2.0, "under `grid_max_height_m`"),
         ("publish_map_tf", "no", "true or false"),
         ("base_frame", "vo", "three different"),
@@ -133,6 +139,7 @@ def test_every_setting_is_a_parameter_that_is_checked_and_takes_effect(
         ({"map_file": "absent.bfmap"}, "absent.bfmap"),
         ({"depth.max_m": -1.0}, "depth.max_m"),
         ({"backend": "gpu"}, "cuda:N"),
+        ({"camera_model": "D999"}, "no preset"),
     ],
 )
 def test_a_bad_parameter_ends_the_node_with_a_message(
@@ -140,3 +147,45 @@ def test_a_bad_parameter_ends_the_node_with_a_message(
 ) -> None:
     robot = start(parameters)
     assert robot.process.wait(HANG_S) == 1 and words in robot.log
+    robot.close(1)
+
+
+def test_a_place_apart_from_the_map_is_never_given_as_a_measured_pose(
+    start: Start, room: Clip, tmp_path: Path
+) -> None:
+    robot = start({"save_map_file": "room.bfmap", "save_map_on_exit": True})
+    robot.play(room[:30])
+    robot.close()
+    before = bundleflow.read_keyframes(tmp_path / "room.bfmap")
+
+    mirrored = [
+        bundleflow.Frame(own.stamp_s, 255 - own.rgb[:, ::-1], own.depth[:, ::-1] // 2)
+        for own in room.frames
+    ]
+    elsewhere = replace(room, frames=mirrored)
+    robot = start(
+        {"map_file": "room.bfmap", "save_map_file": "room.bfmap", "save_map_on_exit": True}
+    )
+    poses, tf = (
+        robot.listen(PoseWithCovarianceStamped, "/bundleflow/pose"),
+        robot.listen(TFMessage, "/tf"),
+    )
+    robot.play(elsewhere[:15])
+    assert robot.odometry and all(len(own.transforms) == 1 for own in tf)
+    robot.set_pose(bundleflow.pose_matrix([1.5, 0, 0, 0, 0, 0, 1]))
+    assert robot.trigger("save_map").success
+    robot.play(elsewhere[15:25])
+    robot.set("sift.max_keypoints", 900)
+    robot.play(elsewhere[25:30])
+    in_map = pose_of(tf[-1].transforms[1]) @ pose_of(tf[-1].transforms[0])
+    assert not poses and in_map[0, 3] == pytest.approx(1.5, abs=0.15)
+    robot.close()
+    assert len(bundleflow.read_keyframes(tmp_path / "room.bfmap")) == len(before) + 1
+    assert len(bundleflow.read_keyframes(tmp_path / "room.bfmap.old")) == len(before)
+
+
+def test_a_map_that_cannot_be_saved_on_exit_is_a_failure(start: Start, room: Clip) -> None:
+    robot = start({"save_map_file": "absent/room.bfmap", "save_map_on_exit": True})
+    robot.play(room[:5])
+    robot.close(1)
+    assert "the map is not saved" in robot.log

@@ -42,6 +42,15 @@ impl Equations {
         }
     }
 
+    /// The sum with those of other landmarks, which were formed about the same state.
+    pub(super) fn plus(mut self, other: Self) -> Self {
+        self.poses.add_all(&other.poses);
+        self.coupling.iter_mut().zip(&other.coupling).for_each(|(own, other)| *own += other);
+        *self.hessian += &*other.hessian;
+        self.gradient += other.gradient;
+        self
+    }
+
     /// Adds one landmark's observations, and eliminates the landmark.
     pub(super) fn eliminate(
         &mut self,

@@ -27,14 +27,19 @@ use crate::geometry::{Part, Pinhole, SensorModel};
 use crate::map::{Landmark, View};
 use crate::optim::{LeastSquares, Quadratic};
 use elimination::Equations;
-use nalgebra::{DVector, SVector, Vector3};
+use nalgebra::{DVector, Matrix3, SVector, Vector3};
+use rayon::prelude::*;
+use std::iter::Flatten;
 use std::sync::Arc;
-use track::{Cameras, Measurement};
+use std::vec::IntoIter;
+use track::{Cameras, Measurement, Row};
 
 /// The regions of an image, across and down, within which errors are taken to be shared.
 const REGIONS: [usize; 2] = [4, 3];
 /// One step changes a landmark's distance by at most this factor.
 const MAX_STRETCH: f64 = 2.0;
+/// Sums over the tracks are taken in this many parts, whatever the cores, so that they repeat.
+const PARTS: usize = 8;
 
 /// A cost over the relative pose of two nodes.
 pub(super) struct PoseFactor {
@@ -89,69 +94,87 @@ impl Bundle {
     /// inverse depth, in which the residuals are almost linear.
     pub fn solve_landmarks(&self, state: &mut BundleState) {
         let cameras = self.cameras(state);
-        let mut rows = Vec::new();
-        for (track, landmark) in self.tracks.iter().zip(&mut state.landmarks) {
-            let Some((covariance, gradient)) = cameras.rows(track, landmark, &mut rows) else {
-                continue;
-            };
+        let tracks = self.tracks.par_iter().zip(&mut state.landmarks).with_min_len(self.part_len());
+        tracks.for_each_init(Vec::new, |rows, (track, landmark)| {
+            let Some((covariance, gradient)) = cameras.rows(track, landmark, rows) else { return };
             let step = cameras.camera_from_world[track.0[0].at.node].0 * covariance * -gradient;
             let nearer = (1.0 - step.z / landmark.z).clamp(1.0 / MAX_STRETCH, MAX_STRETCH);
             *landmark = (*landmark + step - *landmark * (step.z / landmark.z)) / nearer;
-        }
+        });
     }
 
-    /// Visits each keypoint that is in a track, with its landmark in its own view's frame.
-    pub fn for_each_landmark(
+    /// Each keypoint that is in a track, with its landmark in its own view's frame.
+    pub fn landmarks(
         &self,
         state: &BundleState,
-        mut visit: impl FnMut(KeypointRef, Landmark),
-    ) {
-        let cameras = self.cameras(state);
-        let mut rows = Vec::new();
-        for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
-            let Some((covariance, _)) = cameras.rows(track, landmark, &mut rows) else {
-                continue;
-            };
+    ) -> impl Iterator<Item = (KeypointRef, Landmark)> + use<> {
+        self.of_each_row(state, |cameras, own, row, covariance| {
             // The shared errors are allowed for again wherever the landmark is used.
             let covariance = covariance / self.noise.design_effects[0];
-            for (own, row) in &rows {
-                let rotation = cameras.camera_from_world[own.at.node].0;
-                let covariance = (rotation * covariance * rotation.transpose()).cast();
-                visit(own.at, Landmark { point: row.point.cast(), covariance });
-            }
-        }
+            let rotation = cameras.camera_from_world[own.at.node].0;
+            let covariance = (rotation * covariance * rotation.transpose()).cast();
+            (own.at, Landmark { point: row.point.cast(), covariance })
+        })
     }
 
     /// The noise that the residuals of `state` show.
     pub fn measure_noise(&self, state: &BundleState) -> SensorNoise {
-        let cameras = self.cameras(state);
         let per_view = REGIONS[0] * REGIONS[1];
         let mut sample = NoiseSample::new(&self.noise, per_view * self.views.len());
-        let mut rows = Vec::new();
-        for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
-            let Some((covariance, _)) = cameras.rows(track, landmark, &mut rows) else {
-                continue;
-            };
-            for (own, row) in
-                rows.iter().filter(|(own, _)| self.views[own.at.node].capture.is_some())
-            {
-                let leverage = (row.by_world_point * covariance).component_mul(&row.by_world_point);
-                let redundancy = leverage.column_sum().map(|leverage| 1.0 - leverage);
-                let [across, down] =
-                    [(0, self.camera.width), (1, self.camera.height)].map(|(axis, len)| {
-                        let share = own.observation.pixel[axis] / len as f32;
-                        ((share * REGIONS[axis] as f32) as usize).min(REGIONS[axis] - 1)
-                    });
-                let region = own.at.node * per_view + down * REGIONS[0] + across;
-                sample.add(
-                    (&own.observation, own.speed_px_per_s),
-                    region,
-                    &row.whitened,
-                    &redundancy,
-                );
-            }
+        let residuals = self.of_each_row(state, |_, own, row, covariance| {
+            let leverage = (row.by_world_point * covariance).component_mul(&row.by_world_point);
+            (own, row.whitened, leverage.column_sum().map(|leverage| 1.0 - leverage))
+        });
+        for (own, whitened, redundancy) in
+            residuals.filter(|(own, ..)| self.views[own.at.node].capture.is_some())
+        {
+            let [across, down] =
+                [(0, self.camera.width), (1, self.camera.height)].map(|(axis, len)| {
+                    let share = own.observation.pixel[axis] / len as f32;
+                    ((share * REGIONS[axis] as f32) as usize).min(REGIONS[axis] - 1)
+                });
+            let region = own.at.node * per_view + down * REGIONS[0] + across;
+            sample.add((&own.observation, own.speed_px_per_s), region, &whitened, &redundancy);
         }
         sample.estimate()
+    }
+
+    /// What `find` makes of each measurement, its row and its landmark's covariance, in the tracks' order.
+    fn of_each_row<'a, R: Send>(
+        &'a self,
+        state: &BundleState,
+        find: impl Fn(&Cameras<'_>, &'a Measurement, &Row, &Matrix3<f64>) -> R + Sync,
+    ) -> Flatten<IntoIter<Vec<R>>> {
+        let cameras = self.cameras(state);
+        let parts = self.in_parts(state, |tracks, landmarks| {
+            let (mut rows, mut found) = (Vec::new(), Vec::new());
+            for (track, landmark) in tracks.iter().zip(landmarks) {
+                if let Some((covariance, _)) = cameras.rows(track, landmark, &mut rows) {
+                    found.extend(
+                        rows.iter().map(|(own, row)| find(&cameras, own, row, &covariance)),
+                    );
+                }
+            }
+            found
+        });
+        parts.into_iter().flatten()
+    }
+
+    /// The result of `work` on each part of the tracks, with their landmarks.
+    fn in_parts<'a, R: Send>(
+        &'a self,
+        state: &BundleState,
+        work: impl Fn(&'a [Track], &[Vector3<f64>]) -> R + Sync,
+    ) -> Vec<R> {
+        let parts = self
+            .tracks
+            .par_chunks(self.part_len())
+            .zip(state.landmarks.par_chunks(self.part_len()));
+        parts.map(|(tracks, landmarks)| work(tracks, landmarks)).collect()
+    }
+
+    fn part_len(&self) -> usize {
+        self.tracks.len().div_ceil(PARTS).max(1)
     }
 
     fn cameras(&self, state: &BundleState) -> Cameras<'_> {
@@ -171,15 +194,20 @@ impl LeastSquares for Bundle {
     fn cost(&self, state: &BundleState) -> f64 {
         let cameras = self.cameras(state);
         let mut cost = self.belief.cost(&self.difference(&state.model));
-        for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
-            let world_point = cameras.in_world(track, landmark);
-            for Measurement { at, prepared, inverse_sigmas, .. } in &track.0 {
-                let point = cameras.in_camera(at.node, &world_point);
-                let residual = cameras.projectors[at.node].residual(prepared, &point);
-                let whitened = residual.map(|residual| residual.component_mul(inverse_sigmas));
-                cost += self.noise.loss(&whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS)));
+        let parts = self.in_parts(state, |tracks, landmarks| {
+            let mut cost = 0.0;
+            for (track, landmark) in tracks.iter().zip(landmarks) {
+                let world_point = cameras.in_world(track, landmark);
+                for Measurement { at, prepared, inverse_sigmas, .. } in &track.0 {
+                    let point = cameras.in_camera(at.node, &world_point);
+                    let residual = cameras.projectors[at.node].residual(prepared, &point);
+                    let whitened = residual.map(|residual| residual.component_mul(inverse_sigmas));
+                    cost += self.noise.loss(&whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS)));
+                }
             }
-        }
+            cost
+        });
+        cost += parts.iter().sum::<f64>();
         for PoseFactor { source, target, cost: factor } in &self.factors {
             let poses = &cameras.world_from_camera;
             cost += factor.value(&poses[*target].inv_mul(&poses[*source]));
@@ -189,13 +217,17 @@ impl LeastSquares for Bundle {
 
     fn linearise(&self, state: &BundleState) -> Equations {
         let cameras = self.cameras(state);
-        let mut equations = Equations::new(self.slots.len(), self.difference(&state.model));
-        let mut rows = Vec::new();
-        for (track, landmark) in self.tracks.iter().zip(&state.landmarks) {
-            if let Some(own) = cameras.rows(track, landmark, &mut rows) {
-                equations.eliminate(&self.slots, &cameras, &rows, own);
+        let empty = || Equations::new(self.slots.len(), self.difference(&state.model));
+        let parts = self.in_parts(state, |tracks, landmarks| {
+            let (mut equations, mut rows) = (empty(), Vec::new());
+            for (track, landmark) in tracks.iter().zip(landmarks) {
+                if let Some(own) = cameras.rows(track, landmark, &mut rows) {
+                    equations.eliminate(&self.slots, &cameras, &rows, own);
+                }
             }
-        }
+            equations
+        });
+        let mut equations = parts.into_iter().reduce(Equations::plus).unwrap_or_else(empty);
         for PoseFactor { source, target, cost } in &self.factors {
             let poses = &cameras.world_from_camera;
             let pose = poses[*target].inv_mul(&poses[*source]);

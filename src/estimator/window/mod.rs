@@ -17,6 +17,7 @@ use crate::geometry::{Pose, Stamp};
 use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, View};
 use crate::optim::{LeastSquares, isotropic_covariance};
 use nalgebra::Matrix6;
+use rayon::prelude::*;
 pub(crate) use solution::WindowSolution;
 use std::sync::Arc;
 
@@ -213,7 +214,8 @@ impl Window {
             views.len(),
             self.purpose.effort().keypoints,
         );
-        let (tracks, landmarks) = kept.into_iter().filter_map(with_landmark).unzip();
+        let (tracks, landmarks) =
+            kept.into_par_iter().with_min_len(64).filter_map(with_landmark).unzip();
 
         let poses = Vec::from_iter(nodes.iter().map(|node| node.world_from_camera));
         let chains = self.inertial.as_ref().map(|(record, stamps)| record.chains(stamps, &poses));

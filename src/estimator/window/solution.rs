@@ -7,6 +7,7 @@ use crate::estimator::self_calibration::SensorEstimate;
 use crate::geometry::{Pose, log};
 use crate::map::{Anchor, Edge, FrameId, KeyframeId, Landmarks, Map};
 use nalgebra::{DMatrix, Matrix6};
+use rayon::prelude::*;
 use std::sync::Arc;
 
 pub(crate) struct WindowSolution {
@@ -151,7 +152,7 @@ impl Solved<'_> {
         let window = self.window;
         // After the last pass, no edge may pull the graph away from the final poses.
         let is_last = matches!(window.purpose, Purpose::Final(Pass::Second));
-        let measured = window.edges.iter().filter(|entry| {
+        let measured = window.edges.par_iter().filter(|entry| {
             let source = &window.members[entry.0[0]];
             source.is_keyframe && (window.has_residuals(entry) || is_last && !source.is_frozen)
         });
@@ -170,9 +171,9 @@ impl Solved<'_> {
     fn landmarks(&self) -> Vec<(KeyframeId, Landmarks)> {
         let members = &self.window.members;
         let mut found = vec![Vec::new(); members.len()];
-        self.bundle.for_each_landmark(self.state, |at, landmark| {
+        for (at, landmark) in self.bundle.landmarks(self.state) {
             found[at.node].push((at.keypoint, landmark));
-        });
+        }
         let own = members.iter().zip(found).filter(|(own, _)| own.is_keyframe && !own.is_frozen);
         own.map(|(own, found)| (own.anchor.keyframe, found.into())).collect()
     }

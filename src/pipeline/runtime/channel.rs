@@ -60,7 +60,7 @@ impl<T> Arrivals<T> for Inlet<T> {
 }
 
 /// Receives what is about to be sent, without the time that going to sleep and waking take.
-pub(in crate::pipeline) fn receive_soon<T>(from: &Receiver<T>) -> Option<T> {
+pub(super) fn receive_soon<T>(from: &Receiver<T>) -> Option<T> {
     let began = Instant::now();
     while from.is_empty() && began.elapsed() < SPIN_TIME {
         std::thread::yield_now();

@@ -26,8 +26,7 @@ mod solver;
 mod supervisor;
 
 pub(crate) use capture::decoders;
-pub(super) use channel::receive_soon;
 pub use control::{Control, Pace, Stop};
 pub use merge::{Merged, merge};
-pub(super) use pushed::{PushedRun, RunSpec};
+pub(super) use pushed::{PushedRun, RunSpec, image_to_come};
 pub use run::run;

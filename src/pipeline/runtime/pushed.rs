@@ -1,6 +1,7 @@
 //! A run on a thread of its own, whose frames the caller pushes.
 
 use super::accumulate::LiveMap;
+use super::channel::receive_soon;
 use super::control::Control;
 use super::report_queue::{BUDGET_BYTES, ReportQueue};
 use super::run::{Hooks, run_with_hooks};
@@ -9,7 +10,7 @@ use crate::geometry::{Calibration, ImuSample, OdometrySample, Size, Stamp};
 use crate::image::RgbdImage;
 use crate::pipeline::{Options, Outcome, PipelineError, Settings};
 use crate::source::camera::CameraReport;
-use crate::source::{PendingFrame, Source, SourceInfo};
+use crate::source::{PendingFrame, Source, SourceInfo, off_centre_warnings};
 use crate::tracking::{Extrapolator, Samples};
 use crate::vision::Backend;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
@@ -55,12 +56,27 @@ impl PushedRun {
                 next: None,
                 samples: Samples::default(),
             };
+            // A source warns of this when it is opened.
+            let doubts = Vec::from_iter(off_centre_warnings(&calibration, size));
+            let mut untold = doubts.clone();
             let hooks = Hooks {
-                on_frame: &mut |report| queue.0.add(report),
+                on_frame: &mut |mut report| {
+                    report.warnings.splice(..0, untold.drain(..));
+                    queue.0.add(report);
+                },
                 on_start: Some(&|map| _ = on_started.send(map)),
                 on_spent: &|image| _ = on_spent.try_send(image),
             };
-            run_with_hooks(&mut source, &backend, &settings, options, &Control::default(), hooks)
+            let mut outcome = run_with_hooks(
+                &mut source,
+                &backend,
+                &settings,
+                options,
+                &Control::default(),
+                hooks,
+            )?;
+            outcome.warnings.splice(..0, doubts);
+            Ok(outcome)
         })?;
         match started.recv() {
             Ok(map) => Ok(Self { frames, reports, spent, map, thread }),
@@ -98,6 +114,15 @@ impl PushedRun {
             Err(failure) => Outcome { failure: Some(failure), stopped: true, ..Outcome::default() },
         }
     }
+}
+
+/// A function that gives an image, and one that takes it. The first must be called within moments, and
+/// the frame can be pushed before that.
+pub(in crate::pipeline) fn image_to_come() -> (impl FnOnce(RgbdImage), impl FnOnce() -> RgbdImage) {
+    let (sender, receiver) = bounded(1);
+    // Nobody waits for it if the run has stopped.
+    let give = move |image| _ = sender.send(image);
+    (give, move || receive_soon(&receiver).expect("the image is always given"))
 }
 
 /// However the run's thread ends, nobody goes on waiting for its reports.

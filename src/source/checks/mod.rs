@@ -55,7 +55,10 @@ pub(super) fn examine(recorded: &mut Recorded, overrides: &CalibrationOverride, 
     }
 }
 
-fn off_centre_warnings(calibration: &Calibration, size: Size) -> impl Iterator<Item = String> {
+pub(crate) fn off_centre_warnings(
+    calibration: &Calibration,
+    size: Size,
+) -> impl Iterator<Item = String> + use<> {
     let depth = calibration.depth.map(|depth| (depth.intrinsics, calibration.depth_size(size)));
     [(calibration.colour, size)].into_iter().chain(depth).filter_map(|(lens, size)| {
         let Intrinsics { cx, cy, .. } = lens;

@@ -78,11 +78,11 @@ fn tile_of<S: Simd>(simd: S, [first, second]: [[[i32; LANES]; TARGETS]; BLOCKS])
 #[cfg(target_arch = "aarch64")]
 #[target_feature(enable = "dotprod")]
 fn multiply_by_udot(block: &Block, targets: &[Descriptor; TARGETS]) -> [[i32; LANES]; TARGETS] {
-    use bytemuck::cast;
     use std::arch::aarch64::*;
     let mut sums = [[vdupq_n_u32(0); 4]; TARGETS];
     for k in 0..32 {
-        let row: [uint8x16_t; 4] = cast(block.0[k]);
+        // SAFETY: both are 64 plain bytes.
+        let row: [uint8x16_t; 4] = unsafe { std::mem::transmute(block.0[k]) };
         for target in 0..TARGETS {
             let word = vdupq_n_u32(u32::from_ne_bytes(targets[target].as_chunks().0[k]));
             for (quarter, sum) in sums[target].iter_mut().enumerate() {
@@ -97,7 +97,8 @@ fn multiply_by_udot(block: &Block, targets: &[Descriptor; TARGETS]) -> [[i32; LA
             }
         }
     }
-    cast(sums)
+    // SAFETY: both are 64 plain numbers.
+    unsafe { std::mem::transmute(sums) }
 }
 
 /// Accumulates in 16 bits, which halves the multiplications. Each sum covers a quarter of a
@@ -144,10 +145,10 @@ fn multiply_in_16_bits(
 /// too, and the 16-bit sum of two products cannot saturate.
 #[inline(always)]
 fn add_products<S: Simd>(sum: Ints<S>, a: u8x64<S>, b: u8x64<S>) -> Ints<S> {
-    let simd = sum.simd;
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::x86_64::*;
+        let simd = sum.simd;
         if simd.level().as_avx512().is_some() {
             // SAFETY: the AVX-512 level includes VNNI.
             let sum = unsafe { _mm512_dpbusd_epi32(sum.into(), a.into(), b.into()) };
