@@ -20,6 +20,7 @@ RUN_FILES = (
     "frames.csv",
     "objects.csv",
     "graph.g2o",
+    "map.bfmap",
     "mesh_live.ply",
 )
 # A driver that prints the arguments that reach it, and then has no device.

@@ -9,7 +9,9 @@ use super::noise::{SensorNoise, UNSEEN_SIGMAS};
 use super::projection::{PreparedObservation, Projector, by_twist};
 use crate::geometry::{Pose, adjoint, exp, log};
 use crate::map::{Edge, Map, View};
-use crate::optim::{LeastSquares, Quadratic, isotropic_covariance, isotropic_information};
+use crate::optim::{
+    LeastSquares, Quadratic, in_quadrature, isotropic_covariance, isotropic_information,
+};
 use crate::vision::correction::Observation;
 use nalgebra::{Matrix3, Matrix6, Point3, Vector3, Vector6};
 
@@ -84,7 +86,7 @@ pub(crate) fn locate<'a>(
             continue;
         };
         if let Some(pixels) = &edge.pixels {
-            let staleness_m = own_staleness_m.hypot(camera.staleness_m(theirs));
+            let staleness_m = in_quadrature(own_staleness_m, camera.staleness_m(theirs));
             let cost = pixels.inflated(&isotropic_covariance(staleness_m));
             problem.constraints.push(Constraint { world_from_target, cost });
         }

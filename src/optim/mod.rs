@@ -15,5 +15,5 @@ pub(crate) use normal_equations::NormalEquations;
 pub(crate) use quadratic::Quadratic;
 pub(crate) use robust::{cauchy_loss, cauchy_weight};
 pub(crate) use uncertainty::{
-    LEVER_ARM_M, displacement_m, isotropic_covariance, isotropic_information,
+    LEVER_ARM_M, displacement_m, in_quadrature, isotropic_covariance, isotropic_information,
 };

@@ -8,7 +8,12 @@ pub(crate) const LEVER_ARM_M: f64 = 2.0;
 
 /// How far `pose` moves a point at the lever arm.
 pub(crate) fn displacement_m(pose: &Pose) -> f64 {
-    pose.translation.vector.norm().hypot(LEVER_ARM_M * pose.rotation.angle())
+    in_quadrature(pose.translation.vector.norm(), LEVER_ARM_M * pose.rotation.angle())
+}
+
+/// The root of the sum of squares. The C library's `hypot` rounds differently on x86-64 and aarch64.
+pub(crate) fn in_quadrature(first: f64, second: f64) -> f64 {
+    (first * first + second * second).sqrt()
 }
 
 /// The covariance of a twist that displaces by `sigma_m` along each of its six axes.

@@ -11,7 +11,9 @@ use super::wheels::Wheels;
 use crate::estimator::{Belief, Forecast, ImuSettings, Inertial, InertialRecord};
 use crate::geometry::{Pose, Stamp};
 use crate::map::{FrameId, Gravity, GravitySource, Map, MapPose};
-use crate::optim::{LEVER_ARM_M, displacement_m, isotropic_covariance, isotropic_information};
+use crate::optim::{
+    LEVER_ARM_M, displacement_m, in_quadrature, isotropic_covariance, isotropic_information,
+};
 use nalgebra::{Matrix6, Vector3, Vector6};
 
 /// The IMU's velocity serves to correct the images and to judge other steps if it is known to this.
@@ -95,7 +97,8 @@ impl Reckoning {
         Some(Reckoned {
             pose: MapPose { world_from_camera: camera.pose, ..self.tie?.pose },
             covariance: self.with_carried(&camera.covariance),
-            is_reliable: camera.sigma_m().hypot(LEVER_ARM_M * camera.sigma_rad()) <= max_sigma_m,
+            is_reliable: in_quadrature(camera.sigma_m(), LEVER_ARM_M * camera.sigma_rad())
+                <= max_sigma_m,
         })
     }
 

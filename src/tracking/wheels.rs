@@ -3,7 +3,7 @@
 
 use crate::estimator::Belief;
 use crate::geometry::{OdometrySample, Pose, Stamp, exp, log};
-use crate::optim::{displacement_m, isotropic_covariance};
+use crate::optim::{displacement_m, in_quadrature, isotropic_covariance};
 use nalgebra::Vector6;
 use std::collections::VecDeque;
 
@@ -124,7 +124,7 @@ impl Wheels {
         let base_from_camera = self.base_from_camera.filter(|_| from < to)?;
         let pose = (self.base_at(from)? * base_from_camera)
             .inv_mul(&(self.base_at(to)? * base_from_camera));
-        let error_m_per_s = (ERROR_SHARE * displacement_m(&pose) / self.gap_s).hypot(BUMP_M);
+        let error_m_per_s = in_quadrature(ERROR_SHARE * displacement_m(&pose) / self.gap_s, BUMP_M);
         let covariance = isotropic_covariance(error_m_per_s) * self.gap_s;
         (displacement_m(&pose) < MAX_M_PER_S * self.gap_s).then_some(Belief { pose, covariance })
     }

@@ -11,6 +11,7 @@ use super::preintegration::Biases;
 use super::stream::{ImuStream, MAX_OFFSET_S};
 use crate::estimator::belief::Belief;
 use crate::geometry::{GRAVITY_M_PER_S2, ImuNoise, Pose, Stamp, adjoint, exp};
+use crate::optim::in_quadrature;
 use nalgebra::{DMatrix, DVector, Matrix3, Matrix6, UnitQuaternion, Vector3, Vector6};
 
 // Where each error begins. Rotations are on the right, and the extrinsics are a twist of `imu_from_camera`.
@@ -196,7 +197,7 @@ impl Filter {
     /// The standard deviation of gravity's direction in the camera's frame, if gravity is felt at all.
     pub fn gravity_sigma_rad(&self) -> Option<f64> {
         let is_felt = (self.mean.gravity.norm() / GRAVITY_M_PER_S2 - 1.0).abs() < 0.25;
-        let sigma_rad = (self.sigma(GRAVITY) / GRAVITY_M_PER_S2).hypot(self.sigma(ROTATION));
+        let sigma_rad = in_quadrature(self.sigma(GRAVITY) / GRAVITY_M_PER_S2, self.sigma(ROTATION));
         (is_felt && self.mean.mounting.accel.is_some()).then_some(sigma_rad)
     }
 

@@ -15,7 +15,7 @@ use super::settings::ImuSettings;
 use super::stream::{ImuStream, KEPT_S, NOTABLE_BLIND_S, STAMP_JITTER_S};
 use crate::estimator::belief::Belief;
 use crate::geometry::{ImuCalibration, ImuNoise, ImuSample, Pose, Stamp};
-use crate::optim::{LEVER_ARM_M, isotropic_covariance};
+use crate::optim::{LEVER_ARM_M, in_quadrature, isotropic_covariance};
 use nalgebra::{Matrix6, Rotation3, UnitQuaternion, Vector3, Vector6};
 use std::collections::VecDeque;
 
@@ -456,7 +456,7 @@ fn update(
     gap_s: f64,
 ) -> Option<(Belief, bool)> {
     let [speed, angular_speed] = [0, 3].map(|at| filter.velocity.fixed_rows::<3>(at).norm());
-    let drift_m = DRIFT_SHARE * speed.hypot(LEVER_ARM_M * angular_speed);
+    let drift_m = DRIFT_SHARE * in_quadrature(speed, LEVER_ARM_M * angular_speed);
     filter.drift(&(isotropic_covariance(drift_m) * gap_s));
     let lasting = (VISION_CORRELATION_S / gap_s.max(1e-3)).max(1.0);
     let jitter = filter.velocity * filter.velocity.transpose() * STAMP_JITTER_S.powi(2);

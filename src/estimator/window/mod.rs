@@ -15,7 +15,7 @@ use super::recent_frames::RecentFrame;
 use super::tracks::{self, KeypointRef};
 use crate::geometry::{Pose, Stamp};
 use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, View};
-use crate::optim::{LeastSquares, isotropic_covariance};
+use crate::optim::{LeastSquares, in_quadrature, isotropic_covariance};
 use nalgebra::Matrix6;
 use rayon::prelude::*;
 pub(crate) use solution::WindowSolution;
@@ -253,7 +253,7 @@ impl Window {
                 // The frames that it stands for were tracked under an earlier model too.
                 false => edge.cost().inflated(&isotropic_covariance(UNNEEDED_CHAIN_M)),
             };
-            let staleness_m = staleness_m[source].hypot(staleness_m[target]);
+            let staleness_m = in_quadrature(staleness_m[source], staleness_m[target]);
             Some(PoseFactor {
                 source,
                 target,
