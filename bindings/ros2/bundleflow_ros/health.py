@@ -62,7 +62,9 @@ class Health:
             warnings = [*self._held_s, *(own for own in self._findings if own not in self._held_s)]
             tracking, self._latest = self._tracking(), None
         level = ERROR if obstacles else WARN if warnings else OK
-        inputs = self._status("inputs", level, " | ".join(dict.fromkeys(obstacles + warnings)) or "ok", counts)
+        inputs = self._status(
+            "inputs", level, " | ".join(dict.fromkeys(obstacles + warnings)) or "ok", counts
+        )
         message = DiagnosticArray(status=[inputs, tracking])
         message.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(message)
