@@ -261,7 +261,8 @@ def check_refusals(binary: str, bag: Path, folder: Path) -> None:
 def main() -> None:
     binary, sdk, kept_bag = sys.argv[1:]
     require(
-        "realsense" not in output_of("ldd", binary), "the program does not need the SDK to start"
+        "librealsense2" not in output_of("ldd", binary),
+        "the program does not need the SDK to start",
     )
     require("librealsense 2." in output_of(binary, "doctor"), "doctor finds the SDK")
     with tempfile.TemporaryDirectory() as name:
