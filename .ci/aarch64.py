@@ -73,7 +73,7 @@ def main(native: str, foreign: str) -> None:
             different = [file for file in expected if found[file] != expected[file]]
             require(
                 not different,
-                f"{processor} gives the same {len(expected)} files, but for {different}",
+                f"{processor} gives the same bytes in {different or 'every file'}",
             )
 
         (folder / "driver.c").write_text(DRIVER)

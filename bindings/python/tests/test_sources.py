@@ -53,5 +53,6 @@ def test_a_camera_without_the_sdk_says_how_to_get_it() -> None:
 def test_the_sdks_playback_is_tracked_as_a_camera() -> None:
     camera = bundleflow.Camera(bag=os.environ["BUNDLEFLOW_TEST_BAG"])
     with camera, bundleflow.Tracker(camera, backend=BACKEND) as tracker:
-        states = [tracker.track(frame).state for frame in camera]
+        # The SDK plays in real time, so the frames are taken first.
+        states = [tracker.track(frame).state for frame in list(camera)]
     assert states.count("tracked") >= 10

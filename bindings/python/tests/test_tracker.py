@@ -222,7 +222,9 @@ def test_other_threads_run_during_track(room: Recording, frames: list[Frame]) ->
 )
 def test_ctrl_c_interrupts_and_the_map_is_saved(tmp_path: Path, work: str) -> None:
     program = f"""
-import bundleflow, time
+import bundleflow, signal, time
+# A shell starts a background job with the signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 room = bundleflow.demo((320, 240))
 frames = room.frames(step=2)
 with bundleflow.Tracker(room, save_map="room.bfmap") as tracker:
