@@ -180,6 +180,38 @@ fn the_command_prints_plots_and_fails_clearly() {
 }
 
 #[test]
+fn several_runs_give_one_table_and_one_plot() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    trajectory(0..100, circle).write(folder.join("truth.txt")).unwrap();
+    let wider = |frame| circle(frame) * Pose::translation(0.1, 0.0, 0.0);
+    trajectory(0..100, wider).write(folder.join("a<b&c.txt")).unwrap();
+    fs::create_dir(folder.join("half")).unwrap();
+    trajectory(50..100, circle).write(folder.join("half/trajectory.txt")).unwrap();
+
+    let runs = ["a<b&c.txt", "half", "truth.txt"];
+    let all = json(eval(folder, &[&runs[..], &["--json", "--plot", "plot.svg"]].concat()));
+    assert_eq!(all.as_array().unwrap().len(), 2);
+    for (scores, run) in all.as_array().unwrap().iter().zip(runs) {
+        let alone = json(eval(folder, &[run, "truth.txt", "--json"]));
+        assert!(scores["run"] == run && scores["ate_m"] == alone["ate_m"], "{scores}");
+    }
+    let svg = fs::read_to_string(folder.join("plot.svg")).unwrap();
+    assert!(svg.contains("a&lt;b&amp;c.txt, RMSE 10.00") && svg.contains("half, RMSE 0.00"));
+
+    let table = String::from_utf8(eval(folder, &runs).stdout).unwrap();
+    let rows = Vec::from_iter(table.lines().map(|row| Vec::from_iter(row.split_whitespace())));
+    assert_eq!(
+        [rows[1][0], rows[1][7], rows[2][4], rows[2][7]],
+        ["10.0000", runs[0], "50/50", "half"]
+    );
+
+    trajectory(500..600, circle).write(folder.join("later.txt")).unwrap();
+    let output = eval(folder, &["half", "later.txt", "truth.txt"]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("error: later.txt: "));
+}
+
+#[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_errors_equal_those_of_evo() {
     let recording = common::real_data("sequences/rgbd_dataset_freiburg1_rpy");
