@@ -1,5 +1,15 @@
 //! Run-time selection of the instruction set.
 
+/// The widest that the processor has. With `BUNDLEFLOW_NO_AVX512` set it is at most AVX2, which
+/// shows how fast a processor without AVX-512 would be.
+#[cfg(target_arch = "x86_64")]
+pub(crate) static LEVEL: std::sync::LazyLock<fearless_simd::Level> =
+    std::sync::LazyLock::new(|| {
+        let widest = fearless_simd::Level::new();
+        let avx2 = widest.as_avx2().filter(|_| std::env::var_os("BUNDLEFLOW_NO_AVX512").is_some());
+        avx2.map_or(widest, fearless_simd::Simd::level)
+    });
+
 /// Compiles an expression for AVX-512, AVX2 and SSE2, and runs the best that the processor has.
 ///
 /// The identifier is bound to that instruction set's [`Simd`](super::Simd) token.
@@ -23,7 +33,7 @@ macro_rules! on_simd {
         fn sse2<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        let level = fearless_simd::Level::new();
+        let level = *$crate::vision::simd::LEVEL;
         if let Some($simd) = level.as_avx512() {
             let work = $crate::vision::simd::once(
                 #[inline(always)]
