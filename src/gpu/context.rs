@@ -4,6 +4,7 @@
 //! limits must not change, and a thread must come back from us with the context that it had.
 
 use super::error::{GpuError, check};
+use super::green_context::GreenContext;
 use cust::sys;
 use parking_lot::Mutex;
 use std::ptr::null_mut;
@@ -12,6 +13,8 @@ use std::sync::{Arc, Weak};
 pub(super) struct Context {
     handle: sys::CUcontext,
     device: sys::CUdevice,
+    /// What `handle` stands for, if the context is confined.
+    pub green: Option<GreenContext>,
 }
 
 // SAFETY: a context may be current on any number of threads.
@@ -39,13 +42,19 @@ impl Context {
         Ok(context)
     }
 
+    /// A context that is not shared, and has only so many multiprocessors.
+    pub fn confined(device: sys::CUdevice, multiprocessors: u32) -> Result<Arc<Self>, GpuError> {
+        let (green, handle) = GreenContext::new(device, multiprocessors)?;
+        Ok(Arc::new(Self { handle, device, green: Some(green) }))
+    }
+
     fn create(device: sys::CUdevice) -> Result<Self, GpuError> {
         const ACTION: &str = "making a CUDA context";
         let mut handle = null_mut();
         // SAFETY: creating pushes the new context on this thread's stack, and popping undoes that.
         unsafe {
             check(sys::cuCtxCreate_v2(&mut handle, 0, device), ACTION)?;
-            let context = Self { handle, device };
+            let context = Self { handle, device, green: None };
             // The driver sets a stack aside for every thread that the device could hold, which
             // comes to hundreds of megabytes. From a limit of 0, it grows to what the kernels need.
             let limited = sys::cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0);
@@ -80,8 +89,10 @@ impl Drop for Bound {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: everything in the context holds it alive, so all that is gone.
-        unsafe { sys::cuCtxDestroy_v2(self.handle) };
+        if self.green.is_none() {
+            // SAFETY: everything in the context holds it alive, so all that is gone.
+            unsafe { sys::cuCtxDestroy_v2(self.handle) };
+        }
     }
 }
 

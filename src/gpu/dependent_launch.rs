@@ -6,6 +6,7 @@
 //! declared here.
 
 use super::Launch;
+use super::driver::find_call;
 use cust::sys::{self, CUfunction, CUfunction_attribute, CUresult, CUstream};
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -42,24 +43,12 @@ pub(super) struct DependentLaunch(LaunchKernelEx);
 impl DependentLaunch {
     /// Returns `None` unless the driver supports it and `function` was compiled with the wait.
     pub fn find(function: CUfunction) -> Option<Self> {
-        let mut driver = 0;
         let mut compiled_for = 0;
-        let mut address = null_mut();
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION;
-        // SAFETY: each call writes only its result, which stays zero if it fails. The address is
-        // that of a function of this type, or null, which is `None`.
+        // SAFETY: the first call writes only its result, and the type is that of cuda.h.
         let call = unsafe {
-            sys::cuDriverGetVersion(&mut driver);
             sys::cuFuncGetAttribute(&mut compiled_for, attribute, function);
-            if driver >= DRIVER_VERSION && compiled_for >= 90 {
-                sys::cuGetProcAddress(
-                    c"cuLaunchKernelEx".as_ptr(),
-                    &mut address,
-                    DRIVER_VERSION,
-                    0,
-                );
-            }
-            std::mem::transmute::<*mut c_void, Option<LaunchKernelEx>>(address)
+            find_call(c"cuLaunchKernelEx", DRIVER_VERSION).filter(|_| compiled_for >= 90)
         };
         call.map(Self)
     }

@@ -65,6 +65,20 @@ impl Gpu {
         })))
     }
 
+    /// The same device, with the kernels on at least so many of its multiprocessors and no others.
+    pub fn confined(&self, multiprocessors: u32) -> Result<Self, GpuError> {
+        let context = Context::confined(self.0.device.as_raw(), multiprocessors)?;
+        let multiprocessors = context.green.as_ref().map_or(0, |green| green.multiprocessors);
+        Ok(Self(Arc::new(OpenDevice {
+            modules: Mutex::default(),
+            context,
+            device: self.0.device,
+            name: format!("{}, on {multiprocessors} multiprocessors", self.name()),
+            multiprocessors,
+            copiers: OnceLock::new(),
+        })))
+    }
+
     /// Loads a kernel, which fails on a card or a driver that is too old. The error says which.
     pub fn check_kernels_load(&self) -> Result<(), String> {
         let Err(error) = self.kernel(fatbin!("transfer"), "transfer") else { return Ok(()) };

@@ -14,6 +14,22 @@ pub(super) fn start_driver() -> Result<(), GpuError> {
     check(unsafe { cust::sys::cuInit(0) }, "starting the NVIDIA driver")
 }
 
+/// A call that is newer than the bindings, as it was in `version`, if the driver is that new.
+///
+/// # Safety
+/// `F` must be the type of a pointer to that function.
+pub(super) unsafe fn find_call<F>(name: &std::ffi::CStr, version: i32) -> Option<F> {
+    let (mut driver, mut address) = (0, std::ptr::null_mut());
+    // SAFETY: each call writes only its result, which stays zero if it fails.
+    unsafe {
+        cust::sys::cuDriverGetVersion(&mut driver);
+        if driver >= version {
+            cust::sys::cuGetProcAddress(name.as_ptr(), &mut address, version, 0);
+        }
+        (!address.is_null()).then(|| std::mem::transmute_copy(&address))
+    }
+}
+
 // Every call that this crate reaches, through `cust` or not. With one missing, the program would
 // again need the driver to start, and CI would fail.
 forward! { DRIVER:

@@ -10,6 +10,7 @@ mod device;
 mod driver;
 mod error;
 mod foreign;
+mod green_context;
 mod launch;
 mod memory;
 mod staging;

@@ -116,6 +116,16 @@ impl Backend {
         }
     }
 
+    /// This CUDA backend on only so many of the device's multiprocessors, or the next larger number
+    /// that the device can set apart. Other programs are not affected, and results stay the same.
+    pub fn confined(&self, multiprocessors: std::num::NonZeroU32) -> Result<Self> {
+        match &self.0 {
+            Opened::Cpu(_) => Err(VisionError::NoMultiprocessors(multiprocessors.get())),
+            #[cfg(feature = "cuda")]
+            Opened::Cuda(gpu) => Ok(Self(Opened::Cuda(gpu.confined(multiprocessors.get())?))),
+        }
+    }
+
     /// Copies what another library, such as PyTorch, has on the CUDA device with this index. It follows
     /// the work on the default stream of that device's primary context.
     ///

@@ -24,6 +24,9 @@ pub enum VisionError {
     /// There is a device, but it cannot run this build's kernels, for this reason.
     #[error("the CUDA device cannot be used: {0}; or use `Backend::cpu`")]
     Unsupported(String),
+    /// The CPU backend was to be confined to this many multiprocessors.
+    #[error("only CUDA can be confined to {0} multiprocessors; on the CPU, use fewer threads")]
+    NoMultiprocessors(u32),
     /// The host refused this many bytes.
     #[error("out of memory, at a request for {} MB; use smaller images, or allow more memory", .0 >> 20)]
     OutOfMemory(usize),

@@ -12,8 +12,10 @@ use bundleflow::image::read_grey_pair;
 use bundleflow::pipeline::Settings;
 use bundleflow::source::{self, Generated, Source};
 use bundleflow::synth::Scene;
+use bundleflow::vision::Backend;
 use clap::ArgAction::Set;
 use serde_json::{Map, Value};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -23,6 +25,9 @@ pub struct Args {
     /// Print one JSON object of milliseconds, with the device and the commit
     #[arg(long)]
     json: bool,
+    /// Use only so many of the GPU's multiprocessors, as a proxy for a smaller GPU
+    #[arg(long, value_name = "N")]
+    sms: Option<NonZeroU32>,
     #[command(flatten)]
     growth: growth::GrowthFlags,
     #[command(flatten)]
@@ -71,10 +76,17 @@ impl PairFlags {
     }
 }
 
+impl Args {
+    fn backend(&self) -> anyhow::Result<Backend> {
+        let whole = self.settings_flags.backend()?;
+        Ok(self.sms.map_or(Ok(whole.clone()), |count| whole.confined(count))?)
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.settings_flags.apply(Settings::default())?;
     if args.growth.are_given() {
-        return args.growth.run(&args.settings_flags.backend()?, &settings, args.json);
+        return args.growth.run(&args.backend()?, &settings, args.json);
     }
     let mut source: Box<dyn Source> = match &args.recording {
         Some(path) => source::open(path, &args.settings_flags.calibration(&settings))?,
@@ -82,7 +94,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let settings = args.settings_flags.apply(defaults_for(source.info()))?;
     let pairs = args.pairs.read()?;
-    let backend = args.settings_flags.backend()?;
+    let backend = args.backend()?;
     eprintln!("timing on {backend:?}, with a {} at {}", source.info().format, source.info().size);
     if pairs.scene_flow.is_none() || pairs.stereo.is_none() || pairs.flow.is_none() {
         eprintln!("a dense method that is given no pair is timed on the generated room's");
