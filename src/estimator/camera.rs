@@ -4,6 +4,7 @@ use super::projection::{PreparedObservation, Projector};
 use super::self_calibration::SensorEstimate;
 use crate::geometry::{Pinhole, Vec3};
 use crate::map::{Landmark, Landmarks, View};
+use crate::optim::product;
 use crate::vision::correction::Correction;
 use crate::vision::frame::Keypoint;
 use nalgebra::Matrix3;
@@ -29,6 +30,9 @@ impl Camera {
         let Some((capture, now)) = view.capture.as_ref().zip(self.correction(view)) else {
             return 0.0;
         };
+        if now == capture.applied {
+            return 0.0;
+        }
         let sample = view.observations.iter().take(DEPTH_SAMPLES);
         // One more observation, at a metre, serves a view that has none.
         let total: f32 = sample.clone().map(|own| own.inverse_depth).sum();
@@ -89,8 +93,11 @@ impl Camera {
                 projector.triangulate(&PreparedObservation::new(&self.pinhole, observation))?;
             let sigmas =
                 self.sensor.noise.sigmas(observation, projector.speed_px_per_s(observation));
-            let root = by_point.try_inverse()? * Matrix3::from_diagonal(&sigmas);
-            Some(Landmark { point: point.cast(), covariance: (root * root.transpose()).cast() })
+            let root = product(&by_point.try_inverse()?, &Matrix3::from_diagonal(&sigmas));
+            Some(Landmark {
+                point: point.cast(),
+                covariance: product(&root, &root.transpose()).cast(),
+            })
         })
     }
 }

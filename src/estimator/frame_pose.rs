@@ -8,9 +8,10 @@ use super::camera::Camera;
 use super::noise::{SensorNoise, UNSEEN_SIGMAS};
 use super::projection::{PreparedObservation, Projector, by_twist};
 use crate::geometry::{Pose, adjoint, exp, log};
-use crate::map::{Edge, Map, View};
+use crate::map::{Edge, Landmark, Map, View};
 use crate::optim::{
-    LeastSquares, Quadratic, in_quadrature, isotropic_covariance, isotropic_information,
+    LeastSquares, Quadratic, add_product, in_quadrature, isotropic_covariance,
+    isotropic_information, product,
 };
 use crate::vision::correction::Observation;
 use nalgebra::{Matrix3, Matrix6, Point3, Vector3, Vector6};
@@ -106,21 +107,26 @@ pub(crate) fn locate<'a>(
         targets.push((keyframe, theirs, camera.projector(theirs), rotation.into_inner()));
     }
 
-    let reprojection = |(observation, matched): (&Observation, MatchedKeypoint)| {
-        let MatchedKeypoint { target, keypoint, .. } = matched;
-        let (keyframe, theirs, projector, camera_from_key) = &targets[usize::from(target)];
-        let landmark = camera.landmark(projector, theirs, &keyframe.landmarks, keypoint)?;
-        let world_point = keyframe.pose.world_from_camera * Point3::from(landmark.point.cast());
-        let point = initial.inverse_transform_point(&world_point).coords;
-        let prepared = PreparedObservation::new(&camera.pinhole, observation);
-        let by_landmark = problem.projector.project(&prepared, &point)?.by_point * camera_from_key;
-        let sigmas =
-            problem.noise.sigmas(observation, problem.projector.speed_px_per_s(observation));
-        let covariance = by_landmark * landmark.covariance.cast() * by_landmark.transpose()
-            + Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
-        let whitening = inverse_root(&covariance)?;
-        Some(Reprojection { observation: prepared, world_point, whitening })
-    };
+    let reprojection =
+        |(observation, matched, refined): &(Observation, MatchedKeypoint, Option<Landmark>)| {
+            let MatchedKeypoint { target, keypoint, .. } = *matched;
+            let (keyframe, theirs, projector, camera_from_key) = &targets[usize::from(target)];
+            let landmark = refined
+                .or_else(|| camera.landmark(projector, theirs, &keyframe.landmarks, keypoint))?;
+            let world_point = keyframe.pose.world_from_camera * Point3::from(landmark.point.cast());
+            let point = initial.inverse_transform_point(&world_point).coords;
+            let prepared = PreparedObservation::new(&camera.pinhole, observation);
+            let by_landmark =
+                product(&problem.projector.project(&prepared, &point)?.by_point, camera_from_key);
+            let sigmas =
+                problem.noise.sigmas(observation, problem.projector.speed_px_per_s(observation));
+            let covariance = product(
+                &product(&by_landmark, &landmark.covariance.cast()),
+                &by_landmark.transpose(),
+            ) + Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
+            let whitening = inverse_root(&covariance)?;
+            Some(Reprojection { observation: prepared, world_point, whitening })
+        };
     let those = |is_refined: bool| {
         let all = view
             .observations
@@ -129,9 +135,18 @@ pub(crate) fn locate<'a>(
             .filter_map(|(own, matched)| Some((own, (*matched)?)));
         all.filter(move |(_, matched)| matched.is_refined == is_refined)
     };
-    let mut reprojections = Vec::with_capacity(MAX_KEYPOINTS);
-    reprojections
-        .extend(those(true).chain(those(false)).filter_map(reprojection).take(MAX_KEYPOINTS));
+    // Another core wrote the landmarks. In a loop of their own, the waits for them overlap.
+    let with_landmark = |(own, matched): (&Observation, MatchedKeypoint)| {
+        (
+            *own,
+            matched,
+            targets[usize::from(matched.target)].0.landmarks.get(matched.keypoint).copied(),
+        )
+    };
+    let mut chosen = Vec::with_capacity(MAX_KEYPOINTS);
+    chosen.extend(those(true).chain(those(false)).take(MAX_KEYPOINTS).map(with_landmark));
+    let mut reprojections = Vec::with_capacity(chosen.len());
+    reprojections.extend(chosen.iter().filter_map(reprojection));
     problem.reprojections = reprojections;
 
     let mut pose = initial;
@@ -162,15 +177,15 @@ impl LeastSquares for FrameProblem<'_> {
         let of_keypoints = self.reprojections.iter().map(|own| {
             let point = (camera_from_world * own.world_point).coords;
             let residual = self.projector.residual(&own.observation, &point);
-            let whitened = residual.map(|residual| own.whitening * residual);
-            self.noise.loss(&whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS)))
+            let whitened = residual.map(|residual| product(&own.whitening, &residual));
+            whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS))
         });
         let others = self.constraints.iter();
         let of_others =
             others.map(|own| own.cost.value(&own.world_from_target.inv_mul(world_from_camera)));
         let away = log(&self.initial.inv_mul(world_from_camera));
         let of_hold = 0.5 * away.dot(&(isotropic_information(HOLD_SIGMA_M) * away));
-        of_keypoints.chain(of_others).sum::<f64>() + of_hold
+        self.noise.loss(of_keypoints) + of_others.sum::<f64>() + of_hold
     }
 
     fn linearise(&self, world_from_camera: &Pose) -> Self::Equations {
@@ -182,17 +197,19 @@ impl LeastSquares for FrameProblem<'_> {
             let Some(projection) = self.projector.project(&own.observation, &point) else {
                 continue;
             };
-            let roots = self.noise.root_weights(&(own.whitening * projection.residual));
+            let whitened = product(&own.whitening, &projection.residual);
+            let roots = self.noise.root_weights(&whitened);
             let weighting = Matrix3::from_fn(|row, axis| roots[row] * own.whitening[(row, axis)]);
-            let jacobian = by_twist(&(weighting * projection.by_point), &point);
-            hessian += jacobian.transpose() * jacobian;
-            gradient += jacobian.transpose() * (weighting * projection.residual);
+            let jacobian = by_twist(&product(&weighting, &projection.by_point), &point);
+            let transposed = jacobian.transpose();
+            add_product(&mut hessian, &transposed, &jacobian);
+            add_product(&mut gradient, &transposed, &whitened.component_mul(&roots));
         }
         for Constraint { world_from_target, cost } in &self.constraints {
             let target_from_camera = world_from_target.inv_mul(world_from_camera);
             let (cost, jacobian) = (cost.about(target_from_camera), adjoint(&target_from_camera));
-            hessian += jacobian.transpose() * cost.hessian * jacobian;
-            gradient += jacobian.transpose() * cost.gradient;
+            add_product(&mut hessian, &jacobian.transpose(), &product(&cost.hessian, &jacobian));
+            add_product(&mut gradient, &jacobian.transpose(), &cost.gradient);
         }
         (hessian, gradient)
     }

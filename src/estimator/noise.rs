@@ -6,7 +6,7 @@
 //! is variance component estimation (Förstner 1979).
 
 use crate::geometry::{DepthNoise, NoiseSettings};
-use crate::optim::{cauchy_loss, cauchy_weight};
+use crate::optim::cauchy_weight;
 use crate::vision::correction::Observation;
 use nalgebra::{SVector, Vector3};
 
@@ -98,17 +98,34 @@ impl SensorNoise {
         DepthNoise { floor_m, at_1m_m }
     }
 
-    /// The loss of a residual that is divided by its standard deviations.
-    pub(super) fn loss(&self, whitened: &Vector3<f64>) -> f64 {
-        let squares = squares(whitened);
-        (0..2).map(|kind| self.scale(kind) * cauchy_loss(squares[kind], FREEDOM)).sum()
+    /// The summed Cauchy loss of residuals that are divided by their standard deviations.
+    #[inline]
+    pub(super) fn loss(&self, whitened: impl Iterator<Item = Vector3<f64>>) -> f64 {
+        // A logarithm takes longer than a residual, so it is taken of products.
+        const MAX_PRODUCT: f64 = 1e100;
+        let (mut logarithms, mut products) = ([0.0; 2], [1.0; 2]);
+        whitened.for_each(|own| {
+            for (kind, square) in squares(&own).into_iter().enumerate() {
+                products[kind] *= 1.0 + square / FREEDOM;
+                if products[kind] > MAX_PRODUCT {
+                    logarithms[kind] += std::mem::replace(&mut products[kind], 1.0).ln();
+                }
+            }
+        });
+        let total = |kind: usize| self.scale(kind) * (logarithms[kind] + products[kind].ln());
+        0.5 * FREEDOM * (total(0) + total(1))
     }
 
     /// The square root of each row's weight under [`Self::loss`].
+    #[inline]
     pub(super) fn root_weights(&self, whitened: &Vector3<f64>) -> Vector3<f64> {
         let squares = squares(whitened);
-        let root = |kind: usize| (self.scale(kind) * cauchy_weight(squares[kind], FREEDOM)).sqrt();
-        Vector3::new(root(0), root(0), root(1))
+        let root = |kind: usize| {
+            ((FREEDOM + ROWS[kind]) / (self.design_effects[kind] * (FREEDOM + squares[kind])))
+                .sqrt()
+        };
+        let (pixel, depth) = (root(0), root(1));
+        Vector3::new(pixel, pixel, depth)
     }
 
     fn scale(&self, kind: usize) -> f64 {
@@ -126,6 +143,7 @@ fn totals(variances: &Components) -> [f64; 2] {
     [pixel.iter().sum(), depth.iter().sum()]
 }
 
+#[inline]
 fn squares(whitened: &Vector3<f64>) -> [f64; 2] {
     [whitened.xy().norm_squared(), whitened.z * whitened.z]
 }
@@ -184,6 +202,15 @@ impl<'a> NoiseSample<'a> {
         let score = whitened.component_mul(&Vector3::new(weights[0], weights[0], weights[1]));
         self.regions[region] += score;
         self.independent += score.component_mul(&score);
+    }
+
+    /// The sum with a sample of other residuals.
+    pub fn plus(mut self, other: &Self) -> Self {
+        self.squares += other.squares;
+        self.redundancies += other.redundancies;
+        self.independent += other.independent;
+        self.regions.iter_mut().zip(&other.regions).for_each(|(own, other)| *own += other);
+        self
     }
 
     pub fn estimate(&self) -> SensorNoise {

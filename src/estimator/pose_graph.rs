@@ -77,11 +77,11 @@ impl PoseSlots {
         ends: [usize; 2],
         target_from_source: &Pose,
     ) -> Option<Matrix6<f64>> {
-        let jacobians = self.jacobians(ends, target_from_source);
         let mut right = vec![Matrix6::zeros(); self.len];
-        jacobians.clone().for_each(|(slot, jacobian)| right[slot] = jacobian.transpose());
-        let solved = information.solve(right)?;
-        Some(jacobians.map(|(slot, jacobian)| jacobian * solved[slot]).sum())
+        for (slot, jacobian) in self.jacobians(ends, target_from_source) {
+            right[slot] = jacobian.transpose();
+        }
+        information.covariance(right)
     }
 
     /// The nodes after one step for each free one.

@@ -16,11 +16,16 @@
 
 use crate::geometry::{CameraMotion, Part, Pinhole, SHARED_PARAMETERS, SensorModel, bias_nodes};
 use crate::map::View;
+use crate::optim::product;
 use crate::vision::correction::{Observation, depth_from_camera, row_offset};
 use nalgebra::{Matrix3, SMatrix, Vector2, Vector3};
 
 /// A point that is nearer than this, or behind the camera, has no residual.
 const NEAREST_M: f64 = 0.01;
+
+/// The parameters on which a residual's pixel rows depend.
+pub(super) const SEEN_BY_COLOUR: [usize; 2] =
+    [Part::Readout.range().start, Part::Focal.range().start];
 
 /// An observation, with all that its residual needs of it worked out once.
 #[derive(Clone, Copy)]
@@ -86,6 +91,8 @@ pub(super) struct ByModel {
 struct Seen {
     in_colour: Vector3<f64>,
     in_depth: Vector3<f64>,
+    /// The inverses of their depths.
+    inverse_z: [f64; 2],
     /// The velocity of a point there that is fixed to the camera.
     carried: Vector3<f64>,
 }
@@ -120,6 +127,7 @@ impl Projector {
         self.focal_px.x * (parallax * parallax + self.angular_velocity.norm_squared()).sqrt()
     }
 
+    #[inline]
     pub fn residual(
         &self,
         observation: &PreparedObservation,
@@ -128,6 +136,7 @@ impl Projector {
         Some(self.residual_of(observation, &self.seen(observation, point)?))
     }
 
+    #[inline]
     pub fn project(
         &self,
         observation: &PreparedObservation,
@@ -137,13 +146,16 @@ impl Projector {
         let (colour_s, depth_s) =
             (observation.rows[0] * self.readout_s, observation.rows[1] * self.readout_s);
         let [across, down] = self.by_colour_point(&seen);
-        let depth = self.to_depth.0.tr_mul(&self.by_depth_point(&observation.gradient, &seen));
-        let at_row = |row: Vector3<f64>, time_s: f64| {
-            (row + self.angular_velocity.cross(&row) * time_s).transpose()
-        };
-        let rows = [at_row(across, colour_s), at_row(down, colour_s), at_row(depth, depth_s)];
+        let depth = self.by_depth_point(&observation.gradient, &seen);
+        let depth = product(&depth.transpose(), &self.to_depth.0).transpose();
+        let at_row =
+            |row: Vector3<f64>, time_s: f64| row + self.angular_velocity.cross(&row) * time_s;
+        let (u, v, d) = (at_row(across, colour_s), at_row(down, colour_s), at_row(depth, depth_s));
         let residual = self.residual_of(observation, &seen);
-        Some(Projection { residual, by_point: Matrix3::from_rows(&rows) })
+        Some(Projection {
+            residual,
+            by_point: Matrix3::new(u.x, u.y, u.z, v.x, v.y, v.z, d.x, d.y, d.z),
+        })
     }
 
     /// It is `None` if the model does not apply to the view.
@@ -159,7 +171,8 @@ impl Projector {
         // The point before the missed extrinsics are applied, to first order in them.
         let shifted = seen.in_depth + model.vector(Part::Baseline);
         let registered = shifted + model.vector(Part::Rotation).cross(&shifted);
-        let later = self.to_depth.0 * self.velocity + self.angular_velocity.cross(&shifted);
+        let later =
+            product(&self.to_depth.0, &self.velocity) + self.angular_velocity.cross(&shifted);
         let offset_px = |point: &Vector3<f64>| self.focal_px.component_mul(&point.xy()) / point.z;
         let by_zoom = -observation.gradient.dot(&offset_px(&seen.in_depth));
 
@@ -167,7 +180,7 @@ impl Projector {
         let by_readout = Vector3::new(
             -observation.rows[0] * across.dot(&seen.carried),
             -observation.rows[0] * down.dot(&seen.carried),
-            -observation.rows[1] * depth.dot(&(self.to_depth.0 * seen.carried)),
+            -observation.rows[1] * depth.dot(&product(&self.to_depth.0, &seen.carried)),
         );
         shared.set_column(Part::Readout.range().start, &by_readout);
         // Depth alone says nothing of the colour camera, or of its place and time beside that.
@@ -195,63 +208,69 @@ impl Projector {
         for _ in 0..NEWTON_STEPS {
             let projection = self.project(observation, &point)?;
             by_point = projection.by_point;
-            point -= by_point.try_inverse()? * projection.residual;
+            point -= product(&by_point.try_inverse()?, &projection.residual);
         }
         (point.z > NEAREST_M).then_some((point, by_point))
     }
 
-    #[inline]
+    #[inline(always)]
     fn seen(&self, observation: &PreparedObservation, point: &Vector3<f64>) -> Option<Seen> {
         let carried = self.velocity + self.angular_velocity.cross(point);
         let at_row = |row: f64| point - carried * (row * self.readout_s);
         let in_colour = at_row(observation.rows[0]);
-        let in_depth = self.to_depth.0 * at_row(observation.rows[1]) + self.to_depth.1;
+        let in_depth = product(&self.to_depth.0, &at_row(observation.rows[1])) + self.to_depth.1;
         (in_colour.z > NEAREST_M && in_depth.z > NEAREST_M).then_some(Seen {
             in_colour,
             in_depth,
+            inverse_z: [1.0 / in_colour.z, 1.0 / in_depth.z],
             carried,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn residual_of(&self, observation: &PreparedObservation, seen: &Seen) -> Vector3<f64> {
-        let pixel = |point: &Vector3<f64>, zoom: f64| {
-            self.focal_px.component_mul(&point.xy()) * (zoom / point.z)
+        let pixel = |point: &Vector3<f64>, side: usize| {
+            self.focal_px.component_mul(&point.xy()) * (self.zooms[side] * seen.inverse_z[side])
         };
         let bias = self.model.as_ref().map_or(0.0, |model| {
             observation.bias_nodes.iter().map(|&(node, weight)| weight * model.0[node]).sum()
         });
-        let aside = pixel(&seen.in_depth, self.zooms[1]) - observation.depth_pixel;
+        let aside = pixel(&seen.in_depth, 1) - observation.depth_pixel;
         let surface = observation.inverse_depth + observation.gradient.dot(&aside);
-        let miss = pixel(&seen.in_colour, self.zooms[0]) - observation.pixel;
-        Vector3::new(miss.x, miss.y, 1.0 / seen.in_depth.z + bias - surface)
+        let miss = pixel(&seen.in_colour, 0) - observation.pixel;
+        Vector3::new(miss.x, miss.y, seen.inverse_z[1] + bias - surface)
     }
 
     /// The derivatives of the two pixel rows by the point that colour sees.
-    fn by_colour_point(&self, Seen { in_colour: point, .. }: &Seen) -> [Vector3<f64>; 2] {
-        let scale = self.focal_px * (self.zooms[0] / point.z);
+    #[inline(always)]
+    fn by_colour_point(
+        &self,
+        Seen { in_colour: point, inverse_z: [inverse_z, _], .. }: &Seen,
+    ) -> [Vector3<f64>; 2] {
+        let scale = self.focal_px * (self.zooms[0] * inverse_z);
         [
-            Vector3::new(scale.x, 0.0, -scale.x * point.x / point.z),
-            Vector3::new(0.0, scale.y, -scale.y * point.y / point.z),
+            Vector3::new(scale.x, 0.0, -scale.x * point.x * inverse_z),
+            Vector3::new(0.0, scale.y, -scale.y * point.y * inverse_z),
         ]
     }
 
     /// The derivative of the depth row by the point that depth sees.
+    #[inline(always)]
     fn by_depth_point(
         &self,
         gradient: &Vector2<f64>,
-        Seen { in_depth: point, .. }: &Seen,
+        Seen { in_depth: point, inverse_z: [_, inverse_z], .. }: &Seen,
     ) -> Vector3<f64> {
-        let across = gradient.component_mul(&self.focal_px) * (self.zooms[1] / point.z);
-        (-across).push((across.dot(&point.xy()) - 1.0 / point.z) / point.z)
+        let across = gradient.component_mul(&self.focal_px) * (self.zooms[1] * inverse_z);
+        (-across).push((across.dot(&point.xy()) - inverse_z) * inverse_z)
     }
 }
 
 /// The derivative of a residual by the twist in `world_from_camera * exp(twist)`, for a `point` in
 /// the camera's frame.
+#[inline]
 pub(super) fn by_twist(by_point: &Matrix3<f64>, point: &Vector3<f64>) -> SMatrix<f64, 3, 6> {
-    let mut jacobian = SMatrix::<f64, 3, 6>::zeros();
-    jacobian.fixed_columns_mut::<3>(0).copy_from(&-by_point);
-    jacobian.fixed_columns_mut::<3>(3).copy_from(&(by_point * point.cross_matrix()));
-    jacobian
+    let [x, y, z] = by_point.data.0.map(Vector3::from);
+    let turns = [y * point.z - z * point.y, z * point.x - x * point.z, x * point.y - y * point.x];
+    [-x, -y, -z, turns[0], turns[1], turns[2]].map(<[f64; 3]>::from).into()
 }

@@ -10,9 +10,10 @@ use super::variance_factor::VarianceFactor;
 use crate::geometry::{
     BIAS_COLUMNS, BIAS_ROWS, Calibration, NoiseSettings, PARAMETERS, Part, SensorModel, Timing,
 };
+use crate::optim::definite_inverse;
 use crate::util::settings::settings;
 use crate::vision::ShutterSettings;
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{DMatrix, DVector, SMatrix};
 use std::sync::Arc;
 
 settings! {
@@ -45,6 +46,8 @@ const NODE_SIGMAS: f64 = 0.25;
 /// A value that lies this many standard deviations out in its prior explains some other fault.
 const MAX_PRIOR_SIGMAS: f64 = 15.0;
 
+pub(super) type ModelCovariance = SMatrix<f64, PARAMETERS, PARAMETERS>;
+
 /// The cost `x.Hx / 2 + g.x` of the model's difference x from the stated one.
 #[derive(Debug, Clone)]
 pub(super) struct ModelCost {
@@ -72,14 +75,17 @@ impl ModelCost {
     }
 
     /// The minimum and its covariance if only `parts` may differ. Both are zero for the others.
-    pub fn solve(&self, parts: &[Part]) -> Option<(DVector<f64>, DMatrix<f64>)> {
+    pub fn solve(&self, parts: &[Part]) -> Option<(DVector<f64>, Box<ModelCovariance>)> {
         let free: Vec<usize> = parts.iter().flat_map(|part| part.range()).collect();
-        let inverse = self.hessian.select_rows(&free).select_columns(&free).cholesky()?.inverse();
-        let mut covariance = DMatrix::zeros(PARAMETERS, PARAMETERS);
-        for (index, value) in inverse.iter().enumerate() {
-            covariance[(free[index % free.len()], free[index / free.len()])] = *value;
+        let (inverse, _) = definite_inverse(self.hessian.select_columns(&free).select_rows(&free))?;
+        let mut covariance = Box::new(ModelCovariance::zeros());
+        for (&column, values) in free.iter().zip(inverse.as_slice().chunks(free.len().max(1))) {
+            free.iter()
+                .zip(values)
+                .for_each(|(&row, value)| covariance.data.0[column][row] = *value);
         }
-        Some((-(&covariance * &self.gradient), covariance))
+        let uphill = *covariance * self.gradient.fixed_rows::<PARAMETERS>(0);
+        Some((-DVector::from_column_slice(uphill.as_slice()), covariance))
     }
 }
 
@@ -88,6 +94,8 @@ impl ModelCost {
 struct Prior {
     stated: SensorModel,
     covariance: DMatrix<f64>,
+    /// That of each part's own covariance.
+    ln_determinants: [f64; Part::ALL.len()],
     cost: ModelCost,
     /// The parts that the settings let a run refine.
     learnable: Vec<Part>,
@@ -137,9 +145,14 @@ impl SensorEstimate {
         }
         let noise = SensorNoise::new(noise);
         let covariance = prior_covariance(shutter.sigma_s.max(1e-6), noise.depth().at_1m_m.into());
-        let hessian = covariance.clone().cholesky().expect("the prior is a covariance").inverse();
+        let inverted = |at: std::ops::Range<usize>| {
+            let own = covariance.view_range(at.clone(), at).into_owned();
+            definite_inverse(own).expect("the prior is a covariance")
+        };
+        let (hessian, _) = inverted(0..PARAMETERS);
         let prior = Prior {
             stated,
+            ln_determinants: Part::ALL.map(|part| inverted(part.range()).1),
             covariance,
             cost: ModelCost { hessian, ..ModelCost::none() },
             learnable,
@@ -194,7 +207,7 @@ impl SensorEstimate {
     }
 
     /// The covariance of the model under `posterior`. A part that is left alone may be off too.
-    pub(super) fn covariance_under(&self, posterior: &ModelCost) -> Option<DMatrix<f64>> {
+    pub(super) fn covariance_under(&self, posterior: &ModelCost) -> Option<Box<ModelCovariance>> {
         Some(posterior.solve(&self.prior.learnable)?.1)
     }
 
@@ -220,19 +233,19 @@ impl SensorEstimate {
         while let Some((mean, covariance)) = posterior.solve(&parts) {
             let support = |part: &Part| {
                 let (first, len) = (part.range().start, part.range().len());
-                let [before, after] = [&self.prior.covariance, &covariance]
-                    .map(|all| all.view((first, first), (len, len)).into_owned());
+                let before = self.prior.covariance.view((first, first), (len, len)).into_owned();
+                let after = covariance.view((first, first), (len, len)).into_owned();
                 let own = mean.rows(first, len).into_owned();
                 let sigmas = own.component_div(&before.diagonal().map(f64::sqrt));
                 if sigmas.amax() > MAX_PRIOR_SIGMAS {
                     return f64::NEG_INFINITY;
                 }
                 let after = after + &before * RESOLUTION_SHARE.powi(2);
-                let Some((before, after)) = before.cholesky().zip(after.cholesky()) else {
+                let Some((information, ln_after)) = definite_inverse(after) else {
                     return f64::NEG_INFINITY;
                 };
-                0.5 * (own.dot(&after.solve(&own)) + after.ln_determinant()
-                    - before.ln_determinant())
+                0.5 * (own.dot(&(information * &own)) + ln_after
+                    - self.prior.ln_determinants[*part as usize])
             };
             match parts.iter().map(support).enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
                 Some((weakest, support)) if support < MIN_LOG_BAYES_FACTOR => parts.remove(weakest),

@@ -5,7 +5,7 @@ use super::noise::SensorNoise;
 use super::pose_graph::{Factor, Node, PoseGraph, PoseSlots};
 use super::projection::{PreparedObservation, Projector, by_twist};
 use super::self_calibration::{SelfCalibrationSettings, SensorEstimate};
-use super::tracks::{self, KeypointRef};
+use super::tracks::{KeypointRef, Tracks};
 use crate::geometry::{
     Calibration, CameraMotion, Intrinsics, NoiseSettings, PARAMETERS, Part, Pinhole, Pose,
     SensorModel, Size, adjoint, exp,
@@ -347,7 +347,7 @@ fn the_noise_is_learnt_from_above_and_from_below() {
     for noise_px in [0.1, 1.5] {
         let (mut bundle, mut state) = Rig { noise_px, ..Rig::faulty() }.solved();
         for _ in 0..12 {
-            bundle.noise = bundle.measure_noise(&state);
+            bundle.noise = bundle.review(&state).0;
             bundle.weigh();
             bundle.minimise(&mut state, 2);
         }
@@ -363,7 +363,8 @@ fn matches_are_joined_into_tracks_with_one_keypoint_of_each_view() {
     let at = |node, keypoint| KeypointRef { node, keypoint };
     let matches =
         [[at(2, 1), at(1, 3)], [at(1, 3), at(0, 2)], [at(2, 0), at(0, 2)], [at(1, 0), at(0, 0)]];
-    let joined = tracks::join(&[4, 4, 4], matches.into_iter());
+    let tracks = Tracks::join(&[4, 4, 4], matches.into_iter());
+    let joined = tracks.longest(3, 4);
     assert_eq!(joined, [vec![at(0, 0), at(1, 0)], vec![at(0, 2), at(1, 3), at(2, 0)]]);
-    assert_eq!(tracks::thin(joined.clone(), 3, 1), joined[1..]);
+    assert_eq!(tracks.longest(3, 1), joined[1..]);
 }

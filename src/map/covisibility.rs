@@ -15,7 +15,8 @@ impl Map {
     /// Whether at most three edges lead from one keyframe to the other.
     pub fn are_near(&self, a: KeyframeId, b: KeyframeId) -> bool {
         let around = |key: KeyframeId| self.keyframes[key].neighbours.iter().copied().chain([key]);
-        around(a).flat_map(around).any(|key| around(b).any(|other| other == key))
+        around(a).any(|key| key == b)
+            || around(a).flat_map(around).any(|key| around(b).any(|other| other == key))
     }
 
     pub fn connect(&mut self, [source, target]: [KeyframeId; 2], edge: Edge) {

@@ -2,7 +2,7 @@
 
 use super::ids::FrameId;
 use crate::geometry::{Pose, log};
-use crate::optim::{Quadratic, isotropic_covariance};
+use crate::optim::{Quadratic, isotropic_covariance, product};
 use nalgebra::Matrix6;
 use std::sync::Arc;
 
@@ -101,6 +101,6 @@ impl Edge {
     /// How far `target_from_source` is from the measured pose, along the constrained directions.
     pub fn residual_m(&self, target_from_source: &Pose) -> f64 {
         let error = log(&(target_from_source * self.cost.at.inverse()));
-        error.dot(&(self.constrained * error)).max(0.0).sqrt()
+        error.dot(&product(&self.constrained, &error)).max(0.0).sqrt()
     }
 }

@@ -1,7 +1,11 @@
 //! The sparse Cholesky factorisation `H = L L^T` of a matrix of 6x6 blocks, in an approximate
 //! minimum degree ordering. Working by blocks keeps the index work small beside the arithmetic.
 
+use super::blocks::{add_product, product};
 use nalgebra::{Matrix6, SMatrix};
+
+/// With so few columns, finding an order takes longer than it saves.
+const MAX_UNORDERED: usize = 16;
 
 /// The lower triangle of a symmetric matrix: for each column its blocks by row, the diagonal first.
 pub(super) type Columns = Vec<Vec<(usize, Matrix6<f64>)>>;
@@ -35,9 +39,9 @@ impl Cholesky {
             work.at(column).set_diagonal(&(diagonal * (1.0 + damping)));
             for (earlier, place) in std::mem::take(&mut in_row[column]) {
                 let blocks = &factor[earlier][place..];
-                let right = blocks[0].1.transpose();
+                let right = -blocks[0].1.transpose();
                 for (row, left) in blocks {
-                    *work.at(*row) -= left * right;
+                    add_product(work.at(*row), left, &right);
                 }
             }
             let mut blocks = work.take();
@@ -45,7 +49,7 @@ impl Cholesky {
                 blocks[0].1.cholesky()?.l().solve_lower_triangular(&Matrix6::identity())?;
             blocks[0].1 = inverse;
             for (place, (row, block)) in blocks.iter_mut().enumerate().skip(1) {
-                *block *= inverse.transpose();
+                *block = product(block, &inverse.transpose());
                 in_row[*row].push((column, place));
             }
             factor.push(blocks);
@@ -58,21 +62,36 @@ impl Cholesky {
         &self,
         mut right: Vec<SMatrix<f64, 6, N>>,
     ) -> Option<Vec<SMatrix<f64, 6, N>>> {
-        for (blocks, &own) in self.factor.iter().zip(&self.order) {
-            let solved = blocks[0].1 * right[own];
-            right[own] = solved;
-            for (row, block) in &blocks[1..] {
-                right[self.order[*row]] -= block * solved;
-            }
-        }
+        self.substitute_forwards(&mut right);
         for (blocks, &own) in self.factor.iter().zip(&self.order).rev() {
             let mut rest = right[own];
             for (row, block) in &blocks[1..] {
-                rest -= block.transpose() * right[self.order[*row]];
+                add_product(&mut rest, &-block.transpose(), &right[self.order[*row]]);
             }
-            right[own] = blocks[0].1.transpose() * rest;
+            right[own] = product(&blocks[0].1.transpose(), &rest);
         }
         right.iter().flatten().all(|value| value.is_finite()).then_some(right)
+    }
+
+    /// `right^T H^-1 right`, unless that is not finite.
+    pub fn covariance(&self, mut right: Vec<Matrix6<f64>>) -> Option<Matrix6<f64>> {
+        self.substitute_forwards(&mut right);
+        let mut sum = Matrix6::zeros();
+        right.iter().for_each(|block| add_product(&mut sum, &block.transpose(), block));
+        sum.iter().all(|value| value.is_finite()).then_some(sum)
+    }
+
+    fn substitute_forwards<const N: usize>(&self, right: &mut [SMatrix<f64, 6, N>]) {
+        for (blocks, &own) in self.factor.iter().zip(&self.order) {
+            if right[own].as_slice().iter().all(|&value| value == 0.0) {
+                continue;
+            }
+            right[own] = product(&blocks[0].1, &right[own]);
+            let negated = -right[own];
+            for (row, block) in &blocks[1..] {
+                add_product(&mut right[self.order[*row]], block, &negated);
+            }
+        }
     }
 }
 
@@ -85,8 +104,8 @@ fn ordering(matrix: &Columns) -> Option<(Vec<usize>, Vec<usize>)> {
         starts.push(rows.len());
     }
     // The ordering needs a block off the diagonal.
-    if rows.len() == matrix.len() {
-        return Some((rows.clone(), rows));
+    if rows.len() == matrix.len() || matrix.len() <= MAX_UNORDERED {
+        return Some((Vec::from_iter(0..matrix.len()), Vec::from_iter(0..matrix.len())));
     }
     let (order, rank, _) =
         amd::order(matrix.len(), &starts, &rows, &amd::Control::default()).ok()?;
@@ -104,6 +123,7 @@ impl ScatteredColumn {
         Self { blocks: Vec::new(), places: vec![None; rows] }
     }
 
+    #[inline]
     fn at(&mut self, row: usize) -> &mut Matrix6<f64> {
         let place = *self.places[row].get_or_insert_with(|| {
             self.blocks.push((row, Matrix6::zeros()));
@@ -134,22 +154,22 @@ mod tests {
 
         #[test]
         fn it_solves_as_a_dense_factorisation_does(
-            links in vec((0..12usize, 0..12usize, vec(-1.0..1.0, 36)), 0..30),
+            links in vec((0..20usize, 0..20usize, vec(-1.0..1.0, 36)), 0..50),
         ) {
-            let mut equations = NormalEquations::new(12);
-            let mut dense = DMatrix::<f64>::zeros(72, 72);
+            let mut equations = NormalEquations::new(20);
+            let mut dense = DMatrix::<f64>::zeros(120, 120);
             let mut add = |row: usize, column: usize, block: Matrix6<f64>| {
                 let own: &mut Matrix6<f64> = equations.block(row, column);
                 *own += block;
                 dense.fixed_view_mut::<6, 6>(6 * row, 6 * column).copy_from(own);
             };
-            (0..12).for_each(|pose| add(pose, pose, Matrix6::identity() * 100.0));
+            (0..20).for_each(|pose| add(pose, pose, Matrix6::identity() * 100.0));
             for (a, b, values) in links.iter().filter(|(a, b, _)| a != b) {
                 add(*a.max(b), *a.min(b), Matrix6::from_column_slice(values));
             }
             dense.fill_upper_triangle_with_lower_triangle();
-            let right: Vec<_> = (0..12).map(|pose| Vector6::from_fn(|at, _| (pose + at) as f64)).collect();
-            let stacked = |blocks: &[Vector6<f64>]| DMatrix::from_iterator(72, 1, blocks.iter().flatten().copied());
+            let right: Vec<_> = (0..20).map(|pose| Vector6::from_fn(|at, _| (pose + at) as f64)).collect();
+            let stacked = |blocks: &[Vector6<f64>]| DMatrix::from_iterator(120, 1, blocks.iter().flatten().copied());
             let solved = equations.factorise(0.0).unwrap().solve(right.clone()).unwrap();
             prop_assert!((dense * stacked(&solved) - stacked(&right)).amax() < 1e-9);
         }

@@ -2,6 +2,7 @@
 //!
 //! A twist is a translation in metres followed by a rotation in radians.
 
+mod blocks;
 mod cholesky;
 mod levenberg_marquardt;
 mod normal_equations;
@@ -9,6 +10,7 @@ mod quadratic;
 mod robust;
 mod uncertainty;
 
+pub(crate) use blocks::{add_product, add_scaled, definite_inverse, product};
 pub(crate) use cholesky::Cholesky;
 pub(crate) use levenberg_marquardt::LeastSquares;
 pub(crate) use normal_equations::NormalEquations;

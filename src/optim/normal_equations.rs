@@ -2,6 +2,7 @@
 //!
 //! Blocks are summed in the order given and solved on one thread, so the result repeats.
 
+use super::blocks::{add_product, product};
 use super::cholesky::{Cholesky, Columns};
 use super::quadratic::Quadratic;
 use nalgebra::{DMatrix, DVector, Matrix6, Vector6};
@@ -25,6 +26,7 @@ impl NormalEquations {
     }
 
     /// A block of H with `row >= column`.
+    #[inline]
     pub fn block(&mut self, row: usize, column: usize) -> &mut Matrix6<f64> {
         let blocks = &mut self.columns[column];
         let index = blocks.binary_search_by_key(&row, |block| block.0).unwrap_or_else(|index| {
@@ -42,11 +44,11 @@ impl NormalEquations {
         jacobians: impl Iterator<Item = (usize, Matrix6<f64>)> + Clone,
     ) {
         for (row, row_jacobian) in jacobians.clone() {
-            self.gradient[row] += row_jacobian.tr_mul(&cost.gradient);
-            let weighted = row_jacobian.tr_mul(&cost.hessian);
+            add_product(&mut self.gradient[row], &row_jacobian.transpose(), &cost.gradient);
+            let weighted = product(&row_jacobian.transpose(), &cost.hessian);
             for (column, column_jacobian) in jacobians.clone().filter(|&(column, _)| column <= row)
             {
-                *self.block(row, column) += weighted * column_jacobian;
+                add_product(self.block(row, column), &weighted, &column_jacobian);
             }
         }
     }

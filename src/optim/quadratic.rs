@@ -1,5 +1,6 @@
 //! A quadratic cost over one pose.
 
+use super::blocks::{inverse, product};
 use super::uncertainty::{isotropic_covariance, isotropic_information};
 use crate::geometry::{Pose, log};
 use nalgebra::{Matrix6, Vector6};
@@ -21,14 +22,14 @@ impl Quadratic {
 
     /// The same cost, expanded about a nearby pose.
     pub fn about(&self, at: Pose) -> Self {
-        let gradient = self.gradient + self.hessian * log(&(at * self.at.inverse()));
+        let gradient = self.gradient + product(&self.hessian, &log(&(at * self.at.inverse())));
         Self { at, hessian: self.hessian, gradient }
     }
 
     /// The cost of a pose, which is zero at the linearisation point.
     pub fn value(&self, pose: &Pose) -> f64 {
         let twist = log(&(pose * self.at.inverse()));
-        twist.dot(&(self.gradient + self.hessian * twist * 0.5))
+        twist.dot(&(self.gradient + product(&self.hessian, &twist) * 0.5))
     }
 
     pub fn weighted(&self, weight: f64) -> Self {
@@ -37,12 +38,18 @@ impl Quadratic {
 
     /// Inflates the covariance by S: H' = (I + H S)^-1 H. Neither H nor S need be invertible.
     pub fn inflated(&self, covariance: &Matrix6<f64>) -> Self {
-        let inverse = (Matrix6::identity() + self.hessian * covariance).try_inverse();
-        self.scaled_by(inverse.unwrap_or_default())
+        let factor = inverse(&(Matrix6::identity() + product(&self.hessian, covariance)));
+        self.scaled_by(factor.unwrap_or_default())
     }
 
     /// Subtracts `excess` from each eigenvalue of the information, down to zero.
     pub fn without_information(&self, excess: f64) -> Self {
+        // Usually every eigenvalue is larger, and then none has to be found.
+        let rest = self.hessian - isotropic_information(1.0) * excess;
+        if let Some(covariance) = rest.cholesky().and_then(|_| inverse(&self.hessian)) {
+            let gradient = product(&rest, &product(&covariance, &self.gradient));
+            return Self { at: self.at, hessian: rest, gradient };
+        }
         let scale = isotropic_covariance(1.0).map(f64::sqrt);
         let mut eigen = (scale * self.hessian * scale).symmetric_eigen();
         eigen.eigenvalues.apply(|value| {
@@ -54,8 +61,8 @@ impl Quadratic {
     fn scaled_by(&self, factor: Matrix6<f64>) -> Self {
         Self {
             at: self.at,
-            hessian: (factor * self.hessian).symmetric_part(),
-            gradient: factor * self.gradient,
+            hessian: product(&factor, &self.hessian).symmetric_part(),
+            gradient: product(&factor, &self.gradient),
         }
     }
 }

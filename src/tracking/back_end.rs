@@ -39,8 +39,16 @@ impl KeyframeProblem {
     /// The graph goes first, since it closes loops and finds false edges from any distance.
     pub fn solve(self) -> KeyframeSolution {
         let Self { mut keyframes, window, settings } = self;
-        let false_edges = optimise_and_find_false_edges(&mut keyframes.graph, &settings);
+        // A sliding window ends by optimising the graph, which is enough if no edge is in doubt.
+        let graph = &mut keyframes.graph;
+        let is_deferred = window.as_ref().is_some_and(Window::is_sliding)
+            && graph.factors.iter().all(|factor| graph.residual_m(factor) <= settings.max_misfit_m);
+        let false_edges =
+            if is_deferred { Vec::new() } else { optimise_and_find_false_edges(graph, &settings) };
         let window = window.and_then(|window| window.solve(&mut keyframes, &false_edges));
+        if is_deferred && window.is_none() {
+            keyframes.graph.optimise();
+        }
         KeyframeSolution { keyframes, window, false_edges }
     }
 }

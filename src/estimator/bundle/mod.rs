@@ -25,13 +25,11 @@ use super::self_calibration::ModelCost;
 use super::tracks::KeypointRef;
 use crate::geometry::{Part, Pinhole, SensorModel};
 use crate::map::{Landmark, View};
-use crate::optim::{LeastSquares, Quadratic};
+use crate::optim::{LeastSquares, Quadratic, product};
 use elimination::Equations;
 use nalgebra::{DVector, Matrix3, SVector, Vector3};
 use rayon::prelude::*;
-use std::iter::Flatten;
 use std::sync::Arc;
-use std::vec::IntoIter;
 use track::{Cameras, Measurement, Row};
 
 /// The regions of an image, across and down, within which errors are taken to be shared.
@@ -73,10 +71,7 @@ pub(super) struct BundleState {
 impl Bundle {
     /// Gives each measurement the standard deviations of the bundle's noise.
     pub fn weigh(&mut self) {
-        for own in self.tracks.iter_mut().flat_map(|track| &mut track.0) {
-            let sigmas = self.noise.sigmas(&own.observation, own.speed_px_per_s);
-            own.inverse_sigmas = sigmas.map(f64::recip);
-        }
+        self.tracks.iter_mut().for_each(|track| track.weigh(&self.noise));
     }
 
     /// Lets only `parts` of the model differ from the stated one, and returns the others to it.
@@ -103,61 +98,60 @@ impl Bundle {
         });
     }
 
-    /// Each keypoint that is in a track, with its landmark in its own view's frame.
-    pub fn landmarks(
-        &self,
-        state: &BundleState,
-    ) -> impl Iterator<Item = (KeypointRef, Landmark)> + use<> {
-        self.of_each_row(state, |cameras, own, row, covariance| {
-            // The shared errors are allowed for again wherever the landmark is used.
-            let covariance = covariance / self.noise.design_effects[0];
-            let rotation = cameras.camera_from_world[own.at.node].0;
-            let covariance = (rotation * covariance * rotation.transpose()).cast();
-            (own.at, Landmark { point: row.point.cast(), covariance })
-        })
-    }
-
-    /// The noise that the residuals of `state` show.
-    pub fn measure_noise(&self, state: &BundleState) -> SensorNoise {
+    /// The noise that the residuals of `state` show, and each keypoint that is in a track, with its
+    /// landmark in its own view's frame.
+    pub fn review(&self, state: &BundleState) -> (SensorNoise, Vec<(KeypointRef, Landmark)>) {
         let per_view = REGIONS[0] * REGIONS[1];
-        let mut sample = NoiseSample::new(&self.noise, per_view * self.views.len());
-        let residuals = self.of_each_row(state, |_, own, row, covariance| {
-            let leverage = (row.by_world_point * covariance).component_mul(&row.by_world_point);
-            (own, row.whitened, leverage.column_sum().map(|leverage| 1.0 - leverage))
-        });
-        for (own, whitened, redundancy) in
-            residuals.filter(|(own, ..)| self.views[own.at.node].capture.is_some())
-        {
-            let [across, down] =
-                [(0, self.camera.width), (1, self.camera.height)].map(|(axis, len)| {
-                    let share = own.observation.pixel[axis] / len as f32;
-                    ((share * REGIONS[axis] as f32) as usize).min(REGIONS[axis] - 1)
-                });
-            let region = own.at.node * per_view + down * REGIONS[0] + across;
-            sample.add((&own.observation, own.speed_px_per_s), region, &whitened, &redundancy);
-        }
-        sample.estimate()
-    }
-
-    /// What `find` makes of each measurement, its row and its landmark's covariance, in the tracks' order.
-    fn of_each_row<'a, R: Send>(
-        &'a self,
-        state: &BundleState,
-        find: impl Fn(&Cameras<'_>, &'a Measurement, &Row, &Matrix3<f64>) -> R + Sync,
-    ) -> Flatten<IntoIter<Vec<R>>> {
+        let empty = || (NoiseSample::new(&self.noise, per_view * self.views.len()), Vec::new());
         let cameras = self.cameras(state);
         let parts = self.in_parts(state, |tracks, landmarks| {
-            let (mut rows, mut found) = (Vec::new(), Vec::new());
+            let ((mut sample, mut found), mut rows) = (empty(), Vec::new());
             for (track, landmark) in tracks.iter().zip(landmarks) {
-                if let Some((covariance, _)) = cameras.rows(track, landmark, &mut rows) {
-                    found.extend(
-                        rows.iter().map(|(own, row)| find(&cameras, own, row, &covariance)),
-                    );
+                let Some((covariance, _)) = cameras.rows(track, landmark, &mut rows) else {
+                    continue;
+                };
+                // The shared errors are allowed for again wherever the landmark is used.
+                let own_covariance = covariance / self.noise.design_effects[0];
+                for (own, row) in &rows {
+                    let rotation = &cameras.camera_from_world[own.at.node].0;
+                    let turned =
+                        product(&product(rotation, &own_covariance), &rotation.transpose());
+                    found.push((
+                        own.at,
+                        Landmark { point: row.point.cast(), covariance: turned.cast() },
+                    ));
+                    self.add_residual(own, row, &covariance, &mut sample);
                 }
             }
-            found
+            (sample, found)
         });
-        parts.into_iter().flatten()
+        let (sample, found) = parts.into_iter().fold(empty(), |(sample, mut found), part| {
+            found.extend(part.1);
+            (sample.plus(&part.0), found)
+        });
+        (sample.estimate(), found)
+    }
+
+    /// `covariance` is that of the measurement's landmark.
+    fn add_residual(
+        &self,
+        own: &Measurement,
+        row: &Row,
+        covariance: &Matrix3<f64>,
+        sample: &mut NoiseSample<'_>,
+    ) {
+        if self.views[own.at.node].capture.is_none() {
+            return;
+        }
+        let leverage = product(&row.by_world_point, covariance).component_mul(&row.by_world_point);
+        let redundancy = leverage.column_sum().map(|leverage| 1.0 - leverage);
+        let [across, down] =
+            [(0, self.camera.width), (1, self.camera.height)].map(|(axis, len)| {
+                let share = own.observation.pixel[axis] / len as f32;
+                ((share * REGIONS[axis] as f32) as usize).min(REGIONS[axis] - 1)
+            });
+        let region = (own.at.node * REGIONS[1] + down) * REGIONS[0] + across;
+        sample.add((&own.observation, own.speed_px_per_s), region, &row.whitened, &redundancy);
     }
 
     /// The result of `work` on each part of the tracks, with their landmarks.
@@ -195,17 +189,16 @@ impl LeastSquares for Bundle {
         let cameras = self.cameras(state);
         let mut cost = self.belief.cost(&self.difference(&state.model));
         let parts = self.in_parts(state, |tracks, landmarks| {
-            let mut cost = 0.0;
-            for (track, landmark) in tracks.iter().zip(landmarks) {
+            let cameras = &cameras;
+            self.noise.loss(tracks.iter().zip(landmarks).flat_map(|(track, landmark)| {
                 let world_point = cameras.in_world(track, landmark);
-                for Measurement { at, prepared, inverse_sigmas, .. } in &track.0 {
+                track.0.iter().map(move |Measurement { at, prepared, inverse_sigmas, .. }| {
                     let point = cameras.in_camera(at.node, &world_point);
                     let residual = cameras.projectors[at.node].residual(prepared, &point);
                     let whitened = residual.map(|residual| residual.component_mul(inverse_sigmas));
-                    cost += self.noise.loss(&whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS)));
-                }
-            }
-            cost
+                    whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS))
+                })
+            }))
         });
         cost += parts.iter().sum::<f64>();
         for PoseFactor { source, target, cost: factor } in &self.factors {
@@ -248,14 +241,14 @@ impl LeastSquares for Bundle {
         equations: &Equations,
         damping: f64,
     ) -> Option<BundleState> {
-        let Reduced { sensitivities, negated_steps, evidence, .. } = equations.reduce(damping)?;
-        let (difference, _) = self.belief.plus(&evidence, 1.0).solve(&self.free_parts)?;
+        let damped = (damping > 0.0).then(|| equations.reduce(damping));
+        let Reduced { sensitivities, negated_steps, evidence, .. } =
+            damped.as_ref().map_or_else(|| equations.undamped(), Option::as_ref)?;
+        let (difference, _) = self.belief.plus(evidence, 1.0).solve(&self.free_parts)?;
         let model = SensorModel(self.stated.0 + SVector::from_column_slice(difference.as_slice()));
         let change = model.0 - state.model.0;
-        let steps = negated_steps
-            .iter()
-            .zip(&sensitivities)
-            .map(|(own, by_model)| -own - by_model * change);
+        let steps =
+            negated_steps.iter().zip(sensitivities).map(|(own, by_model)| -own - by_model * change);
         let nodes = self.slots.stepped(&state.nodes, steps);
         let mut next = BundleState { nodes, model, landmarks: state.landmarks.clone() };
         self.solve_landmarks(&mut next);

@@ -5,6 +5,7 @@ use crate::estimator::pose_graph::Node;
 use crate::estimator::projection::{PreparedObservation, Projector};
 use crate::estimator::tracks::KeypointRef;
 use crate::geometry::{Pinhole, Pose};
+use crate::optim::{add_product, product};
 use crate::vision::correction::Observation;
 use nalgebra::{Matrix3, Vector3};
 
@@ -40,6 +41,12 @@ impl Track {
             }
         };
         Self(observations.map(measurement).collect())
+    }
+
+    pub fn weigh(&mut self, noise: &SensorNoise) {
+        for own in &mut self.0 {
+            own.inverse_sigmas = noise.sigmas(&own.observation, own.speed_px_per_s).map(f64::recip);
+        }
     }
 }
 
@@ -90,13 +97,14 @@ impl<'a> Cameras<'a> {
         rows: &mut Vec<(&'t Measurement, Row)>,
     ) -> Option<(Matrix3<f64>, Vector3<f64>)> {
         let world_point = self.in_world(track, landmark);
-        let row = |own| Some((own, self.row(own, &world_point)?));
         rows.clear();
-        rows.extend(track.0.iter().filter_map(row));
         let (mut hessian, mut gradient) = (Matrix3::zeros(), Vector3::zeros());
-        for (_, row) in rows.iter() {
-            hessian += row.by_world_point.transpose() * row.by_world_point;
-            gradient += row.by_world_point.transpose() * row.residual;
+        for own in &track.0 {
+            let Some(row) = self.row(own, &world_point) else { continue };
+            let transposed = row.by_world_point.transpose();
+            add_product(&mut hessian, &transposed, &row.by_world_point);
+            add_product(&mut gradient, &transposed, &row.residual);
+            rows.push((own, row));
         }
         Some((hessian.try_inverse()?, gradient))
     }
@@ -105,11 +113,13 @@ impl<'a> Cameras<'a> {
         (self.world_from_camera[track.0[0].at.node] * nalgebra::Point3::from(*landmark)).coords
     }
 
+    #[inline]
     pub fn in_camera(&self, node: usize, world_point: &Vector3<f64>) -> Vector3<f64> {
         let (rotation, translation) = &self.camera_from_world[node];
-        rotation * world_point + translation
+        product(rotation, world_point) + translation
     }
 
+    #[inline(always)]
     fn row(&self, of: &Measurement, world_point: &Vector3<f64>) -> Option<Row> {
         let node = of.at.node;
         let point = self.in_camera(node, world_point);
@@ -123,7 +133,7 @@ impl<'a> Cameras<'a> {
             scales,
             residual: projection.residual.component_mul(&scales),
             by_point,
-            by_world_point: by_point * self.camera_from_world[node].0,
+            by_world_point: product(&by_point, &self.camera_from_world[node].0),
         })
     }
 }

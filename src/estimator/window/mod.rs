@@ -12,9 +12,9 @@ use super::inertial::InertialRecord;
 use super::keyframe_graph::KeyframeGraph;
 use super::pose_graph::{Node, PoseSlots};
 use super::recent_frames::RecentFrame;
-use super::tracks::{self, KeypointRef};
+use super::tracks::{KeypointRef, Tracks};
 use crate::geometry::{Pose, Stamp};
-use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, View};
+use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Landmark, Map, View};
 use crate::optim::{LeastSquares, in_quadrature, isotropic_covariance};
 use nalgebra::Matrix6;
 use rayon::prelude::*;
@@ -70,6 +70,12 @@ struct Member {
     view: Arc<View>,
     /// The covariance of its live pose, unless it is a keyframe.
     live_covariance: Option<Matrix6<f64>>,
+}
+
+/// What adjusting a bundle gives beside its state.
+struct Adjusted {
+    reduced: Reduced,
+    landmarks: Vec<(KeypointRef, Landmark)>,
 }
 
 pub(crate) struct Window {
@@ -138,25 +144,32 @@ impl Window {
         self.inertial = record.map(|record| (record, stamps));
     }
 
+    pub fn is_sliding(&self) -> bool {
+        matches!(self.purpose, Purpose::Sliding { .. })
+    }
+
     /// How many matches it has, which tells how long solving takes.
     pub fn matches(&self) -> usize {
         self.edges.iter().map(|(_, edge)| edge.matches.len()).sum()
     }
 
     /// Lowers the bundle's cost, and takes the sensor's model, noise and faults from the result.
-    fn adjust(&mut self, bundle: &mut Bundle, state: &mut BundleState) -> Option<Reduced> {
+    fn adjust(&mut self, bundle: &mut Bundle, state: &mut BundleState) -> Option<Adjusted> {
         bundle.factors = self.factors();
-        let reduced = bundle.minimise(state, self.purpose.effort().iterations).reduce(0.0)?;
+        let reduced = bundle.minimise(state, self.purpose.effort().iterations).into_undamped()?;
         let sensor = &mut self.camera.sensor;
         sensor.model = state.model;
+        let posterior = bundle.belief.plus(&reduced.evidence, 1.0);
+        let ((noise, landmarks), faulty) =
+            rayon::join(|| bundle.review(state), || sensor.faulty_under(&posterior));
         if sensor.learns_noise() {
-            sensor.noise = bundle.measure_noise(state);
+            sensor.noise = noise;
         }
-        sensor.faulty = sensor.faulty_under(&bundle.belief.plus(&reduced.evidence, 1.0));
-        let (views, landmarks) = (bundle.views.len(), bundle.tracks.len());
-        tracing::debug!(views, landmarks, faulty = ?sensor.faulty, "adjusted a window");
+        sensor.faulty = faulty;
+        let (views, tracks) = (bundle.views.len(), bundle.tracks.len());
+        tracing::debug!(views, landmarks = tracks, faulty = ?sensor.faulty, "adjusted a window");
         tracing::trace!(model = ?sensor.model.0.as_slice(), noise = ?sensor.noise);
-        Some(reduced)
+        Some(Adjusted { reduced, landmarks })
     }
 
     fn nodes(&self, keyframes: &KeyframeGraph) -> Vec<Node> {
@@ -196,24 +209,22 @@ impl Window {
                     [0, 1].map(|side| KeypointRef { node: ends[side], keypoint: pair[side] })
                 })
             });
-        let with_landmark = |keypoints: Vec<KeypointRef>| {
+        let with_landmark = |keypoints: &[KeypointRef]| {
             let observed =
                 |&at: &KeypointRef| (at, views[at.node].observations[usize::from(at.keypoint)]);
-            let track = Track::new(
+            let mut track = Track::new(
                 &self.camera.pinhole,
                 &nodes,
                 &projectors,
                 keypoints.iter().map(observed),
             );
+            track.weigh(&self.camera.sensor.noise);
             let host = &track.0[0];
             let (landmark, _) = projectors[host.at.node].triangulate(&host.prepared)?;
             Some((track, landmark))
         };
-        let kept = tracks::thin(
-            tracks::join(&counts, matches),
-            views.len(),
-            self.purpose.effort().keypoints,
-        );
+        let joined = Tracks::join(&counts, matches);
+        let kept = joined.longest(views.len(), self.purpose.effort().keypoints);
         let (tracks, landmarks) =
             kept.into_par_iter().with_min_len(64).filter_map(with_landmark).unzip();
 
@@ -233,7 +244,6 @@ impl Window {
             free_parts: Vec::new(),
         };
         let mut state = BundleState { nodes, model: sensor.model, landmarks };
-        bundle.weigh();
         bundle.free(&sensor.faulty, &mut state);
         (bundle, state)
     }

@@ -1,12 +1,12 @@
 //! Solving a window, and what is kept of it. All of it is relative to keyframes, so it stays valid if they move.
 
-use super::{Member, Pass, Purpose, Window};
-use crate::estimator::bundle::{Bundle, BundleState, Reduced};
+use super::{Adjusted, Member, Pass, Purpose, Window};
+use crate::estimator::bundle::{Bundle, BundleState};
 use crate::estimator::keyframe_graph::KeyframeGraph;
-use crate::estimator::self_calibration::SensorEstimate;
+use crate::estimator::self_calibration::{ModelCovariance, SensorEstimate};
 use crate::geometry::{Pose, log};
 use crate::map::{Anchor, Edge, FrameId, KeyframeId, Landmarks, Map};
-use nalgebra::{DMatrix, Matrix6};
+use nalgebra::Matrix6;
 use rayon::prelude::*;
 use std::sync::Arc;
 
@@ -48,7 +48,7 @@ impl Window {
             return None;
         }
         let (mut bundle, mut state) = self.bundle(self.nodes(keyframes));
-        let mut reduced = self.adjust(&mut bundle, &mut state)?;
+        let mut adjusted = self.adjust(&mut bundle, &mut state)?;
         // The second round has the first one's noise and faults. Once the faults have settled, that
         // is left to the next window.
         let sensor = &self.camera.sensor;
@@ -57,10 +57,11 @@ impl Window {
             bundle.noise = sensor.noise.clone();
             bundle.weigh();
             bundle.free(&sensor.faulty, &mut state);
-            reduced = self.adjust(&mut bundle, &mut state)?;
+            adjusted = self.adjust(&mut bundle, &mut state)?;
         }
-        let solution = Solved { window: &self, bundle: &bundle, state: &state, reduced: &reduced }
-            .solution()?;
+        let solution =
+            Solved { window: &self, bundle: &bundle, state: &state, adjusted: &adjusted }
+                .solution()?;
         self.place(keyframes, &state, &solution);
         Some(solution)
     }
@@ -95,7 +96,7 @@ struct Solved<'a> {
     window: &'a Window,
     bundle: &'a Bundle,
     state: &'a BundleState,
-    reduced: &'a Reduced,
+    adjusted: &'a Adjusted,
 }
 
 impl Solved<'_> {
@@ -104,7 +105,7 @@ impl Solved<'_> {
         // Covariances would take too long in a whole run, so its edges keep those that they have.
         let mut model_covariance = None;
         if let Purpose::Sliding { last_cut } = self.window.purpose {
-            let posterior = self.bundle.belief.plus(&self.reduced.evidence, 1.0);
+            let posterior = self.bundle.belief.plus(&self.adjusted.reduced.evidence, 1.0);
             let model_covariance = model_covariance.insert(sensor.covariance_under(&posterior)?);
             for (ends, member) in self
                 .other_frames()
@@ -116,17 +117,14 @@ impl Solved<'_> {
             }
             let members = &self.window.members;
             let new = members.iter().filter(|member| member.frame > last_cut).count();
-            sensor.keep(&self.reduced.evidence, new as f64 / members.len() as f64);
+            sensor.keep(&self.adjusted.reduced.evidence, new as f64 / members.len() as f64);
         }
+        let (edges, landmarks) =
+            rayon::join(|| self.edges(model_covariance.as_deref()), || self.landmarks());
         let anchors = self.other_frames().map(|(ends, own)| {
             (own.frame, Anchor { key_from_camera: self.relative(ends), ..own.anchor })
         });
-        Some(WindowSolution {
-            sensor,
-            edges: self.edges(model_covariance.as_ref()),
-            landmarks: self.landmarks(),
-            anchors: anchors.collect(),
-        })
+        Some(WindowSolution { sensor, edges, landmarks, anchors: anchors.collect() })
     }
 
     fn relative(&self, [source, target]: [usize; 2]) -> Pose {
@@ -134,8 +132,8 @@ impl Solved<'_> {
         nodes[target].world_from_camera.inv_mul(&nodes[source].world_from_camera)
     }
 
-    fn covariance(&self, ends: [usize; 2], of_model: &DMatrix<f64>) -> Option<Matrix6<f64>> {
-        self.reduced.covariance(&self.bundle.slots, of_model, ends, &self.relative(ends))
+    fn covariance(&self, ends: [usize; 2], of_model: &ModelCovariance) -> Option<Matrix6<f64>> {
+        self.adjusted.reduced.covariance(&self.bundle.slots, of_model, ends, &self.relative(ends))
     }
 
     /// The members that are no keyframes, each with its own node and its keyframe's.
@@ -148,7 +146,7 @@ impl Solved<'_> {
         })
     }
 
-    fn edges(&self, model_covariance: Option<&DMatrix<f64>>) -> Vec<Arc<Edge>> {
+    fn edges(&self, model_covariance: Option<&ModelCovariance>) -> Vec<Arc<Edge>> {
         let window = self.window;
         // After the last pass, no edge may pull the graph away from the final poses.
         let is_last = matches!(window.purpose, Purpose::Final(Pass::Second));
@@ -171,7 +169,7 @@ impl Solved<'_> {
     fn landmarks(&self) -> Vec<(KeyframeId, Landmarks)> {
         let members = &self.window.members;
         let mut found = vec![Vec::new(); members.len()];
-        for (at, landmark) in self.bundle.landmarks(self.state) {
+        for &(at, landmark) in &self.adjusted.landmarks {
             found[at.node].push((at.keypoint, landmark));
         }
         let own = members.iter().zip(found).filter(|(own, _)| own.is_keyframe && !own.is_frozen);

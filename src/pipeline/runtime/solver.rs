@@ -6,8 +6,12 @@ use crate::pipeline::PipelineError;
 use crate::tracking::{FrameTracker, KeyframeProblem, KeyframeSolution, Mapper};
 use crate::vision::backend::Methods;
 use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
+use rayon::ThreadPoolBuilder;
 
 const STOPPED: PipelineError = PipelineError::Panicked("solver");
+
+/// More would have too little of a window each.
+const MAX_THREADS: usize = 8;
 
 type Job = (KeyframeProblem, Sender<KeyframeSolution>);
 
@@ -51,9 +55,16 @@ pub(super) struct Solver {
 impl Solver {
     pub fn start(is_realtime: bool) -> Result<Self, PipelineError> {
         let (jobs, queue) = unbounded::<Job>();
+        // In a pool of its own, a long solve holds up no frame, and threads stay awake between its loops.
+        let pool =
+            ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MAX_THREADS));
+        let pool = pool.thread_name(|_| "solver".into()).build();
+        let pool = pool.map_err(|error| PipelineError::Thread(std::io::Error::other(error)))?;
         // Nobody waits for a solution that a merge has overtaken.
         spawn_detached("solver", move || {
-            queue.iter().for_each(|(problem, reply)| _ = reply.send(problem.solve()))
+            queue
+                .iter()
+                .for_each(|(problem, reply)| _ = reply.send(pool.install(|| problem.solve())))
         })?;
         Ok(Self { jobs, is_realtime, pending: None })
     }

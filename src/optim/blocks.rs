@@ -1,0 +1,116 @@
+//! Products and inverses of small matrices, for the inner loops of the solvers.
+//!
+//! nalgebra's go through views with strides, which take several times as long at these sizes.
+
+use nalgebra::{DMatrix, Matrix6, SMatrix};
+
+type Block<const ROWS: usize, const COLUMNS: usize> = SMatrix<f64, ROWS, COLUMNS>;
+
+/// Adds `factor * from` to `to`.
+#[inline(always)]
+pub(crate) fn add_scaled<const N: usize>(to: &mut [f64; N], factor: f64, from: &[f64; N]) {
+    for row in 0..N {
+        to[row] += factor * from[row];
+    }
+}
+
+/// `left * right`.
+#[inline(always)]
+pub(crate) fn product<const R: usize, const K: usize, const C: usize>(
+    left: &Block<R, K>,
+    right: &Block<K, C>,
+) -> Block<R, C> {
+    let mut sum = Block::from_array_storage(nalgebra::ArrayStorage([[0.0; R]; C]));
+    add_product(&mut sum, left, right);
+    sum
+}
+
+/// Adds `left * right` to `sum`.
+#[inline(always)]
+pub(crate) fn add_product<const R: usize, const K: usize, const C: usize>(
+    sum: &mut Block<R, C>,
+    left: &Block<R, K>,
+    right: &Block<K, C>,
+) {
+    for column in 0..C {
+        let mut own = sum.data.0[column];
+        for inner in 0..K {
+            add_scaled(&mut own, right.data.0[column][inner], &left.data.0[inner]);
+        }
+        sum.data.0[column] = own;
+    }
+}
+
+/// The inverse by Gauss-Jordan elimination with partial pivoting, unless the matrix is singular.
+pub(crate) fn inverse(matrix: &Matrix6<f64>) -> Option<Matrix6<f64>> {
+    // Columns take the place of rows, since they are contiguous.
+    let (mut left, mut right) = (matrix.data.0, Matrix6::identity().data.0);
+    for step in 0..6 {
+        let larger =
+            |a: usize, b: usize| if left[b][step].abs() > left[a][step].abs() { b } else { a };
+        let pivot = (step + 1..6).fold(step, larger);
+        left.swap(step, pivot);
+        right.swap(step, pivot);
+        let scale = Some(left[step][step].recip()).filter(|scale| scale.is_finite())?;
+        let (mut own_left, mut own_right) = ([0.0; 6], [0.0; 6]);
+        add_scaled(&mut own_left, scale, &left[step]);
+        add_scaled(&mut own_right, scale, &right[step]);
+        for other in 0..6 {
+            let factor = -left[other][step];
+            add_scaled(&mut left[other], factor, &own_left);
+            add_scaled(&mut right[other], factor, &own_right);
+        }
+        (left[step], right[step]) = (own_left, own_right);
+    }
+    Some(right.into())
+}
+
+/// The inverse of a symmetric matrix and the logarithm of its own determinant, unless it is not
+/// positive definite. Each pivot is swept in turn (Goodnight 1979).
+pub(crate) fn definite_inverse(mut matrix: DMatrix<f64>) -> Option<(DMatrix<f64>, f64)> {
+    let side = matrix.nrows();
+    let (mut ln_determinant, mut swept) = (0.0, vec![0.0; side]);
+    for step in 0..side {
+        let pivot = Some(matrix[(step, step)]).filter(|&pivot| pivot > 0.0)?;
+        ln_determinant += pivot.ln();
+        swept.copy_from_slice(&matrix.as_slice()[step * side..][..side]);
+        for (index, column) in matrix.as_mut_slice().chunks_exact_mut(side).enumerate() {
+            let mut factor = swept[index] / pivot;
+            if index == step {
+                column.fill(0.0);
+                factor = -1.0 / pivot;
+            }
+            for (row, swept) in swept[..column.len()].iter().enumerate() {
+                column[row] -= factor * swept;
+            }
+            column[step] = factor;
+        }
+    }
+    Some((-matrix, ln_determinant))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::util::properties::seeded(64))]
+
+        #[test]
+        fn they_equal_those_of_nalgebra(values in vec(-1.0..1.0, 54)) {
+            let (square, tall) = values.split_at(36);
+            let (mut square, tall) = (Matrix6::from_column_slice(square), Block::<6, 3>::from_column_slice(tall));
+            square[(0, 0)] = 0.0;
+            prop_assert!((product(&square, &tall) - square * tall).amax() < 1e-14);
+            prop_assert!((inverse(&square).unwrap() * square).is_identity(1e-8));
+
+            let definite = DMatrix::from_column_slice(6, 6, (square * square.transpose() + Matrix6::identity() * 0.01).as_slice());
+            let (found, ln_determinant) = definite_inverse(definite.clone()).unwrap();
+            prop_assert!((found * &definite).is_identity(1e-10));
+            prop_assert!((ln_determinant - definite.determinant().ln()).abs() < 1e-10);
+            prop_assert!(definite_inverse(-definite).is_none() && inverse(&Matrix6::zeros()).is_none());
+        }
+    }
+}
