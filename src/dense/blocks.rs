@@ -16,8 +16,6 @@ use crate::vision::fusion::{
 };
 use crate::vision::simd::set_bits;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
-use std::sync::Arc;
 
 /// A region's mesh needs the 27 around it and itself.
 const LEAST_SLOTS: usize = 2048;
@@ -52,7 +50,7 @@ pub(crate) struct Blocks<M: Methods> {
     capacity: usize,
     /// The slots that are not in use. Their voxels are empty.
     free: Vec<u32>,
-    regions: BTreeMap<RegionKey, Region>,
+    regions: FxHashMap<RegionKey, Region>,
     /// The blocks that have gone since the last mesh.
     removed: Vec<BlockKey>,
     stored_blocks: usize,
@@ -69,7 +67,7 @@ impl<M: Methods> Blocks<M> {
             voxels: device.zeroed(capacity)?,
             capacity,
             free: (0..capacity as u32).rev().collect(),
-            regions: BTreeMap::new(),
+            regions: FxHashMap::default(),
             removed: Vec::new(),
             stored_blocks: 0,
             patches: Patches::new(),
@@ -81,17 +79,19 @@ impl<M: Methods> Blocks<M> {
     }
 
     pub fn regions(&self) -> Vec<RegionKey> {
-        self.regions.keys().copied().collect()
+        self.regions_where(|_| true)
     }
 
     /// The regions that are in a frustum, or within `margin_m` of it.
     pub fn regions_in(&self, frustum: &Frustum, margin_m: f32) -> Vec<RegionKey> {
         let side_m = region_side_m(self.model.voxel_m);
-        self.regions
-            .keys()
-            .copied()
-            .filter(|&key| frustum.meets_cube(key, side_m, margin_m))
-            .collect()
+        self.regions_where(|&key| frustum.meets_cube(key, side_m, margin_m))
+    }
+
+    fn regions_where(&self, is_wanted: impl Fn(&RegionKey) -> bool) -> Vec<RegionKey> {
+        let mut keys = Vec::from_iter(self.regions.keys().copied().filter(is_wanted));
+        keys.sort_unstable();
+        keys
     }
 
     /// Adds the blocks that a view's surface needs. Returns the regions that have gained any.
@@ -120,14 +120,14 @@ impl<M: Methods> Blocks<M> {
         Ok(new.into_iter().map(|(at, _)| at).collect())
     }
 
-    /// Integrates `views` in their order into `regions`, which are first cleared if `afresh`. Each block that
-    /// changes is given to `on_change`, with whether it has a surface.
+    /// Integrates `views` in their order into `regions`, which are first cleared if `afresh`. Each region is given to
+    /// `on_change`, with the set of its blocks that have changed, and that of those which have a surface.
     pub fn integrate(
         &mut self,
         regions: &[RegionKey],
         views: &[View<'_, M>],
         afresh: bool,
-        mut on_change: impl FnMut(BlockKey, bool),
+        mut on_change: impl FnMut(RegionKey, [u64; 2]),
     ) -> Result<()> {
         let mut rest = regions;
         while !rest.is_empty() {
@@ -147,12 +147,13 @@ impl<M: Methods> Blocks<M> {
             let mut own_flags = flags.iter();
             for &at in part {
                 let Some(region) = self.regions.get_mut(&at) else { continue };
+                let (mut changed, mut with_surface) = (0, 0);
                 for (index, flags) in set_bits(region.present).zip(&mut own_flags) {
-                    if flags & CHANGED != 0 {
-                        region.changed |= 1 << index;
-                        on_change(block_at(at, index), flags & HAS_SURFACE != 0);
-                    }
+                    changed |= u64::from(flags & CHANGED != 0) << index;
+                    with_surface |= u64::from(flags & HAS_SURFACE != 0) << index;
                 }
+                region.changed |= changed;
+                on_change(at, [changed, with_surface]);
             }
         }
         Ok(())
@@ -236,16 +237,19 @@ impl<M: Methods> Blocks<M> {
                 own
             }));
         }
-        let mut meshes = self.fuser.mesh(&self.voxels, &jobs)?.into_iter().peekable();
-        for &(at, bits) in stale {
-            let old = self.patches.get(&at).into_iter().flat_map(Patch::blocks);
-            let mut blocks = Vec::from_iter(old.filter(|own| bits & bit_of(own.key) == 0).cloned());
+        let mut kept = Vec::new();
+        let drop_old = || {
+            kept.extend(stale.iter().map(|&(at, bits)| {
+                let old = self.patches.remove(&at);
+                let old = old.iter().flat_map(Patch::blocks);
+                Vec::from_iter(old.filter(|own| bits & bit_of(own.key) == 0).cloned())
+            }))
+        };
+        let mut meshes = self.fuser.mesh(&self.voxels, &jobs, drop_old)?.into_iter().peekable();
+        for (&(at, _), mut blocks) in stale.iter().zip(kept) {
             let new = std::iter::from_fn(|| meshes.next_if(|own| region_of(own.key) == at));
-            blocks.extend(new.filter(|own| !own.vertices.is_empty()).map(Arc::new));
-            match Patch::new(blocks) {
-                Some(patch) => self.patches.insert(at, patch),
-                None => self.patches.remove(&at),
-            };
+            blocks.extend(new.filter(|own| !own.vertices.is_empty()));
+            self.patches.extend(Patch::new(blocks).map(|patch| (at, patch)));
         }
         Ok(())
     }
@@ -297,7 +301,7 @@ impl<M: Methods> Blocks<M> {
             self.regions.iter_mut().filter(|(at, own)| own.stored.is_empty() && !kept.contains(at)),
         );
         others.sort_by_key(|(at, _)| {
-            (0..3).map(|axis| i64::from(at[axis] - centre[axis]).pow(2)).sum::<i64>()
+            ((0..3).map(|axis| i64::from(at[axis] - centre[axis]).pow(2)).sum::<i64>(), **at)
         });
         let mut freed = Vec::new();
         while self.free.len() + freed.len() < free

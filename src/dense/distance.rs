@@ -51,7 +51,7 @@ impl Volume {
         let (region_m, block_m) = (region_side_m(self.voxel_m), self.voxel_m * BLOCK_SIDE as f32);
         let (mut limit, mut nearest) = (max_m * max_m.abs(), None);
         let mut search = |block: &'a BlockMesh, limit: &mut f32| {
-            for vertex in &block.vertices {
+            for vertex in &*block.vertices {
                 let squared = (Vec3::from(vertex.position_m) - point).norm_squared();
                 if squared <= *limit {
                     (*limit, nearest) = (squared, Some(vertex));

@@ -79,6 +79,6 @@ impl Volume {
     fn some_vertices(&self) -> impl Iterator<Item = &NetVertex> {
         let blocks = self.patches.values().flat_map(Patch::blocks);
         let count: usize = blocks.clone().map(|own| own.vertices.len()).sum();
-        blocks.flat_map(|own| &own.vertices).step_by(count.div_ceil(VERTICES).max(1))
+        blocks.flat_map(|own| &*own.vertices).step_by(count.div_ceil(VERTICES).max(1))
     }
 }

@@ -4,7 +4,7 @@
 //! the kept views at their present poses, so many in a frame. A region is never shown half made.
 
 use super::blocks::Blocks;
-use super::region::{RegionKey, region_side_m};
+use super::region::{RegionKey, bit_of, region_of, region_side_m};
 use super::sampler::Sampler;
 use super::settings::{DenseSettings, FusionSettings};
 use super::sight::Sight;
@@ -21,7 +21,7 @@ use crate::vision::fusion::{
     BlockVoxels, MAX_VIEWS, Model, Placement, SampleInput, TakeSamples, View,
 };
 use nalgebra::Vector3;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -307,9 +307,10 @@ impl<M: Methods> LiveFusion<M> {
             regions.push(region);
         }
         let needed = Vec::from_iter(needed.into_iter().map(|(_, id)| id));
-        let mut with_surface = FxHashSet::default();
-        let mut note = |key, has_surface| {
-            _ = if has_surface { with_surface.insert(key) } else { with_surface.remove(&key) }
+        let mut with_surface = FxHashMap::<RegionKey, u64>::default();
+        let mut note = |at, [changed, found]: [u64; 2]| {
+            let known = with_surface.entry(at).or_default();
+            *known = *known & !changed | found;
         };
         for (index, ids) in needed.chunks(MAX_VIEWS.min(self.store.capacity())).enumerate() {
             let samples = self.store.get(ids)?.into_iter().zip(ids);
@@ -318,6 +319,8 @@ impl<M: Methods> LiveFusion<M> {
             );
             self.blocks.integrate(&regions, &views, index == 0, &mut note)?;
         }
-        self.blocks.retain(&regions, |key| with_surface.contains(&key))
+        self.blocks.retain(&regions, |key| {
+            with_surface.get(&region_of(key)).is_some_and(|set| set & bit_of(key) != 0)
+        })
     }
 }

@@ -17,15 +17,15 @@ pub(super) type Patches = BTreeMap<RegionKey, Patch>;
 
 /// The mesh within one cube of a [`Volume`]. A clone is cheap.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Patch(Arc<[Arc<BlockMesh>]>);
+pub struct Patch(Arc<[BlockMesh]>);
 
 impl Patch {
-    pub(super) fn new(mut blocks: Vec<Arc<BlockMesh>>) -> Option<Self> {
+    pub(super) fn new(mut blocks: Vec<BlockMesh>) -> Option<Self> {
         blocks.sort_unstable_by_key(|own| own.key);
         (!blocks.is_empty()).then(|| Self(blocks.into()))
     }
 
-    pub(super) fn blocks(&self) -> &[Arc<BlockMesh>] {
+    pub(super) fn blocks(&self) -> &[BlockMesh] {
         &self.0
     }
 
@@ -43,12 +43,12 @@ impl Patch {
 
     /// For each vertex of [`Self::surface`], how many frames saw it, up to 255.
     pub fn coverage(&self) -> Vec<u8> {
-        self.blocks().iter().flat_map(|own| &own.vertices).map(|own| own.frames).collect()
+        self.blocks().iter().flat_map(|own| &*own.vertices).map(|own| own.frames).collect()
     }
 
     /// Each vertex that is in no other patch.
     pub(super) fn own_vertices(&self) -> impl Iterator<Item = &NetVertex> {
-        self.blocks().iter().flat_map(|block| own_vertices(block))
+        self.blocks().iter().flat_map(own_vertices)
     }
 }
 
@@ -129,7 +129,7 @@ impl Volume {
                 Some([a?, b?, c?])
             })
         });
-        let vertices = blocks.iter().flat_map(|own| &own.vertices).map(Vertex::from).collect();
+        let vertices = blocks.iter().flat_map(|own| &*own.vertices).map(Vertex::from).collect();
         Surface { vertices, triangles: welded.collect() }.without_unused_vertices()
     }
 

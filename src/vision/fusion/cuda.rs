@@ -206,10 +206,12 @@ impl Fuse<Gpu> for CudaFuser {
         &mut self,
         voxels: &DeviceArray<BlockVoxels>,
         blocks: &[Neighbourhood],
+        other_work: impl FnOnce(),
     ) -> Result<Vec<BlockMesh>> {
         let (model, voxels, jobs) = (self.model, voxels.ptr(), self.neighbourhoods.ptr());
         let [counts, vertices, triangles] =
             [self.counts.ptr(), self.vertices.ptr(), self.triangles.ptr()];
+        let mut other_work = Some(other_work);
         let mut meshes = Vec::with_capacity(blocks.len());
         for blocks in blocks.chunks(MESHED_BLOCKS) {
             self.neighbourhoods.host_mut()[..blocks.len()].copy_from_slice(blocks);
@@ -222,6 +224,7 @@ impl Fuse<Gpu> for CudaFuser {
                     args![model, jobs, voxels, counts, vertices, triangles],
                 )?;
             }
+            other_work.take().into_iter().for_each(|work| work());
             self.stream.wait()?;
             let mesh_at = |at: usize| {
                 let [vertices, triangles] = self.counts.host()[at].map(|count| count as usize);
@@ -234,10 +237,15 @@ impl Fuse<Gpu> for CudaFuser {
                 prefetch(ahead.0);
                 prefetch(ahead.1);
                 let (vertices, triangles) = mesh_at(at);
-                let (vertices, triangles) = (vertices.to_vec(), triangles.to_vec());
+                let (vertices, triangles) = if vertices.is_empty() {
+                    Default::default()
+                } else {
+                    (vertices.into(), triangles.into())
+                };
                 meshes.push(BlockMesh { key: block.key, vertices, triangles });
             }
         }
+        other_work.into_iter().for_each(|work| work());
         Ok(meshes)
     }
 }

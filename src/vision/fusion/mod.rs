@@ -21,6 +21,7 @@ use super::frame::{Layout, NORMAL_SCALE, Odds, Texel};
 use super::pyramid::Pyramid;
 use crate::geometry::{Intrinsics, Pinhole, Pose, Rigid, Vec3};
 use bytemuck::{Pod, Zeroable};
+use std::sync::Arc;
 
 /// The voxels along a block's edge.
 pub(crate) const BLOCK_SIDE: i32 = 8;
@@ -86,12 +87,12 @@ impl NetVertex {
     }
 }
 
-/// The mesh of one block.
-#[derive(Debug, PartialEq)]
+/// The mesh of one block. A clone is cheap.
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct BlockMesh {
     pub key: BlockKey,
-    pub vertices: Vec<NetVertex>,
-    pub triangles: Vec<[u16; 3]>,
+    pub vertices: Arc<[NetVertex]>,
+    pub triangles: Arc<[[u16; 3]]>,
 }
 
 /// How one camera's frames are sampled. Twin of `Sampling` in `fusion_sample.cu`.
@@ -216,9 +217,11 @@ pub(crate) trait Fuse<D: Device>: Send + Sized {
 
     /// The surface net (Gibson 1998) of each block: a vertex in each cell of eight voxels in which the
     /// distance changes sign, and a quad around each of the block's own voxel edges on which it does.
+    /// `other_work` is done meanwhile, if the device can.
     fn mesh(
         &mut self,
         voxels: &D::Array<BlockVoxels>,
         blocks: &[Neighbourhood],
+        other_work: impl FnOnce(),
     ) -> Result<Vec<BlockMesh>>;
 }

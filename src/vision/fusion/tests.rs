@@ -62,7 +62,7 @@ fn fuse<M: Methods>(device: &M, size: Size, stride: usize, is_live: u32) -> Resu
             slots: std::array::from_fn(|at| *slots.get(&other(at)).unwrap_or(&ABSENT)),
         }
     };
-    let meshes = fuser.mesh(&voxels, &Vec::from_iter(keys.iter().map(around))).unwrap();
+    let meshes = fuser.mesh(&voxels, &Vec::from_iter(keys.iter().map(around)), || ()).unwrap();
     let samples = sampled.iter().map(|own| device.download(&own.0).unwrap()).collect();
     (samples, Vec::from_iter(keys), flags, device.download(&voxels).unwrap(), meshes)
 }

@@ -65,7 +65,9 @@ impl Fuse<Cpu> for CpuFuser {
         &mut self,
         voxels: &Vec<BlockVoxels>,
         blocks: &[Neighbourhood],
+        other_work: impl FnOnce(),
     ) -> Result<Vec<BlockMesh>> {
+        other_work();
         let mesh = |block| surface_nets::mesh(&self.0, voxels, block);
         Ok(blocks.par_iter().with_min_len(16).map(mesh).collect())
     }
