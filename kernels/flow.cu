@@ -70,6 +70,7 @@ KERNEL describe(FlowLayer layer) {
 }
 
 KERNEL drop_isolated(FlowLayer layer, NeighbourTest test) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), spacing = test.spacing;
     if (!layer.holds(x, y)) return;
     const float4 own = layer.field[layer.at(x, y)];
@@ -85,6 +86,7 @@ KERNEL drop_isolated(FlowLayer layer, NeighbourTest test) {
 }
 
 KERNEL median(FlowLayer layer, MedianFilter filter) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), at = layer.at(x, y);
     if (!layer.holds(x, y)) return;
     float4 own = layer.field[at];
@@ -110,6 +112,7 @@ KERNEL median(FlowLayer layer, MedianFilter filter) {
 }
 
 KERNEL weigh_occlusion(FlowLayer layer) {
+    await_earlier();
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
     const auto near = [&](int dx, int dy) { return layer.field[layer.at(x + dx, y + dy)]; };
@@ -129,11 +132,13 @@ KERNEL load_initial(FlowLayer layer, const float2* __restrict__ initial) {
 
 // Subsamples `from` to the layer's size.
 KERNEL downsample(FlowLayer layer, GuideField from, float4* out) {
+    await_earlier();
     const int x = thread_x(), y = thread_y();
     if (layer.holds(x, y)) out[layer.at(x, y)] = from(x, y);
 }
 
 KERNEL upsample(FlowLayer layer, FlowLayer coarser) {
+    await_earlier();
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
     const auto column = [&](int x) {

@@ -77,6 +77,7 @@ DEVICE void warp(const FlowLayer& layer, const GuideField& field, Tile<4>& warpe
 }
 
 KERNEL __launch_bounds__(TILE_X* TILE_Y) priors(FlowLayer layer, GuideField guide, EnergyWeights weights) {
+    await_earlier();
     __shared__ Tile<4> warped;
     __shared__ Tile<2> gradients;
     if (guide.field) warp(layer, guide, warped, gradients);
@@ -116,6 +117,7 @@ DEVICE void add_square(float* sums, float x, float y, float t, float inside) {
 }
 
 KERNEL __launch_bounds__(TILE_X* TILE_Y) linearise(FlowLayer layer) {
+    await_earlier();
     __shared__ Tile<4> warped;
     __shared__ Tile<2> gradients;
     warp(layer, {layer.field, layer.width, 0}, warped, gradients);
@@ -151,6 +153,7 @@ DEVICE float link(const FlowLayer& layer, int x, int y, int dx, int dy) {
 }
 
 KERNEL reweight(FlowLayer layer, EnergyWeights weights) {
+    await_earlier();
     const int x = thread_x(), y = thread_y(), at = layer.at(x, y);
     if (!layer.holds(x, y)) return;
     float data_terms[16];
@@ -195,6 +198,7 @@ KERNEL reweight(FlowLayer layer, EnergyWeights weights) {
 // a pixel for each half-sweep, which is how far the error from a missing neighbour travels.
 KERNEL __launch_bounds__(SWEEP_SIDE* SWEEP_SIDE / 4)
     sweep(FlowLayer layer, int iterations, float retention) {
+    await_earlier();
     constexpr int HALF = SWEEP_SIDE / 2;
     // Indexed by the pixel within a thread's 2x2, then by the thread, with a border of zeros.
     __shared__ float2 steps[4][HALF + 2][HALF + 2];

@@ -8,6 +8,7 @@
 using namespace flow;
 
 constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, MIN_WEIGHT = 4;
+constexpr float SMOOTH_CONFIDENCE = 0.99f;
 
 DEVICE BestMatch no_match() { return {INT16_MIN, INT16_MIN, FLT_MAX}; }
 
@@ -122,6 +123,28 @@ KERNEL cross_check(FlowLayer layer, int tolerance_px) {
     const bool inside = to_x > 0 && to_y > 0 && to_x < layer.width - 1 && to_y < layer.height - 1;
     const bool consistent = max(abs(there.u + back.u), abs(there.v + back.v)) <= tolerance_px;
     layer.field[layer.at(x, y)] = {float(there.u), float(there.v), float(inside && consistent), 0.0f};
+}
+
+struct Preference {
+    float factor, margin, limit;
+};
+
+KERNEL prefer_smooth(FlowLayer layer, FlowLayer coarser, SupportWeights support, Preference preference) {
+    const Pixel pixel(layer);
+    const int at = layer.at(pixel.x, pixel.y);
+    const float4 parent = coarser.field[coarser.at(pixel.x / 2, pixel.y / 2)];
+    const float u = 2.0f * parent.x, v = 2.0f * parent.y;
+    float4 own = layer.field[at];
+    const bool is_in_doubt = own.z < 1.0f || fmaxf(fabsf(own.x - u), fabsf(own.y - v)) > 2.0f;
+    if (__any_sync(FULL_WARP, is_in_doubt)) {
+        const SourcePatch<1> patch(layer, support, 0, pixel.x, pixel.y);
+        BestMatch best = no_match();
+#pragma unroll 1
+        for (int corner = 0; corner < 4; ++corner) patch.try_flow(int(floorf(u)) + corner % 2, int(floorf(v)) + corner / 2, best);
+        const float allowed = fminf(preference.factor * layer.best[at].cost + preference.margin, preference.limit);
+        if (is_in_doubt && best.cost < allowed) own = {u, v, SMOOTH_CONFIDENCE, 0.0f};
+    }
+    if (pixel.writes) layer.spare[at] = own;
 }
 
 KERNEL upsample_matches(FlowLayer layer, FlowLayer coarser, SupportWeights support) {

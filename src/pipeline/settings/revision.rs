@@ -11,6 +11,7 @@ pub(super) const REVISIONS: &[&str] = &[
     include_str!("../../../config/revisions/2.toml"),
     include_str!("../../../config/revisions/3.toml"),
     include_str!("../../../config/revisions/4.toml"),
+    include_str!("../../../config/revisions/5.toml"),
 ];
 
 /// The first release wrote no `[defaults]` table, and began its files with this comment.

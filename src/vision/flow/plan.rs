@@ -4,6 +4,7 @@ use super::{FlowMethod, FlowSettings};
 use crate::geometry::Size;
 use crate::vision::verify::hash;
 use bytemuck::{Pod, Zeroable};
+use std::ops::{Range, RangeInclusive};
 
 /// No level is made whose shorter side would be under this.
 const MIN_SIDE: usize = 10;
@@ -50,6 +51,18 @@ pub struct NeighbourTest {
     pub min_count: f32,
 }
 
+/// When the smooth flow is preferred to a match, by the costs of their patches.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Preference {
+    /// It may cost this many times as much, plus the margin, up to the limit.
+    pub factor: f32,
+    pub margin: f32,
+    pub limit: f32,
+}
+
+const PREFERENCE: Preference = Preference { factor: 1.2, margin: 5.0, limit: 45.0 };
+
 /// A weighted median of 5x5 samples.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -88,6 +101,8 @@ pub enum Step {
     Search(SearchRound),
     /// Sets the field from the matches, with a forward-backward check to this many pixels.
     CrossCheck(i32),
+    /// Takes the coarser level's smooth flow wherever no match is clearly better.
+    PreferSmooth(Preference),
     DropIsolated(NeighbourTest),
     Median(MedianFilter),
     /// Sets the field from the coarser level's, with a local search.
@@ -97,8 +112,8 @@ pub enum Step {
     LoadInitial,
     /// Saves the field as the guide of the refinement.
     SaveGuide,
-    /// Sets the field from the guide, or to zero if there is none.
-    Initialise,
+    /// Sets the field from the guide if true, and otherwise to zero.
+    Initialise(bool),
     /// Interpolates the coarser level's field.
     Upsample,
     /// Computes the smoothness weights and, if true, the matching term from the guide.
@@ -118,6 +133,9 @@ pub(crate) struct FlowPlan {
     pub(super) sizes: Vec<Size>,
     /// Each step with the index of its level.
     pub(super) steps: Vec<(usize, Step)>,
+    /// Those that find the smooth flow, by DeepFlow alone on the coarse levels. They share no buffer
+    /// with the search, which follows them.
+    pub(super) smooth_steps: Range<usize>,
     /// The level of the flow that guides the refinement, if any does.
     pub(super) guide: Option<usize>,
     /// Whether the guide comes from PatchMatch rather than from an initial flow.
@@ -142,6 +160,7 @@ impl FlowPlan {
         let mut plan = Self {
             sizes,
             steps: vec![(0, Step::Load)],
+            smooth_steps: 0..0,
             guide: None,
             is_matched: method != FlowMethod::DeepFlow,
             support: SupportWeights(std::array::from_fn(support)),
@@ -160,8 +179,15 @@ impl FlowPlan {
             FlowMethod::DeepFlow => last,
             _ => (searched + SEARCH_LEVELS).min(last),
         };
-        plan.sizes.truncate(first + 1);
-        plan.steps.extend((1..=first).map(|level| (level, Step::Halve)));
+        let is_smoothed = method == FlowMethod::Both && searched < last;
+        let coarsest = if is_smoothed { last } else { first };
+        plan.sizes.truncate(coarsest + 1);
+        plan.steps.extend((1..=coarsest).map(|level| (level, Step::Halve)));
+        if is_smoothed {
+            let begin = plan.steps.len();
+            plan.refine(searched + 1..=last, settings);
+            plan.smooth_steps = begin..plan.steps.len();
+        }
         if plan.is_matched {
             plan.search(first, searched, settings);
         } else if has_initial {
@@ -169,9 +195,9 @@ impl FlowPlan {
             plan.fill(0, settings);
         }
         match method {
-            FlowMethod::Both => plan.refine(searched, settings),
+            FlowMethod::Both => plan.refine(0..=searched, settings),
             FlowMethod::PatchMatch => plan.upsample_matches(searched, settings),
-            FlowMethod::DeepFlow => plan.refine(first, settings),
+            FlowMethod::DeepFlow => plan.refine(0..=first, settings),
         }
         plan
     }
@@ -204,6 +230,9 @@ impl FlowPlan {
             }
         }
         self.steps.push((last, Step::CrossCheck(settings.round_trip_px as i32)));
+        if !self.smooth_steps.is_empty() {
+            self.steps.push((last, Step::PreferSmooth(PREFERENCE)));
+        }
         // The second, wider test removes small regions that agree on a wrong match.
         for (spacing, tolerance_px, share) in [(1, 2.0, 1.0), (3, 4.0, 0.67)] {
             let min_count = (49.0 * share * settings.min_support).round();
@@ -234,11 +263,16 @@ impl FlowPlan {
         self.steps.extend(steps.map(|step| (0, step)));
     }
 
-    fn refine(&mut self, first: usize, settings: &FlowSettings) {
-        for level in (0..=first).rev() {
+    fn refine(&mut self, levels: RangeInclusive<usize>, settings: &FlowSettings) {
+        let first = *levels.end();
+        for level in levels.rev() {
             // The finest level has no matching term, unless it is the only level.
             let is_guided = self.guide.is_some_and(|guide| level >= guide.max(first.min(1)));
-            let mut steps = vec![if level == first { Step::Initialise } else { Step::Upsample }];
+            let mut steps = vec![if level == first {
+                Step::Initialise(self.guide.is_some())
+            } else {
+                Step::Upsample
+            }];
             steps.push(Step::Priors(is_guided));
             for remaining in (0..settings.warps + level.min(1)).rev() {
                 steps.push(Step::Linearise);

@@ -118,6 +118,43 @@ fn flow_is_robust_to_a_change_of_exposure() {
 }
 
 #[test]
+fn a_repeating_front_is_not_matched_with_another_of_its_windows() {
+    // The period is such that the copy one window on falls on the pixels as the first image does.
+    const PERIOD_PX: f32 = 11.0;
+    let shift_px = [3.0, 1.0];
+    let front = |x: f32, y: f32| {
+        let [across, down] = [x, y].map(|at| (at * std::f32::consts::TAU / PERIOD_PX).sin());
+        let stain = f32::from(texture(x / 8.0, y / 8.0)[0]) / 16.0;
+        [(120.0 + 45.0 * (across + down) + stain) as u8; 3]
+    };
+    let size = Size::new(200, 140);
+    let mut pair = Shifted::new(size, shift_px);
+    pair.images = [0.0, 1.0].map(|t| {
+        Image::from_fn(size, |x, y| front(x as f32 - t * shift_px[0], y as f32 - t * shift_px[1]))
+    });
+    let [both, matched] = [KINDS[0], KINDS[1]]
+        .map(|kind| score(&pair.solve(kind, &half_size_search()), [0..190, 0..135], shift_px)[0]);
+    assert!(both < 0.3 && matched > 3.0, "{both} px, and {matched} px by matches alone");
+}
+
+#[test]
+fn a_faint_texture_is_followed_under_shading_that_changes() {
+    let shift_px = [2.4, -1.3];
+    let size = Size::new(200, 140);
+    let mut pair = Shifted::new(size, shift_px);
+    for (image, t) in pair.images.iter_mut().zip([0.0, 1.0]) {
+        let shade = |x: usize| 150.0 + 50.0 * (x as f32 / 40.0 + 0.15 * t).sin();
+        *image = Image::from_fn(size, |x, y| {
+            image[[x, y]].map(|level| (shade(x) + f32::from(level) / 10.0) as u8)
+        });
+    }
+    let by_colour = FlowSettings { colour_weight: 0.5, gradient_weight: 0.7, ..half_size_search() };
+    let [own, other] = [half_size_search(), by_colour]
+        .map(|settings| score(&pair.solve(KINDS[0], &settings), [0..190, 5..140], shift_px)[0]);
+    assert!(own < 0.3 && other > 1.3 * own, "{own} px, and {other} px with more weight on colour");
+}
+
+#[test]
 fn results_depend_on_neither_the_threads_nor_the_run_before() {
     let [pair, other] = [[9.5, 3.0], [-20.0, 1.0]].map(|px| Shifted::new(Size::new(150, 131), px));
     for kind in KINDS {

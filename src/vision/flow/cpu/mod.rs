@@ -108,6 +108,17 @@ impl CpuOpticalFlow {
             Step::CrossCheck(tolerance_px) => {
                 search::cross_check(&layer.best, tolerance_px, &mut layer.field)
             }
+            Step::PreferSmooth(preference) => layer.filter(|layer, out| {
+                let fields = [&layer.field, &coarser[0].field];
+                search::prefer_smooth(
+                    &layer.patches,
+                    support,
+                    &layer.best[0],
+                    fields,
+                    preference,
+                    out,
+                )
+            }),
             Step::DropIsolated(test) => {
                 layer.filter(|layer, out| filter::drop_isolated(&layer.field, test, out))
             }
@@ -132,7 +143,7 @@ impl CpuOpticalFlow {
                 })
             }
             Step::SaveGuide => linearise::downsample(&layer.field, 0, guide),
-            Step::Initialise => match plan.guide {
+            Step::Initialise(is_guided) => match plan.guide.filter(|_| is_guided) {
                 Some(guide_level) => {
                     linearise::downsample(guide, level - guide_level, &mut layer.field)
                 }

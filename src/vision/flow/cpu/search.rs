@@ -3,7 +3,9 @@
 use super::images::{Patch, Patches};
 use super::planes::Field;
 use crate::geometry::Size;
-use crate::vision::flow::plan::{PATCH_CENTRE, PATCH_SIDE, SearchRound, SupportWeights};
+use crate::vision::flow::plan::{
+    PATCH_CENTRE, PATCH_SIDE, Preference, SearchRound, SupportWeights,
+};
 use crate::vision::simd::on_simd;
 use crate::vision::verify::hash;
 use bytemuck::{Pod, Zeroable};
@@ -16,6 +18,9 @@ const COLOUR_CAP: u8 = 45;
 const CENSUS_CAP: u8 = 4;
 /// Every sample has at least this weight, so that a pixel unlike its neighbours still has a patch.
 const MIN_WEIGHT: u8 = 4;
+
+/// A vector that only the smooth flow gives is not confident, but no filled one outweighs it.
+const SMOOTH_CONFIDENCE: f32 = 0.99;
 
 /// A pixel's best match so far. Twin of `BestMatch` in `flow.cuh`.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -190,6 +195,37 @@ pub fn cross_check([forward, backward]: &[Vec<BestMatch>; 2], tolerance_px: i32,
         let is_inside = x > 0 && y > 0 && x < width - 1 && y < height - 1;
         let is_consistent = (u + back_u).abs().max((v + back_v).abs()) <= tolerance_px;
         [u as f32, v as f32, f32::from(is_inside && is_consistent)]
+    });
+}
+
+/// On a repeating texture another copy often matches better than the true one, by the luck of how
+/// each falls on the pixels. So a match gives way to the coarser level's smooth flow, unless that fits
+/// clearly worse.
+pub fn prefer_smooth(
+    images: &[Patches; 2],
+    support: &SupportWeights,
+    matches: &[BestMatch],
+    [matched, coarser]: [&Field; 2],
+    Preference { factor, margin, limit }: Preference,
+    out: &mut Field,
+) {
+    out.for_rows(&|y, row| {
+        on_simd!(_simd => for x in 0..row.width {
+            let [u, v, confidence] = matched.get(x, y);
+            let [smooth_u, smooth_v, _] = coarser.get(x / 2, y / 2).map(|own| 2.0 * own);
+            let mut pixel = [u, v, confidence];
+            if confidence < 1.0 || (u - smooth_u).abs().max((v - smooth_v).abs()) > 2.0 {
+                let patch = SourcePatch::new([&images[0], &images[1]], support, [x as i32, y as i32]);
+                let mut best = NO_MATCH;
+                for corner in 0..4 {
+                    patch.try_flow([smooth_u.floor() as i32 + corner % 2, smooth_v.floor() as i32 + corner / 2], &mut best);
+                }
+                if best.cost < (factor * matches[y * row.width + x].cost + margin).min(limit) {
+                    pixel = [smooth_u, smooth_v, SMOOTH_CONFIDENCE];
+                }
+            }
+            row.set_pixel(x, pixel);
+        })
     });
 }
 

@@ -22,6 +22,10 @@ use std::mem::swap;
 const TILE: [usize; 2] = [32, 16];
 const SWEEP_SIDE: usize = 64;
 
+/// The kernels that call `await_earlier`.
+const EARLY: &str =
+    "drop_isolated median weigh_occlusion downsample upsample priors linearise reweight sweep";
+
 /// Owns the device buffers, and launches the kernel of each of the plan's steps.
 struct Launcher {
     gpu: Gpu,
@@ -45,11 +49,17 @@ impl Launcher {
                 "load halve double_images describe drop_isolated median weigh_occlusion",
             ),
             (fatbin!("flow"), "load_initial downsample upsample finish"),
-            (fatbin!("flow_search"), "search cross_check upsample_matches sub_pixel"),
+            (fatbin!("flow_search"), "search cross_check prefer_smooth upsample_matches sub_pixel"),
             (fatbin!("flow_refine"), "priors linearise reweight sweep"),
         ];
         let named = files.into_iter().flat_map(|(file, names)| {
-            names.split(' ').map(move |name| Ok((name, gpu.kernel(file, name)?)))
+            names.split(' ').map(move |name| {
+                let kernel = gpu.kernel(file, name)?;
+                Ok((
+                    name,
+                    if EARLY.split(' ').any(|own| own == name) { kernel.early() } else { kernel },
+                ))
+            })
         });
         let layers = (0..plan.sizes.len()).map(|level| FlowLayer::new(gpu, &plan, level));
         let (layers, _memory) = layers.collect::<Result<_, _>>()?;
@@ -101,6 +111,10 @@ impl Launcher {
         };
         let for_both_images =
             |shape: Launch| Launch { grid: [shape.grid[0], shape.grid[1], 2], ..shape };
+        let guide_if = |is_guided| match is_guided {
+            true => self.guide(|guide_level| level - guide_level),
+            false => GuideField::zeroed(),
+        };
         let pixels = Launch::pixels(size);
         let tiles = Launch::tiles(size, TILE, TILE);
         let patches = Launch::tiles(size, [8, 4], [8 * PATCH_SIDE, 4]);
@@ -126,6 +140,11 @@ impl Launcher {
             Step::CrossCheck(tolerance_px) => {
                 launch("cross_check", pixels, args![layer, tolerance_px])
             }
+            Step::PreferSmooth(preference) => launch(
+                "prefer_smooth",
+                patches,
+                args![layer, layers[level + 1], support, preference],
+            ),
             Step::DropIsolated(test) => launch("drop_isolated", pixels, args![layer, test]),
             Step::Median(filter) => {
                 launch("median", Launch::tiles(size, [32, 4], [32, 4]), args![layer, filter])
@@ -144,17 +163,13 @@ impl Launcher {
                 let field = GuideField { field: layer.field, width: layer.width, shift: 0 };
                 launch("downsample", pixels, args![layer, field, self.guide.ptr()])
             }
-            Step::Initialise => {
-                let guide = self.guide(|guide_level| level - guide_level);
+            Step::Initialise(is_guided) => {
+                let guide = guide_if(is_guided);
                 launch("downsample", pixels, args![layer, guide, layer.field])
             }
             Step::Upsample => launch("upsample", pixels, args![layer, layers[level + 1]]),
             Step::Priors(is_guided) => {
-                let guide = if is_guided {
-                    self.guide(|guide_level| level - guide_level)
-                } else {
-                    GuideField::zeroed()
-                };
+                let guide = guide_if(is_guided);
                 launch("priors", tiles, args![layer, guide, weights])
             }
             Step::Linearise => launch("linearise", tiles, args![layer]),
@@ -170,7 +185,8 @@ impl Launcher {
         let layer = &mut self.layers[level];
         match step {
             Step::Search(_) => swap(&mut layer.best, &mut layer.next_best),
-            Step::DropIsolated(_)
+            Step::PreferSmooth(_)
+            | Step::DropIsolated(_)
             | Step::Median(_)
             | Step::SubPixel
             | Step::Relax(_)
@@ -198,6 +214,8 @@ impl Launcher {
 pub(crate) struct CudaOpticalFlow {
     graph: Graphs<()>,
     stream: Stream,
+    /// The smooth flow is found on this, beside the search.
+    branch: Stream,
     launcher: Launcher,
 }
 
@@ -206,16 +224,27 @@ impl FindFlow<Gpu> for CudaOpticalFlow {
         Ok(Self {
             graph: Graphs::new(),
             stream: Stream::new(gpu)?,
+            branch: Stream::new(gpu)?,
             launcher: Launcher::new(gpu, plan)?,
         })
     }
 
     fn run(&mut self, input: Input<'_>, out: &mut Flow) -> device::Result<()> {
-        let Self { graph, stream, launcher } = self;
+        let Self { graph, stream, branch, launcher } = self;
         launcher.stage_input(input);
         graph.run(stream, (), || {
-            for (level, step) in launcher.plan.steps.clone() {
-                launcher.step(stream, level, step)?;
+            let smooth_steps = launcher.plan.smooth_steps.clone();
+            for (index, (level, step)) in launcher.plan.steps.clone().into_iter().enumerate() {
+                if smooth_steps.clone().next() == Some(index) {
+                    branch.follow(stream)?;
+                } else if let Step::PreferSmooth(_) = step {
+                    stream.follow(branch)?;
+                }
+                launcher.step(
+                    if smooth_steps.contains(&index) { branch } else { stream },
+                    level,
+                    step,
+                )?;
             }
             launcher.finish(stream)
         })?;
