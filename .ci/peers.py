@@ -24,7 +24,7 @@ SIZE = (640, 480)
 DISPARITIES = 128
 TURNS = 3
 # The most of the peer's time that each row may take.
-LIMITS = {"sift": 1 / 3, "stereo": 1.0, "flow": 1.0, "fusion": 1.0, "replay": 1.25}
+LIMITS = {"sift": 1 / 3, "stereo": 1.0, "flow": 1.0, "fusion": 1.0, "replay": 0.75}
 
 
 def median_ms(work: Callable[[], object]) -> float:

@@ -4,6 +4,7 @@
 //! The requesting thread copies too, and never waits for a thread that has not started: on a busy
 //! machine that could take milliseconds.
 
+use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -18,11 +19,17 @@ const MIN_SHARED_PIECES: usize = 8;
 /// How long the threads spin after [`Copiers::wake`], waiting for the copy.
 const SPIN_TIME: Duration = Duration::from_micros(500);
 
+/// Copies that are further apart than this are of a camera's frames. Waking the threads for each would
+/// take several times the processor time that it saves in latency, unless it has this many pieces.
+const MAX_IDLE_TO_SHARE: Duration = Duration::from_millis(5);
+const ALWAYS_SHARED_PIECES: usize = 256;
+
 pub(super) struct Copiers {
     /// A separate pool, since a job in the global one may wait behind a long one. `None` on few
     /// cores.
     pool: Option<ThreadPool>,
     copies_started: Arc<AtomicUsize>,
+    last_copy: Mutex<Instant>,
 }
 
 struct Piece {
@@ -93,12 +100,13 @@ impl Copiers {
         Self {
             pool: (count > 0).then(|| pool.build().ok()).flatten(),
             copies_started: Arc::default(),
+            last_copy: Instant::now().into(),
         }
     }
 
     /// Wakes the threads ahead of a copy, since waking takes longer than their share of it.
     pub fn wake(&self) {
-        let Some(pool) = &self.pool else { return };
+        let Some(pool) = self.pool.as_ref().filter(|_| self.is_busy()) else { return };
         let copies_started = self.copies_started.clone();
         let woken = Instant::now();
         let before = copies_started.load(Ordering::Acquire);
@@ -124,7 +132,8 @@ impl Copiers {
         let work = Arc::new(CopyJob { pieces: pieces.map(piece).collect(), taken: 0.into() });
         let mut requester = Requester { work: work.clone(), ready: 0 };
         if let Some(pool) = &self.pool
-            && work.pieces.len() >= MIN_SHARED_PIECES
+            && work.pieces.len()
+                >= if self.is_busy() { MIN_SHARED_PIECES } else { ALWAYS_SHARED_PIECES }
         {
             pool.spawn_broadcast(move |_| while work.copy_next() {});
             self.copies_started.fetch_add(1, Ordering::Release);
@@ -133,7 +142,12 @@ impl Copiers {
             requester.work_until(requester.ready + batch);
             on_ready(requester.ready)?;
         }
+        *self.last_copy.lock() = Instant::now();
         Ok(())
+    }
+
+    fn is_busy(&self) -> bool {
+        self.last_copy.lock().elapsed() < MAX_IDLE_TO_SHARE
     }
 }
 

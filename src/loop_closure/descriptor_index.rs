@@ -7,8 +7,10 @@
 
 use crate::map::KeyframeId;
 use crate::vision::frame::Descriptor;
+use crate::vision::simd::*;
 use crate::vision::verify::hash;
-use std::collections::{BTreeMap, HashMap};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 const TABLES: usize = 4;
 const WORD_BITS: usize = 16;
@@ -38,7 +40,7 @@ pub(super) struct DescriptorIndex {
     /// The mean of one keyframe's descriptors. Projections are about it, so that signs are even.
     centre: Option<[i32; 128]>,
     /// It is never iterated, so its order cannot matter.
-    lists: HashMap<u32, Vec<Posting>>,
+    lists: FxHashMap<u32, Vec<Posting>>,
     /// The lists that each keyframe is in.
     words: BTreeMap<KeyframeId, Vec<[u32; TABLES]>>,
 }
@@ -102,24 +104,33 @@ impl Signature {
         static SIGNS: std::sync::LazyLock<[[i32; 128]; 2]> = std::sync::LazyLock::new(|| {
             [0, 128].map(|first| std::array::from_fn(|at| (hash(first + at as u32) & 2) as i32 - 1))
         });
-        let mut values: [i32; 128] =
-            std::array::from_fn(|at| i32::from(descriptor[at]) - centre[at]);
-        for signs in &*SIGNS {
-            values.iter_mut().zip(signs).for_each(|(value, sign)| *value *= sign);
-            // Seven rounds of sums and differences with the same shuffle are the whole transform.
-            for _ in 0..7 {
-                let before = values;
-                for (at, pair) in values.as_chunks_mut().0.iter_mut().enumerate() {
-                    *pair = [before[at] + before[at + 64], before[at] - before[at + 64]];
+        let signs = &*SIGNS;
+        let bits = on_simd!(simd => {
+            let mut values = [simd.ints(0); 8];
+            for (at, own) in values.iter_mut().enumerate() {
+                let bytes = bytemuck::cast(descriptor.as_chunks::<LANES>().0[at]);
+                *own = widened(simd, bytes) - Ints::load_array(simd, centre.as_chunks().0[at]);
+            }
+            for signs in signs {
+                for (at, own) in values.iter_mut().enumerate() {
+                    *own *= Ints::load_array(simd, signs.as_chunks().0[at]);
+                }
+                // Seven rounds of sums and differences with the same shuffle are the whole transform.
+                for _ in 0..7 {
+                    let [a, b, c, d, e, f, g, h] = values;
+                    let ((a, e), (b, f)) = ((a + e).interleave(a - e), (b + f).interleave(b - f));
+                    let ((c, g), (d, h)) = ((c + g).interleave(c - g), (d + h).interleave(d - h));
+                    values = [a, e, b, f, c, g, d, h];
                 }
             }
-        }
-        let bits =
-            |values: &[i32]| values.iter().fold(0, |bits, &value| bits << 1 | u64::from(value > 0));
-        let word = |table: usize| {
-            (table << WORD_BITS) as u32 | bits(&values[table * WORD_BITS..][..WORD_BITS]) as u32
-        };
-        Self { words: std::array::from_fn(word), check: bits(&values[TABLES * WORD_BITS..]) }
+            let mut bits = [0; 8];
+            for (at, own) in values.iter().enumerate() {
+                bits[at] = own.simd_gt(0).to_bitmask() as u16;
+            }
+            bits
+        });
+        let word = |table: usize| (table << WORD_BITS) as u32 | u32::from(bits[table]);
+        Self { words: std::array::from_fn(word), check: bytemuck::cast::<_, [u64; 2]>(bits)[1] }
     }
 }
 

@@ -17,16 +17,16 @@ use std::cmp::Reverse;
 
 /// How hard a frame looks for its place.
 struct Effort {
-    /// It does so once in this many frames.
-    interval_frames: usize,
     descriptors: usize,
     /// The length of the shortlist.
     scored: usize,
 }
 
-const WHILE_TRACKING: Effort = Effort { interval_frames: 3, descriptors: 192, scored: 8 };
+const WHILE_TRACKING: Effort = Effort { descriptors: 192, scored: 8 };
+/// That is made once in this many frames.
+const INTERVAL_FRAMES: usize = 3;
 /// This also holds outside the first segment.
-const WHILE_LOST: Effort = Effort { interval_frames: 1, descriptors: 512, scored: MAX_SCORED };
+const WHILE_LOST: Effort = Effort { descriptors: 512, scored: MAX_SCORED };
 pub(crate) const MAX_SCORED: usize = 32;
 /// A keyframe with a lower score is not worth matching.
 const MIN_SCORE: u32 = 6;
@@ -85,6 +85,10 @@ pub(crate) struct KeyframeIndex<D: Device> {
     reader: D::Reader,
     /// How many frames have asked for candidates.
     frames: usize,
+    /// The keyframes that were near the latest frame, if [`Self::look_around`] is due.
+    nearby: Option<Vec<KeyframeId>>,
+    /// What that found.
+    similar: Vec<KeyframeId>,
     /// About where the camera begins among the loaded keyframes, until it has been found there.
     hint: Option<Pose>,
 }
@@ -98,6 +102,8 @@ impl<D: Device> KeyframeIndex<D> {
             grids,
             reader: device.reader()?,
             frames: 0,
+            nearby: None,
+            similar: Vec::new(),
             hint: None,
         })
     }
@@ -163,19 +169,65 @@ impl<D: Device> KeyframeIndex<D> {
         let mut chosen = predicted.map(|pose| self.nearest_first(pose)).unwrap_or_default();
         chosen.truncate(limits.nearby);
 
-        let effort = if is_relocalising { WHILE_LOST } else { WHILE_TRACKING };
-        let scored = self.shortlist(frame, &effort, &chosen)?;
-        let images = |index: usize| &self.entries[index].keyframe.images;
-        let frames: Vec<&Frame<D>> = scored.iter().map(|&index| &**images(index).frame).collect();
-        let scores = matcher.score_places(frame, &frames)?.iter().copied();
+        self.frames += 1;
+        let key = |&index: &usize| self.entries[index].key;
+        let is_due = !is_relocalising && self.frames.is_multiple_of(INTERVAL_FRAMES);
+        self.nearby = is_due.then(|| chosen.iter().map(key).collect());
+
+        let (similar, room) = match is_relocalising {
+            true => (
+                self.similar_to(frame, matcher, &WHILE_LOST, &chosen)?,
+                limits.max_chosen() - chosen.len(),
+            ),
+            false => (self.indices_of(&self.similar), limits.similar),
+        };
+        self.similar.clear();
+        let similar =
+            Vec::from_iter(similar.into_iter().filter(|own| !chosen.contains(own)).take(room));
+        Ok(chosen
+            .iter()
+            .chain(&similar)
+            .map(|&index| self.entries[index].keyframe.images.clone())
+            .collect())
+    }
+
+    /// Follows [`Self::candidates`] for the same `frame`, when that no longer waits. While tracking, the
+    /// keyframes that look like it are found now and then, for the next frame.
+    pub fn look_around(
+        &mut self,
+        matcher: &mut impl MatchPairs<D>,
+        frame: &Frame<D>,
+    ) -> Result<()> {
+        if let Some(nearby) = self.nearby.take() {
+            let similar =
+                self.similar_to(frame, matcher, &WHILE_TRACKING, &self.indices_of(&nearby))?;
+            self.similar = similar.into_iter().map(|index| self.entries[index].key).collect();
+        }
+        Ok(())
+    }
+
+    /// The entries that look like `frame`, the best first, without those that are `chosen` already.
+    fn similar_to(
+        &mut self,
+        frame: &Frame<D>,
+        matcher: &mut impl MatchPairs<D>,
+        effort: &Effort,
+        chosen: &[usize],
+    ) -> Result<Vec<usize>> {
+        let scored = self.shortlist(frame, effort, chosen)?;
+        let frames = scored.iter().map(|&index| &**self.entries[index].keyframe.images.frame);
+        let scores = matcher.score_places(frame, &Vec::from_iter(frames))?.iter().copied();
         let mut similar: Vec<(u32, usize)> =
             scores.zip(scored).filter(|&(score, _)| score >= MIN_SCORE).collect();
         similar.sort_by_key(|&(score, index)| (Reverse(score), index));
+        Ok(similar.into_iter().map(|(_, index)| index).collect())
+    }
 
-        let room =
-            if is_relocalising { limits.max_chosen() - chosen.len() } else { limits.similar };
-        chosen.extend(similar.iter().take(room).map(|&(_, index)| index));
-        Ok(chosen.into_iter().map(|index| images(index).clone()).collect())
+    /// The entries of those `keys` that have not been evicted.
+    fn indices_of(&self, keys: &[KeyframeId]) -> Vec<usize> {
+        keys.iter()
+            .filter_map(|key| self.entries.binary_search_by_key(key, |entry| entry.key).ok())
+            .collect()
     }
 
     /// The `wanted` keyframes whose surface `source` fits. There are none if they disagree on where
@@ -241,10 +293,6 @@ impl<D: Device> KeyframeIndex<D> {
         effort: &Effort,
         chosen: &[usize],
     ) -> Result<Vec<usize>> {
-        self.frames += 1;
-        if !self.frames.is_multiple_of(effort.interval_frames) {
-            return Ok(Vec::new());
-        }
         let is_new =
             |index: &usize| !chosen.contains(index) && self.entries[*index].agrees_with(&self.hint);
         if self.entries.len() <= chosen.len() + effort.scored {

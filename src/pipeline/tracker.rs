@@ -9,7 +9,7 @@ use super::settings::{CaptureSettings, Settings};
 use crate::estimator::{ImuStream, MAX_OFFSET_S};
 use crate::geometry::{Calibration, ImuSample, OdometrySample, Pose, Size, Stamp};
 use crate::image::{Image, RgbdImage};
-use crate::source::{PendingFrame, SourceError};
+use crate::source::PendingFrame;
 use crate::tracking::Samples;
 use crate::vision::Backend;
 use crate::vision::backend::on_device;
@@ -136,7 +136,7 @@ impl Tracker {
             }
         }
         let (on_copied, copied) = image_to_come();
-        self.push_pending(stamp, || Ok(copied()))?;
+        self.push_pending(PendingFrame::imminent(self.pushed, stamp, copied))?;
         let spent = self.run.as_ref().and_then(PushedRun::spent_image).map(RgbdImage::into_images);
         let (mut own_colour, mut own_depth) =
             spent.unwrap_or_else(|| (Image::filled(sizes[0], [0; 3]), Image::filled(sizes[1], 0)));
@@ -152,20 +152,16 @@ impl Tracker {
     /// full. The position in its report is the number of frames before it.
     pub fn push(&mut self, stamp: Stamp, image: RgbdImage) -> Result<(), PushError> {
         image.check_sizes(self.spec.size, &self.spec.calibration).map_err(PushError::Size)?;
-        self.push_pending(stamp, || Ok(image))
+        self.push_pending(PendingFrame::new(self.pushed, stamp, || Ok(image)))
     }
 
-    fn push_pending(
-        &mut self,
-        stamp: Stamp,
-        image: impl FnOnce() -> Result<RgbdImage, SourceError> + Send + 'static,
-    ) -> Result<(), PushError> {
+    fn push_pending(&mut self, frame: PendingFrame) -> Result<(), PushError> {
+        let stamp = frame.stamp;
         if let Some(last) = self.last_stamp
             && last >= stamp
         {
             return Err(PushError::Stamp(stamp, last));
         }
-        let frame = PendingFrame::new(self.pushed, stamp, image);
         let samples = std::mem::take(&mut self.samples);
         if !self.run.as_ref().is_some_and(|run| run.push(frame, samples)) {
             return Err(PushError::Stopped);

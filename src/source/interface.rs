@@ -80,7 +80,11 @@ pub struct PendingFrame {
 enum Decode {
     Once(Box<dyn FnOnce() -> Result<RgbdImage, SourceError> + Send>),
     Repeatable(Arc<dyn Fn() -> Result<RgbdImage, SourceError> + Send + Sync>),
+    Imminent(ImageToCome),
 }
+
+/// Gives an image within moments.
+pub(crate) type ImageToCome = Box<dyn FnOnce() -> RgbdImage + Send>;
 
 impl PendingFrame {
     /// A frame that `decode` will produce.
@@ -101,6 +105,16 @@ impl PendingFrame {
         Self { position, stamp, decode: Decode::Repeatable(Arc::new(decode)) }
     }
 
+    /// A frame of the right sizes that is just being made. Only its first user waits for it.
+    pub(crate) fn imminent(position: usize, stamp: Stamp, image: ImageToCome) -> Self {
+        Self { position, stamp, decode: Decode::Imminent(image) }
+    }
+
+    /// The image of an [imminent](Self::imminent) frame, or any other frame as it is.
+    pub(crate) fn into_imminent(self) -> Result<ImageToCome, Self> {
+        if let Decode::Imminent(image) = self.decode { Ok(image) } else { Err(self) }
+    }
+
     /// Another handle to a [stored](Self::stored) frame. It holds no pixels.
     pub fn try_clone(&self) -> Option<Self> {
         let Decode::Repeatable(decode) = &self.decode else { return None };
@@ -112,6 +126,7 @@ impl PendingFrame {
         match self.decode {
             Decode::Once(decode) => decode(),
             Decode::Repeatable(decode) => decode(),
+            Decode::Imminent(image) => Ok(image()),
         }
     }
 }

@@ -36,6 +36,7 @@ pub(crate) use checks::off_centre_warnings;
 pub use detect::{frame_stamps, open, open_topics, recognise, reference, survey};
 pub use error::SourceError;
 pub use generated::Generated;
+pub(crate) use interface::ImageToCome;
 pub use interface::{PendingFrame, Source, SourceInfo};
 pub use raw::{Raw, RawCalibration};
 pub use ros::{ImageMessage, MessageError, MessageLens, Topics};

@@ -13,11 +13,11 @@ use super::pair_matching::{Hints, PairMatcher};
 use super::prediction::MotionModel;
 use super::rival::Vigilance;
 use super::setup::{AlgorithmSettings, Setup};
-use crate::geometry::{CameraMotion, DepthNoise, Pose};
+use crate::geometry::{CameraMotion, DepthNoise, Pose, Rigid};
 use crate::loop_closure::KeyframeIndex;
-use crate::map::{FrameLabel, KeyframeUpdate, MapPose, MaskedFrame};
+use crate::map::{FrameId, FrameLabel, KeyframeUpdate, MapPose, MaskedFrame};
 use crate::vision::Filter;
-use crate::vision::align::{Align, Problem};
+use crate::vision::align::{self, Align, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S};
 use crate::vision::device::Result;
@@ -33,10 +33,15 @@ const MAX_MASKING_GAP_S: f64 = 0.12;
 /// A tracked frame outside the first segment looks for its shape there once in so many frames.
 const SHAPE_INTERVAL_FRAMES: usize = 3;
 
+/// The scene is calm once less than this share of the view has moved for so many frames.
+const CALM_SHARE: f32 = 0.004;
+const CALM_FRAMES: usize = 10;
+
 /// The parts that are made anew when the settings change.
 struct Matchers<M: Methods> {
     pairs: PairMatcher<M>,
     aligner: M::Aligner,
+    align_model: align::Model,
     motion: M::Motion,
     corrector: M::Corrector,
 }
@@ -46,6 +51,7 @@ impl<M: Methods> Matchers<M> {
         Ok(Self {
             pairs: PairMatcher::new(setup)?,
             aligner: setup.aligner(1)?,
+            align_model: setup.align_model(),
             motion: setup.motion()?,
             corrector: Correct::new(&setup.device, &setup.layout)?,
         })
@@ -54,8 +60,18 @@ impl<M: Methods> Matchers<M> {
 
 type PairsAndUsurper<M> = (Vec<Pair<M>>, Option<KnownOdds<M>>);
 
+/// What is kept of a frame for the work that it need not wait for.
+struct FollowUp<M: Methods> {
+    /// The frame as it was captured.
+    frame: Arc<Pooled<Frame<M>>>,
+    step: Step,
+    /// Its pairs, if they are to be looked at closely.
+    close_look: Option<(Vec<Pair<M>>, Prediction)>,
+}
+
 /// Where a new frame is expected.
 struct Prediction {
+    previous_from_frame: Pose,
     feedback_from_frame: Pose,
     pose: Option<MapPose>,
     /// Whether the pose of the latest feedback was measured.
@@ -80,6 +96,11 @@ pub(crate) struct Associator<M: Methods> {
     vigilance: Vigilance,
     /// As the latest step by keypoints showed it.
     measured_noise: DepthNoise,
+    /// The latest frame's verified pairs, if it was calm: each target, and that frame's pose in it.
+    verified: Vec<(FrameId, Pose)>,
+    /// For how many frames in a row little has moved.
+    calm_frames: usize,
+    follow_up: Option<FollowUp<M>>,
 }
 
 impl<M: Methods> Associator<M> {
@@ -100,6 +121,9 @@ impl<M: Methods> Associator<M> {
             fixed_parts: FixedParts::new(setup)?,
             vigilance: Vigilance::default(),
             measured_noise: Zeroable::zeroed(),
+            verified: Vec::new(),
+            calm_frames: 0,
+            follow_up: None,
         })
     }
 
@@ -124,11 +148,14 @@ impl<M: Methods> Associator<M> {
     pub fn take_feedback(&mut self, mut feedback: Feedback<M>) -> Result<()> {
         self.keyframes.update(feedback.keyframes.drain(..))?;
         self.motion_model.forget_until(feedback.frame.label.id);
+        let is_calm = feedback.is_measured && feedback.moving_share < CALM_SHARE;
+        self.calm_frames = if is_calm { self.calm_frames + 1 } else { 0 };
         self.feedback = Some(feedback);
         Ok(())
     }
 
     pub fn associate(&mut self, prepared: PreparedFrame<M>) -> Result<MatchedFrame<M>> {
+        self.follow_up()?;
         let label = prepared.label;
         let before = self.recent.front().map_or(label.stamp, |frame| frame.label.stamp);
         let gap_s = label.stamp.seconds_since(before);
@@ -137,7 +164,9 @@ impl<M: Methods> Associator<M> {
         let frame = self.correct_roughly(&prepared)?;
         let prediction = self.predict(gap_s);
         let (mut source, targets) = self.mask_and_choose_targets(label, &frame, &prediction)?;
+        let is_look_due = self.vigilance.is_due_afterwards();
         let (mut pairs, usurper) = self.match_with_the_room(&mut source, &targets, &prediction)?;
+        let close_look = (is_look_due && usurper.is_none()).then(|| (pairs.clone(), prediction));
         let optical_flow =
             self.matchers.pairs.fall_back_on_optical_flow(&source, pairs.first_mut())?;
         let measured_step = self.measure_step(&source, pairs.first(), gap_s)?;
@@ -154,7 +183,11 @@ impl<M: Methods> Associator<M> {
                 &step,
             )?;
         }
-        self.fixed_parts.update(&prepared.frame, &step)?;
+        let verified =
+            pairs.iter().filter_map(|pair| Some((pair.target.label.id, pair.target_from_source?)));
+        let is_calm = self.calm_frames >= CALM_FRAMES && usurper.is_none();
+        self.verified = verified.filter(|_| is_calm).collect();
+        self.follow_up = Some(FollowUp { frame: prepared.frame.clone(), step, close_look });
         self.recent.push_front(source.clone());
         self.recent.truncate(self.settings.tracking.recent_frames());
         let known = Known {
@@ -169,18 +202,43 @@ impl<M: Methods> Associator<M> {
             step,
             known,
             depth_noise,
+            is_calm,
             scene_flow: None,
             optical_flow,
         })
     }
 
+    /// Does the work on the latest frame that only the next one needs, unless that is done already.
+    pub fn follow_up(&mut self) -> Result<()> {
+        let Some((FollowUp { frame, step, close_look }, source)) =
+            self.follow_up.take().zip(self.recent.front().cloned())
+        else {
+            return Ok(());
+        };
+        if let Some((pairs, prediction)) = close_look
+            && self.find_usurper(&source, &pairs, &prediction, true)?.is_some()
+        {
+            self.vigilance.count(false);
+        }
+        self.fixed_parts.update(&frame, &step)?;
+        self.keyframes.look_around(&mut self.matchers.pairs.keypoints, &source.frame)?;
+        Ok(())
+    }
+
     fn predict(&self, gap_s: f64) -> Prediction {
         let (feedback, model) = (self.feedback.as_ref(), &self.motion_model);
-        let feedback_from_frame = model.feedback_from_previous() * model.predict_step(gap_s);
+        let previous_from_frame = model.predict_step(gap_s);
+        let feedback_from_frame = model.feedback_from_previous() * previous_from_frame;
         let pose = feedback.and_then(|own| Some(own.pose?.compose(&feedback_from_frame)));
         let is_tracking = feedback.is_some_and(|feedback| feedback.is_measured);
         let is_sound = is_tracking && model.are_steps_measured() && gap_s <= MAX_MASKING_GAP_S;
-        Prediction { feedback_from_frame, pose, is_tracking, sound: pose.filter(|_| is_sound) }
+        Prediction {
+            previous_from_frame,
+            feedback_from_frame,
+            pose,
+            is_tracking,
+            sound: pose.filter(|_| is_sound),
+        }
     }
 
     /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured.
@@ -207,7 +265,7 @@ impl<M: Methods> Associator<M> {
         &mut self,
         label: FrameLabel,
         frame: &Arc<Pooled<Frame<M>>>,
-        &Prediction { feedback_from_frame, pose, is_tracking, sound }: &Prediction,
+        &Prediction { feedback_from_frame, pose, is_tracking, sound, .. }: &Prediction,
     ) -> Result<(MaskedFrame<M>, Vec<MaskedFrame<M>>)> {
         let feedback = self.feedback.as_ref();
         let references = feedback.map_or(&[][..], |feedback| &feedback.reference_frames);
@@ -245,7 +303,15 @@ impl<M: Methods> Associator<M> {
         targets: &[MaskedFrame<M>],
         prediction: &Prediction,
     ) -> Result<PairsAndUsurper<M>> {
-        let mut pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
+        // The frame before has no pair with itself, so it is always searched in full. So is every
+        // target while something moves: a search near the prediction would favour whatever led to that.
+        let expected = |target: &MaskedFrame<M>| {
+            let (_, target_from_previous) =
+                self.verified.iter().find(|own| own.0 == target.label.id)?;
+            Some(Rigid::from(target_from_previous * prediction.previous_from_frame))
+        };
+        let expected = Vec::from_iter(targets.iter().map(expected));
+        let mut pairs = self.matchers.pairs.match_and_verify(source, targets, None, &expected)?;
         let is_masked =
             |pair: &Pair<M>| pair.report.rejection.is_some_and(|own| own.filter == Filter::Mask);
         // The prediction that the mask was made from is wrong if the frame before does not match.
@@ -255,24 +321,33 @@ impl<M: Methods> Associator<M> {
         {
             let fixed = self.fixed_parts.known().cloned();
             self.mask_only(source, fixed.as_deref())?;
-            pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
+            pairs = self.matchers.pairs.match_and_verify(source, targets, None, &[])?;
         }
+        let usurper = self.find_usurper(source, &pairs, prediction, self.vigilance.is_alert())?;
+        self.vigilance.count(prediction.is_tracking && usurper.is_none());
+        if let Some(usurper) = &usurper {
+            self.fixed_parts.unsettle();
+            self.mask_only(source, Some(usurper))?;
+            pairs = self.matchers.pairs.match_and_verify(source, targets, Some(usurper), &[])?;
+        }
+        Ok((pairs, usurper))
+    }
+
+    fn find_usurper(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pairs: &[Pair<M>],
+        prediction: &Prediction,
+        looks_closely: bool,
+    ) -> Result<Option<KnownOdds<M>>> {
         let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
         let timing =
             self.feedback.as_ref().map(|own| own.sensor_model.timing()).unwrap_or_default();
         let skew_s = 2.0 * (timing.readout_s.abs() + timing.depth_delay_s.abs());
         let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
-        let (cells, is_due) = (self.fixed_parts.cells(), self.vigilance.is_due());
-        let gyro = self.motion_model.gyro_step();
-        let hints = Hints { cells, skew_rad, looks_closely: is_due, gyro };
-        let usurper = self.matchers.pairs.find_usurper(source, &pairs, &hints, expected)?;
-        self.vigilance.count(prediction.is_tracking && usurper.is_none());
-        if let Some(usurper) = &usurper {
-            self.fixed_parts.unsettle();
-            self.mask_only(source, Some(usurper))?;
-            pairs = self.matchers.pairs.match_and_verify(source, targets, Some(usurper))?;
-        }
-        Ok((pairs, usurper))
+        let (cells, gyro) = (self.fixed_parts.cells(), self.motion_model.gyro_step());
+        let hints = Hints { cells, skew_rad, looks_closely, gyro };
+        self.matchers.pairs.find_usurper(source, pairs, &hints, expected)
     }
 
     /// Replaces the mask of `source` by what is `known`.
@@ -316,9 +391,13 @@ impl<M: Methods> Associator<M> {
             dense: if is_verified { 0.0 } else { 1.0 },
             depth_noise: self.settings.noise.depth(),
         };
+        if is_verified {
+            return Ok(Some(
+                align::cpu::by_matches(&self.matchers.align_model, &problem).target_from_source(),
+            ));
+        }
         let alignment = &self.matchers.aligner.run(source.view(), &[problem])?[0];
-        let is_measured = is_verified || alignment.holds_without_matches(&self.grids);
-        Ok(is_measured.then(|| alignment.target_from_source()))
+        Ok(alignment.holds_without_matches(&self.grids).then(|| alignment.target_from_source()))
     }
 
     fn measure_noise(

@@ -102,7 +102,7 @@ impl<M: Methods> FrameTracker<M> {
         let changed = events.iter().filter_map(MapEvent::keyframe).chain(self.revised.drain(..));
         let changed: BTreeSet<KeyframeId> = changed.collect();
         let (model, noise) = (self.mapper.camera().sensor.model, self.free_space_noise());
-        let (navigation, latest) = (self.reckoning.inertial.navigation(), &tracked.source.images);
+        let (navigation, latest) = (self.reckoning.inertial.navigation(), &tracked.source);
         let mut feedback =
             self.history.feedback(self.mapper.map(), model, noise, navigation, latest, changed);
         if self.diagnosis.is_contradicted() {

@@ -91,6 +91,8 @@ pub(crate) struct MatchedFrame<D: Device> {
     /// The noise of depth that the latest steps have shown, and at least what the settings assume. It
     /// is known from the second frame on, long before the estimator has learnt it.
     pub depth_noise: DepthNoise,
+    /// Whether the mask has lately shown nothing that moves.
+    pub is_calm: bool,
     /// The scene flow to the frame before, once that has been solved.
     pub scene_flow: Option<Pooled<D::Array<FlowVector>>>,
     /// The optical flow to the frame before on the dense grid, if it was needed.
@@ -129,6 +131,8 @@ pub(crate) struct Feedback<D: Device> {
     /// The pose of `frame`, measured or predicted.
     pub pose: Option<MapPose>,
     pub is_measured: bool,
+    /// The share of its pixels with depth that move.
+    pub moving_share: f32,
     /// The keyframes that have changed since the feedback before.
     pub keyframes: Vec<KeyframeUpdate<D>>,
     pub reference_frames: Vec<LocatedFrame<D>>,

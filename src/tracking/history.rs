@@ -1,6 +1,6 @@
 //! The earlier frames that are kept on the device, and the prior that they give for a new pose.
 
-use super::frames::{Feedback, MatchedFrame, Step};
+use super::frames::{Feedback, FinalFrame, MatchedFrame, Step};
 use super::pair::Pair;
 use super::reckoning::Reckoned;
 use super::reference_frames::ReferenceFrames;
@@ -173,10 +173,12 @@ impl<D: Device> History<D> {
         sensor_model: SensorModel,
         depth_noise: DepthNoise,
         navigation: Option<Navigation>,
-        latest: &MaskedFrame<D>,
+        latest: &FinalFrame<D>,
         changed: impl IntoIterator<Item = KeyframeId>,
     ) -> Feedback<D> {
+        let (moving_share, latest) = (latest.moving_share, &latest.images);
         Feedback {
+            moving_share,
             frame: latest.clone(),
             pose: self.predict(map, latest.label.stamp, &Pose::identity()),
             is_measured: map.anchor(latest.label.id).is_some(),

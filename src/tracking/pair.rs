@@ -38,6 +38,19 @@ pub(crate) struct Pair<D: Device> {
     pub flow_point_odds: Vec<Odds>,
 }
 
+impl<D: Device> Clone for Pair<D> {
+    fn clone(&self) -> Self {
+        Self {
+            target: self.target.clone(),
+            inliers: self.inliers.clone(),
+            result: self.result.clone(),
+            flow_points: self.flow_points.clone(),
+            flow_point_odds: self.flow_point_odds.clone(),
+            ..*self
+        }
+    }
+}
+
 impl<D: Device> Pair<D> {
     /// Holds the measurements in `result` against the filters' limits.
     pub(super) fn verified(

@@ -85,9 +85,14 @@ impl Vigilance {
     const ALERT_FRAMES: usize = 30;
     const INTERVAL_FRAMES: usize = 3;
 
-    pub fn is_due(&self) -> bool {
+    /// Whether the frame is to wait for a close look.
+    pub fn is_alert(&self) -> bool {
         self.calm_frames < Self::ALERT_FRAMES
-            || self.calm_frames.is_multiple_of(Self::INTERVAL_FRAMES)
+    }
+
+    /// Whether one is to follow it. What that finds is left to the next frame, since it only creeps.
+    pub fn is_due_afterwards(&self) -> bool {
+        !self.is_alert() && self.calm_frames.is_multiple_of(Self::INTERVAL_FRAMES)
     }
 
     /// Counts a frame, which `is_calm` if it follows a measured one and has no usurper.
@@ -187,7 +192,7 @@ impl Contest<'_> {
     fn is_resting(&self, winner: &[Match]) -> Option<bool> {
         let shifts_px = winner.iter().map(|found| {
             let [source, target] = self.ends(found);
-            (source.x - target.x).hypot(source.y - target.y)
+            ((source.x - target.x).powi(2) + (source.y - target.y).powi(2)).sqrt()
         });
         let shift_rad = quantile(shifts_px, 0.5)? / self.verifier.grids.full.fx;
         let is_resting = shift_rad < 0.25 * self.verifier.gate_across_rad();

@@ -6,7 +6,7 @@ use super::samples::SampleOutlet;
 use crate::geometry::{Calibration, Size, Stamp};
 use crate::pipeline::stages::Captured;
 use crate::pipeline::{CaptureSettings, FrameReport, PipelineError};
-use crate::source::{PendingFrame, Source, SourceError};
+use crate::source::{ImageToCome, PendingFrame, Source, SourceError};
 use crate::tracking::Tracking;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -81,11 +81,18 @@ pub(super) fn decode(
     for (frame, reply) in &jobs {
         let began = Instant::now();
         let PendingFrame { position, stamp, .. } = frame;
-        let image = match frame.decode() {
-            Err(gone @ SourceError::Changed(_)) => return Err(PipelineError::Source(gone.into())),
-            decoded => decoded.map_err(|error| error.to_string()),
+        let image = match frame.into_imminent() {
+            Ok(image) => Ok(image),
+            Err(frame) => match frame.decode() {
+                Err(gone @ SourceError::Changed(_)) => {
+                    return Err(PipelineError::Source(gone.into()));
+                }
+                decoded => decoded.map_err(|error| error.to_string()).and_then(|image| {
+                    image.check_sizes(size, calibration)?;
+                    Ok(Box::new(|| image) as ImageToCome)
+                }),
+            },
         };
-        let image = image.and_then(|image| image.check_sizes(size, calibration).map(|()| image));
         passed.fetch_add(1, Ordering::Relaxed);
         // Nobody waits for it if the run has stopped.
         let _ = reply.send(match image {

@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 /// How long a stage spins for a frame after it has been woken for it.
 const SPIN_TIME: Duration = Duration::from_millis(2);
 
+/// Frames that come further apart than this are a camera's. No stage spins for those.
+const MAX_IDLE_TO_SPIN: Duration = Duration::from_millis(4);
+
 /// A frame on its way, or the report of one that will not be tracked, which keeps its turn.
 pub(super) type Passing<T> = Result<T, Box<FrameReport>>;
 
@@ -71,30 +74,37 @@ pub(super) fn receive_soon<T>(from: &Receiver<T>) -> Option<T> {
 /// Passes each frame through `stage`, and counts it in `passed`, until either side closes.
 pub(super) fn stage_loop<In, Out>(
     input: impl Arrivals<In>,
-    stage: impl FnMut(In) -> Result<Out, PipelineError>,
+    mut stage: impl FnMut(In) -> Result<Out, PipelineError>,
     output: Outlet<Out>,
     passed: &AtomicUsize,
 ) -> Result<(), PipelineError> {
-    stage_loop_with_follow_up(input, stage, || Ok(()), output, passed)
+    stage_loop_with_follow_up(input, &mut (), |(), frame| stage(frame), |()| Ok(()), output, passed)
 }
 
-/// As [`stage_loop`], with work that is done after each frame has been passed on.
-pub(super) fn stage_loop_with_follow_up<In, Out>(
+/// As [`stage_loop`], with work that is done after each frame has been passed on. Both get `state`.
+pub(super) fn stage_loop_with_follow_up<State, In, Out>(
     mut input: impl Arrivals<In>,
-    mut stage: impl FnMut(In) -> Result<Out, PipelineError>,
-    mut follow_up: impl FnMut() -> Result<(), PipelineError>,
+    state: &mut State,
+    mut stage: impl FnMut(&mut State, In) -> Result<Out, PipelineError>,
+    mut follow_up: impl FnMut(&mut State) -> Result<(), PipelineError>,
     output: Outlet<Out>,
     passed: &AtomicUsize,
 ) -> Result<(), PipelineError> {
-    let wake_next = || _ = output.wake_up.as_ref().map(|wake_up| wake_up.try_send(()));
-    while let Some(passing) = input.next(wake_next) {
+    loop {
+        let idle_since = Instant::now();
+        let wake_next = || {
+            let wake_up =
+                output.wake_up.as_ref().filter(|_| idle_since.elapsed() < MAX_IDLE_TO_SPIN);
+            wake_up.into_iter().for_each(|wake_up| _ = wake_up.try_send(()));
+        };
+        let Some(passing) = input.next(wake_next) else { break };
         let passing = match passing {
-            Ok(frame) => Ok(stage(frame)?),
+            Ok(frame) => Ok(stage(state, frame)?),
             Err(report) => Err(report),
         };
         passed.fetch_add(1, Ordering::Relaxed);
         let is_closed = output.frames.send(passing).is_err();
-        follow_up()?;
+        follow_up(state)?;
         if is_closed {
             break;
         }

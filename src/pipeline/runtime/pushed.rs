@@ -10,7 +10,7 @@ use crate::geometry::{Calibration, ImuSample, OdometrySample, Size, Stamp};
 use crate::image::RgbdImage;
 use crate::pipeline::{Options, Outcome, PipelineError, Settings};
 use crate::source::camera::CameraReport;
-use crate::source::{PendingFrame, Source, SourceInfo, off_centre_warnings};
+use crate::source::{ImageToCome, PendingFrame, Source, SourceInfo, off_centre_warnings};
 use crate::tracking::{Extrapolator, Samples};
 use crate::vision::Backend;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
@@ -118,11 +118,11 @@ impl PushedRun {
 
 /// A function that gives an image, and one that takes it. The first must be called within moments, and
 /// the frame can be pushed before that.
-pub(in crate::pipeline) fn image_to_come() -> (impl FnOnce(RgbdImage), impl FnOnce() -> RgbdImage) {
+pub(in crate::pipeline) fn image_to_come() -> (impl FnOnce(RgbdImage), ImageToCome) {
     let (sender, receiver) = bounded(1);
     // Nobody waits for it if the run has stopped.
     let give = move |image| _ = sender.send(image);
-    (give, move || receive_soon(&receiver).expect("the image is always given"))
+    (give, Box::new(move || receive_soon(&receiver).expect("the image is always given")))
 }
 
 /// However the run's thread ends, nobody goes on waiting for its reports.

@@ -276,14 +276,27 @@ impl<'a, M: Methods> Run<'a, M> {
         input: Inlet<Prepared<M>>,
     ) -> Inlet<Matched<M>> {
         let mut schedule = self.schedule();
-        let associate = move |frame: Prepared<M>| {
-            schedule.apply(frame.notes.position, |setup| stage.associator.reconfigure(setup))?;
-            feedback.deliver(&mut stage.associator)?;
-            Ok(stage.run(frame)?)
-        };
         let (output, next) = self.between_stages();
         self.supervisor.spawn(scope, "match", move || {
-            stage_loop(input, associate, output, &self.passed.matching)
+            let associate = |stage: &mut MatchStage<M>, frame: Prepared<M>| {
+                schedule
+                    .apply(frame.notes.position, |setup| stage.associator.reconfigure(setup))?;
+                feedback.deliver(&mut stage.associator)?;
+                Ok(stage.run(frame)?)
+            };
+            let follow_up = |stage: &mut MatchStage<M>| {
+                stage.associator.follow_up()?;
+                feedback.deliver(&mut stage.associator)?;
+                Ok(())
+            };
+            stage_loop_with_follow_up(
+                input,
+                &mut stage,
+                associate,
+                follow_up,
+                output,
+                &self.passed.matching,
+            )
         });
         next
     }
@@ -295,13 +308,21 @@ impl<'a, M: Methods> Run<'a, M> {
         input: Inlet<Matched<M>>,
     ) -> Inlet<Matched<M>> {
         let mut schedule = self.schedule();
-        let solve = move |frame: Matched<M>| {
+        let solve = move |stage: &mut SceneFlowStage<M>, frame: Matched<M>| {
             schedule.apply(frame.notes.position, |setup| stage.tracker.reconfigure(setup))?;
             Ok(stage.run(frame)?)
         };
         let (output, next) = self.between_stages();
         self.supervisor.spawn(scope, "scene flow", move || {
-            stage_loop(input, solve, output, &self.passed.scene_flow)
+            let follow_up = |stage: &mut SceneFlowStage<M>| Ok(stage.tracker.follow_up()?);
+            stage_loop_with_follow_up(
+                input,
+                &mut stage,
+                solve,
+                follow_up,
+                output,
+                &self.passed.scene_flow,
+            )
         });
         next
     }
@@ -316,17 +337,24 @@ impl<'a, M: Methods> Run<'a, M> {
         let (output, next) = channel(capacity, false);
         self.supervisor.spawn(scope, "accumulate", move || {
             let mut schedule = self.schedule();
-            let track = |frame: Matched<M>| {
+            let track = |(): &mut (), frame: Matched<M>| {
                 worker.with(|worker| {
                     let tracker = &mut worker.stage.tracker;
                     schedule.apply(frame.notes.position, |setup| tracker.reconfigure(setup))?;
                     worker.run(frame)
                 })
             };
-            let follow_up = || worker.with(AccumulateWorker::follow_up);
+            let follow_up = |(): &mut ()| worker.with(AccumulateWorker::follow_up);
             // This is guarded apart from the last solve, so that the poses so far survive a failure.
             self.supervisor.guard("accumulate", || {
-                stage_loop_with_follow_up(input, track, follow_up, output, &self.passed.accumulate)
+                stage_loop_with_follow_up(
+                    input,
+                    &mut (),
+                    track,
+                    follow_up,
+                    output,
+                    &self.passed.accumulate,
+                )
             });
             if let Some(worker) = worker.take() {
                 self.outcome.get_or_init(|| worker.finish());

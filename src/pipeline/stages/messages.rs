@@ -4,6 +4,7 @@ use crate::geometry::Stamp;
 use crate::image::RgbdImage;
 use crate::map::FrameId;
 use crate::pipeline::{FrameReport, Repeats, StageTimes};
+use crate::source::ImageToCome;
 use crate::tracking::{MatchedFrame, PreparedFrame, TrackedFrame};
 use crate::vision::device::Device;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 pub(in crate::pipeline) struct Captured {
     pub position: usize,
     pub stamp: Stamp,
-    pub image: RgbdImage,
+    pub image: ImageToCome,
     pub decode_time: Duration,
 }
 

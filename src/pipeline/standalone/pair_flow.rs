@@ -12,7 +12,9 @@ use crate::vision::flow::{FindFlow, Flow, FlowMethod, FlowPlan, Input};
 use crate::vision::frame::{IGNORED, Texel};
 use crate::vision::matching::MatchPairs;
 use crate::vision::motion::{Evidence, FindMotion};
-use crate::vision::scene_flow::{FlowSolver, FlowVector, Guide, RowGains, Validity, colour_code};
+use crate::vision::scene_flow::{
+    Effort, FlowSolver, FlowVector, Guide, RowGains, Validity, colour_code,
+};
 use crate::vision::{Backend, Filter, Rejection};
 
 /// The motion that scene flow starts from.
@@ -106,12 +108,13 @@ fn solve<M: Methods>(
     let mut field = setup.device.zeroed(size.area())?;
     let flow = (seed == Seed::Flow).then(|| optical_flow(setup, images, [&first, &second]));
     let flow = flow.transpose()?;
-    let guide = flow.as_ref().map(|flow| Guide { flow, level: 0 });
+    let effort =
+        flow.as_ref().map_or(Effort::Full, |flow| Effort::Guided(Guide { flow, level: 0 }));
     setup.scene_flow_solver(0)?.solve_from(
         [&first.pyramid, &second.pyramid],
         &second_from_first,
         &RowGains::EVEN,
-        guide,
+        effort,
         &mut field,
     )?;
     let field = setup.device.download(&field)?;

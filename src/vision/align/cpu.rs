@@ -1,9 +1,9 @@
 //! Alignment on the CPU, with one thread for each pair.
 
-use super::sums::{SOURCE_INTENSITY, TARGET_INTENSITY};
-use super::{Align, Alignment, DAMPING, Model, Problem, dense, sparse};
+use super::sums::{SOURCE_INTENSITY, Sums, TARGET_INTENSITY};
+use super::{Align, Alignment, DAMPING, Iteration, Model, Problem, dense, have_matches, sparse};
 use crate::geometry::exp;
-use crate::vision::device::{Cpu, Result};
+use crate::vision::device::{Cpu, Device, Result};
 use crate::vision::frame::FrameView;
 use bytemuck::Zeroable;
 use nalgebra::Matrix6;
@@ -24,26 +24,48 @@ impl Align<Cpu> for CpuAligner {
         source: FrameView<'_, Cpu>,
         problems: &[Problem<'_, Cpu>],
     ) -> Result<&[Alignment]> {
-        let model = &self.model;
+        let (model, have_matches) = (&self.model, have_matches(problems));
         let results = &mut self.results[..problems.len()];
-        results.par_iter_mut().zip(problems).for_each(|(state, problem)| {
-            *state = Alignment::starting(problem);
-            for iteration in model.schedule() {
-                state.sparse = sparse::sum(
-                    model,
-                    problem.correspondences,
-                    &problem.depth_noise,
-                    &state.target_from_source,
-                    iteration.inverse_squared_scale,
-                );
-                if problem.dense > 0.0 {
-                    state.dense = dense::sum(model, source, problem, state, iteration);
-                }
-                gauss_newton_step(state);
-            }
+        results.par_iter_mut().zip(problems).with_max_len(1).for_each(|(state, problem)| {
+            let pixels =
+                |state: &_, iteration| dense::sum(model, source, problem, state, iteration);
+            *state = iterate(model, have_matches, problem, (problem.dense > 0.0).then_some(pixels));
         });
         Ok(results)
     }
+}
+
+/// Aligns one pair by its matches alone, on this thread. That takes less time than a GPU's launch.
+pub(crate) fn by_matches<D: Device>(model: &Model, problem: &Problem<'_, D>) -> Alignment {
+    iterate(
+        model,
+        have_matches(std::slice::from_ref(problem)),
+        problem,
+        None::<fn(&Alignment, Iteration) -> Sums>,
+    )
+}
+
+fn iterate<D: Device>(
+    model: &Model,
+    have_matches: bool,
+    problem: &Problem<'_, D>,
+    pixels: Option<impl Fn(&Alignment, Iteration) -> Sums>,
+) -> Alignment {
+    let mut state = Alignment::starting(problem);
+    for iteration in model.schedule(have_matches) {
+        state.sparse = sparse::sum(
+            model,
+            problem.correspondences,
+            &problem.depth_noise,
+            &state.target_from_source,
+            iteration.inverse_squared_scale,
+        );
+        if let Some(pixels) = &pixels {
+            state.dense = pixels(&state, iteration);
+        }
+        gauss_newton_step(&mut state);
+    }
+    state
 }
 
 /// Solves the normal equations in `state`, and updates its pose and its gain.

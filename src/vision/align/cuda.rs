@@ -2,7 +2,9 @@
 //! kernel if no pair has dense terms.
 
 use super::sums::Sums;
-use super::{Align, Alignment, Correspondence, INTENSITY_SIGMA, Iteration, Model, Problem};
+use super::{
+    Align, Alignment, Correspondence, INTENSITY_SIGMA, Iteration, Model, Problem, have_matches,
+};
 use crate::geometry::{DepthNoise, Rigid};
 use crate::gpu::{
     DeviceArray, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
@@ -98,8 +100,8 @@ const _: () = assert!(size_of::<Scales>() == 164);
 
 pub(crate) struct CudaAligner {
     stream: Stream,
-    /// Keyed by the number of pairs, and by whether any has dense terms.
-    graphs: Graphs<(usize, bool)>,
+    /// Keyed by the number of pairs, by whether any has dense terms, and by whether all have matches.
+    graphs: Graphs<(usize, bool, bool)>,
     kernels: AlignKernels,
 }
 
@@ -154,11 +156,12 @@ impl Align<Gpu> for CudaAligner {
             job.correspondences[..count].copy_from_slice(problem.correspondences);
         }
         let has_pixels = problems.iter().any(|problem| problem.dense > 0.0);
-        graphs.run(stream, (pairs, has_pixels), || {
+        let have_matches = have_matches(problems);
+        graphs.run(stream, (pairs, has_pixels, have_matches), || {
             if has_pixels {
-                kernels.queue(stream, pairs)
+                kernels.queue(stream, pairs, have_matches)
             } else {
-                kernels.queue_sparse(stream, pairs)
+                kernels.queue_sparse(stream, pairs, have_matches)
             }
         })?;
         Ok(&kernels.results.host()[..pairs])
@@ -166,14 +169,14 @@ impl Align<Gpu> for CudaAligner {
 }
 
 impl AlignKernels {
-    fn queue(&self, stream: &Stream, pairs: usize) -> Result<(), GpuError> {
+    fn queue(&self, stream: &Stream, pairs: usize, have_matches: bool) -> Result<(), GpuError> {
         let model = &self.model;
         let params = AlignParams::from(model);
         let jobs = self.jobs.ptr();
         let [mut previous, mut next] = self.partials.each_ref().map(DeviceArray::ptr);
         let mut previous_parts = 0;
         self.jobs.upload(stream, pairs)?;
-        for iteration in model.schedule() {
+        for iteration in model.schedule(have_matches) {
             let grid =
                 if iteration.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
             let parts = (MATCH_PARTS + grid.size().area().div_ceil(THREADS)).min(MAX_PARTS);
@@ -201,9 +204,14 @@ impl AlignKernels {
         }
     }
 
-    fn queue_sparse(&self, stream: &Stream, pairs: usize) -> Result<(), GpuError> {
+    fn queue_sparse(
+        &self,
+        stream: &Stream,
+        pairs: usize,
+        have_matches: bool,
+    ) -> Result<(), GpuError> {
         let mut schedule = Scales::zeroed();
-        for Iteration { inverse_squared_scale, .. } in self.model.schedule() {
+        for Iteration { inverse_squared_scale, .. } in self.model.schedule(have_matches) {
             schedule.inverse_squared_scale[schedule.count as usize] = inverse_squared_scale;
             schedule.count += 1;
         }

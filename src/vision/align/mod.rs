@@ -89,13 +89,20 @@ pub(crate) struct Model {
 pub(crate) struct Schedule {
     pub coarse_iterations: u32,
     pub fine_iterations: u32,
+    /// These are enough if every pair of a batch has matches, and so begins near its end.
+    pub fine_iterations_after_ransac: u32,
     /// In the end, a residual of this many standard deviations has half the weight.
     pub cauchy_sigmas: f32,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { coarse_iterations: 2, fine_iterations: 3, cauchy_sigmas: 1.5 }
+        Self {
+            coarse_iterations: 2,
+            fine_iterations: 3,
+            fine_iterations_after_ransac: 1,
+            cauchy_sigmas: 1.5,
+        }
     }
 }
 
@@ -125,8 +132,12 @@ impl Model {
     }
 
     /// The coarse iterations, over which the Cauchy scale narrows, and then the fine ones.
-    fn schedule(&self) -> impl Iterator<Item = Iteration> + use<> {
-        let Schedule { coarse_iterations, fine_iterations, cauchy_sigmas } = self.schedule;
+    fn schedule(&self, have_matches: bool) -> impl Iterator<Item = Iteration> + use<> {
+        let Schedule { coarse_iterations, cauchy_sigmas, .. } = self.schedule;
+        let fine_iterations = match have_matches {
+            true => self.schedule.fine_iterations_after_ransac,
+            false => self.schedule.fine_iterations,
+        };
         (0..coarse_iterations + fine_iterations).map(move |iteration| {
             let coarse_left = coarse_iterations.saturating_sub(iteration);
             let scale = cauchy_sigmas * (1 + coarse_left) as f32;
@@ -157,6 +168,12 @@ pub(crate) struct Problem<'a, D: Device> {
     pub dense: f32,
     /// The noise of depth, as it has been learnt.
     pub depth_noise: DepthNoise,
+}
+
+/// Whether every pair has enough matches to be placed by those alone.
+fn have_matches<D: Device>(problems: &[Problem<'_, D>]) -> bool {
+    const ENOUGH: usize = 12;
+    problems.iter().all(|problem| problem.correspondences.len() >= ENOUGH)
 }
 
 /// A refined pose, with the normal equations of its last iteration. Twin of `Alignment` in

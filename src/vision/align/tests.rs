@@ -49,7 +49,8 @@ fn each_term_alone_recovers_a_disturbed_pose() {
         (false, true, "align.geometric_weight=0"),
     ] {
         let rig = Rig::with(&Cpu, scene.clone(), &[change]);
-        let longer = Schedule { fine_iterations: 6, ..Schedule::default() };
+        let longer =
+            Schedule { fine_iterations: 6, fine_iterations_after_ransac: 6, ..Schedule::default() };
         let (source, target) = (rig.frame(4), rig.frame(0));
         let truth = rig.truth(0, 4);
         let matches = if sparse { matched(&rig, &source, &target) } else { Vec::new() };
@@ -91,7 +92,12 @@ fn masked_pixels_do_not_bias_the_pose() {
 /// under a twist equals the Hessian's column only if the Jacobian is the residuals' derivative.
 #[test]
 fn jacobians_match_finite_differences() {
-    let flat = Schedule { coarse_iterations: 0, fine_iterations: 1, cauchy_sigmas: 100.0 };
+    let flat = Schedule {
+        coarse_iterations: 0,
+        fine_iterations: 1,
+        fine_iterations_after_ransac: 1,
+        cauchy_sigmas: 100.0,
+    };
     let check = |name: &str,
                  at: Pose,
                  step: f64,

@@ -10,6 +10,9 @@ use crate::vision::frame::{Frame, Grids, Keypoint, Layout, SURFACE_SHARE, Texel}
 use crate::vision::pyramid::Pyramid;
 use crate::vision::simd::*;
 
+/// Depth is seldom still in the cache, so it is asked for this far ahead.
+const PREFETCHED_KEYPOINTS: usize = 8;
+
 pub(crate) struct CpuCorrector {
     grids: Grids,
     observations: Vec<Observation>,
@@ -29,20 +32,34 @@ impl Correct<Cpu> for CpuCorrector {
         other_work: impl FnOnce(),
     ) -> Result<&[Observation]> {
         other_work();
-        self.observations.clear();
-        corrected.found.clear();
-        for keypoint in &frame.found {
-            let (ideal, observation) =
-                correct_keypoint(&self.grids.full, &pyramid.depth_m, correction, keypoint);
-            corrected.found.push(ideal);
-            self.observations.push(observation);
-        }
+        let Self { grids, observations } = self;
+        let Frame { found, dense, thumbnail, .. } = corrected;
+        let keypoints = || {
+            observations.clear();
+            found.clear();
+            let width = grids.full.size().width;
+            for (index, keypoint) in frame.found.iter().enumerate() {
+                if let Some(later) = frame.found.get(index + PREFETCHED_KEYPOINTS) {
+                    let at = later.y as usize * width + later.x as usize;
+                    let around = [
+                        at.saturating_sub(GRADIENT_REACH * width),
+                        at,
+                        at + GRADIENT_REACH * width,
+                    ];
+                    around.into_iter().filter_map(|at| pyramid.depth_m.get(at)).for_each(prefetch);
+                }
+                let (ideal, observation) =
+                    correct_keypoint(&grids.full, &pyramid.depth_m, correction, keypoint);
+                found.push(ideal);
+                observations.push(observation);
+            }
+            resample(&grids.thumbnail, correction, &frame.thumbnail, thumbnail);
+        };
+        rayon::join(keypoints, || resample(&grids.dense, correction, &frame.dense, dense));
         let count = frame.found.len();
         corrected.keypoints[..count].copy_from_slice(&corrected.found);
         corrected.descriptors[..count].copy_from_slice(&frame.descriptors[..count]);
         corrected.exposure = frame.exposure;
-        resample(&self.grids.dense, correction, &frame.dense, &mut corrected.dense);
-        resample(&self.grids.thumbnail, correction, &frame.thumbnail, &mut corrected.thumbnail);
         Ok(&self.observations)
     }
 }

@@ -1,10 +1,12 @@
 //! Matching on the CPU, with one thread for each pair.
 
 use super::dots::{self, BLOCKS, Block, TARGETS};
+use super::strip::Strips;
 use super::{
     INDEX_BITS, INDEX_MASK, Match, MatchPairs, MatchSettings, NearestTwo, PairResult,
     QUERY_KEYPOINTS, UNMASKED_BIT, index_of, key,
 };
+use crate::geometry::Rigid;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Descriptor, Frame, FrameView, IGNORED, Layout, MAX_KEYPOINTS};
 use crate::vision::simd::*;
@@ -13,6 +15,7 @@ use bytemuck::Zeroable;
 use fearless_simd::u32x16;
 use rayon::prelude::*;
 use std::cmp::Reverse;
+use std::ops::Range;
 
 pub(crate) struct CpuMatcher {
     settings: MatchSettings,
@@ -44,12 +47,40 @@ impl MatchPairs<Cpu> for CpuMatcher {
         source: FrameView<'_, Cpu>,
         targets: &[FrameView<'_, Cpu>],
     ) -> Result<&[PairResult]> {
+        self.run_near(source, targets, &[])
+    }
+
+    fn run_near(
+        &mut self,
+        source: FrameView<'_, Cpu>,
+        targets: &[FrameView<'_, Cpu>],
+        expected: &[Option<Rigid>],
+    ) -> Result<&[PairResult]> {
         let Self { settings, verifier, sources, results, .. } = self;
-        dots::interleave(descriptors(source.frame), sources);
-        results.par_iter_mut().zip(targets).for_each(|(result, &target)| {
-            let search = NeighbourSearch::new::<true>(sources, descriptors(target.frame));
-            sort_matches(&search, source, target, settings, result);
-            verify::cpu::measure(verifier, source, target, result);
+        dots::interleave(descriptors(source.frame).iter(), sources);
+        let pairs = results.par_iter_mut().zip(targets).enumerate().with_max_len(1);
+        pairs.for_each(|(index, (result, &target))| {
+            let mut measure = |search: &NeighbourSearch, order: Option<&Strips>| {
+                sort_matches(search, order, [source, target], settings, result);
+                verify::cpu::measure(verifier, source, target, result);
+                order.is_some_and(|strips| strips.have_held(&target.frame.found, result))
+            };
+            if let Some(Some(target_from_source)) = expected.get(index) {
+                let keypoints = [source, target].map(|view| &view.frame.found[..]);
+                let strips = Strips::new(&verifier.grids.full, keypoints, target_from_source);
+                if measure(
+                    &NeighbourSearch::within(&strips, source.frame, target.frame),
+                    Some(&strips),
+                ) {
+                    return;
+                }
+            }
+            measure(
+                &NeighbourSearch::new::<true>(sources, descriptors(target.frame), |_| {
+                    0..sources.len()
+                }),
+                None,
+            );
         });
         Ok(&results[..targets.len()])
     }
@@ -57,9 +88,10 @@ impl MatchPairs<Cpu> for CpuMatcher {
     fn score_places(&mut self, source: &Frame<Cpu>, targets: &[&Frame<Cpu>]) -> Result<&[u32]> {
         let Self { settings, sources, scores, .. } = self;
         let queries = source.found.len().min(QUERY_KEYPOINTS);
-        dots::interleave(&source.descriptors[..queries], sources);
+        dots::interleave(source.descriptors[..queries].iter(), sources);
         scores.par_iter_mut().zip(targets).with_min_len(2).for_each(|(scores, target)| {
-            let search = NeighbourSearch::new::<false>(sources, descriptors(target));
+            let search =
+                NeighbourSearch::new::<false>(sources, descriptors(target), |_| 0..sources.len());
             *scores = (0..queries)
                 .filter(|&query| search.of_source(query).passes_ratio_test(settings))
                 .count() as u32;
@@ -80,14 +112,35 @@ struct NeighbourSearch {
 }
 
 impl NeighbourSearch {
-    /// Padding has a dot product of 0, which is too far to match.
-    fn new<const BOTH_WAYS: bool>(sources: &[[Block; BLOCKS]], targets: &[Descriptor]) -> Self {
+    /// Its indices are places in the order of the `strips`.
+    fn within(strips: &Strips, source: &Frame<Cpu>, target: &Frame<Cpu>) -> Self {
+        let mut sources = Vec::new();
+        dots::interleave(
+            strips.sources.iter().map(|&at| &source.descriptors[usize::from(at)]),
+            &mut sources,
+        );
+        let targets =
+            Vec::from_iter(strips.targets.iter().map(|&at| target.descriptors[usize::from(at)]));
+        Self::new::<true>(&sources, &targets, |places| {
+            let near = strips.sources_near(&target.found, places);
+            near.start / (LANES * BLOCKS)..near.end.div_ceil(LANES * BLOCKS)
+        })
+    }
+
+    /// `near` gives the `sources` with which a few `targets` are compared. Padding has a dot product
+    /// of 0, which is too far to match.
+    fn new<const BOTH_WAYS: bool>(
+        sources: &[[Block; BLOCKS]],
+        targets: &[Descriptor],
+        near: impl Fn(Range<usize>) -> Range<usize>,
+    ) -> Self {
         let mut search = Self { sources: Zeroable::zeroed(), targets: Zeroable::zeroed() };
         on_simd!(simd => for (first, group) in (0..).step_by(TARGETS).zip(targets.chunks(TARGETS)) {
+            let near = near(first..first + group.len());
             first_or!(let group: &[_; TARGETS] = group, [0; 128]);
             // A keyframe that is only being scored is rarely in the cache.
             targets.iter().skip(first + 4 * TARGETS).take(TARGETS).for_each(prefetch);
-            search.compare::<_, BOTH_WAYS>(simd, sources, group, first);
+            search.compare::<_, BOTH_WAYS>(simd, &sources[near.clone()], group, [near.start, first]);
         });
         search
     }
@@ -99,11 +152,13 @@ impl NeighbourSearch {
         simd: S,
         sources: &[[Block; BLOCKS]],
         targets: &[Descriptor; TARGETS],
-        first: usize,
+        [first_group, first]: [usize; 2],
     ) {
         let mut of_targets = [LaneNearestTwo([u32x16::splat(simd, 0); 2]); TARGETS];
-        let mut source_keys = INDEX_MASK - simd.iota(0).cast_unsigned();
-        for (blocks, kept) in sources.iter().zip(self.sources.as_chunks_mut::<BLOCKS>().0) {
+        let mut source_keys = INDEX_MASK - simd.iota(first_group * LANES * BLOCKS).cast_unsigned();
+        for (blocks, kept) in
+            sources.iter().zip(&mut self.sources.as_chunks_mut::<BLOCKS>().0[first_group..])
+        {
             let tile = dots::multiply(simd, blocks, targets);
             for (block, kept) in kept.iter_mut().enumerate() {
                 let mut of_sources = LaneNearestTwo([
@@ -158,15 +213,21 @@ impl<S: Simd> LaneNearestTwo<S> {
 /// first.
 fn sort_matches(
     search: &NeighbourSearch,
-    source: FrameView<'_, Cpu>,
-    target: FrameView<'_, Cpu>,
+    order: Option<&Strips>,
+    [source, target]: [FrameView<'_, Cpu>; 2],
     settings: &MatchSettings,
     result: &mut PairResult,
 ) {
     let mut keys = [0; MAX_KEYPOINTS];
     let mut raw = 0;
     result.unmasked = 0;
-    for index in 0..source.frame.found.len() {
+    let keypoints = |index: usize, partner: usize| match order {
+        Some(strips) => {
+            Match { source: strips.sources[index], target: strips.targets[partner], inlier: 0 }
+        }
+        None => Match { source: index as u16, target: partner as u16, inlier: 0 },
+    };
+    for index in 0..order.map_or(source.frame.found.len(), |strips| strips.sources.len()) {
         let forward = search.of_source(index);
         let partner = index_of(forward.best);
         let backward = search.targets[partner];
@@ -174,7 +235,9 @@ fn sort_matches(
             && backward.passes_ratio_test(settings)
             && index_of(backward.best) == index
         {
-            let odds = source.mask.keypoints[index].max(target.mask.keypoints[partner]);
+            let found = keypoints(index, partner);
+            let odds = source.mask.keypoints[usize::from(found.source)]
+                .max(target.mask.keypoints[usize::from(found.target)]);
             keys[raw] = backward.best | if odds <= 0 { UNMASKED_BIT } else { 0 };
             raw += usize::from(odds != IGNORED);
             result.unmasked += u32::from(odds <= 0);
@@ -185,6 +248,6 @@ fn sort_matches(
     result.sorted = result.unmasked.min(settings.max_matches);
     for (slot, &key) in result.slots.iter_mut().zip(&keys[..raw]) {
         let partner = index_of(search.of_source(index_of(key)).best);
-        *slot = Match { source: index_of(key) as u16, target: partner as u16, inlier: 0 };
+        *slot = keypoints(index_of(key), partner);
     }
 }

@@ -17,10 +17,13 @@ pub(super) struct Block([[[u8; 4]; LANES]; 32]);
 pub(super) type Tile<S> = [[Ints<S>; BLOCKS]; TARGETS];
 
 /// Interleaves `descriptors`, padding with zeros.
-pub(super) fn interleave(descriptors: &[Descriptor], out: &mut Vec<[Block; BLOCKS]>) {
+pub(super) fn interleave<'a>(
+    descriptors: impl ExactSizeIterator<Item = &'a Descriptor>,
+    out: &mut Vec<[Block; BLOCKS]>,
+) {
     out.clear();
     out.resize(descriptors.len().div_ceil(LANES * BLOCKS), [Block([[[0; 4]; LANES]; 32]); BLOCKS]);
-    for (index, descriptor) in descriptors.iter().enumerate() {
+    for (index, descriptor) in descriptors.enumerate() {
         let block = &mut out.as_flattened_mut()[index / LANES];
         for (row, word) in block.0.iter_mut().zip(descriptor.as_chunks().0) {
             row[index % LANES] = *word;
@@ -185,7 +188,7 @@ mod tests {
         sources[5] = [127; 128];
         let targets = [random(100), random(101), [end as u8 - 1; 128], [0; 128]];
         let mut blocks = Vec::new();
-        interleave(&sources, &mut blocks);
+        interleave(sources.iter(), &mut blocks);
         for (level, (s, source)) in levels()
             .into_iter()
             .flat_map(|level| sources.iter().enumerate().map(move |source| (level, source)))

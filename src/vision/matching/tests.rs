@@ -57,6 +57,25 @@ fn a_pair_gives_its_true_motion_even_when_the_camera_has_rolled() {
 }
 
 #[test]
+fn a_search_near_the_expected_motion_finds_the_true_one_however_wrong_that_is() {
+    let rig = room();
+    let (source, target) = (rig.frame(8), rig.frame(0));
+    let (full, truth) = (pair(&rig, &source, &target), rig.truth(0, 8));
+    let near = |error_rad: f64| {
+        let expected = Some((Pose::rotation([0.0, error_rad, 0.0].into()) * truth).into());
+        let mut matcher = rig.setup.matcher(1).unwrap();
+        matcher.run_near(source.view(), &[target.view()], &[expected]).unwrap()[0]
+    };
+    // With fewer rivals, more matches pass the ratio test.
+    let held = near(0.02);
+    assert!(held.raw > full.raw, "{} and {}", held.raw, full.raw);
+    assert!(apart(&held.rigid.target_from_source.to_pose(), &truth) < 0.01);
+    for error_rad in [0.1, -0.3, 3.0] {
+        assert_eq!(inliers(&near(error_rad)), inliers(&full), "off by {error_rad} rad");
+    }
+}
+
+#[test]
 fn the_budget_keeps_the_nearest_matches_in_order() {
     let (rig, tight) = (room(), Rig::with(&Cpu, room().scene, &["matching.max_matches=30"]));
     let (source, target) = (rig.frame(3), rig.frame(0));

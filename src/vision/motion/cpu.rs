@@ -54,9 +54,8 @@ impl FindMotion<Cpu> for CpuMotion {
         rows.for_each(|(y, ((odds, depth_m), texels))| {
             fusion.fuse_row(y, texels, [&mut odds[PAD..], &mut depth_m[PAD..]]);
         });
-        for (y, row) in mask.pixels.chunks_mut(width).enumerate() {
-            smooth_row(model, &self.padded, y, row);
-        }
+        let rows = mask.pixels.par_chunks_mut(width).enumerate().with_min_len(30);
+        rows.for_each(|(y, row)| smooth_row(model, &self.padded, y, row));
         let mut ignored_with_depth = 0;
         if let Some(known) = evidence.known {
             let pixels = mask.pixels.iter_mut().zip(&frame.dense).zip(known);
@@ -256,9 +255,11 @@ fn odds_around(model: &Model, pixels: &[Odds], keypoint: &Keypoint) -> Odds {
     let camera = model.grids.dense;
     let [x, y] =
         [keypoint.x, keypoint.y].map(|v| (v / (1 << model.dense_level) as f32 + 0.5) as i32);
-    let at = |tap: i32| {
-        (y + tap / 3 - 1).clamp(0, camera.height - 1) * camera.width
-            + (x + tap % 3 - 1).clamp(0, camera.width - 1)
-    };
-    (0..9).map(|tap| pixels[at(tap) as usize]).fold(Odds::MIN, Odds::max)
+    let around = |at: i32, len: i32| [at - 1, at, at + 1].map(|at| at.min(len - 1).max(0) as usize);
+    let ([left, middle, right], mut highest) = (around(x, camera.width), Odds::MIN);
+    for row in around(y, camera.height) {
+        let row = &pixels[row * camera.width as usize..];
+        highest = highest.max(row[left]).max(row[middle]).max(row[right]);
+    }
+    highest
 }

@@ -6,6 +6,9 @@ use crate::vision::device::Cpu;
 use crate::vision::simd::*;
 use rayon::prelude::*;
 
+/// The output rows in one thread's band.
+const BAND_ROWS: usize = 30;
+
 /// Computes every level from the finest.
 pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {
     for pair in levels.windows(2) {
@@ -14,47 +17,72 @@ pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {
         let (fine_intensity, intensity) = pyramid.intensity.split_at_mut(coarse.offset);
         let (fine_depth, depth) = pyramid.depth_m.split_at_mut(coarse.offset);
         let fine_images = [&fine_intensity[fine.range()], &fine_depth[fine.range()]];
-        intensity[..half.area()]
-            .par_chunks_mut(half.width)
-            .zip(depth[..half.area()].par_chunks_mut(half.width))
-            .enumerate()
-            .with_min_len(32)
-            .for_each(|(y, (intensity, depth))| halve_row(fine_images, size, y, intensity, depth));
+        let band = BAND_ROWS * half.width;
+        let bands = intensity[..half.area()]
+            .par_chunks_mut(band)
+            .zip(depth[..half.area()].par_chunks_mut(band));
+        bands.enumerate().for_each(|(index, (intensity, depth))| {
+            halve_band(fine_images, size, index * BAND_ROWS, [intensity, depth])
+        });
     }
 }
 
-/// The five horizontal taps in `row` for the sixteen output pixels from column `x`.
-#[inline(always)]
-fn taps<S: Simd>(simd: S, row: &[f32], x: usize) -> [Floats<S>; 5] {
-    let last = row[row.len() - 1];
-    let from = 2 * x;
-    let second = row.get(from + LANES..).unwrap_or_default();
-    let (even, odd) = simd.load_or(&row[from..], last).deinterleave(simd.load_or(second, last));
-    [
-        even.shift_elements_right::<1>(row[from.saturating_sub(2)]),
-        odd.shift_elements_right::<1>(row[from.saturating_sub(1)]),
-        even,
-        odd,
-        even.shift_elements_left::<1>(row.get(from + 2 * LANES).copied().unwrap_or(last)),
-    ]
+/// Fills the rows of the coarser level from `top` on.
+fn halve_band(fine: [&[f32]; 2], size: Size, top: usize, [intensity, depth]: [&mut [f32]; 2]) {
+    let width = size.halved().width;
+    let mut rows: [_; 5] = std::array::from_fn(|_| [(); 2].map(|()| SplitRow::new(width)));
+    for (y, (intensity, depth)) in
+        (top..).zip(intensity.chunks_mut(width).zip(depth.chunks_mut(width)))
+    {
+        rows.rotate_left(2);
+        for tap in if y == top { 0 } else { 3 }..5 {
+            let row = (2 * y + tap).saturating_sub(2).min(size.height - 1);
+            (0..2).for_each(|image| {
+                rows[tap][image].fill(&fine[image][row * size.width..][..size.width])
+            });
+        }
+        halve_row(&rows, intensity, depth);
+    }
 }
 
-fn halve_row(fine: [&[f32]; 2], size: Size, y: usize, intensity: &mut [f32], depth: &mut [f32]) {
-    let rows: [_; 5] = std::array::from_fn(|tap| {
-        let row = (2 * y + tap).saturating_sub(2).min(size.height - 1);
-        fine.map(|image| &image[row * size.width..][..size.width])
-    });
+/// The even and the odd pixels of a row, each with a block on either side that repeats the row's end.
+/// Every tap is then a plain load.
+struct SplitRow([Vec<f32>; 2]);
+
+impl SplitRow {
+    fn new(half_width: usize) -> Self {
+        Self([(); 2].map(|()| vec![0.0; half_width.next_multiple_of(LANES) + 2 * LANES]))
+    }
+
+    fn fill(&mut self, row: &[f32]) {
+        let ([evens, odds], last) = (&mut self.0, row[row.len() - 1]);
+        (evens[LANES - 1], odds[LANES - 1]) = (row[0], row[0]);
+        on_simd!(simd => for x in (0..evens.len() - LANES).step_by(LANES) {
+            let first = simd.load_or(row.get(2 * x..).unwrap_or_default(), last);
+            let (even, odd) = first.deinterleave(simd.load_or(row.get(2 * x + LANES..).unwrap_or_default(), last));
+            even.store_slice(&mut evens[LANES + x..][..LANES]);
+            odd.store_slice(&mut odds[LANES + x..][..LANES]);
+        })
+    }
+
+    /// The values under tap `i` of the sixteen output pixels from column `x`.
+    #[inline(always)]
+    fn tap<S: Simd>(&self, simd: S, x: usize, i: usize) -> Floats<S> {
+        simd.load(&self.0[i % 2], LANES - 1 + x + i / 2)
+    }
+}
+
+fn halve_row(rows: &[[SplitRow; 2]; 5], intensity: &mut [f32], depth: &mut [f32]) {
     on_simd!(simd => for x in (0..intensity.len()).step_by(LANES) {
-        let centre = taps(simd, rows[2][1], x)[2];
+        let centre = rows[2][1].tap(simd, x, 2);
         let [mut grey, mut sum, mut total] = [simd.floats(0.0); 3];
-        for ([greys, depths], row_tap) in rows.iter().zip(&TAPS) {
-            let (greys, depths) = (taps(simd, greys, x), taps(simd, depths, x));
-            for i in 0..TAPS.len() {
-                let tap = row_tap * TAPS[i];
-                let near = (DEPTH_GATE_M - (depths[i] - centre).abs()).max(0.0);
-                let weight = zero_unless(depths[i].simd_gt(0.0), near * tap);
-                grey += greys[i] * tap;
-                sum += weight * depths[i];
+        for (j, [greys, depths]) in rows.iter().enumerate() {
+            for (i, column_tap) in TAPS.iter().enumerate() {
+                let (tap, other) = (TAPS[j] * column_tap, depths.tap(simd, x, i));
+                let near = (DEPTH_GATE_M - (other - centre).abs()).max(0.0);
+                let weight = zero_unless(other.simd_gt(0.0), near * tap);
+                grey += greys.tap(simd, x, i) * tap;
+                sum += weight * other;
                 total += weight;
             }
         }

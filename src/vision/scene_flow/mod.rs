@@ -122,6 +122,41 @@ impl Guide<'_> {
     }
 }
 
+/// A glance has one warp on each of the finest levels.
+const GLANCE_LEVELS: usize = 2;
+const GLANCE_ITERATIONS: usize = 10;
+
+/// How hard a solve tries.
+#[derive(Clone, Copy)]
+pub(crate) enum Effort<'a> {
+    /// Enough to see that something has begun to move, though not how fast, at a third of the work.
+    Glance,
+    Full,
+    /// In full, from optical flow.
+    Guided(Guide<'a>),
+}
+
+impl<'a> Effort<'a> {
+    fn guide(self) -> Option<Guide<'a>> {
+        if let Self::Guided(guide) = self { Some(guide) } else { None }
+    }
+
+    /// The warps and iterations of each of at most `levels`, finest first.
+    fn schedule(self, settings: &SceneFlowSettings, levels: usize) -> Vec<[usize; 2]> {
+        let SceneFlowSettings { warps, iterations, .. } = *settings;
+        if let Self::Glance = self {
+            return vec![[1, iterations.min(GLANCE_ITERATIONS)]; levels.min(GLANCE_LEVELS)];
+        }
+        // The finest level is left less than a pixel to find, and the coarser ones converge sooner.
+        let work = |level| match level {
+            0 if levels == 1 => [warps, iterations],
+            0 => [warps.div_ceil(2), iterations],
+            _ => [warps, iterations.div_ceil(2)],
+        };
+        (0..levels).map(work).collect()
+    }
+}
+
 /// Scene flow on one backend. It allocates its buffers when it is made.
 pub(crate) trait FlowSolver<D: Device>: Send + Sized {
     /// A solver for pyramids of `levels`, whose results have the size of `levels[finest]`.
@@ -142,17 +177,17 @@ pub(crate) trait FlowSolver<D: Device>: Send + Sized {
         to_from_from: &Pose,
         out: &mut D::Array<FlowVector>,
     ) -> device::Result<()> {
-        self.solve_from([from, to], to_from_from, &RowGains::EVEN, None, out).map(drop)
+        self.solve_from([from, to], to_from_from, &RowGains::EVEN, Effort::Full, out).map(drop)
     }
 
-    /// Like [`Self::solve`], with gains and an optional guide. Returns the share of pixels that were
+    /// Like [`Self::solve`], with gains and a choice of effort. Returns the share of pixels that were
     /// not tracked: those that end in space which `to` sees to be free.
     fn solve_from(
         &mut self,
         from_and_to: [&Pyramid<D>; 2],
         to_from_from: &Pose,
         gains: &RowGains,
-        guide: Option<Guide<'_>>,
+        effort: Effort<'_>,
         out: &mut D::Array<FlowVector>,
     ) -> device::Result<f32>;
 }

@@ -6,11 +6,11 @@
 use crate::geometry::{Pinhole, Rigid};
 use crate::util::quantile;
 use crate::vision::frame::{SURFACE_SHARE, Texel};
+use crate::vision::simd::*;
 use bytemuck::{Pod, Zeroable};
 
 const KNOTS: usize = 64;
-/// About this many pixels of a row are compared, and this many must show one surface in both frames.
-const SAMPLES: usize = 20;
+/// So many pixels of a row must show one surface in both frames.
 const MIN_SAMPLES: usize = 5;
 /// Black and clipped pixels carry no information about the gain.
 const USABLE_LEVELS: std::ops::Range<f32> = 8.0..250.0;
@@ -29,7 +29,7 @@ impl RowGains {
     pub const EVEN: Self = Self([1.0; KNOTS]);
 
     /// Compares two thumbnails. Returns the gains and whether they amount to bands, unless too few
-    /// pixels show the same. Where bands `are_expected`, more pixels are compared.
+    /// pixels show the same. Unless bands `are_expected`, the gains are even without them.
     pub fn measure(
         camera: &Pinhole,
         [from, to]: [&[Texel]; 2],
@@ -37,24 +37,21 @@ impl RowGains {
         are_expected: bool,
     ) -> Option<(Self, bool)> {
         let width = camera.size().width;
-        let ratio = |x: usize, y: usize| {
-            let own = &from[y * width + x];
-            let point = to_from_from.apply(camera.unproject(x as f32, y as f32, own.depth_m));
-            let [column, row] = camera.nearest_pixel(point, 1)?;
-            let other = Texel::intensity_at(to, width, camera.project(point));
-            let is_same =
-                (to[row * width + column].depth_m - point.z).abs() < SURFACE_SHARE * own.depth_m;
-            let is_usable =
-                USABLE_LEVELS.contains(&other) && USABLE_LEVELS.contains(&own.intensity);
-            (is_same && is_usable).then(|| other / own.intensity)
+        let mut ratios = Vec::with_capacity(width + LANES);
+        let of_row = |(y, row): (usize, &[Texel])| {
+            ratios.clear();
+            on_simd!(simd => for (x, own) in (0..).step_by(LANES).zip(row.chunks(LANES)) {
+                let (found, is_usable) = compare(Texels::load(simd, own), [x, y], camera, to, to_from_from);
+                // The bits of a positive float are in its order.
+                let bits: Ints<_> = found.bitcast();
+                let len = ratios.len() + is_usable.to_bitmask().count_ones() as usize;
+                ratios.extend(bits.compress(is_usable).to_array());
+                ratios.truncate(len);
+            });
+            let middle = (ratios.len() >= MIN_SAMPLES).then_some(ratios.len() / 2)?;
+            Some(f32::from_bits(*ratios.select_nth_unstable(middle).1 as u32))
         };
-        let step = if are_expected { 1 } else { width.div_ceil(SAMPLES) };
-        let of_row = |y: usize| {
-            let mut count = 0;
-            let ratios = (y % step..width).step_by(step).filter_map(|x| ratio(x, y));
-            quantile(ratios.inspect(|_| count += 1), 0.5).filter(|_| count >= MIN_SAMPLES)
-        };
-        let rows = Vec::from_iter((0..camera.size().height).map(of_row));
+        let rows = Vec::from_iter(from.chunks(width).enumerate().map(of_row));
         let usual = quantile(rows.iter().flatten().copied(), 0.5)?;
         let bands = rows.iter().flatten().map(|gain| (gain / usual - 1.0).abs());
         let has_bands = quantile(bands, 0.5)? >= MIN_BAND_SHARE;
@@ -83,4 +80,34 @@ impl RowGains {
         });
         0.5 * own + 0.25 * (above + below)
     }
+}
+
+/// The intensity of `to` over that of sixteen texels from `at`, and whether both show one surface.
+#[inline(always)]
+fn compare<S: Simd>(
+    own: Texels<S>,
+    at: [usize; 2],
+    camera: &Pinhole,
+    to: &[Texel],
+    to_from_from: &Rigid,
+) -> (Floats<S>, Flags<S>) {
+    let point = Points::of_row(camera, at, own.depth_m).transformed(to_from_from);
+    let (_, is_inside) = point.nearest_pixels(camera, 1);
+    let [u, v] = point.projected(camera);
+    let (u, v) = (zero_unless(is_inside, u), zero_unless(is_inside, v));
+    let (right, down) = (u - to_float(truncate(u)), v - to_float(truncate(v)));
+    let first = truncate(v) * camera.width + truncate(u);
+    let ([a, b], [c, d]) =
+        (Texels::gather_pairs(to, first), Texels::gather_pairs(to, first + camera.width));
+    let top = a.intensity + right * (b.intensity - a.intensity);
+    let other = top + down * (c.intensity + right * (d.intensity - c.intensity) - top);
+    let is_right = right.simd_ge(0.5);
+    let depth_m = down
+        .simd_ge(0.5)
+        .select(is_right.select(d.depth_m, c.depth_m), is_right.select(b.depth_m, a.depth_m));
+    let is_usable = is_inside
+        & (depth_m - point.z).abs().simd_lt(own.depth_m * SURFACE_SHARE)
+        & other.min(own.intensity).simd_ge(USABLE_LEVELS.start)
+        & other.max(own.intensity).simd_lt(USABLE_LEVELS.end);
+    (other / own.intensity, is_usable)
 }

@@ -107,6 +107,33 @@ fn a_figures_motion_is_recovered_along_each_axis() {
     check_figure(Pair::solve_as_pipeline);
 }
 
+#[test]
+fn a_glance_sees_a_figure_begin_to_move() {
+    let settings = SceneFlowSettings::default();
+    for step_m in [[0.02, 0.0, 0.0], [0.0, 0.02, 0.0], [0.0, 0.0, 0.02]] {
+        let scene = Scene::rigid_figure(step_m);
+        let pair = Pair::rendered(&scene);
+        let finest = level_at_least(&pair.levels, settings.min_width_cpu);
+        let mask = at_level(&scene.moving_mask(FRAME), &pair, finest);
+        let mut field = Cpu.zeroed(mask.len()).unwrap();
+        CpuFlow::new(&Cpu, &pair.levels, finest, &settings, &Default::default())
+            .unwrap()
+            .solve_from(
+                [&pair.from, &pair.to],
+                &pair.seed,
+                &RowGains::EVEN,
+                Effort::Glance,
+                &mut field,
+            )
+            .unwrap();
+        let (figure, room): (Vec<_>, Vec<_>) = (0..field.len()).partition(|&i| mask[i]);
+        let [found, false_alarms] =
+            [figure, room].map(|all| share(&all, |&i| field[i].moving > 0.5));
+        println!("{step_m:?}: {found} marked, and {false_alarms} of the room");
+        assert!(found > 0.8 && false_alarms < 0.01);
+    }
+}
+
 /// The median residual in metres, and the share of pixels marked as moving.
 fn residual_and_moving_share(pair: &Pair) -> (f32, f32) {
     let (_, mut field) = pair.solve_as_pipeline();

@@ -157,7 +157,11 @@ pub(crate) fn store<T: Pod>(values: [T; LANES], out: &mut [T]) {
 /// `value` where `flags` are set, and 0 elsewhere.
 #[inline(always)]
 pub(crate) fn zero_unless<S: Simd>(flags: Flags<S>, value: Floats<S>) -> Floats<S> {
-    flags.select(value, value.simd.floats(0.0))
+    // A blend takes AVX2 up to three times as long as this, and AVX-512 has masks.
+    if S::f32s::LEN == LANES {
+        return flags.select(value, value.simd.floats(0.0));
+    }
+    (flags.to_vector() & value.bitcast::<Ints<S>>()).bitcast()
 }
 
 /// `a` where `a > b`, and otherwise `b`. Unlike `max`, it treats NaN and zeros alike everywhere.
@@ -201,7 +205,7 @@ pub(crate) fn to_float<S: Simd>(value: Ints<S>) -> Floats<S> {
 }
 
 #[inline(always)]
-pub(super) fn widened<S: Simd>(simd: S, bytes: [i8; LANES]) -> Ints<S> {
+pub(crate) fn widened<S: Simd>(simd: S, bytes: [i8; LANES]) -> Ints<S> {
     let (low, high) = fearless_simd::i8x16::load_array(simd, bytes).widen();
     let (low, high) = low.combine(high).widen();
     low.combine(high)

@@ -186,25 +186,27 @@ fn ransac(
     let scored = (0..HYPOTHESES).rev().map(|number| matched.sample_hypothesis(number));
     let mut target_from_source =
         scored.max_by_key(|sample_hypothesis| score(matched, sample_hypothesis))?;
-    let inliers_of =
-        |rigid: Rigid| (0..matched.len).filter(move |&i| matched.closeness(&rigid, i) > 0.0);
+    let inliers_of = |rigid: Rigid| {
+        Vec::from_iter((0..matched.len).filter(|&i| matched.closeness(&rigid, i) > 0.0))
+    };
     let mut cross_singular_values = Vector3::zeros();
     for _ in 0..REFITS {
         let inliers = inliers_of(target_from_source);
-        inliers.clone().nth(2)?;
-        let refit = RigidFit::new(inliers.map(|i| matched.for_refit(&target_from_source, i)))?;
+        inliers.get(2)?;
+        let pairs =
+            Vec::from_iter(inliers.iter().map(|&i| matched.for_refit(&target_from_source, i)));
+        let refit = RigidFit::new(pairs.iter().copied())?;
         target_from_source = refit.target_from_source.into();
         cross_singular_values = refit.singular_values;
     }
     let inliers = inliers_of(target_from_source);
-    inliers.clone().nth(2)?;
-    inliers.clone().for_each(|i| matches[i].inlier = 1);
-    let count = inliers.clone().count();
+    inliers.get(2)?;
+    inliers.iter().for_each(|&i| matches[i].inlier = 1);
     let [source_spread, target_spread] =
-        [0, 1].map(|side| spread(inliers.clone().map(|i| matched.points(i)[side].cast())));
+        [0, 1].map(|side| spread(inliers.iter().map(|&i| matched.points(i)[side].cast())));
     Some(RigidMeasure {
         target_from_source,
-        inliers: count as u32,
+        inliers: inliers.len() as u32,
         conditioning: ratio(cross_singular_values)
             .max(ratio(source_spread))
             .max(ratio(target_spread)) as f32,

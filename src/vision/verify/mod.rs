@@ -64,6 +64,7 @@ impl Verifier {
     }
 
     /// The angle by which `target_from_source` misses a match, across its ray.
+    #[inline]
     pub fn miss_rad(&self, target_from_source: &Rigid, [source, target]: [&Keypoint; 2]) -> f32 {
         let camera = &self.grids.full;
         let point = target_from_source.apply(source.point(camera));

@@ -166,3 +166,26 @@ fn gpu_the_bench_passes_its_own_checks_and_times_every_row() {
     }
     assert!(times["device"].is_string() && times["commit"].is_string());
 }
+
+#[test]
+fn only_a_gpu_can_be_confined_to_some_multiprocessors() {
+    let flags = ["--backend", "cpu", "--sms", "16"];
+    Ended::of(bundleflow().arg("bench").arg(common::sample()).args(flags))
+        .assert(1, &["only CUDA can be confined"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_the_bench_on_a_few_multiprocessors_says_so_and_is_slower() {
+    let bench = |flags: &[&str]| {
+        let mut command = bundleflow();
+        command.arg("bench").arg(common::sample()).args(["--backend", "cuda", "--json"]);
+        Ended::of(command.args(flags))
+    };
+    let [all, few] = [&[][..], &["--sms", "8"]].map(|flags| {
+        serde_json::from_str::<serde_json::Value>(&bench(flags).assert(0, &[]).stdout).unwrap()
+    });
+    assert!(few["device"].as_str().unwrap().ends_with("on 8 multiprocessors"), "{few}");
+    assert!(few["match_1000"].as_f64() > all["match_1000"].as_f64(), "{few} and {all}");
+    bench(&["--sms", "5000"]).assert(1, &["the device has only"]);
+}

@@ -1,10 +1,11 @@
 //! From raw depth to filtered metres on the colour camera's undistorted grid.
 
-use crate::geometry::{Pinhole, Size};
+use crate::geometry::{Pinhole, Size, Vec3};
 use crate::vision::prepare::{DepthParams, FILTER_RADIUS, Registration, Sensor};
 use crate::vision::simd::*;
 use fearless_simd::u16x16;
 use rayon::prelude::*;
+use std::ops::Range;
 
 /// The fewest rows that are worth a thread.
 pub(super) const BAND_ROWS: usize = 32;
@@ -17,7 +18,8 @@ enum DepthSource {
     /// The index of the nearest raw pixel, which may be out of range. Interpolating would invent
     /// surfaces at depth edges.
     Pixel(Vec<u32>),
-    OtherCamera(Registration),
+    /// With the runs of depth pixels that can land in each thread's band of rows.
+    OtherCamera(Registration, Vec<Range<usize>>),
 }
 
 pub(super) struct CpuDepth {
@@ -41,7 +43,10 @@ impl CpuDepth {
             if inside { y as u32 * width as u32 + x as u32 } else { u32::MAX }
         };
         let source = match (&sensor.registration, &sensor.lens) {
-            (Some(registration), _) => DepthSource::OtherCamera(registration.clone()),
+            (Some(registration), _) => DepthSource::OtherCamera(
+                registration.clone(),
+                bands(registration, &sensor.depth, &camera),
+            ),
             (None, Some(lens)) => DepthSource::Pixel(lens.iter().map(nearest).collect()),
             (None, None) => DepthSource::SamePixel,
         };
@@ -53,9 +58,13 @@ impl CpuDepth {
         let Self { params, camera, source, padded_m } = self;
         let Size { width, height } = camera.size();
         let inside = &mut padded_m[FILTER_RADIUS * (stride(width) + 1)..][..height * stride(width)];
-        if let DepthSource::OtherCamera(registration) = source {
-            inside.fill(MISSING_M);
-            on_simd!(simd => register(simd, raw, params, registration, camera, inside));
+        if let DepthSource::OtherCamera(registration, bands) = source {
+            let rows = height.div_ceil(bands.len());
+            inside.par_chunks_mut(rows * stride(width)).zip(&*bands).enumerate().for_each(|(band, (out_m, run))| {
+                out_m.fill(MISSING_M);
+                let pixels = (&raw[run.clone()], &registration.rays[run.clone()]);
+                on_simd!(simd => register(simd, pixels, params, registration, camera, (band * rows, out_m)));
+            });
         } else {
             let rows = inside.par_chunks_mut(stride(width)).enumerate().with_min_len(BAND_ROWS);
             rows.for_each(|(y, row)| {
@@ -65,6 +74,30 @@ impl CpuDepth {
         let rows = depth_m.par_chunks_mut(width).enumerate().with_min_len(BAND_ROWS);
         rows.for_each(|(y, row)| filter_row(&padded_m[y * stride(width)..], params, row));
     }
+}
+
+/// For each of a few equal bands of rows, a run that has every depth pixel which can land there.
+fn bands(registration: &Registration, params: &DepthParams, camera: &Pinhole) -> Vec<Range<usize>> {
+    const MAX_BANDS: usize = 6;
+    let height = camera.size().height;
+    let count = rayon::current_num_threads().min(MAX_BANDS);
+    let (rows, mut runs) = (height.div_ceil(count), vec![0..0; count]);
+    let margin_px = registration.reach_px + 1.0;
+    for (at, &[x, y]) in registration.rays.iter().enumerate() {
+        // A ray's image lies between those of its ends, unless it passes behind the camera.
+        let ends = [params.min_m, params.max_m]
+            .map(|z| registration.colour_from_depth.apply(Vec3::new(x, y, 1.0) * z));
+        let [near, far] = ends.map(|point| camera.project(point)[1]);
+        let band = |row: f32| (row as usize / rows).min(count - 1);
+        let reached = match ends.iter().all(|point| point.z > 0.0) {
+            true => band(near.min(far) - margin_px)..band(near.max(far) + margin_px) + 1,
+            false => 0..count,
+        };
+        for run in &mut runs[reached] {
+            *run = if run.end == 0 { at } else { run.start }..at + 1;
+        }
+    }
+    runs
 }
 
 /// The first sixteen depths in metres, and which of them are valid.
@@ -103,24 +136,25 @@ fn rectify_row(
     })
 }
 
-/// The first pixel that a depth at `centre` covers along an axis of `len`, and the one after its
-/// last.
+/// The first pixel that a depth at `centre` covers along an axis, and the one after its last.
 #[inline(always)]
-fn span<S: Simd>(centre: Floats<S>, reach_px: f32, len: i32) -> (Ints<S>, Ints<S>) {
+fn span<S: Simd>(centre: Floats<S>, reach_px: f32, [low, high]: [usize; 2]) -> (Ints<S>, Ints<S>) {
     let (first, end) = ((centre - reach_px).ceil(), (centre + reach_px).floor() + 1.0);
-    (truncate(clamp(first, 0.0, len as f32)), truncate(clamp(end, 0.0, len as f32)))
+    (truncate(clamp(first, low as f32, high as f32)), truncate(clamp(end, low as f32, high as f32)))
 }
 
-/// Splats each depth pixel into the colour camera, with a z-buffer.
+/// Splats each depth pixel into the colour camera's rows from `top` on, with a z-buffer.
 #[inline(always)]
 fn register<S: Simd>(
     simd: S,
-    raw: &[u16],
+    (raw, rays): (&[u16], &[[f32; 2]]),
     params: &DepthParams,
     registration: &Registration,
     camera: &Pinhole,
-    out_m: &mut [f32],
+    (top, out_m): (usize, &mut [f32]),
 ) {
+    let width = camera.size().width;
+    let rows = [top, top + out_m.len() / stride(width)];
     // Writes are queued and then made in one loop, whose end is the only branch to mispredict.
     const QUEUE: usize = 512;
     let mut places = [0; QUEUE + LANES];
@@ -132,20 +166,20 @@ fn register<S: Simd>(
             *kept_m = std::hint::select_unpredictable(depth_m < *kept_m, depth_m, *kept_m);
         }
     };
-    let stride = stride(camera.size().width) as i32;
-    for (raw, rays) in raw.chunks(LANES).zip(registration.rays.chunks(LANES)) {
+    let stride = stride(width) as i32;
+    for (raw, rays) in raw.chunks(LANES).zip(rays.chunks(LANES)) {
         let (z, is_valid) = metres(simd, params, raw);
         let [x, y] = simd.load_pairs(rays);
         let point = Points { x: x * z, y: y * z, z }.transformed(&registration.colour_from_depth);
         let [u, v] = point.projected(camera);
-        let (left, right) = span(u, registration.reach_px, camera.width);
-        let (mut row, bottom) = span(v, registration.reach_px, camera.height);
+        let (left, right) = span(u, registration.reach_px, [0, width]);
+        let (mut row, bottom) = span(v, registration.reach_px, rows);
         let drawn = is_valid & point.z.simd_gt(0.0) & left.simd_lt(right);
         while (drawn & row.simd_lt(bottom)).any_true() {
             let mut column = left;
             let mut covered = drawn & row.simd_lt(bottom);
             while covered.any_true() {
-                (row * stride + column)
+                ((row - top as i32) * stride + column)
                     .compress(covered)
                     .store_slice(&mut places[queued..][..LANES]);
                 point.z.compress(covered).store_slice(&mut depths_m[queued..][..LANES]);
@@ -177,8 +211,8 @@ fn filter_row(padded_m: &[f32], params: &DepthParams, out: &mut [f32]) {
             for i in 0..SIDE {
                 let other = simd.load(row, i);
                 let near = (other - centre).abs().simd_le(gate_m);
-                sum = near.select(sum + other, sum);
-                count = near.select(count + 1.0, count);
+                sum += zero_unless(near, other);
+                count += zero_unless(near, simd.floats(1.0));
             }
         }
         let is_kept = centre.simd_lt(MISSING_M) & count.simd_ge(needed);

@@ -117,7 +117,7 @@ pub fn median_row(
             for candidate in &values {
                 let mut below = simd.floats(0.0);
                 for k in 0..9 {
-                    below = values[k].simd_le(*candidate).select(below + weights[k], below);
+                    below += zero_unless(values[k].simd_le(*candidate), weights[k]);
                 }
                 median = below.simd_ge(total * 0.5).select(candidate.min(median), median);
             }

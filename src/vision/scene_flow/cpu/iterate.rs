@@ -44,23 +44,27 @@ impl PrimalDual<'_> {
         let (here, next, below) = (primal.row(y), primal.near(y, [1, 0]), primal.near(y, [0, 1]));
         let steps = self.params.dual_step;
         on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
-            let [right, lower] = simd.vectors(&links[block]);
-            let terms = simd.vectors(&terms[block]);
-            let here = simd.vectors(&here[block]);
-            let dual = simd.vectors(out);
-            let (next, below) = (simd.vectors(&next[block]), simd.vectors(&below[block]));
-            for i in 0..3 {
-                let value = here[3 + i];
-                let across = dual[i] + (value.slide::<1>(next[3 + i]) - value) * steps[i];
-                let down = dual[3 + i] + (below[3 + i] - value) * steps[i];
-                let across = zero_unless(right.simd_gt(0.0), across);
-                let down = zero_unless(lower.simd_gt(0.0), down);
-                let scale = unit_disc_scale(across * across + down * down);
-                (out[i], out[3 + i]) = ((across * scale).into(), (down * scale).into());
+            let (links, terms) = (&links[block], &terms[block]);
+            let (here, next, below) = (&here[block], &next[block], &below[block]);
+            macro_rules! channels {
+                ($($i:literal)*) => {$(
+                    let value = simd.vector(&here[3 + $i]);
+                    let beside = value.slide::<1>(simd.vector(&next[3 + $i]));
+                    let across = simd.vector(&out[$i]) + (beside - value) * steps[$i];
+                    let down = simd.vector(&out[3 + $i]) + (simd.vector(&below[3 + $i]) - value) * steps[$i];
+                    let across = zero_unless(simd.vector(&links[0]).simd_gt(0.0), across);
+                    let down = zero_unless(simd.vector(&links[1]).simd_gt(0.0), down);
+                    let scale = unit_disc_scale(across * across + down * down);
+                    (out[$i], out[3 + $i]) = ((across * scale).into(), (down * scale).into());
+                )*};
             }
-            let residual =
-                terms[DEPTH] * here[3] + terms[DEPTH + 1] * here[4] + terms[DEPTH + 2] - here[5];
-            out[6] = clamp(dual[6] + terms[DEPTH_STEP] * residual, -1.0, 1.0).into();
+            channels!(0 1 2);
+            let residual = simd.vector(&terms[DEPTH]) * simd.vector(&here[3])
+                + simd.vector(&terms[DEPTH + 1]) * simd.vector(&here[4])
+                + simd.vector(&terms[DEPTH + 2])
+                - simd.vector(&here[5]);
+            let moved = simd.vector(&out[6]) + simd.vector(&terms[DEPTH_STEP]) * residual;
+            out[6] = clamp(moved, -1.0, 1.0).into();
         })
     }
 
@@ -73,40 +77,49 @@ impl PrimalDual<'_> {
         on_simd!(simd => {
             let mut previous = [simd.floats(0.0); 3];
             for (block, out) in row.iter_mut().enumerate() {
-                let links = simd.vectors(&links[block]);
-                let terms = simd.vectors(&terms[block]);
-                let (primal, dual) = (simd.vectors(out), simd.vectors(&duals[block]));
-                let link_up = simd.vector(&links_above[block][1]);
-                let above = &duals_above[block];
-                let weighted_dual = terms[DEPTH_WEIGHT] * dual[6];
-                let mut moved =
-                    [weighted_dual * terms[DEPTH], weighted_dual * terms[DEPTH + 1], -weighted_dual];
-                for i in 0..3 {
-                    let (right, down) = (links[0] * dual[i], links[1] * dual[3 + i]);
-                    let up = link_up * simd.vector(&above[3 + i]);
-                    let divergence = (right - previous[i].slide::<15>(right)) + (down - up);
-                    previous[i] = right;
-                    moved[i] =
-                        primal[i] + terms[STEP + i] * (divergence * smoothness[i] - moved[i]);
+                let (links, terms, dual) = (&links[block], &terms[block], &duals[block]);
+                let (link_up, above) = (&links_above[block][1], &duals_above[block]);
+                let weighted_dual = simd.vector(&terms[DEPTH_WEIGHT]) * simd.vector(&dual[6]);
+                // With AVX2, an array of all the inputs would be copied through memory.
+                macro_rules! descended {
+                    ($i:literal, $of_depth:expr) => {{
+                        let right = simd.vector(&links[0]) * simd.vector(&dual[$i]);
+                        let down = simd.vector(&links[1]) * simd.vector(&dual[3 + $i]);
+                        let up = simd.vector(link_up) * simd.vector(&above[3 + $i]);
+                        let divergence = (right - previous[$i].slide::<15>(right)) + (down - up);
+                        previous[$i] = right;
+                        let step = simd.vector(&terms[STEP + $i]);
+                        (simd.vector(&out[$i]) + step * (divergence * smoothness[$i] - $of_depth), step)
+                    }};
                 }
-                // Soft thresholding is the proximal step of the L1 prior towards the seed.
-                for i in 0..2 {
-                    let threshold = terms[STEP + i] * stillness;
-                    moved[i] = moved[i] - moved[i].max(-threshold).min(threshold);
-                }
+                let (w, _) = descended!(2, -weighted_dual);
+                extrapolate(w, 2, out);
+                let (u, u_step) = descended!(0, weighted_dual * simd.vector(&terms[DEPTH]));
+                let u = soft_thresholded(u, u_step * stillness);
+                let (v, v_step) = descended!(1, weighted_dual * simd.vector(&terms[DEPTH + 1]));
+                let v = soft_thresholded(v, v_step * stillness);
                 // This is the proximal step of the L1 brightness residual.
-                let (ix, iy) = (terms[BRIGHTNESS], terms[BRIGHTNESS + 1]);
-                let residual = ix * moved[0] + iy * moved[1] + terms[BRIGHTNESS + 2];
-                let share = clamp(residual * terms[BRIGHTNESS_STEP], -1.0, 1.0);
-                moved[0] -= terms[STEP] * ix * share;
-                moved[1] -= terms[STEP + 1] * iy * share;
-                for i in 0..3 {
-                    out[3 + i] = (moved[i] + (moved[i] - primal[i])).into();
-                    out[i] = moved[i].into();
-                }
+                let (ix, iy) = (simd.vector(&terms[BRIGHTNESS]), simd.vector(&terms[BRIGHTNESS + 1]));
+                let residual = ix * u + iy * v + simd.vector(&terms[BRIGHTNESS + 2]);
+                let share = clamp(residual * simd.vector(&terms[BRIGHTNESS_STEP]), -1.0, 1.0);
+                extrapolate(u - u_step * ix * share, 0, out);
+                extrapolate(v - v_step * iy * share, 1, out);
             }
         })
     }
+}
+
+/// The proximal step of the L1 prior towards the seed.
+#[inline(always)]
+fn soft_thresholded<S: Simd>(value: Floats<S>, threshold: Floats<S>) -> Floats<S> {
+    value - value.max(-threshold).min(threshold)
+}
+
+/// Sets channel `i`, and its extrapolation by this step.
+#[inline(always)]
+fn extrapolate<S: Simd>(value: Floats<S>, i: usize, out: &mut Block<6>) {
+    out[3 + i] = (value + (value - value.simd.vector(&out[i]))).into();
+    out[i] = value.into();
 }
 
 /// The factor that projects a vector of this squared length into the unit disc, to within 0.2%.

@@ -9,7 +9,7 @@ mod prepare;
 mod warp;
 
 use super::params::{LevelParams, level_params};
-use super::{FlowSolver, FlowVector, Guide, RowGains, SceneFlowSettings};
+use super::{Effort, FlowSolver, FlowVector, Guide, RowGains, SceneFlowSettings};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::vision::device::{Cpu, Result};
 use crate::vision::pyramid::{Level, Pyramid};
@@ -158,13 +158,17 @@ impl FlowSolver<Cpu> for CpuFlow {
         [from, to]: [&Pyramid<Cpu>; 2],
         to_from_from: &Pose,
         gains: &RowGains,
-        guide: Option<Guide<'_>>,
+        effort: Effort<'_>,
         out: &mut Vec<FlowVector>,
     ) -> Result<f32> {
+        let (guide, schedule) =
+            (effort.guide(), effort.schedule(&self.settings, self.layers.len()));
         let guide_px: Vec<_> = guide.iter().flat_map(Guide::vectors_px).collect();
         let seed = Rigid::from(*to_from_from);
         let mut coarser = None;
-        for (index, layer) in self.layers.iter_mut().enumerate().rev() {
+        for (index, (layer, [warps, iterations])) in
+            self.layers.iter_mut().zip(schedule).enumerate().rev()
+        {
             layer.prepare(from, to, &seed, gains);
             layer.start(coarser);
             if let Some(Guide { flow, level }) = guide
@@ -172,9 +176,9 @@ impl FlowSolver<Cpu> for CpuFlow {
             {
                 layer.apply_guide(&guide_px, flow.vectors_px.size().width, shift);
             }
-            for _ in 0..self.settings.warps {
+            for _ in 0..warps {
                 layer.linearise();
-                layer.iterate(self.settings.iterations);
+                layer.iterate(iterations);
                 layer.median();
             }
             coarser = Some(layer);

@@ -3,7 +3,7 @@
 mod tiling;
 
 use super::params::{LevelParams, level_params};
-use super::{FlowSolver, FlowVector, Guide, RowGains, SceneFlowSettings};
+use super::{Effort, FlowSolver, FlowVector, RowGains, SceneFlowSettings};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
@@ -192,8 +192,8 @@ impl SceneFlowKernels {
 
 /// The GPU's [`FlowSolver`].
 pub(crate) struct CudaFlow {
-    /// One graph for each level of the guide, and one without a guide.
-    graphs: Graphs<Option<usize>>,
+    /// They are keyed by whether it is a glance, and by the level of the guide.
+    graphs: Graphs<(bool, Option<usize>)>,
     /// The buffer for a guide at each level, allocated on first use.
     guides: HashMap<usize, Mirror<[f32; 2]>>,
     gpu: Gpu,
@@ -243,12 +243,13 @@ impl FlowSolver<Gpu> for CudaFlow {
         from_and_to: [&Pyramid<Gpu>; 2],
         to_from_from: &Pose,
         gains: &RowGains,
-        guide: Option<Guide<'_>>,
+        effort: Effort<'_>,
         out: &mut DeviceArray<FlowVector>,
     ) -> device::Result<f32> {
         let Self { kernels, settings, levels, layers, solve_args, guides, .. } = self;
         solve_args.host_mut()[0] =
             SolveArgs::new(&self.level_params, from_and_to, to_from_from, gains, out);
+        let guide = effort.guide();
         if let Some(guide) = guide {
             let mirror = match guides.entry(guide.level) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -259,7 +260,9 @@ impl FlowSolver<Gpu> for CudaFlow {
             mirror.host_mut().iter_mut().zip(guide.vectors_px()).for_each(|(to, px)| *to = px);
         }
         let guide = guide.map(|guide| guide.level);
-        self.graphs.run(&kernels.stream, guide, || {
+        self.graphs.run(&kernels.stream, (matches!(effort, Effort::Glance), guide), || {
+            let schedule = effort.schedule(settings, layers.len());
+            let layers = &layers[..schedule.len()];
             solve_args.upload(&kernels.stream, 1)?;
             if let Some(level) = guide {
                 guides[&level].upload(&kernels.stream, levels[level].range().len())?;
@@ -274,14 +277,12 @@ impl FlowSolver<Gpu> for CudaFlow {
                     let width = levels[level].camera.size().width;
                     kernels.apply_guide(layer, guides[&level].ptr(), width, shift)?;
                 }
-                let tiling = Tiling::fastest(
-                    layer.params.size(),
-                    settings.iterations,
-                    self.gpu.multiprocessors(),
-                );
-                for _ in 0..settings.warps {
+                let [warps, iterations] = schedule[index];
+                let tiling =
+                    Tiling::fastest(layer.params.size(), iterations, self.gpu.multiprocessors());
+                for _ in 0..warps {
                     kernels.linearise(layer)?;
-                    kernels.iterate(&mut layer, tiling, settings.iterations)?;
+                    kernels.iterate(&mut layer, tiling, iterations)?;
                     kernels.median(layer)?;
                 }
                 coarser = Some(layer);

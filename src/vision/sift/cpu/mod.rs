@@ -135,7 +135,11 @@ impl CpuSift {
                 }
             }
         }
+        let kept = self.params.max_keypoints as usize;
+        if candidates.len() > kept {
+            candidates.select_nth_unstable_by_key(kept, |&(key, _)| Reverse(key));
+            candidates.truncate(kept);
+        }
         candidates.sort_unstable_by_key(|&(key, _)| Reverse(key));
-        candidates.truncate(self.params.max_keypoints as usize);
     }
 }
