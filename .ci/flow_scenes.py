@@ -20,7 +20,8 @@ Array = NDArray[np.float64]
 Scene = Callable[[Array, Array, int], tuple[Array, Array]]
 
 WIDTH, HEIGHT, FOCAL_PX = 640, 480, 600.0
-SEEDS = range(6)
+NOISE_LEVELS = 0.5
+SEEDS = range(12)
 MAX_RATIO = 1.1
 
 
@@ -63,9 +64,9 @@ def city(random: np.random.Generator) -> Scene:
 
 
 def smooth_surface(random: np.random.Generator) -> Scene:
-    """Gentle hills with a faint texture, on which the light moves."""
+    """Gentle hills with a faint texture, on which the light moves more or less."""
     hills, grain, tint = noise(random, 9.0), noise(random, 0.25), random.uniform(150, 220, 3)
-    contrast = random.uniform(0.015, 0.04)
+    contrast, drift = random.uniform(0.015, 0.04), 0.3 * random.uniform() ** 4
 
     def see(origin: Array, rays: Array, frame: int) -> tuple[Array, Array]:
         points = origin + 30 * rays
@@ -73,7 +74,7 @@ def smooth_surface(random: np.random.Generator) -> Scene:
             depth = 30 + 2.5 * hills(points[..., 0], points[..., 1])
             points = origin + ((depth - origin[2]) / rays[..., 2])[..., None] * rays
         x, y = points[..., 0], points[..., 1]
-        slope = hills(x + 1, y + 0.3 * frame) - hills(x - 1, y - 0.3 * frame)
+        slope = hills(x + 1, y + drift * frame) - hills(x - 1, y - drift * frame)
         shade = (0.8 + 0.5 * slope) * (1 + contrast * grain(x, y))
         return tint * shade[..., None], points
 
@@ -93,6 +94,7 @@ def render(scene: Scene, random: np.random.Generator, paths: list[Path]) -> Arra
     views = [(np.zeros(3), rays(2)), (origin, rays(2) @ world_from_camera.T)]
     for frame, (path, view) in enumerate(zip(paths, views, strict=True)):
         colour = cv2.resize(scene(*view, frame)[0], (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
+        colour = colour + random.normal(0, NOISE_LEVELS, colour.shape)
         cv2.imwrite(str(path), colour.round().clip(0, 255).astype(np.uint8))
     moved = (scene(np.zeros(3), rays(1), 0)[1] - origin) @ world_from_camera
     return np.asarray(FOCAL_PX * (moved / moved[..., 2:] - rays(1))[..., :2])

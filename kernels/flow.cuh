@@ -30,7 +30,7 @@ struct MedianFilter {
 };
 
 struct EnergyWeights {
-    float colour, gradient, smoothness, matches, edge_falloff, relaxation;
+    float colour, gradient, smoothness, matches, edge_falloff, relaxation, gradient_floor;
 };
 
 struct alignas(8) BestMatch {

@@ -3,7 +3,7 @@
 
 using namespace flow;
 
-constexpr float GRADIENT_FLOOR = 1.0f, HALF_WEIGHT_RESIDUAL = 50.0f;
+constexpr float HALF_WEIGHT_RESIDUAL = 50.0f;
 constexpr float DATA_EPSILON = 0.0009f, SMOOTH_EPSILON = 0.0016f, MATCH_EPSILON = 0.25f;
 constexpr float DAMPING = 1e-4f;
 // The tile of a block of `priors` or `linearise`, and the side of the tile of `sweep`.
@@ -110,13 +110,13 @@ KERNEL __launch_bounds__(TILE_X* TILE_Y) priors(FlowLayer layer, GuideField guid
     layer.priors[layer.at(x, y)] = prior;
 }
 
-DEVICE void add_square(float* sums, float x, float y, float t, float inside) {
-    const float scale = inside / (x * x + y * y + GRADIENT_FLOOR), sx = x * scale, sy = y * scale;
+DEVICE void add_square(float* sums, float x, float y, float t, float inside, float floor) {
+    const float scale = inside / (x * x + y * y + floor), sx = x * scale, sy = y * scale;
     sums[0] += sx * x, sums[1] += sx * y, sums[2] += sy * y;
     sums[3] += sx * t, sums[4] += sy * t, sums[5] += t * scale * t;
 }
 
-KERNEL __launch_bounds__(TILE_X* TILE_Y) linearise(FlowLayer layer) {
+KERNEL __launch_bounds__(TILE_X* TILE_Y) linearise(FlowLayer layer, float floor) {
     await_earlier();
     __shared__ Tile<4> warped;
     __shared__ Tile<2> gradients;
@@ -130,9 +130,9 @@ KERNEL __launch_bounds__(TILE_X* TILE_Y) linearise(FlowLayer layer) {
     for (int i = 0; i < 3; ++i) {
         const float2 of_x = gradients.gradient(i, x, y), of_y = gradients.gradient(3 + i, x, y);
         const float2 change = warped.gradient(3 + i, x, y);
-        add_square(e, gradients(i, x, y), gradients(3 + i, x, y), warped(3 + i, x, y), inside);
-        add_square(e + 6, of_x.x, of_x.y, change.x, inside);
-        add_square(e + 6, of_x.y, of_y.y, change.y, inside);
+        add_square(e, gradients(i, x, y), gradients(3 + i, x, y), warped(3 + i, x, y), inside, floor);
+        add_square(e + 6, of_x.x, of_x.y, change.x, inside, floor);
+        add_square(e + 6, of_x.y, of_y.y, change.y, inside, floor);
     }
     e[12] = flow.x, e[13] = flow.y;
 #pragma unroll

@@ -8,7 +8,8 @@
 using namespace flow;
 
 constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, MIN_WEIGHT = 4;
-constexpr float SMOOTH_CONFIDENCE = 0.99f;
+constexpr float SMOOTH_CONFIDENCE = 0.99f, SMOOTH_MARGIN = 4.0f, MAX_SMOOTH_COST = 35.0f;
+constexpr float NEAR_SHARE = 0.5f, WIDE_SHARE = 0.3f;
 
 DEVICE BestMatch no_match() { return {INT16_MIN, INT16_MIN, FLT_MAX}; }
 
@@ -125,24 +126,36 @@ KERNEL cross_check(FlowLayer layer, int tolerance_px) {
     layer.field[layer.at(x, y)] = {float(there.u), float(there.v), float(inside && consistent), 0.0f};
 }
 
-struct Preference {
-    float factor, margin, limit;
-};
+DEVICE BestMatch best_around(const SourcePatch<1>& patch, float u, float v, int reach) {
+    const int left = int(floorf(u)) + 1 - reach, top = int(floorf(v)) + 1 - reach, side = 2 * reach;
+    BestMatch best = no_match();
+#pragma unroll 1
+    for (int at = 0; at < side * side; ++at) patch.try_flow(left + at % side, top + at / side, best);
+    return best;
+}
 
-KERNEL prefer_smooth(FlowLayer layer, FlowLayer coarser, SupportWeights support, Preference preference) {
+// A warp searches as a whole, since its threads exchange their sums.
+KERNEL prefer_smooth(FlowLayer layer, FlowLayer coarser, SupportWeights support) {
     const Pixel pixel(layer);
     const int at = layer.at(pixel.x, pixel.y);
     const float4 parent = coarser.field[coarser.at(pixel.x / 2, pixel.y / 2)];
     const float u = 2.0f * parent.x, v = 2.0f * parent.y;
     float4 own = layer.field[at];
-    const bool is_in_doubt = own.z < 1.0f || fmaxf(fabsf(own.x - u), fabsf(own.y - v)) > 2.0f;
+    bool is_in_doubt = own.z < 1.0f || fmaxf(fabsf(own.x - u), fabsf(own.y - v)) > 2.0f;
     if (__any_sync(FULL_WARP, is_in_doubt)) {
         const SourcePatch<1> patch(layer, support, 0, pixel.x, pixel.y);
-        BestMatch best = no_match();
-#pragma unroll 1
-        for (int corner = 0; corner < 4; ++corner) patch.try_flow(int(floorf(u)) + corner % 2, int(floorf(v)) + corner / 2, best);
-        const float allowed = fminf(preference.factor * layer.best[at].cost + preference.margin, preference.limit);
-        if (is_in_doubt && best.cost < allowed) own = {u, v, SMOOTH_CONFIDENCE, 0.0f};
+        const float cost = layer.best[at].cost;
+        const float rise = patch.cost(patch.clamp_flow(int(own.x) + 1, int(own.y) + 1)) - cost;
+        const BestMatch near = best_around(patch, u, v, 1);
+        if (is_in_doubt && near.cost < fminf(cost + SMOOTH_MARGIN + NEAR_SHARE * rise, MAX_SMOOTH_COST)) {
+            own = {u, v, SMOOTH_CONFIDENCE, 0.0f}, is_in_doubt = false;
+        }
+        if (__any_sync(FULL_WARP, is_in_doubt)) {
+            const BestMatch wide = best_around(patch, u, v, 2);
+            if (is_in_doubt && wide.cost < fminf(cost + WIDE_SHARE * rise, MAX_SMOOTH_COST)) {
+                own = {float(wide.u), float(wide.v), SMOOTH_CONFIDENCE, 0.0f};
+            }
+        }
     }
     if (pixel.writes) layer.spare[at] = own;
 }

@@ -42,6 +42,15 @@ impl Region {
     }
 }
 
+fn sorted_keys(
+    regions: &FxHashMap<RegionKey, Region>,
+    is_wanted: impl Fn(&RegionKey) -> bool,
+) -> Vec<RegionKey> {
+    let mut keys = Vec::from_iter(regions.keys().copied().filter(is_wanted));
+    keys.sort_unstable();
+    keys
+}
+
 pub(crate) struct Blocks<M: Methods> {
     model: Model,
     fuser: M::Fuser,
@@ -79,25 +88,36 @@ impl<M: Methods> Blocks<M> {
     }
 
     pub fn regions(&self) -> Vec<RegionKey> {
-        self.regions_where(|_| true)
+        sorted_keys(&self.regions, |_| true)
     }
 
     /// The regions that are in a frustum, or within `margin_m` of it.
     pub fn regions_in(&self, frustum: &Frustum, margin_m: f32) -> Vec<RegionKey> {
         let side_m = region_side_m(self.model.voxel_m);
-        self.regions_where(|&key| frustum.meets_cube(key, side_m, margin_m))
-    }
-
-    fn regions_where(&self, is_wanted: impl Fn(&RegionKey) -> bool) -> Vec<RegionKey> {
-        let mut keys = Vec::from_iter(self.regions.keys().copied().filter(is_wanted));
-        keys.sort_unstable();
-        keys
+        sorted_keys(&self.regions, |&key| frustum.meets_cube(key, side_m, margin_m))
     }
 
     /// Adds the blocks that a view's surface needs. Returns the regions that have gained any.
     pub fn allocate(&mut self, view: &View<'_, M>) -> Result<Vec<RegionKey>> {
-        let keys = self.fuser.find_blocks(view)?;
+        let keys = self.fuser.find_blocks(view, || ())?;
         self.add(keys)
+    }
+
+    /// Allocates for a view and integrates it. Returns the regions that have gained blocks.
+    pub fn fuse(&mut self, view: View<'_, M>) -> Result<Vec<RegionKey>> {
+        let (frustum, side_m) = (view.placement.frustum, region_side_m(self.model.voxel_m));
+        let is_in_view = |&key: &RegionKey| frustum.meets_cube(key, side_m, 0.0);
+        let mut in_view = Vec::new();
+        let list = || in_view = sorted_keys(&self.regions, is_in_view);
+        let keys = self.fuser.find_blocks(&view, list)?;
+        let grown = self.add(keys)?;
+        for key in grown.iter().copied().filter(is_in_view) {
+            if let Err(place) = in_view.binary_search(&key) {
+                in_view.insert(place, key);
+            }
+        }
+        self.integrate(&in_view, &[view], false, |_, _| ())?;
+        Ok(grown)
     }
 
     /// Adds those of these blocks that are new. Returns the regions that have gained any.

@@ -155,14 +155,7 @@ impl<M: Methods> LiveFusion<M> {
         let placement = Placement::new(&self.sampler.sampling.grid, &pose, reach_m);
         self.camera = pose.translation.vector.cast();
         let view = View { samples: &self.store.scratch, placement };
-        keyframe.founded.extend(self.blocks.allocate(&view)?);
-        self.blocks.integrate(
-            &self.blocks.regions_in(&placement.frustum, 0.0),
-            &[view],
-            false,
-            |_, _| (),
-        )?;
-
+        keyframe.founded.extend(self.blocks.fuse(view)?);
         let id = match self.viewpoints.choose(*moment) {
             Choice::Drop(index) => {
                 let frames = &mut self.views[keyframe.views[index]].placement.frames;

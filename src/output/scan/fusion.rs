@@ -76,7 +76,7 @@ impl Scan {
         self.sample(device, &all, false, &mut |_, frame, sampler, reach_m| {
             let pose = &frame.world_from_camera;
             let placement = Placement::new(&sampler.sampler.sampling.grid, pose, reach_m);
-            keys.extend(fuser.find_blocks(&View { samples: &sampler.samples, placement })?);
+            keys.extend(fuser.find_blocks(&View { samples: &sampler.samples, placement }, || ())?);
             if keys.len() * size_of::<BlockVoxels>() > settings.max_memory_mb * 1_000_000 {
                 return Err(ScanError::TooLarge(settings.max_memory_mb));
             }

@@ -4,8 +4,10 @@ use super::{FlowMethod, FlowSettings};
 use crate::geometry::Size;
 use crate::vision::verify::hash;
 use bytemuck::{Pod, Zeroable};
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
+/// That of the finest level. The blur of a halving leaves about an eighth of the noise's variance.
+const GRADIENT_FLOOR: f32 = 2.0;
 /// No level is made whose shorter side would be under this.
 const MIN_SIDE: usize = 10;
 /// The search begins this many levels above the one that it ends on.
@@ -51,18 +53,6 @@ pub struct NeighbourTest {
     pub min_count: f32,
 }
 
-/// When the smooth flow is preferred to a match, by the costs of their patches.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Preference {
-    /// It may cost this many times as much, plus the margin, up to the limit.
-    pub factor: f32,
-    pub margin: f32,
-    pub limit: f32,
-}
-
-const PREFERENCE: Preference = Preference { factor: 1.2, margin: 5.0, limit: 45.0 };
-
 /// A weighted median of 5x5 samples.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -84,6 +74,8 @@ pub struct EnergyWeights {
     pub matches: f32,
     pub edge_falloff: f32,
     pub relaxation: f32,
+    /// A squared gradient under this, in grey levels per pixel, may be noise.
+    pub gradient_floor: f32,
 }
 
 /// An operation on one level. Each is one kernel, except `Relax`, which is two.
@@ -102,7 +94,7 @@ pub enum Step {
     /// Sets the field from the matches, with a forward-backward check to this many pixels.
     CrossCheck(i32),
     /// Takes the coarser level's smooth flow wherever no match is clearly better.
-    PreferSmooth(Preference),
+    PreferSmooth,
     DropIsolated(NeighbourTest),
     Median(MedianFilter),
     /// Sets the field from the coarser level's, with a local search.
@@ -141,7 +133,7 @@ pub(crate) struct FlowPlan {
     /// Whether the guide comes from PatchMatch rather than from an initial flow.
     pub(super) is_matched: bool,
     pub(super) support: SupportWeights,
-    pub(super) weights: EnergyWeights,
+    weights: EnergyWeights,
 }
 
 impl FlowPlan {
@@ -172,6 +164,7 @@ impl FlowPlan {
                 matches: settings.match_weight,
                 edge_falloff: 0.5 / settings.edge_contrast,
                 relaxation: settings.relaxation,
+                gradient_floor: GRADIENT_FLOOR,
             },
         };
         let first = match method {
@@ -184,9 +177,7 @@ impl FlowPlan {
         plan.sizes.truncate(coarsest + 1);
         plan.steps.extend((1..=coarsest).map(|level| (level, Step::Halve)));
         if is_smoothed {
-            let begin = plan.steps.len();
-            plan.refine(searched + 1..=last, settings);
-            plan.smooth_steps = begin..plan.steps.len();
+            plan.find_smooth_flow(searched + 1, settings);
         }
         if plan.is_matched {
             plan.search(first, searched, settings);
@@ -195,15 +186,25 @@ impl FlowPlan {
             plan.fill(0, settings);
         }
         match method {
-            FlowMethod::Both => plan.refine(0..=searched, settings),
+            FlowMethod::Both => plan.refine(searched, settings),
             FlowMethod::PatchMatch => plan.upsample_matches(searched, settings),
-            FlowMethod::DeepFlow => plan.refine(0..=first, settings),
+            FlowMethod::DeepFlow => plan.refine(first, settings),
         }
         plan
     }
 
     pub fn size(&self) -> Size {
         self.sizes[0]
+    }
+
+    /// The smooth flow ignores edges, or each window of a front would be free to slip by itself.
+    pub(super) fn weights_at(&self, level: usize) -> EnergyWeights {
+        let is_smooth = self.steps[self.smooth_steps.clone()].iter().any(|own| own.0 == level);
+        EnergyWeights {
+            edge_falloff: if is_smooth { 0.0 } else { self.weights.edge_falloff },
+            gradient_floor: self.weights.gradient_floor / 8f32.powi(level.min(2) as i32),
+            ..self.weights
+        }
     }
 
     /// Whether any step at `level` satisfies `is_wanted`.
@@ -231,7 +232,7 @@ impl FlowPlan {
         }
         self.steps.push((last, Step::CrossCheck(settings.round_trip_px as i32)));
         if !self.smooth_steps.is_empty() {
-            self.steps.push((last, Step::PreferSmooth(PREFERENCE)));
+            self.steps.push((last, Step::PreferSmooth));
         }
         // The second, wider test removes small regions that agree on a wrong match.
         for (spacing, tolerance_px, share) in [(1, 2.0, 1.0), (3, 4.0, 0.67)] {
@@ -263,9 +264,24 @@ impl FlowPlan {
         self.steps.extend(steps.map(|step| (0, step)));
     }
 
-    fn refine(&mut self, levels: RangeInclusive<usize>, settings: &FlowSettings) {
-        let first = *levels.end();
-        for level in levels.rev() {
+    /// DeepFlow without matches, from the coarsest level to `finest`.
+    fn find_smooth_flow(&mut self, finest: usize, settings: &FlowSettings) {
+        let (begin, coarsest) = (self.steps.len(), self.sizes.len() - 1);
+        for level in (finest..=coarsest).rev() {
+            let start = if level == coarsest { Step::Initialise(false) } else { Step::Upsample };
+            let mut steps = vec![start, Step::Priors(false)];
+            for _ in 0..settings.warps {
+                steps.push(Step::Linearise);
+                steps.extend(vec![Step::Relax(settings.sor_iterations); settings.reweightings]);
+            }
+            steps.extend([Step::WeighOcclusion, median(2, 0, settings)]);
+            self.steps.extend(steps.into_iter().map(|step| (level, step)));
+        }
+        self.smooth_steps = begin..self.steps.len();
+    }
+
+    fn refine(&mut self, first: usize, settings: &FlowSettings) {
+        for level in (0..=first).rev() {
             // The finest level has no matching term, unless it is the only level.
             let is_guided = self.guide.is_some_and(|guide| level >= guide.max(first.min(1)));
             let mut steps = vec![if level == first {

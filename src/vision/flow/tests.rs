@@ -119,13 +119,13 @@ fn flow_is_robust_to_a_change_of_exposure() {
 
 #[test]
 fn a_repeating_front_is_not_matched_with_another_of_its_windows() {
-    // The period is such that the copy one window on falls on the pixels as the first image does.
-    const PERIOD_PX: f32 = 11.0;
-    let shift_px = [3.0, 1.0];
+    // At half size the true match falls between two pixels, and the next window's falls on one.
+    let (period_px, shift_px) = (11.0, [3.0, 1.0]);
     let front = |x: f32, y: f32| {
-        let [across, down] = [x, y].map(|at| (at * std::f32::consts::TAU / PERIOD_PX).sin());
-        let stain = f32::from(texture(x / 8.0, y / 8.0)[0]) / 16.0;
-        [(120.0 + 45.0 * (across + down) + stain) as u8; 3]
+        let [across, down] = [x, y].map(|at| (at * std::f32::consts::TAU / period_px).sin());
+        let is_front = (30.0..170.0).contains(&x) && (25.0..115.0).contains(&y);
+        let stain = f32::from(texture(x / 8.0, y / 8.0)[0]) / 8.0;
+        [(110.0 + stain + if is_front { 20.0 + 40.0 * (across + down) } else { 0.0 }) as u8; 3]
     };
     let size = Size::new(200, 140);
     let mut pair = Shifted::new(size, shift_px);
@@ -133,8 +133,8 @@ fn a_repeating_front_is_not_matched_with_another_of_its_windows() {
         Image::from_fn(size, |x, y| front(x as f32 - t * shift_px[0], y as f32 - t * shift_px[1]))
     });
     let [both, matched] = [KINDS[0], KINDS[1]]
-        .map(|kind| score(&pair.solve(kind, &half_size_search()), [0..190, 0..135], shift_px)[0]);
-    assert!(both < 0.3 && matched > 3.0, "{both} px, and {matched} px by matches alone");
+        .map(|kind| score(&pair.solve(kind, &half_size_search()), [35..165, 30..110], shift_px)[0]);
+    assert!(both < 0.1 && matched > 3.0, "{both} px, and {matched} px by matches alone");
 }
 
 #[test]

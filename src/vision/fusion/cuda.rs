@@ -138,7 +138,11 @@ impl Fuse<Gpu> for CudaFuser {
         })
     }
 
-    fn find_blocks(&mut self, view: &View<'_, Gpu>) -> Result<Vec<BlockKey>> {
+    fn find_blocks(
+        &mut self,
+        view: &View<'_, Gpu>,
+        other_work: impl FnOnce(),
+    ) -> Result<Vec<BlockKey>> {
         let (model, on_device) = (self.model, DeviceView::from(view));
         let [seen, found, count] = [self.seen.ptr(), self.found.ptr(), self.found_count.ptr()];
         self.found_count.host_mut()[0] = 0;
@@ -156,6 +160,7 @@ impl Fuse<Gpu> for CudaFuser {
             )?;
         }
         self.found_count.download(&self.stream, 4)?;
+        other_work();
         self.stream.wait()?;
         let count = self.found_count.host()[0] as usize;
         let too_many = VisionError::OutOfMemory(count * size_of::<BlockVoxels>());

@@ -199,8 +199,12 @@ pub(crate) trait Fuse<D: Device>: Send + Sized {
     fn new(device: &D, model: &Model) -> Result<Self>;
 
     /// The blocks that hold a view's surface, in any order and some more than once. It may leave out
-    /// those that it has given before.
-    fn find_blocks(&mut self, view: &View<'_, D>) -> Result<Vec<BlockKey>>;
+    /// those that it has given before. `other_work` is done meanwhile.
+    fn find_blocks(
+        &mut self,
+        view: &View<'_, D>,
+        other_work: impl FnOnce(),
+    ) -> Result<Vec<BlockKey>>;
 
     /// Makes [`Self::find_blocks`] give every block again.
     fn forget_found(&mut self) {}

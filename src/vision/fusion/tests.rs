@@ -48,7 +48,8 @@ fn fuse<M: Methods>(device: &M, size: Size, stride: usize, is_live: u32) -> Resu
         sampled.each_ref().map(|(samples, placement)| View { samples, placement: *placement });
 
     let mut fuser = M::Fuser::new(device, &model).unwrap();
-    let keys = BTreeSet::from_iter(views.iter().flat_map(|view| fuser.find_blocks(view).unwrap()));
+    let keys =
+        BTreeSet::from_iter(views.iter().flat_map(|view| fuser.find_blocks(view, || ()).unwrap()));
     let slots = BTreeMap::from_iter(keys.iter().copied().zip(0..));
     let blocks = Vec::from_iter(slots.iter().map(|(&key, &slot)| Block { key, slot }));
     let mut voxels = device.zeroed(blocks.len()).unwrap();

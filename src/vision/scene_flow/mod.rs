@@ -147,12 +147,9 @@ impl<'a> Effort<'a> {
         if let Self::Glance = self {
             return vec![[1, iterations.min(GLANCE_ITERATIONS)]; levels.min(GLANCE_LEVELS)];
         }
-        // The finest level is left less than a pixel to find, and the coarser ones converge sooner.
-        let work = |level| match level {
-            0 if levels == 1 => [warps, iterations],
-            0 => [warps.div_ceil(2), iterations],
-            _ => [warps, iterations.div_ceil(2)],
-        };
+        // The coarser levels leave less than a pixel to the finest, which is most of the work.
+        let work =
+            |level| [if level == 0 && levels > 1 { warps.div_ceil(2) } else { warps }, iterations];
         (0..levels).map(work).collect()
     }
 }

@@ -7,8 +7,6 @@ use crate::vision::flow::plan::EnergyWeights;
 use crate::vision::simd::*;
 use rayon::prelude::*;
 
-/// A squared gradient under this, in grey levels per pixel, may be noise.
-const GRADIENT_FLOOR: f32 = 1.0;
 /// A match has half its weight when its colour and gradient residuals sum to this.
 const HALF_WEIGHT_RESIDUAL: f32 = 50.0;
 
@@ -128,8 +126,13 @@ fn gradient<S: Simd, const N: usize>(
 
 /// Adds the square of `x * u + y * v + t`, normalised so that it is about a distance in pixels.
 #[inline(always)]
-fn add_square<S: Simd>(sums: &mut [Floats<S>], [x, y, t]: [Floats<S>; 3], in_view: Floats<S>) {
-    let scale = in_view / (x * x + y * y + GRADIENT_FLOOR);
+fn add_square<S: Simd>(
+    sums: &mut [Floats<S>],
+    [x, y, t]: [Floats<S>; 3],
+    in_view: Floats<S>,
+    floor: f32,
+) {
+    let scale = in_view / (x * x + y * y + floor);
     let (sx, sy) = (x * scale, y * scale);
     let terms = [sx * x, sx * y, sy * y, sx * t, sy * t, t * scale * t];
     for i in 0..6 {
@@ -137,7 +140,13 @@ fn add_square<S: Simd>(sums: &mut [Floats<S>], [x, y, t]: [Floats<S>; 3], in_vie
     }
 }
 
-pub fn data_terms(warped: &Warped, gradients: &Gradients, field: &Field, out: &mut DataTerms) {
+pub fn data_terms(
+    warped: &Warped,
+    gradients: &Gradients,
+    field: &Field,
+    floor: f32,
+    out: &mut DataTerms,
+) {
     fill!(out, |simd, x, y| {
         let in_view = warped.load(simd, 6, x, y);
         let mut channels = [simd.floats(0.0); 14];
@@ -147,9 +156,9 @@ pub fn data_terms(warped: &Warped, gradients: &Gradients, field: &Field, out: &m
             let [ixx, ixy] = gradient(simd, gradients, i, [x, y]);
             let [_, iyy] = gradient(simd, gradients, 3 + i, [x, y]);
             let [ixt, iyt] = gradient(simd, warped, 3 + i, [x, y]);
-            add_square(&mut channels[..6], [ix, iy, it], in_view);
-            add_square(&mut channels[6..12], [ixx, ixy, ixt], in_view);
-            add_square(&mut channels[6..12], [ixy, iyy, iyt], in_view);
+            add_square(&mut channels[..6], [ix, iy, it], in_view, floor);
+            add_square(&mut channels[6..12], [ixx, ixy, ixt], in_view, floor);
+            add_square(&mut channels[6..12], [ixy, iyy, iyt], in_view, floor);
         }
         channels[12] = field.load(simd, 0, x, y);
         channels[13] = field.load(simd, 1, x, y);

@@ -86,7 +86,7 @@ impl CpuOpticalFlow {
         let Self { plan, layers, guide } = self;
         let (finer, rest) = layers.split_at_mut(level);
         let (layer, coarser) = rest.split_first_mut().expect("the plan's levels have layers");
-        let (support, weights) = (&plan.support, &plan.weights);
+        let (support, weights) = (&plan.support, &plan.weights_at(level));
         match step {
             Step::Load => (0..2).for_each(|i| images::load(input.images[i], &mut layer.colour[i])),
             Step::Halve => (0..2)
@@ -108,16 +108,9 @@ impl CpuOpticalFlow {
             Step::CrossCheck(tolerance_px) => {
                 search::cross_check(&layer.best, tolerance_px, &mut layer.field)
             }
-            Step::PreferSmooth(preference) => layer.filter(|layer, out| {
+            Step::PreferSmooth => layer.filter(|layer, out| {
                 let fields = [&layer.field, &coarser[0].field];
-                search::prefer_smooth(
-                    &layer.patches,
-                    support,
-                    &layer.best[0],
-                    fields,
-                    preference,
-                    out,
-                )
+                search::prefer_smooth(&layer.patches, support, &layer.best[0], fields, out)
             }),
             Step::DropIsolated(test) => {
                 layer.filter(|layer, out| filter::drop_isolated(&layer.field, test, out))
@@ -165,7 +158,7 @@ impl CpuOpticalFlow {
                 let FlowLayer { colour, field, interleaved, warped, gradients, data_terms, .. } =
                     layer;
                 linearise::warp(&colour[0], interleaved, field, warped, gradients);
-                linearise::data_terms(warped, gradients, field, data_terms);
+                linearise::data_terms(warped, gradients, field, weights.gradient_floor, data_terms);
             }
             Step::Relax(iterations) => {
                 layer.filter(|FlowLayer { field, data_terms, priors, .. }, out| {

@@ -3,9 +3,7 @@
 use super::images::{Patch, Patches};
 use super::planes::Field;
 use crate::geometry::Size;
-use crate::vision::flow::plan::{
-    PATCH_CENTRE, PATCH_SIDE, Preference, SearchRound, SupportWeights,
-};
+use crate::vision::flow::plan::{PATCH_CENTRE, PATCH_SIDE, SearchRound, SupportWeights};
 use crate::vision::simd::on_simd;
 use crate::vision::verify::hash;
 use bytemuck::{Pod, Zeroable};
@@ -21,6 +19,11 @@ const MIN_WEIGHT: u8 = 4;
 
 /// A vector that only the smooth flow gives is not confident, but no filled one outweighs it.
 const SMOOTH_CONFIDENCE: f32 = 0.99;
+/// It may cost more than the match by the margin, and by this share of what missing that by a pixel
+/// adds. A vector up to two pixels from it gets the second share, and no margin.
+const SMOOTH_MARGIN: f32 = 4.0;
+const SMOOTH_SHARES: [f32; 2] = [0.5, 0.3];
+const MAX_SMOOTH_COST: f32 = 35.0;
 
 /// A pixel's best match so far. Twin of `BestMatch` in `flow.cuh`.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -94,6 +97,17 @@ impl<'a> SourcePatch<'a> {
             total += i32::from(weights[i]) * i32::from(weights[i]);
         }
         sum as f32 / total as f32
+    }
+
+    /// The best of the whole flows within `reach` of `flow` on both axes.
+    #[inline(always)]
+    fn best_around(&self, flow: [f32; 2], reach: i32) -> BestMatch {
+        let [left, top] = flow.map(|own| own.floor() as i32 + 1 - reach);
+        let (mut best, side) = (NO_MATCH, 2 * reach);
+        for at in 0..side * side {
+            self.try_flow([left + at % side, top + at / side], &mut best);
+        }
+        best
     }
 
     /// Replaces `best` if `flow` costs less.
@@ -206,22 +220,24 @@ pub fn prefer_smooth(
     support: &SupportWeights,
     matches: &[BestMatch],
     [matched, coarser]: [&Field; 2],
-    Preference { factor, margin, limit }: Preference,
     out: &mut Field,
 ) {
     out.for_rows(&|y, row| {
         on_simd!(_simd => for x in 0..row.width {
-            let [u, v, confidence] = matched.get(x, y);
+            let mut pixel @ [u, v, confidence] = matched.get(x, y);
             let [smooth_u, smooth_v, _] = coarser.get(x / 2, y / 2).map(|own| 2.0 * own);
-            let mut pixel = [u, v, confidence];
             if confidence < 1.0 || (u - smooth_u).abs().max((v - smooth_v).abs()) > 2.0 {
                 let patch = SourcePatch::new([&images[0], &images[1]], support, [x as i32, y as i32]);
-                let mut best = NO_MATCH;
-                for corner in 0..4 {
-                    patch.try_flow([smooth_u.floor() as i32 + corner % 2, smooth_v.floor() as i32 + corner / 2], &mut best);
-                }
-                if best.cost < (factor * matches[y * row.width + x].cost + margin).min(limit) {
+                let cost = matches[y * row.width + x].cost;
+                let rise = patch.cost(patch.clamp_flow([u as i32 + 1, v as i32 + 1])) - cost;
+                let near = patch.best_around([smooth_u, smooth_v], 1);
+                if near.cost < (cost + SMOOTH_MARGIN + SMOOTH_SHARES[0] * rise).min(MAX_SMOOTH_COST) {
                     pixel = [smooth_u, smooth_v, SMOOTH_CONFIDENCE];
+                } else {
+                    let wide = patch.best_around([smooth_u, smooth_v], 2);
+                    if wide.cost < (cost + SMOOTH_SHARES[1] * rise).min(MAX_SMOOTH_COST) {
+                        pixel = [wide.flow[0].into(), wide.flow[1].into(), SMOOTH_CONFIDENCE];
+                    }
                 }
             }
             row.set_pixel(x, pixel);

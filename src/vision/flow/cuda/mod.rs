@@ -103,7 +103,7 @@ impl Launcher {
         let Self { plan, layers, .. } = &*self;
         let layer = layers[level];
         let size = plan.sizes[level];
-        let FlowPlan { support, weights, .. } = *plan;
+        let (support, weights) = (plan.support, plan.weights_at(level));
         let launch = |name, shape, arguments: &mut [*mut c_void]| {
             // SAFETY: each call below passes the parameters that its kernel declares, and a layer
             // holds every array that the plan's steps use at its level.
@@ -140,11 +140,9 @@ impl Launcher {
             Step::CrossCheck(tolerance_px) => {
                 launch("cross_check", pixels, args![layer, tolerance_px])
             }
-            Step::PreferSmooth(preference) => launch(
-                "prefer_smooth",
-                patches,
-                args![layer, layers[level + 1], support, preference],
-            ),
+            Step::PreferSmooth => {
+                launch("prefer_smooth", patches, args![layer, layers[level + 1], support])
+            }
             Step::DropIsolated(test) => launch("drop_isolated", pixels, args![layer, test]),
             Step::Median(filter) => {
                 launch("median", Launch::tiles(size, [32, 4], [32, 4]), args![layer, filter])
@@ -172,7 +170,7 @@ impl Launcher {
                 let guide = guide_if(is_guided);
                 launch("priors", tiles, args![layer, guide, weights])
             }
-            Step::Linearise => launch("linearise", tiles, args![layer]),
+            Step::Linearise => launch("linearise", tiles, args![layer, weights.gradient_floor]),
             Step::Relax(iterations) => {
                 launch("reweight", pixels, args![layer, weights])?;
                 let shape =
@@ -185,7 +183,7 @@ impl Launcher {
         let layer = &mut self.layers[level];
         match step {
             Step::Search(_) => swap(&mut layer.best, &mut layer.next_best),
-            Step::PreferSmooth(_)
+            Step::PreferSmooth
             | Step::DropIsolated(_)
             | Step::Median(_)
             | Step::SubPixel
@@ -237,7 +235,7 @@ impl FindFlow<Gpu> for CudaOpticalFlow {
             for (index, (level, step)) in launcher.plan.steps.clone().into_iter().enumerate() {
                 if smooth_steps.clone().next() == Some(index) {
                     branch.follow(stream)?;
-                } else if let Step::PreferSmooth(_) = step {
+                } else if let Step::PreferSmooth = step {
                     stream.follow(branch)?;
                 }
                 launcher.step(

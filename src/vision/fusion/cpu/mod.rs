@@ -23,8 +23,13 @@ impl Fuse<Cpu> for CpuFuser {
         Ok(Self(*model))
     }
 
-    fn find_blocks(&mut self, view: &View<'_, Cpu>) -> Result<Vec<BlockKey>> {
+    fn find_blocks(
+        &mut self,
+        view: &View<'_, Cpu>,
+        other_work: impl FnOnce(),
+    ) -> Result<Vec<BlockKey>> {
         const BAND_ROWS: usize = 16;
+        other_work();
         let width = view.placement.camera.size().width;
         let bands = view.samples.par_chunks(BAND_ROWS * width).enumerate();
         let found =
