@@ -18,6 +18,7 @@ DEVICE float3 binomial(const float3 (&v)[5]) {
 }
 
 KERNEL halve(FlowLayer layer, FlowLayer finer) {
+    await_earlier();
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
     const float4* image = finer.colour + blockIdx.z * finer.area();
@@ -53,6 +54,7 @@ KERNEL double_images(FlowLayer layer, FlowLayer half) {
 
 // One thread handles each pixel, including those of the border.
 KERNEL describe(FlowLayer layer) {
+    await_earlier();
     const int column = thread_x() - BORDER, row = thread_y() - BORDER;
     if (column >= layer.width + BORDER || row >= layer.height + BORDER) return;
     const int x = clampi(column, 0, layer.width - 1), y = clampi(row, 0, layer.height - 1);

@@ -90,6 +90,7 @@ DEVICE int2 cross(int i) { return {(i == 2) - (i == 1), (i == 4) - (i == 3)}; }
 
 // The grid's z is the direction. `previous` is the level of the round before.
 KERNEL search(FlowLayer layer, FlowLayer previous, SupportWeights support, SearchRound round) {
+    await_earlier();
     const Pixel pixel(layer);
     const int x = pixel.x, y = pixel.y, at = y * layer.width + x, scale = 1 << round.shift;
     const SourcePatch<1> patch(layer, support, blockIdx.z, x, y);
@@ -116,6 +117,7 @@ KERNEL search(FlowLayer layer, FlowLayer previous, SupportWeights support, Searc
 
 // The forward-backward check, with one thread for each pixel.
 KERNEL cross_check(FlowLayer layer, int tolerance_px) {
+    await_earlier();
     const int x = thread_x(), y = thread_y();
     if (!layer.holds(x, y)) return;
     const BestMatch there = layer.best[layer.at(x, y)];

@@ -9,8 +9,8 @@ use crate::geometry::Vec3;
 use crate::vision::fusion::{BLOCK_SIDE, BlockMesh, NetVertex};
 
 const BEHIND_COSINE: f32 = 0.7;
-/// A mesh cuts every edge and stops short of every rim, by about this.
-const CUT_VOXELS: f32 = 0.3;
+/// A mesh's rim lies up to a voxel to either side of the true one, and on average this far short of it.
+const CUT_VOXELS: f32 = 0.15;
 
 /// How far a point is from the nearest surface.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -37,8 +37,9 @@ forward! { DRIVER:
     cuCtxPushCurrent_v2 cuCtxSetCurrent cuCtxSetLimit cuDeviceGet cuDeviceGetAttribute
     cuDeviceGetCount cuDeviceGetName cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxRetain
     cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuEventRecord cuFuncGetAttribute
-    cuGetErrorString cuGetProcAddress cuGraphDestroy cuGraphExecDestroy cuGraphInstantiate_v2
-    cuGraphLaunch cuInit cuLaunchKernel cuMemAlloc_v2 cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2
+    cuGetErrorString cuGetProcAddress cuGraphDestroy cuGraphExecDestroy
+    cuGraphInstantiateWithFlags cuGraphLaunch
+    cuInit cuLaunchKernel cuMemAlloc_v2 cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2
     cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuMemcpyAsync cuMemcpyDtoHAsync_v2 cuMemcpyDtoH_v2
     cuMemcpyHtoDAsync_v2 cuMemsetD8Async cuModuleGetFunction cuModuleLoadDataEx cuModuleUnload
     cuStreamBeginCapture_v2 cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamEndCapture

@@ -11,6 +11,9 @@ use std::hash::Hash;
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 
+/// A graph's kernels keep the priorities of the streams that they were recorded on.
+const USE_NODE_PRIORITY: u64 = 8;
+
 /// A recorded sequence of launches and copies, with its pointers and arguments baked in.
 pub(crate) struct Graph {
     executable: sys::CUgraphExec,
@@ -42,8 +45,17 @@ pub(super) struct BoundStream {
 
 impl Stream {
     pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
+        Self::with_priority(gpu, 0)
+    }
+
+    /// One whose kernels go before the waiting blocks of other streams, in a graph too.
+    pub fn urgent(gpu: &Gpu) -> Result<Self, GpuError> {
+        Self::with_priority(gpu, -1)
+    }
+
+    fn with_priority(gpu: &Gpu, priority: i32) -> Result<Self, GpuError> {
         let _bound = gpu.bind();
-        let inner = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, None);
+        let inner = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, Some(priority));
         Ok(Self {
             inner: ManuallyDrop::new(inner.map_err(during("creating a stream"))?),
             gpu: gpu.clone(),
@@ -133,9 +145,9 @@ impl Stream {
         let ended =
             check(unsafe { sys::cuStreamEndCapture(self.bound().handle, &mut graph) }, ACTION);
         let built = queued.and(ended).and_then(|()| {
-            // SAFETY: the recording succeeded, so `graph` is valid. No log is asked for.
+            // SAFETY: the recording succeeded, so `graph` is valid.
             let status = unsafe {
-                sys::cuGraphInstantiate_v2(&mut executable, graph, null_mut(), null_mut(), 0)
+                sys::cuGraphInstantiateWithFlags(&mut executable, graph, USE_NODE_PRIORITY)
             };
             check(status, ACTION)
         });

@@ -8,6 +8,8 @@ use rayon::prelude::*;
 
 /// The output rows in one thread's band.
 const BAND_ROWS: usize = 30;
+/// Fewer are done before another thread has woken.
+const MIN_SHARED_PIXELS: usize = 9600;
 
 /// Computes every level from the finest.
 pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {
@@ -21,9 +23,11 @@ pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {
         let bands = intensity[..half.area()]
             .par_chunks_mut(band)
             .zip(depth[..half.area()].par_chunks_mut(band));
-        bands.enumerate().for_each(|(index, (intensity, depth))| {
-            halve_band(fine_images, size, index * BAND_ROWS, [intensity, depth])
-        });
+        bands.enumerate().with_min_len(MIN_SHARED_PIXELS.div_ceil(band)).for_each(
+            |(index, (intensity, depth))| {
+                halve_band(fine_images, size, index * BAND_ROWS, [intensity, depth])
+            },
+        );
     }
 }
 

@@ -23,8 +23,8 @@ const TILE: [usize; 2] = [32, 16];
 const SWEEP_SIDE: usize = 64;
 
 /// The kernels that call `await_earlier`.
-const EARLY: &str =
-    "drop_isolated median weigh_occlusion downsample upsample priors linearise reweight sweep";
+const EARLY: &str = "halve describe search cross_check drop_isolated median weigh_occlusion \
+                     downsample upsample priors linearise reweight sweep";
 
 /// Owns the device buffers, and launches the kernel of each of the plan's steps.
 struct Launcher {
@@ -55,10 +55,8 @@ impl Launcher {
         let named = files.into_iter().flat_map(|(file, names)| {
             names.split(' ').map(move |name| {
                 let kernel = gpu.kernel(file, name)?;
-                Ok((
-                    name,
-                    if EARLY.split(' ').any(|own| own == name) { kernel.early() } else { kernel },
-                ))
+                let is_early = EARLY.split(' ').any(|own| own == name);
+                Ok((name, if is_early { kernel.early() } else { kernel }))
             })
         });
         let layers = (0..plan.sizes.len()).map(|level| FlowLayer::new(gpu, &plan, level));
@@ -212,7 +210,7 @@ impl Launcher {
 pub(crate) struct CudaOpticalFlow {
     graph: Graphs<()>,
     stream: Stream,
-    /// The smooth flow is found on this, beside the search.
+    /// The smooth flow is found on this, beside the search, whose many blocks would starve its few.
     branch: Stream,
     launcher: Launcher,
 }
@@ -222,7 +220,7 @@ impl FindFlow<Gpu> for CudaOpticalFlow {
         Ok(Self {
             graph: Graphs::new(),
             stream: Stream::new(gpu)?,
-            branch: Stream::new(gpu)?,
+            branch: Stream::urgent(gpu)?,
             launcher: Launcher::new(gpu, plan)?,
         })
     }
@@ -238,11 +236,8 @@ impl FindFlow<Gpu> for CudaOpticalFlow {
                 } else if let Step::PreferSmooth = step {
                     stream.follow(branch)?;
                 }
-                launcher.step(
-                    if smooth_steps.contains(&index) { branch } else { stream },
-                    level,
-                    step,
-                )?;
+                let own = if smooth_steps.contains(&index) { &*branch } else { &*stream };
+                launcher.step(own, level, step)?;
             }
             launcher.finish(stream)
         })?;
