@@ -59,11 +59,11 @@ struct SourcePatch {
 
     DEVICE float cost(int2 flow) const {
         const uint32_t* centre = target + flow.y * stride + flow.x;
-        const uint32_t middle = __ldg(centre);
+        const uint32_t middle = *centre;
         int sum = 0, total = 0;
 #pragma unroll
         for (int row = 0; row < PATCH_SIDE; ++row) {
-            const uint32_t other = __ldg(centre + (row - PATCH_CENTRE) * SPACING * stride + column);
+            const uint32_t other = centre[(row - PATCH_CENTRE) * SPACING * stride + column];
             const int census = min(__popc((own[row] ^ other) & 0xff000000u), CENSUS_CAP);
             const int error = min(distance(own[row], other), COLOUR_CAP) + 16 * census;
             const int weight = max(support[row] - distance(other, middle), MIN_WEIGHT);

@@ -23,7 +23,7 @@ struct Effort {
 }
 
 const WHILE_TRACKING: Effort = Effort { descriptors: 192, scored: 8 };
-/// That is made once in this many frames.
+/// While tracking, places are searched once in this many frames.
 const INTERVAL_FRAMES: usize = 3;
 /// This also holds outside the first segment.
 const WHILE_LOST: Effort = Effort { descriptors: 512, scored: MAX_SCORED };

@@ -185,7 +185,7 @@ impl<M: Methods> Associator<M> {
         }
         let verified =
             pairs.iter().filter_map(|pair| Some((pair.target.label.id, pair.target_from_source?)));
-        let is_calm = self.calm_frames >= CALM_FRAMES && usurper.is_none();
+        let is_calm = self.calm_frames >= CALM_FRAMES;
         self.verified = verified.filter(|_| is_calm).collect();
         self.follow_up = Some(FollowUp { frame: prepared.frame.clone(), step, close_look });
         self.recent.push_front(source.clone());
@@ -219,10 +219,11 @@ impl<M: Methods> Associator<M> {
             && self.find_usurper(&source, &pairs, &prediction, true)?.is_some()
         {
             self.vigilance.count(false);
+            self.calm_frames = 0;
+            self.verified.clear();
         }
         self.fixed_parts.update(&frame, &step)?;
-        self.keyframes.look_around(&mut self.matchers.pairs.keypoints, &source.frame)?;
-        Ok(())
+        self.keyframes.look_around(&mut self.matchers.pairs.keypoints, &source.frame)
     }
 
     fn predict(&self, gap_s: f64) -> Prediction {
@@ -326,6 +327,7 @@ impl<M: Methods> Associator<M> {
         let usurper = self.find_usurper(source, &pairs, prediction, self.vigilance.is_alert())?;
         self.vigilance.count(prediction.is_tracking && usurper.is_none());
         if let Some(usurper) = &usurper {
+            self.calm_frames = 0;
             self.fixed_parts.unsettle();
             self.mask_only(source, Some(usurper))?;
             pairs = self.matchers.pairs.match_and_verify(source, targets, Some(usurper), &[])?;

@@ -97,8 +97,7 @@ impl<M: Methods> SceneFlowTracker<M> {
 
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
-        let previous = self.previous.take().filter(|_| self.solver.is_some());
-        *self = Self { previous, ..Self::new(setup)? };
+        *self = Self { previous: self.previous.take(), ..Self::new(setup)? };
         Ok(())
     }
 

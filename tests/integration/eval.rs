@@ -193,7 +193,7 @@ fn several_runs_give_one_table_and_one_plot() {
     let all = json(eval(folder, &[&runs[..], &["--json", "--plot", "plot.svg"]].concat()));
     assert_eq!(all.as_array().unwrap().len(), 2);
     for (scores, run) in all.as_array().unwrap().iter().zip(runs) {
-        let alone = json(eval(folder, &[run, "truth.txt", "--json"]));
+        let alone = json(eval(folder, &[run, "--json", "truth.txt"]));
         assert!(scores["run"] == run && scores["ate_m"] == alone["ate_m"], "{scores}");
     }
     let svg = fs::read_to_string(folder.join("plot.svg")).unwrap();

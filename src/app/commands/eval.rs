@@ -10,13 +10,15 @@ use bundleflow::geometry::Stamp;
 use bundleflow::source;
 use std::path::{Path, PathBuf};
 
+// Only the last positional argument may repeat, or no flag could stand between two of them.
 #[derive(clap::Args)]
+#[command(override_usage = "bundleflow eval [OPTIONS] <ESTIMATE>... <REFERENCE>")]
 pub struct Args {
     /// A trajectory in TUM format, or the folder of a run; several are compared in one table
-    #[arg(required = true, value_name = "ESTIMATE")]
-    estimates: Vec<PathBuf>,
-    /// A trajectory in TUM format, or a recording with reference poses
-    reference: PathBuf,
+    estimate: PathBuf,
+    /// The last path: a trajectory in TUM format, or a recording with reference poses
+    #[arg(required = true, value_name = "REFERENCE")]
+    rest: Vec<PathBuf>,
     /// Print the figures as JSON: an object, or for several estimates an array of them
     #[arg(long)]
     json: bool,
@@ -59,9 +61,11 @@ fn is_recording(path: &Path) -> bool {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let estimates = args.estimates.iter().map(|path| read_estimate(path));
+    let (reference, others) = args.rest.split_last().expect("clap requires one");
+    let paths = || [&args.estimate].into_iter().chain(others);
+    let estimates = paths().map(|path| read_estimate(path));
     let estimates = estimates.collect::<anyhow::Result<Vec<_>>>()?;
-    let (reference, stamps) = read_reference(&args.reference)?;
+    let (reference, stamps) = read_reference(reference)?;
     let score = |(path, estimate): (&PathBuf, &Trajectory)| {
         let run = (estimates.len() > 1).then(|| path.display().to_string());
         let evaluation = match (evaluate(estimate, &reference, args.max_diff), &run) {
@@ -74,8 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         });
         Ok(Scores { run, evaluation, frames })
     };
-    let all =
-        args.estimates.iter().zip(&estimates).map(score).collect::<anyhow::Result<Vec<_>>>()?;
+    let all = paths().zip(&estimates).map(score).collect::<anyhow::Result<Vec<_>>>()?;
 
     let text = match (&all[..], args.json) {
         ([one], true) => serde_json::to_string_pretty(one)?,

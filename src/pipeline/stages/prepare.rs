@@ -59,9 +59,10 @@ impl<M: Methods> PrepareStage<M> {
         captured: Captured,
         samples: Samples,
     ) -> Result<Prepared<M>, PipelineError> {
-        let began = Instant::now();
         let Captured { position, stamp, image, decode_time } = captured;
-        let image = self.stereo.complete(image())?.with_confident_depth(self.min_confidence);
+        let (arrived, image, began) = (Instant::now(), image(), Instant::now());
+        let decode_time = decode_time + (began - arrived);
+        let image = self.stereo.complete(image)?.with_confident_depth(self.min_confidence);
         let Passed { image, screened, repeats, image_to_free } = self.screen.pass(image);
         let mut pyramid = self.pyramids.take()?;
         let mut frame = self.frames.take()?;

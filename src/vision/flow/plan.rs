@@ -6,7 +6,7 @@ use crate::vision::verify::hash;
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 
-/// That of the finest level. The blur of a halving leaves about an eighth of the noise's variance.
+/// The finest level's floor. The blur of a halving leaves about an eighth of the noise's variance.
 const GRADIENT_FLOOR: f32 = 2.0;
 /// No level is made whose shorter side would be under this.
 const MIN_SIDE: usize = 10;
@@ -125,7 +125,7 @@ pub(crate) struct FlowPlan {
     pub(super) sizes: Vec<Size>,
     /// Each step with the index of its level.
     pub(super) steps: Vec<(usize, Step)>,
-    /// Those that find the smooth flow, by DeepFlow alone on the coarse levels. They share no buffer
+    /// The steps that find the smooth flow, by DeepFlow alone on the coarse levels. They share no buffer
     /// with the search, which follows them.
     pub(super) smooth_steps: Range<usize>,
     /// The level of the flow that guides the refinement, if any does.

@@ -52,8 +52,6 @@ pub(super) fn mesh(model: &Model, voxels: &[BlockVoxels], block: &Neighbourhood)
             }
         }
     }
-    vertices.shrink_to_fit();
-    triangles.shrink_to_fit();
     BlockMesh { key: block.key, vertices: vertices.into(), triangles: triangles.into() }
 }
 
