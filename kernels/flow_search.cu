@@ -8,7 +8,7 @@
 using namespace flow;
 
 constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, MIN_WEIGHT = 4;
-constexpr float SMOOTH_CONFIDENCE = 0.99f, SMOOTH_MARGIN = 4.0f, MAX_SMOOTH_COST = 35.0f;
+constexpr float SMOOTH_CONFIDENCE = 0.99f, SMOOTH_MARGIN = 4.0f, MAX_SMOOTH_COST = 32.0f;
 constexpr float NEAR_SHARE = 0.5f, WIDE_SHARE = 0.3f;
 
 DEVICE BestMatch no_match() { return {INT16_MIN, INT16_MIN, FLT_MAX}; }

@@ -138,7 +138,8 @@ fn optical_flow<M: Methods>(
         let grey = setup.device.download(&prepared[i].pyramid.intensity)?;
         Ok(Image::from_fn(size, |x, y| [(grey[y * size.width + x] + 0.5) as u8; 3]))
     };
-    let plan = FlowPlan::new(size, FlowMethod::Both, false, &setup.settings.flow);
+    let plan =
+        FlowPlan::new(size, FlowMethod::Both, false, &setup.settings.flow).without_smooth_flow();
     let input = Input { images: [&image(0)?, &image(1)?], initial: None };
     let mut flow = Flow::still(size);
     M::OpticalFlow::new(&setup.device, plan)?.run(input, &mut flow)?;

@@ -193,6 +193,13 @@ impl FlowPlan {
         plan
     }
 
+    /// For a caller that has a smooth estimate of its own, and wants every match that contradicts one.
+    pub fn without_smooth_flow(mut self) -> Self {
+        self.steps.drain(std::mem::take(&mut self.smooth_steps));
+        self.steps.retain(|own| !matches!(own.1, Step::PreferSmooth));
+        self
+    }
+
     pub fn size(&self) -> Size {
         self.sizes[0]
     }

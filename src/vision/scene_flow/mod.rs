@@ -149,7 +149,7 @@ impl<'a> Effort<'a> {
         }
         // The coarser levels leave less than a pixel to the finest, which is most of the work.
         let work =
-            |level| [if level == 0 && levels > 1 { warps.div_ceil(2) } else { warps }, iterations];
+            |level| [if level == 0 && levels > 1 { (warps - 1).max(1) } else { warps }, iterations];
         (0..levels).map(work).collect()
     }
 }

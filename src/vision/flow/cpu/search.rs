@@ -23,7 +23,7 @@ const SMOOTH_CONFIDENCE: f32 = 0.99;
 /// adds. A vector up to two pixels from it gets the second share, and no margin.
 const SMOOTH_MARGIN: f32 = 4.0;
 const SMOOTH_SHARES: [f32; 2] = [0.5, 0.3];
-const MAX_SMOOTH_COST: f32 = 35.0;
+const MAX_SMOOTH_COST: f32 = 32.0;
 
 /// A pixel's best match so far. Twin of `BestMatch` in `flow.cuh`.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
