@@ -40,7 +40,9 @@ def city(random: np.random.Generator) -> Scene:
     """Blocks that hide each other, each with a grid of equal windows."""
     stains = noise(random, 1.5)
     boxes = [(np.array([-500.0, 14, 0]), np.array([500.0, 15, 500]), np.full(3, 90.0), 1e6)]
-    boxes.append((np.array([-500.0, -500, 200]), np.array([500.0, 15, 201]), np.full(3, 200.0), 1e6))
+    boxes.append(
+        (np.array([-500.0, -500, 200]), np.array([500.0, 15, 201]), np.full(3, 200.0), 1e6)
+    )
     for _ in range(22):
         corner = random.uniform([-45, -22, 28], [35, 4, 90])
         far = np.array([corner[0] + random.uniform(6, 16), 15, corner[2] + random.uniform(6, 14)])
