@@ -9,13 +9,14 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import cv2
 import numpy as np
 from checks import output_of
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
 # A scene gives the colour and the point that each ray sees, from an origin and in a frame.
 Scene = Callable[[Array, Array, int], tuple[Array, Array]]
 
@@ -44,7 +45,7 @@ def city(random: np.random.Generator) -> Scene:
         (np.array([-500.0, -500, 200]), np.array([500.0, 15, 201]), np.full(3, 200.0), 1e6)
     )
     for _ in range(22):
-        corner = random.uniform([-45, -22, 28], [35, 4, 90])
+        corner = np.asarray(random.uniform([-45, -22, 28], [35, 4, 90]))
         far = np.array([corner[0] + random.uniform(6, 16), 15, corner[2] + random.uniform(6, 14)])
         boxes.append((corner, far, random.uniform(70, 220, 3), random.uniform(0.7, 1.8)))
 

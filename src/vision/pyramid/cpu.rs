@@ -39,10 +39,10 @@ fn halve_band(fine: [&[f32]; 2], size: Size, top: usize, [intensity, depth]: [&m
         (top..).zip(intensity.chunks_mut(width).zip(depth.chunks_mut(width)))
     {
         rows.rotate_left(2);
-        for tap in if y == top { 0 } else { 3 }..5 {
+        for (tap, split) in rows.iter_mut().enumerate().skip(if y == top { 0 } else { 3 }) {
             let row = (2 * y + tap).saturating_sub(2).min(size.height - 1);
             (0..2).for_each(|image| {
-                rows[tap][image].fill(&fine[image][row * size.width..][..size.width])
+                split[image].fill(&fine[image][row * size.width..][..size.width])
             });
         }
         halve_row(&rows, intensity, depth);
