@@ -209,6 +209,10 @@ fn several_runs_give_one_table_and_one_plot() {
     trajectory(500..600, circle).write(folder.join("later.txt")).unwrap();
     let output = eval(folder, &["half", "later.txt", "truth.txt"]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("error: later.txt: "));
+
+    fs::write(folder.join("half/trajectory_live.txt"), "").unwrap();
+    let output = eval(folder, &["later.txt", "half"]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("the last path is the reference"));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub struct Args {
     /// A trajectory in TUM format, or the folder of a run; several are compared in one table
     estimate: PathBuf,
-    /// The last path: a trajectory in TUM format, or a recording with reference poses
+    /// After any further estimates, one trajectory in TUM format, or a recording with reference poses
     #[arg(required = true, value_name = "REFERENCE")]
     rest: Vec<PathBuf>,
     /// Print the figures as JSON: an object, or for several estimates an array of them
@@ -116,7 +116,13 @@ fn read_reference(path: &Path) -> anyhow::Result<(Trajectory, Option<Vec<Stamp>>
     if !is_recording(path) {
         return Ok((Trajectory::read(path)?, None));
     }
-    let reference = source::reference(path)?.with_context(|| {
+    let reference = source::reference(path);
+    anyhow::ensure!(
+        reference.is_ok() || !path.join("trajectory_live.txt").is_file(),
+        "{0} is a run, but the last path is the reference; add a recording, or give {0}/trajectory.txt",
+        path.display()
+    );
+    let reference = reference?.with_context(|| {
         format!("{}: has no reference poses; give a TUM trajectory file instead", path.display())
     })?;
     // The poses can be scored even where the images have been deleted.
