@@ -5,14 +5,15 @@ is a translation and then a rotation along the pose's own axes, and a 6x6 covari
 twist in `pose @ exp(twist)`.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._arrays import Floats
-from ._calls import log, pass_on_log
+from ._calls import pass_on_log
+from ._native import Report as NativeReport
 from .calibration import Calibration, from_table
 from .errors import Error
 from .evaluation import Trajectory
@@ -46,9 +47,19 @@ class MovingObject:
     velocity_m_per_s: Floats
 
 
+class _Unconverted:
+    __slots__ = ("_native",)
+
+    def __init__(self, native: NativeReport) -> None:
+        self._native = native
+
+
 @dataclass(slots=True, eq=False)
-class Report:
-    """All that is known of one frame on its arrival."""
+class Report(_Unconverted):
+    """All that is known of one frame on its arrival.
+
+    A field is converted when it is first read, so one that is not read costs no time.
+    """
 
     position: int
     """How many frames were given before it."""
@@ -87,6 +98,23 @@ class Report:
     def stamp_s(self) -> Stamp:
         """When the colour image was taken."""
         return Stamp.from_ns(self.stamp_ns)
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {own.name: getattr(self, own.name) for own in fields(self)}
+
+    # With this in sight, a type checker would accept any name.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self.__dataclass_fields__:
+                raise AttributeError(f"a Report has no attribute {name!r}")
+            value = self._native.field(name)
+            if name == "odometry":
+                value = value and Odometry(**value)
+            elif name == "objects":
+                value = [MovingObject(**own) for own in value]
+            setattr(self, name, value)
+            return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,23 +157,21 @@ class Result:
         return self.trajectory.poses
 
 
-def report_of(fields: dict[str, Any]) -> Report:
-    fields["odometry"] = fields["odometry"] and Odometry(**fields["odometry"])
-    fields["objects"] = [MovingObject(**own) for own in fields["objects"]]
-    for warning in fields["warnings"]:
-        log.warning("%s", warning)
+def report_of(native: NativeReport) -> Report:
     pass_on_log()
-    return Report(**fields)
+    report = Report.__new__(Report)
+    _Unconverted.__init__(report, native)
+    return report
 
 
-def result_of(fields: dict[str, Any]) -> Result:
-    failure = fields.pop("failure")
-    fields["calibration"] = fields["calibration"] and from_table(fields["calibration"])
-    fields["segments"] = [
+def result_of(parts: dict[str, Any]) -> Result:
+    failure = parts.pop("failure")
+    parts["calibration"] = parts["calibration"] and from_table(parts["calibration"])
+    parts["segments"] = [
         Segment(**own | {key: Trajectory(**own[key]) for key in ("trajectory", "keyframes")})
-        for own in fields["segments"]
+        for own in parts["segments"]
     ]
-    result = Result(**fields)
+    result = Result(**parts)
     if failure:
         error = Error(failure)
         error.result = result

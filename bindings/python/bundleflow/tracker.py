@@ -122,7 +122,11 @@ class Tracker:
         0 and NaN mean missing. One of them may be `None`. A `Frame` in place of all three also brings
         its IMU and wheels. The arrays are copied, so they can be used again at once.
         """
-        return report_of(self._native.track(*self._take(stamp_s, rgb, depth)))
+        refuse_after_fork()
+        report = None
+        if isinstance(stamp_s, float):
+            report = self._native.track_if_plain(nanoseconds(stamp_s), rgb, depth)
+        return report_of(report or self._native.track(*self._take(stamp_s, rgb, depth)))
 
     def push(
         self, stamp_s: float | Frame, rgb: Image | None = None, depth: Image | None = None
@@ -137,15 +141,15 @@ class Tracker:
         end = time.monotonic() + timeout_s
         while True:
             left_s = max(end - time.monotonic(), 0.0)
-            if fields := self._native.poll(min(left_s, _PATIENCE_S)):
-                return report_of(fields)
+            if report := self._native.poll(min(left_s, _PATIENCE_S)):
+                return report_of(report)
             if left_s <= _PATIENCE_S:
                 return None
 
     def wait(self) -> Report | None:
         """Waits for the next report. There is none once every frame has had its own."""
-        fields = self._native.wait()
-        return None if fields is None else report_of(fields)
+        report = self._native.wait()
+        return None if report is None else report_of(report)
 
     def push_imu(
         self,

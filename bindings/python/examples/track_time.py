@@ -1,4 +1,4 @@
-"""Times `track` from Python, to set beside `track_time.rs` on the same frames.
+"""Times `track` and the reading of its pose, to set beside `track_time.rs` on the same frames.
 
 usage: track_time.py RECORDING [BACKEND]
 """
@@ -17,7 +17,7 @@ def main(path: str, backend: str = "auto") -> None:
     with bundleflow.Tracker(recording, backend=backend) as tracker:
         for stamp_s, rgb, depth in frames:
             began = time.perf_counter()
-            tracker.track(stamp_s, rgb, depth)
+            _ = tracker.track(stamp_s, rgb, depth).pose
             times_ms.append(1000 * (time.perf_counter() - began))
     print(f"{statistics.median(times_ms[5:]):.3f} ms on {tracker.backend.name}")
 

@@ -1,16 +1,17 @@
 //! A frame's arrays as the library's image.
 
-use crate::arrays::Pixels;
+use crate::arrays::{Object, Pixels};
 use bundleflow::image::StereoPair;
 use bundleflow::source::raw_depth;
 use bundleflow::{Calibration, Image, RgbdImage, Size};
-use numpy::PyReadonlyArrayDyn;
+use numpy::prelude::*;
+use numpy::{PyArrayDyn, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
 
 type Array<'py, T> = Option<PyReadonlyArrayDyn<'py, T>>;
 
 /// The attributes of `_arrays.Images`.
-#[derive(FromPyObject)]
+#[derive(Default, FromPyObject)]
 pub struct Images<'py> {
     rgb: Array<'py, u8>,
     raw_depth: Array<'py, u16>,
@@ -31,7 +32,19 @@ fn pixels<'a, T: numpy::Element + Copy>(
 /// The colour, the depth and its delay.
 type Plain<'a> = (&'a [[u8; 3]], &'a [u16], f64);
 
-impl Images<'_> {
+/// The array, if it is NumPy's own kind, has this type and so many axes, and is packed by rows.
+fn packed<'py, T: numpy::Element>(array: &Object<'py>, axes: usize) -> Array<'py, T> {
+    let array = array.cast_exact::<PyArrayDyn<T>>().ok()?;
+    array.try_readonly().ok().filter(|_| array.ndim() == axes && array.is_c_contiguous())
+}
+
+impl<'py> Images<'py> {
+    /// A caller's own arguments, if they are already as `_arrays.images` would make them.
+    pub fn if_packed(rgb: &Object<'py>, depth: &Object<'py>) -> Option<Self> {
+        let rgb = packed(rgb, 3).filter(|own| own.shape()[2] == 3)?;
+        Some(Self { rgb: Some(rgb), raw_depth: Some(packed(depth, 2)?), ..Self::default() })
+    }
+
     /// The usual frame as it is, if it is of the right sizes.
     pub fn plain(&self, calibration: &Calibration, size: Size) -> Option<Plain<'_>> {
         let colour = Pixels::of(self.rgb.as_ref()?).ok()?.borrowed(size)?;

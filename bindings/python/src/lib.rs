@@ -26,7 +26,7 @@ mod _native {
         evaluation::read_trajectory, evaluation::reference, evaluation::write_trajectory,
         log::take_log, messages::decode_image, messages::image_header, messages::read_lens,
         methods::OpticalFlow, methods::StereoMatcher, methods::features, methods::merge_maps,
-        methods::pair_flow, methods::pair_match, setup::Backend, setup::Settings,
+        methods::pair_flow, methods::pair_match, reports::Report, setup::Backend, setup::Settings,
         setup::depth_camera, setup::read_calibration, setup::set_threads, sources::Source,
         tracker::Tracker,
     };

@@ -1,9 +1,12 @@
-//! A frame's report and a run's outcome, as dictionaries.
+//! A frame's report, field by field, and a run's outcome as a dictionary.
 
 use crate::arrays::{Object, covariance, dict, matrices, matrix, plane, rows, vector};
 use crate::errors::in_python;
+use crate::log;
 use bundleflow::pipeline::Segment;
 use bundleflow::{FrameReport, MovingObject, Outcome, Pose, RobotState, Stamp};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pythonize::pythonize;
 
@@ -21,30 +24,53 @@ pub fn trajectory<'py>(py: Python<'py>, poses: &[(Stamp, Pose)]) -> PyResult<Obj
     }))
 }
 
-pub fn report(py: Python<'_>, report: FrameReport) -> PyResult<Object<'_>> {
-    let (estimate, robot) = (report.tracking.estimate(), report.robot.as_deref());
-    let weak_directions = estimate.into_iter().flat_map(|own| own.weak_directions.iter().copied());
-    Ok(dict!(py, {
-        position: report.position,
-        stamp_ns: report.stamp.nanos,
-        state: report.tracking.state(),
-        reason: report.tracking.reason(),
-        pose: robot.and_then(|own| own.world_from_base).map(|own| matrix(py, &own)).transpose()?,
-        covariance: robot.and_then(|own| own.covariance).map(|own| covariance(py, &own)).transpose()?,
-        segment: estimate.map(|own| own.segment),
-        is_localised: estimate.is_some_and(|own| own.is_localised),
-        weak_directions: rows(py, weak_directions)?,
-        odometry: robot.map(|own| odometry(py, own)).transpose()?,
-        gravity: robot.and_then(|own| own.gravity).map(|own| vector(py, own.down.data.0[0])),
-        is_keyframe: report.is_keyframe,
-        closed_loop: report.closed_loop,
-        keypoints: report.keypoints,
-        moving_share: report.moving_share,
-        objects: each(&report.objects, |own| moving_object(py, own))?,
-        warnings: Vec::from_iter(report.warnings.iter().map(in_python)),
-        latency_s: report.latency.as_secs_f64(),
-        mask: report.mask.map(|own| plane(py, own)).transpose()?,
-    }))
+#[pyclass(frozen)]
+pub struct Report(FrameReport);
+
+impl From<FrameReport> for Report {
+    /// Its warnings are logged too.
+    fn from(report: FrameReport) -> Self {
+        report.warnings.iter().for_each(log::warn);
+        Self(report)
+    }
+}
+
+#[pymethods]
+impl Report {
+    /// Converts one field of Python's `Report`.
+    fn field<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
+        let Self(report) = self;
+        let (estimate, robot) = (report.tracking.estimate(), report.robot.as_deref());
+        let or_none = |value: Option<_>| value.unwrap_or_else(|| py.None().into_bound_py_any(py));
+        match name {
+            "position" => report.position.into_bound_py_any(py),
+            "stamp_ns" => report.stamp.nanos.into_bound_py_any(py),
+            "state" => report.tracking.state().into_bound_py_any(py),
+            "reason" => report.tracking.reason().into_bound_py_any(py),
+            "pose" => or_none(robot.and_then(|own| Some(matrix(py, &own.world_from_base?)))),
+            "covariance" => or_none(robot.and_then(|own| Some(covariance(py, &own.covariance?)))),
+            "segment" => estimate.map(|own| own.segment).into_bound_py_any(py),
+            "is_localised" => estimate.is_some_and(|own| own.is_localised).into_bound_py_any(py),
+            "weak_directions" => {
+                rows(py, estimate.iter().flat_map(|own| own.weak_directions.iter().copied()))
+            }
+            "odometry" => or_none(robot.map(|own| odometry(py, own))),
+            "gravity" => {
+                or_none(robot.and_then(|own| Some(Ok(vector(py, own.gravity?.down.data.0[0])))))
+            }
+            "is_keyframe" => report.is_keyframe.into_bound_py_any(py),
+            "closed_loop" => report.closed_loop.into_bound_py_any(py),
+            "keypoints" => report.keypoints.into_bound_py_any(py),
+            "moving_share" => report.moving_share.into_bound_py_any(py),
+            "objects" => each(&report.objects, |own| moving_object(py, own))?.into_bound_py_any(py),
+            "warnings" => {
+                Vec::from_iter(report.warnings.iter().map(in_python)).into_bound_py_any(py)
+            }
+            "latency_s" => report.latency.as_secs_f64().into_bound_py_any(py),
+            "mask" => or_none(report.mask.clone().map(|own| plane(py, own))),
+            _ => Err(PyAttributeError::new_err(format!("a Report has no attribute '{name}'"))),
+        }
+    }
 }
 
 fn odometry<'py>(py: Python<'py>, robot: &RobotState) -> PyResult<Object<'py>> {

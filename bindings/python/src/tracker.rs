@@ -4,12 +4,12 @@ use crate::arrays::{Object, Pixels, PoseArgument, matrix};
 use crate::dense::Volume;
 use crate::errors::{failure, invalid, of_pipeline};
 use crate::frame::Images;
-use crate::reports;
+use crate::reports::{self, Report};
 use crate::setup::{Backend, CalibrationArgument, Settings};
 use bundleflow::geometry::OdometryCalibration;
 use bundleflow::{
-    Calibration, FrameReport, ImuCalibration, ImuSample, LiveVolume, OdometrySample, Options,
-    PushError, SavedMap, Size, Stamp, World,
+    Calibration, ImuCalibration, ImuSample, LiveVolume, OdometrySample, Options, PushError,
+    SavedMap, Size, Stamp, World,
 };
 use numpy::PyReadonlyArrayDyn;
 use parking_lot::Mutex;
@@ -97,10 +97,6 @@ impl Tracker {
     }
 }
 
-fn any_report(py: Python<'_>, report: Option<FrameReport>) -> PyResult<Option<Object<'_>>> {
-    report.map(|own| reports::report(py, own)).transpose()
-}
-
 #[pymethods]
 impl Tracker {
     #[new]
@@ -121,12 +117,7 @@ impl Tracker {
         Ok(Self { inner: Mutex::new(Some(tracker)), calibration, size, dense })
     }
 
-    fn track<'py>(
-        &self,
-        py: Python<'py>,
-        stamp_ns: i64,
-        images: Images<'_>,
-    ) -> PyResult<Object<'py>> {
+    fn track(&self, py: Python<'_>, stamp_ns: i64, images: Images<'_>) -> PyResult<Report> {
         let stamp = Stamp::from_nanos(stamp_ns);
         let report =
             if let Some((colour, depth, delay_s)) = images.plain(&self.calibration, self.size) {
@@ -135,7 +126,21 @@ impl Tracker {
                 let image = images.copied(py, &self.calibration, self.size)?;
                 self.with(py, |own| own.track(stamp, image))?
             };
-        reports::report(py, report.map_err(refused)?)
+        report.map(Report::from).map_err(refused)
+    }
+
+    /// Tracks arrays that need no checks or changes in Python, which take longer than their copy does.
+    /// Any others give `None`.
+    fn track_if_plain(
+        &self,
+        py: Python<'_>,
+        stamp_ns: i64,
+        rgb: &Object<'_>,
+        depth: &Object<'_>,
+    ) -> PyResult<Option<Report>> {
+        let Some(images) = Images::if_packed(rgb, depth) else { return Ok(None) };
+        let is_plain = images.plain(&self.calibration, self.size).is_some();
+        is_plain.then(|| self.track(py, stamp_ns, images)).transpose()
     }
 
     fn push(&self, py: Python<'_>, stamp_ns: i64, images: Images<'_>) -> PyResult<()> {
@@ -164,18 +169,18 @@ impl Tracker {
         latest.map(|(stamp, pose)| Ok((stamp.nanos, matrix(py, &pose)?))).transpose()
     }
 
-    fn poll<'py>(&self, py: Python<'py>, timeout_s: f64) -> PyResult<Option<Object<'py>>> {
+    fn poll(&self, py: Python<'_>, timeout_s: f64) -> PyResult<Option<Report>> {
         let timeout = Duration::try_from_secs_f64(timeout_s).map_err(invalid)?;
         let wait = self.with(py, |own| own.report_waiter())?;
         py.detach(|| wait(timeout));
         match self.with(py, |own| (own.has_stopped(), own.poll()))? {
             (true, None) => Err(refused(PushError::Stopped)),
-            (_, report) => any_report(py, report),
+            (_, report) => Ok(report.map(Report::from)),
         }
     }
 
-    fn wait<'py>(&self, py: Python<'py>) -> PyResult<Option<Object<'py>>> {
-        any_report(py, self.with(py, |own| own.wait())?)
+    fn wait(&self, py: Python<'_>) -> PyResult<Option<Report>> {
+        self.with(py, |own| own.wait().map(Report::from))
     }
 
     fn missed_reports(&self, py: Python<'_>) -> PyResult<usize> {

@@ -1,3 +1,4 @@
+import dataclasses
 import multiprocessing
 import pickle
 import signal
@@ -26,6 +27,18 @@ def test_losing_track_is_a_value(room: Recording, frames: list[Frame]) -> None:
     assert pickle.loads(pickle.dumps(seen[-1])).stamp_s.ns == frames[4].stamp_s.ns
 
 
+def test_a_report_is_a_dataclass_that_outlives_its_tracker(
+    room: Recording, frames: list[Frame]
+) -> None:
+    with Tracker(room, backend=BACKEND, masks=True) as tracker:
+        report = [tracker.track(*frame) for frame in frames[:3]][-1]
+    copied = pickle.loads(pickle.dumps(report))
+    np.testing.assert_equal(dataclasses.asdict(copied), dataclasses.asdict(report))
+    assert report.pose is report.pose and report.mask.ndim == 2 and "tracked" in repr(copied)
+    assert not hasattr(report, "poses") and not hasattr(copied, "poses")
+    assert "covariance" in dir(report)
+
+
 def test_any_layout_of_the_same_pixels_gives_the_same_pose(
     room: Recording, frames: list[Frame]
 ) -> None:
@@ -37,6 +50,9 @@ def test_any_layout_of_the_same_pixels_gives_the_same_pose(
         lambda rgb, depth: (rgb, depth),
         lambda rgb, depth: (rgb[..., ::-1].copy()[..., ::-1], np.asfortranarray(depth)),
         lambda rgb, depth: (np.dstack([rgb, rgb[..., 0]]), depth.astype(">u2")[..., None]),
+        lambda rgb, depth: (rgb, np.asfortranarray(depth)),
+        lambda rgb, depth: (rgb, depth.astype(">u2")),
+        lambda rgb, depth: (rgb, np.ma.array(np.where(depth, depth, 999), mask=depth == 0)),
         lambda rgb, depth: (Foreign(rgb), Foreign(depth)),
     ]
     poses = []
@@ -57,6 +73,8 @@ RGB, DEPTH = np.zeros((240, 320, 3), np.uint8), np.zeros((240, 320), np.uint16)
         ((9, RGB / 255, DEPTH), TypeError, "rgb must be uint8"),
         ((9, RGB.transpose(2, 0, 1), DEPTH), ValueError, "channels last"),
         ((9, RGB[:100], DEPTH), ValueError, "320x100 where 320x240"),
+        ((9.0, RGB[:100], DEPTH), ValueError, "320x100 where 320x240"),
+        ((9.0, RGB, DEPTH.T.copy()), ValueError, "240x320 where 320x240"),
         ((9, RGB[:0], DEPTH), ValueError, "320x0"),
         ((9, RGB, DEPTH.astype(np.int32)), TypeError, "depth must be uint16"),
         ((9, RGB, RGB), ValueError, "depth must have the shape"),
