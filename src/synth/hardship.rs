@@ -12,6 +12,9 @@ const DECK_M: f32 = 0.15;
 /// How far the projector is beside the camera, and the side of the cell that has one of its dots.
 const PROJECTOR_M: f32 = 0.029;
 const DOT_CELL_PX: f32 = 10.0;
+/// The standard deviation of the lamp's beam, and how far the shadows go in a frame.
+const BEAM_PX: f32 = 110.0;
+const SHADOW_STEP_PX: f32 = 12.0;
 /// The noise of a camera in the dark, and its black level.
 const DARK_LEVELS: [f32; 2] = [2.0, 4.0];
 
@@ -29,20 +32,26 @@ pub enum Hardship {
     WavyDepth,
     /// Colour is only noise.
     Darkness,
+    /// The only light is the beam of a lamp beside the camera.
+    Headlamp,
+    /// Hard shadows cross the view, as of a railing that the robot passes.
+    Shadows,
 }
 
 impl Hardship {
     /// Each with its name.
-    pub const ALL: [(&str, Self); 5] = [
+    pub const ALL: [(&str, Self); 7] = [
         ("deck", Self::Deck),
         ("projector-dots", Self::ProjectorDots),
         ("flicker", Self::Flicker),
         ("wavy-depth", Self::WavyDepth),
         ("darkness", Self::Darkness),
+        ("headlamp", Self::Headlamp),
+        ("shadows", Self::Shadows),
     ];
 
     /// `key` is the frame's own.
-    pub(super) fn inflict(self, camera: &Pinhole, key: u32, image: &mut RgbdImage) {
+    pub(super) fn inflict(self, camera: &Pinhole, frame: usize, key: u32, image: &mut RgbdImage) {
         let (colour, depth) = image.images_mut();
         let size = colour.size();
         // Patterns are sized for a width of 640.
@@ -79,6 +88,16 @@ impl Hardship {
                     let waves =
                         value_noise(3, u / 48.0, v / 48.0) + value_noise(key, u / 16.0, v / 16.0);
                     (rgb, depth_m + 0.01 * waves * depth_m * depth_m)
+                }
+                Self::Headlamp => {
+                    let [across, down] =
+                        [x - camera.cx, y - camera.cy].map(|px| px * scale / BEAM_PX);
+                    let beam = 1.2 * (-0.5 * (across * across + down * down)).exp();
+                    (rgb.map(|level| level * beam + grain), depth_m)
+                }
+                Self::Shadows => {
+                    let wave = ((0.8 * u + 0.6 * v + SHADOW_STEP_PX * frame as f32) / 50.0).sin();
+                    (rgb.map(|level| level * (0.65 + 0.35 * (4.0 * wave).tanh())), depth_m)
                 }
                 Self::Darkness => ([DARK_LEVELS[1] + DARK_LEVELS[0] * grain; 3], depth_m),
             }

@@ -184,7 +184,7 @@ impl Scene {
         self.flaws.bend(&view.camera, noise.map(SensorNoise::smooth_key), &mut view.inverse_depths);
         let mut image = RgbdImage::unregistered(colour, sensor::capture_depth(&view, noise, fault));
         for (hardship, _) in self.hardships.iter().filter(|(_, frames)| frames.contains(&frame)) {
-            hardship.inflict(&view.camera, hash(self.seed, frame as u32), &mut image);
+            hardship.inflict(&view.camera, frame, hash(self.seed, frame as u32), &mut image);
         }
         image
     }
