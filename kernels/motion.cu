@@ -1,8 +1,9 @@
 // Motion segmentation from free space and scene flow. Twin of src/vision/motion/cpu.rs.
+#include "cells.cuh"
 #include "flow_vector.cuh"
 #include "frame.cuh"
 
-constexpr int MAX_REFERENCE_FRAMES = 16, SMOOTH_STEP = 2, REFERENCE_ROWS = 4, AT_REST_SIDE = 32;
+constexpr int MAX_REFERENCE_FRAMES = 16, SMOOTH_STEP = 2, REFERENCE_ROWS = 4;
 constexpr float MAX_ODDS = 4.0f;
 
 struct MotionParams {
@@ -27,7 +28,7 @@ struct MotionJob {
     const FlowVector* flow;
     const int8_t* known;
     DepthNoise depth_noise;
-    unsigned at_rest[AT_REST_SIDE];
+    Cells at_rest;
     int reference_count;
     float angular_speed_rad_per_s;
     Earlier references[MAX_REFERENCE_FRAMES];
@@ -150,7 +151,7 @@ KERNEL __launch_bounds__(32 * (REFERENCE_ROWS + 1)) fuse_evidence(MotionParams p
         all.long_static_bits |= row[threadIdx.x].long_static_bits;
     }
     const float sum = all.odds(params) + of_flow + params.memory * carried + known * (1.0f / ODDS_SCALE);
-    const unsigned is_at_rest = job.at_rest[y * AT_REST_SIDE / camera.height] >> x * AT_REST_SIDE / camera.width & 1;
+    const unsigned is_at_rest = job.at_rest.hold(x, y, camera);
     const float odds = clampf(sum - is_at_rest * params.at_rest_odds, -MAX_ODDS, MAX_ODDS);
     unsmoothed[at] = {depth_m > 0.0f ? odds : 0.0f, depth_m};
 }

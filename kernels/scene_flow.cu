@@ -18,11 +18,11 @@ KERNEL prepare(const SceneFlowLayer* __restrict__ layers, const SolveArgs* __res
     const float3 point = solve_args->seed.apply(camera.unproject(x, y, z));
     const float2 seen = camera.project(point);
     const bool known = z > 0.0f && point.z > MIN_DEPTH_M;
-    const float gain = solve_args->gains.at(y, camera.height);
-    const float own_grey = fminf(solve_args->from_intensity[params.offset + at] * gain, 256.0f);
+    const float own_grey = solve_args->from_intensity[params.offset + at];
+    const float grey_weight = solve_args->is_depth_alone ? 0.0f : boundary_weight(own);
     layer.source[at] = with_w(known ? float3{seen.x, seen.y, point.z} : float3{}, z);
     layer.source[params.area() + at] = {
-        own_grey, boundary_weight(own), x + 1 < camera.width ? link(z, own.v[5], inverse_fx) : 0.0f,
+        own_grey, grey_weight, x + 1 < camera.width ? link(z, own.v[5], inverse_fx) : 0.0f,
         y + 1 < camera.height ? link(z, own.v[7], inverse_fy) : 0.0f};
 
     const float2 across = gradients(grey.row(), depth.row(), x, camera.width, inverse_fx);
@@ -231,12 +231,18 @@ KERNEL finish(SceneFlowLayer layer, SolveArgs* solve_args) {
                               : params.occludes(seen.depth.x, target.z) ? OCCLUDED
                                                                     : SEEN;
     if (validity == SEEN && seen.depth.x - target.z > params.surface_gap_m(target.z)) {
-        atomicAdd(&solve_args->violations, 1);
+        atomicAdd(&solve_args->tally.untracked, 1);
+    }
+    const float moving = validity == SEEN ? clampf(sqrtf(squared) - 1.0f, 0.0f, 1.0f) : -1.0f;
+    if (moving > 0.5f) atomicAdd(&solve_args->tally.moving, 1);
+    if (validity == SEEN && solve_args->still.hold(x, y, camera)) {
+        atomicAdd(&solve_args->tally.known_still, 1);
+        if (moving > 0.5f) atomicAdd(&solve_args->tally.contradicted, 1);
     }
     const float3 point = camera.unproject(target.x, target.y, target.z);
     solve_args->out[at] = {point - camera.unproject(x, y, source.w),
                     point - camera.unproject(source.x, source.y, source.z),
                     {target.x - x, target.y - y},
-                    validity == SEEN ? clampf(sqrtf(squared) - 1.0f, 0.0f, 1.0f) : -1.0f,
+                    moving,
                     validity};
 }

@@ -1,6 +1,7 @@
 // Types and sampling helpers of the scene-flow kernels. They follow src/vision/scene_flow/cpu down to
 // the order of operations, and its files explain the constants.
 #pragma once
+#include "cells.cuh"
 #include "flow_vector.cuh"
 
 namespace scene_flow {
@@ -58,20 +59,8 @@ struct SceneFlowLayer {
     float* gain;
 };
 
-// The factors that give `from`'s rows the brightness of `to`, from top to bottom.
-struct RowGains {
-    static constexpr int KNOTS = 64;
-    float knots[KNOTS];
-
-    DEVICE float at(int y, int height) const {
-        constexpr float BLUR_ROWS = 1.6f, LAST = KNOTS - 1;
-        const auto tap = [&](float offset) {
-            const float place = clampf((y + offset) * (LAST / height), 0.0f, LAST);
-            const int knot = min(int(place), KNOTS - 2);
-            return knots[knot] + (place - knot) * (knots[knot + 1] - knots[knot]);
-        };
-        return 0.5f * tap(0.0f) + 0.25f * (tap(-BLUR_ROWS) + tap(BLUR_ROWS));
-    }
+struct Tally {
+    uint32_t moving, untracked, known_still, contradicted;
 };
 
 // Everything that differs from one solve to the next.
@@ -79,9 +68,11 @@ struct SolveArgs {
     const float *from_intensity, *from_depth_m, *to_intensity, *to_depth_m;
     FlowVector* out;
     Rigid seed;
-    RowGains gains;
-    // The count of free-space violations, which is uploaded as zero.
-    uint32_t violations, padding;
+    Cells still;
+    uint32_t is_depth_alone;
+    // It is uploaded as zeros.
+    Tally tally;
+    uint32_t padding;
 };
 
 DEVICE float4 with_w(float3 v, float w = 0.0f) { return {v.x, v.y, v.z, w}; }

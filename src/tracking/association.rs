@@ -203,6 +203,7 @@ impl<M: Methods> Associator<M> {
             known,
             depth_noise,
             is_calm,
+            was_misled: false,
             scene_flow: None,
             optical_flow,
         })

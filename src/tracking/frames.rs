@@ -93,6 +93,8 @@ pub(crate) struct MatchedFrame<D: Device> {
     pub depth_noise: DepthNoise,
     /// Whether the mask has lately shown nothing that moves.
     pub is_calm: bool,
+    /// Whether scene flow has just been found to take changing light for motion.
+    pub was_misled: bool,
     /// The scene flow to the frame before, once that has been solved.
     pub scene_flow: Option<Pooled<D::Array<FlowVector>>>,
     /// The optical flow to the frame before on the dense grid, if it was needed.

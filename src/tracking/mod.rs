@@ -17,6 +17,7 @@
 mod association;
 mod back_end;
 mod blobs;
+mod brightness;
 mod calibration_warning;
 mod correction;
 mod diagnosis;
@@ -45,6 +46,7 @@ mod reckoning;
 mod reference_frames;
 mod refinement;
 mod rival;
+mod rivalry;
 mod robot;
 mod saved_map;
 mod scene_flow;

@@ -8,9 +8,10 @@ use super::setup::Setup;
 use crate::geometry::{DepthNoise, Stamp};
 use crate::map::{LocatedFrame, MapPose, MaskedFrame};
 use crate::vision::backend::Methods;
+use crate::vision::cells::Cells;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::{IGNORED, Keypoint, Mask};
-use crate::vision::motion::{AtRest, Earlier, Evidence, FindMotion};
+use crate::vision::motion::{Earlier, Evidence, FindMotion};
 use crate::vision::pool::Pool;
 use crate::vision::verify::Verifier;
 use std::sync::Arc;
@@ -69,9 +70,11 @@ impl<M: Methods> Masker<M> {
         let Known { fixed, usurper, .. } = &matched.known;
         // Earlier masks were made from the usurper's motion.
         let previous = previous.filter(|_| usurper.is_none());
+        // The light's false marks would outlast their cause.
+        let carried = previous.filter(|_| !matched.was_misled);
         let evidence = Evidence {
             references,
-            carried: previous.map(|frame| frame.as_earlier(label.stamp, step.previous_from_frame)),
+            carried: carried.map(|frame| frame.as_earlier(label.stamp, step.previous_from_frame)),
             flow: matched.scene_flow.as_deref().filter(|_| previous.is_some()),
             angular_speed_rad_per_s: step.angular_speed_rad_per_s,
             depth_noise: depth_noise.max(matched.depth_noise),
@@ -140,7 +143,7 @@ impl<M: Methods> Masker<M> {
 
 /// Where masked keypoints fit the room's motion since a while ago. A mask carries its own errors on and
 /// hides the matches that contradict them, so without this a false mark would last.
-fn at_rest<M: Methods>(verifier: &Verifier, matched: &MatchedFrame<M>) -> AtRest {
+fn at_rest<M: Methods>(verifier: &Verifier, matched: &MatchedFrame<M>) -> Cells {
     let now = matched.prepared.label.stamp;
     let (mut still, mut moved) = (Vec::new(), Vec::new());
     for pair in &matched.pairs {
@@ -156,5 +159,6 @@ fn at_rest<M: Methods>(verifier: &Verifier, matched: &MatchedFrame<M>) -> AtRest
             kind.push(ends[0]);
         }
     }
-    AtRest::new(&verifier.grids.full, still.into_iter(), moved.into_iter())
+    let camera = &verifier.grids.full;
+    Cells::around(camera, still, 2).without(Cells::around(camera, moved, 1))
 }

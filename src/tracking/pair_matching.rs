@@ -4,7 +4,8 @@ use super::flow_matching::{FlowMatcher, FlowMatches, MIN_FLOW_INLIERS};
 use super::known_odds::KnownOdds;
 use super::pair::{Basis, Pair};
 use super::pixel_votes::ThumbnailPair;
-use super::rival::{Contest, Rivalry};
+use super::rival::Contest;
+use super::rivalry::Rivalry;
 use super::setup::Setup;
 use super::state::FlowUse;
 use crate::geometry::{Pose, Rigid};
@@ -105,6 +106,7 @@ impl<M: Methods> PairMatcher<M> {
             keypoints: pair.points(&source.frame),
             result: &pair.result,
             skew_rad,
+            gap_frames: source.label.id.abs_diff(pair.target.label.id),
         };
         let previous = fitted.clone().next().filter(|&pair| std::ptr::eq(pair, &pairs[0]));
         let by_gyro =

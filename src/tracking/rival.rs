@@ -8,18 +8,17 @@
 //!
 //! Something near that creeps stays within RANSAC's gate. One motion then fits it and the room's far end
 //! too: a false translation, with a rotation that hides it in the distance. So now and then the inliers
-//! are looked at closely, with a gate as narrow as their own misses allow.
+//! are looked at closely, with a gate as narrow as their own misses allow. Even there the false motion may
+//! have the most matches, so the far end is also fitted alone.
 
-use super::pixel_votes::{ThumbnailPair, Vote};
-use crate::geometry::{Pose, Rigid, Vec3};
-use crate::image::Image;
+use super::rivalry::{Body, FAR_QUANTILE, Rivalry};
+use crate::geometry::Rigid;
 use crate::optim::{LEVER_ARM_M, displacement_m};
 use crate::util::quantile;
-use crate::vision::frame::{IGNORED, Keypoint, ODDS_SCALE, Odds};
+use crate::vision::frame::Keypoint;
 use crate::vision::matching::{Match, PairResult};
-use crate::vision::motion::MAX_ODDS;
 use crate::vision::verify::{Verifier, cpu::fit_rigid};
-use nalgebra::{Matrix2, UnitQuaternion, Vector2};
+use nalgebra::UnitQuaternion;
 
 /// The fewest matches of a rival, for each inlier that any pair needs.
 const MATCHES_PER_INLIER: usize = 2;
@@ -29,53 +28,32 @@ const DISTINCT_GATES: f32 = 1.5;
 const MOTION_SHARE: f32 = 0.1;
 /// The gyro decides for a rival that misses it by less than this share of what the winner does.
 const GYRO_SHARE: f32 = 0.3;
-/// A body's far end is this quantile of its keypoints' depths.
-const FAR_QUANTILE: f32 = 0.8;
 /// What a rival needs of the winner's far end, and of that times its width in the image: against a
 /// winner that moves in the image, and against one that does not.
 const AGAINST_MOVING: [f32; 2] = [1.2, 1.5];
 const AGAINST_RESTING: [f32; 2] = [0.9, 0.75];
-/// A pixel belongs with the nearest of up to this many keypoints of each body, if that is within this
-/// share of its depth.
-const LABELLED_KEYPOINTS: usize = 96;
-const LABEL_REACH: f32 = 0.25;
 
 /// In a close look, the gate is this many times the inliers' median miss.
 const CLOSE_GATE_MEDIANS: f32 = 2.5;
 /// What lies beyond this share of a view's far end is taken for the room, and not something in it.
 const ROOM_SHARE: f32 = 0.7;
+/// What lies beyond this share of it is fitted alone.
+const FAR_END_SHARE: f32 = 0.84;
+/// That is done only over so many frames and so much motion. Over more, a repeating texture or a poor
+/// calibration may put the far end out of step.
+const FAR_END_FRAMES: usize = 2;
+const FAR_END_MOTION_M: f64 = 0.1;
+/// A motion fits matches clearly better than another if that misses them by this many times as much.
+const CLEARLY_BETTER: f32 = 1.15;
+/// At most so many bodies are looked for in front of the room.
+const MAX_OTHERS: usize = 4;
 
 /// The depth from which a view with these depths shows the room.
 pub(crate) fn room_from_m(depths_m: impl Iterator<Item = f32>) -> f32 {
     ROOM_SHARE * quantile(depths_m.filter(|&depth_m| depth_m > 0.0), FAR_QUANTILE).unwrap_or(0.0)
 }
 
-/// The keypoints of a source that share a rigid motion.
-struct Body {
-    target_from_source: Rigid,
-    keypoints: Vec<Keypoint>,
-}
-
-impl Body {
-    fn depth_m(&self, share: f32) -> f32 {
-        quantile(self.keypoints.iter().map(|own| own.depth_m), share).unwrap_or(0.0)
-    }
-
-    fn far_m(&self) -> f32 {
-        self.depth_m(FAR_QUANTILE)
-    }
-
-    /// It grows as the area that the keypoints cover in the image.
-    fn width(&self) -> f32 {
-        let pixels = self.keypoints.iter().map(|own| Vector2::new(own.x, own.y));
-        let count = self.keypoints.len() as f32;
-        let mean = pixels.clone().sum::<Vector2<f32>>() / count;
-        let scatter: Matrix2<f32> = pixels.map(|own| (own - mean) * (own - mean).transpose()).sum();
-        (scatter / count).determinant().max(0.0).sqrt()
-    }
-}
-
-/// When a close look is due. It costs two more fits, so it is rare once the room has long been plain.
+/// When a close look is due. It costs up to four more fits, so it is rare once the room has long been plain.
 #[derive(Default)]
 pub(super) struct Vigilance {
     calm_frames: usize,
@@ -101,12 +79,6 @@ impl Vigilance {
     }
 }
 
-/// A pair whose best motion seems not to be the room's.
-pub(super) struct Rivalry {
-    winner: Body,
-    rival: Body,
-}
-
 /// The matches of a pair, and the gate within which they fit a motion.
 pub(super) struct Contest<'a> {
     pub verifier: Verifier,
@@ -114,6 +86,8 @@ pub(super) struct Contest<'a> {
     pub result: &'a PairResult,
     /// The camera's rotation while the two frames are taken. The parts of a still room may disagree by so much.
     pub skew_rad: f32,
+    /// How many frames the source is after the target.
+    pub gap_frames: usize,
 }
 
 impl Contest<'_> {
@@ -148,10 +122,8 @@ impl Contest<'_> {
         let all = self.result.matches().iter().chain(self.result.masked_matches());
         let (fitting, others) = self.split(&best, all);
         let (rival, its_own) = self.fit(others).filter(|_| !fitting.is_empty())?;
-        (miss_rad(&rival) < GYRO_SHARE * miss_rad(&best)).then(|| Rivalry {
-            winner: self.body(best, &fitting),
-            rival: self.body(rival, &its_own),
-        })
+        (miss_rad(&rival) < GYRO_SHARE * miss_rad(&best))
+            .then(|| self.rivalry(self.body(best, &fitting), self.body(rival, &its_own)))
     }
 
     /// Looks for two motions that the pair's has mixed.
@@ -164,13 +136,36 @@ impl Contest<'_> {
         settings.gate_across_rad = settings.gate_across_rad.min(narrow_rad.max(0.0));
 
         let all = self.result.matches();
-        let (first, _) = self.fit(all.to_vec())?;
-        let (second, _) = self.fit(self.split(&first, all.iter()).1)?;
-        [[first, second], [second, first]].into_iter().find_map(|[near, room]| {
+        let beside = |motion: &Rigid| Some(self.fit(self.split(motion, all.iter()).1)?.0);
+        let judge = |near: Rigid, room: Rigid| {
             let (of_room, _) = self.split(&room, all.iter());
             let (own, _) = self.split(&near, self.split(&room, inliers.iter()).1.iter());
             self.judge((near, &own), (room, &of_room))
-        })
+        };
+        let (first, _) = self.fit(all.to_vec())?;
+        let second = beside(&first);
+        second.and_then(|second| judge(first, second).or_else(|| judge(second, first))).or_else(
+            || {
+                let room = self.fit_far_end(all)?;
+                judge(beside(&room)?, room)
+            },
+        )
+    }
+
+    /// The motion of the farthest matches, if it fits them clearly better than the pair's does. Alone
+    /// they tell a translation poorly, so otherwise a still room's near part would seem to move.
+    fn fit_far_end(&self, matches: &[Match]) -> Option<Rigid> {
+        if self.gap_frames > FAR_END_FRAMES {
+            return None;
+        }
+        let depth_m = |found: &Match| self.ends(found)[0].depth_m;
+        let from_m = FAR_END_SHARE * quantile(matches.iter().map(depth_m), FAR_QUANTILE)?;
+        let far = Vec::from_iter(matches.iter().filter(|found| depth_m(found) >= from_m).copied());
+        let (motion, _) = self.fit(far.clone())?;
+        let [own_rad, best_rad] = [&motion, &self.result.rigid.target_from_source]
+            .map(|motion| quantile(far.iter().map(|found| self.miss_rad(motion, found)), 0.5));
+        let is_small = displacement_m(&motion.to_pose()) < FAR_END_MOTION_M;
+        (is_small && best_rad? > CLEARLY_BETTER * own_rad?).then_some(motion)
     }
 
     /// Each side is a motion with its matches.
@@ -185,7 +180,25 @@ impl Contest<'_> {
             && rival.far_m() >= farther * winner.far_m()
             && rival.far_m() * rival.width() >= roomier * winner.far_m() * winner.width()
             && miss_rad > DISTINCT_GATES * self.verifier.gate_across_rad() + slack_rad;
-        is_room.then_some(Rivalry { winner, rival })
+        is_room.then(|| self.rivalry(winner, rival))
+    }
+
+    fn rivalry(&self, winner: Body, rival: Body) -> Rivalry {
+        let all = self.result.matches().iter().chain(self.result.masked_matches());
+        let apart_rad = DISTINCT_GATES * self.verifier.gate_across_rad() + self.skew_rad;
+        let is_apart = |found: &&Match| self.miss_rad(&rival.target_from_source, found) > apart_rad;
+        let mut rest = Vec::from_iter(all.filter(is_apart).copied());
+        let bodies = std::iter::from_fn(|| {
+            let (motion, _) = self.fit(rest.clone())?;
+            let own;
+            (own, rest) = self.split(&motion, rest.iter());
+            Some(self.body(motion, &own))
+        });
+        let [farther, _] = AGAINST_MOVING;
+        let is_in_front =
+            |body: &Body| !body.keypoints.is_empty() && farther * body.far_m() <= rival.far_m();
+        let others = bodies.take(MAX_OTHERS).filter(is_in_front).collect();
+        Rivalry { winner, rival, others }
     }
 
     /// Whether a winner's matches keep their pixels, if they are enough for a winner.
@@ -242,52 +255,51 @@ impl Contest<'_> {
     }
 }
 
-impl Rivalry {
-    /// Whether the winner is nearer than the rival to where the camera's path puts the source. If not,
-    /// the pair has slipped, as on a repeating texture, and the winner is nothing that moves.
-    pub fn was_followed(&self, target_from_source: &Pose) -> bool {
-        let off_m = |body: &Body| {
-            displacement_m(&body.target_from_source.to_pose().inv_mul(target_from_source))
-        };
-        off_m(&self.winner) < off_m(&self.rival)
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::geometry::Vec3;
+    use crate::synth::Scene;
+    use crate::vision::{device::Cpu, testing::Rig};
+    use bytemuck::Zeroable;
 
-    /// Whether the pixels that are as far as the rival, or farther, side with it. A crowd behind a
-    /// desk is far and wide too, but the wall behind the crowd rests with the desk.
-    pub fn is_upheld_by(&self, pixels: &ThumbnailPair<'_>) -> bool {
-        let near_m = self.rival.depth_m(0.5);
-        let motions = [&self.rival.target_from_source, &self.winner.target_from_source];
-        let far = (0..pixels.now.len()).filter(|&at| pixels.now[at].depth_m >= near_m);
-        let weight = |at: usize| match pixels.vote(at, motions) {
-            Vote::First => pixels.now[at].depth_m.powi(2),
-            Vote::Second => -pixels.now[at].depth_m.powi(2),
-            Vote::Neither => 0.0,
-        };
-        far.map(weight).sum::<f32>() >= 0.0
-    }
-
-    /// `cells` with the winner's pixels marked as moving, and the rival's as still.
-    pub fn label(
-        &self,
-        verifier: &Verifier,
-        pixels: &ThumbnailPair<'_>,
-        cells: &Image<Odds>,
-    ) -> Image<Odds> {
-        let labelled = [(&self.winner, MAX_ODDS), (&self.rival, -1.0)].map(|(body, odds)| {
-            let some =
-                body.keypoints.iter().step_by(body.keypoints.len().div_ceil(LABELLED_KEYPOINTS));
-            some.map(move |own| (own.point(&verifier.grids.full), (odds * ODDS_SCALE) as Odds))
-        });
-        let labelled: Vec<(Vec3, Odds)> = labelled.into_iter().flatten().collect();
-        Image::from_fn(cells.size(), |x, y| {
-            let depth_m = pixels.now[y * cells.size().width + x].depth_m;
-            let point = pixels.camera.unproject(x as f32, y as f32, depth_m);
-            let mut nearest = ((LABEL_REACH * depth_m).powi(2), 0);
-            for &(other, odds) in &labelled {
-                let squared = (other - point).norm_squared();
-                nearest = if squared < nearest.0 { (squared, odds) } else { nearest };
+    /// A camera at rest sees a wall and a chair. A walker before the wall has more keypoints than the
+    /// chair, and someone nearer is masked already.
+    #[test]
+    fn a_walker_that_one_motion_fits_with_the_wall_is_told_from_it_and_nobody_is_unmasked() {
+        let verifier = Rig::new(&Cpu, Scene::room()).setup.verifier();
+        let camera = verifier.grids.full;
+        let [mut source, mut target] = [Vec::new(), Vec::new()];
+        for (count, [left, width], depth_m, step_m) in [
+            (90, [60.0, 420.0], 3.3, 0.0),
+            (8, [20.0, 80.0], 2.2, 0.0),
+            (70, [220.0, 80.0], 1.7, 0.025),
+            (40, [480.0, 120.0], 1.0, -0.04),
+        ] {
+            for at in 0..count {
+                let spread = |step: f32| (at as f32 * step).fract();
+                let (x, y) = (left + width * spread(0.618), 120.0 + 240.0 * spread(0.414));
+                let own = Keypoint { x, y, depth_m: depth_m + 0.1 * spread(0.732), scale_px: 2.0 };
+                let [x, y] = camera.project(own.point(&camera) + Vec3::x() * step_m);
+                source.push(own);
+                target.push(Keypoint {
+                    x: x + spread(0.236) - 0.5,
+                    y: y + spread(0.162) - 0.5,
+                    ..own
+                });
             }
-            if cells[[x, y]] == IGNORED { IGNORED } else { nearest.1 }
-        })
+        }
+        let mut result = PairResult { raw: 208, unmasked: 168, sorted: 168, ..Zeroable::zeroed() };
+        (0..).zip(&mut result.slots).for_each(|(at, own)| (own.source, own.target) = (at, at));
+        let keypoints = [&source[..], &target];
+        result.rigid = fit_rigid(&verifier, keypoints, |_| 0.0, &mut result.slots[..168]).unwrap();
+        assert!(displacement_m(&result.rigid.target_from_source.to_pose()) > 0.02);
+
+        let contest =
+            Contest { verifier, keypoints, result: &result, skew_rad: 0.0, gap_frames: 1 };
+        let Rivalry { winner, rival, others } = contest.among_the_inliers().unwrap();
+        assert!(displacement_m(&rival.target_from_source.to_pose()) < 0.005);
+        assert!((1.7..1.8).contains(&winner.far_m()));
+        assert!(others.iter().any(|body| body.keypoints.len() == 40 && body.far_m() < 1.1));
     }
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod align;
 pub(crate) mod backend;
+pub(crate) mod cells;
 pub(crate) mod correction;
 pub(crate) mod device;
 pub(crate) mod dots;

@@ -80,6 +80,15 @@ fn real_crowd_in_view_from_the_start_does_not_drag_the_pose() {
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
+fn real_crowd_that_fills_the_first_view_is_told_from_the_room() {
+    // One start alone says little, since its first matches decide much.
+    let from = |first| replay(BONN, &format!("--frames {first}..{}", first + 60), 60).ate_cm;
+    let errors_cm = Vec::from_iter((150..200).step_by(5).map(from));
+    assert_near_figure(errors_cm.iter().sum::<f64>() / errors_cm.len() as f64, 1.57);
+}
+
+#[test]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_kitchen_is_tracked_through_large_steps() {
     replay(KITCHEN, "", 250).assert_near(Errors { ate_cm: 4.91, live_ate_cm: 5.15, rpe_deg: 2.25 });
 }

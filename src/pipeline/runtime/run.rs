@@ -308,21 +308,13 @@ impl<'a, M: Methods> Run<'a, M> {
         input: Inlet<Matched<M>>,
     ) -> Inlet<Matched<M>> {
         let mut schedule = self.schedule();
-        let solve = move |stage: &mut SceneFlowStage<M>, frame: Matched<M>| {
+        let solve = move |frame: Matched<M>| {
             schedule.apply(frame.notes.position, |setup| stage.tracker.reconfigure(setup))?;
             Ok(stage.run(frame)?)
         };
         let (output, next) = self.between_stages();
         self.supervisor.spawn(scope, "scene flow", move || {
-            let follow_up = |stage: &mut SceneFlowStage<M>| Ok(stage.tracker.follow_up()?);
-            stage_loop_with_follow_up(
-                input,
-                &mut stage,
-                solve,
-                follow_up,
-                output,
-                &self.passed.scene_flow,
-            )
+            stage_loop(input, solve, output, &self.passed.scene_flow)
         });
         next
     }

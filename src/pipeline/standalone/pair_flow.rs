@@ -13,7 +13,7 @@ use crate::vision::frame::{IGNORED, Texel};
 use crate::vision::matching::MatchPairs;
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::scene_flow::{
-    Effort, FlowSolver, FlowVector, Guide, RowGains, Validity, colour_code,
+    Effort, FlowSolver, FlowVector, Guide, Hints, Validity, colour_code,
 };
 use crate::vision::{Backend, Filter, Rejection};
 
@@ -113,7 +113,7 @@ fn solve<M: Methods>(
     setup.scene_flow_solver(0)?.solve_from(
         [&first.pyramid, &second.pyramid],
         &second_from_first,
-        &RowGains::EVEN,
+        &Hints::default(),
         effort,
         &mut field,
     )?;

@@ -1,10 +1,9 @@
 //! Motion segmentation on the CPU.
 
 use super::{
-    AT_REST_SIDE, Evidence, FindMotion, MAX_ODDS, MAX_REFERENCE_FRAMES, MaskSummary, Model, SEARCH,
-    SMOOTH_STEP,
+    Evidence, FindMotion, MAX_ODDS, MAX_REFERENCE_FRAMES, MaskSummary, Model, SEARCH, SMOOTH_STEP,
 };
-use crate::geometry::{Rigid, Size};
+use crate::geometry::Rigid;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Frame, FrameView, IGNORED, Keypoint, Mask, ODDS_SCALE, Odds, Texel};
 use crate::vision::scene_flow::FlowVector;
@@ -147,12 +146,8 @@ impl EvidenceFusion<'_> {
             sum += carried_odds(model, earlier.view, before, has_depth) * super::MEMORY;
         }
         sum += to_float(known) * (1.0 / ODDS_SCALE);
-        let Size { width, height } = model.grids.dense.size();
-        let cells = evidence.at_rest.0[y * AT_REST_SIDE / height];
-        if cells != 0 {
-            let cell = |lane: usize| ((x + lane) * AT_REST_SIDE / width).min(AT_REST_SIDE - 1);
-            let odds: [f32; LANES] =
-                std::array::from_fn(|lane| (cells >> cell(lane) & 1) as f32 * super::AT_REST_ODDS);
+        if let Some(at_rest) = evidence.at_rest.hold::<LANES>([x, y], model.grids.dense.size()) {
+            let odds = at_rest.map(|is_at_rest| f32::from(is_at_rest) * super::AT_REST_ODDS);
             sum -= simd.load(&odds, 0);
         }
         zero_unless(has_depth, clamp(sum, -MAX_ODDS, MAX_ODDS))

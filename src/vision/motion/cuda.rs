@@ -1,10 +1,11 @@
 //! Motion segmentation on the GPU.
 
-use super::{AtRest, Earlier, Evidence, FindMotion, MAX_REFERENCE_FRAMES, MaskSummary, Model};
+use super::{Earlier, Evidence, FindMotion, MAX_REFERENCE_FRAMES, MaskSummary, Model};
 use crate::geometry::{DepthNoise, Pinhole, Rigid};
 use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, Graphs, Kernel, Launch, Mirror, Pinned, Stream, args, fatbin,
 };
+use crate::vision::cells::Cells;
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, FrameView, MAX_KEYPOINTS, Mask, Odds, ViewPtrs};
 use bytemuck::{Pod, Zeroable};
@@ -94,7 +95,7 @@ struct MotionJob {
     flow: DevicePtr,
     known: DevicePtr,
     depth_noise: DepthNoise,
-    at_rest: AtRest,
+    at_rest: Cells,
     reference_count: u32,
     angular_speed_rad_per_s: f32,
     references: [EarlierPtrs; MAX_REFERENCE_FRAMES],

@@ -17,12 +17,13 @@ pub(crate) mod cuda;
 #[cfg(test)]
 mod tests;
 
+use super::cells::Cells;
 use super::device::{Device, Result};
-use super::frame::{Frame, FrameView, Grids, Keypoint, Layout, Mask, Odds};
+use super::frame::{Frame, FrameView, Grids, Layout, Mask, Odds};
 use super::scene_flow::FlowVector;
-use crate::geometry::{DepthNoise, Pinhole, Pose};
+use crate::geometry::{DepthNoise, Pose};
 use crate::util::settings::settings;
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 /// The most reference frames that the free-space test can use.
 pub(crate) const MAX_REFERENCE_FRAMES: usize = 16;
@@ -110,7 +111,7 @@ pub(crate) struct Evidence<'a, D: Device> {
     pub references: &'a [Earlier<'a, D>],
     /// The previous frame, whose log-odds are carried over.
     pub carried: Option<Earlier<'a, D>>,
-    /// The scene flow from the current frame to `carried`.
+    /// The scene flow from the current frame to the previous one.
     pub flow: Option<&'a D::Array<FlowVector>>,
     /// The camera's recent angular speed, which widens the free-space gate.
     pub angular_speed_rad_per_s: f32,
@@ -119,40 +120,8 @@ pub(crate) struct Evidence<'a, D: Device> {
     /// The odds that are known otherwise, for each pixel of the dense grid. A pixel that is
     /// [`IGNORED`](super::frame::IGNORED) there stays so, and is not counted.
     pub known: Option<&'a D::Array<Odds>>,
-    pub at_rest: AtRest,
-}
-
-/// The parts of the image in which keypoints have stayed put for a while, though they were masked.
-/// It has a bit for each cell of a coarse grid, and a word for each row.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(transparent)]
-pub(crate) struct AtRest([u32; AT_REST_SIDE]);
-
-const AT_REST_SIDE: usize = u32::BITS as usize;
-
-impl AtRest {
-    /// The cells around the `still` keypoints, but for those around the `moved` ones.
-    pub fn new<'a>(
-        camera: &Pinhole,
-        still: impl Iterator<Item = &'a Keypoint>,
-        moved: impl Iterator<Item = &'a Keypoint>,
-    ) -> Self {
-        let cells = |keypoints: &mut dyn Iterator<Item = &'a Keypoint>, reach: usize| {
-            let mut rows = [0; AT_REST_SIDE];
-            for keypoint in keypoints {
-                let [columns, lines] = [(keypoint.x, camera.width), (keypoint.y, camera.height)]
-                    .map(|(at, len)| {
-                        let cell = (at * AT_REST_SIDE as f32 / len as f32) as usize;
-                        cell.saturating_sub(reach)..AT_REST_SIDE.min(cell + reach + 1)
-                    });
-                let bits = columns.fold(0, |bits, column| bits | 1 << column);
-                lines.for_each(|line| rows[line] |= bits);
-            }
-            rows
-        };
-        let (still, moved) = (cells(&mut { still }, 2), cells(&mut { moved }, 1));
-        Self(std::array::from_fn(|line| still[line] & !moved[line]))
-    }
+    /// Where keypoints have stayed put for a while, though they were masked.
+    pub at_rest: Cells,
 }
 
 impl<'a, D: Device> Evidence<'a, D> {

@@ -1,8 +1,9 @@
-use super::{AtRest, Earlier, Evidence, FindMotion};
+use super::{Earlier, Evidence, FindMotion};
 use crate::geometry::Size;
 use crate::pipeline::StandaloneFrame;
 use crate::synth::Scene;
 use crate::vision::backend::Methods;
+use crate::vision::cells::Cells;
 use crate::vision::device::Cpu;
 use crate::vision::frame::{IGNORED, Odds};
 use crate::vision::scene_flow::FlowSolver;
@@ -45,7 +46,7 @@ fn find_knowing<M: Methods>(
     previous: &StandaloneFrame<M>,
     [free_space, flow]: [bool; 2],
     known: Option<&M::Array<Odds>>,
-    at_rest: AtRest,
+    at_rest: Cells,
 ) -> FoundMask {
     let setup = &rig.setup;
     let level = setup.scene_flow_level();
@@ -151,7 +152,7 @@ fn gpu_each_kernel_of_the_mask_gives_the_bits_of_its_twin() {
         let known = device.upload(&Vec::from_iter(known)).unwrap();
         let mut ignoring = rig.frame(NOW - 1);
         ignoring.mask.pixels = device.upload(&device.download(&known).unwrap()).unwrap();
-        let at_rest = AtRest(std::array::from_fn(|row| 0x0f3c_00f1_u32.rotate_left(row as u32)));
+        let at_rest = Cells::patchwork();
         [
             find(&rig, rig.frame(NOW), &previous, true, true),
             find(&rig, rig.empty(), &previous, false, false),

@@ -12,18 +12,17 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod params;
 mod picture;
-mod row_gains;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use picture::colour_code;
-pub(crate) use row_gains::RowGains;
 
+use super::cells::Cells;
 use super::device::{self, Device};
 use super::flow::Flow;
 use super::pyramid::{Level, Pyramid};
 use super::simd::{Floats, Ints, Points, Simd, gather};
-use crate::geometry::{NoiseSettings, Pose};
+use crate::geometry::{NoiseSettings, Pose, Size};
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
@@ -154,6 +153,50 @@ impl<'a> Effort<'a> {
     }
 }
 
+/// What the caller knows of two frames, beside the camera's motion.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hints {
+    /// Leaves the brightness residual out, since the light on a surface may differ between them.
+    pub is_depth_alone: bool,
+    /// The part of `from` that is known to be still. It does not change the field, but checks it.
+    pub still: Cells,
+}
+
+/// How much of a field is of each kind, by which it can be judged.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Shares {
+    pub moving: f32,
+    /// What ends in space which `to` sees to be free.
+    pub untracked: f32,
+    /// What moves of [`Hints::still`], as a share of that.
+    pub contradicted: f32,
+}
+
+/// The same in pixels. Twin of `Tally` in `scene_flow.cuh`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+struct Tally {
+    moving: u32,
+    untracked: u32,
+    known_still: u32,
+    contradicted: u32,
+}
+
+impl Tally {
+    fn shares(&self, size: Size) -> Shares {
+        // What is known to be still counts as this much at least, since a few cells may all lie on an outline.
+        const LEAST_STILL_SHARE: f32 = 0.03;
+        let [moving, untracked, known_still, contradicted] =
+            [self.moving, self.untracked, self.known_still, self.contradicted]
+                .map(|pixels| pixels as f32 / size.area() as f32);
+        Shares {
+            moving,
+            untracked,
+            contradicted: contradicted / known_still.max(LEAST_STILL_SHARE),
+        }
+    }
+}
+
 /// Scene flow on one backend. It allocates its buffers when it is made.
 pub(crate) trait FlowSolver<D: Device>: Send + Sized {
     /// A solver for pyramids of `levels`, whose results have the size of `levels[finest]`.
@@ -174,17 +217,16 @@ pub(crate) trait FlowSolver<D: Device>: Send + Sized {
         to_from_from: &Pose,
         out: &mut D::Array<FlowVector>,
     ) -> device::Result<()> {
-        self.solve_from([from, to], to_from_from, &RowGains::EVEN, Effort::Full, out).map(drop)
+        self.solve_from([from, to], to_from_from, &Hints::default(), Effort::Full, out).map(drop)
     }
 
-    /// Like [`Self::solve`], with gains and a choice of effort. Returns the share of pixels that were
-    /// not tracked: those that end in space which `to` sees to be free.
+    /// Like [`Self::solve`], with hints and a choice of effort.
     fn solve_from(
         &mut self,
         from_and_to: [&Pyramid<D>; 2],
         to_from_from: &Pose,
-        gains: &RowGains,
+        hints: &Hints,
         effort: Effort<'_>,
         out: &mut D::Array<FlowVector>,
-    ) -> device::Result<f32>;
+    ) -> device::Result<Shares>;
 }

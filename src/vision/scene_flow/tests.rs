@@ -121,7 +121,7 @@ fn a_glance_sees_a_figure_begin_to_move() {
             .solve_from(
                 [&pair.from, &pair.to],
                 &pair.seed,
-                &RowGains::EVEN,
+                &Hints::default(),
                 Effort::Glance,
                 &mut field,
             )
@@ -151,7 +151,7 @@ fn still_room_has_no_residual_despite_a_change_of_exposure() {
         let level_params =
             params::level_params(&pair.levels, 3, &Default::default(), &Default::default());
         let mut layer = cpu::SceneFlowLayer::new(level_params[0]);
-        layer.prepare(&pair.from, &pair.to, &pair.seed.into(), &RowGains::EVEN);
+        layer.prepare(&pair.from, &pair.to, &pair.seed.into(), false);
         layer.start(None);
         assert!((layer.gain * gain - 1.0).abs() < 0.03, "{gain} is undone by {}", layer.gain);
         let (residual_m, marked) = residual_and_moving_share(&pair);

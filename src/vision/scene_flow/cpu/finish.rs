@@ -1,7 +1,8 @@
 //! Converts the solved flow to 3D motion, validity and a motion score.
 
 use super::warp::{Sample, WarpInput};
-use crate::vision::scene_flow::{FlowVector, Validity};
+use crate::vision::cells::Cells;
+use crate::vision::scene_flow::{FlowVector, Tally, Validity};
 use crate::vision::simd::*;
 
 /// The share of a depth's noise that remains in w after smoothing.
@@ -9,16 +10,26 @@ const NOISE_SHARE: f32 = 0.7;
 /// On a slanted surface, this share of a seed's error appears in w rather than in u and v.
 const SLOPE_SHARE: f32 = 0.3;
 
-/// Returns the number of free-space violations: visible points that lie well in front of `to`'s
-/// depth.
-pub fn finish_row(input: WarpInput, y: usize, row: &mut [FlowVector]) -> u32 {
-    let mut violations = 0;
+pub(super) fn finish_row(
+    input: WarpInput,
+    still: &Cells,
+    y: usize,
+    row: &mut [FlowVector],
+) -> Tally {
+    let mut tally = Tally::default();
     on_simd!(simd => for (block, out) in row.chunks_mut(LANES).enumerate() {
-        violations += finish(simd, &input, [block, y], out);
+        tally.untracked += finish(simd, &input, [block, y], out);
+        let is_still = still.hold::<LANES>([block * LANES, y], input.params.size());
+        for (vector, is_still) in out.iter().zip(is_still.unwrap_or_default()) {
+            tally.moving += u32::from(vector.moving > 0.5);
+            tally.known_still += u32::from(is_still & (vector.moving >= 0.0));
+            tally.contradicted += u32::from(is_still & (vector.moving > 0.5));
+        }
     });
-    violations
+    tally
 }
 
+/// Returns how many visible points lie well in front of `to`'s depth.
 #[inline(always)]
 fn finish<S: Simd>(
     simd: S,

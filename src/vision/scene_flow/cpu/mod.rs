@@ -9,14 +9,15 @@ mod prepare;
 mod warp;
 
 use super::params::{LevelParams, level_params};
-use super::{Effort, FlowSolver, FlowVector, Guide, RowGains, SceneFlowSettings};
+use super::{Effort, FlowSolver, FlowVector, Guide, Hints, SceneFlowSettings, Shares, Tally};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
+use crate::vision::cells::Cells;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::pyramid::{Level, Pyramid};
 use grid::{Grid, for_rows};
 use iterate::{Dual, Primal, PrimalDual};
+use parking_lot::Mutex;
 use prepare::{LevelImages, Links, SourceGrid, TargetPixel};
-use std::sync::atomic::{AtomicU32, Ordering};
 use warp::{FlowGrid, Terms, WarpInput};
 
 /// One level's buffers, with a method for each kernel.
@@ -53,7 +54,7 @@ impl SceneFlowLayer {
         from: &Pyramid<Cpu>,
         to: &Pyramid<Cpu>,
         seed: &Rigid,
-        gains: &RowGains,
+        is_depth_alone: bool,
     ) {
         let params = &self.params;
         let size = params.size();
@@ -61,9 +62,8 @@ impl SceneFlowLayer {
             intensity: &pyramid.intensity[params.range()],
             depth_m: &pyramid.depth_m[params.range()],
         });
-        self.source.for_rows(|y, row| {
-            prepare::source_row(params, from, seed, gains.at(y, size.height), y, row)
-        });
+        self.source
+            .for_rows(|y, row| prepare::source_row(params, from, seed, is_depth_alone, y, row));
         self.links.for_rows(|y, row| prepare::links_row(params, from, y, row));
         for_rows(&mut self.target_pixels, size.width, size, |y, row| {
             prepare::target_row(params, to, y, row)
@@ -118,15 +118,18 @@ impl SceneFlowLayer {
         flow.for_rows(|y, row| filter::median_row(source, terms, primal, y, row));
     }
 
-    /// Writes the result, and returns the number of free-space violations.
-    pub fn finish(&self, out: &mut [FlowVector]) -> u32 {
-        let violations = AtomicU32::new(0);
+    pub(super) fn finish(&self, still: &Cells, out: &mut [FlowVector]) -> Tally {
+        let total = Mutex::new(Tally::default());
         let input = self.warp_input();
         let size = self.params.size();
         for_rows(&mut out[..size.area()], size.width, size, |y, row| {
-            violations.fetch_add(finish::finish_row(input, y, row), Ordering::Relaxed);
+            let (own, mut total) = (finish::finish_row(input, still, y, row), total.lock());
+            total.moving += own.moving;
+            total.untracked += own.untracked;
+            total.known_still += own.known_still;
+            total.contradicted += own.contradicted;
         });
-        violations.into_inner()
+        total.into_inner()
     }
 }
 
@@ -157,10 +160,10 @@ impl FlowSolver<Cpu> for CpuFlow {
         &mut self,
         [from, to]: [&Pyramid<Cpu>; 2],
         to_from_from: &Pose,
-        gains: &RowGains,
+        hints: &Hints,
         effort: Effort<'_>,
         out: &mut Vec<FlowVector>,
-    ) -> Result<f32> {
+    ) -> Result<Shares> {
         let (guide, schedule) =
             (effort.guide(), effort.schedule(&self.settings, self.layers.len()));
         let guide_px: Vec<_> = guide.iter().flat_map(Guide::vectors_px).collect();
@@ -169,7 +172,7 @@ impl FlowSolver<Cpu> for CpuFlow {
         for (index, (layer, [warps, iterations])) in
             self.layers.iter_mut().zip(schedule).enumerate().rev()
         {
-            layer.prepare(from, to, &seed, gains);
+            layer.prepare(from, to, &seed, hints.is_depth_alone);
             layer.start(coarser);
             if let Some(Guide { flow, level }) = guide
                 && let Some(shift) = (self.finest + index).checked_sub(level)
@@ -183,6 +186,6 @@ impl FlowSolver<Cpu> for CpuFlow {
             }
             coarser = Some(layer);
         }
-        Ok(self.layers[0].finish(out) as f32 / self.layers[0].params.size().area() as f32)
+        Ok(self.layers[0].finish(&hints.still, out).shares(self.layers[0].params.size()))
     }
 }

@@ -15,7 +15,7 @@ const HOLE_FALLOFF: f32 = 10.0;
 const MIN_DEPTH_M: f32 = 0.01;
 
 /// Each pixel of `from` warped by the seed: column, row and depth, which is 0 if unknown. Then the
-/// pixel's own intensity, depth and [`boundary_weight`].
+/// pixel's own intensity, its depth, and the weight of its intensity: [`boundary_weight`], or 0.
 pub type SourceGrid = Grid<6>;
 /// The smoothness weights between a pixel of `from` and its right and lower neighbours.
 pub type Links = Grid<2>;
@@ -112,19 +112,19 @@ pub fn source_row(
     params: &LevelParams,
     from: LevelImages,
     seed: &Rigid,
-    gain: f32,
+    is_depth_alone: bool,
     y: usize,
     row: &mut [Block<6>],
 ) {
     let (camera, size) = (&params.camera, params.size());
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(&mut *row) {
         let at = [x as isize, y as isize];
-        let grey = (load(simd, from.intensity, size, at) * gain).min(256.0);
+        let grey = load(simd, from.intensity, size, at);
         let depth_m = load(simd, from.depth_m, size, at);
         let point = Points::of_row(camera, [x, y], depth_m).transformed(seed);
         let known = depth_m.simd_gt(0.0) & point.z.simd_gt(MIN_DEPTH_M);
         let [u, v] = point.projected(camera);
-        let boundary = boundary_weight(simd, from.depth_m, size, at);
+        let boundary = boundary_weight(simd, from.depth_m, size, at) * f32::from(!is_depth_alone);
         let [u, v, z] = [zero_unless(known, u), zero_unless(known, v), zero_unless(known, point.z)];
         put([u, v, z, grey, depth_m, boundary], out);
     })

@@ -3,11 +3,12 @@
 mod tiling;
 
 use super::params::{LevelParams, level_params};
-use super::{Effort, FlowSolver, FlowVector, RowGains, SceneFlowSettings};
+use super::{Effort, FlowSolver, FlowVector, Hints, SceneFlowSettings, Shares, Tally};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
 use crate::gpu::{
     DeviceArray, DevicePtr, Gpu, GpuError, Graphs, Kernel, Launch, Mirror, Stream, args, fatbin,
 };
+use crate::vision::cells::Cells;
 use crate::vision::device;
 use crate::vision::pyramid::{Level, Pyramid};
 use bytemuck::{Pod, Zeroable};
@@ -50,8 +51,9 @@ struct SolveArgs {
     images: [DevicePtr; 4],
     out: DevicePtr,
     seed: Rigid,
-    gains: RowGains,
-    violations: u32,
+    still: Cells,
+    is_depth_alone: u32,
+    tally: Tally,
     padding: u32,
 }
 
@@ -61,7 +63,7 @@ impl SolveArgs {
         level_params: &[LevelParams],
         [from, to]: [&Pyramid<Gpu>; 2],
         seed: &Pose,
-        &gains: &RowGains,
+        hints: &Hints,
         out: &DeviceArray<FlowVector>,
     ) -> Self {
         let end = level_params[level_params.len() - 1].range().end;
@@ -70,7 +72,15 @@ impl SolveArgs {
             image.ptr()
         });
         out.ptr_at(level_params[0].size().area());
-        Self { images, out: out.ptr(), seed: Rigid::from(*seed), gains, violations: 0, padding: 0 }
+        Self {
+            images,
+            out: out.ptr(),
+            seed: Rigid::from(*seed),
+            still: hints.still,
+            is_depth_alone: hints.is_depth_alone.into(),
+            tally: Tally::default(),
+            padding: 0,
+        }
     }
 }
 
@@ -242,13 +252,13 @@ impl FlowSolver<Gpu> for CudaFlow {
         &mut self,
         from_and_to: [&Pyramid<Gpu>; 2],
         to_from_from: &Pose,
-        gains: &RowGains,
+        hints: &Hints,
         effort: Effort<'_>,
         out: &mut DeviceArray<FlowVector>,
-    ) -> device::Result<f32> {
+    ) -> device::Result<Shares> {
         let Self { kernels, settings, levels, layers, solve_args, guides, .. } = self;
         solve_args.host_mut()[0] =
-            SolveArgs::new(&self.level_params, from_and_to, to_from_from, gains, out);
+            SolveArgs::new(&self.level_params, from_and_to, to_from_from, hints, out);
         let guide = effort.guide();
         if let Some(guide) = guide {
             let mirror = match guides.entry(guide.level) {
@@ -290,7 +300,7 @@ impl FlowSolver<Gpu> for CudaFlow {
             kernels.finish(layers[0], solve_args.ptr())?;
             solve_args.download(&kernels.stream, 1)
         })?;
-        Ok(solve_args.host()[0].violations as f32 / self.level_params[0].size().area() as f32)
+        Ok(solve_args.host()[0].tally.shares(self.level_params[0].size()))
     }
 }
 

@@ -80,11 +80,9 @@ fn gpu_each_kernel_equals_its_twin() {
             level_params.iter().map(|params| SceneFlowLayer::new(&gpu, *params).unwrap()).unzip();
         let (from, to) = (pair.from.copy_to(&gpu), pair.to.copy_to(&gpu));
         let out = gpu.zeroed(level_params[0].size().area()).unwrap();
-        let gains: RowGains = bytemuck::cast(std::array::from_fn::<f32, 64, _>(|knot| {
-            1.0 + 0.01 * (knot % 7) as f32
-        }));
+        let hints = Hints { is_depth_alone: index % 3 == 1, still: Cells::patchwork() };
         let solve_args = gpu
-            .upload(&[SolveArgs::new(&level_params, [&from, &to], &pair.seed, &gains, &out)])
+            .upload(&[SolveArgs::new(&level_params, [&from, &to], &pair.seed, &hints, &out)])
             .unwrap();
         let table = gpu.upload(&layers).unwrap();
         kernels.prepare(&layers, table.ptr(), solve_args.ptr()).unwrap();
@@ -100,7 +98,7 @@ fn gpu_each_kernel_equals_its_twin() {
                 assert_twins(step, layer, memory, twin);
             };
             let mut twin = cpu::SceneFlowLayer::new(layer.params);
-            twin.prepare(&pair.from, &pair.to, &pair.seed.into(), &gains);
+            twin.prepare(&pair.from, &pair.to, &pair.seed.into(), hints.is_depth_alone);
             check("prepare", layer, &twin);
             kernels.start(*layer, coarser.as_ref().map(|both| both.0)).unwrap();
             twin.start(coarser.as_ref().map(|both| &both.1));
@@ -133,8 +131,8 @@ fn gpu_each_kernel_equals_its_twin() {
         kernels.stream.wait().unwrap();
         let mut expected = Cpu.zeroed(level_params[0].size().area()).unwrap();
         assert_eq!(
-            coarser.unwrap().1.finish(&mut expected),
-            solve_args.to_vec().unwrap()[0].violations
+            coarser.unwrap().1.finish(&hints.still, &mut expected),
+            solve_args.to_vec().unwrap()[0].tally
         );
         assert!(out.to_vec().unwrap() == expected, "finish at {}", level_params[0].size());
     }

@@ -1,0 +1,103 @@
+//! The rigid bodies of a pair that has taken something else for the room, and which pixels are whose.
+
+use super::pixel_votes::{ThumbnailPair, Vote};
+use crate::geometry::{Pose, Rigid, Vec3};
+use crate::image::Image;
+use crate::optim::displacement_m;
+use crate::util::quantile;
+use crate::vision::frame::{IGNORED, Keypoint, ODDS_SCALE, Odds};
+use crate::vision::motion::MAX_ODDS;
+use crate::vision::verify::Verifier;
+use nalgebra::{Matrix2, Vector2};
+
+/// A body's far end is this quantile of its keypoints' depths.
+pub(super) const FAR_QUANTILE: f32 = 0.8;
+/// A pixel belongs with the nearest of up to this many keypoints of each body, if that is within this
+/// share of its depth.
+const LABELLED_KEYPOINTS: usize = 96;
+const LABEL_REACH: f32 = 0.25;
+
+/// The keypoints of a source that share a rigid motion.
+pub(super) struct Body {
+    pub target_from_source: Rigid,
+    pub keypoints: Vec<Keypoint>,
+}
+
+impl Body {
+    fn depth_m(&self, share: f32) -> f32 {
+        quantile(self.keypoints.iter().map(|own| own.depth_m), share).unwrap_or(0.0)
+    }
+
+    pub fn far_m(&self) -> f32 {
+        self.depth_m(FAR_QUANTILE)
+    }
+
+    /// It grows as the area that the keypoints cover in the image.
+    pub fn width(&self) -> f32 {
+        let pixels = self.keypoints.iter().map(|own| Vector2::new(own.x, own.y));
+        let count = self.keypoints.len() as f32;
+        let mean = pixels.clone().sum::<Vector2<f32>>() / count;
+        let scatter: Matrix2<f32> = pixels.map(|own| (own - mean) * (own - mean).transpose()).sum();
+        (scatter / count).determinant().max(0.0).sqrt()
+    }
+}
+
+/// A pair whose best motion seems not to be the room's.
+pub(super) struct Rivalry {
+    pub winner: Body,
+    pub rival: Body,
+    /// What else moves in front of the rival. The mask is made anew, and each would be the next winner.
+    pub others: Vec<Body>,
+}
+
+impl Rivalry {
+    /// Whether the winner is nearer than the rival to where the camera's path puts the source. If not,
+    /// the pair has slipped, as on a repeating texture, and the winner is nothing that moves.
+    pub fn was_followed(&self, target_from_source: &Pose) -> bool {
+        let off_m = |body: &Body| {
+            displacement_m(&body.target_from_source.to_pose().inv_mul(target_from_source))
+        };
+        off_m(&self.winner) < off_m(&self.rival)
+    }
+
+    /// Whether the pixels that are as far as the rival, or farther, side with it. A crowd behind a
+    /// desk is far and wide too, but the wall behind the crowd rests with the desk.
+    pub fn is_upheld_by(&self, pixels: &ThumbnailPair<'_>) -> bool {
+        let near_m = self.rival.depth_m(0.5);
+        let motions = [&self.rival.target_from_source, &self.winner.target_from_source];
+        let far = (0..pixels.now.len()).filter(|&at| pixels.now[at].depth_m >= near_m);
+        let weight = |at: usize| match pixels.vote(at, motions) {
+            Vote::First => pixels.now[at].depth_m.powi(2),
+            Vote::Second => -pixels.now[at].depth_m.powi(2),
+            Vote::Neither => 0.0,
+        };
+        far.map(weight).sum::<f32>() >= 0.0
+    }
+
+    /// `cells` with the rival's pixels marked as still, and those of every other body as moving.
+    pub fn label(
+        &self,
+        verifier: &Verifier,
+        pixels: &ThumbnailPair<'_>,
+        cells: &Image<Odds>,
+    ) -> Image<Odds> {
+        let others = self.others.iter().map(|body| (body, MAX_ODDS));
+        let bodies = [(&self.winner, MAX_ODDS), (&self.rival, -1.0)].into_iter().chain(others);
+        let labelled = bodies.flat_map(|(body, odds)| {
+            let some =
+                body.keypoints.iter().step_by(body.keypoints.len().div_ceil(LABELLED_KEYPOINTS));
+            some.map(move |own| (own.point(&verifier.grids.full), (odds * ODDS_SCALE) as Odds))
+        });
+        let labelled: Vec<(Vec3, Odds)> = labelled.collect();
+        Image::from_fn(cells.size(), |x, y| {
+            let depth_m = pixels.now[y * cells.size().width + x].depth_m;
+            let point = pixels.camera.unproject(x as f32, y as f32, depth_m);
+            let mut nearest = ((LABEL_REACH * depth_m).powi(2), 0);
+            for &(other, odds) in &labelled {
+                let squared = (other - point).norm_squared();
+                nearest = if squared < nearest.0 { (squared, odds) } else { nearest };
+            }
+            if cells[[x, y]] == IGNORED { IGNORED } else { nearest.1 }
+        })
+    }
+}
