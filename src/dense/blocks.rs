@@ -320,7 +320,7 @@ impl<M: Methods> Blocks<M> {
         let mut others = Vec::from_iter(
             self.regions.iter_mut().filter(|(at, own)| own.stored.is_empty() && !kept.contains(at)),
         );
-        others.sort_by_key(|(at, _)| {
+        others.sort_unstable_by_key(|(at, _)| {
             ((0..3).map(|axis| i64::from(at[axis] - centre[axis]).pow(2)).sum::<i64>(), **at)
         });
         let mut freed = Vec::new();

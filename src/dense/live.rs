@@ -15,6 +15,7 @@ use crate::geometry::{Pose, Vec3};
 use crate::map::{Anchor, KeyframeId, MapPose};
 use crate::optim::displacement_m;
 use crate::tracking::Setup;
+use crate::util::sort_by_value;
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
 use crate::vision::fusion::{
@@ -187,7 +188,7 @@ impl<M: Methods> LiveFusion<M> {
         let mut budget = self.settings.correction_budget;
         let distance_m =
             |id: &usize| self.views[*id].placement.camera_from_world.apply(self.camera).norm();
-        self.unplaced.sort_by(|a, b| distance_m(b).total_cmp(&distance_m(a)));
+        sort_by_value(&mut self.unplaced, |own| -f64::from(distance_m(own)));
         while budget > self.settings.correction_budget / 2
             && let Some(id) = self.unplaced.pop()
         {

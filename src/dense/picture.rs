@@ -4,6 +4,7 @@ use super::sampler::PosedFrame;
 use crate::geometry::{Pinhole, Pose};
 use crate::image::Image;
 use crate::optim::{LEVER_ARM_M, displacement_m};
+use crate::util::sort_by_value;
 use crate::vision::frame::Keypoint;
 use crate::vision::fusion::{Sample, Sampling};
 use rayon::prelude::*;
@@ -107,7 +108,7 @@ pub(super) fn bilinear<T: Copy + Into<f32>>(image: &Image<[T; 3]>, [x, y]: [f32;
 /// The sharpest of some frames, each with its pose and sharpness, of which no two are within `spacing_m`.
 pub(crate) fn well_spread(frames: &[(Pose, f32)], spacing_m: f64) -> Vec<usize> {
     let mut order = Vec::from_iter(0..frames.len());
-    order.sort_by(|&a, &b| frames[b].1.total_cmp(&frames[a].1));
+    sort_by_value(&mut order, |&at| -f64::from(frames[at].1));
     let mut chosen = Vec::<usize>::new();
     for index in order {
         if chosen

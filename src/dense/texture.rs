@@ -8,6 +8,7 @@ use super::picture::{Picture, bilinear};
 use super::surface::Surface;
 use crate::geometry::{Pinhole, Rigid, Size, Vec3};
 use crate::image::Image;
+use crate::util::sort_by_value;
 use etagere::{AtlasAllocator, size2};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -307,7 +308,7 @@ fn pack(charts: &[Chart], side: i32, scale: f32) -> Option<Vec<[i32; 2]>> {
     let sizes = Vec::from_iter(charts.iter().map(|own| own.size(scale)));
     let area: i64 = sizes.iter().map(|[width, height]| i64::from(width * height)).sum();
     let mut order = (area < i64::from(side * side)).then(|| Vec::from_iter(0..charts.len()))?;
-    order.sort_by_key(|&at| -sizes[at][1]);
+    sort_by_value(&mut order, |&at| f64::from(-sizes[at][1]));
     let (mut atlas, mut corners) =
         (AtlasAllocator::new(size2(side, side)), vec![[0; 2]; charts.len()]);
     for at in order {

@@ -2,8 +2,8 @@
 //! where to look for it in each other picture.
 
 use crate::geometry::{Pinhole, Pose, Rigid, Vec3};
+use crate::util::parallel;
 use nalgebra::{Matrix2x3, Matrix3, Vector2};
-use rayon::prelude::*;
 
 /// A match lies within this of where it is expected, and its descriptor within this of the first one.
 const SEARCH_PX: f32 = 8.0;
@@ -79,8 +79,10 @@ pub(crate) fn tie_points(pictures: &[(Pinhole, Pose, Vec<Keypoint>)]) -> Vec<Tie
                 track.iter().map(|seen| miss(point, seen).norm()).sum::<f32>() / track.len() as f32;
             Some(TiePoint { position_m: point.into(), colour: own.colour, error_px, track })
         };
-        let open = keypoints.par_iter().enumerate().filter(|own| !is_taken[first][own.0]);
-        for point in open.filter_map(follow).collect::<Vec<_>>() {
+        let open = keypoints.iter().enumerate().filter(|own| !is_taken[first][own.0]);
+        for point in
+            parallel::map(Vec::from_iter(open).into_iter(), 16, follow).into_iter().flatten()
+        {
             if point.track.iter().all(|&[picture, keypoint]| !is_taken[picture][keypoint]) {
                 point
                     .track

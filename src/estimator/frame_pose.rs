@@ -75,7 +75,7 @@ pub(crate) fn locate<'a>(
     };
     let mut edges: Vec<_> =
         edges.filter_map(|edge| Some((map.keyframe_of(edge.target)?, edge))).collect();
-    edges.sort_by_key(|&(key, _)| key);
+    edges.sort_by_cached_key(|&(key, _)| key);
     let own_staleness_m = camera.staleness_m(view);
     let mut targets = Vec::new();
     let mut matched = vec![None::<MatchedKeypoint>; view.observations.len()];

@@ -27,7 +27,7 @@ impl FromIterator<(Stamp, Pose)> for Trajectory {
         let finite = |pose: &Pose| pose.to_homogeneous().iter().all(|v| v.is_finite());
         let mut poses: Vec<_> = poses.into_iter().filter(|(_, pose)| finite(pose)).collect();
         poses.reverse();
-        poses.sort_by_key(|&(stamp, _)| stamp);
+        poses.sort_by_cached_key(|&(stamp, _)| stamp);
         poses.dedup_by_key(|&mut (stamp, _)| stamp);
         Self { poses }
     }

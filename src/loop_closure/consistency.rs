@@ -8,6 +8,7 @@ use crate::estimator::{Factor, PoseGraph, PoseSlots, drift_sigma_m};
 use crate::geometry::log;
 use crate::map::{Edge, EdgeKind, MapSettings};
 use crate::optim::{NormalEquations, Quadratic, isotropic_covariance};
+use crate::util::sort_by_value;
 use std::sync::Arc;
 
 /// One true loop in a thousand has a larger chi-squared, with six degrees of freedom.
@@ -32,7 +33,7 @@ fn close_or_reject_loops(graph: &mut PoseGraph, limit_m: f64) -> Vec<Factor> {
     let is_open = |factor: &Factor| factor.edge.is_loop() && graph.residual_m(factor) > limit_m;
     let (mut open, others): (Vec<_>, _) = graph.factors.iter().cloned().partition(is_open);
     graph.factors = others;
-    open.sort_by_key(|factor| std::cmp::Reverse(factor.edge.inliers));
+    sort_by_value(&mut open, |factor| -(factor.edge.inliers as f64));
     let mut rejected = Vec::new();
     let mut is_optimal = false;
     while !open.is_empty() {

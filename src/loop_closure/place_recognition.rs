@@ -8,6 +8,7 @@ use super::shape::{Shape, Signature};
 use crate::geometry::{Pose, Vec3};
 use crate::map::{FrameId, KeyframeId, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame};
 use crate::optim::displacement_m;
+use crate::util::sort_by_value;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::{Frame, Grids, Keypoint};
 use crate::vision::matching::MatchPairs;
@@ -219,7 +220,7 @@ impl<D: Device> KeyframeIndex<D> {
         let scores = matcher.score_places(frame, &Vec::from_iter(frames))?.iter().copied();
         let mut similar: Vec<(u32, usize)> =
             scores.zip(scored).filter(|&(score, _)| score >= MIN_SCORE).collect();
-        similar.sort_by_key(|&(score, index)| (Reverse(score), index));
+        similar.sort_unstable_by_key(|&(score, index)| (Reverse(score), index));
         Ok(similar.into_iter().map(|(_, index)| index).collect())
     }
 
@@ -347,7 +348,7 @@ impl<D: Device> Entry<D> {
 
 /// Lowest first.
 fn sort_by_score(scored: &mut [(f64, usize)]) {
-    scored.sort_by(|a, b| a.0.total_cmp(&b.0));
+    sort_by_value(scored, |own| own.0);
 }
 
 fn median_depth_m(keypoints: &[Keypoint]) -> f64 {

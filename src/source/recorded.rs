@@ -50,7 +50,7 @@ impl Recorded {
     /// Gives it an IMU, unless there are no `samples`. They may come in any order.
     pub fn set_imu(&mut self, calibration: ImuCalibration, mut samples: Vec<ImuSample>) {
         samples.retain(|sample| sample.gyro_rad_per_s.or(sample.accel_m_per_s2).is_some());
-        samples.sort_by_key(|sample| sample.stamp);
+        samples.sort_by_cached_key(|sample| sample.stamp);
         self.info.imu = (!samples.is_empty()).then_some(calibration);
         self.imu = samples.into();
     }

@@ -7,8 +7,8 @@ use super::projected::ProjectedSurface;
 use super::texture::{LANES, Rgb, mix};
 use super::world::{Shape, World};
 use crate::geometry::{Pinhole, Pose};
+use crate::util::parallel;
 use crate::vision::simd::on_simd;
-use rayon::prelude::*;
 
 /// The rows in one parallel job.
 const BAND: usize = 16;
@@ -40,12 +40,13 @@ impl<'a> RayCast<'a> {
         let size = camera.size();
         let mut inverse_depths = vec![0.0; size.area()];
         let mut labels = vec![NOTHING; size.area()];
-        (inverse_depths.par_chunks_mut(BAND * size.width))
-            .zip(labels.par_chunks_mut(BAND * size.width))
-            .enumerate()
-            .for_each(|(band, (depths, labels))| {
-                on_simd!(_simd => cast(&projected, band * BAND, size.width, depths, labels))
-            });
+        let band_len = BAND * size.width;
+        let bands = inverse_depths.chunks_mut(band_len).zip(labels.chunks_mut(band_len));
+        parallel::for_each(
+            bands.enumerate(),
+            1,
+            |(band, (depths, labels))| on_simd!(_simd => cast(&projected, band * BAND, size.width, depths, labels)),
+        );
         Self { world, projected, labels, camera, camera_from_parts, inverse_depths }
     }
 
@@ -74,7 +75,9 @@ impl<'a> RayCast<'a> {
     pub fn colours(&self) -> Vec<Rgb> {
         let width = self.camera.size().width;
         let mut colours = vec![0; self.labels.len()];
-        colours.par_chunks_mut(width).enumerate().with_min_len(BAND).for_each_init(
+        parallel::for_each_with(
+            colours.chunks_mut(width).enumerate(),
+            BAND,
             || (vec![1.0; width + LANES], vec![0; width + LANES]),
             |(depths, shaded), (y, row)| {
                 depths[..width].copy_from_slice(&self.inverse_depths[y * width..][..width]);
@@ -82,9 +85,9 @@ impl<'a> RayCast<'a> {
                 row.copy_from_slice(&shaded[..width]);
             },
         );
-        let rows = (0..self.camera.size().height).into_par_iter().with_min_len(BAND);
-        let outlines: Vec<_> =
-            rows.map(|y| on_simd!(_simd => antialias_edges(self, y, &colours))).collect();
+        let rows = 0..self.camera.size().height;
+        let outlines =
+            parallel::map(rows, BAND, |y| on_simd!(_simd => antialias_edges(self, y, &colours)));
         for (pixel, colour) in outlines.into_iter().flatten() {
             colours[pixel] = colour;
         }

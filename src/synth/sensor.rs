@@ -5,8 +5,8 @@ use super::random::{hash, normal, uniform};
 use super::raycast::RayCast;
 use super::texture::Rgb;
 use crate::image::Image;
+use crate::util::parallel;
 use crate::vision::simd::on_simd;
-use rayon::prelude::*;
 
 pub(super) const UNITS_PER_METRE: f32 = 5000.0;
 const RANGE_M: [f32; 2] = [0.3, 8.0];
@@ -67,8 +67,8 @@ pub(super) fn capture_depth(
     let size = view.camera.size();
     let mut depth = Image::filled(size, 0);
     if !matches!(fault, Some(Fault::Covered | Fault::NoDepth)) {
-        let rows = depth.pixels_mut().par_chunks_mut(size.width).enumerate().with_min_len(16);
-        rows.for_each(|(y, depth)| match noise {
+        let rows = depth.pixels_mut().chunks_mut(size.width).enumerate();
+        parallel::for_each(rows, 16, |(y, depth)| match noise {
             Some(noise) => on_simd!(_simd => triangulate(view, noise, y, depth)),
             None => {
                 for (raw, &inverse) in depth.iter_mut().zip(&view.inverse_depths[y * size.width..])
@@ -96,8 +96,8 @@ pub(super) fn capture_colour(
         _ => view.colours(),
     };
     let mut colour = Image::filled(size, [0; 3]);
-    let rows = colour.pixels_mut().par_chunks_mut(size.width).zip(light.par_chunks_mut(size.width));
-    rows.enumerate().with_min_len(16).for_each(|(y, (colour, light))| {
+    let rows = colour.pixels_mut().chunks_mut(size.width).zip(light.chunks_mut(size.width));
+    parallel::for_each(rows.enumerate(), 16, |(y, (colour, light))| {
         if let Some(noise) = noise {
             on_simd!(_simd => expose(light, noise, y));
         }

@@ -2,6 +2,7 @@
 
 use crate::geometry::{Pinhole, Pose, Rigid, Vec3};
 use crate::util::quantile;
+use crate::util::sort_by_value;
 use crate::vision::frame::{IGNORED, Odds, SURFACE_SHARE, Texel};
 use crate::vision::scene_flow::{FlowVector, Validity};
 use nalgebra::{Point3, UnitQuaternion, Vector3};
@@ -122,6 +123,6 @@ pub(super) fn blobs(camera: &Pinhole, texels: &[Texel], odds: &[Odds]) -> Vec<Bl
             });
         }
     }
-    found.sort_by_key(|own| std::cmp::Reverse(own.pixels()));
+    sort_by_value(&mut found, |own| -(own.pixels() as f64));
     found
 }

@@ -37,7 +37,7 @@ pub(crate) fn join<M: Methods>(
     }
 
     // The edge that most others agree with places a segment, and the rest are then tested as loops.
-    accepted.sort_by_key(|edge| Reverse(edge.inliers));
+    accepted.sort_by_cached_key(|edge| Reverse(edge.inliers));
     let strongest = accepted[..accepted.len().min(VOTING_EDGES)].to_vec();
     accepted.sort_by_cached_key(|edge| {
         Reverse(

@@ -1,6 +1,7 @@
 //! What tracking says of a frame: its state, its pose, and how each comparison went.
 
 use crate::geometry::Pose;
+use crate::util::sort_by_value;
 use crate::vision::Rejection;
 use nalgebra::Matrix6;
 use serde::{Deserialize, Serialize};
@@ -175,7 +176,7 @@ fn nearest_axes(twists: &[[f64; 6]]) -> Vec<&'static str> {
     ];
     let within = |axis: usize| twists.iter().map(|twist| twist[axis].powi(2)).sum::<f64>();
     let mut axes = Vec::from_iter(0..6);
-    axes.sort_by(|&a, &b| within(b).total_cmp(&within(a)));
+    sort_by_value(&mut axes, |&axis| -within(axis));
     axes.truncate(twists.len());
     axes.sort_unstable();
     axes.into_iter().map(|axis| NAMES[axis]).collect()

@@ -23,8 +23,15 @@ pub struct OutOfRange {
     pub allowed: String,
 }
 
-pub(crate) fn default_table<T: DeserializeOwned>(name: &str) -> T {
-    DEFAULTS[name].clone().try_into().expect("config/default.toml matches the settings types")
+pub(crate) fn default_value<T: DeserializeOwned>(table: &str, field: &str) -> T {
+    let value = DEFAULTS[table][field].clone();
+    value.try_into().expect("config/default.toml matches the settings types")
+}
+
+/// One table of settings, whose fields are set by their names.
+pub(crate) trait Fields {
+    /// Returns whether the table has such a `field`.
+    fn set(&mut self, field: &str, value: toml::Value) -> Result<bool, toml::de::Error>;
 }
 
 /// Each setting in `tables`, as its table's name, its own name and its value.
@@ -57,8 +64,22 @@ macro_rules! settings {
         }
 
         impl Default for $name {
+            #[allow(deprecated, reason = "a table may have retired fields")]
             fn default() -> Self {
-                $crate::util::settings::default_table($table)
+                Self {
+                    $($field: $crate::util::settings::default_value($table, stringify!($field)),)*
+                    $($($retired: Default::default(),)*)?
+                }
+            }
+        }
+
+        impl $crate::util::settings::Fields for $name {
+            fn set(&mut self, field: &str, value: toml::Value) -> std::result::Result<bool, toml::de::Error> {
+                match field {
+                    $(stringify!($field) => self.$field = value.try_into()?,)*
+                    _ => return Ok(false),
+                }
+                Ok(true)
             }
         }
 

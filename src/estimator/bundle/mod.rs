@@ -26,9 +26,9 @@ use super::tracks::KeypointRef;
 use crate::geometry::{Part, Pinhole, SensorModel};
 use crate::map::{Landmark, View};
 use crate::optim::{LeastSquares, Quadratic, product};
+use crate::util::parallel;
 use elimination::Equations;
 use nalgebra::{DVector, Matrix3, SVector, Vector3};
-use rayon::prelude::*;
 use std::sync::Arc;
 use track::{Cameras, Measurement, Row};
 
@@ -89,8 +89,8 @@ impl Bundle {
     /// inverse depth, in which the residuals are almost linear.
     pub fn solve_landmarks(&self, state: &mut BundleState) {
         let cameras = self.cameras(state);
-        let tracks = self.tracks.par_iter().zip(&mut state.landmarks).with_min_len(self.part_len());
-        tracks.for_each_init(Vec::new, |rows, (track, landmark)| {
+        let tracks = self.tracks.iter().zip(&mut state.landmarks);
+        parallel::for_each_with(tracks, self.part_len(), Vec::new, |rows, (track, landmark)| {
             let Some((covariance, gradient)) = cameras.rows(track, landmark, rows) else { return };
             let step = cameras.camera_from_world[track.0[0].at.node].0 * covariance * -gradient;
             let nearer = (1.0 - step.z / landmark.z).clamp(1.0 / MAX_STRETCH, MAX_STRETCH);
@@ -160,11 +160,9 @@ impl Bundle {
         state: &BundleState,
         work: impl Fn(&'a [Track], &[Vector3<f64>]) -> R + Sync,
     ) -> Vec<R> {
-        let parts = self
-            .tracks
-            .par_chunks(self.part_len())
-            .zip(state.landmarks.par_chunks(self.part_len()));
-        parts.map(|(tracks, landmarks)| work(tracks, landmarks)).collect()
+        let parts =
+            self.tracks.chunks(self.part_len()).zip(state.landmarks.chunks(self.part_len()));
+        parallel::map(parts, 1, |(tracks, landmarks)| work(tracks, landmarks))
     }
 
     fn part_len(&self) -> usize {

@@ -11,6 +11,7 @@ use super::stream::{ImuStream, Integral, MAX_OFFSET_S};
 use crate::estimator::belief::Belief;
 use crate::geometry::Stamp;
 use crate::util::quantile;
+use crate::util::sort_by_value;
 use nalgebra::{Matrix3, Point3, SMatrix, SVector, Vector3};
 
 /// Rotations are compared over this long, and accelerations over twice the second time.
@@ -219,7 +220,7 @@ pub(super) fn test_accel(
     let mappings =
         signed_permutations().map(|own| Mapping { axes: mounting.gyro.axes * own, unit });
     let mut ranked: Vec<_> = mappings.map(|own| (misfit(&own), own)).collect();
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+    sort_by_value(&mut ranked, |own| own.0);
     let (least, best) = ranked[0];
     if least <= noise + 0.3 * signal && now.min(ranked[1].0) > (2.0 * least).max(LEAST_FORCE_MISFIT)
     {

@@ -16,8 +16,8 @@ use super::tracks::{KeypointRef, Tracks};
 use crate::geometry::{Pose, Stamp};
 use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Landmark, Map, View};
 use crate::optim::{LeastSquares, in_quadrature, isotropic_covariance};
+use crate::util::parallel;
 use nalgebra::Matrix6;
-use rayon::prelude::*;
 pub(crate) use solution::WindowSolution;
 use std::sync::Arc;
 
@@ -125,7 +125,7 @@ impl Window {
             };
             edges.extend(own_edges.iter().filter(is_in_segment));
         }
-        members.sort_by_key(|member| member.frame);
+        members.sort_by_cached_key(|member| member.frame);
         let index = |frame| members.binary_search_by_key(&frame, |member| member.frame).ok();
         let with_ends =
             |edge: &Arc<Edge>| Some(([index(edge.source)?, index(edge.target)?], edge.clone()));
@@ -226,7 +226,7 @@ impl Window {
         let joined = Tracks::join(&counts, matches);
         let kept = joined.longest(views.len(), self.purpose.effort().keypoints);
         let (tracks, landmarks) =
-            kept.into_par_iter().with_min_len(64).filter_map(with_landmark).unzip();
+            parallel::map(kept.into_iter(), 64, with_landmark).into_iter().flatten().unzip();
 
         let poses = Vec::from_iter(nodes.iter().map(|node| node.world_from_camera));
         let chains = self.inertial.as_ref().map(|(record, stamps)| record.chains(stamps, &poses));

@@ -8,10 +8,10 @@ use crate::dense::{
 };
 use crate::geometry::{Calibration, Pose, Size};
 use crate::pipeline::{PipelineError, Setup};
+use crate::util::parallel;
 use crate::vision::StereoDepth;
 use crate::vision::backend::{Methods, on_device};
 use crate::vision::fusion::{BlockVoxels, Fuse, Placement, Sample, View};
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
@@ -53,6 +53,14 @@ impl Scan {
     pub fn reconstruct(
         &self,
         mut progress: impl FnMut(f64),
+    ) -> Result<Reconstruction<'_>, ScanError> {
+        self.reconstruct_with(&mut progress)
+    }
+
+    /// Not generic, so that callers do not compile the fusion again.
+    fn reconstruct_with(
+        &self,
+        progress: &mut dyn FnMut(f64),
     ) -> Result<Reconstruction<'_>, ScanError> {
         let mut done = 0.0;
         let advance = &mut |share: f64| {
@@ -145,7 +153,7 @@ impl Scan {
     ) -> Result<(), ScanError> {
         let mut cached: Option<((Calibration, Size), FrameSampler<M>, StereoDepth)> = None;
         for indices in indices.chunks(2 * rayon::current_num_threads()) {
-            let frames: Vec<_> = indices.par_iter().map(|&index| self.load(index)).collect();
+            let frames = parallel::map(indices.iter(), 1, |&index| self.load(index));
             for (&index, frame) in indices.iter().zip(frames) {
                 let frame = frame?;
                 let camera = (frame.calibration, frame.image.size());

@@ -10,6 +10,7 @@ use crate::output::error::{OutputError, writing};
 use crate::output::{write_ply, write_text};
 use crate::pipeline::features;
 use crate::util::atomic::Unfinished;
+use crate::util::sort_by_value;
 use std::fs;
 use std::path::Path;
 
@@ -146,7 +147,7 @@ impl Reconstruction<'_> {
             })
         });
         let mut keypoints = Vec::from_iter(keypoints);
-        keypoints.sort_by(|a, b| a.pixel[0].total_cmp(&b.pixel[0]));
+        sort_by_value(&mut keypoints, |own| own.pixel[0].into());
         Ok(keypoints)
     }
 }

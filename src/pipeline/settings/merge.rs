@@ -1,6 +1,7 @@
 //! Applies files and `table.key=value` assignments to settings.
 
 use super::{Settings, SettingsError, retired, revision};
+use crate::util::settings::Fields;
 use crate::util::text::TextFile;
 use std::path::Path;
 use toml::{Table, Value};
@@ -61,32 +62,53 @@ impl Settings {
             let key = retired::current_key(key)?;
             Some((key.to_owned(), defaults.get(key)?.clone()))
         });
-        self.assign(resets.chain(chosen))
+        self.assign(resets.chain(chosen).collect())
     }
 
-    /// Applies all the assignments or none, one at a time so that an error can name its key.
-    fn assign(
-        &mut self,
-        assignments: impl IntoIterator<Item = Assignment>,
-    ) -> Result<(), SettingsError> {
-        let mut tables = Table::try_from(&*self).expect("settings are plain tables");
+    /// Applies all the assignments or none.
+    fn assign(&mut self, assignments: Vec<Assignment>) -> Result<(), SettingsError> {
         let mut settings = self.clone();
         for (key, value) in assignments {
             let Some((key, value)) = retired::translate(key, value)? else { continue };
-            if let Some((table, field)) = key.split_once('.') {
-                let slot = tables.get_mut(table).and_then(|table| table.get_mut(field));
-                *slot.ok_or_else(|| SettingsError::unknown(&key))? = value;
-            } else {
-                tables.insert(key.clone(), value);
+            match settings.assign_one(&key, value) {
+                Ok(true) => {}
+                Ok(false) => return Err(SettingsError::unknown(&key)),
+                Err(error) => {
+                    return Err(SettingsError::unusable(&key, without_rust_types(&error)));
+                }
             }
-            settings = tables
-                .clone()
-                .try_into()
-                .map_err(|error| SettingsError::unusable(&key, without_rust_types(&error)))?;
         }
         settings.validate()?;
         *self = settings;
         Ok(())
+    }
+
+    /// Returns whether there is such a `key`.
+    fn assign_one(&mut self, key: &str, value: Value) -> Result<bool, toml::de::Error> {
+        match key.split_once('.') {
+            Some((table, field)) => {
+                return self.table(table).map_or(Ok(false), |table| table.set(field, value));
+            }
+            None if key == "calibration" => self.calibration = Some(value.try_into()?),
+            None if key == "change" => self.changes = value.try_into()?,
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn table(&mut self, name: &str) -> Option<&mut dyn Fields> {
+        macro_rules! among {
+            ($($table:ident)*) => {
+                match name {
+                    $(stringify!($table) => Some(&mut self.$table),)*
+                    _ => None,
+                }
+            };
+        }
+        among!(
+            capture noise stereo depth sift matching verify shutter self_calibration align flow
+            scene_flow motion tracking imu odometry map fusion dense
+        )
     }
 }
 

@@ -4,6 +4,7 @@ use super::driver::describe_modes;
 use super::{CameraError, Control, Device, Mode, Plan, Preset, Stream};
 use crate::geometry::Size;
 use crate::source::CalibrationOverride;
+use crate::util::sort_by_value;
 use std::time::Duration;
 
 /// The size and rate that the default settings were tuned for.
@@ -107,9 +108,7 @@ impl Request {
                 && self.rate_hz.is_none_or(|rate| rate == plan.colour().rate_hz)
         });
         let preferred = self.preferred_mode();
-        plans.sort_by(|a, b| {
-            distance(&a.colour(), &preferred).total_cmp(&distance(&b.colour(), &preferred))
-        });
+        sort_by_value(&mut plans, |plan| distance(&plan.colour(), &preferred));
         let mut lightest = usize::MAX;
         plans.retain(|plan| {
             let is_lighter = pixel_rate(plan) < lightest;

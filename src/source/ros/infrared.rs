@@ -119,14 +119,14 @@ fn find_topics<'a>(index: &'a BagIndex, left_prefix: Option<&str>) -> Option<[&'
 fn match_exposures(left: &Topic, right: &Topic) -> Vec<Exposure> {
     let [left, right] = [left, right].map(|topic| {
         let mut images = topic.images.clone();
-        images.sort_by_key(|image| image.stamp_ns);
+        images.sort_by_cached_key(|image| image.stamp_ns);
         images
     });
     let stamp = ImageEntry::stamp;
     let matches = associate(left.iter().map(stamp), right.iter().map(stamp), MAX_SKEW_S);
     let mut exposures: Vec<_> =
         matches.into_iter().map(|(l, r)| Exposure { left: left[l], right: right[r] }).collect();
-    exposures.sort_by_key(|exposure| exposure.left.log_ns);
+    exposures.sort_by_cached_key(|exposure| exposure.left.log_ns);
     exposures
 }
 

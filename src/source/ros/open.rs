@@ -184,7 +184,7 @@ fn infrared_images(
             images.push((stamp, Box::new(decode)));
         }
     }
-    images.sort_by_key(|&(stamp, _)| stamp);
+    images.sort_by_cached_key(|&(stamp, _)| stamp);
     Some((RawCalibration::new(intrinsics, baseline_m), images))
 }
 

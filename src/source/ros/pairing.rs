@@ -71,7 +71,7 @@ fn pair_by_stamp(mut streams: [Vec<ImageEntry>; 2], warnings: &mut Vec<String>) 
     let mut repeats = 0;
     for images in &mut streams {
         let count = images.len();
-        images.sort_by_key(|image| image.stamp_ns);
+        images.sort_by_cached_key(|image| image.stamp_ns);
         images.dedup_by_key(|image| image.stamp_ns);
         repeats += count - images.len();
     }

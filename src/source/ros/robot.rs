@@ -48,6 +48,6 @@ pub(super) fn odometry(
         OdometrySample { stamp, ..sample }
     };
     let mut samples = Vec::from_iter(topic.odometry.iter().map(on_images_clock));
-    samples.sort_by_key(|sample| sample.stamp);
+    samples.sort_by_cached_key(|sample| sample.stamp);
     Some((OdometryCalibration::new(mounts.get(&topic.base_frame_id).copied()), samples))
 }

@@ -3,11 +3,11 @@
 use super::sums::{SOURCE_INTENSITY, Sums, TARGET_INTENSITY};
 use super::{Align, Alignment, DAMPING, Iteration, Model, Problem, dense, have_matches, sparse};
 use crate::geometry::exp;
+use crate::util::parallel;
 use crate::vision::device::{Cpu, Device, Result};
 use crate::vision::frame::FrameView;
 use bytemuck::Zeroable;
 use nalgebra::Matrix6;
-use rayon::prelude::*;
 
 pub(crate) struct CpuAligner {
     model: Model,
@@ -26,7 +26,7 @@ impl Align<Cpu> for CpuAligner {
     ) -> Result<&[Alignment]> {
         let (model, have_matches) = (&self.model, have_matches(problems));
         let results = &mut self.results[..problems.len()];
-        results.par_iter_mut().zip(problems).with_max_len(1).for_each(|(state, problem)| {
+        parallel::for_each(results.iter_mut().zip(problems), 1, |(state, problem)| {
             let pixels =
                 |state: &_, iteration| dense::sum(model, source, problem, state, iteration);
             *state = iterate(model, have_matches, problem, (problem.dense > 0.0).then_some(pixels));

@@ -7,13 +7,13 @@ use super::{
     QUERY_KEYPOINTS, UNMASKED_BIT, index_of, key,
 };
 use crate::geometry::Rigid;
+use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Descriptor, Frame, FrameView, IGNORED, Layout, MAX_KEYPOINTS};
 use crate::vision::simd::*;
 use crate::vision::verify::{self, Verifier};
 use bytemuck::Zeroable;
 use fearless_simd::u32x16;
-use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::ops::Range;
 
@@ -58,8 +58,8 @@ impl MatchPairs<Cpu> for CpuMatcher {
     ) -> Result<&[PairResult]> {
         let Self { settings, verifier, sources, results, .. } = self;
         dots::interleave(descriptors(source.frame).iter(), sources);
-        let pairs = results.par_iter_mut().zip(targets).enumerate().with_max_len(1);
-        pairs.for_each(|(index, (result, &target))| {
+        let pairs = results.iter_mut().zip(targets).enumerate();
+        parallel::for_each(pairs, 1, |(index, (result, &target))| {
             let mut measure = |search: &NeighbourSearch, order: Option<&Strips>| {
                 sort_matches(search, order, [source, target], settings, result);
                 verify::cpu::measure(verifier, source, target, result);
@@ -89,7 +89,7 @@ impl MatchPairs<Cpu> for CpuMatcher {
         let Self { settings, sources, scores, .. } = self;
         let queries = source.found.len().min(QUERY_KEYPOINTS);
         dots::interleave(source.descriptors[..queries].iter(), sources);
-        scores.par_iter_mut().zip(targets).with_min_len(2).for_each(|(scores, target)| {
+        parallel::for_each(scores.iter_mut().zip(targets), 2, |(scores, target)| {
             let search =
                 NeighbourSearch::new::<false>(sources, descriptors(target), |_| 0..sources.len());
             *scores = (0..queries)

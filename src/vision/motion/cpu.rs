@@ -4,12 +4,12 @@ use super::{
     Evidence, FindMotion, MAX_ODDS, MAX_REFERENCE_FRAMES, MaskSummary, Model, SEARCH, SMOOTH_STEP,
 };
 use crate::geometry::Rigid;
+use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Frame, FrameView, IGNORED, Keypoint, Mask, ODDS_SCALE, Odds, Texel};
 use crate::vision::scene_flow::FlowVector;
 use crate::vision::simd::*;
 use bytemuck::Zeroable;
-use rayon::prelude::*;
 
 const PAD: usize = 2 * SMOOTH_STEP;
 
@@ -46,15 +46,14 @@ impl FindMotion<Cpu> for CpuMotion {
             transforms.carried = carried.earlier_from_frame.into();
         }
         let [odds, depth_m] =
-            self.padded.each_mut().map(|image| image.par_chunks_mut(padded_width(model)).skip(PAD));
-        let rows =
-            odds.zip(depth_m).zip(frame.dense.par_chunks(width)).enumerate().with_min_len(15);
+            self.padded.each_mut().map(|image| image.chunks_mut(padded_width(model)).skip(PAD));
+        let rows = odds.zip(depth_m).zip(frame.dense.chunks(width)).enumerate();
         let fusion = EvidenceFusion { model, evidence, transforms };
-        rows.for_each(|(y, ((odds, depth_m), texels))| {
+        parallel::for_each(rows, 15, |(y, ((odds, depth_m), texels))| {
             fusion.fuse_row(y, texels, [&mut odds[PAD..], &mut depth_m[PAD..]]);
         });
-        let rows = mask.pixels.par_chunks_mut(width).enumerate().with_min_len(30);
-        rows.for_each(|(y, row)| smooth_row(model, &self.padded, y, row));
+        let rows = mask.pixels.chunks_mut(width).enumerate();
+        parallel::for_each(rows, 30, |(y, row)| smooth_row(model, &self.padded, y, row));
         let mut ignored_with_depth = 0;
         if let Some(known) = evidence.known {
             let pixels = mask.pixels.iter_mut().zip(&frame.dense).zip(known);

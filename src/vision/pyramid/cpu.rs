@@ -2,9 +2,9 @@
 
 use super::{DEPTH_GATE_M, Level, Pyramid, TAPS};
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::device::Cpu;
 use crate::vision::simd::*;
-use rayon::prelude::*;
 
 /// The output rows in one thread's band.
 const BAND_ROWS: usize = 30;
@@ -20,10 +20,11 @@ pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {
         let (fine_depth, depth) = pyramid.depth_m.split_at_mut(coarse.offset);
         let fine_images = [&fine_intensity[fine.range()], &fine_depth[fine.range()]];
         let band = BAND_ROWS * half.width;
-        let bands = intensity[..half.area()]
-            .par_chunks_mut(band)
-            .zip(depth[..half.area()].par_chunks_mut(band));
-        bands.enumerate().with_min_len(MIN_SHARED_PIXELS.div_ceil(band)).for_each(
+        let bands =
+            intensity[..half.area()].chunks_mut(band).zip(depth[..half.area()].chunks_mut(band));
+        parallel::for_each(
+            bands.enumerate(),
+            MIN_SHARED_PIXELS.div_ceil(band),
             |(index, (intensity, depth))| {
                 halve_band(fine_images, size, index * BAND_ROWS, [intensity, depth])
             },

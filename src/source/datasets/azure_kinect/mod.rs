@@ -169,7 +169,7 @@ fn stamped_blocks(index: &Matroska, track: &Track) -> Vec<(Stamp, BlockEntry)> {
     let stamp =
         |block: &BlockEntry| Stamp::from_nanos(block.time_ns.saturating_add(start_ns.unwrap_or(0)));
     let mut blocks: Vec<_> = track.blocks.iter().map(|block| (stamp(block), *block)).collect();
-    blocks.sort_by_key(|&(stamp, _)| stamp);
+    blocks.sort_by_cached_key(|&(stamp, _)| stamp);
     blocks.dedup_by_key(|&mut (stamp, _)| stamp);
     blocks
 }

@@ -3,9 +3,9 @@
 use super::planes::{Colour, MIN_THREADED_AREA, Planes, fill};
 use crate::geometry::Size;
 use crate::image::Image;
+use crate::util::parallel;
 use crate::vision::flow::plan::{PATCH_CENTRE, PATCH_SIDE};
 use crate::vision::simd::*;
-use rayon::prelude::*;
 
 /// The 8x8 samples of red, green, blue and census.
 pub type Patch<'a> = [&'a [u8; PATCH_SIDE * PATCH_SIDE]; 4];
@@ -142,10 +142,12 @@ impl Patches {
         let Self { ref bytes, ref mut strips, spacing_px, strip_len } = *self;
         let column_len = spacing_px * 4 * strip_len;
         let min_blocks = if bytes.size().area() < MIN_THREADED_AREA { usize::MAX } else { 1 };
-        let blocks = strips.par_chunks_mut(LANES * column_len).enumerate();
-        blocks.with_min_len(min_blocks).for_each(|(block, strips)| {
-            on_simd!(simd => fill_strips(simd, bytes, block * LANES, spacing_px, strip_len, strips))
-        });
+        let blocks = strips.chunks_mut(LANES * column_len).enumerate();
+        parallel::for_each(
+            blocks,
+            min_blocks,
+            |(block, strips)| on_simd!(simd => fill_strips(simd, bytes, block * LANES, spacing_px, strip_len, strips)),
+        );
     }
 
     #[inline(always)]

@@ -3,9 +3,9 @@
 use super::images::{cubic_weights, luma};
 use super::planes::{Colour, Field, Planes, fill};
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::flow::plan::EnergyWeights;
 use crate::vision::simd::*;
-use rayon::prelude::*;
 
 /// A match has half its weight when its colour and gradient residuals sum to this.
 const HALF_WEIGHT_RESIDUAL: f32 = 50.0;
@@ -35,7 +35,7 @@ impl InterleavedColour {
 
     pub fn copy_from(&mut self, colour: &Colour) {
         let Size { width, height } = self.size;
-        self.pixels.par_chunks_mut(width + 3).enumerate().with_min_len(32).for_each(|(y, row)| {
+        parallel::for_each(self.pixels.chunks_mut(width + 3).enumerate(), 32, |(y, row)| {
             for (x, pixel) in row.iter_mut().enumerate() {
                 let [r, g, b] = colour.get(x.clamp(1, width) - 1, y.clamp(1, height) - 1);
                 *pixel = [r, g, b, 0.0];

@@ -10,12 +10,12 @@ pub(super) mod search;
 use super::plan::{FlowPlan, Step};
 use super::solver::{FindFlow, Input};
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::flow::Flow;
 use images::Patches;
 use linearise::{DataTerms, Gradients, InterleavedColour, Priors, Warped, WarpedMatches};
 use planes::{Colour, Field, Planes};
-use rayon::prelude::*;
 use relax::Energy;
 use search::{BestMatch, PreviousRound};
 use std::mem::swap;
@@ -175,9 +175,9 @@ impl CpuOpticalFlow {
         let Size { width, height } = self.plan.size();
         let field = &self.layers[0].field;
         let matched = if self.plan.is_matched { self.plan.guide } else { None };
-        let rows = out.vectors_px.pixels_mut().par_chunks_mut(width);
-        let rows = rows.zip(out.confident.pixels_mut().par_chunks_mut(width));
-        rows.enumerate().with_min_len(32).for_each(|(y, (vectors, confident))| {
+        let rows = out.vectors_px.pixels_mut().chunks_mut(width);
+        let rows = rows.zip(out.confident.pixels_mut().chunks_mut(width));
+        parallel::for_each(rows.enumerate(), 32, |(y, (vectors, confident))| {
             for (x, (vector, confident)) in vectors.iter_mut().zip(confident).enumerate() {
                 let [u, v, _] = field.get(x, y);
                 let is_inside = |at: f32, side: usize| at >= -0.5 && at <= side as f32 - 0.5;

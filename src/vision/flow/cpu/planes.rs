@@ -1,8 +1,8 @@
 //! Planar images from which sixteen pixels of a row can be loaded at any offset.
 
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::simd::*;
-use rayon::prelude::*;
 
 /// Below this many pixels, a pass ends before a second thread has woken.
 pub const MIN_THREADED_AREA: usize = 10_000;
@@ -85,10 +85,15 @@ impl<const N: usize> Planes<N> {
     ) {
         let stride = N * self.channel_len;
         let width = self.size.width;
-        self.blocks.par_chunks_mut(rows * stride).enumerate().for_each(|(band, blocks)| {
-            let mut writers = blocks.chunks_mut(stride).map(|blocks| RowWriter { blocks, width });
-            work(band * rows, &mut writers);
-        });
+        parallel::for_each(
+            self.blocks.chunks_mut(rows * stride).enumerate(),
+            1,
+            |(band, blocks)| {
+                let mut writers =
+                    blocks.chunks_mut(stride).map(|blocks| RowWriter { blocks, width });
+                work(band * rows, &mut writers);
+            },
+        );
     }
 }
 

@@ -3,11 +3,11 @@
 use super::images::{Patch, Patches};
 use super::planes::Field;
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::flow::plan::{PATCH_CENTRE, PATCH_SIDE, SearchRound, SupportWeights};
 use crate::vision::simd::on_simd;
 use crate::vision::verify::hash;
 use bytemuck::{Pod, Zeroable};
-use rayon::prelude::*;
 
 const SAMPLES: usize = PATCH_SIDE * PATCH_SIDE;
 const CENTRE_SAMPLE: usize = PATCH_CENTRE * PATCH_SIDE + PATCH_CENTRE;
@@ -150,8 +150,10 @@ pub fn round(
     previous: PreviousRound,
     out: &mut [BestMatch],
 ) {
-    let rows = out.par_chunks_mut(images[0].size().width).enumerate().with_min_len(8);
-    rows.for_each(
+    let rows = out.chunks_mut(images[0].size().width).enumerate();
+    parallel::for_each(
+        rows,
+        8,
         |(y, row)| on_simd!(_simd => search_row(images, support, round, previous, y as i32, row)),
     );
 }

@@ -10,10 +10,10 @@ use super::{
     BLOCK_SIDE, Block, BlockKey, BlockMesh, BlockVoxels, CHANGED, Fuse, HAS_SURFACE,
     MAX_BLOCK_INDEX, Model, Neighbourhood, Sample, View,
 };
+use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::simd::*;
 use bytemuck::Zeroable;
-use rayon::prelude::*;
 use update::Samples;
 
 pub(crate) struct CpuFuser(Model);
@@ -31,10 +31,11 @@ impl Fuse<Cpu> for CpuFuser {
         const BAND_ROWS: usize = 16;
         other_work();
         let width = view.placement.camera.size().width;
-        let bands = view.samples.par_chunks(BAND_ROWS * width).enumerate();
-        let found =
-            bands.map(|(band, samples)| blocks_of(&self.0, view, band * BAND_ROWS, samples));
-        Ok(found.collect::<Vec<_>>().concat())
+        let bands = view.samples.chunks(BAND_ROWS * width).enumerate();
+        let found = parallel::map(bands, 1, |(band, samples)| {
+            blocks_of(&self.0, view, band * BAND_ROWS, samples)
+        });
+        Ok(found.concat())
     }
 
     fn integrate(
@@ -63,7 +64,7 @@ impl Fuse<Cpu> for CpuFuser {
                 false => 0,
             }
         };
-        Ok(jobs.into_par_iter().with_min_len(16).map(integrate).collect())
+        Ok(parallel::map(jobs.into_iter(), 16, integrate))
     }
 
     fn mesh(
@@ -74,7 +75,7 @@ impl Fuse<Cpu> for CpuFuser {
     ) -> Result<Vec<BlockMesh>> {
         other_work();
         let mesh = |block| surface_nets::mesh(&self.0, voxels, block);
-        Ok(blocks.par_iter().with_min_len(16).map(mesh).collect())
+        Ok(parallel::map(blocks.iter(), 16, mesh))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Sampling a frame on the CPU. Twin of `fusion_sample.cu`.
 
 use crate::geometry::{Intrinsics, Vec3};
+use crate::util::parallel;
 use crate::vision::correction::Correction;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::Keypoint;
@@ -57,8 +58,8 @@ impl TakeSamples<Cpu> for CpuSampler {
     fn run(&mut self, input: &SampleInput<'_, Cpu>, samples: &mut Vec<Sample>) -> Result<f32> {
         let sampling = &self.sampling;
         let frame = Frame { sampling, input, lens: &self.lens };
-        let rows = self.cells.par_chunks_mut(sampling.dense.size().width).enumerate();
-        rows.with_min_len(8).for_each(|(y, row)| {
+        let rows = self.cells.chunks_mut(sampling.dense.size().width).enumerate();
+        parallel::for_each(rows, 8, |(y, row)| {
             (0..).zip(row).for_each(|(x, cell)| *cell = frame.cell([x, y as i32]));
         });
         let nearest = |at: i32, len: i32| {

@@ -1,10 +1,10 @@
 //! From raw depth to filtered metres on the colour camera's undistorted grid.
 
 use crate::geometry::{Pinhole, Size, Vec3};
+use crate::util::parallel;
 use crate::vision::prepare::{DepthParams, FILTER_RADIUS, Registration, Sensor};
 use crate::vision::simd::*;
 use fearless_simd::u16x16;
-use rayon::prelude::*;
 use std::ops::Range;
 
 /// The fewest rows that are worth a thread.
@@ -60,19 +60,22 @@ impl CpuDepth {
         let inside = &mut padded_m[FILTER_RADIUS * (stride(width) + 1)..][..height * stride(width)];
         if let DepthSource::OtherCamera(registration, bands) = source {
             let rows = height.div_ceil(bands.len());
-            inside.par_chunks_mut(rows * stride(width)).zip(&*bands).enumerate().for_each(|(band, (out_m, run))| {
+            let bands = inside.chunks_mut(rows * stride(width)).zip(&*bands).enumerate();
+            parallel::for_each(bands, 1, |(band, (out_m, run))| {
                 out_m.fill(MISSING_M);
                 let pixels = (&raw[run.clone()], &registration.rays[run.clone()]);
                 on_simd!(simd => register(simd, pixels, params, registration, camera, (band * rows, out_m)));
             });
         } else {
-            let rows = inside.par_chunks_mut(stride(width)).enumerate().with_min_len(BAND_ROWS);
-            rows.for_each(|(y, row)| {
+            let rows = inside.chunks_mut(stride(width)).enumerate();
+            parallel::for_each(rows, BAND_ROWS, |(y, row)| {
                 rectify_row(raw, params, source, y * width, &mut row[..width])
             });
         }
-        let rows = depth_m.par_chunks_mut(width).enumerate().with_min_len(BAND_ROWS);
-        rows.for_each(|(y, row)| filter_row(&padded_m[y * stride(width)..], params, row));
+        let rows = depth_m.chunks_mut(width).enumerate();
+        parallel::for_each(rows, BAND_ROWS, |(y, row)| {
+            filter_row(&padded_m[y * stride(width)..], params, row)
+        });
     }
 }
 

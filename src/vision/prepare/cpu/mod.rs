@@ -5,13 +5,13 @@ mod texels;
 
 use super::{Prepare, Sensor};
 use crate::image::RgbdImage;
+use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Exposure, Frame, Layout};
 use crate::vision::pyramid::{self, Level, Pyramid};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
 use crate::vision::simd::*;
 use depth::{BAND_ROWS, CpuDepth};
-use rayon::prelude::*;
 
 pub(crate) struct CpuPrepare {
     layout: Layout,
@@ -47,16 +47,16 @@ impl Prepare<Cpu> for CpuPrepare {
         let depth_m = &mut pyramid.depth_m[finest];
         let band = BAND_ROWS * size.width;
         let grey = |out: &mut [f32]| {
-            let bands = image.colour().pixels().par_chunks(band).zip(out.par_chunks_mut(band));
-            bands.for_each(|(colour, out)| to_grey(colour, out));
+            let bands = image.colour().pixels().chunks(band).zip(out.chunks_mut(band));
+            parallel::for_each(bands, 1, |(colour, out)| to_grey(colour, out));
         };
         rayon::join(
             || match lens {
                 Some(lens) => {
                     grey(distorted);
                     let plane = Plane { values: distorted, size, stride: size.width };
-                    let bands = lens.par_chunks(band).zip(intensity.par_chunks_mut(band));
-                    bands.for_each(|(lens, out)| undistort(&plane, lens, out));
+                    let bands = lens.chunks(band).zip(intensity.chunks_mut(band));
+                    parallel::for_each(bands, 1, |(lens, out)| undistort(&plane, lens, out));
                 }
                 None => grey(intensity),
             },

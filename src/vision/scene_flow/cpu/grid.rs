@@ -1,8 +1,8 @@
 //! Images stored so that sixteen pixels of a row can be worked on at once.
 
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::simd::{AlignedFloats, Floats, LANES, Simd};
-use rayon::prelude::*;
 
 /// Whether threads pay at this size. On a small image a pass ends before a second thread has woken.
 pub fn is_threaded(size: Size) -> bool {
@@ -79,7 +79,7 @@ pub fn for_rows<T: Send>(
     if !is_threaded(size) {
         rows.chunks_mut(stride).enumerate().for_each(|(y, row)| work(y, row));
     } else {
-        rows.par_chunks_mut(stride).enumerate().with_min_len(16).for_each(|(y, row)| work(y, row));
+        parallel::for_each(rows.chunks_mut(stride).enumerate(), 16, |(y, row)| work(y, row));
     }
 }
 

@@ -6,6 +6,7 @@ mod fit;
 
 use super::{BUCKET_PX, CELL, SiftParams, SiftSettings};
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::device::Cpu;
 use crate::vision::frame::{Descriptor, Frame, Keypoint, Layout};
 use crate::vision::pyramid::Pyramid;
@@ -14,7 +15,6 @@ use bytemuck::Zeroable;
 use describe::describe;
 use detect::{Band, LAYERS, OctaveInput};
 use fit::Extremum;
-use rayon::prelude::*;
 use std::cmp::Reverse;
 
 /// The rows in one thread's band. Each band also blurs the row above it and the row below.
@@ -47,8 +47,10 @@ impl GaussianOctave {
 
     fn fill(&mut self, input: OctaveInput<'_>) {
         let band_len = self.blurs.len() / self.size.height * BAND_ROWS;
-        let bands = self.blurs.par_chunks_mut(band_len).zip(&mut self.bands).enumerate();
-        bands.for_each(|(index, (blurs, band))| band.run(input, index * BAND_ROWS, blurs));
+        let bands = self.blurs.chunks_mut(band_len).zip(&mut self.bands).enumerate();
+        parallel::for_each(bands, 1, |(index, (blurs, band))| {
+            band.run(input, index * BAND_ROWS, blurs)
+        });
     }
 
     fn plane(&self, layer: usize) -> Plane<'_> {
@@ -78,7 +80,7 @@ impl CpuSift {
     pub fn run(&mut self, pyramid: &Pyramid<Cpu>, frame: &mut Frame<Cpu>) {
         let params = &self.params;
         let depth_m = &pyramid.depth_m;
-        self.octaves.par_iter_mut().enumerate().for_each(|(octave, blurred)| {
+        parallel::for_each(self.octaves.iter_mut().enumerate(), 1, |(octave, blurred)| {
             let image = &pyramid.intensity[params.octaves[octave].offset as usize..];
             blurred.fill(OctaveInput { params, octave, image, depth_m });
         });
@@ -102,7 +104,7 @@ impl CpuSift {
         for (keypoint, &(_, bucket)) in frame.keypoints.iter_mut().zip(&self.candidates) {
             *keypoint = self.buckets[bucket].1;
         }
-        self.described.par_iter_mut().with_min_len(32).for_each(|(position, slot, descriptor)| {
+        parallel::for_each(self.described.iter_mut(), 32, |(position, slot, descriptor)| {
             let extremum = Extremum::from_key((*position).into()).0;
             let plane = self.octaves[extremum.octave].plane(extremum.layer);
             *descriptor = describe(&self.params, &plane, extremum.octave, &frame.keypoints[*slot]);

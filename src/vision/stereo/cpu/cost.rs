@@ -1,12 +1,12 @@
 //! The cost volume: the matching cost of each disparity of each pixel.
 
 use super::layout::{BAND, Chunk, load_chunk, load_widened};
+use crate::util::parallel;
 use crate::vision::simd::*;
 use crate::vision::stereo::{
     BRIGHTNESS_CAP, CHUNK, MAX_COST, OUTSIDE_COST, PADDING_COST, SOBEL_CAP, SgmParams,
 };
 use fearless_simd::{u8x32, u16x32};
-use rayon::prelude::*;
 
 /// The radius of the census window.
 const RADIUS: usize = 2;
@@ -53,7 +53,9 @@ pub(super) fn fill(params: &SgmParams, pair: [&[u8]; 2], spare: &mut [Chunk], co
     let width = params.size().width;
     let row_len = costs.len() / params.size().height;
     let pixel_costs = if params.block_cost != 0 { &mut *spare } else { &mut *costs };
-    pixel_costs.par_chunks_mut(row_len).enumerate().with_min_len(BAND).for_each_init(
+    parallel::for_each_with(
+        pixel_costs.chunks_mut(row_len).enumerate(),
+        BAND,
         || (RowFeatures::new(params), RowFeatures::new(params)),
         |(left, right), (y, out)| {
             left.describe(params, pair[0], y);
@@ -64,7 +66,9 @@ pub(super) fn fill(params: &SgmParams, pair: [&[u8]; 2], spare: &mut [Chunk], co
         },
     );
     if params.block_cost != 0 {
-        costs.par_chunks_mut(row_len).enumerate().with_min_len(BAND).for_each_init(
+        parallel::for_each_with(
+            costs.chunks_mut(row_len).enumerate(),
+            BAND,
             || vec![[0; CHUNK]; row_len],
             |columns, (y, out)| on_simd!(simd => average_row(simd, params, spare, y, columns, out)),
         );

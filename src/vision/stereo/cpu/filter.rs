@@ -2,16 +2,18 @@
 
 use super::layout::BAND;
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::simd::*;
 use crate::vision::stereo::{HOLE, SgmParams};
 use fearless_simd::u16x16;
-use rayon::prelude::*;
 
 /// The median of the valid disparities among 3x3 pixels. A hole stays unless most of them are
 /// valid.
 pub(super) fn median(size: Size, input: &[u16], out: &mut [u16]) {
     let Size { width, height } = size;
-    out.par_chunks_mut(width).enumerate().with_min_len(BAND).for_each_init(
+    parallel::for_each_with(
+        out.chunks_mut(width).enumerate(),
+        BAND,
         || [(); 3].map(|()| vec![HOLE; width + LANES + 2]),
         |window, (y, out)| {
             for (j, padded) in window.iter_mut().enumerate() {
@@ -123,7 +125,7 @@ impl Regions {
 /// Gives each hole the smaller of the disparities on either side in its row, since most holes are
 /// occluded background. Rows without any disparity are then filled along the columns.
 pub(super) fn fill(size: Size, disparities: &mut [u16]) {
-    disparities.par_chunks_mut(size.width).with_min_len(BAND).for_each(fill_line);
+    parallel::for_each(disparities.chunks_mut(size.width), BAND, fill_line);
     if disparities.chunks(size.width).any(|row| row[0] == HOLE) {
         for x in 0..size.width {
             let mut column: Vec<u16> =

@@ -11,10 +11,10 @@ mod refine;
 mod winner;
 
 use super::{CHUNK, HOLE, Sgm, SgmParams};
+use crate::util::parallel;
 use crate::vision::device::Result;
 use crate::vision::simd::on_simd;
 use layout::{BAND, Chunk};
-use rayon::prelude::*;
 
 pub(crate) struct CpuSgm {
     params: SgmParams,
@@ -60,7 +60,9 @@ impl Sgm for CpuSgm {
         let aggregator = paths::Aggregator::new(params, pair[0], costs);
         rayon::join(|| aggregator.vertical(true, above), || aggregator.vertical(false, below));
         let row_len = costs.len() / params.size().height;
-        disparities.par_chunks_mut(width).enumerate().with_min_len(BAND).for_each_init(
+        parallel::for_each_with(
+            disparities.chunks_mut(width).enumerate(),
+            BAND,
             || (vec![[0; CHUNK]; row_len], winner::WinnerSearch::new(params)),
             |(across, winners), (y, out)| {
                 aggregator.horizontal(y, across);

@@ -6,9 +6,9 @@
 
 use super::layout::BAND;
 use crate::geometry::Size;
+use crate::util::parallel;
 use crate::vision::simd::*;
 use crate::vision::stereo::{HOLE, PRIOR_WEIGHT, REFINE_RADIUS, SAME_SURFACE_PX, STEPS, SgmParams};
-use rayon::prelude::*;
 
 /// The disparity of a hole, which is on no pixel's surface.
 const HOLE_PX: f32 = -1000.0;
@@ -27,14 +27,16 @@ impl Constraints {
 
     pub fn refine(&mut self, params: &SgmParams, pair: [&[u8]; 2], disparities: &mut [u16]) {
         let width = params.size().width;
-        let rows = self.rows[REFINE_RADIUS..].par_iter_mut().zip(disparities.par_chunks(width));
-        rows.enumerate().with_min_len(BAND).for_each(|(y, (out, disparities))| {
+        let rows = self.rows[REFINE_RADIUS..].iter_mut().zip(disparities.chunks(width));
+        parallel::for_each(rows.enumerate(), BAND, |(y, (out, disparities))| {
             linearise_row(pair.map(|image| &image[y * width..][..width]), disparities, out)
         });
-        let rows =
-            disparities.par_chunks_mut(width).zip(self.rows.par_windows(2 * REFINE_RADIUS + 1));
-        rows.with_min_len(BAND)
-            .for_each(|(out, window)| on_simd!(simd => refine_row(simd, *params, window, out)));
+        let rows = disparities.chunks_mut(width).zip(self.rows.windows(2 * REFINE_RADIUS + 1));
+        parallel::for_each(
+            rows,
+            BAND,
+            |(out, window)| on_simd!(simd => refine_row(simd, *params, window, out)),
+        );
     }
 }
 
