@@ -23,7 +23,7 @@ pub(crate) use resample::resample;
 pub use rgbd::{RgbdImage, SizeMismatch, StereoPair};
 pub(crate) use stored::{DroppedBits, StoredDepth, quantise_depth};
 pub use write::{PfmPixel, write_colour, write_depth, write_flo, write_grey, write_pfm};
-pub(crate) use write::{fast_depth_png, jpeg};
+pub(crate) use write::{camera_jpeg, fast_depth_png, jpeg};
 
 #[cfg(test)]
 mod tests;

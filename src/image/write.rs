@@ -2,6 +2,7 @@
 
 use super::{Image, ImageError, ImageFault};
 use crate::geometry::Size;
+use jpeg_encoder::{ChromaSubsamplingMethod, SamplingFactor};
 use png::{BitDepth, ColorType, Compression};
 use std::path::Path;
 
@@ -133,10 +134,20 @@ fn compressed_png(
 }
 
 pub(crate) fn jpeg(size: Size, samples: &[u8]) -> Result<Vec<u8>, ImageFault> {
+    sampled_jpeg(size, samples, SamplingFactor::R_4_4_4)
+}
+
+/// Keeps the hue at half the resolution, as a camera's colour filters do. That halves the work.
+pub(crate) fn camera_jpeg(image: &Image<[u8; 3]>) -> Result<Vec<u8>, ImageFault> {
+    sampled_jpeg(image.size(), image.pixels().as_flattened(), SamplingFactor::R_4_2_0)
+}
+
+fn sampled_jpeg(size: Size, samples: &[u8], chroma: SamplingFactor) -> Result<Vec<u8>, ImageFault> {
     let [width, height] = sides(size)?;
     let mut bytes = Vec::new();
-    jpeg_encoder::Encoder::new(&mut bytes, JPEG_QUALITY)
-        .encode(samples, width, height, jpeg_encoder::ColorType::Rgb)
-        .map_err(unencodable)?;
+    let mut encoder = jpeg_encoder::Encoder::new(&mut bytes, JPEG_QUALITY);
+    encoder.set_sampling_factor(chroma);
+    encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
+    encoder.encode(samples, width, height, jpeg_encoder::ColorType::Rgb).map_err(unencodable)?;
     Ok(bytes)
 }

@@ -13,9 +13,9 @@ use super::pair_matching::{Hints, PairMatcher};
 use super::prediction::MotionModel;
 use super::rival::Vigilance;
 use super::setup::{AlgorithmSettings, Setup};
-use crate::geometry::{CameraMotion, DepthNoise, Pose, Rigid};
+use crate::geometry::{CameraMotion, DepthNoise, Pose};
 use crate::loop_closure::KeyframeIndex;
-use crate::map::{FrameId, FrameLabel, KeyframeUpdate, MapPose, MaskedFrame};
+use crate::map::{FrameLabel, KeyframeUpdate, MapPose, MaskedFrame};
 use crate::vision::Filter;
 use crate::vision::align::{self, Align, Problem};
 use crate::vision::backend::Methods;
@@ -71,7 +71,6 @@ struct FollowUp<M: Methods> {
 
 /// Where a new frame is expected.
 struct Prediction {
-    previous_from_frame: Pose,
     feedback_from_frame: Pose,
     pose: Option<MapPose>,
     /// Whether the pose of the latest feedback was measured.
@@ -96,8 +95,6 @@ pub(crate) struct Associator<M: Methods> {
     vigilance: Vigilance,
     /// As the latest step by keypoints showed it.
     measured_noise: DepthNoise,
-    /// The latest frame's verified pairs, if it was calm: each target, and that frame's pose in it.
-    verified: Vec<(FrameId, Pose)>,
     /// For how many frames in a row little has moved.
     calm_frames: usize,
     follow_up: Option<FollowUp<M>>,
@@ -121,7 +118,6 @@ impl<M: Methods> Associator<M> {
             fixed_parts: FixedParts::new(setup)?,
             vigilance: Vigilance::default(),
             measured_noise: Zeroable::zeroed(),
-            verified: Vec::new(),
             calm_frames: 0,
             follow_up: None,
         })
@@ -183,10 +179,7 @@ impl<M: Methods> Associator<M> {
                 &step,
             )?;
         }
-        let verified =
-            pairs.iter().filter_map(|pair| Some((pair.target.label.id, pair.target_from_source?)));
         let is_calm = self.calm_frames >= CALM_FRAMES;
-        self.verified = verified.filter(|_| is_calm).collect();
         self.follow_up = Some(FollowUp { frame: prepared.frame.clone(), step, close_look });
         self.recent.push_front(source.clone());
         self.recent.truncate(self.settings.tracking.recent_frames());
@@ -221,7 +214,6 @@ impl<M: Methods> Associator<M> {
         {
             self.vigilance.count(false);
             self.calm_frames = 0;
-            self.verified.clear();
         }
         self.fixed_parts.update(&frame, &step)?;
         self.keyframes.look_around(&mut self.matchers.pairs.keypoints, &source.frame)
@@ -234,13 +226,7 @@ impl<M: Methods> Associator<M> {
         let pose = feedback.and_then(|own| Some(own.pose?.compose(&feedback_from_frame)));
         let is_tracking = feedback.is_some_and(|feedback| feedback.is_measured);
         let is_sound = is_tracking && model.are_steps_measured() && gap_s <= MAX_MASKING_GAP_S;
-        Prediction {
-            previous_from_frame,
-            feedback_from_frame,
-            pose,
-            is_tracking,
-            sound: pose.filter(|_| is_sound),
-        }
+        Prediction { feedback_from_frame, pose, is_tracking, sound: pose.filter(|_| is_sound) }
     }
 
     /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured.
@@ -305,15 +291,7 @@ impl<M: Methods> Associator<M> {
         targets: &[MaskedFrame<M>],
         prediction: &Prediction,
     ) -> Result<PairsAndUsurper<M>> {
-        // The frame before has no pair with itself, so it is always searched in full. So is every
-        // target while something moves: a search near the prediction would favour whatever led to that.
-        let expected = |target: &MaskedFrame<M>| {
-            let (_, target_from_previous) =
-                self.verified.iter().find(|own| own.0 == target.label.id)?;
-            Some(Rigid::from(target_from_previous * prediction.previous_from_frame))
-        };
-        let expected = Vec::from_iter(targets.iter().map(expected));
-        let mut pairs = self.matchers.pairs.match_and_verify(source, targets, None, &expected)?;
+        let mut pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
         let is_masked =
             |pair: &Pair<M>| pair.report.rejection.is_some_and(|own| own.filter == Filter::Mask);
         // The prediction that the mask was made from is wrong if the frame before does not match.
@@ -323,7 +301,7 @@ impl<M: Methods> Associator<M> {
         {
             let fixed = self.fixed_parts.known().cloned();
             self.mask_only(source, fixed.as_deref())?;
-            pairs = self.matchers.pairs.match_and_verify(source, targets, None, &[])?;
+            pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
         }
         let usurper = self.find_usurper(source, &pairs, prediction, self.vigilance.is_alert())?;
         self.vigilance.count(prediction.is_tracking && usurper.is_none());
@@ -331,7 +309,7 @@ impl<M: Methods> Associator<M> {
             self.calm_frames = 0;
             self.fixed_parts.unsettle();
             self.mask_only(source, Some(usurper))?;
-            pairs = self.matchers.pairs.match_and_verify(source, targets, Some(usurper), &[])?;
+            pairs = self.matchers.pairs.match_and_verify(source, targets, Some(usurper))?;
         }
         Ok((pairs, usurper))
     }

@@ -8,7 +8,7 @@ use super::rival::Contest;
 use super::rivalry::Rivalry;
 use super::setup::Setup;
 use super::state::FlowUse;
-use crate::geometry::{Pose, Rigid};
+use crate::geometry::Pose;
 use crate::image::Image;
 use crate::loop_closure::MAX_SCORED;
 use crate::map::{FrameId, MaskedFrame};
@@ -59,13 +59,12 @@ impl<M: Methods> PairMatcher<M> {
     }
 
     /// SIFT matching, sorting, RANSAC and dense verify. With `moving`, those pixels of every target
-    /// are masked, in place of its own mask. `expected` may give each `target_from_source`, to speed up the search.
+    /// are masked, in place of its own mask.
     pub fn match_and_verify(
         &mut self,
         source: &MaskedFrame<M>,
         targets: &[MaskedFrame<M>],
         moving: Option<&KnownOdds<M>>,
-        expected: &[Option<Rigid>],
     ) -> Result<Vec<Pair<M>>> {
         let Self { keypoints: matcher, verifier, device, .. } = self;
         let shared = |moving: &KnownOdds<M>| -> Result<_> {
@@ -79,7 +78,7 @@ impl<M: Methods> PairMatcher<M> {
             frame: &target.frame,
             mask: shared.as_ref().unwrap_or(&target.mask),
         }));
-        let results = matcher.run_near(source.view(), &views, expected)?;
+        let results = matcher.run_by_size(source.view(), &views)?;
         Ok(targets
             .iter()
             .zip(results)

@@ -77,7 +77,7 @@ pub(crate) fn encode_photo(
     calibration: &Calibration,
     shutter_motion: Option<ShutterMotion>,
 ) -> std::io::Result<Vec<u8>> {
-    let colour = image::jpeg(image.size(), image.colour().pixels().as_flattened());
+    let colour = image::camera_jpeg(image.colour());
     // The `corr` section has these, and a reader of the first release would refuse them here.
     let calibration = &Calibration { timing: None, depth_bias_per_m: None, ..*calibration };
     let payload = Payload::default()

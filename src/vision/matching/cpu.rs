@@ -1,26 +1,25 @@
 //! Matching on the CPU, with one thread for each pair.
 
 use super::dots::{self, BLOCKS, Block, TARGETS};
-use super::strip::Strips;
+use super::size_order::SizeOrder;
 use super::{
     INDEX_BITS, INDEX_MASK, Match, MatchPairs, MatchSettings, NearestTwo, PairResult,
     QUERY_KEYPOINTS, UNMASKED_BIT, index_of, key,
 };
-use crate::geometry::Rigid;
 use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
-use crate::vision::frame::{Descriptor, Frame, FrameView, IGNORED, Layout, MAX_KEYPOINTS};
+use crate::vision::frame::{
+    Descriptor, Frame, FrameView, Grids, IGNORED, Keypoint, Layout, MAX_KEYPOINTS,
+};
 use crate::vision::simd::*;
 use crate::vision::verify::{self, Verifier};
 use bytemuck::Zeroable;
 use fearless_simd::u32x16;
 use std::cmp::Reverse;
-use std::ops::Range;
 
 pub(crate) struct CpuMatcher {
     settings: MatchSettings,
     verifier: Verifier,
-    sources: Vec<[Block; BLOCKS]>,
     results: Vec<PairResult>,
     scores: Vec<u32>,
 }
@@ -36,7 +35,6 @@ impl MatchPairs<Cpu> for CpuMatcher {
         Ok(Self {
             settings: *settings,
             verifier: *verifier,
-            sources: Vec::with_capacity(MAX_KEYPOINTS / (LANES * BLOCKS)),
             results: vec![PairResult::zeroed(); capacity],
             scores: vec![0; capacity],
         })
@@ -47,52 +45,27 @@ impl MatchPairs<Cpu> for CpuMatcher {
         source: FrameView<'_, Cpu>,
         targets: &[FrameView<'_, Cpu>],
     ) -> Result<&[PairResult]> {
-        self.run_near(source, targets, &[])
+        Ok(self.match_pairs(source, targets, |_| false))
     }
 
-    fn run_near(
+    fn run_by_size(
         &mut self,
         source: FrameView<'_, Cpu>,
         targets: &[FrameView<'_, Cpu>],
-        expected: &[Option<Rigid>],
     ) -> Result<&[PairResult]> {
-        let Self { settings, verifier, sources, results, .. } = self;
-        dots::interleave(descriptors(source.frame).iter(), sources);
-        let pairs = results.iter_mut().zip(targets).enumerate();
-        parallel::for_each(pairs, 1, |(index, (result, &target))| {
-            let mut measure = |search: &NeighbourSearch, order: Option<&Strips>| {
-                sort_matches(search, order, [source, target], settings, result);
-                verify::cpu::measure(verifier, source, target, result);
-                order.is_some_and(|strips| strips.have_held(&target.frame.found, result))
-            };
-            if let Some(Some(target_from_source)) = expected.get(index) {
-                let keypoints = [source, target].map(|view| &view.frame.found[..]);
-                let strips = Strips::new(&verifier.grids.full, keypoints, target_from_source);
-                if measure(
-                    &NeighbourSearch::within(&strips, source.frame, target.frame),
-                    Some(&strips),
-                ) {
-                    return;
-                }
-            }
-            measure(
-                &NeighbourSearch::new::<true>(sources, descriptors(target.frame), |_| {
-                    0..sources.len()
-                }),
-                None,
-            );
-        });
-        Ok(&results[..targets.len()])
+        let grids = self.verifier.grids;
+        Ok(self
+            .match_pairs(source, targets, |target| both_have_depth(&grids, source.frame, target)))
     }
 
     fn score_places(&mut self, source: &Frame<Cpu>, targets: &[&Frame<Cpu>]) -> Result<&[u32]> {
-        let Self { settings, sources, scores, .. } = self;
-        let queries = source.found.len().min(QUERY_KEYPOINTS);
-        dots::interleave(source.descriptors[..queries].iter(), sources);
-        parallel::for_each(scores.iter_mut().zip(targets), 2, |(scores, target)| {
-            let search =
-                NeighbourSearch::new::<false>(sources, descriptors(target), |_| 0..sources.len());
-            *scores = (0..queries)
+        let Self { settings, scores, .. } = self;
+        let queries = &source.found[..source.found.len().min(QUERY_KEYPOINTS)];
+        let sources = Sources::new(queries, &source.descriptors, false);
+        parallel::for_each(scores.iter_mut().zip(targets), 2, |(score, target)| {
+            let order = SizeOrder::new(&target.found, false);
+            let search = NeighbourSearch::new::<false>(&sources, &order, &target.descriptors);
+            *score = (0..queries.len())
                 .filter(|&query| search.of_source(query).passes_ratio_test(settings))
                 .count() as u32;
         });
@@ -100,11 +73,51 @@ impl MatchPairs<Cpu> for CpuMatcher {
     }
 }
 
-fn descriptors(frame: &Frame<Cpu>) -> &[Descriptor] {
-    &frame.descriptors[..frame.found.len()]
+impl CpuMatcher {
+    fn match_pairs(
+        &mut self,
+        source: FrameView<'_, Cpu>,
+        targets: &[FrameView<'_, Cpu>],
+        is_by_size: impl Fn(&Frame<Cpu>) -> bool + Sync,
+    ) -> &[PairResult] {
+        let Self { settings, verifier, results, .. } = self;
+        let sources = [false, true].map(|by_size| {
+            let is_needed = targets.iter().any(|target| is_by_size(target.frame) == by_size);
+            let keypoints = if is_needed { &source.frame.found[..] } else { &[] };
+            Sources::new(keypoints, &source.frame.descriptors, by_size)
+        });
+        parallel::for_each(results.iter_mut().zip(targets), 1, |(result, &target)| {
+            let by_size = is_by_size(target.frame);
+            let (sources, order) =
+                (&sources[usize::from(by_size)], SizeOrder::new(&target.frame.found, by_size));
+            let search = NeighbourSearch::new::<true>(sources, &order, &target.frame.descriptors);
+            sort_matches(&search, [&sources.order, &order], [source, target], settings, result);
+            verify::cpu::measure(verifier, source, target, result);
+        });
+        &results[..targets.len()]
+    }
 }
 
-/// The two nearest neighbours of each source descriptor and of each target descriptor.
+fn both_have_depth(grids: &Grids, source: &Frame<Cpu>, target: &Frame<Cpu>) -> bool {
+    source.exposure.has_depth(grids) && target.exposure.has_depth(grids)
+}
+
+/// The source's descriptors, interleaved in their order.
+struct Sources {
+    order: SizeOrder,
+    blocks: Vec<[Block; BLOCKS]>,
+}
+
+impl Sources {
+    fn new(keypoints: &[Keypoint], descriptors: &[Descriptor], by_size: bool) -> Self {
+        let order = SizeOrder::new(keypoints, by_size);
+        let blocks =
+            dots::interleave((0..order.len()).map(|place| &descriptors[order.keypoint(place)]));
+        Self { order, blocks }
+    }
+}
+
+/// The two nearest neighbours of each source descriptor and of each target descriptor, by their places.
 struct NeighbourSearch {
     /// For each block of sources, the best keys and then the second best.
     sources: [[[u32; LANES]; 2]; MAX_KEYPOINTS / LANES],
@@ -112,35 +125,24 @@ struct NeighbourSearch {
 }
 
 impl NeighbourSearch {
-    /// Its indices are places in the order of the `strips`.
-    fn within(strips: &Strips, source: &Frame<Cpu>, target: &Frame<Cpu>) -> Self {
-        let mut sources = Vec::new();
-        dots::interleave(
-            strips.sources.iter().map(|&at| &source.descriptors[usize::from(at)]),
-            &mut sources,
-        );
-        let targets =
-            Vec::from_iter(strips.targets.iter().map(|&at| target.descriptors[usize::from(at)]));
-        Self::new::<true>(&sources, &targets, |places| {
-            let near = strips.sources_near(&target.found, places);
-            near.start / (LANES * BLOCKS)..near.end.div_ceil(LANES * BLOCKS)
-        })
-    }
-
-    /// `near` gives the `sources` with which a few `targets` are compared. Padding has a dot product
-    /// of 0, which is too far to match.
+    /// Padding has a dot product of 0, which is too far to match.
     fn new<const BOTH_WAYS: bool>(
-        sources: &[[Block; BLOCKS]],
+        sources: &Sources,
+        order: &SizeOrder,
         targets: &[Descriptor],
-        near: impl Fn(Range<usize>) -> Range<usize>,
     ) -> Self {
         let mut search = Self { sources: Zeroable::zeroed(), targets: Zeroable::zeroed() };
-        on_simd!(simd => for (first, group) in (0..).step_by(TARGETS).zip(targets.chunks(TARGETS)) {
-            let near = near(first..first + group.len());
-            first_or!(let group: &[_; TARGETS] = group, [0; 128]);
-            // A keyframe that is only being scored is rarely in the cache.
-            targets.iter().skip(first + 4 * TARGETS).take(TARGETS).for_each(prefetch);
-            search.compare::<_, BOTH_WAYS>(simd, &sources[near.clone()], group, [near.start, first]);
+        on_simd!(simd => for first in (0..order.len()).step_by(TARGETS) {
+            let places = first..(first + TARGETS).min(order.len());
+            let mut group = [&[0; 128]; TARGETS];
+            for place in places.clone() {
+                group[place - first] = &targets[order.keypoint(place)];
+                // A keyframe is rarely in the cache.
+                prefetch(&targets[order.keypoint((place + 2 * TARGETS).min(order.len() - 1))]);
+            }
+            let near = sources.order.near(order, places);
+            let near = near.start / (LANES * BLOCKS)..near.end.div_ceil(LANES * BLOCKS);
+            search.compare::<_, BOTH_WAYS>(simd, &sources.blocks[near.clone()], group, [near.start, first]);
         });
         search
     }
@@ -151,7 +153,7 @@ impl NeighbourSearch {
         &mut self,
         simd: S,
         sources: &[[Block; BLOCKS]],
-        targets: &[Descriptor; TARGETS],
+        targets: [&Descriptor; TARGETS],
         [first_group, first]: [usize; 2],
     ) {
         let mut of_targets = [LaneNearestTwo([u32x16::splat(simd, 0); 2]); TARGETS];
@@ -213,7 +215,7 @@ impl<S: Simd> LaneNearestTwo<S> {
 /// first.
 fn sort_matches(
     search: &NeighbourSearch,
-    order: Option<&Strips>,
+    [sources, targets]: [&SizeOrder; 2],
     [source, target]: [FrameView<'_, Cpu>; 2],
     settings: &MatchSettings,
     result: &mut PairResult,
@@ -221,13 +223,12 @@ fn sort_matches(
     let mut keys = [0; MAX_KEYPOINTS];
     let mut raw = 0;
     result.unmasked = 0;
-    let keypoints = |index: usize, partner: usize| match order {
-        Some(strips) => {
-            Match { source: strips.sources[index], target: strips.targets[partner], inlier: 0 }
-        }
-        None => Match { source: index as u16, target: partner as u16, inlier: 0 },
+    let keypoints = |index: usize, partner: usize| Match {
+        source: sources.keypoint(index) as u16,
+        target: targets.keypoint(partner) as u16,
+        inlier: 0,
     };
-    for index in 0..order.map_or(source.frame.found.len(), |strips| strips.sources.len()) {
+    for index in 0..sources.len() {
         let forward = search.of_source(index);
         let partner = index_of(forward.best);
         let backward = search.targets[partner];

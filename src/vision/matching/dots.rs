@@ -19,23 +19,23 @@ pub(super) type Tile<S> = [[Ints<S>; BLOCKS]; TARGETS];
 /// Interleaves `descriptors`, padding with zeros.
 pub(super) fn interleave<'a>(
     descriptors: impl ExactSizeIterator<Item = &'a Descriptor>,
-    out: &mut Vec<[Block; BLOCKS]>,
-) {
-    out.clear();
-    out.resize(descriptors.len().div_ceil(LANES * BLOCKS), [Block([[[0; 4]; LANES]; 32]); BLOCKS]);
+) -> Vec<[Block; BLOCKS]> {
+    let mut out =
+        vec![[Block([[[0; 4]; LANES]; 32]); BLOCKS]; descriptors.len().div_ceil(LANES * BLOCKS)];
     for (index, descriptor) in descriptors.enumerate() {
         let block = &mut out.as_flattened_mut()[index / LANES];
         for (row, word) in block.0.iter_mut().zip(descriptor.as_chunks().0) {
             row[index % LANES] = *word;
         }
     }
+    out
 }
 
 #[inline(always)]
 pub(super) fn multiply<S: Simd>(
     simd: S,
     blocks: &[Block; BLOCKS],
-    targets: &[Descriptor; TARGETS],
+    targets: [&Descriptor; TARGETS],
 ) -> Tile<S> {
     #[cfg(target_arch = "x86_64")]
     if simd.level().as_avx512().is_none()
@@ -80,7 +80,7 @@ fn tile_of<S: Simd>(simd: S, [first, second]: [[[i32; LANES]; TARGETS]; BLOCKS])
 /// One block's sums fill half of NEON's registers. Every Jetson since Xavier has the instruction.
 #[cfg(target_arch = "aarch64")]
 #[target_feature(enable = "dotprod")]
-fn multiply_by_udot(block: &Block, targets: &[Descriptor; TARGETS]) -> [[i32; LANES]; TARGETS] {
+fn multiply_by_udot(block: &Block, targets: [&Descriptor; TARGETS]) -> [[i32; LANES]; TARGETS] {
     use std::arch::aarch64::*;
     let mut sums = [[vdupq_n_u32(0); 4]; TARGETS];
     for k in 0..32 {
@@ -111,7 +111,7 @@ fn multiply_by_udot(block: &Block, targets: &[Descriptor; TARGETS]) -> [[i32; LA
 fn multiply_in_16_bits(
     _: fearless_simd::Avx2,
     block: &Block,
-    targets: &[Descriptor; TARGETS],
+    targets: [&Descriptor; TARGETS],
 ) -> Option<[[i32; LANES]; TARGETS]> {
     use bytemuck::cast;
     use std::arch::x86_64::*;
@@ -125,14 +125,16 @@ fn multiply_in_16_bits(
             let mut sums = [[zero; 2]; TARGETS];
             for k in first..first + 16 {
                 let row: [__m256i; 2] = cast(block.0[k]);
-                for (target, sums) in targets.iter().zip(&mut sums) {
-                    let word = _mm256_set1_epi32(i32::from_ne_bytes(target.as_chunks().0[k]));
-                    for (sum, &row) in sums.iter_mut().zip(&row) {
-                        *sum = _mm256_adds_epu16(*sum, _mm256_maddubs_epi16(row, word));
+                for (target, sums) in sums.iter_mut().enumerate() {
+                    let word = i32::from_ne_bytes(targets[target].as_chunks().0[k]);
+                    for (half, sum) in sums.iter_mut().enumerate() {
+                        let products = _mm256_maddubs_epi16(row[half], _mm256_set1_epi32(word));
+                        *sum = _mm256_adds_epu16(*sum, products);
                     }
                 }
             }
-            for (total, &sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+            for (at, total) in totals.as_flattened_mut().iter_mut().enumerate() {
+                let sum = sums.as_flattened()[at];
                 let pair =
                     _mm256_add_epi32(_mm256_and_si256(sum, low_half), _mm256_srli_epi32::<16>(sum));
                 *total = _mm256_add_epi32(*total, pair);
@@ -187,14 +189,13 @@ mod tests {
         let mut sources: Vec<Descriptor> = (0..37).map(random).collect();
         sources[5] = [127; 128];
         let targets = [random(100), random(101), [end as u8 - 1; 128], [0; 128]];
-        let mut blocks = Vec::new();
-        interleave(sources.iter(), &mut blocks);
+        let blocks = interleave(sources.iter());
         for (level, (s, source)) in levels()
             .into_iter()
             .flat_map(|level| sources.iter().enumerate().map(move |source| (level, source)))
         {
             let found = fearless_simd::dispatch!(level, simd => {
-                multiply(simd, &blocks[s / 32], &targets).map(|dots| dots[s % 32 / LANES][s % LANES])
+                multiply(simd, &blocks[s / 32], targets.each_ref()).map(|dots| dots[s % 32 / LANES][s % LANES])
             });
             let products = |target: Descriptor| {
                 source.iter().zip(target).map(|(&a, b)| i32::from(a) * i32::from(b)).sum::<i32>()

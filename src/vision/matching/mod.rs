@@ -5,13 +5,13 @@
 //! Lowe's ratio test in both directions, and neither keypoint may be masked as moving. Matches are
 //! sorted by distance and cut to the budget. The masked ones are listed after them, since a mask can
 //! be wrong. The comparisons are in integers, with ties broken by index, so both backends agree
-//! exactly, but for the pairs that the CPU searches within a `strip`.
+//! exactly, unless the CPU is allowed to search by `size_order`.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod dots;
-mod strip;
+mod size_order;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +20,6 @@ pub(crate) use super::pair::{MAX_MATCHES, Match, PairResult};
 use super::device::{Device, Result};
 use super::frame::{DESCRIPTOR_NORM, Frame, FrameView, Layout, MAX_KEYPOINTS};
 use super::verify::Verifier;
-use crate::geometry::Rigid;
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
@@ -55,13 +54,12 @@ pub(crate) trait MatchPairs<D: Device>: Send + Sized {
         targets: &[FrameView<'_, D>],
     ) -> Result<&[PairResult]>;
 
-    /// As [`Self::run`], given about what `target_from_source` is for some targets. A backend for
-    /// which that is quicker may search only near where each keypoint should then be.
-    fn run_near(
+    /// As [`Self::run`], but a backend for which that is quicker may compare only keypoints of about
+    /// the same size in the world.
+    fn run_by_size(
         &mut self,
         source: FrameView<'_, D>,
         targets: &[FrameView<'_, D>],
-        _expected: &[Option<Rigid>],
     ) -> Result<&[PairResult]> {
         self.run(source, targets)
     }

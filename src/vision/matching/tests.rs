@@ -57,22 +57,22 @@ fn a_pair_gives_its_true_motion_even_when_the_camera_has_rolled() {
 }
 
 #[test]
-fn a_search_near_the_expected_motion_finds_the_true_one_however_wrong_that_is() {
-    let rig = room();
-    let (source, target) = (rig.frame(8), rig.frame(0));
-    let (full, truth) = (pair(&rig, &source, &target), rig.truth(0, 8));
-    let near = |error_rad: f64| {
-        let expected = Some((Pose::rotation([0.0, error_rad, 0.0].into()) * truth).into());
-        let mut matcher = rig.setup.matcher(1).unwrap();
-        matcher.run_near(source.view(), &[target.view()], &[expected]).unwrap()[0]
-    };
+fn a_search_by_size_keeps_the_matches_of_a_camera_that_has_come_closer() {
+    let first = Scene::room().world_from_camera(0);
+    let closer = first * Pose::translation(0.1, 0.0, 0.7);
+    let rig = Rig::new(
+        &Cpu,
+        Scene::room().with_size(SMALL).with_camera(move |i| [first, closer][i.min(1)]),
+    );
+    let (source, target) = (rig.frame(1), rig.frame(0));
+    let mut matcher = rig.setup.matcher(1).unwrap();
+    let by_size = matcher.run_by_size(source.view(), &[target.view()]).unwrap()[0];
+    let (found, all) = (inliers(&by_size), inliers(&pair(&rig, &source, &target)));
+    let kept = all.iter().filter(|own| found.contains(own)).count();
+    assert!(all.len() > 30 && kept * 10 >= all.len() * 9, "{kept} of {}", all.len());
     // With fewer rivals, more matches pass the ratio test.
-    let held = near(0.02);
-    assert!(held.raw > full.raw, "{} and {}", held.raw, full.raw);
-    assert!(apart(&held.rigid.target_from_source.to_pose(), &truth) < 0.01);
-    for error_rad in [0.1, -0.3, 3.0] {
-        assert_eq!(inliers(&near(error_rad)), inliers(&full), "off by {error_rad} rad");
-    }
+    assert!(found.len() > kept);
+    assert!(apart(&by_size.rigid.target_from_source.to_pose(), &rig.truth(0, 1)) < 0.01);
 }
 
 #[test]

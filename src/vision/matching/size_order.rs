@@ -1,0 +1,48 @@
+//! Comparing only keypoints of about the same size in the world, which is their scale times their depth.
+//!
+//! That size is the same from any viewpoint, so it needs no prediction and holds for things that move.
+//! The copies of a repeating pattern share it, and so stay each other's rivals in the ratio test.
+
+use crate::vision::frame::Keypoint;
+use std::ops::Range;
+
+/// On real recordings about 98% of true matches are within this ratio, and 30% of all pairs.
+const MAX_SIZE_RATIO: f32 = 1.35;
+
+/// A frame's keypoints in the order in which they are compared. An index into it is a place.
+pub(super) struct SizeOrder {
+    /// The bits of each size, above the keypoint's index.
+    keys: Vec<u64>,
+}
+
+impl SizeOrder {
+    /// Unless `by_size`, all are taken to be of one size. They then keep their order, and all may match.
+    pub fn new(keypoints: &[Keypoint], by_size: bool) -> Self {
+        let key = |(keypoint, index): (&Keypoint, u64)| {
+            let size = if by_size { keypoint.scale_px * keypoint.depth_m } else { 1.0 };
+            u64::from(size.to_bits()) << 32 | index
+        };
+        let mut keys = Vec::from_iter(keypoints.iter().zip(0..).map(key));
+        keys.sort_unstable();
+        Self { keys }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// The index of the keypoint at `place`.
+    #[inline(always)]
+    pub fn keypoint(&self, place: usize) -> usize {
+        usize::from(self.keys[place] as u16)
+    }
+
+    /// The places of the keypoints that may match those at `places` of `other`.
+    pub fn near(&self, other: &Self, places: Range<usize>) -> Range<usize> {
+        let size = |key: u64| f32::from_bits((key >> 32) as u32);
+        let below = |limit: f32| self.keys.partition_point(|&key| size(key) < limit);
+        let first = below(size(other.keys[places.start]) / MAX_SIZE_RATIO);
+        first..below(size(other.keys[places.end - 1]) * MAX_SIZE_RATIO).max(first)
+    }
+}
