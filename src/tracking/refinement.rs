@@ -12,7 +12,8 @@ use crate::estimator::{PairConditions, pair_edge, resection_edge};
 use crate::geometry::{DepthNoise, Pose};
 use crate::loop_closure::ALIKE_SHAPES;
 use crate::map::{Edge, Map, MapPose, MaskedFrame};
-use crate::vision::align::{Align, Alignment, Correspondence, Problem};
+use crate::util::sort_by_value;
+use crate::vision::align::{self, Align, Alignment, Correspondence, Problem};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, Grids};
@@ -29,6 +30,9 @@ const INITIAL_DYNAMIC_RATIO: f64 = 0.1;
 const CROWDED_RATIO: f64 = 0.02;
 /// A frame that has no matches with a keyframe is aligned with this many by its pixels.
 const DENSE_KEYFRAMES: usize = 4;
+/// Otherwise pixels are used with this many best-matched keyframes, and where there are so few matches.
+const BEST_KEYFRAMES: usize = 2;
+const FEW_MATCHES: usize = 15;
 /// Resection has no dense test behind it, so as a loop it needs this many times the usual inliers.
 const RESECTION_LOOP_FACTOR: usize = 2;
 
@@ -72,11 +76,27 @@ impl<'a, M: Methods> Candidate<'a, M> {
         all.extend(&self.flow_matches);
         all
     }
+
+    fn problem<'b>(
+        &'b self,
+        correspondences: &'b [Correspondence],
+        pixel_weight: f32,
+        depth_noise: DepthNoise,
+    ) -> Problem<'b, M> {
+        Problem {
+            target: self.target.view(),
+            target_from_source: self.target_from_source,
+            correspondences,
+            dense: if self.uses_pixels { pixel_weight } else { 0.0 },
+            depth_noise,
+        }
+    }
 }
 
 pub(super) struct Refiner<M: Methods> {
     settings: AlgorithmSettings,
     grids: Grids,
+    model: align::Model,
     aligner: M::Aligner,
     reader: M::Reader,
     /// The share of the view that has been moving lately.
@@ -88,6 +108,7 @@ impl<M: Methods> Refiner<M> {
         Ok(Self {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
+            model: setup.align_model(),
             aligner: setup.aligner(2 * setup.settings.tracking.max_pairs() + ALIKE_SHAPES + 2)?,
             reader: setup.device.reader()?,
             dynamic_ratio: INITIAL_DYNAMIC_RATIO,
@@ -129,9 +150,15 @@ impl<M: Methods> Refiner<M> {
         if self.settings.tracking.dense {
             add_dense_candidates(map, history, pairs, initial, &mut candidates);
         }
-        let doubted = add_doubts(map, initial, &mut candidates);
-        let mut alignments =
-            self.align(source, &candidates, mapper.camera().sensor.noise.depth())?;
+        let depth_noise = mapper.camera().sensor.noise.depth();
+        let by_matches = |own: &Candidate<'_, M>| {
+            let matches = own.correspondences(source);
+            let problem = own.problem(&matches, 0.0, depth_noise);
+            align::cpu::by_matches(&self.model, &problem).target_from_source()
+        };
+        let doubted = add_doubts(map, initial, by_matches, &mut candidates);
+        spare_pixels(history.last_tracked(), map, &doubted, &mut candidates);
+        let mut alignments = self.align(source, &candidates, depth_noise)?;
         for own in doubted.into_iter().rev() {
             let Some((candidate, alignment)) = candidates.pop().zip(alignments.pop()) else {
                 break;
@@ -262,14 +289,8 @@ impl<M: Methods> Refiner<M> {
         let has_no_keypoints = candidates.iter().all(|candidate| candidate.matches.is_empty());
         let pixel_weight = if has_no_keypoints { 1.0 } else { 1.0 / (1.0 + distrust) };
         let residuals: Vec<_> = candidates.iter().map(|own| own.correspondences(source)).collect();
-        let problems =
-            candidates.iter().zip(&residuals).map(|(candidate, correspondences)| Problem {
-                target: candidate.target.view(),
-                target_from_source: candidate.target_from_source,
-                correspondences,
-                dense: if candidate.uses_pixels { pixel_weight } else { 0.0 },
-                depth_noise,
-            });
+        let problems = (candidates.iter().zip(&residuals))
+            .map(|(own, matches)| own.problem(matches, pixel_weight, depth_noise));
         Ok(self.aligner.run(source.images.view(), &problems.collect::<Vec<_>>())?.to_vec())
     }
 
@@ -346,6 +367,7 @@ fn add_dense_candidates<'a, M: Methods>(
 fn add_doubts<M: Methods>(
     map: &Map,
     initial: Option<MapPose>,
+    by_matches: impl Fn(&Candidate<'_, M>) -> Pose,
     candidates: &mut Vec<Candidate<'_, M>>,
 ) -> Vec<usize> {
     let mut doubted = Vec::new();
@@ -356,11 +378,37 @@ fn add_doubts<M: Methods>(
         let Some(expected) = expected.filter(|_| uses_pixels && !matches.is_empty()) else {
             continue;
         };
-        let slip_m = expected.inv_mul(&target_from_source).translation.vector.norm();
-        if (MIN_SLIP_M..MAX_SLIP_M).contains(&slip_m) {
+        let slip_m = |pose: &Pose| expected.inv_mul(pose).translation.vector.norm();
+        // RANSAC's fit is often that far off just from the noise of far depths.
+        if (MIN_SLIP_M..MAX_SLIP_M).contains(&slip_m(&target_from_source))
+            && slip_m(&by_matches(&candidates[index])) >= MIN_SLIP_M
+        {
             doubted.push(index);
             candidates.push(Candidate::by_pixels(target, expected));
         }
     }
     doubted
+}
+
+/// Takes the pixels from well-matched pairs with keyframes, but for the best few. The others would
+/// measure the same pixels of the frame again. The last frame, its keyframe and the `doubted` keep theirs.
+fn spare_pixels<M: Methods>(
+    last: Option<&MaskedFrame<M>>,
+    map: &Map,
+    doubted: &[usize],
+    candidates: &mut [Candidate<'_, M>],
+) {
+    let last = last.map(|last| last.label.id);
+    let its_keyframe = last.and_then(|last| Some(map.anchor(last)?.keyframe));
+    let of_keyframe = |own: &Candidate<'_, M>| map.keyframe_of(own.target.label.id);
+    let mut ranked = Vec::from_iter(
+        candidates.iter_mut().enumerate().filter(|own| of_keyframe(own.1).is_some()),
+    );
+    sort_by_value(&mut ranked, |own| -(own.1.matches.len() as f64));
+    for (index, own) in ranked.into_iter().skip(BEST_KEYFRAMES) {
+        own.uses_pixels &= own.matches.len() < FEW_MATCHES
+            || doubted.contains(&index)
+            || Some(own.target.label.id) == last
+            || of_keyframe(own) == its_keyframe;
+    }
 }

@@ -89,7 +89,7 @@ pub(crate) struct Model {
 pub(crate) struct Schedule {
     pub coarse_iterations: u32,
     pub fine_iterations: u32,
-    /// These are enough if every pair of a batch has matches, and so begins near its end.
+    /// These, after one coarse one, are enough if every pair of a batch has matches, and so begins near its end.
     pub fine_iterations_after_ransac: u32,
     /// In the end, a residual of this many standard deviations has half the weight.
     pub cauchy_sigmas: f32,
@@ -134,9 +134,9 @@ impl Model {
     /// The coarse iterations, over which the Cauchy scale narrows, and then the fine ones.
     fn schedule(&self, have_matches: bool) -> impl Iterator<Item = Iteration> + use<> {
         let Schedule { coarse_iterations, cauchy_sigmas, .. } = self.schedule;
-        let fine_iterations = match have_matches {
-            true => self.schedule.fine_iterations_after_ransac,
-            false => self.schedule.fine_iterations,
+        let (coarse_iterations, fine_iterations) = match have_matches {
+            true => (coarse_iterations.min(1), self.schedule.fine_iterations_after_ransac),
+            false => (coarse_iterations, self.schedule.fine_iterations),
         };
         (0..coarse_iterations + fine_iterations).map(move |iteration| {
             let coarse_left = coarse_iterations.saturating_sub(iteration);
