@@ -6,7 +6,6 @@
 use super::region::{RegionKey, region_side_m};
 use super::volume::Volume;
 use crate::geometry::Vec3;
-use crate::util::sort_by_value;
 use crate::vision::fusion::{BLOCK_SIDE, BlockMesh, NetVertex};
 
 const BEHIND_COSINE: f32 = 0.7;
@@ -68,7 +67,7 @@ impl Volume {
         let slab = self.patches.range(RegionKey::from(first)..=last.sup(&first).into());
         let patches = slab.map(|(&key, patch)| (squared_to_cube(key, region_m), patch));
         let mut patches = Vec::from_iter(patches.filter(|own| own.0 <= limit));
-        sort_by_value(&mut patches, |own| own.0.into());
+        patches.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mut blocks = Vec::new();
         for (squared, patch) in patches {
             if squared > limit {
@@ -77,7 +76,7 @@ impl Volume {
             let others = patch.blocks().iter().filter(|own| own.key != own_key);
             let others = others.map(|own| (squared_to_cube(own.key, block_m), own));
             blocks.extend(others.filter(|own| own.0 <= limit));
-            sort_by_value(&mut blocks, |own| own.0.into());
+            blocks.sort_by(|a, b| a.0.total_cmp(&b.0));
             for (squared, block) in blocks.drain(..) {
                 if squared <= limit {
                     search(block, &mut limit);

@@ -137,7 +137,7 @@ pub(crate) fn jpeg(size: Size, samples: &[u8]) -> Result<Vec<u8>, ImageFault> {
     sampled_jpeg(size, samples, SamplingFactor::R_4_4_4)
 }
 
-/// Keeps the hue at half the resolution, as a camera's colour filters do. That halves the work.
+/// Subsamples chroma (4:2:0), of which a camera's colour filters give no more. That halves the work.
 pub(crate) fn camera_jpeg(image: &Image<[u8; 3]>) -> Result<Vec<u8>, ImageFault> {
     sampled_jpeg(image.size(), image.pixels().as_flattened(), SamplingFactor::R_4_2_0)
 }

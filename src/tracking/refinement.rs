@@ -30,8 +30,9 @@ const INITIAL_DYNAMIC_RATIO: f64 = 0.1;
 const CROWDED_RATIO: f64 = 0.02;
 /// A frame that has no matches with a keyframe is aligned with this many by its pixels.
 const DENSE_KEYFRAMES: usize = 4;
-/// Otherwise pixels are used with this many best-matched keyframes, and where there are so few matches.
+/// A frame that has matches is aligned by its pixels too with this many best-matched keyframes.
 const BEST_KEYFRAMES: usize = 2;
+/// So is a pair with fewer matches than this.
 const FEW_MATCHES: usize = 15;
 /// Resection has no dense test behind it, so as a loop it needs this many times the usual inliers.
 const RESECTION_LOOP_FACTOR: usize = 2;
@@ -157,7 +158,7 @@ impl<M: Methods> Refiner<M> {
             align::cpu::by_matches(&self.model, &problem).target_from_source()
         };
         let doubted = add_doubts(map, initial, by_matches, &mut candidates);
-        spare_pixels(history.last_tracked(), map, &doubted, &mut candidates);
+        limit_dense_pairs(history.last_tracked(), map, &doubted, &mut candidates);
         let mut alignments = self.align(source, &candidates, depth_noise)?;
         for own in doubted.into_iter().rev() {
             let Some((candidate, alignment)) = candidates.pop().zip(alignments.pop()) else {
@@ -390,9 +391,9 @@ fn add_doubts<M: Methods>(
     doubted
 }
 
-/// Takes the pixels from well-matched pairs with keyframes, but for the best few. The others would
-/// measure the same pixels of the frame again. The last frame, its keyframe and the `doubted` keep theirs.
-fn spare_pixels<M: Methods>(
+/// Turns dense alignment off for well-matched keyframes beyond the best few, since it would measure the
+/// same pixels of the frame again. It stays on for the last frame, its keyframe and the `doubted`.
+fn limit_dense_pairs<M: Methods>(
     last: Option<&MaskedFrame<M>>,
     map: &Map,
     doubted: &[usize],

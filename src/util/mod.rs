@@ -17,7 +17,10 @@ pub(crate) fn quantile(values: impl Iterator<Item = f32>, share: f32) -> Option<
     Some(*values.select_nth_unstable_by(rank, f32::total_cmp).1)
 }
 
-/// Sorts by a number of each item, least first and stably. Its callers share one compiled sort.
+/// Sorts by a number of each item, least first and stably.
+///
+/// `sort_by` is compiled anew for each caller, and `sort_by_cached_key` once for each type of key. So
+/// the crate prefers that, even for a cheap key.
 pub(crate) fn sort_by_value<T>(items: &mut [T], value: impl Fn(&T) -> f64) {
     items.sort_by_cached_key(|item| {
         // These bits are in the order of `f64::total_cmp`.

@@ -1,7 +1,7 @@
 //! Loops that are shared among the threads of the current rayon pool.
 //!
-//! Threads take the items of a plain iterator in order, `grain` at a time. Rayon's own iterators would
-//! compile its scheduler again for each loop, and cannot begin with the longest jobs.
+//! Threads take the items of a plain iterator in order, `grain` at a time. They do so under a lock, so
+//! the iterator itself must be cheap. Rayon's own iterators would compile its scheduler again for each loop.
 
 use parking_lot::Mutex;
 
@@ -22,6 +22,7 @@ pub(crate) fn for_each_with<I, Buffers>(
 ) where
     I: ExactSizeIterator + Send,
 {
+    let grain = grain.clamp(1, items.len().max(1));
     let threads = (items.len() / grain).min(rayon::current_num_threads());
     let items = Mutex::new(items);
     on_threads(threads, &|| {
@@ -67,7 +68,9 @@ fn on_threads(count: usize, work: &(dyn Fn() + Sync)) {
 mod tests {
     #[test]
     fn every_item_is_done_once_and_keeps_its_place() {
-        for (threads, len, grain) in [(1, 9, 2), (3, 0, 1), (3, 5, 8), (3, 1000, 7), (8, 3, 1)] {
+        for (threads, len, grain) in
+            [(1, 9, 2), (3, 0, 1), (3, 5, 8), (3, 1000, 7), (8, 3, 0), (2, 9, usize::MAX)]
+        {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             let squares = pool.install(|| super::map(0..len, grain, |at: usize| at * at));
             assert_eq!(squares, Vec::from_iter((0..len).map(|at| at * at)));

@@ -1,6 +1,6 @@
 //! Data sets: recordings in a folder or a file with a layout of their own. Each has a file here.
 //!
-//! To add one, write its file, list it in [`FORMATS`], and give it a row in `docs/recordings.md`.
+//! To add one, write its file, list it in [`DATASETS`], and give it a row in `docs/recordings.md`.
 //! A camera that the whole data set shares goes in `config/cameras.toml`.
 //!
 //! - If it keeps each image in a PNG, JPEG, PGM or NumPy file, implement [`Layout`]. That only lists the
@@ -33,7 +33,7 @@ use common::layout::Layout;
 use std::path::Path;
 
 /// Every data set. The first that recognises a path reads it, so the more specific come first.
-const FORMATS: &[Format] = &[
+const DATASETS: &[Format] = &[
     Format::Custom(sens::find),
     Format::Custom(azure_kinect::find),
     Format::Custom(euroc::find),
@@ -61,11 +61,11 @@ enum Format {
 /// `prefer_stereo` chooses between them.
 pub(super) fn find(path: &Path, prefer_stereo: bool) -> Option<Box<dyn Dataset>> {
     let folder = Folder::open(path).ok();
-    let preferred = FORMATS.iter().filter(|format| match format {
+    let preferred = DATASETS.iter().filter(|format| match format {
         Format::Images(layout) => prefer_stereo && layout.is_stereo(),
         Format::Custom(_) => false,
     });
-    preferred.chain(FORMATS).find_map(|format| match *format {
+    preferred.chain(DATASETS).find_map(|format| match *format {
         Format::Images(layout) => Some(Box::new(ImageFolder::find(layout, folder.as_ref()?)?) as _),
         Format::Custom(find) => find(path),
     })

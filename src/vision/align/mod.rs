@@ -89,7 +89,8 @@ pub(crate) struct Model {
 pub(crate) struct Schedule {
     pub coarse_iterations: u32,
     pub fine_iterations: u32,
-    /// These, after one coarse one, are enough if every pair of a batch has matches, and so begins near its end.
+    /// These are enough if every pair of a batch has matches, and so begins near its end.
+    pub coarse_iterations_after_ransac: u32,
     pub fine_iterations_after_ransac: u32,
     /// In the end, a residual of this many standard deviations has half the weight.
     pub cauchy_sigmas: f32,
@@ -100,6 +101,7 @@ impl Default for Schedule {
         Self {
             coarse_iterations: 2,
             fine_iterations: 3,
+            coarse_iterations_after_ransac: 1,
             fine_iterations_after_ransac: 1,
             cauchy_sigmas: 1.5,
         }
@@ -133,14 +135,16 @@ impl Model {
 
     /// The coarse iterations, over which the Cauchy scale narrows, and then the fine ones.
     fn schedule(&self, have_matches: bool) -> impl Iterator<Item = Iteration> + use<> {
-        let Schedule { coarse_iterations, cauchy_sigmas, .. } = self.schedule;
+        let schedule = self.schedule;
         let (coarse_iterations, fine_iterations) = match have_matches {
-            true => (coarse_iterations.min(1), self.schedule.fine_iterations_after_ransac),
-            false => (coarse_iterations, self.schedule.fine_iterations),
+            true => {
+                (schedule.coarse_iterations_after_ransac, schedule.fine_iterations_after_ransac)
+            }
+            false => (schedule.coarse_iterations, schedule.fine_iterations),
         };
         (0..coarse_iterations + fine_iterations).map(move |iteration| {
             let coarse_left = coarse_iterations.saturating_sub(iteration);
-            let scale = cauchy_sigmas * (1 + coarse_left) as f32;
+            let scale = schedule.cauchy_sigmas * (1 + coarse_left) as f32;
             Iteration {
                 coarse: u32::from(coarse_left > 0),
                 inverse_squared_scale: 1.0 / (scale * scale),

@@ -140,6 +140,7 @@ impl NeighbourSearch {
                 // A keyframe is rarely in the cache.
                 prefetch(&targets[order.keypoint((place + 2 * TARGETS).min(order.len() - 1))]);
             }
+            // Whole blocks are compared, so some keypoints of other sizes take part too.
             let near = sources.order.near(order, places);
             let near = near.start / (LANES * BLOCKS)..near.end.div_ceil(LANES * BLOCKS);
             search.compare::<_, BOTH_WAYS>(simd, &sources.blocks[near.clone()], group, [near.start, first]);

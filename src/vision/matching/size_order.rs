@@ -38,7 +38,7 @@ impl SizeOrder {
         usize::from(self.keys[place] as u16)
     }
 
-    /// The places of the keypoints that may match those at `places` of `other`.
+    /// The places of the keypoints that are of about the size of those at `places` of `other`.
     pub fn near(&self, other: &Self, places: Range<usize>) -> Range<usize> {
         let size = |key: u64| f32::from_bits((key >> 32) as u32);
         let below = |limit: f32| self.keys.partition_point(|&key| size(key) < limit);
