@@ -16,6 +16,8 @@ pub(super) const FAR_QUANTILE: f32 = 0.8;
 /// share of its depth.
 const LABELLED_KEYPOINTS: usize = 96;
 const LABEL_REACH: f32 = 0.25;
+/// Two depths are clearly apart from this ratio on.
+const STRAY_RATIO: f32 = 1.25;
 
 /// The keypoints of a source that share a rigid motion.
 pub(super) struct Body {
@@ -81,13 +83,14 @@ impl Rivalry {
         pixels: &ThumbnailPair<'_>,
         cells: &Image<Odds>,
     ) -> Image<Odds> {
-        let others = self.others.iter().map(|body| (body, MAX_ODDS));
-        let bodies = [(&self.winner, MAX_ODDS), (&self.rival, -1.0)].into_iter().chain(others);
-        let labelled = bodies.flat_map(|(body, odds)| {
-            let some =
-                body.keypoints.iter().step_by(body.keypoints.len().div_ceil(LABELLED_KEYPOINTS));
-            some.map(move |own| (own.point(&verifier.grids.full), (odds * ODDS_SCALE) as Odds))
-        });
+        let moving = [&self.winner].into_iter().chain(&self.others);
+        let moving = moving.map(|body| (self.without_strays(body), MAX_ODDS));
+        let labelled =
+            moving.chain([(self.rival.keypoints.clone(), -1.0)]).flat_map(|(all, odds)| {
+                let step = all.len().div_ceil(LABELLED_KEYPOINTS).max(1);
+                let some = all.into_iter().step_by(step);
+                some.map(move |own| (own.point(&verifier.grids.full), (odds * ODDS_SCALE) as Odds))
+            });
         let labelled: Vec<(Vec3, Odds)> = labelled.collect();
         Image::from_fn(cells.size(), |x, y| {
             let depth_m = pixels.now[y * cells.size().width + x].depth_m;
@@ -99,5 +102,12 @@ impl Rivalry {
             }
             if cells[[x, y]] == IGNORED { IGNORED } else { nearest.1 }
         })
+    }
+
+    /// The keypoints of a moving `body`, but for those far behind it among the room's. A few false matches
+    /// there fit any motion, as on a wall of bricks, and each would mark all the wall around it.
+    fn without_strays(&self, body: &Body) -> Vec<Keypoint> {
+        let from_m = (STRAY_RATIO * body.far_m()).max(self.rival.depth_m(0.5) / STRAY_RATIO);
+        body.keypoints.iter().filter(|own| own.depth_m < from_m).copied().collect()
     }
 }
