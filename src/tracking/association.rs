@@ -15,7 +15,7 @@ use super::rival::Vigilance;
 use super::setup::{AlgorithmSettings, Setup};
 use crate::geometry::{CameraMotion, DepthNoise, Pose};
 use crate::loop_closure::KeyframeIndex;
-use crate::map::{FrameLabel, KeyframeUpdate, MapPose, MaskedFrame};
+use crate::map::{FrameId, FrameLabel, KeyframeUpdate, MapPose, MaskedFrame};
 use crate::vision::Filter;
 use crate::vision::align::{self, Align, Problem};
 use crate::vision::backend::Methods;
@@ -71,6 +71,7 @@ struct FollowUp<M: Methods> {
 
 /// Where a new frame is expected.
 struct Prediction {
+    previous_from_frame: Pose,
     feedback_from_frame: Pose,
     pose: Option<MapPose>,
     /// Whether the pose of the latest feedback was measured.
@@ -95,6 +96,8 @@ pub(crate) struct Associator<M: Methods> {
     vigilance: Vigilance,
     /// As the latest step by keypoints showed it.
     measured_noise: DepthNoise,
+    /// The latest frame with a usurper, until its feedback has come.
+    usurped: Option<FrameId>,
     /// For how many frames in a row little has moved.
     calm_frames: usize,
     follow_up: Option<FollowUp<M>>,
@@ -118,6 +121,7 @@ impl<M: Methods> Associator<M> {
             fixed_parts: FixedParts::new(setup)?,
             vigilance: Vigilance::default(),
             measured_noise: Zeroable::zeroed(),
+            usurped: None,
             calm_frames: 0,
             follow_up: None,
         })
@@ -144,6 +148,7 @@ impl<M: Methods> Associator<M> {
     pub fn take_feedback(&mut self, mut feedback: Feedback<M>) -> Result<()> {
         self.keyframes.update(feedback.keyframes.drain(..))?;
         self.motion_model.forget_until(feedback.frame.label.id);
+        self.usurped = self.usurped.filter(|&id| id > feedback.frame.label.id);
         let is_calm = feedback.is_measured && feedback.moving_share < CALM_SHARE;
         self.calm_frames = if is_calm { self.calm_frames + 1 } else { 0 };
         self.feedback = Some(feedback);
@@ -226,7 +231,8 @@ impl<M: Methods> Associator<M> {
         let pose = feedback.and_then(|own| Some(own.pose?.compose(&feedback_from_frame)));
         let is_tracking = feedback.is_some_and(|feedback| feedback.is_measured);
         let is_sound = is_tracking && model.are_steps_measured() && gap_s <= MAX_MASKING_GAP_S;
-        Prediction { feedback_from_frame, pose, is_tracking, sound: pose.filter(|_| is_sound) }
+        let sound = pose.filter(|_| is_sound);
+        Prediction { previous_from_frame, feedback_from_frame, pose, is_tracking, sound }
     }
 
     /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured.
@@ -253,14 +259,20 @@ impl<M: Methods> Associator<M> {
         &mut self,
         label: FrameLabel,
         frame: &Arc<Pooled<Frame<M>>>,
-        &Prediction { feedback_from_frame, pose, is_tracking, sound, .. }: &Prediction,
+        &Prediction { previous_from_frame, feedback_from_frame, pose, is_tracking, sound, .. }: &Prediction,
     ) -> Result<(MaskedFrame<M>, Vec<MaskedFrame<M>>)> {
         let feedback = self.feedback.as_ref();
-        let references = feedback.map_or(&[][..], |feedback| &feedback.reference_frames);
+        // Feedback from before a usurper was found takes that for the room, so the last mask serves.
+        let (references, carried) = match self.usurped {
+            Some(_) => (&[][..], self.recent.front().map(|last| (last, previous_from_frame))),
+            None => (
+                feedback.map_or(&[][..], |feedback| &feedback.reference_frames),
+                feedback.map(|feedback| (&feedback.frame, feedback_from_frame)),
+            ),
+        };
         let evidence = Evidence {
             references: &free_space_evidence(references, label.stamp, sound),
-            carried: feedback
-                .map(|feedback| feedback.frame.as_earlier(label.stamp, feedback_from_frame)),
+            carried: carried.map(|(earlier, pose)| earlier.as_earlier(label.stamp, pose)),
             flow: None,
             angular_speed_rad_per_s: self.motion_model.angular_speed_rad_per_s(),
             depth_noise: feedback
@@ -306,7 +318,7 @@ impl<M: Methods> Associator<M> {
         let usurper = self.find_usurper(source, &pairs, prediction, self.vigilance.is_alert())?;
         self.vigilance.count(prediction.is_tracking && usurper.is_none());
         if let Some(usurper) = &usurper {
-            self.calm_frames = 0;
+            (self.calm_frames, self.usurped) = (0, Some(source.label.id));
             self.fixed_parts.unsettle();
             self.mask_only(source, Some(usurper))?;
             pairs = self.matchers.pairs.match_and_verify(source, targets, Some(usurper))?;
