@@ -90,7 +90,6 @@ pub(crate) struct Schedule {
     pub coarse_iterations: u32,
     pub fine_iterations: u32,
     /// These are enough if every pair of a batch has matches, and so begins near its end.
-    pub coarse_iterations_after_ransac: u32,
     pub fine_iterations_after_ransac: u32,
     /// In the end, a residual of this many standard deviations has half the weight.
     pub cauchy_sigmas: f32,
@@ -101,7 +100,6 @@ impl Default for Schedule {
         Self {
             coarse_iterations: 2,
             fine_iterations: 3,
-            coarse_iterations_after_ransac: 1,
             fine_iterations_after_ransac: 1,
             cauchy_sigmas: 1.5,
         }
@@ -135,16 +133,14 @@ impl Model {
 
     /// The coarse iterations, over which the Cauchy scale narrows, and then the fine ones.
     fn schedule(&self, have_matches: bool) -> impl Iterator<Item = Iteration> + use<> {
-        let schedule = self.schedule;
-        let (coarse_iterations, fine_iterations) = match have_matches {
-            true => {
-                (schedule.coarse_iterations_after_ransac, schedule.fine_iterations_after_ransac)
-            }
-            false => (schedule.coarse_iterations, schedule.fine_iterations),
+        let Schedule { coarse_iterations, cauchy_sigmas, .. } = self.schedule;
+        let fine_iterations = match have_matches {
+            true => self.schedule.fine_iterations_after_ransac,
+            false => self.schedule.fine_iterations,
         };
         (0..coarse_iterations + fine_iterations).map(move |iteration| {
             let coarse_left = coarse_iterations.saturating_sub(iteration);
-            let scale = schedule.cauchy_sigmas * (1 + coarse_left) as f32;
+            let scale = cauchy_sigmas * (1 + coarse_left) as f32;
             Iteration {
                 coarse: u32::from(coarse_left > 0),
                 inverse_squared_scale: 1.0 / (scale * scale),

@@ -95,7 +95,6 @@ fn jacobians_match_finite_differences() {
     let flat = Schedule {
         coarse_iterations: 0,
         fine_iterations: 1,
-        coarse_iterations_after_ransac: 0,
         fine_iterations_after_ransac: 1,
         cauchy_sigmas: 100.0,
     };

@@ -17,6 +17,10 @@ use bytemuck::Zeroable;
 use fearless_simd::u32x16;
 use std::cmp::Reverse;
 
+/// Blur and noise change a keypoint's scale. So a search by size stands only if the first pair, which in
+/// tracking is the one with the frame before, has this many inliers.
+const AMPLE_INLIERS: u32 = 100;
+
 pub(crate) struct CpuMatcher {
     settings: MatchSettings,
     verifier: Verifier,
@@ -54,8 +58,12 @@ impl MatchPairs<Cpu> for CpuMatcher {
         targets: &[FrameView<'_, Cpu>],
     ) -> Result<&[PairResult]> {
         let grids = self.verifier.grids;
-        Ok(self
-            .match_pairs(source, targets, |target| both_have_depth(&grids, source.frame, target)))
+        let by_size = self
+            .match_pairs(source, targets, |target| both_have_depth(&grids, source.frame, target));
+        if by_size.first().is_some_and(|first| first.rigid.inliers < AMPLE_INLIERS) {
+            return self.run(source, targets);
+        }
+        Ok(&self.results[..targets.len()])
     }
 
     fn score_places(&mut self, source: &Frame<Cpu>, targets: &[&Frame<Cpu>]) -> Result<&[u32]> {
