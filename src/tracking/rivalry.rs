@@ -1,7 +1,7 @@
 //! The rigid bodies of a pair that has taken something else for the room, and which pixels are whose.
 
 use super::pixel_votes::{ThumbnailPair, Vote};
-use crate::geometry::{Pose, Rigid, Vec3};
+use crate::geometry::{Pinhole, Pose, Rigid, Vec3};
 use crate::image::Image;
 use crate::optim::displacement_m;
 use crate::util::quantile;
@@ -16,6 +16,8 @@ pub(super) const FAR_QUANTILE: f32 = 0.8;
 /// share of its depth.
 const LABELLED_KEYPOINTS: usize = 96;
 const LABEL_REACH: f32 = 0.25;
+/// A keypoint is alone without this many others of its body within that reach.
+const MIN_NEIGHBOURS: usize = 2;
 /// Two depths are clearly apart from this ratio on.
 const STRAY_RATIO: f32 = 1.25;
 
@@ -84,7 +86,7 @@ impl Rivalry {
         cells: &Image<Odds>,
     ) -> Image<Odds> {
         let moving = [&self.winner].into_iter().chain(&self.others);
-        let moving = moving.map(|body| (self.without_strays(body), MAX_ODDS));
+        let moving = moving.map(|body| (self.without_strays(&verifier.grids.full, body), MAX_ODDS));
         let labelled =
             moving.chain([(self.rival.keypoints.clone(), -1.0)]).flat_map(|(all, odds)| {
                 let step = all.len().div_ceil(LABELLED_KEYPOINTS).max(1);
@@ -104,10 +106,17 @@ impl Rivalry {
         })
     }
 
-    /// The keypoints of a moving `body`, but for those far behind it among the room's. A few false matches
-    /// there fit any motion, as on a wall of bricks, and each would mark all the wall around it.
-    fn without_strays(&self, body: &Body) -> Vec<Keypoint> {
+    /// The keypoints of a moving `body`, but for those that are alone, or far behind it among the room's.
+    /// A few false matches fit any motion, and each would mark all the room around it.
+    fn without_strays(&self, camera: &Pinhole, body: &Body) -> Vec<Keypoint> {
         let from_m = (STRAY_RATIO * body.far_m()).max(self.rival.depth_m(0.5) / STRAY_RATIO);
-        body.keypoints.iter().filter(|own| own.depth_m < from_m).copied().collect()
+        let points = Vec::from_iter(body.keypoints.iter().map(|own| own.point(camera)));
+        let has_company = |own: &Keypoint| {
+            let (point, reach_m) = (own.point(camera), LABEL_REACH * own.depth_m);
+            let mut near = points.iter().filter(|&other| (other - point).norm() < reach_m);
+            near.nth(MIN_NEIGHBOURS).is_some()
+        };
+        let kept = body.keypoints.iter().filter(|own| own.depth_m < from_m && has_company(own));
+        kept.copied().collect()
     }
 }
