@@ -6,8 +6,8 @@
 use crate::vision::frame::Keypoint;
 use std::ops::Range;
 
-/// On real recordings about 98% of true matches are within this ratio, and 30% of all pairs.
-const MAX_SIZE_RATIO: f32 = 1.35;
+/// On real recordings 98 to 99% of true matches are within this ratio, and 40% of all pairs.
+const MAX_SIZE_RATIO: f32 = 1.5;
 
 /// A frame's keypoints in the order in which they are compared. An index into it is a place.
 pub(super) struct SizeOrder {
