@@ -7,6 +7,8 @@
 //! - a second keyframe, or the camera's own path, puts the camera at the same pose. That keyframe's
 //!   edge need only have passed the usual filters. `is_supported` names two cases in which one is enough;
 //! - the same place has not just been found false.
+//!
+//! `consistency` may still undo a loop that the pose graph contradicts.
 
 use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapPose, MapSettings};
 use std::collections::VecDeque;
