@@ -31,6 +31,8 @@ const MIN_LOG_BAYES_FACTOR: f64 = 8.0;
 /// No amount of evidence tells a part better than this share of its prior, since keypoints have small
 /// biases of their own.
 const RESOLUTION_SHARE: f64 = 0.02;
+/// The design effect of the pixels of a rigid scene is about this.
+const RIGID_DESIGN_EFFECT: f64 = 2.0;
 
 /// The standard deviations of the priors: how far a stated calibration is often off.
 const FOCAL_SIGMA: f64 = 0.03;
@@ -240,7 +242,7 @@ impl SensorEstimate {
                 if sigmas.amax() > MAX_PRIOR_SIGMAS {
                     return f64::NEG_INFINITY;
                 }
-                let after = after + &before * RESOLUTION_SHARE.powi(2);
+                let after = after + &before * self.resolution_share(*part).powi(2);
                 let Some((information, ln_after)) = definite_inverse(after) else {
                     return f64::NEG_INFINITY;
                 };
@@ -253,6 +255,13 @@ impl SensorEstimate {
             };
         }
         Vec::new()
+    }
+
+    /// Where whole regions of the images miss together, the scene is not rigid or the model lacks
+    /// something. That does not average out over views, and the focal length would bend to absorb it.
+    fn resolution_share(&self, part: Part) -> f64 {
+        let misfit = (self.noise.design_effects[0] / RIGID_DESIGN_EFFECT).max(1.0);
+        RESOLUTION_SHARE * if part == Part::Focal { misfit * misfit } else { 1.0 }
     }
 }
 
@@ -282,4 +291,29 @@ fn prior_covariance(timing_sigma_s: f64, inverse_depth_sigma: f64) -> DMatrix<f6
             (BIAS_SIGMAS * inverse_depth_sigma).powi(2) * (-0.5 * distance * distance).exp();
     }
     covariance
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::Settings;
+    use crate::synth::Scene;
+
+    #[test]
+    fn pixels_that_miss_together_need_a_larger_fault_of_the_focal_length() {
+        let Settings { self_calibration, shutter, noise, .. } = Settings::default();
+        let calibration = Scene::room().calibration();
+        let faulty = |share: f64, design_effect: f64| {
+            let mut sensor =
+                SensorEstimate::new(&calibration, None, &self_calibration, &shutter, &noise);
+            sensor.noise.design_effects[0] = design_effect;
+            let (mut posterior, at) = (sensor.belief(), Part::Focal.range().start);
+            posterior.hessian[(at, at)] += 1e8;
+            posterior.gradient[at] = -1e8 * share;
+            sensor.faulty_under(&posterior)
+        };
+        assert_eq!(faulty(0.04, 2.0), [Part::Focal]);
+        assert_eq!(faulty(0.04, 12.0), []);
+        assert_eq!(faulty(0.15, 12.0), [Part::Focal]);
+    }
 }
