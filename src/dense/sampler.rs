@@ -92,7 +92,7 @@ impl<M: Methods> FrameSampler<M> {
     pub fn run(&mut self, frame: &PosedFrame) -> Result<f32> {
         let ([raw, corrected], correction) = (&mut self.frames, frame.correction);
         self.prepare.run(&frame.image, &mut self.pyramid, raw)?;
-        self.corrector.run(raw, &self.pyramid, &correction, corrected, || ())?;
+        self.corrector.run(raw, &self.pyramid, &correction, corrected, |_| ())?;
         let size = self.sampler.sampling.dense.size();
         let odds = Image::from_fn(size, |x, y| {
             Odds::from(

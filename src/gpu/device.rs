@@ -5,6 +5,7 @@ use super::copiers::{Copiers, PIECE_BYTES};
 use super::dependent_launch::DependentLaunch;
 use super::driver::start_driver;
 use super::error::{GpuError, during};
+use super::stream::RawStream;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;
@@ -24,6 +25,7 @@ pub(crate) use fatbin;
 struct OpenDevice {
     modules: Mutex<Vec<(&'static str, Module)>>,
     context: Arc<Context>,
+    memory_stream: Arc<RawStream>,
     device: Device,
     copiers: OnceLock<Copiers>,
     name: String,
@@ -39,7 +41,10 @@ impl Drop for OpenDevice {
 
 /// A CUDA device. Clones share its context.
 #[derive(Clone)]
-pub(crate) struct Gpu(Arc<OpenDevice>);
+pub(crate) struct Gpu {
+    open: Arc<OpenDevice>,
+    pub(super) only_stream: Option<Arc<RawStream>>,
+}
 
 impl Gpu {
     #[cfg(test)]
@@ -54,35 +59,49 @@ impl Gpu {
         let failed = during(&action);
         let device = Device::get_device(index).map_err(&failed)?;
         let count = device.get_attribute(DeviceAttribute::MultiprocessorCount).map_err(&failed)?;
-        let context = Context::of(device.as_raw())?;
-        Ok(Self(Arc::new(OpenDevice {
-            modules: Mutex::default(),
-            context,
+        Self::new(
+            Context::of(device.as_raw())?,
             device,
-            name: device.name().map_err(&failed)?,
-            multiprocessors: count as usize,
-            copiers: OnceLock::new(),
-        })))
+            device.name().map_err(&failed)?,
+            count as usize,
+        )
     }
 
     /// The same device, with the kernels on at least so many of its multiprocessors and no others.
     pub fn confined(&self, multiprocessors: u32) -> Result<Self, GpuError> {
-        let context = Context::confined(self.0.device.as_raw(), multiprocessors)?;
+        let context = Context::confined(self.open.device.as_raw(), multiprocessors)?;
         let multiprocessors = context.green.as_ref().map_or(0, |green| green.multiprocessors);
-        Ok(Self(Arc::new(OpenDevice {
+        let name = format!("{}, on {multiprocessors} multiprocessors", self.name());
+        Self::new(context, self.open.device, name, multiprocessors)
+    }
+
+    /// The same device, with one stream for all methods that are made with it. One thread uses those.
+    pub fn in_order(&self) -> Result<Self, GpuError> {
+        Ok(Self { only_stream: Some(RawStream::new(self.context(), 0)?), ..self.clone() })
+    }
+
+    fn new(
+        context: Arc<Context>,
+        device: Device,
+        name: String,
+        multiprocessors: usize,
+    ) -> Result<Self, GpuError> {
+        let open = OpenDevice {
             modules: Mutex::default(),
+            memory_stream: RawStream::new(&context, 0)?,
             context,
-            device: self.0.device,
-            name: format!("{}, on {multiprocessors} multiprocessors", self.name()),
+            device,
+            name,
             multiprocessors,
             copiers: OnceLock::new(),
-        })))
+        };
+        Ok(Self { open: Arc::new(open), only_stream: None })
     }
 
     /// Loads a kernel, which fails on a card or a driver that is too old. The error says which.
     pub fn check_kernels_load(&self) -> Result<(), String> {
         let Err(error) = self.kernel(fatbin!("transfer"), "transfer") else { return Ok(()) };
-        let attribute = |which| self.0.device.get_attribute(which).unwrap_or(0);
+        let attribute = |which| self.open.device.get_attribute(which).unwrap_or(0);
         let capability = 10 * attribute(DeviceAttribute::ComputeCapabilityMajor)
             + attribute(DeviceAttribute::ComputeCapabilityMinor);
         let mut driver = 0;
@@ -93,11 +112,11 @@ impl Gpu {
     }
 
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.open.name
     }
 
     pub fn multiprocessors(&self) -> usize {
-        self.0.multiprocessors
+        self.open.multiprocessors
     }
 
     /// The bytes that all programs use on the device.
@@ -111,11 +130,19 @@ impl Gpu {
     /// Makes the context current on this thread, as every driver call needs.
     #[must_use]
     pub(super) fn bind(&self) -> Bound {
-        self.0.context.bind()
+        self.open.context.bind()
+    }
+
+    pub(super) fn context(&self) -> &Arc<Context> {
+        &self.open.context
+    }
+
+    pub(super) fn memory_stream(&self) -> &Arc<RawStream> {
+        &self.open.memory_stream
     }
 
     pub(super) fn copiers(&self) -> &Copiers {
-        self.0.copiers.get_or_init(|| Copiers::new(rayon::current_num_threads()))
+        self.open.copiers.get_or_init(|| Copiers::new(rayon::current_num_threads()))
     }
 
     /// Wakes the copying threads, which speeds up an upload that begins within a moment.
@@ -144,7 +171,7 @@ impl Gpu {
         name: &'static str,
     ) -> Result<Kernel, GpuError> {
         let _bound = self.bind();
-        let mut modules = self.0.modules.lock();
+        let mut modules = self.open.modules.lock();
         let loaded = modules.iter().position(|(known, _)| *known == file);
         if loaded.is_none() {
             let failed = during("loading the kernels");

@@ -40,7 +40,7 @@ impl<T: Pod> DeviceArray<T> {
         let bytes = unsafe { DeviceBuffer::uninitialized((len * size_of::<T>()).max(1)) };
         let bytes = ManuallyDrop::new(bytes.map_err(during("allocating device memory"))?);
         let mut array = Self { bytes, len, gpu: gpu.clone(), element: PhantomData };
-        let stream = Stream::new(gpu)?;
+        let stream = Stream::for_memory(gpu);
         array.clear(&stream)?;
         stream.wait()?;
         Ok(array)
@@ -48,7 +48,7 @@ impl<T: Pod> DeviceArray<T> {
 
     pub fn from_slice(gpu: &Gpu, values: &[T]) -> Result<Self, GpuError> {
         let array = Self::zeroed(gpu, values.len())?;
-        let stream = Stream::new(gpu)?;
+        let stream = Stream::for_memory(gpu);
         let from = values.as_ptr().cast();
         let bytes = array.byte_len();
         // SAFETY: both sides hold `bytes` bytes, and outlive the wait.
@@ -62,7 +62,7 @@ impl<T: Pod> DeviceArray<T> {
     /// A copy on the host. It allocates and waits, so per-frame work uses a [`Mirror`].
     pub fn to_vec(&self) -> Result<Vec<T>, GpuError> {
         let mut values = vec![T::zeroed(); self.len];
-        let stream = Stream::new(&self.gpu)?;
+        let stream = Stream::for_memory(&self.gpu);
         let to = values.as_mut_ptr().cast();
         let bytes = self.byte_len();
         // SAFETY: both sides hold `bytes` bytes and outlive the wait, and any bytes are a `T`.

@@ -1,6 +1,6 @@
 //! CUDA streams, and CUDA graphs that replay a fixed sequence of launches and copies.
 
-use super::context::Bound;
+use super::context::{Bound, Context};
 use super::error::{check, during};
 use super::{Gpu, GpuError, Kernel, Launch};
 use cust::stream::StreamFlags;
@@ -10,6 +10,7 @@ use std::ffi::c_void;
 use std::hash::Hash;
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 /// A graph's kernels keep the priorities of the streams that they were recorded on.
 const USE_NODE_PRIORITY: u64 = 8;
@@ -33,8 +34,23 @@ impl Drop for Graph {
 
 /// A CUDA stream: its work runs in order, and concurrently with the work of other streams.
 pub(crate) struct Stream {
-    inner: ManuallyDrop<cust::stream::Stream>,
+    raw: Arc<RawStream>,
     gpu: Gpu,
+}
+
+/// What all handles to one stream share.
+pub(super) struct RawStream {
+    inner: ManuallyDrop<cust::stream::Stream>,
+    context: Arc<Context>,
+}
+
+impl RawStream {
+    pub fn new(context: &Arc<Context>, priority: i32) -> Result<Arc<Self>, GpuError> {
+        let _bound = context.bind();
+        let inner = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, Some(priority));
+        let inner = ManuallyDrop::new(inner.map_err(during("creating a stream"))?);
+        Ok(Arc::new(Self { inner, context: context.clone() }))
+    }
 }
 
 /// A stream's handle, which this thread can use for as long as this lives.
@@ -44,26 +60,24 @@ pub(super) struct BoundStream {
 }
 
 impl Stream {
+    /// A new stream, unless `gpu` is [in order](Gpu::in_order).
     pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
-        Self::with_priority(gpu, 0)
+        let raw = gpu.only_stream.clone().map_or_else(|| RawStream::new(gpu.context(), 0), Ok)?;
+        Ok(Self { raw, gpu: gpu.clone() })
     }
 
     /// One whose kernels go before the waiting blocks of other streams, in a graph too.
     pub fn urgent(gpu: &Gpu) -> Result<Self, GpuError> {
-        Self::with_priority(gpu, -1)
+        Ok(Self { raw: RawStream::new(gpu.context(), -1)?, gpu: gpu.clone() })
     }
 
-    fn with_priority(gpu: &Gpu, priority: i32) -> Result<Self, GpuError> {
-        let _bound = gpu.bind();
-        let inner = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, Some(priority));
-        Ok(Self {
-            inner: ManuallyDrop::new(inner.map_err(during("creating a stream"))?),
-            gpu: gpu.clone(),
-        })
+    /// The one on which all threads clear and copy whole arrays, since making a stream takes longer.
+    pub(super) fn for_memory(gpu: &Gpu) -> Self {
+        Self { raw: gpu.memory_stream().clone(), gpu: gpu.clone() }
     }
 
     pub(super) fn bound(&self) -> BoundStream {
-        BoundStream { handle: self.inner.as_inner(), _bound: self.gpu.bind() }
+        BoundStream { handle: self.raw.inner.as_inner(), _bound: self.gpu.bind() }
     }
 
     /// Queues a kernel.
@@ -174,9 +188,9 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for RawStream {
     fn drop(&mut self) {
-        let _bound = self.gpu.bind();
+        let _bound = self.context.bind();
         // SAFETY: the stream is not used again.
         unsafe { ManuallyDrop::drop(&mut self.inner) };
     }

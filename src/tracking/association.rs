@@ -4,24 +4,27 @@
 //! its own recent frames and the steps between them.
 
 use super::fixed_parts::FixedParts;
-use super::frames::{Feedback, Known, MatchedFrame, PreparedFrame, Step};
+use super::frames::{Feedback, Flows, Known, MatchedFrame, PreparedFrame, Step};
 use super::health::FrameQuality;
 use super::known_odds::KnownOdds;
+use super::misses::Misses;
 use super::moving_mask::free_space_evidence;
 use super::pair::{Basis, Pair, correspondences};
-use super::pair_matching::{Hints, PairMatcher};
+use super::pair_matching::{Hints, PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
 use super::rival::Vigilance;
 use super::setup::{AlgorithmSettings, Setup};
 use crate::geometry::{CameraMotion, DepthNoise, Pose};
 use crate::loop_closure::KeyframeIndex;
-use crate::map::{FrameId, FrameLabel, KeyframeUpdate, MapPose, MaskedFrame};
+use crate::map::{FrameId, KeyframeUpdate, MapPose, MaskedFrame};
 use crate::vision::Filter;
 use crate::vision::align::{self, Align, Problem};
 use crate::vision::backend::Methods;
+use crate::vision::cells::Cells;
 use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S};
 use crate::vision::device::Result;
-use crate::vision::frame::{Frame, Grids, Mask};
+use crate::vision::frame::{Frame, FrameView, Grids, Mask};
+use crate::vision::matching::MatchPairs;
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::{Pool, Pooled};
 use bytemuck::Zeroable;
@@ -48,12 +51,14 @@ struct Matchers<M: Methods> {
 
 impl<M: Methods> Matchers<M> {
     fn new(setup: &Setup<M>) -> Result<Self> {
+        // Correcting, masking and matching a frame share one wait for the device.
+        let in_order = &Setup { device: setup.device.in_order()?, ..setup.clone() };
         Ok(Self {
-            pairs: PairMatcher::new(setup)?,
+            pairs: PairMatcher::new(setup, in_order)?,
             aligner: setup.aligner(1)?,
             align_model: setup.align_model(),
-            motion: setup.motion()?,
-            corrector: Correct::new(&setup.device, &setup.layout)?,
+            motion: in_order.motion()?,
+            corrector: Correct::new(&in_order.device, &setup.layout)?,
         })
     }
 }
@@ -162,11 +167,10 @@ impl<M: Methods> Associator<M> {
         let gap_s = label.stamp.seconds_since(before);
         let navigation = self.feedback.as_ref().and_then(|feedback| feedback.navigation);
         self.motion_model.listen(&prepared.samples.imu, navigation, [before, label.stamp]);
-        let frame = self.correct_roughly(&prepared)?;
         let prediction = self.predict(gap_s);
-        let (mut source, targets) = self.mask_and_choose_targets(label, &frame, &prediction)?;
+        let (mut source, pairs) = self.correct_mask_and_match(&prepared, &prediction)?;
         let is_look_due = self.vigilance.is_due_afterwards();
-        let (mut pairs, usurper) = self.match_with_the_room(&mut source, &targets, &prediction)?;
+        let (mut pairs, usurper) = self.match_with_the_room(&mut source, pairs, &prediction)?;
         let close_look = (is_look_due && usurper.is_none()).then(|| (pairs.clone(), prediction));
         let optical_flow =
             self.matchers.pairs.fall_back_on_optical_flow(&source, pairs.first_mut())?;
@@ -174,7 +178,7 @@ impl<M: Methods> Associator<M> {
 
         let is_verified = pairs.first().is_some_and(|pair| pair.target_from_source.is_some());
         let step = self.motion_model.update(label.id, gap_s, measured_step, is_verified);
-        let depth_noise = self.measure_noise(&source, pairs.first(), &step);
+        let (depth_noise, still) = self.review_step(&source, pairs.first(), &step);
         self.search_by_shape(&source, &step, &mut pairs)?;
         if let Some(pair) = pairs.first().filter(|pair| pair.is_verified_by_keypoints()) {
             self.fixed_parts.find_spots(
@@ -201,9 +205,8 @@ impl<M: Methods> Associator<M> {
             known,
             depth_noise,
             is_calm,
-            was_misled: false,
-            scene_flow: None,
-            optical_flow,
+            still,
+            flows: Flows { optical: optical_flow, ..Flows::default() },
         })
     }
 
@@ -235,32 +238,14 @@ impl<M: Methods> Associator<M> {
         Prediction { previous_from_frame, feedback_from_frame, pose, is_tracking, sound }
     }
 
-    /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured.
-    fn correct_roughly(&mut self, prepared: &PreparedFrame<M>) -> Result<Arc<Pooled<Frame<M>>>> {
-        let model = self.feedback.as_ref().map(|feedback| &feedback.sensor_model);
-        let Some(model) = model.filter(|model| model.bends_at_rest()) else {
-            return Ok(prepared.frame.clone());
-        };
-        let correction = Correction::new(model, &CameraMotion::default());
-        let mut frame = self.frames.take()?;
-        self.matchers.corrector.run(
-            &prepared.frame,
-            &prepared.pyramid,
-            &correction,
-            &mut frame,
-            || (),
-        )?;
-        Ok(Arc::new(frame))
-    }
-
-    /// Makes a preliminary mask from the predicted pose. The targets, which are the recent frames and
-    /// then some keyframes, are chosen meanwhile, since a GPU can do both at once.
-    fn mask_and_choose_targets(
+    /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured. It then
+    /// gets a preliminary mask from the predicted pose, and is matched with the recent frames and some keyframes.
+    fn correct_mask_and_match(
         &mut self,
-        label: FrameLabel,
-        frame: &Arc<Pooled<Frame<M>>>,
+        prepared: &PreparedFrame<M>,
         &Prediction { previous_from_frame, feedback_from_frame, pose, is_tracking, sound, .. }: &Prediction,
-    ) -> Result<(MaskedFrame<M>, Vec<MaskedFrame<M>>)> {
+    ) -> Result<(MaskedFrame<M>, Vec<Pair<M>>)> {
+        let label = prepared.label;
         let feedback = self.feedback.as_ref();
         // Feedback from before a usurper was found takes that for the room, so the last mask serves.
         let (references, carried) = match self.usurped {
@@ -282,28 +267,53 @@ impl<M: Methods> Associator<M> {
             at_rest: Zeroable::zeroed(),
         };
         let limits = self.settings.tracking.search_limits();
-        let Matchers { pairs, motion, .. } = &mut self.matchers;
-        let mut mask = self.masks.take()?;
-        let keyframes = motion.run_beside(frame, &evidence, &mut mask, || {
-            self.keyframes.candidates(&limits, &mut pairs.keypoints, frame, pose, is_tracking)
-        })?;
+        let Matchers { pairs, motion, corrector, .. } = &mut self.matchers;
+        let matcher = &mut pairs.keypoints;
+        let keyframes =
+            self.keyframes.candidates(&limits, matcher, &prepared.frame, pose, is_tracking)?;
         let is_not_recent = |keyframe: &MaskedFrame<M>| {
             self.recent.iter().all(|recent| recent.label.id != keyframe.label.id)
         };
-        let targets =
-            self.recent.iter().cloned().chain(keyframes.into_iter().filter(is_not_recent));
-        Ok((MaskedFrame { label, frame: frame.clone(), mask: Arc::new(mask) }, targets.collect()))
+        let mut targets = Vec::from_iter(self.recent.iter().cloned());
+        targets.extend(keyframes.into_iter().filter(is_not_recent));
+
+        let views = &Vec::from_iter(targets.iter().map(MaskedFrame::view));
+        let mut mask = self.masks.take()?;
+        let mask_and_match = |frame: &Frame<M>| {
+            motion.run_beside(frame, &evidence, &mut mask, |mask| {
+                let matcher = matcher;
+                matcher.run_by_size(FrameView { frame, mask }, views)
+            })
+        };
+        let model = feedback.map(|own| &own.sensor_model).filter(|model| model.bends_at_rest());
+        let (frame, results) = match model {
+            None => (prepared.frame.clone(), mask_and_match(&prepared.frame)),
+            Some(model) => {
+                let correction = Correction::new(model, &CameraMotion::default());
+                let (mut frame, mut results) = (self.frames.take()?, Ok(&[][..]));
+                corrector.run(
+                    &prepared.frame,
+                    &prepared.pyramid,
+                    &correction,
+                    &mut frame,
+                    |own| results = mask_and_match(own),
+                )?;
+                (Arc::new(frame), results)
+            }
+        };
+        let source = MaskedFrame { label, frame, mask: Arc::new(mask) };
+        let pairs = judge_pairs(&pairs.verifier, &source, &targets, results?);
+        Ok((source, pairs))
     }
 
-    /// Matches `source` with `targets`, and again under another mask if its own has misled. If
-    /// something else had been taken for the room, that is returned too.
+    /// Matches `source` again under another mask if its own has misled its `pairs`. If something else
+    /// had been taken for the room, that is returned too.
     fn match_with_the_room(
         &mut self,
         source: &mut MaskedFrame<M>,
-        targets: &[MaskedFrame<M>],
+        mut pairs: Vec<Pair<M>>,
         prediction: &Prediction,
     ) -> Result<PairsAndUsurper<M>> {
-        let mut pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
         let is_masked =
             |pair: &Pair<M>| pair.report.rejection.is_some_and(|own| own.filter == Filter::Mask);
         // The prediction that the mask was made from is wrong if the frame before does not match.
@@ -313,7 +323,7 @@ impl<M: Methods> Associator<M> {
         {
             let fixed = self.fixed_parts.known().cloned();
             self.mask_only(source, fixed.as_deref())?;
-            pairs = self.matchers.pairs.match_and_verify(source, targets, None)?;
+            pairs = self.matchers.pairs.match_again(source, &pairs, None)?;
         }
         let usurper = self.find_usurper(source, &pairs, prediction, self.vigilance.is_alert())?;
         self.vigilance.count(prediction.is_tracking && usurper.is_none());
@@ -321,7 +331,7 @@ impl<M: Methods> Associator<M> {
             (self.calm_frames, self.usurped) = (0, Some(source.label.id));
             self.fixed_parts.unsettle();
             self.mask_only(source, Some(usurper))?;
-            pairs = self.matchers.pairs.match_and_verify(source, targets, Some(usurper))?;
+            pairs = self.matchers.pairs.match_again(source, &pairs, Some(usurper))?;
         }
         Ok((pairs, usurper))
     }
@@ -393,19 +403,23 @@ impl<M: Methods> Associator<M> {
         Ok(alignment.holds_without_matches(&self.grids).then(|| alignment.target_from_source()))
     }
 
-    fn measure_noise(
+    /// The noise of depth, and what is still, by how the matches of `pair` fit the `step`.
+    fn review_step(
         &mut self,
         source: &MaskedFrame<M>,
         pair: Option<&Pair<M>>,
         step: &Step,
-    ) -> DepthNoise {
+    ) -> (DepthNoise, Option<Cells>) {
         let (verifier, step) = (&self.matchers.pairs.verifier, step.previous_from_frame.into());
         let pair = pair.filter(|pair| pair.is_verified_by_keypoints());
-        if let Some(noise) = pair.and_then(|pair| pair.depth_noise(verifier, &source.frame, &step))
-        {
+        let misses = pair.map(|pair| Misses::new(verifier, &source.frame, pair, &step));
+        if let Some(noise) = misses.as_ref().and_then(Misses::depth_noise) {
             self.measured_noise = noise;
         }
-        self.settings.noise.depth().max(self.measured_noise)
+        let AlgorithmSettings { tracking, scene_flow, noise, .. } = &self.settings;
+        let misses = misses.filter(|_| tracking.scene_flow);
+        let still = misses.map(|own| own.still_cells(scene_flow.seed_error_rad));
+        (noise.depth().max(self.measured_noise), still)
     }
 
     /// Adds the keyframes in which a camera that is lost, or outside the first segment, finds its

@@ -5,13 +5,7 @@
 //! misled by those. So if a field moves where keypoints have stayed put, it is solved again from depth
 //! alone. If most of the motion is then gone, it was the light's.
 
-use super::frames::MatchedFrame;
-use super::pair::Pair;
-use crate::geometry::Rigid;
-use crate::vision::backend::Methods;
-use crate::vision::cells::Cells;
 use crate::vision::scene_flow::Shares;
-use crate::vision::verify::Verifier;
 
 /// A field is in doubt if it moves in this share of the view, and this share of what keypoints show to be still.
 const MOVING_SHARE: f32 = 0.02;
@@ -72,25 +66,6 @@ impl BrightnessTrust {
         field.moving > MOVING_SHARE
             && field.contradicted > self.excused_share.max(CONTRADICTED_SHARE)
     }
-}
-
-/// The cells whose keypoints the camera's step takes to within `still_rad` of their matches in `pair`,
-/// masked or not. A cell near any other match may be on an outline, and is left out.
-pub(super) fn still_cells<M: Methods>(
-    verifier: &Verifier,
-    still_rad: f32,
-    matched: &MatchedFrame<M>,
-    pair: &Pair<M>,
-) -> Cells {
-    let step = Rigid::from(matched.step.previous_from_frame);
-    let matches = pair.result.matches().iter().chain(pair.result.masked_matches());
-    let (mut still, mut moved) = (Vec::new(), Vec::new());
-    for ends in matches.map(|found| pair.ends(&matched.source.frame, found)) {
-        let kind = if verifier.miss_rad(&step, ends) < still_rad { &mut still } else { &mut moved };
-        kind.push(ends[0]);
-    }
-    let camera = &verifier.grids.full;
-    Cells::around(camera, still, 0).without(Cells::around(camera, moved, 1))
 }
 
 #[cfg(test)]

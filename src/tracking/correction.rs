@@ -77,13 +77,9 @@ impl<M: Methods> Corrector<M> {
         let gap_s = step.map(|own| own.gap_s);
         let applied = Correction::new(model, &motion);
         let mut frame = self.frames.take()?;
-        let observations = self.method.run(
-            &prepared.frame,
-            &prepared.pyramid,
-            &applied,
-            &mut frame,
-            other_work,
-        )?;
+        let observations =
+            self.method
+                .run(&prepared.frame, &prepared.pyramid, &applied, &mut frame, |_| other_work())?;
         observations.clone_into(&mut self.spare);
         if !prepared.frame.exposure.has_depth(&self.grids) {
             for observation in &mut self.spare {

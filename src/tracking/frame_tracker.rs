@@ -1,9 +1,9 @@
 //! The way of a matched frame to its pose and into the map.
 
 use super::back_end::KeyframeProblem;
-use super::correction::Corrector;
+use super::correction::{CorrectedFrame, Corrector};
 use super::diagnosis::Diagnosis;
-use super::frames::{Feedback, FinalFrame, MatchedFrame, TrackedFrame};
+use super::frames::{Feedback, FinalFrame, Flows, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
 use super::history::{History, PosePrior};
 use super::mapper::{Mapped, Mapper};
@@ -12,7 +12,7 @@ use super::objects::ObjectTracker;
 use super::odometer::Steps;
 use super::pose::NewFrame;
 use super::reckoning::{Reckoned, Reckoning};
-use super::refinement::Refiner;
+use super::refinement::{Inliers, Refiner};
 use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
@@ -22,13 +22,23 @@ use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, Pass, unmeasured_sigm
 use crate::geometry::{Calibration, DepthNoise, SensorModel};
 use crate::map::file::SavedSensor;
 use crate::map::{
-    Edge, FrameId, FrameLabel, KeyframeId, KeyframeUpdate, Labels, Map, MapEvent, MaskedFrame,
+    Edge, FrameId, FrameLabel, KeyframeId, KeyframeUpdate, Labels, LocatedFrame, Map, MapEvent,
+    MaskedFrame,
 };
 use crate::optim::isotropic_covariance;
 use crate::vision::backend::Methods;
+use crate::vision::cells::Cells;
 use crate::vision::device::Result;
 use crate::vision::frame::Grids;
 use std::collections::BTreeSet;
+
+/// A corrected frame, and what has been gathered for masking and refining it.
+struct Unmasked<M: Methods> {
+    corrected: CorrectedFrame<M>,
+    references: Vec<LocatedFrame<M>>,
+    at_rest: Cells,
+    inliers: Inliers,
+}
 
 pub(crate) struct FrameTracker<M: Methods> {
     settings: AlgorithmSettings,
@@ -58,20 +68,28 @@ pub(crate) struct FrameTracker<M: Methods> {
 
 impl<M: Methods> FrameTracker<M> {
     /// Tracks one frame. Follow it with [`Self::publish`] and [`Self::prepare_for_next`].
-    pub fn track(&mut self, mut matched: MatchedFrame<M>) -> Result<TrackedFrame<M>> {
+    /// Its `flows` are asked for as late as can be.
+    pub fn track(
+        &mut self,
+        mut matched: MatchedFrame<M>,
+        flows: impl FnOnce() -> Flows<M>,
+    ) -> Result<TrackedFrame<M>> {
         self.revise_history(&matched)?;
         let reckoned = self.reckon(&matched);
         let reliable = reckoned.as_ref().filter(|own| own.is_reliable);
         let prior = self.history.pose_prior(self.mapper.map(), &matched, reliable);
-        let mut source = self.correct_and_mask(&mut matched, &prior)?;
-        let edges = self.refine_pairs(&mut source, &mut matched, &prior)?;
+        let corrected = self.correct(&matched)?;
+        matched.flows = flows();
+        let (mut source, inliers) = self.mask(&mut matched, corrected, &prior)?;
+        let edges = self.refine_pairs(&mut source, &mut matched, inliers, &prior)?;
         let refined = edges.iter().map(|edge| edge.target).collect();
         let (mut tracking, closed_loop) =
             self.estimate_pose_and_map(&mut source, &matched, &prior, reliable, edges)?;
         self.reckoning.settle(self.mapper.map_mut(), source.images.label.id, tracking.estimate());
         self.keep_level(&source.images, &mut tracking)?;
         let robot = self.steer(&matched, &tracking, reliable);
-        let flow = matched.scene_flow.as_deref().map(|own| (own, matched.step.previous_from_frame));
+        let flow =
+            matched.flows.scene.as_deref().map(|own| (own, matched.step.previous_from_frame));
         let objects =
             self.objects.follow(self.mapper.map(), &source.images, source.moving_share, flow)?;
         self.history.remember(self.mapper.map(), &source.images, matched.step, reliable);
@@ -188,40 +206,51 @@ impl<M: Methods> FrameTracker<M> {
         self.settings.noise.depth().max(self.mapper.camera().sensor.noise.depth())
     }
 
-    fn correct_and_mask(
-        &mut self,
-        matched: &mut MatchedFrame<M>,
-        prior: &PosePrior,
-    ) -> Result<FinalFrame<M>> {
-        let mut references = Vec::new();
-        let gather_references = || references = self.history.reference_frames(self.mapper.map());
+    /// Corrects the frame, and does all that needs neither its flows nor its final mask.
+    fn correct(&mut self, matched: &MatchedFrame<M>) -> Result<Unmasked<M>> {
+        let (mut references, mut at_rest) = (Vec::new(), Cells::default());
+        let gather_evidence = || {
+            references = self.history.reference_frames(self.mapper.map());
+            at_rest = self.masker.at_rest(matched);
+        };
         let model = &self.mapper.camera().sensor.model;
         let corrected =
-            self.corrector.correct(matched, model, self.reckoning.velocity(), gather_references)?;
+            self.corrector.correct(matched, model, self.reckoning.velocity(), gather_evidence)?;
         if let Some((previous, velocity)) = self.history.previous().zip(corrected.previous_velocity)
         {
             self.mapper.revise_velocity(previous.label.id, velocity);
         }
+        let inliers = Inliers::gather(&self.history, &corrected.frame, &matched.pairs);
+        Ok(Unmasked { corrected, references, at_rest, inliers })
+    }
+
+    fn mask(
+        &mut self,
+        matched: &mut MatchedFrame<M>,
+        Unmasked { corrected, mut references, at_rest, inliers }: Unmasked<M>,
+        prior: &PosePrior,
+    ) -> Result<(FinalFrame<M>, Inliers)> {
         // Depth of another moment would pass for motion.
         if self.diagnosis.is_contradicted() {
-            matched.scene_flow = None;
+            matched.flows.scene = None;
             references.clear();
         }
         let evidence =
             free_space_evidence(&references, matched.prepared.label.stamp, prior.measured);
-        let noise = self.free_space_noise();
-        self.masker.mask(matched, corrected, &evidence, self.history.previous(), noise)
+        let (previous, noise) = (self.history.previous(), self.free_space_noise());
+        Ok((self.masker.mask(matched, corrected, &evidence, at_rest, previous, noise)?, inliers))
     }
 
     fn refine_pairs(
         &mut self,
         source: &mut FinalFrame<M>,
         matched: &mut MatchedFrame<M>,
+        inliers: Inliers,
         prior: &PosePrior,
     ) -> Result<Vec<Edge>> {
         let Self { refiner, mapper, history, .. } = self;
         let mut edges =
-            refiner.refine(mapper, history, source, &mut matched.pairs, prior.initial)?;
+            refiner.refine(mapper, history, source, &mut matched.pairs, inliers, prior.initial)?;
         refiner.add_surfels(mapper, &matched.prepared.frame, source, &mut edges)?;
         Ok(edges)
     }

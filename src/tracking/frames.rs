@@ -9,6 +9,7 @@ use crate::estimator::Navigation;
 use crate::geometry::{DepthNoise, ImuSample, OdometrySample, Pose, SensorModel};
 use crate::image::RgbdImage;
 use crate::map::{FrameId, FrameLabel, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame, View};
+use crate::vision::cells::Cells;
 use crate::vision::device::Device;
 use crate::vision::flow::Flow;
 use crate::vision::frame::{Frame, Odds};
@@ -93,12 +94,25 @@ pub(crate) struct MatchedFrame<D: Device> {
     pub depth_noise: DepthNoise,
     /// Whether the mask has lately shown nothing that moves.
     pub is_calm: bool,
+    /// What the matches with the frame before show to be still, if scene flow is on and they passed.
+    pub still: Option<Cells>,
+    pub flows: Flows<D>,
+}
+
+/// The dense motion to the frame before.
+pub(crate) struct Flows<D: Device> {
+    /// The scene flow, once that has been solved.
+    pub scene: Option<Pooled<D::Array<FlowVector>>>,
+    /// The optical flow on the dense grid, if it was needed.
+    pub optical: Option<(Flow, FlowUse)>,
     /// Whether scene flow has just been found to take changing light for motion.
     pub was_misled: bool,
-    /// The scene flow to the frame before, once that has been solved.
-    pub scene_flow: Option<Pooled<D::Array<FlowVector>>>,
-    /// The optical flow to the frame before on the dense grid, if it was needed.
-    pub optical_flow: Option<(Flow, FlowUse)>,
+}
+
+impl<D: Device> Default for Flows<D> {
+    fn default() -> Self {
+        Self { scene: None, optical: None, was_misled: false }
+    }
 }
 
 /// A frame that is corrected by the sensor model, with its final mask.

@@ -32,6 +32,7 @@ mod keyframe_policy;
 mod known_odds;
 mod levelling;
 mod mapper;
+mod misses;
 mod moving_mask;
 mod objects;
 mod odometer;
@@ -62,7 +63,9 @@ mod wheels;
 pub(crate) use association::Associator;
 pub(crate) use back_end::{KeyframeProblem, KeyframeSolution};
 pub(crate) use frame_tracker::FrameTracker;
-pub(crate) use frames::{Feedback, MatchedFrame, PreparedFrame, Samples, Screened, TrackedFrame};
+pub(crate) use frames::{
+    Feedback, Flows, MatchedFrame, PreparedFrame, Samples, Screened, TrackedFrame,
+};
 pub(crate) use joining::join;
 pub(crate) use mapper::Mapper;
 pub use objects::MovingObject;
@@ -71,7 +74,7 @@ pub(crate) use rival::room_from_m;
 pub(crate) use robot::Extrapolator;
 pub use robot::RobotState;
 pub(crate) use saved_map::{InitialMap, MapSnapshot};
-pub(crate) use scene_flow::SceneFlowTracker;
+pub(crate) use scene_flow::{FlowProblem, SceneFlowTracker};
 pub use settings::TrackingSettings;
 pub(crate) use setup::{AlgorithmSettings, Rig, Setup, StandaloneFrame};
 pub use state::{Caveat, Estimate, FlowUse, Loss, PairReport, Tracking};

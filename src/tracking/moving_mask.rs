@@ -62,6 +62,7 @@ impl<M: Methods> Masker<M> {
         matched: &mut MatchedFrame<M>,
         CorrectedFrame { frame, view, .. }: CorrectedFrame<M>,
         references: &[Earlier<'_, M>],
+        at_rest: Cells,
         previous: Option<&MaskedFrame<M>>,
         depth_noise: DepthNoise,
     ) -> Result<FinalFrame<M>> {
@@ -71,14 +72,14 @@ impl<M: Methods> Masker<M> {
         // Earlier masks were made from the usurper's motion.
         let previous = previous.filter(|_| usurper.is_none());
         // The light's false marks would outlast their cause.
-        let carried = previous.filter(|_| !matched.was_misled);
+        let carried = previous.filter(|_| !matched.flows.was_misled);
         let evidence = Evidence {
             references,
             carried: carried.map(|frame| frame.as_earlier(label.stamp, step.previous_from_frame)),
-            flow: matched.scene_flow.as_deref().filter(|_| previous.is_some()),
+            flow: matched.flows.scene.as_deref().filter(|_| previous.is_some()),
             angular_speed_rad_per_s: step.angular_speed_rad_per_s,
             depth_noise: depth_noise.max(matched.depth_noise),
-            at_rest: at_rest(&self.verifier, matched),
+            at_rest,
             known: usurper.as_ref().or(fixed.as_deref()).map(|known| &known.device),
         };
         let mut mask = self.masks.take()?;
@@ -94,6 +95,29 @@ impl<M: Methods> Masker<M> {
             self.sample_at_flow_points(&source.images.mask, pair)?;
         }
         Ok(source)
+    }
+
+    /// Where masked keypoints fit the room's motion since a while ago. A mask carries its own errors on and
+    /// hides the matches that contradict them, so without this a false mark would last.
+    pub fn at_rest(&self, matched: &MatchedFrame<M>) -> Cells {
+        let (verifier, now) = (&self.verifier, matched.prepared.label.stamp);
+        let (mut still, mut moved) = (Vec::new(), Vec::new());
+        for pair in &matched.pairs {
+            let label = pair.target.label;
+            let is_old = label.is_loaded || now.seconds_since(label.stamp) >= STAYED_S;
+            if !pair.is_verified_by_keypoints() || !is_old {
+                continue;
+            }
+            for found in pair.result.masked_matches() {
+                let ends = pair.ends(&matched.source.frame, found);
+                let miss_rad = verifier.miss_rad(&pair.result.rigid.target_from_source, ends);
+                let kind =
+                    if miss_rad < verifier.gate_across_rad() { &mut still } else { &mut moved };
+                kind.push(ends[0]);
+            }
+        }
+        let camera = &verifier.grids.full;
+        Cells::around(camera, still, 2).without(Cells::around(camera, moved, 1))
     }
 
     /// Forgets all evidence in the mask of a frame that begins a segment.
@@ -139,26 +163,4 @@ impl<M: Methods> Masker<M> {
         pair.flow_point_odds = points.iter().map(odds_at).collect();
         Ok(())
     }
-}
-
-/// Where masked keypoints fit the room's motion since a while ago. A mask carries its own errors on and
-/// hides the matches that contradict them, so without this a false mark would last.
-fn at_rest<M: Methods>(verifier: &Verifier, matched: &MatchedFrame<M>) -> Cells {
-    let now = matched.prepared.label.stamp;
-    let (mut still, mut moved) = (Vec::new(), Vec::new());
-    for pair in &matched.pairs {
-        let label = pair.target.label;
-        let is_old = label.is_loaded || now.seconds_since(label.stamp) >= STAYED_S;
-        if !pair.is_verified_by_keypoints() || !is_old {
-            continue;
-        }
-        for found in pair.result.masked_matches() {
-            let ends = pair.ends(&matched.source.frame, found);
-            let miss_rad = verifier.miss_rad(&pair.result.rigid.target_from_source, ends);
-            let kind = if miss_rad < verifier.gate_across_rad() { &mut still } else { &mut moved };
-            kind.push(ends[0]);
-        }
-    }
-    let camera = &verifier.grids.full;
-    Cells::around(camera, still, 2).without(Cells::around(camera, moved, 1))
 }

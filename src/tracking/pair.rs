@@ -1,15 +1,13 @@
 //! One comparison of a new frame, the source, with an earlier one, the target.
 
 use super::state::PairReport;
-use crate::geometry::{DepthNoise, Pose, Rigid};
+use crate::geometry::Pose;
 use crate::loop_closure::ShapeMatch;
 use crate::map::MaskedFrame;
-use crate::util::quantile;
 use crate::vision::align::Correspondence;
 use crate::vision::device::Device;
 use crate::vision::frame::{Frame, Keypoint, Odds};
 use crate::vision::matching::{Match, PairResult};
-use crate::vision::verify::Verifier;
 use crate::vision::{Check, Filter, Rejection, VerifySettings};
 use bytemuck::Zeroable;
 
@@ -114,28 +112,14 @@ impl<D: Device> Pair<D> {
 
     /// The inliers that are not, if the pair passed.
     pub(super) fn still(&self, keypoint_odds: &[Odds]) -> Vec<Match> {
-        let inliers = self.inliers.iter().filter(|_| self.target_from_source.is_some());
-        inliers.filter(|found| !self.is_moving(found, keypoint_odds)).copied().collect()
+        let mut still = self.verified_inliers().to_vec();
+        still.retain(|found| !self.is_moving(found, keypoint_odds));
+        still
     }
 
-    /// The noise of depth, from how the matches miss along their rays under `target_from_source`.
-    pub(super) fn depth_noise(
-        &self,
-        verifier: &Verifier,
-        source: &Frame<D>,
-        target_from_source: &Rigid,
-    ) -> Option<DepthNoise> {
-        // The median of a difference of two normal variables, in standard deviations of one.
-        const MEDIAN_SIGMAS: f32 = 0.95;
-        let miss = |found: &Match| {
-            let ends @ [own, other] = self.ends(source, found);
-            let miss_m =
-                target_from_source.apply(own.point(&verifier.grids.full)).z - other.depth_m;
-            let is_true = verifier.miss_rad(target_from_source, ends) < verifier.gate_across_rad();
-            is_true.then(|| miss_m.abs() / own.depth_m.powi(2))
-        };
-        let median = quantile(self.result.matches().iter().filter_map(miss), 0.5)?;
-        Some(DepthNoise { floor_m: 0.0, at_1m_m: median / MEDIAN_SIGMAS })
+    /// The inliers, if the pair passed.
+    pub(super) fn verified_inliers(&self) -> &[Match] {
+        if self.target_from_source.is_some() { &self.inliers } else { &[] }
     }
 
     /// Whether it passed on the matches of keypoints that have depths.
@@ -180,7 +164,9 @@ fn blame(check: Check, result: &PairResult, verify: &VerifySettings) -> Rejectio
 }
 
 pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {
-    result.matches().iter().filter(|found| found.inlier != 0).copied().collect()
+    let mut matches = result.matches().to_vec();
+    matches.retain(|found| found.inlier != 0);
+    matches
 }
 
 pub(crate) fn correspondences(

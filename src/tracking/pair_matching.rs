@@ -46,10 +46,11 @@ pub(super) struct PairMatcher<M: Methods> {
 }
 
 impl<M: Methods> PairMatcher<M> {
-    pub fn new(setup: &Setup<M>) -> Result<Self> {
+    /// The matcher of keypoints is made with `in_order`.
+    pub fn new(setup: &Setup<M>, in_order: &Setup<M>) -> Result<Self> {
         let tracking = &setup.settings.tracking;
         Ok(Self {
-            keypoints: setup.matcher(tracking.max_pairs().max(MAX_SCORED))?,
+            keypoints: in_order.matcher(tracking.max_pairs().max(MAX_SCORED))?,
             verifier: setup.verifier(),
             device: setup.device.clone(),
             reader: setup.device.reader()?,
@@ -58,12 +59,12 @@ impl<M: Methods> PairMatcher<M> {
         })
     }
 
-    /// SIFT matching, sorting, RANSAC and dense verify. With `moving`, those pixels of every target
-    /// are masked, in place of its own mask.
-    pub fn match_and_verify(
+    /// SIFT matching, sorting, RANSAC and dense verify with the targets of `pairs`. With `moving`, those
+    /// pixels of every target are masked, in place of its own mask.
+    pub fn match_again(
         &mut self,
         source: &MaskedFrame<M>,
-        targets: &[MaskedFrame<M>],
+        pairs: &[Pair<M>],
         moving: Option<&KnownOdds<M>>,
     ) -> Result<Vec<Pair<M>>> {
         let Self { keypoints: matcher, verifier, device, .. } = self;
@@ -74,16 +75,12 @@ impl<M: Methods> PairMatcher<M> {
             })
         };
         let shared = moving.map(shared).transpose()?;
+        let targets = Vec::from_iter(pairs.iter().map(|pair| pair.target.clone()));
         let views = Vec::from_iter(targets.iter().map(|target| FrameView {
             frame: &target.frame,
             mask: shared.as_ref().unwrap_or(&target.mask),
         }));
-        let results = matcher.run_by_size(source.view(), &views)?;
-        Ok(targets
-            .iter()
-            .zip(results)
-            .map(|(target, result)| pair(verifier, source, target, result))
-            .collect())
+        Ok(judge_pairs(verifier, source, &targets, matcher.run_by_size(source.view(), &views)?))
     }
 
     /// If a pair has taken something else for the room, in whole or in part, returns `cells` with that
@@ -170,6 +167,17 @@ impl<M: Methods> PairMatcher<M> {
         }
         Ok(Some((flow, FlowUse { matches: Some(has_passed), is_seed: false })))
     }
+}
+
+/// The pair of `source` with each of `targets`, from what matching has measured.
+pub(super) fn judge_pairs<M: Methods>(
+    verifier: &Verifier,
+    source: &MaskedFrame<M>,
+    targets: &[MaskedFrame<M>],
+    results: &[PairResult],
+) -> Vec<Pair<M>> {
+    let both = targets.iter().zip(results);
+    both.map(|(target, result)| pair(verifier, source, target, result)).collect()
 }
 
 /// Judges a pair. If either frame has no depth, its rigid fit is void and it is resected.

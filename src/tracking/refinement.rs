@@ -44,6 +44,22 @@ const MAX_SLIP_M: f64 = 0.3;
 /// Pixels fit as well if they reach this share of the other fit.
 const AS_WELL_SHARE: f64 = 0.95;
 
+/// The ends of each pair's inliers, as the corrected frames have them.
+pub(super) struct Inliers(Vec<Vec<Correspondence>>);
+
+impl Inliers {
+    pub fn gather<M: Methods>(history: &History<M>, source: &Frame<M>, pairs: &[Pair<M>]) -> Self {
+        let of_pair = |pair: &Pair<M>| {
+            let [own, other] = match &pair.flow_points {
+                Some([own, other]) => [own, other],
+                None => [&source.found, &history.final_version(&pair.target).frame.found],
+            };
+            correspondences(pair.verified_inliers(), own, other)
+        };
+        Self(pairs.iter().map(of_pair).collect())
+    }
+}
+
 /// A pair to refine.
 struct Candidate<'a, M: Methods> {
     target: &'a MaskedFrame<M>,
@@ -51,8 +67,8 @@ struct Candidate<'a, M: Methods> {
     target_from_source: Pose,
     /// The static inliers among the keypoints' matches.
     matches: Vec<Match>,
-    /// The static inliers, if optical flow supplied the matches.
-    flow_matches: Vec<Correspondence>,
+    /// Their ends, or those of the static inliers if optical flow supplied the matches.
+    correspondences: Vec<Correspondence>,
     /// What dense verify measured, if the pair was verified.
     dense_verify: Option<DenseSums>,
     uses_pixels: bool,
@@ -60,34 +76,21 @@ struct Candidate<'a, M: Methods> {
 
 impl<'a, M: Methods> Candidate<'a, M> {
     fn by_pixels(target: &'a MaskedFrame<M>, target_from_source: Pose) -> Self {
-        let (matches, flow_matches) = (Vec::new(), Vec::new());
         Self {
             target,
             target_from_source,
-            matches,
-            flow_matches,
+            matches: Vec::new(),
+            correspondences: Vec::new(),
             dense_verify: None,
             uses_pixels: true,
         }
     }
 
-    fn correspondences(&self, source: &FinalFrame<M>) -> Vec<Correspondence> {
-        let mut all =
-            correspondences(&self.matches, &source.images.frame.found, &self.target.frame.found);
-        all.extend(&self.flow_matches);
-        all
-    }
-
-    fn problem<'b>(
-        &'b self,
-        correspondences: &'b [Correspondence],
-        pixel_weight: f32,
-        depth_noise: DepthNoise,
-    ) -> Problem<'b, M> {
+    fn problem(&self, pixel_weight: f32, depth_noise: DepthNoise) -> Problem<'_, M> {
         Problem {
             target: self.target.view(),
             target_from_source: self.target_from_source,
-            correspondences,
+            correspondences: &self.correspondences,
             dense: if self.uses_pixels { pixel_weight } else { 0.0 },
             depth_noise,
         }
@@ -128,14 +131,14 @@ impl<M: Methods> Refiner<M> {
         history: &History<M>,
         source: &FinalFrame<M>,
         pairs: &mut [Pair<M>],
+        inliers: Inliers,
         initial: Option<MapPose>,
     ) -> Result<Vec<Edge>> {
         let map = mapper.map();
         self.dynamic_ratio =
             (DYNAMIC_RATIO_MEMORY * self.dynamic_ratio).max(source.moving_share.into());
-        pairs
-            .iter_mut()
-            .for_each(|pair| pair.report.still = pair.still(&source.keypoint_odds).len());
+        let still = Vec::from_iter(pairs.iter().map(|pair| pair.still(&source.keypoint_odds)));
+        pairs.iter_mut().zip(&still).for_each(|(pair, still)| pair.report.still = still.len());
         if !source.images.frame.exposure.has_depth(&self.grids) {
             let mut edges =
                 Vec::from_iter(pairs.iter().filter_map(|pair| self.resected(map, source, pair)));
@@ -147,15 +150,13 @@ impl<M: Methods> Refiner<M> {
             }
             return Ok(edges);
         }
-        let mut candidates = self.verified_candidates(map, history, source, pairs);
+        let mut candidates = self.verified_candidates(map, history, source, pairs, still, inliers);
         if self.settings.tracking.dense {
             add_dense_candidates(map, history, pairs, initial, &mut candidates);
         }
         let depth_noise = mapper.camera().sensor.noise.depth();
         let by_matches = |own: &Candidate<'_, M>| {
-            let matches = own.correspondences(source);
-            let problem = own.problem(&matches, 0.0, depth_noise);
-            align::cpu::by_matches(&self.model, &problem).target_from_source()
+            align::cpu::by_matches(&self.model, &own.problem(0.0, depth_noise)).target_from_source()
         };
         let doubted = add_doubts(map, initial, by_matches, &mut candidates);
         limit_dense_pairs(history.last_tracked(), map, &doubted, &mut candidates);
@@ -220,11 +221,12 @@ impl<M: Methods> Refiner<M> {
         history: &'a History<M>,
         source: &FinalFrame<M>,
         pairs: &'a [Pair<M>],
+        still: Vec<Vec<Match>>,
+        Inliers(inliers): Inliers,
     ) -> Vec<Candidate<'a, M>> {
-        let candidate = |pair: &'a Pair<M>| {
+        let candidate = |((pair, still), mut ends): ((&'a Pair<M>, Vec<Match>), Vec<_>)| {
             let target_from_source = pair.target_from_source?;
             let target = pair.target.label.id;
-            let still = pair.still(&source.keypoint_odds);
             let is_usable = match pair.basis {
                 Basis::Matches => still.len() >= self.settings.verify.min_inliers as usize,
                 Basis::Resection => false,
@@ -233,20 +235,21 @@ impl<M: Methods> Refiner<M> {
             if !is_usable || map.anchor(target).is_none() {
                 return None;
             }
-            let (matches, flow_matches) = match &pair.flow_points {
-                None => (still, Vec::new()),
-                Some([own, other]) => (Vec::new(), correspondences(&still, own, other)),
-            };
+            if still.len() < ends.len() {
+                let mut inliers = pair.inliers.iter();
+                let is_still = |found| !pair.is_moving(found, &source.keypoint_odds);
+                ends.retain(|_| inliers.next().is_some_and(is_still));
+            }
             Some(Candidate {
                 target: history.final_version(&pair.target),
                 target_from_source,
-                matches,
-                flow_matches,
+                matches: if pair.flow_points.is_none() { still } else { Vec::new() },
+                correspondences: ends,
                 dense_verify: Some(pair.result.dense),
                 uses_pixels: self.settings.tracking.dense && map.keyframe_of(target).is_some(),
             })
         };
-        pairs.iter().filter_map(candidate).collect()
+        pairs.iter().zip(still).zip(inliers).filter_map(candidate).collect()
     }
 
     /// Whether a pair's pixels fit as well where the camera's path puts it as where its matches do. The
@@ -289,9 +292,7 @@ impl<M: Methods> Refiner<M> {
         let distrust = (self.dynamic_ratio / CROWDED_RATIO).powi(2) as f32;
         let has_no_keypoints = candidates.iter().all(|candidate| candidate.matches.is_empty());
         let pixel_weight = if has_no_keypoints { 1.0 } else { 1.0 / (1.0 + distrust) };
-        let residuals: Vec<_> = candidates.iter().map(|own| own.correspondences(source)).collect();
-        let problems = (candidates.iter().zip(&residuals))
-            .map(|(own, matches)| own.problem(matches, pixel_weight, depth_noise));
+        let problems = candidates.iter().map(|own| own.problem(pixel_weight, depth_noise));
         Ok(self.aligner.run(source.images.view(), &problems.collect::<Vec<_>>())?.to_vec())
     }
 
@@ -315,9 +316,9 @@ impl<M: Methods> Refiner<M> {
             staleness_m: view.map_or(0.0, |view| mapper.camera().staleness_m(view)),
         };
         let matches = candidate.matches.iter().map(|found| [found.source, found.target]);
-        let matches = candidate.flow_matches.is_empty().then(|| matches.collect());
+        let inliers = candidate.correspondences.len();
+        let matches = (inliers == candidate.matches.len()).then(|| matches.collect());
         let mut edge = pair_edge([own.id, target.id], matches, alignment, conditions);
-        let inliers = candidate.matches.len() + candidate.flow_matches.len();
         match &candidate.dense_verify {
             // The search by shape has applied a loop's tests.
             Some(sums) if inliers == 0 => {

@@ -1,20 +1,20 @@
 //! PD-Flow from each frame back to the one before. It starts from the camera's motion, and is
 //! solved again from optical flow if that leaves too many pixels unexplained.
 
-use super::brightness::{BrightnessTrust, still_cells};
+use super::brightness::BrightnessTrust;
 use super::flow_matching::FlowMatcher;
-use super::frames::MatchedFrame;
+use super::frames::{Flows, MatchedFrame};
 use super::settings::TrackingSettings;
 use super::setup::Setup;
 use super::state::FlowUse;
-use crate::geometry::DepthNoise;
+use crate::geometry::{DepthNoise, Pose};
 use crate::vision::backend::Methods;
+use crate::vision::cells::Cells;
 use crate::vision::device::Result;
 use crate::vision::frame::Frame;
 use crate::vision::pool::{Pool, Pooled};
 use crate::vision::pyramid::Pyramid;
 use crate::vision::scene_flow::{Effort, FlowSolver, FlowVector, Guide, Hints, Shares};
-use crate::vision::verify::Verifier;
 use std::sync::Arc;
 
 /// Outlines and noise leave less than this share of the image in the free space of the frame before.
@@ -22,24 +22,46 @@ const UNEXPLAINED_SHARE: f32 = 0.03;
 /// Scene flow is not solved while depth is this many times as noisy as the settings assume.
 const MAX_NOISE_RATIO: f32 = 1.5;
 
-struct Previous<M: Methods> {
+struct Images<M: Methods> {
     pyramid: Arc<Pooled<Pyramid<M>>>,
     frame: Arc<Pooled<Frame<M>>>,
+}
+
+/// What scene flow needs of a frame, so that the frame itself can go on meanwhile.
+pub(crate) struct FlowProblem<M: Methods> {
+    images: Images<M>,
+    previous_from_frame: Pose,
+    still: Option<Cells>,
+    depth_noise: DepthNoise,
+    is_calm: bool,
+    flows: Flows<M>,
+}
+
+impl<M: Methods> FlowProblem<M> {
+    /// Takes the frame's flows, which its solution is to replace.
+    pub fn take_from(matched: &mut MatchedFrame<M>) -> Self {
+        let prepared = &matched.prepared;
+        Self {
+            images: Images { pyramid: prepared.pyramid.clone(), frame: prepared.frame.clone() },
+            previous_from_frame: matched.step.previous_from_frame,
+            still: matched.still,
+            depth_noise: matched.depth_noise,
+            is_calm: matched.is_calm,
+            flows: std::mem::take(&mut matched.flows),
+        }
+    }
 }
 
 pub(crate) struct SceneFlowTracker<M: Methods> {
     settings: TrackingSettings,
     dense_level: usize,
     assumed_noise: DepthNoise,
-    verifier: Verifier,
-    /// A keypoint is still if the camera's step misses it by less than this.
-    still_rad: f32,
     brightness: BrightnessTrust,
     /// It is `None` if scene flow is switched off.
     solver: Option<M::SceneFlow>,
     optical_flow: FlowMatcher<M>,
     fields: Pool<M::Array<FlowVector>>,
-    previous: Option<Previous<M>>,
+    previous: Option<Images<M>>,
 }
 
 impl<M: Methods> SceneFlowTracker<M> {
@@ -48,8 +70,6 @@ impl<M: Methods> SceneFlowTracker<M> {
         Ok(Self {
             settings: setup.settings.tracking,
             dense_level: setup.layout.dense_level,
-            verifier: setup.verifier(),
-            still_rad: setup.settings.scene_flow.seed_error_rad,
             brightness: BrightnessTrust::default(),
             assumed_noise: setup.settings.noise.depth(),
             solver: setup
@@ -75,30 +95,27 @@ impl<M: Methods> SceneFlowTracker<M> {
         Ok(())
     }
 
-    /// Fills in `matched.scene_flow`, if the camera's step is known well enough.
-    pub fn solve(&mut self, matched: &mut MatchedFrame<M>) -> Result<()> {
-        let pyramid = matched.prepared.pyramid.clone();
-        let frame = matched.prepared.frame.clone();
+    /// There is a scene flow if the camera's step is known well enough.
+    pub fn solve(&mut self, problem: FlowProblem<M>) -> Result<Flows<M>> {
+        let FlowProblem { images, previous_from_frame, still, depth_noise, is_calm, mut flows } =
+            problem;
         self.brightness.count_frame();
         // From a predicted step, the whole scene would seem to move. So would much of it from a step
         // that keypoints could not find, as in blur or darkness.
         // It would also take depth that is much noisier than it assumes for motion.
-        if let Some(pair) = matched.pairs.first().filter(|pair| pair.is_verified_by_keypoints())
-            && matched.depth_noise.sigma_m(1.0) < MAX_NOISE_RATIO * self.assumed_noise.sigma_m(1.0)
+        if let Some(still) = still
+            && depth_noise.sigma_m(1.0) < MAX_NOISE_RATIO * self.assumed_noise.sigma_m(1.0)
             && let Some(solver) = &mut self.solver
             && let Some(previous) = &self.previous
         {
-            let seed = &matched.step.previous_from_frame;
-            let still = still_cells(&self.verifier, self.still_rad, matched, pair);
-            let pyramids = [&**pyramid, &previous.pyramid];
+            let (seed, pyramids) = (&previous_from_frame, [&**images.pyramid, &previous.pyramid]);
             let mut solve = |is_depth_alone, effort| -> Result<_> {
                 let (hints, mut field) = (Hints { is_depth_alone, still }, self.fields.take()?);
                 Ok((solver.solve_from(pyramids, seed, &hints, effort, &mut field)?, field))
             };
             let is_tracked = |shares: &Shares| shares.untracked <= UNEXPLAINED_SHARE;
             let was_left_out = self.brightness.is_left_out();
-            let glanced =
-                matched.is_calm.then(|| solve(was_left_out, Effort::Glance)).transpose()?;
+            let glanced = is_calm.then(|| solve(was_left_out, Effort::Glance)).transpose()?;
             let glanced = glanced.filter(|(shares, _)| is_tracked(shares));
             let mut solved = glanced.map_or_else(|| solve(was_left_out, Effort::Full), Ok)?;
             if self.brightness.wants_both(&solved.0) {
@@ -108,20 +125,23 @@ impl<M: Methods> SceneFlowTracker<M> {
                 solved = if self.brightness.is_left_out() { without } else { with };
             }
             let (shares, mut field) = solved;
-            matched.was_misled = self.brightness.is_left_out() && !was_left_out;
+            flows.was_misled = self.brightness.is_left_out() && !was_left_out;
             if self.settings.flow_seed && !is_tracked(&shares) {
-                let (flow, uses) = match matched.optical_flow.take() {
+                let (flow, uses) = match flows.optical.take() {
                     Some(known) => known,
-                    None => (self.optical_flow.flow(&frame, &previous.frame)?, FlowUse::default()),
+                    None => (
+                        self.optical_flow.flow(&images.frame, &previous.frame)?,
+                        FlowUse::default(),
+                    ),
                 };
                 let hints = Hints { is_depth_alone: self.brightness.is_left_out(), still };
                 let guide = Guide { flow: &flow, level: self.dense_level };
                 solver.solve_from(pyramids, seed, &hints, Effort::Guided(guide), &mut field)?;
-                matched.optical_flow = Some((flow, FlowUse { is_seed: true, ..uses }));
+                flows.optical = Some((flow, FlowUse { is_seed: true, ..uses }));
             }
-            matched.scene_flow = Some(field);
+            flows.scene = Some(field);
         }
-        self.previous = Some(Previous { pyramid, frame });
-        Ok(())
+        self.previous = Some(images);
+        Ok(flows)
     }
 }

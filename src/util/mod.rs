@@ -12,7 +12,9 @@ pub(crate) mod text;
 
 /// The value that `share` of the others lie below, if there is any.
 pub(crate) fn quantile(values: impl Iterator<Item = f32>, share: f32) -> Option<f32> {
-    let mut values = Vec::from_iter(values);
+    let (given, mut values) = (values, Vec::new());
+    values.reserve(given.size_hint().1.unwrap_or(0));
+    values.extend(given);
     let rank = (share * values.len().checked_sub(1)? as f32).round() as usize;
     Some(*values.select_nth_unstable_by(rank, f32::total_cmp).1)
 }

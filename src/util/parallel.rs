@@ -1,9 +1,20 @@
-//! Loops that are shared among the threads of the current rayon pool.
+//! Loops that the calling thread shares with those of the current rayon pool.
 //!
 //! Threads take the items of a plain iterator in order, `grain` at a time. They do so under a lock, so
-//! the iterator itself must be cheap. Rayon's own iterators would compile its scheduler again for each loop.
+//! the iterator itself must be cheap. The caller begins at once, and never waits for a thread that has
+//! not begun: waking one can take longer than a whole loop. Rayon's own iterators would wait, and would
+//! compile its scheduler again for each loop.
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Each thread wakes so many others before it begins.
+const WOKEN_BY_EACH: usize = 3;
+/// The caller waits awake for so long for the others' last items.
+const SPIN_TIME: Duration = Duration::from_micros(100);
 
 /// Calls `work` with each item. A loop of less than two grains stays on this thread.
 pub(crate) fn for_each<I>(items: I, grain: usize, work: impl Fn(I::Item) + Sync)
@@ -56,11 +67,80 @@ where
     made.into_iter().flatten().collect()
 }
 
+/// The results of both, which may be made at the same time.
+pub(crate) fn join<A: Send, B: Send>(
+    first: impl FnOnce() -> A + Send,
+    second: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    let (mut a, mut b) = (None, None);
+    let (mut first, mut second) = (Some(first), Some(second));
+    both([&mut || a = first.take().map(|own| own()), &mut || b = second.take().map(|own| own())]);
+    a.zip(b).expect("both have been called")
+}
+
+fn both(works: [&mut (dyn FnMut() + Send); 2]) {
+    for_each(works.into_iter(), 1, |work| work());
+}
+
+/// What the threads of one loop share.
+#[derive(Default)]
+struct Team {
+    state: Mutex<TeamState>,
+    is_done: Condvar,
+}
+
+#[derive(Default)]
+struct TeamState {
+    /// It is taken away once the caller has found no more items.
+    work: Option<&'static (dyn Fn() + Sync)>,
+    unwoken: usize,
+    at_work: usize,
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+impl Team {
+    fn take_part(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let Some(work) = state.work else { return };
+        let woken = state.unwoken.min(WOKEN_BY_EACH);
+        (state.unwoken, state.at_work) = (state.unwoken - woken, state.at_work + 1);
+        drop(state);
+        let result = catch_unwind(AssertUnwindSafe(move || {
+            for team in std::iter::repeat_n(self, woken).cloned() {
+                rayon::spawn(move || team.take_part());
+            }
+            work();
+        }));
+        let mut state = self.state.lock();
+        state.work = None;
+        state.at_work -= 1;
+        state.panic = state.panic.take().or(result.err());
+        if state.at_work == 0 {
+            self.is_done.notify_one();
+        }
+    }
+}
+
+/// Calls `work` on this thread, and on those of `count - 1` others that begin before it has returned.
 fn on_threads(count: usize, work: &(dyn Fn() + Sync)) {
-    if count > 1 {
-        rayon::join(|| on_threads(count / 2, work), || on_threads(count - count / 2, work));
-    } else {
-        work();
+    if count <= 1 {
+        return work();
+    }
+    // SAFETY: a thread uses `work` only while it counts in `at_work`, and can begin only while the state
+    // holds it. `take_part` takes it away and never unwinds, and we then wait for the count to be zero.
+    let work =
+        unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) };
+    let team = Arc::new(Team::default());
+    *team.state.lock() = TeamState { work: Some(work), unwoken: count - 1, ..TeamState::default() };
+    team.take_part();
+    let began = Instant::now();
+    while team.state.lock().at_work > 0 && began.elapsed() < SPIN_TIME {
+        std::thread::yield_now();
+    }
+    let mut state = team.state.lock();
+    team.is_done.wait_while(&mut state, |state| state.at_work > 0);
+    if let Some(panic) = state.panic.take() {
+        resume_unwind(panic);
     }
 }
 
@@ -74,6 +154,38 @@ mod tests {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             let squares = pool.install(|| super::map(0..len, grain, |at: usize| at * at));
             assert_eq!(squares, Vec::from_iter((0..len).map(|at| at * at)));
+        }
+    }
+
+    #[test]
+    fn a_loop_ends_while_every_other_thread_is_busy() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        let (began, ended) = (std::sync::Barrier::new(2), std::sync::Barrier::new(2));
+        let sums = pool.broadcast(|thread| {
+            began.wait();
+            let sum = (thread.index() == 0).then(|| super::join(|| 1, || 2));
+            ended.wait();
+            sum
+        });
+        assert_eq!(sums, [Some((1, 2)), None]);
+    }
+
+    #[test]
+    fn a_panic_on_either_thread_reaches_the_caller_after_the_other_has_ended() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        for faulty in 0..2 {
+            let (both_began, ended) = (std::sync::Barrier::new(2), super::Mutex::new(0));
+            let work = |item: usize| {
+                both_began.wait();
+                if item == faulty {
+                    std::panic::resume_unwind(Box::new("as planned"));
+                }
+                std::thread::sleep(20 * super::SPIN_TIME);
+                *ended.lock() += 1;
+            };
+            let run = || pool.install(|| super::for_each(0..2, 1, work));
+            assert!(std::panic::catch_unwind(super::AssertUnwindSafe(run)).is_err());
+            assert_eq!(*ended.lock(), 1);
         }
     }
 }

@@ -18,15 +18,17 @@ impl Cells {
         keypoints: impl IntoIterator<Item = &'a Keypoint>,
         reach: usize,
     ) -> Self {
-        let mut rows = [0; SIDE];
+        let mut rows = [0_u32; SIDE];
         for keypoint in keypoints {
-            let [columns, lines] =
-                [(keypoint.x, camera.width), (keypoint.y, camera.height)].map(|(at, len)| {
-                    let cell = (at * SIDE as f32 / len as f32) as usize;
-                    cell.saturating_sub(reach)..SIDE.min(cell + reach + 1)
-                });
-            let bits = columns.fold(0, |bits, column| bits | 1 << column);
-            lines.for_each(|line| rows[line] |= bits);
+            let [column, line] = [(keypoint.x, camera.width), (keypoint.y, camera.height)]
+                .map(|(at, len)| ((at * SIDE as f32 / len as f32) as u32 as usize).min(SIDE - 1));
+            rows[line] |= 1 << column;
+        }
+        for _ in 0..reach {
+            let wider = rows.map(|row| row | row << 1 | row >> 1);
+            let beside =
+                |line: usize| wider[line.saturating_sub(1)] | wider[(line + 1).min(SIDE - 1)];
+            rows = std::array::from_fn(|line| wider[line] | beside(line));
         }
         Self(rows)
     }

@@ -58,6 +58,12 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
     /// Copies an array to the host. It allocates, so per-frame work uses [`Self::read`].
     fn download<T: Pod + Send + Sync>(&self, array: &Self::Array<T>) -> Result<Vec<T>>;
 
+    /// This device, for methods that one thread uses and that run in the order of their calls. A method
+    /// that is called as another's `other_work` may then read that one's result on the device.
+    fn in_order(&self) -> Result<Self> {
+        Ok(self.clone())
+    }
+
     /// A hint that a frame is about to be prepared, and that there are idle cores.
     fn expect_frame(&self) {}
 
@@ -182,6 +188,10 @@ mod cuda {
 
         fn copy_all<const N: usize>(&self, copies: [(&mut [u8], &[u8]); N]) {
             self.copy_all_on_host(copies);
+        }
+
+        fn in_order(&self) -> Result<Self> {
+            Ok(Gpu::in_order(self)?)
         }
 
         fn expect_frame(&self) {

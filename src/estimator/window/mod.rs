@@ -161,7 +161,7 @@ impl Window {
         sensor.model = state.model;
         let posterior = bundle.belief.plus(&reduced.evidence, 1.0);
         let ((noise, landmarks), faulty) =
-            rayon::join(|| bundle.review(state), || sensor.faulty_under(&posterior));
+            parallel::join(|| bundle.review(state), || sensor.faulty_under(&posterior));
         if sensor.learns_noise() {
             sensor.noise = noise;
         }

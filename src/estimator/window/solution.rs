@@ -6,8 +6,8 @@ use crate::estimator::keyframe_graph::KeyframeGraph;
 use crate::estimator::self_calibration::{ModelCovariance, SensorEstimate};
 use crate::geometry::{Pose, log};
 use crate::map::{Anchor, Edge, FrameId, KeyframeId, Landmarks, Map};
+use crate::util::parallel;
 use nalgebra::Matrix6;
-use rayon::prelude::*;
 use std::sync::Arc;
 
 pub(crate) struct WindowSolution {
@@ -120,7 +120,7 @@ impl Solved<'_> {
             sensor.keep(&self.adjusted.reduced.evidence, new as f64 / members.len() as f64);
         }
         let (edges, landmarks) =
-            rayon::join(|| self.edges(model_covariance.as_deref()), || self.landmarks());
+            parallel::join(|| self.edges(model_covariance.as_deref()), || self.landmarks());
         let anchors = self.other_frames().map(|(ends, own)| {
             (own.frame, Anchor { key_from_camera: self.relative(ends), ..own.anchor })
         });
@@ -150,7 +150,7 @@ impl Solved<'_> {
         let window = self.window;
         // After the last pass, no edge may pull the graph away from the final poses.
         let is_last = matches!(window.purpose, Purpose::Final(Pass::Second));
-        let measured = window.edges.par_iter().filter(|entry| {
+        let measured = window.edges.iter().filter(|entry| {
             let source = &window.members[entry.0[0]];
             source.is_keyframe && (window.has_residuals(entry) || is_last && !source.is_frozen)
         });
@@ -163,7 +163,10 @@ impl Solved<'_> {
             };
             Some(Arc::new(edge.remeasured(self.relative(*ends), information)))
         };
-        measured.filter_map(remeasured).collect()
+        parallel::map(Vec::from_iter(measured).into_iter(), 8, remeasured)
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     fn landmarks(&self) -> Vec<(KeyframeId, Landmarks)> {

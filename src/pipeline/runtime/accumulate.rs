@@ -2,6 +2,7 @@
 
 use super::dense::{DenseFrame, DenseOutlet};
 use super::map_saver::MapSaver;
+use super::scene_flow::FlowsToCome;
 use super::solver::Solver;
 use crate::dense::DenseSettings;
 use crate::map::MapEvent;
@@ -43,17 +44,26 @@ impl<M: Methods> AccumulateWorker<M> {
         Ok(Self { stage, solver, saver, to_match, to_dense: None })
     }
 
-    pub fn run(&mut self, matched: Matched<M>) -> Result<Reported<M>, PipelineError> {
-        let began = Instant::now();
+    pub fn run(
+        &mut self,
+        Matched { frame, mut notes }: Matched<M>,
+        flows: FlowsToCome<M>,
+    ) -> Result<Reported<M>, PipelineError> {
+        let mut began = Instant::now();
         let tracker = &mut self.stage.tracker;
-        let tracked = tracker.track(matched.frame)?;
+        let tracked = tracker.track(frame, || {
+            let (asked, (flows, time)) = (Instant::now(), flows.wait());
+            // The wait is no part of this stage's time.
+            (notes.times.scene_flow, began) = (time, began + asked.elapsed());
+            flows
+        })?;
         self.solver.advance(tracker, tracked.source.images.label.id)?;
         let (events, feedback) = tracker.publish(&tracked);
         // The match stage has gone once the last frame has passed it.
         _ = self.to_match.send(feedback);
         self.keep_keyframe_images(&tracked, &events);
         self.hand_to_dense(&tracked, &events);
-        Ok(self.stage.report(tracked, events, matched.notes, began)?)
+        Ok(self.stage.report(tracked, events, notes, began)?)
     }
 
     /// Does the work that a frame's report need not wait for.

@@ -21,6 +21,7 @@ mod queues;
 mod report_queue;
 mod run;
 mod samples;
+mod scene_flow;
 mod schedule;
 mod solver;
 mod supervisor;

@@ -9,6 +9,7 @@ use super::feedback::{FeedbackInbox, feedback_channel};
 use super::inspect::{self, inspect_loop};
 use super::queues::Passed;
 use super::samples::{SampleInlet, SampleOutlet, sample_channel};
+use super::scene_flow::{FlowsToCome, SceneFlowWorker};
 use super::schedule::Schedule;
 use super::supervisor::Supervisor;
 use crate::image::RgbdImage;
@@ -304,17 +305,21 @@ impl<'a, M: Methods> Run<'a, M> {
     fn spawn_scene_flow<'s>(
         &'s self,
         scope: &'s Scope<'s, '_>,
-        mut stage: SceneFlowStage<M>,
+        stage: SceneFlowStage<M>,
         input: Inlet<Matched<M>>,
-    ) -> Inlet<Matched<M>> {
+    ) -> Inlet<(Matched<M>, FlowsToCome<M>)> {
         let mut schedule = self.schedule();
-        let solve = move |frame: Matched<M>| {
-            schedule.apply(frame.notes.position, |setup| stage.tracker.reconfigure(setup))?;
-            Ok(stage.run(frame)?)
+        let take = move |worker: &mut SceneFlowWorker<M>, mut frame: Matched<M>| {
+            let tracker = &mut worker.stage.tracker;
+            schedule.apply(frame.notes.position, |setup| tracker.reconfigure(setup))?;
+            let flows = worker.take(&mut frame);
+            Ok((frame, flows))
         };
+        let solve = |worker: &mut SceneFlowWorker<M>| Ok(worker.solve()?);
         let (output, next) = self.between_stages();
         self.supervisor.spawn(scope, "scene flow", move || {
-            stage_loop(input, solve, output, &self.passed.scene_flow)
+            let worker = &mut SceneFlowWorker::new(stage, self.wakes_early);
+            stage_loop_with_follow_up(input, worker, take, solve, output, &self.passed.scene_flow)
         });
         next
     }
@@ -323,17 +328,17 @@ impl<'a, M: Methods> Run<'a, M> {
         &'s self,
         scope: &'s Scope<'s, '_>,
         worker: Arc<SharedWorker<M>>,
-        input: Inlet<Matched<M>>,
+        input: Inlet<(Matched<M>, FlowsToCome<M>)>,
     ) -> Inlet<Reported<M>> {
         let capacity = if self.options.inspect { inspect::CAPACITY } else { REPORT_CAPACITY };
         let (output, next) = channel(capacity, false);
         self.supervisor.spawn(scope, "accumulate", move || {
             let mut schedule = self.schedule();
-            let track = |(): &mut (), frame: Matched<M>| {
+            let track = |(): &mut (), (frame, flows): (Matched<M>, _)| {
                 worker.with(|worker| {
                     let tracker = &mut worker.stage.tracker;
                     schedule.apply(frame.notes.position, |setup| tracker.reconfigure(setup))?;
-                    worker.run(frame)
+                    worker.run(frame, flows)
                 })
             };
             let follow_up = |(): &mut ()| worker.with(AccumulateWorker::follow_up);

@@ -1,19 +1,16 @@
-//! The solver's thread, and the frame at which each of its solutions is adopted.
+//! The solver's threads, and the frame at which each of its solutions is adopted.
 
-use super::supervisor::spawn_detached;
 use crate::map::FrameId;
 use crate::pipeline::PipelineError;
 use crate::tracking::{FrameTracker, KeyframeProblem, KeyframeSolution, Mapper};
 use crate::vision::backend::Methods;
-use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
-use rayon::ThreadPoolBuilder;
+use crossbeam::channel::{Receiver, TryRecvError, bounded};
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 const STOPPED: PipelineError = PipelineError::Panicked("solver");
 
 /// More would have too little of a window each.
 const MAX_THREADS: usize = 8;
-
-type Job = (KeyframeProblem, Sender<KeyframeSolution>);
 
 /// When to adopt a solution.
 #[derive(Debug, Clone, Copy)]
@@ -45,28 +42,22 @@ impl Pending {
     }
 }
 
-/// Solves the mapper's problems one after the other, beside tracking. Its thread ends when it is dropped.
+/// Solves the mapper's problems beside tracking. Its threads end when it is dropped.
 pub(super) struct Solver {
-    jobs: Sender<Job>,
+    pool: ThreadPool,
     is_realtime: bool,
     pending: Option<Pending>,
 }
 
 impl Solver {
     pub fn start(is_realtime: bool) -> Result<Self, PipelineError> {
-        let (jobs, queue) = unbounded::<Job>();
         // In a pool of its own, a long solve holds up no frame, and threads stay awake between its loops.
         let pool =
             ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MAX_THREADS));
-        let pool = pool.thread_name(|_| "solver".into()).build();
+        // After a panic, the closed channel of the solution tells of it.
+        let pool = pool.thread_name(|_| "solver".into()).panic_handler(drop).build();
         let pool = pool.map_err(|error| PipelineError::Thread(std::io::Error::other(error)))?;
-        // Nobody waits for a solution that a merge has overtaken.
-        spawn_detached("solver", move || {
-            queue
-                .iter()
-                .for_each(|(problem, reply)| _ = reply.send(pool.install(|| problem.solve())))
-        })?;
-        Ok(Self { jobs, is_realtime, pending: None })
+        Ok(Self { pool, is_realtime, pending: None })
     }
 
     /// Adopts the solution if its time has come at the frame `now`, and begins the next solve.
@@ -119,8 +110,8 @@ impl Solver {
         let (due, edges) = (now + problem.delay_frames(), problem.edges());
         tracing::debug!(frame = now, due, edges, "solving the keyframe graph");
         let (reply, solution) = bounded(1);
-        // If the thread has gone, `solution` says so.
-        _ = self.jobs.send((problem, reply));
+        // Nobody waits for a solution that a merge has overtaken.
+        self.pool.spawn(move || _ = reply.send(problem.solve()));
         self.pending = Some(Pending { due, solution });
     }
 }

@@ -78,7 +78,7 @@ impl<M: Methods> AccumulateStage<M> {
             map_events,
             keypoints: source.images.frame.found.len(),
             pairs: matched.pairs.iter().map(|pair| pair.report).collect(),
-            optical_flow: matched.optical_flow.as_ref().map(|&(_, uses)| uses),
+            optical_flow: matched.flows.optical.as_ref().map(|&(_, uses)| uses),
             moving_share: source.moving_share,
             objects: frame.objects.clone(),
             kept: self.keep(&frame)?,

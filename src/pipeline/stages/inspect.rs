@@ -133,7 +133,7 @@ impl<'a, M: Methods> InspectStage<'a, M> {
                 (texels[i].depth_m > 0.0).then(|| [probability(odds[i]); 3])
             }),
         ];
-        if let Some(flow) = &frame.matched.scene_flow {
+        if let Some(flow) = &frame.matched.flows.scene {
             let flow = M::read(&mut self.reader, flow)?;
             let level = self.setup.scene_flow_level();
             let shown = level.max(dense_level);
@@ -152,7 +152,7 @@ impl<'a, M: Methods> InspectStage<'a, M> {
                 })
             }));
         }
-        fields.extend(frame.matched.optical_flow.iter().map(|(flow, _)| {
+        fields.extend(frame.matched.flows.optical.iter().map(|(flow, _)| {
             field(Quantity::OpticalFlow, dense_level, &|i| {
                 let [u, v] = flow.vectors_px.pixels()[i].map(|px| -px * (1 << dense_level) as f32);
                 flow.confident.pixels()[i].then_some([u, v, 0.0])

@@ -1,20 +1,18 @@
 //! The scene-flow stage: PD-Flow back to the frame before.
 
-use super::messages::Matched;
-use crate::tracking::SceneFlowTracker;
+use crate::tracking::{FlowProblem, Flows, SceneFlowTracker};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(in crate::pipeline) struct SceneFlowStage<M: Methods> {
     pub tracker: SceneFlowTracker<M>,
 }
 
 impl<M: Methods> SceneFlowStage<M> {
-    pub fn run(&mut self, mut matched: Matched<M>) -> Result<Matched<M>> {
+    /// Also returns how long that took.
+    pub fn run(&mut self, problem: FlowProblem<M>) -> Result<(Flows<M>, Duration)> {
         let began = Instant::now();
-        self.tracker.solve(&mut matched.frame)?;
-        matched.notes.times.scene_flow = began.elapsed();
-        Ok(matched)
+        Ok((self.tracker.solve(problem)?, began.elapsed()))
     }
 }

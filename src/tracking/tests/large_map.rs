@@ -176,7 +176,7 @@ impl<M: Methods> Visit<'_, M> {
                 screened: Default::default(),
             })
             .unwrap();
-        let tracked = self.tracker.track(matched).unwrap();
+        let tracked = self.tracker.track(matched, Default::default).unwrap();
         let mapper = &mut self.tracker.mapper;
         edit(mapper.map_mut());
         if let Some(problem) = mapper.local_problem(label.id) {

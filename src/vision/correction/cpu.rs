@@ -5,6 +5,7 @@ use super::{
     row_offset, zoomed,
 };
 use crate::geometry::{BIAS_COLUMNS, BIAS_ROWS, Pinhole, Size};
+use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Frame, Grids, Keypoint, Layout, SURFACE_SHARE, Texel};
 use crate::vision::pyramid::Pyramid;
@@ -29,9 +30,8 @@ impl Correct<Cpu> for CpuCorrector {
         pyramid: &Pyramid<Cpu>,
         correction: &Correction,
         corrected: &mut Frame<Cpu>,
-        other_work: impl FnOnce(),
+        other_work: impl FnOnce(&Frame<Cpu>),
     ) -> Result<&[Observation]> {
-        other_work();
         let Self { grids, observations } = self;
         let Frame { found, dense, thumbnail, .. } = corrected;
         let keypoints = || {
@@ -55,11 +55,12 @@ impl Correct<Cpu> for CpuCorrector {
             }
             resample(&grids.thumbnail, correction, &frame.thumbnail, thumbnail);
         };
-        rayon::join(keypoints, || resample(&grids.dense, correction, &frame.dense, dense));
+        parallel::join(keypoints, || resample(&grids.dense, correction, &frame.dense, dense));
         let count = frame.found.len();
         corrected.keypoints[..count].copy_from_slice(&corrected.found);
         corrected.descriptors[..count].copy_from_slice(&frame.descriptors[..count]);
         corrected.exposure = frame.exposure;
+        other_work(corrected);
         Ok(&self.observations)
     }
 }

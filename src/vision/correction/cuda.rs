@@ -5,6 +5,7 @@ use crate::gpu::{Gpu, Kernel, Launch, Pinned, Stream, args, fatbin};
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, Grids, Keypoint, Layout, ViewPtrs};
 use crate::vision::pyramid::Pyramid;
+use bytemuck::Zeroable;
 
 /// The threads that share a keypoint, each copying 16 bytes of its descriptor. It equals the
 /// constant of `correction.cu`.
@@ -35,7 +36,7 @@ impl Correct<Gpu> for CudaCorrector {
         pyramid: &Pyramid<Gpu>,
         correction: &Correction,
         corrected: &mut Frame<Gpu>,
-        other_work: impl FnOnce(),
+        other_work: impl FnOnce(&Frame<Gpu>),
     ) -> Result<&[Observation]> {
         let grids = self.grids;
         let count = frame.found.len();
@@ -52,11 +53,11 @@ impl Correct<Gpu> for CudaCorrector {
                 args![grids, *correction, from, to, depth_m, keypoints, observations],
             )?;
         }
-        other_work();
-        self.stream.wait()?;
-        corrected.found.clear();
-        corrected.found.extend(&self.keypoints.host()[..count]);
+        corrected.found.resize(count, Keypoint::zeroed());
         corrected.exposure = frame.exposure;
+        other_work(corrected);
+        self.stream.wait()?;
+        corrected.found.copy_from_slice(&self.keypoints.host()[..count]);
         Ok(&self.observations.host()[..count])
     }
 }

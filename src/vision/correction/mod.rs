@@ -235,13 +235,14 @@ pub(crate) trait Correct<D: Device>: Send + Sized {
     fn new(device: &D, layout: &Layout) -> Result<Self>;
 
     /// Fills `corrected`, whose keypoints keep their order, and returns the observation of each. It
-    /// also calls `other_work`: concurrently, if the device can.
+    /// also calls `other_work` with it: concurrently, if the device can. The host may then read only the
+    /// exposure and the number of keypoints.
     fn run(
         &mut self,
         frame: &Frame<D>,
         pyramid: &Pyramid<D>,
         correction: &Correction,
         corrected: &mut Frame<D>,
-        other_work: impl FnOnce(),
+        other_work: impl FnOnce(&Frame<D>),
     ) -> Result<&[Observation]>;
 }

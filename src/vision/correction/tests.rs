@@ -43,7 +43,7 @@ fn correct<M: Methods>(rig: &Rig<M>, image: &RgbdImage, correction: &Correction)
     let mut method = M::Corrector::new(device, layout).unwrap();
     let mut frame = Frame::zeroed(device, layout).unwrap();
     let observations =
-        method.run(&taken.frame, &taken.pyramid, correction, &mut frame, || ()).unwrap();
+        method.run(&taken.frame, &taken.pyramid, correction, &mut frame, |_| ()).unwrap();
     let count = taken.frame.found.len();
     assert_eq!(device.download(&frame.keypoints).unwrap()[..count], frame.found);
     Corrected {

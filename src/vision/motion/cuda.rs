@@ -151,7 +151,7 @@ impl FindMotion<Gpu> for CudaMotion {
         evidence: &Evidence<'_, Gpu>,
         mask: &mut Mask<Gpu>,
     ) -> Result<MaskSummary<'_>> {
-        self.run_beside(frame, evidence, mask, || Ok(()))?;
+        self.run_beside(frame, evidence, mask, |_| Ok(()))?;
         let Summary { moving_pixels, pixels_with_depth, ref keypoints } = self.summary.host()[0];
         let keypoints = &keypoints[..frame.found.len()];
         Ok(MaskSummary { keypoints, moving_pixels, pixels_with_depth })
@@ -162,7 +162,7 @@ impl FindMotion<Gpu> for CudaMotion {
         frame: &Frame<Gpu>,
         evidence: &Evidence<'_, Gpu>,
         mask: &mut Mask<Gpu>,
-        other_work: impl FnOnce() -> Result<T>,
+        other_work: impl FnOnce(&Mask<Gpu>) -> Result<T>,
     ) -> Result<T> {
         let job = &mut self.job.host_mut()[0];
         job.frame = FrameView { frame, mask }.into();
@@ -201,7 +201,7 @@ impl FindMotion<Gpu> for CudaMotion {
                 )
             }
         })?;
-        let other = other_work();
+        let other = other_work(mask);
         stream.wait()?;
         other
     }

@@ -165,15 +165,15 @@ pub(crate) trait FindMotion<D: Device>: Send + Sized {
         mask: &mut Mask<D>,
     ) -> Result<MaskSummary<'_>>;
 
-    /// Fills `mask` as [`Self::run`] does, and calls `other_work`: concurrently, if the device can.
+    /// Fills `mask` as [`Self::run`] does, and calls `other_work` with it: concurrently, if the device can.
     fn run_beside<T>(
         &mut self,
         frame: &Frame<D>,
         evidence: &Evidence<'_, D>,
         mask: &mut Mask<D>,
-        other_work: impl FnOnce() -> Result<T>,
+        other_work: impl FnOnce(&Mask<D>) -> Result<T>,
     ) -> Result<T> {
         self.run(frame, evidence, mask)?;
-        other_work()
+        other_work(mask)
     }
 }

@@ -50,7 +50,7 @@ impl Prepare<Cpu> for CpuPrepare {
             let bands = image.colour().pixels().chunks(band).zip(out.chunks_mut(band));
             parallel::for_each(bands, 1, |(colour, out)| to_grey(colour, out));
         };
-        rayon::join(
+        parallel::join(
             || match lens {
                 Some(lens) => {
                     grey(distorted);

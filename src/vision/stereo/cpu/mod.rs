@@ -58,7 +58,7 @@ impl Sgm for CpuSgm {
         let width = params.size().width;
         cost::fill(params, pair, above, costs);
         let aggregator = paths::Aggregator::new(params, pair[0], costs);
-        rayon::join(|| aggregator.vertical(true, above), || aggregator.vertical(false, below));
+        parallel::join(|| aggregator.vertical(true, above), || aggregator.vertical(false, below));
         let row_len = costs.len() / params.size().height;
         parallel::for_each_with(
             disparities.chunks_mut(width).enumerate(),

@@ -1,0 +1,62 @@
+//! How far the matches with the frame before miss under the camera's step, and what follows from that.
+
+use super::pair::Pair;
+use crate::geometry::{DepthNoise, Rigid};
+use crate::util::quantile;
+use crate::vision::cells::Cells;
+use crate::vision::device::Device;
+use crate::vision::frame::{Frame, Keypoint};
+use crate::vision::matching::Match;
+use crate::vision::verify::Verifier;
+
+struct Miss {
+    source: Keypoint,
+    across_rad: f32,
+    along_m: f32,
+}
+
+pub(super) struct Misses<'a> {
+    verifier: &'a Verifier,
+    /// The unmasked matches, and then the masked ones.
+    all: Vec<Miss>,
+    unmasked: usize,
+}
+
+impl<'a> Misses<'a> {
+    pub fn new<D: Device>(
+        verifier: &'a Verifier,
+        source: &Frame<D>,
+        pair: &Pair<D>,
+        target_from_source: &Rigid,
+    ) -> Self {
+        let miss = |found: &Match| {
+            let ends @ [own, other] = pair.ends(source, found);
+            let point = target_from_source.apply(own.point(&verifier.grids.full));
+            let across_rad = verifier.miss_rad(target_from_source, ends);
+            Miss { source: *own, across_rad, along_m: point.z - other.depth_m }
+        };
+        let (unmasked, masked) = (pair.result.matches(), pair.result.masked_matches());
+        let all = unmasked.iter().chain(masked).map(miss).collect();
+        Self { verifier, all, unmasked: unmasked.len() }
+    }
+
+    /// The noise of depth, from how the true matches miss along their rays.
+    pub fn depth_noise(&self) -> Option<DepthNoise> {
+        // The median of a difference of two normal variables, in standard deviations of one.
+        const MEDIAN_SIGMAS: f32 = 0.95;
+        let gate_rad = self.verifier.gate_across_rad();
+        let true_ones = self.all[..self.unmasked].iter().filter(|own| own.across_rad < gate_rad);
+        let at_1m_m = true_ones.map(|own| own.along_m.abs() / own.source.depth_m.powi(2));
+        Some(DepthNoise { floor_m: 0.0, at_1m_m: quantile(at_1m_m, 0.5)? / MEDIAN_SIGMAS })
+    }
+
+    /// The cells whose matches miss by less than `still_rad`, masked or not. A cell near any other
+    /// match may be on an outline, and is left out.
+    pub fn still_cells(&self, still_rad: f32) -> Cells {
+        let around = |is_still: bool, reach| {
+            let those = self.all.iter().filter(|own| (own.across_rad < still_rad) == is_still);
+            Cells::around(&self.verifier.grids.full, those.map(|own| &own.source), reach)
+        };
+        around(true, 0).without(around(false, 1))
+    }
+}
