@@ -48,7 +48,7 @@ pub(crate) struct PairConditions {
 /// The edge of a refined image pair. `matches` is `None` if they are not between keypoints.
 pub(crate) fn pair_edge(
     source_and_target: [FrameId; 2],
-    matches: Option<Vec<[u16; 2]>>,
+    matches: Option<Arc<[[u16; 2]]>>,
     alignment: &Alignment,
     conditions: PairConditions,
 ) -> Edge {
@@ -69,16 +69,19 @@ pub(crate) fn pair_edge(
 
     let mut edge = Edge::gaussian(source_and_target, EdgeKind::Pair, pose, information);
     let Some(matches) = matches else { return edge };
+    edge.matches = matches;
+    if !has_pixels {
+        return edge;
+    }
     // Two sharp planes whose normals differ by noise would cross in a line, and so seem to measure a
     // slide along them. Matches outweigh that, and without them the plane is blunted.
-    let pixels = match matches.is_empty() {
+    let pixels = match edge.matches.is_empty() {
         true => Quadratic::prior(pose, pixels.hessian).inflated(&isotropic_covariance(shared_m)),
         false => {
             pixels.inflated(&isotropic_covariance(PIXELS_DRIFT * drift_sigma_m(&pose) + dynamic_m))
         }
     };
-    edge.matches = matches.into();
-    edge.pixels = has_pixels.then(|| Arc::new(pixels));
+    edge.pixels = Some(Arc::new(pixels));
     edge
 }
 

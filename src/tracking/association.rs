@@ -269,20 +269,18 @@ impl<M: Methods> Associator<M> {
         let limits = self.settings.tracking.search_limits();
         let Matchers { pairs, motion, corrector, .. } = &mut self.matchers;
         let matcher = &mut pairs.keypoints;
-        let keyframes =
-            self.keyframes.candidates(&limits, matcher, &prepared.frame, pose, is_tracking)?;
-        let is_not_recent = |keyframe: &MaskedFrame<M>| {
-            self.recent.iter().all(|recent| recent.label.id != keyframe.label.id)
-        };
         let mut targets = Vec::from_iter(self.recent.iter().cloned());
-        targets.extend(keyframes.into_iter().filter(is_not_recent));
-
-        let views = &Vec::from_iter(targets.iter().map(MaskedFrame::view));
         let mut mask = self.masks.take()?;
         let mask_and_match = |frame: &Frame<M>| {
             motion.run_beside(frame, &evidence, &mut mask, |mask| {
-                let matcher = matcher;
-                matcher.run_by_size(FrameView { frame, mask }, views)
+                // Moved in, so that the results outlive this call.
+                let (matcher, captured) = (matcher, &prepared.frame);
+                let mut keyframes =
+                    self.keyframes.candidates(&limits, matcher, captured, pose, is_tracking)?;
+                keyframes.retain(|own| targets.iter().all(|other| other.label.id != own.label.id));
+                targets.extend(keyframes);
+                let views = Vec::from_iter(targets.iter().map(MaskedFrame::view));
+                matcher.run_by_size(FrameView { frame, mask }, &views)
             })
         };
         let model = feedback.map(|own| &own.sensor_model).filter(|model| model.bends_at_rest());

@@ -117,7 +117,9 @@ impl Payload {
 
     /// Appends the number of bytes, and then the bytes.
     pub fn with_bytes(self, bytes: &[u8]) -> Self {
-        self.with([bytes.len() as u32]).with(bytes.iter().copied())
+        let mut payload = self.with([bytes.len() as u32]);
+        payload.0.extend_from_slice(bytes);
+        payload
     }
 }
 
