@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Each thread wakes so many others before it begins.
-const WOKEN_BY_EACH: usize = 3;
+const WOKEN_BY_EACH: usize = 2;
 /// The caller waits awake for so long for the others' last items.
 const SPIN_TIME: Duration = Duration::from_micros(100);
 

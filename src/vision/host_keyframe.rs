@@ -86,7 +86,11 @@ impl HostKeyframe {
         pyramid.intensity[levels[0].range()].copy_from_slice(self.intensity.pixels());
         pyramid.depth_m[levels[0].range()].copy_from_slice(self.depth_m.pixels());
         pyramid::cpu::fill(levels, &mut pyramid);
-        super::prepare::cpu::fill_texels(levels, &pyramid, &mut host);
+        host.exposure = super::prepare::cpu::fill_texels(
+            levels,
+            &pyramid,
+            [&mut host.dense, &mut host.thumbnail],
+        );
         let frame = Frame {
             keypoints: device.upload(&padded(&self.keypoints, layout))?,
             descriptors: device.upload(&padded(&self.descriptors, layout))?,

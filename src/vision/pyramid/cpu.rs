@@ -7,9 +7,9 @@ use crate::vision::device::Cpu;
 use crate::vision::simd::*;
 
 /// The output rows in one thread's band.
-const BAND_ROWS: usize = 30;
+const BAND_ROWS: usize = 20;
 /// Fewer are done before another thread has woken.
-const MIN_SHARED_PIXELS: usize = 9600;
+const MIN_SHARED_PIXELS: usize = 3200;
 
 /// Computes every level from the finest.
 pub(crate) fn fill(levels: &[Level], pyramid: &mut Pyramid<Cpu>) {

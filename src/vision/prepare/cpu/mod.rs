@@ -7,7 +7,7 @@ use super::{Prepare, Sensor};
 use crate::image::RgbdImage;
 use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
-use crate::vision::frame::{Exposure, Frame, Layout};
+use crate::vision::frame::{Exposure, Frame, Layout, Texel};
 use crate::vision::pyramid::{self, Level, Pyramid};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
 use crate::vision::simd::*;
@@ -39,7 +39,7 @@ impl Prepare<Cpu> for CpuPrepare {
         pyramid: &mut Pyramid<Cpu>,
         frame: &mut Frame<Cpu>,
     ) -> Result<()> {
-        let Self { layout, depth, lens, distorted, .. } = self;
+        let Self { layout, depth, sift, lens, distorted } = self;
         let size = layout.grids.full.size();
         pyramid.colour.iter_mut().for_each(|kept| kept.copy_from_slice(image.colour().pixels()));
         let finest = layout.levels[0].range();
@@ -63,28 +63,37 @@ impl Prepare<Cpu> for CpuPrepare {
             || depth.run(image.depth().pixels(), depth_m),
         );
         pyramid::cpu::fill(&layout.levels, pyramid);
-        fill_texels(&layout.levels[layout.dense_level..], pyramid, frame);
-        self.sift(pyramid, frame)
+        let Frame { dense, thumbnail, exposure, keypoints, descriptors, found } = frame;
+        let levels = &layout.levels[layout.dense_level..];
+        ((), *exposure) = parallel::join(
+            || sift.run(pyramid, keypoints, descriptors, found),
+            || fill_texels(levels, pyramid, [dense, thumbnail]),
+        );
+        Ok(())
     }
 
     fn sift(&mut self, pyramid: &Pyramid<Cpu>, frame: &mut Frame<Cpu>) -> Result<()> {
-        self.sift.run(pyramid, frame);
+        self.sift.run(pyramid, &mut frame.keypoints, &mut frame.descriptors, &mut frame.found);
         Ok(())
     }
 }
 
-/// Fills the dense grid, the thumbnail and the exposure from the first two of `levels`.
-pub(crate) fn fill_texels(levels: &[Level], pyramid: &Pyramid<Cpu>, frame: &mut Frame<Cpu>) {
-    for (level, out) in levels.iter().zip([&mut frame.dense, &mut frame.thumbnail]) {
+/// Fills the dense grid and the thumbnail from the first two of `levels`.
+pub(crate) fn fill_texels(
+    levels: &[Level],
+    pyramid: &Pyramid<Cpu>,
+    [dense, thumbnail]: [&mut [Texel]; 2],
+) -> Exposure {
+    for (level, out) in levels.iter().zip([dense, &mut *thumbnail]) {
         let images = [&pyramid.intensity[level.offset..], &pyramid.depth_m[level.offset..]];
         for (y, row) in out.chunks_mut(level.camera.size().width).enumerate() {
             texels::fill_row(images, &level.camera, y, row);
         }
     }
-    frame.exposure = Exposure {
-        pixels_with_depth: frame.thumbnail.iter().map(|t| u32::from(t.depth_m > 0.0)).sum(),
-        intensity: frame.thumbnail.iter().map(|t| t.intensity as u32).sum(),
-    };
+    Exposure {
+        pixels_with_depth: thumbnail.iter().map(|t| u32::from(t.depth_m > 0.0)).sum(),
+        intensity: thumbnail.iter().map(|t| t.intensity as u32).sum(),
+    }
 }
 
 fn to_grey(colour: &[[u8; 3]], grey: &mut [f32]) {

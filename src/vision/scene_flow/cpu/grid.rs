@@ -4,8 +4,11 @@ use crate::geometry::Size;
 use crate::util::parallel;
 use crate::vision::simd::{AlignedFloats, Floats, LANES, Simd};
 
-/// Whether threads pay at this size. On a small image a pass ends before a second thread has woken.
-pub fn is_threaded(size: Size) -> bool {
+/// From this size on threads pay for a pass over the pixels.
+const MIN_SHARED_PIXELS: usize = 10_000;
+
+/// Whether they pay for iterations too, whose passes are shorter and on one thread stay in the cache.
+pub fn is_iterated_on_threads(size: Size) -> bool {
     size.area() >= 40_000
 }
 
@@ -76,7 +79,7 @@ pub fn for_rows<T: Send>(
     size: Size,
     work: impl Fn(usize, &mut [T]) + Sync,
 ) {
-    if !is_threaded(size) {
+    if size.area() < MIN_SHARED_PIXELS {
         rows.chunks_mut(stride).enumerate().for_each(|(y, row)| work(y, row));
     } else {
         parallel::for_each(rows.chunks_mut(stride).enumerate(), 16, |(y, row)| work(y, row));

@@ -1,6 +1,6 @@
 //! The primal-dual iteration (Pock and Chambolle 2011), with diagonal preconditioning.
 
-use super::grid::{Block, Grid, is_threaded};
+use super::grid::{Block, Grid, is_iterated_on_threads};
 use super::prepare::Links;
 use super::warp::{BRIGHTNESS, BRIGHTNESS_STEP, DEPTH, DEPTH_STEP, DEPTH_WEIGHT, STEP, Terms};
 use crate::vision::scene_flow::params::LevelParams;
@@ -22,7 +22,7 @@ pub struct PrimalDual<'a> {
 impl PrimalDual<'_> {
     pub fn iterate(self, primal: &mut Primal, dual: &mut Dual, iterations: usize) {
         let size = self.params.size();
-        if is_threaded(size) {
+        if is_iterated_on_threads(size) {
             for _ in 0..iterations {
                 dual.for_rows(|y, row| self.dual_row(primal, y, row));
                 primal.for_rows(|y, row| self.primal_row(dual, y, row));

@@ -8,7 +8,7 @@ use super::{BUCKET_PX, CELL, SiftParams, SiftSettings};
 use crate::geometry::Size;
 use crate::util::parallel;
 use crate::vision::device::Cpu;
-use crate::vision::frame::{Descriptor, Frame, Keypoint, Layout};
+use crate::vision::frame::{Descriptor, Keypoint, Layout};
 use crate::vision::pyramid::Pyramid;
 use crate::vision::simd::{AlignedFloats, LANES, Plane};
 use bytemuck::Zeroable;
@@ -76,8 +76,14 @@ impl CpuSift {
         }
     }
 
-    /// Fills the frame's keypoints and descriptors.
-    pub fn run(&mut self, pyramid: &Pyramid<Cpu>, frame: &mut Frame<Cpu>) {
+    /// Fills these parts of a frame.
+    pub fn run(
+        &mut self,
+        pyramid: &Pyramid<Cpu>,
+        keypoints: &mut [Keypoint],
+        descriptors: &mut [Descriptor],
+        found: &mut Vec<Keypoint>,
+    ) {
         let params = &self.params;
         let depth_m = &pyramid.depth_m;
         parallel::for_each(self.octaves.iter_mut().enumerate(), 1, |(octave, blurred)| {
@@ -101,19 +107,19 @@ impl CpuSift {
         self.described
             .extend(positions.zip(0..).map(|(position, slot)| (position, slot, [0; 128])));
         self.described.sort_unstable_by_key(|&(position, ..)| position);
-        for (keypoint, &(_, bucket)) in frame.keypoints.iter_mut().zip(&self.candidates) {
+        for (keypoint, &(_, bucket)) in keypoints.iter_mut().zip(&self.candidates) {
             *keypoint = self.buckets[bucket].1;
         }
         parallel::for_each(self.described.iter_mut(), 32, |(position, slot, descriptor)| {
             let extremum = Extremum::from_key((*position).into()).0;
             let plane = self.octaves[extremum.octave].plane(extremum.layer);
-            *descriptor = describe(&self.params, &plane, extremum.octave, &frame.keypoints[*slot]);
+            *descriptor = describe(&self.params, &plane, extremum.octave, &keypoints[*slot]);
         });
         for &(_, slot, descriptor) in &self.described {
-            frame.descriptors[slot] = descriptor;
+            descriptors[slot] = descriptor;
         }
-        frame.found.clear();
-        frame.found.extend(&frame.keypoints[..self.candidates.len()]);
+        found.clear();
+        found.extend(&keypoints[..self.candidates.len()]);
     }
 
     /// Clears the buckets' keys, and keeps the candidates of highest priority.
