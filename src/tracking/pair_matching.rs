@@ -115,7 +115,12 @@ impl<M: Methods> PairMatcher<M> {
         };
         let by_images = || match contest(pair).among_the_rest() {
             Some(rivalry) => Some(rivalry).filter(was_followed),
-            None => looks_closely.then(|| contest(pair).among_the_inliers()).flatten(),
+            None if looks_closely => contest(pair).among_the_inliers().or_else(|| {
+                // A pair from optical flow has other points than the keypoints.
+                let shorter = previous.filter(|own| own.flow_points.is_none())?;
+                contest(pair).hidden_in(&shorter.inliers)
+            }),
+            None => None,
         };
         let is_certain = by_gyro.is_some();
         let Some((pair, rivalry)) = by_gyro.or_else(|| Some((pair, by_images()?))) else {

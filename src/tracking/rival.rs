@@ -9,7 +9,8 @@
 //! Something near that creeps stays within RANSAC's gate. One motion then fits it and the room's far end
 //! too: a false translation, with a rotation that hides it in the distance. So now and then the inliers
 //! are looked at closely, with a gate as narrow as their own misses allow. Even there the false motion may
-//! have the most matches, so the far end is also fitted alone.
+//! have the most matches, so the far end is also fitted alone. Or a pair with an older frame has
+//! already told the two apart, while each single step still mixes them.
 
 use super::rivalry::{Body, FAR_QUANTILE, Rivalry};
 use crate::geometry::Rigid;
@@ -45,6 +46,8 @@ const FAR_END_FRAMES: usize = 2;
 const FAR_END_MOTION_M: f64 = 0.1;
 /// A motion fits matches clearly better than another if that misses them by this many times as much.
 const CLEARLY_BETTER: f32 = 1.15;
+/// A body drags a pair along if it has this share of the inliers.
+const HIDDEN_SHARE: f32 = 0.1;
 /// At most so many bodies are looked for in front of the room.
 const MAX_OTHERS: usize = 4;
 
@@ -109,6 +112,21 @@ impl Contest<'_> {
         }
         let (rival, its_own) = self.fit(others)?;
         self.judge((best, &fitting), (rival, &its_own))
+    }
+
+    /// Looks for a body that this pair leaves over, but that is among the inliers of a `shorter` pair of
+    /// the same source.
+    pub fn hidden_in(&self, shorter: &[Match]) -> Option<Rivalry> {
+        let mut is_followed = vec![false; self.keypoints[0].len()];
+        shorter.iter().for_each(|found| is_followed[usize::from(found.source)] = true);
+        let best = self.result.rigid.target_from_source;
+        let (fitting, mut others) = self.split(&best, self.result.matches().iter());
+        others.retain(|found| is_followed[usize::from(found.source)]);
+        if (others.len() as f32) < HIDDEN_SHARE * shorter.len() as f32 {
+            return None;
+        }
+        let (body, its_own) = self.fit(others)?;
+        self.judge((body, &its_own), (best, &fitting))
     }
 
     /// Looks for the motion that has the rotation of the `gyro`, if the pair's own does not. That is the
@@ -260,22 +278,22 @@ mod tests {
     use super::*;
     use crate::geometry::Vec3;
     use crate::synth::Scene;
+    use crate::tracking::pair::inliers;
     use crate::vision::{device::Cpu, testing::Rig};
     use bytemuck::Zeroable;
 
-    /// A camera at rest sees a wall and a chair. A walker before the wall has more keypoints than the
-    /// chair, and someone nearer is masked already.
-    #[test]
-    fn a_walker_that_one_motion_fits_with_the_wall_is_told_from_it_and_nobody_is_unmasked() {
-        let verifier = Rig::new(&Cpu, Scene::room()).setup.verifier();
+    /// How many keypoints a body has, their left edge and width, their depth, and how far they have moved.
+    type Part = (usize, [f32; 2], f32, f32);
+
+    /// The keypoints of a camera at rest, and their pair, in which those after the `unmasked` are masked.
+    fn pair_of(
+        verifier: &Verifier,
+        parts: &[Part],
+        unmasked: u32,
+    ) -> ([Vec<Keypoint>; 2], PairResult) {
         let camera = verifier.grids.full;
         let [mut source, mut target] = [Vec::new(), Vec::new()];
-        for (count, [left, width], depth_m, step_m) in [
-            (90, [60.0, 420.0], 3.3, 0.0),
-            (8, [20.0, 80.0], 2.2, 0.0),
-            (70, [220.0, 80.0], 1.7, 0.025),
-            (40, [480.0, 120.0], 1.0, -0.04),
-        ] {
+        for &(count, [left, width], depth_m, step_m) in parts {
             for at in 0..count {
                 let spread = |step: f32| (at as f32 * step).fract();
                 let (x, y) = (left + width * spread(0.618), 120.0 + 240.0 * spread(0.414));
@@ -289,17 +307,54 @@ mod tests {
                 });
             }
         }
-        let mut result = PairResult { raw: 208, unmasked: 168, sorted: 168, ..Zeroable::zeroed() };
+        let raw = source.len() as u32;
+        let mut result = PairResult { raw, unmasked, sorted: unmasked, ..Zeroable::zeroed() };
         (0..).zip(&mut result.slots).for_each(|(at, own)| (own.source, own.target) = (at, at));
-        let keypoints = [&source[..], &target];
-        result.rigid = fit_rigid(&verifier, keypoints, |_| 0.0, &mut result.slots[..168]).unwrap();
-        assert!(displacement_m(&result.rigid.target_from_source.to_pose()) > 0.02);
+        let matches = &mut result.slots[..unmasked as usize];
+        result.rigid = fit_rigid(verifier, [&source, &target], |_| 0.0, matches).unwrap();
+        ([source, target], result)
+    }
 
-        let contest =
-            Contest { verifier, keypoints, result: &result, skew_rad: 0.0, gap_frames: 1 };
+    fn moved_m(motion: &Rigid) -> f64 {
+        displacement_m(&motion.to_pose())
+    }
+
+    /// A wall, a chair, and a walker with more keypoints than the chair, who has come so far.
+    fn room_and_walker(walked_m: f32) -> [Part; 3] {
+        [
+            (90, [60.0, 420.0], 3.3, 0.0),
+            (8, [20.0, 80.0], 2.2, 0.0),
+            (70, [220.0, 80.0], 1.7, walked_m),
+        ]
+    }
+
+    #[test]
+    fn a_walker_that_one_motion_fits_with_the_wall_is_told_from_it_and_nobody_is_unmasked() {
+        let verifier = Rig::new(&Cpu, Scene::room()).setup.verifier();
+        let masked_already = (40, [480.0, 120.0], 1.0, -0.04);
+        let parts = [&room_and_walker(0.025)[..], &[masked_already]].concat();
+        let ([source, target], result) = &pair_of(&verifier, &parts, 168);
+        assert!(moved_m(&result.rigid.target_from_source) > 0.02);
+
+        let keypoints = [&source[..], target];
+        let contest = Contest { verifier, keypoints, result, skew_rad: 0.0, gap_frames: 1 };
         let Rivalry { winner, rival, others } = contest.among_the_inliers().unwrap();
-        assert!(displacement_m(&rival.target_from_source.to_pose()) < 0.005);
+        assert!(moved_m(&rival.target_from_source) < 0.005);
         assert!((1.7..1.8).contains(&winner.far_m()));
         assert!(others.iter().any(|body| body.keypoints.len() == 40 && body.far_m() < 1.1));
+    }
+
+    #[test]
+    fn a_walker_that_an_older_frame_shows_is_found_only_if_the_last_step_has_followed_it() {
+        let verifier = Rig::new(&Cpu, Scene::room()).setup.verifier();
+        let step = |walked_m| inliers(&pair_of(&verifier, &room_and_walker(walked_m), 168).1);
+        let ([source, target], result) = &pair_of(&verifier, &room_and_walker(0.3), 168);
+        assert!(moved_m(&result.rigid.target_from_source) < 0.005);
+
+        let keypoints = [&source[..], target];
+        let contest = Contest { verifier, keypoints, result, skew_rad: 0.0, gap_frames: 12 };
+        let Rivalry { winner, rival, .. } = contest.hidden_in(&step(0.025)).unwrap();
+        assert!(moved_m(&rival.target_from_source) < 0.005 && winner.keypoints.len() > 60);
+        assert!(contest.hidden_in(&step(0.3)).is_none());
     }
 }
