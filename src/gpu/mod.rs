@@ -1,6 +1,6 @@
 //! The only calls to the CUDA driver: the context, kernels, streams, graphs and memory.
 //!
-//! Each worker owns a [`Stream`] and waits for it before it hands anything on, so a buffer that
+//! Each worker waits for its [`Stream`]s before it hands anything on, so a buffer that
 //! crosses threads is complete, and one that returns to a pool is no longer being read.
 
 mod context;

@@ -273,7 +273,8 @@ impl<M: Methods> Associator<M> {
         let mut mask = self.masks.take()?;
         let mask_and_match = |frame: &Frame<M>| {
             motion.run_beside(frame, &evidence, &mut mask, |mask| {
-                // Moved in, so that the results outlive this call.
+                // The matcher is moved in, so that its results outlive this call. The search reads
+                // descriptors on another stream, so it gets the frame that is complete.
                 let (matcher, captured) = (matcher, &prepared.frame);
                 let mut keyframes =
                     self.keyframes.candidates(&limits, matcher, captured, pose, is_tracking)?;

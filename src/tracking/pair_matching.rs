@@ -102,7 +102,10 @@ impl<M: Methods> PairMatcher<M> {
             keypoints: pair.points(&source.frame),
             result: &pair.result,
             skew_rad,
-            gap_frames: source.label.id.abs_diff(pair.target.label.id),
+            gap_frames: match pair.target.label.is_loaded {
+                true => usize::MAX,
+                false => source.label.id.abs_diff(pair.target.label.id),
+            },
         };
         let previous = fitted.clone().next().filter(|&pair| std::ptr::eq(pair, &pairs[0]));
         let by_gyro =
@@ -115,11 +118,9 @@ impl<M: Methods> PairMatcher<M> {
         };
         let by_images = || match contest(pair).among_the_rest() {
             Some(rivalry) => Some(rivalry).filter(was_followed),
-            None if looks_closely => contest(pair).among_the_inliers().or_else(|| {
-                // A pair from optical flow has other points than the keypoints.
-                let shorter = previous.filter(|own| own.flow_points.is_none())?;
-                contest(pair).hidden_in(&shorter.inliers)
-            }),
+            None if looks_closely => contest(pair)
+                .among_the_inliers()
+                .or_else(|| contest(pair).hidden_in(&previous?.inliers)),
             None => None,
         };
         let is_certain = by_gyro.is_some();

@@ -48,6 +48,8 @@ const FAR_END_MOTION_M: f64 = 0.1;
 const CLEARLY_BETTER: f32 = 1.15;
 /// A body drags a pair along if it has this share of the inliers.
 const HIDDEN_SHARE: f32 = 0.1;
+/// It must have moved within so many frames. What was moved longer ago may be at rest again.
+const HIDDEN_FRAMES: usize = 8;
 /// At most so many bodies are looked for in front of the room.
 const MAX_OTHERS: usize = 4;
 
@@ -89,7 +91,7 @@ pub(super) struct Contest<'a> {
     pub result: &'a PairResult,
     /// The camera's rotation while the two frames are taken. The parts of a still room may disagree by so much.
     pub skew_rad: f32,
-    /// How many frames the source is after the target.
+    /// How many frames the source is after the target. For a saved map's keyframe it is the most there is.
     pub gap_frames: usize,
 }
 
@@ -117,6 +119,9 @@ impl Contest<'_> {
     /// Looks for a body that this pair leaves over, but that is among the inliers of a `shorter` pair of
     /// the same source.
     pub fn hidden_in(&self, shorter: &[Match]) -> Option<Rivalry> {
+        if self.gap_frames > HIDDEN_FRAMES {
+            return None;
+        }
         let mut is_followed = vec![false; self.keypoints[0].len()];
         shorter.iter().for_each(|found| is_followed[usize::from(found.source)] = true);
         let best = self.result.rigid.target_from_source;
@@ -352,9 +357,11 @@ mod tests {
         assert!(moved_m(&result.rigid.target_from_source) < 0.005);
 
         let keypoints = [&source[..], target];
-        let contest = Contest { verifier, keypoints, result, skew_rad: 0.0, gap_frames: 12 };
+        let contest = Contest { verifier, keypoints, result, skew_rad: 0.0, gap_frames: 8 };
         let Rivalry { winner, rival, .. } = contest.hidden_in(&step(0.025)).unwrap();
         assert!(moved_m(&rival.target_from_source) < 0.005 && winner.keypoints.len() > 60);
         assert!(contest.hidden_in(&step(0.3)).is_none());
+        let moved_long_ago = Contest { gap_frames: 100, ..contest };
+        assert!(moved_long_ago.hidden_in(&step(0.0)).is_none());
     }
 }

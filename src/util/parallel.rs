@@ -91,7 +91,7 @@ struct Team {
 
 #[derive(Default)]
 struct TeamState {
-    /// It is taken away once the caller has found no more items.
+    /// It is taken away once a thread has found no more items, or has panicked.
     work: Option<&'static (dyn Fn() + Sync)>,
     unwoken: usize,
     at_work: usize,
@@ -106,7 +106,8 @@ impl Team {
         (state.unwoken, state.at_work) = (state.unwoken - woken, state.at_work + 1);
         drop(state);
         let result = catch_unwind(AssertUnwindSafe(move || {
-            for team in std::iter::repeat_n(self, woken).cloned() {
+            for _ in 0..woken {
+                let team = self.clone();
                 rayon::spawn(move || team.take_part());
             }
             work();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 const SPIN_TIME: Duration = Duration::from_millis(2);
 
 /// Frames that come further apart than this are a camera's. No stage spins for those.
-const MAX_IDLE_TO_SPIN: Duration = Duration::from_millis(4);
+pub(super) const MAX_IDLE_TO_SPIN: Duration = Duration::from_millis(4);
 
 /// A frame on its way, or the report of one that will not be tracked, which keeps its turn.
 pub(super) type Passing<T> = Result<T, Box<FrameReport>>;

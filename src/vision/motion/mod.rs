@@ -166,6 +166,7 @@ pub(crate) trait FindMotion<D: Device>: Send + Sized {
     ) -> Result<MaskSummary<'_>>;
 
     /// Fills `mask` as [`Self::run`] does, and calls `other_work` with it: concurrently, if the device can.
+    /// Only a method that is [in order](Device::in_order) with this one may then read it.
     fn run_beside<T>(
         &mut self,
         frame: &Frame<D>,

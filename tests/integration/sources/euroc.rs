@@ -96,6 +96,17 @@ fn the_pair_is_rectified_and_its_depth_camera_is_placed_against_cam0() {
 }
 
 #[test]
+fn an_imu_without_readings_is_left_out_with_a_warning() {
+    let recording = recording();
+    for text in ["", "#timestamp [ns],w_x,w_y,w_z,a_x,a_y,a_z\n"] {
+        recording.text("mav0/imu0/data.csv", text);
+        let source = source::open(&recording.path, &Default::default()).unwrap();
+        let [warning] = &source.info().warnings[..] else { panic!("{:?}", source.info().warnings) };
+        assert!(warning.starts_with("the IMU is left out") && warning.ends_with("has no readings"));
+    }
+}
+
+#[test]
 fn the_imu_and_the_reference_are_given_against_cam0() {
     let recording = recording();
     let mut source = source::open(recording.path.join("mav0"), &Default::default()).unwrap();

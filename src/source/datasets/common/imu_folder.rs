@@ -25,11 +25,15 @@ pub fn read(
             Some(colour_from_body()? * body_from_sensor(&document, path)?);
         calibration.noise = ImuNoise::from_named(|key| yaml::number(&document[key]));
     }
-    let file = TextFile::read_table(&folder.path_of("data.csv"))?;
+    let path = folder.path_of("data.csv");
+    let file = TextFile::read_table(&path)?;
     let mut rows = imu_rows(&file);
     // A recorder that was killed leaves half a row.
     rows.pop_if(|last| last.is_err() && !file.text.ends_with('\n'));
     let rows = rows.into_iter().collect::<Result<Vec<_>, _>>()?;
+    if rows.is_empty() {
+        return Err(TextError::new(&path, "has no readings").into());
+    }
     let unit = TimeUnit::of(None, rows.iter().map(|(_, fields)| fields[0]));
     let samples = rows.into_iter().map(|(row, [stamp, readings @ ..])| {
         let [wx, wy, wz, ax, ay, az] = readings.map(|field| row.number(field));

@@ -200,14 +200,11 @@ impl FindFlow<Cpu> for CpuOpticalFlow {
     }
 
     fn run(&mut self, input: Input<'_>, out: &mut Flow) -> Result<()> {
-        // Running on a thread of the pool saves waking one for every step.
-        rayon::scope(|_| {
-            for index in 0..self.plan.steps.len() {
-                let (level, step) = self.plan.steps[index];
-                self.step(level, step, input);
-            }
-            self.finish(out);
-        });
+        for index in 0..self.plan.steps.len() {
+            let (level, step) = self.plan.steps[index];
+            self.step(level, step, input);
+        }
+        self.finish(out);
         Ok(())
     }
 }
