@@ -120,7 +120,7 @@ impl<M: Methods> PairMatcher<M> {
             Some(rivalry) => Some(rivalry).filter(was_followed),
             None if looks_closely => contest(pair)
                 .among_the_inliers()
-                .or_else(|| contest(pair).hidden_in(&previous?.inliers)),
+                .or_else(|| contest(pair).hidden_in(&previous?.result)),
             None => None,
         };
         let is_certain = by_gyro.is_some();

@@ -48,8 +48,10 @@ const FAR_END_MOTION_M: f64 = 0.1;
 const CLEARLY_BETTER: f32 = 1.15;
 /// A body drags a pair along if it has this share of the inliers.
 const HIDDEN_SHARE: f32 = 0.1;
-/// It must have moved within so many frames. What was moved longer ago may be at rest again.
+/// Over so many frames, its steps and the camera's are taken to be alike.
 const HIDDEN_FRAMES: usize = 8;
+/// The steps have followed it if they miss it by less than this share of what the room's motion does.
+const FOLLOWED_SHARE: f32 = 0.5;
 /// At most so many bodies are looked for in front of the room.
 const MAX_OTHERS: usize = 4;
 
@@ -116,22 +118,27 @@ impl Contest<'_> {
         self.judge((best, &fitting), (rival, &its_own))
     }
 
-    /// Looks for a body that this pair leaves over, but that is among the inliers of a `shorter` pair of
-    /// the same source.
-    pub fn hidden_in(&self, shorter: &[Match]) -> Option<Rivalry> {
+    /// Looks for a body that this pair leaves over, and that the `step` from the frame before has followed.
+    pub fn hidden_in(&self, step: &PairResult) -> Option<Rivalry> {
         if self.gap_frames > HIDDEN_FRAMES {
             return None;
         }
-        let mut is_followed = vec![false; self.keypoints[0].len()];
-        shorter.iter().for_each(|found| is_followed[usize::from(found.source)] = true);
+        let mut is_inlier = vec![false; self.keypoints[0].len()];
+        step.matches().iter().for_each(|own| is_inlier[usize::from(own.source)] = own.inlier != 0);
         let best = self.result.rigid.target_from_source;
         let (fitting, mut others) = self.split(&best, self.result.matches().iter());
-        others.retain(|found| is_followed[usize::from(found.source)]);
-        if (others.len() as f32) < HIDDEN_SHARE * shorter.len() as f32 {
+        others.retain(|found| is_inlier[usize::from(found.source)]);
+        if (others.len() as f32) < HIDDEN_SHARE * step.rigid.inliers as f32 {
             return None;
         }
         let (body, its_own) = self.fit(others)?;
-        self.judge((body, &its_own), (best, &fitting))
+        // Such steps would explain it. They would not if it rests and its matches have slipped.
+        let steps = std::iter::repeat_n(step.rigid.target_from_source.to_pose(), self.gap_frames);
+        let by_steps = steps.reduce(|total, step| total * step)?.into();
+        let [steps_rad, best_rad] = [&by_steps, &best]
+            .map(|motion| quantile(its_own.iter().map(|found| self.miss_rad(motion, found)), 0.5));
+        let is_followed = steps_rad? < FOLLOWED_SHARE * best_rad?;
+        is_followed.then(|| self.judge((body, &its_own), (best, &fitting)))?
     }
 
     /// Looks for the motion that has the rotation of the `gyro`, if the pair's own does not. That is the
@@ -283,7 +290,6 @@ mod tests {
     use super::*;
     use crate::geometry::Vec3;
     use crate::synth::Scene;
-    use crate::tracking::pair::inliers;
     use crate::vision::{device::Cpu, testing::Rig};
     use bytemuck::Zeroable;
 
@@ -352,8 +358,8 @@ mod tests {
     #[test]
     fn a_walker_that_an_older_frame_shows_is_found_only_if_the_last_step_has_followed_it() {
         let verifier = Rig::new(&Cpu, Scene::room()).setup.verifier();
-        let step = |walked_m| inliers(&pair_of(&verifier, &room_and_walker(walked_m), 168).1);
-        let ([source, target], result) = &pair_of(&verifier, &room_and_walker(0.3), 168);
+        let step = |walked_m| pair_of(&verifier, &room_and_walker(walked_m), 168).1;
+        let ([source, target], result) = &pair_of(&verifier, &room_and_walker(0.2), 168);
         assert!(moved_m(&result.rigid.target_from_source) < 0.005);
 
         let keypoints = [&source[..], target];
@@ -361,7 +367,6 @@ mod tests {
         let Rivalry { winner, rival, .. } = contest.hidden_in(&step(0.025)).unwrap();
         assert!(moved_m(&rival.target_from_source) < 0.005 && winner.keypoints.len() > 60);
         assert!(contest.hidden_in(&step(0.3)).is_none());
-        let moved_long_ago = Contest { gap_frames: 100, ..contest };
-        assert!(moved_long_ago.hidden_in(&step(0.0)).is_none());
+        assert!(contest.hidden_in(&step(0.0)).is_none(), "it is at rest again");
     }
 }
