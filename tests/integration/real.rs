@@ -84,7 +84,7 @@ fn real_crowd_that_fills_the_first_view_is_told_from_the_room() {
     // One start alone says little, since its first matches decide much.
     let from = |first| replay(BONN, &format!("--frames {first}..{}", first + 60), 60).ate_cm;
     let errors_cm = Vec::from_iter((150..200).step_by(5).map(from));
-    assert_near_figure(errors_cm.iter().sum::<f64>() / errors_cm.len() as f64, 1.57);
+    assert_near_figure(errors_cm.iter().sum::<f64>() / errors_cm.len() as f64, 0.96);
 }
 
 #[test]
