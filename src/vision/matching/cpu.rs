@@ -1,6 +1,6 @@
 //! Matching on the CPU, with one thread for each pair.
 
-use super::dots::{self, BLOCKS, Block, TARGETS};
+use super::dots::{self, BLOCKS, SourceGroup, TARGETS, TargetGroup};
 use super::size_order::SizeOrder;
 use super::{
     INDEX_BITS, INDEX_MASK, Match, MatchPairs, MatchSettings, NearestTwo, PairResult,
@@ -113,15 +113,14 @@ fn both_have_depth(grids: &Grids, source: &Frame<Cpu>, target: &Frame<Cpu>) -> b
 /// The source's descriptors, interleaved in their order.
 struct Sources {
     order: SizeOrder,
-    blocks: Vec<[Block; BLOCKS]>,
+    groups: Vec<SourceGroup>,
 }
 
 impl Sources {
     fn new(keypoints: &[Keypoint], descriptors: &[Descriptor], by_size: bool) -> Self {
         let order = SizeOrder::new(keypoints, by_size);
-        let blocks =
-            dots::interleave((0..order.len()).map(|place| &descriptors[order.keypoint(place)]));
-        Self { order, blocks }
+        let in_order = (0..order.len()).map(|place| &descriptors[order.keypoint(place)]);
+        Self { groups: on_simd!(simd => dots::interleave(simd, in_order)), order }
     }
 }
 
@@ -140,6 +139,7 @@ impl NeighbourSearch {
         targets: &[Descriptor],
     ) -> Self {
         let mut search = Self { sources: Zeroable::zeroed(), targets: Zeroable::zeroed() };
+        let mut alike = 0..0;
         on_simd!(simd => for first in (0..order.len()).step_by(TARGETS) {
             let places = first..(first + TARGETS).min(order.len());
             let mut group = [&[0; 128]; TARGETS];
@@ -149,9 +149,9 @@ impl NeighbourSearch {
                 prefetch(&targets[order.keypoint((place + 2 * TARGETS).min(order.len() - 1))]);
             }
             // Whole blocks are compared, so some keypoints of other sizes take part too.
-            let near = sources.order.near(order, places);
-            let near = near.start / (LANES * BLOCKS)..near.end.div_ceil(LANES * BLOCKS);
-            search.compare::<_, BOTH_WAYS>(simd, &sources.blocks[near.clone()], group, [near.start, first]);
+            sources.order.advance(&mut alike, order, places);
+            let near = alike.start / (LANES * BLOCKS)..alike.end.div_ceil(LANES * BLOCKS);
+            search.compare::<_, BOTH_WAYS>(simd, &sources.groups[near.clone()], TargetGroup::new(simd, group), [near.start, first]);
         });
         search
     }
@@ -161,16 +161,16 @@ impl NeighbourSearch {
     fn compare<S: Simd, const BOTH_WAYS: bool>(
         &mut self,
         simd: S,
-        sources: &[[Block; BLOCKS]],
-        targets: [&Descriptor; TARGETS],
+        sources: &[SourceGroup],
+        targets: TargetGroup<'_>,
         [first_group, first]: [usize; 2],
     ) {
         let mut of_targets = [LaneNearestTwo([u32x16::splat(simd, 0); 2]); TARGETS];
         let mut source_keys = INDEX_MASK - simd.iota(first_group * LANES * BLOCKS).cast_unsigned();
-        for (blocks, kept) in
+        for (group, kept) in
             sources.iter().zip(&mut self.sources.as_chunks_mut::<BLOCKS>().0[first_group..])
         {
-            let tile = dots::multiply(simd, blocks, targets);
+            let tile = dots::multiply(simd, group, targets);
             for (block, kept) in kept.iter_mut().enumerate() {
                 let mut of_sources = LaneNearestTwo([
                     u32x16::load_array(simd, kept[0]),

@@ -11,39 +11,90 @@ pub(super) const TARGETS: usize = 4;
 /// [`LANES`] descriptors, interleaved four bytes at a time.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-pub(super) struct Block([[[u8; 4]; LANES]; 32]);
+struct Block([[[u8; 4]; LANES]; 32]);
+
+/// The sources that are multiplied at once.
+#[derive(Clone, Copy)]
+pub(super) struct SourceGroup {
+    blocks: [Block; BLOCKS],
+    /// The largest [`quarter_energy`] among them.
+    energy: u32,
+}
+
+/// The targets that are multiplied at once.
+#[derive(Clone, Copy)]
+pub(super) struct TargetGroup<'a> {
+    descriptors: [&'a Descriptor; TARGETS],
+    /// The largest [`quarter_energy`] among them.
+    energy: u32,
+}
 
 /// For each target, its dot products with each of the blocks.
 pub(super) type Tile<S> = [[Ints<S>; BLOCKS]; TARGETS];
 
 /// Interleaves `descriptors`, padding with zeros.
-pub(super) fn interleave<'a>(
+#[inline(always)]
+pub(super) fn interleave<'a, S: Simd>(
+    simd: S,
     descriptors: impl ExactSizeIterator<Item = &'a Descriptor>,
-) -> Vec<[Block; BLOCKS]> {
-    let mut out =
-        vec![[Block([[[0; 4]; LANES]; 32]); BLOCKS]; descriptors.len().div_ceil(LANES * BLOCKS)];
+) -> Vec<SourceGroup> {
+    let empty = SourceGroup { blocks: [Block([[[0; 4]; LANES]; 32]); BLOCKS], energy: 0 };
+    let mut groups = vec![empty; descriptors.len().div_ceil(LANES * BLOCKS)];
     for (index, descriptor) in descriptors.enumerate() {
-        let block = &mut out.as_flattened_mut()[index / LANES];
+        let group = &mut groups[index / (LANES * BLOCKS)];
+        group.energy = group.energy.max(quarter_energy(simd, descriptor));
+        let block = &mut group.blocks[index / LANES % BLOCKS];
         for (row, word) in block.0.iter_mut().zip(descriptor.as_chunks().0) {
             row[index % LANES] = *word;
         }
     }
-    out
+    groups
+}
+
+impl<'a> TargetGroup<'a> {
+    #[inline(always)]
+    pub fn new<S: Simd>(simd: S, descriptors: [&'a Descriptor; TARGETS]) -> Self {
+        let mut group = Self { descriptors, energy: 0 };
+        for descriptor in descriptors {
+            group.energy = group.energy.max(quarter_energy(simd, descriptor));
+        }
+        group
+    }
+}
+
+/// The largest squared norm among the quarters that AVX2 sums in 16 bits. No other processor needs it.
+#[inline(always)]
+fn quarter_energy<S: Simd>(simd: S, descriptor: &Descriptor) -> u32 {
+    if !cfg!(target_arch = "x86_64") || S::f32s::LEN != LANES / 2 {
+        return 0;
+    }
+    let mut most = 0;
+    for half in descriptor.as_chunks::<64>().0 {
+        let bytes = u8x64::load_array_ref(simd, half);
+        for quarter in [0xffff, !0xffff] {
+            let own = bytes & simd.ints(quarter).bitcast::<u8x64<S>>();
+            most = most.max(add_products(simd.ints(0), own, own).reduce_sum() as u32);
+        }
+    }
+    most
 }
 
 #[inline(always)]
 pub(super) fn multiply<S: Simd>(
     simd: S,
-    blocks: &[Block; BLOCKS],
-    targets: [&Descriptor; TARGETS],
+    sources: &SourceGroup,
+    targets: TargetGroup<'_>,
 ) -> Tile<S> {
-    #[cfg(target_arch = "x86_64")]
-    if simd.level().as_avx512().is_none()
-        && let Some(avx2) = simd.level().as_avx2()
-        && let Some(first) = multiply_in_16_bits(avx2, &blocks[0], targets)
-        && let Some(second) = multiply_in_16_bits(avx2, &blocks[1], targets)
-    {
-        return tile_of(simd, [first, second]);
+    let (blocks, TargetGroup { descriptors: targets, energy }) = (&sources.blocks, targets);
+    // By Cauchy-Schwarz, no sum over a quarter can then overflow. That nearly always holds.
+    if sources.energy.checked_mul(energy).is_some() {
+        #[cfg(target_arch = "x86_64")]
+        if simd.level().as_avx512().is_none()
+            && let Some(avx2) = simd.level().as_avx2()
+        {
+            let first = multiply_in_16_bits(avx2, &blocks[0], targets);
+            return tile_of(simd, [first, multiply_in_16_bits(avx2, &blocks[1], targets)]);
+        }
     }
     #[cfg(target_arch = "aarch64")]
     if std::arch::is_aarch64_feature_detected!("dotprod") {
@@ -104,45 +155,39 @@ fn multiply_by_udot(block: &Block, targets: [&Descriptor; TARGETS]) -> [[i32; LA
     unsafe { std::mem::transmute(sums) }
 }
 
-/// Accumulates in 16 bits, which halves the multiplications. Each sum covers a quarter of a
-/// descriptor, so it saturates only if both have nearly all their norm there. Returns `None` then.
+/// Accumulates in 16 bits, which halves the multiplications. Each sum covers a quarter of a descriptor.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn multiply_in_16_bits(
     _: fearless_simd::Avx2,
     block: &Block,
     targets: [&Descriptor; TARGETS],
-) -> Option<[[i32; LANES]; TARGETS]> {
+) -> [[i32; LANES]; TARGETS] {
     use bytemuck::cast;
     use std::arch::x86_64::*;
     // SAFETY: the token proves that the processor has AVX2.
     unsafe {
-        let zero = _mm256_setzero_si256();
-        let low_half = _mm256_set1_epi32(0xffff);
-        let mut totals = [[zero; 2]; TARGETS];
-        let mut most = zero;
-        for first in [0, 16] {
-            let mut sums = [[zero; 2]; TARGETS];
-            for k in first..first + 16 {
+        // The sums begin at the lowest signed value, so that one signed instruction widens them.
+        let mut totals = [[_mm256_set1_epi32(-4 * i32::from(i16::MIN)); 2]; TARGETS];
+        for half in 0..2 {
+            let mut sums = [[_mm256_set1_epi16(i16::MIN); 2]; TARGETS];
+            for k in 0..16 {
+                let k = half * 16 + k;
                 let row: [__m256i; 2] = cast(block.0[k]);
                 for (target, sums) in sums.iter_mut().enumerate() {
                     let word = i32::from_ne_bytes(targets[target].as_chunks().0[k]);
-                    for (half, sum) in sums.iter_mut().enumerate() {
-                        let products = _mm256_maddubs_epi16(row[half], _mm256_set1_epi32(word));
-                        *sum = _mm256_adds_epu16(*sum, products);
+                    for (side, sum) in sums.iter_mut().enumerate() {
+                        let products = _mm256_maddubs_epi16(row[side], _mm256_set1_epi32(word));
+                        *sum = _mm256_add_epi16(*sum, products);
                     }
                 }
             }
             for (at, total) in totals.as_flattened_mut().iter_mut().enumerate() {
-                let sum = sums.as_flattened()[at];
-                let pair =
-                    _mm256_add_epi32(_mm256_and_si256(sum, low_half), _mm256_srli_epi32::<16>(sum));
+                let pair = _mm256_madd_epi16(sums.as_flattened()[at], _mm256_set1_epi16(1));
                 *total = _mm256_add_epi32(*total, pair);
-                most = _mm256_max_epu16(most, sum);
             }
         }
-        let saturated = _mm256_movemask_epi8(_mm256_cmpeq_epi16(most, _mm256_set1_epi16(-1)));
-        if saturated == 0 { Some(cast(totals)) } else { None }
+        cast(totals)
     }
 }
 
@@ -188,14 +233,17 @@ mod tests {
         let random = |n: u32| std::array::from_fn(|k| (hash(n * 128 + k as u32) % end) as u8);
         let mut sources: Vec<Descriptor> = (0..37).map(random).collect();
         sources[5] = [127; 128];
-        let targets = [random(100), random(101), [end as u8 - 1; 128], [0; 128]];
-        let blocks = interleave(sources.iter());
+        // The sums of these with themselves are just under 2^16.
+        sources[35] = [45; 128];
+        let targets = [random(100), random(101), [45; 128], [0; 128]];
         for (level, (s, source)) in levels()
             .into_iter()
             .flat_map(|level| sources.iter().enumerate().map(move |source| (level, source)))
         {
             let found = fearless_simd::dispatch!(level, simd => {
-                multiply(simd, &blocks[s / 32], targets.each_ref()).map(|dots| dots[s % 32 / LANES][s % LANES])
+                let groups = interleave(simd, sources.iter());
+                let targets = TargetGroup::new(simd, targets.each_ref());
+                multiply(simd, &groups[s / 32], targets).map(|dots| dots[s % 32 / LANES][s % LANES])
             });
             let products = |target: Descriptor| {
                 source.iter().zip(target).map(|(&a, b)| i32::from(a) * i32::from(b)).sum::<i32>()

@@ -38,11 +38,16 @@ impl SizeOrder {
         usize::from(self.keys[place] as u16)
     }
 
-    /// The places of the keypoints that are of about the size of those at `places` of `other`.
-    pub fn near(&self, other: &Self, places: Range<usize>) -> Range<usize> {
+    /// Moves `alike` on to the places of the keypoints that are of about the size of those at `places`
+    /// of `other`. It must be where earlier places left it, or empty at the start.
+    #[inline(always)]
+    pub fn advance(&self, alike: &mut Range<usize>, other: &Self, places: Range<usize>) {
         let size = |key: u64| f32::from_bits((key >> 32) as u32);
-        let below = |limit: f32| self.keys.partition_point(|&key| size(key) < limit);
-        let first = below(size(other.keys[places.start]) / MAX_SIZE_RATIO);
-        first..below(size(other.keys[places.end - 1]) * MAX_SIZE_RATIO).max(first)
+        let below = |from: usize, limit: f32| {
+            from + self.keys[from..].iter().take_while(|&&key| size(key) < limit).count()
+        };
+        alike.start = below(alike.start, size(other.keys[places.start]) / MAX_SIZE_RATIO);
+        alike.end =
+            below(alike.end, size(other.keys[places.end - 1]) * MAX_SIZE_RATIO).max(alike.start);
     }
 }

@@ -167,13 +167,16 @@ impl EvidenceFusion<'_> {
             if inside.all_false() {
                 continue;
             }
-            let texel = Texels::gather(&reference.view.frame.thumbnail, v * thumbnail.width + u);
+            let (texels, at) = (&reference.view.frame.thumbnail, v * thumbnail.width + u);
+            // The reference frames are too many for the cache, so the rows to come are asked for.
+            prefetch_ends(texels, at + 2 * thumbnail.width);
+            let texel = Texels::gather(texels, at);
             let gate_m = depth_sigma_m(&evidence.depth_noise, in_reference.z)
                 * settings.free_sigmas
                 + settings.free_floor_m
                 + in_reference.z * skew_rad;
             let saw_through = inside & (in_reference.z + gate_m).simd_lt(texel.free_m());
-            free_count = saw_through.select(free_count + 1, free_count);
+            free_count = counted(saw_through, free_count);
             let same_depth = inside & (in_reference.z - texel.depth_m).abs().simd_lt(gate_m * 0.5);
             if reference.age_s >= settings.settle_s {
                 // A surface that has been there this long is static, whatever older frames saw.
@@ -182,7 +185,7 @@ impl EvidenceFusion<'_> {
             } else if (same_depth & static_count.simd_lt(4)).any_true() {
                 let at = (v * model.grids.dense.width + u) << 1;
                 let was_static = gather_bytes(&reference.view.mask.pixels, at).simd_le(0);
-                static_count = (was_static & same_depth).select(static_count + 1, static_count);
+                static_count = counted(was_static & same_depth, static_count);
             }
         }
         // A single reference frame may have a wrong depth or a wrong pose, so it counts a quarter.

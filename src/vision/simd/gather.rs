@@ -86,6 +86,16 @@ pub(crate) fn gather_bytes<S: Simd>(values: &[i8], indices: Ints<S>) -> Ints<S> 
     widened(indices.simd, found)
 }
 
+/// Prefetches the values at the first and the last of `indices`, unless those are out of range.
+#[inline(always)]
+pub(crate) fn prefetch_ends<S: Simd, T>(values: &[T], indices: Ints<S>) {
+    for lane in [0, LANES - 1] {
+        if let Some(value) = values.get(indices[lane] as usize) {
+            prefetch(value);
+        }
+    }
+}
+
 /// One channel of at least 2x2 pixels, with `stride` values from a row to the next.
 #[derive(Clone, Copy)]
 pub(crate) struct Plane<'a> {

@@ -21,7 +21,7 @@ mod vector;
 
 pub(crate) use dispatch::*;
 pub(crate) use fearless_simd::prelude::*;
-pub(crate) use gather::{Plane, gather, gather_bytes};
+pub(crate) use gather::{Plane, gather, gather_bytes, prefetch_ends};
 pub(crate) use geometry::{Points, Texels, depth_sigma_m};
 #[cfg(test)]
 pub(crate) use tests::levels;

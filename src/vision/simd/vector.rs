@@ -164,6 +164,13 @@ pub(crate) fn zero_unless<S: Simd>(flags: Flags<S>, value: Floats<S>) -> Floats<
     (flags.to_vector() & value.bitcast::<Ints<S>>()).bitcast()
 }
 
+/// `count` plus one where `flags` are set.
+#[inline(always)]
+pub(crate) fn counted<S: Simd>(flags: Flags<S>, count: Ints<S>) -> Ints<S> {
+    // Without AVX-512's masks a set flag is -1.
+    if S::f32s::LEN == LANES { flags.select(count + 1, count) } else { count - flags.to_vector() }
+}
+
 /// `a` where `a > b`, and otherwise `b`. Unlike `max`, it treats NaN and zeros alike everywhere.
 #[inline(always)]
 pub(crate) fn greater<S: Simd>(a: Floats<S>, b: Floats<S>) -> Floats<S> {

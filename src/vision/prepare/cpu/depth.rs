@@ -208,16 +208,17 @@ fn filter_row(padded_m: &[f32], params: &DepthParams, out: &mut [f32]) {
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
         let centre = simd.load(padded_m, FILTER_RADIUS * (stride + 1) + x);
         let gate_m = depth_sigma_m(&params.noise, centre) * params.same_surface_sigmas;
-        let (mut sum, mut count) = (simd.floats(0.0), simd.floats(0.0));
+        let (mut sum, mut count) = (simd.floats(0.0), simd.ints(0));
         for j in 0..SIDE {
             let row = &padded_m[j * stride + x..][..LANES + SIDE - 1];
             for i in 0..SIDE {
                 let other = simd.load(row, i);
                 let near = (other - centre).abs().simd_le(gate_m);
                 sum += zero_unless(near, other);
-                count += zero_unless(near, simd.floats(1.0));
+                count = counted(near, count);
             }
         }
+        let count = to_float(count);
         let is_kept = centre.simd_lt(MISSING_M) & count.simd_ge(needed);
         store(zero_unless(is_kept, sum / count).to_array(), out);
     })
