@@ -13,6 +13,21 @@ KERNEL load(FlowLayer layer, const uchar3* __restrict__ images) {
     layer.colour[at] = with_luma({float(pixel.x), float(pixel.y), float(pixel.z)});
 }
 
+// Every sum is exact, so its order does not matter.
+KERNEL soften(FlowLayer layer, const uchar3* __restrict__ images) {
+    const int x = thread_x(), y = thread_y(), first = blockIdx.z * layer.area();
+    if (!layer.holds(x, y)) return;
+    float3 sum = {};
+#pragma unroll
+    for (int i = 0; i < 9; ++i) {
+        const int dx = i % 3 - 1, dy = i / 3 - 1;
+        const uchar3 pixel = images[first + layer.at(x + dx, y + dy)];
+        const float weight = (dx == 0 ? 6 : 1) * (dy == 0 ? 6 : 1) / 64.0f;
+        sum = sum + float3{float(pixel.x), float(pixel.y), float(pixel.z)} * weight;
+    }
+    layer.colour[first + layer.at(x, y)] = with_luma(sum);
+}
+
 DEVICE float3 binomial(const float3 (&v)[5]) {
     return (v[0] + v[4]) * 0.0625f + (v[1] + v[3]) * 0.25f + v[2] * 0.375f;
 }

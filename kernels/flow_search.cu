@@ -8,8 +8,8 @@
 using namespace flow;
 
 constexpr int COLOUR_CAP = 45, CENSUS_CAP = 4, MIN_WEIGHT = 4;
-constexpr float SMOOTH_CONFIDENCE = 0.99f, SMOOTH_MARGIN = 4.0f, MAX_SMOOTH_COST = 32.0f;
-constexpr float NEAR_SHARE = 0.5f, WIDE_SHARE = 0.3f;
+constexpr float SMOOTH_CONFIDENCE = 0.99f, SMOOTH_MARGIN = 4.0f, MAX_SMOOTH_COST = 38.0f;
+constexpr float NEAR_SHARE = 0.5f, WIDE_SHARE = 0.3f, VAGUE_RISE = 6.0f;
 
 DEVICE BestMatch no_match() { return {INT16_MIN, INT16_MIN, FLT_MAX}; }
 
@@ -143,11 +143,14 @@ KERNEL prefer_smooth(FlowLayer layer, FlowLayer coarser, SupportWeights support)
     const float4 parent = coarser.field[coarser.at(pixel.x / 2, pixel.y / 2)];
     const float u = 2.0f * parent.x, v = 2.0f * parent.y;
     float4 own = layer.field[at];
+    const SourcePatch<1> patch(layer, support, 0, pixel.x, pixel.y);
+    const float cost = layer.best[at].cost;
+    const float across = patch.cost(patch.clamp_flow(int(own.x) + 1, int(own.y))) - cost;
+    const float down = patch.cost(patch.clamp_flow(int(own.x), int(own.y) + 1)) - cost;
     bool is_in_doubt = own.z < 1.0f || fmaxf(fabsf(own.x - u), fabsf(own.y - v)) > 2.0f;
+    if (!is_in_doubt && fminf(across, down) < VAGUE_RISE) own.x = u, own.y = v;
     if (__any_sync(FULL_WARP, is_in_doubt)) {
-        const SourcePatch<1> patch(layer, support, 0, pixel.x, pixel.y);
-        const float cost = layer.best[at].cost;
-        const float rise = patch.cost(patch.clamp_flow(int(own.x) + 1, int(own.y) + 1)) - cost;
+        const float rise = fmaxf(across, down);
         const BestMatch near = best_around(patch, u, v, 1);
         if (is_in_doubt && near.cost < fminf(cost + SMOOTH_MARGIN + NEAR_SHARE * rise, MAX_SMOOTH_COST)) {
             own = {u, v, SMOOTH_CONFIDENCE, 0.0f}, is_in_doubt = false;

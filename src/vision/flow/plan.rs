@@ -7,7 +7,9 @@ use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 
 /// The finest level's floor. The blur of a halving leaves about an eighth of the noise's variance.
-const GRADIENT_FLOOR: f32 = 2.0;
+const GRADIENT_FLOOR: f32 = 0.5;
+/// At full size colours vary more within one surface, so the median allows this many times the contrast.
+const FULL_SIZE_CONTRAST: f32 = 3.0;
 /// No level is made whose shorter side would be under this.
 const MIN_SIDE: usize = 10;
 /// The search begins this many levels above the one that it ends on.
@@ -83,6 +85,8 @@ pub struct EnergyWeights {
 pub enum Step {
     /// Loads the input images.
     Load,
+    /// Blurs the input images a little, since noise and aliasing mislead their derivatives.
+    Soften,
     /// Downsamples the finer level's images.
     Halve,
     /// Upsamples the finest level's images to twice their size.
@@ -93,7 +97,7 @@ pub enum Step {
     Search(SearchRound),
     /// Sets the field from the matches, with a forward-backward check to this many pixels.
     CrossCheck(i32),
-    /// Takes the coarser level's smooth flow wherever no match is clearly better.
+    /// Takes the coarser level's smooth flow wherever no match is clearly better or sharper.
     PreferSmooth,
     DropIsolated(NeighbourTest),
     Median(MedianFilter),
@@ -253,21 +257,28 @@ impl FlowPlan {
     }
 
     fn fill(&mut self, level: usize, settings: &FlowSettings) {
-        self.steps.extend(FILL_SPACINGS.map(|spacing| (level, median(spacing, 1, settings))));
+        self.steps.extend(
+            FILL_SPACINGS.map(|spacing| (level, median(spacing, 1, settings.median_contrast))),
+        );
         self.steps.push((level, Step::SaveGuide));
         self.guide = Some(level);
     }
 
     fn upsample_matches(&mut self, from: usize, settings: &FlowSettings) {
         for level in (0..from).rev() {
-            let steps = [Step::Describe, Step::UpsampleMatches, median(2, 0, settings)];
+            let steps =
+                [Step::Describe, Step::UpsampleMatches, median(2, 0, settings.median_contrast)];
             self.steps.extend(steps.map(|step| (level, step)));
         }
         let doubled = self.sizes.len();
         let Size { width, height } = self.size();
         self.sizes.push(Size::new(2 * width, 2 * height));
         self.steps.extend([(doubled, Step::Double), (doubled, Step::Describe)]);
-        let steps = [Step::SubPixel, median(3, 0, settings), median(1, 0, settings)];
+        let steps = [
+            Step::SubPixel,
+            median(3, 0, settings.median_contrast),
+            median(1, 0, settings.median_contrast),
+        ];
         self.steps.extend(steps.map(|step| (0, step)));
     }
 
@@ -277,11 +288,7 @@ impl FlowPlan {
         for level in (finest..=coarsest).rev() {
             let start = if level == coarsest { Step::Initialise(false) } else { Step::Upsample };
             let mut steps = vec![start, Step::Priors(false)];
-            for _ in 0..settings.warps {
-                steps.push(Step::Linearise);
-                steps.extend(vec![Step::Relax(settings.sor_iterations); settings.reweightings]);
-            }
-            steps.extend([Step::WeighOcclusion, median(2, 0, settings)]);
+            steps.extend(warps(settings.warps, settings.median_contrast, settings));
             self.steps.extend(steps.into_iter().map(|step| (level, step)));
         }
         self.smooth_steps = begin..self.steps.len();
@@ -291,25 +298,29 @@ impl FlowPlan {
         for level in (0..=first).rev() {
             // The finest level has no matching term, unless it is the only level.
             let is_guided = self.guide.is_some_and(|guide| level >= guide.max(first.min(1)));
-            let mut steps = vec![if level == first {
+            let start = if level == first {
                 Step::Initialise(self.guide.is_some())
             } else {
                 Step::Upsample
-            }];
-            steps.push(Step::Priors(is_guided));
-            for remaining in (0..settings.warps + level.min(1)).rev() {
-                steps.push(Step::Linearise);
-                steps.extend(vec![Step::Relax(settings.sor_iterations); settings.reweightings]);
-                if remaining < 2 {
-                    steps.extend([Step::WeighOcclusion, median(2 + remaining as i32, 0, settings)]);
-                }
-            }
+            };
+            let mut steps = Vec::from_iter((level == 0).then_some(Step::Soften));
+            steps.extend([start, Step::Priors(is_guided)]);
+            let contrast =
+                settings.median_contrast * if level == 0 { FULL_SIZE_CONTRAST } else { 1.0 };
+            steps.extend(warps(settings.warps + level.min(1), contrast, settings));
             self.steps.extend(steps.into_iter().map(|step| (level, step)));
         }
     }
 }
 
-fn median(spacing: i32, fills_holes: i32, settings: &FlowSettings) -> Step {
-    let falloff = 1.0 / (settings.median_contrast * settings.median_contrast);
+/// Refines a level's field so many times, and ends with a median that allows this `contrast`.
+fn warps(count: usize, contrast: f32, settings: &FlowSettings) -> Vec<Step> {
+    let mut warp = vec![Step::Linearise];
+    warp.extend(vec![Step::Relax(settings.sor_iterations); settings.reweightings]);
+    [warp.repeat(count), vec![Step::WeighOcclusion, median(2, 0, contrast)]].concat()
+}
+
+fn median(spacing: i32, fills_holes: i32, contrast: f32) -> Step {
+    let falloff = 1.0 / (contrast * contrast);
     Step::Median(MedianFilter { spacing, fills_holes, falloff })
 }

@@ -25,6 +25,21 @@ pub fn load(image: &Image<[u8; 3]>, colour: &mut Colour) {
     });
 }
 
+/// Blurs by (1 6 1) / 8 along both axes. For whole values that is exact in any order.
+pub fn soften(sharp: &Colour, soft: &mut Colour) {
+    fill!(soft, |simd, x, y| {
+        let mut channels = [simd.floats(0.0); 3];
+        for (i, channel) in channels.iter_mut().enumerate() {
+            for dy in -1..2 {
+                let sides = sharp.load(simd, i, x - 1, y + dy) + sharp.load(simd, i, x + 1, y + dy);
+                let row = sides + sharp.load(simd, i, x, y + dy) * 6.0;
+                *channel += row * if dy == 0 { 6.0 / 64.0 } else { 1.0 / 64.0 };
+            }
+        }
+        channels
+    });
+}
+
 #[inline(always)]
 pub fn luma<S: Simd>(simd: S, colour: &Colour, x: isize, y: isize) -> Floats<S> {
     colour.load(simd, 0, x, y) * 0.3

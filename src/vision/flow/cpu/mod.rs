@@ -89,6 +89,12 @@ impl CpuOpticalFlow {
         let (support, weights) = (&plan.support, &plan.weights_at(level));
         match step {
             Step::Load => (0..2).for_each(|i| images::load(input.images[i], &mut layer.colour[i])),
+            Step::Soften => {
+                for colour in &mut layer.colour {
+                    images::soften(colour, &mut layer.spare);
+                    swap(colour, &mut layer.spare);
+                }
+            }
             Step::Halve => (0..2)
                 .for_each(|i| images::halve(&finer[level - 1].colour[i], &mut layer.colour[i])),
             Step::Double => {

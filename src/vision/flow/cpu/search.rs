@@ -23,7 +23,9 @@ const SMOOTH_CONFIDENCE: f32 = 0.99;
 /// adds. A vector up to two pixels from it gets the second share, and no margin.
 const SMOOTH_MARGIN: f32 = 4.0;
 const SMOOTH_SHARES: [f32; 2] = [0.5, 0.3];
-const MAX_SMOOTH_COST: f32 = 32.0;
+const MAX_SMOOTH_COST: f32 = 38.0;
+/// A match is vague if missing it by a pixel along some axis costs less than this more.
+const VAGUE_RISE: f32 = 6.0;
 
 /// A pixel's best match so far. Twin of `BestMatch` in `flow.cuh`.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -216,7 +218,8 @@ pub fn cross_check([forward, backward]: &[Vec<BestMatch>; 2], tolerance_px: i32,
 
 /// On a repeating texture another copy often matches better than the true one, by the luck of how
 /// each falls on the pixels. So a match gives way to the coarser level's smooth flow, unless that fits
-/// clearly worse.
+/// clearly worse. A vague match that agrees with the smooth flow takes its value too: on a faint
+/// texture the refinement would be slow to mend what the search got wrong.
 pub fn prefer_smooth(
     images: &[Patches; 2],
     support: &SupportWeights,
@@ -228,10 +231,16 @@ pub fn prefer_smooth(
         on_simd!(_simd => for x in 0..row.width {
             let mut pixel @ [u, v, confidence] = matched.get(x, y);
             let [smooth_u, smooth_v, _] = coarser.get(x / 2, y / 2).map(|own| 2.0 * own);
-            if confidence < 1.0 || (u - smooth_u).abs().max((v - smooth_v).abs()) > 2.0 {
-                let patch = SourcePatch::new([&images[0], &images[1]], support, [x as i32, y as i32]);
-                let cost = matches[y * row.width + x].cost;
-                let rise = patch.cost(patch.clamp_flow([u as i32 + 1, v as i32 + 1])) - cost;
+            let patch = SourcePatch::new([&images[0], &images[1]], support, [x as i32, y as i32]);
+            let cost = matches[y * row.width + x].cost;
+            let across = patch.cost(patch.clamp_flow([u as i32 + 1, v as i32])) - cost;
+            let down = patch.cost(patch.clamp_flow([u as i32, v as i32 + 1])) - cost;
+            if confidence >= 1.0 && (u - smooth_u).abs().max((v - smooth_v).abs()) <= 2.0 {
+                if across.min(down) < VAGUE_RISE {
+                    pixel = [smooth_u, smooth_v, confidence];
+                }
+            } else {
+                let rise = across.max(down);
                 let near = patch.best_around([smooth_u, smooth_v], 1);
                 if near.cost < (cost + SMOOTH_MARGIN + SMOOTH_SHARES[0] * rise).min(MAX_SMOOTH_COST) {
                     pixel = [smooth_u, smooth_v, SMOOTH_CONFIDENCE];

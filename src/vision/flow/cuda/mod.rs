@@ -46,7 +46,7 @@ impl Launcher {
         let files = [
             (
                 fatbin!("flow"),
-                "load halve double_images describe drop_isolated median weigh_occlusion",
+                "load soften halve double_images describe drop_isolated median weigh_occlusion",
             ),
             (fatbin!("flow"), "load_initial downsample upsample finish"),
             (fatbin!("flow_search"), "search cross_check prefer_smooth upsample_matches sub_pixel"),
@@ -120,6 +120,9 @@ impl Launcher {
             Step::Load => {
                 self.images.upload(stream, 2 * size.area())?;
                 launch("load", for_both_images(pixels), args![layer, self.images.ptr()])
+            }
+            Step::Soften => {
+                launch("soften", for_both_images(pixels), args![layer, self.images.ptr()])
             }
             Step::Halve => {
                 launch("halve", for_both_images(pixels), args![layer, layers[level - 1]])

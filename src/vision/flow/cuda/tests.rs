@@ -24,7 +24,7 @@ fn assert_twins(launcher: &Launcher, twin: &CpuOpticalFlow, level: usize, step: 
         }
     }
     match step {
-        Step::Load | Step::Halve | Step::Double => (0..2)
+        Step::Load | Step::Soften | Step::Halve | Step::Double => (0..2)
             .for_each(|i| check(&from(layer.colour)[i * size.area()..], &twin.colour[i], &place)),
         Step::Describe => {
             let (width, height) = (size.width + 2 * BORDER, size.height + 2 * BORDER);
