@@ -22,7 +22,6 @@ Scene = Callable[[Array, Array, int], tuple[Array, Array]]
 
 WIDTH, HEIGHT, FOCAL_PX = 640, 480, 600.0
 NOISE_LEVELS = 0.5
-SEEDS = range(12)
 MAX_RATIO = 1.1
 
 
@@ -121,8 +120,8 @@ def main(binary: str, *flags: str) -> None:
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         paths = [Path(scratch, name) for name in ("first.png", "second.png")]
-        for kind in (city, smooth_surface):
-            for seed in SEEDS:
+        for kind, count in ((city, 48), (smooth_surface, 18)):
+            for seed in range(count):
                 random = np.random.default_rng(seed)
                 truth = render(kind(random), random, paths)
                 results.append(holds(binary, flags, f"{kind.__name__} {seed}", paths, truth))
