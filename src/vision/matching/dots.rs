@@ -62,11 +62,11 @@ impl<'a> TargetGroup<'a> {
     }
 }
 
-/// The largest squared norm among the quarters that AVX2 sums in 16 bits. No other processor needs it.
+/// The largest squared norm among the quarters that AVX2 sums in 16 bits. Others save the work.
 #[inline(always)]
 fn quarter_energy<S: Simd>(simd: S, descriptor: &Descriptor) -> u32 {
     if !cfg!(target_arch = "x86_64") || S::f32s::LEN != LANES / 2 {
-        return 0;
+        return u32::MAX;
     }
     let mut most = 0;
     for half in descriptor.as_chunks::<64>().0 {
@@ -225,17 +225,16 @@ mod tests {
 
     #[test]
     fn every_level_gives_the_plain_dot_product() {
-        // Small values fit the narrow sums, and large ones do not.
-        [48, 128].into_iter().for_each(check_with_values_below);
+        // A quarter of 45s times itself just fits in 16 bits, and one of 46s does not.
+        [(48, 45), (48, 46), (128, 127)].into_iter().for_each(check);
     }
 
-    fn check_with_values_below(end: u32) {
+    fn check((end, constant): (u32, u8)) {
         let random = |n: u32| std::array::from_fn(|k| (hash(n * 128 + k as u32) % end) as u8);
         let mut sources: Vec<Descriptor> = (0..37).map(random).collect();
         sources[5] = [127; 128];
-        // The sums of these with themselves are just under 2^16.
-        sources[35] = [45; 128];
-        let targets = [random(100), random(101), [45; 128], [0; 128]];
+        sources[35] = [constant; 128];
+        let targets = [random(100), random(101), [constant; 128], [0; 128]];
         for (level, (s, source)) in levels()
             .into_iter()
             .flat_map(|level| sources.iter().enumerate().map(move |source| (level, source)))
