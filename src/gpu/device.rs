@@ -5,7 +5,7 @@ use super::copiers::{Copiers, PIECE_BYTES};
 use super::dependent_launch::DependentLaunch;
 use super::driver::start_driver;
 use super::error::{GpuError, during};
-use super::stream::RawStream;
+use super::raw_stream::RawStream;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;

@@ -13,6 +13,7 @@ mod foreign;
 mod green_context;
 mod launch;
 mod memory;
+mod raw_stream;
 mod staging;
 mod stream;
 

@@ -1,14 +1,13 @@
 //! CUDA streams, and CUDA graphs that replay a fixed sequence of launches and copies.
 
-use super::context::{Bound, Context};
+use super::context::Bound;
 use super::error::{check, during};
+use super::raw_stream::RawStream;
 use super::{Gpu, GpuError, Kernel, Launch};
-use cust::stream::StreamFlags;
 use cust::sys;
 use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::c_void;
 use std::hash::Hash;
-use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -36,21 +35,6 @@ impl Drop for Graph {
 pub(crate) struct Stream {
     raw: Arc<RawStream>,
     gpu: Gpu,
-}
-
-/// What all handles to one stream share.
-pub(super) struct RawStream {
-    inner: ManuallyDrop<cust::stream::Stream>,
-    context: Arc<Context>,
-}
-
-impl RawStream {
-    pub fn new(context: &Arc<Context>, priority: i32) -> Result<Arc<Self>, GpuError> {
-        let _bound = context.bind();
-        let inner = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, Some(priority));
-        let inner = ManuallyDrop::new(inner.map_err(during("creating a stream"))?);
-        Ok(Arc::new(Self { inner, context: context.clone() }))
-    }
 }
 
 /// A stream's handle, which this thread can use for as long as this lives.
@@ -185,14 +169,6 @@ impl Stream {
     pub fn wait(&self) -> Result<(), GpuError> {
         // SAFETY: the stream is ours.
         check(unsafe { sys::cuStreamSynchronize(self.bound().handle) }, "work on the GPU")
-    }
-}
-
-impl Drop for RawStream {
-    fn drop(&mut self) {
-        let _bound = self.context.bind();
-        // SAFETY: the stream is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.inner) };
     }
 }
 
