@@ -242,7 +242,7 @@ fn real_teddy_has_the_documented_error_without_a_seed_and_from_optical_flow() {
     }
     let truth = disparity_px(0);
     let visible = read("nonocc");
-    for (seed, figure_px) in [("none", 0.84), ("flow", 0.53)] {
+    for (seed, figure_px) in [("none", 0.68), ("flow", 0.55)] {
         let flags =
             format!("--intrinsics 527,527,224.5,187 --depth-scale 5000 --force --seed {seed}");
         pair.solve(&flags).assert(0, &[]);

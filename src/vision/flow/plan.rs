@@ -6,7 +6,7 @@ use crate::vision::verify::hash;
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 
-/// The finest level's floor. The blur of a halving leaves about an eighth of the noise's variance.
+/// The finest level's floor, found by trial. The next two have an eighth of it each, as halving blurs noise.
 const GRADIENT_FLOOR: f32 = 0.5;
 /// At full size colours vary more within one surface, so the median allows this many times the contrast.
 const FULL_SIZE_CONTRAST: f32 = 3.0;

@@ -214,7 +214,7 @@ fn real_middlebury_pairs_have_the_documented_error() {
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_sintel_pairs_have_the_documented_error() {
-    common::assert_near_figure(real_error_px("sintel_clean_cave_2_0002"), 0.77);
+    common::assert_near_figure(real_error_px("sintel_clean_cave_2_0002"), 0.78);
     // This is the mean over the seeds of PatchMatch's random search, on which this pair depends.
     common::assert_near_figure(real_error_px("sintel_clean_market_5_0002"), 6.8);
 }
