@@ -1,7 +1,7 @@
 //! CUDA streams, and CUDA graphs that replay a fixed sequence of launches and copies.
 
 use super::context::Bound;
-use super::error::{check, during};
+use super::error::check;
 use super::raw_stream::RawStream;
 use super::{Gpu, GpuError, Kernel, Launch};
 use cust::sys;
