@@ -42,6 +42,8 @@ succeed! {
     cuCtxCreate_v2(context: &mut usize, _flags: c_uint, _device: c_int) { *context = 1 }
     cuCtxSetLimit(_limit: c_int, _value: usize) {}
     cuCtxPopCurrent_v2(_context: *mut c_void) {}
+    cuStreamCreateWithPriority(stream: &mut usize, _flags: c_uint, _priority: c_int) { *stream = 1 }
+    cuStreamDestroy_v2(_stream: *mut c_void) {}
 }
 
 // SAFETY: it takes the place of the driver's call of this name, whose arguments it ignores.
