@@ -63,10 +63,9 @@ pub(crate) struct Sample {
 
 impl Sample {
     #[inline(always)]
-    pub(super) fn set_surface(&mut self, depth: u16, facing: f32, is_at_edge: bool) {
+    pub(super) fn set_edge(&mut self, depth: u16, facing: f32) {
         self.depth = depth;
-        self.facing = ((facing * FACING_SCALE + 0.5) as u8).min(AT_EDGE - 1)
-            + if is_at_edge { AT_EDGE } else { 0 };
+        self.facing = ((facing * FACING_SCALE + 0.5) as u8).min(AT_EDGE - 1) + AT_EDGE;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Fusion on the CPU.
 
+mod occlusion;
 mod samples;
 mod surface_nets;
 mod update;
@@ -14,6 +15,7 @@ use crate::util::parallel;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::simd::*;
 use bytemuck::Zeroable;
+use occlusion::Occlusion;
 use update::Samples;
 
 pub(crate) struct CpuFuser(Model);
@@ -52,12 +54,15 @@ impl Fuse<Cpu> for CpuFuser {
         };
         let jobs = Vec::from_iter(blocks.iter().map(own));
         let (model, side_m) = (&self.0, self.0.voxel_m * BLOCK_SIDE as f32);
+        let occlusions = parallel::map(views.iter(), 1, |view| Occlusion::new(model, view));
         let integrate = |(key, voxels): (BlockKey, &mut BlockVoxels)| {
             if afresh {
                 voxels.fill(Zeroable::zeroed());
             }
-            let seeing =
-                views.iter().filter(|own| own.placement.frustum.meets_cube(key, side_m, 0.0));
+            let seeing = views.iter().zip(&occlusions).filter_map(|(view, occlusion)| {
+                let is_in_view = view.placement.frustum.meets_cube(key, side_m, 0.0);
+                (is_in_view && !occlusion.hides(key)).then_some(view)
+            });
             match seeing.fold(afresh, |so_far, view| integrate(model, view, key, voxels) | so_far) {
                 true if voxels.iter().any(|voxel| voxel.near > 0) => CHANGED | HAS_SURFACE,
                 true => CHANGED,
@@ -85,21 +90,32 @@ fn blocks_of(model: &Model, view: &View<'_, Cpu>, top: usize, samples: &[Sample]
     let world_from_camera = view.placement.camera_from_world.inverse();
     let per_m = 1.0 / (model.voxel_m * BLOCK_SIDE as f32);
     let mut boxes = Vec::new();
-    // A sample mostly has the box of the one before it, or of the one above.
-    let mut above = vec![[[1; 3], [0; 3]]; camera.size().width];
-    on_simd!(simd => for (y, row) in (top..).zip(samples.chunks(above.len())) {
-        for (left, samples) in (0..).step_by(LANES).zip(row.chunks(LANES)) {
-            let samples = Samples::load(simd, model, samples);
+    let width = camera.size().width;
+    // A sample mostly has the box of the one above it, or of the one before.
+    let mut above = vec![[[i32::MAX; LANES]; 6]; width.div_ceil(LANES)];
+    on_simd!(simd => for (y, row) in (top..).zip(samples.chunks(width)) {
+        for (index, above) in above.iter_mut().enumerate() {
+            let samples = Samples::load(simd, model, &row[index * LANES..]);
             // A mesh needs the voxels on both sides of the surface, wherever noise puts it.
             let reach = (samples.band_m * 0.5 * per_m).min(2.0);
-            let points = Points::of_row(camera, [left, y], samples.depth_m);
+            let points = Points::of_row(camera, [index * LANES, y], samples.depth_m);
             let Points { x, y, z } = points.transformed(&world_from_camera);
             let (x, y, z) = (x * per_m, y * per_m, z * per_m);
-            let is_inside = x.abs().max(y.abs()).max(z.abs()).simd_lt(MAX_BLOCK_INDEX);
-            let (low, high) = ([floor(x - reach), floor(y - reach), floor(z - reach)], [floor(x + reach), floor(y + reach), floor(z + reach)]);
-            for lane in set_bits((is_inside & points.z.simd_gt(0.0)).to_bitmask()) {
-                let own = [[low[0][lane], low[1][lane], low[2][lane]], [high[0][lane], high[1][lane], high[2][lane]]];
-                if std::mem::replace(&mut above[left + lane], own) != own && boxes.last() != Some(&own) {
+            let is_valid = x.abs().max(y.abs()).max(z.abs()).simd_lt(MAX_BLOCK_INDEX) & points.z.simd_gt(0.0);
+            let bounds = [x - reach, y - reach, z - reach, x + reach, y + reach, z + reach];
+            let mut differences = simd.ints(0);
+            for at in 0..6 {
+                let mut bound = truncate(bounds[at].floor());
+                if at == 0 {
+                    bound = is_valid.select(bound, simd.ints(i32::MAX));
+                }
+                differences |= bound ^ Ints::load_array(simd, above[at]);
+                above[at] = bound.to_array();
+            }
+            for lane in set_bits((is_valid & differences.simd_ne(0)).to_bitmask()) {
+                let [a, b, c, d, e, f] = &*above;
+                let own = [[a[lane], b[lane], c[lane]], [d[lane], e[lane], f[lane]]];
+                if boxes.last() != Some(&own) {
                     boxes.push(own);
                 }
             }
@@ -114,11 +130,6 @@ fn blocks_of(model: &Model, view: &View<'_, Cpu>, top: usize, samples: &[Sample]
         }
     }
     Vec::from_iter(keys)
-}
-
-#[inline(always)]
-fn floor<S: Simd>(values: Floats<S>) -> [i32; LANES] {
-    truncate(values.floor()).to_array()
 }
 
 /// Returns whether any voxel has changed.
