@@ -86,6 +86,10 @@ impl CpuSift {
     ) {
         let params = &self.params;
         let depth_m = &pyramid.depth_m;
+        // An export wants no keypoints, and the scale space would be a tenth of its work.
+        if params.min_contrast == f32::MAX {
+            return found.clear();
+        }
         parallel::for_each(self.octaves.iter_mut().enumerate(), 1, |(octave, blurred)| {
             let image = &pyramid.intensity[params.octaves[octave].offset as usize..];
             blurred.fill(OctaveInput { params, octave, image, depth_m });
