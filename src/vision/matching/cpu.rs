@@ -71,7 +71,7 @@ impl MatchPairs<Cpu> for CpuMatcher {
         let queries = &source.found[..source.found.len().min(QUERY_KEYPOINTS)];
         let sources = Sources::new(queries, &source.descriptors, false);
         parallel::for_each(scores.iter_mut().zip(targets), 2, |(score, target)| {
-            let order = SizeOrder::new(&target.found, false);
+            let order = SizeOrder::new(&target.found, &target.descriptors, false);
             let search = NeighbourSearch::new::<false>(&sources, &order, &target.descriptors);
             *score = (0..queries.len())
                 .filter(|&query| search.of_source(query).passes_ratio_test(settings))
@@ -96,8 +96,10 @@ impl CpuMatcher {
         });
         parallel::for_each(results.iter_mut().zip(targets), 1, |(result, &target)| {
             let by_size = is_by_size(target.frame);
-            let (sources, order) =
-                (&sources[usize::from(by_size)], SizeOrder::new(&target.frame.found, by_size));
+            let (sources, order) = (
+                &sources[usize::from(by_size)],
+                SizeOrder::new(&target.frame.found, &target.frame.descriptors, by_size),
+            );
             let search = NeighbourSearch::new::<true>(sources, &order, &target.frame.descriptors);
             sort_matches(&search, [&sources.order, &order], [source, target], settings, result);
             verify::cpu::measure(verifier, source, target, result);
@@ -118,7 +120,7 @@ struct Sources {
 
 impl Sources {
     fn new(keypoints: &[Keypoint], descriptors: &[Descriptor], by_size: bool) -> Self {
-        let order = SizeOrder::new(keypoints, by_size);
+        let order = SizeOrder::new(keypoints, descriptors, by_size);
         let in_order = (0..order.len()).map(|place| &descriptors[order.keypoint(place)]);
         Self { groups: on_simd!(simd => dots::interleave(simd, in_order)), order }
     }

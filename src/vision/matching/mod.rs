@@ -55,7 +55,7 @@ pub(crate) trait MatchPairs<D: Device>: Send + Sized {
     ) -> Result<&[PairResult]>;
 
     /// As [`Self::run`], but a backend for which that is quicker may compare only keypoints of about
-    /// the same size in the world.
+    /// the same size in the world, and only bright blobs with bright ones.
     fn run_by_size(
         &mut self,
         source: FrameView<'_, D>,
