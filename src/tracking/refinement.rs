@@ -30,9 +30,11 @@ const INITIAL_DYNAMIC_RATIO: f64 = 0.1;
 const CROWDED_RATIO: f64 = 0.02;
 /// A frame that has no matches with a keyframe is aligned with this many by its pixels.
 const DENSE_KEYFRAMES: usize = 4;
-/// A frame that has matches is aligned by its pixels too with this many best-matched keyframes.
+/// A frame that has matches is aligned by its pixels too with this many best-matched keyframes, unless
+/// a pair has enough matches to do without.
 const BEST_KEYFRAMES: usize = 2;
-/// So is a pair with fewer matches than this.
+const ENOUGH_MATCHES: usize = 60;
+/// So is any other pair with fewer matches than this.
 const FEW_MATCHES: usize = 15;
 /// Resection has no dense test behind it, so as a loop it needs this many times the usual inliers.
 const RESECTION_LOOP_FACTOR: usize = 2;
@@ -392,8 +394,9 @@ fn add_doubts<M: Methods>(
     doubted
 }
 
-/// Turns dense alignment off for well-matched keyframes beyond the best few, since it would measure the
-/// same pixels of the frame again. It stays on for the last frame, its keyframe and the `doubted`.
+/// Turns dense alignment off for well-matched keyframes. Over a wide rotation, a bias of depth that is yet
+/// to be learnt makes pixels outweigh the matches with a false pose. It stays on for the last frame and
+/// the `doubted`.
 fn limit_dense_pairs<M: Methods>(
     last: Option<&MaskedFrame<M>>,
     map: &Map,
@@ -407,10 +410,10 @@ fn limit_dense_pairs<M: Methods>(
         candidates.iter_mut().enumerate().filter(|own| of_keyframe(own.1).is_some()),
     );
     sort_by_value(&mut ranked, |own| -(own.1.matches.len() as f64));
-    for (index, own) in ranked.into_iter().skip(BEST_KEYFRAMES) {
-        own.uses_pixels &= own.matches.len() < FEW_MATCHES
+    for (rank, (index, own)) in ranked.into_iter().enumerate() {
+        let is_chosen = rank < BEST_KEYFRAMES || of_keyframe(own) == its_keyframe;
+        own.uses_pixels &= own.matches.len() < if is_chosen { ENOUGH_MATCHES } else { FEW_MATCHES }
             || doubted.contains(&index)
-            || Some(own.target.label.id) == last
-            || of_keyframe(own) == its_keyframe;
+            || Some(own.target.label.id) == last;
     }
 }

@@ -74,6 +74,12 @@ fn real_crowd_does_not_drag_the_pose() {
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
+fn real_pan_holds_its_pose_before_the_bias_of_depth_is_learnt() {
+    assert_near_figure(replay(BONN, "--frames 20..65", 45).live_ate_cm, 1.25);
+}
+
+#[test]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_crowd_in_view_from_the_start_does_not_drag_the_pose() {
     assert_near_figure(replay(BONN, "--frames 150..", 180).ate_cm, 0.82);
 }

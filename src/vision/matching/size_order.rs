@@ -8,7 +8,7 @@
 use crate::vision::frame::{Descriptor, Keypoint};
 use std::ops::Range;
 
-/// On real recordings 98 to 99% of true matches are within this ratio, and 40% of all pairs.
+/// On real recordings 98 to 99% of true matches are within this ratio.
 const MAX_SIZE_RATIO: f32 = 1.5;
 /// A dark blob's size is multiplied by this, which puts it far from that of any bright one.
 const DARK_FACTOR: f32 = 1e9;
