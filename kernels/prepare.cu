@@ -21,11 +21,9 @@ static_assert(sizeof(DepthParams) == 28);
 DEVICE uint32_t to_depth_key(float depth_m) { return depth_m > 0.0f ? ~__float_as_uint(depth_m) : 0; }
 DEVICE float from_depth_key(uint32_t key) { return key ? __uint_as_float(~key) : 0.0f; }
 
-// `lens` is null without distortion. `raw` is null when `register_depth` follows. Also clears
-// `exposure` for `make_texels`.
-KERNEL rectify(Pinhole camera, DepthParams params, const uint8_t* __restrict__ colour, const uint16_t* __restrict__ raw,
-               const float2* __restrict__ lens, float* __restrict__ intensity, uint32_t* __restrict__ z_buffer,
-               Exposure* exposure) {
+// `lens` is null without distortion. Also clears `exposure` for `make_texels`.
+KERNEL rectify_colour(Pinhole camera, const uint8_t* colour, const float2* __restrict__ lens,
+                      float* __restrict__ intensity, Exposure* exposure) {
     await_earlier();
     const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
     if (x >= camera.width || y >= camera.height) return;
@@ -34,8 +32,16 @@ KERNEL rectify(Pinhole camera, DepthParams params, const uint8_t* __restrict__ c
         const uint8_t* rgb = colour + 3 * (row * camera.width + column);
         return 0.299f * rgb[0] + 0.587f * rgb[1] + 0.114f * rgb[2];
     };
+    intensity[at] = lens ? bilinear(camera.width, camera.height, lens[at].x, lens[at].y, grey) : grey(x, y);
+}
+
+// Fills the z-buffer from registered depth. `raw` is null when `register_depth` follows, which clears it.
+KERNEL rectify_depth(Pinhole camera, DepthParams params, const uint16_t* raw, const float2* __restrict__ lens,
+                     uint32_t* __restrict__ z_buffer) {
+    await_earlier();
+    const int x = thread_x(), y = thread_y(), at = y * camera.width + x;
+    if (x >= camera.width || y >= camera.height) return;
     const float2 seen = lens ? lens[at] : float2{float(x), float(y)};
-    intensity[at] = lens ? bilinear(camera.width, camera.height, seen.x, seen.y, grey) : grey(x, y);
     const float u = seen.x + 0.5f, v = seen.y + 0.5f;
     const bool inside = raw && u >= 0.0f && v >= 0.0f && u < camera.width && v < camera.height;
     z_buffer[at] = inside ? to_depth_key(params.metres(raw[int(v) * camera.width + int(u)])) : 0;
@@ -43,7 +49,7 @@ KERNEL rectify(Pinhole camera, DepthParams params, const uint8_t* __restrict__ c
 
 // Splats each raw depth pixel into the colour camera's z-buffer.
 KERNEL register_depth(Pinhole camera, DepthParams params, Rigid colour_from_depth, float reach_px, int raw_pixels,
-                      const uint16_t* __restrict__ raw, const float2* __restrict__ rays, uint32_t* z_buffer) {
+                      const uint16_t* raw, const float2* __restrict__ rays, uint32_t* z_buffer) {
     await_earlier();
     const int at = thread_x();
     if (at >= raw_pixels) return;

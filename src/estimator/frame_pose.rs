@@ -5,17 +5,21 @@
 //! pair with a keyframe add their quadratic cost, and the caller adds what it knows beforehand.
 
 use super::camera::Camera;
-use super::noise::{SensorNoise, UNSEEN_SIGMAS};
-use super::projection::{PreparedObservation, Projector, by_twist};
+use super::noise::SensorNoise;
+use super::projection::{PreparedObservation, Projection, by_twist};
 use crate::geometry::{Pose, adjoint, exp, log};
-use crate::map::{Edge, Landmark, Map, View};
+use crate::map::{Edge, Keyframe, Landmark, Map, View};
 use crate::optim::{
-    LeastSquares, Quadratic, add_product, in_quadrature, isotropic_covariance,
-    isotropic_information, product,
+    LeastSquares, Quadratic, add_product, add_scaled, displacement_m, in_quadrature,
+    isotropic_covariance, isotropic_information, product,
 };
 use crate::vision::correction::Observation;
-use nalgebra::{Matrix3, Matrix6, Point3, Vector3, Vector6};
+use nalgebra::{Matrix3, Matrix6, Matrix6x3, Vector3, Vector6};
 
+/// The keypoints are weighed anew in each iteration, but are projected again only if the pose has moved
+/// by more than this. Within it, a projection is linear to a twentieth of a pixel.
+const LINEAR_WITHIN_M: f64 = 0.01;
+const LINEARISATIONS: usize = 2;
 const ITERATIONS: usize = 2;
 /// More keypoints than this add little, since their errors are shared. The strongest are used,
 /// those whose landmark a window has refined first.
@@ -41,16 +45,32 @@ struct MatchedKeypoint {
     is_refined: bool,
 }
 
+/// A keypoint of the frame, and its landmark in the frame of one of the targets.
+struct Sighting {
+    observation: Observation,
+    target: usize,
+    landmark: Landmark,
+}
+
+/// A whitened residual as a linear function of the twist from [`FrameProblem::linearised_at`].
 struct Reprojection {
-    observation: PreparedObservation,
-    world_point: Point3<f64>,
-    /// The inverse of the Cholesky factor of the residual's covariance.
-    whitening: Matrix3<f64>,
+    residual: Vector3<f64>,
+    /// The transposed Jacobian.
+    by_twist: Matrix6x3<f64>,
+}
+
+impl Reprojection {
+    #[inline(always)]
+    fn after(&self, twist: &Vector6<f64>) -> Vector3<f64> {
+        let along = |row: &[f64; 6]| (0..6).map(|axis| row[axis] * twist[axis]).sum();
+        let [x, y, z] = &self.by_twist.data.0;
+        self.residual + Vector3::new(along(x), along(y), along(z))
+    }
 }
 
 struct FrameProblem<'a> {
-    projector: Projector,
     noise: &'a SensorNoise,
+    linearised_at: Pose,
     reprojections: Vec<Reprojection>,
     constraints: Vec<Constraint>,
     initial: Pose,
@@ -66,30 +86,23 @@ pub(crate) fn locate<'a>(
     prior: Option<Constraint>,
     initial: Pose,
 ) -> (Pose, Matrix6<f64>) {
-    let mut problem = FrameProblem {
-        projector: camera.projector(view),
-        noise: &camera.sensor.noise,
-        reprojections: Vec::new(),
-        constraints: Vec::from_iter(prior),
-        initial,
-    };
+    let mut constraints = Vec::from_iter(prior);
     let mut edges: Vec<_> =
         edges.filter_map(|edge| Some((map.keyframe_of(edge.target)?, edge))).collect();
     edges.sort_by_cached_key(|&(key, _)| key);
-    let own_staleness_m = camera.staleness_m(view);
     let mut targets = Vec::new();
     let mut matched = vec![None::<MatchedKeypoint>; view.observations.len()];
     for (key, edge) in edges {
         let keyframe = &map.keyframes()[key];
         let world_from_target = keyframe.pose.world_from_camera;
         let (Some(theirs), true) = (&keyframe.view, edge.has_residuals()) else {
-            problem.constraints.push(Constraint { world_from_target, cost: *edge.cost() });
+            constraints.push(Constraint { world_from_target, cost: *edge.cost() });
             continue;
         };
         if let Some(pixels) = &edge.pixels {
-            let staleness_m = in_quadrature(own_staleness_m, camera.staleness_m(theirs));
+            let staleness_m = in_quadrature(camera.staleness_m(view), camera.staleness_m(theirs));
             let cost = pixels.inflated(&isotropic_covariance(staleness_m));
-            problem.constraints.push(Constraint { world_from_target, cost });
+            constraints.push(Constraint { world_from_target, cost });
         }
         for &[own, other] in edge.matches.iter() {
             let is_refined = keyframe.landmarks.get(other).is_some();
@@ -102,57 +115,98 @@ pub(crate) fn locate<'a>(
                 });
             }
         }
-        let rotation =
-            (initial.rotation.inverse() * world_from_target.rotation).to_rotation_matrix();
-        targets.push((keyframe, theirs, camera.projector(theirs), rotation.into_inner()));
+        targets.push((keyframe, &**theirs));
     }
+    let sightings = sightings(camera, view, &matched, &targets);
 
-    let reprojection =
-        |(observation, matched, refined): &(Observation, MatchedKeypoint, Option<Landmark>)| {
-            let MatchedKeypoint { target, keypoint, .. } = *matched;
-            let (keyframe, theirs, projector, camera_from_key) = &targets[usize::from(target)];
-            let landmark = refined
-                .or_else(|| camera.landmark(projector, theirs, &keyframe.landmarks, keypoint))?;
-            let world_point = keyframe.pose.world_from_camera * Point3::from(landmark.point.cast());
-            let point = initial.inverse_transform_point(&world_point).coords;
-            let prepared = PreparedObservation::new(&camera.pinhole, observation);
-            let by_landmark =
-                product(&problem.projector.project(&prepared, &point)?.by_point, camera_from_key);
-            let sigmas =
-                problem.noise.sigmas(observation, problem.projector.speed_px_per_s(observation));
-            let covariance = product(
-                &product(&by_landmark, &landmark.covariance.cast()),
-                &by_landmark.transpose(),
-            ) + Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
-            let whitening = inverse_root(&covariance)?;
-            Some(Reprojection { observation: prepared, world_point, whitening })
-        };
-    let those = |is_refined: bool| {
-        let all = view
-            .observations
-            .iter()
-            .zip(&matched)
-            .filter_map(|(own, matched)| Some((own, (*matched)?)));
-        all.filter(move |(_, matched)| matched.is_refined == is_refined)
+    let noise = &camera.sensor.noise;
+    let mut problem = FrameProblem {
+        noise,
+        linearised_at: initial,
+        reprojections: Vec::new(),
+        constraints,
+        initial,
     };
-    // Another core wrote the landmarks. In a loop of their own, the waits for them overlap.
-    let with_landmark = |(own, matched): (&Observation, MatchedKeypoint)| {
-        (
-            *own,
-            matched,
-            targets[usize::from(matched.target)].0.landmarks.get(matched.keypoint).copied(),
-        )
-    };
-    let mut chosen = Vec::with_capacity(MAX_KEYPOINTS);
-    chosen.extend(those(true).chain(those(false)).take(MAX_KEYPOINTS).map(with_landmark));
-    let mut reprojections = Vec::with_capacity(chosen.len());
-    reprojections.extend(chosen.iter().filter_map(reprojection));
-    problem.reprojections = reprojections;
-
-    let mut pose = initial;
-    let (hessian, _) = problem.minimise(&mut pose, ITERATIONS);
+    let (mut pose, mut hessian) = (initial, Matrix6::zeros());
+    for _ in 0..LINEARISATIONS {
+        problem.linearised_at = pose;
+        problem.reprojections = reprojections(camera, view, &sightings, &targets, &pose);
+        (hessian, _) = problem.minimise(&mut pose, ITERATIONS);
+        if displacement_m(&problem.linearised_at.inv_mul(&pose)) < LINEAR_WITHIN_M {
+            break;
+        }
+    }
     let covariance = hessian.cholesky().map(|factor| factor.inverse());
     (pose, covariance.unwrap_or(isotropic_covariance(UNCONSTRAINED_SIGMA_M)))
+}
+
+/// The best of the `matched` keypoints of `view`, with their landmarks.
+fn sightings(
+    camera: &Camera,
+    view: &View,
+    matched: &[Option<MatchedKeypoint>],
+    targets: &[(&Keyframe, &View)],
+) -> Vec<Sighting> {
+    let mut chosen = Vec::with_capacity(MAX_KEYPOINTS);
+    for is_refined in [true, false] {
+        let all = matched.iter().enumerate().filter_map(|(at, own)| Some((at, (*own)?)));
+        let those = all.filter(|(_, own)| own.is_refined == is_refined);
+        chosen.extend(those.take(MAX_KEYPOINTS - chosen.len()));
+    }
+    let mut projectors = vec![None; targets.len()];
+    let sighting = |(at, MatchedKeypoint { target, keypoint, .. }): (usize, _)| {
+        let target = usize::from(target);
+        let (keyframe, theirs) = targets[target];
+        let landmark = keyframe.landmarks.get(keypoint).copied().or_else(|| {
+            let projector = projectors[target].get_or_insert_with(|| camera.projector(theirs));
+            camera.landmark(projector, theirs, &keyframe.landmarks, keypoint)
+        })?;
+        Some(Sighting { observation: view.observations[at], target, landmark })
+    };
+    // Another core wrote the landmarks. In a loop of their own, the waits for them overlap.
+    let mut sightings = Vec::with_capacity(chosen.len());
+    sightings.extend(chosen.into_iter().filter_map(sighting));
+    sightings
+}
+
+/// Linearises each sighting that is in front of the camera.
+fn reprojections(
+    camera: &Camera,
+    view: &View,
+    sightings: &[Sighting],
+    targets: &[(&Keyframe, &View)],
+    world_from_camera: &Pose,
+) -> Vec<Reprojection> {
+    let projector = camera.projector(view);
+    let camera_from_keys = Vec::from_iter(targets.iter().map(|(keyframe, _)| {
+        let pose = world_from_camera.inv_mul(&keyframe.pose.world_from_camera);
+        (pose.rotation.to_rotation_matrix().into_inner(), pose.translation.vector)
+    }));
+    let projected = |Sighting { observation, target, landmark }: &Sighting| {
+        let (rotation, translation) = &camera_from_keys[*target];
+        let point = product(rotation, &landmark.point.cast()) + translation;
+        let prepared = PreparedObservation::new(&camera.pinhole, observation);
+        let projection = projector.project(&prepared, &point)?;
+        let by_landmark = product(&projection.by_point, rotation);
+        let sigmas = camera.sensor.noise.sigmas(observation, projector.speed_px_per_s(observation));
+        let mut covariance = Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
+        let turned = product(&by_landmark, &landmark.covariance.cast());
+        add_product(&mut covariance, &turned, &by_landmark.transpose());
+        Some((point, projection, covariance))
+    };
+    let whitened = |(point, projection, covariance): &(_, Projection, _)| {
+        let whitening = inverse_root(covariance)?;
+        Some(Reprojection {
+            residual: product(&whitening, &projection.residual),
+            by_twist: by_twist(&product(&whitening, &projection.by_point), point).transpose(),
+        })
+    };
+    // Each half is a long chain of roots and divisions. In a short loop, several chains overlap.
+    let mut halves = Vec::with_capacity(sightings.len());
+    halves.extend(sightings.iter().filter_map(projected));
+    let mut reprojections = Vec::with_capacity(halves.len());
+    reprojections.extend(halves.iter().filter_map(whitened));
+    reprojections
 }
 
 /// The inverse of the Cholesky factor, written out since this runs for every keypoint.
@@ -173,13 +227,8 @@ impl LeastSquares for FrameProblem<'_> {
     type Equations = (Matrix6<f64>, Vector6<f64>);
 
     fn cost(&self, world_from_camera: &Pose) -> f64 {
-        let camera_from_world = world_from_camera.inverse();
-        let of_keypoints = self.reprojections.iter().map(|own| {
-            let point = (camera_from_world * own.world_point).coords;
-            let residual = self.projector.residual(&own.observation, &point);
-            let whitened = residual.map(|residual| product(&own.whitening, &residual));
-            whitened.unwrap_or(Vector3::repeat(UNSEEN_SIGMAS))
-        });
+        let twist = log(&self.linearised_at.inv_mul(world_from_camera));
+        let of_keypoints = self.reprojections.iter().map(|own| own.after(&twist));
         let others = self.constraints.iter();
         let of_others =
             others.map(|own| own.cost.value(&own.world_from_target.inv_mul(world_from_camera)));
@@ -191,20 +240,21 @@ impl LeastSquares for FrameProblem<'_> {
     fn linearise(&self, world_from_camera: &Pose) -> Self::Equations {
         let mut hessian = isotropic_information(UNCONSTRAINED_SIGMA_M);
         let mut gradient = Vector6::zeros();
-        let camera_from_world = world_from_camera.inverse();
+        let twist = log(&self.linearised_at.inv_mul(world_from_camera));
         for own in &self.reprojections {
-            let point = (camera_from_world * own.world_point).coords;
-            let Some(projection) = self.projector.project(&own.observation, &point) else {
-                continue;
-            };
-            let whitened = product(&own.whitening, &projection.residual);
-            let roots = self.noise.root_weights(&whitened);
-            let weighting = Matrix3::from_fn(|row, axis| roots[row] * own.whitening[(row, axis)]);
-            let jacobian = by_twist(&product(&weighting, &projection.by_point), &point);
-            let transposed = jacobian.transpose();
-            add_product(&mut hessian, &transposed, &jacobian);
-            add_product(&mut gradient, &transposed, &whitened.component_mul(&roots));
+            let whitened = own.after(&twist);
+            let weights = self.noise.weights(&whitened);
+            for (row, jacobian) in own.by_twist.data.0.iter().enumerate() {
+                let weighted = jacobian.map(|value| weights[row] * value);
+                add_scaled(&mut gradient.data.0[0], whitened[row], &weighted);
+                for (column, sums) in hessian.data.0.iter_mut().enumerate() {
+                    // The rest of the upper triangle is filled in below.
+                    let first = column / 2 * 2;
+                    (first..6).for_each(|at| sums[at] += jacobian[column] * weighted[at]);
+                }
+            }
         }
+        hessian.fill_upper_triangle_with_lower_triangle();
         for Constraint { world_from_target, cost } in &self.constraints {
             let target_from_camera = world_from_target.inv_mul(world_from_camera);
             let (cost, jacobian) = (cost.about(target_from_camera), adjoint(&target_from_camera));

@@ -46,7 +46,7 @@ pub use self_calibration::SelfCalibrationSettings;
 pub(crate) use self_calibration::SensorEstimate;
 pub(crate) use snapshot::GraphSnapshot;
 pub(crate) use velocity::{is_motion, mean_velocity, velocity_between};
-pub(crate) use window::{Pass, Purpose, Window, WindowSolution};
+pub(crate) use window::{ENOUGH_MATCHES, Pass, Purpose, Window, WindowSolution};
 
 #[cfg(test)]
 pub(crate) use pose_graph::Node;

@@ -116,16 +116,21 @@ impl SensorNoise {
         0.5 * FREEDOM * (total(0) + total(1))
     }
 
-    /// The square root of each row's weight under [`Self::loss`].
+    /// Each row's weight under [`Self::loss`].
+    #[inline]
+    pub(super) fn weights(&self, whitened: &Vector3<f64>) -> Vector3<f64> {
+        let squares = squares(whitened);
+        let weight = |kind: usize| {
+            (FREEDOM + ROWS[kind]) / (self.design_effects[kind] * (FREEDOM + squares[kind]))
+        };
+        let (pixel, depth) = (weight(0), weight(1));
+        Vector3::new(pixel, pixel, depth)
+    }
+
+    /// Their square roots.
     #[inline]
     pub(super) fn root_weights(&self, whitened: &Vector3<f64>) -> Vector3<f64> {
-        let squares = squares(whitened);
-        let root = |kind: usize| {
-            ((FREEDOM + ROWS[kind]) / (self.design_effects[kind] * (FREEDOM + squares[kind])))
-                .sqrt()
-        };
-        let (pixel, depth) = (root(0), root(1));
-        Vector3::new(pixel, pixel, depth)
+        self.weights(whitened).map(f64::sqrt)
     }
 
     fn scale(&self, kind: usize) -> f64 {

@@ -12,7 +12,7 @@ use std::ops::Range;
 /// A transfer up to this size is done by a kernel, which saves the microseconds of switching to a
 /// copy engine and back. For a larger one the engine is faster, and leaves the multiprocessors
 /// free.
-const MAX_KERNEL_COPY_BYTES: usize = 512 << 10;
+const MAX_KERNEL_COPY_BYTES: usize = 1 << 20;
 
 /// An address on the device, as a kernel's pointer argument or a field of one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]

@@ -1,11 +1,12 @@
 //! Uploading images from ordinary memory. The device reads only pinned memory, so they are copied
-//! there in pieces, and the first pieces are transferred while the later ones are copied.
+//! there in pieces, and the first pieces are transferred while the later ones are copied. The last
+//! image's transfer is left to the caller, who can have work on the others run beside it.
 
 use super::copiers::PIECE_BYTES;
 use super::{DevicePtr, Gpu, GpuError, Mirror, Stream};
 
 /// The number of pieces that is worth a call to the driver.
-const BATCH_PIECES: usize = 12;
+const BATCH_PIECES: usize = 10;
 const ALIGNMENT: usize = 256;
 
 /// Device memory for `N` images of fixed sizes.
@@ -36,7 +37,7 @@ impl<const N: usize> Staging<N> {
         self.starts.map(|start| self.mirror.ptr().offset(start))
     }
 
-    /// Queues uploading `images`. The stream must be waited for before the next call.
+    /// Queues uploading `images`, but for the last. The stream must be waited for before the next call.
     pub fn upload(&mut self, stream: &Stream, images: [&[u8]; N]) -> Result<(), GpuError> {
         assert_eq!(images.map(<[u8]>::len), self.sizes, "an image changed its size");
         let (mut free, transfer) = self.mirror.split();
@@ -49,7 +50,14 @@ impl<const N: usize> Staging<N> {
         });
         self.gpu.copiers().copy(pieces, BATCH_PIECES, |ready| {
             let first = std::mem::replace(&mut sent, ready);
-            transfer.queue(stream, self.bounds[first]..self.bounds[ready])
+            let [from, to] = [first, ready].map(|at| self.bounds[at].min(self.starts[N - 1]));
+            transfer.queue(stream, from..to)
         })
+    }
+
+    /// Queues the last image's transfer, which must come after [`Self::upload`].
+    pub fn upload_last(&mut self, stream: &Stream) -> Result<(), GpuError> {
+        let start = self.starts[N - 1];
+        self.mirror.split().1.queue(stream, start..start + self.sizes[N - 1])
     }
 }

@@ -272,7 +272,7 @@ impl<M: Methods> Associator<M> {
         let mut targets = Vec::from_iter(self.recent.iter().cloned());
         let mut mask = self.masks.take()?;
         let mask_and_match = |frame: &Frame<M>| {
-            motion.run_beside(frame, &evidence, &mut mask, |mask| {
+            let both = motion.run_beside(frame, &evidence, &mut mask, |mask| {
                 // The matcher is moved in, so that its results outlive this call. The search reads
                 // descriptors on another stream, so it gets the frame that is complete.
                 let (matcher, captured) = (matcher, &prepared.frame);
@@ -282,7 +282,8 @@ impl<M: Methods> Associator<M> {
                 targets.extend(keyframes);
                 let views = Vec::from_iter(targets.iter().map(MaskedFrame::view));
                 matcher.run_by_size(FrameView { frame, mask }, &views)
-            })
+            });
+            both.map(|(_, results)| results)
         };
         let model = feedback.map(|own| &own.sensor_model).filter(|model| model.bends_at_rest());
         let (frame, results) = match model {

@@ -7,7 +7,7 @@ use super::frames::{Feedback, FinalFrame, Flows, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
 use super::history::{History, PosePrior};
 use super::mapper::{Mapped, Mapper};
-use super::moving_mask::{Masker, free_space_evidence};
+use super::moving_mask::{Masker, Past, free_space_evidence};
 use super::objects::ObjectTracker;
 use super::odometer::Steps;
 use super::pose::NewFrame;
@@ -32,12 +32,11 @@ use crate::vision::device::Result;
 use crate::vision::frame::Grids;
 use std::collections::BTreeSet;
 
-/// A corrected frame, and what has been gathered for masking and refining it.
+/// A corrected frame, and what has been gathered for masking it.
 struct Unmasked<M: Methods> {
     corrected: CorrectedFrame<M>,
     references: Vec<LocatedFrame<M>>,
     at_rest: Cells,
-    inliers: Inliers,
 }
 
 pub(crate) struct FrameTracker<M: Methods> {
@@ -220,14 +219,13 @@ impl<M: Methods> FrameTracker<M> {
         {
             self.mapper.revise_velocity(previous.label.id, velocity);
         }
-        let inliers = Inliers::gather(&self.history, &corrected.frame, &matched.pairs);
-        Ok(Unmasked { corrected, references, at_rest, inliers })
+        Ok(Unmasked { corrected, references, at_rest })
     }
 
     fn mask(
         &mut self,
         matched: &mut MatchedFrame<M>,
-        Unmasked { corrected, mut references, at_rest, inliers }: Unmasked<M>,
+        Unmasked { corrected, mut references, at_rest }: Unmasked<M>,
         prior: &PosePrior,
     ) -> Result<(FinalFrame<M>, Inliers)> {
         // Depth of another moment would pass for motion.
@@ -237,8 +235,9 @@ impl<M: Methods> FrameTracker<M> {
         }
         let evidence =
             free_space_evidence(&references, matched.prepared.label.stamp, prior.measured);
-        let (previous, noise) = (self.history.previous(), self.free_space_noise());
-        Ok((self.masker.mask(matched, corrected, &evidence, at_rest, previous, noise)?, inliers))
+        let past = Past { references: &evidence, at_rest, previous: self.history.previous() };
+        let gather = |frame: &_, pairs: &_| Inliers::gather(&self.history, frame, pairs);
+        self.masker.mask(matched, corrected, past, self.free_space_noise(), gather)
     }
 
     fn refine_pairs(

@@ -10,7 +10,7 @@ use crate::map::{LocatedFrame, MapPose, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::cells::Cells;
 use crate::vision::device::{Device, Result};
-use crate::vision::frame::{IGNORED, Keypoint, Mask};
+use crate::vision::frame::{Frame, IGNORED, Keypoint, Mask};
 use crate::vision::motion::{Earlier, Evidence, FindMotion};
 use crate::vision::pool::Pool;
 use crate::vision::verify::Verifier;
@@ -30,6 +30,14 @@ pub(super) fn free_space_evidence<D: Device>(
     references
         .filter_map(|frame| Some(frame.images.as_earlier(now, frame.pose.between(&pose)?)))
         .collect()
+}
+
+/// What earlier frames say of a new one.
+pub(super) struct Past<'a, D: Device> {
+    pub references: &'a [Earlier<'a, D>],
+    pub at_rest: Cells,
+    /// Its odds are carried over.
+    pub previous: Option<&'a MaskedFrame<D>>,
 }
 
 /// Makes each frame's final mask, from free space and scene flow.
@@ -56,16 +64,15 @@ impl<M: Methods> Masker<M> {
         Ok(())
     }
 
-    /// Masks a frame. The odds of `previous` are carried over to it.
-    pub fn mask(
+    /// Masks a frame. `other_work` is done with it and its pairs while the device works.
+    pub fn mask<T>(
         &mut self,
         matched: &mut MatchedFrame<M>,
         CorrectedFrame { frame, view, .. }: CorrectedFrame<M>,
-        references: &[Earlier<'_, M>],
-        at_rest: Cells,
-        previous: Option<&MaskedFrame<M>>,
+        Past { references, at_rest, previous }: Past<'_, M>,
         depth_noise: DepthNoise,
-    ) -> Result<FinalFrame<M>> {
+        other_work: impl FnOnce(&Frame<M>, &[Pair<M>]) -> T,
+    ) -> Result<(FinalFrame<M>, T)> {
         let label = matched.prepared.label;
         let step = matched.step;
         let Known { fixed, usurper, .. } = &matched.known;
@@ -83,7 +90,8 @@ impl<M: Methods> Masker<M> {
             known: usurper.as_ref().or(fixed.as_deref()).map(|known| &known.device),
         };
         let mut mask = self.masks.take()?;
-        let summary = self.motion.run(&frame, &evidence, &mut mask)?;
+        let other_work = |_: &_| Ok(other_work(&frame, &matched.pairs));
+        let (summary, other) = self.motion.run_beside(&frame, &evidence, &mut mask, other_work)?;
         let source = FinalFrame {
             images: MaskedFrame { label, frame, mask: Arc::new(mask) },
             view,
@@ -94,7 +102,7 @@ impl<M: Methods> Masker<M> {
         for pair in &mut matched.pairs {
             self.sample_at_flow_points(&source.images.mask, pair)?;
         }
-        Ok(source)
+        Ok((source, other))
     }
 
     /// Where masked keypoints fit the room's motion since a while ago. A mask carries its own errors on and

@@ -8,10 +8,10 @@ use super::mapper::Mapper;
 use super::pair::{Basis, Pair, correspondences};
 use super::setup::{AlgorithmSettings, Setup};
 use super::surfels::Surface;
-use crate::estimator::{PairConditions, pair_edge, resection_edge};
+use crate::estimator::{ENOUGH_MATCHES, PairConditions, pair_edge, resection_edge};
 use crate::geometry::{DepthNoise, Pose};
 use crate::loop_closure::ALIKE_SHAPES;
-use crate::map::{Edge, Map, MapPose, MaskedFrame};
+use crate::map::{Edge, FrameId, Map, MapPose, MaskedFrame};
 use crate::util::sort_by_value;
 use crate::vision::align::{self, Align, Alignment, Correspondence, Problem};
 use crate::vision::backend::Methods;
@@ -31,9 +31,8 @@ const CROWDED_RATIO: f64 = 0.02;
 /// A frame that has no matches with a keyframe is aligned with this many by its pixels.
 const DENSE_KEYFRAMES: usize = 4;
 /// A frame that has matches is aligned by its pixels too with this many best-matched keyframes, unless
-/// a pair has enough matches to do without.
+/// a pair has [`ENOUGH_MATCHES`].
 const BEST_KEYFRAMES: usize = 2;
-const ENOUGH_MATCHES: usize = 60;
 /// So is any other pair with fewer matches than this.
 const FEW_MATCHES: usize = 15;
 /// Resection has no dense test behind it, so as a loop it needs this many times the usual inliers.
@@ -95,6 +94,47 @@ impl<'a, M: Methods> Candidate<'a, M> {
             correspondences: &self.correspondences,
             dense: if self.uses_pixels { pixel_weight } else { 0.0 },
             depth_noise,
+        }
+    }
+}
+
+/// What is known of a candidate's edge before the pair is aligned.
+struct Unmeasured {
+    ends: [FrameId; 2],
+    conditions: PairConditions,
+    /// It is `None` if they are not between keypoints.
+    matches: Option<Arc<[[u16; 2]]>>,
+    inliers: usize,
+    dense_verify: Option<DenseSums>,
+}
+
+impl Unmeasured {
+    fn new<M: Methods>(
+        mapper: &Mapper,
+        source: &FinalFrame<M>,
+        candidate: &Candidate<'_, M>,
+        dynamic_ratio: f64,
+    ) -> Self {
+        let (own, target) = (source.images.label, candidate.target.label);
+        let map = mapper.map();
+        let view = map.keyframe_of(target.id).and_then(|key| map.keyframes()[key].view.as_ref());
+        let conditions = PairConditions {
+            gap_s: if target.is_loaded {
+                f64::INFINITY
+            } else {
+                own.stamp.seconds_since(target.stamp)
+            },
+            dynamic_ratio,
+            staleness_m: view.map_or(0.0, |view| mapper.camera().staleness_m(view)),
+        };
+        let matches = candidate.matches.iter().map(|found| [found.source, found.target]);
+        let inliers = candidate.correspondences.len();
+        Self {
+            ends: [own.id, target.id],
+            conditions,
+            matches: (inliers == candidate.matches.len()).then(|| matches.collect()),
+            inliers,
+            dense_verify: candidate.dense_verify,
         }
     }
 }
@@ -162,23 +202,23 @@ impl<M: Methods> Refiner<M> {
         };
         let doubted = add_doubts(map, initial, by_matches, &mut candidates);
         limit_dense_pairs(history.last_tracked(), map, &doubted, &mut candidates);
-        let mut alignments = self.align(source, &candidates, depth_noise)?;
+        let dynamic_ratio = self.dynamic_ratio;
+        let unmeasured = |own| Unmeasured::new(mapper, source, own, dynamic_ratio);
+        let (mut alignments, mut edges) = self.align(source, &candidates, depth_noise, || {
+            Vec::from_iter(candidates.iter().map(unmeasured))
+        })?;
         for own in doubted.into_iter().rev() {
-            let Some((candidate, alignment)) = candidates.pop().zip(alignments.pop()) else {
-                break;
-            };
+            let Some((edge, alignment)) = edges.pop().zip(alignments.pop()) else { break };
             if self.has_slipped(&alignments[own], &alignment) {
-                (candidates[own], alignments[own]) = (candidate, alignment);
+                (edges[own], alignments[own]) = (edge, alignment);
             }
         }
         let is_aligned = |(_, alignment): &(_, &Alignment)| {
             alignment.inliers() >= self.settings.verify.min_inliers as usize
                 || alignment.holds_without_matches(&self.grids)
         };
-        let aligned = candidates.iter().zip(&alignments).filter(is_aligned);
-        Ok(aligned
-            .map(|(candidate, alignment)| self.edge(mapper, source, candidate, alignment))
-            .collect())
+        let aligned = edges.into_iter().zip(&alignments).filter(is_aligned);
+        Ok(aligned.map(|(edge, alignment)| self.edge(source, edge, alignment)).collect())
     }
 
     /// Gives a frame with depth surfels, unless it has matches with a keyframe. `captured` is the frame
@@ -282,46 +322,29 @@ impl<M: Methods> Refiner<M> {
         (still.len() >= self.settings.verify.min_inliers as usize).then_some(edge)
     }
 
-    /// Refines all pairs in one batch.
-    fn align(
+    /// Refines all pairs in one batch. `other_work` is done while the device works.
+    fn align<T>(
         &mut self,
         source: &FinalFrame<M>,
         candidates: &[Candidate<'_, M>],
         depth_noise: DepthNoise,
-    ) -> Result<Vec<Alignment>> {
+        other_work: impl FnOnce() -> T,
+    ) -> Result<(Vec<Alignment>, T)> {
         // A body that escapes the mask has many pixels but few lasting keypoints, so pixels count
         // for less while much of the view moves.
         let distrust = (self.dynamic_ratio / CROWDED_RATIO).powi(2) as f32;
         let has_no_keypoints = candidates.iter().all(|candidate| candidate.matches.is_empty());
         let pixel_weight = if has_no_keypoints { 1.0 } else { 1.0 / (1.0 + distrust) };
         let problems = candidates.iter().map(|own| own.problem(pixel_weight, depth_noise));
-        Ok(self.aligner.run(source.images.view(), &problems.collect::<Vec<_>>())?.to_vec())
+        let (source, problems) = (source.images.view(), Vec::from_iter(problems));
+        let (alignments, other) = self.aligner.run_beside(source, &problems, other_work)?;
+        Ok((alignments.to_vec(), other))
     }
 
-    fn edge(
-        &self,
-        mapper: &Mapper,
-        source: &FinalFrame<M>,
-        candidate: &Candidate<'_, M>,
-        alignment: &Alignment,
-    ) -> Edge {
-        let (own, target) = (source.images.label, candidate.target.label);
-        let map = mapper.map();
-        let view = map.keyframe_of(target.id).and_then(|key| map.keyframes()[key].view.as_ref());
-        let conditions = PairConditions {
-            gap_s: if target.is_loaded {
-                f64::INFINITY
-            } else {
-                own.stamp.seconds_since(target.stamp)
-            },
-            dynamic_ratio: self.dynamic_ratio,
-            staleness_m: view.map_or(0.0, |view| mapper.camera().staleness_m(view)),
-        };
-        let matches = candidate.matches.iter().map(|found| [found.source, found.target]);
-        let inliers = candidate.correspondences.len();
-        let matches = (inliers == candidate.matches.len()).then(|| matches.collect());
-        let mut edge = pair_edge([own.id, target.id], matches, alignment, conditions);
-        match &candidate.dense_verify {
+    fn edge(&self, source: &FinalFrame<M>, edge: Unmeasured, alignment: &Alignment) -> Edge {
+        let Unmeasured { ends, conditions, matches, inliers, dense_verify } = edge;
+        let mut edge = pair_edge(ends, matches, alignment, conditions);
+        match &dense_verify {
             // The search by shape has applied a loop's tests.
             Some(sums) if inliers == 0 => {
                 (edge.overlap, edge.passed_loop_checks) = (sums.overlap().into(), true)

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 /// A frame with fewer matches than this needs its pixels too. Those are left out otherwise, since their
 /// cost was formed under an earlier sensor model and would pass for evidence of it.
-const FEW_MATCHES: usize = 60;
+pub(crate) const ENOUGH_MATCHES: usize = 60;
 /// The chain edge of any other keyframe only keeps the window in one piece, to about this.
 const UNNEEDED_CHAIN_M: f64 = 0.05;
 
@@ -256,7 +256,7 @@ impl Window {
             matches[*source] += edge.matches.len();
         }
         let factor = |entry @ &([source, target], ref edge): &([usize; 2], Arc<Edge>)| {
-            let is_needed = matches[source] < FEW_MATCHES;
+            let is_needed = matches[source] < ENOUGH_MATCHES;
             let cost = match self.has_residuals(entry) {
                 true => **edge.pixels.as_ref().filter(|_| is_needed)?,
                 false if is_needed || edge.kind != EdgeKind::Chain => *edge.cost(),

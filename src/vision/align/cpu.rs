@@ -19,11 +19,12 @@ impl Align<Cpu> for CpuAligner {
         Ok(Self { model: *model, results: vec![Alignment::zeroed(); capacity] })
     }
 
-    fn run(
+    fn run_beside<T>(
         &mut self,
         source: FrameView<'_, Cpu>,
         problems: &[Problem<'_, Cpu>],
-    ) -> Result<&[Alignment]> {
+        other_work: impl FnOnce() -> T,
+    ) -> Result<(&[Alignment], T)> {
         let (model, have_matches) = (&self.model, have_matches(problems));
         let results = &mut self.results[..problems.len()];
         parallel::for_each(results.iter_mut().zip(problems), 1, |(state, problem)| {
@@ -31,7 +32,7 @@ impl Align<Cpu> for CpuAligner {
                 |state: &_, iteration| dense::sum(model, source, problem, state, iteration);
             *state = iterate(model, have_matches, problem, (problem.dense > 0.0).then_some(pixels));
         });
-        Ok(results)
+        Ok((results, other_work()))
     }
 }
 

@@ -131,15 +131,16 @@ impl Align<Gpu> for CudaAligner {
         Ok(Self { stream: Stream::new(gpu)?, graphs: Graphs::new(), kernels })
     }
 
-    fn run(
+    fn run_beside<T>(
         &mut self,
         source: FrameView<'_, Gpu>,
         problems: &[Problem<'_, Gpu>],
-    ) -> device::Result<&[Alignment]> {
+        other_work: impl FnOnce() -> T,
+    ) -> device::Result<(&[Alignment], T)> {
         let Self { stream, graphs, kernels } = self;
         let pairs = problems.len();
         if pairs == 0 {
-            return Ok(&[]);
+            return Ok((&[], other_work()));
         }
         let model = kernels.model;
         for (job, problem) in kernels.jobs.host_mut()[..pairs].iter_mut().zip(problems) {
@@ -157,14 +158,16 @@ impl Align<Gpu> for CudaAligner {
         }
         let has_pixels = problems.iter().any(|problem| problem.dense > 0.0);
         let have_matches = have_matches(problems);
-        graphs.run(stream, (pairs, has_pixels, have_matches), || {
+        graphs.start(stream, (pairs, has_pixels, have_matches), || {
             if has_pixels {
                 kernels.queue(stream, pairs, have_matches)
             } else {
                 kernels.queue_sparse(stream, pairs, have_matches)
             }
         })?;
-        Ok(&kernels.results.host()[..pairs])
+        let other = other_work();
+        stream.wait()?;
+        Ok((&kernels.results.host()[..pairs], other))
     }
 }
 

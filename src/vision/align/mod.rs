@@ -266,5 +266,15 @@ pub(crate) trait Align<D: Device>: Send + Sized {
         &mut self,
         source: FrameView<'_, D>,
         problems: &[Problem<'_, D>],
-    ) -> Result<&[Alignment]>;
+    ) -> Result<&[Alignment]> {
+        Ok(self.run_beside(source, problems, || ())?.0)
+    }
+
+    /// The same, and calls `other_work`: concurrently, if the device can.
+    fn run_beside<T>(
+        &mut self,
+        source: FrameView<'_, D>,
+        problems: &[Problem<'_, D>],
+        other_work: impl FnOnce() -> T,
+    ) -> Result<(&[Alignment], T)>;
 }

@@ -30,12 +30,13 @@ impl FindMotion<Cpu> for CpuMotion {
         Ok(Self { model: *model, padded: [padded.clone(), padded], keypoints: Vec::new() })
     }
 
-    fn run(
+    fn run_beside<T>(
         &mut self,
         frame: &Frame<Cpu>,
         evidence: &Evidence<'_, Cpu>,
         mask: &mut Mask<Cpu>,
-    ) -> Result<MaskSummary<'_>> {
+        other_work: impl FnOnce(&Mask<Cpu>) -> Result<T>,
+    ) -> Result<(MaskSummary<'_>, T)> {
         let model = &self.model;
         let width = model.grids.dense.size().width;
         let mut transforms = Transforms::zeroed();
@@ -68,11 +69,12 @@ impl FindMotion<Cpu> for CpuMotion {
         mask.keypoints[..frame.found.len()].copy_from_slice(&self.keypoints);
         let moving = mask.pixels.iter().filter(|&odds| (1..IGNORED).contains(odds)).count();
         let with_depth = frame.dense.iter().filter(|texel| texel.depth_m > 0.0).count();
-        Ok(MaskSummary {
+        let summary = MaskSummary {
             keypoints: &self.keypoints,
             moving_pixels: moving as u32,
             pixels_with_depth: (with_depth - ignored_with_depth) as u32,
-        })
+        };
+        Ok((summary, other_work(mask)?))
     }
 }
 

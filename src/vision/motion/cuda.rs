@@ -145,25 +145,13 @@ impl FindMotion<Gpu> for CudaMotion {
         })
     }
 
-    fn run(
-        &mut self,
-        frame: &Frame<Gpu>,
-        evidence: &Evidence<'_, Gpu>,
-        mask: &mut Mask<Gpu>,
-    ) -> Result<MaskSummary<'_>> {
-        self.run_beside(frame, evidence, mask, |_| Ok(()))?;
-        let Summary { moving_pixels, pixels_with_depth, ref keypoints } = self.summary.host()[0];
-        let keypoints = &keypoints[..frame.found.len()];
-        Ok(MaskSummary { keypoints, moving_pixels, pixels_with_depth })
-    }
-
     fn run_beside<T>(
         &mut self,
         frame: &Frame<Gpu>,
         evidence: &Evidence<'_, Gpu>,
         mask: &mut Mask<Gpu>,
         other_work: impl FnOnce(&Mask<Gpu>) -> Result<T>,
-    ) -> Result<T> {
+    ) -> Result<(MaskSummary<'_>, T)> {
         let job = &mut self.job.host_mut()[0];
         job.frame = FrameView { frame, mask }.into();
         job.carried = evidence.carried.as_ref().map_or(EarlierPtrs::zeroed(), EarlierPtrs::from);
@@ -203,6 +191,8 @@ impl FindMotion<Gpu> for CudaMotion {
         })?;
         let other = other_work(mask);
         stream.wait()?;
-        other
+        let Summary { moving_pixels, pixels_with_depth, ref keypoints } = self.summary.host()[0];
+        let keypoints = &keypoints[..frame.found.len()];
+        Ok((MaskSummary { keypoints, moving_pixels, pixels_with_depth }, other?))
     }
 }

@@ -163,7 +163,9 @@ pub(crate) trait FindMotion<D: Device>: Send + Sized {
         frame: &Frame<D>,
         evidence: &Evidence<'_, D>,
         mask: &mut Mask<D>,
-    ) -> Result<MaskSummary<'_>>;
+    ) -> Result<MaskSummary<'_>> {
+        Ok(self.run_beside(frame, evidence, mask, |_| Ok(()))?.0)
+    }
 
     /// Fills `mask` as [`Self::run`] does, and calls `other_work` with it: concurrently, if the device can.
     /// Only a method that is [in order](Device::in_order) with this one may then read it.
@@ -173,8 +175,5 @@ pub(crate) trait FindMotion<D: Device>: Send + Sized {
         evidence: &Evidence<'_, D>,
         mask: &mut Mask<D>,
         other_work: impl FnOnce(&Mask<D>) -> Result<T>,
-    ) -> Result<T> {
-        self.run(frame, evidence, mask)?;
-        other_work(mask)
-    }
+    ) -> Result<(MaskSummary<'_>, T)>;
 }

@@ -1,6 +1,7 @@
 //! Preparing a frame on the GPU: one upload, one graph, one wait.
 //!
-//! SIFT is the graph's critical path, so whatever it does not need runs on branches beside it.
+//! SIFT is the graph's critical path, so whatever it does not need runs on branches beside it. Its first
+//! steps need no depth, which is transferred meanwhile.
 
 use super::{Prepare, Sensor};
 use crate::gpu::{
@@ -38,7 +39,8 @@ struct PrepareKernels {
     lens: Option<DeviceArray<[f32; 2]>>,
     rays: Option<DeviceArray<[f32; 2]>>,
     z_buffer: DeviceArray<u32>,
-    rectify: Kernel,
+    rectify_colour: Kernel,
+    rectify_depth: Kernel,
     register: Kernel,
     filter_depth: Kernel,
     make_texels: Kernel,
@@ -69,7 +71,8 @@ impl Prepare<Gpu> for CudaPrepare {
             lens: upload(sensor.lens.as_ref())?,
             rays: upload(sensor.registration.as_ref().map(|registration| &registration.rays))?,
             z_buffer: DeviceArray::zeroed(gpu, area)?,
-            rectify: kernel("rectify")?,
+            rectify_colour: kernel("rectify_colour")?,
+            rectify_depth: kernel("rectify_depth")?.early(),
             register: kernel("register_depth")?.early(),
             filter_depth: kernel("filter_depth")?.early(),
             make_texels: kernel("make_texels")?,
@@ -92,9 +95,8 @@ impl Prepare<Gpu> for CudaPrepare {
         let colour = image.colour().pixels();
         let depth = image.depth().pixels();
         let key = GraphKey::All(planes(pyramid));
-        let uploaded = images.ptrs();
         images.upload(stream, [colour.as_flattened(), bytemuck::cast_slice(depth)])?;
-        graphs.run(stream, key, || kernels.queue(stream, uploaded, pyramid))?;
+        graphs.run(stream, key, || kernels.queue(stream, images, pyramid))?;
         frame.exposure = kernels.exposure.host()[0];
         kernels.sift.found().clone_into(&mut frame.found);
         Ok(())
@@ -125,17 +127,21 @@ impl PrepareKernels {
     fn queue(
         &mut self,
         stream: &Stream,
-        [colour, raw]: [DevicePtr; 2],
+        images: &mut Staging<2>,
         pyramid: &Pyramid<Gpu>,
     ) -> Result<(), GpuError> {
+        let [colour, raw] = images.ptrs();
         let [depth_branch, intensity_branch] = &self.branches;
         let levels = &self.layout.levels;
         let octaves = self.sift.octaves();
-        self.rectify(stream, [colour, raw], pyramid)?;
         depth_branch.follow(stream)?;
+        intensity_branch.follow(stream)?;
+        self.rectify_colour(stream, colour, pyramid)?;
         self.halve_intensity.fill(stream, &levels[..octaves], &pyramid.intensity)?;
-        self.frame.upload(depth_branch, 1)?;
+        images.upload_last(depth_branch)?;
         self.filter_depth(depth_branch, raw, pyramid)?;
+        self.frame.upload(intensity_branch, 1)?;
+        depth_branch.follow(intensity_branch)?;
 
         intensity_branch.follow(stream)?;
         self.sift.blur(stream, pyramid)?;
@@ -154,26 +160,26 @@ impl PrepareKernels {
         stream.follow(depth_branch)
     }
 
-    fn rectify(
+    fn lens(&self) -> DevicePtr {
+        self.lens.as_ref().map_or(DevicePtr::zeroed(), DeviceArray::ptr)
+    }
+
+    fn rectify_colour(
         &self,
         stream: &Stream,
-        [colour, raw]: [DevicePtr; 2],
+        colour: DevicePtr,
         pyramid: &Pyramid<Gpu>,
     ) -> Result<(), GpuError> {
         let camera = self.layout.grids.full;
-        let params = self.sensor.depth;
-        let lens = self.lens.as_ref().map_or(DevicePtr::zeroed(), DeviceArray::ptr);
-        let registered = if self.rays.is_some() { DevicePtr::zeroed() } else { raw };
         let intensity = pyramid.intensity.ptr();
-        let z_buffer = self.z_buffer.ptr();
         let exposure = self.exposure.ptr();
         // SAFETY: the arguments are those in prepare.cu. Every buffer has the layout's size, and is
         // ours or the pyramid's that keys this graph.
         unsafe {
             stream.launch(
-                &self.rectify,
+                &self.rectify_colour,
                 Launch::pixels(camera.size()),
-                args![camera, params, colour, registered, lens, intensity, z_buffer, exposure],
+                args![camera, colour, self.lens(), intensity, exposure],
             )
         }
     }
@@ -188,9 +194,16 @@ impl PrepareKernels {
         let camera = self.layout.grids.full;
         let params = self.sensor.depth;
         let z_buffer = self.z_buffer.ptr();
+        let pixels = Launch::pixels(camera.size());
+        let registered = if self.rays.is_some() { DevicePtr::zeroed() } else { raw };
         // SAFETY: the arguments are those in prepare.cu. `raw` and the rays have an entry for each
         // depth pixel, and the other buffers one for each colour pixel.
         unsafe {
+            stream.launch(
+                &self.rectify_depth,
+                pixels,
+                args![camera, params, registered, self.lens(), z_buffer],
+            )?;
             if let Some((registration, rays)) =
                 self.sensor.registration.as_ref().zip(self.rays.as_ref())
             {
@@ -203,7 +216,6 @@ impl PrepareKernels {
                     args![camera, params, pose, registration.reach_px, count, raw, rays, z_buffer],
                 )?;
             }
-            let pixels = Launch::pixels(camera.size());
             let depth_m = pyramid.depth_m.ptr();
             stream.launch(&self.filter_depth, pixels, args![camera, params, z_buffer, depth_m])
         }
