@@ -35,7 +35,7 @@ KERNEL rectify_colour(Pinhole camera, const uint8_t* colour, const float2* __res
     intensity[at] = lens ? bilinear(camera.width, camera.height, lens[at].x, lens[at].y, grey) : grey(x, y);
 }
 
-// Fills the z-buffer from registered depth. `raw` is null when `register_depth` follows, which clears it.
+// Fills the z-buffer from registered depth. Without `raw` it clears that, for `register_depth`.
 KERNEL rectify_depth(Pinhole camera, DepthParams params, const uint16_t* raw, const float2* __restrict__ lens,
                      uint32_t* __restrict__ z_buffer) {
     await_earlier();

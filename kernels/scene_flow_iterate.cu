@@ -7,15 +7,30 @@
 
 using namespace scene_flow;
 
-// Shared memory through which each thread passes three values to its neighbours.
-template <int THREADS>
-struct Exchange {
-    float v[3][THREADS + 1];
+// A thread's place in each plane of shared memory, through which it passes three values to its neighbours.
+// From plain pointers, the compiler would load and use one value after the other.
+template <int PLANE_SLOTS>
+struct Slot {
+    uint32_t address;
 
-    DEVICE void put(int slot, float3 value) {
-        v[0][slot] = value.x, v[1][slot] = value.y, v[2][slot] = value.z;
+    DEVICE Slot(float4 (*planes)[PLANE_SLOTS], int index) : address(__cvta_generic_to_shared(planes[0] + index)) {
+        // A shuffle with itself keeps the address in a register. It would be worked out in each iteration.
+        address = __shfl_sync(__activemask(), address, (threadIdx.y * blockDim.x + threadIdx.x) % 32);
     }
-    DEVICE float3 get(int slot) const { return {v[0][slot], v[1][slot], v[2][slot]}; }
+    DEVICE void put(int plane, float3 value) const {
+        asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %3};" ::"r"(in(plane)), "f"(value.x), "f"(value.y),
+                     "f"(value.z)
+                     : "memory");
+    }
+    DEVICE float3 get(int plane) const {
+        float4 value;
+        asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                     : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+                     : "r"(in(plane))
+                     : "memory");
+        return xyz(value);
+    }
+    DEVICE uint32_t in(int plane) const { return address + plane * PLANE_SLOTS * int(sizeof(float4)); }
 };
 
 DEVICE float unit_disc_scale(float squared) {
@@ -105,16 +120,19 @@ template <int ROWS, int MAX_THREADS>
 DEVICE void iterate(const SceneFlowLayer& layer, int iterations, int halo, int first, int last) {
     // The slot that stands in for a neighbour outside the tile or the image. It holds zero.
     constexpr int ZERO_SLOT = MAX_THREADS;
-    __shared__ Exchange<MAX_THREADS> extrapolated[ROWS], flux_right[ROWS], flux_down;
+    // The first two kinds of plane have one for each row.
+    constexpr int EXTRAPOLATED = 0, FLUX_RIGHT = ROWS, FLUX_DOWN = 2 * ROWS;
+    __shared__ float4 planes[FLUX_DOWN + 1][MAX_THREADS + 1];
     const LevelParams& params = layer.params;
     const int tile_width = blockDim.x, tile_height = blockDim.y * ROWS;
     const int column = threadIdx.x, row = threadIdx.y * ROWS, own = threadIdx.y * tile_width + column;
     const int x = blockIdx.x * (tile_width - 2 * halo) + column;
     const int y = blockIdx.y * (tile_height - 2 * halo) + row;
     const int width = params.camera.width, at = y * width + x;
-    const int left = column > 0 ? own - 1 : ZERO_SLOT, up = row > 0 ? own - tile_width : ZERO_SLOT;
-    const int right = column + 1 < tile_width && params.holds(x + 1, y) ? own + 1 : ZERO_SLOT;
-    const int below = row + ROWS < tile_height && params.holds(x, y + ROWS) ? own + tile_width : ZERO_SLOT;
+    const auto slot = [&](bool exists, int offset) { return Slot(planes, exists ? own + offset : ZERO_SLOT); };
+    const auto here = slot(true, 0), left = slot(column > 0, -1), up = slot(row > 0, -tile_width);
+    const auto right = slot(column + 1 < tile_width && params.holds(x + 1, y), 1);
+    const auto below = slot(row + ROWS < tile_height && params.holds(x, y + ROWS), tile_width);
     const auto outside = [&](int i) { return outside_by(row + i, tile_height, halo, blockIdx.y, gridDim.y); };
     // A row stops iterating once it can no longer affect the stored rows.
     const int needs_reach = params.holds(x, y) ? min(outside(0), outside(ROWS - 1)) : iterations + 1;
@@ -129,26 +147,29 @@ DEVICE void iterate(const SceneFlowLayer& layer, int iterations, int halo, int f
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
         if (params.holds(x, y + i)) pixels[i].load_state(layer, at + i * width);
-        if (own == 0) extrapolated[i].put(ZERO_SLOT, {}), flux_right[i].put(ZERO_SLOT, {}), flux_down.put(ZERO_SLOT, {});
     }
-    for (int i = 0; i < ROWS; ++i) extrapolated[i].put(own, pixels[i].extrapolated);
+    for (int plane = 0; own == 0 && plane <= FLUX_DOWN; ++plane) planes[plane][ZERO_SLOT] = {};
+    for (int i = 0; i < ROWS; ++i) here.put(EXTRAPOLATED + i, pixels[i].extrapolated);
     for (int reach = iterations; reach > 0; --reach) {
+        float3 beside[ROWS];
         __syncthreads();
         if (reach >= needs_reach) {
+            for (int i = 0; i < ROWS; ++i) beside[i] = right.get(EXTRAPOLATED + i);
+            const float3 lower = below.get(EXTRAPOLATED);
 #pragma unroll
             for (int i = 0; i < ROWS; ++i) {
-                pixels[i].dual_step(params, extrapolated[i].get(right), i + 1 < ROWS ? pixels[(i + 1) % ROWS].extrapolated : extrapolated[0].get(below));
+                pixels[i].dual_step(params, beside[i], i + 1 < ROWS ? pixels[(i + 1) % ROWS].extrapolated : lower);
             }
-            for (int i = 0; i < ROWS; ++i) flux_right[i].put(own, pixels[i].flux_right());
-            flux_down.put(own, pixels[ROWS - 1].flux_down());
+            for (int i = 0; i < ROWS; ++i) here.put(FLUX_RIGHT + i, pixels[i].flux_right());
+            here.put(FLUX_DOWN, pixels[ROWS - 1].flux_down());
         }
         __syncthreads();
         if (reach >= needs_reach) {
+            for (int i = 0; i < ROWS; ++i) beside[i] = left.get(FLUX_RIGHT + i);
+            const float3 upper = up.get(FLUX_DOWN);
 #pragma unroll
-            for (int i = 0; i < ROWS; ++i) {
-                pixels[i].primal_step(params, flux_right[i].get(left), i > 0 ? pixels[0].flux_down() : flux_down.get(up));
-            }
-            for (int i = 0; i < ROWS; ++i) extrapolated[i].put(own, pixels[i].extrapolated);
+            for (int i = 0; i < ROWS; ++i) pixels[i].primal_step(params, beside[i], i > 0 ? pixels[0].flux_down() : upper);
+            for (int i = 0; i < ROWS; ++i) here.put(EXTRAPOLATED + i, pixels[i].extrapolated);
         }
     }
     if (outside_by(column, tile_width, halo, blockIdx.x, gridDim.x) > 0) return;
@@ -158,10 +179,10 @@ DEVICE void iterate(const SceneFlowLayer& layer, int iterations, int halo, int f
     }
 }
 
-KERNEL __launch_bounds__(1024) iterate_pixels(SceneFlowLayer layer, int iterations, int halo, int first, int last) {
-    iterate<1, 1024>(layer, iterations, halo, first, last);
+KERNEL __launch_bounds__(992) iterate_pixels(SceneFlowLayer layer, int iterations, int halo, int first, int last) {
+    iterate<1, 992>(layer, iterations, halo, first, last);
 }
 
-KERNEL __launch_bounds__(640) iterate_pairs(SceneFlowLayer layer, int iterations, int halo, int first, int last) {
-    iterate<2, 640>(layer, iterations, halo, first, last);
+KERNEL __launch_bounds__(608) iterate_pairs(SceneFlowLayer layer, int iterations, int halo, int first, int last) {
+    iterate<2, 608>(layer, iterations, halo, first, last);
 }

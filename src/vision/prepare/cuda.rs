@@ -72,8 +72,8 @@ impl Prepare<Gpu> for CudaPrepare {
             rays: upload(sensor.registration.as_ref().map(|registration| &registration.rays))?,
             z_buffer: DeviceArray::zeroed(gpu, area)?,
             rectify_colour: kernel("rectify_colour")?,
-            rectify_depth: kernel("rectify_depth")?.early(),
-            register: kernel("register_depth")?.early(),
+            rectify_depth: kernel("rectify_depth")?,
+            register: kernel("register_depth")?,
             filter_depth: kernel("filter_depth")?.early(),
             make_texels: kernel("make_texels")?,
             halve_intensity: Halver::of_intensity(gpu)?,
@@ -138,10 +138,13 @@ impl PrepareKernels {
         intensity_branch.follow(stream)?;
         self.rectify_colour(stream, colour, pyramid)?;
         self.halve_intensity.fill(stream, &levels[..octaves], &pyramid.intensity)?;
-        images.upload_last(depth_branch)?;
-        self.filter_depth(depth_branch, raw, pyramid)?;
         self.frame.upload(intensity_branch, 1)?;
+        if self.rays.is_some() {
+            self.rectify_depth(intensity_branch, DevicePtr::zeroed())?;
+        }
+        images.upload_last(depth_branch)?;
         depth_branch.follow(intensity_branch)?;
+        self.filter_depth(depth_branch, raw, pyramid)?;
 
         intensity_branch.follow(stream)?;
         self.sift.blur(stream, pyramid)?;
@@ -184,6 +187,19 @@ impl PrepareKernels {
         }
     }
 
+    /// Without `raw`, it clears the z-buffer.
+    fn rectify_depth(&self, stream: &Stream, raw: DevicePtr) -> Result<(), GpuError> {
+        let camera = self.layout.grids.full;
+        // SAFETY: the arguments are those in prepare.cu, and every buffer has the layout's size.
+        unsafe {
+            stream.launch(
+                &self.rectify_depth,
+                Launch::pixels(camera.size()),
+                args![camera, self.sensor.depth, raw, self.lens(), self.z_buffer.ptr()],
+            )
+        }
+    }
+
     /// Registers depth first, if it is from a separate camera.
     fn filter_depth(
         &self,
@@ -195,15 +211,9 @@ impl PrepareKernels {
         let params = self.sensor.depth;
         let z_buffer = self.z_buffer.ptr();
         let pixels = Launch::pixels(camera.size());
-        let registered = if self.rays.is_some() { DevicePtr::zeroed() } else { raw };
         // SAFETY: the arguments are those in prepare.cu. `raw` and the rays have an entry for each
         // depth pixel, and the other buffers one for each colour pixel.
         unsafe {
-            stream.launch(
-                &self.rectify_depth,
-                pixels,
-                args![camera, params, registered, self.lens(), z_buffer],
-            )?;
             if let Some((registration, rays)) =
                 self.sensor.registration.as_ref().zip(self.rays.as_ref())
             {
@@ -215,6 +225,8 @@ impl PrepareKernels {
                     Launch::items(registration.rays.len()),
                     args![camera, params, pose, registration.reach_px, count, raw, rays, z_buffer],
                 )?;
+            } else {
+                self.rectify_depth(stream, raw)?;
             }
             let depth_m = pyramid.depth_m.ptr();
             stream.launch(&self.filter_depth, pixels, args![camera, params, z_buffer, depth_m])

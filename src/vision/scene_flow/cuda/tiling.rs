@@ -6,7 +6,7 @@
 use crate::geometry::Size;
 
 /// The kernels' launch bounds, with one and with two pixels for each thread.
-const MAX_THREADS: [usize; 2] = [1024, 640];
+const MAX_THREADS: [usize; 2] = [992, 608];
 const MAX_HALO: usize = 10;
 
 // This cost model is in nanoseconds on an H100, but only the ratios matter.
