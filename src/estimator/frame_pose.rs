@@ -6,15 +6,17 @@
 
 use super::camera::Camera;
 use super::noise::SensorNoise;
-use super::projection::{PreparedObservation, Projection, by_twist};
+use super::projection::{PreparedObservation, by_twist};
 use crate::geometry::{Pose, adjoint, exp, log};
-use crate::map::{Edge, Keyframe, Landmark, Map, View};
+use crate::map::{Edge, Keyframe, Map, View};
 use crate::optim::{
-    LeastSquares, Quadratic, add_product, add_scaled, displacement_m, in_quadrature,
-    isotropic_covariance, isotropic_information, product,
+    LeastSquares, Quadratic, add_product, displacement_m, in_quadrature, isotropic_covariance,
+    isotropic_information, product,
 };
 use crate::vision::correction::Observation;
-use nalgebra::{Matrix3, Matrix6, Matrix6x3, Vector3, Vector6};
+use crate::vision::simd::prefetch;
+use nalgebra::{Matrix3, Matrix6, Vector3, Vector6};
+use std::cell::OnceCell;
 
 /// The keypoints are weighed anew in each iteration, but are projected again only if the pose has moved
 /// by more than this. Within it, a projection is linear to a twentieth of a pixel.
@@ -45,27 +47,29 @@ struct MatchedKeypoint {
     is_refined: bool,
 }
 
-/// A keypoint of the frame, and its landmark in the frame of one of the targets.
-struct Sighting {
-    observation: Observation,
-    target: usize,
-    landmark: Landmark,
-}
-
 /// A whitened residual as a linear function of the twist from [`FrameProblem::linearised_at`].
+/// It is small, since touching new memory takes as long as working it out.
 struct Reprojection {
-    residual: Vector3<f64>,
-    /// The transposed Jacobian.
-    by_twist: Matrix6x3<f64>,
+    residual: [f32; 3],
+    by_twist: [[f32; 6]; 3],
 }
 
 impl Reprojection {
     #[inline(always)]
     fn after(&self, twist: &Vector6<f64>) -> Vector3<f64> {
-        let along = |row: &[f64; 6]| (0..6).map(|axis| row[axis] * twist[axis]).sum();
-        let [x, y, z] = &self.by_twist.data.0;
-        self.residual + Vector3::new(along(x), along(y), along(z))
+        let along = |row: usize| {
+            let terms = (0..6).map(|axis| f64::from(self.by_twist[row][axis]) * twist[axis]);
+            f64::from(self.residual[row]) + terms.sum::<f64>()
+        };
+        Vector3::new(along(0), along(1), along(2))
     }
+}
+
+/// The keypoints of a frame that are used, and the keyframes that have their landmarks.
+struct Sightings<'a> {
+    view: &'a View,
+    chosen: Vec<(&'a Observation, MatchedKeypoint)>,
+    targets: Vec<(&'a Keyframe, &'a View)>,
 }
 
 struct FrameProblem<'a> {
@@ -117,7 +121,7 @@ pub(crate) fn locate<'a>(
         }
         targets.push((keyframe, &**theirs));
     }
-    let sightings = sightings(camera, view, &matched, &targets);
+    let sightings = Sightings::new(view, &matched, targets);
 
     let noise = &camera.sensor.noise;
     let mut problem = FrameProblem {
@@ -130,7 +134,7 @@ pub(crate) fn locate<'a>(
     let (mut pose, mut hessian) = (initial, Matrix6::zeros());
     for _ in 0..LINEARISATIONS {
         problem.linearised_at = pose;
-        problem.reprojections = reprojections(camera, view, &sightings, &targets, &pose);
+        problem.reprojections = sightings.reprojections(camera, &pose);
         (hessian, _) = problem.minimise(&mut pose, ITERATIONS);
         if displacement_m(&problem.linearised_at.inv_mul(&pose)) < LINEAR_WITHIN_M {
             break;
@@ -140,73 +144,69 @@ pub(crate) fn locate<'a>(
     (pose, covariance.unwrap_or(isotropic_covariance(UNCONSTRAINED_SIGMA_M)))
 }
 
-/// The best of the `matched` keypoints of `view`, with their landmarks.
-fn sightings(
-    camera: &Camera,
-    view: &View,
-    matched: &[Option<MatchedKeypoint>],
-    targets: &[(&Keyframe, &View)],
-) -> Vec<Sighting> {
-    let mut chosen = Vec::with_capacity(MAX_KEYPOINTS);
-    for is_refined in [true, false] {
-        let all = matched.iter().enumerate().filter_map(|(at, own)| Some((at, (*own)?)));
-        let those = all.filter(|(_, own)| own.is_refined == is_refined);
-        chosen.extend(those.take(MAX_KEYPOINTS - chosen.len()));
+impl<'a> Sightings<'a> {
+    /// Chooses the best of the `matched` keypoints of `view`.
+    fn new(
+        view: &'a View,
+        matched: &[Option<MatchedKeypoint>],
+        targets: Vec<(&'a Keyframe, &'a View)>,
+    ) -> Self {
+        let mut chosen = Vec::with_capacity(MAX_KEYPOINTS);
+        for is_refined in [true, false] {
+            let all = view.observations.iter().zip(matched);
+            let all = all.filter_map(|(own, matched)| Some((own, (*matched)?)));
+            let those = all.filter(|(_, own)| own.is_refined == is_refined);
+            chosen.extend(those.take(MAX_KEYPOINTS - chosen.len()));
+        }
+        // Another core wrote the landmarks.
+        for &(_, MatchedKeypoint { target, keypoint, .. }) in &chosen {
+            let (keyframe, theirs) = targets[usize::from(target)];
+            match keyframe.landmarks.get(keypoint) {
+                Some(landmark) => prefetch(landmark),
+                None => {
+                    theirs.observations.get(usize::from(keypoint)).into_iter().for_each(prefetch)
+                }
+            }
+        }
+        Self { view, chosen, targets }
     }
-    let mut projectors = vec![None; targets.len()];
-    let sighting = |(at, MatchedKeypoint { target, keypoint, .. }): (usize, _)| {
-        let target = usize::from(target);
-        let (keyframe, theirs) = targets[target];
-        let landmark = keyframe.landmarks.get(keypoint).copied().or_else(|| {
-            let projector = projectors[target].get_or_insert_with(|| camera.projector(theirs));
-            camera.landmark(projector, theirs, &keyframe.landmarks, keypoint)
-        })?;
-        Some(Sighting { observation: view.observations[at], target, landmark })
-    };
-    // Another core wrote the landmarks. In a loop of their own, the waits for them overlap.
-    let mut sightings = Vec::with_capacity(chosen.len());
-    sightings.extend(chosen.into_iter().filter_map(sighting));
-    sightings
-}
 
-/// Linearises each sighting that is in front of the camera.
-fn reprojections(
-    camera: &Camera,
-    view: &View,
-    sightings: &[Sighting],
-    targets: &[(&Keyframe, &View)],
-    world_from_camera: &Pose,
-) -> Vec<Reprojection> {
-    let projector = camera.projector(view);
-    let camera_from_keys = Vec::from_iter(targets.iter().map(|(keyframe, _)| {
-        let pose = world_from_camera.inv_mul(&keyframe.pose.world_from_camera);
-        (pose.rotation.to_rotation_matrix().into_inner(), pose.translation.vector)
-    }));
-    let projected = |Sighting { observation, target, landmark }: &Sighting| {
-        let (rotation, translation) = &camera_from_keys[*target];
-        let point = product(rotation, &landmark.point.cast()) + translation;
-        let prepared = PreparedObservation::new(&camera.pinhole, observation);
-        let projection = projector.project(&prepared, &point)?;
-        let by_landmark = product(&projection.by_point, rotation);
-        let sigmas = camera.sensor.noise.sigmas(observation, projector.speed_px_per_s(observation));
-        let mut covariance = Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
-        let turned = product(&by_landmark, &landmark.covariance.cast());
-        add_product(&mut covariance, &turned, &by_landmark.transpose());
-        Some((point, projection, covariance))
-    };
-    let whitened = |(point, projection, covariance): &(_, Projection, _)| {
-        let whitening = inverse_root(covariance)?;
-        Some(Reprojection {
-            residual: product(&whitening, &projection.residual),
-            by_twist: by_twist(&product(&whitening, &projection.by_point), point).transpose(),
-        })
-    };
-    // Each half is a long chain of roots and divisions. In a short loop, several chains overlap.
-    let mut halves = Vec::with_capacity(sightings.len());
-    halves.extend(sightings.iter().filter_map(projected));
-    let mut reprojections = Vec::with_capacity(halves.len());
-    reprojections.extend(halves.iter().filter_map(whitened));
-    reprojections
+    /// Linearises those that are in front of the camera.
+    fn reprojections(&self, camera: &Camera, world_from_camera: &Pose) -> Vec<Reprojection> {
+        let (projector, noise) = (camera.projector(self.view), &camera.sensor.noise);
+        let targets = Vec::from_iter(self.targets.iter().map(|&(keyframe, theirs)| {
+            let pose = world_from_camera.inv_mul(&keyframe.pose.world_from_camera);
+            let rotation = pose.rotation.to_rotation_matrix().into_inner();
+            (keyframe, theirs, OnceCell::new(), rotation, pose.translation.vector)
+        }));
+        let reprojection = |&(observation, matched): &(&Observation, MatchedKeypoint)| {
+            let MatchedKeypoint { target, keypoint, .. } = matched;
+            let (keyframe, theirs, its_projector, rotation, translation) =
+                &targets[usize::from(target)];
+            let landmark = keyframe.landmarks.get(keypoint).copied().or_else(|| {
+                let projector: &Box<_> =
+                    its_projector.get_or_init(|| camera.projector(theirs).into());
+                camera.landmark(projector, theirs, &keyframe.landmarks, keypoint)
+            })?;
+            let point = product(rotation, &landmark.point.cast()) + translation;
+            let prepared = PreparedObservation::new(&camera.pinhole, observation);
+            let projection = projector.project(&prepared, &point)?;
+            let by_landmark = product(&projection.by_point, rotation);
+            let sigmas = noise.sigmas(observation, projector.speed_px_per_s(observation));
+            let mut covariance = Matrix3::from_diagonal(&sigmas.component_mul(&sigmas));
+            let turned = product(&by_landmark, &landmark.covariance.cast());
+            add_product(&mut covariance, &turned, &by_landmark.transpose());
+            let whitening = inverse_root(&covariance)?;
+            let jacobian = by_twist(&product(&whitening, &projection.by_point), &point);
+            Some(Reprojection {
+                residual: product(&whitening, &projection.residual).cast().into(),
+                by_twist: jacobian.transpose().cast().into(),
+            })
+        };
+        let mut reprojections = Vec::with_capacity(self.chosen.len());
+        reprojections.extend(self.chosen.iter().filter_map(reprojection));
+        reprojections
+    }
 }
 
 /// The inverse of the Cholesky factor, written out since this runs for every keypoint.
@@ -244,13 +244,16 @@ impl LeastSquares for FrameProblem<'_> {
         for own in &self.reprojections {
             let whitened = own.after(&twist);
             let weights = self.noise.weights(&whitened);
-            for (row, jacobian) in own.by_twist.data.0.iter().enumerate() {
-                let weighted = jacobian.map(|value| weights[row] * value);
-                add_scaled(&mut gradient.data.0[0], whitened[row], &weighted);
-                for (column, sums) in hessian.data.0.iter_mut().enumerate() {
-                    // The rest of the upper triangle is filled in below.
-                    let first = column / 2 * 2;
-                    (first..6).for_each(|at| sums[at] += jacobian[column] * weighted[at]);
+            let jacobian = own.by_twist.map(|row| row.map(f64::from));
+            let weighted = [0, 1, 2].map(|row| jacobian[row].map(|value| weights[row] * value));
+            let sum = |at: usize, [x, y, z]: [f64; 3]| {
+                weighted[0][at] * x + weighted[1][at] * y + weighted[2][at] * z
+            };
+            for (column, sums) in hessian.data.0.iter_mut().enumerate() {
+                gradient.data.0[0][column] += sum(column, whitened.into());
+                // The rest of the upper triangle is filled in below.
+                for at in column / 2 * 2..6 {
+                    sums[at] += sum(at, [0, 1, 2].map(|row| jacobian[row][column]));
                 }
             }
         }

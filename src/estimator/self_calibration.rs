@@ -10,7 +10,7 @@ use super::variance_factor::VarianceFactor;
 use crate::geometry::{
     BIAS_COLUMNS, BIAS_ROWS, Calibration, NoiseSettings, PARAMETERS, Part, SensorModel, Timing,
 };
-use crate::optim::definite_inverse;
+use crate::optim::{definite_inverse, definite_solve};
 use crate::util::settings::settings;
 use crate::vision::ShutterSettings;
 use nalgebra::{DMatrix, DVector, SMatrix};
@@ -76,10 +76,30 @@ impl ModelCost {
         difference.dot(&(&self.gradient + &self.hessian * difference * 0.5))
     }
 
-    /// The minimum and its covariance if only `parts` may differ. Both are zero for the others.
-    pub fn solve(&self, parts: &[Part]) -> Option<(DVector<f64>, Box<ModelCovariance>)> {
-        let free: Vec<usize> = parts.iter().flat_map(|part| part.range()).collect();
-        let (inverse, _) = definite_inverse(self.hessian.select_columns(&free).select_rows(&free))?;
+    /// The parameters of `parts`, and their Hessian.
+    fn of_parts(&self, parts: &[Part]) -> (Vec<usize>, DMatrix<f64>) {
+        let free = Vec::from_iter(parts.iter().flat_map(|part| part.range()));
+        let mut values = Vec::with_capacity(free.len() * free.len());
+        for column in free.iter().map(|&at| &self.hessian.as_slice()[at * PARAMETERS..]) {
+            parts.iter().for_each(|part| values.extend_from_slice(&column[part.range()]));
+        }
+        let hessian = DMatrix::from_vec(free.len(), free.len(), values);
+        (free, hessian)
+    }
+
+    /// The minimum if only `parts` may differ. It is zero for the others.
+    pub fn minimum(&self, parts: &[Part]) -> Option<DVector<f64>> {
+        let (free, hessian) = self.of_parts(parts);
+        let (uphill, _) = definite_solve(hessian, self.gradient.select_rows(&free))?;
+        let mut minimum = DVector::zeros(PARAMETERS);
+        free.iter().zip(&uphill).for_each(|(&at, value)| minimum[at] = -value);
+        Some(minimum)
+    }
+
+    /// The same with its covariance.
+    fn solve(&self, parts: &[Part]) -> Option<(DVector<f64>, Box<ModelCovariance>)> {
+        let (free, hessian) = self.of_parts(parts);
+        let (inverse, _) = definite_inverse(hessian)?;
         let mut covariance = Box::new(ModelCovariance::zeros());
         for (&column, values) in free.iter().zip(inverse.as_slice().chunks(free.len().max(1))) {
             free.iter()
@@ -243,11 +263,10 @@ impl SensorEstimate {
                     return f64::NEG_INFINITY;
                 }
                 let after = after + &before * self.resolution_share(*part).powi(2);
-                let Some((information, ln_after)) = definite_inverse(after) else {
+                let Some((weighted, ln_after)) = definite_solve(after, own.clone()) else {
                     return f64::NEG_INFINITY;
                 };
-                0.5 * (own.dot(&(information * &own)) + ln_after
-                    - self.prior.ln_determinants[*part as usize])
+                0.5 * (own.dot(&weighted) + ln_after - self.prior.ln_determinants[*part as usize])
             };
             match parts.iter().map(support).enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
                 Some((weakest, support)) if support < MIN_LOG_BAYES_FACTOR => parts.remove(weakest),

@@ -18,54 +18,53 @@ impl Tracks {
     /// Joins `matches` into tracks, each in the order of its nodes. `counts` has each node's keypoints. A
     /// track that reaches two keypoints of one view keeps the stronger.
     pub fn join(counts: &[usize], matches: impl Iterator<Item = [KeypointRef; 2]>) -> Self {
+        const UNMATCHED: u32 = u32::MAX;
         let mut firsts = vec![0];
-        firsts.extend(
-            counts.iter().scan(0, |total, count| Some(*total + count).inspect(|&t| *total = t)),
-        );
-        // Union-find, in which a root is the earliest keypoint of its track.
-        let mut parents: Vec<usize> = (0..firsts[counts.len()]).collect();
-        let root = |parents: &mut [usize], mut at: usize| {
-            while parents[at] != at {
-                parents[at] = parents[parents[at]];
-                at = parents[at];
-            }
-            at
-        };
-        let mut is_matched = vec![false; parents.len()];
+        counts.iter().enumerate().for_each(|(node, count)| firsts.push(firsts[node] + count));
+        // Union-find, in which a parent is an earlier keypoint. The time goes to touching new memory.
+        let mut links = vec![UNMATCHED; firsts[counts.len()]];
         for ends in matches {
             let [a, b] = ends.map(|end| {
-                let at = firsts[end.node] + usize::from(end.keypoint);
-                is_matched[at] = true;
-                root(&mut parents, at)
+                let mut at = firsts[end.node] + usize::from(end.keypoint);
+                links[at] = links[at].min(at as u32);
+                while links[at] as usize != at {
+                    links[at] = links[links[at] as usize];
+                    at = links[at] as usize;
+                }
+                at
             });
-            parents[a.max(b)] = a.min(b);
+            links[a.max(b)] = a.min(b) as u32;
         }
 
-        // Each track's length and latest node, and each keypoint with its track and its place in that.
-        let (mut tracks, mut members) = (Vec::new(), Vec::new());
-        let mut track_of_root = vec![0; parents.len()];
-        for (node, &count) in counts.iter().enumerate() {
-            for at in (firsts[node]..firsts[node] + count).filter(|&at| is_matched[at]) {
-                let root = root(&mut parents, at);
-                if root == at {
-                    track_of_root[at] = tracks.len();
-                    tracks.push((0, usize::MAX));
-                }
-                let (len, latest) = &mut tracks[track_of_root[root]];
+        // Each keypoint's link becomes its track. A track has a length, and its latest node.
+        let (mut tracks, mut members) = (Vec::<(u32, u32)>::new(), Vec::new());
+        for (node, ends) in (0..).zip(firsts.windows(2)) {
+            for at in ends[0]..ends[1] {
+                let track = match links[at] {
+                    UNMATCHED => continue,
+                    parent if parent as usize != at => links[parent as usize],
+                    _ => {
+                        tracks.push((0, u32::MAX));
+                        tracks.len() as u32 - 1
+                    }
+                };
+                links[at] = track;
+                let (len, latest) = &mut tracks[track as usize];
                 if std::mem::replace(latest, node) != node {
-                    members.push((
-                        KeypointRef { node, keypoint: (at - firsts[node]) as u16 },
-                        track_of_root[root],
-                        *len,
-                    ));
+                    members.push((node, (at - ends[0]) as u16, track, *len));
                     *len += 1;
                 }
             }
         }
         let mut starts = vec![0];
-        tracks.iter().enumerate().for_each(|(track, (len, _))| starts.push(starts[track] + len));
+        for (track, &(len, _)) in tracks.iter().enumerate() {
+            starts.push(starts[track] + len as usize);
+        }
         let mut keypoints = vec![KeypointRef { node: 0, keypoint: 0 }; members.len()];
-        members.into_iter().for_each(|(own, track, place)| keypoints[starts[track] + place] = own);
+        for (node, keypoint, track, place) in members {
+            keypoints[starts[track as usize] + place as usize] =
+                KeypointRef { node: node as usize, keypoint };
+        }
         Self { keypoints, starts }
     }
 

@@ -1,19 +1,35 @@
 //! Images in host memory.
 
 use crate::geometry::Size;
+use std::fmt;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 /// An image in row-major order from the top, without padding. It is indexed by `[x, y]`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Image<P> {
     size: Size,
     pixels: Vec<P>,
+    /// A file that decodes to these very pixels, and saves encoding them. Any change of them drops it.
+    file: Option<Arc<[u8]>>,
 }
 
 impl<P> Image<P> {
+    fn new(size: Size, pixels: Vec<P>) -> Self {
+        Self { size, pixels, file: None }
+    }
+
+    pub(super) fn decoded_from(self, file: &[u8]) -> Self {
+        Self { file: Some(file.into()), ..self }
+    }
+
+    pub(super) fn file(&self) -> Option<&[u8]> {
+        self.file.as_deref()
+    }
+
     /// Wraps `pixels`, or returns `None` if there are not `size.area()` of them.
     pub fn from_pixels(size: Size, pixels: Vec<P>) -> Option<Self> {
-        (size.width.checked_mul(size.height) == Some(pixels.len())).then_some(Self { size, pixels })
+        (size.width.checked_mul(size.height) == Some(pixels.len())).then(|| Self::new(size, pixels))
     }
 
     /// The image whose every pixel is `pixel`.
@@ -21,18 +37,18 @@ impl<P> Image<P> {
     where
         P: Clone,
     {
-        Self { size, pixels: vec![pixel; size.area()] }
+        Self::new(size, vec![pixel; size.area()])
     }
 
     /// The image whose pixel (x, y) is `pixel(x, y)`.
     pub fn from_fn(size: Size, mut pixel: impl FnMut(usize, usize) -> P) -> Self {
         let pixels = (0..size.area()).map(|i| pixel(i % size.width, i / size.width)).collect();
-        Self { size, pixels }
+        Self::new(size, pixels)
     }
 
     /// The image with `convert` applied to each pixel.
     pub fn map<Q>(&self, convert: impl FnMut(&P) -> Q) -> Image<Q> {
-        Image { size: self.size, pixels: self.pixels.iter().map(convert).collect() }
+        Image::new(self.size, self.pixels.iter().map(convert).collect())
     }
 
     /// Width and height.
@@ -52,6 +68,7 @@ impl<P> Image<P> {
 
     /// All pixels, mutably.
     pub fn pixels_mut(&mut self) -> &mut [P] {
+        self.file = None;
         &mut self.pixels
     }
 }
@@ -66,6 +83,18 @@ impl Image<[u8; 3]> {
     }
 }
 
+impl<P: PartialEq> PartialEq for Image<P> {
+    fn eq(&self, other: &Self) -> bool {
+        self.size == other.size && self.pixels == other.pixels
+    }
+}
+
+impl<P: fmt::Debug> fmt::Debug for Image<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Image").field("size", &self.size).field("pixels", &self.pixels).finish()
+    }
+}
+
 impl<P> Index<[usize; 2]> for Image<P> {
     type Output = P;
 
@@ -76,6 +105,7 @@ impl<P> Index<[usize; 2]> for Image<P> {
 
 impl<P> IndexMut<[usize; 2]> for Image<P> {
     fn index_mut(&mut self, [x, y]: [usize; 2]) -> &mut P {
-        &mut self.pixels[y * self.size.width..][..self.size.width][x]
+        let width = self.size.width;
+        &mut self.pixels_mut()[y * width..][..width][x]
     }
 }

@@ -98,8 +98,8 @@ impl RgbdImage {
 
     /// The same frame, in which each depth with a confidence under `min_confidence` is missing.
     pub fn with_confident_depth(mut self, min_confidence: u32) -> Self {
-        let levels = self.confidence.iter().flat_map(Image::pixels);
-        for (depth, &level) in self.depth.pixels_mut().iter_mut().zip(levels) {
+        let Some(levels) = &self.confidence else { return self };
+        for (depth, &level) in self.depth.pixels_mut().iter_mut().zip(levels.pixels()) {
             if u32::from(level) < min_confidence {
                 *depth = 0;
             }

@@ -2,7 +2,8 @@
 //!
 //! nalgebra's go through views with strides, which take several times as long at these sizes.
 
-use nalgebra::{DMatrix, Matrix6, SMatrix};
+use crate::util::on_simd;
+use nalgebra::{DMatrix, DVector, Matrix6, SMatrix};
 
 type Block<const ROWS: usize, const COLUMNS: usize> = SMatrix<f64, ROWS, COLUMNS>;
 
@@ -66,27 +67,58 @@ pub(crate) fn inverse(matrix: &Matrix6<f64>) -> Option<Matrix6<f64>> {
 }
 
 /// The inverse of a symmetric matrix and the logarithm of its own determinant, unless it is not
-/// positive definite. Each pivot is swept in turn (Goodnight 1979).
+/// positive definite. Each pivot is swept in turn (Goodnight 1979), over the lower triangle alone.
 pub(crate) fn definite_inverse(mut matrix: DMatrix<f64>) -> Option<(DMatrix<f64>, f64)> {
     let side = matrix.nrows();
     let (mut ln_determinant, mut swept) = (0.0, vec![0.0; side]);
+    let values = matrix.as_mut_slice();
     for step in 0..side {
-        let pivot = Some(matrix[(step, step)]).filter(|&pivot| pivot > 0.0)?;
+        let crossing = |other: usize| other.min(step) * side + other.max(step);
+        (0..side).for_each(|other| swept[other] = values[crossing(other)]);
+        let pivot = Some(swept[step]).filter(|&pivot| pivot > 0.0)?;
         ln_determinant += pivot.ln();
-        swept.copy_from_slice(&matrix.as_slice()[step * side..][..side]);
-        for (index, column) in matrix.as_mut_slice().chunks_exact_mut(side).enumerate() {
-            let mut factor = swept[index] / pivot;
-            if index == step {
-                column.fill(0.0);
-                factor = -1.0 / pivot;
-            }
-            for (row, swept) in swept[..column.len()].iter().enumerate() {
-                column[row] -= factor * swept;
-            }
-            column[step] = factor;
-        }
+        subtract_outer_product(values, &swept, 0, pivot.recip());
+        (0..side).for_each(|other| values[crossing(other)] = swept[other] / pivot);
+        values[crossing(step)] = -pivot.recip();
     }
+    matrix.fill_upper_triangle_with_lower_triangle();
     Some((-matrix, ln_determinant))
+}
+
+/// `matrix^-1 right`, and otherwise as [`definite_inverse`], in a third of the time.
+pub(crate) fn definite_solve(
+    mut matrix: DMatrix<f64>,
+    mut right: DVector<f64>,
+) -> Option<(DVector<f64>, f64)> {
+    let side = matrix.nrows();
+    let (mut ln_determinant, mut column) = (0.0, vec![0.0; side]);
+    let (values, found) = (matrix.as_mut_slice(), right.as_mut_slice());
+    for step in 0..side {
+        column.copy_from_slice(&values[step * side..][..side]);
+        let pivot = Some(column[step]).filter(|&pivot| pivot > 0.0)?;
+        ln_determinant += pivot.ln();
+        subtract_outer_product(values, &column, step + 1, pivot.recip());
+        let factor = found[step] / pivot;
+        (step + 1..side).for_each(|row| found[row] -= factor * column[row]);
+    }
+    for step in (0..side).rev() {
+        let column = &values[step * side..][..side];
+        let known: f64 = (step + 1..side).map(|row| column[row] * found[row]).sum();
+        found[step] = (found[step] - known) / column[step];
+    }
+    Some((right, ln_determinant))
+}
+
+/// Takes `factor * vector * vector^T` from the lower triangle of a matrix, from its column `first` on.
+fn subtract_outer_product(values: &mut [f64], vector: &[f64], first: usize, factor: f64) {
+    let side = vector.len();
+    on_simd!(_simd => for index in first..side {
+        let (column, vector) = (&mut values[index * side..][index..side], &vector[index..]);
+        let scale = factor * vector[0];
+        for row in 0..vector.len() {
+            column[row] -= scale * vector[row];
+        }
+    })
 }
 
 #[cfg(test)]
@@ -110,6 +142,10 @@ mod tests {
             let (found, ln_determinant) = definite_inverse(definite.clone()).unwrap();
             prop_assert!((found * &definite).is_identity(1e-10));
             prop_assert!((ln_determinant - definite.determinant().ln()).abs() < 1e-10);
+            let right = DVector::from_column_slice(&values[..6]);
+            let (solved, same) = definite_solve(definite.clone(), right.clone()).unwrap();
+            prop_assert!((&definite * solved - &right).amax() < 1e-10 && (same - ln_determinant).abs() < 1e-10);
+            prop_assert!(definite_solve(-&definite, right).is_none());
             prop_assert!(definite_inverse(-definite).is_none() && inverse(&Matrix6::zeros()).is_none());
         }
     }

@@ -2,6 +2,7 @@
 //! minimum degree ordering. Working by blocks keeps the index work small beside the arithmetic.
 
 use super::blocks::{add_product, product};
+use crate::util::on_simd;
 use nalgebra::{Matrix6, SMatrix};
 
 /// With so few columns, finding an order takes longer than it saves.
@@ -40,9 +41,9 @@ impl Cholesky {
             for (earlier, place) in std::mem::take(&mut in_row[column]) {
                 let blocks = &factor[earlier][place..];
                 let right = -blocks[0].1.transpose();
-                for (row, left) in blocks {
+                on_simd!(_simd => for (row, left) in blocks {
                     add_product(work.at(*row), left, &right);
-                }
+                });
             }
             let mut blocks = work.take();
             let inverse =

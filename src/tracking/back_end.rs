@@ -11,7 +11,7 @@ use std::sync::Arc;
 const EDGES_PER_FRAME: usize = 80;
 const MATCHES_PER_FRAME: usize = 1000;
 /// The frames that even the smallest problem is given.
-const LEAST_FRAMES: usize = 3;
+const LEAST_FRAMES: usize = 4;
 
 pub(crate) struct KeyframeProblem {
     pub(super) keyframes: KeyframeGraph,

@@ -2,6 +2,7 @@
 
 pub(crate) mod atomic;
 pub(crate) mod columns;
+pub(crate) mod instruction_set;
 pub(crate) mod parallel;
 #[cfg(test)]
 pub(crate) mod properties;
@@ -9,6 +10,8 @@ pub(crate) mod settings;
 #[cfg(any(feature = "cuda", has_realsense))]
 pub(crate) mod shared_library;
 pub(crate) mod text;
+
+pub(crate) use instruction_set::on_simd;
 
 /// The value that `share` of the others lie below, if there is any.
 pub(crate) fn quantile(values: impl Iterator<Item = f32>, share: f32) -> Option<f32> {

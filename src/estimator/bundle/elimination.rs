@@ -6,6 +6,7 @@ use crate::estimator::projection::{ByModel, SEEN_BY_COLOUR, by_twist};
 use crate::estimator::self_calibration::{ModelCost, ModelCovariance};
 use crate::geometry::{PARAMETERS, Pose, SHARED_PARAMETERS};
 use crate::optim::{Cholesky, NormalEquations, add_product, add_scaled, product};
+use crate::util::on_simd;
 use nalgebra::{DMatrix, DVector, Matrix3, Matrix6, Matrix6x3, SMatrix, SVector, Vector3, Vector6};
 use std::cell::OnceCell;
 
@@ -87,6 +88,18 @@ impl Equations {
             }
         }
 
+        on_simd!(_simd => self.subtract(&with_poses, &with_model, covariance, gradient));
+    }
+
+    /// Takes the Schur complement of a landmark with this covariance and gradient.
+    #[inline(always)]
+    fn subtract(
+        &mut self,
+        with_poses: &[(usize, Matrix6x3<f64>)],
+        with_model: &ModelCoupling,
+        covariance: Matrix3<f64>,
+        gradient: Vector3<f64>,
+    ) {
         let negated = -covariance;
         for (index, (slot, coupled)) in with_poses.iter().enumerate() {
             add_product(&mut self.poses.gradient[*slot], coupled, &product(&negated, &gradient));
@@ -103,7 +116,7 @@ impl Equations {
             for (other, sum) in self.hessian.data.0[at][..at + 1].iter_mut().enumerate() {
                 *sum += along_x * x[other] + along_y * y[other] + along_z * z[other];
             }
-            for (slot, coupled) in &with_poses {
+            for (slot, coupled) in with_poses {
                 let change = product(coupled, &through).data.0[0];
                 add_scaled(&mut self.coupling[*slot].data.0[at], 1.0, &change);
             }
@@ -167,7 +180,7 @@ impl Equations {
         (0..PARAMETERS).for_each(|at| hessian[(at, at)] *= 1.0 + damping);
         for (slot, coupling) in self.coupling.iter().enumerate() {
             let negated = -coupling.transpose();
-            add_product(&mut hessian, &negated, &sensitivities[slot]);
+            on_simd!(_simd => add_product(&mut hessian, &negated, &sensitivities[slot]));
             add_product(&mut gradient, &negated, &negated_steps[slot]);
         }
         let hessian = DMatrix::from_column_slice(PARAMETERS, PARAMETERS, hessian.as_slice());

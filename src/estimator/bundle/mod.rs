@@ -242,7 +242,7 @@ impl LeastSquares for Bundle {
         let damped = (damping > 0.0).then(|| equations.reduce(damping));
         let Reduced { sensitivities, negated_steps, evidence, .. } =
             damped.as_ref().map_or_else(|| equations.undamped(), Option::as_ref)?;
-        let (difference, _) = self.belief.plus(evidence, 1.0).solve(&self.free_parts)?;
+        let difference = self.belief.plus(evidence, 1.0).minimum(&self.free_parts)?;
         let model = SensorModel(self.stated.0 + SVector::from_column_slice(difference.as_slice()));
         let change = model.0 - state.model.0;
         let steps =

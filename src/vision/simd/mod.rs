@@ -12,14 +12,13 @@
 //! - arrays of vectors are indexed or borrowed, since iterating by value copies them through
 //!   memory.
 
-mod dispatch;
 mod gather;
 mod geometry;
 #[cfg(test)]
 mod tests;
 mod vector;
 
-pub(crate) use dispatch::*;
+pub(crate) use crate::util::on_simd;
 pub(crate) use fearless_simd::prelude::*;
 pub(crate) use gather::{Plane, gather, gather_bytes, prefetch_ends};
 pub(crate) use geometry::{Points, Texels, depth_sigma_m};

@@ -12,7 +12,7 @@ pub(crate) static LEVEL: std::sync::LazyLock<fearless_simd::Level> =
 
 /// Compiles an expression for AVX-512, AVX2 and SSE2, and runs the best that the processor has.
 ///
-/// The identifier is bound to that instruction set's [`Simd`](super::Simd) token.
+/// The identifier is bound to that instruction set's [`Simd`](fearless_simd::Simd) token.
 #[cfg(target_arch = "x86_64")]
 macro_rules! on_simd {
     ($simd:ident => $work:expr) => {{
@@ -33,16 +33,16 @@ macro_rules! on_simd {
         fn sse2<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        let level = *$crate::vision::simd::LEVEL;
+        let level = *$crate::util::instruction_set::LEVEL;
         if let Some($simd) = level.as_avx512() {
-            let work = $crate::vision::simd::once(
+            let work = $crate::util::instruction_set::once(
                 #[inline(always)]
                 || $work,
             );
             // SAFETY: the token proves that the processor has the features.
             unsafe { avx512(work) }
         } else if let Some($simd) = level.as_avx2() {
-            let work = $crate::vision::simd::once(
+            let work = $crate::util::instruction_set::once(
                 #[inline(always)]
                 || $work,
             );
