@@ -89,11 +89,11 @@ impl Camera {
     ) -> Option<Landmark> {
         landmarks.get(keypoint).copied().or_else(|| {
             let observation = view.observations.get(usize::from(keypoint))?;
-            let (point, by_point) =
+            let (point, by_residual) =
                 projector.triangulate(&PreparedObservation::new(&self.pinhole, observation))?;
             let sigmas =
                 self.sensor.noise.sigmas(observation, projector.speed_px_per_s(observation));
-            let root = product(&by_point.try_inverse()?, &Matrix3::from_diagonal(&sigmas));
+            let root = product(&by_residual, &Matrix3::from_diagonal(&sigmas));
             Some(Landmark {
                 point: point.cast(),
                 covariance: product(&root, &root.transpose()).cast(),

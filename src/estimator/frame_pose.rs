@@ -10,8 +10,8 @@ use super::projection::{PreparedObservation, by_twist};
 use crate::geometry::{Pose, adjoint, exp, log};
 use crate::map::{Edge, Keyframe, Map, View};
 use crate::optim::{
-    LeastSquares, Quadratic, add_product, displacement_m, in_quadrature, isotropic_covariance,
-    isotropic_information, product,
+    LeastSquares, Quadratic, add_product, add_scaled, displacement_m, in_quadrature,
+    isotropic_covariance, isotropic_information, product,
 };
 use crate::vision::correction::Observation;
 use crate::vision::simd::prefetch;
@@ -244,20 +244,15 @@ impl LeastSquares for FrameProblem<'_> {
         for own in &self.reprojections {
             let whitened = own.after(&twist);
             let weights = self.noise.weights(&whitened);
-            let jacobian = own.by_twist.map(|row| row.map(f64::from));
-            let weighted = [0, 1, 2].map(|row| jacobian[row].map(|value| weights[row] * value));
-            let sum = |at: usize, [x, y, z]: [f64; 3]| {
-                weighted[0][at] * x + weighted[1][at] * y + weighted[2][at] * z
-            };
-            for (column, sums) in hessian.data.0.iter_mut().enumerate() {
-                gradient.data.0[0][column] += sum(column, whitened.into());
-                // The rest of the upper triangle is filled in below.
-                for at in column / 2 * 2..6 {
-                    sums[at] += sum(at, [0, 1, 2].map(|row| jacobian[row][column]));
+            for row in 0..3 {
+                let mut jacobian = [0.0; 6];
+                (0..6).for_each(|axis| jacobian[axis] = own.by_twist[row][axis].into());
+                add_scaled(&mut gradient.data.0[0], weights[row] * whitened[row], &jacobian);
+                for (column, sums) in hessian.data.0.iter_mut().enumerate() {
+                    add_scaled(sums, weights[row] * jacobian[column], &jacobian);
                 }
             }
         }
-        hessian.fill_upper_triangle_with_lower_triangle();
         for Constraint { world_from_target, cost } in &self.constraints {
             let target_from_camera = world_from_target.inv_mul(world_from_camera);
             let (cost, jacobian) = (cost.about(target_from_camera), adjoint(&target_from_camera));

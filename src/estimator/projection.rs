@@ -196,7 +196,7 @@ impl Projector {
         Some(ByModel { shared, bias: observation.bias_nodes })
     }
 
-    /// The point that has no residual, with the derivative of the residual there.
+    /// The point that has no residual, with its derivative by the residual.
     pub fn triangulate(
         &self,
         observation: &PreparedObservation,
@@ -204,13 +204,13 @@ impl Projector {
         const NEWTON_STEPS: usize = 2;
         let ray = observation.pixel.component_div(&self.focal_px) / self.zooms[0];
         let mut point = ray.push(1.0) / observation.inverse_depth;
-        let mut by_point = Matrix3::zeros();
+        let mut by_residual = Matrix3::zeros();
         for _ in 0..NEWTON_STEPS {
             let projection = self.project(observation, &point)?;
-            by_point = projection.by_point;
-            point -= product(&by_point.try_inverse()?, &projection.residual);
+            by_residual = projection.by_point.try_inverse()?;
+            point -= product(&by_residual, &projection.residual);
         }
-        (point.z > NEAREST_M).then_some((point, by_point))
+        (point.z > NEAREST_M).then_some((point, by_residual))
     }
 
     #[inline(always)]

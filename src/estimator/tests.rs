@@ -1,6 +1,8 @@
 //! Derivatives and properties of the estimator, on made-up observations of known points.
 
 use super::bundle::{Bundle, BundleState, Track};
+use super::camera::Camera;
+use super::frame_pose::locate;
 use super::noise::SensorNoise;
 use super::pose_graph::{Factor, Node, PoseGraph, PoseSlots};
 use super::projection::{PreparedObservation, Projector, by_twist};
@@ -10,8 +12,8 @@ use crate::geometry::{
     Calibration, CameraMotion, Intrinsics, NoiseSettings, PARAMETERS, Part, Pinhole, Pose,
     SensorModel, Size, adjoint, exp,
 };
-use crate::map::{Capture, Edge, EdgeKind, View};
-use crate::optim::{LeastSquares, isotropic_information};
+use crate::map::{Capture, Edge, EdgeKind, Map, View};
+use crate::optim::{LeastSquares, displacement_m, isotropic_information};
 use crate::util::properties::seeded;
 use crate::vision::ShutterSettings;
 use crate::vision::correction::{Correction, Observation};
@@ -163,6 +165,33 @@ impl Rig {
         let (bundle, state) = self.solved();
         let evidence = bundle.linearise(&state).reduce(0.0).unwrap().evidence;
         estimate().faulty_under(&bundle.belief.plus(&evidence, 1.0))
+    }
+}
+
+#[test]
+fn a_frame_is_located_from_near_and_from_beyond_where_projection_is_linear() {
+    let camera = Camera { pinhole: camera(), sensor: estimate() };
+    let seen_from = |pose: Pose| {
+        let point = |index| Point3::from(scatter::<3>(4, index) * 0.7 + Vector3::z() * 2.4);
+        let projector = camera.projector(&view(Vector6::zeros()));
+        let observation = |index| {
+            observe(&projector, &pose.inverse_transform_point(&point(index)).coords, &Vector3::z())
+        };
+        let observations = Arc::new((0..POINTS).map(observation).collect());
+        View { observations, ..view(Vector6::zeros()) }
+    };
+    let truth = exp(&Vector6::new(0.1, -0.05, 0.08, 0.03, -0.06, 0.1));
+    let mut map = Map::default();
+    map.begin_segment(0);
+    map.set_view(0, Arc::new(seen_from(Pose::identity())));
+    let mut edge = Edge::gaussian([1, 0], EdgeKind::Pair, truth, isotropic_information(1.0));
+    edge.matches = (0..POINTS as u16).map(|keypoint| [keypoint; 2]).collect();
+    for off in [0.001, 0.03] {
+        let initial = truth * exp(&Vector6::repeat(off));
+        let (found, _) =
+            locate(&map, &camera, &seen_from(truth), [&edge].into_iter(), None, initial);
+        let error_m = displacement_m(&truth.inv_mul(&found));
+        assert!(error_m < 3e-4, "{error_m} m from {off} off");
     }
 }
 

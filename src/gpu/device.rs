@@ -5,7 +5,7 @@ use super::copiers::{Copiers, PIECE_BYTES};
 use super::dependent_launch::DependentLaunch;
 use super::driver::start_driver;
 use super::error::{GpuError, during};
-use super::raw_stream::RawStream;
+use super::raw_stream::{RawStream, URGENT};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use cust::device::{Device, DeviceAttribute};
 use cust::module::Module;
@@ -76,8 +76,9 @@ impl Gpu {
     }
 
     /// The same device, with one stream for all methods that are made with it. One thread uses those.
+    /// It is urgent, since such methods are short, and their thread waits for each.
     pub fn in_order(&self) -> Result<Self, GpuError> {
-        Ok(Self { only_stream: Some(RawStream::new(self.context(), 0)?), ..self.clone() })
+        Ok(Self { only_stream: Some(RawStream::new(self.context(), URGENT)?), ..self.clone() })
     }
 
     fn new(

@@ -6,6 +6,9 @@ use cust::stream::StreamFlags;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+/// The priority of a stream whose kernels go before the waiting blocks of others.
+pub(super) const URGENT: i32 = -1;
+
 /// What all handles to one stream share.
 pub(super) struct RawStream {
     pub inner: ManuallyDrop<cust::stream::Stream>,

@@ -2,7 +2,7 @@
 
 use super::context::Bound;
 use super::error::check;
-use super::raw_stream::RawStream;
+use super::raw_stream::{RawStream, URGENT};
 use super::{Gpu, GpuError, Kernel, Launch};
 use cust::sys;
 use std::collections::hash_map::{Entry, HashMap};
@@ -52,7 +52,7 @@ impl Stream {
 
     /// One whose kernels go before the waiting blocks of other streams, in a graph too.
     pub fn urgent(gpu: &Gpu) -> Result<Self, GpuError> {
-        Ok(Self { raw: RawStream::new(gpu.context(), -1)?, gpu: gpu.clone() })
+        Ok(Self { raw: RawStream::new(gpu.context(), URGENT)?, gpu: gpu.clone() })
     }
 
     /// The one on which all threads clear and copy whole arrays, since making a stream takes longer.

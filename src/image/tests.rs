@@ -153,3 +153,31 @@ fn bad_paths_are_errors() {
     let error = write_colour(path.with_extension("bmp"), &ramp()).unwrap_err();
     assert!(matches!(error.fault, ImageFault::UnknownExtension));
 }
+
+#[test]
+fn an_image_is_stored_as_its_own_file_until_it_is_changed() {
+    let size = Size::new(160, 120);
+    let colour = Image::from_fn(size, |x, y| [x as u8, y as u8, 200]);
+    let file = jpeg(size, colour.pixels().as_flattened()).unwrap();
+    let mut read = decode_colour(&file).unwrap();
+    assert_eq!(camera_jpeg(&read).unwrap(), file);
+    assert_eq!(read, read.map(|&pixel| pixel));
+    read.pixels_mut().fill([0; 3]);
+    assert_eq!(decode_colour(&camera_jpeg(&read).unwrap()).unwrap(), read);
+
+    let (_folder, path) = scratch("depth.png");
+    write_depth(&path, &Image::from_fn(size, |x, y| (x * 20 + y) as u16)).unwrap();
+    let mut read = read_depth(&path).unwrap();
+    assert_eq!(fast_depth_png(&read).unwrap(), fs::read(&path).unwrap());
+    read[[3, 4]] = 7;
+    assert_eq!(decode_depth(&fast_depth_png(&read).unwrap()).unwrap(), read);
+}
+
+#[test]
+fn the_notes_in_a_jpeg_are_not_passed_on() {
+    let size = Size::new(160, 120);
+    let file = jpeg(size, &vec![90; 3 * size.area()]).unwrap();
+    let noted = [&file[..2], b"\xFF\xE1\0\x0FExif\0\0at home", &file[2..]].concat();
+    let stored = camera_jpeg(&decode_colour(&noted).unwrap()).unwrap();
+    assert!(!stored.windows(7).any(|bytes| bytes == b"at home"));
+}

@@ -52,7 +52,7 @@ struct Matchers<M: Methods> {
 impl<M: Methods> Matchers<M> {
     fn new(setup: &Setup<M>) -> Result<Self> {
         // Correcting, masking and matching a frame share one wait for the device.
-        let in_order = &Setup { device: setup.device.in_order()?, ..setup.clone() };
+        let in_order = &setup.in_order()?;
         Ok(Self {
             pairs: PairMatcher::new(setup, in_order)?,
             aligner: setup.aligner(1)?,

@@ -363,7 +363,7 @@ impl<M: Methods> FrameTracker<M> {
     pub fn new(setup: &Setup<M>, mut start: InitialMap<M>) -> Result<Self> {
         let inherited =
             start.sensor.filter(|own| own.stated == setup.calibration).map(|own| own.model);
-        let rig = &setup.rig;
+        let (rig, in_order) = (&setup.rig, &setup.in_order()?);
         Ok(Self {
             reckoning: Reckoning::new(&setup.settings.imu, rig),
             vertical: Vertical::new(setup, &mut start)?,
@@ -374,9 +374,9 @@ impl<M: Methods> FrameTracker<M> {
             inherited,
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
-            corrector: Corrector::new(setup)?,
-            masker: Masker::new(setup)?,
-            refiner: Refiner::new(setup)?,
+            corrector: Corrector::new(in_order)?,
+            masker: Masker::new(in_order)?,
+            refiner: Refiner::new(in_order)?,
             history: History::new(&setup.settings, setup.layout.grids, start.keyframes),
             mapper: Mapper::new(start.map, setup.settings.map, setup.camera(inherited)),
             labels: start.labels,
@@ -393,8 +393,9 @@ impl<M: Methods> FrameTracker<M> {
         self.mapper.reconfigure(setup.settings.map, setup.camera(self.inherited));
         self.history.reconfigure(&setup.settings);
         self.corrector.reconfigure(setup);
-        self.masker.reconfigure(setup)?;
-        self.refiner.reconfigure(setup)
+        let in_order = &setup.in_order()?;
+        self.masker.reconfigure(in_order)?;
+        self.refiner.reconfigure(in_order)
     }
 
     /// Every keyframe that can be matched.

@@ -126,6 +126,11 @@ impl<M: Methods> Setup<M> {
         Prepare::new(&self.device, &self.layout, &sensor, sift)
     }
 
+    /// The same, for methods that are [in order](crate::vision::device::Device::in_order).
+    pub(super) fn in_order(&self) -> Result<Self> {
+        Ok(Self { device: self.device.in_order()?, ..self.clone() })
+    }
+
     pub fn verifier(&self) -> Verifier {
         Verifier {
             grids: self.layout.grids,
