@@ -32,6 +32,34 @@ pub(super) struct Copiers {
     last_copy: Mutex<Instant>,
 }
 
+/// What the pieces of a copy are read from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Host,
+    /// Pinned memory that the device will write again. That takes five times as long while the cores'
+    /// caches hold it.
+    Device,
+}
+
+/// Takes `bytes` out of the caches, where the processor has a quick way.
+fn evict(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::{asm, x86_64::__cpuid_count};
+        static HAS_CLFLUSHOPT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            __cpuid_count(0, 0).eax >= 7 && __cpuid_count(7, 0).ebx >> 23 & 1 == 1
+        });
+        for line in bytes.chunks(64).filter(|_| *HAS_CLFLUSHOPT) {
+            // SAFETY: the processor has the instruction, and it changes no value.
+            unsafe {
+                asm!("clflushopt [{}]", in(reg) line.as_ptr(), options(nostack, preserves_flags))
+            };
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = bytes;
+}
+
 struct Piece {
     to: *mut [u8],
     from: *const [u8],
@@ -46,6 +74,7 @@ unsafe impl Sync for Piece {}
 
 struct CopyJob {
     pieces: Vec<Piece>,
+    origin: Origin,
     taken: AtomicUsize,
 }
 
@@ -56,7 +85,11 @@ impl CopyJob {
         };
         // SAFETY: nobody else takes this piece, and `Copiers::copy` keeps both slices borrowed
         // until it is marked.
-        unsafe { (*piece.to).copy_from_slice(&*piece.from) };
+        let (to, from) = unsafe { (&mut *piece.to, &*piece.from) };
+        to.copy_from_slice(from);
+        if self.origin == Origin::Device {
+            evict(from);
+        }
         // A swap, unlike a store, also drains the core's write-combining buffers.
         piece.is_copied.swap(true, Ordering::SeqCst);
         true
@@ -122,6 +155,7 @@ impl Copiers {
     pub fn copy<'a, E>(
         &self,
         pieces: impl Iterator<Item = (&'a mut [u8], &'a [u8])>,
+        origin: Origin,
         batch: usize,
         mut on_ready: impl FnMut(usize) -> Result<(), E>,
     ) -> Result<(), E> {
@@ -129,7 +163,8 @@ impl Copiers {
             assert_eq!(to.len(), from.len());
             Piece { to, from, is_copied: false.into() }
         };
-        let work = Arc::new(CopyJob { pieces: pieces.map(piece).collect(), taken: 0.into() });
+        let work =
+            Arc::new(CopyJob { pieces: pieces.map(piece).collect(), origin, taken: 0.into() });
         let mut requester = Requester { work: work.clone(), ready: 0 };
         if let Some(pool) = &self.pool
             && work.pieces.len()
@@ -163,11 +198,12 @@ mod tests {
                 let mut to = vec![0; from.len()];
                 let mut told = vec![0];
                 let fails = round % 2 == 1;
+                let origin = if round % 3 == 0 { Origin::Device } else { Origin::Host };
                 if round % 4 < 2 {
                     copiers.wake();
                 }
                 let result =
-                    copiers.copy(to.chunks_mut(1000).zip(from.chunks(1000)), 12, |ready| {
+                    copiers.copy(to.chunks_mut(1000).zip(from.chunks(1000)), origin, 12, |ready| {
                         assert!(ready >= (told[told.len() - 1] + 12).min(100));
                         told.push(ready);
                         if fails { Err(()) } else { Ok(()) }

@@ -1,7 +1,7 @@
 //! The device and its kernels.
 
 use super::context::{Bound, Context};
-use super::copiers::{Copiers, PIECE_BYTES};
+use super::copiers::{Copiers, Origin, PIECE_BYTES};
 use super::dependent_launch::DependentLaunch;
 use super::driver::start_driver;
 use super::error::{GpuError, during};
@@ -151,18 +151,27 @@ impl Gpu {
         self.copiers().wake();
     }
 
-    /// Copies within host memory, such as to and from pinned buffers, on several cores.
+    /// Copies within host memory, such as to a pinned buffer, on several cores.
     pub fn copy_on_host<T: Pod>(&self, to: &mut [T], from: &[T]) {
         self.copy_all_on_host([(cast_slice_mut(to), cast_slice(from))]);
     }
 
     /// Likewise each `(to, from)` of equal lengths.
     pub fn copy_all_on_host<const N: usize>(&self, copies: [(&mut [u8], &[u8]); N]) {
+        self.copy_pieces(copies, Origin::Host);
+    }
+
+    /// Likewise from a pinned buffer into which the device has downloaded.
+    pub fn copy_downloaded<T: Pod>(&self, to: &mut [T], from: &[T]) {
+        self.copy_pieces([(cast_slice_mut(to), cast_slice(from))], Origin::Device);
+    }
+
+    fn copy_pieces<const N: usize>(&self, copies: [(&mut [u8], &[u8]); N], origin: Origin) {
         let pieces = copies.into_iter().flat_map(|(to, from)| {
             assert_eq!(to.len(), from.len());
             to.chunks_mut(PIECE_BYTES).zip(from.chunks(PIECE_BYTES))
         });
-        let Ok(()) = self.copiers().copy(pieces, usize::MAX, |_| Ok::<_, Infallible>(()));
+        let Ok(()) = self.copiers().copy(pieces, origin, usize::MAX, |_| Ok::<_, Infallible>(()));
     }
 
     /// Finds the kernel `name` in a [`fatbin!`], which is loaded on first use.

@@ -198,7 +198,7 @@ impl<T: Pod> Mirror<T> {
     }
 
     /// The host side is write-combined: it bypasses the caches, which speeds up uploads.
-    pub(super) fn write_only(gpu: &Gpu, len: usize) -> Result<Self, GpuError> {
+    pub fn write_only(gpu: &Gpu, len: usize) -> Result<Self, GpuError> {
         Self::over(gpu, Pinned::with_flags(gpu, len, sys::CU_MEMHOSTALLOC_WRITECOMBINED)?)
     }
 

@@ -2,7 +2,7 @@
 //! there in pieces, and the first pieces are transferred while the later ones are copied. The last
 //! image's transfer is left to the caller, who can have work on the others run beside it.
 
-use super::copiers::PIECE_BYTES;
+use super::copiers::{Origin, PIECE_BYTES};
 use super::{DevicePtr, Gpu, GpuError, Mirror, Stream};
 
 /// The number of pieces that is worth a call to the driver.
@@ -48,7 +48,7 @@ impl<const N: usize> Staging<N> {
                 std::mem::take(&mut free).split_at_mut(image.len().next_multiple_of(ALIGNMENT));
             own[..image.len()].chunks_mut(PIECE_BYTES).zip(image.chunks(PIECE_BYTES))
         });
-        self.gpu.copiers().copy(pieces, BATCH_PIECES, |ready| {
+        self.gpu.copiers().copy(pieces, Origin::Host, BATCH_PIECES, |ready| {
             let first = std::mem::replace(&mut sent, ready);
             let [from, to] = [first, ready].map(|at| self.bounds[at].min(self.starts[N - 1]));
             transfer.queue(stream, from..to)

@@ -29,11 +29,11 @@ impl KeptFrame {
     /// Its whole section.
     pub fn encode(&self, calibration: &Calibration) -> io::Result<Vec<u8>> {
         let Size { width, height } = self.odds.size();
-        let payload = Payload::default()
+        let mut payload = Payload::default()
             .with([self.stamp.nanos])
             .with([width as u32, height as u32])
-            .with(self.odds.pixels().iter().copied())
-            .with(encode_photo(&self.image, calibration, None)?);
+            .with(self.odds.pixels().iter().copied());
+        payload.0.extend(encode_photo(&self.image, calibration, None)?);
         let mut section = Vec::new();
         sections::write(&mut section, FRAME, &payload.0).map(|_| section)
     }

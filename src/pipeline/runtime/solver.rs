@@ -1,11 +1,13 @@
 //! The solver's threads, and the frame at which each of its solutions is adopted.
 
+use super::channel::MAX_IDLE_TO_SPIN;
 use crate::map::FrameId;
 use crate::pipeline::PipelineError;
 use crate::tracking::{FrameTracker, KeyframeProblem, KeyframeSolution, Mapper};
 use crate::vision::backend::Methods;
 use crossbeam::channel::{Receiver, TryRecvError, bounded};
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::time::Instant;
 
 const STOPPED: PipelineError = PipelineError::Panicked("solver");
 
@@ -45,6 +47,10 @@ impl Pending {
 /// Solves the mapper's problems beside tracking. Its threads end when it is dropped.
 pub(super) struct Solver {
     pool: ThreadPool,
+    /// Between a camera's frames one thread has time enough, and takes half the processor time of many.
+    alone: ThreadPool,
+    /// The frame at which the last solve began, and the moment.
+    last_begun: (FrameId, Instant),
     is_realtime: bool,
     pending: Option<Pending>,
 }
@@ -52,12 +58,19 @@ pub(super) struct Solver {
 impl Solver {
     pub fn start(is_realtime: bool) -> Result<Self, PipelineError> {
         // In a pool of its own, a long solve holds up no frame, and threads stay awake between its loops.
-        let pool =
-            ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(MAX_THREADS));
-        // After a panic, the closed channel of the solution tells of it.
-        let pool = pool.thread_name(|_| "solver".into()).panic_handler(drop).build();
-        let pool = pool.map_err(|error| PipelineError::Thread(std::io::Error::other(error)))?;
-        Ok(Self { pool, is_realtime, pending: None })
+        let pool = |threads: usize| {
+            let pool = ThreadPoolBuilder::new().num_threads(threads);
+            // After a panic, the closed channel of the solution tells of it.
+            let pool = pool.thread_name(|_| "solver".into()).panic_handler(drop).build();
+            pool.map_err(|error| PipelineError::Thread(std::io::Error::other(error)))
+        };
+        Ok(Self {
+            pool: pool(rayon::current_num_threads().min(MAX_THREADS))?,
+            alone: pool(1)?,
+            last_begun: (0, Instant::now()),
+            is_realtime,
+            pending: None,
+        })
     }
 
     /// Adopts the solution if its time has come at the frame `now`, and begins the next solve.
@@ -71,7 +84,9 @@ impl Solver {
             if self.is_realtime { Adopt::Ready } else { Adopt::DueAt(now) },
         )?;
         if let Some(problem) = tracker.local_problem(now) {
-            self.submit(problem, now);
+            let (then, began) = std::mem::replace(&mut self.last_begun, (now, Instant::now()));
+            let frame_time = began.elapsed() / now.saturating_sub(then).max(1) as u32;
+            self.submit(problem, now, frame_time < MAX_IDLE_TO_SPIN);
         }
         Ok(())
     }
@@ -85,7 +100,7 @@ impl Solver {
         self.adopt(&mut tracker.mapper, Adopt::Always)?;
         for &pass in tracker.mapper.final_passes() {
             if let Some(problem) = tracker.global_problem(pass) {
-                self.submit(problem, frames);
+                self.submit(problem, frames, true);
                 self.adopt(&mut tracker.mapper, Adopt::Always)?;
             }
             tracker.mapper.relocate_frames();
@@ -106,12 +121,13 @@ impl Solver {
         Ok(())
     }
 
-    fn submit(&mut self, problem: KeyframeProblem, now: FrameId) {
+    fn submit(&mut self, problem: KeyframeProblem, now: FrameId, is_urgent: bool) {
         let (due, edges) = (now + problem.delay_frames(), problem.edges());
         tracing::debug!(frame = now, due, edges, "solving the keyframe graph");
         let (reply, solution) = bounded(1);
+        let pool = if is_urgent { &self.pool } else { &self.alone };
         // Nobody waits for a solution that a merge has overtaken.
-        self.pool.spawn(move || _ = reply.send(problem.solve()));
+        pool.spawn(move || _ = reply.send(problem.solve()));
         self.pending = Some(Pending { due, solution });
     }
 }
@@ -129,7 +145,7 @@ mod tests {
         let mut solver = Solver::start(false).unwrap();
         add(&mut mapper, [pair(1, 0, 0.1)]);
         add(&mut mapper, [pair(2, 1, 0.1), pair(2, 0, 0.23)]);
-        solver.submit(mapper.local_problem(2).unwrap(), 2);
+        solver.submit(mapper.local_problem(2).unwrap(), 2, false);
         add(&mut mapper, [pair(3, 2, 0.1)]);
         while solver.pending.as_ref().unwrap().solution.is_empty() {
             std::thread::yield_now();

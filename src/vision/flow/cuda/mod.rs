@@ -71,7 +71,7 @@ impl Launcher {
                 gpu,
                 plan.guide.map_or(0, |guide_level| plan.sizes[guide_level].area()),
             )?,
-            images: Mirror::zeroed(gpu, 2 * area)?,
+            images: Mirror::write_only(gpu, 2 * area)?,
             vectors: Mirror::zeroed(gpu, area)?,
             confident: Mirror::zeroed(gpu, area)?,
             plan,
@@ -244,7 +244,7 @@ impl FindFlow<Gpu> for CudaOpticalFlow {
             }
             launcher.finish(stream)
         })?;
-        launcher.gpu.copy_on_host(out.vectors_px.pixels_mut(), launcher.vectors.host());
+        launcher.gpu.copy_downloaded(out.vectors_px.pixels_mut(), launcher.vectors.host());
         for (out, &byte) in out.confident.pixels_mut().iter_mut().zip(launcher.confident.host()) {
             *out = byte != 0;
         }
