@@ -19,7 +19,7 @@ use nalgebra::{Matrix3, Matrix6, Vector3, Vector6};
 use std::cell::OnceCell;
 
 /// The keypoints are weighed anew in each iteration, but are projected again only if the pose has moved
-/// by more than this. Within it, a projection is linear to a twentieth of a pixel.
+/// by more than this. Within it, a point a metre away moves linearly to a twentieth of a pixel.
 const LINEAR_WITHIN_M: f64 = 0.01;
 const LINEARISATIONS: usize = 2;
 const ITERATIONS: usize = 2;

@@ -1,5 +1,6 @@
 //! Image buffers and image files.
 
+mod bare;
 mod buffer;
 mod error;
 mod flow;

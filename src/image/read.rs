@@ -247,10 +247,7 @@ fn jpeg_colour(bytes: &[u8]) -> Result<Image<[u8; 3]>, ImageFault> {
     }
     let mut image = Image::filled(size, [0; 3]);
     decoder.decode_into(image.pixels_mut().as_flattened_mut()).map_err(damaged)?;
-    // A map is passed on, and a phone's notes may tell where a picture was taken.
-    let has_notes = decoder.exif().or(decoder.xmp()).or(decoder.iptc()).is_some();
-    let is_worth_keeping = !has_notes && bytes.len() <= size.area() / 2;
-    Ok(if is_worth_keeping { image.decoded_from(bytes) } else { image })
+    Ok(if bytes.len() <= size.area() / 2 { image.decoded_from(bytes) } else { image })
 }
 
 /// Whether an end marker follows the last scan. The decoder would invent what is missing.

@@ -174,10 +174,29 @@ fn an_image_is_stored_as_its_own_file_until_it_is_changed() {
 }
 
 #[test]
-fn the_notes_in_a_jpeg_are_not_passed_on() {
+fn the_notes_in_a_file_are_not_passed_on() {
+    const NOTE: &[u8] = b"at home";
+    let has_note = |file: &[u8]| file.windows(NOTE.len()).any(|bytes| bytes == NOTE);
     let size = Size::new(160, 120);
     let file = jpeg(size, &vec![90; 3 * size.area()]).unwrap();
-    let noted = [&file[..2], b"\xFF\xE1\0\x0FExif\0\0at home", &file[2..]].concat();
-    let stored = camera_jpeg(&decode_colour(&noted).unwrap()).unwrap();
-    assert!(!stored.windows(7).any(|bytes| bytes == b"at home"));
+    let (exif, comment) = (&b"\xFF\xE1\0\x0FExif\0\0"[..], &b"\xFF\xFE\0\x09"[..]);
+    for noted in [
+        [&file[..2], exif, NOTE, &file[2..]].concat(),
+        [&file[..2], comment, NOTE, &file[2..]].concat(),
+        [&file, NOTE].concat(),
+        [&file, NOTE, b"\xFF\xD9"].concat(),
+    ] {
+        assert!(!has_note(&camera_jpeg(&decode_colour(&noted).unwrap()).unwrap()));
+    }
+
+    let mut with_text = Vec::new();
+    let mut encoder = png::Encoder::new(&mut with_text, 160, 120);
+    encoder.set_depth(BitDepth::Sixteen);
+    encoder.add_text_chunk("Comment".into(), "at home".into()).unwrap();
+    encoder.write_header().unwrap().write_image_data(&vec![9; 2 * size.area()]).unwrap();
+    let with_tail = [&fast_depth_png(&Image::filled(size, 9)).unwrap(), NOTE].concat();
+    for noted in [with_text, with_tail] {
+        assert!(has_note(&noted));
+        assert!(!has_note(&fast_depth_png(&decode_depth(&noted).unwrap()).unwrap()));
+    }
 }

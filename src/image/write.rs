@@ -1,5 +1,6 @@
 //! Writes PNG, JPEG, PFM and Middlebury `.flo` files. An existing file is replaced.
 
+use super::bare::{is_bare_jpeg, is_bare_png};
 use super::{Image, ImageError, ImageFault};
 use crate::geometry::Size;
 use jpeg_encoder::{ChromaSubsamplingMethod, SamplingFactor};
@@ -34,9 +35,10 @@ pub fn write_depth(path: impl AsRef<Path>, image: &Image<u16>) -> Result<(), Ima
 }
 
 /// Encodes a 16-bit grey PNG in a fraction of the usual time, at a larger size. An image that was
-/// read from a compact PNG gives that.
+/// read from a compact, bare PNG gives that.
 pub(crate) fn fast_depth_png(image: &Image<u16>) -> Result<Vec<u8>, ImageFault> {
-    image.file().map_or_else(|| depth_png(image, Compression::Fast), |file| Ok(file.to_vec()))
+    let file = image.file().filter(|file| is_bare_png(file));
+    file.map_or_else(|| depth_png(image, Compression::Fast), |file| Ok(file.to_vec()))
 }
 
 fn depth_png(image: &Image<u16>, effort: Compression) -> Result<Vec<u8>, ImageFault> {
@@ -139,11 +141,11 @@ pub(crate) fn jpeg(size: Size, samples: &[u8]) -> Result<Vec<u8>, ImageFault> {
 }
 
 /// Subsamples chroma (4:2:0), of which a camera's colour filters give no more. That halves the work.
-/// An image that was read from a compact JPEG gives that, and so loses nothing.
+/// An image that was read from a compact, bare JPEG gives that, and so loses nothing.
 pub(crate) fn camera_jpeg(image: &Image<[u8; 3]>) -> Result<Vec<u8>, ImageFault> {
     let (size, samples) = (image.size(), image.pixels().as_flattened());
     let encoded = || sampled_jpeg(size, samples, SamplingFactor::R_4_2_0);
-    image.file().map_or_else(encoded, |file| Ok(file.to_vec()))
+    image.file().filter(|file| is_bare_jpeg(file)).map_or_else(encoded, |file| Ok(file.to_vec()))
 }
 
 fn sampled_jpeg(size: Size, samples: &[u8], chroma: SamplingFactor) -> Result<Vec<u8>, ImageFault> {

@@ -13,6 +13,8 @@ const STOPPED: PipelineError = PipelineError::Panicked("solver");
 
 /// More would have too little of a window each.
 const MAX_THREADS: usize = 8;
+/// A problem that is given more frames than this is too large for one thread.
+const MAX_FRAMES_ALONE: usize = 10;
 
 /// When to adopt a solution.
 #[derive(Debug, Clone, Copy)]
@@ -49,7 +51,7 @@ pub(super) struct Solver {
     pool: ThreadPool,
     /// Between a camera's frames one thread has time enough, and takes half the processor time of many.
     alone: ThreadPool,
-    /// The frame at which the last solve began, and the moment.
+    /// The frame at which the last solve began, and the moment, put later by each wait since.
     last_begun: (FrameId, Instant),
     is_realtime: bool,
     pending: Option<Pending>,
@@ -79,14 +81,18 @@ impl Solver {
         tracker: &mut FrameTracker<M>,
         now: FrameId,
     ) -> Result<(), PipelineError> {
+        let asked = Instant::now();
         self.adopt(
             &mut tracker.mapper,
             if self.is_realtime { Adopt::Ready } else { Adopt::DueAt(now) },
         )?;
+        self.last_begun.1 += asked.elapsed();
         if let Some(problem) = tracker.local_problem(now) {
             let (then, began) = std::mem::replace(&mut self.last_begun, (now, Instant::now()));
             let frame_time = began.elapsed() / now.saturating_sub(then).max(1) as u32;
-            self.submit(problem, now, frame_time < MAX_IDLE_TO_SPIN);
+            let is_urgent =
+                frame_time < MAX_IDLE_TO_SPIN || problem.delay_frames() > MAX_FRAMES_ALONE;
+            self.submit(problem, now, is_urgent);
         }
         Ok(())
     }

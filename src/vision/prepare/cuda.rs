@@ -1,4 +1,4 @@
-//! Preparing a frame on the GPU: one upload, one graph, one wait.
+//! Preparing a frame on the GPU: one graph and one wait.
 //!
 //! SIFT is the graph's critical path, so whatever it does not need runs on branches beside it. Its first
 //! steps need no depth, which is transferred meanwhile.
