@@ -5,13 +5,20 @@
 
 use crate::geometry::{Pose, adjoint, exp};
 use crate::map::Edge;
-use crate::optim::{Cholesky, LeastSquares, NormalEquations, cauchy_loss, cauchy_weight};
+use crate::optim::{
+    Cholesky, LeastSquares, NormalEquations, cauchy_loss, cauchy_weight, displacement_m,
+};
 use nalgebra::{Matrix6, Vector6};
+use std::cell::Cell;
 use std::sync::Arc;
 
 const ITERATIONS: usize = 10;
 /// Under the robust loss, an edge that is this many standard deviations off has half its weight.
 const ROBUST_SIGMAS: f64 = 20.0;
+/// From so many poses on, factorising is most of an iteration. The Hessian depends only on the edges'
+/// relative poses, so its factor then serves again until one of them has moved by this much.
+const MANY_POSES: usize = 500;
+const MAX_STALENESS_M: f64 = 0.02;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Node {
@@ -118,7 +125,7 @@ impl PoseGraph {
 
     fn minimise(&mut self, squared_scale: Option<f64>) {
         let slots = PoseSlots::new(&self.nodes);
-        Objective { factors: &self.factors, slots, squared_scale }
+        Objective { factors: &self.factors, slots, squared_scale, factorised: Cell::default() }
             .minimise(&mut self.nodes, ITERATIONS);
     }
 }
@@ -128,6 +135,17 @@ struct Objective<'a> {
     slots: PoseSlots,
     /// The square of the Cauchy scale, if the loss is robust.
     squared_scale: Option<f64>,
+    /// An earlier undamped factor, and the nodes about which it was formed.
+    factorised: Cell<Option<(Cholesky, Vec<Node>)>>,
+}
+
+impl Objective<'_> {
+    fn has_moved(&self, from: &[Node], to: &[Node]) -> bool {
+        self.factors.iter().any(|factor| {
+            let [from, to] = [from, to].map(|nodes| factor.target_from_source(nodes));
+            displacement_m(&from.inv_mul(&to)) > MAX_STALENESS_M
+        })
+    }
 }
 
 impl LeastSquares for Objective<'_> {
@@ -161,7 +179,13 @@ impl LeastSquares for Objective<'_> {
         equations: &NormalEquations,
         damping: f64,
     ) -> Option<Vec<Node>> {
-        let negated_steps = equations.factorise(damping)?.solve(equations.gradient.clone())?;
+        let may_last = damping == 0.0 && self.squared_scale.is_none() && nodes.len() >= MANY_POSES;
+        let earlier =
+            self.factorised.take().filter(|(_, at)| may_last && !self.has_moved(at, nodes));
+        let factorised =
+            earlier.or_else(|| Some((equations.factorise(damping)?, nodes.clone())))?;
+        let negated_steps = factorised.0.solve(equations.gradient.clone())?;
+        self.factorised.set(may_last.then_some(factorised));
         Some(self.slots.stepped(nodes, negated_steps.into_iter().map(|step| -step)))
     }
 }
@@ -170,8 +194,33 @@ impl LeastSquares for Objective<'_> {
 mod tests {
     use super::*;
     use crate::geometry::log;
+    use crate::map::EdgeKind;
+    use crate::optim::isotropic_information;
     use proptest::array::{uniform2, uniform6};
     use proptest::prelude::*;
+
+    #[test]
+    fn a_large_ring_closes_from_near_and_from_far() {
+        let count = 2 * MANY_POSES;
+        let step =
+            exp(&Vector6::new(0.1, 0.0, 0.0, 0.0, 0.0, std::f64::consts::TAU / count as f64));
+        let factor = |source: usize| {
+            let (ends, information) =
+                ([source, (source + count - 1) % count], isotropic_information(1e-3));
+            let edge = Arc::new(Edge::gaussian(ends, EdgeKind::Pair, step, information));
+            Factor { source, target: ends[1], edge }
+        };
+        for drift in [1e-6, 1e-4] {
+            let drifted = step * exp(&Vector6::repeat(drift));
+            let poses = std::iter::successors(Some(Pose::identity()), |pose| Some(pose * drifted));
+            let node = |(at, world_from_camera)| Node { world_from_camera, is_fixed: at == 0 };
+            let nodes = (0..count).zip(poses).map(node).collect();
+            let mut graph = PoseGraph { nodes, factors: (0..count).map(factor).collect() };
+            graph.optimise();
+            let worst_m = graph.factors.iter().map(|own| graph.residual_m(own)).fold(0.0, f64::max);
+            assert!(worst_m < 1e-5, "{worst_m} m after a drift of {drift}");
+        }
+    }
 
     proptest! {
         #![proptest_config(crate::util::properties::seeded(256))]
