@@ -11,10 +11,7 @@ use std::sync::Arc;
 const EDGES_PER_FRAME: usize = 80;
 const MATCHES_PER_FRAME: usize = 1000;
 /// The frames that even the smallest problem is given.
-const LEAST_FRAMES: usize = 4;
-/// Where frames are far apart, those are cut short at this much of the recording's time. The camera
-/// moves far meanwhile, and a live run would long have had the solution.
-const MAX_SPARE_S: f64 = 0.55;
+const LEAST_FRAMES: usize = 3;
 
 pub(crate) struct KeyframeProblem {
     pub(super) keyframes: KeyframeGraph,
@@ -33,12 +30,10 @@ impl KeyframeProblem {
         self.keyframes.graph.factors.len()
     }
 
-    /// How many frames later a replay adopts the solution. It depends only on the problem's size, and
-    /// on the gap between the frames' stamps.
-    pub fn delay_frames(&self, gap_s: f64) -> usize {
+    /// How many frames later a replay adopts the solution. It depends on the problem's size alone.
+    pub fn delay_frames(&self) -> usize {
         let matches = self.window.as_ref().map_or(0, Window::matches);
-        let needed = self.edges() / EDGES_PER_FRAME + matches / MATCHES_PER_FRAME;
-        ((MAX_SPARE_S / gap_s).ceil() as usize).clamp(needed.max(1), needed + LEAST_FRAMES)
+        LEAST_FRAMES + self.edges() / EDGES_PER_FRAME + matches / MATCHES_PER_FRAME
     }
 
     /// The graph goes first, since it closes loops and finds false edges from any distance.

@@ -90,11 +90,9 @@ impl Solver {
         if let Some(problem) = tracker.local_problem(now) {
             let (then, began) = std::mem::replace(&mut self.last_begun, (now, Instant::now()));
             let frame_time = began.elapsed() / now.saturating_sub(then).max(1) as u32;
-            let stamps = &tracker.labels().stamps;
-            let delay_frames = problem
-                .delay_frames(stamps[now].seconds_since(stamps[now.saturating_sub(1)]).abs());
-            let is_urgent = frame_time < MAX_IDLE_TO_SPIN || delay_frames > MAX_FRAMES_ALONE;
-            self.submit(problem, now + delay_frames, is_urgent);
+            let is_urgent =
+                frame_time < MAX_IDLE_TO_SPIN || problem.delay_frames() > MAX_FRAMES_ALONE;
+            self.submit(problem, now, is_urgent);
         }
         Ok(())
     }
@@ -129,8 +127,9 @@ impl Solver {
         Ok(())
     }
 
-    fn submit(&mut self, problem: KeyframeProblem, due: FrameId, is_urgent: bool) {
-        tracing::debug!(due, edges = problem.edges(), "solving the keyframe graph");
+    fn submit(&mut self, problem: KeyframeProblem, now: FrameId, is_urgent: bool) {
+        let (due, edges) = (now + problem.delay_frames(), problem.edges());
+        tracing::debug!(frame = now, due, edges, "solving the keyframe graph");
         let (reply, solution) = bounded(1);
         let pool = if is_urgent { &self.pool } else { &self.alone };
         // Nobody waits for a solution that a merge has overtaken.
@@ -152,9 +151,7 @@ mod tests {
         let mut solver = Solver::start(false).unwrap();
         add(&mut mapper, [pair(1, 0, 0.1)]);
         add(&mut mapper, [pair(2, 1, 0.1), pair(2, 0, 0.23)]);
-        let problem = mapper.local_problem(2).unwrap();
-        assert_eq!([0.0, 0.03, 0.4, 9.0].map(|gap_s| problem.delay_frames(gap_s)), [4, 4, 2, 1]);
-        solver.submit(problem, 6, false);
+        solver.submit(mapper.local_problem(2).unwrap(), 2, false);
         add(&mut mapper, [pair(3, 2, 0.1)]);
         while solver.pending.as_ref().unwrap().solution.is_empty() {
             std::thread::yield_now();
