@@ -39,6 +39,25 @@ pub(crate) struct Constraint {
     pub cost: Quadratic,
 }
 
+impl Constraint {
+    /// Moves `world_from_camera` to where this puts it, but only along the directions that it measures
+    /// better than the hold. A few far matches confuse a sideways step with a turn, by decimetres.
+    pub fn draw(&self, world_from_camera: &Pose) -> Pose {
+        let (hessian, gradient) = self.linearise(world_from_camera);
+        let held = (hessian + isotropic_information(HOLD_SIGMA_M)).cholesky();
+        let twist = held.map_or(Vector6::zeros(), |factor| -factor.solve(&gradient));
+        world_from_camera * exp(&twist)
+    }
+
+    /// The Hessian and the gradient by the twist in `world_from_camera * exp(twist)`.
+    fn linearise(&self, world_from_camera: &Pose) -> (Matrix6<f64>, Vector6<f64>) {
+        let target_from_camera = self.world_from_target.inv_mul(world_from_camera);
+        let (cost, jacobian) = (self.cost.about(target_from_camera), adjoint(&target_from_camera));
+        let hessian = product(&jacobian.transpose(), &product(&cost.hessian, &jacobian));
+        (hessian, product(&jacobian.transpose(), &cost.gradient))
+    }
+}
+
 /// The keypoint of a keyframe that stands for one of the frame's.
 #[derive(Clone, Copy)]
 struct MatchedKeypoint {
@@ -253,13 +272,8 @@ impl LeastSquares for FrameProblem<'_> {
                 }
             }
         }
-        for Constraint { world_from_target, cost } in &self.constraints {
-            let target_from_camera = world_from_target.inv_mul(world_from_camera);
-            let (cost, jacobian) = (cost.about(target_from_camera), adjoint(&target_from_camera));
-            add_product(&mut hessian, &jacobian.transpose(), &product(&cost.hessian, &jacobian));
-            add_product(&mut gradient, &jacobian.transpose(), &cost.gradient);
-        }
-        (hessian, gradient)
+        let others = self.constraints.iter().map(|own| own.linearise(world_from_camera));
+        others.fold((hessian, gradient), |sums, own| (sums.0 + own.0, sums.1 + own.1))
     }
 
     fn step(
@@ -280,6 +294,16 @@ impl LeastSquares for FrameProblem<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_constraint_draws_a_pose_only_along_what_it_measures() {
+        let mut information = isotropic_information(0.001);
+        information.m11 = 0.3_f64.powi(-2);
+        let cost = Quadratic::prior(Pose::translation(0.3, 0.1, 0.0), information);
+        let constraint = Constraint { world_from_target: Pose::identity(), cost };
+        let drawn = constraint.draw(&Pose::identity()).translation;
+        assert!(drawn.x < 0.005 && (drawn.y - 0.1).abs() < 0.001, "{drawn}");
+    }
 
     #[test]
     fn the_inverse_root_whitens_a_covariance_and_refuses_what_is_none() {

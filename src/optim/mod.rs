@@ -10,7 +10,9 @@ mod quadratic;
 mod robust;
 mod uncertainty;
 
-pub(crate) use blocks::{add_product, add_scaled, definite_inverse, definite_solve, product};
+pub(crate) use blocks::{
+    add_product, add_scaled, definite_inverse, definite_solve, inverse, product,
+};
 pub(crate) use cholesky::Cholesky;
 pub(crate) use levenberg_marquardt::LeastSquares;
 pub(crate) use normal_equations::NormalEquations;

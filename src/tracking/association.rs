@@ -6,14 +6,15 @@
 use super::fixed_parts::FixedParts;
 use super::frames::{Feedback, Flows, Known, MatchedFrame, PreparedFrame, Step};
 use super::health::FrameQuality;
+use super::inertia::Inertia;
 use super::known_odds::KnownOdds;
 use super::misses::Misses;
 use super::moving_mask::free_space_evidence;
 use super::pair::{Basis, Pair, correspondences};
 use super::pair_matching::{Hints, PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
-use super::rival::Vigilance;
 use super::setup::{AlgorithmSettings, Setup};
+use super::vigilance::{Look, Vigilance};
 use crate::geometry::{CameraMotion, DepthNoise, Pose};
 use crate::loop_closure::KeyframeIndex;
 use crate::map::{FrameId, KeyframeUpdate, MapPose, MaskedFrame};
@@ -35,6 +36,8 @@ use std::sync::Arc;
 const MAX_MASKING_GAP_S: f64 = 0.12;
 /// A tracked frame outside the first segment looks for its shape there once in so many frames.
 const SHAPE_INTERVAL_FRAMES: usize = 3;
+/// The motion that displaces a usurper may itself mix the room with another. So many are sought in a frame.
+const MAX_USURPERS: usize = 2;
 
 /// The scene is calm once less than this share of the view has moved for so many frames.
 const CALM_SHARE: f32 = 0.004;
@@ -174,7 +177,9 @@ impl<M: Methods> Associator<M> {
         let close_look = (is_look_due && usurper.is_none()).then(|| (pairs.clone(), prediction));
         let optical_flow =
             self.matchers.pairs.fall_back_on_optical_flow(&source, pairs.first_mut())?;
-        let measured_step = self.measure_step(&source, pairs.first(), gap_s)?;
+        // If there is a usurper, the steps so far have followed it.
+        let inertia = self.motion_model.inertia(gap_s).filter(|_| usurper.is_none());
+        let measured_step = self.measure_step(&source, pairs.first(), gap_s, inertia)?;
 
         let is_verified = pairs.first().is_some_and(|pair| pair.target_from_source.is_some());
         let step = self.motion_model.update(label.id, gap_s, measured_step, is_verified);
@@ -196,6 +201,7 @@ impl<M: Methods> Associator<M> {
             fixed: self.fixed_parts.known().cloned(),
             found_share: self.fixed_parts.found_share(),
             usurper,
+            is_path_doubted: self.vigilance.doubts_the_path(),
         };
         Ok(MatchedFrame {
             prepared,
@@ -218,9 +224,9 @@ impl<M: Methods> Associator<M> {
             return Ok(());
         };
         if let Some((pairs, prediction)) = close_look
-            && self.find_usurper(&source, &pairs, &prediction, true)?.is_some()
+            && self.find_usurper(&source, &pairs, &prediction, Look::Close)?.is_some()
         {
-            self.vigilance.count(false);
+            self.vigilance.alert();
             self.calm_frames = 0;
         }
         self.fixed_parts.update(&frame, &step)?;
@@ -325,14 +331,16 @@ impl<M: Methods> Associator<M> {
             self.mask_only(source, fixed.as_deref())?;
             pairs = self.matchers.pairs.match_again(source, &pairs, None)?;
         }
-        let usurper = self.find_usurper(source, &pairs, prediction, self.vigilance.is_alert())?;
-        self.vigilance.count(prediction.is_tracking && usurper.is_none());
-        if let Some(usurper) = &usurper {
+        let (mut usurper, mut look) = (None, self.vigilance.look());
+        for _ in 0..MAX_USURPERS {
+            let Some(found) = self.find_usurper(source, &pairs, prediction, look)? else { break };
             (self.calm_frames, self.usurped) = (0, Some(source.label.id));
             self.fixed_parts.unsettle();
-            self.mask_only(source, Some(usurper))?;
-            pairs = self.matchers.pairs.match_again(source, &pairs, Some(usurper))?;
+            self.mask_only(source, Some(&found))?;
+            pairs = self.matchers.pairs.match_again(source, &pairs, Some(&found))?;
+            (usurper, look) = (Some(found), Look::Thorough);
         }
+        self.vigilance.count(prediction.is_tracking, usurper.is_some());
         Ok((pairs, usurper))
     }
 
@@ -341,7 +349,7 @@ impl<M: Methods> Associator<M> {
         source: &MaskedFrame<M>,
         pairs: &[Pair<M>],
         prediction: &Prediction,
-        looks_closely: bool,
+        look: Look,
     ) -> Result<Option<KnownOdds<M>>> {
         let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
         let timing =
@@ -349,7 +357,7 @@ impl<M: Methods> Associator<M> {
         let skew_s = 2.0 * (timing.readout_s.abs() + timing.depth_delay_s.abs());
         let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
         let (cells, gyro) = (self.fixed_parts.cells(), self.motion_model.gyro_step());
-        let hints = Hints { cells, skew_rad, looks_closely, gyro };
+        let hints = Hints { cells, skew_rad, look, gyro };
         self.matchers.pairs.find_usurper(source, pairs, &hints, expected)
     }
 
@@ -372,6 +380,7 @@ impl<M: Methods> Associator<M> {
         source: &MaskedFrame<M>,
         pair: Option<&Pair<M>>,
         gap_s: f64,
+        inertia: Option<Inertia>,
     ) -> Result<Option<Pose>> {
         let Some(pair) = pair else { return Ok(None) };
         if pair.basis == Basis::Resection {
@@ -395,9 +404,10 @@ impl<M: Methods> Associator<M> {
             depth_noise: self.settings.noise.depth(),
         };
         if is_verified {
-            return Ok(Some(
-                align::cpu::by_matches(&self.matchers.align_model, &problem).target_from_source(),
-            ));
+            let alignment = align::cpu::by_matches(&self.matchers.align_model, &problem);
+            let step = alignment.target_from_source();
+            let steadied = inertia.and_then(|own| own.steadied(&step, &alignment.sparse().hessian));
+            return Ok(Some(steadied.unwrap_or(step)));
         }
         let alignment = &self.matchers.aligner.run(source.view(), &[problem])?[0];
         Ok(alignment.holds_without_matches(&self.grids).then(|| alignment.target_from_source()))

@@ -1,6 +1,7 @@
 //! The way of a matched frame to its pose and into the map.
 
 use super::back_end::KeyframeProblem;
+use super::candidates::Inliers;
 use super::correction::{CorrectedFrame, Corrector};
 use super::diagnosis::Diagnosis;
 use super::frames::{Feedback, FinalFrame, Flows, MatchedFrame, TrackedFrame};
@@ -12,7 +13,7 @@ use super::objects::ObjectTracker;
 use super::odometer::Steps;
 use super::pose::NewFrame;
 use super::reckoning::{Reckoned, Reckoning};
-use super::refinement::{Inliers, Refiner};
+use super::refinement::Refiner;
 use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::{AlgorithmSettings, Setup};
@@ -92,6 +93,7 @@ impl<M: Methods> FrameTracker<M> {
         let objects =
             self.objects.follow(self.mapper.map(), &source.images, source.moving_share, flow)?;
         self.history.remember(self.mapper.map(), &source.images, matched.step, reliable);
+        self.mask_in_hindsight(&matched, &source.images)?;
         let mut warnings = self.diagnosis.news(&matched, &self.mapper.camera().sensor);
         warnings.extend(self.reckoning.news());
         self.warnings.extend(warnings.clone());
@@ -200,6 +202,25 @@ impl<M: Methods> FrameTracker<M> {
         Ok(())
     }
 
+    /// Marks a usurper in the keyframes of the last moments. They were made before it was known, and
+    /// would fail dense verify once it has moved on, just when they are needed to mend the path.
+    fn mask_in_hindsight(&mut self, matched: &MatchedFrame<M>, now: &MaskedFrame<M>) -> Result<()> {
+        const MAX_AGE_S: f64 = 0.5;
+        let (map, noise) = (self.mapper.map(), self.free_space_noise());
+        let Some(pose) = matched.known.usurper.as_ref().and_then(|_| map.pose(now.label.id)) else {
+            return Ok(());
+        };
+        let now_from = |FrameLabel { id, stamp, .. }| {
+            let is_recent = id < now.label.id && now.label.stamp.seconds_since(stamp) < MAX_AGE_S;
+            pose.between(&map.keyframes()[map.keyframe_of(id).filter(|_| is_recent)?].pose)
+        };
+        self.revised.extend(self.history.revise(|frame| match now_from(frame.label) {
+            Some(now_from_frame) => self.masker.carry_back(frame, now, now_from_frame, noise),
+            None => Ok(()),
+        })?);
+        Ok(())
+    }
+
     /// The noise that the settings assume, or the camera's own if that has proved larger.
     fn free_space_noise(&self) -> DepthNoise {
         self.settings.noise.depth().max(self.mapper.camera().sensor.noise.depth())
@@ -248,8 +269,7 @@ impl<M: Methods> FrameTracker<M> {
         prior: &PosePrior,
     ) -> Result<Vec<Edge>> {
         let Self { refiner, mapper, history, .. } = self;
-        let mut edges =
-            refiner.refine(mapper, history, source, &mut matched.pairs, inliers, prior.initial)?;
+        let mut edges = refiner.refine(mapper, history, source, matched, inliers, prior.initial)?;
         refiner.add_surfels(mapper, &matched.prepared.frame, source, &mut edges)?;
         Ok(edges)
     }

@@ -78,6 +78,8 @@ pub(crate) struct Known<D: Device> {
     pub found_share: f32,
     /// If something else had been taken for the room until this frame: that, and `fixed`.
     pub usurper: Option<KnownOdds<D>>,
+    /// Whether there has lately been one, so that the camera's path may be wrong.
+    pub is_path_doubted: bool,
 }
 
 /// A frame that has been compared with earlier ones.

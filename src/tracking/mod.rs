@@ -19,6 +19,7 @@ mod back_end;
 mod blobs;
 mod brightness;
 mod calibration_warning;
+mod candidates;
 mod correction;
 mod diagnosis;
 mod fixed_parts;
@@ -27,6 +28,7 @@ mod frame_tracker;
 mod frames;
 mod health;
 mod history;
+mod inertia;
 mod joining;
 mod keyframe_policy;
 mod known_odds;
@@ -58,6 +60,7 @@ mod surfels;
 #[cfg(test)]
 pub(crate) mod tests;
 mod vertical;
+mod vigilance;
 mod wheels;
 
 pub(crate) use association::Associator;

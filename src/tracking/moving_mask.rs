@@ -5,7 +5,7 @@ use super::frames::{FinalFrame, Known, MatchedFrame};
 use super::known_odds::KnownOdds;
 use super::pair::Pair;
 use super::setup::Setup;
-use crate::geometry::{DepthNoise, Stamp};
+use crate::geometry::{DepthNoise, Pose, Stamp};
 use crate::map::{LocatedFrame, MapPose, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::cells::Cells;
@@ -151,6 +151,27 @@ impl<M: Methods> Masker<M> {
         let known = self.device.upload(&odds)?;
         let mut mask = self.masks.take()?;
         self.motion.run(&earlier.frame, &Evidence::only(Some(&known)), &mut mask)?;
+        earlier.mask = Arc::new(mask);
+        Ok(())
+    }
+
+    /// Adds to an earlier frame's mask what a `later` one shows: its own mask, and its free space.
+    pub fn carry_back(
+        &mut self,
+        earlier: &mut MaskedFrame<M>,
+        later: &MaskedFrame<M>,
+        later_from_earlier: Pose,
+        depth_noise: DepthNoise,
+    ) -> Result<()> {
+        let later = || later.as_earlier(later.label.stamp, later_from_earlier);
+        let evidence = Evidence {
+            references: &[later()],
+            carried: Some(later()),
+            depth_noise,
+            ..Evidence::only(Some(&earlier.mask.pixels))
+        };
+        let mut mask = self.masks.take()?;
+        self.motion.run(&earlier.frame, &evidence, &mut mask)?;
         earlier.mask = Arc::new(mask);
         Ok(())
     }

@@ -4,14 +4,15 @@ use super::flow_matching::{FlowMatcher, FlowMatches, MIN_FLOW_INLIERS};
 use super::known_odds::KnownOdds;
 use super::pair::{Basis, Pair};
 use super::pixel_votes::ThumbnailPair;
-use super::rival::Contest;
+use super::rival::{Contest, SHORT_GAP_FRAMES};
 use super::rivalry::Rivalry;
 use super::setup::Setup;
 use super::state::FlowUse;
+use super::vigilance::Look;
 use crate::geometry::Pose;
 use crate::image::Image;
 use crate::loop_closure::MAX_SCORED;
-use crate::map::{FrameId, MaskedFrame};
+use crate::map::{FrameId, FrameLabel, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::flow::Flow;
@@ -23,6 +24,8 @@ use bytemuck::Zeroable;
 
 /// A pair with fewer inliers than this gives a poor pose, so optical flow is asked for more.
 const FLOW_BELOW_INLIERS: usize = 15;
+/// A camera that is waved about reverses its rotation in about this long.
+const REVERSAL_S: f64 = 1.0;
 
 /// What helps to tell the room from the rest.
 pub(super) struct Hints<'a> {
@@ -30,7 +33,7 @@ pub(super) struct Hints<'a> {
     pub cells: &'a Image<Odds>,
     /// The camera's rotation while two frames are taken.
     pub skew_rad: f32,
-    pub looks_closely: bool,
+    pub look: Look,
     /// The rotation to the frame before, by the gyro.
     pub gyro: Option<nalgebra::UnitQuaternion<f64>>,
 }
@@ -89,7 +92,7 @@ impl<M: Methods> PairMatcher<M> {
         &mut self,
         source: &'a MaskedFrame<M>,
         pairs: &'a [Pair<M>],
-        &Hints { cells, skew_rad, looks_closely, gyro }: &Hints<'_>,
+        &Hints { cells, skew_rad, look, gyro }: &Hints<'_>,
         expected: impl Fn(FrameId) -> Option<Pose>,
     ) -> Result<Option<KnownOdds<M>>> {
         let Self { verifier, reader, device, .. } = self;
@@ -101,7 +104,7 @@ impl<M: Methods> PairMatcher<M> {
             verifier: *verifier,
             keypoints: pair.points(&source.frame),
             result: &pair.result,
-            skew_rad,
+            skew_rad: skew_rad * unshared_skew(source.label, pair.target.label),
             gap_frames: match pair.target.label.is_loaded {
                 true => usize::MAX,
                 false => source.label.id.abs_diff(pair.target.label.id),
@@ -110,7 +113,8 @@ impl<M: Methods> PairMatcher<M> {
         let previous = fitted.clone().next().filter(|&pair| std::ptr::eq(pair, &pairs[0]));
         let by_gyro =
             previous.zip(gyro).and_then(|(pair, gyro)| Some((pair, contest(pair).by_gyro(&gyro)?)));
-        let Some(pair) = fitted.max_by_key(|pair| pair.report.raw - pair.report.rigid) else {
+        let Some(pair) = fitted.clone().max_by_key(|pair| pair.report.raw - pair.report.rigid)
+        else {
             return Ok(None);
         };
         let was_followed = |rivalry: &Rivalry| {
@@ -118,15 +122,19 @@ impl<M: Methods> PairMatcher<M> {
         };
         let by_images = || match contest(pair).among_the_rest() {
             Some(rivalry) => Some(rivalry).filter(was_followed),
-            None if looks_closely => contest(pair)
+            None if look >= Look::Close => contest(pair)
                 .among_the_inliers()
                 .or_else(|| contest(pair).hidden_in(&previous?.result)),
             None => None,
         };
-        let is_certain = by_gyro.is_some();
-        let Some((pair, rivalry)) = by_gyro.or_else(|| Some((pair, by_images()?))) else {
-            return Ok(None);
+        let by_older_pair = || {
+            let older = fitted.clone().find(|own| contest(own).gap_frames == SHORT_GAP_FRAMES)?;
+            let is_due = look == Look::Thorough && !std::ptr::eq(older, pair);
+            Some((older, is_due.then(|| contest(older).among_the_inliers())??))
         };
+        let is_certain = by_gyro.is_some();
+        let found = by_gyro.or_else(|| Some((pair, by_images()?))).or_else(by_older_pair);
+        let Some((pair, rivalry)) = found else { return Ok(None) };
         let now = M::read(reader, &source.frame.thumbnail)?.to_vec();
         let grids = &verifier.grids;
         let pixels = ThumbnailPair {
@@ -173,6 +181,12 @@ impl<M: Methods> PairMatcher<M> {
         }
         Ok(Some((flow, FlowUse { matches: Some(has_passed), is_seed: false })))
     }
+}
+
+/// The share of their skew by which two frames differ. Frames that are close in time are skewed alike.
+fn unshared_skew(source: FrameLabel, target: FrameLabel) -> f32 {
+    let gap_s = source.stamp.seconds_since(target.stamp);
+    if target.is_loaded { 1.0 } else { (gap_s / REVERSAL_S).min(1.0) as f32 }
 }
 
 /// The pair of `source` with each of `targets`, from what matching has measured.

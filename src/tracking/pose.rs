@@ -131,7 +131,12 @@ impl PoseEstimator {
         let used = edges.iter().filter(is_used);
         let strongest =
             used.clone().filter(|edge| edge.inliers > 0).max_by_key(|edge| edge.inliers);
-        let initial = strongest.and_then(|edge| map.pose_implied_by(edge)).unwrap_or(continued);
+        let drawn = strongest.and_then(|edge| {
+            let world_from_target = map.pose(edge.target)?.world_from_camera;
+            let constraint = Constraint { world_from_target, cost: *edge.cost() };
+            Some(constraint.draw(&continued.world_from_camera))
+        });
+        let initial = drawn.unwrap_or(continued.world_from_camera);
 
         let mut inflation = self.carried_covariance(lead.target, settings, frame.gap_s);
         // A keyframe's residuals must not count twice, so its edge is only a loose prior.
@@ -140,9 +145,8 @@ impl PoseEstimator {
         }
         let world_from_target = map.pose(lead.target)?.world_from_camera;
         let prior = Constraint { world_from_target, cost: lead.cost().inflated(&inflation) };
-        let located = |view: &View| {
-            locate(map, camera, view, used.clone(), Some(prior.clone()), initial.world_from_camera)
-        };
+        let located =
+            |view: &View| locate(map, camera, view, used.clone(), Some(prior.clone()), initial);
         let (world_from_camera, mut covariance) = located(&frame.view);
         // The noise in surfels' normals would seem to measure a slide along a wall.
         if frame.view.has_surfels() {

@@ -2,6 +2,7 @@
 //! agrees with the images, and otherwise at a constant velocity.
 
 use super::frames::Step;
+use super::inertia::Inertia;
 use crate::estimator::{ImuStream, Navigation};
 use crate::geometry::{ImuSample, Pose, Stamp, exp, log};
 use crate::map::FrameId;
@@ -32,6 +33,8 @@ pub(super) struct MotionModel {
     /// The camera's twist in a second.
     velocity: Vector6<f64>,
     angular_speed_rad_per_s: f32,
+    /// Whether the velocity is that of a step which matches verified.
+    is_verified: bool,
     imu: ImuStream,
     /// The IMU's step to the new frame.
     imu_step: Option<Pose>,
@@ -69,6 +72,11 @@ impl MotionModel {
     pub fn predict_step(&self, gap_s: f64) -> Pose {
         let by_imu = self.imu_step.filter(|_| !self.is_imu_contradicted);
         by_imu.unwrap_or_else(|| exp(&(self.velocity * gap_s.min(MAX_EXTRAPOLATION_S))))
+    }
+
+    /// What the camera's inertia says of that step, if the one before is known.
+    pub fn inertia(&self, gap_s: f64) -> Option<Inertia> {
+        self.is_verified.then(|| Inertia::new(self.predict_step(gap_s), gap_s))
     }
 
     /// The pose of the newest frame, relative to the latest frame with feedback.
@@ -116,6 +124,7 @@ impl MotionModel {
         }
         let faded = self.angular_speed_rad_per_s * (-gap_s / ANGULAR_SPEED_MEMORY_S).exp() as f32;
         self.angular_speed_rad_per_s = faded.max(self.velocity.fixed_rows::<3>(3).norm() as f32);
+        self.is_verified = is_verified;
         // ICP alone may leave a direction free, along which an undamped velocity would feed on itself.
         if !is_verified {
             self.velocity *= UNVERIFIED_DAMPING;

@@ -34,15 +34,16 @@ const GYRO_SHARE: f32 = 0.3;
 const AGAINST_MOVING: [f32; 2] = [1.2, 1.5];
 const AGAINST_RESTING: [f32; 2] = [0.9, 0.75];
 
+/// A pair is of a short gap up to so many frames.
+pub(super) const SHORT_GAP_FRAMES: usize = 2;
 /// In a close look, the gate is this many times the inliers' median miss.
 const CLOSE_GATE_MEDIANS: f32 = 2.5;
 /// What lies beyond this share of a view's far end is taken for the room, and not something in it.
 const ROOM_SHARE: f32 = 0.7;
 /// What lies beyond this share of it is fitted alone.
 const FAR_END_SHARE: f32 = 0.84;
-/// That is done only over so many frames and so much motion. Over more, a repeating texture or a poor
+/// That is done only over a short gap and so much motion. Over more, a repeating texture or a poor
 /// calibration may put the far end out of step.
-const FAR_END_FRAMES: usize = 2;
 const FAR_END_MOTION_M: f64 = 0.1;
 /// A motion fits matches clearly better than another if that misses them by this many times as much.
 const CLEARLY_BETTER: f32 = 1.15;
@@ -60,38 +61,12 @@ pub(crate) fn room_from_m(depths_m: impl Iterator<Item = f32>) -> f32 {
     ROOM_SHARE * quantile(depths_m.filter(|&depth_m| depth_m > 0.0), FAR_QUANTILE).unwrap_or(0.0)
 }
 
-/// When a close look is due. It costs up to four more fits, so it is rare once the room has long been plain.
-#[derive(Default)]
-pub(super) struct Vigilance {
-    calm_frames: usize,
-}
-
-impl Vigilance {
-    const ALERT_FRAMES: usize = 30;
-    const INTERVAL_FRAMES: usize = 3;
-
-    /// Whether the frame is to wait for a close look.
-    pub fn is_alert(&self) -> bool {
-        self.calm_frames < Self::ALERT_FRAMES
-    }
-
-    /// Whether one is to follow it. What that finds is left to the next frame, since it only creeps.
-    pub fn is_due_afterwards(&self) -> bool {
-        !self.is_alert() && self.calm_frames.is_multiple_of(Self::INTERVAL_FRAMES)
-    }
-
-    /// Counts a frame, which `is_calm` if it follows a measured one and has no usurper.
-    pub fn count(&mut self, is_calm: bool) {
-        self.calm_frames = if is_calm { self.calm_frames + 1 } else { 0 };
-    }
-}
-
 /// The matches of a pair, and the gate within which they fit a motion.
 pub(super) struct Contest<'a> {
     pub verifier: Verifier,
     pub keypoints: [&'a [Keypoint]; 2],
     pub result: &'a PairResult,
-    /// The camera's rotation while the two frames are taken. The parts of a still room may disagree by so much.
+    /// The parts of a still room may disagree by so much, since the camera rotates while it takes a frame.
     pub skew_rad: f32,
     /// How many frames the source is after the target. For a saved map's keyframe it is the most there is.
     pub gap_frames: usize,
@@ -185,7 +160,7 @@ impl Contest<'_> {
     /// The motion of the farthest matches, if it fits them clearly better than the pair's does. Alone
     /// they tell a translation poorly, so otherwise a still room's near part would seem to move.
     fn fit_far_end(&self, matches: &[Match]) -> Option<Rigid> {
-        if self.gap_frames > FAR_END_FRAMES {
+        if self.gap_frames > SHORT_GAP_FRAMES {
             return None;
         }
         let depth_m = |found: &Match| self.ends(found)[0].depth_m;

@@ -1,0 +1,52 @@
+//! How hard each frame is searched for a usurper: something that has been taken for the room.
+
+const ALERT_FRAMES: usize = 30;
+const INTERVAL_FRAMES: usize = 3;
+/// A usurper leaves the camera's path in doubt for so many frames, until keyframes from before it match again.
+const DOUBTED_FRAMES: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Look {
+    /// At the matches that a pair leaves over.
+    Brief,
+    /// At its inliers too, which costs up to four more fits.
+    Close,
+    /// At those of an older pair too, in which what creeps has come further.
+    Thorough,
+}
+
+/// Close looks are rare once the room has long been plain.
+#[derive(Default)]
+pub(super) struct Vigilance {
+    calm_frames: usize,
+    doubted_frames: usize,
+}
+
+impl Vigilance {
+    /// The look that the frame is to wait for.
+    pub fn look(&self) -> Look {
+        if self.calm_frames < ALERT_FRAMES { Look::Thorough } else { Look::Brief }
+    }
+
+    /// Whether a close look is to follow it. What that finds is left to the next frame, since it only creeps.
+    pub fn is_due_afterwards(&self) -> bool {
+        self.look() == Look::Brief && self.calm_frames.is_multiple_of(INTERVAL_FRAMES)
+    }
+
+    /// Whether the camera's path may still be a usurper's.
+    pub fn doubts_the_path(&self) -> bool {
+        self.doubted_frames > 0
+    }
+
+    /// Counts a frame, which `is_tracking` if it follows a measured one.
+    pub fn count(&mut self, is_tracking: bool, has_usurper: bool) {
+        self.calm_frames = if is_tracking && !has_usurper { self.calm_frames + 1 } else { 0 };
+        self.doubted_frames =
+            if has_usurper { DOUBTED_FRAMES } else { self.doubted_frames.saturating_sub(1) };
+    }
+
+    /// Makes the next frames wait for their looks.
+    pub fn alert(&mut self) {
+        self.calm_frames = 0;
+    }
+}
