@@ -106,10 +106,10 @@ pub(crate) fn locate<'a>(
     camera: &Camera,
     view: &View,
     edges: impl Iterator<Item = &'a Edge>,
-    prior: Option<Constraint>,
+    priors: impl IntoIterator<Item = Constraint>,
     initial: Pose,
 ) -> (Pose, Matrix6<f64>) {
-    let mut constraints = Vec::from_iter(prior);
+    let mut constraints = Vec::from_iter(priors);
     let mut edges: Vec<_> =
         edges.filter_map(|edge| Some((map.keyframe_of(edge.target)?, edge))).collect();
     edges.sort_by_cached_key(|&(key, _)| key);

@@ -7,7 +7,7 @@ use super::camera::Camera;
 use super::frame_pose::{Constraint, locate};
 use super::velocity::{mean_velocity, velocity_between};
 use crate::map::{Anchor, Edge, FrameId, Map, View};
-use crate::optim::{Quadratic, isotropic_information};
+use crate::optim::{Quadratic, isotropic_covariance, isotropic_information};
 use nalgebra::{Matrix6, Vector6};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,6 +16,8 @@ use std::sync::Arc;
 const KEPT_FRAMES: usize = 600;
 /// Along a direction that nothing measures, a frame stays within about this of its live pose.
 const LIVE_POSE_SIGMA_M: f64 = 0.05;
+/// The frame before it is located first, and the step from there is believed to about this.
+const STEP_SIGMA_M: f64 = 0.005;
 
 #[derive(Clone)]
 pub(crate) struct RecentFrame {
@@ -27,6 +29,8 @@ pub(crate) struct RecentFrame {
     pub is_reckoned: bool,
     /// Those that lead to keyframes.
     pub edges: Vec<Arc<Edge>>,
+    /// The frame that it was tracked from, unless that is a keyframe, and the cost of the step from there.
+    pub step: Option<(FrameId, Quadratic)>,
 }
 
 #[derive(Default)]
@@ -105,12 +109,20 @@ impl RecentFrame {
         let pose = map.pose(self.frame)?;
         let world_from_key = map.keyframes()[old.keyframe].pose.world_from_camera;
         let cost = Quadratic::prior(old.key_from_camera, isotropic_information(LIVE_POSE_SIGMA_M));
-        let prior = Constraint { world_from_target: world_from_key, cost };
+        let live = Constraint { world_from_target: world_from_key, cost };
+        // A handful of matches with keyframes would otherwise undo what the frame before has told it.
+        let step = self.step.and_then(|(before, cost)| {
+            let before = map.pose(before).filter(|own| own.segment == pose.segment)?;
+            let cost = cost.inflated(&isotropic_covariance(STEP_SIGMA_M));
+            Some(Constraint { world_from_target: before.world_from_camera, cost })
+        });
+        let initial =
+            step.as_ref().map_or(pose.world_from_camera, |own| own.draw(&pose.world_from_camera));
         let edges = self.edges.iter().map(Arc::as_ref);
         let in_segment =
             edges.filter(|edge| map.pose(edge.target).is_some_and(|to| to.segment == pose.segment));
         let (found, _) =
-            locate(map, camera, &self.view, in_segment, Some(prior), pose.world_from_camera);
+            locate(map, camera, &self.view, in_segment, [live].into_iter().chain(step), initial);
         map.set_anchor(
             self.frame,
             Anchor { key_from_camera: world_from_key.inv_mul(&found), ..old },

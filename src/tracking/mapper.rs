@@ -237,6 +237,7 @@ impl Mapper {
                 edges.retain(|edge| {
                     self.map.agrees(edge, &estimate.pose, self.settings.max_misfit_m)
                 });
+                let is_step = self.map.keyframe_of(lead.target).is_none();
                 let edges = edges.into_iter().map(Arc::new).collect();
                 self.recent.push(RecentFrame {
                     frame: frame.id,
@@ -244,6 +245,7 @@ impl Mapper {
                     covariance: estimate.covariance,
                     is_reckoned: estimate.reckoned.is_some(),
                     edges,
+                    step: is_step.then(|| (lead.target, *lead.cost())),
                 });
             }
             return Some(());
