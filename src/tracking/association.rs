@@ -95,6 +95,7 @@ pub(crate) struct Associator<M: Methods> {
     matchers: Matchers<M>,
     frames: Pool<Frame<M>>,
     masks: Pool<Mask<M>>,
+    blank_mask: Arc<Pooled<Mask<M>>>,
     keyframes: KeyframeIndex<M>,
     feedback: Option<Feedback<M>>,
     /// Newest first.
@@ -122,6 +123,7 @@ impl<M: Methods> Associator<M> {
             matchers: Matchers::new(setup)?,
             frames: setup.pool(10, Frame::zeroed)?,
             masks: setup.pool(10, Mask::zeroed)?,
+            blank_mask: Arc::new(Pooled::unpooled(Mask::zeroed(&setup.device, &setup.layout)?)),
             keyframes,
             feedback: None,
             recent: VecDeque::new(),
@@ -276,9 +278,11 @@ impl<M: Methods> Associator<M> {
         let Matchers { pairs, motion, corrector, .. } = &mut self.matchers;
         let matcher = &mut pairs.keypoints;
         let mut targets = Vec::from_iter(self.recent.iter().cloned());
-        let mut mask = self.masks.take()?;
+        // In a calm scene it would be blank, and what enters is too small at first to mislead RANSAC.
+        let is_needed = self.calm_frames < CALM_FRAMES || evidence.known.is_some();
+        let mut mask = is_needed.then(|| self.masks.take()).transpose()?;
         let mask_and_match = |frame: &Frame<M>| {
-            let both = motion.run_beside(frame, &evidence, &mut mask, |mask| {
+            let match_under = |mask: &Mask<M>| {
                 // The matcher is moved in, so that its results outlive this call. The search reads
                 // descriptors on another stream, so it gets the frame that is complete.
                 let (matcher, captured) = (matcher, &prepared.frame);
@@ -288,8 +292,11 @@ impl<M: Methods> Associator<M> {
                 targets.extend(keyframes);
                 let views = Vec::from_iter(targets.iter().map(MaskedFrame::view));
                 matcher.run_by_size(FrameView { frame, mask }, &views)
-            });
-            both.map(|(_, results)| results)
+            };
+            match &mut mask {
+                Some(mask) => Ok(motion.run_beside(frame, &evidence, mask, match_under)?.1),
+                None => match_under(&self.blank_mask),
+            }
         };
         let model = feedback.map(|own| &own.sensor_model).filter(|model| model.bends_at_rest());
         let (frame, results) = match model {
@@ -307,7 +314,8 @@ impl<M: Methods> Associator<M> {
                 (Arc::new(frame), results)
             }
         };
-        let source = MaskedFrame { label, frame, mask: Arc::new(mask) };
+        let mask = mask.map_or_else(|| self.blank_mask.clone(), Arc::new);
+        let source = MaskedFrame { label, frame, mask };
         let pairs = judge_pairs(&pairs.verifier, &source, &targets, results?);
         Ok((source, pairs))
     }

@@ -12,11 +12,17 @@ const EDGES_PER_FRAME: usize = 80;
 const MATCHES_PER_FRAME: usize = 1000;
 /// The frames that even the smallest problem is given.
 const LEAST_FRAMES: usize = 3;
+/// The first windows find the sensor model, and tracking needs that at once. Later ones only polish, so
+/// they get a frame more for each so many before them, up to the limit.
+const WINDOWS_PER_FRAME: usize = 6;
+const MAX_EXTRA_FRAMES: usize = 2;
 
 pub(crate) struct KeyframeProblem {
     pub(super) keyframes: KeyframeGraph,
     pub(super) window: Option<Window>,
     pub(super) settings: MapSettings,
+    /// How many problems the run has had before it.
+    pub(super) number: usize,
 }
 
 pub(crate) struct KeyframeSolution {
@@ -30,15 +36,16 @@ impl KeyframeProblem {
         self.keyframes.graph.factors.len()
     }
 
-    /// How many frames later a replay adopts the solution. It depends on the problem's size alone.
+    /// How many frames later a replay adopts the solution. It depends on no clock.
     pub fn delay_frames(&self) -> usize {
         let matches = self.window.as_ref().map_or(0, Window::matches);
-        LEAST_FRAMES + self.edges() / EDGES_PER_FRAME + matches / MATCHES_PER_FRAME
+        let extra = (self.number / WINDOWS_PER_FRAME).min(MAX_EXTRA_FRAMES);
+        LEAST_FRAMES + extra + self.edges() / EDGES_PER_FRAME + matches / MATCHES_PER_FRAME
     }
 
     /// The graph goes first, since it closes loops and finds false edges from any distance.
     pub fn solve(self) -> KeyframeSolution {
-        let Self { mut keyframes, window, settings } = self;
+        let Self { mut keyframes, window, settings, .. } = self;
         // A sliding window ends by optimising the graph, which is enough if no edge is in doubt.
         let graph = &mut keyframes.graph;
         let is_deferred = window.as_ref().is_some_and(Window::is_sliding)

@@ -55,6 +55,7 @@ pub(crate) struct Mapper {
     /// The frame at which the last window was cut.
     last_window: FrameId,
     window_interval_frames: usize,
+    problems: usize,
 }
 
 impl Mapper {
@@ -70,6 +71,7 @@ impl Mapper {
             recent: RecentFrames::default(),
             unsolved: Vec::new(),
             solving: None,
+            problems: 0,
         }
     }
 
@@ -383,7 +385,8 @@ impl Mapper {
     fn problem(&mut self, region: &[KeyframeId], window: Option<Window>) -> KeyframeProblem {
         self.solving = Some(std::mem::take(&mut self.unsolved));
         let keyframes = KeyframeGraph::of(&self.map, region);
-        KeyframeProblem { keyframes, window, settings: self.settings }
+        self.problems += 1;
+        KeyframeProblem { keyframes, window, settings: self.settings, number: self.problems - 1 }
     }
 
     #[cfg(test)]

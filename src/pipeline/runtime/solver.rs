@@ -14,7 +14,7 @@ const STOPPED: PipelineError = PipelineError::Panicked("solver");
 /// More would have too little of a window each.
 const MAX_THREADS: usize = 8;
 /// A problem that is given more frames than this is too large for one thread.
-const MAX_FRAMES_ALONE: usize = 10;
+const MAX_FRAMES_ALONE: usize = 12;
 
 /// When to adopt a solution.
 #[derive(Debug, Clone, Copy)]

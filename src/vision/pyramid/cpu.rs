@@ -84,7 +84,7 @@ fn halve_row(rows: &[[SplitRow; 2]; 5], intensity: &mut [f32], depth: &mut [f32]
         for (j, [greys, depths]) in rows.iter().enumerate() {
             for (i, column_tap) in TAPS.iter().enumerate() {
                 let (tap, other) = (TAPS[j] * column_tap, depths.tap(simd, x, i));
-                let near = (DEPTH_GATE_M - (other - centre).abs()).max(0.0);
+                let near = greater(DEPTH_GATE_M - (other - centre).abs(), simd.floats(0.0));
                 let weight = zero_unless(other.simd_gt(0.0), near * tap);
                 grey += greys.tap(simd, x, i) * tap;
                 sum += weight * other;

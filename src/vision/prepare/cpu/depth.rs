@@ -9,6 +9,7 @@ use std::ops::Range;
 
 /// The fewest rows that are worth a thread.
 pub(super) const BAND_ROWS: usize = 32;
+const SIDE: usize = 2 * FILTER_RADIUS + 1;
 /// A missing depth before filtering. It is near no other depth, and loses every z-buffer test.
 const MISSING_M: f32 = f32::INFINITY;
 
@@ -73,8 +74,10 @@ impl CpuDepth {
             });
         }
         let rows = depth_m.chunks_mut(width).enumerate();
-        parallel::for_each(rows, BAND_ROWS, |(y, row)| {
-            filter_row(&padded_m[y * stride(width)..], params, row)
+        let ranges_m = || [(); 2].map(|()| vec![0.0; stride(width)]);
+        parallel::for_each_with(rows, BAND_ROWS, ranges_m, |ranges_m, (y, row)| {
+            find_ranges(&padded_m[y * stride(width)..], ranges_m);
+            filter_row(&padded_m[y * stride(width)..], ranges_m, params, row)
         });
     }
 }
@@ -201,25 +204,79 @@ fn register<S: Simd>(
 
 /// Replaces each depth by the mean of the neighbours on its surface, and drops it if they are few.
 /// `padded_m` starts at the top left of the first pixel's window.
-fn filter_row(padded_m: &[f32], params: &DepthParams, out: &mut [f32]) {
-    const SIDE: usize = 2 * FILTER_RADIUS + 1;
+fn filter_row(padded_m: &[f32], ranges_m: &[Vec<f32>; 2], params: &DepthParams, out: &mut [f32]) {
     let stride = stride(out.len());
     let needed = params.min_support * (SIDE * SIDE) as f32;
     on_simd!(simd => for (x, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
         let centre = simd.load(padded_m, FILTER_RADIUS * (stride + 1) + x);
-        let gate_m = depth_sigma_m(&params.noise, centre) * params.same_surface_sigmas;
-        let (mut sum, mut count) = (simd.floats(0.0), simd.ints(0));
-        for j in 0..SIDE {
-            let row = &padded_m[j * stride + x..][..LANES + SIDE - 1];
-            for i in 0..SIDE {
-                let other = simd.load(row, i);
-                let near = (other - centre).abs().simd_le(gate_m);
-                sum += zero_unless(near, other);
-                count = counted(near, count);
-            }
+        let is_present = centre.simd_lt(MISSING_M);
+        if is_present.all_false() {
+            store([0.0; LANES], out);
+            continue;
         }
-        let count = to_float(count);
-        let is_kept = centre.simd_lt(MISSING_M) & count.simd_ge(needed);
-        store(zero_unless(is_kept, sum / count).to_array(), out);
+        let mut rows = [padded_m; SIDE];
+        for (j, row) in rows.iter_mut().enumerate() {
+            *row = &padded_m[j * stride + x..][..LANES + SIDE - 1];
+        }
+        let gate_m = depth_sigma_m(&params.noise, centre) * params.same_surface_sigmas;
+        // Most windows lie on one surface, and need no test of each depth. The sum is the same.
+        let (mut nearest, mut farthest) = (simd.load(&ranges_m[0], x), simd.load(&ranges_m[1], x));
+        for i in 1..SIDE {
+            nearest = lesser(nearest, simd.load(&ranges_m[0], x + i));
+            farthest = greater(farthest, simd.load(&ranges_m[1], x + i));
+        }
+        let is_whole = (centre - nearest).simd_le(gate_m) & (farthest - centre).simd_le(gate_m);
+        let (sum, count) = match (is_present & !is_whole).all_false() {
+            true => (sum_of_all(simd, rows), simd.floats((SIDE * SIDE) as f32)),
+            false => sum_of_near(rows, centre, gate_m),
+        };
+        store(zero_unless(is_present & count.simd_ge(needed), sum / count).to_array(), out);
     })
+}
+
+/// Fills in the least and the largest depth of each column of the windows' rows.
+fn find_ranges(padded_m: &[f32], [nearest_m, farthest_m]: &mut [Vec<f32>; 2]) {
+    let stride = nearest_m.len();
+    on_simd!(simd => for x in (0..stride).step_by(LANES) {
+        let x = x.min(stride - LANES);
+        let mut nearest = simd.load(padded_m, x);
+        let mut farthest = nearest;
+        for j in 1..SIDE {
+            let other = simd.load(padded_m, j * stride + x);
+            (nearest, farthest) = (lesser(nearest, other), greater(farthest, other));
+        }
+        nearest.store_slice(&mut nearest_m[x..x + LANES]);
+        farthest.store_slice(&mut farthest_m[x..x + LANES]);
+    })
+}
+
+#[inline(always)]
+fn sum_of_all<S: Simd>(simd: S, rows: [&[f32]; SIDE]) -> Floats<S> {
+    let mut sum = simd.floats(0.0);
+    for row in rows {
+        for i in 0..SIDE {
+            sum += simd.load(row, i);
+        }
+    }
+    sum
+}
+
+/// The sum and the number of the depths in each lane's window that are within `gate_m` of its `centre`.
+#[inline(always)]
+fn sum_of_near<S: Simd>(
+    rows: [&[f32]; SIDE],
+    centre: Floats<S>,
+    gate_m: Floats<S>,
+) -> (Floats<S>, Floats<S>) {
+    let simd = centre.simd;
+    let (mut sum, mut count) = (simd.floats(0.0), simd.ints(0));
+    for row in rows {
+        for i in 0..SIDE {
+            let other = simd.load(row, i);
+            let near = (other - centre).abs().simd_le(gate_m);
+            sum += zero_unless(near, other);
+            count = counted(near, count);
+        }
+    }
+    (sum, to_float(count))
 }
