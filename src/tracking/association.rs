@@ -15,6 +15,7 @@ use super::pair_matching::{Hints, PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
 use super::setup::{AlgorithmSettings, Setup};
 use super::vigilance::{Look, Vigilance};
+use super::workload::{Targets, Workload};
 use crate::geometry::{CameraMotion, DepthNoise, Pose};
 use crate::loop_closure::KeyframeIndex;
 use crate::map::{FrameId, KeyframeUpdate, MapPose, MaskedFrame};
@@ -38,10 +39,6 @@ const MAX_MASKING_GAP_S: f64 = 0.12;
 const SHAPE_INTERVAL_FRAMES: usize = 3;
 /// The motion that displaces a usurper may itself mix the room with another. So many are sought in a frame.
 const MAX_USURPERS: usize = 2;
-
-/// The scene is calm once less than this share of the view has moved for so many frames.
-const CALM_SHARE: f32 = 0.004;
-const CALM_FRAMES: usize = 10;
 
 /// The parts that are made anew when the settings change.
 struct Matchers<M: Methods> {
@@ -107,8 +104,7 @@ pub(crate) struct Associator<M: Methods> {
     measured_noise: DepthNoise,
     /// The latest frame with a usurper, until its feedback has come.
     usurped: Option<FrameId>,
-    /// For how many frames in a row little has moved.
-    calm_frames: usize,
+    workload: Workload,
     follow_up: Option<FollowUp<M>>,
 }
 
@@ -132,7 +128,7 @@ impl<M: Methods> Associator<M> {
             vigilance: Vigilance::default(),
             measured_noise: Zeroable::zeroed(),
             usurped: None,
-            calm_frames: 0,
+            workload: Workload::default(),
             follow_up: None,
         })
     }
@@ -159,8 +155,7 @@ impl<M: Methods> Associator<M> {
         self.keyframes.update(feedback.keyframes.drain(..))?;
         self.motion_model.forget_until(feedback.frame.label.id);
         self.usurped = self.usurped.filter(|&id| id > feedback.frame.label.id);
-        let is_calm = feedback.is_measured && feedback.moving_share < CALM_SHARE;
-        self.calm_frames = if is_calm { self.calm_frames + 1 } else { 0 };
+        self.workload.count_mask(feedback.is_measured.then_some(feedback.moving_share));
         self.feedback = Some(feedback);
         Ok(())
     }
@@ -195,7 +190,8 @@ impl<M: Methods> Associator<M> {
                 &step,
             )?;
         }
-        let is_calm = self.calm_frames >= CALM_FRAMES;
+        let is_keyframe = |frame| self.keyframes.pose_of(frame).is_some();
+        self.workload.count_pairs(&self.settings, &pairs, is_keyframe);
         self.follow_up = Some(FollowUp { frame: prepared.frame.clone(), step, close_look });
         self.recent.push_front(source.clone());
         self.recent.truncate(self.settings.tracking.recent_frames());
@@ -212,7 +208,7 @@ impl<M: Methods> Associator<M> {
             step,
             known,
             depth_noise,
-            is_calm,
+            is_calm: self.workload.is_calm(),
             still,
             flows: Flows { optical: optical_flow, ..Flows::default() },
         })
@@ -229,7 +225,7 @@ impl<M: Methods> Associator<M> {
             && self.find_usurper(&source, &pairs, &prediction, Look::Close)?.is_some()
         {
             self.vigilance.alert();
-            self.calm_frames = 0;
+            self.workload = Workload::default();
         }
         self.fixed_parts.update(&frame, &step)?;
         self.keyframes.look_around(&mut self.matchers.pairs.keypoints, &source.frame)
@@ -274,12 +270,15 @@ impl<M: Methods> Associator<M> {
             known: self.fixed_parts.known().map(|known| &known.device),
             at_rest: Zeroable::zeroed(),
         };
-        let limits = self.settings.tracking.search_limits();
+        // A thorough look needs the older pairs.
+        let is_sound = sound.is_some() && self.vigilance.look() == Look::Brief;
+        let Targets { recent_frames, keyframes: limits } =
+            self.workload.targets(&self.settings, is_sound);
         let Matchers { pairs, motion, corrector, .. } = &mut self.matchers;
         let matcher = &mut pairs.keypoints;
-        let mut targets = Vec::from_iter(self.recent.iter().cloned());
+        let mut targets = Vec::from_iter(self.recent.iter().take(recent_frames).cloned());
         // In a calm scene it would be blank, and what enters is too small at first to mislead RANSAC.
-        let is_needed = self.calm_frames < CALM_FRAMES || evidence.known.is_some();
+        let is_needed = !self.workload.is_calm() || evidence.known.is_some();
         let mut mask = is_needed.then(|| self.masks.take()).transpose()?;
         let mask_and_match = |frame: &Frame<M>| {
             let match_under = |mask: &Mask<M>| {
@@ -342,7 +341,7 @@ impl<M: Methods> Associator<M> {
         let (mut usurper, mut look) = (None, self.vigilance.look());
         for _ in 0..MAX_USURPERS {
             let Some(found) = self.find_usurper(source, &pairs, prediction, look)? else { break };
-            (self.calm_frames, self.usurped) = (0, Some(source.label.id));
+            (self.workload, self.usurped) = (Workload::default(), Some(source.label.id));
             self.fixed_parts.unsettle();
             self.mask_only(source, Some(&found))?;
             pairs = self.matchers.pairs.match_again(source, &pairs, Some(&found))?;

@@ -62,6 +62,7 @@ pub(crate) mod tests;
 mod vertical;
 mod vigilance;
 mod wheels;
+mod workload;
 
 pub(crate) use association::Associator;
 pub(crate) use back_end::{KeyframeProblem, KeyframeSolution};
