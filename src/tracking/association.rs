@@ -10,7 +10,7 @@ use super::inertia::Inertia;
 use super::known_odds::KnownOdds;
 use super::misses::Misses;
 use super::moving_mask::free_space_evidence;
-use super::pair::{Basis, Pair, correspondences};
+use super::pair::{Basis, Pair, correspondences, for_alignment};
 use super::pair_matching::{Hints, PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
 use super::setup::{AlgorithmSettings, Setup};
@@ -406,7 +406,7 @@ impl<M: Methods> Associator<M> {
             target_from_source: pair
                 .target_from_source
                 .unwrap_or(self.motion_model.predict_step(gap_s)),
-            correspondences: &correspondences(matches, in_source, in_target),
+            correspondences: &correspondences(for_alignment(matches), in_source, in_target),
             dense: if is_verified { 0.0 } else { 1.0 },
             depth_noise: self.settings.noise.depth(),
         };

@@ -2,7 +2,7 @@
 
 use super::frames::FinalFrame;
 use super::history::History;
-use super::pair::{Basis, Pair, correspondences};
+use super::pair::{Basis, Pair, correspondences, for_alignment};
 use super::setup::AlgorithmSettings;
 use crate::estimator::ENOUGH_MATCHES;
 use crate::geometry::{DepthNoise, Pose};
@@ -29,7 +29,7 @@ const MAX_SLIP_M: f64 = 0.3;
 /// Pixels fit as well if they reach this share of the other fit.
 const AS_WELL_SHARE: f64 = 0.95;
 
-/// The ends of each pair's inliers, as the corrected frames have them.
+/// The ends of the inliers that each pair is aligned by, as the corrected frames have them.
 pub(super) struct Inliers(Vec<Vec<Correspondence>>);
 
 impl Inliers {
@@ -39,7 +39,7 @@ impl Inliers {
                 Some([own, other]) => [own, other],
                 None => [&source.found, &history.final_version(&pair.target).frame.found],
             };
-            correspondences(pair.verified_inliers(), own, other)
+            correspondences(for_alignment(pair.verified_inliers()), own, other)
         };
         Self(pairs.iter().map(of_pair).collect())
     }
@@ -52,7 +52,9 @@ pub(super) struct Candidate<'a, M: Methods> {
     target_from_source: Pose,
     /// The static inliers among the keypoints' matches.
     pub matches: Vec<Match>,
-    /// Their ends, or those of the static inliers if optical flow supplied the matches.
+    /// How many there are, or how many static inliers if optical flow supplied the matches.
+    pub inliers: usize,
+    /// The ends of those that it is aligned by.
     pub correspondences: Vec<Correspondence>,
     /// What dense verify measured, if the pair was verified.
     pub dense_verify: Option<DenseSums>,
@@ -65,6 +67,7 @@ impl<'a, M: Methods> Candidate<'a, M> {
             target,
             target_from_source,
             matches: Vec::new(),
+            inliers: 0,
             correspondences: Vec::new(),
             dense_verify: None,
             uses_pixels: true,
@@ -103,21 +106,29 @@ pub(super) fn verified_candidates<'a, M: Methods>(
         if !is_usable || map.anchor(target).is_none() {
             return None;
         }
-        if still.len() < ends.len() {
-            let mut inliers = pair.inliers.iter();
+        if still.len() < pair.inliers.len() {
+            let mut inliers = for_alignment(&pair.inliers);
             let is_still = |found| !pair.is_moving(found, &source.keypoint_odds);
             ends.retain(|_| inliers.next().is_some_and(is_still));
         }
         Some(Candidate {
             target: history.final_version(&pair.target),
             target_from_source,
+            inliers: still.len(),
             matches: if pair.flow_points.is_none() { still } else { Vec::new() },
             correspondences: ends,
             dense_verify: Some(pair.result.dense),
             uses_pixels: settings.tracking.dense && map.keyframe_of(target).is_some(),
         })
     };
-    pairs.iter().zip(still).zip(inliers).filter_map(candidate).collect()
+    let mut candidates = Vec::from_iter(pairs.iter().zip(still).zip(inliers).filter_map(candidate));
+    // Of the frames that are no keyframes, only the newest that holds is of use.
+    if let Some(newest) = candidates.first().filter(|own| own.inliers >= ENOUGH_MATCHES) {
+        let newest = newest.target.label.id;
+        let is_of_use = |id| id >= newest || map.keyframe_of(id).is_some();
+        candidates.retain(|own| is_of_use(own.target.label.id));
+    }
+    candidates
 }
 
 /// The last tracked frame and its keyframe are aligned by their pixels, with matches or without. So are

@@ -169,8 +169,16 @@ pub(crate) fn inliers(result: &PairResult) -> Vec<Match> {
     matches
 }
 
-pub(crate) fn correspondences(
-    matches: &[Match],
+/// As many of a pair's inliers, evenly spread, as are worth aligning. More share their errors, and the
+/// estimator gets them all.
+pub(super) fn for_alignment(inliers: &[Match]) -> impl Iterator<Item = &Match> {
+    const MAX_ALIGNED: usize = 128;
+    let count = inliers.len().min(MAX_ALIGNED);
+    (0..count).map(move |at| &inliers[at * inliers.len() / count])
+}
+
+pub(crate) fn correspondences<'a>(
+    matches: impl IntoIterator<Item = &'a Match>,
     source: &[Keypoint],
     target: &[Keypoint],
 ) -> Vec<Correspondence> {
@@ -178,5 +186,5 @@ pub(crate) fn correspondences(
         source: source[usize::from(found.source)],
         target: target[usize::from(found.target)],
     };
-    matches.iter().map(keypoints).collect()
+    matches.into_iter().map(keypoints).collect()
 }

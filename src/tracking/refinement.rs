@@ -63,7 +63,7 @@ impl Unmeasured {
             staleness_m: view.map_or(0.0, |view| mapper.camera().staleness_m(view)),
         };
         let matches = candidate.matches.iter().map(|found| [found.source, found.target]);
-        let inliers = candidate.correspondences.len();
+        let inliers = candidate.inliers;
         Self {
             ends: [own.id, target.id],
             conditions,
