@@ -95,9 +95,13 @@ impl<M: Methods> Corrector<M> {
         })
     }
 
-    /// Makes sure that the next frame finds its buffers.
-    pub fn top_up(&mut self) -> Result<()> {
+    /// Makes room for the next frame's observations.
+    pub fn make_room(&mut self) {
         self.spare.resize(self.max_keypoints, Observation::zeroed());
+    }
+
+    /// Makes sure that the next frame finds a buffer.
+    pub fn top_up(&self) -> Result<()> {
         self.frames.top_up()
     }
 }

@@ -257,8 +257,11 @@ impl<M: Methods> FrameTracker<M> {
         let evidence =
             free_space_evidence(&references, matched.prepared.label.stamp, prior.measured);
         let past = Past { references: &evidence, at_rest, previous: self.history.previous() };
-        let gather = |frame: &_, pairs: &_| Inliers::gather(&self.history, frame, pairs);
-        self.masker.mask(matched, corrected, past, self.free_space_noise(), gather)
+        let noise = self.free_space_noise();
+        self.masker.mask(matched, corrected, past, noise, |frame, pairs| {
+            self.corrector.make_room();
+            Inliers::gather(&self.history, frame, pairs)
+        })
     }
 
     fn refine_pairs(

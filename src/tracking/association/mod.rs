@@ -3,15 +3,15 @@
 //! It knows the map only from [`Feedback`], which may be some frames old. It bridges that gap with
 //! its own recent frames and the steps between them.
 
+mod room;
+mod step;
+
 use super::fixed_parts::FixedParts;
 use super::frames::{Feedback, Flows, Known, MatchedFrame, PreparedFrame, Step};
 use super::health::FrameQuality;
-use super::inertia::Inertia;
-use super::known_odds::KnownOdds;
-use super::misses::Misses;
 use super::moving_mask::free_space_evidence;
-use super::pair::{Basis, Pair, correspondences, for_alignment};
-use super::pair_matching::{Hints, PairMatcher, judge_pairs};
+use super::pair::Pair;
+use super::pair_matching::{PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
 use super::setup::{AlgorithmSettings, Setup};
 use super::vigilance::{Look, Vigilance};
@@ -19,11 +19,9 @@ use super::workload::{Targets, Workload};
 use crate::geometry::{CameraMotion, DepthNoise, Pose};
 use crate::loop_closure::KeyframeIndex;
 use crate::map::{FrameId, KeyframeUpdate, MapPose, MaskedFrame};
-use crate::vision::Filter;
-use crate::vision::align::{self, Align, Problem};
+use crate::vision::align;
 use crate::vision::backend::Methods;
-use crate::vision::cells::Cells;
-use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S};
+use crate::vision::correction::{Correct, Correction};
 use crate::vision::device::Result;
 use crate::vision::frame::{Frame, FrameView, Grids, Mask};
 use crate::vision::matching::MatchPairs;
@@ -37,8 +35,6 @@ use std::sync::Arc;
 const MAX_MASKING_GAP_S: f64 = 0.12;
 /// A tracked frame outside the first segment looks for its shape there once in so many frames.
 const SHAPE_INTERVAL_FRAMES: usize = 3;
-/// The motion that displaces a usurper may itself mix the room with another. So many are sought in a frame.
-const MAX_USURPERS: usize = 2;
 
 /// The parts that are made anew when the settings change.
 struct Matchers<M: Methods> {
@@ -62,8 +58,6 @@ impl<M: Methods> Matchers<M> {
         })
     }
 }
-
-type PairsAndUsurper<M> = (Vec<Pair<M>>, Option<KnownOdds<M>>);
 
 /// What is kept of a frame for the work that it need not wait for.
 struct FollowUp<M: Methods> {
@@ -317,126 +311,6 @@ impl<M: Methods> Associator<M> {
         let source = MaskedFrame { label, frame, mask };
         let pairs = judge_pairs(&pairs.verifier, &source, &targets, results?);
         Ok((source, pairs))
-    }
-
-    /// Matches `source` again under another mask if its own has misled its `pairs`. If something else
-    /// had been taken for the room, that is returned too.
-    fn match_with_the_room(
-        &mut self,
-        source: &mut MaskedFrame<M>,
-        mut pairs: Vec<Pair<M>>,
-        prediction: &Prediction,
-    ) -> Result<PairsAndUsurper<M>> {
-        let is_masked =
-            |pair: &Pair<M>| pair.report.rejection.is_some_and(|own| own.filter == Filter::Mask);
-        // The prediction that the mask was made from is wrong if the frame before does not match.
-        // Whatever does move is still masked in the targets.
-        if pairs.first().is_some_and(|pair| pair.target_from_source.is_none())
-            && pairs.iter().any(is_masked)
-        {
-            let fixed = self.fixed_parts.known().cloned();
-            self.mask_only(source, fixed.as_deref())?;
-            pairs = self.matchers.pairs.match_again(source, &pairs, None)?;
-        }
-        let (mut usurper, mut look) = (None, self.vigilance.look());
-        for _ in 0..MAX_USURPERS {
-            let Some(found) = self.find_usurper(source, &pairs, prediction, look)? else { break };
-            (self.workload, self.usurped) = (Workload::default(), Some(source.label.id));
-            self.fixed_parts.unsettle();
-            self.mask_only(source, Some(&found))?;
-            pairs = self.matchers.pairs.match_again(source, &pairs, Some(&found))?;
-            (usurper, look) = (Some(found), Look::Thorough);
-        }
-        self.vigilance.count(prediction.is_tracking, usurper.is_some());
-        Ok((pairs, usurper))
-    }
-
-    fn find_usurper(
-        &mut self,
-        source: &MaskedFrame<M>,
-        pairs: &[Pair<M>],
-        prediction: &Prediction,
-        look: Look,
-    ) -> Result<Option<KnownOdds<M>>> {
-        let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
-        let timing =
-            self.feedback.as_ref().map(|own| own.sensor_model.timing()).unwrap_or_default();
-        let skew_s = 2.0 * (timing.readout_s.abs() + timing.depth_delay_s.abs());
-        let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
-        let (cells, gyro) = (self.fixed_parts.cells(), self.motion_model.gyro_step());
-        let hints = Hints { cells, skew_rad, look, gyro };
-        self.matchers.pairs.find_usurper(source, pairs, &hints, expected)
-    }
-
-    /// Replaces the mask of `source` by what is `known`.
-    fn mask_only(
-        &mut self,
-        source: &mut MaskedFrame<M>,
-        known: Option<&KnownOdds<M>>,
-    ) -> Result<()> {
-        let evidence = Evidence::only(known.map(|known| &known.device));
-        let mut mask = self.masks.take()?;
-        self.matchers.motion.run(&source.frame, &evidence, &mut mask)?;
-        source.mask = Arc::new(mask);
-        Ok(())
-    }
-
-    /// Measures `previous_from_frame` from the verified matches of `pair`, or else by dense ICP.
-    fn measure_step(
-        &mut self,
-        source: &MaskedFrame<M>,
-        pair: Option<&Pair<M>>,
-        gap_s: f64,
-        inertia: Option<Inertia>,
-    ) -> Result<Option<Pose>> {
-        let Some(pair) = pair else { return Ok(None) };
-        if pair.basis == Basis::Resection {
-            return Ok(pair.target_from_source);
-        }
-        let is_verified = pair.target_from_source.is_some();
-        // From a poor guess, ICP settles on whatever planes are near.
-        let can_align = self.settings.tracking.dense && gap_s <= MAX_VELOCITY_GAP_S;
-        if !is_verified && !can_align {
-            return Ok(None);
-        }
-        let [in_source, in_target] = pair.points(&source.frame);
-        let matches = if is_verified { &pair.inliers[..] } else { &[] };
-        let problem = Problem {
-            target: pair.target.view(),
-            target_from_source: pair
-                .target_from_source
-                .unwrap_or(self.motion_model.predict_step(gap_s)),
-            correspondences: &correspondences(for_alignment(matches), in_source, in_target),
-            dense: if is_verified { 0.0 } else { 1.0 },
-            depth_noise: self.settings.noise.depth(),
-        };
-        if is_verified {
-            let alignment = align::cpu::by_matches(&self.matchers.align_model, &problem);
-            let step = alignment.target_from_source();
-            let steadied = inertia.and_then(|own| own.steadied(&step, &alignment.sparse().hessian));
-            return Ok(Some(steadied.unwrap_or(step)));
-        }
-        let alignment = &self.matchers.aligner.run(source.view(), &[problem])?[0];
-        Ok(alignment.holds_without_matches(&self.grids).then(|| alignment.target_from_source()))
-    }
-
-    /// The noise of depth, and what is still, by how the matches of `pair` fit the `step`.
-    fn review_step(
-        &mut self,
-        source: &MaskedFrame<M>,
-        pair: Option<&Pair<M>>,
-        step: &Step,
-    ) -> (DepthNoise, Option<Cells>) {
-        let (verifier, step) = (&self.matchers.pairs.verifier, step.previous_from_frame.into());
-        let pair = pair.filter(|pair| pair.is_verified_by_keypoints());
-        let misses = pair.map(|pair| Misses::new(verifier, &source.frame, pair, &step));
-        if let Some(noise) = misses.as_ref().and_then(Misses::depth_noise) {
-            self.measured_noise = noise;
-        }
-        let AlgorithmSettings { tracking, scene_flow, noise, .. } = &self.settings;
-        let misses = misses.filter(|_| tracking.scene_flow);
-        let still = misses.map(|own| own.still_cells(scene_flow.seed_error_rad));
-        (noise.depth().max(self.measured_noise), still)
     }
 
     /// Adds the keyframes in which a camera that is lost, or outside the first segment, finds its

@@ -1,0 +1,83 @@
+//! Making sure that a frame's pairs follow the room, and matching it again if they do not.
+
+use super::{Associator, Prediction};
+use crate::map::MaskedFrame;
+use crate::tracking::known_odds::KnownOdds;
+use crate::tracking::pair::Pair;
+use crate::tracking::pair_matching::Hints;
+use crate::tracking::vigilance::Look;
+use crate::tracking::workload::Workload;
+use crate::vision::Filter;
+use crate::vision::backend::Methods;
+use crate::vision::device::Result;
+use crate::vision::motion::{Evidence, FindMotion};
+use std::sync::Arc;
+
+/// The motion that displaces a usurper may itself mix the room with another. So many are sought in a frame.
+const MAX_USURPERS: usize = 2;
+
+type PairsAndUsurper<M> = (Vec<Pair<M>>, Option<KnownOdds<M>>);
+
+impl<M: Methods> Associator<M> {
+    /// Matches `source` again under another mask if its own has misled its `pairs`. If something else
+    /// had been taken for the room, that is returned too.
+    pub(super) fn match_with_the_room(
+        &mut self,
+        source: &mut MaskedFrame<M>,
+        mut pairs: Vec<Pair<M>>,
+        prediction: &Prediction,
+    ) -> Result<PairsAndUsurper<M>> {
+        let is_masked =
+            |pair: &Pair<M>| pair.report.rejection.is_some_and(|own| own.filter == Filter::Mask);
+        // The prediction that the mask was made from is wrong if the frame before does not match.
+        // Whatever does move is still masked in the targets.
+        if pairs.first().is_some_and(|pair| pair.target_from_source.is_none())
+            && pairs.iter().any(is_masked)
+        {
+            let fixed = self.fixed_parts.known().cloned();
+            self.mask_only(source, fixed.as_deref())?;
+            pairs = self.matchers.pairs.match_again(source, &pairs, None)?;
+        }
+        let (mut usurper, mut look) = (None, self.vigilance.look());
+        for _ in 0..MAX_USURPERS {
+            let Some(found) = self.find_usurper(source, &pairs, prediction, look)? else { break };
+            (self.workload, self.usurped) = (Workload::default(), Some(source.label.id));
+            self.fixed_parts.unsettle();
+            self.mask_only(source, Some(&found))?;
+            pairs = self.matchers.pairs.match_again(source, &pairs, Some(&found))?;
+            (usurper, look) = (Some(found), Look::Thorough);
+        }
+        self.vigilance.count(prediction.is_tracking, usurper.is_some());
+        Ok((pairs, usurper))
+    }
+
+    pub(super) fn find_usurper(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pairs: &[Pair<M>],
+        prediction: &Prediction,
+        look: Look,
+    ) -> Result<Option<KnownOdds<M>>> {
+        let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
+        let timing =
+            self.feedback.as_ref().map(|own| own.sensor_model.timing()).unwrap_or_default();
+        let skew_s = 2.0 * (timing.readout_s.abs() + timing.depth_delay_s.abs());
+        let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
+        let (cells, gyro) = (self.fixed_parts.cells(), self.motion_model.gyro_step());
+        let hints = Hints { cells, skew_rad, look, gyro };
+        self.matchers.pairs.find_usurper(source, pairs, &hints, expected)
+    }
+
+    /// Replaces the mask of `source` by what is `known`.
+    fn mask_only(
+        &mut self,
+        source: &mut MaskedFrame<M>,
+        known: Option<&KnownOdds<M>>,
+    ) -> Result<()> {
+        let evidence = Evidence::only(known.map(|known| &known.device));
+        let mut mask = self.masks.take()?;
+        self.matchers.motion.run(&source.frame, &evidence, &mut mask)?;
+        source.mask = Arc::new(mask);
+        Ok(())
+    }
+}

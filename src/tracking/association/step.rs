@@ -1,0 +1,75 @@
+//! The camera's step from the frame before, and what its matches then show.
+
+use super::Associator;
+use crate::geometry::{DepthNoise, Pose};
+use crate::map::MaskedFrame;
+use crate::tracking::frames::Step;
+use crate::tracking::inertia::Inertia;
+use crate::tracking::misses::Misses;
+use crate::tracking::pair::{Basis, Pair, correspondences, for_alignment};
+use crate::tracking::setup::AlgorithmSettings;
+use crate::vision::align::{self, Align, Problem};
+use crate::vision::backend::Methods;
+use crate::vision::cells::Cells;
+use crate::vision::correction::MAX_VELOCITY_GAP_S;
+use crate::vision::device::Result;
+
+impl<M: Methods> Associator<M> {
+    /// Measures `previous_from_frame` from the verified matches of `pair`, or else by dense ICP.
+    pub(super) fn measure_step(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pair: Option<&Pair<M>>,
+        gap_s: f64,
+        inertia: Option<Inertia>,
+    ) -> Result<Option<Pose>> {
+        let Some(pair) = pair else { return Ok(None) };
+        if pair.basis == Basis::Resection {
+            return Ok(pair.target_from_source);
+        }
+        let is_verified = pair.target_from_source.is_some();
+        // From a poor guess, ICP settles on whatever planes are near.
+        let can_align = self.settings.tracking.dense && gap_s <= MAX_VELOCITY_GAP_S;
+        if !is_verified && !can_align {
+            return Ok(None);
+        }
+        let [in_source, in_target] = pair.points(&source.frame);
+        let matches = if is_verified { &pair.inliers[..] } else { &[] };
+        let problem = Problem {
+            target: pair.target.view(),
+            target_from_source: pair
+                .target_from_source
+                .unwrap_or(self.motion_model.predict_step(gap_s)),
+            correspondences: &correspondences(for_alignment(matches), in_source, in_target),
+            dense: if is_verified { 0.0 } else { 1.0 },
+            depth_noise: self.settings.noise.depth(),
+        };
+        if is_verified {
+            let alignment = align::cpu::by_matches(&self.matchers.align_model, &problem);
+            let step = alignment.target_from_source();
+            let steadied = inertia.and_then(|own| own.steadied(&step, &alignment.sparse().hessian));
+            return Ok(Some(steadied.unwrap_or(step)));
+        }
+        let alignment = &self.matchers.aligner.run(source.view(), &[problem])?[0];
+        Ok(alignment.holds_without_matches(&self.grids).then(|| alignment.target_from_source()))
+    }
+
+    /// The noise of depth, and what is still, by how the matches of `pair` fit the `step`.
+    pub(super) fn review_step(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pair: Option<&Pair<M>>,
+        step: &Step,
+    ) -> (DepthNoise, Option<Cells>) {
+        let (verifier, step) = (&self.matchers.pairs.verifier, step.previous_from_frame.into());
+        let pair = pair.filter(|pair| pair.is_verified_by_keypoints());
+        let misses = pair.map(|pair| Misses::new(verifier, &source.frame, pair, &step));
+        if let Some(noise) = misses.as_ref().and_then(Misses::depth_noise) {
+            self.measured_noise = noise;
+        }
+        let AlgorithmSettings { tracking, scene_flow, noise, .. } = &self.settings;
+        let misses = misses.filter(|_| tracking.scene_flow);
+        let still = misses.map(|own| own.still_cells(scene_flow.seed_error_rad));
+        (noise.depth().max(self.measured_noise), still)
+    }
+}
