@@ -310,7 +310,7 @@ impl<M: Methods> FrameTracker<M> {
 
         if let Some(Mapped { mut estimate, closed_loop }) = mapped {
             self.unmatched_frames = 0;
-            estimate.caveat = estimate.caveat.or(caveat);
+            estimate.caveat = estimate.caveat.or(caveat).or(quality.caveat(source.moving_share));
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
         let loss = quality.loss(self.mapper.map(), &matched.pairs, &self.settings.verify);

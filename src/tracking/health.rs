@@ -1,7 +1,7 @@
 //! Which senses a frame has, and why its pose could not be measured.
 
 use super::pair::Pair;
-use super::state::Loss;
+use super::state::{Caveat, Loss};
 use crate::map::Map;
 use crate::vision::device::Device;
 use crate::vision::frame::{Frame, Grids};
@@ -9,6 +9,8 @@ use crate::vision::{Filter, Rejection, VerifySettings};
 
 /// A frame is textureless with fewer keypoints than this for each inlier that a pair needs.
 const KEYPOINTS_PER_INLIER: usize = 4;
+/// Outlines and noise mark less than this share of a still view as moving.
+const NOTABLE_MOVING_SHARE: f32 = 0.01;
 
 /// What a frame is worth, whatever it is compared with.
 #[derive(Debug, Clone, Copy)]
@@ -36,6 +38,13 @@ impl FrameQuality {
 
     pub fn is_good(self) -> bool {
         matches!(self, Self::Good)
+    }
+
+    /// Only keypoints can show that the pose has followed the wrong one of two motions. The mask would
+    /// then mark the room, and look no different.
+    pub fn caveat(self, moving_share: f32) -> Option<Caveat> {
+        let is_depth_alone = matches!(self, Self::DepthAlone(_));
+        (is_depth_alone && moving_share >= NOTABLE_MOVING_SHARE).then_some(Caveat::Ambiguous)
     }
 
     /// The frame's own fault if it has one, or else that of its best pair with a tracked frame.

@@ -9,7 +9,7 @@ use super::rivalry::Rivalry;
 use super::setup::Setup;
 use super::state::FlowUse;
 use super::vigilance::Look;
-use crate::geometry::Pose;
+use crate::geometry::{DepthNoise, NoiseSettings, Pose};
 use crate::image::Image;
 use crate::loop_closure::MAX_SCORED;
 use crate::map::{FrameId, FrameLabel, MaskedFrame};
@@ -34,6 +34,8 @@ pub(super) struct Hints<'a> {
     /// The camera's rotation while two frames are taken.
     pub skew_rad: f32,
     pub look: Look,
+    /// The noise of depth as it has been measured. A gate for less would leave only what is near.
+    pub depth_noise: DepthNoise,
     /// The rotation to the frame before, by the gyro.
     pub gyro: Option<nalgebra::UnitQuaternion<f64>>,
 }
@@ -92,7 +94,7 @@ impl<M: Methods> PairMatcher<M> {
         &mut self,
         source: &'a MaskedFrame<M>,
         pairs: &'a [Pair<M>],
-        &Hints { cells, skew_rad, look, gyro }: &Hints<'_>,
+        &Hints { cells, skew_rad, look, depth_noise, gyro }: &Hints<'_>,
         expected: impl Fn(FrameId) -> Option<Pose>,
     ) -> Result<Option<KnownOdds<M>>> {
         let Self { verifier, reader, device, .. } = self;
@@ -100,8 +102,10 @@ impl<M: Methods> PairMatcher<M> {
             pair.basis == Basis::Matches
                 && pair.result.rigid.inliers >= verifier.settings.min_inliers
         });
+        let DepthNoise { floor_m: depth_floor_m, at_1m_m: depth_at_1m_m } = depth_noise;
+        let noise = NoiseSettings { depth_floor_m, depth_at_1m_m, ..verifier.noise };
         let contest = |pair: &'a Pair<M>| Contest {
-            verifier: *verifier,
+            verifier: Verifier { noise, ..*verifier },
             keypoints: pair.points(&source.frame),
             result: &pair.result,
             skew_rad: skew_rad * unshared_skew(source.label, pair.target.label),
@@ -139,7 +143,7 @@ impl<M: Methods> PairMatcher<M> {
         let grids = &verifier.grids;
         let pixels = ThumbnailPair {
             camera: &grids.thumbnail,
-            noise: verifier.noise.depth(),
+            noise: depth_noise,
             now: &now,
             earlier: M::read(reader, &pair.target.frame.thumbnail)?,
             gain: source.frame.exposure.gain_to(&pair.target.frame.exposure, grids),

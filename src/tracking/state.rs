@@ -40,6 +40,8 @@ pub enum Caveat {
     Frozen,
     /// It matches nothing in the map, and was placed there by the IMU or the robot's odometry.
     Reckoned,
+    /// Something moves, and without keypoints the pose may have followed that and not the room.
+    Ambiguous,
 }
 
 impl fmt::Display for Caveat {
@@ -50,6 +52,7 @@ impl fmt::Display for Caveat {
             }
             Self::OutsideMap => "not found in the saved map yet, so in another frame of reference",
             Self::Reckoned => "it matches nothing in the map, and was placed by dead reckoning",
+            Self::Ambiguous => "something moves, and depth alone cannot tell it from the room",
             Self::Frozen => "the images have frozen",
             Self::Contradicted => "depth does not show what colour shows",
         })
@@ -139,7 +142,7 @@ impl Tracking {
                 Some(Caveat::OutsideMap) => "unlocalised",
                 Some(Caveat::Contradicted | Caveat::Frozen) => "suspect",
                 None if estimate.weak_directions.is_empty() => "tracked",
-                Some(Caveat::Reckoned) | None => "weak",
+                Some(Caveat::Reckoned | Caveat::Ambiguous) | None => "weak",
             },
             Self::Predicted { .. } => "predicted",
             Self::Lost(_) => "lost",

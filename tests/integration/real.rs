@@ -95,6 +95,27 @@ fn real_crowd_that_fills_the_first_view_is_told_from_the_room() {
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
+fn real_crowd_that_hides_most_of_the_first_view_leaves_no_pose_far_off() {
+    let recording = real_data("sequences").join(BONN);
+    let reference = source::reference(&recording).unwrap().unwrap();
+    // A known readout time must not excuse the people's motion as skew.
+    for readout_s in [0.0, 0.03] {
+        for first in [181, 186, 192, 197] {
+            let flags =
+                format!("--frames {first}..{} --set shutter.readout_s={readout_s}", first + 40);
+            let live = Run::of(&recording, &flags).trajectory("trajectory_live.txt");
+            let pairs = evaluate(&live, &reference, MAX_DIFF_S).unwrap().pairs;
+            let aligned = pairs[0].reference * pairs[0].estimate.inverse();
+            let errors = pairs.iter().map(|own| own.reference.inv_mul(&(aligned * own.estimate)));
+            let worst_m = errors.map(|own| own.translation.vector.norm()).fold(0.0, f64::max);
+            println!("{flags}: {worst_m:.3} m");
+            assert!(worst_m < 0.1);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_kitchen_is_tracked_through_large_steps() {
     replay(KITCHEN, "", 250).assert_near(Errors { ate_cm: 4.91, live_ate_cm: 5.15, rpe_deg: 2.25 });
 }

@@ -212,6 +212,20 @@ fn something_large_that_moves_from_the_first_frame_is_not_the_room() {
 }
 
 #[test]
+fn what_displaces_something_that_moves_may_itself_not_be_the_room() {
+    let slab = |width_m, poster, [x_m, y_m]: [f64; 2], step_m: f64| {
+        Thing::cuboid([width_m, 0.02, 2.0], Material::Poster(poster))
+            .moving(move |frame| Pose::translation(x_m + step_m * frame as f64, y_m, 1.0))
+    };
+    for creep_m in [0.008, 0.014] {
+        let (near, behind) = (slab(0.4, 3, [-0.05, 0.6], -0.02), slab(0.6, 5, [0.5, 1.3], creep_m));
+        let camera = |frame| facing([0.0, -0.3, 1.1], FRAC_PI_2, 0.0) * sway(frame);
+        let scene = Scene::new(Thing::living_room().and(near).and(behind), 20, camera);
+        assert_right(&Tracked::new(scene), 3.0);
+    }
+}
+
+#[test]
 fn the_demo_is_tracked_from_the_middle_of_its_figure() {
     // With half the pixels, the figure has to creep further before it shows.
     for (scene, limit_cm) in [(Scene::demo(), 2.0), (small(Scene::demo()), 5.0)] {
