@@ -50,6 +50,16 @@ impl<'a> Misses<'a> {
         Some(DepthNoise { floor_m: 0.0, at_1m_m: quantile(at_1m_m, 0.5)? / MEDIAN_SIGMAS })
     }
 
+    /// Whether most masked matches do move, and are enough for a body.
+    pub fn bear_out_the_mask(&self) -> bool {
+        // What creeps moves by less than the gate in one frame.
+        const MOVED_GATES: f32 = 0.4;
+        let (masked, moved_rad) =
+            (&self.all[self.unmasked..], MOVED_GATES * self.verifier.gate_across_rad());
+        let moved = masked.iter().filter(|own| own.across_rad > moved_rad).count();
+        2 * moved > masked.len() && moved >= self.verifier.settings.min_inliers as usize
+    }
+
     /// The cells whose matches miss by less than `still_rad`, masked or not. A cell near any other
     /// match may be on an outline, and is left out.
     pub fn still_cells(&self, still_rad: f32) -> Cells {

@@ -3,6 +3,7 @@
 use super::correction::CorrectedFrame;
 use super::frames::{FinalFrame, Known, MatchedFrame};
 use super::known_odds::KnownOdds;
+use super::misses::Misses;
 use super::pair::Pair;
 use super::setup::Setup;
 use crate::geometry::{DepthNoise, Pose, Stamp};
@@ -78,8 +79,7 @@ impl<M: Methods> Masker<M> {
         let Known { fixed, usurper, .. } = &matched.known;
         // Earlier masks were made from the usurper's motion.
         let previous = previous.filter(|_| usurper.is_none());
-        // The light's false marks would outlast their cause.
-        let carried = previous.filter(|_| !matched.flows.was_misled);
+        let carried = previous.filter(|_| !self.has_marked_light(matched));
         let evidence = Evidence {
             references,
             carried: carried.map(|frame| frame.as_earlier(label.stamp, step.previous_from_frame)),
@@ -103,6 +103,16 @@ impl<M: Methods> Masker<M> {
             self.sample_at_flow_points(&source.images.mask, pair)?;
         }
         Ok((source, other))
+    }
+
+    /// Whether earlier masks have taken changing light for motion. Such marks would outlast their cause.
+    /// Depth alone misses a panel that slides sideways too, but there keypoints move.
+    fn has_marked_light(&self, matched: &MatchedFrame<M>) -> bool {
+        let step = matched.step.previous_from_frame.into();
+        let is_borne_out = |pair: &Pair<M>| {
+            Misses::new(&self.verifier, &matched.source.frame, pair, &step).bear_out_the_mask()
+        };
+        matched.flows.was_misled && !matched.pairs.first().is_some_and(is_borne_out)
     }
 
     /// Where masked keypoints fit the room's motion since a while ago. A mask carries its own errors on and

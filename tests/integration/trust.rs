@@ -212,16 +212,18 @@ fn something_large_that_moves_from_the_first_frame_is_not_the_room() {
 }
 
 #[test]
-fn what_displaces_something_that_moves_may_itself_not_be_the_room() {
+fn two_panels_that_slide_across_most_of_the_first_view_stay_masked() {
     let slab = |width_m, poster, [x_m, y_m]: [f64; 2], step_m: f64| {
         Thing::cuboid([width_m, 0.02, 2.0], Material::Poster(poster))
             .moving(move |frame| Pose::translation(x_m + step_m * frame as f64, y_m, 1.0))
     };
-    for creep_m in [0.008, 0.014] {
+    for creep_m in [0.008, 0.017] {
         let (near, behind) = (slab(0.4, 3, [-0.05, 0.6], -0.02), slab(0.6, 5, [0.5, 1.3], creep_m));
         let camera = |frame| facing([0.0, -0.3, 1.1], FRAC_PI_2, 0.0) * sway(frame);
         let scene = Scene::new(Thing::living_room().and(near).and(behind), 20, camera);
-        assert_right(&Tracked::new(scene), 3.0);
+        let run = Tracked::new(scene);
+        assert_right(&run, 3.0);
+        assert!(run.reports[2..].iter().all(|report| report.moving_share > 0.5));
     }
 }
 

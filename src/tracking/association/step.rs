@@ -6,7 +6,7 @@ use crate::map::MaskedFrame;
 use crate::tracking::frames::Step;
 use crate::tracking::inertia::Inertia;
 use crate::tracking::misses::Misses;
-use crate::tracking::pair::{Basis, Pair, correspondences, for_alignment};
+use crate::tracking::pair::{Basis, Pair, correspondences};
 use crate::tracking::setup::AlgorithmSettings;
 use crate::vision::align::{self, Align, Problem};
 use crate::vision::backend::Methods;
@@ -40,7 +40,7 @@ impl<M: Methods> Associator<M> {
             target_from_source: pair
                 .target_from_source
                 .unwrap_or(self.motion_model.predict_step(gap_s)),
-            correspondences: &correspondences(for_alignment(matches), in_source, in_target),
+            correspondences: &correspondences(matches, in_source, in_target),
             dense: if is_verified { 0.0 } else { 1.0 },
             depth_noise: self.settings.noise.depth(),
         };
