@@ -76,6 +76,12 @@ impl RecentFrames {
         spread.filter(|recent| recent.view.has_depth() && !recent.is_reckoned).cloned().collect()
     }
 
+    /// Drops their matches with those keypoints of the keyframe at `frame` that have proved to be `moving`.
+    pub fn unmatch(&mut self, frame: FrameId, moving: &[bool]) {
+        let later = self.0.iter_mut().filter(|recent| recent.frame > frame);
+        later.flat_map(|recent| &mut recent.edges).for_each(|edge| edge.unmatch(frame, moving));
+    }
+
     /// Lets go of the oldest frames if there are too many.
     pub fn trim(&mut self, map: &mut Map, camera: &Camera) {
         let excess = self.0.len().saturating_sub(KEPT_FRAMES);

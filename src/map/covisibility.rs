@@ -41,6 +41,13 @@ impl Map {
         }
     }
 
+    /// Drops all matches with those keypoints of a keyframe that have proved to be `moving`.
+    pub fn unmatch(&mut self, keyframe: KeyframeId, moving: &[bool]) {
+        let frame = self.keyframes[keyframe].frame;
+        let edges = self.keyframes[keyframe..].iter_mut().flat_map(|own| &mut own.edges);
+        edges.for_each(|edge| edge.unmatch(frame, moving));
+    }
+
     /// The `seeds`, and the keyframes that `is_wanted` nearest to them, until there are about `count`.
     pub fn nearest(
         &self,

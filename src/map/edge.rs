@@ -85,6 +85,19 @@ impl Edge {
         Self { matches: Arc::default(), pixels: None, ..self.clone() }
     }
 
+    /// Drops the matches with the keypoints of `frame` that have proved to be `moving`, if it is an end.
+    /// The pixels go with them, since they saw the same thing.
+    pub fn unmatch(self: &mut Arc<Self>, frame: FrameId, moving: &[bool]) {
+        let Some(side) = [self.source, self.target].iter().position(|&end| end == frame) else {
+            return;
+        };
+        let is_still = |ends: &&[u16; 2]| moving.get(usize::from(ends[side])) != Some(&true);
+        let matches: Arc<[_]> = self.matches.iter().filter(is_still).copied().collect();
+        if matches.len() < self.matches.len() {
+            *self = Arc::new(Self { matches, pixels: None, ..(**self).clone() });
+        }
+    }
+
     pub fn is_loop(&self) -> bool {
         self.kind == EdgeKind::Loop
     }

@@ -206,17 +206,20 @@ impl<M: Methods> FrameTracker<M> {
     /// would fail dense verify once it has moved on, just when they are needed to mend the path.
     fn mask_in_hindsight(&mut self, matched: &MatchedFrame<M>, now: &MaskedFrame<M>) -> Result<()> {
         const MAX_AGE_S: f64 = 0.5;
-        let (map, noise) = (self.mapper.map(), self.free_space_noise());
-        let Some(pose) = matched.known.usurper.as_ref().and_then(|_| map.pose(now.label.id)) else {
-            return Ok(());
-        };
-        let now_from = |FrameLabel { id, stamp, .. }| {
+        let pose =
+            matched.known.usurper.as_ref().and_then(|_| self.mapper.map().pose(now.label.id));
+        let Some(pose) = pose else { return Ok(()) };
+        let noise = self.free_space_noise();
+        self.revised.extend(self.history.revise(|frame| {
+            let (map, FrameLabel { id, stamp, .. }) = (self.mapper.map(), frame.label);
             let is_recent = id < now.label.id && now.label.stamp.seconds_since(stamp) < MAX_AGE_S;
-            pose.between(&map.keyframes()[map.keyframe_of(id).filter(|_| is_recent)?].pose)
-        };
-        self.revised.extend(self.history.revise(|frame| match now_from(frame.label) {
-            Some(now_from_frame) => self.masker.carry_back(frame, now, now_from_frame, noise),
-            None => Ok(()),
+            if let Some(key) = map.keyframe_of(id).filter(|_| is_recent)
+                && let Some(now_from_frame) = pose.between(&map.keyframes()[key].pose)
+            {
+                let moving = self.masker.carry_back(frame, now, now_from_frame, noise)?;
+                self.mapper.unmatch(key, &moving);
+            }
+            Ok(())
         })?);
         Ok(())
     }

@@ -174,6 +174,12 @@ impl Mapper {
         Mapped { estimate, closed_loop: false }
     }
 
+    /// Keeps those keypoints of a keyframe that have proved to be `moving` out of every later solve.
+    pub(super) fn unmatch(&mut self, keyframe: KeyframeId, moving: &[bool]) {
+        self.recent.unmatch(self.map.keyframes()[keyframe].frame, moving);
+        self.map.unmatch(keyframe, moving);
+    }
+
     /// Takes a better estimate of a frame's velocity.
     pub(super) fn revise_velocity(&mut self, frame: FrameId, velocity: Vector6<f64>) {
         self.recent.set_velocity(&mut self.map, frame, velocity);

@@ -166,13 +166,14 @@ impl<M: Methods> Masker<M> {
     }
 
     /// Adds to an earlier frame's mask what a `later` one shows: its own mask, and its free space.
+    /// Returns whether each of its keypoints moves.
     pub fn carry_back(
         &mut self,
         earlier: &mut MaskedFrame<M>,
         later: &MaskedFrame<M>,
         later_from_earlier: Pose,
         depth_noise: DepthNoise,
-    ) -> Result<()> {
+    ) -> Result<Vec<bool>> {
         let later = || later.as_earlier(later.label.stamp, later_from_earlier);
         let evidence = Evidence {
             references: &[later()],
@@ -181,9 +182,9 @@ impl<M: Methods> Masker<M> {
             ..Evidence::only(Some(&earlier.mask.pixels))
         };
         let mut mask = self.masks.take()?;
-        self.motion.run(&earlier.frame, &evidence, &mut mask)?;
+        let summary = self.motion.run(&earlier.frame, &evidence, &mut mask)?;
         earlier.mask = Arc::new(mask);
-        Ok(())
+        Ok(summary.keypoints.iter().map(|&odds| odds > 0).collect())
     }
 
     /// Makes sure that the next frame finds a buffer.

@@ -211,20 +211,47 @@ fn something_large_that_moves_from_the_first_frame_is_not_the_room() {
     }
 }
 
-#[test]
-fn two_panels_that_slide_across_most_of_the_first_view_stay_masked() {
-    let slab = |width_m, poster, [x_m, y_m]: [f64; 2], step_m: f64| {
+/// Two panels hide most of the room from the first frame on. The farther one moves by `step_m` a frame.
+fn behind_two_panels(step_m: f64) -> Tracked {
+    let panel = |width_m, poster, [x_m, y_m]: [f64; 2], step_m: f64| {
         Thing::cuboid([width_m, 0.02, 2.0], Material::Poster(poster))
             .moving(move |frame| Pose::translation(x_m + step_m * frame as f64, y_m, 1.0))
     };
-    for creep_m in [0.008, 0.017] {
-        let (near, behind) = (slab(0.4, 3, [-0.05, 0.6], -0.02), slab(0.6, 5, [0.5, 1.3], creep_m));
-        let camera = |frame| facing([0.0, -0.3, 1.1], FRAC_PI_2, 0.0) * sway(frame);
-        let scene = Scene::new(Thing::living_room().and(near).and(behind), 20, camera);
-        let run = Tracked::new(scene);
-        assert_right(&run, 3.0);
+    let (near, far) = (panel(0.4, 3, [-0.05, 0.6], -0.02), panel(0.6, 5, [0.5, 1.3], step_m));
+    let camera = |frame| facing([0.0, -0.3, 1.1], FRAC_PI_2, 0.0) * sway(frame);
+    Tracked::new(Scene::new(Thing::living_room().and(near).and(far), 20, camera))
+}
+
+#[test]
+fn panels_whose_slide_depth_alone_misses_stay_masked() {
+    for step_m in [0.008, 0.017] {
+        let run = behind_two_panels(step_m);
+        assert_right(&run, 1.0);
         assert!(run.reports[2..].iter().all(|report| report.moving_share > 0.5));
     }
+}
+
+#[test]
+fn a_path_that_followed_a_panel_at_first_is_mended_and_teaches_no_false_calibration() {
+    for step_m in [0.014, 0.02] {
+        let run = behind_two_panels(step_m);
+        let [at_first, later] = [0..6, 6..20].map(|frames| run.drift(&run.live(), 0, frames));
+        println!("{at_first} at first, and then {later}");
+        assert!(later.cm < 1.5 && run.outcome.warnings.is_empty());
+    }
+}
+
+#[test]
+fn depth_alone_is_not_sure_of_a_pose_while_something_moves() {
+    let [with_figure, without] = [Scene::demo(), Scene::room()].map(|scene| {
+        let run = edited(small(scene), 100..130, Options::default(), |scene, frame| {
+            let depth = scene.render(frame).depth().clone();
+            RgbdImage::unregistered(Image::filled(depth.size(), [0; 3]), depth)
+        });
+        let estimates = run.reports.iter().filter_map(|report| report.tracking.estimate());
+        estimates.filter(|own| own.caveat == Some(Caveat::Ambiguous)).count()
+    });
+    assert!(with_figure >= 15 && without == 0, "{with_figure}, {without}");
 }
 
 #[test]
