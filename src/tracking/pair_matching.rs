@@ -24,8 +24,8 @@ use bytemuck::Zeroable;
 
 /// A pair with fewer inliers than this gives a poor pose, so optical flow is asked for more.
 const FLOW_BELOW_INLIERS: usize = 15;
-/// A camera that is waved about reverses its rotation in about this long.
-const REVERSAL_S: f64 = 1.0;
+/// Frames that are this far apart may be skewed in any two ways.
+const UNRELATED_SKEW_S: f64 = 0.2;
 
 /// What helps to tell the room from the rest.
 pub(super) struct Hints<'a> {
@@ -190,7 +190,7 @@ impl<M: Methods> PairMatcher<M> {
 /// The share of their skew by which two frames differ. Frames that are close in time are skewed alike.
 fn unshared_skew(source: FrameLabel, target: FrameLabel) -> f32 {
     let gap_s = source.stamp.seconds_since(target.stamp);
-    if target.is_loaded { 1.0 } else { (gap_s / REVERSAL_S).min(1.0) as f32 }
+    if target.is_loaded { 1.0 } else { (gap_s / UNRELATED_SKEW_S).powi(2).min(1.0) as f32 }
 }
 
 /// The pair of `source` with each of `targets`, from what matching has measured.

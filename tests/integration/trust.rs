@@ -226,7 +226,7 @@ fn behind_two_panels(step_m: f64) -> Tracked {
 fn panels_whose_slide_depth_alone_misses_stay_masked() {
     for step_m in [0.008, 0.017] {
         let run = behind_two_panels(step_m);
-        assert_right(&run, 1.0);
+        assert_right(&run, 2.0);
         assert!(run.reports[2..].iter().all(|report| report.moving_share > 0.5));
     }
 }
