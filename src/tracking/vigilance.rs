@@ -23,14 +23,22 @@ pub(super) struct Vigilance {
 }
 
 impl Vigilance {
-    /// The look that the frame is to wait for.
-    pub fn look(&self) -> Look {
-        if self.calm_frames < ALERT_FRAMES { Look::Thorough } else { Look::Brief }
+    pub fn is_alert(&self) -> bool {
+        self.calm_frames < ALERT_FRAMES
+    }
+
+    /// The look that the frame is to wait for. The view `is_still` if the latest masks were blank.
+    pub fn look(&self, is_still: bool) -> Look {
+        match self.is_alert() {
+            false => Look::Brief,
+            true if is_still => Look::Close,
+            true => Look::Thorough,
+        }
     }
 
     /// Whether a close look is to follow it. What that finds is left to the next frame, since it only creeps.
     pub fn is_due_afterwards(&self) -> bool {
-        self.look() == Look::Brief && self.calm_frames.is_multiple_of(INTERVAL_FRAMES)
+        !self.is_alert() && self.calm_frames.is_multiple_of(INTERVAL_FRAMES)
     }
 
     /// Whether the camera's path may still be a usurper's.

@@ -9,6 +9,8 @@ use crate::vision::device::Device;
 /// The scene is calm once less than this share of the view has moved for so many frames.
 const CALM_SHARE: f32 = 0.004;
 const CALM_FRAMES: usize = 10;
+/// It is still after so many. A run's first mask is blank whatever moves, and its second may be.
+const STILL_FRAMES: usize = 3;
 /// A keyframe covers a frame amply with this many times what the keyframe policy asks, and so many inliers.
 const AMPLE_FACTOR: f64 = 1.15;
 const AMPLE_INLIERS: f64 = 100.0;
@@ -30,6 +32,10 @@ pub(super) struct Targets {
 impl Workload {
     pub fn is_calm(&self) -> bool {
         self.calm_frames >= CALM_FRAMES
+    }
+
+    pub fn is_still(&self) -> bool {
+        self.calm_frames >= STILL_FRAMES
     }
 
     /// Well inside a keyframe's view, a frame is unlikely to become one, and nor have the recent frames. It

@@ -63,7 +63,9 @@ fn real_fast_rotation_is_tracked_from_every_second_frame() {
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_fast_rotation_is_tracked_from_every_third_frame() {
-    assert_near_figure(replay(FREIBURG, "--stride 3", 100).ate_cm, 0.63);
+    // The three choices of frames differ by more than the margin.
+    let from = |first| replay(FREIBURG, &format!("--stride 3 --frames {first}.."), 100).ate_cm;
+    assert_near_figure((0..3).map(from).sum::<f64>() / 3.0, 0.63);
 }
 
 #[test]

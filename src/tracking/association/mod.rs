@@ -264,8 +264,8 @@ impl<M: Methods> Associator<M> {
             known: self.fixed_parts.known().map(|known| &known.device),
             at_rest: Zeroable::zeroed(),
         };
-        // A thorough look needs the older pairs.
-        let is_sound = sound.is_some() && self.vigilance.look() == Look::Brief;
+        // A close look needs the older pairs.
+        let is_sound = sound.is_some() && !self.vigilance.is_alert();
         let Targets { recent_frames, keyframes: limits } =
             self.workload.targets(&self.settings, is_sound);
         let Matchers { pairs, motion, corrector, .. } = &mut self.matchers;
