@@ -16,7 +16,7 @@ use std::sync::Arc;
 const KEPT_FRAMES: usize = 600;
 /// Along a direction that nothing measures, a frame stays within about this of its live pose.
 const LIVE_POSE_SIGMA_M: f64 = 0.05;
-/// The frame before it is located first, and the step from there is believed to about this.
+/// A frame that is located again keeps its step from the frame before to about this.
 const STEP_SIGMA_M: f64 = 0.005;
 
 #[derive(Clone)]

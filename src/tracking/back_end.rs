@@ -13,8 +13,8 @@ const MATCHES_PER_FRAME: usize = 1000;
 /// The frames that even the smallest problem is given.
 const LEAST_FRAMES: usize = 3;
 /// The first windows find the sensor model, and tracking needs that at once. Later ones only polish, so
-/// they get a frame more for each so many before them, up to the limit.
-const WINDOWS_PER_FRAME: usize = 6;
+/// the delay grows by a frame after every so many windows, up to the limit.
+const WINDOWS_PER_EXTRA_FRAME: usize = 6;
 const MAX_EXTRA_FRAMES: usize = 2;
 
 pub(crate) struct KeyframeProblem {
@@ -39,7 +39,7 @@ impl KeyframeProblem {
     /// How many frames later a replay adopts the solution. It depends on no clock.
     pub fn delay_frames(&self) -> usize {
         let matches = self.window.as_ref().map_or(0, Window::matches);
-        let extra = (self.number / WINDOWS_PER_FRAME).min(MAX_EXTRA_FRAMES);
+        let extra = (self.number / WINDOWS_PER_EXTRA_FRAME).min(MAX_EXTRA_FRAMES);
         LEAST_FRAMES + extra + self.edges() / EDGES_PER_FRAME + matches / MATCHES_PER_FRAME
     }
 

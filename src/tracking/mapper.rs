@@ -55,6 +55,7 @@ pub(crate) struct Mapper {
     /// The frame at which the last window was cut.
     last_window: FrameId,
     window_interval_frames: usize,
+    /// How many problems have been handed out.
     problems: usize,
 }
 

@@ -1,5 +1,6 @@
 //! How hard each frame is searched for a usurper: something that has been taken for the room.
 
+/// So many frames after the start, a loss or a usurper wait for a close look. Later, one in so many gets one.
 const ALERT_FRAMES: usize = 30;
 const INTERVAL_FRAMES: usize = 3;
 /// A usurper leaves the camera's path in doubt for so many frames, until keyframes from before it match again.
@@ -18,13 +19,15 @@ pub(super) enum Look {
 /// Close looks are rare once the room has long been plain.
 #[derive(Default)]
 pub(super) struct Vigilance {
-    calm_frames: usize,
+    /// How many frames in a row were tracked without a usurper.
+    plain_frames: usize,
+    /// For how many more the path is in doubt.
     doubted_frames: usize,
 }
 
 impl Vigilance {
     pub fn is_alert(&self) -> bool {
-        self.calm_frames < ALERT_FRAMES
+        self.plain_frames < ALERT_FRAMES
     }
 
     /// The look that the frame is to wait for. The view `is_still` if the latest masks were blank.
@@ -38,7 +41,7 @@ impl Vigilance {
 
     /// Whether a close look is to follow it. What that finds is left to the next frame, since it only creeps.
     pub fn is_due_afterwards(&self) -> bool {
-        !self.is_alert() && self.calm_frames.is_multiple_of(INTERVAL_FRAMES)
+        !self.is_alert() && self.plain_frames.is_multiple_of(INTERVAL_FRAMES)
     }
 
     /// Whether the camera's path may still be a usurper's.
@@ -48,13 +51,13 @@ impl Vigilance {
 
     /// Counts a frame, which `is_tracking` if it follows a measured one.
     pub fn count(&mut self, is_tracking: bool, has_usurper: bool) {
-        self.calm_frames = if is_tracking && !has_usurper { self.calm_frames + 1 } else { 0 };
+        self.plain_frames = if is_tracking && !has_usurper { self.plain_frames + 1 } else { 0 };
         self.doubted_frames =
             if has_usurper { DOUBTED_FRAMES } else { self.doubted_frames.saturating_sub(1) };
     }
 
     /// Makes the next frames wait for their looks.
     pub fn alert(&mut self) {
-        self.calm_frames = 0;
+        self.plain_frames = 0;
     }
 }

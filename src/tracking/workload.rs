@@ -38,8 +38,8 @@ impl Workload {
         self.calm_frames >= STILL_FRAMES
     }
 
-    /// Well inside a keyframe's view, a frame is unlikely to become one, and nor have the recent frames. It
-    /// then needs only the frame before and the nearer half of the keyframes, if its prediction `is_sound`.
+    /// Frames well inside a keyframe's view do not become keyframes. After a few of those, the next one
+    /// needs only the frame before and the nearer half of the keyframes, if its prediction `is_sound`.
     pub fn targets(&self, settings: &AlgorithmSettings, is_sound: bool) -> Targets {
         let (recent_frames, all) =
             (settings.tracking.recent_frames(), settings.tracking.search_limits());
