@@ -28,7 +28,7 @@ impl NoiseSettings {
 
 /// The noise of a triangulating depth sensor: `sigma(z) = floor_m + at_1m_m z^2`. Twin of
 /// `DepthNoise` in `common.cuh`.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct DepthNoise {
     pub floor_m: f32,
@@ -42,6 +42,12 @@ impl DepthNoise {
     #[inline(always)]
     pub fn sigma_m(&self, depth_m: f32) -> f32 {
         self.floor_m + self.at_1m_m * depth_m * depth_m
+    }
+
+    /// Whether gates and weights that were made for the `other` are wrong for this one.
+    pub fn clearly_exceeds(self, other: Self) -> bool {
+        const RATIO: f32 = 1.5;
+        self.sigma_m(1.0) >= RATIO * other.sigma_m(1.0)
     }
 
     /// The noise that is at least this one, and at least the `other`.

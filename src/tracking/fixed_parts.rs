@@ -102,6 +102,10 @@ impl<M: Methods> FixedParts<M> {
         Ok(parts)
     }
 
+    pub fn reconfigure(&mut self, setup: &Setup<M>) {
+        self.noise = setup.settings.noise.depth();
+    }
+
     /// The pixels to leave out, if there are any.
     pub fn known(&self) -> Option<&Arc<KnownOdds<M>>> {
         self.known.as_ref()

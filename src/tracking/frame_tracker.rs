@@ -12,11 +12,12 @@ use super::moving_mask::{Masker, Past, free_space_evidence};
 use super::objects::ObjectTracker;
 use super::odometer::Steps;
 use super::pose::NewFrame;
+use super::probation::Probation;
 use super::reckoning::{Reckoned, Reckoning};
 use super::refinement::Refiner;
 use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
-use super::setup::{AlgorithmSettings, Setup};
+use super::setup::Setup;
 use super::state::{Estimate, Tracking};
 use super::vertical::Vertical;
 use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, Pass, unmeasured_sigma_m};
@@ -30,7 +31,6 @@ use crate::optim::isotropic_covariance;
 use crate::vision::backend::Methods;
 use crate::vision::cells::Cells;
 use crate::vision::device::Result;
-use crate::vision::frame::Grids;
 use std::collections::BTreeSet;
 
 /// A corrected frame, and what has been gathered for masking it.
@@ -41,11 +41,10 @@ struct Unmasked<M: Methods> {
 }
 
 pub(crate) struct FrameTracker<M: Methods> {
-    settings: AlgorithmSettings,
-    calibration: Calibration,
+    /// It has the noise that association assumes.
+    setup: Setup<M>,
     /// The sensor model of the saved map, if that was made with the same calibration.
     inherited: Option<SensorModel>,
-    grids: Grids,
     corrector: Corrector<M>,
     masker: Masker<M>,
     refiner: Refiner<M>,
@@ -60,6 +59,7 @@ pub(crate) struct FrameTracker<M: Methods> {
     /// How many usable frames in a row have matched nothing in the map.
     unmatched_frames: usize,
     diagnosis: Diagnosis<M>,
+    probation: Probation,
     /// The share of the view that earlier frames are known to have left out.
     ignored_share: f32,
     /// The keyframes whose masks have changed since the last feedback.
@@ -74,6 +74,9 @@ impl<M: Methods> FrameTracker<M> {
         mut matched: MatchedFrame<M>,
         flows: impl FnOnce() -> Flows<M>,
     ) -> Result<TrackedFrame<M>> {
+        if let Some(setup) = self.setup.assuming(matched.assumed_noise) {
+            self.reconfigure(&setup)?;
+        }
         self.revise_history(&matched)?;
         let reckoned = self.reckon(&matched);
         let reliable = reckoned.as_ref().filter(|own| own.is_reliable);
@@ -135,7 +138,8 @@ impl<M: Methods> FrameTracker<M> {
         self.mapper.release_old_frames();
         self.reckoning.review(self.mapper.map_mut());
         let is_good = |latest: &&MaskedFrame<M>| {
-            FrameQuality::of(&latest.frame, &self.grids, &self.settings.verify).is_good()
+            FrameQuality::of(&latest.frame, &self.setup.layout.grids, &self.setup.settings.verify)
+                .is_good()
         };
         if let Some(latest) = self.history.previous().filter(is_good) {
             self.diagnosis.offer(latest)?;
@@ -178,7 +182,12 @@ impl<M: Methods> FrameTracker<M> {
     fn reckon(&mut self, matched: &MatchedFrame<M>) -> Option<Reckoned> {
         let (label, samples) = (matched.prepared.label, &matched.prepared.samples);
         let times = (label.stamp, self.gap_s(label));
-        self.reckoning.advance(self.mapper.map(), times, samples, self.settings.map.max_misfit_m)
+        self.reckoning.advance(
+            self.mapper.map(),
+            times,
+            samples,
+            self.setup.settings.map.max_misfit_m,
+        )
     }
 
     fn gap_s(&self, label: FrameLabel) -> f64 {
@@ -226,7 +235,7 @@ impl<M: Methods> FrameTracker<M> {
 
     /// The noise that the settings assume, or the camera's own if that has proved larger.
     fn free_space_noise(&self) -> DepthNoise {
-        self.settings.noise.depth().max(self.mapper.camera().sensor.noise.depth())
+        self.setup.settings.noise.depth().max(self.mapper.camera().sensor.noise.depth())
     }
 
     /// Corrects the frame, and does all that needs neither its flows nor its final mask.
@@ -290,14 +299,18 @@ impl<M: Methods> FrameTracker<M> {
         edges: Vec<Edge>,
     ) -> Result<(Tracking, bool)> {
         let label = source.images.label;
-        let quality = FrameQuality::of(&source.images.frame, &self.grids, &self.settings.verify);
+        let quality = FrameQuality::of(
+            &source.images.frame,
+            &self.setup.layout.grids,
+            &self.setup.settings.verify,
+        );
         // The label goes first, so that a panic in the mapper leaves every pose with its label.
         self.labels.push(label);
         let frame = NewFrame { id: label.id, view: source.view.clone(), gap_s: self.gap_s(label) };
         let caveat = self.diagnosis.caveat(matched, quality);
         // A suspect pose would teach the other senses its error.
         let mut fuse = |map: &Map, estimate: &mut Estimate| {
-            let weak_sigma_m = self.settings.map.weak_sigma_m;
+            let weak_sigma_m = self.setup.settings.map.weak_sigma_m;
             caveat.is_none().then(|| self.reckoning.fuse(map, estimate, weak_sigma_m)).flatten()
         };
         let mut mapped = self.mapper.add_frame(&frame, prior.previous, edges, &mut fuse);
@@ -311,12 +324,15 @@ impl<M: Methods> FrameTracker<M> {
         }
         self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
 
-        if let Some(Mapped { mut estimate, closed_loop }) = mapped {
+        if let Some(Mapped { mut estimate, closed_loop, oldest_witness }) = mapped {
             self.unmatched_frames = 0;
             estimate.caveat = estimate.caveat.or(caveat).or(quality.caveat(source.moving_share));
+            let map = (self.mapper.map(), self.mapper.settings());
+            let inherited = self.probation.review(map, label.id, &estimate, oldest_witness);
+            estimate.caveat = estimate.caveat.or(inherited);
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
-        let loss = quality.loss(self.mapper.map(), &matched.pairs, &self.settings.verify);
+        let loss = quality.loss(self.mapper.map(), &matched.pairs, &self.setup.settings.verify);
         let tracking = match prior.predicted.filter(|_| prior.is_recent) {
             Some(pose) => Tracking::Predicted { world_from_camera: pose.world_from_camera, loss },
             None => Tracking::Lost(loss),
@@ -369,7 +385,7 @@ impl<M: Methods> FrameTracker<M> {
     /// tracking is lost, and otherwise when the prediction has had its chance.
     fn count_unmatched_frame(&mut self, quality: FrameQuality, prior: &PosePrior) -> bool {
         let map = self.mapper.map();
-        let tracking = &self.settings.tracking;
+        let tracking = &self.setup.settings.tracking;
         let is_usable = match quality {
             FrameQuality::Good => true,
             FrameQuality::DepthAlone(_) => tracking.dense,
@@ -396,10 +412,8 @@ impl<M: Methods> FrameTracker<M> {
             robot: Robot::new(rig.base_from_camera, rig.is_level),
             objects: ObjectTracker::new(setup)?,
             warnings: Vec::new(),
-            calibration: setup.calibration,
+            setup: setup.clone(),
             inherited,
-            settings: setup.settings.clone(),
-            grids: setup.layout.grids,
             corrector: Corrector::new(in_order)?,
             masker: Masker::new(in_order)?,
             refiner: Refiner::new(in_order)?,
@@ -408,6 +422,7 @@ impl<M: Methods> FrameTracker<M> {
             labels: start.labels,
             unmatched_frames: 0,
             diagnosis: Diagnosis::new(&setup.device, setup.layout.grids)?,
+            probation: Probation::default(),
             ignored_share: 0.0,
             revised: Vec::new(),
         })
@@ -415,7 +430,7 @@ impl<M: Methods> FrameTracker<M> {
 
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
-        self.settings = setup.settings.clone();
+        self.setup = setup.clone();
         self.mapper.reconfigure(setup.settings.map, setup.camera(self.inherited));
         self.history.reconfigure(&setup.settings);
         self.corrector.reconfigure(setup);
@@ -432,7 +447,7 @@ impl<M: Methods> FrameTracker<M> {
 
     /// The calibration that the run was given.
     pub fn calibration(&self) -> &Calibration {
-        &self.calibration
+        &self.setup.calibration
     }
 
     /// What the run has found wrong with its input.
@@ -462,7 +477,7 @@ impl<M: Methods> FrameTracker<M> {
         MapSnapshot {
             graph: GraphSnapshot::of(self.mapper.map(), self.mapper.camera(), &self.labels.stamps),
             sensor: Some(SavedSensor {
-                stated: self.calibration,
+                stated: self.setup.calibration,
                 model: self.mapper.camera().sensor.model,
             }),
             images: self.history.keyframes().clone(),

@@ -91,8 +91,10 @@ pub(crate) struct MatchedFrame<D: Device> {
     pub pairs: Vec<Pair<D>>,
     pub step: Step,
     pub known: Known<D>,
-    /// The noise of depth that the latest steps have shown, and at least what the settings assume. It
-    /// is known from the second frame on, long before the estimator has learnt it.
+    /// The noise of depth that it was matched with, and that the later stages are to assume too.
+    pub assumed_noise: DepthNoise,
+    /// The noise that the latest step has shown, and at least that. It is known from the second frame
+    /// on, long before the estimator has learnt it.
     pub depth_noise: DepthNoise,
     /// Whether the mask has lately shown nothing that moves.
     pub is_calm: bool,

@@ -3,6 +3,7 @@
 use super::back_end::{KeyframeProblem, KeyframeSolution};
 use super::keyframe_policy::{KeyframeDecision, decide_keyframe};
 use super::pose::{NewFrame, PoseEstimate, PoseEstimator};
+use super::probation::oldest_witness;
 use super::reckoning::Reckoned;
 use super::state::{Caveat, Estimate};
 use crate::estimator::{
@@ -39,6 +40,8 @@ type Fuse<'a> = &'a mut dyn FnMut(&Map, &mut Estimate) -> Option<Matrix6<f64>>;
 pub(super) struct Mapped {
     pub estimate: Estimate,
     pub closed_loop: bool,
+    /// The frame of the oldest keyframe that bears the pose out.
+    pub oldest_witness: Option<FrameId>,
 }
 
 pub(crate) struct Mapper {
@@ -93,10 +96,12 @@ impl Mapper {
         let has_merged = self.merge_segments(&accepted);
         let (estimate, report) = self.estimate(frame, &accepted, fuse)?;
         let decision = decide_keyframe(&self.map, &settings, &accepted, &estimate.pose, has_merged);
+        let oldest_witness =
+            oldest_witness((&self.map, &settings), &accepted.edges, &estimate.pose);
         self.store(frame, &estimate, accepted, &decision)?;
         self.evict_over_budget(frame.id);
         let estimate = Estimate { is_localised: decision.is_localised, ..report };
-        Some(Mapped { estimate, closed_loop: decision.closes_loop })
+        Some(Mapped { estimate, closed_loop: decision.closes_loop, oldest_witness })
     }
 
     /// The pose to store, which keeps vision's own covariance, and the one to report.
@@ -132,13 +137,18 @@ impl Mapper {
         let is_localised = seen.clone().any(|(_, key)| map.is_loaded(key));
         let followed = map.anchor(accepted.lead.target)?.keyframe;
         let anchor = Some(seen.max().map_or(followed, |(_, key)| key));
+        let oldest_witness = oldest_witness((map, settings), &accepted.edges, &estimate.pose);
         self.store(
             frame,
             &estimate,
             accepted,
             &KeyframeDecision { anchor, closes_loop: false, is_localised },
         )?;
-        Some(Mapped { estimate: Estimate { is_localised, ..report }, closed_loop: false })
+        Some(Mapped {
+            estimate: Estimate { is_localised, ..report },
+            closed_loop: false,
+            oldest_witness,
+        })
     }
 
     /// Adds a frame that matches nothing where dead reckoning puts it from the frame `last`.
@@ -172,7 +182,7 @@ impl Mapper {
         if self.map.keyframes().len() > 1 {
             estimate.caveat = Some(Caveat::Origin);
         }
-        Mapped { estimate, closed_loop: false }
+        Mapped { estimate, closed_loop: false, oldest_witness: None }
     }
 
     /// Keeps those keypoints of a keyframe that have proved to be `moving` out of every later solve.

@@ -1,7 +1,7 @@
 //! How far the matches with the frame before miss under the camera's step, and what follows from that.
 
 use super::pair::Pair;
-use crate::geometry::{DepthNoise, Rigid};
+use crate::geometry::Rigid;
 use crate::util::quantile;
 use crate::vision::cells::Cells;
 use crate::vision::device::Device;
@@ -40,14 +40,14 @@ impl<'a> Misses<'a> {
         Self { verifier, all, unmasked: unmasked.len() }
     }
 
-    /// The noise of depth, from how the true matches miss along their rays.
-    pub fn depth_noise(&self) -> Option<DepthNoise> {
+    /// The noise of depth at 1 m, from how the true matches miss along their rays.
+    pub fn noise_at_1m_m(&self) -> Option<f32> {
         // The median of a difference of two normal variables, in standard deviations of one.
         const MEDIAN_SIGMAS: f32 = 0.95;
         let gate_rad = self.verifier.gate_across_rad();
         let true_ones = self.all[..self.unmasked].iter().filter(|own| own.across_rad < gate_rad);
         let at_1m_m = true_ones.map(|own| own.along_m.abs() / own.source.depth_m.powi(2));
-        Some(DepthNoise { floor_m: 0.0, at_1m_m: quantile(at_1m_m, 0.5)? / MEDIAN_SIGMAS })
+        Some(quantile(at_1m_m, 0.5)? / MEDIAN_SIGMAS)
     }
 
     /// Whether most masked matches do move, and are enough for a body.

@@ -4,7 +4,6 @@
 use super::brightness::BrightnessTrust;
 use super::flow_matching::FlowMatcher;
 use super::frames::{Flows, MatchedFrame};
-use super::settings::TrackingSettings;
 use super::setup::Setup;
 use super::state::FlowUse;
 use crate::geometry::{DepthNoise, Pose};
@@ -19,8 +18,6 @@ use std::sync::Arc;
 
 /// Outlines and noise leave less than this share of the image in the free space of the frame before.
 const UNEXPLAINED_SHARE: f32 = 0.03;
-/// Scene flow is not solved while depth is this many times as noisy as the settings assume.
-const MAX_NOISE_RATIO: f32 = 1.5;
 
 struct Images<M: Methods> {
     pyramid: Arc<Pooled<Pyramid<M>>>,
@@ -32,7 +29,7 @@ pub(crate) struct FlowProblem<M: Methods> {
     images: Images<M>,
     previous_from_frame: Pose,
     still: Option<Cells>,
-    depth_noise: DepthNoise,
+    assumed_noise: DepthNoise,
     is_calm: bool,
     flows: Flows<M>,
 }
@@ -44,8 +41,11 @@ impl<M: Methods> FlowProblem<M> {
         Self {
             images: Images { pyramid: prepared.pyramid.clone(), frame: prepared.frame.clone() },
             previous_from_frame: matched.step.previous_from_frame,
-            still: matched.still,
-            depth_noise: matched.depth_noise,
+            // Depth that is much noisier than it assumes would pass for motion.
+            still: matched
+                .still
+                .filter(|_| !matched.depth_noise.clearly_exceeds(matched.assumed_noise)),
+            assumed_noise: matched.assumed_noise,
             is_calm: matched.is_calm,
             flows: std::mem::take(&mut matched.flows),
         }
@@ -53,9 +53,7 @@ impl<M: Methods> FlowProblem<M> {
 }
 
 pub(crate) struct SceneFlowTracker<M: Methods> {
-    settings: TrackingSettings,
-    dense_level: usize,
-    assumed_noise: DepthNoise,
+    setup: Setup<M>,
     brightness: BrightnessTrust,
     /// It is `None` if scene flow is switched off.
     solver: Option<M::SceneFlow>,
@@ -68,10 +66,8 @@ impl<M: Methods> SceneFlowTracker<M> {
     pub fn new(setup: &Setup<M>) -> Result<Self> {
         let level = setup.scene_flow_level();
         Ok(Self {
-            settings: setup.settings.tracking,
-            dense_level: setup.layout.dense_level,
+            setup: setup.clone(),
             brightness: BrightnessTrust::default(),
-            assumed_noise: setup.settings.noise.depth(),
             solver: setup
                 .settings
                 .tracking
@@ -97,14 +93,15 @@ impl<M: Methods> SceneFlowTracker<M> {
 
     /// There is a scene flow if the camera's step is known well enough.
     pub fn solve(&mut self, problem: FlowProblem<M>) -> Result<Flows<M>> {
-        let FlowProblem { images, previous_from_frame, still, depth_noise, is_calm, mut flows } =
+        let FlowProblem { images, previous_from_frame, still, assumed_noise, is_calm, mut flows } =
             problem;
+        if let Some(setup) = self.setup.assuming(assumed_noise) {
+            self.reconfigure(&setup)?;
+        }
         self.brightness.count_frame();
         // From a predicted step, the whole scene would seem to move. So would much of it from a step
         // that keypoints could not find, as in blur or darkness.
-        // It would also take depth that is much noisier than it assumes for motion.
         if let Some(still) = still
-            && depth_noise.sigma_m(1.0) < MAX_NOISE_RATIO * self.assumed_noise.sigma_m(1.0)
             && let Some(solver) = &mut self.solver
             && let Some(previous) = &self.previous
         {
@@ -126,7 +123,7 @@ impl<M: Methods> SceneFlowTracker<M> {
             }
             let (shares, mut field) = solved;
             flows.was_misled = self.brightness.is_left_out() && !was_left_out;
-            if self.settings.flow_seed && !is_tracked(&shares) {
+            if self.setup.settings.tracking.flow_seed && !is_tracked(&shares) {
                 let (flow, uses) = match flows.optical.take() {
                     Some(known) => known,
                     None => (
@@ -135,7 +132,7 @@ impl<M: Methods> SceneFlowTracker<M> {
                     ),
                 };
                 let hints = Hints { is_depth_alone: self.brightness.is_left_out(), still };
-                let guide = Guide { flow: &flow, level: self.dense_level };
+                let guide = Guide { flow: &flow, level: self.setup.layout.dense_level };
                 solver.solve_from(pyramids, seed, &hints, Effort::Guided(guide), &mut field)?;
                 flows.optical = Some((flow, FlowUse { is_seed: true, ..uses }));
             }

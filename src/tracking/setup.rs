@@ -2,7 +2,9 @@
 
 use super::settings::TrackingSettings;
 use crate::estimator::{Camera, ImuSettings, SelfCalibrationSettings, SensorEstimate};
-use crate::geometry::{Calibration, ImuCalibration, NoiseSettings, Pose, SensorModel, Vec3};
+use crate::geometry::{
+    Calibration, DepthNoise, ImuCalibration, NoiseSettings, Pose, SensorModel, Vec3,
+};
 use crate::image::{Image, RgbdImage};
 use crate::map::{Edge, MapSettings};
 use crate::vision::align::{self, Align};
@@ -129,6 +131,16 @@ impl<M: Methods> Setup<M> {
     /// The same, for methods that are [in order](crate::vision::device::Device::in_order).
     pub(super) fn in_order(&self) -> Result<Self> {
         Ok(Self { device: self.device.in_order()?, ..self.clone() })
+    }
+
+    /// The same with this noise of depth, unless it has that already.
+    pub(super) fn assuming(&self, noise: DepthNoise) -> Option<Self> {
+        (noise != self.settings.noise.depth()).then(|| {
+            let mut setup = self.clone();
+            let own = &mut setup.settings.noise;
+            (own.depth_floor_m, own.depth_at_1m_m) = (noise.floor_m, noise.at_1m_m);
+            setup
+        })
     }
 
     pub fn verifier(&self) -> Verifier {

@@ -42,6 +42,8 @@ pub enum Caveat {
     Reckoned,
     /// Something moves, and without keypoints the pose may have followed that and not the room.
     Ambiguous,
+    /// The keyframes in view were placed by weak poses, and no earlier one has borne them out yet.
+    Unconfirmed,
 }
 
 impl fmt::Display for Caveat {
@@ -53,6 +55,9 @@ impl fmt::Display for Caveat {
             Self::OutsideMap => "not found in the saved map yet, so in another frame of reference",
             Self::Reckoned => "it matches nothing in the map, and was placed by dead reckoning",
             Self::Ambiguous => "something moves, and depth alone cannot tell it from the room",
+            Self::Unconfirmed => {
+                "the path was weak a moment ago, and no earlier keyframe bears it out yet"
+            }
             Self::Frozen => "the images have frozen",
             Self::Contradicted => "depth does not show what colour shows",
         })
@@ -142,7 +147,7 @@ impl Tracking {
                 Some(Caveat::OutsideMap) => "unlocalised",
                 Some(Caveat::Contradicted | Caveat::Frozen) => "suspect",
                 None if estimate.weak_directions.is_empty() => "tracked",
-                Some(Caveat::Reckoned | Caveat::Ambiguous) | None => "weak",
+                Some(Caveat::Reckoned | Caveat::Ambiguous | Caveat::Unconfirmed) | None => "weak",
             },
             Self::Predicted { .. } => "predicted",
             Self::Lost(_) => "lost",

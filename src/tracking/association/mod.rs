@@ -10,20 +10,21 @@ use super::fixed_parts::FixedParts;
 use super::frames::{Feedback, Flows, Known, MatchedFrame, PreparedFrame, Step};
 use super::health::FrameQuality;
 use super::moving_mask::free_space_evidence;
+use super::noise_gauge::NoiseGauge;
 use super::pair::Pair;
 use super::pair_matching::{PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
 use super::setup::{AlgorithmSettings, Setup};
 use super::vigilance::{Look, Vigilance};
 use super::workload::{Targets, Workload};
-use crate::geometry::{CameraMotion, DepthNoise, Pose};
+use crate::geometry::{CameraMotion, Pose};
 use crate::loop_closure::KeyframeIndex;
 use crate::map::{FrameId, KeyframeUpdate, MapPose, MaskedFrame};
 use crate::vision::align;
 use crate::vision::backend::Methods;
 use crate::vision::correction::{Correct, Correction};
 use crate::vision::device::Result;
-use crate::vision::frame::{Frame, FrameView, Grids, Mask};
+use crate::vision::frame::{Frame, FrameView, Mask};
 use crate::vision::matching::MatchPairs;
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::{Pool, Pooled};
@@ -81,8 +82,8 @@ struct Prediction {
 }
 
 pub(crate) struct Associator<M: Methods> {
-    settings: AlgorithmSettings,
-    grids: Grids,
+    /// It has the noise that is assumed.
+    setup: Setup<M>,
     matchers: Matchers<M>,
     frames: Pool<Frame<M>>,
     masks: Pool<Mask<M>>,
@@ -94,8 +95,7 @@ pub(crate) struct Associator<M: Methods> {
     motion_model: MotionModel,
     fixed_parts: FixedParts<M>,
     vigilance: Vigilance,
-    /// As the latest step by keypoints showed it.
-    measured_noise: DepthNoise,
+    noise: NoiseGauge,
     /// The latest frame with a usurper, until its feedback has come.
     usurped: Option<FrameId>,
     workload: Workload,
@@ -108,8 +108,7 @@ impl<M: Methods> Associator<M> {
         let mut keyframes = KeyframeIndex::new(&setup.device, setup.layout.grids)?;
         keyframes.update(loaded)?;
         Ok(Self {
-            settings: setup.settings.clone(),
-            grids: setup.layout.grids,
+            setup: setup.clone(),
             matchers: Matchers::new(setup)?,
             frames: setup.pool(10, Frame::zeroed)?,
             masks: setup.pool(10, Mask::zeroed)?,
@@ -120,7 +119,7 @@ impl<M: Methods> Associator<M> {
             motion_model: MotionModel::default(),
             fixed_parts: FixedParts::new(setup)?,
             vigilance: Vigilance::default(),
-            measured_noise: Zeroable::zeroed(),
+            noise: NoiseGauge::new(setup.settings.noise.depth()),
             usurped: None,
             workload: Workload::default(),
             follow_up: None,
@@ -134,8 +133,14 @@ impl<M: Methods> Associator<M> {
 
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
-        self.settings = setup.settings.clone();
-        self.matchers = Matchers::new(setup)?;
+        self.noise.restate(setup.settings.noise.depth());
+        self.adopt(setup.clone())
+    }
+
+    fn adopt(&mut self, setup: Setup<M>) -> Result<()> {
+        self.matchers = Matchers::new(&setup)?;
+        self.fixed_parts.reconfigure(&setup);
+        self.setup = setup;
         Ok(())
     }
 
@@ -156,6 +161,10 @@ impl<M: Methods> Associator<M> {
 
     pub fn associate(&mut self, prepared: PreparedFrame<M>) -> Result<MatchedFrame<M>> {
         self.follow_up()?;
+        let assumed_noise = self.noise.assumed();
+        if let Some(setup) = self.setup.assuming(assumed_noise) {
+            self.adopt(setup)?;
+        }
         let label = prepared.label;
         let before = self.recent.front().map_or(label.stamp, |frame| frame.label.stamp);
         let gap_s = label.stamp.seconds_since(before);
@@ -174,7 +183,7 @@ impl<M: Methods> Associator<M> {
 
         let is_verified = pairs.first().is_some_and(|pair| pair.target_from_source.is_some());
         let step = self.motion_model.update(label.id, gap_s, measured_step, is_verified);
-        let (depth_noise, still) = self.review_step(&source, pairs.first(), &step);
+        let still = self.review_step(&source, pairs.first(), &step);
         self.search_by_shape(&source, &step, &mut pairs)?;
         if let Some(pair) = pairs.first().filter(|pair| pair.is_verified_by_keypoints()) {
             self.fixed_parts.find_spots(
@@ -185,10 +194,10 @@ impl<M: Methods> Associator<M> {
             )?;
         }
         let is_keyframe = |frame| self.keyframes.pose_of(frame).is_some();
-        self.workload.count_pairs(&self.settings, &pairs, is_keyframe);
+        self.workload.count_pairs(&self.setup.settings, &pairs, is_keyframe);
         self.follow_up = Some(FollowUp { frame: prepared.frame.clone(), step, close_look });
         self.recent.push_front(source.clone());
-        self.recent.truncate(self.settings.tracking.recent_frames());
+        self.recent.truncate(self.setup.settings.tracking.recent_frames());
         let known = Known {
             fixed: self.fixed_parts.known().cloned(),
             found_share: self.fixed_parts.found_share(),
@@ -201,7 +210,8 @@ impl<M: Methods> Associator<M> {
             pairs,
             step,
             known,
-            depth_noise,
+            assumed_noise,
+            depth_noise: self.noise.latest(),
             is_calm: self.workload.is_calm(),
             still,
             flows: Flows { optical: optical_flow, ..Flows::default() },
@@ -259,15 +269,14 @@ impl<M: Methods> Associator<M> {
             flow: None,
             angular_speed_rad_per_s: self.motion_model.angular_speed_rad_per_s(),
             depth_noise: feedback
-                .map_or(self.settings.noise.depth(), |own| own.depth_noise)
-                .max(self.measured_noise),
+                .map_or(self.noise.latest(), |own| own.depth_noise.max(self.noise.latest())),
             known: self.fixed_parts.known().map(|known| &known.device),
             at_rest: Zeroable::zeroed(),
         };
         // A close look needs the older pairs.
         let is_sound = sound.is_some() && !self.vigilance.is_alert();
         let Targets { recent_frames, keyframes: limits } =
-            self.workload.targets(&self.settings, is_sound);
+            self.workload.targets(&self.setup.settings, is_sound);
         let Matchers { pairs, motion, corrector, .. } = &mut self.matchers;
         let matcher = &mut pairs.keypoints;
         let mut targets = Vec::from_iter(self.recent.iter().take(recent_frames).cloned());
@@ -321,7 +330,7 @@ impl<M: Methods> Associator<M> {
         step: &Step,
         pairs: &mut Vec<Pair<M>>,
     ) -> Result<()> {
-        let AlgorithmSettings { verify, tracking, map, .. } = &self.settings;
+        let AlgorithmSettings { verify, tracking, map, .. } = &self.setup.settings;
         let feedback = self.feedback.as_ref().filter(|feedback| feedback.is_measured);
         let is_due = match feedback.and_then(|feedback| feedback.pose) {
             Some(pose) if step.is_measured && self.motion_model.are_steps_measured() => {
@@ -330,11 +339,12 @@ impl<M: Methods> Associator<M> {
             }
             _ => true,
         };
-        if !is_due || !tracking.dense || !source.frame.exposure.has_depth(&self.grids) {
+        if !is_due || !tracking.dense || !source.frame.exposure.has_depth(&self.setup.layout.grids)
+        {
             return Ok(());
         }
         let has_keypoints =
-            |frame: &Frame<M>| FrameQuality::of(frame, &self.grids, verify).is_good();
+            |frame: &Frame<M>| FrameQuality::of(frame, &self.setup.layout.grids, verify).is_good();
         let is_wanted =
             |keyframe: &Frame<M>| !(has_keypoints(&source.frame) && has_keypoints(keyframe));
         let verifier = &self.matchers.pairs.verifier;

@@ -64,7 +64,7 @@ impl<M: Methods> Associator<M> {
         let skew_s = 2.0 * (timing.readout_s.abs() + timing.depth_delay_s.abs());
         let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
         let (cells, gyro) = (self.fixed_parts.cells(), self.motion_model.gyro_step());
-        let depth_noise = self.settings.noise.depth().max(self.measured_noise);
+        let depth_noise = self.noise.latest();
         let hints = Hints { cells, skew_rad, look, depth_noise, gyro };
         self.matchers.pairs.find_usurper(source, pairs, &hints, expected)
     }

@@ -1,7 +1,7 @@
 //! The camera's step from the frame before, and what its matches then show.
 
 use super::Associator;
-use crate::geometry::{DepthNoise, Pose};
+use crate::geometry::Pose;
 use crate::map::MaskedFrame;
 use crate::tracking::frames::Step;
 use crate::tracking::inertia::Inertia;
@@ -29,7 +29,7 @@ impl<M: Methods> Associator<M> {
         }
         let is_verified = pair.target_from_source.is_some();
         // From a poor guess, ICP settles on whatever planes are near.
-        let can_align = self.settings.tracking.dense && gap_s <= MAX_VELOCITY_GAP_S;
+        let can_align = self.setup.settings.tracking.dense && gap_s <= MAX_VELOCITY_GAP_S;
         if !is_verified && !can_align {
             return Ok(None);
         }
@@ -42,7 +42,7 @@ impl<M: Methods> Associator<M> {
                 .unwrap_or(self.motion_model.predict_step(gap_s)),
             correspondences: &correspondences(matches, in_source, in_target),
             dense: if is_verified { 0.0 } else { 1.0 },
-            depth_noise: self.settings.noise.depth(),
+            depth_noise: self.setup.settings.noise.depth(),
         };
         if is_verified {
             let alignment = align::cpu::by_matches(&self.matchers.align_model, &problem);
@@ -51,25 +51,26 @@ impl<M: Methods> Associator<M> {
             return Ok(Some(steadied.unwrap_or(step)));
         }
         let alignment = &self.matchers.aligner.run(source.view(), &[problem])?[0];
-        Ok(alignment.holds_without_matches(&self.grids).then(|| alignment.target_from_source()))
+        Ok(alignment
+            .holds_without_matches(&self.setup.layout.grids)
+            .then(|| alignment.target_from_source()))
     }
 
-    /// The noise of depth, and what is still, by how the matches of `pair` fit the `step`.
+    /// Gauges the noise of depth by how the matches of `pair` fit the `step`, and returns what is still.
     pub(super) fn review_step(
         &mut self,
         source: &MaskedFrame<M>,
         pair: Option<&Pair<M>>,
         step: &Step,
-    ) -> (DepthNoise, Option<Cells>) {
+    ) -> Option<Cells> {
         let (verifier, step) = (&self.matchers.pairs.verifier, step.previous_from_frame.into());
         let pair = pair.filter(|pair| pair.is_verified_by_keypoints());
         let misses = pair.map(|pair| Misses::new(verifier, &source.frame, pair, &step));
-        if let Some(noise) = misses.as_ref().and_then(Misses::depth_noise) {
-            self.measured_noise = noise;
+        if let Some(at_1m_m) = misses.as_ref().and_then(Misses::noise_at_1m_m) {
+            self.noise.add(at_1m_m);
         }
-        let AlgorithmSettings { tracking, scene_flow, noise, .. } = &self.settings;
+        let AlgorithmSettings { tracking, scene_flow, .. } = &self.setup.settings;
         let misses = misses.filter(|_| tracking.scene_flow);
-        let still = misses.map(|own| own.still_cells(scene_flow.seed_error_rad));
-        (noise.depth().max(self.measured_noise), still)
+        misses.map(|own| own.still_cells(scene_flow.seed_error_rad))
     }
 }
