@@ -324,11 +324,11 @@ impl<M: Methods> FrameTracker<M> {
         }
         self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
 
-        if let Some(Mapped { mut estimate, closed_loop, oldest_witness }) = mapped {
+        if let Some(Mapped { mut estimate, closed_loop, witnesses }) = mapped {
             self.unmatched_frames = 0;
             estimate.caveat = estimate.caveat.or(caveat).or(quality.caveat(source.moving_share));
             let map = (self.mapper.map(), self.mapper.settings());
-            let inherited = self.probation.review(map, label.id, &estimate, oldest_witness);
+            let inherited = self.probation.review(map, &frame, &estimate, witnesses);
             estimate.caveat = estimate.caveat.or(inherited);
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }

@@ -3,7 +3,7 @@
 use super::back_end::{KeyframeProblem, KeyframeSolution};
 use super::keyframe_policy::{KeyframeDecision, decide_keyframe};
 use super::pose::{NewFrame, PoseEstimate, PoseEstimator};
-use super::probation::oldest_witness;
+use super::probation::Witnesses;
 use super::reckoning::Reckoned;
 use super::state::{Caveat, Estimate};
 use crate::estimator::{
@@ -40,8 +40,7 @@ type Fuse<'a> = &'a mut dyn FnMut(&Map, &mut Estimate) -> Option<Matrix6<f64>>;
 pub(super) struct Mapped {
     pub estimate: Estimate,
     pub closed_loop: bool,
-    /// The frame of the oldest keyframe that bears the pose out.
-    pub oldest_witness: Option<FrameId>,
+    pub witnesses: Witnesses,
 }
 
 pub(crate) struct Mapper {
@@ -89,19 +88,19 @@ impl Mapper {
         fuse: Fuse<'_>,
     ) -> Option<Mapped> {
         let settings = self.settings;
+        let witnesses = Witnesses::among(&self.map, &edges);
         let accepted = self.loops.accept(&self.map, &settings, previous, edges)?;
         if !frame.view.has_depth() {
-            return self.add_frame_without_depth(frame, accepted, fuse);
+            return self.add_frame_without_depth(frame, accepted, witnesses, fuse);
         }
         let has_merged = self.merge_segments(&accepted);
         let (estimate, report) = self.estimate(frame, &accepted, fuse)?;
         let decision = decide_keyframe(&self.map, &settings, &accepted, &estimate.pose, has_merged);
-        let oldest_witness =
-            oldest_witness((&self.map, &settings), &accepted.edges, &estimate.pose);
+        let witnesses = witnesses.hear(&self.map, &settings, &accepted.edges, &estimate.pose);
         self.store(frame, &estimate, accepted, &decision)?;
         self.evict_over_budget(frame.id);
         let estimate = Estimate { is_localised: decision.is_localised, ..report };
-        Some(Mapped { estimate, closed_loop: decision.closes_loop, oldest_witness })
+        Some(Mapped { estimate, closed_loop: decision.closes_loop, witnesses })
     }
 
     /// The pose to store, which keeps vision's own covariance, and the one to report.
@@ -124,6 +123,7 @@ impl Mapper {
         &mut self,
         frame: &NewFrame,
         mut accepted: AcceptedEdges,
+        witnesses: Witnesses,
         fuse: Fuse<'_>,
     ) -> Option<Mapped> {
         let (map, settings) = (&self.map, &self.settings);
@@ -137,7 +137,7 @@ impl Mapper {
         let is_localised = seen.clone().any(|(_, key)| map.is_loaded(key));
         let followed = map.anchor(accepted.lead.target)?.keyframe;
         let anchor = Some(seen.max().map_or(followed, |(_, key)| key));
-        let oldest_witness = oldest_witness((map, settings), &accepted.edges, &estimate.pose);
+        let witnesses = witnesses.hear(map, settings, &accepted.edges, &estimate.pose);
         self.store(
             frame,
             &estimate,
@@ -147,7 +147,7 @@ impl Mapper {
         Some(Mapped {
             estimate: Estimate { is_localised, ..report },
             closed_loop: false,
-            oldest_witness,
+            witnesses,
         })
     }
 
@@ -182,7 +182,7 @@ impl Mapper {
         if self.map.keyframes().len() > 1 {
             estimate.caveat = Some(Caveat::Origin);
         }
-        Mapped { estimate, closed_loop: false, oldest_witness: None }
+        Mapped { estimate, closed_loop: false, witnesses: Witnesses::default() }
     }
 
     /// Keeps those keypoints of a keyframe that have proved to be `moving` out of every later solve.
