@@ -20,21 +20,23 @@ const SOUND_FRAMES: usize = 10;
 pub(super) struct Witnesses {
     /// Wherever they put the camera.
     matched: Option<FrameId>,
-    /// Of those that put it at its pose.
+    /// Of those that need no loop closed, and of those that put it right at its pose.
+    near: Option<FrameId>,
     agreeing: Option<FrameId>,
 }
 
 impl Witnesses {
     /// Among a frame's `edges`, before any is refused as a loop.
     pub fn among(map: &Map, edges: &[Edge]) -> Self {
-        Self { matched: oldest(map, edges.iter()), agreeing: None }
+        Self { matched: oldest(map, edges.iter()), ..Self::default() }
     }
 
     /// With those of the accepted `edges` that bear out `pose`.
     pub fn hear(self, map: &Map, settings: &MapSettings, edges: &[Edge], pose: &MapPose) -> Self {
-        let limit_m = settings.max_misfit_m / STRAY_SIGMAS;
-        let agreeing = oldest(map, edges.iter().filter(|edge| map.agrees(edge, pose, limit_m)));
-        Self { agreeing, ..self }
+        let within =
+            |limit_m| oldest(map, edges.iter().filter(|own| map.agrees(own, pose, limit_m)));
+        let misfit_m = settings.max_misfit_m;
+        Self { near: within(misfit_m), agreeing: within(misfit_m / STRAY_SIGMAS), ..self }
     }
 }
 
@@ -73,7 +75,7 @@ impl Probation {
             let is_earlier = |witness: Option<FrameId>| witness.is_some_and(|it| it < own.from);
             let is_borne_out = !is_weak && is_earlier(witnesses.agreeing);
             // An earlier keyframe that disagrees is a loop that has yet to close.
-            if is_earlier(witnesses.matched) {
+            if is_earlier(witnesses.matched) && !is_earlier(witnesses.near) {
                 own.sound = (0, 0.0);
             } else if !is_weak {
                 own.sound = (own.sound.0 + 1, own.sound.1 + frame.gap_s);
