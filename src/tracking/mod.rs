@@ -57,6 +57,7 @@ mod saved_map;
 mod scene_flow;
 mod settings;
 mod setup;
+mod skew;
 mod state;
 mod surfels;
 #[cfg(test)]

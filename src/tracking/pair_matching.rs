@@ -12,7 +12,7 @@ use super::vigilance::Look;
 use crate::geometry::{DepthNoise, NoiseSettings, Pose};
 use crate::image::Image;
 use crate::loop_closure::MAX_SCORED;
-use crate::map::{FrameId, FrameLabel, MaskedFrame};
+use crate::map::{FrameId, MaskedFrame};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::flow::Flow;
@@ -24,15 +24,11 @@ use bytemuck::Zeroable;
 
 /// A pair with fewer inliers than this gives a poor pose, so optical flow is asked for more.
 const FLOW_BELOW_INLIERS: usize = 15;
-/// Frames that are this far apart may be skewed in any two ways.
-const UNRELATED_SKEW_S: f64 = 0.2;
 
 /// What helps to tell the room from the rest.
 pub(super) struct Hints<'a> {
     /// What is known of each pixel of the thumbnail.
     pub cells: &'a Image<Odds>,
-    /// The camera's rotation while two frames are taken.
-    pub skew_rad: f32,
     pub look: Look,
     /// The noise of depth as it has been measured. A gate for less would leave only what is near.
     pub depth_noise: DepthNoise,
@@ -94,7 +90,7 @@ impl<M: Methods> PairMatcher<M> {
         &mut self,
         source: &'a MaskedFrame<M>,
         pairs: &'a [Pair<M>],
-        &Hints { cells, skew_rad, look, depth_noise, gyro }: &Hints<'_>,
+        &Hints { cells, look, depth_noise, gyro }: &Hints<'_>,
         expected: impl Fn(FrameId) -> Option<Pose>,
     ) -> Result<Option<KnownOdds<M>>> {
         let Self { verifier, reader, device, .. } = self;
@@ -108,7 +104,6 @@ impl<M: Methods> PairMatcher<M> {
             verifier: Verifier { noise, ..*verifier },
             keypoints: pair.points(&source.frame),
             result: &pair.result,
-            skew_rad: skew_rad * unshared_skew(source.label, pair.target.label),
             gap_frames: match pair.target.label.is_loaded {
                 true => usize::MAX,
                 false => source.label.id.abs_diff(pair.target.label.id),
@@ -185,12 +180,6 @@ impl<M: Methods> PairMatcher<M> {
         }
         Ok(Some((flow, FlowUse { matches: Some(has_passed), is_seed: false })))
     }
-}
-
-/// The share of their skew by which two frames differ. Frames that are close in time are skewed alike.
-fn unshared_skew(source: FrameLabel, target: FrameLabel) -> f32 {
-    let gap_s = source.stamp.seconds_since(target.stamp);
-    if target.is_loaded { 1.0 } else { (gap_s / UNRELATED_SKEW_S).powi(2).min(1.0) as f32 }
 }
 
 /// The pair of `source` with each of `targets`, from what matching has measured.

@@ -13,6 +13,7 @@
 //! already told the two apart, while each single step still mixes them.
 
 use super::rivalry::{Body, FAR_QUANTILE, Rivalry};
+use super::skew::joint_miss_rad;
 use crate::geometry::Rigid;
 use crate::optim::{LEVER_ARM_M, displacement_m};
 use crate::util::quantile;
@@ -27,6 +28,8 @@ const MATCHES_PER_INLIER: usize = 2;
 const DISTINCT_GATES: f32 = 1.5;
 /// Under a poor calibration, the parts of a still room disagree by up to this share of the camera's motion.
 const MOTION_SHARE: f32 = 0.1;
+/// One skewed motion explains two bodies if it misses them by less than this share of what their own do.
+const SKEW_SHARE: f32 = 0.9;
 /// The gyro decides for a rival that misses it by less than this share of what the winner does.
 const GYRO_SHARE: f32 = 0.3;
 /// What a rival needs of the winner's far end, and of that times its width in the image: against a
@@ -66,8 +69,6 @@ pub(super) struct Contest<'a> {
     pub verifier: Verifier,
     pub keypoints: [&'a [Keypoint]; 2],
     pub result: &'a PairResult,
-    /// The parts of a still room may disagree by so much, since the camera rotates while it takes a frame.
-    pub skew_rad: f32,
     /// How many frames the source is after the target. For a saved map's keyframe it is the most there is.
     pub gap_frames: usize,
 }
@@ -178,19 +179,31 @@ impl Contest<'_> {
         let is_resting = self.is_resting(winner.1)?;
         let [farther, roomier] = if is_resting { AGAINST_RESTING } else { AGAINST_MOVING };
         let motion_rad = (displacement_m(&rival.0.to_pose()) / LEVER_ARM_M) as f32;
-        let slack_rad = if is_resting { 0.0 } else { self.skew_rad + MOTION_SHARE * motion_rad };
+        let slack_rad = if is_resting { 0.0 } else { MOTION_SHARE * motion_rad };
         let miss_rad = quantile(winner.1.iter().map(|found| self.miss_rad(&rival.0, found)), 0.5)?;
-        let [winner, rival] = [winner, rival].map(|(motion, matches)| self.body(motion, matches));
+        let sides = [winner, rival];
+        let [winner, rival] = sides.map(|(motion, matches)| self.body(motion, matches));
         let is_room = (is_resting || rival.width() >= winner.width())
             && rival.far_m() >= farther * winner.far_m()
             && rival.far_m() * rival.width() >= roomier * winner.far_m() * winner.width()
             && miss_rad > DISTINCT_GATES * self.verifier.gate_across_rad() + slack_rad;
-        is_room.then(|| self.rivalry(winner, rival))
+        (is_room && !self.is_skew(sides)).then(|| self.rivalry(winner, rival))
+    }
+
+    /// Whether a rolling shutter has split one body into these two.
+    fn is_skew(&self, sides @ [_, (rival, _)]: [(Rigid, &[Match]); 2]) -> bool {
+        let median_rad = |(motion, matches): &(Rigid, &[Match])| {
+            quantile(matches.iter().map(|found| self.miss_rad(motion, found)), 0.5)
+        };
+        let apart_rad: Option<f32> = sides.iter().map(median_rad).sum();
+        let ends = sides.map(|(_, matches)| matches.iter().map(|found| self.ends(found)).collect());
+        let joint_rad = joint_miss_rad(&self.verifier.grids.full, &rival, ends);
+        joint_rad.zip(apart_rad).is_some_and(|(joint, apart)| joint < SKEW_SHARE * apart)
     }
 
     fn rivalry(&self, winner: Body, rival: Body) -> Rivalry {
         let all = self.result.matches().iter().chain(self.result.masked_matches());
-        let apart_rad = DISTINCT_GATES * self.verifier.gate_across_rad() + self.skew_rad;
+        let apart_rad = DISTINCT_GATES * self.verifier.gate_across_rad();
         let is_apart = |found: &&Match| self.miss_rad(&rival.target_from_source, found) > apart_rad;
         let mut rest = Vec::from_iter(all.filter(is_apart).copied());
         let bodies = std::iter::from_fn(|| {
@@ -323,11 +336,35 @@ mod tests {
         assert!(moved_m(&result.rigid.target_from_source) > 0.02);
 
         let keypoints = [&source[..], target];
-        let contest = Contest { verifier, keypoints, result, skew_rad: 0.0, gap_frames: 1 };
+        let contest = Contest { verifier, keypoints, result, gap_frames: 1 };
         let Rivalry { winner, rival, others } = contest.among_the_inliers().unwrap();
         assert!(moved_m(&rival.target_from_source) < 0.005);
         assert!((1.7..1.8).contains(&winner.far_m()));
         assert!(others.iter().any(|body| body.keypoints.len() == 40 && body.far_m() < 1.1));
+    }
+
+    #[test]
+    fn a_desk_and_a_floor_that_a_rolling_shutter_has_skewed_apart_are_one_room() {
+        let verifier = Rig::new(&Cpu, Scene::room()).setup.verifier();
+        let parts = [(150, [60.0, 520.0], 0.8, 0.0), (100, [20.0, 600.0], 1.6, 0.0)];
+        // The desk is in the upper rows and the floor in the lower. Each row is shifted by `shift_px`.
+        let is_usurped = |shift_px: &dyn Fn(f32) -> f32| {
+            let ([mut source, mut target], mut result) = pair_of(&verifier, &parts, 250);
+            for (own, other) in source.iter_mut().zip(&mut target) {
+                let down = if own.depth_m < 1.0 { -110.0 } else { 110.0 };
+                for keypoint in [&mut *own, other] {
+                    keypoint.y = 240.0 + down + 0.6 * (keypoint.y - 240.0);
+                }
+                other.x += shift_px(own.y);
+            }
+            let keypoints = [&source[..], &target];
+            let matches = &mut result.slots[..150];
+            result.rigid = fit_rigid(&verifier, keypoints, |_| 0.0, matches).unwrap();
+            let contest = Contest { verifier, keypoints, result: &result, gap_frames: 10 };
+            contest.among_the_rest().is_some()
+        };
+        assert!(!is_usurped(&|row| 0.1 * (row - 350.0)));
+        assert!(is_usurped(&|row| if row < 240.0 { -60.0 } else { 0.0 }), "the desk has moved");
     }
 
     #[test]
@@ -338,7 +375,7 @@ mod tests {
         assert!(moved_m(&result.rigid.target_from_source) < 0.005);
 
         let keypoints = [&source[..], target];
-        let contest = Contest { verifier, keypoints, result, skew_rad: 0.0, gap_frames: 8 };
+        let contest = Contest { verifier, keypoints, result, gap_frames: 8 };
         let Rivalry { winner, rival, .. } = contest.hidden_in(&step(0.025)).unwrap();
         assert!(moved_m(&rival.target_from_source) < 0.005 && winner.keypoints.len() > 60);
         assert!(contest.hidden_in(&step(0.3)).is_none());

@@ -59,13 +59,9 @@ impl<M: Methods> Associator<M> {
         look: Look,
     ) -> Result<Option<KnownOdds<M>>> {
         let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
-        let timing =
-            self.feedback.as_ref().map(|own| own.sensor_model.timing()).unwrap_or_default();
-        let skew_s = 2.0 * (timing.readout_s.abs() + timing.depth_delay_s.abs());
-        let skew_rad = skew_s as f32 * self.motion_model.angular_speed_rad_per_s();
         let (cells, gyro) = (self.fixed_parts.cells(), self.motion_model.gyro_step());
         let depth_noise = self.noise.latest();
-        let hints = Hints { cells, skew_rad, look, depth_noise, gyro };
+        let hints = Hints { cells, look, depth_noise, gyro };
         self.matchers.pairs.find_usurper(source, pairs, &hints, expected)
     }
 

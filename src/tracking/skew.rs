@@ -1,0 +1,76 @@
+//! Whether two bodies are one still room, seen through a rolling shutter that is not calibrated yet.
+//!
+//! Where the camera's turn reverses, the two frames are skewed in opposite ways, by tens of pixels. The top
+//! of the view then fits one rigid motion and the bottom another. A single motion whose rotation grows
+//! with the row fits both, and better than either fits itself. It does not if one of them has moved.
+
+use crate::geometry::{Pinhole, Rigid};
+use crate::optim::cauchy_weight;
+use crate::util::quantile;
+use crate::vision::frame::Keypoint;
+use nalgebra::{SMatrix, SVector, Vector2};
+
+const ITERATIONS: usize = 4;
+/// A match that misses by this has half the weight.
+const OUTLIER_PX: f64 = 2.0;
+
+/// A translation, a rotation, and the further rotation from the top row to the bottom one.
+type Change = SVector<f64, 9>;
+
+/// How a match misses in pixels, as a linear function of the [`Change`].
+struct Miss {
+    at_start_px: Vector2<f64>,
+    by_change: SMatrix<f64, 2, 9>,
+}
+
+impl Miss {
+    fn new(camera: &Pinhole, start: &Rigid, [source, target]: [&Keypoint; 2]) -> Self {
+        let point = start.apply(source.point(camera));
+        let [column, row] = camera.project(point);
+        let (x, y, near) = (point.x / point.z, point.y / point.z, point.z.recip());
+        let late = target.y / camera.height as f32 - 0.5;
+        let by_shift = [[near, 0.0], [0.0, near], [-x * near, -y * near]];
+        let by_turn = [[-x * y, -1.0 - y * y], [1.0 + x * x, x * y], [-y, x]];
+        let by_skew = by_turn.map(|own| own.map(|value| late * value));
+        let columns = [by_shift, by_turn, by_skew];
+        Self {
+            at_start_px: Vector2::new(column - target.x, row - target.y).cast(),
+            by_change: SMatrix::from_fn(|axis, at| {
+                f64::from(camera.fx * columns[at / 3][at % 3][axis])
+            }),
+        }
+    }
+
+    fn after_px(&self, change: &Change) -> f64 {
+        (self.at_start_px + self.by_change * change).norm()
+    }
+}
+
+/// The median misses of both `bodies`, summed, under the skewed motion near `start` that fits them best.
+/// Each body is the ends of its matches.
+pub(super) fn joint_miss_rad(
+    camera: &Pinhole,
+    start: &Rigid,
+    bodies: [Vec<[&Keypoint; 2]>; 2],
+) -> Option<f32> {
+    let bodies = bodies
+        .map(|ends| Vec::from_iter(ends.into_iter().map(|own| Miss::new(camera, start, own))));
+    let mut change = None;
+    for _ in 0..ITERATIONS {
+        let (mut hessian, mut gradient) = (SMatrix::<f64, 9, 9>::zeros(), Change::zeros());
+        for body in &bodies {
+            for miss in body {
+                let miss_px = change.map_or(0.0, |change| miss.after_px(&change));
+                let weight = cauchy_weight(miss_px.powi(2), OUTLIER_PX.powi(2)) / body.len() as f64;
+                let weighted = miss.by_change.transpose() * weight;
+                hessian += weighted * miss.by_change;
+                gradient += weighted * miss.at_start_px;
+            }
+        }
+        change = Some(-hessian.cholesky()?.solve(&gradient));
+    }
+    let change = change?;
+    let median_px =
+        |body: &Vec<Miss>| quantile(body.iter().map(|own| own.after_px(&change) as f32), 0.5);
+    Some(bodies.iter().map(median_px).sum::<Option<f32>>()? / camera.fx)
+}
