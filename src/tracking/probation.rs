@@ -45,7 +45,8 @@ fn oldest<'a>(map: &Map, edges: impl Iterator<Item = &'a Edge>) -> Option<FrameI
     matched.filter(|&target| map.keyframe_of(target).is_some()).min()
 }
 
-/// The keyframes that were placed weakly since the path was last borne out.
+/// Keyframes that were placed weakly, with no sound frame between them.
+#[derive(Default)]
 struct Stretch {
     /// The first one's frame.
     from: FrameId,
@@ -53,15 +54,29 @@ struct Stretch {
     variance_m2: f64,
     /// Whether any may have followed something that moves, which no covariance shows.
     is_ambiguous: bool,
-    /// How many frames have not been weak since the last of them, and for how long.
-    sound: (usize, f64),
+    /// How many sound frames have followed, and for how long.
+    sound_frames: usize,
+    sound_s: f64,
 }
 
+impl Stretch {
+    /// Counts a sound frame, and says whether the stretch is still in doubt.
+    fn outlasts(&mut self, gap_s: f64, witnesses: Witnesses) -> bool {
+        let is_earlier = |witness: Option<FrameId>| witness.is_some_and(|own| own < self.from);
+        let is_borne_out = is_earlier(witnesses.agreeing);
+        let awaits_loop = is_earlier(witnesses.matched) && !is_earlier(witnesses.near);
+        (self.sound_frames, self.sound_s) =
+            if awaits_loop { (0, 0.0) } else { (self.sound_frames + 1, self.sound_s + gap_s) };
+        !is_borne_out && (self.sound_frames <= SOUND_FRAMES || self.sound_s <= SOUND_S)
+    }
+}
+
+/// The stretches that are in doubt, oldest first.
 #[derive(Default)]
-pub(super) struct Probation(Option<Stretch>);
+pub(super) struct Probation(Vec<Stretch>);
 
 impl Probation {
-    /// Takes in the `estimate` of a frame, and returns its caveat for the keyframes before it.
+    /// Takes in the `estimate` of a frame, and returns the caveat that earlier frames put on it.
     pub fn review(
         &mut self,
         (map, settings): (&Map, &MapSettings),
@@ -69,32 +84,29 @@ impl Probation {
         estimate: &Estimate,
         witnesses: Witnesses,
     ) -> Option<Caveat> {
-        let is_ambiguous = estimate.caveat == Some(Caveat::Ambiguous);
-        let is_weak = is_ambiguous || !estimate.weak_directions.is_empty();
-        let is_over = |own: &mut Stretch| {
-            let is_earlier = |witness: Option<FrameId>| witness.is_some_and(|it| it < own.from);
-            let is_borne_out = !is_weak && is_earlier(witnesses.agreeing);
-            // An earlier keyframe that disagrees is a loop that has yet to close.
-            if is_earlier(witnesses.matched) && !is_earlier(witnesses.near) {
-                own.sound = (0, 0.0);
-            } else if !is_weak {
-                own.sound = (own.sound.0 + 1, own.sound.1 + frame.gap_s);
-            }
-            own.sound.0 > SOUND_FRAMES && own.sound.1 > SOUND_S
-                || estimate.caveat == Some(Caveat::Origin)
-                || is_borne_out
-        };
-        self.0.take_if(is_over);
-        if is_weak && map.keyframe_of(frame.id).is_some() {
-            let fresh = Stretch { from: frame.id, variance_m2: 0.0, is_ambiguous, sound: (0, 0.0) };
-            let stretch = self.0.get_or_insert(fresh);
-            stretch.variance_m2 += estimate.sigma_m().powi(2);
-            stretch.is_ambiguous |= is_ambiguous;
-            stretch.sound = (0, 0.0);
+        // A new segment owes nothing to the path before it.
+        if estimate.caveat == Some(Caveat::Origin) {
+            self.0.clear();
         }
-        let has_strayed = |own: &Stretch| {
-            own.is_ambiguous || STRAY_SIGMAS * own.variance_m2.sqrt() > settings.max_misfit_m
-        };
-        (!is_weak && self.0.as_ref().is_some_and(has_strayed)).then_some(Caveat::Unconfirmed)
+        let is_ambiguous = estimate.caveat == Some(Caveat::Ambiguous);
+        if is_ambiguous || !estimate.weak_directions.is_empty() {
+            if map.keyframe_of(frame.id).is_some() {
+                self.add(frame.id, estimate.sigma_m(), is_ambiguous);
+            }
+            return None;
+        }
+        self.0.retain_mut(|stretch| stretch.outlasts(frame.gap_s, witnesses));
+        let sigma_m = self.0.iter().map(|stretch| stretch.variance_m2).sum::<f64>().sqrt();
+        let may_have_strayed = STRAY_SIGMAS * sigma_m > settings.max_misfit_m
+            || self.0.iter().any(|stretch| stretch.is_ambiguous);
+        may_have_strayed.then_some(Caveat::Unconfirmed)
+    }
+
+    fn add(&mut self, frame: FrameId, sigma_m: f64, is_ambiguous: bool) {
+        let open = self.0.pop_if(|last| last.sound_frames == 0);
+        let mut stretch = open.unwrap_or(Stretch { from: frame, ..Stretch::default() });
+        stretch.variance_m2 += sigma_m * sigma_m;
+        stretch.is_ambiguous |= is_ambiguous;
+        self.0.push(stretch);
     }
 }

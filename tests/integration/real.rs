@@ -70,6 +70,18 @@ fn real_fast_rotation_is_tracked_from_every_third_frame() {
 
 #[test]
 #[ignore = "needs real data in BUNDLEFLOW_DATA"]
+fn real_turn_that_reverses_before_the_shutter_is_learnt_marks_nothing_as_moving() {
+    let recording = real_data("sequences").join(FREIBURG);
+    for first in [80, 175, 180] {
+        let run = Run::of(&recording, &format!("--frames {first}..{}", first + 40));
+        let shares = run.rows().into_iter().map(|row| row["moving_share"].parse().unwrap());
+        let most = shares.fold(0.0, f64::max);
+        assert!(most < 0.1, "{most} from frame {first}");
+    }
+}
+
+#[test]
+#[ignore = "needs real data in BUNDLEFLOW_DATA"]
 fn real_crowd_does_not_drag_the_pose() {
     replay(BONN, "", 330).assert_near(Errors { ate_cm: 0.89, live_ate_cm: 1.22, rpe_deg: 0.42 });
 }
@@ -100,7 +112,7 @@ fn real_crowd_that_fills_the_first_view_is_told_from_the_room() {
 fn real_crowd_that_hides_most_of_the_first_view_leaves_no_pose_far_off() {
     let recording = real_data("sequences").join(BONN);
     let reference = source::reference(&recording).unwrap().unwrap();
-    // A known readout time must not excuse the people's motion as skew.
+    // People's motion must not pass for skew, whether or not the readout time is known.
     for readout_s in [0.0, 0.03] {
         for first in [181, 186, 192, 197] {
             let flags =

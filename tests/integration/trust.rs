@@ -8,7 +8,7 @@ use bundleflow::geometry::{Pose, Size};
 use bundleflow::image::{Image, RgbdImage};
 use bundleflow::pipeline::{self, Caveat, Options, PipelineError, SavedMap, Settings, Stop};
 use bundleflow::source::{Generated, PendingFrame, Source, SourceInfo};
-use bundleflow::synth::{Fault, Hardship, Material, Scene, Thing, ease, facing, sway};
+use bundleflow::synth::{Fault, Flaws, Hardship, Material, Scene, Thing, ease, facing, sway};
 use bundleflow::vision::Filter;
 use std::f64::consts::{FRAC_PI_2, PI};
 use std::ops::Range;
@@ -295,6 +295,22 @@ fn changing_light_and_wavy_depth_are_no_motion() {
 }
 
 #[test]
+fn far_matches_are_kept_once_depth_has_proved_noisy() {
+    let mut flaws = Flaws::default();
+    flaws.smooth_noise_per_m = 0.02;
+    let run = Tracked::new(room(30).with_flaws(flaws));
+    let [at_first, later] = [1..4, 4..30].map(|frames| {
+        let steps = run.reports[frames].iter().map(|report| report.pairs[0]);
+        let (rigid, sorted) =
+            steps.fold((0, 0), |sum, own| (sum.0 + own.rigid, sum.1 + own.sorted));
+        rigid as f64 / sorted as f64
+    });
+    println!("{at_first:.2} of the matches are inliers at first, and then {later:.2}");
+    assert!(at_first < 0.7 && later > 0.85);
+    assert!(mean_moving_share(&run) < 0.02);
+}
+
+#[test]
 fn a_figure_is_still_found_in_changing_light() {
     for hardship in CHANGING_LIGHT {
         let scene = small(Scene::rigid_figure([0.02, 0.0, 0.0]));
@@ -314,6 +330,39 @@ fn after_a_stall_the_room_is_still_and_the_camera_is_found() {
 #[test]
 fn depth_alone_tracks_through_darkness() {
     assert_right(&Tracked::new(room(90).with_hardship(Hardship::Darkness, 30..60)), 3.0);
+}
+
+/// The camera slides along a wall by `step_m` a frame, but only in the dark, where nothing shows it.
+fn slid_in_the_dark(step_m: f64) -> (Tracked, Vec<usize>) {
+    let start = Scene::textured_wall().world_from_camera(0);
+    let slid = move |frame: usize| step_m * (frame.clamp(12, 28) - 12) as f64;
+    let scene = small(Scene::textured_wall())
+        .with_frames(80)
+        .with_camera(move |frame| start * Pose::translation(slid(frame), 0.0, 0.0));
+    let run = Tracked::new(scene.with_hardship(Hardship::Darkness, 10..30));
+    let caveat = |frame: usize| run.reports[frame].tracking.estimate()?.caveat;
+    let unconfirmed = Vec::from_iter((0..80).filter(|&at| caveat(at) == Some(Caveat::Unconfirmed)));
+    println!(
+        "{unconfirmed:?} {:?}",
+        Vec::from_iter(run.reports.iter().map(|r| &r.tracking.state()[..1])).concat()
+    );
+    (run, unconfirmed)
+}
+
+#[test]
+fn after_straying_in_the_dark_no_pose_is_tracked_until_a_loop_has_mended_the_path() {
+    let (run, unconfirmed) = slid_in_the_dark(0.025);
+    println!("{} {}", worst_in(&run, "tracked"), worst_in(&run, "weak"));
+    assert!(!unconfirmed.is_empty() && worst_in(&run, "weak").cm > 20.0);
+    assert!(worst_in(&run, "tracked").cm < 5.0);
+    assert_eq!(run.reports[50].tracking.state(), "tracked");
+}
+
+#[test]
+fn after_straying_in_the_dark_onto_new_ground_poses_are_unconfirmed_for_a_second() {
+    let (run, unconfirmed) = slid_in_the_dark(0.1);
+    assert!((29..=31).contains(&unconfirmed.len()), "{unconfirmed:?}");
+    assert_eq!(run.reports[70].tracking.state(), "tracked");
 }
 
 #[test]
