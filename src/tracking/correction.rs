@@ -2,10 +2,11 @@
 
 use super::frames::{MatchedFrame, Step};
 use super::prediction::MIN_GAP_S;
+use super::refocus::Refocus;
 use super::setup::Setup;
 use crate::estimator::{mean_velocity, velocity_between};
 use crate::geometry::{CameraMotion, SensorModel, Stamp, exp};
-use crate::map::{Capture, View};
+use crate::map::{Capture, MaskedFrame, View};
 use crate::optim::displacement_m;
 use crate::vision::backend::Methods;
 use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S, Observation};
@@ -93,6 +94,10 @@ impl<M: Methods> Corrector<M> {
             view: Arc::new(view),
             previous_velocity: step.map(|own| own.at_start),
         })
+    }
+
+    pub fn refocus(&mut self, refocus: &Refocus<M>, images: &mut MaskedFrame<M>) -> Result<()> {
+        refocus.apply(&mut self.method, &self.frames, images)
     }
 
     /// Makes room for the next frame's observations.

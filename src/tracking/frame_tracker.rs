@@ -6,7 +6,7 @@ use super::correction::{CorrectedFrame, Corrector};
 use super::diagnosis::Diagnosis;
 use super::frames::{Feedback, FinalFrame, Flows, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
-use super::history::{History, PosePrior};
+use super::history::{History, MAX_REVISED, PosePrior};
 use super::mapper::{Mapped, Mapper};
 use super::moving_mask::{Masker, Past, free_space_evidence};
 use super::objects::ObjectTracker;
@@ -15,6 +15,7 @@ use super::pose::NewFrame;
 use super::probation::Probation;
 use super::reckoning::{Reckoned, Reckoning};
 use super::refinement::Refiner;
+use super::refocus::Refocus;
 use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::Setup;
@@ -32,6 +33,9 @@ use crate::vision::backend::Methods;
 use crate::vision::cells::Cells;
 use crate::vision::device::Result;
 use std::collections::BTreeSet;
+
+/// So many keyframes are masked again when something proves to be no part of the room.
+const REMASKED_KEYFRAMES: usize = 4;
 
 /// A corrected frame, and what has been gathered for masking it.
 struct Unmasked<M: Methods> {
@@ -62,7 +66,9 @@ pub(crate) struct FrameTracker<M: Methods> {
     probation: Probation,
     /// The share of the view that earlier frames are known to have left out.
     ignored_share: f32,
-    /// The keyframes whose masks have changed since the last feedback.
+    /// The sensor model of the last feedback.
+    published_model: SensorModel,
+    /// The keyframes whose images or masks have changed since then.
     revised: Vec<KeyframeId>,
 }
 
@@ -114,13 +120,14 @@ impl<M: Methods> FrameTracker<M> {
 
     /// The map's events since the frame before, and the feedback for association. Solutions that
     /// were adopted after [`Self::track`] are in both.
-    pub fn publish(&mut self, tracked: &TrackedFrame<M>) -> (Vec<MapEvent>, Feedback<M>) {
+    pub fn publish(&mut self, tracked: &TrackedFrame<M>) -> Result<(Vec<MapEvent>, Feedback<M>)> {
         let events = self.mapper.take_events();
         for event in &events {
             if let &MapEvent::KeyframeEvicted { keyframe } = event {
                 self.history.forget(keyframe);
             }
         }
+        self.refocus_history()?;
         let changed = events.iter().filter_map(MapEvent::keyframe).chain(self.revised.drain(..));
         let changed: BTreeSet<KeyframeId> = changed.collect();
         let (model, noise) = (self.mapper.camera().sensor.model, self.free_space_noise());
@@ -130,7 +137,7 @@ impl<M: Methods> FrameTracker<M> {
         if self.diagnosis.is_contradicted() {
             feedback.reference_frames.clear();
         }
-        (events, feedback)
+        Ok((events, feedback))
     }
 
     /// Does the work that the next frame needs and this one's pose does not.
@@ -206,8 +213,22 @@ impl<M: Methods> FrameTracker<M> {
             && share > self.ignored_share + NOTABLE_GROWTH
         {
             self.ignored_share = share;
-            self.revised.extend(self.history.revise(|frame| self.masker.leave_out(frame, fixed))?);
+            self.revised.extend(
+                self.history
+                    .revise(REMASKED_KEYFRAMES, |frame| self.masker.leave_out(frame, fixed))?,
+            );
         }
+        Ok(())
+    }
+
+    /// Brings earlier frames to the focal length of the sensor model, if that has just changed.
+    fn refocus_history(&mut self) -> Result<()> {
+        let model = self.mapper.camera().sensor.model;
+        let before = std::mem::replace(&mut self.published_model, model);
+        let Some(refocus) = Refocus::between(&self.setup, &before, &model)? else { return Ok(()) };
+        self.history.forget_references();
+        let change = |frame: &mut _| self.corrector.refocus(&refocus, frame);
+        self.revised.extend(self.history.revise(MAX_REVISED, change)?);
         Ok(())
     }
 
@@ -219,7 +240,7 @@ impl<M: Methods> FrameTracker<M> {
             matched.known.usurper.as_ref().and_then(|_| self.mapper.map().pose(now.label.id));
         let Some(pose) = pose else { return Ok(()) };
         let noise = self.free_space_noise();
-        self.revised.extend(self.history.revise(|frame| {
+        self.revised.extend(self.history.revise(REMASKED_KEYFRAMES, |frame| {
             let (map, FrameLabel { id, stamp, .. }) = (self.mapper.map(), frame.label);
             let is_recent = id < now.label.id && now.label.stamp.seconds_since(stamp) < MAX_AGE_S;
             if let Some(key) = map.keyframe_of(id).filter(|_| is_recent)
@@ -406,7 +427,9 @@ impl<M: Methods> FrameTracker<M> {
         let inherited =
             start.sensor.filter(|own| own.stated == setup.calibration).map(|own| own.model);
         let (rig, in_order) = (&setup.rig, &setup.in_order()?);
+        let camera = setup.camera(inherited);
         Ok(Self {
+            published_model: camera.sensor.model,
             reckoning: Reckoning::new(&setup.settings.imu, rig),
             vertical: Vertical::new(setup, &mut start)?,
             robot: Robot::new(rig.base_from_camera, rig.is_level),
@@ -418,7 +441,7 @@ impl<M: Methods> FrameTracker<M> {
             masker: Masker::new(in_order)?,
             refiner: Refiner::new(in_order)?,
             history: History::new(&setup.settings, setup.layout.grids, start.keyframes),
-            mapper: Mapper::new(start.map, setup.settings.map, setup.camera(inherited)),
+            mapper: Mapper::new(start.map, setup.settings.map, camera),
             labels: start.labels,
             unmatched_frames: 0,
             diagnosis: Diagnosis::new(&setup.device, setup.layout.grids)?,

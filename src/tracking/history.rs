@@ -14,6 +14,9 @@ use crate::vision::device::{Device, Result};
 use crate::vision::frame::Grids;
 use std::collections::{BTreeMap, VecDeque};
 
+/// Only so many of the newest keyframes are ever revised.
+pub(super) const MAX_REVISED: usize = 32;
+
 /// What is known of a new frame's pose before its pairs are refined.
 pub(super) struct PosePrior {
     /// The latest frame whose pose was measured, unless tracking has been lost since.
@@ -78,9 +81,11 @@ impl<D: Device> History<D> {
         &self.keyframes
     }
 
-    /// `frame` corrected and with its final mask, which association may not have seen yet.
+    /// `frame` as it is corrected and masked now, which association may not have seen yet.
     pub fn final_version<'a>(&'a self, frame: &'a MaskedFrame<D>) -> &'a MaskedFrame<D> {
-        self.recent.iter().find(|recent| recent.label.id == frame.label.id).unwrap_or(frame)
+        let mut revisable =
+            self.recent.iter().chain(self.keyframes.values().rev().take(MAX_REVISED));
+        revisable.find(|own| own.label.id == frame.label.id).unwrap_or(frame)
     }
 
     pub fn reference_frames(&self, map: &Map) -> Vec<LocatedFrame<D>> {
@@ -149,14 +154,14 @@ impl<D: Device> History<D> {
         self.references.clear();
     }
 
-    /// Changes the recent frames and this run's newest keyframes, and returns those keyframes.
+    /// Changes the recent frames and so many of this run's newest keyframes, and returns those keyframes.
     pub fn revise(
         &mut self,
+        keyframes: usize,
         mut change: impl FnMut(&mut MaskedFrame<D>) -> Result<()>,
     ) -> Result<Vec<KeyframeId>> {
-        const REVISED_KEYFRAMES: usize = 4;
         self.recent.iter_mut().chain(&mut self.last_tracked).try_for_each(&mut change)?;
-        let newest = self.keyframes.iter_mut().rev().take(REVISED_KEYFRAMES);
+        let newest = self.keyframes.iter_mut().rev().take(keyframes);
         let own = newest.filter(|(_, frame)| !frame.label.is_loaded);
         own.map(|(&key, frame)| change(frame).map(|()| key)).collect()
     }

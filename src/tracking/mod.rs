@@ -50,6 +50,7 @@ mod probation;
 mod reckoning;
 mod reference_frames;
 mod refinement;
+mod refocus;
 mod rival;
 mod rivalry;
 mod robot;

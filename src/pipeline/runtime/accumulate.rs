@@ -58,7 +58,7 @@ impl<M: Methods> AccumulateWorker<M> {
             flows
         })?;
         self.solver.advance(tracker, tracked.source.images.label.id)?;
-        let (events, feedback) = tracker.publish(&tracked);
+        let (events, feedback) = tracker.publish(&tracked)?;
         // The match stage has gone once the last frame has passed it.
         _ = self.to_match.send(feedback);
         self.keep_keyframe_images(&tracked, &events);

@@ -14,10 +14,11 @@ use super::noise_gauge::NoiseGauge;
 use super::pair::Pair;
 use super::pair_matching::{PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
+use super::refocus::Refocus;
 use super::setup::{AlgorithmSettings, Setup};
 use super::vigilance::{Look, Vigilance};
 use super::workload::{Targets, Workload};
-use crate::geometry::{CameraMotion, Pose};
+use crate::geometry::{CameraMotion, Pose, SensorModel};
 use crate::loop_closure::KeyframeIndex;
 use crate::map::{FrameId, KeyframeUpdate, MapPose, MaskedFrame};
 use crate::vision::align;
@@ -92,6 +93,8 @@ pub(crate) struct Associator<M: Methods> {
     feedback: Option<Feedback<M>>,
     /// Newest first.
     recent: VecDeque<MaskedFrame<M>>,
+    /// The sensor model that the newest of them was corrected by.
+    recent_model: SensorModel,
     motion_model: MotionModel,
     fixed_parts: FixedParts<M>,
     vigilance: Vigilance,
@@ -116,6 +119,7 @@ impl<M: Methods> Associator<M> {
             keyframes,
             feedback: None,
             recent: VecDeque::new(),
+            recent_model: SensorModel::faultless(),
             motion_model: MotionModel::default(),
             fixed_parts: FixedParts::new(setup)?,
             vigilance: Vigilance::default(),
@@ -165,6 +169,7 @@ impl<M: Methods> Associator<M> {
         if let Some(setup) = self.setup.assuming(assumed_noise) {
             self.adopt(setup)?;
         }
+        self.refocus_recent()?;
         let label = prepared.label;
         let before = self.recent.front().map_or(label.stamp, |frame| frame.label.stamp);
         let gap_s = label.stamp.seconds_since(before);
@@ -233,6 +238,17 @@ impl<M: Methods> Associator<M> {
         }
         self.fixed_parts.update(&frame, &step)?;
         self.keyframes.look_around(&mut self.matchers.pairs.keypoints, &source.frame)
+    }
+
+    /// Brings the recent frames to the focal length that the next one is corrected to.
+    fn refocus_recent(&mut self) -> Result<()> {
+        let Some(Feedback { sensor_model, .. }) = &self.feedback else { return Ok(()) };
+        let before = std::mem::replace(&mut self.recent_model, *sensor_model);
+        let Some(refocus) = Refocus::between(&self.setup, &before, sensor_model)? else {
+            return Ok(());
+        };
+        let method = &mut self.matchers.corrector;
+        self.recent.iter_mut().try_for_each(|frame| refocus.apply(method, &self.frames, frame))
     }
 
     fn predict(&self, gap_s: f64) -> Prediction {

@@ -182,7 +182,7 @@ impl<M: Methods> Visit<'_, M> {
         if let Some(problem) = mapper.local_problem(label.id) {
             mapper.adopt_keyframes(problem.solve());
         }
-        let (_, mut feedback) = self.tracker.publish(&tracked);
+        let (_, mut feedback) = self.tracker.publish(&tracked).unwrap();
         feedback.keyframes.splice(..0, self.hidden.drain(..));
         self.associator.take_feedback(feedback).unwrap();
         tracked.tracking
