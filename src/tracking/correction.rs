@@ -2,11 +2,10 @@
 
 use super::frames::{MatchedFrame, Step};
 use super::prediction::MIN_GAP_S;
-use super::refocus::Refocus;
 use super::setup::Setup;
 use crate::estimator::{mean_velocity, velocity_between};
 use crate::geometry::{CameraMotion, SensorModel, Stamp, exp};
-use crate::map::{Capture, MaskedFrame, View};
+use crate::map::{Capture, View};
 use crate::optim::displacement_m;
 use crate::vision::backend::Methods;
 use crate::vision::correction::{Correct, Correction, MAX_VELOCITY_GAP_S, Observation};
@@ -96,8 +95,9 @@ impl<M: Methods> Corrector<M> {
         })
     }
 
-    pub fn refocus(&mut self, refocus: &Refocus<M>, images: &mut MaskedFrame<M>) -> Result<()> {
-        refocus.apply(&mut self.method, &self.frames, images)
+    /// What corrects a frame, and the buffers that it corrects into.
+    pub fn tools(&mut self) -> (&mut M::Corrector, &Pool<Frame<M>>) {
+        (&mut self.method, &self.frames)
     }
 
     /// Makes room for the next frame's observations.

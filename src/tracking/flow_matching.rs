@@ -139,6 +139,7 @@ impl<M: Methods> FlowMatcher<M> {
     fn on_host(&self, MaskedFrame { frame, mask, .. }: &MaskedFrame<M>) -> Result<HostFrame> {
         let device = &self.setup.device;
         let frame = Frame {
+            zoom: 1.0,
             keypoints: Vec::new(),
             descriptors: Vec::new(),
             dense: device.download(&frame.dense)?,

@@ -15,7 +15,7 @@ use super::pose::NewFrame;
 use super::probation::Probation;
 use super::reckoning::{Reckoned, Reckoning};
 use super::refinement::Refiner;
-use super::refocus::Refocus;
+use super::refocus::{missing_zoom, refocus};
 use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::Setup;
@@ -45,8 +45,9 @@ struct Unmasked<M: Methods> {
 }
 
 pub(crate) struct FrameTracker<M: Methods> {
-    /// It has the noise that association assumes.
+    /// Its noise of depth is the one that association assumes, which may exceed the stated one.
     setup: Setup<M>,
+    stated_noise: DepthNoise,
     /// The sensor model of the saved map, if that was made with the same calibration.
     inherited: Option<SensorModel>,
     corrector: Corrector<M>,
@@ -66,9 +67,7 @@ pub(crate) struct FrameTracker<M: Methods> {
     probation: Probation,
     /// The share of the view that earlier frames are known to have left out.
     ignored_share: f32,
-    /// The sensor model of the last feedback.
-    published_model: SensorModel,
-    /// The keyframes whose images or masks have changed since then.
+    /// The keyframes whose images or masks have changed since the last feedback.
     revised: Vec<KeyframeId>,
 }
 
@@ -81,7 +80,7 @@ impl<M: Methods> FrameTracker<M> {
         flows: impl FnOnce() -> Flows<M>,
     ) -> Result<TrackedFrame<M>> {
         if let Some(setup) = self.setup.assuming(matched.assumed_noise) {
-            self.reconfigure(&setup)?;
+            self.adopt(&setup)?;
         }
         self.revise_history(&matched)?;
         let reckoned = self.reckon(&matched);
@@ -221,13 +220,18 @@ impl<M: Methods> FrameTracker<M> {
         Ok(())
     }
 
-    /// Brings earlier frames to the focal length of the sensor model, if that has just changed.
+    /// Brings earlier frames to the focal length of the sensor model, if that has changed.
     fn refocus_history(&mut self) -> Result<()> {
-        let model = self.mapper.camera().sensor.model;
-        let before = std::mem::replace(&mut self.published_model, model);
-        let Some(refocus) = Refocus::between(&self.setup, &before, &model)? else { return Ok(()) };
-        self.history.forget_references();
-        let change = |frame: &mut _| self.corrector.refocus(&refocus, frame);
+        let model = &self.mapper.camera().sensor.model;
+        let is_due = |frame| missing_zoom(model, frame).is_some();
+        if !self.history.revisable().any(is_due) {
+            return Ok(());
+        }
+        if self.history.previous().is_some_and(is_due) {
+            self.history.forget_references();
+        }
+        let blank = self.setup.blank_pyramid()?;
+        let change = |frame: &mut _| refocus(self.corrector.tools(), &blank, model, frame);
         self.revised.extend(self.history.revise(MAX_REVISED, change)?);
         Ok(())
     }
@@ -345,11 +349,13 @@ impl<M: Methods> FrameTracker<M> {
         }
         self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
 
-        if let Some(Mapped { mut estimate, closed_loop, witnesses }) = mapped {
+        if let Some(Mapped { mut estimate, closed_loop, oldest_matches }) = mapped {
             self.unmatched_frames = 0;
-            estimate.caveat = estimate.caveat.or(caveat).or(quality.caveat(source.moving_share));
+            let ambiguity = quality.caveat(source.moving_share);
+            estimate.caveat = estimate.caveat.or(caveat).or(ambiguity);
             let map = (self.mapper.map(), self.mapper.settings());
-            let inherited = self.probation.review(map, &frame, &estimate, witnesses);
+            let inherited =
+                self.probation.review(map, &frame, &estimate, ambiguity.is_some(), oldest_matches);
             estimate.caveat = estimate.caveat.or(inherited);
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
@@ -427,9 +433,8 @@ impl<M: Methods> FrameTracker<M> {
         let inherited =
             start.sensor.filter(|own| own.stated == setup.calibration).map(|own| own.model);
         let (rig, in_order) = (&setup.rig, &setup.in_order()?);
-        let camera = setup.camera(inherited);
         Ok(Self {
-            published_model: camera.sensor.model,
+            stated_noise: setup.settings.noise.depth(),
             reckoning: Reckoning::new(&setup.settings.imu, rig),
             vertical: Vertical::new(setup, &mut start)?,
             robot: Robot::new(rig.base_from_camera, rig.is_level),
@@ -441,7 +446,7 @@ impl<M: Methods> FrameTracker<M> {
             masker: Masker::new(in_order)?,
             refiner: Refiner::new(in_order)?,
             history: History::new(&setup.settings, setup.layout.grids, start.keyframes),
-            mapper: Mapper::new(start.map, setup.settings.map, camera),
+            mapper: Mapper::new(start.map, setup.settings.map, setup.camera(inherited)),
             labels: start.labels,
             unmatched_frames: 0,
             diagnosis: Diagnosis::new(&setup.device, setup.layout.grids)?,
@@ -453,13 +458,22 @@ impl<M: Methods> FrameTracker<M> {
 
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
+        // Another noise makes the estimator learn it anew, so the assumed one stays if it can.
+        let stated = setup.settings.noise.depth();
+        let is_restated = std::mem::replace(&mut self.stated_noise, stated) != stated;
+        let kept = setup.assuming(self.setup.settings.noise.depth()).filter(|_| !is_restated);
+        self.adopt(kept.as_ref().unwrap_or(setup))
+    }
+
+    fn adopt(&mut self, setup: &Setup<M>) -> Result<()> {
         self.setup = setup.clone();
         self.mapper.reconfigure(setup.settings.map, setup.camera(self.inherited));
         self.history.reconfigure(&setup.settings);
         self.corrector.reconfigure(setup);
         let in_order = &setup.in_order()?;
         self.masker.reconfigure(in_order)?;
-        self.refiner.reconfigure(in_order)
+        self.refiner.reconfigure(in_order)?;
+        self.refocus_history()
     }
 
     /// Every keyframe that can be matched.

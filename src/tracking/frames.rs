@@ -93,7 +93,7 @@ pub(crate) struct MatchedFrame<D: Device> {
     pub known: Known<D>,
     /// The noise of depth that it was matched with, and that the later stages are to assume too.
     pub assumed_noise: DepthNoise,
-    /// The noise that the latest step has shown, and at least that. It is known from the second frame
+    /// The larger of that and what the latest step has shown. It is known from the second frame
     /// on, long before the estimator has learnt it.
     pub depth_noise: DepthNoise,
     /// Whether the mask has lately shown nothing that moves.

@@ -83,9 +83,12 @@ impl<D: Device> History<D> {
 
     /// `frame` as it is corrected and masked now, which association may not have seen yet.
     pub fn final_version<'a>(&'a self, frame: &'a MaskedFrame<D>) -> &'a MaskedFrame<D> {
-        let mut revisable =
-            self.recent.iter().chain(self.keyframes.values().rev().take(MAX_REVISED));
-        revisable.find(|own| own.label.id == frame.label.id).unwrap_or(frame)
+        self.revisable().find(|own| own.label.id == frame.label.id).unwrap_or(frame)
+    }
+
+    /// The frames that [`Self::revise`] can reach.
+    pub fn revisable(&self) -> impl Iterator<Item = &MaskedFrame<D>> {
+        self.recent.iter().chain(self.keyframes.values().rev().take(MAX_REVISED))
     }
 
     pub fn reference_frames(&self, map: &Map) -> Vec<LocatedFrame<D>> {

@@ -3,7 +3,7 @@
 use super::back_end::{KeyframeProblem, KeyframeSolution};
 use super::keyframe_policy::{KeyframeDecision, decide_keyframe};
 use super::pose::{NewFrame, PoseEstimate, PoseEstimator};
-use super::probation::Witnesses;
+use super::probation::OldestMatches;
 use super::reckoning::Reckoned;
 use super::state::{Caveat, Estimate};
 use crate::estimator::{
@@ -40,7 +40,7 @@ type Fuse<'a> = &'a mut dyn FnMut(&Map, &mut Estimate) -> Option<Matrix6<f64>>;
 pub(super) struct Mapped {
     pub estimate: Estimate,
     pub closed_loop: bool,
-    pub witnesses: Witnesses,
+    pub oldest_matches: OldestMatches,
 }
 
 pub(crate) struct Mapper {
@@ -88,19 +88,20 @@ impl Mapper {
         fuse: Fuse<'_>,
     ) -> Option<Mapped> {
         let settings = self.settings;
-        let witnesses = Witnesses::among(&self.map, &edges);
+        let oldest_matches = OldestMatches::among(&self.map, &edges);
         let accepted = self.loops.accept(&self.map, &settings, previous, edges)?;
         if !frame.view.has_depth() {
-            return self.add_frame_without_depth(frame, accepted, witnesses, fuse);
+            return self.add_frame_without_depth(frame, accepted, oldest_matches, fuse);
         }
         let has_merged = self.merge_segments(&accepted);
         let (estimate, report) = self.estimate(frame, &accepted, fuse)?;
         let decision = decide_keyframe(&self.map, &settings, &accepted, &estimate.pose, has_merged);
-        let witnesses = witnesses.hear(&self.map, &settings, &accepted.edges, &estimate.pose);
+        let oldest_matches =
+            oldest_matches.at_pose(&self.map, &settings, &accepted.edges, &estimate.pose);
         self.store(frame, &estimate, accepted, &decision)?;
         self.evict_over_budget(frame.id);
         let estimate = Estimate { is_localised: decision.is_localised, ..report };
-        Some(Mapped { estimate, closed_loop: decision.closes_loop, witnesses })
+        Some(Mapped { estimate, closed_loop: decision.closes_loop, oldest_matches })
     }
 
     /// The pose to store, which keeps vision's own covariance, and the one to report.
@@ -123,7 +124,7 @@ impl Mapper {
         &mut self,
         frame: &NewFrame,
         mut accepted: AcceptedEdges,
-        witnesses: Witnesses,
+        oldest_matches: OldestMatches,
         fuse: Fuse<'_>,
     ) -> Option<Mapped> {
         let (map, settings) = (&self.map, &self.settings);
@@ -137,7 +138,7 @@ impl Mapper {
         let is_localised = seen.clone().any(|(_, key)| map.is_loaded(key));
         let followed = map.anchor(accepted.lead.target)?.keyframe;
         let anchor = Some(seen.max().map_or(followed, |(_, key)| key));
-        let witnesses = witnesses.hear(map, settings, &accepted.edges, &estimate.pose);
+        let oldest_matches = oldest_matches.at_pose(map, settings, &accepted.edges, &estimate.pose);
         self.store(
             frame,
             &estimate,
@@ -147,7 +148,7 @@ impl Mapper {
         Some(Mapped {
             estimate: Estimate { is_localised, ..report },
             closed_loop: false,
-            witnesses,
+            oldest_matches,
         })
     }
 
@@ -182,7 +183,7 @@ impl Mapper {
         if self.map.keyframes().len() > 1 {
             estimate.caveat = Some(Caveat::Origin);
         }
-        Mapped { estimate, closed_loop: false, witnesses: Witnesses::default() }
+        Mapped { estimate, closed_loop: false, oldest_matches: OldestMatches::default() }
     }
 
     /// Keeps those keypoints of a keyframe that have proved to be `moving` out of every later solve.

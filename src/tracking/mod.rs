@@ -20,6 +20,7 @@ mod blobs;
 mod brightness;
 mod calibration_warning;
 mod candidates;
+mod colour_alone;
 mod correction;
 mod diagnosis;
 mod fixed_parts;
@@ -59,6 +60,7 @@ mod scene_flow;
 mod settings;
 mod setup;
 mod skew;
+mod slips;
 mod state;
 mod surfels;
 #[cfg(test)]

@@ -2,6 +2,8 @@
 //!
 //! Noise grows with the square of the depth, so a gate that is too narrow takes the far matches first.
 //! Those are the room's, and what is left is whoever walks in front of it.
+//!
+//! The stages from matching on follow it. Preparing a frame and the live volume keep the settings' noise.
 
 use crate::geometry::DepthNoise;
 use crate::util::quantile;
@@ -10,9 +12,11 @@ use std::collections::VecDeque;
 /// A verdict needs so many steps, and looks back over so many at most.
 const MIN_STEPS: usize = 3;
 const MAX_STEPS: usize = 60;
-/// The assumption changes once this share of them is clearly on one side of it. A fast turn before the
-/// shutter is calibrated looks like noise too, but passes.
+/// The assumption changes once this share of them is clearly on one side of it. A run that begins in a
+/// fast turn may thus have wide gates until its shutter is calibrated.
 const AGREEING_SHARE: f32 = 0.75;
+/// No more is believed, which is also the most that a setting may state.
+const MAX_AT_1M_M: f32 = 0.1;
 
 pub(super) struct NoiseGauge {
     stated: DepthNoise,
@@ -33,7 +37,7 @@ impl NoiseGauge {
         }
     }
 
-    /// It changes seldom, since each stage then makes its methods anew.
+    /// It changes seldom, since the stages then make their methods anew.
     pub fn assumed(&self) -> DepthNoise {
         self.assumed
     }
@@ -45,7 +49,7 @@ impl NoiseGauge {
 
     /// Takes in the noise at 1 m that a step has shown.
     pub fn add(&mut self, at_1m_m: f32) {
-        self.shown_m.push_back(at_1m_m);
+        self.shown_m.push_back(at_1m_m.min(MAX_AT_1M_M));
         if self.shown_m.len() > MAX_STEPS {
             self.shown_m.pop_front();
         }

@@ -17,22 +17,28 @@ const SOUND_FRAMES: usize = 10;
 
 /// The oldest keyframes that a frame has matches with, each by its frame.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Witnesses {
-    /// Wherever they put the camera.
-    matched: Option<FrameId>,
-    /// Of those that need no loop closed, and of those that put it right at its pose.
+pub(super) struct OldestMatches {
+    any: Option<FrameId>,
+    /// Of those that put the camera near enough to its pose to need no loop.
     near: Option<FrameId>,
+    /// Of those that put it right there.
     agreeing: Option<FrameId>,
 }
 
-impl Witnesses {
+impl OldestMatches {
     /// Among a frame's `edges`, before any is refused as a loop.
     pub fn among(map: &Map, edges: &[Edge]) -> Self {
-        Self { matched: oldest(map, edges.iter()), ..Self::default() }
+        Self { any: oldest(map, edges.iter()), ..Self::default() }
     }
 
-    /// With those of the accepted `edges` that bear out `pose`.
-    pub fn hear(self, map: &Map, settings: &MapSettings, edges: &[Edge], pose: &MapPose) -> Self {
+    /// Notes which of the accepted `edges` bear out `pose`.
+    pub fn at_pose(
+        self,
+        map: &Map,
+        settings: &MapSettings,
+        edges: &[Edge],
+        pose: &MapPose,
+    ) -> Self {
         let within =
             |limit_m| oldest(map, edges.iter().filter(|own| map.agrees(own, pose, limit_m)));
         let misfit_m = settings.max_misfit_m;
@@ -45,7 +51,7 @@ fn oldest<'a>(map: &Map, edges: impl Iterator<Item = &'a Edge>) -> Option<FrameI
     matched.filter(|&target| map.keyframe_of(target).is_some()).min()
 }
 
-/// Keyframes that were placed weakly, with no sound frame between them.
+/// Keyframes that were placed weakly, and between which no sound frame has counted.
 #[derive(Default)]
 struct Stretch {
     /// The first one's frame.
@@ -60,11 +66,11 @@ struct Stretch {
 }
 
 impl Stretch {
-    /// Counts a sound frame, and says whether the stretch is still in doubt.
-    fn outlasts(&mut self, gap_s: f64, witnesses: Witnesses) -> bool {
-        let is_earlier = |witness: Option<FrameId>| witness.is_some_and(|own| own < self.from);
-        let is_borne_out = is_earlier(witnesses.agreeing);
-        let awaits_loop = is_earlier(witnesses.matched) && !is_earlier(witnesses.near);
+    /// Returns whether the stretch is still in doubt.
+    fn count_sound_frame(&mut self, gap_s: f64, oldest_matches: OldestMatches) -> bool {
+        let is_earlier = |frame: Option<FrameId>| frame.is_some_and(|own| own < self.from);
+        let is_borne_out = is_earlier(oldest_matches.agreeing);
+        let awaits_loop = is_earlier(oldest_matches.any) && !is_earlier(oldest_matches.near);
         (self.sound_frames, self.sound_s) =
             if awaits_loop { (0, 0.0) } else { (self.sound_frames + 1, self.sound_s + gap_s) };
         !is_borne_out && (self.sound_frames <= SOUND_FRAMES || self.sound_s <= SOUND_S)
@@ -82,20 +88,24 @@ impl Probation {
         (map, settings): (&Map, &MapSettings),
         frame: &NewFrame,
         estimate: &Estimate,
-        witnesses: Witnesses,
+        is_ambiguous: bool,
+        oldest_matches: OldestMatches,
     ) -> Option<Caveat> {
         // A new segment owes nothing to the path before it.
         if estimate.caveat == Some(Caveat::Origin) {
             self.0.clear();
         }
-        let is_ambiguous = estimate.caveat == Some(Caveat::Ambiguous);
-        if is_ambiguous || !estimate.weak_directions.is_empty() {
+        if matches!(estimate.caveat, Some(Caveat::Frozen | Caveat::Contradicted)) {
+            return None;
+        }
+        let is_reckoned = estimate.caveat == Some(Caveat::Reckoned);
+        if is_ambiguous || is_reckoned || !estimate.weak_directions.is_empty() {
             if map.keyframe_of(frame.id).is_some() {
                 self.add(frame.id, estimate.sigma_m(), is_ambiguous);
             }
             return None;
         }
-        self.0.retain_mut(|stretch| stretch.outlasts(frame.gap_s, witnesses));
+        self.0.retain_mut(|stretch| stretch.count_sound_frame(frame.gap_s, oldest_matches));
         let sigma_m = self.0.iter().map(|stretch| stretch.variance_m2).sum::<f64>().sqrt();
         let may_have_strayed = STRAY_SIGMAS * sigma_m > settings.max_misfit_m
             || self.0.iter().any(|stretch| stretch.is_ambiguous);

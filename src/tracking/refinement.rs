@@ -5,17 +5,17 @@ use super::candidates::{
     Candidate, Inliers, add_dense_candidates, add_doubts, has_slipped, limit_dense_pairs,
     verified_candidates,
 };
+use super::colour_alone::ColourAlone;
 use super::frames::{FinalFrame, MatchedFrame};
 use super::health::FrameQuality;
 use super::history::History;
 use super::mapper::Mapper;
-use super::pair::Pair;
 use super::setup::{AlgorithmSettings, Setup};
 use super::surfels::Surface;
-use crate::estimator::{PairConditions, pair_edge, resection_edge};
+use crate::estimator::{PairConditions, pair_edge};
 use crate::geometry::DepthNoise;
 use crate::loop_closure::ALIKE_SHAPES;
-use crate::map::{Edge, FrameId, Map, MapPose};
+use crate::map::{Edge, FrameId, MapPose};
 use crate::vision::align::{self, Align, Alignment};
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
@@ -30,8 +30,6 @@ const DYNAMIC_RATIO_MEMORY: f64 = 0.95;
 const INITIAL_DYNAMIC_RATIO: f64 = 0.1;
 /// Pixels have half their weight at this dynamic ratio.
 const CROWDED_RATIO: f64 = 0.02;
-/// Resection has no dense test behind it, so as a loop it needs this many times the usual inliers.
-const RESECTION_LOOP_FACTOR: usize = 2;
 
 /// What is known of a candidate's edge before the pair is aligned.
 struct Unmeasured {
@@ -80,6 +78,7 @@ pub(super) struct Refiner<M: Methods> {
     model: align::Model,
     aligner: M::Aligner,
     reader: M::Reader,
+    colour_alone: ColourAlone,
     /// The share of the view that has been moving lately.
     dynamic_ratio: f64,
 }
@@ -92,6 +91,7 @@ impl<M: Methods> Refiner<M> {
             model: setup.align_model(),
             aligner: setup.aligner(2 * setup.settings.tracking.max_pairs() + ALIKE_SHAPES + 2)?,
             reader: setup.device.reader()?,
+            colour_alone: ColourAlone::new(setup),
             dynamic_ratio: INITIAL_DYNAMIC_RATIO,
         })
     }
@@ -117,16 +117,9 @@ impl<M: Methods> Refiner<M> {
         let still = Vec::from_iter(pairs.iter().map(|pair| pair.still(&source.keypoint_odds)));
         pairs.iter_mut().zip(&still).for_each(|(pair, still)| pair.report.still = still.len());
         if !source.images.frame.exposure.has_depth(&self.grids) {
-            let mut edges =
-                Vec::from_iter(pairs.iter().filter_map(|pair| self.resected(map, source, pair)));
-            if edges
-                .iter()
-                .any(|edge| edge.has_residuals() && map.keyframe_of(edge.target).is_some())
-            {
-                edges.retain(Edge::has_residuals);
-            }
-            return Ok(edges);
+            return Ok(self.colour_alone.edges(map, source, pairs, initial));
         }
+        self.colour_alone.note_frame_with_depth(source.images.label.stamp);
         let mut candidates =
             verified_candidates(&self.settings, map, history, source, pairs, still, inliers);
         if self.settings.tracking.dense {
@@ -191,23 +184,6 @@ impl<M: Methods> Refiner<M> {
             source.view = Arc::new(view);
         }
         Ok(())
-    }
-
-    /// The edge of a frame without depth.
-    fn resected(&self, map: &Map, source: &FinalFrame<M>, pair: &Pair<M>) -> Option<Edge> {
-        let target = pair.target.label.id;
-        let target_from_source =
-            pair.target_from_source.filter(|_| map.anchor(target).is_some())?;
-        let still = pair.still(&source.keypoint_odds);
-        let matches = still.iter().map(|found| [found.source, found.target]);
-        let matches = pair.target.frame.exposure.has_depth(&self.grids).then(|| matches.collect());
-        let gap_s = source.images.label.stamp.seconds_since(pair.target.label.stamp);
-        let mut edge =
-            resection_edge([source.images.label.id, target], matches, target_from_source, gap_s);
-        edge.inliers = still.len();
-        edge.passed_loop_checks =
-            still.len() >= RESECTION_LOOP_FACTOR * self.settings.map.min_loop_inliers;
-        (still.len() >= self.settings.verify.min_inliers as usize).then_some(edge)
     }
 
     /// Refines all pairs in one batch. `other_work` is done while the device works.

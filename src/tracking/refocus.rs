@@ -1,57 +1,40 @@
-//! Bringing frames that are corrected already to a focal length that has just been learnt.
+//! Bringing frames that are corrected already to a focal length that has been learnt since.
 //!
 //! Between frames of two focal lengths, matches still fit a rigid motion: a step forwards by that share of
 //! the room's depth. No filter would refuse it, and the pose would jump.
 
-use super::setup::Setup;
 use crate::geometry::SensorModel;
 use crate::map::MaskedFrame;
 use crate::vision::backend::Methods;
 use crate::vision::correction::{Correct, Correction};
-use crate::vision::device::Result;
+use crate::vision::device::{Device, Result};
 use crate::vision::frame::Frame;
 use crate::vision::pool::Pool;
 use crate::vision::pyramid::Pyramid;
 use std::sync::Arc;
 
-/// A smaller change of the focal length is left to the edges' allowance for a stale model.
-const MIN_CHANGE_SHARE: f64 = 0.005;
+/// A smaller difference in focal length is left to the edges' allowance for a stale model.
+const MIN_ZOOM_SHARE: f32 = 0.005;
 
-/// One change of the focal length.
-pub(super) struct Refocus<M: Methods> {
-    correction: Correction,
-    /// The frames' own are gone. Without a depth image, a keypoint keeps its depth.
-    blank: Pyramid<M>,
+/// The further zoom that `images` need under `model`, if it is worth applying.
+pub(super) fn missing_zoom<D: Device>(model: &SensorModel, images: &MaskedFrame<D>) -> Option<f32> {
+    let zoom = model.zooms()[0] as f32 / images.frame.zoom;
+    (!images.label.is_loaded && (zoom - 1.0).abs() >= MIN_ZOOM_SHARE).then_some(zoom)
 }
 
-impl<M: Methods> Refocus<M> {
-    /// What the frames that were corrected `before` need, if anything.
-    pub fn between(
-        setup: &Setup<M>,
-        before: &SensorModel,
-        now: &SensorModel,
-    ) -> Result<Option<Self>> {
-        let zoom = now.zooms()[0] / before.zooms()[0];
-        if (zoom - 1.0).abs() < MIN_CHANGE_SHARE {
-            return Ok(None);
-        }
-        let zoom = zoom as f32;
-        Ok(Some(Self {
-            correction: Correction { colour_zoom: zoom, depth_zoom: zoom, ..Correction::none() },
-            blank: Pyramid::zeroed(&setup.device, &setup.layout.levels)?,
-        }))
-    }
-
-    /// The mask stays as it is: exact at the keypoints, and a few pixels out at the image's border.
-    pub fn apply(
-        &self,
-        method: &mut M::Corrector,
-        frames: &Pool<Frame<M>>,
-        images: &mut MaskedFrame<M>,
-    ) -> Result<()> {
-        let mut frame = frames.take()?;
-        method.run(&images.frame, &self.blank, &self.correction, &mut frame, |_| ())?;
-        images.frame = Arc::new(frame);
-        Ok(())
-    }
+/// Resamples `images` if they need it, into one of `frames`. Their own pyramid is long gone, and with a
+/// `blank` one each keypoint keeps its depth. The mask stays as it is: right at the keypoints, and a few
+/// pixels out at the image's border.
+pub(super) fn refocus<M: Methods>(
+    (method, frames): (&mut M::Corrector, &Pool<Frame<M>>),
+    blank: &Pyramid<M>,
+    model: &SensorModel,
+    images: &mut MaskedFrame<M>,
+) -> Result<()> {
+    let Some(zoom) = missing_zoom(model, images) else { return Ok(()) };
+    let correction = Correction { colour_zoom: zoom, depth_zoom: zoom, ..Correction::none() };
+    let mut frame = frames.take()?;
+    method.run(&images.frame, blank, &correction, &mut frame, |_| ())?;
+    images.frame = Arc::new(frame);
+    Ok(())
 }

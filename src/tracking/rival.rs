@@ -187,7 +187,7 @@ impl Contest<'_> {
             && rival.far_m() >= farther * winner.far_m()
             && rival.far_m() * rival.width() >= roomier * winner.far_m() * winner.width()
             && miss_rad > DISTINCT_GATES * self.verifier.gate_across_rad() + slack_rad;
-        (is_room && !self.is_skew(sides)).then(|| self.rivalry(winner, rival))
+        (is_room && (is_resting || !self.is_skew(sides))).then(|| self.rivalry(winner, rival))
     }
 
     /// Whether a rolling shutter has split one body into these two.

@@ -143,6 +143,10 @@ impl<M: Methods> Setup<M> {
         })
     }
 
+    pub(super) fn blank_pyramid(&self) -> Result<Pyramid<M>> {
+        Pyramid::zeroed(&self.device, &self.layout.levels)
+    }
+
     pub fn verifier(&self) -> Verifier {
         Verifier {
             grids: self.layout.grids,
@@ -193,7 +197,7 @@ impl<M: Methods> Setup<M> {
         prepare: &mut M::Prepare,
         image: &RgbdImage,
     ) -> Result<StandaloneFrame<M>> {
-        let mut pyramid = Pyramid::zeroed(&self.device, &self.layout.levels)?;
+        let mut pyramid = self.blank_pyramid()?;
         let mut frame = Frame::zeroed(&self.device, &self.layout)?;
         prepare.run(image, &mut pyramid, &mut frame)?;
         Ok(StandaloneFrame { pyramid, frame, mask: Mask::zeroed(&self.device, &self.layout)? })

@@ -7,6 +7,7 @@
 use crate::geometry::{Pinhole, Rigid};
 use crate::optim::cauchy_weight;
 use crate::util::quantile;
+use crate::vision::correction::row_offset;
 use crate::vision::frame::Keypoint;
 use nalgebra::{SMatrix, SVector, Vector2};
 
@@ -27,12 +28,13 @@ impl Miss {
     fn new(camera: &Pinhole, start: &Rigid, [source, target]: [&Keypoint; 2]) -> Self {
         let point = start.apply(source.point(camera));
         let [column, row] = camera.project(point);
-        let (x, y, near) = (point.x / point.z, point.y / point.z, point.z.recip());
-        let late = target.y / camera.height as f32 - 0.5;
-        let by_shift = [[near, 0.0], [0.0, near], [-x * near, -y * near]];
-        let by_turn = [[-x * y, -1.0 - y * y], [1.0 + x * x, x * y], [-y, x]];
-        let by_skew = by_turn.map(|own| own.map(|value| late * value));
-        let columns = [by_shift, by_turn, by_skew];
+        let (x, y, inverse_depth) = (point.x / point.z, point.y / point.z, point.z.recip());
+        let readout_share = row_offset(camera, target.y);
+        let by_translation =
+            [[1.0, 0.0], [0.0, 1.0], [-x, -y]].map(|own| own.map(|value| inverse_depth * value));
+        let by_rotation = [[-x * y, -1.0 - y * y], [1.0 + x * x, x * y], [-y, x]];
+        let by_skew = by_rotation.map(|own| own.map(|value| readout_share * value));
+        let columns = [by_translation, by_rotation, by_skew];
         Self {
             at_start_px: Vector2::new(column - target.x, row - target.y).cast(),
             by_change: SMatrix::from_fn(|axis, at| {

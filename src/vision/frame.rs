@@ -85,6 +85,8 @@ pub(crate) struct Frame<D: Device> {
     /// stale.
     pub found: Vec<Keypoint>,
     pub exposure: Exposure,
+    /// The factor on the stated focal length that it has been corrected for.
+    pub zoom: f32,
 }
 
 /// Totals over the thumbnail, which show whether a frame is dark or lacks depth.
@@ -134,6 +136,7 @@ impl<D: Device> Frame<D> {
             thumbnail: device.zeroed(layout.grids.thumbnail.size().area())?,
             found: Vec::with_capacity(layout.max_keypoints),
             exposure: Exposure::default(),
+            zoom: 1.0,
         })
     }
 }

@@ -98,6 +98,7 @@ impl HostKeyframe {
             thumbnail: device.upload(&host.thumbnail)?,
             found: self.keypoints.iter().take(layout.max_keypoints).copied().collect(),
             exposure: host.exposure,
+            zoom: 1.0,
         };
         let keypoints = device.upload(&padded(&self.keypoint_odds, layout))?;
         Ok((frame, Mask { pixels: device.upload(self.odds.pixels())?, keypoints }))

@@ -45,6 +45,26 @@ impl PairResult {
         let [first, end] = [self.unmasked, self.raw].map(|count| MAX_MATCHES.min(count as usize));
         &self.slots[first..end]
     }
+
+    /// Sequential RANSAC: the pair under each of a few further motions, which `fit` finds and marks among
+    /// the matches that the earlier ones leave over. They keep this one's dense sums.
+    pub fn other_motions(
+        &self,
+        mut fit: impl FnMut(&mut [Match]) -> Option<RigidMeasure>,
+    ) -> impl Iterator<Item = Self> {
+        const MAX_MOTIONS: usize = 3;
+        let mut rest = Vec::from_iter(self.matches().iter().copied().enumerate());
+        (0..MAX_MOTIONS).map_while(move |_| {
+            rest.retain(|(_, found)| found.inlier == 0);
+            let mut matches = Vec::from_iter(rest.iter().map(|&(_, found)| found));
+            let mut other = Self { rigid: fit(&mut matches)?, ..*self };
+            other.slots.iter_mut().for_each(|slot| slot.inlier = 0);
+            for ((slot, left), found) in rest.iter_mut().zip(matches) {
+                (*left, other.slots[*slot]) = (found, found);
+            }
+            Some(other)
+        })
+    }
 }
 
 /// The result of RANSAC and the Kabsch refit. All is zero if there was no fit.

@@ -76,6 +76,7 @@ fn real_turn_that_reverses_before_the_shutter_is_learnt_marks_nothing_as_moving(
         let run = Run::of(&recording, &format!("--frames {first}..{}", first + 40));
         let shares = run.rows().into_iter().map(|row| row["moving_share"].parse().unwrap());
         let most = shares.fold(0.0, f64::max);
+        assert_eq!(run.measured().len(), 40);
         assert!(most < 0.1, "{most} from frame {first}");
     }
 }

@@ -59,6 +59,20 @@ fn a_bowl_a_focal_length_late_depth_and_a_baseline_are_each_found() {
 }
 
 #[test]
+fn the_pose_does_not_jump_when_a_large_fault_of_the_focal_length_is_learnt() {
+    for focal_share in [-0.09, -0.055, 0.06] {
+        let mut flaws = Flaws::default();
+        flaws.focal_share = focal_share;
+        let run = Tracked::new(Scene::room().with_frames(70).with_flaws(flaws));
+        let found = run.outcome.calibration.unwrap().colour.fx / run.scene.calibration().colour.fx;
+        let [live, optimised] = [&run.live(), run.trajectory()].map(|own| run.drift(own, 0, 0..70));
+        println!("a focal length of {found:.3}; the worst error is {live} live, {optimised} final");
+        assert_eq!(run.measured(0..70), 70);
+        assert!((found - 1.0 - focal_share).abs() < 0.005 && live.cm < 10.0 && optimised.cm < 1.0);
+    }
+}
+
+#[test]
 fn a_faultless_camera_is_left_alone() {
     let noisy = Tracked::new(small(Scene::room()));
     let exact = Tracked::new(small(Scene::room()).without_noise());

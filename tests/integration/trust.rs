@@ -280,6 +280,24 @@ fn a_repeating_texture_does_not_throw_the_pose_back() {
     }
 }
 
+#[test]
+fn a_stall_in_a_repeating_corridor_does_not_throw_the_pose_back() {
+    for missing in [10, 20, 60] {
+        let scene = Scene::papered_corridor(0.5).with_frames(150);
+        let kept = (60..80).chain(80 + missing..90 + missing);
+        let run = edited(scene, kept, Options::default(), Scene::render);
+        assert_right(&run, 3.0);
+        assert!(mean_moving_share(&run) < 0.02);
+    }
+}
+
+#[test]
+fn colour_alone_does_not_slip_in_a_repeating_corridor() {
+    let scene = Scene::papered_corridor(0.5).with_frames(115);
+    let scene = scene.with_faults(|frame| (75..105).contains(&frame).then_some(Fault::NoDepth));
+    assert_right(&edited(scene, 40..115, Options::default(), Scene::render), 3.0);
+}
+
 const CHANGING_LIGHT: [Hardship; 3] = [Hardship::Flicker, Hardship::Headlamp, Hardship::Shadows];
 
 #[test]
@@ -342,17 +360,12 @@ fn slid_in_the_dark(step_m: f64) -> (Tracked, Vec<usize>) {
     let run = Tracked::new(scene.with_hardship(Hardship::Darkness, 10..30));
     let caveat = |frame: usize| run.reports[frame].tracking.estimate()?.caveat;
     let unconfirmed = Vec::from_iter((0..80).filter(|&at| caveat(at) == Some(Caveat::Unconfirmed)));
-    println!(
-        "{unconfirmed:?} {:?}",
-        Vec::from_iter(run.reports.iter().map(|r| &r.tracking.state()[..1])).concat()
-    );
     (run, unconfirmed)
 }
 
 #[test]
 fn after_straying_in_the_dark_no_pose_is_tracked_until_a_loop_has_mended_the_path() {
     let (run, unconfirmed) = slid_in_the_dark(0.025);
-    println!("{} {}", worst_in(&run, "tracked"), worst_in(&run, "weak"));
     assert!(!unconfirmed.is_empty() && worst_in(&run, "weak").cm > 20.0);
     assert!(worst_in(&run, "tracked").cm < 5.0);
     assert_eq!(run.reports[50].tracking.state(), "tracked");

@@ -14,11 +14,11 @@ use super::noise_gauge::NoiseGauge;
 use super::pair::Pair;
 use super::pair_matching::{PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
-use super::refocus::Refocus;
+use super::refocus::{missing_zoom, refocus};
 use super::setup::{AlgorithmSettings, Setup};
 use super::vigilance::{Look, Vigilance};
 use super::workload::{Targets, Workload};
-use crate::geometry::{CameraMotion, Pose, SensorModel};
+use crate::geometry::{CameraMotion, Pose};
 use crate::loop_closure::KeyframeIndex;
 use crate::map::{FrameId, KeyframeUpdate, MapPose, MaskedFrame};
 use crate::vision::align;
@@ -83,7 +83,7 @@ struct Prediction {
 }
 
 pub(crate) struct Associator<M: Methods> {
-    /// It has the noise that is assumed.
+    /// Its noise of depth follows the gauge's.
     setup: Setup<M>,
     matchers: Matchers<M>,
     frames: Pool<Frame<M>>,
@@ -93,8 +93,6 @@ pub(crate) struct Associator<M: Methods> {
     feedback: Option<Feedback<M>>,
     /// Newest first.
     recent: VecDeque<MaskedFrame<M>>,
-    /// The sensor model that the newest of them was corrected by.
-    recent_model: SensorModel,
     motion_model: MotionModel,
     fixed_parts: FixedParts<M>,
     vigilance: Vigilance,
@@ -119,7 +117,6 @@ impl<M: Methods> Associator<M> {
             keyframes,
             feedback: None,
             recent: VecDeque::new(),
-            recent_model: SensorModel::faultless(),
             motion_model: MotionModel::default(),
             fixed_parts: FixedParts::new(setup)?,
             vigilance: Vigilance::default(),
@@ -242,13 +239,13 @@ impl<M: Methods> Associator<M> {
 
     /// Brings the recent frames to the focal length that the next one is corrected to.
     fn refocus_recent(&mut self) -> Result<()> {
-        let Some(Feedback { sensor_model, .. }) = &self.feedback else { return Ok(()) };
-        let before = std::mem::replace(&mut self.recent_model, *sensor_model);
-        let Some(refocus) = Refocus::between(&self.setup, &before, sensor_model)? else {
+        let Some(Feedback { sensor_model: model, .. }) = &self.feedback else { return Ok(()) };
+        if self.recent.iter().all(|frame| missing_zoom(model, frame).is_none()) {
             return Ok(());
-        };
-        let method = &mut self.matchers.corrector;
-        self.recent.iter_mut().try_for_each(|frame| refocus.apply(method, &self.frames, frame))
+        }
+        let (blank, method) = (self.setup.blank_pyramid()?, &mut self.matchers.corrector);
+        let mut recent = self.recent.iter_mut();
+        recent.try_for_each(|frame| refocus((&mut *method, &self.frames), &blank, model, frame))
     }
 
     fn predict(&self, gap_s: f64) -> Prediction {

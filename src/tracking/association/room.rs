@@ -38,6 +38,7 @@ impl<M: Methods> Associator<M> {
             self.mask_only(source, fixed.as_deref())?;
             pairs = self.matchers.pairs.match_again(source, &pairs, None)?;
         }
+        self.matchers.pairs.mend_slips(source, &mut pairs)?;
         let (mut usurper, mut look) = (None, self.vigilance.look(self.workload.is_still()));
         for _ in 0..MAX_USURPERS {
             let Some(found) = self.find_usurper(source, &pairs, prediction, look)? else { break };

@@ -60,6 +60,7 @@ impl Correct<Cpu> for CpuCorrector {
         corrected.keypoints[..count].copy_from_slice(&corrected.found);
         corrected.descriptors[..count].copy_from_slice(&frame.descriptors[..count]);
         corrected.exposure = frame.exposure;
+        corrected.zoom = frame.zoom * correction.colour_zoom;
         other_work(corrected);
         Ok(&self.observations)
     }

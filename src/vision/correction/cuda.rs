@@ -55,6 +55,7 @@ impl Correct<Gpu> for CudaCorrector {
         }
         corrected.found.resize(count, Keypoint::zeroed());
         corrected.exposure = frame.exposure;
+        corrected.zoom = frame.zoom * correction.colour_zoom;
         other_work(corrected);
         self.stream.wait()?;
         corrected.found.copy_from_slice(&self.keypoints.host()[..count]);

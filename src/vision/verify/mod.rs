@@ -191,15 +191,19 @@ impl VerifySettings {
         10.0 * self.gate_floor_m
     }
 
+    /// Whether a pair has as little conflict as a loop may.
+    pub(crate) fn is_free_of_conflict(&self, dense: &DenseSums) -> bool {
+        dense.conflict() <= self.max_loop_conflict
+    }
+
     /// Whether a pair passes the stricter dense tests of a loop closure.
     pub(crate) fn passes_strict_limits(&self, dense: &DenseSums) -> bool {
-        dense.conflict() <= self.max_loop_conflict
-            && dense.correlation() >= self.min_loop_correlation
+        self.is_free_of_conflict(dense) && dense.correlation() >= self.min_loop_correlation
     }
 
     /// The same for a pair that has no matches. Intensities count if both frames `have_light`.
     pub(crate) fn passes_by_shape(&self, dense: &DenseSums, have_light: bool) -> bool {
-        dense.conflict() <= self.max_loop_conflict
+        self.is_free_of_conflict(dense)
             && (!have_light || dense.correlation() >= self.min_loop_correlation)
     }
 

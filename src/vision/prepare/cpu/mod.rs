@@ -63,7 +63,7 @@ impl Prepare<Cpu> for CpuPrepare {
             || depth.run(image.depth().pixels(), depth_m),
         );
         pyramid::cpu::fill(&layout.levels, pyramid);
-        let Frame { dense, thumbnail, exposure, keypoints, descriptors, found } = frame;
+        let Frame { dense, thumbnail, exposure, keypoints, descriptors, found, .. } = frame;
         let levels = &layout.levels[layout.dense_level..];
         ((), *exposure) = parallel::join(
             || sift.run(pyramid, keypoints, descriptors, found),
