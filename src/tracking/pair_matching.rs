@@ -85,17 +85,28 @@ impl<M: Methods> PairMatcher<M> {
         Ok(judge_pairs(verifier, source, &targets, matcher.run_by_size(source.view(), &views)?))
     }
 
-    /// If the pair with the frame before has slipped on a repeating texture, gives it and each other such
-    /// pair the motion that its pixels bear out.
-    pub fn mend_slips(&mut self, source: &MaskedFrame<M>, pairs: &mut [Pair<M>]) -> Result<()> {
+    /// If the newest pair with depth has slipped on a repeating texture, gives it and each other such pair
+    /// the motion that its pixels bear out. `after_stall`, a pair that stays in conflict is rejected, as a loop is.
+    pub fn mend_slips(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pairs: &mut [Pair<M>],
+        after_stall: bool,
+    ) -> Result<()> {
         let Self { verifier, reader, .. } = self;
         let mut on_host = |of: &MaskedFrame<M>| -> Result<_> {
             let texels = M::read(reader, &of.frame.thumbnail)?.to_vec();
             Ok((texels, M::read(reader, &of.mask.pixels)?.to_vec()))
         };
-        for (index, pair) in pairs.iter_mut().enumerate() {
+        let strict = VerifySettings {
+            max_conflict: verifier.settings.max_loop_conflict,
+            ..verifier.settings
+        };
+        for (index, pair) in
+            pairs.iter_mut().filter(|pair| pair.basis == Basis::Matches).enumerate()
+        {
             let mut mended = None;
-            if pair.basis == Basis::Matches && is_in_conflict(verifier, &pair.result) {
+            if is_in_conflict(verifier, &pair.result) {
                 let sides = [on_host(source)?, on_host(&pair.target)?];
                 let thumbnails = sides.each_ref().map(|(texels, odds)| Thumbnail { texels, odds });
                 mended =
@@ -103,6 +114,7 @@ impl<M: Methods> PairMatcher<M> {
             }
             match mended {
                 Some(result) => *pair = Pair::verified(&pair.target, &result, &verifier.settings),
+                None if after_stall => *pair = Pair::verified(&pair.target, &pair.result, &strict),
                 None if index == 0 => break,
                 None => {}
             }

@@ -282,13 +282,22 @@ fn a_repeating_texture_does_not_throw_the_pose_back() {
 
 #[test]
 fn a_stall_in_a_repeating_corridor_does_not_throw_the_pose_back() {
-    for missing in [10, 20, 60] {
+    for missing in [10, 20] {
         let scene = Scene::papered_corridor(0.5).with_frames(150);
         let kept = (60..80).chain(80 + missing..90 + missing);
         let run = edited(scene, kept, Options::default(), Scene::render);
         assert_right(&run, 3.0);
         assert!(mean_moving_share(&run) < 0.02);
     }
+}
+
+#[test]
+fn a_long_stall_in_a_repeating_corridor_loses_the_camera_rather_than_misplace_it() {
+    let scene = Scene::papered_corridor(0.5).with_frames(135);
+    let run = edited(scene, (40..60).chain(120..135), Options::default(), Scene::render);
+    assert_eq!(run.outcome.segments.len(), 2);
+    let mut later = run.reports[20..].iter().filter_map(|report| report.tracking.estimate());
+    assert!(later.all(|estimate| estimate.segment != 0));
 }
 
 #[test]
