@@ -7,7 +7,7 @@ use super::pixel_votes::ThumbnailPair;
 use super::rival::{Contest, SHORT_GAP_FRAMES};
 use super::rivalry::Rivalry;
 use super::setup::Setup;
-use super::slips::{is_in_conflict, without_slip};
+use super::slips::mend_slips;
 use super::state::FlowUse;
 use super::vigilance::Look;
 use crate::geometry::{DepthNoise, NoiseSettings, Pose};
@@ -19,7 +19,7 @@ use crate::vision::device::Result;
 use crate::vision::flow::Flow;
 use crate::vision::frame::{FrameView, Mask, Odds};
 use crate::vision::matching::{MatchPairs, PairResult};
-use crate::vision::verify::{Verifier, resection::resect, thumbnails::Thumbnail};
+use crate::vision::verify::{Verifier, resection::resect};
 use crate::vision::{Filter, VerifySettings};
 use bytemuck::Zeroable;
 
@@ -85,41 +85,14 @@ impl<M: Methods> PairMatcher<M> {
         Ok(judge_pairs(verifier, source, &targets, matcher.run_by_size(source.view(), &views)?))
     }
 
-    /// If the newest pair with depth has slipped on a repeating texture, gives it and each other such pair
-    /// the motion that its pixels bear out. `after_stall`, a pair that stays in conflict is rejected, as a loop is.
+    /// See [`mend_slips`].
     pub fn mend_slips(
         &mut self,
         source: &MaskedFrame<M>,
         pairs: &mut [Pair<M>],
         after_stall: bool,
     ) -> Result<()> {
-        let Self { verifier, reader, .. } = self;
-        let mut on_host = |of: &MaskedFrame<M>| -> Result<_> {
-            let texels = M::read(reader, &of.frame.thumbnail)?.to_vec();
-            Ok((texels, M::read(reader, &of.mask.pixels)?.to_vec()))
-        };
-        let strict = VerifySettings {
-            max_conflict: verifier.settings.max_loop_conflict,
-            ..verifier.settings
-        };
-        for (index, pair) in
-            pairs.iter_mut().filter(|pair| pair.basis == Basis::Matches).enumerate()
-        {
-            let mut mended = None;
-            if is_in_conflict(verifier, &pair.result) {
-                let sides = [on_host(source)?, on_host(&pair.target)?];
-                let thumbnails = sides.each_ref().map(|(texels, odds)| Thumbnail { texels, odds });
-                mended =
-                    without_slip(verifier, pair.points(&source.frame), thumbnails, &pair.result);
-            }
-            match mended {
-                Some(result) => *pair = Pair::verified(&pair.target, &result, &verifier.settings),
-                None if after_stall => *pair = Pair::verified(&pair.target, &pair.result, &strict),
-                None if index == 0 => break,
-                None => {}
-            }
-        }
-        Ok(())
+        mend_slips(&self.verifier, &mut self.reader, source, pairs, after_stall)
     }
 
     /// If a pair has taken something else for the room, in whole or in part, returns `cells` with that

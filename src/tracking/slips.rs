@@ -4,29 +4,91 @@
 //! period, as in a stall, most matches slip, and no step is left to say so. What does not repeat, such as
 //! the end of a corridor, is then in conflict, and its own matches are among those that are left over.
 
-use crate::vision::frame::Keypoint;
+use super::pair::{Basis, Pair};
+use super::rival::room_from_m;
+use crate::map::MaskedFrame;
+use crate::vision::VerifySettings;
+use crate::vision::device::{Device, Result};
+use crate::vision::frame::{Grids, IGNORED, Keypoint, Odds, Texel};
 use crate::vision::matching::{Match, PairResult};
 use crate::vision::verify::cpu::{compare_thumbnails, fit_rigid};
 use crate::vision::verify::{Verifier, thumbnails::Thumbnail};
 
-/// Whether the pixels of a pair with a rigid fit speak against that.
-pub(super) fn is_in_conflict(verifier: &Verifier, result: &PairResult) -> bool {
-    result.rigid.inliers >= verifier.settings.min_inliers
-        && !verifier.settings.is_free_of_conflict(&result.dense)
+/// If the newest pair with depth has slipped, gives it and each other such pair the motion that its pixels
+/// bear out. `after_stall`, a pair that has none is rejected if the room's far end is in conflict.
+pub(super) fn mend_slips<D: Device>(
+    verifier: &Verifier,
+    reader: &mut D::Reader,
+    source: &MaskedFrame<D>,
+    pairs: &mut [Pair<D>],
+    after_stall: bool,
+) -> Result<()> {
+    let settings = &verifier.settings;
+    let strict = VerifySettings { max_conflict: settings.max_loop_conflict, ..*settings };
+    for (index, pair) in pairs.iter_mut().filter(|pair| pair.basis == Basis::Matches).enumerate() {
+        let mut is_mended = false;
+        if !settings.is_free_of_conflict(&pair.result.dense) {
+            let sides = [Side::of(reader, source)?, Side::of(reader, &pair.target)?];
+            let keypoints = pair.points(&source.frame);
+            if let Some(result) = without_slip(verifier, keypoints, &sides, &pair.result) {
+                (*pair, is_mended) = (Pair::verified(&pair.target, &result, settings), true);
+            } else if after_stall && is_far_end_in_conflict(verifier, sides, &pair.result) {
+                *pair = Pair::verified(&pair.target, &pair.result, &strict);
+            }
+        }
+        if index == 0 && !is_mended && !after_stall {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// A frame's thumbnail and its mask, on the host.
+struct Side {
+    texels: Vec<Texel>,
+    odds: Vec<Odds>,
+}
+
+impl Side {
+    fn of<D: Device>(reader: &mut D::Reader, images: &MaskedFrame<D>) -> Result<Self> {
+        let texels = D::read(reader, &images.frame.thumbnail)?.to_vec();
+        Ok(Self { texels, odds: D::read(reader, &images.mask.pixels)?.to_vec() })
+    }
+
+    fn thumbnail(&self) -> Thumbnail<'_> {
+        Thumbnail { texels: &self.texels, odds: &self.odds }
+    }
+
+    fn without_what_is_near(mut self, grids: &Grids) -> Self {
+        let from_m = room_from_m(self.texels.iter().map(|texel| texel.depth_m));
+        let [width, dense_width] = [grids.thumbnail, grids.dense].map(|grid| grid.size().width);
+        for (at, _) in self.texels.iter().enumerate().filter(|(_, texel)| texel.depth_m < from_m) {
+            self.odds[2 * (at / width * dense_width + at % width)] = IGNORED;
+        }
+        self
+    }
 }
 
 /// The pair under a motion of its other matches that passes the dense tests of a loop, if there is one.
-pub(super) fn without_slip(
+fn without_slip(
     verifier: &Verifier,
     keypoints: [&[Keypoint]; 2],
-    thumbnails: [Thumbnail<'_>; 2],
+    sides: &[Side; 2],
     result: &PairResult,
 ) -> Option<PairResult> {
+    let (settings, thumbnails) = (&verifier.settings, sides.each_ref().map(Side::thumbnail));
     let fit = |matches: &mut [Match]| fit_rigid(verifier, keypoints, |_| 0.0, matches);
     result.other_motions(fit).find_map(|mut other| {
         other.dense = compare_thumbnails(verifier, thumbnails, &other.rigid.target_from_source);
-        let settings = &verifier.settings;
         let passes = settings.judge(other.sorted, &other.rigid, &other.dense).is_ok();
         (passes && settings.passes_strict_limits(&other.dense)).then_some(other)
     })
+}
+
+/// People who have walked on during a stall are in conflict too, but they are in front of the room.
+fn is_far_end_in_conflict(verifier: &Verifier, sides: [Side; 2], result: &PairResult) -> bool {
+    let sides = sides.map(|side| side.without_what_is_near(&verifier.grids));
+    let thumbnails = sides.each_ref().map(Side::thumbnail);
+    let dense = compare_thumbnails(verifier, thumbnails, &result.rigid.target_from_source);
+    !verifier.settings.is_free_of_conflict(&dense)
 }
