@@ -5,10 +5,13 @@
 //!
 //! The stages from matching on follow it. Preparing a frame and the live volume keep the settings' noise.
 
-use crate::geometry::DepthNoise;
+use crate::geometry::{DepthNoise, Pose};
+use crate::optim::displacement_m;
 use crate::util::quantile;
 use std::collections::VecDeque;
 
+/// Over a longer step, matches miss by the faults of the calibration more than by noise.
+const MAX_STEP_M: f64 = 0.15;
 /// A verdict needs so many steps, and looks back over so many at most.
 const MIN_STEPS: usize = 3;
 const MAX_STEPS: usize = 60;
@@ -21,13 +24,15 @@ const MAX_AT_1M_M: f32 = 0.1;
 pub(super) struct NoiseGauge {
     stated: DepthNoise,
     assumed: DepthNoise,
-    /// What the latest steps by keypoints have shown at 1 m, oldest first.
+    /// What the last step by keypoints has shown at 1 m.
+    last_m: f32,
+    /// The same of the latest short ones, oldest first.
     shown_m: VecDeque<f32>,
 }
 
 impl NoiseGauge {
     pub fn new(stated: DepthNoise) -> Self {
-        Self { stated, assumed: stated, shown_m: VecDeque::new() }
+        Self { stated, assumed: stated, last_m: 0.0, shown_m: VecDeque::new() }
     }
 
     /// Goes on from what other settings state.
@@ -44,12 +49,16 @@ impl NoiseGauge {
 
     /// What the last step has shown, and at least what is assumed.
     pub fn latest(&self) -> DepthNoise {
-        self.shown_m.back().map_or(self.assumed, |&own| self.assumed.max(self.noise_of(own)))
+        self.assumed.max(self.noise_of(self.last_m))
     }
 
-    /// Takes in the noise at 1 m that a step has shown.
-    pub fn add(&mut self, at_1m_m: f32) {
-        self.shown_m.push_back(at_1m_m.min(MAX_AT_1M_M));
+    /// Takes in the noise at 1 m that a `step` has shown.
+    pub fn add(&mut self, at_1m_m: f32, step: &Pose) {
+        self.last_m = at_1m_m.min(MAX_AT_1M_M);
+        if displacement_m(step) > MAX_STEP_M {
+            return;
+        }
+        self.shown_m.push_back(self.last_m);
         if self.shown_m.len() > MAX_STEPS {
             self.shown_m.pop_front();
         }
@@ -83,7 +92,7 @@ mod tests {
     fn after(steps: &[(usize, f32)]) -> f32 {
         let mut gauge = NoiseGauge::new(STATED);
         let all = steps.iter().flat_map(|&(count, own)| std::iter::repeat_n(own, count));
-        all.for_each(|own| gauge.add(own));
+        all.for_each(|own| gauge.add(own, &Pose::identity()));
         gauge.assumed().at_1m_m
     }
 
@@ -93,6 +102,13 @@ mod tests {
         assert_eq!(after(&[(2, 0.01)]), STATED.at_1m_m);
         assert_eq!(after(&[(100, 0.001), (30, 0.01)]), STATED.at_1m_m);
         assert_eq!(after(&[(100, 0.001), (50, 0.01)]), 0.01);
+    }
+
+    #[test]
+    fn long_steps_widen_only_the_next_gates() {
+        let mut gauge = NoiseGauge::new(STATED);
+        (0..10).for_each(|_| gauge.add(0.01, &Pose::translation(0.3, 0.0, 0.0)));
+        assert_eq!((gauge.assumed(), gauge.latest().at_1m_m), (STATED, 0.01));
     }
 
     #[test]

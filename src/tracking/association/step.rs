@@ -63,11 +63,11 @@ impl<M: Methods> Associator<M> {
         pair: Option<&Pair<M>>,
         step: &Step,
     ) -> Option<Cells> {
-        let (verifier, step) = (&self.matchers.pairs.verifier, step.previous_from_frame.into());
+        let (verifier, step) = (&self.matchers.pairs.verifier, step.previous_from_frame);
         let pair = pair.filter(|pair| pair.is_verified_by_keypoints());
-        let misses = pair.map(|pair| Misses::new(verifier, &source.frame, pair, &step));
+        let misses = pair.map(|pair| Misses::new(verifier, &source.frame, pair, &step.into()));
         if let Some(at_1m_m) = misses.as_ref().and_then(Misses::noise_at_1m_m) {
-            self.noise.add(at_1m_m);
+            self.noise.add(at_1m_m, &step);
         }
         let AlgorithmSettings { tracking, scene_flow, .. } = &self.setup.settings;
         let misses = misses.filter(|_| tracking.scene_flow);
