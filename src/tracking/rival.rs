@@ -344,30 +344,6 @@ mod tests {
     }
 
     #[test]
-    fn a_desk_and_a_floor_that_a_rolling_shutter_has_skewed_apart_are_one_room() {
-        let verifier = Rig::new(&Cpu, Scene::room()).setup.verifier();
-        let parts = [(150, [60.0, 520.0], 0.8, 0.0), (100, [20.0, 600.0], 1.6, 0.0)];
-        // The desk is in the upper rows and the floor in the lower. Each row is shifted by `shift_px`.
-        let is_usurped = |shift_px: &dyn Fn(f32) -> f32| {
-            let ([mut source, mut target], mut result) = pair_of(&verifier, &parts, 250);
-            for (own, other) in source.iter_mut().zip(&mut target) {
-                let down = if own.depth_m < 1.0 { -110.0 } else { 110.0 };
-                for keypoint in [&mut *own, other] {
-                    keypoint.y = 240.0 + down + 0.6 * (keypoint.y - 240.0);
-                }
-                other.x += shift_px(own.y);
-            }
-            let keypoints = [&source[..], &target];
-            let matches = &mut result.slots[..150];
-            result.rigid = fit_rigid(&verifier, keypoints, |_| 0.0, matches).unwrap();
-            let contest = Contest { verifier, keypoints, result: &result, gap_frames: 10 };
-            contest.among_the_rest().is_some()
-        };
-        assert!(!is_usurped(&|row| 0.1 * (row - 350.0)));
-        assert!(is_usurped(&|row| if row < 240.0 { -60.0 } else { 0.0 }), "the desk has moved");
-    }
-
-    #[test]
     fn a_walker_that_an_older_frame_shows_is_found_only_if_the_last_step_has_followed_it() {
         let verifier = Rig::new(&Cpu, Scene::room()).setup.verifier();
         let step = |walked_m| pair_of(&verifier, &room_and_walker(walked_m), 168).1;

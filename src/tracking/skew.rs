@@ -76,3 +76,41 @@ pub(super) fn joint_miss_rad(
         |body: &Vec<Miss>| quantile(body.iter().map(|own| own.after_px(&change) as f32), 0.5);
     Some(bodies.iter().map(median_px).sum::<Option<f32>>()? / camera.fx)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::geometry::Pose;
+    use nalgebra::{UnitQuaternion, Vector3};
+
+    const CAMERA: Pinhole =
+        Pinhole { fx: 525.0, fy: 525.0, cx: 319.5, cy: 239.5, width: 640, height: 480 };
+
+    /// The matches of a body at `depth_m` in the left or the right half of the view. The bottom row has
+    /// rotated by `skew_rad` more than the top one, and the body has moved down by `moved_m`.
+    fn body(left: f32, depth_m: f32, skew_rad: Vector3<f32>, moved_m: f32) -> Vec<[Keypoint; 2]> {
+        let ends = |at: usize| {
+            let spread = |step: f32| (at as f32 * step).fract();
+            let (x, y) = (left + 300.0 * spread(0.618), 480.0 * spread(0.414));
+            let own = Keypoint { x, y, depth_m: depth_m * (1.0 + spread(0.732)), scale_px: 2.0 };
+            let rotation = UnitQuaternion::new(skew_rad * row_offset(&CAMERA, y));
+            let [x, y] = CAMERA.project(rotation * own.point(&CAMERA) + Vector3::y() * moved_m);
+            [own, Keypoint { x, y, ..own }]
+        };
+        (0..80).map(ends).collect()
+    }
+
+    fn joint_miss_px(skew_rad: Vector3<f32>, moved_m: f32) -> f32 {
+        let bodies = [body(0.0, 0.8, skew_rad, moved_m), body(340.0, 2.0, skew_rad, 0.0)];
+        let ends = bodies.each_ref().map(|own| own.iter().map(<[_; 2]>::each_ref).collect());
+        CAMERA.fx * joint_miss_rad(&CAMERA, &Pose::identity().into(), ends).unwrap()
+    }
+
+    #[test]
+    fn one_motion_fits_a_skewed_room_and_not_one_in_which_a_body_has_moved() {
+        for skew_rad in (0..3).map(|axis| Vector3::ith(axis, 0.05)) {
+            let [still_px, moved_px] = [0.0, 0.15].map(|moved_m| joint_miss_px(skew_rad, moved_m));
+            assert!(still_px < 0.5 && moved_px > 2.0, "{still_px}, {moved_px}");
+        }
+    }
+}
