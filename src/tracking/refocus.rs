@@ -13,8 +13,9 @@ use crate::vision::pool::Pool;
 use crate::vision::pyramid::Pyramid;
 use std::sync::Arc;
 
-/// A smaller difference in focal length is left to the edges' allowance for a stale model.
-const MIN_ZOOM_SHARE: f32 = 0.005;
+/// A smaller difference in focal length is left to the edges' allowance for a stale model. An estimate
+/// wanders by a percent, and each resampling blurs a keyframe and holds up a frame.
+const MIN_ZOOM_SHARE: f32 = 0.02;
 
 /// The further zoom that `images` need under `model`, if it is worth applying.
 pub(super) fn missing_zoom<D: Device>(model: &SensorModel, images: &MaskedFrame<D>) -> Option<f32> {
