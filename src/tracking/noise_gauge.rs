@@ -18,6 +18,8 @@ const MAX_STEPS: usize = 60;
 /// The assumption changes once this share of them is clearly on one side of it. A run that begins in a
 /// fast turn may thus have wide gates until its shutter is calibrated.
 const AGREEING_SHARE: f32 = 0.75;
+/// Gates are six standard deviations wide, so they lose few matches until the noise is this many times theirs.
+const RAISING_RATIO: f32 = 2.0;
 /// No more is believed, which is also the most that a setting may state.
 const MAX_AT_1M_M: f32 = 0.1;
 
@@ -66,7 +68,7 @@ impl NoiseGauge {
             let those = self.shown_m.iter().filter(|&&own| is_so(self.noise_of(own)));
             those.count() as f32 / self.shown_m.len() as f32
         };
-        let above = share_of(&|own| own.clearly_exceeds(self.assumed));
+        let above = share_of(&|own| own.sigma_m(1.0) >= RAISING_RATIO * self.assumed.sigma_m(1.0));
         let below = share_of(&|own| self.assumed.clearly_exceeds(own));
         if self.shown_m.len() >= MIN_STEPS
             && above.max(below) >= AGREEING_SHARE
