@@ -8,6 +8,7 @@
 use crate::geometry::{DepthNoise, NoiseSettings};
 use crate::optim::cauchy_weight;
 use crate::vision::correction::Observation;
+use crate::vision::simd::{Floats, Points, Simd};
 use nalgebra::{SVector, Vector3};
 
 /// The degrees of freedom of Student's t, which is also the square of the Cauchy scale.
@@ -80,9 +81,17 @@ impl SensorNoise {
 
     /// The standard deviations of an observation's column, row and inverse depth.
     pub(super) fn sigmas(&self, observation: &Observation, speed_px_per_s: f64) -> Vector3<f64> {
-        let [pixel, depth] = totals(&self.variances(observation, speed_px_per_s)).map(f64::sqrt);
-        let pixel = if observation.is_surfel() { SURFEL_SLIDE_PX } else { pixel };
-        Vector3::new(pixel, pixel, if observation.has_depth() { depth } else { NO_DEPTH_PER_M })
+        let [pixel, depth] = self.row_variances(observation, speed_px_per_s).map(f64::sqrt);
+        Vector3::new(pixel, pixel, depth)
+    }
+
+    /// The variance of an observation's column and of its row, and that of its inverse depth.
+    pub(super) fn row_variances(&self, observation: &Observation, speed_px_per_s: f64) -> [f64; 2] {
+        let [pixel, depth] = totals(&self.variances(observation, speed_px_per_s));
+        [
+            if observation.is_surfel() { SURFEL_SLIDE_PX.powi(2) } else { pixel },
+            if observation.has_depth() { depth } else { NO_DEPTH_PER_M.powi(2) },
+        ]
     }
 
     /// The coefficients that it began with.
@@ -127,7 +136,14 @@ impl SensorNoise {
         Vector3::new(pixel, pixel, depth)
     }
 
-    /// Their square roots.
+    /// The same for sixteen residuals: the weight of their pixel rows, and of their depth row.
+    #[inline(always)]
+    pub(super) fn lane_weights<S: Simd>(&self, Points { x, y, z }: Points<S>) -> [Floats<S>; 2] {
+        let [pixel, depth] = [0, 1].map(|kind| (FREEDOM * self.scale(kind)) as f32);
+        [pixel / (x * x + y * y + FREEDOM as f32), depth / (z * z + FREEDOM as f32)]
+    }
+
+    /// The square roots of [`Self::weights`].
     #[inline]
     pub(super) fn root_weights(&self, whitened: &Vector3<f64>) -> Vector3<f64> {
         self.weights(whitened).map(f64::sqrt)

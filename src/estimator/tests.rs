@@ -29,33 +29,37 @@ const LENS: Intrinsics = Intrinsics::pinhole(520.0, 515.0, 320.0, 240.0);
 const VIEWS: usize = 6;
 const POINTS: usize = 150;
 
-fn camera() -> Pinhole {
+pub(super) fn camera() -> Pinhole {
     Pinhole::new(&LENS, Size::new(640, 480))
 }
 
 /// Numbers from -1 to 1 that depend on the keys alone.
-fn scatter<const N: usize>(seed: u32, index: usize) -> SVector<f64, N> {
+pub(super) fn scatter<const N: usize>(seed: u32, index: usize) -> SVector<f64, N> {
     let key = hash(hash(seed) ^ index as u32);
     SVector::from_fn(|at, _| {
         f64::from(hash(key.wrapping_add(at as u32)) as i32) / f64::from(i32::MAX)
     })
 }
 
-fn faulty_model() -> SensorModel {
+pub(super) fn faulty_model() -> SensorModel {
     let mut model = SensorModel(scatter(1, 0) * 0.002);
     let shared = [0.025, 0.03, 0.02, 0.01, 0.015, -0.004, 0.002, 0.003, -0.004, 0.002];
     model.0.as_mut_slice()[..shared.len()].copy_from_slice(&shared);
     model
 }
 
-fn view(velocity: Vector6<f64>) -> View {
+pub(super) fn view(velocity: Vector6<f64>) -> View {
     let motion = CameraMotion { velocity, stamped_delay_s: 0.004 };
     let applied = Correction::new(&SensorModel::faultless(), &motion);
     View { observations: Arc::default(), capture: Some(Capture { motion, gap_s: None, applied }) }
 }
 
 /// The observation that has no residual, of a point on a plane with this `normal`.
-fn observe(projector: &Projector, point: &Vector3<f64>, normal: &Vector3<f64>) -> Observation {
+pub(super) fn observe(
+    projector: &Projector,
+    point: &Vector3<f64>,
+    normal: &Vector3<f64>,
+) -> Observation {
     let [x, y] = camera().project(point.cast());
     let mut own = Observation::from(&Keypoint { x, y, depth_m: point.z as f32, scale_px: 2.0 });
     for _ in 0..12 {
@@ -70,7 +74,7 @@ fn observe(projector: &Projector, point: &Vector3<f64>, normal: &Vector3<f64>) -
     own
 }
 
-fn estimate() -> SensorEstimate {
+pub(super) fn estimate() -> SensorEstimate {
     SensorEstimate::new(
         &Calibration::registered(LENS, 1000.0),
         None,

@@ -43,6 +43,7 @@ use crate::geometry::{DepthNoise, NoiseSettings, Pose, Rigid};
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 use sums::Sums;
+pub(crate) use sums::{LaneSums, Residuals};
 
 settings! {
     /// How the pose of an image pair is refined, by reprojection, point-to-plane ICP (geometric)

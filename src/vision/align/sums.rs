@@ -27,7 +27,7 @@ fn upper(row: usize, column: usize) -> usize {
 
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Sums(pub [f32; SUMS]);
+pub(crate) struct Sums(pub [f32; SUMS]);
 
 impl Sums {
     pub fn quadratic(&self, at: Pose) -> Quadratic {
@@ -41,7 +41,7 @@ impl Sums {
 
 /// One residual in each lane.
 #[derive(Clone, Copy)]
-pub(super) struct Residuals<S: Simd> {
+pub(crate) struct Residuals<S: Simd> {
     /// The six entries of the Jacobian with respect to the twist, and then the residual.
     columns: [Floats<S>; 7],
     weight: Floats<S>,
@@ -68,7 +68,7 @@ impl<S: Simd> Residuals<S> {
 }
 
 /// [`Sums`] in each lane. The number of lanes is fixed, so every processor adds in the same order.
-pub(super) struct LaneSums<S: Simd>(pub [Floats<S>; SUMS]);
+pub(crate) struct LaneSums<S: Simd>(pub [Floats<S>; SUMS]);
 
 impl<S: Simd> LaneSums<S> {
     #[inline(always)]

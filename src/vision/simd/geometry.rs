@@ -2,10 +2,10 @@
 
 use super::gather::gather;
 use super::vector::{
-    Constructors, Flags, Floats, Ints, LANES, columns, first_or, records, store, to_float,
-    truncate, widened,
+    AlignedFloats, Constructors, Flags, Floats, Ints, LANES, columns, first_or, records, store,
+    to_float, truncate, widened, zero_unless,
 };
-use crate::geometry::{DepthNoise, Pinhole, Rigid};
+use crate::geometry::{DepthNoise, Pinhole, Rigid, Vec3};
 use crate::vision::texel::{NORMAL_SCALE, Odds, Texel};
 use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
@@ -18,6 +18,42 @@ pub(crate) struct Points<S: Simd> {
 }
 
 impl<S: Simd> Points<S> {
+    #[inline(always)]
+    pub fn splat(simd: S, point: Vec3) -> Self {
+        Self { x: simd.floats(point.x), y: simd.floats(point.y), z: simd.floats(point.z) }
+    }
+
+    #[inline(always)]
+    pub fn load(simd: S, [x, y, z]: &[AlignedFloats; 3]) -> Self {
+        Self { x: simd.vector(x), y: simd.vector(y), z: simd.vector(z) }
+    }
+
+    #[inline(always)]
+    pub fn stored(self) -> [AlignedFloats; 3] {
+        [self.x.into(), self.y.into(), self.z.into()]
+    }
+
+    #[inline(always)]
+    pub fn zero_unless(self, flags: Flags<S>) -> Self {
+        Self {
+            x: zero_unless(flags, self.x),
+            y: zero_unless(flags, self.y),
+            z: zero_unless(flags, self.z),
+        }
+    }
+
+    /// The product of the matrix that has these `rows`, and the point.
+    #[inline(always)]
+    pub fn times_rows(self, rows: &[Self; 3]) -> Self {
+        Self { x: self.dot(rows[0]), y: self.dot(rows[1]), z: self.dot(rows[2]) }
+    }
+
+    /// The product of the matrix that has these `columns`, and the point.
+    #[inline(always)]
+    pub fn times_columns(self, columns: &[Self; 3]) -> Self {
+        columns[0] * self.x + columns[1] * self.y + columns[2] * self.z
+    }
+
     #[inline(always)]
     pub fn unprojected(camera: &Pinhole, [x, y]: [Floats<S>; 2], depth_m: Floats<S>) -> Self {
         let (x, y) = ((x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy);
@@ -80,6 +116,24 @@ impl<S: Simd> Points<S> {
             y: self.z * other.x - self.x * other.z,
             z: self.x * other.y - self.y * other.x,
         }
+    }
+}
+
+impl<S: Simd> std::ops::Add for Points<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self { x: self.x + other.x, y: self.y + other.y, z: self.z + other.z }
+    }
+}
+
+impl<S: Simd> std::ops::Mul<Floats<S>> for Points<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn mul(self, factor: Floats<S>) -> Self {
+        Self { x: self.x * factor, y: self.y * factor, z: self.z * factor }
     }
 }
 

@@ -14,6 +14,10 @@
 //! depth `d` and its gradient `g`. Inverse depth is linear in the pixels of a plane, so the last row is
 //! a point-to-plane distance: an error of `u` does not enter it.
 
+mod lanes;
+
+pub(super) use lanes::LaneProjector;
+
 use crate::geometry::{CameraMotion, Part, Pinhole, SHARED_PARAMETERS, SensorModel, bias_nodes};
 use crate::map::View;
 use crate::optim::product;
@@ -44,7 +48,7 @@ pub(super) struct PreparedObservation {
 impl PreparedObservation {
     pub fn new(camera: &Pinhole, observation: &Observation) -> Self {
         let centred = |[x, y]: [f32; 2]| Vector2::new(x - camera.cx, y - camera.cy).cast();
-        let [x, y] = observation.depth_pixel;
+        let [_, y] = observation.depth_pixel;
         Self {
             pixel: centred(observation.pixel),
             depth_pixel: centred(observation.depth_pixel),
@@ -52,12 +56,14 @@ impl PreparedObservation {
             gradient: observation.smooth_gradient().unwrap_or_default().cast(),
             rows: [row_offset(camera, observation.pixel[1]).into(), row_offset(camera, y).into()],
             is_surfel: observation.is_surfel(),
-            bias_nodes: bias_nodes([
-                (x / camera.width as f32).into(),
-                (y / camera.height as f32).into(),
-            ]),
+            bias_nodes: nodes_around(camera, observation),
         }
     }
+}
+
+fn nodes_around(camera: &Pinhole, observation: &Observation) -> [(usize, f64); 4] {
+    let [x, y] = observation.depth_pixel;
+    bias_nodes([(x / camera.width as f32).into(), (y / camera.height as f32).into()])
 }
 
 /// The sensor model at one view's motion.
@@ -125,6 +131,11 @@ impl Projector {
     pub fn speed_px_per_s(&self, observation: &Observation) -> f64 {
         let parallax = self.velocity.norm() * f64::from(observation.inverse_depth);
         self.focal_px.x * (parallax * parallax + self.angular_velocity.norm_squared()).sqrt()
+    }
+
+    /// The bias of inverse depth where an observation read it.
+    pub fn bias(&self, camera: &Pinhole, observation: &Observation) -> f64 {
+        self.bias_between(&nodes_around(camera, observation))
     }
 
     #[inline]
@@ -232,13 +243,18 @@ impl Projector {
         let pixel = |point: &Vector3<f64>, side: usize| {
             self.focal_px.component_mul(&point.xy()) * (self.zooms[side] * seen.inverse_z[side])
         };
-        let bias = self.model.as_ref().map_or(0.0, |model| {
-            observation.bias_nodes.iter().map(|&(node, weight)| weight * model.0[node]).sum()
-        });
+        let bias = self.bias_between(&observation.bias_nodes);
         let aside = pixel(&seen.in_depth, 1) - observation.depth_pixel;
         let surface = observation.inverse_depth + observation.gradient.dot(&aside);
         let miss = pixel(&seen.in_colour, 0) - observation.pixel;
         Vector3::new(miss.x, miss.y, seen.inverse_z[1] + bias - surface)
+    }
+
+    #[inline(always)]
+    fn bias_between(&self, nodes: &[(usize, f64); 4]) -> f64 {
+        let sum =
+            |model: &SensorModel| nodes.iter().map(|&(node, weight)| weight * model.0[node]).sum();
+        self.model.as_ref().map_or(0.0, sum)
     }
 
     /// The derivatives of the two pixel rows by the point that colour sees.
