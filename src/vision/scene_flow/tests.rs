@@ -219,15 +219,21 @@ fn awkward_sizes_and_wild_seeds_give_finite_results() {
 #[test]
 fn results_depend_on_neither_threads_nor_earlier_solves() {
     let pair = Pair::rendered(&Scene::rigid_figure([0.02; 3]).with_size(Size::new(301, 203)));
-    let settings = SceneFlowSettings::default();
-    let mut solver = CpuFlow::new(&Cpu, &pair.levels, 0, &settings, &Default::default()).unwrap();
-    let [one, many] = [1, 5].map(|threads| {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        let mut out = Cpu.zeroed(301 * 203).unwrap();
-        pool.install(|| solver.solve(&pair.from, &pair.to, &pair.seed, &mut out)).unwrap();
-        bytemuck::cast_slice::<FlowVector, u32>(&out).to_vec()
+    // The last round of iterations is a short one.
+    let settings = SceneFlowSettings { iterations: 13, ..Default::default() };
+    let solve_twice = || {
+        let mut solver =
+            CpuFlow::new(&Cpu, &pair.levels, 0, &settings, &Default::default()).unwrap();
+        [(); 2].map(|()| {
+            let mut out = Cpu.zeroed(301 * 203).unwrap();
+            solver.solve(&pair.from, &pair.to, &pair.seed, &mut out).unwrap();
+            bytemuck::cast_slice::<FlowVector, u32>(&out).to_vec()
+        })
+    };
+    let all = [1, 3, 16].map(|threads| {
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(solve_twice)
     });
-    assert!(one == many);
+    assert!(all.as_flattened().iter().all(|field| *field == all[0][0]));
 }
 
 #[test]

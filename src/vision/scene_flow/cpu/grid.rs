@@ -3,14 +3,11 @@
 use crate::geometry::Size;
 use crate::util::parallel;
 use crate::vision::simd::{AlignedFloats, Floats, LANES, Simd};
+use std::ops::Range;
+use std::slice::ChunksMut;
 
 /// From this size on threads pay for a pass over the pixels.
 const MIN_SHARED_PIXELS: usize = 10_000;
-
-/// Whether they pay for iterations too, whose passes are shorter and on one thread stay in the cache.
-pub fn is_iterated_on_threads(size: Size) -> bool {
-    size.area() >= 40_000
-}
 
 /// `N` channels of each of sixteen pixels.
 pub type Block<const N: usize> = [AlignedFloats; N];
@@ -62,6 +59,23 @@ impl<const N: usize> Grid<N> {
     pub fn get(&self, x: usize, y: usize) -> [f32; N] {
         let block = &self.blocks[(y + 1) * self.stride + 1 + x / LANES];
         std::array::from_fn(|i| block[i].0[x % LANES])
+    }
+
+    /// The memory of these rows, with the border between them.
+    pub fn rows(&self, rows: Range<usize>) -> &[Block<N>] {
+        &self.blocks[(rows.start + 1) * self.stride + 1..][..rows.len() * self.stride]
+    }
+
+    /// The same of each `height` rows in turn.
+    pub fn bands_mut(&mut self, height: usize) -> ChunksMut<'_, Block<N>> {
+        let all = &mut self.blocks[self.stride + 1..][..self.stride * self.size.height];
+        all.chunks_mut(height * self.stride)
+    }
+
+    /// Copies these `rows` of an image of the same width to its top.
+    pub fn copy_rows_of(&mut self, other: &Self, rows: Range<usize>) {
+        let rows = other.rows(rows);
+        self.blocks[self.stride + 1..][..rows.len()].copy_from_slice(rows);
     }
 
     /// Calls `work` with the index and the blocks of each row, on several threads if it pays.

@@ -1,10 +1,11 @@
 //! The primal-dual iteration (Pock and Chambolle 2011), with diagonal preconditioning.
 
-use super::grid::{Block, Grid, is_iterated_on_threads};
+use super::grid::{Block, Grid};
 use super::prepare::Links;
 use super::warp::{BRIGHTNESS, BRIGHTNESS_STEP, DEPTH, DEPTH_STEP, DEPTH_WEIGHT, STEP, Terms};
 use crate::vision::scene_flow::params::LevelParams;
 use crate::vision::simd::*;
+use std::ops::Range;
 
 /// u, v and w, then the same extrapolated by their last step.
 pub type Primal = Grid<6>;
@@ -20,28 +21,34 @@ pub struct PrimalDual<'a> {
 }
 
 impl PrimalDual<'_> {
-    pub fn iterate(self, primal: &mut Primal, dual: &mut Dual, iterations: usize) {
-        let size = self.params.size();
-        if is_iterated_on_threads(size) {
-            for _ in 0..iterations {
-                dual.for_rows(|y, row| self.dual_row(primal, y, row));
-                primal.for_rows(|y, row| self.primal_row(dual, y, row));
-            }
-            return;
-        }
+    /// Iterates on grids that begin at the image's row `top`. Only the `wanted` rows end up right. Each
+    /// iteration needs one more row on either side of them, as far as the image has those.
+    pub fn iterate(
+        self,
+        (primal, dual): (&mut Primal, &mut Dual),
+        top: usize,
+        wanted: Range<usize>,
+        iterations: usize,
+    ) {
+        let height = self.params.size().height;
         // Each iteration follows a row behind the one before, while that is still in the cache.
-        for front in 0..size.height + iterations {
-            for y in ((front + 1).saturating_sub(iterations)..size.height.min(front + 1)).rev() {
-                self.dual_row(primal, y, dual.row_mut(y));
-                self.primal_row(dual, y, primal.row_mut(y));
+        for front in top..wanted.end + iterations {
+            for done in 0..iterations.min(front + 1) {
+                let (y, left) = (front - done, iterations - done);
+                if y + left >= wanted.start && y + 1 < (wanted.end + left).min(height + 1) {
+                    self.dual_row(primal, [y, y - top], dual.row_mut(y - top));
+                    self.primal_row(dual, [y, y - top], primal.row_mut(y - top));
+                }
             }
         }
     }
 
-    fn dual_row(&self, primal: &Primal, y: usize, row: &mut [Block<7>]) {
+    /// `y` is the row in the image, and `own` that in the grids.
+    fn dual_row(&self, primal: &Primal, [y, own]: [usize; 2], row: &mut [Block<7>]) {
         let links = self.links.row(y);
         let terms = self.terms.row(y);
-        let (here, next, below) = (primal.row(y), primal.near(y, [1, 0]), primal.near(y, [0, 1]));
+        let (here, next, below) =
+            (primal.row(own), primal.near(own, [1, 0]), primal.near(own, [0, 1]));
         let steps = self.params.dual_step;
         on_simd!(simd => for (block, out) in row.iter_mut().enumerate() {
             let (links, terms) = (&links[block], &terms[block]);
@@ -68,10 +75,10 @@ impl PrimalDual<'_> {
         })
     }
 
-    fn primal_row(&self, dual: &Dual, y: usize, row: &mut [Block<6>]) {
+    fn primal_row(&self, dual: &Dual, [y, own]: [usize; 2], row: &mut [Block<6>]) {
         let (links, links_above) = (self.links.row(y), self.links.near(y, [0, -1]));
-        let duals = dual.row(y);
-        let duals_above = dual.near(y, [0, -1]);
+        let duals = dual.row(own);
+        let duals_above = dual.near(own, [0, -1]);
         let terms = self.terms.row(y);
         let LevelParams { smoothness, stillness, .. } = *self.params;
         on_simd!(simd => {

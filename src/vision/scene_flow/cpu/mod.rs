@@ -1,5 +1,6 @@
 //! Scene flow on the CPU, and the reference for the kernels.
 
+mod bands;
 mod filter;
 mod finish;
 mod grid;
@@ -11,9 +12,11 @@ mod warp;
 use super::params::{LevelParams, level_params};
 use super::{Effort, FlowSolver, FlowVector, Guide, Hints, SceneFlowSettings, Shares, Tally};
 use crate::geometry::{NoiseSettings, Pose, Rigid};
+use crate::util::parallel;
 use crate::vision::cells::Cells;
 use crate::vision::device::{Cpu, Result};
 use crate::vision::pyramid::{Level, Pyramid};
+use bands::Bands;
 use grid::{Grid, for_rows};
 use iterate::{Dual, Primal, PrimalDual};
 use parking_lot::Mutex;
@@ -31,6 +34,7 @@ pub(super) struct SceneFlowLayer {
     pub primal: Primal,
     pub dual: Dual,
     pub gain: f32,
+    bands: Option<Bands>,
 }
 
 impl SceneFlowLayer {
@@ -46,6 +50,7 @@ impl SceneFlowLayer {
             primal: Grid::zeroed(size),
             dual: Grid::zeroed(size),
             gain: 1.0,
+            bands: Bands::for_pool(size),
         }
     }
 
@@ -109,7 +114,11 @@ impl SceneFlowLayer {
 
     pub fn iterate(&mut self, iterations: usize) {
         let solver = PrimalDual { params: &self.params, links: &self.links, terms: &self.terms };
-        solver.iterate(&mut self.primal, &mut self.dual, iterations);
+        let grids = (&mut self.primal, &mut self.dual);
+        match &mut self.bands {
+            Some(bands) => bands.iterate(solver, grids, iterations),
+            None => solver.iterate(grids, 0, 0..self.params.size().height, iterations),
+        }
         self.primal.for_rows(|y, row| filter::limit_row(self.flow.row(y), row));
     }
 
@@ -168,24 +177,35 @@ impl FlowSolver<Cpu> for CpuFlow {
             (effort.guide(), effort.schedule(&self.settings, self.layers.len()));
         let guide_px: Vec<_> = guide.iter().flat_map(Guide::vectors_px).collect();
         let seed = Rigid::from(*to_from_from);
-        let mut coarser = None;
-        for (index, (layer, [warps, iterations])) in
-            self.layers.iter_mut().zip(schedule).enumerate().rev()
-        {
-            layer.prepare(from, to, &seed, hints.is_depth_alone);
+        let prepare =
+            |layer: &mut SceneFlowLayer| layer.prepare(from, to, &seed, hints.is_depth_alone);
+        let solve = |index: usize, layer: &mut SceneFlowLayer, coarser: Option<&SceneFlowLayer>| {
             layer.start(coarser);
             if let Some(Guide { flow, level }) = guide
                 && let Some(shift) = (self.finest + index).checked_sub(level)
             {
                 layer.apply_guide(&guide_px, flow.vectors_px.size().width, shift);
             }
+            let [warps, iterations] = schedule[index];
             for _ in 0..warps {
                 layer.linearise();
                 layer.iterate(iterations);
                 layer.median();
             }
-            coarser = Some(layer);
-        }
+        };
+        let (finest, others) =
+            self.layers[..schedule.len()].split_first_mut().expect("a solver has a level");
+        // The coarser levels are too small to share, so the finest is prepared meanwhile.
+        let solve_others = || {
+            let mut coarser = None;
+            for (index, layer) in others.iter_mut().enumerate().rev() {
+                prepare(layer);
+                solve(index + 1, layer, coarser);
+                coarser = Some(&*layer);
+            }
+        };
+        parallel::join(solve_others, || prepare(finest));
+        solve(0, finest, others.first());
         Ok(self.layers[0].finish(&hints.still, out).shares(self.layers[0].params.size()))
     }
 }

@@ -17,8 +17,8 @@ use detect::{Band, LAYERS, OctaveInput};
 use fit::Extremum;
 use std::cmp::Reverse;
 
-/// The rows in one thread's band. Each band also blurs the row above it and the row below.
-const BAND_ROWS: usize = 40;
+/// The least and the most rows in one thread's band. Each also blurs the row above it and the row below.
+const BAND_ROWS: [usize; 2] = [20, 60];
 
 pub(crate) struct CpuSift {
     params: SiftParams,
@@ -34,6 +34,7 @@ pub(crate) struct CpuSift {
 /// An octave's [`LAYERS`], interleaved by rows of whole vectors.
 struct GaussianOctave {
     size: Size,
+    band_rows: usize,
     blurs: Vec<AlignedFloats>,
     bands: Vec<Band>,
 }
@@ -41,15 +42,17 @@ struct GaussianOctave {
 impl GaussianOctave {
     fn new(size: Size) -> Self {
         let blurs = vec![AlignedFloats::ZERO; LAYERS * size.width.div_ceil(LANES) * size.height];
-        let bands = (0..size.height.div_ceil(BAND_ROWS)).map(|_| Band::new(size)).collect();
-        Self { size, blurs, bands }
+        let band_rows =
+            (size.height / (2 * rayon::current_num_threads())).clamp(BAND_ROWS[0], BAND_ROWS[1]);
+        let bands = (0..size.height.div_ceil(band_rows)).map(|_| Band::new(size)).collect();
+        Self { size, band_rows, blurs, bands }
     }
 
     fn fill(&mut self, input: OctaveInput<'_>) {
-        let band_len = self.blurs.len() / self.size.height * BAND_ROWS;
+        let band_len = self.blurs.len() / self.size.height * self.band_rows;
         let bands = self.blurs.chunks_mut(band_len).zip(&mut self.bands).enumerate();
         parallel::for_each(bands, 1, |(index, (blurs, band))| {
-            band.run(input, index * BAND_ROWS, blurs)
+            band.run(input, index * self.band_rows, blurs)
         });
     }
 
