@@ -55,12 +55,16 @@ pub(crate) struct Landmark {
 /// The landmarks of those of a keyframe's keypoints that other frames saw too, by keypoint.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Landmarks {
-    /// For each keypoint, its place in `found`, or a place past the end.
+    /// For each keypoint, its place in `found`, or the largest number.
     places: Arc<[u16]>,
     found: Arc<[Landmark]>,
 }
 
 impl Landmarks {
+    pub fn has(&self, keypoint: u16) -> bool {
+        self.places.get(usize::from(keypoint)).is_some_and(|&place| place != u16::MAX)
+    }
+
     pub fn get(&self, keypoint: u16) -> Option<&Landmark> {
         self.found.get(usize::from(*self.places.get(usize::from(keypoint))?))
     }

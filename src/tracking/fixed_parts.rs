@@ -25,6 +25,7 @@ use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::frame::{Exposure, Frame, Grids, IGNORED, Odds, Texel};
 use crate::vision::verify::Verifier;
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 /// Two thumbnails are compared once the scene has moved by about this many of their pixels.
@@ -139,16 +140,19 @@ impl<M: Methods> FixedParts<M> {
         if has_changed {
             self.rests.pixels_mut().iter_mut().for_each(|rests| *rests = rests.saturating_sub(1));
         }
-        let [rest, step] = [Pose::identity(), step.previous_from_frame].map(Rigid::from);
+        let mut outliers = pair.result.all_matches();
+        outliers.retain(|found| found.inlier == 0);
+        let [at_rest, by_step] = [Pose::identity(), step.previous_from_frame]
+            .map(|motion| verifier.misses(&motion.into(), pair.points(source), &outliers));
         let gate_rad = verifier.gate_across_rad();
-        let all = pair.result.matches().iter().chain(pair.result.masked_matches());
-        let depths_m = pair.inliers.iter().map(|found| pair.ends(source, found)[0].depth_m);
-        let far_m = quantile(depths_m, SPOT_DEPTH_QUANTILE).unwrap_or(0.0);
+        let depths_m = || pair.inliers.iter().map(|found| pair.ends(source, found)[0].depth_m);
+        let far_m = LazyCell::new(|| quantile(depths_m(), SPOT_DEPTH_QUANTILE).unwrap_or(0.0));
         let mut counted = Vec::new();
-        for ends in all.filter(|found| found.inlier == 0).map(|found| pair.ends(source, found)) {
-            if ends[0].depth_m <= far_m
-                && verifier.miss_rad(&rest, ends) < RESTING_GATES * gate_rad
-                && verifier.miss_rad(&step, ends) > EXPECTED_GATES * gate_rad
+        for ((found, at_rest), by_step) in outliers.iter().zip(at_rest).zip(by_step) {
+            let ends = pair.ends(source, found);
+            if at_rest.across_rad < RESTING_GATES * gate_rad
+                && by_step.across_rad > EXPECTED_GATES * gate_rad
+                && ends[0].depth_m <= *far_m
                 && let Some(at) =
                     self.grids.thumbnail.nearest_pixel(ends[0].point(&self.grids.full), 0)
                 && self.rests[at] < SPOT_FRAMES

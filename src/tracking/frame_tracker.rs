@@ -296,7 +296,6 @@ impl<M: Methods> FrameTracker<M> {
         let past = Past { references: &evidence, at_rest, previous: self.history.previous() };
         let noise = self.free_space_noise();
         self.masker.mask(matched, corrected, past, noise, |frame, pairs| {
-            self.corrector.make_room();
             Inliers::gather(&self.history, frame, pairs)
         })
     }
@@ -308,8 +307,9 @@ impl<M: Methods> FrameTracker<M> {
         inliers: Inliers,
         prior: &PosePrior,
     ) -> Result<Vec<Edge>> {
-        let Self { refiner, mapper, history, .. } = self;
-        let mut edges = refiner.refine(mapper, history, source, matched, inliers, prior.initial)?;
+        let Self { refiner, mapper, history, corrector, .. } = self;
+        let (past, make_room) = ((&*history, prior.initial), || corrector.make_room());
+        let mut edges = refiner.refine(mapper, past, source, matched, inliers, make_room)?;
         refiner.add_surfels(mapper, &matched.prepared.frame, source, &mut edges)?;
         Ok(edges)
     }

@@ -126,12 +126,12 @@ impl<M: Methods> Masker<M> {
             if !pair.is_verified_by_keypoints() || !is_old {
                 continue;
             }
-            for found in pair.result.masked_matches() {
-                let ends = pair.ends(&matched.source.frame, found);
-                let miss_rad = verifier.miss_rad(&pair.result.rigid.target_from_source, ends);
-                let kind =
-                    if miss_rad < verifier.gate_across_rad() { &mut still } else { &mut moved };
-                kind.push(ends[0]);
+            let (source, masked) = (&matched.source.frame, pair.result.masked_matches());
+            let misses =
+                verifier.misses(&pair.result.rigid.target_from_source, pair.points(source), masked);
+            for (found, miss) in masked.iter().zip(misses) {
+                let is_still = miss.across_rad < verifier.gate_across_rad();
+                if is_still { &mut still } else { &mut moved }.push(pair.ends(source, found)[0]);
             }
         }
         let camera = &verifier.grids.full;

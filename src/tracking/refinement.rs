@@ -102,14 +102,15 @@ impl<M: Methods> Refiner<M> {
     }
 
     /// The edges of `source`, which is near `initial`. Notes in each pair how many matches are static.
+    /// `other_work` is done while the device works, if it does.
     pub fn refine(
         &mut self,
         mapper: &Mapper,
-        history: &History<M>,
+        (history, initial): (&History<M>, Option<MapPose>),
         source: &FinalFrame<M>,
         MatchedFrame { pairs, known, .. }: &mut MatchedFrame<M>,
         inliers: Inliers,
-        initial: Option<MapPose>,
+        other_work: impl FnOnce(),
     ) -> Result<Vec<Edge>> {
         let map = mapper.map();
         self.dynamic_ratio =
@@ -135,6 +136,7 @@ impl<M: Methods> Refiner<M> {
         let dynamic_ratio = self.dynamic_ratio;
         let unmeasured = |own| Unmeasured::new(mapper, source, own, dynamic_ratio);
         let (mut alignments, mut edges) = self.align(source, &candidates, depth_noise, || {
+            other_work();
             Vec::from_iter(candidates.iter().map(unmeasured))
         })?;
         for own in doubted.into_iter().rev() {

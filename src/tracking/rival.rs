@@ -81,7 +81,7 @@ impl Contest<'_> {
             return None;
         }
         let best = result.rigid.target_from_source;
-        let all = result.matches().iter().chain(result.masked_matches());
+        let all = &result.all_matches();
         let (fitting, others) = self.split(&best, all);
         let [farther, _] =
             if self.is_resting(&fitting)? { AGAINST_RESTING } else { AGAINST_MOVING };
@@ -102,7 +102,7 @@ impl Contest<'_> {
         let mut is_inlier = vec![false; self.keypoints[0].len()];
         step.matches().iter().for_each(|own| is_inlier[usize::from(own.source)] = own.inlier != 0);
         let best = self.result.rigid.target_from_source;
-        let (fitting, mut others) = self.split(&best, self.result.matches().iter());
+        let (fitting, mut others) = self.split(&best, self.result.matches());
         others.retain(|found| is_inlier[usize::from(found.source)]);
         if (others.len() as f32) < HIDDEN_SHARE * step.rigid.inliers as f32 {
             return None;
@@ -111,8 +111,8 @@ impl Contest<'_> {
         // Such steps would explain it. They would not if it rests and its matches have slipped.
         let steps = std::iter::repeat_n(step.rigid.target_from_source.to_pose(), self.gap_frames);
         let by_steps = steps.reduce(|total, step| total * step)?.into();
-        let [steps_rad, best_rad] = [&by_steps, &best]
-            .map(|motion| quantile(its_own.iter().map(|found| self.miss_rad(motion, found)), 0.5));
+        let [steps_rad, best_rad] =
+            [&by_steps, &best].map(|motion| self.median_miss_rad(motion, &its_own));
         let is_followed = steps_rad? < FOLLOWED_SHARE * best_rad?;
         is_followed.then(|| self.judge((body, &its_own), (best, &fitting)))?
     }
@@ -125,7 +125,7 @@ impl Contest<'_> {
         if miss_rad(&best) < self.verifier.gate_across_rad() + MOTION_SHARE * gyro.angle() as f32 {
             return None;
         }
-        let all = self.result.matches().iter().chain(self.result.masked_matches());
+        let all = &self.result.all_matches();
         let (fitting, others) = self.split(&best, all);
         let (rival, its_own) = self.fit(others).filter(|_| !fitting.is_empty())?;
         (miss_rad(&rival) < GYRO_SHARE * miss_rad(&best))
@@ -135,17 +135,17 @@ impl Contest<'_> {
     /// Looks for two motions that the pair's has mixed.
     pub fn among_the_inliers(mut self) -> Option<Rivalry> {
         let best = self.result.rigid.target_from_source;
-        let (inliers, _) = self.split(&best, self.result.matches().iter());
-        let median_rad = quantile(inliers.iter().map(|found| self.miss_rad(&best, found)), 0.5)?;
+        let (inliers, _) = self.split(&best, self.result.matches());
+        let median_rad = self.median_miss_rad(&best, &inliers)?;
         let Verifier { settings, noise, grids } = &mut self.verifier;
         let narrow_rad = CLOSE_GATE_MEDIANS * median_rad - noise.keypoint_px / grids.full.fx;
         settings.gate_across_rad = settings.gate_across_rad.min(narrow_rad.max(0.0));
 
         let all = self.result.matches();
-        let beside = |motion: &Rigid| Some(self.fit(self.split(motion, all.iter()).1)?.0);
+        let beside = |motion: &Rigid| Some(self.fit(self.split(motion, all).1)?.0);
         let judge = |near: Rigid, room: Rigid| {
-            let (of_room, _) = self.split(&room, all.iter());
-            let (own, _) = self.split(&near, self.split(&room, inliers.iter()).1.iter());
+            let (of_room, _) = self.split(&room, all);
+            let (own, _) = self.split(&near, &self.split(&room, &inliers).1);
             self.judge((near, &own), (room, &of_room))
         };
         let (first, _) = self.fit(all.to_vec())?;
@@ -169,7 +169,7 @@ impl Contest<'_> {
         let far = Vec::from_iter(matches.iter().filter(|found| depth_m(found) >= from_m).copied());
         let (motion, _) = self.fit(far.clone())?;
         let [own_rad, best_rad] = [&motion, &self.result.rigid.target_from_source]
-            .map(|motion| quantile(far.iter().map(|found| self.miss_rad(motion, found)), 0.5));
+            .map(|motion| self.median_miss_rad(motion, &far));
         let is_small = displacement_m(&motion.to_pose()) < FAR_END_MOTION_M;
         (is_small && best_rad? > CLEARLY_BETTER * own_rad?).then_some(motion)
     }
@@ -180,7 +180,7 @@ impl Contest<'_> {
         let [farther, roomier] = if is_resting { AGAINST_RESTING } else { AGAINST_MOVING };
         let motion_rad = (displacement_m(&rival.0.to_pose()) / LEVER_ARM_M) as f32;
         let slack_rad = if is_resting { 0.0 } else { MOTION_SHARE * motion_rad };
-        let miss_rad = quantile(winner.1.iter().map(|found| self.miss_rad(&rival.0, found)), 0.5)?;
+        let miss_rad = self.median_miss_rad(&rival.0, winner.1)?;
         let sides = [winner, rival];
         let [winner, rival] = sides.map(|(motion, matches)| self.body(motion, matches));
         let is_room = (is_resting || rival.width() >= winner.width())
@@ -192,9 +192,8 @@ impl Contest<'_> {
 
     /// Whether a rolling shutter has split one body into these two.
     fn is_skew(&self, sides @ [_, (rival, _)]: [(Rigid, &[Match]); 2]) -> bool {
-        let median_rad = |(motion, matches): &(Rigid, &[Match])| {
-            quantile(matches.iter().map(|found| self.miss_rad(motion, found)), 0.5)
-        };
+        let median_rad =
+            |(motion, matches): &(Rigid, &[Match])| self.median_miss_rad(motion, matches);
         let apart_rad: Option<f32> = sides.iter().map(median_rad).sum();
         let ends = sides.map(|(_, matches)| matches.iter().map(|found| self.ends(found)).collect());
         let joint_rad = joint_miss_rad(&self.verifier.grids.full, &rival, ends);
@@ -202,14 +201,14 @@ impl Contest<'_> {
     }
 
     fn rivalry(&self, winner: Body, rival: Body) -> Rivalry {
-        let all = self.result.matches().iter().chain(self.result.masked_matches());
         let apart_rad = DISTINCT_GATES * self.verifier.gate_across_rad();
-        let is_apart = |found: &&Match| self.miss_rad(&rival.target_from_source, found) > apart_rad;
-        let mut rest = Vec::from_iter(all.filter(is_apart).copied());
+        let mut rest = self.result.all_matches();
+        let mut misses_rad = self.misses_rad(&rival.target_from_source, &rest);
+        rest.retain(|_| misses_rad.next() > Some(apart_rad));
         let bodies = std::iter::from_fn(|| {
             let (motion, _) = self.fit(rest.clone())?;
             let own;
-            (own, rest) = self.split(&motion, rest.iter());
+            (own, rest) = self.split(&motion, &rest);
             Some(self.body(motion, &own))
         });
         let [farther, _] = AGAINST_MOVING;
@@ -244,12 +243,14 @@ impl Contest<'_> {
     }
 
     /// The matches that fit `motion`, and the others.
-    fn split<'m>(
-        &self,
-        motion: &Rigid,
-        matches: impl Iterator<Item = &'m Match>,
-    ) -> (Vec<Match>, Vec<Match>) {
-        matches.partition(|found| self.miss_rad(motion, found) < self.verifier.gate_across_rad())
+    fn split(&self, motion: &Rigid, matches: &[Match]) -> (Vec<Match>, Vec<Match>) {
+        let gate_rad = self.verifier.gate_across_rad();
+        let mut sides = [(); 2].map(|()| Vec::with_capacity(matches.len()));
+        for (found, miss_rad) in matches.iter().zip(self.misses_rad(motion, matches)) {
+            sides[usize::from(miss_rad < gate_rad)].push(*found);
+        }
+        let [others, fitting] = sides;
+        (fitting, others)
     }
 
     fn body(&self, target_from_source: Rigid, matches: &[Match]) -> Body {
@@ -257,8 +258,12 @@ impl Contest<'_> {
         Body { target_from_source, keypoints }
     }
 
-    fn miss_rad(&self, motion: &Rigid, found: &Match) -> f32 {
-        self.verifier.miss_rad(motion, self.ends(found))
+    fn misses_rad(&self, motion: &Rigid, matches: &[Match]) -> impl Iterator<Item = f32> + use<> {
+        self.verifier.misses(motion, self.keypoints, matches).into_iter().map(|own| own.across_rad)
+    }
+
+    fn median_miss_rad(&self, motion: &Rigid, matches: &[Match]) -> Option<f32> {
+        quantile(self.misses_rad(motion, matches), 0.5)
     }
 
     fn ends(&self, found: &Match) -> [&Keypoint; 2] {

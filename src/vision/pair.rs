@@ -46,6 +46,11 @@ impl PairResult {
         &self.slots[first..end]
     }
 
+    /// The verified matches, and then the masked ones.
+    pub fn all_matches(&self) -> Vec<Match> {
+        [self.matches(), self.masked_matches()].concat()
+    }
+
     /// Sequential RANSAC: the pair under each of a few further motions, which `fit` finds and marks among
     /// the matches that the earlier ones leave over. They keep this one's dense sums.
     pub fn other_motions(

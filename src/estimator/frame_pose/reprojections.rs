@@ -192,7 +192,7 @@ mod tests {
                     point: from_target.inverse_transform_point(&point.into()).coords.cast(),
                     covariance: (root * root.transpose()).cast(),
                 };
-                all.push(Sighting::new(&camera, &projector, &observation, &landmark, index as u16 % 3));
+                all.push(Sighting::new(&camera, &projector, &observation, &landmark, index as u8 % 3));
 
                 let prepared = PreparedObservation::new(&camera.pinhole, &observation);
                 let Some(projection) = projector.project(&prepared, &point) else { continue };

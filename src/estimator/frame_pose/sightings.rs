@@ -40,12 +40,31 @@ pub(super) struct Sightings {
     pub world_from_targets: Vec<Pose>,
 }
 
-/// The keypoint of a keyframe that stands for one of the frame's.
-#[derive(Clone, Copy)]
-struct MatchedKeypoint {
-    target: u16,
-    keypoint: u16,
-    is_refined: bool,
+/// The keypoint of a keyframe that stands for one of the frame's: whether its landmark is unrefined, its
+/// target and its index, from the high bits down. The least is the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct MatchedKeypoint(u32);
+
+impl MatchedKeypoint {
+    const NONE: Self = Self(u32::MAX);
+
+    fn new(is_refined: bool, target: u8, keypoint: u16) -> Self {
+        let [high, low] = keypoint.to_be_bytes();
+        Self(u32::from_be_bytes([u8::from(!is_refined), target, high, low]))
+    }
+
+    /// It is 0 if the landmark is refined, 1 if not, and more for none.
+    fn rank(self) -> u8 {
+        self.0.to_be_bytes()[0]
+    }
+
+    fn target(self) -> u8 {
+        self.0.to_be_bytes()[1]
+    }
+
+    fn keypoint(self) -> u16 {
+        self.0 as u16
+    }
 }
 
 impl Sightings {
@@ -53,7 +72,8 @@ impl Sightings {
     pub fn new(camera: &Camera, view: &View, targets: &[Target<'_>]) -> Self {
         let chosen = choose(view, targets);
         // Another core wrote the landmarks.
-        for &(_, MatchedKeypoint { target, keypoint, .. }) in &chosen {
+        for &(_, matched) in &chosen {
+            let (target, keypoint) = (matched.target(), matched.keypoint());
             let (keyframe, theirs, _) = targets[usize::from(target)];
             match keyframe.landmarks.get(keypoint) {
                 Some(landmark) => prefetch(landmark),
@@ -65,7 +85,7 @@ impl Sightings {
         let projector = camera.projector(view);
         let projectors = vec![OnceCell::<Box<Projector>>::new(); targets.len()];
         let sighting = |&(observation, matched): &(&Observation, MatchedKeypoint)| {
-            let MatchedKeypoint { target, keypoint, .. } = matched;
+            let (target, keypoint) = (matched.target(), matched.keypoint());
             let (Keyframe { landmarks, .. }, theirs, _) = targets[usize::from(target)];
             let landmark = landmarks.get(keypoint).copied().or_else(|| {
                 let projector =
@@ -90,7 +110,7 @@ impl Sighting {
         projector: &Projector,
         observation: &Observation,
         Landmark { point, covariance: c }: &Landmark,
-        target: u16,
+        target: u8,
     ) -> Self {
         let speed_px_per_s = projector.speed_px_per_s(observation);
         Self {
@@ -109,23 +129,22 @@ impl Sighting {
     }
 }
 
+/// It has no branch on a match, since those would be mispredicted.
 fn choose<'a>(view: &'a View, targets: &[Target<'_>]) -> Vec<(&'a Observation, MatchedKeypoint)> {
-    let mut matched = vec![None::<MatchedKeypoint>; view.observations.len()];
-    for ((keyframe, _, matches), target) in targets.iter().zip(0..) {
+    let mut matched = vec![MatchedKeypoint::NONE; view.observations.len()];
+    for ((keyframe, _, matches), target) in targets.iter().zip(0..=u8::MAX) {
         for &[own, keypoint] in *matches {
-            let is_refined = keyframe.landmarks.get(keypoint).is_some();
-            let Some(known) = matched.get_mut(usize::from(own)) else { continue };
-            if known.is_none_or(|known| is_refined && !known.is_refined) {
-                *known = Some(MatchedKeypoint { target, keypoint, is_refined });
-            }
+            let found = MatchedKeypoint::new(keyframe.landmarks.has(keypoint), target, keypoint);
+            matched.get_mut(usize::from(own)).into_iter().for_each(|best| *best = found.min(*best));
         }
     }
-    let mut chosen = Vec::with_capacity(MAX_KEYPOINTS);
-    for is_refined in [true, false] {
-        let all = view.observations.iter().zip(&matched);
-        let all = all.filter_map(|(own, matched)| Some((own, (*matched)?)));
-        let those = all.filter(|(_, own)| own.is_refined == is_refined);
-        chosen.extend(those.take(MAX_KEYPOINTS - chosen.len()));
+    let (mut chosen, mut count) = ([0; MAX_KEYPOINTS], 0);
+    for rank in [0, 1] {
+        for (own, found) in matched.iter().enumerate() {
+            let Some(next) = chosen.get_mut(count) else { break };
+            *next = own;
+            count += usize::from(found.rank() == rank);
+        }
     }
-    chosen
+    chosen[..count].iter().map(|&own| (&view.observations[own], matched[own])).collect()
 }

@@ -13,13 +13,15 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+mod misses;
 pub(crate) mod resection;
 pub(crate) mod thumbnails;
 
 pub(crate) use super::pair::{DenseSums, RigidMeasure};
+pub(crate) use misses::Miss;
 
-use super::frame::{Grids, Keypoint};
-use crate::geometry::{NoiseSettings, Rigid};
+use super::frame::Grids;
+use crate::geometry::NoiseSettings;
 use crate::util::settings::settings;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -61,16 +63,6 @@ impl Verifier {
     /// The angle by which an inlier may miss, across its ray.
     pub fn gate_across_rad(&self) -> f32 {
         self.settings.gate_across_rad + self.noise.keypoint_px / self.grids.full.fx
-    }
-
-    /// The angle by which `target_from_source` misses a match, across its ray.
-    #[inline]
-    pub fn miss_rad(&self, target_from_source: &Rigid, [source, target]: [&Keypoint; 2]) -> f32 {
-        let camera = &self.grids.full;
-        let point = target_from_source.apply(source.point(camera));
-        let [x, y] = camera.project(point);
-        let squared_px = (x - target.x).powi(2) + (y - target.y).powi(2);
-        if point.z > 0.0 { squared_px.sqrt() / camera.fx } else { f32::INFINITY }
     }
 }
 
