@@ -4,6 +4,7 @@
 //! for it. Its residual is weighed by its own noise and the landmark's together. The pixels of each
 //! pair with a keyframe add their quadratic cost, and the caller adds what it knows beforehand.
 
+mod measurement;
 mod reprojections;
 mod sightings;
 

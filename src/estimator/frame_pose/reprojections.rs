@@ -80,7 +80,8 @@ impl Block {
     ) -> Self {
         let values: &[f32] = bytemuck::cast_slice(chunk);
         let starts = simd.iota(0) * (size_of::<Sighting>() / size_of::<f32>()) as i32;
-        let [x, y, z, target, bias, pixel_variance, depth_variance, _] = gather(values, starts + 8);
+        let [bias, pixel_variance, depth_variance, _] = gather(values, starts + 8);
+        let [x, y, z, target] = gather(values, starts + 12);
         let [c11, c21, c22, c31, c32, c33, _, _] = gather(values, starts + 16);
         let covariance = [
             Points { x: c11, y: c21, z: c31 },
@@ -155,6 +156,7 @@ impl Block {
 mod tests {
     use super::*;
     use crate::estimator::camera::Camera;
+    use crate::estimator::frame_pose::measurement::Measurement;
     use crate::estimator::projection::{LaneProjector, PreparedObservation, by_twist};
     use crate::estimator::tests::{camera, estimate, faulty_model, observe, scatter, view};
     use crate::geometry::exp;
@@ -192,7 +194,7 @@ mod tests {
                     point: from_target.inverse_transform_point(&point.into()).coords.cast(),
                     covariance: (root * root.transpose()).cast(),
                 };
-                all.push(Sighting::new(&camera, &projector, &observation, &landmark, index as u8 % 3));
+                all.push(Sighting::new(Measurement::new(&camera, &projector, &observation), &landmark, index as u8 % 3));
 
                 let prepared = PreparedObservation::new(&camera.pinhole, &observation);
                 let Some(projection) = projector.project(&prepared, &point) else { continue };

@@ -1,13 +1,13 @@
 //! The keypoints that a frame is located by, each with its landmark.
 
+use super::measurement::{Measurement, landmarks};
 use crate::estimator::camera::Camera;
-use crate::estimator::projection::{LaneProjector, Projector};
+use crate::estimator::projection::LaneProjector;
 use crate::geometry::Pose;
 use crate::map::{Keyframe, Landmark, View};
 use crate::vision::correction::Observation;
 use crate::vision::simd::prefetch;
 use bytemuck::{Pod, Zeroable};
-use std::cell::OnceCell;
 
 /// More keypoints than this add little, since their errors are shared. The strongest are used,
 /// those whose landmark a window has refined first.
@@ -16,20 +16,15 @@ const MAX_KEYPOINTS: usize = 120;
 /// A keyframe, its view, and the matches of the frame's keypoints with its own.
 pub(super) type Target<'a> = (&'a Keyframe, &'a View, &'a [[u16; 2]]);
 
-/// It is read as three records of eight numbers.
+/// After the measurement it is read as a record of four numbers, and one of eight.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Sighting {
-    observation: Observation,
+    measurement: Measurement,
     /// The landmark, in the frame of its keyframe.
     point: [f32; 3],
     /// That keyframe, as an index into [`Sightings::world_from_targets`].
     target: u32,
-    /// The bias of inverse depth at the observation.
-    bias: f32,
-    /// The variances of the observation's pixel and of its inverse depth.
-    variances: [f32; 2],
-    padding: f32,
     /// The lower triangle of the landmark's covariance, by rows, and padding.
     covariance: [f32; 8],
 }
@@ -83,19 +78,23 @@ impl Sightings {
             }
         }
         let projector = camera.projector(view);
-        let projectors = vec![OnceCell::<Box<Projector>>::new(); targets.len()];
-        let sighting = |&(observation, matched): &(&Observation, MatchedKeypoint)| {
-            let (target, keypoint) = (matched.target(), matched.keypoint());
-            let (Keyframe { landmarks, .. }, theirs, _) = targets[usize::from(target)];
-            let landmark = landmarks.get(keypoint).copied().or_else(|| {
-                let projector =
-                    projectors[usize::from(target)].get_or_init(|| camera.projector(theirs).into());
-                camera.landmark(projector, theirs, landmarks, keypoint)
-            })?;
-            Some(Sighting::new(camera, &projector, observation, &landmark, target))
-        };
         let mut all = Vec::with_capacity(chosen.len());
-        all.extend(chosen.iter().filter_map(sighting));
+        for (&(keyframe, theirs, _), target) in targets.iter().zip(0..=u8::MAX) {
+            let sighting = |observation, landmark: &Landmark| {
+                Sighting::new(Measurement::new(camera, &projector, observation), landmark, target)
+            };
+            let mut unrefined = Vec::new();
+            for &(own, matched) in chosen.iter().filter(|(_, matched)| matched.target() == target) {
+                let other = || theirs.observations.get(usize::from(matched.keypoint()));
+                match keyframe.landmarks.get(matched.keypoint()) {
+                    Some(landmark) => all.push(sighting(own, landmark)),
+                    None => unrefined.extend(other().map(|other| (own, other))),
+                }
+            }
+            let found = triangulated(camera, theirs, unrefined.iter().map(|ends| ends.1));
+            let both = unrefined.iter().zip(&found);
+            all.extend(both.filter_map(|((own, _), found)| Some(sighting(own, found.as_ref()?))));
+        }
         Self {
             projector: LaneProjector::new(&camera.pinhole, &projector),
             all,
@@ -106,27 +105,27 @@ impl Sightings {
 
 impl Sighting {
     pub fn new(
-        camera: &Camera,
-        projector: &Projector,
-        observation: &Observation,
+        measurement: Measurement,
         Landmark { point, covariance: c }: &Landmark,
         target: u8,
     ) -> Self {
-        let speed_px_per_s = projector.speed_px_per_s(observation);
-        Self {
-            observation: *observation,
-            point: (*point).into(),
-            target: target.into(),
-            bias: projector.bias(&camera.pinhole, observation) as f32,
-            variances: camera
-                .sensor
-                .noise
-                .row_variances(observation, speed_px_per_s)
-                .map(|own| own as f32),
-            padding: 0.0,
-            covariance: [c.m11, c.m21, c.m22, c.m31, c.m32, c.m33, 0.0, 0.0],
-        }
+        let covariance = [c.m11, c.m21, c.m22, c.m31, c.m32, c.m33, 0.0, 0.0];
+        Self { measurement, point: (*point).into(), target: target.into(), covariance }
     }
+}
+
+/// The landmark of each of these `observations` of a view, from that alone.
+fn triangulated<'a>(
+    camera: &Camera,
+    view: &View,
+    observations: impl ExactSizeIterator<Item = &'a Observation>,
+) -> Vec<Option<Landmark>> {
+    if observations.len() == 0 {
+        return Vec::new();
+    }
+    let projector = camera.projector(view);
+    let all = Vec::from_iter(observations.map(|own| Measurement::new(camera, &projector, own)));
+    landmarks(&LaneProjector::new(&camera.pinhole, &projector), &all)
 }
 
 /// It has no branch on a match, since those would be mispredicted.

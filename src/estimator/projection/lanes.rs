@@ -1,6 +1,6 @@
-//! [`Projector::project`] for sixteen observations at a time, in single precision.
+//! What [`Projector`] does, for sixteen observations at a time, in single precision.
 
-use super::{NEAREST_M, Projector};
+use super::{NEAREST_M, NEWTON_STEPS, Projector};
 use crate::geometry::{Pinhole, Vec3};
 use crate::vision::simd::*;
 
@@ -76,5 +76,26 @@ impl LaneProjector {
             by_depth + spin.cross(by_depth) * depth_s,
         ];
         (residual, rows, is_seen)
+    }
+
+    /// The point that has no residual, the columns of its derivative by the residual, and whether there is one.
+    #[inline(always)]
+    pub fn triangulate<S: Simd>(
+        &self,
+        observation @ [x, y, .., inverse_depth, _]: [Floats<S>; 8],
+        bias: Floats<S>,
+    ) -> (Points<S>, [Points<S>; 3], Flags<S>) {
+        let [fx, fy] = self.focal_px[0];
+        let mut point =
+            Points::unprojected(&Pinhole { fx, fy, ..self.camera }, [x, y], 1.0 / inverse_depth);
+        let (mut by_residual, mut is_found) = ([point; 3], inverse_depth.simd_ne(0.0));
+        for _ in 0..NEWTON_STEPS {
+            let (residual, [a, b, c], is_seen) = self.project(observation, bias, point);
+            let scale = 1.0 / a.dot(b.cross(c));
+            by_residual = [b.cross(c) * scale, c.cross(a) * scale, a.cross(b) * scale];
+            point = point - residual.times_columns(&by_residual);
+            is_found &= is_seen;
+        }
+        (point, by_residual, is_found & point.z.simd_gt(NEAREST_M as f32))
     }
 }

@@ -26,6 +26,8 @@ use nalgebra::{Matrix3, SMatrix, Vector2, Vector3};
 
 /// A point that is nearer than this, or behind the camera, has no residual.
 const NEAREST_M: f64 = 0.01;
+/// So many find the point that has no residual.
+const NEWTON_STEPS: usize = 2;
 
 /// The parameters on which a residual's pixel rows depend.
 pub(super) const SEEN_BY_COLOUR: [usize; 2] =
@@ -212,7 +214,6 @@ impl Projector {
         &self,
         observation: &PreparedObservation,
     ) -> Option<(Vector3<f64>, Matrix3<f64>)> {
-        const NEWTON_STEPS: usize = 2;
         let ray = observation.pixel.component_div(&self.focal_px) / self.zooms[0];
         let mut point = ray.push(1.0) / observation.inverse_depth;
         let mut by_residual = Matrix3::zeros();
