@@ -3,7 +3,7 @@
 use super::settings::TrackingSettings;
 use crate::estimator::{Camera, ImuSettings, SelfCalibrationSettings, SensorEstimate};
 use crate::geometry::{
-    Calibration, DepthNoise, ImuCalibration, NoiseSettings, Pose, SensorModel, Vec3,
+    Calibration, DepthNoise, ImuCalibration, Intrinsics, NoiseSettings, Pose, SensorModel, Vec3,
 };
 use crate::image::{Image, RgbdImage};
 use crate::map::{Edge, MapSettings};
@@ -126,6 +126,21 @@ impl<M: Methods> Setup<M> {
         let AlgorithmSettings { depth, noise, sift, .. } = &self.settings;
         let sensor = Sensor::new(&self.calibration, &self.layout.grids.full, depth, noise);
         Prepare::new(&self.device, &self.layout, &sensor, sift)
+    }
+
+    /// A method of which only [`Prepare::sift`] is to be used, and which is quick to make.
+    pub fn sift(&self) -> Result<M::Prepare> {
+        let colour = self.calibration.colour;
+        let colour = Intrinsics::pinhole(colour.fx, colour.fy, colour.cx, colour.cy);
+        let calibration = Calibration { colour, depth: None, ..self.calibration };
+        Self { calibration, ..self.clone() }.prepare()
+    }
+
+    /// The same, with a SIFT that finds nothing and on the CPU takes no time.
+    pub fn without_keypoints(&self) -> Self {
+        let mut setup = self.clone();
+        setup.settings.sift.min_contrast = f32::MAX;
+        setup
     }
 
     /// The same, for methods that are [in order](crate::vision::device::Device::in_order).

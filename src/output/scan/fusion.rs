@@ -183,9 +183,7 @@ impl Scan {
         (calibration, size): (Calibration, Size),
         every_pixel: bool,
     ) -> Result<FrameSampler<M>, ScanError> {
-        let mut setup = Setup::new(device, &self.settings, &calibration, size)?;
-        // No extremum reaches this contrast, so SIFT describes no keypoints, which are not needed.
-        setup.settings.sift.min_contrast = f32::MAX;
+        let mut setup = Setup::new(device, &self.settings, &calibration, size)?.without_keypoints();
         setup.settings.depth.min_support *= SUPPORT_SHARE;
         let fusion = &self.settings.fusion;
         let sampler =

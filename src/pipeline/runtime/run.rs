@@ -14,7 +14,7 @@ use super::schedule::Schedule;
 use super::supervisor::Supervisor;
 use crate::image::RgbdImage;
 use crate::pipeline::stages::{
-    Captured, MatchStage, Matched, PrepareStage, Prepared, Reported, SceneFlowStage,
+    Captured, KeypointStage, MatchStage, Matched, PrepareStage, Prepared, Reported, SceneFlowStage,
 };
 use crate::pipeline::{CaptureSettings, FrameReport, Options, Outcome, PipelineError, Settings};
 use crate::source::Source;
@@ -30,6 +30,8 @@ use std::thread::Scope;
 const REPORT_CAPACITY: usize = 64;
 /// With a GPU and this many cores, the stages have cores to spare for spinning.
 const MIN_CORES_TO_SPIN: usize = 6;
+/// With this many threads and no GPU, preparing a frame in one stage would leave some of them idle.
+const MIN_THREADS_TO_SPLIT_PREPARING: usize = 8;
 
 /// Tracks `source` to its end or until it is stopped, calling `on_frame` for every frame in order.
 ///
@@ -78,6 +80,7 @@ pub(super) fn run_with_hooks(
 /// The stages, made before any thread starts so that a failure to make one is the caller's error.
 struct Stages<M: Methods> {
     prepare: PrepareStage<M>,
+    keypoints: Option<KeypointStage<M>>,
     matching: MatchStage<M>,
     feedback: FeedbackInbox<M>,
     scene_flow: SceneFlowStage<M>,
@@ -110,8 +113,11 @@ impl<M: Methods> Stages<M> {
         let tracker = &accumulate.stage.tracker;
         let mut associator = Associator::new(setup, tracker.keyframes())?;
         associator.look_near(options.camera_near());
+        let is_split =
+            M::WORKS_ON_HOST && rayon::current_num_threads() >= MIN_THREADS_TO_SPLIT_PREPARING;
         Ok(Self {
-            prepare: PrepareStage::new(setup, tracker.mapper.map().keyframes().len())?,
+            prepare: PrepareStage::new(setup, tracker.mapper.map().keyframes().len(), !is_split)?,
+            keypoints: is_split.then(|| KeypointStage::new(setup)).transpose()?,
             matching: MatchStage { associator },
             feedback,
             dense,
@@ -189,7 +195,10 @@ impl<'a, M: Methods> Run<'a, M> {
     ) -> Outcome {
         std::thread::scope(|scope| {
             let captured = self.spawn_capture(scope, source, to_prepare);
-            let prepared = self.spawn_prepare(scope, stages.prepare, captured, samples);
+            let mut prepared = self.spawn_prepare(scope, stages.prepare, captured, samples);
+            if let Some(stage) = stages.keypoints {
+                prepared = self.spawn_keypoints(scope, stage, prepared);
+            }
             let matched = self.spawn_match(scope, stages.matching, stages.feedback, prepared);
             let with_flow = self.spawn_scene_flow(scope, stages.scene_flow, matched);
             let mut reported = self.spawn_accumulate(scope, stages.accumulate, with_flow);
@@ -265,6 +274,27 @@ impl<'a, M: Methods> Run<'a, M> {
         let (output, next) = self.between_stages();
         self.supervisor.spawn(scope, "prepare", move || {
             stage_loop(input.into_iter().flatten(), prepare, output, &self.passed.prepare)
+        });
+        next
+    }
+
+    fn spawn_keypoints<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
+        mut stage: KeypointStage<M>,
+        input: Inlet<Prepared<M>>,
+    ) -> Inlet<Prepared<M>> {
+        let mut schedule = self.schedule();
+        let find = move |frame: Prepared<M>| {
+            schedule.apply(frame.notes.position, |setup| {
+                KeypointStage::new(setup).map(|new| stage = new)
+            })?;
+            Ok(stage.run(frame)?)
+        };
+        let (output, next) = self.between_stages();
+        // A frame in this stage counts as waiting to be matched.
+        self.supervisor.spawn(scope, "keypoints", move || {
+            stage_loop(input, find, output, &Default::default())
         });
         next
     }

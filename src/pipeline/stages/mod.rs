@@ -3,6 +3,7 @@
 
 mod accumulate;
 mod inspect;
+mod keypoints;
 mod matching;
 mod messages;
 mod prepare;
@@ -11,6 +12,7 @@ mod screening;
 
 pub(super) use accumulate::AccumulateStage;
 pub(super) use inspect::InspectStage;
+pub(super) use keypoints::KeypointStage;
 pub(super) use matching::MatchStage;
 pub(super) use messages::{Captured, Matched, Prepared, Reported};
 pub(super) use prepare::PrepareStage;

@@ -1,5 +1,6 @@
 //! The prepare stage: stereo depth if needed, undistortion, registration, the pyramid and SIFT.
 
+use super::keypoints::KeypointStage;
 use super::messages::{Captured, InFlight, Notes, Prepared};
 use super::screening::{Passed, Screen};
 use crate::map::{FrameId, FrameLabel};
@@ -8,7 +9,7 @@ use crate::tracking::{PreparedFrame, Samples, Setup};
 use crate::vision::StereoDepth;
 use crate::vision::backend::Methods;
 use crate::vision::device;
-use crate::vision::frame::{Frame, Grids, NOMINAL_DEPTH_M};
+use crate::vision::frame::Frame;
 use crate::vision::pool::Pool;
 use crate::vision::prepare::Prepare;
 use crate::vision::pyramid::Pyramid;
@@ -18,29 +19,28 @@ use std::time::Instant;
 pub(in crate::pipeline) struct PrepareStage<M: Methods> {
     stereo: StereoDepth,
     min_confidence: u32,
-    grids: Grids,
     screen: Screen,
-    prepare: M::Prepare,
-    /// The depth by which keypoints are found in a frame that has none.
-    nominal_m: M::Array<f32>,
+    /// Its method does all the work on the device, and not only SIFT.
+    keypoints: KeypointStage<M>,
+    finds_keypoints: bool,
     pyramids: Pool<Pyramid<M>>,
     frames: Pool<Frame<M>>,
     next_id: FrameId,
 }
 
 impl<M: Methods> PrepareStage<M> {
-    pub fn new(setup: &Setup<M>, next_id: FrameId) -> device::Result<Self> {
+    /// Unless it `finds_keypoints`, a [`KeypointStage`] must follow it.
+    pub fn new(setup: &Setup<M>, next_id: FrameId, finds_keypoints: bool) -> device::Result<Self> {
+        let method =
+            if finds_keypoints { setup.prepare() } else { setup.without_keypoints().prepare() };
         let backend = setup.device.backend();
         let pyramid = if setup.keeps_colour { Pyramid::with_colour } else { Pyramid::zeroed };
         Ok(Self {
             stereo: StereoDepth::new(&backend, &setup.settings.stereo, &setup.calibration),
             min_confidence: setup.settings.depth.min_confidence,
-            grids: setup.layout.grids,
             screen: Screen::new(setup.ignored.clone(), setup.calibration.depth.is_none()),
-            prepare: setup.prepare()?,
-            nominal_m: setup
-                .device
-                .upload(&vec![NOMINAL_DEPTH_M; setup.layout.grids.full.size().area()])?,
+            keypoints: KeypointStage::with_method(setup, method?)?,
+            finds_keypoints,
             pyramids: setup.pool(8, move |device, layout| pyramid(device, &layout.levels))?,
             frames: setup.pool(16, Frame::zeroed)?,
             next_id,
@@ -49,7 +49,8 @@ impl<M: Methods> PrepareStage<M> {
 
     /// Goes on with other settings.
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> device::Result<()> {
-        let earlier = std::mem::replace(self, Self::new(setup, self.next_id)?);
+        let earlier =
+            std::mem::replace(self, Self::new(setup, self.next_id, self.finds_keypoints)?);
         self.screen = earlier.screen;
         Ok(())
     }
@@ -66,12 +67,9 @@ impl<M: Methods> PrepareStage<M> {
         let Passed { image, screened, repeats, image_to_free } = self.screen.pass(image);
         let mut pyramid = self.pyramids.take()?;
         let mut frame = self.frames.take()?;
-        self.prepare.run(&image, &mut pyramid, &mut frame)?;
-        if !frame.exposure.has_depth(&self.grids) && frame.exposure.has_light(&self.grids) {
-            std::mem::swap(&mut pyramid.depth_m, &mut self.nominal_m);
-            let found = self.prepare.sift(&pyramid, &mut frame);
-            std::mem::swap(&mut pyramid.depth_m, &mut self.nominal_m);
-            found?;
+        self.keypoints.method.run(&image, &mut pyramid, &mut frame)?;
+        if self.keypoints.needs_nominal_depth(&frame) {
+            self.keypoints.find(&mut pyramid, &mut frame)?;
         }
 
         let label = FrameLabel { id: self.next_id, position, stamp, is_loaded: false };

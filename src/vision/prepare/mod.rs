@@ -16,6 +16,7 @@ use super::pyramid::Pyramid;
 use super::sift::SiftSettings;
 use crate::geometry::{Calibration, DepthNoise, Intrinsics, NoiseSettings, Pinhole, Rigid, Size};
 use crate::image::RgbdImage;
+use crate::util::parallel;
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
 
@@ -92,9 +93,14 @@ impl Sensor {
         noise: &NoiseSettings,
     ) -> Self {
         let size = camera.size();
-        let table = |size: Size, entry: &dyn Fn([f64; 2]) -> [f64; 2]| {
-            let pixel = |i: usize| [(i % size.width) as f64, (i / size.width) as f64];
-            (0..size.area()).map(|i| entry(pixel(i)).map(|v| v as f32)).collect()
+        let table = |size: Size, entry: &(dyn Fn([f64; 2]) -> [f64; 2] + Sync)| {
+            let mut table = vec![[0.0; 2]; size.area()];
+            parallel::for_each(table.chunks_mut(size.width).enumerate(), 16, |(y, row)| {
+                for (x, own) in row.iter_mut().enumerate() {
+                    *own = entry([x as f64, y as f64]).map(|v| v as f32);
+                }
+            });
+            table
         };
         let colour = calibration.colour;
         let ideal = Intrinsics::pinhole(colour.fx, colour.fy, colour.cx, colour.cy);

@@ -235,6 +235,32 @@ fn a_replay_repeats_byte_for_byte() {
 }
 
 #[test]
+fn a_replay_without_some_depth_and_with_changing_settings_repeats_on_many_threads() {
+    let recording = synth("--size 256x192 --frames 24");
+    let blank = image::Image::filled(bundleflow::geometry::Size::new(256, 192), 0);
+    for name in &listed(recording.path(), "depth")[6..9] {
+        image::write_depth(&recording.path().join(name), &blank).unwrap();
+    }
+    let mut later = Settings::default();
+    later.set(&["sift.min_contrast=12"]).unwrap();
+    let config = recording.path().join("changing.toml");
+    fs::write(&config, Settings::default().changing_to(&later, 14).unwrap().to_toml()).unwrap();
+    let [one, many] = [1, 16].map(|threads| {
+        let run = Run::new();
+        let mut command = run.command(recording.path(), &format!("--threads {threads}"));
+        Ended::of(command.arg("--config").arg(&config)).assert(0, &[]);
+        run
+    });
+    let keypoints = |frame: usize| many.rows()[frame]["keypoints"].parse::<usize>().unwrap();
+    assert!(
+        keypoints(7) > 100 && 3 * keypoints(14) < 2 * keypoints(13),
+        "{}",
+        many.text("frames.csv")
+    );
+    assert!(REPEATABLE.iter().all(|name| one.text(name) == many.text(name)));
+}
+
+#[test]
 fn frames_and_stride_choose_by_position() {
     let stamps = source::frame_stamps(sample()).unwrap();
     for (flags, expected) in [

@@ -85,22 +85,29 @@ impl CpuDepth {
 /// For each of a few equal bands of rows, a run that has every depth pixel which can land there.
 fn bands(registration: &Registration, params: &DepthParams, camera: &Pinhole) -> Vec<Range<usize>> {
     const MAX_BANDS: usize = 6;
+    const PIECE_PIXELS: usize = 256;
     let height = camera.size().height;
     let count = rayon::current_num_threads().min(MAX_BANDS);
-    let (rows, mut runs) = (height.div_ceil(count), vec![0..0; count]);
-    let margin_px = registration.reach_px + 1.0;
-    for (at, &[x, y]) in registration.rays.iter().enumerate() {
+    let (rows, margin_px) = (height.div_ceil(count), registration.reach_px + 1.0);
+    let reached = |&[x, y]: &[f32; 2]| {
         // A ray's image lies between those of its ends, unless it passes behind the camera.
         let ends = [params.min_m, params.max_m]
             .map(|z| registration.colour_from_depth.apply(Vec3::new(x, y, 1.0) * z));
         let [near, far] = ends.map(|point| camera.project(point)[1]);
-        let band = |row: f32| (row as usize / rows).min(count - 1);
-        let reached = match ends.iter().all(|point| point.z > 0.0) {
-            true => band(near.min(far) - margin_px)..band(near.max(far) + margin_px) + 1,
-            false => 0..count,
-        };
-        for run in &mut runs[reached] {
-            *run = if run.end == 0 { at } else { run.start }..at + 1;
+        match ends.iter().all(|point| point.z > 0.0) {
+            true => [near.min(far) - margin_px, near.max(far) + margin_px],
+            false => [0.0, height as f32],
+        }
+    };
+    let both = |a: [f32; 2], b: [f32; 2]| [a[0].min(b[0]), a[1].max(b[1])];
+    let pieces = registration.rays.chunks(PIECE_PIXELS);
+    let spans = parallel::map(pieces, 64, |rays| rays.iter().map(reached).reduce(both));
+    let mut runs = vec![0..0; count];
+    for (span, first) in spans.into_iter().flatten().zip((0..).step_by(PIECE_PIXELS)) {
+        let [top, bottom] = span.map(|row| (row as usize / rows).min(count - 1));
+        let end = registration.rays.len().min(first + PIECE_PIXELS);
+        for run in runs.iter_mut().take(bottom + 1).skip(top) {
+            *run = if run.end == 0 { first } else { run.start }..end;
         }
     }
     runs

@@ -66,13 +66,11 @@ impl GaussianOctave {
 impl CpuSift {
     pub fn new(layout: &Layout, settings: &SiftSettings) -> Self {
         let params = SiftParams::new(layout, settings);
+        // Nothing has the most contrast that there is, so then no scale space is made.
+        let octaves = params.octaves().iter().filter(|_| params.min_contrast < f32::MAX);
         Self {
             params,
-            octaves: params
-                .octaves()
-                .iter()
-                .map(|octave| GaussianOctave::new(octave.size()))
-                .collect(),
+            octaves: octaves.map(|octave| GaussianOctave::new(octave.size())).collect(),
             buckets: vec![(0, Keypoint::zeroed()); params.buckets().area()],
             candidates: Vec::with_capacity(params.buckets().area()),
             described: Vec::with_capacity(layout.max_keypoints),
@@ -89,8 +87,7 @@ impl CpuSift {
     ) {
         let params = &self.params;
         let depth_m = &pyramid.depth_m;
-        // An export wants no keypoints, and the scale space would be a tenth of its work.
-        if params.min_contrast == f32::MAX {
+        if self.octaves.is_empty() {
             return found.clear();
         }
         parallel::for_each(self.octaves.iter_mut().enumerate(), 1, |(octave, blurred)| {
