@@ -54,7 +54,7 @@ impl LaneProjector {
         let (nearness, depth_nearness) = (1.0 / in_colour.z, 1.0 / in_depth.z);
         let (u, v) = (nearness * fx, nearness * fy);
         let (depth_u, depth_v) = (depth_nearness * depth_fx, depth_nearness * depth_fy);
-        let is_smooth = !across.is_nan();
+        let is_smooth = across.abs().simd_lt(f32::INFINITY);
         let (across, down) = (zero_unless(is_smooth, across), zero_unless(is_smooth, down));
         let aside = across * (in_depth.x * depth_u - (depth_x - cx))
             + down * (in_depth.y * depth_v - (depth_y - cy));

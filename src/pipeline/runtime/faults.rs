@@ -8,8 +8,17 @@ use crate::vision::{Backend, VisionError};
 use std::sync::Arc;
 use std::time::Duration;
 
-const STAGES: [&str; 8] =
-    ["prepare", "match", "scene flow", "accumulate", "inspect", "capture", "decode", "output"];
+const STAGES: [&str; 9] = [
+    "prepare",
+    "match",
+    "scene flow",
+    "accumulate",
+    "inspect",
+    "keypoints",
+    "capture",
+    "decode",
+    "output",
+];
 /// A position from this one on names a stage and whether it panics, so no other test is touched.
 const FAULT_POSITIONS: usize = 1 << 30;
 /// The frames before the faulty one.
@@ -74,14 +83,17 @@ fn a_stage_that_fails_or_panics_is_named_and_the_poses_so_far_are_kept() {
     for (code, realtime) in (0..2 * STAGES.len()).flat_map(|code| [(code, false), (code, true)]) {
         let (index, panics, settings) = (code / 2, code % 2 == 1, settings.clone());
         // The last three have no device to fail.
-        if index >= 5 && !panics {
+        if index >= 6 && !panics {
             continue;
         }
         let outcome = outcome_of(move || {
             let options = Options { realtime, inspect: index == 4, ..Options::default() };
             let on_frame = |report: FrameReport| _ = inject_in("output", report.position);
             let (source, backend) = (&mut Endless::new(FAULT_POSITIONS + code), &Backend::cpu());
-            run(source, backend, &settings, options, &Stop::default(), on_frame).unwrap()
+            let threads = if STAGES[index] == "keypoints" { 8 } else { 2 };
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            pool.install(|| run(source, backend, &settings, options, &Stop::default(), on_frame))
+                .unwrap()
         });
         let said = outcome.failure.expect("a failure").to_string();
         assert!(said.starts_with(&format!("the {} stage", STAGES[index])), "{code}: {said}");

@@ -195,7 +195,7 @@ impl FlowSolver<Cpu> for CpuFlow {
         };
         let (finest, others) =
             self.layers[..schedule.len()].split_first_mut().expect("a solver has a level");
-        // The coarser levels are too small to share, so the finest is prepared meanwhile.
+        // The coarser levels leave most threads idle, so the finest is prepared meanwhile.
         let solve_others = || {
             let mut coarser = None;
             for (index, layer) in others.iter_mut().enumerate().rev() {
