@@ -17,6 +17,7 @@ use crate::vision::verify::{Verifier, resection::resect};
 /// As a loop, such a pair needs this many times the usual inliers.
 const LOOP_FACTOR: usize = 2;
 
+#[derive(Clone, Copy)]
 pub(super) struct ColourAlone {
     verifier: Verifier,
     settings: MapSettings,
@@ -27,6 +28,10 @@ pub(super) struct ColourAlone {
 impl ColourAlone {
     pub fn new<M: Methods>(setup: &Setup<M>) -> Self {
         Self { verifier: setup.verifier(), settings: setup.settings.map, placed: None }
+    }
+
+    pub fn reconfigure<M: Methods>(&mut self, setup: &Setup<M>) {
+        *self = Self { placed: self.placed, ..Self::new(setup) };
     }
 
     pub fn note_frame_with_depth(&mut self, stamp: Stamp) {
@@ -53,8 +58,10 @@ impl ColourAlone {
             };
             if pair.target_from_source.is_some_and(|pose| !is_in_reach(&pose)) {
                 let mended = self.other_motion(&source.images.frame, pair, is_in_reach);
+                pair.report.still = 0;
                 let Some(mended) = mended else { continue };
                 *pair = mended;
+                pair.report.still = pair.still(&source.keypoint_odds).len();
             }
             edges.extend(self.edge(map, source, pair));
         }
@@ -75,9 +82,10 @@ impl ColourAlone {
         let have_depth = [false, pair.target.frame.exposure.has_depth(&self.verifier.grids)];
         let fit =
             |matches: &mut _| resect(&self.verifier, pair.points(source), have_depth, matches);
-        let mut others = pair.result.other_motions(fit);
-        let result = others.find(|own| is_in_reach(&own.rigid.target_from_source.to_pose()))?;
-        Some(Pair::judged(Basis::Resection, &pair.target, &result, &self.verifier.settings))
+        let judged =
+            |result| Pair::judged(Basis::Resection, &pair.target, &result, &self.verifier.settings);
+        let mut others = pair.result.other_motions(fit).map(judged);
+        others.find(|own| own.target_from_source.as_ref().is_some_and(&is_in_reach))
     }
 
     fn edge<D: Device>(&self, map: &Map, source: &FinalFrame<D>, pair: &Pair<D>) -> Option<Edge> {

@@ -171,8 +171,10 @@ impl<M: Methods> PairMatcher<M> {
         let Some((matcher, pair)) = self.flow.as_mut().zip(pair) else { return Ok(None) };
         let has_few_matches = pair.report.rigid < FLOW_BELOW_INLIERS
             || pair.report.rejection.is_some_and(|rejection| rejection.filter <= Filter::Area);
-        let gain = source.frame.exposure.gain_to(&pair.target.frame.exposure, &self.verifier.grids);
-        if !has_few_matches || gain.is_none() {
+        let (exposure, grids) = (&source.frame.exposure, &self.verifier.grids);
+        let gain = exposure.gain_to(&pair.target.frame.exposure, grids);
+        // A frame without depth is placed on landmarks, which only keypoints have.
+        if !has_few_matches || gain.is_none() || !exposure.has_depth(grids) {
             return Ok(None);
         }
         let Some(FlowMatches { flow, result, points }) = matcher.matches(source, &pair.target)?

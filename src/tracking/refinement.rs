@@ -97,7 +97,9 @@ impl<M: Methods> Refiner<M> {
     }
 
     pub fn reconfigure(&mut self, setup: &Setup<M>) -> Result<()> {
-        *self = Self { dynamic_ratio: self.dynamic_ratio, ..Self::new(setup)? };
+        self.colour_alone.reconfigure(setup);
+        let Self { dynamic_ratio, colour_alone, .. } = *self;
+        *self = Self { dynamic_ratio, colour_alone, ..Self::new(setup)? };
         Ok(())
     }
 

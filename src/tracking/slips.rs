@@ -15,7 +15,8 @@ use crate::vision::verify::cpu::{compare_thumbnails, fit_rigid};
 use crate::vision::verify::{Verifier, thumbnails::Thumbnail};
 
 /// If the newest pair with depth has slipped, gives it and each other such pair the motion that its pixels
-/// bear out. `after_stall`, a pair that has none is rejected if the room's far end is in conflict.
+/// bear out. `after_stall` every pair is looked at, and one that has no such motion is rejected if the room's
+/// far end is in conflict.
 pub(super) fn mend_slips<D: Device>(
     verifier: &Verifier,
     reader: &mut D::Reader,

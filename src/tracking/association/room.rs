@@ -47,6 +47,9 @@ impl<M: Methods> Associator<M> {
             self.fixed_parts.unsettle();
             self.mask_only(source, Some(&found))?;
             pairs = self.matchers.pairs.match_again(source, &pairs, Some(&found))?;
+            if after_stall {
+                self.matchers.pairs.mend_slips(source, &mut pairs, after_stall)?;
+            }
             (usurper, look) = (Some(found), Look::Thorough);
         }
         self.vigilance.count(prediction.is_tracking, usurper.is_some());
