@@ -239,7 +239,7 @@ fn a_replay_without_some_depth_and_with_changing_settings_repeats_on_many_thread
     let recording = synth("--size 256x192 --frames 24");
     let blank = image::Image::filled(bundleflow::geometry::Size::new(256, 192), 0);
     for name in &listed(recording.path(), "depth")[6..9] {
-        image::write_depth(&recording.path().join(name), &blank).unwrap();
+        image::write_depth(recording.path().join(name), &blank).unwrap();
     }
     let mut later = Settings::default();
     later.set(&["sift.min_contrast=12"]).unwrap();
