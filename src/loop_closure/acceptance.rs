@@ -6,10 +6,12 @@
 //! - it leads to a keyframe, and passed `VerifySettings::passes_strict_limits` and `map.min_loop_inliers`;
 //! - a second keyframe, or the camera's own path, puts the camera at the same pose. That keyframe's
 //!   edge need only have passed the usual filters. `is_supported` names two cases in which one is enough;
-//! - the same place has not just been found false.
+//! - the same place has not just been found false;
+//! - the view fits no other place, or `look_alikes` can rule that out.
 //!
 //! `consistency` may still undo a loop that the pose graph contradicts.
 
+use super::look_alikes::{LookAlikes, Verdict, Whereabouts};
 use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapPose, MapSettings};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -48,6 +50,9 @@ pub(crate) struct LoopCloser {
     offered: VecDeque<Edge>,
     rejected: Vec<Rejected>,
     pruned_edges: usize,
+    look_alikes: LookAlikes,
+    /// Whether the latest frame fitted places that it could not tell apart.
+    is_ambiguous: bool,
 }
 
 impl LoopCloser {
@@ -58,6 +63,7 @@ impl LoopCloser {
         map: &Map,
         settings: &MapSettings,
         previous: Option<FrameId>,
+        whereabouts: &[Whereabouts],
         mut edges: Vec<Edge>,
     ) -> Option<AcceptedEdges> {
         let here = previous.and_then(|frame| map.anchor(frame)).map(|anchor| anchor.keyframe);
@@ -66,19 +72,26 @@ impl LoopCloser {
             ends.is_some_and(|(here, there)| map.are_near(here, there.keyframe))
         };
         let newest_near = edges.iter().filter(|edge| is_near(edge)).max_by_key(|edge| edge.target);
-        let continued_frame = newest_near.map(|edge| edge.target);
-        let continued_pose = newest_near.and_then(|edge| map.pose_implied_by(edge));
+        let step = newest_near.cloned();
+        let continued_frame = step.as_ref().map(|edge| edge.target);
+        let continued_pose = step.as_ref().and_then(|edge| map.pose_implied_by(edge));
         for edge in &mut edges {
             let agrees = |pose| map.agrees(edge, &pose, settings.max_misfit_m);
             if !(is_near(edge) && continued_pose.is_some_and(agrees)) {
                 edge.kind = EdgeKind::Loop;
             }
         }
+        let Verdict { is_ambiguous, in_reach } =
+            self.look_alikes.sift((map, settings), step.as_ref(), whereabouts, &mut edges);
+        self.is_ambiguous = is_ambiguous;
         self.offer(map, &edges);
         edges.retain(|edge| {
             !edge.is_loop()
                 || self.may_try(map, here, edge)
-                    && self.is_supported(map, settings, continued_pose, edge)
+                    && (self.is_supported(map, settings, continued_pose, edge)
+                        || in_reach
+                            .iter()
+                            .any(|pose| map.agrees(edge, pose, settings.max_misfit_m)))
         });
 
         let rank = |edge: &&Edge| (Some(edge.target) == continued_frame, edge.inliers);
@@ -96,6 +109,7 @@ impl LoopCloser {
         mut edges: Vec<Edge>,
     ) -> Vec<Edge> {
         edges.iter_mut().for_each(|edge| edge.kind = EdgeKind::Loop);
+        self.look_alikes.sift((map, settings), None, &[], &mut edges);
         self.offer(map, &edges);
         edges.retain(|edge| {
             self.may_try(map, None, edge)
@@ -179,6 +193,11 @@ impl LoopCloser {
             }
         }
         self.closed.retain(|&key| map.keyframes()[key].edges.iter().any(|edge| edge.is_loop()));
+    }
+
+    /// Whether the latest frame fitted places that it could not tell apart.
+    pub fn is_ambiguous(&self) -> bool {
+        self.is_ambiguous
     }
 
     /// How many loops were closed and still stand.

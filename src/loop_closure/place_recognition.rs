@@ -31,6 +31,10 @@ const WHILE_LOST: Effort = Effort { descriptors: 512, scored: MAX_SCORED };
 pub(crate) const MAX_SCORED: usize = 32;
 /// A keyframe with a lower score is not worth matching.
 const MIN_SCORE: u32 = 6;
+/// A camera that is relocalising is matched with this many more keyframes than the limits say: the farthest
+/// from the best that reaches this share of its score. The best few are often all of one copy of a place.
+const RIVALS: usize = 1;
+const RIVAL_SCORE_SHARE: f64 = 0.5;
 /// Views that differ by this angle have nothing in common.
 const NO_OVERLAP_RAD: f64 = 1.2;
 /// The length of the shortlist by shape.
@@ -51,7 +55,7 @@ pub(crate) struct SearchLimits {
 
 impl SearchLimits {
     pub fn max_chosen(&self) -> usize {
-        self.nearby + self.similar
+        self.nearby + self.similar + RIVALS
     }
 }
 
@@ -175,16 +179,14 @@ impl<D: Device> KeyframeIndex<D> {
         let is_due = !is_relocalising && self.frames.is_multiple_of(INTERVAL_FRAMES);
         self.nearby = is_due.then(|| chosen.iter().map(key).collect());
 
-        let (similar, room) = match is_relocalising {
-            true => (
-                self.similar_to(frame, matcher, &WHILE_LOST, &chosen)?,
-                limits.max_chosen() - chosen.len(),
-            ),
-            false => (self.indices_of(&self.similar), limits.similar),
+        let similar = if is_relocalising {
+            let scored = self.similar_to(frame, matcher, &WHILE_LOST, &chosen)?;
+            self.best_and_rival(&scored, limits.nearby + limits.similar - chosen.len())
+        } else {
+            let similar = self.indices_of(&self.similar).into_iter();
+            similar.filter(|own| !chosen.contains(own)).take(limits.similar).collect()
         };
         self.similar.clear();
-        let similar =
-            Vec::from_iter(similar.into_iter().filter(|own| !chosen.contains(own)).take(room));
         Ok(chosen
             .iter()
             .chain(&similar)
@@ -202,26 +204,42 @@ impl<D: Device> KeyframeIndex<D> {
         if let Some(nearby) = self.nearby.take() {
             let similar =
                 self.similar_to(frame, matcher, &WHILE_TRACKING, &self.indices_of(&nearby))?;
-            self.similar = similar.into_iter().map(|index| self.entries[index].key).collect();
+            self.similar = similar.into_iter().map(|(_, index)| self.entries[index].key).collect();
         }
         Ok(())
     }
 
-    /// The entries that look like `frame`, the best first, without those that are `chosen` already.
+    /// The first `count` of the `scored` entries, and the [`RIVALS`] of the best among the others.
+    fn best_and_rival(&self, scored: &[(u32, usize)], count: usize) -> Vec<usize> {
+        let (best, others) = scored.split_at(count.min(scored.len()));
+        let Some(&(best_score, first)) = best.first() else { return Vec::new() };
+        let pose = |index: usize| self.entries[index].keyframe.pose;
+        let by_distance = |&(score, index): &(u32, usize)| {
+            let is_alike = f64::from(score) >= RIVAL_SCORE_SHARE * f64::from(best_score);
+            let apart = pose(first).between(&pose(index)).filter(|_| is_alike)?;
+            Some((-displacement_m(&apart), index))
+        };
+        let mut rivals = Vec::from_iter(others.iter().filter_map(by_distance));
+        sort_by_score(&mut rivals);
+        let rivals = rivals.iter().take(RIVALS).map(|own| own.1);
+        best.iter().map(|own| own.1).chain(rivals).collect()
+    }
+
+    /// The entries that look like `frame` with their scores, the best first, without those that are `chosen` already.
     fn similar_to(
         &mut self,
         frame: &Frame<D>,
         matcher: &mut impl MatchPairs<D>,
         effort: &Effort,
         chosen: &[usize],
-    ) -> Result<Vec<usize>> {
+    ) -> Result<Vec<(u32, usize)>> {
         let scored = self.shortlist(frame, effort, chosen)?;
         let frames = scored.iter().map(|&index| &**self.entries[index].keyframe.images.frame);
         let scores = matcher.score_places(frame, &Vec::from_iter(frames))?.iter().copied();
         let mut similar: Vec<(u32, usize)> =
             scores.zip(scored).filter(|&(score, _)| score >= MIN_SCORE).collect();
         similar.sort_unstable_by_key(|&(score, index)| (Reverse(score), index));
-        Ok(similar.into_iter().map(|(_, index)| index).collect())
+        Ok(similar)
     }
 
     /// The entries of those `keys` that have not been evicted.

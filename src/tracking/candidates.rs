@@ -25,7 +25,7 @@ const FEW_MATCHES: usize = 15;
 /// Matches may have slipped by a period of the texture if they put the camera this far from its path.
 /// Beyond the second distance, the tests of a loop deal with them.
 const MIN_SLIP_M: f64 = 0.04;
-const MAX_SLIP_M: f64 = 0.3;
+pub(super) const MAX_SLIP_M: f64 = 0.3;
 /// Pixels fit as well if they reach this share of the other fit.
 const AS_WELL_SHARE: f64 = 0.95;
 

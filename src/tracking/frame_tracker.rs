@@ -7,6 +7,7 @@ use super::diagnosis::Diagnosis;
 use super::frames::{Feedback, FinalFrame, Flows, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
 use super::history::{History, MAX_REVISED, PosePrior};
+use super::last_seen::LastSeen;
 use super::mapper::{Mapped, Mapper};
 use super::moving_mask::{Masker, Past, free_space_evidence};
 use super::objects::ObjectTracker;
@@ -19,14 +20,14 @@ use super::refocus::{missing_zoom, refocus};
 use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::Setup;
-use super::state::{Estimate, Tracking};
+use super::state::{Estimate, Loss, Tracking};
 use super::vertical::Vertical;
 use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, Pass, unmeasured_sigma_m};
-use crate::geometry::{Calibration, DepthNoise, SensorModel};
+use crate::geometry::{Calibration, DepthNoise, Pose, SensorModel};
 use crate::map::file::SavedSensor;
 use crate::map::{
     Edge, FrameId, FrameLabel, KeyframeId, KeyframeUpdate, Labels, LocatedFrame, Map, MapEvent,
-    MaskedFrame,
+    MapPose, MaskedFrame,
 };
 use crate::optim::isotropic_covariance;
 use crate::vision::backend::Methods;
@@ -65,6 +66,7 @@ pub(crate) struct FrameTracker<M: Methods> {
     unmatched_frames: usize,
     diagnosis: Diagnosis<M>,
     probation: Probation,
+    last_seen: LastSeen,
     /// The share of the view that earlier frames are known to have left out.
     ignored_share: f32,
     /// The keyframes whose images or masks have changed since the last feedback.
@@ -338,7 +340,9 @@ impl<M: Methods> FrameTracker<M> {
             let weak_sigma_m = self.setup.settings.map.weak_sigma_m;
             caveat.is_none().then(|| self.reckoning.fuse(map, estimate, weak_sigma_m)).flatten()
         };
-        let mut mapped = self.mapper.add_frame(&frame, prior.previous, edges, &mut fuse);
+        let whereabouts = self.last_seen.whereabouts(label.stamp, &self.setup.settings.map);
+        let mut mapped =
+            self.mapper.add_frame(&frame, prior.previous, &whereabouts, edges, &mut fuse);
         if mapped.is_none() && self.count_unmatched_frame(quality, prior) {
             self.masker.start_afresh(source, matched.known.fixed.as_deref())?;
             let bridged = prior
@@ -351,6 +355,12 @@ impl<M: Methods> FrameTracker<M> {
 
         if let Some(Mapped { mut estimate, closed_loop, oldest_matches }) = mapped {
             self.unmatched_frames = 0;
+            self.last_seen.note(
+                label,
+                (&matched.step, frame.gap_s),
+                &estimate,
+                &self.setup.settings.map,
+            );
             let ambiguity = quality.caveat(source.moving_share);
             estimate.caveat = estimate.caveat.or(caveat).or(ambiguity);
             let map = (self.mapper.map(), self.mapper.settings());
@@ -359,7 +369,10 @@ impl<M: Methods> FrameTracker<M> {
             estimate.caveat = estimate.caveat.or(inherited);
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
-        let loss = quality.loss(self.mapper.map(), &matched.pairs, &self.setup.settings.verify);
+        let loss = match self.mapper.loop_closer().is_ambiguous() {
+            true => Loss::LookAlike,
+            false => quality.loss(self.mapper.map(), &matched.pairs, &self.setup.settings.verify),
+        };
         let tracking = match prior.predicted.filter(|_| prior.is_recent) {
             Some(pose) => Tracking::Predicted { world_from_camera: pose.world_from_camera, loss },
             None => Tracking::Lost(loss),
@@ -451,9 +464,19 @@ impl<M: Methods> FrameTracker<M> {
             unmatched_frames: 0,
             diagnosis: Diagnosis::new(&setup.device, setup.layout.grids)?,
             probation: Probation::default(),
+            last_seen: LastSeen::default(),
             ignored_share: 0.0,
             revised: Vec::new(),
         })
+    }
+
+    /// Takes the camera to begin at about this `world_from_camera` in the saved map, if there is one.
+    pub fn start_near(&mut self, pose: Option<Pose>) {
+        let segment = self.mapper.map().keyframes().first().map(|own| own.pose.segment);
+        let hint = segment.zip(pose);
+        self.last_seen = LastSeen::hinted(
+            hint.map(|(segment, world_from_camera)| MapPose { segment, world_from_camera }),
+        );
     }
 
     /// Goes on with other settings.

@@ -33,6 +33,7 @@ mod inertia;
 mod joining;
 mod keyframe_policy;
 mod known_odds;
+mod last_seen;
 mod levelling;
 mod mapper;
 mod misses;

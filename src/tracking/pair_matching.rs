@@ -7,7 +7,7 @@ use super::pixel_votes::ThumbnailPair;
 use super::rival::{Contest, SHORT_GAP_FRAMES};
 use super::rivalry::Rivalry;
 use super::setup::Setup;
-use super::slips::mend_slips;
+use super::slips::{add_second_fits, mend_slips};
 use super::state::FlowUse;
 use super::vigilance::Look;
 use crate::geometry::{DepthNoise, NoiseSettings, Pose};
@@ -93,6 +93,16 @@ impl<M: Methods> PairMatcher<M> {
         after_stall: bool,
     ) -> Result<()> {
         mend_slips(&self.verifier, &mut self.reader, source, pairs, after_stall)
+    }
+
+    /// See [`add_second_fits`].
+    pub fn add_second_fits(
+        &mut self,
+        source: &MaskedFrame<M>,
+        pairs: &mut Vec<Pair<M>>,
+        is_wanted: impl Fn(&Pair<M>) -> bool,
+    ) -> Result<()> {
+        add_second_fits(&self.verifier, &mut self.reader, source, pairs, is_wanted)
     }
 
     /// If a pair has taken something else for the room, in whole or in part, returns `cells` with that

@@ -11,6 +11,7 @@ use super::health::FrameQuality;
 use super::history::History;
 use super::mapper::Mapper;
 use super::setup::{AlgorithmSettings, Setup};
+use super::slips::MAX_SECOND_FITS;
 use super::surfels::Surface;
 use crate::estimator::{PairConditions, pair_edge};
 use crate::geometry::DepthNoise;
@@ -85,11 +86,12 @@ pub(super) struct Refiner<M: Methods> {
 
 impl<M: Methods> Refiner<M> {
     pub fn new(setup: &Setup<M>) -> Result<Self> {
+        let max_pairs = setup.settings.tracking.max_pairs() + MAX_SECOND_FITS;
         Ok(Self {
             settings: setup.settings.clone(),
             grids: setup.layout.grids,
             model: setup.align_model(),
-            aligner: setup.aligner(2 * setup.settings.tracking.max_pairs() + ALIKE_SHAPES + 2)?,
+            aligner: setup.aligner(2 * max_pairs + ALIKE_SHAPES + 2)?,
             reader: setup.device.reader()?,
             colour_alone: ColourAlone::new(setup),
             dynamic_ratio: INITIAL_DYNAMIC_RATIO,

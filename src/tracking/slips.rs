@@ -4,15 +4,21 @@
 //! period, as in a stall, most matches slip, and no step is left to say so. What does not repeat, such as
 //! the end of a corridor, is then in conflict, and its own matches are among those that are left over.
 
+use super::candidates::MAX_SLIP_M;
 use super::pair::{Basis, Pair};
 use super::rival::room_from_m;
 use crate::map::MaskedFrame;
+use crate::optim::displacement_m;
 use crate::vision::VerifySettings;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::{Grids, IGNORED, Keypoint, Odds, Texel};
 use crate::vision::matching::{Match, PairResult};
 use crate::vision::verify::cpu::{compare_thumbnails, fit_rigid};
 use crate::vision::verify::{Verifier, thumbnails::Thumbnail};
+
+/// A pair's second fit needs this share of the first one's inliers. A frame gets at most so many.
+const SECOND_FIT_SHARE: f32 = 0.2;
+pub(super) const MAX_SECOND_FITS: usize = 2;
 
 /// If the newest pair with depth has slipped, gives it and each other such pair the motion that its pixels
 /// bear out. `after_stall` every pair is looked at, and one that has no such motion is rejected if the room's
@@ -41,6 +47,36 @@ pub(super) fn mend_slips<D: Device>(
             break;
         }
     }
+    Ok(())
+}
+
+/// Where a view holds a whole period, a pair fits in two ways and RANSAC takes either. This adds the
+/// other way for the first few `is_wanted` pairs that have one, so that neither passes for the only one.
+pub(super) fn add_second_fits<D: Device>(
+    verifier: &Verifier,
+    reader: &mut D::Reader,
+    source: &MaskedFrame<D>,
+    pairs: &mut Vec<Pair<D>>,
+    is_wanted: impl Fn(&Pair<D>) -> bool,
+) -> Result<()> {
+    let mut added = Vec::new();
+    for pair in pairs.iter().filter(|pair| pair.is_verified_by_keypoints() && is_wanted(pair)) {
+        let (inliers, left) = (pair.report.rigid, pair.report.sorted - pair.report.rigid);
+        let is_enough = |count: usize| count as f32 >= SECOND_FIT_SHARE * inliers as f32;
+        if added.len() == MAX_SECOND_FITS || !is_enough(left) {
+            continue;
+        }
+        let sides = [Side::of(reader, source)?, Side::of(reader, &pair.target)?];
+        let other = without_slip(verifier, pair.points(&source.frame), &sides, &pair.result);
+        let is_distinct = |other: &PairResult| {
+            let [first, second] =
+                [&*pair.result, other].map(|own| own.rigid.target_from_source.to_pose());
+            displacement_m(&first.inv_mul(&second)) > MAX_SLIP_M
+        };
+        let other = other.filter(|own| is_enough(own.rigid.inliers as usize) && is_distinct(own));
+        added.extend(other.map(|own| Pair::verified(&pair.target, &own, &verifier.settings)));
+    }
+    pairs.append(&mut added);
     Ok(())
 }
 

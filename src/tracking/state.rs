@@ -90,6 +90,8 @@ pub enum Loss {
     Rejected(Rejection),
     /// The pairs that passed lead to lost frames, or are too weak for a loop.
     Untrusted,
+    /// The view fits several places of the map, which look alike.
+    LookAlike,
 }
 
 impl fmt::Display for Loss {
@@ -105,6 +107,12 @@ impl fmt::Display for Loss {
             Self::Rejected(rejection) => write!(f, "no pair passed: {rejection}"),
             Self::Untrusted => {
                 write!(f, "the matches are with lost frames, or too few to relocalise")
+            }
+            Self::LookAlike => {
+                write!(
+                    f,
+                    "the view fits several places of the map: show something that occurs once"
+                )
             }
         }
     }

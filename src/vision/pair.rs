@@ -108,7 +108,7 @@ impl DenseSums {
     }
 
     /// The share of conflicts among the pixels that either agree or conflict.
-    pub(super) fn conflict(&self) -> f32 {
+    pub fn conflict(&self) -> f32 {
         self.conflicting as f32 / (self.agreeing + self.conflicting).max(1) as f32
     }
 

@@ -15,6 +15,7 @@ mod fuzz;
 mod inspect;
 mod interruptions;
 mod library;
+mod look_alikes;
 mod maps;
 mod merge;
 mod program;

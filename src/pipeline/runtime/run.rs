@@ -110,7 +110,8 @@ impl<M: Methods> Stages<M> {
             to_match,
         )?;
         accumulate.to_dense = to_dense;
-        let tracker = &accumulate.stage.tracker;
+        let tracker = &mut accumulate.stage.tracker;
+        tracker.start_near(options.camera_near());
         let mut associator = Associator::new(setup, tracker.keyframes())?;
         associator.look_near(options.camera_near());
         let is_split =

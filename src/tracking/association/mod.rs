@@ -176,6 +176,8 @@ impl<M: Methods> Associator<M> {
         let (mut source, pairs) = self.correct_mask_and_match(&prepared, &prediction)?;
         let is_look_due = self.vigilance.is_due_afterwards();
         let (mut pairs, usurper) = self.match_with_the_room(&mut source, pairs, &prediction)?;
+        let (is_tracking, segment) =
+            (prediction.is_tracking, prediction.pose.map(|own| own.segment));
         let close_look = (is_look_due && usurper.is_none()).then(|| (pairs.clone(), prediction));
         let optical_flow =
             self.matchers.pairs.fall_back_on_optical_flow(&source, pairs.first_mut())?;
@@ -186,6 +188,13 @@ impl<M: Methods> Associator<M> {
         let is_verified = pairs.first().is_some_and(|pair| pair.target_from_source.is_some());
         let step = self.motion_model.update(label.id, gap_s, measured_step, is_verified);
         let still = self.review_step(&source, pairs.first(), &step);
+        let has_no_path_to = |pair: &Pair<M>| {
+            let keyframe = self.keyframes.pose_of(pair.target.label.id);
+            keyframe.is_some_and(|own| {
+                !is_tracking || !step.is_measured || Some(own.segment) != segment
+            })
+        };
+        self.matchers.pairs.add_second_fits(&source, &mut pairs, has_no_path_to)?;
         self.search_by_shape(&source, &step, &mut pairs)?;
         if let Some(pair) = pairs.first().filter(|pair| pair.is_verified_by_keypoints()) {
             self.fixed_parts.find_spots(
