@@ -5,13 +5,15 @@
 //!
 //! - it leads to a keyframe, and passed `VerifySettings::passes_strict_limits` and `map.min_loop_inliers`;
 //! - a second keyframe, or the camera's own path, puts the camera at the same pose. That keyframe's
-//!   edge need only have passed the usual filters. `is_supported` names two cases in which one is enough;
+//!   edge need only have passed the usual filters. One is enough for the only copy in reach
+//!   of a place that repeats, and in the two cases that `is_supported` names;
 //! - the same place has not just been found false;
 //! - the view fits no other place, or `look_alikes` can rule that out.
 //!
 //! `consistency` may still undo a loop that the pose graph contradicts.
 
-use super::look_alikes::{LookAlikes, Verdict, Whereabouts};
+use super::look_alikes::{LookAlikes, Verdict};
+use super::whereabouts::Clues;
 use crate::map::{Edge, EdgeKind, FrameId, KeyframeId, Map, MapPose, MapSettings};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -63,7 +65,7 @@ impl LoopCloser {
         map: &Map,
         settings: &MapSettings,
         previous: Option<FrameId>,
-        whereabouts: &[Whereabouts],
+        clues: &Clues,
         mut edges: Vec<Edge>,
     ) -> Option<AcceptedEdges> {
         let here = previous.and_then(|frame| map.anchor(frame)).map(|anchor| anchor.keyframe);
@@ -71,8 +73,18 @@ impl LoopCloser {
             let ends = here.zip(map.anchor(edge.target));
             ends.is_some_and(|(here, there)| map.are_near(here, there.keyframe))
         };
-        let newest_near = edges.iter().filter(|edge| is_near(edge)).max_by_key(|edge| edge.target);
-        let step = newest_near.cloned();
+        let step_among = |edges: &[Edge]| {
+            let near = edges.iter().filter(|edge| is_near(edge));
+            near.max_by_key(|edge| (edge.target, edge.inliers)).cloned()
+        };
+        let sure_step = step_among(&edges).filter(|step| {
+            map.pose_implied_by(step).is_some_and(|pose| clues.allow_step_to(map, &pose))
+        });
+        let Verdict { is_ambiguous, in_reach } =
+            self.look_alikes.sift((map, settings), sure_step.as_ref(), clues, &mut edges);
+        self.is_ambiguous = is_ambiguous;
+
+        let step = sure_step.or_else(|| step_among(&edges));
         let continued_frame = step.as_ref().map(|edge| edge.target);
         let continued_pose = step.as_ref().and_then(|edge| map.pose_implied_by(edge));
         for edge in &mut edges {
@@ -81,9 +93,6 @@ impl LoopCloser {
                 edge.kind = EdgeKind::Loop;
             }
         }
-        let Verdict { is_ambiguous, in_reach } =
-            self.look_alikes.sift((map, settings), step.as_ref(), whereabouts, &mut edges);
-        self.is_ambiguous = is_ambiguous;
         self.offer(map, &edges);
         edges.retain(|edge| {
             !edge.is_loop()
@@ -94,11 +103,17 @@ impl LoopCloser {
                             .any(|pose| map.agrees(edge, pose, settings.max_misfit_m)))
         });
 
-        let rank = |edge: &&Edge| (Some(edge.target) == continued_frame, edge.inliers);
+        let rank =
+            |edge: &&Edge| (Some(edge.target) == continued_frame && !edge.is_loop(), edge.inliers);
         let lead = edges.iter().max_by_key(rank)?.clone();
         keep_to_one_frozen_segment(map, &lead, &mut edges);
         let closes_loop = !lead.is_loop() && edges.iter().any(|edge| !is_near(edge));
         Some(AcceptedEdges { edges, lead, closes_loop })
+    }
+
+    /// Learns what repeats from the edges of one keyframe, before any are accepted between two maps.
+    pub fn study(&mut self, map: &Map, settings: &MapSettings, edges: &[Edge]) {
+        self.look_alikes.study((map, settings), edges);
     }
 
     /// The edges to believe among those from one keyframe of a saved map into another map.
@@ -109,7 +124,7 @@ impl LoopCloser {
         mut edges: Vec<Edge>,
     ) -> Vec<Edge> {
         edges.iter_mut().for_each(|edge| edge.kind = EdgeKind::Loop);
-        self.look_alikes.sift((map, settings), None, &[], &mut edges);
+        self.look_alikes.sift((map, settings), None, &Clues::default(), &mut edges);
         self.offer(map, &edges);
         edges.retain(|edge| {
             self.may_try(map, None, edge)

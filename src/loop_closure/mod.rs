@@ -15,11 +15,12 @@ mod merging;
 mod place_recognition;
 mod replicas;
 mod shape;
+mod whereabouts;
 
 pub(crate) use acceptance::{AcceptedEdges, LoopCloser};
 pub(crate) use consistency::optimise_and_find_false_edges;
-pub(crate) use look_alikes::Whereabouts;
 pub(crate) use merging::{merge_at, merge_connected_segments};
 pub(crate) use place_recognition::{
     ALIKE_SHAPES, KeyframeIndex, MAX_SCORED, SearchLimits, ShapeMatch,
 };
+pub(crate) use whereabouts::{Clues, Whereabouts};

@@ -28,16 +28,31 @@ pub(super) struct Replicas(BTreeMap<FrameId, (Replica, BTreeSet<u16>)>);
 
 impl Replicas {
     /// Takes in a frame that has these `edges` at one place, and `others` at least `distinct_m` from there.
-    pub fn note(&mut self, map: &Map, edges: &[&Edge], others: &[&Edge], distinct_m: f64) {
-        let Some(other) = others.first() else { return };
-        let twice = BTreeSet::from_iter(
-            others.iter().flat_map(|own| own.matches.iter().map(|ends| ends[0])),
-        );
-        for edge in edges.iter().filter(|edge| map.keyframe_of(edge.target).is_some()) {
+    pub fn note<'a>(
+        &mut self,
+        map: &Map,
+        edges: &[&'a Edge],
+        others: &[&'a Edge],
+        distinct_m: f64,
+    ) {
+        let is_keyframe = |edge: &Edge| map.keyframe_of(edge.target).is_some();
+        let with_conflict =
+            |edge: &&'a Edge| edge.passed_loop_checks.then_some(*edge).zip(edge.conflict);
+        // Another frame may have strayed, and no loop would move it. So it counts only if it fits both ways.
+        let is_witness = |(other, _): &(&Edge, f32)| {
+            is_keyframe(other) || edges.iter().any(|edge| edge.target == other.target)
+        };
+        let witness = others.iter().filter_map(with_conflict).find(is_witness);
+        let Some((other, other_conflict)) = witness else { return };
+        let all_matches = others.iter().flat_map(|own| own.matches.iter());
+        let twice = BTreeSet::from_iter(all_matches.map(|ends| ends[0]));
+        for (edge, conflict) in
+            edges.iter().filter(|own| is_keyframe(own)).filter_map(with_conflict)
+        {
             let replica = Replica {
                 frame: other.target,
                 frame_from_replica: other.cost().at * edge.cost().at.inverse(),
-                conflict: edge.conflict.max(other.conflict),
+                conflict: conflict.max(other_conflict),
             };
             let period_m = |own: &Replica| own.period_m(map, edge.target, distinct_m);
             let Some(new_m) = period_m(&replica) else { continue };
@@ -54,6 +69,15 @@ impl Replicas {
             }
             let repeating = edge.matches.iter().filter(|ends| twice.contains(&ends[0]));
             keypoints.extend(repeating.map(|ends| ends[1]));
+        }
+    }
+
+    /// Forgets the evicted keyframes, if it knows of more than the map keeps.
+    pub fn trim(&mut self, map: &Map, max_keyframes: usize) {
+        if self.0.len() > max_keyframes {
+            let is_kept =
+                |frame| map.keyframe_of(frame).is_some_and(|key| !map.keyframes()[key].is_evicted);
+            self.0.retain(|&frame, _| is_kept(frame));
         }
     }
 

@@ -39,8 +39,8 @@ pub(crate) struct Edge {
     pub inliers: usize,
     /// The share of the still pixels that both frames saw.
     pub overlap: f64,
-    /// The share of those that lay in the free space of the other frame, if it was verified.
-    pub conflict: f32,
+    /// The share of those that lay in the free space of the other frame, if dense verify ran.
+    pub conflict: Option<f32>,
     /// Whether it passed the stricter tests that a loop needs.
     pub passed_loop_checks: bool,
 }
@@ -65,7 +65,7 @@ impl Edge {
             pixels: None,
             inliers: 0,
             overlap: 0.0,
-            conflict: 0.0,
+            conflict: None,
             passed_loop_checks: false,
         }
     }

@@ -340,9 +340,9 @@ impl<M: Methods> FrameTracker<M> {
             let weak_sigma_m = self.setup.settings.map.weak_sigma_m;
             caveat.is_none().then(|| self.reckoning.fuse(map, estimate, weak_sigma_m)).flatten()
         };
-        let whereabouts = self.last_seen.whereabouts(label.stamp, &self.setup.settings.map);
-        let mut mapped =
-            self.mapper.add_frame(&frame, prior.previous, &whereabouts, edges, &mut fuse);
+        let clues =
+            self.last_seen.clues((self.mapper.map(), self.mapper.settings()), matched, reckoned);
+        let mut mapped = self.mapper.add_frame(&frame, prior.previous, &clues, edges, &mut fuse);
         if mapped.is_none() && self.count_unmatched_frame(quality, prior) {
             self.masker.start_afresh(source, matched.known.fixed.as_deref())?;
             let bridged = prior
@@ -355,12 +355,7 @@ impl<M: Methods> FrameTracker<M> {
 
         if let Some(Mapped { mut estimate, closed_loop, oldest_matches }) = mapped {
             self.unmatched_frames = 0;
-            self.last_seen.note(
-                label,
-                (&matched.step, frame.gap_s),
-                &estimate,
-                &self.setup.settings.map,
-            );
+            self.last_seen.note(matched, frame.gap_s, &estimate);
             let ambiguity = quality.caveat(source.moving_share);
             estimate.caveat = estimate.caveat.or(caveat).or(ambiguity);
             let map = (self.mapper.map(), self.mapper.settings());
@@ -369,9 +364,11 @@ impl<M: Methods> FrameTracker<M> {
             estimate.caveat = estimate.caveat.or(inherited);
             return Ok((Tracking::Tracked(Box::new(estimate)), closed_loop));
         }
-        let loss = match self.mapper.loop_closer().is_ambiguous() {
-            true => Loss::LookAlike,
-            false => quality.loss(self.mapper.map(), &matched.pairs, &self.setup.settings.verify),
+        let loss = if self.mapper.loop_closer().is_ambiguous() {
+            self.last_seen.note_ambiguous();
+            Loss::LookAlike
+        } else {
+            quality.loss(self.mapper.map(), &matched.pairs, &self.setup.settings.verify)
         };
         let tracking = match prior.predicted.filter(|_| prior.is_recent) {
             Some(pose) => Tracking::Predicted { world_from_camera: pose.world_from_camera, loss },
@@ -473,10 +470,9 @@ impl<M: Methods> FrameTracker<M> {
     /// Takes the camera to begin at about this `world_from_camera` in the saved map, if there is one.
     pub fn start_near(&mut self, pose: Option<Pose>) {
         let segment = self.mapper.map().keyframes().first().map(|own| own.pose.segment);
-        let hint = segment.zip(pose);
-        self.last_seen = LastSeen::hinted(
-            hint.map(|(segment, world_from_camera)| MapPose { segment, world_from_camera }),
-        );
+        if let Some((segment, world_from_camera)) = segment.zip(pose) {
+            self.last_seen = LastSeen::hinted(MapPose { segment, world_from_camera });
+        }
     }
 
     /// Goes on with other settings.

@@ -70,7 +70,7 @@ pub(crate) struct Step {
     pub angular_speed_rad_per_s: f32,
 }
 
-/// What association has found to be no part of the room.
+/// What association has found to be no part of the room, and what it knows against the path.
 pub(crate) struct Known<D: Device> {
     /// The parts that are fixed to the camera, and the pixels that the caller has ruled out.
     pub fixed: Option<Arc<KnownOdds<D>>>,
@@ -80,6 +80,8 @@ pub(crate) struct Known<D: Device> {
     pub usurper: Option<KnownOdds<D>>,
     /// Whether there has lately been one, so that the camera's path may be wrong.
     pub is_path_doubted: bool,
+    /// Whether the frame came too late for a prediction, and much later than frames have been coming.
+    pub follows_stall: bool,
 }
 
 /// A frame that has been compared with earlier ones.

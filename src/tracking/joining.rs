@@ -4,6 +4,7 @@
 use super::pair::{Pair, correspondences};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::Setup;
+use super::slips::add_second_fits;
 use crate::estimator::{GraphSnapshot, KeyframeGraph, PairConditions, pair_edge};
 use crate::loop_closure::{
     KeyframeIndex, LoopCloser, MAX_SCORED, merge_at, optimise_and_find_false_edges,
@@ -31,10 +32,11 @@ pub(crate) fn join<M: Methods>(
         (key, Some(LocatedFrame { images: images.clone(), pose: map.keyframes()[key].pose }))
     }))?;
     let mut loops = LoopCloser::default();
-    let mut accepted = Vec::new();
-    for (_, source) in keyframes.range(first_of_second..) {
-        accepted.extend(loops.accept_between_maps(&map, settings, finder.edges(source)?));
-    }
+    let found = keyframes.range(first_of_second..).map(|(_, source)| finder.edges(source));
+    let found = found.collect::<Result<Vec<_>>>()?;
+    found.iter().for_each(|edges| loops.study(&map, settings, edges));
+    let accept = |edges| loops.accept_between_maps(&map, settings, edges);
+    let mut accepted = Vec::from_iter(found.into_iter().flat_map(accept));
 
     // The edge that most others agree with places a segment, and the rest are then tested as loops.
     accepted.sort_by_cached_key(|edge| Reverse(edge.inliers));
@@ -79,6 +81,7 @@ struct PlaceFinder<'a, M: Methods> {
     index: KeyframeIndex<M>,
     matcher: M::Matcher,
     aligner: M::Aligner,
+    reader: M::Reader,
 }
 
 impl<'a, M: Methods> PlaceFinder<'a, M> {
@@ -89,6 +92,7 @@ impl<'a, M: Methods> PlaceFinder<'a, M> {
             index: KeyframeIndex::new(&setup.device, setup.layout.grids)?,
             matcher: setup.matcher(capacity)?,
             aligner: setup.aligner(1)?,
+            reader: setup.device.reader()?,
         })
     }
 
@@ -99,9 +103,12 @@ impl<'a, M: Methods> PlaceFinder<'a, M> {
         let targets =
             self.index.candidates(&limits, &mut self.matcher, &source.frame, None, false)?;
         let views: Vec<_> = targets.iter().map(MaskedFrame::view).collect();
+        let results = targets.iter().zip(self.matcher.run(source.view(), &views)?);
+        let verified = |(target, result)| Pair::verified(target, result, &settings.verify);
+        let mut pairs = Vec::from_iter(results.map(verified));
+        add_second_fits(&self.setup.verifier(), &mut self.reader, source, &mut pairs, |_| true)?;
         let mut edges = Vec::new();
-        for (target, result) in targets.iter().zip(self.matcher.run(source.view(), &views)?) {
-            let pair = Pair::verified(target, result, &settings.verify);
+        for pair @ Pair { target, result, .. } in &pairs {
             let Some(target_from_source) = pair.target_from_source else { continue };
             let problem = Problem {
                 target: target.view(),

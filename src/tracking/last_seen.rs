@@ -1,61 +1,108 @@
-//! Where the camera was last known to be, which tells look-alike places apart after a short loss.
+//! Where the camera was last known to be, which tells look-alike places apart after a stall or a short loss.
 
-use super::frames::Step;
+use super::frames::MatchedFrame;
+use super::reckoning::Reckoned;
 use super::state::{Caveat, Estimate};
 use crate::estimator::unmeasured_sigma_m;
-use crate::geometry::Stamp;
-use crate::loop_closure::Whereabouts;
-use crate::map::{FrameLabel, MapPose, MapSettings};
+use crate::geometry::{Pose, Stamp};
+use crate::loop_closure::{Clues, Whereabouts};
+use crate::map::{FrameId, FrameLabel, Map, MapPose, MapSettings};
+use crate::vision::device::Device;
 use nalgebra::Vector3;
 
 /// The camera leaves its course by at most this many standard deviations of what nothing measures.
 const REACH_SIGMAS: f64 = 2.0;
 
+/// A pose is kept as its frame, so that it follows the map.
+#[derive(Clone, Copy)]
+enum Start {
+    Hint(MapPose),
+    Frame(FrameId),
+}
+
+/// Where the camera was, and where it was heading.
+#[derive(Clone, Copy)]
+struct Course {
+    start: Start,
+    /// A hint has none until the first frame comes.
+    stamp: Option<Stamp>,
+    /// In the camera's frame.
+    velocity_m_per_s: Vector3<f64>,
+}
+
 #[derive(Default)]
 pub(super) struct LastSeen {
-    pose: Option<MapPose>,
-    /// The moment of that pose. A caller's hint holds for the first frame.
-    stamp: Option<Stamp>,
-    /// The camera's velocity then, in the world.
-    velocity_m_per_s: Vector3<f64>,
-    /// Where the newest segment begins in the one before.
-    origin: Option<Whereabouts>,
+    latest: Option<Course>,
+    /// The frame that began the newest segment, and the course before that.
+    origin: Option<(FrameLabel, Course)>,
 }
 
 impl LastSeen {
-    pub fn hinted(pose: Option<MapPose>) -> Self {
-        Self { pose, ..Self::default() }
+    pub fn hinted(pose: MapPose) -> Self {
+        let course =
+            Course { start: Start::Hint(pose), stamp: None, velocity_m_per_s: Vector3::zeros() };
+        Self { latest: Some(course), origin: None }
     }
 
-    /// What is known of the place of a frame that is taken `now`.
-    pub fn whereabouts(&mut self, now: Stamp, settings: &MapSettings) -> Vec<Whereabouts> {
-        self.since_latest(now, settings).into_iter().chain(self.origin).collect()
-    }
-
-    /// Takes in the measured pose of a frame, which has made this `step` in `gap_s`.
-    pub fn note(
+    /// What is known of a new frame's place. `reckoned` must be reliable.
+    pub fn clues<D: Device>(
         &mut self,
-        frame: FrameLabel,
-        (step, gap_s): (&Step, f64),
-        estimate: &Estimate,
-        settings: &MapSettings,
-    ) {
-        if estimate.caveat == Some(Caveat::Origin) {
-            let lost = self.since_latest(frame.stamp, settings);
-            self.origin = lost.map(|own| Whereabouts { frame: Some(frame.id), ..own });
+        (map, settings): (&Map, &MapSettings),
+        matched: &MatchedFrame<D>,
+        reckoned: Option<&Reckoned>,
+    ) -> Clues {
+        let FrameLabel { id, stamp: now, .. } = matched.prepared.label;
+        if let Some(course) = &mut self.latest {
+            course.stamp.get_or_insert(now);
         }
-        let &Estimate { segment, world_from_camera, .. } = estimate;
-        (self.pose, self.stamp) = (Some(MapPose { segment, world_from_camera }), Some(frame.stamp));
-        let back_m = world_from_camera * step.previous_from_frame.inverse().translation.vector;
-        self.velocity_m_per_s =
-            if step.is_measured && gap_s > 0.0 { -back_m / gap_s } else { Vector3::zeros() };
+        let by_reckoning = reckoned.map(|own| Whereabouts {
+            pose: own.pose,
+            reach_m: settings.max_misfit_m,
+            is_hint: false,
+            frame: None,
+        });
+        let by_course = self.latest.and_then(|course| course.at(map, settings, now));
+        let by_origin = self.origin.and_then(|(origin, course)| {
+            Some(Whereabouts { frame: Some(origin.id), ..course.at(map, settings, origin.stamp)? })
+        });
+        let follows_pose = id.checked_sub(1).is_some_and(|before| map.anchor(before).is_some());
+        Clues {
+            whereabouts: [by_reckoning, by_course, by_origin].into_iter().flatten().collect(),
+            is_interrupted: matched.known.follows_stall || !follows_pose,
+        }
     }
 
-    fn since_latest(&mut self, now: Stamp, settings: &MapSettings) -> Option<Whereabouts> {
-        let unseen_s = now.seconds_since(*self.stamp.get_or_insert(now));
-        let reach_m = settings.max_misfit_m + REACH_SIGMAS * unmeasured_sigma_m(unseen_s);
-        let mut pose = self.pose?;
-        pose.world_from_camera.translation.vector += self.velocity_m_per_s * unseen_s;
-        Some(Whereabouts { pose, reach_m, frame: None })
+    /// Takes in a frame that the course could not place. Its reach only grows, and would take in a copy next.
+    pub fn note_ambiguous(&mut self) {
+        self.latest.take_if(|course| matches!(course.start, Start::Frame(_)));
+    }
+
+    /// Takes in a frame that has a pose, and came `gap_s` after the one before.
+    pub fn note<D: Device>(&mut self, matched: &MatchedFrame<D>, gap_s: f64, estimate: &Estimate) {
+        let (label, step) = (matched.prepared.label, &matched.step);
+        if estimate.caveat == Some(Caveat::Origin) {
+            self.origin = self.latest.map(|course| (label, course));
+        }
+        let back_m = step.previous_from_frame.inverse().translation.vector;
+        let velocity_m_per_s =
+            if step.is_measured && gap_s > 0.0 { -back_m / gap_s } else { Vector3::zeros() };
+        let (start, stamp) = (Start::Frame(label.id), Some(label.stamp));
+        self.latest = Some(Course { start, stamp, velocity_m_per_s });
+    }
+}
+
+impl Course {
+    fn at(&self, map: &Map, settings: &MapSettings, now: Stamp) -> Option<Whereabouts> {
+        let (start, is_hint) = match self.start {
+            Start::Hint(pose) => (pose, true),
+            Start::Frame(frame) => (map.pose(frame)?, false),
+        };
+        let unseen_s = now.seconds_since(self.stamp?);
+        Some(Whereabouts {
+            pose: start.compose(&Pose::from(self.velocity_m_per_s * unseen_s)),
+            reach_m: settings.max_misfit_m + REACH_SIGMAS * unmeasured_sigma_m(unseen_s),
+            is_hint,
+            frame: None,
+        })
     }
 }

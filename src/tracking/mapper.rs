@@ -11,7 +11,7 @@ use crate::estimator::{
     local_region,
 };
 use crate::geometry::adjoint;
-use crate::loop_closure::{AcceptedEdges, LoopCloser, Whereabouts, merge_connected_segments};
+use crate::loop_closure::{AcceptedEdges, Clues, LoopCloser, merge_connected_segments};
 use crate::map::{Anchor, Edge, EdgeKind, FrameId, KeyframeId, Map, MapEvent, MapSettings};
 use nalgebra::{Matrix6, Vector6};
 use std::collections::BTreeSet;
@@ -84,13 +84,13 @@ impl Mapper {
         &mut self,
         frame: &NewFrame,
         previous: Option<FrameId>,
-        whereabouts: &[Whereabouts],
+        clues: &Clues,
         edges: Vec<Edge>,
         fuse: Fuse<'_>,
     ) -> Option<Mapped> {
         let settings = self.settings;
         let oldest_matches = OldestMatches::among(&self.map, &edges);
-        let accepted = self.loops.accept(&self.map, &settings, previous, whereabouts, edges)?;
+        let accepted = self.loops.accept(&self.map, &settings, previous, clues, edges)?;
         if !frame.view.has_depth() {
             return self.add_frame_without_depth(frame, accepted, oldest_matches, fuse);
         }
@@ -170,7 +170,7 @@ impl Mapper {
             estimate.caveat = estimate.caveat.or(Some(Caveat::Reckoned));
             None
         };
-        self.add_frame(frame, Some(last), &[], vec![edge], &mut note)
+        self.add_frame(frame, Some(last), &Clues::default(), vec![edge], &mut note)
     }
 
     /// Makes `frame` the origin of a new segment.

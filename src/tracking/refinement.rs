@@ -217,7 +217,8 @@ impl<M: Methods> Refiner<M> {
         match &dense_verify {
             // The search by shape has applied a loop's tests.
             Some(sums) if inliers == 0 => {
-                (edge.overlap, edge.passed_loop_checks) = (sums.overlap().into(), true)
+                (edge.overlap, edge.conflict) = (sums.overlap().into(), Some(sums.conflict()));
+                edge.passed_loop_checks = true;
             }
             Some(sums) => self.settings.note_verification(&mut edge, inliers, sums),
             None => {

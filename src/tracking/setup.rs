@@ -50,7 +50,7 @@ impl AlgorithmSettings {
     pub(super) fn note_verification(&self, edge: &mut Edge, inliers: usize, dense: &DenseSums) {
         edge.inliers = inliers;
         edge.overlap = dense.overlap().into();
-        edge.conflict = dense.conflict();
+        edge.conflict = Some(dense.conflict());
         edge.passed_loop_checks =
             inliers >= self.map.min_loop_inliers && self.verify.passes_strict_limits(dense);
     }

@@ -18,7 +18,7 @@ use crate::vision::verify::{Verifier, thumbnails::Thumbnail};
 
 /// A pair's second fit needs this share of the first one's inliers. A frame gets at most so many.
 const SECOND_FIT_SHARE: f32 = 0.2;
-pub(super) const MAX_SECOND_FITS: usize = 2;
+pub(super) const MAX_SECOND_FITS: usize = 3;
 
 /// If the newest pair with depth has slipped, gives it and each other such pair the motion that its pixels
 /// bear out. `after_stall` every pair is looked at, and one that has no such motion is rejected if the room's

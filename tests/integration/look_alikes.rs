@@ -1,5 +1,6 @@
 //! An aisle whose bays look alike, in which a camera that has lost its path must not guess.
 
+use crate::common::edited::edited;
 use crate::common::tracked::{PoseError, Tracked, small};
 use crate::common::{assert_says, backend};
 use bundleflow::geometry::Pose;
@@ -79,6 +80,21 @@ fn after_a_long_loss_the_camera_is_not_put_in_another_bay() {
     for frames in [40..75, 70..110] {
         let run = covered(frames.clone());
         assert_eq!((placed(&run).len(), run.outcome.segments.len()), (frames.start, 2));
+    }
+}
+
+/// The aisle without the `missing` frames.
+fn stalled(missing: Range<usize>) -> Tracked {
+    let kept = (0..missing.start).chain(missing.end..missing.end + 12);
+    edited(aisle(0..missing.end + 12), kept, Options::default(), Scene::render)
+}
+
+#[test]
+fn after_a_stall_the_step_does_not_slip_by_a_bay() {
+    assert_eq!(placed(&stalled(40..50)).len(), 52);
+    for missing in [20..50, 40..70, 70..105] {
+        let run = stalled(missing.clone());
+        assert_eq!((placed(&run).len(), run.outcome.segments.len()), (missing.start, 2));
     }
 }
 

@@ -3,55 +3,21 @@
 //! Errors are from the first pose, since aligning a whole trajectory would hide one that has frozen.
 
 use crate::common::assert_says;
+use crate::common::edited::edited;
 use crate::common::tracked::{PoseError, Tracked, small};
 use bundleflow::geometry::{Pose, Size};
 use bundleflow::image::{Image, RgbdImage};
 use bundleflow::pipeline::{self, Caveat, Options, PipelineError, SavedMap, Settings, Stop};
-use bundleflow::source::{Generated, PendingFrame, Source, SourceInfo};
+use bundleflow::source::Generated;
 use bundleflow::synth::{Fault, Flaws, Hardship, Material, Scene, Thing, ease, facing, sway};
 use bundleflow::vision::Filter;
 use std::f64::consts::{FRAC_PI_2, PI};
 use std::ops::Range;
-use std::sync::Arc;
 
 const ALWAYS: Range<usize> = 0..usize::MAX;
 
 fn room(frames: usize) -> Scene {
     small(Scene::room()).with_frames(frames)
-}
-
-type Edit = dyn Fn(&Scene, usize) -> RgbdImage + Send + Sync;
-
-/// A scene's frames, each as `edit` makes it. Those that are not `kept` are missing.
-struct Edited {
-    scene: Scene,
-    info: SourceInfo,
-    kept: std::vec::IntoIter<usize>,
-    edit: Arc<Edit>,
-}
-
-impl Source for Edited {
-    fn info(&self) -> &SourceInfo {
-        &self.info
-    }
-
-    fn next_frame(&mut self) -> Option<PendingFrame> {
-        let frame = self.kept.next()?;
-        let (scene, edit) = (self.scene.clone(), self.edit.clone());
-        Some(PendingFrame::stored(frame, scene.stamp(frame), move || Ok(edit(&scene, frame))))
-    }
-}
-
-fn edited(
-    scene: Scene,
-    kept: impl Iterator<Item = usize>,
-    options: Options,
-    edit: impl Fn(&Scene, usize) -> RgbdImage + Send + Sync + 'static,
-) -> Tracked {
-    let info = Generated::new(scene.clone()).info().clone();
-    let kept = Vec::from_iter(kept).into_iter();
-    let mut source = Edited { scene: scene.clone(), info, kept, edit: Arc::new(edit) };
-    Tracked::with_options(&mut source, scene, &[], options)
 }
 
 /// Each frame has the colour of the first frame that `of` gives, and the depth of the second.

@@ -35,6 +35,8 @@ use std::sync::Arc;
 
 /// Over a longer gap than this, a predicted pose is too rough to test free space from.
 const MAX_MASKING_GAP_S: f64 = 0.12;
+/// A stall is over this many times the gap before it.
+const STALL_GAPS: f64 = 3.0;
 /// A tracked frame outside the first segment looks for its shape there once in so many frames.
 const SHAPE_INTERVAL_FRAMES: usize = 3;
 
@@ -71,6 +73,7 @@ struct FollowUp<M: Methods> {
 }
 
 /// Where a new frame is expected.
+#[derive(Clone, Copy)]
 struct Prediction {
     previous_from_frame: Pose,
     feedback_from_frame: Pose,
@@ -80,6 +83,8 @@ struct Prediction {
     /// The pose, if every step but the last was measured too, and that one is short. Tested from a
     /// pose that has coasted, a still room is all moving.
     sound: Option<MapPose>,
+    /// Whether the frame comes too late for all this, and much later than frames have been coming.
+    follows_stall: bool,
 }
 
 pub(crate) struct Associator<M: Methods> {
@@ -176,8 +181,6 @@ impl<M: Methods> Associator<M> {
         let (mut source, pairs) = self.correct_mask_and_match(&prepared, &prediction)?;
         let is_look_due = self.vigilance.is_due_afterwards();
         let (mut pairs, usurper) = self.match_with_the_room(&mut source, pairs, &prediction)?;
-        let (is_tracking, segment) =
-            (prediction.is_tracking, prediction.pose.map(|own| own.segment));
         let close_look = (is_look_due && usurper.is_none()).then(|| (pairs.clone(), prediction));
         let optical_flow =
             self.matchers.pairs.fall_back_on_optical_flow(&source, pairs.first_mut())?;
@@ -188,13 +191,7 @@ impl<M: Methods> Associator<M> {
         let is_verified = pairs.first().is_some_and(|pair| pair.target_from_source.is_some());
         let step = self.motion_model.update(label.id, gap_s, measured_step, is_verified);
         let still = self.review_step(&source, pairs.first(), &step);
-        let has_no_path_to = |pair: &Pair<M>| {
-            let keyframe = self.keyframes.pose_of(pair.target.label.id);
-            keyframe.is_some_and(|own| {
-                !is_tracking || !step.is_measured || Some(own.segment) != segment
-            })
-        };
-        self.matchers.pairs.add_second_fits(&source, &mut pairs, has_no_path_to)?;
+        self.look_for_second_fits(&source, &prediction, &step, &mut pairs)?;
         self.search_by_shape(&source, &step, &mut pairs)?;
         if let Some(pair) = pairs.first().filter(|pair| pair.is_verified_by_keypoints()) {
             self.fixed_parts.find_spots(
@@ -214,6 +211,7 @@ impl<M: Methods> Associator<M> {
             found_share: self.fixed_parts.found_share(),
             usurper,
             is_path_doubted: self.vigilance.doubts_the_path(),
+            follows_stall: prediction.follows_stall,
         };
         Ok(MatchedFrame {
             prepared,
@@ -265,7 +263,19 @@ impl<M: Methods> Associator<M> {
         let is_tracking = feedback.is_some_and(|feedback| feedback.is_measured);
         let is_sound = is_tracking && model.are_steps_measured() && gap_s <= MAX_MASKING_GAP_S;
         let sound = pose.filter(|_| is_sound);
-        Prediction { previous_from_frame, feedback_from_frame, pose, is_tracking, sound }
+        let follows_stall =
+            self.recent.front().zip(self.recent.get(1)).is_some_and(|(last, before)| {
+                let usual_s = last.label.stamp.seconds_since(before.label.stamp);
+                gap_s > self.setup.settings.tracking.max_predicted_s.max(STALL_GAPS * usual_s)
+            });
+        Prediction {
+            previous_from_frame,
+            feedback_from_frame,
+            pose,
+            is_tracking,
+            sound,
+            follows_stall,
+        }
     }
 
     /// Corrects the frame as the keyframes are, but for its motion, which is yet to be measured. It then
@@ -273,7 +283,14 @@ impl<M: Methods> Associator<M> {
     fn correct_mask_and_match(
         &mut self,
         prepared: &PreparedFrame<M>,
-        &Prediction { previous_from_frame, feedback_from_frame, pose, is_tracking, sound, .. }: &Prediction,
+        &Prediction {
+            previous_from_frame,
+            feedback_from_frame,
+            pose,
+            is_tracking,
+            sound,
+            follows_stall,
+        }: &Prediction,
     ) -> Result<(MaskedFrame<M>, Vec<Pair<M>>)> {
         let label = prepared.label;
         let feedback = self.feedback.as_ref();
@@ -310,8 +327,13 @@ impl<M: Methods> Associator<M> {
                 // The matcher is moved in, so that its results outlive this call. The search reads
                 // descriptors on another stream, so it gets the frame that is complete.
                 let (matcher, captured) = (matcher, &prepared.frame);
-                let mut keyframes =
-                    self.keyframes.candidates(&limits, matcher, captured, pose, is_tracking)?;
+                let mut keyframes = self.keyframes.candidates(
+                    &limits,
+                    matcher,
+                    captured,
+                    pose,
+                    is_tracking && !follows_stall,
+                )?;
                 keyframes.retain(|own| targets.iter().all(|other| other.label.id != own.label.id));
                 targets.extend(keyframes);
                 let views = Vec::from_iter(targets.iter().map(MaskedFrame::view));

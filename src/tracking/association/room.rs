@@ -38,7 +38,7 @@ impl<M: Methods> Associator<M> {
             self.mask_only(source, fixed.as_deref())?;
             pairs = self.matchers.pairs.match_again(source, &pairs, None)?;
         }
-        let after_stall = self.follows_stall(source);
+        let after_stall = prediction.follows_stall;
         self.matchers.pairs.mend_slips(source, &mut pairs, after_stall)?;
         let (mut usurper, mut look) = (None, self.vigilance.look(self.workload.is_still()));
         for _ in 0..MAX_USURPERS {
@@ -54,17 +54,6 @@ impl<M: Methods> Associator<M> {
         }
         self.vigilance.count(prediction.is_tracking, usurper.is_some());
         Ok((pairs, usurper))
-    }
-
-    /// Whether `source` comes too late for a prediction, and much later than frames have been coming.
-    fn follows_stall(&self, source: &MaskedFrame<M>) -> bool {
-        const USUAL_GAPS: f64 = 3.0;
-        let Some((last, before)) = self.recent.front().zip(self.recent.get(1)) else {
-            return false;
-        };
-        let [gap_s, usual_s] = [(source, last), (last, before)]
-            .map(|(own, other)| own.label.stamp.seconds_since(other.label.stamp));
-        gap_s > self.setup.settings.tracking.max_predicted_s.max(USUAL_GAPS * usual_s)
     }
 
     pub(super) fn find_usurper(

@@ -1,8 +1,9 @@
 //! The camera's step from the frame before, and what its matches then show.
 
-use super::Associator;
+use super::{Associator, Prediction};
 use crate::geometry::Pose;
 use crate::map::MaskedFrame;
+use crate::tracking::candidates::MAX_SLIP_M;
 use crate::tracking::frames::Step;
 use crate::tracking::inertia::Inertia;
 use crate::tracking::misses::Misses;
@@ -54,6 +55,26 @@ impl<M: Methods> Associator<M> {
         Ok(alignment
             .holds_without_matches(&self.setup.layout.grids)
             .then(|| alignment.target_from_source()))
+    }
+
+    /// Fits those `pairs` a second time that the camera's path cannot vouch for.
+    pub(super) fn look_for_second_fits(
+        &mut self,
+        source: &MaskedFrame<M>,
+        prediction: &Prediction,
+        step: &Step,
+        pairs: &mut Vec<Pair<M>>,
+    ) -> Result<()> {
+        let surprise = prediction.previous_from_frame.inv_mul(&step.previous_from_frame);
+        let is_jump = prediction.follows_stall || surprise.translation.vector.norm() > MAX_SLIP_M;
+        let has_path = prediction.is_tracking && step.is_measured;
+        let segment = prediction.pose.map(|own| own.segment);
+        let previous = self.recent.front().map(|frame| frame.label.id);
+        let is_wanted = |pair: &Pair<M>| match self.keyframes.pose_of(pair.target.label.id) {
+            Some(keyframe) => is_jump || !has_path || Some(keyframe.segment) != segment,
+            None => is_jump && Some(pair.target.label.id) == previous,
+        };
+        self.matchers.pairs.add_second_fits(source, pairs, is_wanted)
     }
 
     /// Gauges the noise of depth by how the matches of `pair` fit the `step`, and returns what is still.

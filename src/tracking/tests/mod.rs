@@ -52,7 +52,9 @@ pub(crate) fn begun(settings: MapSettings) -> Mapper {
 pub(crate) fn add(mapper: &mut Mapper, edges: impl Into<Vec<Edge>>) {
     let edges = edges.into();
     let frame = edges[0].source;
-    mapper.add_frame(&new_frame(frame), Some(frame - 1), &[], edges, &mut |_, _| None).unwrap();
+    mapper
+        .add_frame(&new_frame(frame), Some(frame - 1), &Default::default(), edges, &mut |_, _| None)
+        .unwrap();
 }
 
 pub(crate) fn x_m(mapper: &Mapper, frame: FrameId) -> f64 {

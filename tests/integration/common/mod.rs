@@ -6,6 +6,7 @@
 //! - `BUNDLEFLOW_FUZZ`: how many times as many mutations to try.
 
 pub mod capture;
+pub mod edited;
 pub mod mutate;
 pub mod program;
 pub mod scripted;
