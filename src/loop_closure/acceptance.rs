@@ -124,6 +124,7 @@ impl LoopCloser {
         mut edges: Vec<Edge>,
     ) -> Vec<Edge> {
         edges.iter_mut().for_each(|edge| edge.kind = EdgeKind::Loop);
+        self.look_alikes.forget_doubt();
         self.look_alikes.sift((map, settings), None, &Clues::default(), &mut edges);
         self.offer(map, &edges);
         edges.retain(|edge| {

@@ -16,9 +16,9 @@ const RIVAL_SHARE: f64 = 1.0 / 3.0;
 /// Nor does it if its conflict exceeds this many times that of the place, plus this.
 const CONFLICT_RATIO: f32 = 3.0;
 const CONFLICT_FLOOR: f32 = 0.01;
-/// More of a view may repeat than is known to. So for this many frames after one in doubt, this share suffices.
-const LASTING_FRAMES: usize = 30;
+/// More of a view may repeat than is known to. So a doubt lasts while this share is, and for this many frames more.
 const LASTING_SHARE: f64 = 0.1;
+const LASTING_FRAMES: usize = 30;
 
 /// What became of a frame's places.
 #[derive(Default)]
@@ -39,12 +39,18 @@ struct Place<'a> {
     has_path: bool,
 }
 
+/// The latest frame that was seen to repeat, and could not be placed.
+#[derive(Clone, Copy)]
+struct Doubt {
+    frame: FrameId,
+    period_m: f64,
+}
+
 /// Tells a frame's place from its copies.
 #[derive(Default)]
 pub(super) struct LookAlikes {
     replicas: Replicas,
-    /// The latest frame that was ambiguous.
-    doubted: Option<FrameId>,
+    doubt: Option<Doubt>,
 }
 
 impl LookAlikes {
@@ -66,19 +72,17 @@ impl LookAlikes {
             return Verdict::default();
         };
         let now = first.source;
+        self.doubt.take_if(|doubt| now > doubt.frame + LASTING_FRAMES);
         let all = places(map, step, clues, edges, distinct_m);
         self.remember(map, &all, distinct_m);
         self.replicas.trim(map, settings.max_keyframes);
 
-        let found = &all[usize::from(path.is_some())..];
-        let (sure, in_reach) = self.choose(map, found, distinct_m);
+        let (on_path, found) = all.split_at(usize::from(path.is_some()));
+        let (sure, in_reach) = self.choose(map, on_path.first(), found, distinct_m);
         let is_open = |place: &Place<'_>| {
             !place.has_path && sure.iter().all(|pose| pose.segment != place.pose.segment)
         };
         let is_ambiguous = found.iter().any(is_open);
-        if is_ambiguous {
-            self.doubted = Some(now);
-        }
         let contested = Vec::from_iter(found.iter().map(|place| place.pose.segment));
         edges.retain(|edge| {
             is_on_path(edge)
@@ -86,6 +90,11 @@ impl LookAlikes {
                 || sure.iter().any(|pose| is_at(edge, pose))
         });
         Verdict { is_ambiguous, in_reach }
+    }
+
+    /// Lets the next frame be judged alone, since it is no neighbour in time.
+    pub fn forget_doubt(&mut self) {
+        self.doubt = None;
     }
 
     /// Only learns what repeats from one frame's `edges`.
@@ -96,25 +105,35 @@ impl LookAlikes {
 
     /// The poses of those `places` that can be taken, and then of those among them that repeat and are in reach.
     fn choose(
-        &self,
+        &mut self,
         map: &Map,
+        on_path: Option<&Place<'_>>,
         places: &[Place<'_>],
         distinct_m: f64,
     ) -> (Vec<MapPose>, Vec<MapPose>) {
         let is_rival = |own: &&Place<'_>| !places.iter().any(|other| other.outdoes(own));
         let rivals = Vec::from_iter(places.iter().filter(is_rival));
-        let (mut sure, mut in_reach) = (Vec::new(), Vec::new());
+        let (mut sure, mut in_reach, mut doubt) = (Vec::new(), Vec::new(), None);
         for (at, place) in rivals.iter().enumerate() {
             let seen_m = all_but(&rivals, at).filter_map(|own| distance_m(&own.pose, &place.pose));
-            match seen_m.chain(self.known_period_m(map, place, distinct_m)).reduce(f64::min) {
+            // In the path's segment a replica may be its drift, which is for `consistency` to say.
+            let sides = [*place].into_iter().chain(on_path).filter(|_| !place.has_path);
+            let known_m = sides.filter_map(|own| self.known_period_m(map, own, distinct_m));
+            let shown_m = seen_m.chain(known_m).reduce(f64::min);
+            let lasting_m = self.doubt.filter(|_| !place.has_path).map(|own| own.period_m);
+            match shown_m.or(lasting_m) {
                 None => sure.push(place.pose),
                 Some(period_m) if place.expected.is_some_and(|own| own.singles_out(period_m)) => {
                     sure.push(place.pose);
                     in_reach.extend(place.is_in_reach().then_some(place.pose));
                 }
+                Some(period_m) if shown_m.is_some() && !place.has_path => {
+                    doubt = Some(Doubt { frame: place.edges[0].source, period_m });
+                }
                 Some(_) => {}
             }
         }
+        self.doubt = doubt.filter(|_| sure.is_empty()).or(self.doubt);
         (sure, in_reach)
     }
 
@@ -129,13 +148,8 @@ impl LookAlikes {
 
     /// The distance to the nearest replica of `place` that earlier frames have shown, and that fits about as well.
     fn known_period_m(&self, map: &Map, place: &Place<'_>, distinct_m: f64) -> Option<f64> {
-        // The replica may be the path's own drift, which is for `consistency` to say.
-        if place.has_path {
-            return None;
-        }
         let best = place.edges[0];
-        let is_lasting = self.doubted.is_some_and(|frame| best.source <= frame + LASTING_FRAMES);
-        let share = if is_lasting { LASTING_SHARE } else { RIVAL_SHARE };
+        let share = if self.doubt.is_some() { LASTING_SHARE } else { RIVAL_SHARE };
         let of_edge = |edge: &&Edge| {
             let Repeat { period_m, matches, conflict } = self.replicas.of(map, edge, distinct_m)?;
             let is_much = matches as f64 > share * best.matches.len() as f64;

@@ -13,23 +13,27 @@ use std::path::Path;
 
 const BAY_M: f64 = 1.5;
 const STEP_M: f64 = 0.03;
-/// In these frames the aisle's far end, which occurs once, shares the view with a bay.
-const NEARING_THE_END: Range<usize> = 143..208;
+/// From when the aisle's far end, which occurs once, comes into view, until a second after the last bay has left it.
+const NEARING_THE_END: Range<usize> = 143..238;
 
 fn camera(frame: usize) -> Pose {
     facing([STEP_M * frame as f64, 0.0, 1.2], FRAC_PI_2, 0.0) * sway(frame)
 }
 
-/// These frames of a walk along the aisle, sideways.
-fn aisle(frames: Range<usize>) -> Scene {
+/// Five bays along x, and an end that is like none of them.
+pub fn bays() -> Thing {
     let bay = |index: i32| {
         let parcel = Thing::cuboid([0.5, 0.3, 0.4], Material::Poster(2)).at([0.2, 1.45, 1.0]);
         let wall = Thing::panel([BAY_M, 2.4], Material::Poster(1)).at([0.0, 1.6, 1.2]);
         wall.and(parcel).at([BAY_M * f64::from(index), 0.0, 0.0])
     };
     let end = Thing::panel([4.0, 2.4], Material::Poster(3)).at([3.5 * BAY_M + 2.0, 1.6, 1.2]);
-    let things = (-1..4).map(bay).fold(end, Thing::and);
-    small(Scene::new(things, frames.len(), move |frame| camera(frames.start + frame)))
+    (-1..4).map(bay).fold(end, Thing::and)
+}
+
+/// These frames of a walk along the aisle, sideways.
+fn aisle(frames: Range<usize>) -> Scene {
+    small(Scene::new(bays(), frames.len(), move |frame| camera(frames.start + frame)))
 }
 
 fn track(scene: Scene, options: Options) -> Tracked {
@@ -90,6 +94,13 @@ fn stalled(missing: Range<usize>) -> Tracked {
 }
 
 #[test]
+fn a_segment_that_has_seen_its_view_repeat_is_not_joined_to_the_only_copy_in_the_map() {
+    let scene =
+        aisle(0..150).with_faults(|frame| (36..62).contains(&frame).then_some(Fault::Covered));
+    assert!(placed(&Tracked::new(scene)).len() >= 36);
+}
+
+#[test]
 fn after_a_stall_the_step_does_not_slip_by_a_bay() {
     assert_eq!(placed(&stalled(40..50)).len(), 52);
     for missing in [20..50, 40..70, 70..105] {
@@ -114,11 +125,11 @@ fn in_a_saved_map_the_camera_is_found_by_a_hint_or_by_what_occurs_once() {
         assert_eq!(placed(&track(aisle(first..first + 5).with_seed(1), options)).len(), 5);
     }
 
-    let run = track(aisle(60..220).with_seed(1), in_map(&map, false));
+    let run = track(aisle(60..240).with_seed(1), in_map(&map, false));
     let found = 60 + placed(&run)[0];
     assert!(NEARING_THE_END.contains(&found), "{found}");
     assert_eq!(run.outcome.segments.len(), 1);
-    assert!(run.drift(run.trajectory(), 159, 0..160).cm < 3.0);
+    assert!(run.drift(run.trajectory(), 179, 0..180).cm < 3.0);
 }
 
 #[test]

@@ -120,3 +120,13 @@ fn odometry_goes_on_through_frozen_images_and_a_reset_of_the_wheels() {
         assert!(miss_m.abs() < 0.01, "{}: {miss_m}", pair[1].position);
     }
 }
+
+#[test]
+fn wheels_keep_the_camera_out_of_a_like_bay_after_a_long_loss() {
+    let camera = |frame| Pose::translation(1.5 * driven_m(frame), 0.0, 0.0) * base_from_camera();
+    let scene = small(Scene::new(crate::look_alikes::bays(), 115, camera))
+        .with_faults(|frame| (60..100).contains(&frame).then_some(Fault::Covered));
+    let run = drive(scene, |frame| 0.5 * driven_m(frame), Some(base_from_camera()));
+    assert_eq!((run.outcome.segments.len(), run.measured(110..115)), (1, 5));
+    assert!(run.drift(&run.live(), 0, 0..115).cm < 5.0);
+}
