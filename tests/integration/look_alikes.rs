@@ -94,7 +94,7 @@ fn stalled(missing: Range<usize>) -> Tracked {
 }
 
 #[test]
-fn a_segment_that_has_seen_its_view_repeat_is_not_joined_to_the_only_copy_in_the_map() {
+fn a_new_segment_stays_apart_while_it_passes_further_bays() {
     let scene =
         aisle(0..150).with_faults(|frame| (36..62).contains(&frame).then_some(Fault::Covered));
     assert!(placed(&Tracked::new(scene)).len() >= 36);

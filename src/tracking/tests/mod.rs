@@ -283,3 +283,23 @@ fn the_most_overlapped_keyframe_is_evicted_and_stays_in_the_graph() {
     let last = mapper.map().pose(300).unwrap().world_from_camera;
     assert!(displacement_m(&last.inv_mul(&along(300.0))) < 1e-6);
 }
+
+/// A pair whose two views are the same.
+fn same_view(source: FrameId, target: FrameId) -> Edge {
+    let mut edge = pair(source, target, 0.0);
+    edge.matches = (0..100).map(|keypoint| [keypoint; 2]).collect();
+    (edge.inliers, edge.conflict) = (100, Some(0.0));
+    edge
+}
+
+#[test]
+fn a_view_that_repeats_in_its_own_segment_is_not_joined_to_the_only_copy_in_another() {
+    let segment_after = |targets: &[FrameId]| {
+        let mut mapper = begun(Settings::default().map);
+        mapper.begin_segment(&new_frame(1));
+        add(&mut mapper, [pair(2, 1, 1.5)]);
+        add(&mut mapper, Vec::from_iter(targets.iter().map(|&target| same_view(3, target))));
+        mapper.map().pose(3).unwrap().segment
+    };
+    assert_eq!([segment_after(&[2, 0]), segment_after(&[2, 1, 0])], [0, 1]);
+}
