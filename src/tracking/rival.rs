@@ -3,8 +3,8 @@
 //! RANSAC takes the motion with the most matches, and the mask then hides all that contradicts it. So
 //! a robot's deck, or something large and near, could be taken for the room for good. Here the matches
 //! that are left over, masked or not, are fitted again. Their motion is the room's if it is the farther
-//! and the wider, and nothing behind it says otherwise. What never moves in the image is held to be
-//! part of the camera on weaker grounds. A winner that proves not to be the room is called the usurper.
+//! and the wider, or surrounds the other, and nothing behind it says otherwise. What never moves in the image
+//! is held to be part of the camera on weaker grounds. A winner that proves not to be the room is called the usurper.
 //!
 //! Something near that creeps stays within RANSAC's gate. One motion then fits it and the room's far end
 //! too: a false translation, with a rotation that hides it in the distance. So now and then the inliers
@@ -36,6 +36,8 @@ const GYRO_SHARE: f32 = 0.3;
 /// winner that moves in the image, and against one that does not.
 const AGAINST_MOVING: [f32; 2] = [1.2, 1.5];
 const AGAINST_RESTING: [f32; 2] = [0.9, 0.75];
+/// A rival that surrounds a moving winner need be no farther: that may be a screen, or a conveyor's belt.
+const SURROUNDING: [f32; 2] = [0.9, 2.0];
 
 /// A pair is of a short gap up to so many frames.
 pub(super) const SHORT_GAP_FRAMES: usize = 2;
@@ -83,8 +85,7 @@ impl Contest<'_> {
         let best = result.rigid.target_from_source;
         let all = &result.all_matches();
         let (fitting, others) = self.split(&best, all);
-        let [farther, _] =
-            if self.is_resting(&fitting)? { AGAINST_RESTING } else { AGAINST_MOVING };
+        let [farther, _] = if self.is_resting(&fitting)? { AGAINST_RESTING } else { SURROUNDING };
         let far_m = farther * self.body(best, &fitting).far_m();
         let beyond = others.iter().filter(|found| self.ends(found)[0].depth_m >= far_m);
         if (beyond.count() as f32) < (1.0 - FAR_QUANTILE) * self.fewest() as f32 {
@@ -177,17 +178,22 @@ impl Contest<'_> {
     /// Each side is a motion with its matches.
     fn judge(&self, winner: (Rigid, &[Match]), rival: (Rigid, &[Match])) -> Option<Rivalry> {
         let is_resting = self.is_resting(winner.1)?;
-        let [farther, roomier] = if is_resting { AGAINST_RESTING } else { AGAINST_MOVING };
         let motion_rad = (displacement_m(&rival.0.to_pose()) / LEVER_ARM_M) as f32;
         let slack_rad = if is_resting { 0.0 } else { MOTION_SHARE * motion_rad };
         let miss_rad = self.median_miss_rad(&rival.0, winner.1)?;
         let sides = [winner, rival];
         let [winner, rival] = sides.map(|(motion, matches)| self.body(motion, matches));
+        let has = |[farther, roomier]: [f32; 2]| {
+            rival.far_m() >= farther * winner.far_m()
+                && rival.far_m() * rival.width() >= roomier * winner.far_m() * winner.width()
+        };
+        let is_beyond = has(if is_resting { AGAINST_RESTING } else { AGAINST_MOVING });
+        let is_around = !is_resting && !is_beyond && has(SURROUNDING);
         let is_room = (is_resting || rival.width() >= winner.width())
-            && rival.far_m() >= farther * winner.far_m()
-            && rival.far_m() * rival.width() >= roomier * winner.far_m() * winner.width()
+            && (is_beyond || is_around)
             && miss_rad > DISTINCT_GATES * self.verifier.gate_across_rad() + slack_rad;
-        (is_room && (is_resting || !self.is_skew(sides))).then(|| self.rivalry(winner, rival))
+        (is_room && (is_resting || !self.is_skew(sides)))
+            .then(|| Rivalry { is_around, ..self.rivalry(winner, rival) })
     }
 
     /// Whether a rolling shutter has split one body into these two.
@@ -215,7 +221,7 @@ impl Contest<'_> {
         let is_in_front =
             |body: &Body| !body.keypoints.is_empty() && farther * body.far_m() <= rival.far_m();
         let others = bodies.take(MAX_OTHERS).filter(is_in_front).collect();
-        Rivalry { winner, rival, others }
+        Rivalry { winner, rival, others, is_around: false }
     }
 
     /// Whether a winner's matches keep their pixels, if they are enough for a winner.
@@ -342,7 +348,7 @@ mod tests {
 
         let keypoints = [&source[..], target];
         let contest = Contest { verifier, keypoints, result, gap_frames: 1 };
-        let Rivalry { winner, rival, others } = contest.among_the_inliers().unwrap();
+        let Rivalry { winner, rival, others, .. } = contest.among_the_inliers().unwrap();
         assert!(moved_m(&rival.target_from_source) < 0.005);
         assert!((1.7..1.8).contains(&winner.far_m()));
         assert!(others.iter().any(|body| body.keypoints.len() == 40 && body.far_m() < 1.1));

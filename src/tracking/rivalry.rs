@@ -18,6 +18,8 @@ const LABELLED_KEYPOINTS: usize = 96;
 const LABEL_REACH: f32 = 0.25;
 /// A keypoint is alone without this many others of its body within that reach.
 const MIN_NEIGHBOURS: usize = 2;
+/// A pixel is behind a body from this ratio to its far end on.
+const BEHIND_RATIO: f32 = 1.1;
 /// Two depths are clearly apart from this ratio on.
 const STRAY_RATIO: f32 = 1.25;
 
@@ -52,6 +54,8 @@ pub(super) struct Rivalry {
     pub rival: Body,
     /// What else moves in front of the rival. The mask is made anew, and each would be the next winner.
     pub others: Vec<Body>,
+    /// Whether the rival surrounds the winner, and is no farther.
+    pub is_around: bool,
 }
 
 impl Rivalry {
@@ -67,7 +71,9 @@ impl Rivalry {
     /// Whether the pixels that are as far as the rival, or farther, side with it. A crowd behind a
     /// desk is far and wide too, but the wall behind the crowd rests with the desk.
     pub fn is_upheld_by(&self, pixels: &ThumbnailPair<'_>) -> bool {
-        let near_m = self.rival.depth_m(0.5);
+        // A screen's own pixels are as far as the wall around it.
+        let behind_m = if self.is_around { BEHIND_RATIO * self.winner.far_m() } else { 0.0 };
+        let near_m = self.rival.depth_m(0.5).max(behind_m);
         let motions = [&self.rival.target_from_source, &self.winner.target_from_source];
         let far = (0..pixels.now.len()).filter(|&at| pixels.now[at].depth_m >= near_m);
         let weight = |at: usize| match pixels.vote(at, motions) {

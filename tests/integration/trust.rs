@@ -177,6 +177,22 @@ fn something_large_that_moves_from_the_first_frame_is_not_the_room() {
     }
 }
 
+#[test]
+fn a_picture_that_scrolls_across_most_of_a_wall_is_not_the_room() {
+    let piece = |size_m, [x_m, z_m]: [f64; 2]| {
+        Thing::panel(size_m, Material::Textured([150, 120, 90])).at([x_m, 1.6, 1.2 + z_m])
+    };
+    let sides = piece([1.0, 1.1], [-1.25, 0.0]).and(piece([1.0, 1.1], [1.25, 0.0]));
+    let wall = sides.and(piece([3.5, 0.8], [0.0, -0.95])).and(piece([3.5, 0.8], [0.0, 0.95]));
+    for (from_frame, step_m) in [(0, 0.01), (35, 0.004)] {
+        let picture = Thing::panel([2.6, 1.3], Material::Poster(3)).moving(move |frame| {
+            Pose::translation(step_m * frame.saturating_sub(from_frame) as f64 - 0.35, 1.61, 1.2)
+        });
+        let camera = |frame| facing([0.0, 0.0, 1.2], FRAC_PI_2, 0.0) * sway(frame);
+        assert_right(&Tracked::new(Scene::new(wall.clone().and(picture), 70, camera)), 4.0);
+    }
+}
+
 /// Two panels hide most of the room from the first frame on. The farther one moves by `step_m` a frame.
 fn behind_two_panels(step_m: f64) -> Tracked {
     let panel = |width_m, poster, [x_m, y_m]: [f64; 2], step_m: f64| {
