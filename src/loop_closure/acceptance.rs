@@ -77,14 +77,12 @@ impl LoopCloser {
             let near = edges.iter().filter(|edge| is_near(edge));
             near.max_by_key(|edge| (edge.target, edge.inliers)).cloned()
         };
-        let sure_step = step_among(&edges).filter(|step| {
-            map.pose_implied_by(step).is_some_and(|pose| clues.allow_step_to(map, &pose))
-        });
+        let step = step_among(&edges);
         let Verdict { is_ambiguous, in_reach } =
-            self.look_alikes.sift((map, settings), sure_step.as_ref(), clues, &mut edges);
+            self.look_alikes.sift((map, settings), step.as_ref(), clues, &mut edges);
         self.is_ambiguous = is_ambiguous;
 
-        let step = sure_step.or_else(|| step_among(&edges));
+        let step = step_among(&edges);
         let continued_frame = step.as_ref().map(|edge| edge.target);
         let continued_pose = step.as_ref().and_then(|edge| map.pose_implied_by(edge));
         for edge in &mut edges {

@@ -43,6 +43,7 @@ struct Place<'a> {
 #[derive(Clone, Copy)]
 struct Doubt {
     frame: FrameId,
+    segment: usize,
     period_m: f64,
 }
 
@@ -55,7 +56,7 @@ pub(super) struct LookAlikes {
 
 impl LookAlikes {
     /// Keeps those of one frame's `edges` that lead to no mere copy of its place. `step` is the edge that it
-    /// continues from, if that can be trusted.
+    /// continues from. Unless the `clues` vouch for that, its place is one among the others.
     pub fn sift(
         &mut self,
         (map, settings): (&Map, &MapSettings),
@@ -64,16 +65,18 @@ impl LookAlikes {
         edges: &mut Vec<Edge>,
     ) -> Verdict {
         let distinct_m = DISTINCT_MISFITS * settings.max_misfit_m;
-        let path = step.and_then(|step| map.pose_implied_by(step));
+        let stepped = step.and_then(|step| map.pose_implied_by(step));
+        let path = stepped.filter(|pose| clues.allow_step_to(map, pose));
         let is_at = |edge: &Edge, pose: &MapPose| map.agrees(edge, pose, distinct_m);
         let is_on_path = |edge: &Edge| path.is_some_and(|path| is_at(edge, &path));
-        let Some(first) = edges.iter().find(|edge| edge.passed_loop_checks && !is_on_path(edge))
-        else {
+        let is_off_path = |edge: &&Edge| edge.passed_loop_checks && !is_on_path(edge);
+        let doubted_step = step.filter(|_| path.is_none());
+        let Some(first) = doubted_step.or_else(|| edges.iter().find(is_off_path)) else {
             return Verdict::default();
         };
         let now = first.source;
         self.doubt.take_if(|doubt| now > doubt.frame + LASTING_FRAMES);
-        let all = places(map, step, clues, edges, distinct_m);
+        let all = places(map, (step, path), clues, edges, distinct_m);
         self.remember(map, &all, distinct_m);
         self.replicas.trim(map, settings.max_keyframes);
 
@@ -100,7 +103,11 @@ impl LookAlikes {
     /// Only learns what repeats from one frame's `edges`.
     pub fn study(&mut self, (map, settings): (&Map, &MapSettings), edges: &[Edge]) {
         let distinct_m = DISTINCT_MISFITS * settings.max_misfit_m;
-        self.remember(map, &places(map, None, &Clues::default(), edges, distinct_m), distinct_m);
+        self.remember(
+            map,
+            &places(map, (None, None), &Clues::default(), edges, distinct_m),
+            distinct_m,
+        );
     }
 
     /// The poses of those `places` that can be taken, and then of those among them that repeat and are in reach.
@@ -111,16 +118,24 @@ impl LookAlikes {
         places: &[Place<'_>],
         distinct_m: f64,
     ) -> (Vec<MapPose>, Vec<MapPose>) {
-        let is_rival = |own: &&Place<'_>| !places.iter().any(|other| other.outdoes(own));
+        // What fits a frame in a second way, beside the path's, is a copy and no drift.
+        let is_rival = |own: &&Place<'_>| {
+            !on_path.is_some_and(|path| path.shares_a_target_with(own))
+                && !places.iter().any(|other| other.outdoes(own))
+        };
         let rivals = Vec::from_iter(places.iter().filter(is_rival));
         let (mut sure, mut in_reach, mut doubt) = (Vec::new(), Vec::new(), None);
         for (at, place) in rivals.iter().enumerate() {
+            let segment = place.pose.segment;
             let seen_m = all_but(&rivals, at).filter_map(|own| distance_m(&own.pose, &place.pose));
             // In the path's segment a replica may be its drift, which is for `consistency` to say.
             let sides = [*place].into_iter().chain(on_path).filter(|_| !place.has_path);
             let known_m = sides.filter_map(|own| self.known_period_m(map, own, distinct_m));
             let shown_m = seen_m.chain(known_m).reduce(f64::min);
-            let lasting_m = self.doubt.filter(|_| !place.has_path).map(|own| own.period_m);
+            let lasting_m = self
+                .doubt
+                .filter(|own| own.segment == segment && !place.has_path)
+                .map(|own| own.period_m);
             match shown_m.or(lasting_m) {
                 None => sure.push(place.pose),
                 Some(period_m) if place.expected.is_some_and(|own| own.singles_out(period_m)) => {
@@ -128,12 +143,13 @@ impl LookAlikes {
                     in_reach.extend(place.is_in_reach().then_some(place.pose));
                 }
                 Some(period_m) if shown_m.is_some() && !place.has_path => {
-                    doubt = Some(Doubt { frame: place.edges[0].source, period_m });
+                    doubt = Some(Doubt { frame: place.edges[0].source, segment, period_m });
                 }
                 Some(_) => {}
             }
         }
-        self.doubt = doubt.filter(|_| sure.is_empty()).or(self.doubt);
+        let is_open = |doubt: &Doubt| sure.iter().all(|pose| pose.segment != doubt.segment);
+        self.doubt = doubt.filter(is_open).or(self.doubt);
         (sure, in_reach)
     }
 
@@ -172,6 +188,10 @@ impl Place<'_> {
             && fits_better
     }
 
+    fn shares_a_target_with(&self, other: &Self) -> bool {
+        self.edges.iter().any(|own| other.edges.iter().any(|edge| edge.target == own.target))
+    }
+
     fn is_in_reach(&self) -> bool {
         self.expected.is_some_and(Expectation::is_in_reach)
     }
@@ -180,12 +200,11 @@ impl Place<'_> {
 /// The place of the `step`, and then those at which `edges` have passed a loop's tests.
 fn places<'a>(
     map: &Map,
-    step: Option<&'a Edge>,
+    (step, path): (Option<&'a Edge>, Option<MapPose>),
     clues: &Clues,
     edges: &'a [Edge],
     distinct_m: f64,
 ) -> Vec<Place<'a>> {
-    let path = step.and_then(|step| map.pose_implied_by(step));
     let mut fitting = Vec::from_iter(edges.iter().filter(|edge| edge.passed_loop_checks));
     fitting.sort_by_cached_key(|edge| Reverse(edge.inliers));
     let mut places = Vec::<Place<'a>>::new();

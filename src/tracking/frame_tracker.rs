@@ -355,7 +355,7 @@ impl<M: Methods> FrameTracker<M> {
 
         if let Some(Mapped { mut estimate, closed_loop, oldest_matches }) = mapped {
             self.unmatched_frames = 0;
-            self.last_seen.note(matched, frame.gap_s, &estimate);
+            self.last_seen.note(self.mapper.map(), label, frame.gap_s, &estimate);
             let ambiguity = quality.caveat(source.moving_share);
             estimate.caveat = estimate.caveat.or(caveat).or(ambiguity);
             let map = (self.mapper.map(), self.mapper.settings());

@@ -12,6 +12,8 @@ use nalgebra::Vector3;
 
 /// The camera leaves its course by at most this many standard deviations of what nothing measures.
 const REACH_SIGMAS: f64 = 2.0;
+/// A faster step is a jump, and sets no course.
+const MAX_SPEED_M_PER_S: f64 = 5.0;
 
 /// A pose is kept as its frame, so that it follows the map.
 #[derive(Clone, Copy)]
@@ -24,7 +26,7 @@ enum Start {
 #[derive(Clone, Copy)]
 struct Course {
     start: Start,
-    /// A hint has none until the first frame comes.
+    /// A hint has none until a frame has matched something.
     stamp: Option<Stamp>,
     /// In the camera's frame.
     velocity_m_per_s: Vector3<f64>,
@@ -52,7 +54,8 @@ impl LastSeen {
         reckoned: Option<&Reckoned>,
     ) -> Clues {
         let FrameLabel { id, stamp: now, .. } = matched.prepared.label;
-        if let Some(course) = &mut self.latest {
+        let has_matched = matched.pairs.iter().any(|pair| pair.target_from_source.is_some());
+        if let Some(course) = self.latest.as_mut().filter(|_| has_matched) {
             course.stamp.get_or_insert(now);
         }
         let by_reckoning = reckoned.map(|own| Whereabouts {
@@ -78,14 +81,14 @@ impl LastSeen {
     }
 
     /// Takes in a frame that has a pose, and came `gap_s` after the one before.
-    pub fn note<D: Device>(&mut self, matched: &MatchedFrame<D>, gap_s: f64, estimate: &Estimate) {
-        let (label, step) = (matched.prepared.label, &matched.step);
+    pub fn note(&mut self, map: &Map, label: FrameLabel, gap_s: f64, estimate: &Estimate) {
         if estimate.caveat == Some(Caveat::Origin) {
             self.origin = self.latest.map(|course| (label, course));
         }
-        let back_m = step.previous_from_frame.inverse().translation.vector;
+        let before = || map.pose(label.id)?.between(&map.pose(label.id.checked_sub(1)?)?);
+        let velocity = before().map(|pose| -pose.translation.vector / gap_s);
         let velocity_m_per_s =
-            if step.is_measured && gap_s > 0.0 { -back_m / gap_s } else { Vector3::zeros() };
+            velocity.filter(|own| own.norm() < MAX_SPEED_M_PER_S).unwrap_or_default();
         let (start, stamp) = (Start::Frame(label.id), Some(label.stamp));
         self.latest = Some(Course { start, stamp, velocity_m_per_s });
     }
@@ -97,7 +100,7 @@ impl Course {
             Start::Hint(pose) => (pose, true),
             Start::Frame(frame) => (map.pose(frame)?, false),
         };
-        let unseen_s = now.seconds_since(self.stamp?);
+        let unseen_s = now.seconds_since(self.stamp.unwrap_or(now));
         Some(Whereabouts {
             pose: start.compose(&Pose::from(self.velocity_m_per_s * unseen_s)),
             reach_m: settings.max_misfit_m + REACH_SIGMAS * unmeasured_sigma_m(unseen_s),

@@ -36,7 +36,7 @@ const GYRO_SHARE: f32 = 0.3;
 /// winner that moves in the image, and against one that does not.
 const AGAINST_MOVING: [f32; 2] = [1.2, 1.5];
 const AGAINST_RESTING: [f32; 2] = [0.9, 0.75];
-/// A rival that surrounds a moving winner need be no farther: that may be a screen, or a conveyor's belt.
+/// A rival on both sides of a moving winner need be no farther: that may be a screen, or a conveyor's belt.
 const SURROUNDING: [f32; 2] = [0.9, 2.0];
 
 /// A pair is of a short gap up to so many frames.
@@ -188,7 +188,7 @@ impl Contest<'_> {
                 && rival.far_m() * rival.width() >= roomier * winner.far_m() * winner.width()
         };
         let is_beyond = has(if is_resting { AGAINST_RESTING } else { AGAINST_MOVING });
-        let is_around = !is_resting && !is_beyond && has(SURROUNDING);
+        let is_around = !is_resting && !is_beyond && has(SURROUNDING) && rival.flanks(&winner);
         let is_room = (is_resting || rival.width() >= winner.width())
             && (is_beyond || is_around)
             && miss_rad > DISTINCT_GATES * self.verifier.gate_across_rad() + slack_rad;

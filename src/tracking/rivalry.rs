@@ -38,6 +38,17 @@ impl Body {
         self.depth_m(FAR_QUANTILE)
     }
 
+    /// Whether it has keypoints left and right of `other`, or above and below it.
+    pub fn flanks(&self, other: &Self) -> bool {
+        const ENDS: [f32; 2] = [0.1, 0.9];
+        let axes: [fn(&Keypoint) -> f32; 2] = [|own| own.x, |own| own.y];
+        axes.iter().any(|axis| {
+            let [[first, last], [others_first, others_last]] = [self, other]
+                .map(|body| ENDS.map(|share| quantile(body.keypoints.iter().map(axis), share)));
+            first < others_first && last > others_last
+        })
+    }
+
     /// It grows as the area that the keypoints cover in the image.
     pub fn width(&self) -> f32 {
         let pixels = self.keypoints.iter().map(|own| Vector2::new(own.x, own.y));
