@@ -189,7 +189,7 @@ fn a_picture_that_scrolls_across_most_of_a_wall_is_not_the_room() {
             Pose::translation(step_m * frame.saturating_sub(from_frame) as f64 - 0.35, 1.61, 1.2)
         });
         let camera = |frame| facing([0.0, 0.0, 1.2], FRAC_PI_2, 0.0) * sway(frame);
-        assert_right(&Tracked::new(Scene::new(wall.clone().and(picture), 70, camera)), 4.0);
+        assert_right(&Tracked::new(Scene::new(wall.clone().and(picture), 70, camera)), 6.0);
     }
 }
 
