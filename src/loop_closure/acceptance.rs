@@ -82,6 +82,7 @@ impl LoopCloser {
             self.look_alikes.sift((map, settings), step.as_ref(), clues, &mut edges);
         self.is_ambiguous = is_ambiguous;
 
+        // Sifting may have dropped that step.
         let step = step_among(&edges);
         let continued_frame = step.as_ref().map(|edge| edge.target);
         let continued_pose = step.as_ref().and_then(|edge| map.pose_implied_by(edge));

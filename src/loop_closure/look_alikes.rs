@@ -2,7 +2,7 @@
 //! proves only that the scene repeats, and the one with more matches is no likelier than the other.
 //!
 //! So a view that repeats is placed only by where the camera can be. Otherwise its edges are dropped, until
-//! the camera sees something that occurs once.
+//! the camera sees something that occurs once. A place's period is the distance to its nearest copy.
 
 use super::replicas::{Repeat, Replicas};
 use super::whereabouts::{Clues, Expectation, distance_m};
@@ -16,7 +16,8 @@ const RIVAL_SHARE: f64 = 1.0 / 3.0;
 /// Nor does it if its conflict exceeds this many times that of the place, plus this.
 const CONFLICT_RATIO: f32 = 3.0;
 const CONFLICT_FLOOR: f32 = 0.01;
-/// More of a view may repeat than is known to. So a doubt lasts while this share is, and for this many frames more.
+/// More of a view may repeat than has been seen to. So once it is in doubt, it stays so while this share of
+/// its matches is known to repeat, and for this many frames after that.
 const LASTING_SHARE: f64 = 0.1;
 const LASTING_FRAMES: usize = 30;
 
@@ -118,7 +119,7 @@ impl LookAlikes {
         places: &[Place<'_>],
         distinct_m: f64,
     ) -> (Vec<MapPose>, Vec<MapPose>) {
-        // What fits a frame in a second way, beside the path's, is a copy and no drift.
+        // If one earlier frame fits both on the path and off it, drift cannot be the cause.
         let is_rival = |own: &&Place<'_>| {
             !on_path.is_some_and(|path| path.shares_a_target_with(own))
                 && !places.iter().any(|other| other.outdoes(own))

@@ -35,7 +35,7 @@ use std::sync::Arc;
 
 /// Over a longer gap than this, a predicted pose is too rough to test free space from.
 const MAX_MASKING_GAP_S: f64 = 0.12;
-/// A stall is over this many times the gap before it.
+/// A gap is a stall only if it is over this many times the gap before it.
 const STALL_GAPS: f64 = 3.0;
 /// A tracked frame outside the first segment looks for its shape there once in so many frames.
 const SHAPE_INTERVAL_FRAMES: usize = 3;
@@ -83,7 +83,7 @@ struct Prediction {
     /// The pose, if every step but the last was measured too, and that one is short. Tested from a
     /// pose that has coasted, a still room is all moving.
     sound: Option<MapPose>,
-    /// Whether the frame comes too late for all this, and much later than frames have been coming.
+    /// Whether the frame comes too late for a prediction, and much later than frames have been coming.
     follows_stall: bool,
 }
 
