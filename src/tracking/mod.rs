@@ -16,6 +16,7 @@
 
 mod association;
 mod back_end;
+mod backdrop;
 mod blobs;
 mod brightness;
 mod calibration_warning;
@@ -23,6 +24,7 @@ mod candidates;
 mod colour_alone;
 mod correction;
 mod diagnosis;
+mod dissent;
 mod fixed_parts;
 mod flow_matching;
 mod frame_tracker;
@@ -66,6 +68,7 @@ mod state;
 mod surfels;
 #[cfg(test)]
 pub(crate) mod tests;
+mod usurper;
 mod vertical;
 mod vigilance;
 mod wheels;

@@ -3,21 +3,15 @@
 use super::flow_matching::{FlowMatcher, FlowMatches, MIN_FLOW_INLIERS};
 use super::known_odds::KnownOdds;
 use super::pair::{Basis, Pair};
-use super::pixel_votes::ThumbnailPair;
-use super::rival::{Contest, SHORT_GAP_FRAMES};
-use super::rivalry::Rivalry;
 use super::setup::Setup;
 use super::slips::{add_second_fits, mend_slips};
 use super::state::FlowUse;
-use super::vigilance::Look;
-use crate::geometry::{DepthNoise, NoiseSettings, Pose};
-use crate::image::Image;
 use crate::loop_closure::MAX_SCORED;
-use crate::map::{FrameId, MaskedFrame};
+use crate::map::MaskedFrame;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
 use crate::vision::flow::Flow;
-use crate::vision::frame::{FrameView, Mask, Odds};
+use crate::vision::frame::{FrameView, Mask};
 use crate::vision::matching::{MatchPairs, PairResult};
 use crate::vision::verify::{Verifier, resection::resect};
 use crate::vision::{Filter, VerifySettings};
@@ -26,22 +20,11 @@ use bytemuck::Zeroable;
 /// A pair with fewer inliers than this gives a poor pose, so optical flow is asked for more.
 const FLOW_BELOW_INLIERS: usize = 15;
 
-/// What helps to tell the room from the rest.
-pub(super) struct Hints<'a> {
-    /// What is known of each pixel of the thumbnail.
-    pub cells: &'a Image<Odds>,
-    pub look: Look,
-    /// The noise of depth as it has been measured. A gate for less would leave only what is near.
-    pub depth_noise: DepthNoise,
-    /// The rotation to the frame before, by the gyro.
-    pub gyro: Option<nalgebra::UnitQuaternion<f64>>,
-}
-
 pub(super) struct PairMatcher<M: Methods> {
     pub keypoints: M::Matcher,
     pub verifier: Verifier,
     device: M,
-    reader: M::Reader,
+    pub reader: M::Reader,
     max_keypoints: usize,
     /// It is `None` if matches from optical flow are switched off.
     flow: Option<FlowMatcher<M>>,
@@ -103,72 +86,6 @@ impl<M: Methods> PairMatcher<M> {
         is_wanted: impl Fn(&Pair<M>) -> bool,
     ) -> Result<()> {
         add_second_fits(&self.verifier, &mut self.reader, source, pairs, is_wanted)
-    }
-
-    /// If a pair has taken something else for the room, in whole or in part, returns `cells` with that
-    /// marked as moving. `expected` gives the predicted `target_from_source` of a keyframe.
-    pub fn find_usurper<'a>(
-        &mut self,
-        source: &'a MaskedFrame<M>,
-        pairs: &'a [Pair<M>],
-        &Hints { cells, look, depth_noise, gyro }: &Hints<'_>,
-        expected: impl Fn(FrameId) -> Option<Pose>,
-    ) -> Result<Option<KnownOdds<M>>> {
-        let Self { verifier, reader, device, .. } = self;
-        let fitted = pairs.iter().filter(|pair| {
-            pair.basis == Basis::Matches
-                && pair.result.rigid.inliers >= verifier.settings.min_inliers
-        });
-        let DepthNoise { floor_m: depth_floor_m, at_1m_m: depth_at_1m_m } = depth_noise;
-        let noise = NoiseSettings { depth_floor_m, depth_at_1m_m, ..verifier.noise };
-        let contest = |pair: &'a Pair<M>| Contest {
-            verifier: Verifier { noise, ..*verifier },
-            keypoints: pair.points(&source.frame),
-            result: &pair.result,
-            gap_frames: match pair.target.label.is_loaded {
-                true => usize::MAX,
-                false => source.label.id.abs_diff(pair.target.label.id),
-            },
-        };
-        let previous = fitted.clone().next().filter(|&pair| std::ptr::eq(pair, &pairs[0]));
-        let by_gyro =
-            previous.zip(gyro).and_then(|(pair, gyro)| Some((pair, contest(pair).by_gyro(&gyro)?)));
-        let Some(pair) = fitted.clone().max_by_key(|pair| pair.report.raw - pair.report.rigid)
-        else {
-            return Ok(None);
-        };
-        let was_followed = |rivalry: &Rivalry| {
-            expected(pair.target.label.id).is_none_or(|pose| rivalry.was_followed(&pose))
-        };
-        let by_images = || match contest(pair).among_the_rest() {
-            Some(rivalry) => Some(rivalry).filter(was_followed),
-            None if look >= Look::Close => contest(pair)
-                .among_the_inliers()
-                .or_else(|| contest(pair).hidden_in(&previous?.result)),
-            None => None,
-        };
-        let by_older_pair = || {
-            let older = fitted.clone().find(|own| contest(own).gap_frames == SHORT_GAP_FRAMES)?;
-            let is_due = look == Look::Thorough && !std::ptr::eq(older, pair);
-            Some((older, is_due.then(|| contest(older).among_the_inliers())??))
-        };
-        let is_certain = by_gyro.is_some();
-        let found = by_gyro.or_else(|| Some((pair, by_images()?))).or_else(by_older_pair);
-        let Some((pair, rivalry)) = found else { return Ok(None) };
-        let now = M::read(reader, &source.frame.thumbnail)?.to_vec();
-        let grids = &verifier.grids;
-        let pixels = ThumbnailPair {
-            camera: &grids.thumbnail,
-            noise: depth_noise,
-            now: &now,
-            earlier: M::read(reader, &pair.target.frame.thumbnail)?,
-            gain: source.frame.exposure.gain_to(&pair.target.frame.exposure, grids),
-        };
-        if !is_certain && !rivalry.is_upheld_by(&pixels) {
-            return Ok(None);
-        }
-        tracing::debug!(position = source.label.position, "another motion is the room's");
-        KnownOdds::new(device, grids, &rivalry.label(verifier, &pixels, cells)).map(Some)
     }
 
     /// Replaces the pair with the previous frame by one from optical flow, if it had too few

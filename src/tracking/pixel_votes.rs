@@ -7,6 +7,11 @@ use crate::vision::frame::Texel;
 /// grey levels.
 const CLEAR_RATIO: f32 = 2.0;
 const CLEAR_LEVELS: f32 = 5.0;
+/// A pixel's misfit is a half at a miss of so many grey levels, together with this share of the step between
+/// its neighbours. One misfit is clearly the smaller by the last number.
+const NOISE_LEVELS: f32 = 3.0;
+const INTERPOLATION_SHARE: f32 = 0.11;
+const CLEAR_MISFIT: f32 = 0.3;
 /// A surface is elsewhere if its depth is off by this many standard deviations.
 const DEPTH_SIGMAS: f32 = 5.0;
 
@@ -16,6 +21,13 @@ pub(super) enum Vote {
     Second,
     /// It fits both or neither, as on a bare wall.
     Neither,
+}
+
+/// For each of two motions: the sum of the pixels' misfits, each from 0 to 1, and those that clearly prefer it.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub misfits: [f32; 2],
+    pub votes: [Vec<usize>; 2],
 }
 
 /// The thumbnails of a frame and of an earlier one.
@@ -52,6 +64,28 @@ impl ThumbnailPair<'_> {
             }
             _ => Vote::Neither,
         }
+    }
+
+    /// Sums up how well the pixels fit each of two guesses of `earlier_from_frame`. It heeds misses that are
+    /// too faint for a vote of one pixel, as on a pale wall.
+    pub fn tally(&self, motions: &[Rigid; 2]) -> Tally {
+        let (mut tally, width) = (Tally::default(), self.camera.size().width);
+        for at in (width..self.now.len() - width).filter(|&at| self.now[at].depth_m > 0.0) {
+            let step = |by: usize| self.now[at + by].intensity - self.now[at - by].intensity;
+            let slopes = step(1).powi(2) + step(width).powi(2);
+            let variance = NOISE_LEVELS.powi(2) + INTERPOLATION_SHARE.powi(2) * slopes;
+            let misfit = |motion| match self.find(at, motion) {
+                Found::Nothing => None,
+                Found::FreeSpace => Some(1.0),
+                Found::Surface(levels) => Some(levels * levels / (levels * levels + variance)),
+            };
+            let [Some(first), Some(second)] = motions.each_ref().map(misfit) else { continue };
+            for (side, [own, other]) in [[first, second], [second, first]].into_iter().enumerate() {
+                tally.misfits[side] += own;
+                tally.votes[side].extend((own + CLEAR_MISFIT < other).then_some(at));
+            }
+        }
+        tally
     }
 
     fn find(&self, at: usize, earlier_from_frame: &Rigid) -> Found {

@@ -33,6 +33,8 @@ pub(super) struct MotionModel {
     /// The camera's twist in a second.
     velocity: Vector6<f64>,
     angular_speed_rad_per_s: f32,
+    /// What that was at each frame, by its ID. It is zero for a saved map's keyframes.
+    past_speeds_rad_per_s: Vec<f32>,
     /// Whether the velocity is that of a step which matches verified.
     is_verified: bool,
     imu: ImuStream,
@@ -95,6 +97,11 @@ impl MotionModel {
         self.angular_speed_rad_per_s
     }
 
+    /// The angular speed on the way to an earlier `frame` or from it, whichever was higher.
+    pub fn angular_speed_at(&self, frame: FrameId) -> f32 {
+        self.past_speeds_rad_per_s.iter().skip(frame).take(2).copied().fold(0.0, f32::max)
+    }
+
     pub fn frames_without_feedback(&self) -> usize {
         self.steps.len()
     }
@@ -124,6 +131,8 @@ impl MotionModel {
         }
         let faded = self.angular_speed_rad_per_s * (-gap_s / ANGULAR_SPEED_MEMORY_S).exp() as f32;
         self.angular_speed_rad_per_s = faded.max(self.velocity.fixed_rows::<3>(3).norm() as f32);
+        self.past_speeds_rad_per_s.resize(frame, 0.0);
+        self.past_speeds_rad_per_s.push(self.angular_speed_rad_per_s);
         self.is_verified = is_verified;
         // ICP alone may leave a direction free, along which an undamped velocity would feed on itself.
         if !is_verified {

@@ -206,7 +206,8 @@ impl Contest<'_> {
         joint_rad.zip(apart_rad).is_some_and(|(joint, apart)| joint < SKEW_SHARE * apart)
     }
 
-    fn rivalry(&self, winner: Body, rival: Body) -> Rivalry {
+    /// The two bodies, and whatever else moves in front of the `rival`.
+    pub fn rivalry(&self, winner: Body, rival: Body) -> Rivalry {
         let apart_rad = DISTINCT_GATES * self.verifier.gate_across_rad();
         let mut rest = self.result.all_matches();
         let mut misses_rad = self.misses_rad(&rival.target_from_source, &rest);
@@ -279,7 +280,8 @@ impl Contest<'_> {
         ]
     }
 
-    fn fewest(&self) -> usize {
+    /// The fewest matches of a body.
+    pub fn fewest(&self) -> usize {
         MATCHES_PER_INLIER * self.verifier.settings.min_inliers as usize
     }
 }

@@ -40,13 +40,18 @@ impl Body {
 
     /// Whether it has keypoints left and right of `other`, or above and below it.
     pub fn flanks(&self, other: &Self) -> bool {
+        self.is_either_side_of(other) || self.encloses(other, |own| own.y)
+    }
+
+    pub fn is_either_side_of(&self, other: &Self) -> bool {
+        self.encloses(other, |own| own.x)
+    }
+
+    fn encloses(&self, other: &Self, axis: fn(&Keypoint) -> f32) -> bool {
         const ENDS: [f32; 2] = [0.1, 0.9];
-        let axes: [fn(&Keypoint) -> f32; 2] = [|own| own.x, |own| own.y];
-        axes.iter().any(|axis| {
-            let [[first, last], [others_first, others_last]] = [self, other]
-                .map(|body| ENDS.map(|share| quantile(body.keypoints.iter().map(axis), share)));
-            first < others_first && last > others_last
-        })
+        let [[first, last], [others_first, others_last]] = [self, other]
+            .map(|body| ENDS.map(|share| quantile(body.keypoints.iter().map(axis), share)));
+        first < others_first && last > others_last
     }
 
     /// It grows as the area that the keypoints cover in the image.

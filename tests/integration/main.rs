@@ -8,6 +8,7 @@ mod camera;
 mod common;
 mod convert;
 mod dense;
+mod doors;
 mod eval;
 mod export;
 mod flow;

@@ -29,16 +29,6 @@ fn mixed(scene: Scene, of: impl Fn(usize) -> [usize; 2] + Send + Sync + 'static)
     })
 }
 
-/// The worst error of a live pose among the frames in `state`.
-fn worst_in(run: &Tracked, state: &str) -> PoseError {
-    let first = run.reports[0].position;
-    let chosen = run.reports.iter().filter(|report| report.tracking.state() == state);
-    PoseError::worst(chosen.map(|report| {
-        let pose = &report.tracking.estimate().unwrap().world_from_camera;
-        PoseError::between(&run.true_motion(first, report.position), pose)
-    }))
-}
-
 /// Every frame has a pose in one segment, and both the live and the final ones are within `limit_cm`.
 #[track_caller]
 fn assert_right(run: &Tracked, limit_cm: f64) {
@@ -357,8 +347,8 @@ fn slid_in_the_dark(step_m: f64) -> (Tracked, Vec<usize>) {
 #[test]
 fn after_straying_in_the_dark_no_pose_is_tracked_until_a_loop_has_mended_the_path() {
     let (run, unconfirmed) = slid_in_the_dark(0.025);
-    assert!(!unconfirmed.is_empty() && worst_in(&run, "weak").cm > 20.0);
-    assert!(worst_in(&run, "tracked").cm < 5.0);
+    assert!(!unconfirmed.is_empty() && run.worst_in("weak").cm > 20.0);
+    assert!(run.worst_in("tracked").cm < 5.0);
     assert_eq!(run.reports[50].tracking.state(), "tracked");
 }
 
@@ -439,7 +429,7 @@ fn a_camera_that_freezes_is_suspect_and_a_rendered_one_at_rest_is_not() {
             .is_some_and(|own| own.caveat == Some(Caveat::Frozen))
     };
     assert!((0..60).filter(is_frozen).eq(31..40));
-    assert!(worst_in(&run, "tracked").cm < 1.0);
+    assert!(run.worst_in("tracked").cm < 1.0);
     let path = Scene::room();
     let parked = room(45).with_camera(move |_| path.world_from_camera(0));
     let parked = mixed(parked, |frame| [frame.min(40); 2]);
@@ -458,7 +448,7 @@ fn late_depth_is_named_and_its_wrong_poses_are_not_tracked() {
             scene.render(frame - 15).depth().clone(),
         )
     });
-    let [tracked, suspect] = ["tracked", "suspect"].map(|state| worst_in(&run, state));
+    let [tracked, suspect] = ["tracked", "suspect"].map(|state| run.worst_in(state));
     println!("the worst error is {tracked} if tracked, and {suspect} if suspect");
     assert!(tracked.cm < 3.0 && suspect.cm > 3.0);
     assert_warned_once(&run, &["depth does not show what colour shows", "stamp"]);
@@ -490,5 +480,5 @@ fn a_loss_behind_something_that_moves_is_blamed_on_the_mask() {
     assert!(filter == Filter::Mask && filter.setting().starts_with("motion."));
     let moving = pair.matches.iter().filter(|line| line.fate == pipeline::inspect::Fate::Moving);
     assert!(moving.count() > 100);
-    assert!(worst_in(&run, "tracked").cm < 2.0);
+    assert!(run.worst_in("tracked").cm < 2.0);
 }

@@ -1,10 +1,10 @@
 //! Making sure that a frame's pairs follow the room, and matching it again if they do not.
 
-use super::{Associator, Prediction};
+use super::{Associator, Matchers, Prediction};
 use crate::map::MaskedFrame;
 use crate::tracking::known_odds::KnownOdds;
 use crate::tracking::pair::Pair;
-use crate::tracking::pair_matching::Hints;
+use crate::tracking::usurper::Search;
 use crate::tracking::vigilance::Look;
 use crate::tracking::workload::Workload;
 use crate::vision::Filter;
@@ -63,11 +63,20 @@ impl<M: Methods> Associator<M> {
         prediction: &Prediction,
         look: Look,
     ) -> Result<Option<KnownOdds<M>>> {
-        let expected = |target| self.keyframes.pose_of(target)?.between(&prediction.sound?);
-        let (cells, gyro) = (self.fixed_parts.cells(), self.motion_model.gyro_step());
-        let depth_noise = self.noise.latest();
-        let hints = Hints { cells, look, depth_noise, gyro };
-        self.matchers.pairs.find_usurper(source, pairs, &hints, expected)
+        let Matchers { pairs: matcher, align_model, .. } = &mut self.matchers;
+        let search = Search {
+            verifier: &matcher.verifier,
+            align_model,
+            source,
+            pairs,
+            cells: self.fixed_parts.cells(),
+            look,
+            depth_noise: self.noise.latest(),
+            motion_model: &self.motion_model,
+            expected: &|target| self.keyframes.pose_of(target)?.between(&prediction.sound?),
+        };
+        let known = |cells| KnownOdds::new(&self.setup.device, &self.setup.layout.grids, &cells);
+        search.run(&mut matcher.reader)?.map(known).transpose()
     }
 
     /// Replaces the mask of `source` by what is `known`.

@@ -1,7 +1,9 @@
 //! Alignment on the CPU, with one thread for each pair.
 
-use super::sums::{SOURCE_INTENSITY, Sums, TARGET_INTENSITY};
-use super::{Align, Alignment, DAMPING, Iteration, Model, Problem, dense, have_matches, sparse};
+use super::sums::{SOURCE_INTENSITY, TARGET_INTENSITY};
+use super::{
+    Align, Alignment, DAMPING, Iteration, Model, Pixels, Problem, dense, have_matches, sparse,
+};
 use crate::geometry::exp;
 use crate::util::parallel;
 use crate::vision::device::{Cpu, Device, Result};
@@ -28,9 +30,17 @@ impl Align<Cpu> for CpuAligner {
         let (model, have_matches) = (&self.model, have_matches(problems));
         let results = &mut self.results[..problems.len()];
         parallel::for_each(results.iter_mut().zip(problems), 1, |(state, problem)| {
-            let pixels =
-                |state: &_, iteration| dense::sum(model, source, problem, state, iteration);
-            *state = iterate(model, have_matches, problem, (problem.dense > 0.0).then_some(pixels));
+            let views = [source, problem.target];
+            let pixels = |iteration: Iteration| Pixels {
+                texels: views.map(|FrameView { frame, .. }| match iteration.coarse {
+                    1 => &frame.thumbnail[..],
+                    _ => &frame.dense[..],
+                }),
+                masks: views.map(|view| &view.mask.pixels[..]),
+                compares_intensity: model.compares_intensity(views),
+            };
+            let pixels = |iteration| (problem.dense > 0.0).then(|| pixels(iteration));
+            *state = iterate(model, model.schedule(have_matches), problem, pixels);
         });
         Ok((results, other_work()))
     }
@@ -38,22 +48,28 @@ impl Align<Cpu> for CpuAligner {
 
 /// Aligns one pair by its matches alone, on this thread. That takes less time than a GPU's launch.
 pub(crate) fn by_matches<D: Device>(model: &Model, problem: &Problem<'_, D>) -> Alignment {
-    iterate(
-        model,
-        have_matches(std::slice::from_ref(problem)),
-        problem,
-        None::<fn(&Alignment, Iteration) -> Sums>,
-    )
+    let schedule = model.schedule(have_matches(std::slice::from_ref(problem)));
+    iterate(model, schedule, problem, |_| None)
 }
 
-fn iterate<D: Device>(
+/// Aligns one pair on this thread, with these thumbnails in place of its own images.
+pub(crate) fn by_thumbnails<D: Device>(
     model: &Model,
-    have_matches: bool,
     problem: &Problem<'_, D>,
-    pixels: Option<impl Fn(&Alignment, Iteration) -> Sums>,
+    thumbnails: Pixels<'_>,
+) -> Alignment {
+    let coarse = model.schedule(false).filter(|iteration| iteration.coarse == 1);
+    iterate(model, coarse, problem, |_| Some(thumbnails))
+}
+
+fn iterate<'a, D: Device>(
+    model: &Model,
+    schedule: impl Iterator<Item = Iteration>,
+    problem: &Problem<'_, D>,
+    pixels: impl Fn(Iteration) -> Option<Pixels<'a>>,
 ) -> Alignment {
     let mut state = Alignment::starting(problem);
-    for iteration in model.schedule(have_matches) {
+    for iteration in schedule {
         state.sparse = sparse::sum(
             model,
             problem.correspondences,
@@ -61,8 +77,8 @@ fn iterate<D: Device>(
             &state.target_from_source,
             iteration.inverse_squared_scale,
         );
-        if let Some(pixels) = &pixels {
-            state.dense = pixels(&state, iteration);
+        if let Some(pixels) = pixels(iteration) {
+            state.dense = dense::sum(model, pixels, problem.depth_noise, &state, iteration);
         }
         gauss_newton_step(&mut state);
     }

@@ -3,26 +3,35 @@
 use super::sums::{
     INLIERS, LaneSums, NOISE, OVERLAPPING, Residuals, SOURCE_INTENSITY, Sums, TARGET_INTENSITY,
 };
-use super::{Alignment, INTENSITY_SIGMA, Iteration, Model, Problem};
+use super::{Alignment, INTENSITY_SIGMA, Iteration, Model};
 use crate::geometry::{DepthNoise, Pinhole};
-use crate::vision::device::Cpu;
-use crate::vision::frame::{FrameView, Texel};
+use crate::vision::frame::{Odds, Texel};
 use crate::vision::simd::*;
 
 /// An image gradient whose square is below this, in grey levels per pixel, is mostly noise.
 const MIN_SQUARED_GRADIENT: f32 = 4.0;
 
+/// What the dense terms read of a source and a target.
+#[derive(Clone, Copy)]
+pub(crate) struct Pixels<'a> {
+    /// On the grid of the iteration.
+    pub texels: [&'a [Texel]; 2],
+    /// On the dense grid.
+    pub masks: [&'a [Odds]; 2],
+    pub compares_intensity: bool,
+}
+
 pub(super) fn sum(
     model: &Model,
-    source: FrameView<'_, Cpu>,
-    problem: &Problem<'_, Cpu>,
+    pixels: Pixels<'_>,
+    depth_noise: DepthNoise,
     state: &Alignment,
     iteration: Iteration,
 ) -> Sums {
     let camera = if iteration.coarse == 1 { model.grids.thumbnail } else { model.grids.dense };
-    let views = [source, problem.target];
-    let (depth_noise, light) = (problem.depth_noise, model.compares_intensity(views).into());
-    let term = DenseTerm { model, camera, views, depth_noise, light, state, iteration };
+    let Pixels { texels, masks, compares_intensity } = pixels;
+    let light = compares_intensity.into();
+    let term = DenseTerm { model, camera, texels, masks, depth_noise, light, state, iteration };
     on_simd!(simd => term.sum(simd))
 }
 
@@ -31,7 +40,8 @@ struct DenseTerm<'a> {
     model: &'a Model,
     camera: Pinhole,
     /// The source and the target.
-    views: [FrameView<'a, Cpu>; 2],
+    texels: [&'a [Texel]; 2],
+    masks: [&'a [Odds]; 2],
     depth_noise: DepthNoise,
     /// 1 if intensities are compared, and otherwise 0.
     light: f32,
@@ -59,19 +69,13 @@ fn bilinear<S: Simd>(corners: [Floats<S>; 4], [right, down]: [Floats<S>; 2]) -> 
 
 impl DenseTerm<'_> {
     #[inline(always)]
-    fn texels_of(&self, side: usize) -> &[Texel] {
-        let frame = self.views[side].frame;
-        if self.iteration.coarse == 1 { &frame.thumbnail } else { &frame.dense }
-    }
-
-    #[inline(always)]
     fn sum<S: Simd>(&self, simd: S) -> Sums {
         // Several projections are computed before any is used, to hide the latency of their
         // divisions.
         const RUN: usize = 5;
         let mut sums = LaneSums::new(simd);
         let mut projections = [self.project(Texels::load(simd, &[]), [0, 0]); RUN];
-        for (y, row) in self.texels_of(0).chunks(self.camera.size().width).enumerate() {
+        for (y, row) in self.texels[0].chunks(self.camera.size().width).enumerate() {
             for (first, run) in (0..).step_by(RUN * LANES).zip(row.chunks(RUN * LANES)) {
                 let blocks = (first..).step_by(LANES).zip(run.chunks(LANES));
                 for (projection, (x, texels)) in projections.iter_mut().zip(blocks) {
@@ -91,7 +95,7 @@ impl DenseTerm<'_> {
         let camera = &self.camera;
         let coarse = self.iteration.coarse;
         let first = (y * self.model.grids.dense.size().width + x) << coarse;
-        let masked = Texels::masked(simd, &self.views[0].mask.pixels[first..], coarse == 1);
+        let masked = Texels::masked(simd, &self.masks[0][first..], coarse == 1);
         let point = Points::of_row(camera, [x, y], source.depth_m)
             .transformed(&self.state.target_from_source);
         let [u, v] = point.projected(camera);
@@ -124,11 +128,10 @@ impl DenseTerm<'_> {
         // Projective data association.
         let (column, row) = (truncate(u), truncate(v));
         let at = row * camera.width + column;
-        let [top_left, top_right] = Texels::gather_pairs(self.texels_of(1), at);
-        let [bottom_left, bottom_right] =
-            Texels::gather_pairs(self.texels_of(1), at + camera.width);
+        let [top_left, top_right] = Texels::gather_pairs(self.texels[1], at);
+        let [bottom_left, bottom_right] = Texels::gather_pairs(self.texels[1], at + camera.width);
         let in_mask = (row * model.grids.dense.width + column) << iteration.coarse;
-        let mut overlapping = inside & gather_bytes(&self.views[1].mask.pixels, in_mask).simd_le(0);
+        let mut overlapping = inside & gather_bytes(self.masks[1], in_mask).simd_le(0);
         let fractions = [u - to_float(column), v - to_float(row)];
         let depths_m =
             [top_left.depth_m, top_right.depth_m, bottom_left.depth_m, bottom_right.depth_m];

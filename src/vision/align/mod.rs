@@ -42,12 +42,13 @@ use super::simd::{Floats, Simd, depth_sigma_m};
 use crate::geometry::{DepthNoise, NoiseSettings, Pose, Rigid};
 use crate::util::settings::settings;
 use bytemuck::{Pod, Zeroable};
+pub(crate) use dense::Pixels;
 use sums::Sums;
 pub(crate) use sums::{LaneSums, Residuals};
 
 settings! {
     /// How the pose of an image pair is refined, by reprojection, point-to-plane ICP (geometric)
-/// and photometric residuals.
+    /// and photometric residuals.
     #[repr(C)] // Only because it was released so: nothing reads the layout.
     AlignSettings in "align" {
         geometric_weight: f32 = 0.0..=10.0,
@@ -206,6 +207,11 @@ impl Alignment {
 
     pub fn target_from_source(&self) -> Pose {
         self.target_from_source.to_pose()
+    }
+
+    /// Target intensity over source intensity.
+    pub fn gain(&self) -> f32 {
+        self.gain
     }
 
     /// The sparse term, as a quadratic cost near the refined pose.

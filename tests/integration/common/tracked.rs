@@ -138,6 +138,16 @@ impl Tracked {
         self.reports[frames].iter().filter(|report| report.tracking.estimate().is_some()).count()
     }
 
+    /// The worst error, from the first pose, of a live pose among the frames in `state`.
+    pub fn worst_in(&self, state: &str) -> PoseError {
+        let first = self.reports[0].position;
+        let chosen = self.reports.iter().filter(|report| report.tracking.state() == state);
+        PoseError::worst(chosen.map(|report| {
+            let pose = &report.tracking.estimate().unwrap().world_from_camera;
+            PoseError::between(&self.true_motion(first, report.position), pose)
+        }))
+    }
+
     pub fn ate_cm(&self, estimate: &Trajectory) -> f64 {
         100.0 * evaluate(estimate, &self.scene.trajectory(), MAX_DIFF_S).unwrap().ate_m.rmse
     }
