@@ -1,8 +1,8 @@
 //! Whether the pixels behind a pair's matches tell of another motion.
 //!
 //! A door that slides, or a cabinet that was moved, can have nearly all keypoints, so that no rival can be
-//! fitted to the rest. The backdrop is the room all the same, however pale or narrow, so its pixels are
-//! aligned alone. It dissents if they fit clearly better then than under the motion of the near matches, and
+//! fitted to the rest. What is behind it is the room all the same, however pale or narrow, so those pixels are
+//! aligned alone. They dissent if they fit clearly better then than under the motion of the near matches, and
 //! the two motions differ by more than a poor calibration explains.
 
 use super::backdrop::Behind;
