@@ -5,6 +5,8 @@ use crate::geometry::{DepthNoise, Size};
 use crate::image::Image;
 use crate::vision::frame::{IGNORED, Odds, Texel};
 
+/// The far pixels must fill this share of the view.
+const MIN_SHARE: f32 = 0.03;
 /// A surface ends at a step of this share of its depth, plus so many standard deviations.
 const STEP_SHARE: f32 = 0.04;
 const STEP_SIGMAS: f32 = 3.0;
@@ -13,58 +15,69 @@ const GAP_SHARE: f32 = 0.1;
 /// What is in front is blurred into so many pixels around it, whose edge would travel with it.
 const BLUR_PX: usize = 2;
 
-/// A thumbnail with depth only behind the matches.
-pub(super) struct Behind {
-    pub texels: Vec<Texel>,
-    /// The depths of the whole thumbnail.
-    depths_m: Vec<f32>,
+/// A thumbnail, split at a depth.
+pub(super) struct Layers<'a> {
+    pub whole: &'a [Texel],
+    /// It has depth only in the far pixels.
+    pub far: Vec<Texel>,
+    from_m: f32,
     size: Size,
 }
 
-impl Behind {
-    /// Keeps the pixels from `from_m` on that are not ignored in `cells`.
-    pub fn new(texels: &[Texel], cells: &Image<Odds>, from_m: f32) -> Self {
-        let is_left_out = |(own, &odds): (&Texel, &Odds)| {
-            odds == IGNORED || own.depth_m > 0.0 && own.depth_m < from_m
+impl<'a> Layers<'a> {
+    /// The far pixels are those from `from_m` on that are not ignored in `cells`. There must be enough.
+    pub fn new(whole: &'a [Texel], cells: &Image<Odds>, from_m: f32) -> Option<Self> {
+        let is_enough = |texels: &[Texel]| {
+            let count = texels.iter().filter(|own| own.depth_m >= from_m).count();
+            count as f32 >= MIN_SHARE * texels.len() as f32
         };
-        let left_out = Vec::from_iter(texels.iter().zip(cells.pixels()).map(is_left_out));
-        let (depths_m, size) = (texels.iter().map(|own| own.depth_m).collect(), cells.size());
-        Self { texels: without(texels, size, &left_out), depths_m, size }
+        if !is_enough(whole) {
+            return None;
+        }
+        let is_left_out = |(own, &odds): (&Texel, &Odds)| {
+            (odds == IGNORED) | (own.depth_m > 0.0) & (own.depth_m < from_m)
+        };
+        let left_out = Vec::from_iter(whole.iter().zip(cells.pixels()).map(is_left_out));
+        let far = without(whole, cells.size(), left_out);
+        is_enough(&far).then_some(Self { whole, far, from_m, size: cells.size() })
     }
 
-    /// The indices of those that are kept.
-    pub fn pixels(&self) -> impl Iterator<Item = usize> {
-        (0..self.texels.len()).filter(|&at| self.texels[at].depth_m > 0.0)
+    pub fn far_pixels(&self) -> impl Iterator<Item = usize> {
+        (0..self.far.len()).filter(|&at| self.far[at].depth_m > 0.0)
     }
 
-    /// The share of the view that they fill.
-    pub fn share(&self) -> f32 {
-        self.pixels().count() as f32 / self.texels.len() as f32
+    /// The thumbnail with depth only in the near pixels.
+    pub fn near(&self) -> Vec<Texel> {
+        let is_far = self.whole.iter().map(|own| own.depth_m >= self.from_m);
+        without(self.whole, self.size, is_far.collect())
     }
 
-    /// Its texels, with depth only in the backdrop.
+    /// The thumbnail with depth only in the backdrop.
     pub fn backdrop(&self, noise: &DepthNoise) -> Vec<Texel> {
         let Size { width, height } = self.size;
-        let mut hides = vec![false; self.texels.len()];
+        let mut hides = vec![false; self.whole.len()];
         let rows = (0..height).map(|y| (y * width, 1, width));
         for (first, stride, len) in rows.chain((0..width).map(|x| (x, width, height))) {
-            let depth_m = |at: usize| self.depths_m[first + at * stride];
+            let depth_m = |at: usize| self.whole[first + at * stride].depth_m;
             for_each_occluder(len, depth_m, noise, |at| hides[first + at * stride] = true);
         }
-        without(&self.texels, self.size, &hides)
+        without(&self.far, self.size, hides)
     }
 }
 
 /// `texels` with no depth at the border, where they are `left_out`, or near that.
-fn without(texels: &[Texel], Size { width, height }: Size, left_out: &[bool]) -> Vec<Texel> {
+fn without(texels: &[Texel], Size { width, height }: Size, mut left_out: Vec<bool>) -> Vec<Texel> {
+    // Each pass spreads the marks by a pixel. Those that wrap around a row's end stay in the border.
+    for stride in [[1, width]; BLUR_PX].into_iter().flatten() {
+        let before = left_out.clone();
+        left_out.iter_mut().zip(&before[stride..]).for_each(|(own, other)| *own |= other);
+        left_out[stride..].iter_mut().zip(&before).for_each(|(own, other)| *own |= other);
+    }
     let blank = |own: &Texel| Texel { depth_m: 0.0, free_mm: 0, ..*own };
     let mut kept = Vec::from_iter(texels.iter().map(blank));
-    let is_clear = |at: usize| !left_out[at - BLUR_PX..=at + BLUR_PX].contains(&true);
-    for y in BLUR_PX..height.saturating_sub(BLUR_PX) {
-        for at in y * width + BLUR_PX..(y + 1) * width - BLUR_PX {
-            if [at, at - BLUR_PX * width, at + BLUR_PX * width].into_iter().all(is_clear) {
-                kept[at] = texels[at];
-            }
+    for y in BLUR_PX..height - BLUR_PX {
+        for at in (y * width + BLUR_PX..(y + 1) * width - BLUR_PX).filter(|&at| !left_out[at]) {
+            kept[at] = texels[at];
         }
     }
     kept
@@ -84,7 +97,7 @@ fn for_each_occluder(
     for at in seen {
         let step_m = depth_m(at) - depth_m(last);
         let limit_m = STEP_SHARE * depth_m(at) + STEP_SIGMAS * noise.sigma_m(depth_m(at));
-        let follows_gap = is_gap(at - last);
+        let follows_gap = is_gap(at - last - 1);
         if follows_gap || step_m.abs() > limit_m {
             if hides || follows_gap || step_m > 0.0 {
                 (start..=last).for_each(&mut mark);
@@ -93,7 +106,7 @@ fn for_each_occluder(
         }
         last = at;
     }
-    if hides || is_gap(len - last) {
+    if hides || is_gap(len - last - 1) {
         (start..=last).for_each(mark);
     }
 }
@@ -108,7 +121,8 @@ mod tests {
         let size = Size::new(40, 9);
         let texels = Image::from_fn(size, |x, _| Texel { depth_m: of(x), ..Texel::zeroed() });
         let cells = Image::from_fn(size, |_, _| 0);
-        let kept = Behind::new(texels.pixels(), &cells, 1.5).backdrop(&DepthNoise::zeroed());
+        let kept =
+            Layers::new(texels.pixels(), &cells, 1.5).unwrap().backdrop(&DepthNoise::zeroed());
         (0..40).filter(|x| kept[4 * 40 + x].depth_m > 0.0).collect()
     }
 

@@ -66,6 +66,7 @@ mod skew;
 mod slips;
 mod state;
 mod surfels;
+mod suspect;
 #[cfg(test)]
 pub(crate) mod tests;
 mod usurper;

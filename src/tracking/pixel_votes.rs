@@ -7,10 +7,11 @@ use crate::vision::frame::Texel;
 /// grey levels.
 const CLEAR_RATIO: f32 = 2.0;
 const CLEAR_LEVELS: f32 = 5.0;
-/// A pixel's misfit is a half at a miss of so many grey levels, together with this share of the step between
-/// its neighbours. One misfit is clearly the smaller by the last number.
+/// Even the true motion misses a pixel by so many grey levels.
 const NOISE_LEVELS: f32 = 3.0;
+/// Interpolation adds this share of the step between the pixel's neighbours.
 const INTERPOLATION_SHARE: f32 = 0.11;
+/// A pixel prefers the motion whose misfit is smaller by this.
 const CLEAR_MISFIT: f32 = 0.3;
 /// A surface is elsewhere if its depth is off by this many standard deviations.
 const DEPTH_SIGMAS: f32 = 5.0;
@@ -28,6 +29,8 @@ pub(super) enum Vote {
 pub(super) struct Tally {
     pub misfits: [f32; 2],
     pub votes: [Vec<usize>; 2],
+    /// How many pixels only that motion finds in the earlier frame. They are in neither of the above.
+    pub found_alone: [usize; 2],
 }
 
 /// The thumbnails of a frame and of an earlier one.
@@ -79,7 +82,13 @@ impl ThumbnailPair<'_> {
                 Found::FreeSpace => Some(1.0),
                 Found::Surface(levels) => Some(levels * levels / (levels * levels + variance)),
             };
-            let [Some(first), Some(second)] = motions.each_ref().map(misfit) else { continue };
+            let misfits = motions.each_ref().map(misfit);
+            let [Some(first), Some(second)] = misfits else {
+                (0..2).for_each(|side| {
+                    tally.found_alone[side] += usize::from(misfits[side].is_some())
+                });
+                continue;
+            };
             for (side, [own, other]) in [[first, second], [second, first]].into_iter().enumerate() {
                 tally.misfits[side] += own;
                 tally.votes[side].extend((own + CLEAR_MISFIT < other).then_some(at));

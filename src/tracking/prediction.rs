@@ -97,7 +97,7 @@ impl MotionModel {
         self.angular_speed_rad_per_s
     }
 
-    /// The angular speed on the way to an earlier `frame` or from it, whichever was higher.
+    /// The recent peak of angular speed at an earlier `frame`. The next step counts too, since the first has no other.
     pub fn angular_speed_at(&self, frame: FrameId) -> f32 {
         self.past_speeds_rad_per_s.iter().skip(frame).take(2).copied().fold(0.0, f32::max)
     }

@@ -66,6 +66,11 @@ pub(crate) fn room_from_m(depths_m: impl Iterator<Item = f32>) -> f32 {
     ROOM_SHARE * quantile(depths_m.filter(|&depth_m| depth_m > 0.0), FAR_QUANTILE).unwrap_or(0.0)
 }
 
+/// The fewest matches of a body.
+pub(super) fn fewest_matches(verifier: &Verifier) -> usize {
+    MATCHES_PER_INLIER * verifier.settings.min_inliers as usize
+}
+
 /// The matches of a pair, and the gate within which they fit a motion.
 pub(super) struct Contest<'a> {
     pub verifier: Verifier,
@@ -280,9 +285,8 @@ impl Contest<'_> {
         ]
     }
 
-    /// The fewest matches of a body.
-    pub fn fewest(&self) -> usize {
-        MATCHES_PER_INLIER * self.verifier.settings.min_inliers as usize
+    fn fewest(&self) -> usize {
+        fewest_matches(&self.verifier)
     }
 }
 

@@ -2,12 +2,13 @@
 //!
 //! The gyro is asked first, then the matches (`rival`), and last the pixels behind them (`dissent`).
 
-use super::dissent::{Dissent, Hearing, Suspect};
+use super::dissent::{Dissent, Hearing};
 use super::pair::{Basis, Pair};
 use super::pixel_votes::ThumbnailPair;
 use super::prediction::MotionModel;
-use super::rival::{Contest, SHORT_GAP_FRAMES};
+use super::rival::{Contest, SHORT_GAP_FRAMES, fewest_matches};
 use super::rivalry::Rivalry;
+use super::suspect::Suspect;
 use super::vigilance::Look;
 use crate::geometry::{DepthNoise, NoiseSettings, Pose};
 use crate::image::Image;
@@ -77,17 +78,19 @@ impl<'a, D: Device> Search<'a, D> {
     }
 
     fn by_backdrop(&self, reader: &mut D::Reader) -> Result<Option<Finding<'a, D>>> {
-        let &Self { verifier, align_model: model, cells, depth_noise, motion_model, .. } = self;
+        let &Self { align_model: model, cells, depth_noise, motion_model, .. } = self;
         let suspect = |pair: &'a Pair<D>| Suspect {
+            verifier: self.noisy_verifier(),
+            source: &self.source.frame,
             pair,
             gap_frames: self.gap_frames(pair),
             by_path: (self.expected)(pair.target.label.id),
             turning_rad_per_s: motion_model.angular_speed_rad_per_s()
                 + motion_model.angular_speed_at(pair.target.label.id),
         };
-        let is_body = |pair: &&'a Pair<D>| pair.inliers.len() >= self.contest(pair).fewest();
-        let suspects = self.fitted().filter(is_body).map(suspect);
-        let hearing = Hearing { verifier, model, source: &self.source.frame, cells, depth_noise };
+        let fewest = fewest_matches(self.verifier);
+        let suspects = self.fitted().filter(|pair| pair.inliers.len() >= fewest).map(suspect);
+        let hearing = Hearing { model, cells, depth_noise };
         let found = hearing.dissent(reader, suspects, self.look >= Look::Close)?;
         Ok(found.map(|Dissent { pair, near, room }| (pair, self.contest(pair).rivalry(near, room))))
     }
@@ -136,11 +139,15 @@ impl<'a, D: Device> Search<'a, D> {
         }
     }
 
-    fn contest(&self, pair: &'a Pair<D>) -> Contest<'a> {
+    fn noisy_verifier(&self) -> Verifier {
         let DepthNoise { floor_m: depth_floor_m, at_1m_m: depth_at_1m_m } = self.depth_noise;
         let noise = NoiseSettings { depth_floor_m, depth_at_1m_m, ..self.verifier.noise };
+        Verifier { noise, ..*self.verifier }
+    }
+
+    fn contest(&self, pair: &'a Pair<D>) -> Contest<'a> {
         Contest {
-            verifier: Verifier { noise, ..*self.verifier },
+            verifier: self.noisy_verifier(),
             keypoints: pair.points(&self.source.frame),
             result: &pair.result,
             gap_frames: self.gap_frames(pair),
