@@ -3,6 +3,7 @@
 //! nalgebra's go through views with strides, which take several times as long at these sizes.
 
 use crate::util::on_simd;
+use fearless_simd::{f64x2, f64x4, prelude::*};
 use nalgebra::{DMatrix, DVector, Matrix6, SMatrix};
 
 type Block<const ROWS: usize, const COLUMNS: usize> = SMatrix<f64, ROWS, COLUMNS>;
@@ -40,6 +41,31 @@ pub(crate) fn add_product<const R: usize, const K: usize, const C: usize>(
         }
         sum.data.0[column] = own;
     }
+}
+
+/// [`add_product`] for a pose's six rows, with the same bits. The compiler leaves that one scalar.
+#[inline(always)]
+pub(crate) fn add_pose_product<S: Simd, const K: usize, const C: usize>(
+    simd: S,
+    sum: &mut Block<6, C>,
+    left: &Block<6, K>,
+    right: &Block<K, C>,
+) {
+    for (sum, right) in sum.data.0.iter_mut().zip(&right.data.0) {
+        let (mut upper, mut lower) = halves(simd, sum);
+        for (left, &factor) in left.data.0.iter().zip(right) {
+            let (left_upper, left_lower) = halves(simd, left);
+            upper += left_upper * factor;
+            lower += left_lower * factor;
+        }
+        upper.store_slice(&mut sum[..4]);
+        lower.store_slice(&mut sum[4..]);
+    }
+}
+
+#[inline(always)]
+fn halves<S: Simd>(simd: S, column: &[f64; 6]) -> (f64x4<S>, f64x2<S>) {
+    (f64x4::from_slice(simd, &column[..4]), f64x2::from_slice(simd, &column[4..]))
 }
 
 /// The inverse by Gauss-Jordan elimination with partial pivoting, unless the matrix is singular.
@@ -136,6 +162,10 @@ mod tests {
             let (mut square, tall) = (Matrix6::from_column_slice(square), Block::<6, 3>::from_column_slice(tall));
             square[(0, 0)] = 0.0;
             prop_assert!((product(&square, &tall) - square * tall).amax() < 1e-14);
+            let [mut scalar, mut wide] = [tall; 2];
+            add_product(&mut scalar, &square, &tall);
+            on_simd!(simd => add_pose_product(simd, &mut wide, &square, &tall));
+            prop_assert_eq!(scalar, wide);
             prop_assert!((inverse(&square).unwrap() * square).is_identity(1e-8));
 
             let definite = DMatrix::from_column_slice(6, 6, (square * square.transpose() + Matrix6::identity() * 0.01).as_slice());

@@ -1,7 +1,7 @@
 //! The sparse Cholesky factorisation `H = L L^T` of a matrix of 6x6 blocks, in an approximate
 //! minimum degree ordering. Working by blocks keeps the index work small beside the arithmetic.
 
-use super::blocks::{add_product, product};
+use super::blocks::{add_pose_product, add_product, product};
 use crate::util::on_simd;
 use nalgebra::{Matrix6, SMatrix};
 
@@ -41,8 +41,8 @@ impl Cholesky {
             for (earlier, place) in std::mem::take(&mut in_row[column]) {
                 let blocks = &factor[earlier][place..];
                 let right = -blocks[0].1.transpose();
-                on_simd!(_simd => for (row, left) in blocks {
-                    add_product(work.at(*row), left, &right);
+                on_simd!(simd => for (row, left) in blocks {
+                    add_pose_product(simd, work.at(*row), left, &right);
                 });
             }
             let mut blocks = work.take();
@@ -66,9 +66,9 @@ impl Cholesky {
         self.substitute_forwards(&mut right);
         for (blocks, &own) in self.factor.iter().zip(&self.order).rev() {
             let mut rest = right[own];
-            for (row, block) in &blocks[1..] {
-                add_product(&mut rest, &-block.transpose(), &right[self.order[*row]]);
-            }
+            on_simd!(simd => for (row, block) in &blocks[1..] {
+                add_pose_product(simd, &mut rest, &-block.transpose(), &right[self.order[*row]]);
+            });
             right[own] = product(&blocks[0].1.transpose(), &rest);
         }
         right.iter().flatten().all(|value| value.is_finite()).then_some(right)
@@ -89,9 +89,9 @@ impl Cholesky {
             }
             right[own] = product(&blocks[0].1, &right[own]);
             let negated = -right[own];
-            for (row, block) in &blocks[1..] {
-                add_product(&mut right[self.order[*row]], block, &negated);
-            }
+            on_simd!(simd => for (row, block) in &blocks[1..] {
+                add_pose_product(simd, &mut right[self.order[*row]], block, &negated);
+            });
         }
     }
 }

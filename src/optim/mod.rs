@@ -11,7 +11,7 @@ mod robust;
 mod uncertainty;
 
 pub(crate) use blocks::{
-    add_product, add_scaled, definite_inverse, definite_solve, inverse, product,
+    add_pose_product, add_product, add_scaled, definite_inverse, definite_solve, inverse, product,
 };
 pub(crate) use cholesky::Cholesky;
 pub(crate) use levenberg_marquardt::LeastSquares;

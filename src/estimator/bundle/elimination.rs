@@ -5,8 +5,9 @@ use crate::estimator::pose_graph::PoseSlots;
 use crate::estimator::projection::{ByModel, SEEN_BY_COLOUR, by_twist};
 use crate::estimator::self_calibration::{ModelCost, ModelCovariance};
 use crate::geometry::{PARAMETERS, Pose, SHARED_PARAMETERS};
-use crate::optim::{Cholesky, NormalEquations, add_product, add_scaled, product};
+use crate::optim::{Cholesky, NormalEquations, add_pose_product, add_product, add_scaled, product};
 use crate::util::on_simd;
+use fearless_simd::Simd;
 use nalgebra::{DMatrix, DVector, Matrix3, Matrix6, Matrix6x3, SMatrix, SVector, Vector3, Vector6};
 use std::cell::OnceCell;
 
@@ -78,7 +79,8 @@ impl Equations {
             let jacobian = by_twist(&row.by_point, &row.point);
             let by_pose = jacobian.transpose();
             if let Some(slot) = slot {
-                add_product(self.poses.block(slot, slot), &by_pose, &jacobian);
+                let own = self.poses.block(slot, slot);
+                on_simd!(simd => add_pose_product(simd, own, &by_pose, &jacobian));
                 add_product(&mut self.poses.gradient[slot], &by_pose, &row.residual);
                 with_poses.push((slot, product(&by_pose, &row.by_world_point)));
             }
@@ -88,13 +90,14 @@ impl Equations {
             }
         }
 
-        on_simd!(_simd => self.subtract(&with_poses, &with_model, covariance, gradient));
+        on_simd!(simd => self.subtract(simd, &with_poses, &with_model, covariance, gradient));
     }
 
     /// Takes the Schur complement of a landmark with this covariance and gradient.
     #[inline(always)]
-    fn subtract(
+    fn subtract<S: Simd>(
         &mut self,
+        simd: S,
         with_poses: &[(usize, Matrix6x3<f64>)],
         with_model: &ModelCoupling,
         covariance: Matrix3<f64>,
@@ -105,7 +108,7 @@ impl Equations {
             add_product(&mut self.poses.gradient[*slot], coupled, &product(&negated, &gradient));
             let through = product(&negated, &coupled.transpose());
             for (later, later_coupled) in &with_poses[index..] {
-                add_product(self.poses.block(*later, *slot), later_coupled, &through);
+                add_pose_product(simd, self.poses.block(*later, *slot), later_coupled, &through);
             }
         }
         let [x, y, z] = &with_model.rows;
@@ -117,8 +120,9 @@ impl Equations {
                 *sum += along_x * x[other] + along_y * y[other] + along_z * z[other];
             }
             for (slot, coupled) in with_poses {
-                let change = product(coupled, &through).data.0[0];
-                add_scaled(&mut self.coupling[*slot].data.0[at], 1.0, &change);
+                let mut change = Vector6::zeros();
+                add_pose_product(simd, &mut change, coupled, &through);
+                add_scaled(&mut self.coupling[*slot].data.0[at], 1.0, &change.data.0[0]);
             }
         }
     }
