@@ -343,8 +343,9 @@ impl<M: Methods> FrameTracker<M> {
         let clues =
             self.last_seen.clues((self.mapper.map(), self.mapper.settings()), matched, reckoned);
         let mut mapped = self.mapper.add_frame(&frame, prior.previous, &clues, edges, &mut fuse);
-        if mapped.is_none() && self.count_unmatched_frame(quality, prior) {
-            self.masker.start_afresh(source, matched.known.fixed.as_deref())?;
+        let is_covered = matched.known.is_covered;
+        if mapped.is_none() && !is_covered && self.count_unmatched_frame(quality, prior) {
+            self.masker.start_afresh(source, matched.known.beforehand())?;
             let bridged = prior
                 .previous
                 .zip(reckoned)
@@ -367,6 +368,8 @@ impl<M: Methods> FrameTracker<M> {
         let loss = if self.mapper.loop_closer().is_ambiguous() {
             self.last_seen.note_ambiguous();
             Loss::LookAlike
+        } else if is_covered {
+            Loss::Covered
         } else {
             quality.loss(self.mapper.map(), &matched.pairs, &self.setup.settings.verify)
         };

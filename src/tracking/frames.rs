@@ -82,6 +82,17 @@ pub(crate) struct Known<D: Device> {
     pub is_path_doubted: bool,
     /// Whether the frame came too late for a prediction, and much later than frames have been coming.
     pub follows_stall: bool,
+    /// If the camera was lost behind something that moves: that, and `fixed`.
+    pub cover: Option<KnownOdds<D>>,
+    /// Whether that leaves too little of the room in view for a segment to begin.
+    pub is_covered: bool,
+}
+
+impl<D: Device> Known<D> {
+    /// What holds whatever the pairs have shown.
+    pub fn beforehand(&self) -> Option<&KnownOdds<D>> {
+        self.cover.as_ref().or(self.fixed.as_deref())
+    }
 }
 
 /// A frame that has been compared with earlier ones.

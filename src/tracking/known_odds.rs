@@ -3,7 +3,11 @@
 use crate::geometry::Size;
 use crate::image::Image;
 use crate::vision::device::{Device, Result};
-use crate::vision::frame::{Grids, IGNORED, Odds};
+use crate::vision::frame::{Grids, IGNORED, ODDS_SCALE, Odds};
+use crate::vision::motion::MAX_ODDS;
+
+/// The odds of what is known to move.
+pub(super) const MOVING: Odds = (MAX_ODDS * ODDS_SCALE) as Odds;
 
 /// Log-odds of moving on the dense grid, or [`IGNORED`].
 pub(crate) struct KnownOdds<D: Device> {

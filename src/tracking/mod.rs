@@ -23,6 +23,7 @@ mod calibration_warning;
 mod candidates;
 mod colour_alone;
 mod correction;
+mod cover;
 mod diagnosis;
 mod dissent;
 mod fixed_parts;

@@ -1,7 +1,7 @@
 //! The mask of what moves: gathering the evidence that `vision::motion` weighs.
 
 use super::correction::CorrectedFrame;
-use super::frames::{FinalFrame, Known, MatchedFrame};
+use super::frames::{FinalFrame, MatchedFrame};
 use super::known_odds::KnownOdds;
 use super::misses::Misses;
 use super::pair::Pair;
@@ -76,7 +76,7 @@ impl<M: Methods> Masker<M> {
     ) -> Result<(FinalFrame<M>, T)> {
         let label = matched.prepared.label;
         let step = matched.step;
-        let Known { fixed, usurper, .. } = &matched.known;
+        let usurper = matched.known.usurper.as_ref();
         // Earlier masks were made from the usurper's motion.
         let previous = previous.filter(|_| usurper.is_none());
         let carried = previous.filter(|_| !self.has_marked_light(matched));
@@ -87,7 +87,7 @@ impl<M: Methods> Masker<M> {
             angular_speed_rad_per_s: step.angular_speed_rad_per_s,
             depth_noise: depth_noise.max(matched.depth_noise),
             at_rest,
-            known: usurper.as_ref().or(fixed.as_deref()).map(|known| &known.device),
+            known: usurper.or(matched.known.beforehand()).map(|known| &known.device),
         };
         let mut mask = self.masks.take()?;
         let other_work = |_: &_| Ok(other_work(&frame, &matched.pairs));
@@ -142,13 +142,14 @@ impl<M: Methods> Masker<M> {
     pub fn start_afresh(
         &mut self,
         source: &mut FinalFrame<M>,
-        fixed: Option<&KnownOdds<M>>,
+        known: Option<&KnownOdds<M>>,
     ) -> Result<()> {
-        let evidence = Evidence::only(fixed.map(|known| &known.device));
+        let evidence = Evidence::only(known.map(|known| &known.device));
         let mut mask = self.masks.take()?;
         let summary = self.motion.run(&source.images.frame, &evidence, &mut mask)?;
         source.keypoint_odds = summary.keypoints.to_vec();
-        (source.moving_share, source.static_pixels) = (0.0, summary.pixels_with_depth);
+        source.moving_share = summary.moving_share();
+        source.static_pixels = summary.pixels_with_depth - summary.moving_pixels;
         source.images.mask = Arc::new(mask);
         Ok(())
     }

@@ -92,6 +92,8 @@ pub enum Loss {
     Untrusted,
     /// The view fits several places of the map, which look alike.
     LookAlike,
+    /// Something that moves has come to fill the view.
+    Covered,
 }
 
 impl fmt::Display for Loss {
@@ -108,6 +110,7 @@ impl fmt::Display for Loss {
             Self::Untrusted => {
                 write!(f, "the matches are with lost frames, or too few to relocalise")
             }
+            Self::Covered => write!(f, "something that moves fills the view"),
             Self::LookAlike => {
                 write!(
                     f,

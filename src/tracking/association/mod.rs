@@ -6,9 +6,11 @@
 mod room;
 mod step;
 
+use super::cover::Cover;
 use super::fixed_parts::FixedParts;
 use super::frames::{Feedback, Flows, Known, MatchedFrame, PreparedFrame, Step};
 use super::health::FrameQuality;
+use super::known_odds::KnownOdds;
 use super::moving_mask::free_space_evidence;
 use super::noise_gauge::NoiseGauge;
 use super::pair::Pair;
@@ -100,6 +102,7 @@ pub(crate) struct Associator<M: Methods> {
     recent: VecDeque<MaskedFrame<M>>,
     motion_model: MotionModel,
     fixed_parts: FixedParts<M>,
+    cover: Cover<M>,
     vigilance: Vigilance,
     noise: NoiseGauge,
     /// The latest frame with a usurper, until its feedback has come.
@@ -124,6 +127,7 @@ impl<M: Methods> Associator<M> {
             recent: VecDeque::new(),
             motion_model: MotionModel::default(),
             fixed_parts: FixedParts::new(setup)?,
+            cover: Cover::Absent,
             vigilance: Vigilance::default(),
             noise: NoiseGauge::new(setup.settings.noise.depth()),
             usurped: None,
@@ -161,6 +165,7 @@ impl<M: Methods> Associator<M> {
         self.motion_model.forget_until(feedback.frame.label.id);
         self.usurped = self.usurped.filter(|&id| id > feedback.frame.label.id);
         self.workload.count_mask(feedback.is_measured.then_some(feedback.moving_share));
+        self.cover.take_feedback(&mut self.matchers.pairs.reader, &feedback)?;
         self.feedback = Some(feedback);
         Ok(())
     }
@@ -178,9 +183,16 @@ impl<M: Methods> Associator<M> {
         let navigation = self.feedback.as_ref().and_then(|feedback| feedback.navigation);
         self.motion_model.listen(&prepared.samples.imu, navigation, [before, label.stamp]);
         let prediction = self.predict(gap_s);
-        let (mut source, pairs) = self.correct_mask_and_match(&prepared, &prediction)?;
+        let (cover, is_covered) = self.find_cover(&prepared.frame)?;
+        let (mut source, pairs) =
+            self.correct_mask_and_match(&prepared, &prediction, cover.as_ref())?;
+        if let Some(pair) = pairs.first() {
+            let Setup { layout, settings, .. } = &self.setup;
+            self.cover.follow(&layout.grids, &source, pair, settings.motion.settle_s);
+        }
         let is_look_due = self.vigilance.is_due_afterwards();
-        let (mut pairs, usurper) = self.match_with_the_room(&mut source, pairs, &prediction)?;
+        let (mut pairs, usurper) =
+            self.match_with_the_room(&mut source, pairs, &prediction, cover.is_some())?;
         let close_look = (is_look_due && usurper.is_none()).then(|| (pairs.clone(), prediction));
         let optical_flow =
             self.matchers.pairs.fall_back_on_optical_flow(&source, pairs.first_mut())?;
@@ -212,6 +224,8 @@ impl<M: Methods> Associator<M> {
             usurper,
             is_path_doubted: self.vigilance.doubts_the_path(),
             follows_stall: prediction.follows_stall,
+            cover,
+            is_covered,
         };
         Ok(MatchedFrame {
             prepared,
@@ -291,6 +305,7 @@ impl<M: Methods> Associator<M> {
             sound,
             follows_stall,
         }: &Prediction,
+        cover: Option<&KnownOdds<M>>,
     ) -> Result<(MaskedFrame<M>, Vec<Pair<M>>)> {
         let label = prepared.label;
         let feedback = self.feedback.as_ref();
@@ -309,7 +324,7 @@ impl<M: Methods> Associator<M> {
             angular_speed_rad_per_s: self.motion_model.angular_speed_rad_per_s(),
             depth_noise: feedback
                 .map_or(self.noise.latest(), |own| own.depth_noise.max(self.noise.latest())),
-            known: self.fixed_parts.known().map(|known| &known.device),
+            known: cover.or(self.fixed_parts.known().map(Arc::as_ref)).map(|known| &known.device),
             at_rest: Zeroable::zeroed(),
         };
         // A close look needs the older pairs.

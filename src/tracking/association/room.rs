@@ -10,6 +10,7 @@ use crate::tracking::workload::Workload;
 use crate::vision::Filter;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
+use crate::vision::frame::Frame;
 use crate::vision::motion::{Evidence, FindMotion};
 use std::sync::Arc;
 
@@ -19,6 +20,14 @@ const MAX_USURPERS: usize = 2;
 type PairsAndUsurper<M> = (Vec<Pair<M>>, Option<KnownOdds<M>>);
 
 impl<M: Methods> Associator<M> {
+    /// What is known of a new frame if the camera is lost behind a cover, and whether that fills most of it.
+    pub(super) fn find_cover(&mut self, frame: &Frame<M>) -> Result<(Option<KnownOdds<M>>, bool)> {
+        let (reader, cells) = (&mut self.matchers.pairs.reader, self.fixed_parts.cells());
+        let Some(found) = self.cover.find(reader, frame, cells)? else { return Ok((None, false)) };
+        let known = KnownOdds::new(&self.setup.device, &self.setup.layout.grids, &found.cells)?;
+        Ok((Some(known), found.share > 0.5))
+    }
+
     /// Matches `source` again under another mask if its own has misled its `pairs`. If something else
     /// had been taken for the room, that is returned too.
     pub(super) fn match_with_the_room(
@@ -26,6 +35,7 @@ impl<M: Methods> Associator<M> {
         source: &mut MaskedFrame<M>,
         mut pairs: Vec<Pair<M>>,
         prediction: &Prediction,
+        has_cover: bool,
     ) -> Result<PairsAndUsurper<M>> {
         let is_masked =
             |pair: &Pair<M>| pair.report.rejection.is_some_and(|own| own.filter == Filter::Mask);
@@ -33,6 +43,7 @@ impl<M: Methods> Associator<M> {
         // Whatever does move is still masked in the targets.
         if pairs.first().is_some_and(|pair| pair.target_from_source.is_none())
             && pairs.iter().any(is_masked)
+            && !has_cover
         {
             let fixed = self.fixed_parts.known().cloned();
             self.mask_only(source, fixed.as_deref())?;
