@@ -1,12 +1,16 @@
 //! What a view shows behind its matches. The backdrop is the part of that which hides nothing itself, and so
 //! is no thing in the room, but the room.
 
-use crate::geometry::{DepthNoise, Size};
+use crate::geometry::{DepthNoise, Pinhole, Rigid, Size};
 use crate::image::Image;
 use crate::vision::frame::{IGNORED, Odds, Texel};
+use std::ops::Range;
 
 /// The far pixels must fill this share of the view.
 const MIN_SHARE: f32 = 0.03;
+/// This share of them is enough for a comparison, by a sample of one in so many.
+const ENOUGH_SHARE: f32 = 0.3;
+const SAMPLED_ONE_IN: usize = 7;
 /// A surface ends at a step of this share of its depth, plus so many standard deviations.
 const STEP_SHARE: f32 = 0.04;
 const STEP_SIGMAS: f32 = 3.0;
@@ -44,6 +48,25 @@ impl<'a> Layers<'a> {
 
     pub fn far_pixels(&self) -> impl Iterator<Item = usize> {
         (0..self.far.len()).filter(|&at| self.far[at].depth_m > 0.0)
+    }
+
+    /// Whether enough of the far pixels fall on an `earlier` thumbnail where that has one of these `depths_m`.
+    pub fn fall_on(
+        &self,
+        (earlier, depths_m): (&[Texel], Range<f32>),
+        camera: &Pinhole,
+        earlier_from_frame: &Rigid,
+    ) -> bool {
+        let width = self.size.width;
+        let is_found = |&at: &usize| {
+            let point =
+                camera.unproject((at % width) as f32, (at / width) as f32, self.far[at].depth_m);
+            let there = camera.nearest_pixel(earlier_from_frame.apply(point), 0);
+            let there_m = there.map_or(0.0, |[x, y]| earlier[y * width + x].depth_m);
+            there_m > 0.0 && depths_m.contains(&there_m)
+        };
+        let sample = || self.far_pixels().step_by(SAMPLED_ONE_IN);
+        sample().filter(is_found).count() as f32 >= ENOUGH_SHARE * sample().count() as f32
     }
 
     /// The thumbnail with depth only in the near pixels.

@@ -8,7 +8,7 @@
 use super::backdrop::Layers;
 use super::pair::{Pair, correspondences, for_alignment};
 use super::pixel_votes::{Tally, ThumbnailPair};
-use super::rivalry::Body;
+use super::rivalry::{AS_FAR_SHARE, Body};
 use super::suspect::{SKEW_S, SKEW_WITH_PATH_S, Suspect};
 use crate::estimator::ENOUGH_MATCHES;
 use crate::geometry::{DepthNoise, Pose, Rigid};
@@ -30,6 +30,8 @@ const MISFIT_SHARE: f32 = 0.5;
 const MISFIT_SHARE_AGAINST_FEW: f32 = 0.35;
 /// A motion leads if it has so many votes for each of the other's, and some more.
 const VOTES_PER_VOTE: usize = 5;
+/// The near pixels need fewer: those of a door's other leaf fit neither motion, and vote by chance.
+const NEAR_VOTES_PER_VOTE: usize = 2;
 const SMALL_LEAD: usize = 3;
 const CLEAR_LEAD: usize = 30;
 /// The room's votes spread over this share of the far pixels' extent.
@@ -40,6 +42,17 @@ pub(super) struct Dissent<'a, D: Device> {
     pub pair: &'a Pair<D>,
     pub near: Body,
     pub room: Body,
+    /// Whether those pixels are the room. If not, they may be.
+    pub is_decided: bool,
+}
+
+/// What the pixels behind a frame's matches have to say.
+pub(super) enum Testimony<'a, D: Device> {
+    /// There are too few, or they do not contradict the matches.
+    Silent,
+    /// They were hidden in the earlier frames.
+    Unheard,
+    Dissent(Dissent<'a, D>),
 }
 
 /// What the suspects of one frame share.
@@ -58,7 +71,7 @@ impl Hearing<'_> {
         reader: &mut D::Reader,
         suspects: impl Iterator<Item = Suspect<'a, D>>,
         is_due: bool,
-    ) -> Result<Option<Dissent<'a, D>>> {
+    ) -> Result<Testimony<'a, D>> {
         let (mut astray, mut others): (Vec<_>, Vec<_>) =
             suspects.partition(Suspect::leaves_the_path);
         sort_by_value(&mut astray, |own| -(own.pair.inliers.len() as f64));
@@ -66,11 +79,11 @@ impl Hearing<'_> {
         // It is no second opinion where it agrees with the matches.
         others.iter_mut().for_each(|own| own.by_path = None);
         sort_by_value(&mut others, |own| own.slowest_creep().into());
-        let Some(any) = astray.first().or(others.first()) else { return Ok(None) };
+        let Some(any) = astray.first().or(others.first()) else { return Ok(Testimony::Silent) };
         let thumbnail = D::read(reader, &any.source.thumbnail)?.to_vec();
         match self.behind_the_first(reader, &thumbnail, &astray)? {
-            None => self.behind_the_first(reader, &thumbnail, &others),
-            found => Ok(found),
+            found @ Testimony::Dissent(_) => Ok(found),
+            _ => self.behind_the_first(reader, &thumbnail, &others),
         }
     }
 
@@ -80,21 +93,34 @@ impl Hearing<'_> {
         reader: &mut D::Reader,
         thumbnail: &[Texel],
         suspects: &[Suspect<'a, D>],
-    ) -> Result<Option<Dissent<'a, D>>> {
+    ) -> Result<Testimony<'a, D>> {
+        let mut testimony = Testimony::Silent;
         for suspect in suspects {
             let [source_m, target_m] = suspect.behind_m();
             let Some(now) = Layers::new(thumbnail, self.cells, source_m) else { continue };
             let [near, far] = suspect.near_and_far(source_m);
             let by_matches = self.align_matches(suspect, &near);
             if suspect.is_borne_out(&by_matches, &far) {
-                break;
+                return Ok(Testimony::Silent);
             }
             let earlier = D::read(reader, &suspect.pair.target.frame.thumbnail)?;
-            let Some(earlier) = Layers::new(earlier, self.cells, target_m) else { continue };
+            let camera = &self.model.grids.thumbnail;
+            let is_shared = now.fall_on((earlier, target_m..f32::MAX), camera, &by_matches.into());
+            let Some(earlier) =
+                is_shared.then(|| Layers::new(earlier, self.cells, target_m)).flatten()
+            else {
+                // A door that slides away explains the matches' translation, but no rotation.
+                let rotation = Pose::rotation(by_matches.rotation.scaled_axis());
+                if now.fall_on((earlier, 0.0..target_m), camera, &rotation.into()) {
+                    testimony = Testimony::Unheard;
+                }
+                continue;
+            };
             let start = suspect.by_path.or_else(|| suspect.fit(far)).unwrap_or(by_matches);
-            return Ok(self.judge(suspect, (by_matches, &near), start, [&now, &earlier]));
+            let dissent = self.judge(suspect, (by_matches, &near), start, [&now, &earlier]);
+            return Ok(dissent.map_or(Testimony::Silent, Testimony::Dissent));
         }
-        Ok(None)
+        Ok(testimony)
     }
 
     /// Aligns the far `layers` from `start`, and holds that against the `near` matches and their motion.
@@ -121,7 +147,7 @@ impl Hearing<'_> {
         let tally = |[now, earlier]: [&[Texel]; 2]| {
             ThumbnailPair { camera, noise: self.depth_noise, now, earlier, gain }.tally(&motions)
         };
-        let Tally { misfits: [own, other], votes: [pro, contra], .. } = tally(far);
+        let Tally { misfits: [own, other], votes: [pro, contra], compared, .. } = tally(far);
         let share =
             if near.len() < ENOUGH_MATCHES { MISFIT_SHARE_AGAINST_FEW } else { MISFIT_SHARE };
         let lead = if path_agrees { SMALL_LEAD } else { CLEAR_LEAD };
@@ -135,19 +161,25 @@ impl Hearing<'_> {
         // Matches that have slipped by a period of the texture are on nothing that moves.
         let has_moved = || {
             let Tally { votes, found_alone, .. } = tally([&now.near(), earlier.whole]);
-            leads(votes[1].len() + found_alone[1], votes[0].len(), SMALL_LEAD + found_alone[0])
+            votes[1].len() + found_alone[1]
+                >= SMALL_LEAD + found_alone[0] + NEAR_VOTES_PER_VOTE * votes[0].len()
         };
+        let body = |pixels: Vec<usize>| self.body(motions[0], far[0], pixels.into_iter());
+        let (voters, compared) = (body(pro), body(compared));
         // In front of a blank wall, a screen's votes are in one patch, and a person's outside the backdrop.
-        let is_the_room = || {
+        let is_spread = voters.width() >= SPREAD_SHARE * compared.width();
+        let is_backdrop = || {
             let [now, earlier] = layers.map(|own| own.backdrop(&self.depth_noise));
             let [in_backdrop, against] = tally([&now, &earlier]).votes;
-            self.body(motions[0], far[0], pro.into_iter()).width() >= SPREAD_SHARE * room.width()
-                && leads(in_backdrop.len(), against.len(), SMALL_LEAD)
+            leads(in_backdrop.len(), against.len(), SMALL_LEAD)
         };
+        let is_decided = path_agrees || is_spread && is_backdrop();
+        let is_farthest = voters.depth_m(0.5) >= AS_FAR_SHARE * room.far_m();
         // Anything may pass behind a window.
-        let dissents =
-            !near.is_either_side_of(&room) && (path_agrees || is_the_room()) && has_moved();
-        dissents.then_some(Dissent { pair, near, room })
+        let dissents = !near.is_either_side_of(&room)
+            && (is_decided || is_spread && is_farthest)
+            && has_moved();
+        dissents.then_some(Dissent { pair, near, room, is_decided })
     }
 
     fn problem<'a, D: Device>(

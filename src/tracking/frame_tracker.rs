@@ -20,7 +20,7 @@ use super::refocus::{missing_zoom, refocus};
 use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::Setup;
-use super::state::{Estimate, Loss, Tracking};
+use super::state::{Caveat, Estimate, Loss, Tracking};
 use super::vertical::Vertical;
 use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, Pass, unmeasured_sigma_m};
 use crate::geometry::{Calibration, DepthNoise, Pose, SensorModel};
@@ -333,7 +333,12 @@ impl<M: Methods> FrameTracker<M> {
         );
         // The label goes first, so that a panic in the mapper leaves every pose with its label.
         self.labels.push(label);
-        let frame = NewFrame { id: label.id, view: source.view.clone(), gap_s: self.gap_s(label) };
+        let frame = NewFrame {
+            id: label.id,
+            view: source.view.clone(),
+            gap_s: self.gap_s(label),
+            has_new_backdrop: matched.known.has_new_backdrop,
+        };
         let caveat = self.diagnosis.caveat(matched, quality);
         // A suspect pose would teach the other senses its error.
         let mut fuse = |map: &Map, estimate: &mut Estimate| {
@@ -357,7 +362,8 @@ impl<M: Methods> FrameTracker<M> {
         if let Some(Mapped { mut estimate, closed_loop, oldest_matches }) = mapped {
             self.unmatched_frames = 0;
             self.last_seen.note(self.mapper.map(), label, frame.gap_s, &estimate);
-            let ambiguity = quality.caveat(source.moving_share);
+            let contest = matched.known.is_contested.then_some(Caveat::Contested);
+            let ambiguity = quality.caveat(source.moving_share).or(contest);
             estimate.caveat = estimate.caveat.or(caveat).or(ambiguity);
             let map = (self.mapper.map(), self.mapper.settings());
             let inherited =

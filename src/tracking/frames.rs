@@ -80,6 +80,10 @@ pub(crate) struct Known<D: Device> {
     pub usurper: Option<KnownOdds<D>>,
     /// Whether there has lately been one, so that the camera's path may be wrong.
     pub is_path_doubted: bool,
+    /// Whether two things have lately moved apart, of which either may be the room.
+    pub is_contested: bool,
+    /// Whether it shows something behind its matches that no keyframe does.
+    pub has_new_backdrop: bool,
     /// Whether the frame came too late for a prediction, and much later than frames have been coming.
     pub follows_stall: bool,
     /// If the camera was lost behind something that moves: that, and `fixed`.

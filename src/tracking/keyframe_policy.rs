@@ -1,6 +1,7 @@
 //! Whether a tracked frame becomes a keyframe. It does unless some keyframe already covers its view,
 //! so none is added at rest or on known ground.
 
+use super::pose::NewFrame;
 use crate::loop_closure::AcceptedEdges;
 use crate::map::{Edge, KeyframeId, Map, MapPose, MapSettings};
 
@@ -22,6 +23,7 @@ pub(super) struct KeyframeDecision {
 pub(super) fn decide_keyframe(
     map: &Map,
     settings: &MapSettings,
+    frame: &NewFrame,
     accepted: &AcceptedEdges,
     pose: &MapPose,
     has_merged: bool,
@@ -36,16 +38,17 @@ pub(super) fn decide_keyframe(
     // Matches from optical flow never lead to a keyframe, so they set no standard.
     let of_keypoints = edges.iter().filter(|edge| edge.has_residuals());
     let best_inliers = of_keypoints.map(|edge| edge.inliers).max().unwrap_or(0);
-    let is_covered = covisible.iter().any(|&(edge, key)| {
-        let is_revisit = map.is_loaded(key) || edge.source - edge.target >= REVISIT_FRAMES;
-        let share = if is_revisit {
-            REVISIT_SHARE * settings.keyframe_inlier_share
-        } else {
-            settings.keyframe_inlier_share
-        };
-        edge.overlap >= settings.keyframe_overlap
-            && edge.inliers as f64 >= share * best_inliers as f64
-    });
+    let is_covered = !frame.has_new_backdrop
+        && covisible.iter().any(|&(edge, key)| {
+            let is_revisit = map.is_loaded(key) || edge.source - edge.target >= REVISIT_FRAMES;
+            let share = if is_revisit {
+                REVISIT_SHARE * settings.keyframe_inlier_share
+            } else {
+                settings.keyframe_inlier_share
+            };
+            edge.overlap >= settings.keyframe_overlap
+                && edge.inliers as f64 >= share * best_inliers as f64
+        });
     let is_localised = covisible.iter().any(|&(_, key)| map.is_loaded(key));
     // A frozen map needs no new keyframe wherever all edges agree with it.
     let is_in_frozen_map = map.has_frozen_part() && is_localised && agreeing.len() == edges.len();

@@ -96,7 +96,8 @@ impl Mapper {
         }
         let has_merged = self.merge_segments(&accepted);
         let (estimate, report) = self.estimate(frame, &accepted, fuse)?;
-        let decision = decide_keyframe(&self.map, &settings, &accepted, &estimate.pose, has_merged);
+        let decision =
+            decide_keyframe(&self.map, &settings, frame, &accepted, &estimate.pose, has_merged);
         let oldest_matches =
             oldest_matches.at_pose(&self.map, &settings, &accepted.edges, &estimate.pose);
         self.store(frame, &estimate, accepted, &decision)?;

@@ -29,7 +29,9 @@ pub(super) enum Vote {
 pub(super) struct Tally {
     pub misfits: [f32; 2],
     pub votes: [Vec<usize>; 2],
-    /// How many pixels only that motion finds in the earlier frame. They are in neither of the above.
+    /// The pixels that both find in the earlier frame.
+    pub compared: Vec<usize>,
+    /// How many pixels only that motion finds in the earlier frame. They are in none of the above.
     pub found_alone: [usize; 2],
 }
 
@@ -89,6 +91,7 @@ impl ThumbnailPair<'_> {
                 });
                 continue;
             };
+            tally.compared.push(at);
             for (side, [own, other]) in [[first, second], [second, first]].into_iter().enumerate() {
                 tally.misfits[side] += own;
                 tally.votes[side].extend((own + CLEAR_MISFIT < other).then_some(at));

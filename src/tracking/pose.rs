@@ -25,6 +25,8 @@ pub(super) struct NewFrame {
     pub view: Arc<View>,
     /// The time since the frame before.
     pub gap_s: f64,
+    /// Whether it shows something behind its matches that no keyframe does.
+    pub has_new_backdrop: bool,
 }
 
 /// A pose, with the covariance of the twist in `world_from_camera * exp(twist)`.

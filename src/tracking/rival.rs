@@ -12,7 +12,7 @@
 //! have the most matches, so the far end is also fitted alone. Or a pair with an older frame has
 //! already told the two apart, while each single step still mixes them.
 
-use super::rivalry::{Body, FAR_QUANTILE, Rivalry};
+use super::rivalry::{AS_FAR_SHARE, Body, FAR_QUANTILE, Rivalry};
 use super::skew::joint_miss_rad;
 use crate::geometry::Rigid;
 use crate::optim::{LEVER_ARM_M, displacement_m};
@@ -38,6 +38,8 @@ const AGAINST_MOVING: [f32; 2] = [1.2, 1.5];
 const AGAINST_RESTING: [f32; 2] = [0.9, 0.75];
 /// A rival on both sides of a moving winner need be no farther: that may be a screen, or a conveyor's belt.
 const SURROUNDING: [f32; 2] = [0.9, 2.0];
+/// With this, a rival may be the room all the same, unless the winner lies on both sides of it.
+const CONTESTING: [f32; 2] = [AS_FAR_SHARE, 0.5];
 
 /// A pair is of a short gap up to so many frames.
 pub(super) const SHORT_GAP_FRAMES: usize = 2;
@@ -120,7 +122,7 @@ impl Contest<'_> {
         let [steps_rad, best_rad] =
             [&by_steps, &best].map(|motion| self.median_miss_rad(motion, &its_own));
         let is_followed = steps_rad? < FOLLOWED_SHARE * best_rad?;
-        is_followed.then(|| self.judge((body, &its_own), (best, &fitting)))?
+        is_followed.then(|| self.decide((body, &its_own), (best, &fitting)))?
     }
 
     /// Looks for the motion that has the rotation of the `gyro`, if the pair's own does not. That is the
@@ -152,7 +154,7 @@ impl Contest<'_> {
         let judge = |near: Rigid, room: Rigid| {
             let (of_room, _) = self.split(&room, all);
             let (own, _) = self.split(&near, &self.split(&room, &inliers).1);
-            self.judge((near, &own), (room, &of_room))
+            self.decide((near, &own), (room, &of_room))
         };
         let (first, _) = self.fit(all.to_vec())?;
         let second = beside(&first);
@@ -180,6 +182,10 @@ impl Contest<'_> {
         (is_small && best_rad? > CLEARLY_BETTER * own_rad?).then_some(motion)
     }
 
+    fn decide(&self, winner: (Rigid, &[Match]), rival: (Rigid, &[Match])) -> Option<Rivalry> {
+        self.judge(winner, rival).filter(|own| own.is_decided)
+    }
+
     /// Each side is a motion with its matches.
     fn judge(&self, winner: (Rigid, &[Match]), rival: (Rigid, &[Match])) -> Option<Rivalry> {
         let is_resting = self.is_resting(winner.1)?;
@@ -194,11 +200,15 @@ impl Contest<'_> {
         };
         let is_beyond = has(if is_resting { AGAINST_RESTING } else { AGAINST_MOVING });
         let is_around = !is_resting && !is_beyond && has(SURROUNDING) && rival.flanks(&winner);
-        let is_room = (is_resting || rival.width() >= winner.width())
-            && (is_beyond || is_around)
-            && miss_rad > DISTINCT_GATES * self.verifier.gate_across_rad() + slack_rad;
-        (is_room && (is_resting || !self.is_skew(sides)))
-            .then(|| Rivalry { is_around, ..self.rivalry(winner, rival) })
+        let is_decided =
+            (is_resting || rival.width() >= winner.width()) && (is_beyond || is_around);
+        let may_be_room = is_decided || has(CONTESTING) && !winner.flanks(&rival);
+        let is_distinct = miss_rad > DISTINCT_GATES * self.verifier.gate_across_rad() + slack_rad;
+        (may_be_room && is_distinct && (is_resting || !self.is_skew(sides))).then(|| Rivalry {
+            is_around,
+            is_decided,
+            ..self.rivalry(winner, rival)
+        })
     }
 
     /// Whether a rolling shutter has split one body into these two.
@@ -227,7 +237,7 @@ impl Contest<'_> {
         let is_in_front =
             |body: &Body| !body.keypoints.is_empty() && farther * body.far_m() <= rival.far_m();
         let others = bodies.take(MAX_OTHERS).filter(is_in_front).collect();
-        Rivalry { winner, rival, others, is_around: false }
+        Rivalry { winner, rival, others, is_around: false, is_decided: true }
     }
 
     /// Whether a winner's matches keep their pixels, if they are enough for a winner.

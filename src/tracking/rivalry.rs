@@ -12,6 +12,11 @@ use nalgebra::{Matrix2, Vector2};
 
 /// A body's far end is this quantile of its keypoints' depths.
 pub(super) const FAR_QUANTILE: f32 = 0.8;
+/// One body is about as far as another from this share of its far end on.
+pub(super) const AS_FAR_SHARE: f32 = 0.9;
+/// A rival that may be the room has this share of the winner's votes among the pixels, and at least so many.
+const CONTESTING_SHARE: f32 = 0.3;
+const CONTESTING_VOTES: usize = 30;
 /// A pixel belongs with the nearest of up to this many keypoints of each body, if that is within this
 /// share of its depth.
 const LABELLED_KEYPOINTS: usize = 96;
@@ -30,7 +35,7 @@ pub(super) struct Body {
 }
 
 impl Body {
-    fn depth_m(&self, share: f32) -> f32 {
+    pub fn depth_m(&self, share: f32) -> f32 {
         quantile(self.keypoints.iter().map(|own| own.depth_m), share).unwrap_or(0.0)
     }
 
@@ -48,9 +53,11 @@ impl Body {
     }
 
     fn encloses(&self, other: &Self, axis: fn(&Keypoint) -> f32) -> bool {
-        const ENDS: [f32; 2] = [0.1, 0.9];
-        let [[first, last], [others_first, others_last]] = [self, other]
-            .map(|body| ENDS.map(|share| quantile(body.keypoints.iter().map(axis), share)));
+        // Two bodies of the same extent do not enclose each other.
+        let [[first, last], [others_first, others_last]] =
+            [(self, 0.1), (other, 0.03)].map(|(body, share)| {
+                [share, 1.0 - share].map(|share| quantile(body.keypoints.iter().map(axis), share))
+            });
         first < others_first && last > others_last
     }
 
@@ -72,6 +79,8 @@ pub(super) struct Rivalry {
     pub others: Vec<Body>,
     /// Whether the rival surrounds the winner, and is no farther.
     pub is_around: bool,
+    /// Whether the rival is the room. If not, it may be.
+    pub is_decided: bool,
 }
 
 impl Rivalry {
@@ -98,6 +107,22 @@ impl Rivalry {
             Vote::Neither => 0.0,
         };
         far.map(weight).sum::<f32>() >= 0.0
+    }
+
+    /// Whether each of the two has pixels of its own, and those that are as far as the rival do not clearly
+    /// side with the winner. Matches that have slipped by a period have none.
+    pub fn is_left_open_by(&self, pixels: &ThumbnailPair<'_>) -> bool {
+        let motions = [&self.rival, &self.winner].map(|body| body.target_from_source);
+        let votes = pixels.tally(&motions).votes;
+        let near_m = AS_FAR_SHARE * self.rival.depth_m(0.5);
+        let [own, other] = votes.each_ref().map(|votes| {
+            let depths_m = votes.iter().map(|&at| pixels.now[at].depth_m);
+            depths_m
+                .filter(|&depth_m| depth_m >= near_m)
+                .map(|depth_m| depth_m.powi(2))
+                .sum::<f32>()
+        });
+        votes.iter().all(|own| own.len() >= CONTESTING_VOTES) && own >= CONTESTING_SHARE * other
     }
 
     /// `cells` with the rival's pixels marked as still, and those of every other body as moving.

@@ -44,6 +44,8 @@ pub enum Caveat {
     Ambiguous,
     /// The keyframes in view were placed by weak poses, and no earlier one has borne them out yet.
     Unconfirmed,
+    /// Two large parts of the view move apart, and the pose may have followed the one that is not the room.
+    Contested,
 }
 
 impl fmt::Display for Caveat {
@@ -58,6 +60,7 @@ impl fmt::Display for Caveat {
             Self::Unconfirmed => {
                 "the path was weak a moment ago, and no earlier keyframe bears it out yet"
             }
+            Self::Contested => "two large parts of the view move apart, and either may be the room",
             Self::Frozen => "the images have frozen",
             Self::Contradicted => "depth does not show what colour shows",
         })
@@ -158,7 +161,10 @@ impl Tracking {
                 Some(Caveat::OutsideMap) => "unlocalised",
                 Some(Caveat::Contradicted | Caveat::Frozen) => "suspect",
                 None if estimate.weak_directions.is_empty() => "tracked",
-                Some(Caveat::Reckoned | Caveat::Ambiguous | Caveat::Unconfirmed) | None => "weak",
+                Some(
+                    Caveat::Reckoned | Caveat::Ambiguous | Caveat::Unconfirmed | Caveat::Contested,
+                )
+                | None => "weak",
             },
             Self::Predicted { .. } => "predicted",
             Self::Lost(_) => "lost",

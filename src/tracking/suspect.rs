@@ -86,19 +86,30 @@ impl<D: Device> Suspect<'_, D> {
 
     /// Whether two `motions` put the `matches` farther apart than a still room explains.
     pub fn are_apart(&self, motions: &[Rigid; 2], matches: &[Match], skew_s: f32) -> bool {
-        let apart_rad = for_alignment(matches).map(|own| self.apart_rad(motions, own));
+        self.are_apart_at(motions, for_alignment(matches).map(|own| self.keypoint(own)), skew_s)
+    }
+
+    /// The same for `keypoints` of the source.
+    pub fn are_apart_at<'k>(
+        &self,
+        motions: &[Rigid; 2],
+        keypoints: impl Iterator<Item = &'k Keypoint>,
+        skew_s: f32,
+    ) -> bool {
+        let apart_rad = keypoints.map(|own| self.apart_rad(motions, own));
         quantile(apart_rad, APART_QUANTILE) > Some(self.slack_rad(&motions[0], skew_s))
     }
 
     /// The keypoints of those `matches` on which two `motions` differ.
     pub fn disputed(&self, motions: &[Rigid; 2], matches: &[Match]) -> Vec<Keypoint> {
-        let differ =
-            |own: &&Match| 2.0 * self.apart_rad(motions, own) > self.verifier.gate_across_rad();
+        let differ = |own: &&Match| {
+            2.0 * self.apart_rad(motions, self.keypoint(own)) > self.verifier.gate_across_rad()
+        };
         matches.iter().filter(differ).map(|own| *self.keypoint(own)).collect()
     }
 
-    fn apart_rad(&self, [first, second]: &[Rigid; 2], found: &Match) -> f32 {
-        let point = self.keypoint(found).point(&self.verifier.grids.full);
+    fn apart_rad(&self, [first, second]: &[Rigid; 2], keypoint: &Keypoint) -> f32 {
+        let point = keypoint.point(&self.verifier.grids.full);
         (first.apply(point) - second.apply(point)).norm() / point.z
     }
 

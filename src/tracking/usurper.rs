@@ -2,13 +2,13 @@
 //!
 //! The gyro is asked first, then the matches (`rival`), and last the pixels behind them (`dissent`).
 
-use super::dissent::{Dissent, Hearing};
+use super::dissent::{Dissent, Hearing, Testimony};
 use super::pair::{Basis, Pair};
 use super::pixel_votes::ThumbnailPair;
 use super::prediction::MotionModel;
 use super::rival::{Contest, SHORT_GAP_FRAMES, fewest_matches};
 use super::rivalry::Rivalry;
-use super::suspect::Suspect;
+use super::suspect::{SKEW_S, Suspect};
 use super::vigilance::Look;
 use crate::geometry::{DepthNoise, NoiseSettings, Pose};
 use crate::image::Image;
@@ -34,21 +34,39 @@ pub(super) struct Search<'a, D: Device> {
     pub expected: &'a dyn Fn(FrameId) -> Option<Pose>,
 }
 
+/// What a frame's pairs have followed.
+pub(super) enum Verdict {
+    Room,
+    /// Something behind which there is more than any earlier frame shows.
+    Untested,
+    /// One of two things that move apart. Either may be the room.
+    Contested,
+    /// Something else, in whole or in part, which these cells mark as moving.
+    Usurper(Image<Odds>),
+}
+
 type Finding<'a, D> = (&'a Pair<D>, Rivalry);
 
 impl<'a, D: Device> Search<'a, D> {
-    /// If a pair has taken something else for the room, in whole or in part, returns the cells with that
-    /// marked as moving.
-    pub fn run(&self, reader: &mut D::Reader) -> Result<Option<Image<Odds>>> {
+    pub fn run(&self, reader: &mut D::Reader) -> Result<Verdict> {
         if let Some(found) = self.by_gyro() {
-            return self.label(reader, found, true);
+            return self.weigh(reader, found, true);
         }
-        if let Some(found) = self.by_matches()
-            && let Some(cells) = self.label(reader, found, false)?
-        {
-            return Ok(Some(cells));
+        let by_matches = match self.by_matches() {
+            Some(found) => self.weigh(reader, found, false)?,
+            None => Verdict::Room,
+        };
+        if matches!(by_matches, Verdict::Usurper(_)) {
+            return Ok(by_matches);
         }
-        self.by_backdrop(reader)?.map_or(Ok(None), |found| self.label(reader, found, true))
+        match (self.by_backdrop(reader)?, by_matches) {
+            (Testimony::Dissent(Dissent { pair, near, room, is_decided }), _) => {
+                let rivalry = Rivalry { is_decided, ..self.contest(pair).rivalry(near, room) };
+                self.weigh(reader, (pair, rivalry), true)
+            }
+            (Testimony::Unheard, Verdict::Room) => Ok(Verdict::Untested),
+            (_, by_matches) => Ok(by_matches),
+        }
     }
 
     fn by_gyro(&self) -> Option<Finding<'a, D>> {
@@ -62,46 +80,47 @@ impl<'a, D: Device> Search<'a, D> {
         let was_followed = |rivalry: &Rivalry| {
             (self.expected)(pair.target.label.id).is_none_or(|pose| rivalry.was_followed(&pose))
         };
-        let rivalry = match self.contest(pair).among_the_rest() {
-            Some(rivalry) => Some(rivalry).filter(was_followed),
-            None if self.look >= Look::Close => self
-                .contest(pair)
-                .among_the_inliers()
-                .or_else(|| self.contest(pair).hidden_in(&self.previous()?.result)),
-            None => None,
+        let (rivalry, undecided) = match self.contest(pair).among_the_rest() {
+            Some(rivalry) if rivalry.is_decided => (Some(rivalry).filter(was_followed), None),
+            undecided if self.look >= Look::Close => {
+                let mixed = self.contest(pair).among_the_inliers();
+                (
+                    mixed.or_else(|| self.contest(pair).hidden_in(&self.previous()?.result)),
+                    undecided,
+                )
+            }
+            undecided => (None, undecided),
         };
         let older = self.fitted().find(|own| self.gap_frames(own) == SHORT_GAP_FRAMES);
         let older = older.filter(|&own| self.look == Look::Thorough && !std::ptr::eq(own, pair));
+        let is_clear = |Rivalry { rival, winner, .. }: &Rivalry| {
+            let motions = [rival.target_from_source, winner.target_from_source];
+            self.suspect(pair).are_apart_at(&motions, winner.keypoints.iter(), SKEW_S)
+        };
         rivalry
             .map(|own| (pair, own))
             .or_else(|| Some((older?, self.contest(older?).among_the_inliers()?)))
+            .or_else(|| Some((pair, undecided.filter(is_clear)?)))
     }
 
-    fn by_backdrop(&self, reader: &mut D::Reader) -> Result<Option<Finding<'a, D>>> {
-        let &Self { align_model: model, cells, depth_noise, motion_model, .. } = self;
-        let suspect = |pair: &'a Pair<D>| Suspect {
-            verifier: self.noisy_verifier(),
-            source: &self.source.frame,
-            pair,
-            gap_frames: self.gap_frames(pair),
-            by_path: (self.expected)(pair.target.label.id),
-            turning_rad_per_s: motion_model.angular_speed_rad_per_s()
-                + motion_model.angular_speed_at(pair.target.label.id),
-        };
+    fn by_backdrop(&self, reader: &mut D::Reader) -> Result<Testimony<'a, D>> {
+        let &Self { align_model: model, cells, depth_noise, .. } = self;
         let fewest = fewest_matches(self.verifier);
-        let suspects = self.fitted().filter(|pair| pair.inliers.len() >= fewest).map(suspect);
+        let suspects = self
+            .fitted()
+            .filter(|pair| pair.inliers.len() >= fewest)
+            .map(|pair| self.suspect(pair));
         let hearing = Hearing { model, cells, depth_noise };
-        let found = hearing.dissent(reader, suspects, self.look >= Look::Close)?;
-        Ok(found.map(|Dissent { pair, near, room }| (pair, self.contest(pair).rivalry(near, room))))
+        hearing.dissent(reader, suspects, self.look >= Look::Close)
     }
 
     /// Unless the finding `is_certain`, the pixels must uphold it.
-    fn label(
+    fn weigh(
         &self,
         reader: &mut D::Reader,
         (pair, rivalry): Finding<'_, D>,
         is_certain: bool,
-    ) -> Result<Option<Image<Odds>>> {
+    ) -> Result<Verdict> {
         let (source, grids) = (self.source, &self.verifier.grids);
         let now = D::read(reader, &source.frame.thumbnail)?.to_vec();
         let pixels = ThumbnailPair {
@@ -111,11 +130,15 @@ impl<'a, D: Device> Search<'a, D> {
             earlier: D::read(reader, &pair.target.frame.thumbnail)?,
             gain: source.frame.exposure.gain_to(&pair.target.frame.exposure, grids),
         };
+        if !rivalry.is_decided {
+            let is_contested = is_certain || rivalry.is_left_open_by(&pixels);
+            return Ok(if is_contested { Verdict::Contested } else { Verdict::Room });
+        }
         if !is_certain && !rivalry.is_upheld_by(&pixels) {
-            return Ok(None);
+            return Ok(Verdict::Room);
         }
         tracing::debug!(position = source.label.position, "another motion is the room's");
-        Ok(Some(rivalry.label(self.verifier, &pixels, self.cells)))
+        Ok(Verdict::Usurper(rivalry.label(self.verifier, &pixels, self.cells)))
     }
 
     /// The pairs whose matches have a motion.
@@ -143,6 +166,18 @@ impl<'a, D: Device> Search<'a, D> {
         let DepthNoise { floor_m: depth_floor_m, at_1m_m: depth_at_1m_m } = self.depth_noise;
         let noise = NoiseSettings { depth_floor_m, depth_at_1m_m, ..self.verifier.noise };
         Verifier { noise, ..*self.verifier }
+    }
+
+    fn suspect(&self, pair: &'a Pair<D>) -> Suspect<'a, D> {
+        let (model, target) = (self.motion_model, pair.target.label.id);
+        Suspect {
+            verifier: self.noisy_verifier(),
+            source: &self.source.frame,
+            pair,
+            gap_frames: self.gap_frames(pair),
+            by_path: (self.expected)(target),
+            turning_rad_per_s: model.angular_speed_rad_per_s() + model.angular_speed_at(target),
+        }
     }
 
     fn contest(&self, pair: &'a Pair<D>) -> Contest<'a> {

@@ -5,6 +5,10 @@ const ALERT_FRAMES: usize = 30;
 const INTERVAL_FRAMES: usize = 3;
 /// A usurper leaves the camera's path in doubt for so many frames, until keyframes from before it match again.
 const DOUBTED_FRAMES: usize = 8;
+/// A contest between two motions lasts for so many frames after the last look that saw it.
+const CONTESTED_FRAMES: usize = 15;
+/// A keyframe that was asked for takes some frames to arrive, so no other is asked for in so many.
+const AWAITED_FRAMES: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Look {
@@ -23,6 +27,9 @@ pub(super) struct Vigilance {
     plain_frames: usize,
     /// For how many more the path is in doubt.
     doubted_frames: usize,
+    contested_frames: usize,
+    wants_keyframe: bool,
+    awaited_frames: usize,
 }
 
 impl Vigilance {
@@ -52,8 +59,33 @@ impl Vigilance {
     /// Counts a frame, which `is_tracking` if it follows a measured one.
     pub fn count(&mut self, is_tracking: bool, has_usurper: bool) {
         self.plain_frames = if is_tracking && !has_usurper { self.plain_frames + 1 } else { 0 };
+        self.contested_frames = self.contested_frames.saturating_sub(1);
+        self.awaited_frames = self.awaited_frames.saturating_sub(1);
         self.doubted_frames =
             if has_usurper { DOUBTED_FRAMES } else { self.doubted_frames.saturating_sub(1) };
+    }
+
+    /// Whether two things have lately moved apart, of which either may be the room.
+    pub fn is_contested(&self) -> bool {
+        self.contested_frames > 0
+    }
+
+    /// Takes in a look that saw those.
+    pub fn contest(&mut self) {
+        self.contested_frames = CONTESTED_FRAMES;
+        self.alert();
+    }
+
+    /// Takes in a look that had no earlier view of what is behind the matches.
+    pub fn ask_for_keyframe(&mut self) {
+        if self.awaited_frames == 0 {
+            (self.wants_keyframe, self.awaited_frames) = (true, AWAITED_FRAMES);
+        }
+    }
+
+    /// Whether the present frame is to become that view.
+    pub fn take_wish_for_keyframe(&mut self) -> bool {
+        std::mem::take(&mut self.wants_keyframe)
     }
 
     /// Makes the next frames wait for their looks.

@@ -7,6 +7,7 @@ mod bags;
 mod camera;
 mod common;
 mod convert;
+mod covers;
 mod dense;
 mod doors;
 mod eval;

@@ -215,13 +215,17 @@ impl<M: Methods> Associator<M> {
         }
         let is_keyframe = |frame| self.keyframes.pose_of(frame).is_some();
         self.workload.count_pairs(&self.setup.settings, &pairs, is_keyframe);
-        self.follow_up = Some(FollowUp { frame: prepared.frame.clone(), step, close_look });
+        // Beside a cover, a step is too rough to tell what travels with the camera.
+        let sure = Step { is_measured: step.is_measured && cover.is_none(), ..step };
+        self.follow_up = Some(FollowUp { frame: prepared.frame.clone(), step: sure, close_look });
         self.recent.push_front(source.clone());
         self.recent.truncate(self.setup.settings.tracking.recent_frames());
         let known = Known {
             fixed: self.fixed_parts.known().cloned(),
             found_share: self.fixed_parts.found_share(),
             usurper,
+            is_contested: self.vigilance.is_contested(),
+            has_new_backdrop: self.vigilance.take_wish_for_keyframe(),
             is_path_doubted: self.vigilance.doubts_the_path(),
             follows_stall: prediction.follows_stall,
             cover,

@@ -4,7 +4,7 @@ use super::{Associator, Matchers, Prediction};
 use crate::map::MaskedFrame;
 use crate::tracking::known_odds::KnownOdds;
 use crate::tracking::pair::Pair;
-use crate::tracking::usurper::Search;
+use crate::tracking::usurper::{Search, Verdict};
 use crate::tracking::vigilance::Look;
 use crate::tracking::workload::Workload;
 use crate::vision::Filter;
@@ -87,7 +87,18 @@ impl<M: Methods> Associator<M> {
             expected: &|target| self.keyframes.pose_of(target)?.between(&prediction.sound?),
         };
         let known = |cells| KnownOdds::new(&self.setup.device, &self.setup.layout.grids, &cells);
-        search.run(&mut matcher.reader)?.map(known).transpose()
+        match search.run(&mut matcher.reader)? {
+            Verdict::Room => Ok(None),
+            Verdict::Untested => {
+                self.vigilance.ask_for_keyframe();
+                Ok(None)
+            }
+            Verdict::Contested => {
+                self.vigilance.contest();
+                Ok(None)
+            }
+            Verdict::Usurper(cells) => known(cells).map(Some),
+        }
     }
 
     /// Replaces the mask of `source` by what is `known`.

@@ -20,6 +20,7 @@ fn new_frame(id: FrameId) -> NewFrame {
         id,
         view: Arc::new(View { observations: Arc::default(), capture: None }),
         gap_s: 0.03,
+        has_new_backdrop: false,
     }
 }
 

@@ -1,0 +1,60 @@
+//! Something that moves, and comes to fill the whole view.
+
+use crate::common::assert_says;
+use crate::common::tracked::{Tracked, small};
+use bundleflow::geometry::Pose;
+use bundleflow::synth::{Material, Scene, Thing, ease, facing, sway};
+use std::f64::consts::FRAC_PI_2;
+
+/// A lorry of `length_m` begins just left of the view, 0.75 m away, and has come as far as `come_m` says.
+fn passing(room: Thing, length_m: f64, frames: usize, come_m: fn(usize) -> f64) -> Scene {
+    let lorry = Thing::cuboid([length_m, 0.3, 2.0], Material::Poster(5));
+    let lorry = lorry.at([-0.9 - length_m / 2.0, 0.9, 1.0]);
+    let things = room.and(lorry.moving(move |frame| Pose::translation(come_m(frame), 0.0, 0.0)));
+    small(Scene::new(things, frames, |frame| camera(0.0, frame)))
+}
+
+fn camera(turned_rad: f64, frame: usize) -> Pose {
+    facing([0.0, 0.0, 1.2], FRAC_PI_2 + turned_rad, -0.1) * sway(frame)
+}
+
+fn frames_in(run: &Tracked, state: &str) -> Vec<usize> {
+    let chosen = run.reports.iter().filter(|own| own.tracking.state() == state);
+    chosen.map(|own| own.position).collect()
+}
+
+#[test]
+fn behind_a_passing_lorry_the_camera_is_lost_and_then_found_again() {
+    let pale = Thing::panel([9.0, 4.0], Material::Mottled([200, 195, 185])).at([0.0, 3.2, 2.0]);
+    let pale = pale.and(Thing::floor([9.0, 9.0], Material::Mottled([120; 3])));
+    for room in [Thing::living_room(), pale] {
+        let run = Tracked::new(passing(room, 2.0, 130, |frame| 0.025 * frame as f64));
+        assert_says(&run.reports[80].tracking.reason().unwrap(), &["fills the view"]);
+        assert!(run.worst_in("tracked").cm < 5.0);
+        assert_eq!(run.measured(118..130), 12);
+        assert_eq!(run.outcome.warnings, [""; 0]);
+    }
+}
+
+#[test]
+fn a_lorry_is_not_followed_however_long_it_takes_to_pass() {
+    let run = Tracked::new(passing(Thing::living_room(), 6.0, 200, |frame| 0.04 * frame as f64));
+    assert!(frames_in(&run, "lost").len() > 110 && frames_in(&run, "origin").is_empty());
+    assert!(run.worst_in("tracked").cm < 5.0 && run.measured(195..200) == 5);
+}
+
+#[test]
+fn a_segment_begins_on_a_lorry_once_it_has_settled() {
+    let run =
+        Tracked::new(passing(Thing::living_room(), 2.4, 180, |frame| 2.1 * ease(frame, 0..60)));
+    let [origin] = frames_in(&run, "origin")[..] else { panic!("{run}") };
+    assert!((130..160).contains(&origin) && run.measured(origin..180) == 180 - origin);
+}
+
+#[test]
+fn a_camera_that_turns_away_from_a_lorry_begins_a_segment_on_the_room() {
+    let scene = passing(Thing::living_room(), 3.0, 150, |frame| 0.025 * frame as f64);
+    let run = Tracked::new(scene.with_camera(|frame| camera(-2.2 * ease(frame, 60..130), frame)));
+    let [origin] = frames_in(&run, "origin")[..] else { panic!("{run}") };
+    assert!(origin < 110 && run.drift(&run.live(), origin, origin..150).cm < 5.0);
+}
