@@ -4,31 +4,39 @@
 //! whatever is as near as it was stays masked, until the camera is found, or it has gone or come to rest.
 
 use super::frames::Feedback;
-use super::known_odds::MOVING;
+use super::known_odds::{KnownOdds, MOVING};
+use super::misses::Misses;
 use super::pair::Pair;
-use crate::geometry::Stamp;
+use super::setup::Setup;
+use crate::geometry::{Pose, Stamp};
 use crate::image::Image;
 use crate::map::MaskedFrame;
 use crate::util::quantile;
+use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
-use crate::vision::frame::{Frame, Grids, IGNORED, Odds, Texel};
-use nalgebra::Vector2;
+use crate::vision::frame::{Frame, IGNORED, Odds, Texel};
+use crate::vision::verify::{Verifier, cpu::fit_rigid};
 
-/// What moves is a cover if it filled this share of the last view with a pose. It has gone below the second.
-const ARRIVED_SHARE: f32 = 0.3;
+/// What moves is a cover if it filled this share of the last view with a pose, and so many frames since had none.
+pub(super) const ARRIVED_SHARE: f32 = 0.3;
+pub(super) const LOST_FRAMES: usize = 2;
+/// It fills the view above the first share of the pixels with depth, and has gone below the second.
+const FILLING_SHARE: f32 = 0.5;
 const GONE_SHARE: f32 = 0.05;
 /// A cover reaches to this many times the depth of its far end, which is this quantile.
 const REACH_RATIO: f32 = 1.3;
 const FAR_QUANTILE: f32 = 0.9;
-/// It rests while it has moved across the image by less than this.
-const RESTING_RAD: f32 = 0.1;
+/// It rests while the camera has moved along it by less than this share of that reach.
+const RESTING_SHARE: f64 = 0.1;
+/// The camera may be the one that keeps moving, so no cover lasts more than so many times `motion.settle_s`.
+const MAX_SETTLE_TIMES: f64 = 10.0;
 
 /// A cover, as one frame shows it.
-pub(super) struct Covered {
-    /// On the thumbnail's grid.
-    pub cells: Image<Odds>,
-    /// Of the pixels with depth.
-    pub share: f32,
+pub(crate) struct Covered<D: Device> {
+    /// With the parts that are fixed to the camera.
+    pub odds: KnownOdds<D>,
+    /// Whether too little else is in view for a segment to begin.
+    pub fills_view: bool,
 }
 
 pub(super) enum Cover<D: Device> {
@@ -37,49 +45,56 @@ pub(super) enum Cover<D: Device> {
     Arriving {
         latest: MaskedFrame<D>,
         earlier: MaskedFrame<D>,
+        lost_frames: usize,
     },
-    /// It has moved across the image by `shift_rad` since the moment `since`.
+    /// It has rested since the frame at `resting_since`, from which the camera has the pose `start_from_camera`.
     Present {
         reach_m: f32,
-        since: Stamp,
-        shift_rad: Vector2<f32>,
+        arrival: Stamp,
+        resting_since: Stamp,
+        start_from_camera: Pose,
     },
 }
 
-impl<D: Device> Cover<D> {
-    pub fn take_feedback(&mut self, reader: &mut D::Reader, feedback: &Feedback<D>) -> Result<()> {
+impl<M: Methods> Cover<M> {
+    pub fn take_feedback(&mut self, reader: &mut M::Reader, feedback: &Feedback<M>) -> Result<()> {
         if feedback.is_measured {
             *self = match feedback.reference_frames.first() {
                 Some(oldest) if feedback.moving_share >= ARRIVED_SHARE => Self::Arriving {
                     latest: feedback.frame.clone(),
                     earlier: oldest.images.clone(),
+                    lost_frames: 0,
                 },
                 _ => Self::Absent,
             };
-        } else if let Self::Arriving { latest, earlier } = self {
-            let reach_m = REACH_RATIO * far_end_m(reader, latest, |odds| odds > 0)?;
-            let (since, shift_rad) = (latest.label.stamp, Vector2::zeros());
-            // What is as far as the room was may be the room, and masked in error.
-            let is_in_front = reach_m < far_end_m(reader, earlier, |_| true)?;
-            *self = if is_in_front {
-                Self::Present { reach_m, since, shift_rad }
-            } else {
-                Self::Absent
-            };
+            return Ok(());
         }
+        let Self::Arriving { latest, earlier, lost_frames } = self else { return Ok(()) };
+        *lost_frames += 1;
+        if *lost_frames < LOST_FRAMES {
+            return Ok(());
+        }
+        let reach_m = REACH_RATIO * far_end_m(reader, latest, |odds| odds > 0)?;
+        let (arrival, start_from_camera) = (latest.label.stamp, Pose::identity());
+        // What is as far as the room was may be the room, and masked in error.
+        *self = match reach_m < far_end_m(reader, earlier, |_| true)? {
+            true => Self::Present { reach_m, arrival, resting_since: arrival, start_from_camera },
+            false => Self::Absent,
+        };
         Ok(())
     }
 
     /// Finds it in a new frame. The pixels that are ignored in `cells` stay so.
     pub fn find(
         &mut self,
-        reader: &mut D::Reader,
-        frame: &Frame<D>,
+        setup: &Setup<M>,
+        reader: &mut M::Reader,
+        frame: &Frame<M>,
         cells: &Image<Odds>,
-    ) -> Result<Option<Covered>> {
+    ) -> Result<Option<Covered<M>>> {
         let &mut Self::Present { reach_m, .. } = self else { return Ok(None) };
         let (mut cells, mut near, mut with_depth) = (cells.clone(), 0, 0);
-        for (odds, texel) in cells.pixels_mut().iter_mut().zip(D::read(reader, &frame.thumbnail)?) {
+        for (odds, texel) in cells.pixels_mut().iter_mut().zip(M::read(reader, &frame.thumbnail)?) {
             if *odds != IGNORED && texel.depth_m > 0.0 {
                 with_depth += 1;
                 if texel.depth_m < reach_m {
@@ -87,34 +102,43 @@ impl<D: Device> Cover<D> {
                 }
             }
         }
+        let (share, grids) = (near as f32 / with_depth.max(1) as f32, &setup.layout.grids);
         // It may have come too near to have a depth.
-        let share = if with_depth == 0 { 1.0 } else { near as f32 / with_depth as f32 };
-        if share < GONE_SHARE {
+        if share < GONE_SHARE && frame.exposure.has_depth(grids) {
             *self = Self::Absent;
             return Ok(None);
         }
-        Ok(Some(Covered { cells, share }))
+        let odds = KnownOdds::new(&setup.device, grids, &cells)?;
+        Ok(Some(Covered { odds, fills_view: share > FILLING_SHARE }))
     }
 
-    /// Takes in the `pair` of a frame with the one before, and lets go of what has rested for `settle_s`.
+    /// Takes in the `pair` of a frame with the one before, and lets go of a cover that is at rest. One that has
+    /// no matches counts as resting: it cannot carry a `tracked` pose along.
     pub fn follow(
         &mut self,
-        grids: &Grids,
-        source: &MaskedFrame<D>,
-        pair: &Pair<D>,
-        settle_s: f32,
+        verifier: &Verifier,
+        source: &MaskedFrame<M>,
+        pair: &Pair<M>,
+        settle_s: f64,
     ) {
-        let Self::Present { since, shift_rad, .. } = self else { return };
-        let shifts_px = pair.result.masked_matches().iter().map(|found| {
-            let [now, before] = pair.ends(&source.frame, found);
-            [now.x - before.x, now.y - before.y]
-        });
-        let median_px =
-            |axis, _| quantile(shifts_px.clone().map(|own| own[axis]), 0.5).unwrap_or(0.0);
-        *shift_rad += Vector2::from_fn(median_px) / grids.full.fx;
-        if shift_rad.norm() > RESTING_RAD {
-            (*since, *shift_rad) = (source.label.stamp, Vector2::zeros());
-        } else if source.label.stamp.seconds_since(*since) >= settle_s.into() {
+        let Self::Present { reach_m, arrival, resting_since, start_from_camera } = self else {
+            return;
+        };
+        let (now, mut its_own) = (source.label.stamp, pair.result.masked_matches().to_vec());
+        let step = fit_rigid(verifier, pair.points(&source.frame), |_| 0.0, &mut its_own);
+        let step = step.filter(|own| own.inliers >= verifier.settings.min_inliers);
+        step.inspect(|own| *start_from_camera *= own.target_from_source.to_pose());
+        if start_from_camera.translation.vector.norm() > RESTING_SHARE * f64::from(*reach_m) {
+            (*resting_since, *start_from_camera) = (now, Pose::identity());
+        }
+        let behind = &pair.result.rigid.target_from_source;
+        let rests_with_the_room = step.is_some()
+            && pair.is_verified_by_keypoints()
+            && !Misses::new(verifier, &source.frame, pair, behind).bear_out_the_mask();
+        if rests_with_the_room
+            || now.seconds_since(*resting_since) >= settle_s
+            || now.seconds_since(*arrival) >= MAX_SETTLE_TIMES * settle_s
+        {
             *self = Self::Absent;
         }
     }

@@ -51,7 +51,7 @@ pub(super) enum Testimony<'a, D: Device> {
     /// There are too few, or they do not contradict the matches.
     Silent,
     /// They were hidden in the earlier frames.
-    Unheard,
+    NewBackdrop,
     Dissent(Dissent<'a, D>),
 }
 
@@ -112,7 +112,7 @@ impl Hearing<'_> {
                 // A door that slides away explains the matches' translation, but no rotation.
                 let rotation = Pose::rotation(by_matches.rotation.scaled_axis());
                 if now.fall_on((earlier, 0.0..target_m), camera, &rotation.into()) {
-                    testimony = Testimony::Unheard;
+                    testimony = Testimony::NewBackdrop;
                 }
                 continue;
             };

@@ -3,6 +3,7 @@
 use super::back_end::KeyframeProblem;
 use super::candidates::Inliers;
 use super::correction::{CorrectedFrame, Corrector};
+use super::cover;
 use super::diagnosis::Diagnosis;
 use super::frames::{Feedback, FinalFrame, Flows, MatchedFrame, TrackedFrame};
 use super::health::FrameQuality;
@@ -64,6 +65,8 @@ pub(crate) struct FrameTracker<M: Methods> {
     labels: Labels,
     /// How many usable frames in a row have matched nothing in the map.
     unmatched_frames: usize,
+    /// The share of the view that moved in the latest frame with a pose.
+    last_moving_share: f32,
     diagnosis: Diagnosis<M>,
     probation: Probation,
     last_seen: LastSeen,
@@ -348,8 +351,8 @@ impl<M: Methods> FrameTracker<M> {
         let clues =
             self.last_seen.clues((self.mapper.map(), self.mapper.settings()), matched, reckoned);
         let mut mapped = self.mapper.add_frame(&frame, prior.previous, &clues, edges, &mut fuse);
-        let is_covered = matched.known.is_covered;
-        if mapped.is_none() && !is_covered && self.count_unmatched_frame(quality, prior) {
+        let is_hidden = matched.known.cover.as_ref().is_some_and(|own| own.fills_view);
+        if mapped.is_none() && !is_hidden && self.count_unmatched_frame(quality, prior) {
             self.masker.start_afresh(source, matched.known.beforehand())?;
             let bridged = prior
                 .previous
@@ -360,7 +363,7 @@ impl<M: Methods> FrameTracker<M> {
         self.labels.keyframes.truncate(self.mapper.map().keyframes().len());
 
         if let Some(Mapped { mut estimate, closed_loop, oldest_matches }) = mapped {
-            self.unmatched_frames = 0;
+            (self.unmatched_frames, self.last_moving_share) = (0, source.moving_share);
             self.last_seen.note(self.mapper.map(), label, frame.gap_s, &estimate);
             let contest = matched.known.is_contested.then_some(Caveat::Contested);
             let ambiguity = quality.caveat(source.moving_share).or(contest);
@@ -374,7 +377,7 @@ impl<M: Methods> FrameTracker<M> {
         let loss = if self.mapper.loop_closer().is_ambiguous() {
             self.last_seen.note_ambiguous();
             Loss::LookAlike
-        } else if is_covered {
+        } else if is_hidden {
             Loss::Covered
         } else {
             quality.loss(self.mapper.map(), &matched.pairs, &self.setup.settings.verify)
@@ -442,7 +445,10 @@ impl<M: Methods> FrameTracker<M> {
         let is_fit_to_begin = quality.is_good() || map.keyframes().is_empty();
         let is_due = prior.predicted.is_none() && is_fit_to_begin
             || self.unmatched_frames >= tracking.new_segment_after_frames;
-        is_usable && is_due && !map.has_frozen_part()
+        // Association learns of a loss some frames late, and only then looks for a cover.
+        let may_be_covered = self.last_moving_share >= cover::ARRIVED_SHARE
+            && self.unmatched_frames <= tracking.lag_frames + cover::LOST_FRAMES;
+        is_usable && is_due && !may_be_covered && !map.has_frozen_part()
     }
 }
 
@@ -468,6 +474,7 @@ impl<M: Methods> FrameTracker<M> {
             mapper: Mapper::new(start.map, setup.settings.map, setup.camera(inherited)),
             labels: start.labels,
             unmatched_frames: 0,
+            last_moving_share: 0.0,
             diagnosis: Diagnosis::new(&setup.device, setup.layout.grids)?,
             probation: Probation::default(),
             last_seen: LastSeen::default(),

@@ -1,5 +1,6 @@
 //! A frame as it passes from one part of tracking to the next. Its images stay on their device.
 
+use super::cover::Covered;
 use super::known_odds::KnownOdds;
 use super::objects::MovingObject;
 use super::pair::Pair;
@@ -86,16 +87,14 @@ pub(crate) struct Known<D: Device> {
     pub has_new_backdrop: bool,
     /// Whether the frame came too late for a prediction, and much later than frames have been coming.
     pub follows_stall: bool,
-    /// If the camera was lost behind something that moves: that, and `fixed`.
-    pub cover: Option<KnownOdds<D>>,
-    /// Whether that leaves too little of the room in view for a segment to begin.
-    pub is_covered: bool,
+    /// What moves and has hidden the room, if the camera was lost behind it.
+    pub cover: Option<Covered<D>>,
 }
 
 impl<D: Device> Known<D> {
     /// What holds whatever the pairs have shown.
     pub fn beforehand(&self) -> Option<&KnownOdds<D>> {
-        self.cover.as_ref().or(self.fixed.as_deref())
+        self.cover.as_ref().map(|own| &own.odds).or(self.fixed.as_deref())
     }
 }
 

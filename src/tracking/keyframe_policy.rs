@@ -1,5 +1,5 @@
 //! Whether a tracked frame becomes a keyframe. It does unless some keyframe already covers its view,
-//! so none is added at rest or on known ground.
+//! so none is added at rest or on known ground, but for what an opening door lays bare.
 
 use super::pose::NewFrame;
 use crate::loop_closure::AcceptedEdges;

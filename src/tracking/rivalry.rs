@@ -1,12 +1,12 @@
 //! The rigid bodies of a pair that has taken something else for the room, and which pixels are whose.
 
+use super::known_odds::MOVING;
 use super::pixel_votes::{ThumbnailPair, Vote};
 use crate::geometry::{Pinhole, Pose, Rigid, Vec3};
 use crate::image::Image;
 use crate::optim::displacement_m;
 use crate::util::quantile;
 use crate::vision::frame::{IGNORED, Keypoint, ODDS_SCALE, Odds};
-use crate::vision::motion::MAX_ODDS;
 use crate::vision::verify::Verifier;
 use nalgebra::{Matrix2, Vector2};
 
@@ -17,6 +17,8 @@ pub(super) const AS_FAR_SHARE: f32 = 0.9;
 /// A rival that may be the room has this share of the winner's votes among the pixels, and at least so many.
 const CONTESTING_SHARE: f32 = 0.3;
 const CONTESTING_VOTES: usize = 30;
+/// A body flanks another by this share of its own extent. Two of one extent would otherwise do so by chance.
+const FLANK_SHARE: f32 = 0.05;
 /// A pixel belongs with the nearest of up to this many keypoints of each body, if that is within this
 /// share of its depth.
 const LABELLED_KEYPOINTS: usize = 96;
@@ -53,12 +55,12 @@ impl Body {
     }
 
     fn encloses(&self, other: &Self, axis: fn(&Keypoint) -> f32) -> bool {
-        // Two bodies of the same extent do not enclose each other.
-        let [[first, last], [others_first, others_last]] =
-            [(self, 0.1), (other, 0.03)].map(|(body, share)| {
-                [share, 1.0 - share].map(|share| quantile(body.keypoints.iter().map(axis), share))
-            });
-        first < others_first && last > others_last
+        const ENDS: [f32; 2] = [0.1, 0.9];
+        let [[first, last], [others_first, others_last]] = [self, other].map(|body| {
+            ENDS.map(|share| quantile(body.keypoints.iter().map(axis), share).unwrap_or(f32::NAN))
+        });
+        let margin = FLANK_SHARE * (last - first);
+        first + margin < others_first && last - margin > others_last
     }
 
     /// It grows as the area that the keypoints cover in the image.
@@ -133,12 +135,13 @@ impl Rivalry {
         cells: &Image<Odds>,
     ) -> Image<Odds> {
         let moving = [&self.winner].into_iter().chain(&self.others);
-        let moving = moving.map(|body| (self.without_strays(&verifier.grids.full, body), MAX_ODDS));
-        let labelled =
-            moving.chain([(self.rival.keypoints.clone(), -1.0)]).flat_map(|(all, odds)| {
+        let moving = moving.map(|body| (self.without_strays(&verifier.grids.full, body), MOVING));
+        let labelled = moving
+            .chain([(self.rival.keypoints.clone(), -ODDS_SCALE as Odds)])
+            .flat_map(|(all, odds)| {
                 let step = all.len().div_ceil(LABELLED_KEYPOINTS).max(1);
                 let some = all.into_iter().step_by(step);
-                some.map(move |own| (own.point(&verifier.grids.full), (odds * ODDS_SCALE) as Odds))
+                some.map(move |own| (own.point(&verifier.grids.full), odds))
             });
         let labelled: Vec<(Vec3, Odds)> = labelled.collect();
         Image::from_fn(cells.size(), |x, y| {

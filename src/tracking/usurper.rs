@@ -38,7 +38,7 @@ pub(super) struct Search<'a, D: Device> {
 pub(super) enum Verdict {
     Room,
     /// Something behind which there is more than any earlier frame shows.
-    Untested,
+    NewBackdrop,
     /// One of two things that move apart. Either may be the room.
     Contested,
     /// Something else, in whole or in part, which these cells mark as moving.
@@ -64,7 +64,7 @@ impl<'a, D: Device> Search<'a, D> {
                 let rivalry = Rivalry { is_decided, ..self.contest(pair).rivalry(near, room) };
                 self.weigh(reader, (pair, rivalry), true)
             }
-            (Testimony::Unheard, Verdict::Room) => Ok(Verdict::Untested),
+            (Testimony::NewBackdrop, Verdict::Room) => Ok(Verdict::NewBackdrop),
             (_, by_matches) => Ok(by_matches),
         }
     }

@@ -7,7 +7,7 @@ const INTERVAL_FRAMES: usize = 3;
 const DOUBTED_FRAMES: usize = 8;
 /// A contest between two motions lasts for so many frames after the last look that saw it.
 const CONTESTED_FRAMES: usize = 15;
-/// A keyframe that was asked for takes some frames to arrive, so no other is asked for in so many.
+/// The keyframe that shows a new backdrop takes some frames to arrive, so no other is made in so many.
 const AWAITED_FRAMES: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,7 @@ pub(super) struct Vigilance {
     /// For how many more the path is in doubt.
     doubted_frames: usize,
     contested_frames: usize,
-    wants_keyframe: bool,
+    has_new_backdrop: bool,
     awaited_frames: usize,
 }
 
@@ -77,15 +77,15 @@ impl Vigilance {
     }
 
     /// Takes in a look that had no earlier view of what is behind the matches.
-    pub fn ask_for_keyframe(&mut self) {
+    pub fn note_new_backdrop(&mut self) {
         if self.awaited_frames == 0 {
-            (self.wants_keyframe, self.awaited_frames) = (true, AWAITED_FRAMES);
+            (self.has_new_backdrop, self.awaited_frames) = (true, AWAITED_FRAMES);
         }
     }
 
     /// Whether the present frame is to become that view.
-    pub fn take_wish_for_keyframe(&mut self) -> bool {
-        std::mem::take(&mut self.wants_keyframe)
+    pub fn take_new_backdrop(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_backdrop)
     }
 
     /// Makes the next frames wait for their looks.

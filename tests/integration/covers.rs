@@ -1,9 +1,12 @@
 //! Something that moves, and comes to fill the whole view.
 
 use crate::common::assert_says;
+use crate::common::edited::edited;
 use crate::common::tracked::{Tracked, small};
 use bundleflow::geometry::Pose;
-use bundleflow::synth::{Material, Scene, Thing, ease, facing, sway};
+use bundleflow::pipeline::Options;
+use bundleflow::source::Generated;
+use bundleflow::synth::{Imu, Material, Scene, Thing, ease, facing, sway};
 use std::f64::consts::FRAC_PI_2;
 
 /// A lorry of `length_m` begins just left of the view, 0.75 m away, and has come as far as `come_m` says.
@@ -37,18 +40,45 @@ fn behind_a_passing_lorry_the_camera_is_lost_and_then_found_again() {
 }
 
 #[test]
-fn a_lorry_is_not_followed_however_long_it_takes_to_pass() {
+fn a_lorry_that_takes_longer_than_the_settling_time_is_not_followed() {
     let run = Tracked::new(passing(Thing::living_room(), 6.0, 200, |frame| 0.04 * frame as f64));
     assert!(frames_in(&run, "lost").len() > 110 && frames_in(&run, "origin").is_empty());
     assert!(run.worst_in("tracked").cm < 5.0 && run.measured(195..200) == 5);
 }
 
 #[test]
-fn a_segment_begins_on_a_lorry_once_it_has_settled() {
+fn a_lorry_is_not_followed_at_five_frames_a_second() {
+    let scene = passing(Thing::living_room(), 3.0, 200, |frame| 0.025 * frame as f64);
+    let run = edited(scene, (0..200).step_by(6), Options::default(), Scene::render);
+    assert!(frames_in(&run, "origin").is_empty() && run.worst_in("tracked").cm < 5.0);
+    assert_eq!(run.reports.last().unwrap().tracking.state(), "tracked");
+}
+
+#[test]
+fn behind_a_lorry_the_imu_carries_the_pose() {
+    let scene = passing(Thing::living_room(), 2.0, 170, |frame| 0.025 * frame as f64 - 1.0);
+    let scene = scene.with_camera(|frame| camera(0.2 * (0.09 * frame as f64).sin(), frame));
+    let run = Tracked::new(scene.with_imu(Imu::default()));
+    assert!(frames_in(&run, "predicted").len() > 30 && run.measured(160..170) == 10);
+    assert!(run.worst_in("tracked").cm < 5.0);
+}
+
+#[test]
+fn a_segment_begins_on_a_lorry_that_has_settled_though_the_camera_pans() {
+    let scene = passing(Thing::living_room(), 2.4, 180, |frame| 2.1 * ease(frame, 0..60));
     let run =
-        Tracked::new(passing(Thing::living_room(), 2.4, 180, |frame| 2.1 * ease(frame, 0..60)));
+        Tracked::new(scene.with_camera(|frame| camera(0.15 * (0.08 * frame as f64).sin(), frame)));
     let [origin] = frames_in(&run, "origin")[..] else { panic!("{run}") };
     assert!((130..160).contains(&origin) && run.measured(origin..180) == 180 - origin);
+}
+
+#[test]
+fn a_camera_that_never_rests_is_not_lost_for_ever() {
+    let scene = passing(Thing::living_room(), 9.0, 170, |frame| 0.04 * frame as f64);
+    let run =
+        Tracked::with_settings(&mut Generated::new(scene.clone()), scene, &["motion.settle_s=0.4"]);
+    let [origin] = frames_in(&run, "origin")[..] else { panic!("{run}") };
+    assert!((140..165).contains(&origin), "{origin}");
 }
 
 #[test]

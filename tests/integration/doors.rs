@@ -79,7 +79,7 @@ fn contested_frames(run: &Tracked) -> usize {
 fn neither_of_two_leaves_that_part_is_followed() {
     let pale = Thing::panel([9.0, 4.0], Material::Mottled([200; 3])).at([0.0, 3.2, 1.0]);
     let run = Tracked::new(looking_at(pale.and(parting(0.3, 0.003))).with_frames(100));
-    assert!(run.worst_in("tracked").cm < 5.0 && run.worst_in("weak").cm < 5.0);
+    assert!(run.drift(&run.live(), 0, 0..100).cm < 5.0);
     assert_eq!(run.reports[99].tracking.state(), "tracked");
 }
 
@@ -123,6 +123,7 @@ fn a_board_that_is_carried_between_a_desk_and_the_room_does_not_make_the_pose_we
     let run = Tracked::new(looking_at(Thing::living_room().and(desk).and(carried)));
     assert_tracked_within(&run, 2.0);
     assert_eq!(contested_frames(&run), 0);
+    assert!(run.outcome.segments[0].keyframes.len() <= 4);
 }
 
 /// `far` is in front of a blank wall, and behind a desk that has most of the keypoints.

@@ -183,12 +183,13 @@ impl<M: Methods> Associator<M> {
         let navigation = self.feedback.as_ref().and_then(|feedback| feedback.navigation);
         self.motion_model.listen(&prepared.samples.imu, navigation, [before, label.stamp]);
         let prediction = self.predict(gap_s);
-        let (cover, is_covered) = self.find_cover(&prepared.frame)?;
-        let (mut source, pairs) =
-            self.correct_mask_and_match(&prepared, &prediction, cover.as_ref())?;
+        let (reader, cells) = (&mut self.matchers.pairs.reader, self.fixed_parts.cells());
+        let cover = self.cover.find(&self.setup, reader, &prepared.frame, cells)?;
+        let known = cover.as_ref().map(|own| &own.odds);
+        let (mut source, pairs) = self.correct_mask_and_match(&prepared, &prediction, known)?;
         if let Some(pair) = pairs.first() {
-            let Setup { layout, settings, .. } = &self.setup;
-            self.cover.follow(&layout.grids, &source, pair, settings.motion.settle_s);
+            let settle_s = self.setup.settings.motion.settle_s.into();
+            self.cover.follow(&self.matchers.pairs.verifier, &source, pair, settle_s);
         }
         let is_look_due = self.vigilance.is_due_afterwards();
         let (mut pairs, usurper) =
@@ -225,11 +226,10 @@ impl<M: Methods> Associator<M> {
             found_share: self.fixed_parts.found_share(),
             usurper,
             is_contested: self.vigilance.is_contested(),
-            has_new_backdrop: self.vigilance.take_wish_for_keyframe(),
+            has_new_backdrop: self.vigilance.take_new_backdrop(),
             is_path_doubted: self.vigilance.doubts_the_path(),
             follows_stall: prediction.follows_stall,
             cover,
-            is_covered,
         };
         Ok(MatchedFrame {
             prepared,

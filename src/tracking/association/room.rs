@@ -10,7 +10,6 @@ use crate::tracking::workload::Workload;
 use crate::vision::Filter;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
-use crate::vision::frame::Frame;
 use crate::vision::motion::{Evidence, FindMotion};
 use std::sync::Arc;
 
@@ -20,14 +19,6 @@ const MAX_USURPERS: usize = 2;
 type PairsAndUsurper<M> = (Vec<Pair<M>>, Option<KnownOdds<M>>);
 
 impl<M: Methods> Associator<M> {
-    /// What is known of a new frame if the camera is lost behind a cover, and whether that fills most of it.
-    pub(super) fn find_cover(&mut self, frame: &Frame<M>) -> Result<(Option<KnownOdds<M>>, bool)> {
-        let (reader, cells) = (&mut self.matchers.pairs.reader, self.fixed_parts.cells());
-        let Some(found) = self.cover.find(reader, frame, cells)? else { return Ok((None, false)) };
-        let known = KnownOdds::new(&self.setup.device, &self.setup.layout.grids, &found.cells)?;
-        Ok((Some(known), found.share > 0.5))
-    }
-
     /// Matches `source` again under another mask if its own has misled its `pairs`. If something else
     /// had been taken for the room, that is returned too.
     pub(super) fn match_with_the_room(
@@ -89,8 +80,8 @@ impl<M: Methods> Associator<M> {
         let known = |cells| KnownOdds::new(&self.setup.device, &self.setup.layout.grids, &cells);
         match search.run(&mut matcher.reader)? {
             Verdict::Room => Ok(None),
-            Verdict::Untested => {
-                self.vigilance.ask_for_keyframe();
+            Verdict::NewBackdrop => {
+                self.vigilance.note_new_backdrop();
                 Ok(None)
             }
             Verdict::Contested => {
