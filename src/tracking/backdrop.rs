@@ -4,13 +4,14 @@
 use crate::geometry::{DepthNoise, Pinhole, Rigid, Size};
 use crate::image::Image;
 use crate::vision::frame::{IGNORED, Odds, Texel};
-use std::ops::Range;
 
 /// The far pixels must fill this share of the view.
 const MIN_SHARE: f32 = 0.03;
 /// This share of them is enough for a comparison, by a sample of one in so many.
 const ENOUGH_SHARE: f32 = 0.3;
 const SAMPLED_ONE_IN: usize = 7;
+/// A surface hides a point from under this share of its depth.
+const HIDING_RATIO: f32 = 0.8;
 /// A surface ends at a step of this share of its depth, plus so many standard deviations.
 const STEP_SHARE: f32 = 0.04;
 const STEP_SIGMAS: f32 = 3.0;
@@ -50,23 +51,48 @@ impl<'a> Layers<'a> {
         (0..self.far.len()).filter(|&at| self.far[at].depth_m > 0.0)
     }
 
-    /// Whether enough of the far pixels fall on an `earlier` thumbnail where that has one of these `depths_m`.
-    pub fn fall_on(
+    /// Whether enough of the far pixels are among those of an `earlier` thumbnail.
+    pub fn are_seen_in(
         &self,
-        (earlier, depths_m): (&[Texel], Range<f32>),
+        earlier: &Layers<'_>,
         camera: &Pinhole,
         earlier_from_frame: &Rigid,
     ) -> bool {
+        self.fall_on(&earlier.far, camera, earlier_from_frame, |ratio| {
+            (ratio - 1.0).abs() < STEP_SHARE
+        })
+    }
+
+    /// Whether enough of them are hidden in it.
+    pub fn are_hidden_in(
+        &self,
+        earlier: &[Texel],
+        camera: &Pinhole,
+        earlier_from_frame: &Rigid,
+    ) -> bool {
+        self.fall_on(earlier, camera, earlier_from_frame, |ratio| {
+            ratio > 0.0 && ratio < HIDING_RATIO
+        })
+    }
+
+    /// `counts` is given the depth that a pixel falls on, over its own.
+    fn fall_on(
+        &self,
+        earlier: &[Texel],
+        camera: &Pinhole,
+        earlier_from_frame: &Rigid,
+        counts: fn(f32) -> bool,
+    ) -> bool {
         let width = self.size.width;
-        let is_found = |&at: &usize| {
+        let is_counted = |&at: &usize| {
             let point =
                 camera.unproject((at % width) as f32, (at / width) as f32, self.far[at].depth_m);
-            let there = camera.nearest_pixel(earlier_from_frame.apply(point), 0);
-            let there_m = there.map_or(0.0, |[x, y]| earlier[y * width + x].depth_m);
-            there_m > 0.0 && depths_m.contains(&there_m)
+            let point = earlier_from_frame.apply(point);
+            let there = camera.nearest_pixel(point, 0);
+            there.is_some_and(|[x, y]| counts(earlier[y * width + x].depth_m / point.z))
         };
         let sample = || self.far_pixels().step_by(SAMPLED_ONE_IN);
-        sample().filter(is_found).count() as f32 >= ENOUGH_SHARE * sample().count() as f32
+        sample().filter(is_counted).count() as f32 >= ENOUGH_SHARE * sample().count() as f32
     }
 
     /// The thumbnail with depth only in the near pixels.

@@ -105,13 +105,12 @@ impl Hearing<'_> {
             }
             let earlier = D::read(reader, &suspect.pair.target.frame.thumbnail)?;
             let camera = &self.model.grids.thumbnail;
-            let is_shared = now.fall_on((earlier, target_m..f32::MAX), camera, &by_matches.into());
-            let Some(earlier) =
-                is_shared.then(|| Layers::new(earlier, self.cells, target_m)).flatten()
-            else {
+            let shared = Layers::new(earlier, self.cells, target_m)
+                .filter(|own| now.are_seen_in(own, camera, &by_matches.into()));
+            let Some(earlier) = shared else {
                 // A door that slides away explains the matches' translation, but no rotation.
                 let rotation = Pose::rotation(by_matches.rotation.scaled_axis());
-                if now.fall_on((earlier, 0.0..target_m), camera, &rotation.into()) {
+                if now.are_hidden_in(earlier, camera, &rotation.into()) {
                     testimony = Testimony::NewBackdrop;
                 }
                 continue;
