@@ -59,7 +59,7 @@ impl<'a> Layers<'a> {
         earlier_from_frame: &Rigid,
     ) -> bool {
         self.fall_on(&earlier.far, camera, earlier_from_frame, |ratio| {
-            (ratio - 1.0).abs() < STEP_SHARE
+            (HIDING_RATIO..1.0 / HIDING_RATIO).contains(&ratio)
         })
     }
 

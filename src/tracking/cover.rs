@@ -28,6 +28,8 @@ const REACH_RATIO: f32 = 1.3;
 const FAR_QUANTILE: f32 = 0.9;
 /// It rests while the camera has moved along it by less than this share of that reach.
 const RESTING_SHARE: f64 = 0.1;
+/// Of a longer gap between two frames, the rest is unseen and does not count.
+const MAX_SEEN_GAP_S: f64 = 0.25;
 /// The camera may be the one that keeps moving, so no cover lasts more than so many times `motion.settle_s`.
 const MAX_SETTLE_TIMES: f64 = 10.0;
 
@@ -47,11 +49,11 @@ pub(super) enum Cover<D: Device> {
         earlier: MaskedFrame<D>,
         lost_frames: usize,
     },
-    /// It has rested since the frame at `resting_since`, from which the camera has the pose `start_from_camera`.
+    /// It has rested for `rested_s`, in which the camera has moved relative to it by `start_from_camera`.
     Present {
         reach_m: f32,
         arrival: Stamp,
-        resting_since: Stamp,
+        rested_s: f64,
         start_from_camera: Pose,
     },
 }
@@ -78,7 +80,7 @@ impl<M: Methods> Cover<M> {
         let (arrival, start_from_camera) = (latest.label.stamp, Pose::identity());
         // What is as far as the room was may be the room, and masked in error.
         *self = match reach_m < far_end_m(reader, earlier, |_| true)? {
-            true => Self::Present { reach_m, arrival, resting_since: arrival, start_from_camera },
+            true => Self::Present { reach_m, arrival, rested_s: 0.0, start_from_camera },
             false => Self::Absent,
         };
         Ok(())
@@ -121,22 +123,23 @@ impl<M: Methods> Cover<M> {
         pair: &Pair<M>,
         settle_s: f64,
     ) {
-        let Self::Present { reach_m, arrival, resting_since, start_from_camera } = self else {
+        let Self::Present { reach_m, arrival, rested_s, start_from_camera } = self else {
             return;
         };
         let (now, mut its_own) = (source.label.stamp, pair.result.masked_matches().to_vec());
         let step = fit_rigid(verifier, pair.points(&source.frame), |_| 0.0, &mut its_own);
         let step = step.filter(|own| own.inliers >= verifier.settings.min_inliers);
         step.inspect(|own| *start_from_camera *= own.target_from_source.to_pose());
+        *rested_s += now.seconds_since(pair.target.label.stamp).min(MAX_SEEN_GAP_S);
         if start_from_camera.translation.vector.norm() > RESTING_SHARE * f64::from(*reach_m) {
-            (*resting_since, *start_from_camera) = (now, Pose::identity());
+            (*rested_s, *start_from_camera) = (0.0, Pose::identity());
         }
         let behind = &pair.result.rigid.target_from_source;
         let rests_with_the_room = step.is_some()
             && pair.is_verified_by_keypoints()
             && !Misses::new(verifier, &source.frame, pair, behind).bear_out_the_mask();
         if rests_with_the_room
-            || now.seconds_since(*resting_since) >= settle_s
+            || *rested_s >= settle_s
             || now.seconds_since(*arrival) >= MAX_SETTLE_TIMES * settle_s
         {
             *self = Self::Absent;

@@ -105,8 +105,9 @@ impl Hearing<'_> {
             }
             let earlier = D::read(reader, &suspect.pair.target.frame.thumbnail)?;
             let camera = &self.model.grids.thumbnail;
+            let start = suspect.by_path.or_else(|| suspect.fit(far)).unwrap_or(by_matches);
             let shared = Layers::new(earlier, self.cells, target_m)
-                .filter(|own| now.are_seen_in(own, camera, &by_matches.into()));
+                .filter(|own| now.are_seen_in(own, camera, &start.into()));
             let Some(earlier) = shared else {
                 // A door that slides away explains the matches' translation, but no rotation.
                 let rotation = Pose::rotation(by_matches.rotation.scaled_axis());
@@ -115,7 +116,6 @@ impl Hearing<'_> {
                 }
                 continue;
             };
-            let start = suspect.by_path.or_else(|| suspect.fit(far)).unwrap_or(by_matches);
             let dissent = self.judge(suspect, (by_matches, &near), start, [&now, &earlier]);
             return Ok(dissent.map_or(Testimony::Silent, Testimony::Dissent));
         }
