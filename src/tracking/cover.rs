@@ -1,7 +1,7 @@
-//! Something that has moved into the view until the camera was lost, such as a passing lorry or a closing door.
+//! Something that has moved into the view until it hid the room, such as a passing lorry or a closing door.
 //!
 //! Without a pose there is no free space to keep it masked by, and a new segment would travel with it. So
-//! whatever is as near as it was stays masked, until the camera is found, or it has gone or come to rest.
+//! whatever is as near as it was stays masked, until it has gone or come to rest.
 
 use super::frames::Feedback;
 use super::known_odds::{KnownOdds, MOVING};
@@ -10,7 +10,7 @@ use super::pair::Pair;
 use super::setup::Setup;
 use crate::geometry::{Pose, Stamp};
 use crate::image::Image;
-use crate::map::MaskedFrame;
+use crate::map::{LocatedFrame, MaskedFrame};
 use crate::util::quantile;
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
@@ -27,13 +27,13 @@ const GONE_SHARE: f32 = 0.05;
 const REACH_RATIO: f32 = 1.3;
 const FAR_QUANTILE: f32 = 0.9;
 /// It rests while the camera has moved along it by less than this share of that reach.
-const RESTING_SHARE: f64 = 0.1;
-/// Of a longer gap between two frames, the rest is unseen and does not count.
+const RESTING_SHARE: f64 = 0.25;
+/// Only so much of a gap between two frames counts towards that.
 const MAX_SEEN_GAP_S: f64 = 0.25;
 /// The camera may be the one that keeps moving, so no cover lasts more than so many times `motion.settle_s`.
 const MAX_SETTLE_TIMES: f64 = 10.0;
 
-/// A cover, as one frame shows it.
+/// A cover that has not come to rest, as one frame shows it.
 pub(crate) struct Covered<D: Device> {
     /// With the parts that are fixed to the camera.
     pub odds: KnownOdds<D>,
@@ -46,55 +46,95 @@ pub(super) enum Cover<D: Device> {
     /// Much moves in the `latest` frame with a pose. The `earlier` one shows how far the room is.
     Arriving {
         latest: MaskedFrame<D>,
-        earlier: MaskedFrame<D>,
+        earlier: LocatedFrame<D>,
         lost_frames: usize,
     },
-    /// It has rested for `rested_s`, in which the camera has moved relative to it by `start_from_camera`.
-    Present {
-        reach_m: f32,
-        arrival: Stamp,
-        rested_s: f64,
-        start_from_camera: Pose,
-    },
+    Present(Present),
+}
+
+pub(super) struct Present {
+    reach_m: f32,
+    arrival: Stamp,
+    /// The camera's, before that.
+    segment: usize,
+    /// How long it has rested, and how far the camera has moved relative to it meanwhile.
+    rested_s: f64,
+    start_from_camera: Pose,
+    /// Whether that was for `motion.settle_s`. It is then masked no longer.
+    has_settled: bool,
 }
 
 impl<M: Methods> Cover<M> {
     pub fn take_feedback(&mut self, reader: &mut M::Reader, feedback: &Feedback<M>) -> Result<()> {
-        if feedback.is_measured {
-            *self = match feedback.reference_frames.first() {
-                Some(oldest) if feedback.moving_share >= ARRIVED_SHARE => Self::Arriving {
-                    latest: feedback.frame.clone(),
-                    earlier: oldest.images.clone(),
-                    lost_frames: 0,
-                },
-                _ => Self::Absent,
-            };
-            return Ok(());
+        match self {
+            Self::Present(own) => {
+                let segment =
+                    feedback.pose.filter(|_| feedback.is_measured).map(|pose| pose.segment);
+                // In the segment from before, the pose rests on more than the cover.
+                if own.has_settled && segment == Some(own.segment) {
+                    *self = Self::Absent;
+                }
+            }
+            _ if feedback.is_measured => {
+                *self = match feedback.reference_frames.first() {
+                    Some(oldest) if feedback.moving_share >= ARRIVED_SHARE => Self::Arriving {
+                        latest: feedback.frame.clone(),
+                        earlier: oldest.clone(),
+                        lost_frames: 0,
+                    },
+                    _ => Self::Absent,
+                }
+            }
+            Self::Arriving { lost_frames, .. } if *lost_frames + 1 < LOST_FRAMES => {
+                *lost_frames += 1
+            }
+            Self::Arriving { latest, earlier, .. } => {
+                let its_m = depths_m(reader, latest, |odds| odds > 0)?;
+                *self = Self::arrived(reader, latest.label.stamp, its_m, earlier)?;
+            }
+            Self::Absent => {}
         }
-        let Self::Arriving { latest, earlier, lost_frames } = self else { return Ok(()) };
-        *lost_frames += 1;
-        if *lost_frames < LOST_FRAMES {
-            return Ok(());
-        }
-        let reach_m = REACH_RATIO * far_end_m(reader, latest, |odds| odds > 0)?;
-        let (arrival, start_from_camera) = (latest.label.stamp, Pose::identity());
-        // What is as far as the room was may be the room, and masked in error.
-        *self = match reach_m < far_end_m(reader, earlier, |_| true)? {
-            true => Self::Present { reach_m, arrival, rested_s: 0.0, start_from_camera },
-            false => Self::Absent,
-        };
         Ok(())
     }
 
-    /// Finds it in a new frame. The pixels that are ignored in `cells` stay so.
+    /// Takes what has the depths `its_m` for a cover, if it is in front of the room that an `earlier` frame shows.
+    /// Otherwise it may be the room, and masked in error.
+    pub fn arrived(
+        reader: &mut M::Reader,
+        arrival: Stamp,
+        its_m: Vec<f32>,
+        earlier: &LocatedFrame<M>,
+    ) -> Result<Self> {
+        let far_end_m = |all_m: Vec<f32>| quantile(all_m.into_iter(), FAR_QUANTILE).unwrap_or(0.0);
+        let (reach_m, start_from_camera) = (REACH_RATIO * far_end_m(its_m), Pose::identity());
+        let present = Present {
+            reach_m,
+            arrival,
+            segment: earlier.pose.segment,
+            rested_s: 0.0,
+            start_from_camera,
+            has_settled: false,
+        };
+        let is_in_front = reach_m < far_end_m(depths_m(reader, &earlier.images, |_| true)?);
+        Ok(if is_in_front { Self::Present(present) } else { Self::Absent })
+    }
+
+    /// Whether it has come to rest, and still fills the view. The pose is then measured against it.
+    pub fn has_settled(&self) -> bool {
+        matches!(self, Self::Present(own) if own.has_settled)
+    }
+
+    /// Finds it in a new `frame`. The pixels that are ignored in `cells` stay so.
     pub fn find(
         &mut self,
         setup: &Setup<M>,
         reader: &mut M::Reader,
-        frame: &Frame<M>,
+        (frame, now): (&Frame<M>, Stamp),
         cells: &Image<Odds>,
     ) -> Result<Option<Covered<M>>> {
-        let &mut Self::Present { reach_m, .. } = self else { return Ok(None) };
+        let &mut Self::Present(Present { reach_m, arrival, has_settled, .. }) = self else {
+            return Ok(None);
+        };
         let (mut cells, mut near, mut with_depth) = (cells.clone(), 0, 0);
         for (odds, texel) in cells.pixels_mut().iter_mut().zip(M::read(reader, &frame.thumbnail)?) {
             if *odds != IGNORED && texel.depth_m > 0.0 {
@@ -106,16 +146,19 @@ impl<M: Methods> Cover<M> {
         }
         let (share, grids) = (near as f32 / with_depth.max(1) as f32, &setup.layout.grids);
         // It may have come too near to have a depth.
-        if share < GONE_SHARE && frame.exposure.has_depth(grids) {
+        let has_gone = share < if has_settled { FILLING_SHARE } else { GONE_SHARE }
+            && frame.exposure.has_depth(grids);
+        let longest_s = MAX_SETTLE_TIMES * f64::from(setup.settings.motion.settle_s);
+        if has_gone || now.seconds_since(arrival) >= longest_s {
             *self = Self::Absent;
             return Ok(None);
         }
-        let odds = KnownOdds::new(&setup.device, grids, &cells)?;
-        Ok(Some(Covered { odds, fills_view: share > FILLING_SHARE }))
+        let odds =
+            (!has_settled).then(|| KnownOdds::new(&setup.device, grids, &cells)).transpose()?;
+        Ok(odds.map(|odds| Covered { odds, fills_view: share > FILLING_SHARE }))
     }
 
-    /// Takes in the `pair` of a frame with the one before, and lets go of a cover that is at rest. One that has
-    /// no matches counts as resting: it cannot carry a `tracked` pose along.
+    /// Takes in the `pair` of a covered frame with the one before. A cover without matches counts as resting.
     pub fn follow(
         &mut self,
         verifier: &Verifier,
@@ -123,39 +166,36 @@ impl<M: Methods> Cover<M> {
         pair: &Pair<M>,
         settle_s: f64,
     ) {
-        let Self::Present { reach_m, arrival, rested_s, start_from_camera } = self else {
-            return;
-        };
-        let (now, mut its_own) = (source.label.stamp, pair.result.masked_matches().to_vec());
-        let step = fit_rigid(verifier, pair.points(&source.frame), |_| 0.0, &mut its_own);
-        let step = step.filter(|own| own.inliers >= verifier.settings.min_inliers);
-        step.inspect(|own| *start_from_camera *= own.target_from_source.to_pose());
-        *rested_s += now.seconds_since(pair.target.label.stamp).min(MAX_SEEN_GAP_S);
-        if start_from_camera.translation.vector.norm() > RESTING_SHARE * f64::from(*reach_m) {
-            (*rested_s, *start_from_camera) = (0.0, Pose::identity());
+        let Self::Present(own) = self else { return };
+        let mut matches = pair.result.masked_matches().to_vec();
+        let step = fit_rigid(verifier, pair.points(&source.frame), |_| 0.0, &mut matches);
+        let step = step.filter(|step| step.inliers >= verifier.settings.min_inliers);
+        if let Some(step) = step {
+            own.start_from_camera *= step.target_from_source.to_pose();
+        }
+        own.rested_s +=
+            source.label.stamp.seconds_since(pair.target.label.stamp).min(MAX_SEEN_GAP_S);
+        if own.start_from_camera.translation.vector.norm() > RESTING_SHARE * f64::from(own.reach_m)
+        {
+            (own.rested_s, own.start_from_camera) = (0.0, Pose::identity());
         }
         let behind = &pair.result.rigid.target_from_source;
-        let rests_with_the_room = step.is_some()
+        let rests_with_the_rest = step.is_some()
             && pair.is_verified_by_keypoints()
             && !Misses::new(verifier, &source.frame, pair, behind).bear_out_the_mask();
-        if rests_with_the_room
-            || *rested_s >= settle_s
-            || now.seconds_since(*arrival) >= MAX_SETTLE_TIMES * settle_s
-        {
-            *self = Self::Absent;
-        }
+        own.has_settled = rests_with_the_rest || own.rested_s >= settle_s;
     }
 }
 
-/// The far end of those pixels whose odds are `counted`, or zero if there are none.
-fn far_end_m<D: Device>(
+/// The depths of those pixels whose odds are `counted`.
+fn depths_m<D: Device>(
     reader: &mut D::Reader,
     images: &MaskedFrame<D>,
     counted: impl Fn(Odds) -> bool,
-) -> Result<f32> {
+) -> Result<Vec<f32>> {
     let odds = D::read(reader, &images.mask.pixels)?.to_vec();
     let pixels = D::read(reader, &images.frame.dense)?.iter().zip(odds);
     let is_counted =
         |&(texel, odds): &(&Texel, Odds)| texel.depth_m > 0.0 && odds != IGNORED && counted(odds);
-    Ok(quantile(pixels.filter(is_counted).map(|own| own.0.depth_m), FAR_QUANTILE).unwrap_or(0.0))
+    Ok(pixels.filter(is_counted).map(|own| own.0.depth_m).collect())
 }

@@ -21,7 +21,7 @@ use super::refocus::{missing_zoom, refocus};
 use super::robot::{Extrapolator, Findings, Robot, RobotState};
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::Setup;
-use super::state::{Caveat, Estimate, Loss, Tracking};
+use super::state::{Estimate, Loss, Tracking};
 use super::vertical::Vertical;
 use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, Pass, unmeasured_sigma_m};
 use crate::geometry::{Calibration, DepthNoise, Pose, SensorModel};
@@ -365,8 +365,7 @@ impl<M: Methods> FrameTracker<M> {
         if let Some(Mapped { mut estimate, closed_loop, oldest_matches }) = mapped {
             (self.unmatched_frames, self.last_moving_share) = (0, source.moving_share);
             self.last_seen.note(self.mapper.map(), label, frame.gap_s, &estimate);
-            let contest = matched.known.is_contested.then_some(Caveat::Contested);
-            let ambiguity = quality.caveat(source.moving_share).or(contest);
+            let ambiguity = quality.caveat(source.moving_share).or(matched.known.caveat);
             estimate.caveat = estimate.caveat.or(caveat).or(ambiguity);
             let map = (self.mapper.map(), self.mapper.settings());
             let inherited =

@@ -5,7 +5,7 @@ use super::known_odds::KnownOdds;
 use super::objects::MovingObject;
 use super::pair::Pair;
 use super::robot::RobotState;
-use super::state::{FlowUse, Tracking};
+use super::state::{Caveat, FlowUse, Tracking};
 use crate::estimator::Navigation;
 use crate::geometry::{DepthNoise, ImuSample, OdometrySample, Pose, SensorModel};
 use crate::image::RgbdImage;
@@ -81,13 +81,13 @@ pub(crate) struct Known<D: Device> {
     pub usurper: Option<KnownOdds<D>>,
     /// Whether there has lately been one, so that the camera's path may be wrong.
     pub is_path_doubted: bool,
-    /// Whether two things have lately moved apart, of which either may be the room.
-    pub is_contested: bool,
+    /// Why the pairs may have followed something other than the room.
+    pub caveat: Option<Caveat>,
     /// Whether it shows something behind its matches that no keyframe does.
     pub has_new_backdrop: bool,
     /// Whether the frame came too late for a prediction, and much later than frames have been coming.
     pub follows_stall: bool,
-    /// What moves and has hidden the room, if the camera was lost behind it.
+    /// What moves and has hidden the room, or nearly.
     pub cover: Option<Covered<D>>,
 }
 

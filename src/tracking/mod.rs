@@ -68,6 +68,7 @@ mod slips;
 mod state;
 mod surfels;
 mod suspect;
+mod takeover;
 #[cfg(test)]
 pub(crate) mod tests;
 mod usurper;

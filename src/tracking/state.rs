@@ -46,6 +46,8 @@ pub enum Caveat {
     Unconfirmed,
     /// Two large parts of the view move apart, and the pose may have followed the one that is not the room.
     Contested,
+    /// It is measured against something that has moved into the view and stopped, and may move again.
+    OnMovable,
 }
 
 impl fmt::Display for Caveat {
@@ -61,6 +63,7 @@ impl fmt::Display for Caveat {
                 "the path was weak a moment ago, and no earlier keyframe bears it out yet"
             }
             Self::Contested => "two large parts of the view move apart, and either may be the room",
+            Self::OnMovable => "most of what is in view has lately moved, and may move again",
             Self::Frozen => "the images have frozen",
             Self::Contradicted => "depth does not show what colour shows",
         })
@@ -162,7 +165,11 @@ impl Tracking {
                 Some(Caveat::Contradicted | Caveat::Frozen) => "suspect",
                 None if estimate.weak_directions.is_empty() => "tracked",
                 Some(
-                    Caveat::Reckoned | Caveat::Ambiguous | Caveat::Unconfirmed | Caveat::Contested,
+                    Caveat::Reckoned
+                    | Caveat::Ambiguous
+                    | Caveat::Unconfirmed
+                    | Caveat::Contested
+                    | Caveat::OnMovable,
                 )
                 | None => "weak",
             },

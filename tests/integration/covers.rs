@@ -7,6 +7,7 @@ use bundleflow::geometry::Pose;
 use bundleflow::pipeline::Options;
 use bundleflow::source::Generated;
 use bundleflow::synth::{Imu, Material, Scene, Thing, ease, facing, sway};
+use nalgebra::Vector3;
 use std::f64::consts::FRAC_PI_2;
 
 /// A lorry of `length_m` begins just left of the view, 0.75 m away, and has come as far as `come_m` says.
@@ -47,6 +48,25 @@ fn a_lorry_that_takes_longer_than_the_settling_time_is_not_followed() {
 }
 
 #[test]
+fn a_lorry_that_enters_where_the_camera_has_not_looked_is_not_followed() {
+    let turned = |frame: usize| camera(0.02 * frame.min(60) as f64, frame);
+    let board = Thing::panel([1.6, 1.0], Material::Poster(5))
+        .placed(Pose::rotation(Vector3::x() * FRAC_PI_2));
+    let held =
+        move |frame: usize| turned(frame) * Pose::translation(0.03 * frame as f64 - 1.6, 0.0, 0.4);
+    let run =
+        Tracked::new(small(Scene::new(Thing::living_room().and(board.moving(held)), 70, turned)));
+    assert!(frames_in(&run, "lost").len() > 10 && run.worst_in("tracked").cm < 5.0);
+}
+
+#[test]
+fn a_stall_does_not_count_as_a_lorry_s_rest() {
+    let scene = passing(Thing::living_room(), 9.0, 200, |frame| 0.04 * frame as f64);
+    let run = edited(scene, (0..60).chain(170..200), Options::default(), Scene::render);
+    assert!(frames_in(&run, "lost").len() > 40 && frames_in(&run, "origin").is_empty());
+}
+
+#[test]
 fn a_lorry_is_not_followed_at_five_frames_a_second() {
     let scene = passing(Thing::living_room(), 3.0, 200, |frame| 0.025 * frame as f64);
     let run = edited(scene, (0..200).step_by(6), Options::default(), Scene::render);
@@ -70,6 +90,7 @@ fn a_segment_begins_on_a_lorry_that_has_settled_though_the_camera_pans() {
         Tracked::new(scene.with_camera(|frame| camera(0.15 * (0.08 * frame as f64).sin(), frame)));
     let [origin] = frames_in(&run, "origin")[..] else { panic!("{run}") };
     assert!((130..160).contains(&origin) && run.measured(origin..180) == 180 - origin);
+    assert_says(&run.reports[179].tracking.reason().unwrap(), &["may move again"]);
 }
 
 #[test]

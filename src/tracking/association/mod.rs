@@ -18,6 +18,7 @@ use super::pair_matching::{PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
 use super::refocus::{missing_zoom, refocus};
 use super::setup::{AlgorithmSettings, Setup};
+use super::takeover::Takeover;
 use super::vigilance::{Look, Vigilance};
 use super::workload::{Targets, Workload};
 use crate::geometry::{CameraMotion, Pose};
@@ -103,6 +104,7 @@ pub(crate) struct Associator<M: Methods> {
     motion_model: MotionModel,
     fixed_parts: FixedParts<M>,
     cover: Cover<M>,
+    takeover: Takeover,
     vigilance: Vigilance,
     noise: NoiseGauge,
     /// The latest frame with a usurper, until its feedback has come.
@@ -128,6 +130,7 @@ impl<M: Methods> Associator<M> {
             motion_model: MotionModel::default(),
             fixed_parts: FixedParts::new(setup)?,
             cover: Cover::Absent,
+            takeover: Takeover::default(),
             vigilance: Vigilance::default(),
             noise: NoiseGauge::new(setup.settings.noise.depth()),
             usurped: None,
@@ -183,14 +186,10 @@ impl<M: Methods> Associator<M> {
         let navigation = self.feedback.as_ref().and_then(|feedback| feedback.navigation);
         self.motion_model.listen(&prepared.samples.imu, navigation, [before, label.stamp]);
         let prediction = self.predict(gap_s);
-        let (reader, cells) = (&mut self.matchers.pairs.reader, self.fixed_parts.cells());
-        let cover = self.cover.find(&self.setup, reader, &prepared.frame, cells)?;
+        let mut cover = self.find_cover((&prepared.frame, label.stamp))?;
         let known = cover.as_ref().map(|own| &own.odds);
-        let (mut source, pairs) = self.correct_mask_and_match(&prepared, &prediction, known)?;
-        if let Some(pair) = pairs.first() {
-            let settle_s = self.setup.settings.motion.settle_s.into();
-            self.cover.follow(&self.matchers.pairs.verifier, &source, pair, settle_s);
-        }
+        let (mut source, mut pairs) = self.correct_mask_and_match(&prepared, &prediction, known)?;
+        self.watch_cover(&mut cover, &mut source, &mut pairs, &prediction)?;
         let is_look_due = self.vigilance.is_due_afterwards();
         let (mut pairs, usurper) =
             self.match_with_the_room(&mut source, pairs, &prediction, cover.is_some())?;
@@ -225,7 +224,7 @@ impl<M: Methods> Associator<M> {
             fixed: self.fixed_parts.known().cloned(),
             found_share: self.fixed_parts.found_share(),
             usurper,
-            is_contested: self.vigilance.is_contested(),
+            caveat: self.doubt_of_the_room(cover.is_some()),
             has_new_backdrop: self.vigilance.take_new_backdrop(),
             is_path_doubted: self.vigilance.doubts_the_path(),
             follows_stall: prediction.follows_stall,

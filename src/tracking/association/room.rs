@@ -1,15 +1,21 @@
 //! Making sure that a frame's pairs follow the room, and matching it again if they do not.
 
 use super::{Associator, Matchers, Prediction};
+use crate::geometry::Stamp;
 use crate::map::MaskedFrame;
+use crate::tracking::cover::{Cover, Covered};
 use crate::tracking::known_odds::KnownOdds;
 use crate::tracking::pair::Pair;
+use crate::tracking::pair_matching::PairMatcher;
+use crate::tracking::state::Caveat;
+use crate::tracking::takeover::Takeover;
 use crate::tracking::usurper::{Search, Verdict};
 use crate::tracking::vigilance::Look;
 use crate::tracking::workload::Workload;
 use crate::vision::Filter;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;
+use crate::vision::frame::Frame;
 use crate::vision::motion::{Evidence, FindMotion};
 use std::sync::Arc;
 
@@ -19,6 +25,46 @@ const MAX_USURPERS: usize = 2;
 type PairsAndUsurper<M> = (Vec<Pair<M>>, Option<KnownOdds<M>>);
 
 impl<M: Methods> Associator<M> {
+    pub(super) fn find_cover(&mut self, frame: (&Frame<M>, Stamp)) -> Result<Option<Covered<M>>> {
+        let reader = &mut self.matchers.pairs.reader;
+        self.cover.find(&self.setup, reader, frame, self.fixed_parts.cells())
+    }
+
+    /// Follows the `cover`. If there is none and the step has gone over to one, `source` is matched again without that.
+    pub(super) fn watch_cover(
+        &mut self,
+        cover: &mut Option<Covered<M>>,
+        source: &mut MaskedFrame<M>,
+        pairs: &mut Vec<Pair<M>>,
+        prediction: &Prediction,
+    ) -> Result<()> {
+        let (PairMatcher { verifier, reader, .. }, Some(pair)) =
+            (&mut self.matchers.pairs, pairs.first())
+        else {
+            return Ok(());
+        };
+        if cover.is_some() {
+            self.cover.follow(verifier, source, pair, self.setup.settings.motion.settle_s.into());
+        }
+        // The masks of a cover would pass for evidence of the next one.
+        if matches!(self.cover, Cover::Present(_)) {
+            self.takeover = Takeover::default();
+            return Ok(());
+        }
+        let found =
+            self.takeover.detect(verifier, &source.frame, pair, prediction.previous_from_frame);
+        let oldest = self.feedback.as_ref().and_then(|own| own.reference_frames.first());
+        let Some((depths_m, oldest)) = found.zip(oldest) else { return Ok(()) };
+        self.cover = Cover::arrived(reader, source.label.stamp, depths_m, oldest)?;
+        *cover = self.find_cover((&source.frame, source.label.stamp))?;
+        if let Some(Covered { odds, .. }) = cover {
+            tracing::debug!(position = source.label.position, "the step went over to a cover");
+            self.mask_only(source, Some(odds))?;
+            *pairs = self.matchers.pairs.match_again(source, pairs, None)?;
+        }
+        Ok(())
+    }
+
     /// Matches `source` again under another mask if its own has misled its `pairs`. If something else
     /// had been taken for the room, that is returned too.
     pub(super) fn match_with_the_room(
@@ -90,6 +136,12 @@ impl<M: Methods> Associator<M> {
             }
             Verdict::Usurper(cells) => known(cells).map(Some),
         }
+    }
+
+    /// Why the frame's pairs may have followed something else, if they may.
+    pub(super) fn doubt_of_the_room(&self, is_covered: bool) -> Option<Caveat> {
+        let on_cover = (!is_covered && self.cover.has_settled()).then_some(Caveat::OnMovable);
+        self.vigilance.is_contested().then_some(Caveat::Contested).or(on_cover)
     }
 
     /// Replaces the mask of `source` by what is `known`.
