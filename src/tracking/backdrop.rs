@@ -7,8 +7,10 @@ use crate::vision::frame::{IGNORED, Odds, Texel};
 
 /// The far pixels must fill this share of the view.
 const MIN_SHARE: f32 = 0.03;
-/// This share of them is enough for a comparison, by a sample of one in so many.
-const ENOUGH_SHARE: f32 = 0.3;
+/// An earlier view shows them if it shows the first share, and hides them if it hides the second, by a sample
+/// of one in so many.
+const SEEN_SHARE: f32 = 0.3;
+const HIDDEN_SHARE: f32 = 0.6;
 const SAMPLED_ONE_IN: usize = 7;
 /// A surface hides a point from under this share of its depth.
 const HIDING_RATIO: f32 = 0.8;
@@ -58,9 +60,10 @@ impl<'a> Layers<'a> {
         camera: &Pinhole,
         earlier_from_frame: &Rigid,
     ) -> bool {
-        self.fall_on(&earlier.far, camera, earlier_from_frame, |ratio| {
-            (HIDING_RATIO..1.0 / HIDING_RATIO).contains(&ratio)
-        })
+        SEEN_SHARE
+            <= self.share_on(&earlier.far, camera, earlier_from_frame, |ratio| {
+                (HIDING_RATIO..1.0 / HIDING_RATIO).contains(&ratio)
+            })
     }
 
     /// Whether enough of them are hidden in it.
@@ -70,19 +73,20 @@ impl<'a> Layers<'a> {
         camera: &Pinhole,
         earlier_from_frame: &Rigid,
     ) -> bool {
-        self.fall_on(earlier, camera, earlier_from_frame, |ratio| {
-            ratio > 0.0 && ratio < HIDING_RATIO
-        })
+        HIDDEN_SHARE
+            <= self.share_on(earlier, camera, earlier_from_frame, |ratio| {
+                ratio > 0.0 && ratio < HIDING_RATIO
+            })
     }
 
-    /// `counts` is given the depth that a pixel falls on, over its own.
-    fn fall_on(
+    /// The share of the far pixels that `counts`, which is given the depth that one falls on over its own.
+    fn share_on(
         &self,
         earlier: &[Texel],
         camera: &Pinhole,
         earlier_from_frame: &Rigid,
         counts: fn(f32) -> bool,
-    ) -> bool {
+    ) -> f32 {
         let width = self.size.width;
         let is_counted = |&at: &usize| {
             let point =
@@ -92,7 +96,7 @@ impl<'a> Layers<'a> {
             there.is_some_and(|[x, y]| counts(earlier[y * width + x].depth_m / point.z))
         };
         let sample = || self.far_pixels().step_by(SAMPLED_ONE_IN);
-        sample().filter(is_counted).count() as f32 >= ENOUGH_SHARE * sample().count() as f32
+        sample().filter(is_counted).count() as f32 / sample().count() as f32
     }
 
     /// The thumbnail with depth only in the near pixels.

@@ -3,7 +3,7 @@
 //! Without a pose there is no free space to keep it masked by, and a new segment would travel with it. So
 //! whatever is as near as it was stays masked, until it has gone or come to rest.
 
-use super::frames::Feedback;
+use super::frames::{Covered, Feedback};
 use super::known_odds::{KnownOdds, MOVING};
 use super::misses::Misses;
 use super::pair::Pair;
@@ -26,20 +26,15 @@ const GONE_SHARE: f32 = 0.05;
 /// A cover reaches to this many times the depth of its far end, which is this quantile.
 const REACH_RATIO: f32 = 1.3;
 const FAR_QUANTILE: f32 = 0.9;
+/// This share of an earlier view must be beyond that. A step that has gone over to it is weaker evidence than a loss.
+const BEYOND_AFTER_LOSS: f32 = 0.1;
+pub(super) const BEYOND_AFTER_TAKEOVER: f32 = 0.33;
 /// It rests while the camera has moved along it by less than this share of that reach.
 const RESTING_SHARE: f64 = 0.25;
 /// Only so much of a gap between two frames counts towards that.
 const MAX_SEEN_GAP_S: f64 = 0.25;
 /// The camera may be the one that keeps moving, so no cover lasts more than so many times `motion.settle_s`.
 const MAX_SETTLE_TIMES: f64 = 10.0;
-
-/// A cover that has not come to rest, as one frame shows it.
-pub(crate) struct Covered<D: Device> {
-    /// With the parts that are fixed to the camera.
-    pub odds: KnownOdds<D>,
-    /// Whether too little else is in view for a segment to begin.
-    pub fills_view: bool,
-}
 
 pub(super) enum Cover<D: Device> {
     Absent,
@@ -90,23 +85,24 @@ impl<M: Methods> Cover<M> {
             }
             Self::Arriving { latest, earlier, .. } => {
                 let its_m = depths_m(reader, latest, |odds| odds > 0)?;
-                *self = Self::arrived(reader, latest.label.stamp, its_m, earlier)?;
+                *self =
+                    Self::arrived(reader, latest.label.stamp, its_m, (earlier, BEYOND_AFTER_LOSS))?;
             }
             Self::Absent => {}
         }
         Ok(())
     }
 
-    /// Takes what has the depths `its_m` for a cover, if it is in front of the room that an `earlier` frame shows.
+    /// Takes what has the depths `its_m` for a cover, if this share of an `earlier` frame is beyond it.
     /// Otherwise it may be the room, and masked in error.
     pub fn arrived(
         reader: &mut M::Reader,
         arrival: Stamp,
         its_m: Vec<f32>,
-        earlier: &LocatedFrame<M>,
+        (earlier, beyond_share): (&LocatedFrame<M>, f32),
     ) -> Result<Self> {
-        let far_end_m = |all_m: Vec<f32>| quantile(all_m.into_iter(), FAR_QUANTILE).unwrap_or(0.0);
-        let (reach_m, start_from_camera) = (REACH_RATIO * far_end_m(its_m), Pose::identity());
+        let reach_m = REACH_RATIO * quantile(its_m.into_iter(), FAR_QUANTILE).unwrap_or(0.0);
+        let start_from_camera = Pose::identity();
         let present = Present {
             reach_m,
             arrival,
@@ -115,7 +111,8 @@ impl<M: Methods> Cover<M> {
             start_from_camera,
             has_settled: false,
         };
-        let is_in_front = reach_m < far_end_m(depths_m(reader, &earlier.images, |_| true)?);
+        let room_m = depths_m(reader, &earlier.images, |_| true)?;
+        let is_in_front = Some(reach_m) < quantile(room_m.into_iter(), 1.0 - beyond_share);
         Ok(if is_in_front { Self::Present(present) } else { Self::Absent })
     }
 

@@ -21,6 +21,8 @@ use crate::vision::matching::Match;
 
 /// What creeps shows only in a pair of at least so many frames.
 const MIN_GAP_FRAMES: usize = 3;
+/// A camera that has turned by more since a keyframe is on its way, and lays things bare by its own motion.
+const STEADY_RAD: f64 = 0.1;
 /// The bias of far depth would turn a narrow strip, so depth has this share of its usual weight.
 const DEPTH_SHARE: f32 = 0.03;
 const ITERATIONS: u32 = 5;
@@ -111,7 +113,9 @@ impl Hearing<'_> {
             let Some(earlier) = shared else {
                 // A door that slides away explains the matches' translation, but no rotation.
                 let rotation = Pose::rotation(by_matches.rotation.scaled_axis());
-                if now.are_hidden_in(earlier, camera, &rotation.into()) {
+                if rotation.rotation.angle() < STEADY_RAD
+                    && now.are_hidden_in(earlier, camera, &rotation.into())
+                {
                     testimony = Testimony::NewBackdrop;
                 }
                 continue;

@@ -1,6 +1,5 @@
 //! A frame as it passes from one part of tracking to the next. Its images stay on their device.
 
-use super::cover::Covered;
 use super::known_odds::KnownOdds;
 use super::objects::MovingObject;
 use super::pair::Pair;
@@ -71,6 +70,14 @@ pub(crate) struct Step {
     pub angular_speed_rad_per_s: f32,
 }
 
+/// Something that has moved into the view until it hid the room, as one frame shows it.
+pub(crate) struct Covered<D: Device> {
+    /// With the parts that are fixed to the camera.
+    pub odds: KnownOdds<D>,
+    /// Whether too little else is in view for a segment to begin.
+    pub fills_view: bool,
+}
+
 /// What association has found to be no part of the room, and what it knows against the path.
 pub(crate) struct Known<D: Device> {
     /// The parts that are fixed to the camera, and the pixels that the caller has ruled out.
@@ -87,7 +94,6 @@ pub(crate) struct Known<D: Device> {
     pub has_new_backdrop: bool,
     /// Whether the frame came too late for a prediction, and much later than frames have been coming.
     pub follows_stall: bool,
-    /// What moves and has hidden the room, or nearly.
     pub cover: Option<Covered<D>>,
 }
 

@@ -1,7 +1,7 @@
 //! The rigid bodies of a pair that has taken something else for the room, and which pixels are whose.
 
 use super::known_odds::MOVING;
-use super::pixel_votes::{ThumbnailPair, Vote};
+use super::pixel_votes::{Tally, ThumbnailPair, Vote};
 use crate::geometry::{Pinhole, Pose, Rigid, Vec3};
 use crate::image::Image;
 use crate::optim::displacement_m;
@@ -17,6 +17,8 @@ pub(super) const AS_FAR_SHARE: f32 = 0.9;
 /// A rival that may be the room has this share of the winner's votes among the pixels, and at least so many.
 const CONTESTING_SHARE: f32 = 0.3;
 const CONTESTING_VOTES: usize = 30;
+/// The winner must have this share of all pixels. Two like pictures fit both motions, but for a few.
+const OWNED_SHARE: f32 = 0.1;
 /// A body flanks another by this share of its own extent. Two of one extent would otherwise do so by chance.
 const FLANK_SHARE: f32 = 0.05;
 /// A pixel belongs with the nearest of up to this many keypoints of each body, if that is within this
@@ -115,7 +117,7 @@ impl Rivalry {
     /// side with the winner. Matches that have slipped by a period have none.
     pub fn is_left_open_by(&self, pixels: &ThumbnailPair<'_>) -> bool {
         let motions = [&self.rival, &self.winner].map(|body| body.target_from_source);
-        let votes = pixels.tally(&motions).votes;
+        let Tally { votes, compared, .. } = pixels.tally(&motions);
         let near_m = AS_FAR_SHARE * self.rival.depth_m(0.5);
         let [own, other] = votes.each_ref().map(|votes| {
             let depths_m = votes.iter().map(|&at| pixels.now[at].depth_m);
@@ -124,7 +126,9 @@ impl Rivalry {
                 .map(|depth_m| depth_m.powi(2))
                 .sum::<f32>()
         });
-        votes.iter().all(|own| own.len() >= CONTESTING_VOTES) && own >= CONTESTING_SHARE * other
+        votes.iter().all(|own| own.len() >= CONTESTING_VOTES)
+            && votes[1].len() as f32 >= OWNED_SHARE * compared.len() as f32
+            && own >= CONTESTING_SHARE * other
     }
 
     /// `cells` with the rival's pixels marked as still, and those of every other body as moving.

@@ -5,8 +5,10 @@ const ALERT_FRAMES: usize = 30;
 const INTERVAL_FRAMES: usize = 3;
 /// A usurper leaves the camera's path in doubt for so many frames, until keyframes from before it match again.
 const DOUBTED_FRAMES: usize = 8;
-/// A contest between two motions lasts for so many frames after the last look that saw it.
+/// A contest between two motions lasts for so many frames after the last look that saw it. It counts once so
+/// many looks have: one or two may be misled by a fast rotation.
 const CONTESTED_FRAMES: usize = 15;
+const CONTESTING_LOOKS: usize = 3;
 /// The keyframe that shows a new backdrop takes some frames to arrive, so no other is made in so many.
 const AWAITED_FRAMES: usize = 10;
 
@@ -28,6 +30,7 @@ pub(super) struct Vigilance {
     /// For how many more the path is in doubt.
     doubted_frames: usize,
     contested_frames: usize,
+    contesting_looks: usize,
     has_new_backdrop: bool,
     awaited_frames: usize,
 }
@@ -67,11 +70,13 @@ impl Vigilance {
 
     /// Whether two things have lately moved apart, of which either may be the room.
     pub fn is_contested(&self) -> bool {
-        self.contested_frames > 0
+        self.contested_frames > 0 && self.contesting_looks >= CONTESTING_LOOKS
     }
 
     /// Takes in a look that saw those.
     pub fn contest(&mut self) {
+        self.contesting_looks =
+            if self.contested_frames > 0 { self.contesting_looks + 1 } else { 1 };
         self.contested_frames = CONTESTED_FRAMES;
         self.alert();
     }

@@ -3,7 +3,8 @@
 use super::{Associator, Matchers, Prediction};
 use crate::geometry::Stamp;
 use crate::map::MaskedFrame;
-use crate::tracking::cover::{Cover, Covered};
+use crate::tracking::cover::{BEYOND_AFTER_TAKEOVER, Cover};
+use crate::tracking::frames::Covered;
 use crate::tracking::known_odds::KnownOdds;
 use crate::tracking::pair::Pair;
 use crate::tracking::pair_matching::PairMatcher;
@@ -55,7 +56,8 @@ impl<M: Methods> Associator<M> {
             self.takeover.detect(verifier, &source.frame, pair, prediction.previous_from_frame);
         let oldest = self.feedback.as_ref().and_then(|own| own.reference_frames.first());
         let Some((depths_m, oldest)) = found.zip(oldest) else { return Ok(()) };
-        self.cover = Cover::arrived(reader, source.label.stamp, depths_m, oldest)?;
+        self.cover =
+            Cover::arrived(reader, source.label.stamp, depths_m, (oldest, BEYOND_AFTER_TAKEOVER))?;
         *cover = self.find_cover((&source.frame, source.label.stamp))?;
         if let Some(Covered { odds, .. }) = cover {
             tracing::debug!(position = source.label.position, "the step went over to a cover");
