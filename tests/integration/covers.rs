@@ -49,11 +49,11 @@ fn a_lorry_that_takes_longer_than_the_settling_time_is_not_followed() {
 
 #[test]
 fn a_board_that_enters_where_the_camera_has_not_looked_is_not_followed() {
-    let turned = |frame: usize| camera(0.02 * frame.min(60) as f64, frame);
+    let turned = |frame: usize| camera(0.03 * frame.min(60) as f64, frame);
     let board = Thing::panel([2.4, 1.0], Material::Poster(5))
         .placed(Pose::rotation(Vector3::x() * FRAC_PI_2));
     let held = move |frame: usize| {
-        turned(frame) * Pose::translation(0.012 * frame as f64 - 1.63, 0.0, 0.4)
+        turned(frame) * Pose::translation(0.022 * frame as f64 - 1.78, 0.0, 0.4)
     };
     let run =
         Tracked::new(small(Scene::new(Thing::living_room().and(board.moving(held)), 80, turned)));
