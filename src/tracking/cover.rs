@@ -17,7 +17,7 @@ use crate::vision::device::{Device, Result};
 use crate::vision::frame::{Frame, IGNORED, Odds, Texel};
 use crate::vision::verify::{Verifier, cpu::fit_rigid};
 
-/// What moves is a cover if it filled this share of the last view with a pose, and so many frames since had none.
+/// Something that moves is a cover if it filled this share of the last view with a pose, and so many frames since had none.
 pub(super) const ARRIVED_SHARE: f32 = 0.3;
 pub(super) const LOST_FRAMES: usize = 2;
 /// It fills the view above the first share of the pixels with depth, and has gone below the second.
@@ -50,12 +50,12 @@ pub(super) enum Cover<D: Device> {
 pub(super) struct Present {
     reach_m: f32,
     arrival: Stamp,
-    /// The camera's, before that.
+    /// The segment that the camera was in when it arrived.
     segment: usize,
     /// How long it has rested, and how far the camera has moved relative to it meanwhile.
     rested_s: f64,
     start_from_camera: Pose,
-    /// Whether that was for `motion.settle_s`. It is then masked no longer.
+    /// Whether it has rested for `motion.settle_s`, or moves with what is behind it. It is then not masked.
     has_settled: bool,
 }
 
