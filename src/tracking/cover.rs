@@ -8,13 +8,14 @@ use super::known_odds::{KnownOdds, MOVING};
 use super::misses::Misses;
 use super::pair::Pair;
 use super::setup::Setup;
+use super::suspect::BEHIND_RATIO;
 use crate::geometry::{Pose, Stamp};
 use crate::image::Image;
 use crate::map::{LocatedFrame, MaskedFrame};
 use crate::util::quantile;
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
-use crate::vision::frame::{Frame, IGNORED, Odds, Texel};
+use crate::vision::frame::{Frame, IGNORED, ODDS_SCALE, Odds};
 use crate::vision::verify::{Verifier, cpu::fit_rigid};
 
 /// Something that moves is a cover if it filled this share of the last view with a pose, and so many frames since had none.
@@ -23,10 +24,12 @@ pub(super) const LOST_FRAMES: usize = 2;
 /// It fills the view above the first share of the pixels with depth, and has gone below the second.
 const FILLING_SHARE: f32 = 0.5;
 const GONE_SHARE: f32 = 0.05;
-/// A cover reaches to this many times the depth of its far end, which is this quantile.
-const REACH_RATIO: f32 = 1.3;
-const FAR_QUANTILE: f32 = 0.9;
-/// This share of an earlier view must be beyond that. A step that has gone over to it is weaker evidence than a loss.
+/// A cover reaches to what is clearly behind this quantile of its depths.
+const END_QUANTILE: f32 = 0.9;
+/// Within that reach, at most so many pixels may be known to be still for each one that moves.
+const STILL_PER_MOVING: usize = 2;
+const STILL_ODDS: Odds = (-0.5 * ODDS_SCALE) as Odds;
+/// This share of an earlier view must be beyond it. A step that has gone over to it is weaker evidence than a loss.
 const BEYOND_AFTER_LOSS: f32 = 0.1;
 pub(super) const BEYOND_AFTER_TAKEOVER: f32 = 0.33;
 /// It rests while the camera has moved along it by less than this share of that reach.
@@ -84,36 +87,41 @@ impl<M: Methods> Cover<M> {
                 *lost_frames += 1
             }
             Self::Arriving { latest, earlier, .. } => {
-                let its_m = depths_m(reader, latest, |odds| odds > 0)?;
-                *self =
-                    Self::arrived(reader, latest.label.stamp, its_m, (earlier, BEYOND_AFTER_LOSS))?;
+                let moving = pixels(reader, latest)?.into_iter().filter(|own| own.1 > 0);
+                let its_m = moving.map(|own| own.0).collect();
+                *self = Self::arrived(reader, its_m, latest, (earlier, BEYOND_AFTER_LOSS))?;
             }
             Self::Absent => {}
         }
         Ok(())
     }
 
-    /// Takes what has the depths `its_m` for a cover, if this share of an `earlier` frame is beyond it.
-    /// Otherwise it may be the room, and masked in error.
+    /// Takes what has the depths `its_m` for a cover, if its nearness tells it from the room: this share of an
+    /// `earlier` frame is beyond it, and the `latest` one with a pose has little that is as near and still.
     pub fn arrived(
         reader: &mut M::Reader,
-        arrival: Stamp,
         its_m: Vec<f32>,
+        latest: &MaskedFrame<M>,
         (earlier, beyond_share): (&LocatedFrame<M>, f32),
     ) -> Result<Self> {
-        let reach_m = REACH_RATIO * quantile(its_m.into_iter(), FAR_QUANTILE).unwrap_or(0.0);
-        let start_from_camera = Pose::identity();
-        let present = Present {
+        let reach_m = BEHIND_RATIO * quantile(its_m.into_iter(), END_QUANTILE).unwrap_or(0.0);
+        let room_m = pixels(reader, &earlier.images)?.into_iter().map(|own| own.0);
+        let is_in_front = Some(reach_m) < quantile(room_m, 1.0 - beyond_share);
+        let mut near = pixels(reader, latest)?;
+        near.retain(|&(depth_m, _)| depth_m < reach_m);
+        let still = near.iter().filter(|own| own.1 <= STILL_ODDS).count();
+        let moving = near.iter().filter(|own| own.1 > 0).count();
+        if !is_in_front || still > STILL_PER_MOVING * moving {
+            return Ok(Self::Absent);
+        }
+        Ok(Self::Present(Present {
             reach_m,
-            arrival,
+            arrival: latest.label.stamp,
             segment: earlier.pose.segment,
             rested_s: 0.0,
-            start_from_camera,
+            start_from_camera: Pose::identity(),
             has_settled: false,
-        };
-        let room_m = depths_m(reader, &earlier.images, |_| true)?;
-        let is_in_front = Some(reach_m) < quantile(room_m.into_iter(), 1.0 - beyond_share);
-        Ok(if is_in_front { Self::Present(present) } else { Self::Absent })
+        }))
     }
 
     /// Whether it has come to rest, and still fills the view. The pose is then measured against it.
@@ -184,15 +192,48 @@ impl<M: Methods> Cover<M> {
     }
 }
 
-/// The depths of those pixels whose odds are `counted`.
-fn depths_m<D: Device>(
-    reader: &mut D::Reader,
-    images: &MaskedFrame<D>,
-    counted: impl Fn(Odds) -> bool,
-) -> Result<Vec<f32>> {
+/// The depth and the odds of each pixel that has a depth and is not ignored.
+fn pixels<D: Device>(reader: &mut D::Reader, images: &MaskedFrame<D>) -> Result<Vec<(f32, Odds)>> {
     let odds = D::read(reader, &images.mask.pixels)?.to_vec();
-    let pixels = D::read(reader, &images.frame.dense)?.iter().zip(odds);
-    let is_counted =
-        |&(texel, odds): &(&Texel, Odds)| texel.depth_m > 0.0 && odds != IGNORED && counted(odds);
-    Ok(pixels.filter(is_counted).map(|own| own.0.depth_m).collect())
+    let depths_m = D::read(reader, &images.frame.dense)?.iter().map(|own| own.depth_m);
+    Ok(depths_m.zip(odds).filter(|&(depth_m, odds)| depth_m > 0.0 && odds != IGNORED).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::{Image, RgbdImage};
+    use crate::map::{FrameLabel, MapPose};
+    use crate::synth::Scene;
+    use crate::vision::device::Cpu;
+    use crate::vision::pool::Pooled;
+    use crate::vision::testing::{Rig, SMALL};
+    use std::sync::Arc;
+
+    /// A view whose left fifth is 1 m away and moves. The rest is still, and at `room_m`.
+    fn view(rig: &Rig<Cpu>, room_m: f64) -> MaskedFrame<Cpu> {
+        let units = rig.scene.calibration().depth_units_per_metre;
+        let depth = |x, _| (units * if 5 * x < SMALL.width { 1.0 } else { room_m }) as u16;
+        let image = RgbdImage::new(Image::filled(SMALL, [99; 3]), Image::from_fn(SMALL, depth));
+        let mut own = rig.prepare(&image.unwrap());
+        rig.mask_left(&mut own, 0.2);
+        MaskedFrame {
+            label: FrameLabel { id: 0, position: 0, stamp: Stamp::default(), is_loaded: false },
+            frame: Arc::new(Pooled::unpooled(own.frame)),
+            mask: Arc::new(Pooled::unpooled(own.mask)),
+        }
+    }
+
+    #[test]
+    fn what_is_as_near_as_the_still_room_is_no_cover_though_an_earlier_view_was_far() {
+        let rig = Rig::new(&Cpu, Scene::room().with_size(SMALL));
+        let pose = MapPose { segment: 0, world_from_camera: Pose::identity() };
+        let is_cover = |[earlier_m, room_m]: [f64; 2]| {
+            let earlier = LocatedFrame { images: view(&rig, earlier_m), pose };
+            let (latest, reader) = (view(&rig, room_m), &mut Cpu.reader().unwrap());
+            let found = Cover::arrived(reader, vec![1.0], &latest, (&earlier, BEYOND_AFTER_LOSS));
+            matches!(found.unwrap(), Cover::Present(_))
+        };
+        assert_eq!([[3.0, 3.0], [3.0, 1.1], [1.1, 3.0]].map(is_cover), [true, false, false]);
+    }
 }

@@ -10,8 +10,8 @@ use crate::vision::frame::{Frame, Keypoint};
 use crate::vision::matching::Match;
 use crate::vision::verify::{Verifier, cpu::fit_rigid};
 
-/// What is behind the matches begins at this many times their median depth.
-const BEHIND_RATIO: f32 = 1.3;
+/// What is clearly behind something begins at this many times its depth.
+pub(super) const BEHIND_RATIO: f32 = 1.3;
 /// Far matches bear a motion out if most miss it by less than this share of the gate.
 const AGREEING_GATES: f32 = 0.3;
 /// Two motions are as far apart as they put this quantile of the matches. A door's hinge stays put.

@@ -54,10 +54,10 @@ impl<M: Methods> Associator<M> {
         }
         let found =
             self.takeover.detect(verifier, &source.frame, pair, prediction.previous_from_frame);
-        let oldest = self.feedback.as_ref().and_then(|own| own.reference_frames.first());
-        let Some((depths_m, oldest)) = found.zip(oldest) else { return Ok(()) };
+        let Some((depths_m, feedback)) = found.zip(self.feedback.as_ref()) else { return Ok(()) };
+        let Some(oldest) = feedback.reference_frames.first() else { return Ok(()) };
         self.cover =
-            Cover::arrived(reader, source.label.stamp, depths_m, (oldest, BEYOND_AFTER_TAKEOVER))?;
+            Cover::arrived(reader, depths_m, &feedback.frame, (oldest, BEYOND_AFTER_TAKEOVER))?;
         *cover = self.find_cover((&source.frame, source.label.stamp))?;
         if let Some(Covered { odds, .. }) = cover {
             tracing::debug!(position = source.label.position, "the step went over to a cover");
