@@ -1,5 +1,7 @@
 //! From raw depth to filtered metres on the colour camera's undistorted grid.
 
+use super::BAND_ROWS;
+use super::lens::{Run, runs};
 use crate::geometry::{Pinhole, Size, Vec3};
 use crate::util::parallel;
 use crate::vision::prepare::{DepthParams, FILTER_RADIUS, Registration, Sensor};
@@ -7,8 +9,6 @@ use crate::vision::simd::*;
 use fearless_simd::u16x16;
 use std::ops::Range;
 
-/// The fewest rows that are worth a thread.
-pub(super) const BAND_ROWS: usize = 32;
 const SIDE: usize = 2 * FILTER_RADIUS + 1;
 /// A missing depth before filtering. It is near no other depth, and loses every z-buffer test.
 const MISSING_M: f32 = f32::INFINITY;
@@ -16,9 +16,9 @@ const MISSING_M: f32 = f32::INFINITY;
 /// Where each pixel's raw depth comes from.
 enum DepthSource {
     SamePixel,
-    /// The index of the nearest raw pixel, which may be out of range. Interpolating would invent
+    /// For each row, the nearest raw pixels, which may be out of range. Interpolating would invent
     /// surfaces at depth edges.
-    Pixel(Vec<u32>),
+    Nearest(Vec<Vec<Run>>),
     /// With the runs of depth pixels that can land in each thread's band of rows.
     OtherCamera(Registration, Vec<Range<usize>>),
 }
@@ -38,7 +38,7 @@ fn stride(width: usize) -> usize {
 impl CpuDepth {
     pub fn new(sensor: &Sensor, camera: Pinhole) -> Self {
         let Size { width, height } = camera.size();
-        let nearest = |seen: &[f32; 2]| {
+        let nearest = |seen: [f32; 2]| {
             let [x, y] = seen.map(|v| v + 0.5);
             let inside = x >= 0.0 && y >= 0.0 && x < width as f32 && y < height as f32;
             if inside { y as u32 * width as u32 + x as u32 } else { u32::MAX }
@@ -48,7 +48,7 @@ impl CpuDepth {
                 registration.clone(),
                 bands(registration, &sensor.depth, &camera),
             ),
-            (None, Some(lens)) => DepthSource::Pixel(lens.iter().map(nearest).collect()),
+            (None, Some(lens)) => DepthSource::Nearest(runs(lens, width, nearest)),
             (None, None) => DepthSource::SamePixel,
         };
         let padded_m = vec![MISSING_M; stride(width) * (height + 2 * FILTER_RADIUS)];
@@ -70,7 +70,7 @@ impl CpuDepth {
         } else {
             let rows = inside.chunks_mut(stride(width)).enumerate();
             parallel::for_each(rows, BAND_ROWS, |(y, row)| {
-                rectify_row(raw, params, source, y * width, &mut row[..width])
+                rectify_row(raw, params, source, y, &mut row[..width])
             });
         }
         let rows = depth_m.chunks_mut(width).enumerate();
@@ -127,25 +127,21 @@ fn metres<S: Simd>(simd: S, params: &DepthParams, raw: &[u16]) -> (Floats<S>, Fl
     (depth_m, is_valid)
 }
 
-fn rectify_row(
-    raw: &[u16],
-    params: &DepthParams,
-    source: &DepthSource,
-    first: usize,
-    out: &mut [f32],
-) {
-    on_simd!(simd => for (at, out) in (first..).step_by(LANES).zip(out.chunks_mut(LANES)) {
-        let (depth_m, is_valid) = if let DepthSource::Pixel(table) = source {
-            first_or!(let table: &[_; LANES] = table[at..], 0);
-            let mut samples = [0; LANES];
-            for (sample, &from) in samples.iter_mut().zip(table) {
-                *sample = raw.get(from as usize).copied().unwrap_or(0);
-            }
-            metres(simd, params, &samples)
-        } else {
-            metres(simd, params, &raw[at..])
-        };
+fn rectify_row(raw: &[u16], params: &DepthParams, source: &DepthSource, y: usize, out: &mut [f32]) {
+    #[inline(always)]
+    fn convert<S: Simd>(simd: S, params: &DepthParams, raw: &[u16], out: &mut [f32]) {
+        let (depth_m, is_valid) = metres(simd, params, raw);
         store(is_valid.select(depth_m, simd.floats(MISSING_M)).to_array(), out);
+    }
+    on_simd!(simd => if let DepthSource::Nearest(runs) = source {
+        for run in &runs[y] {
+            let raw = raw.get(run.source as usize..).unwrap_or(&[0; LANES]);
+            convert(simd, params, raw, &mut out[run.column as usize..]);
+        }
+    } else {
+        for x in (0..out.len()).step_by(LANES) {
+            convert(simd, params, &raw[y * out.len() + x..], &mut out[x..]);
+        }
     })
 }
 

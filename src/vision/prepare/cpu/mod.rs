@@ -1,6 +1,7 @@
 //! Preparing a frame on the CPU.
 
 mod depth;
+mod lens;
 mod texels;
 
 use super::{Prepare, Sensor};
@@ -10,16 +11,18 @@ use crate::vision::device::{Cpu, Result};
 use crate::vision::frame::{Exposure, Frame, Layout, Texel};
 use crate::vision::pyramid::{self, Level, Pyramid};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
-use crate::vision::simd::*;
-use depth::{BAND_ROWS, CpuDepth};
+use crate::vision::simd::on_simd;
+use depth::CpuDepth;
+use lens::Undistorter;
+
+/// The fewest rows that are worth a thread.
+const BAND_ROWS: usize = 32;
 
 pub(crate) struct CpuPrepare {
     layout: Layout,
     depth: CpuDepth,
     sift: CpuSift,
-    lens: Option<Vec<[f32; 2]>>,
-    /// The intensity before undistortion.
-    distorted: Vec<f32>,
+    lens: Option<Undistorter>,
 }
 
 impl Prepare<Cpu> for CpuPrepare {
@@ -28,8 +31,7 @@ impl Prepare<Cpu> for CpuPrepare {
             layout: layout.clone(),
             depth: CpuDepth::new(sensor, layout.grids.full),
             sift: CpuSift::new(layout, sift),
-            lens: sensor.lens.clone(),
-            distorted: vec![0.0; sensor.lens.as_ref().map_or(0, Vec::len)],
+            lens: sensor.lens.as_ref().map(|lens| Undistorter::new(lens, layout.grids.full.size())),
         })
     }
 
@@ -39,7 +41,7 @@ impl Prepare<Cpu> for CpuPrepare {
         pyramid: &mut Pyramid<Cpu>,
         frame: &mut Frame<Cpu>,
     ) -> Result<()> {
-        let Self { layout, depth, sift, lens, distorted } = self;
+        let Self { layout, depth, sift, lens } = self;
         let size = layout.grids.full.size();
         pyramid.colour.iter_mut().for_each(|kept| kept.copy_from_slice(image.colour().pixels()));
         let finest = layout.levels[0].range();
@@ -53,10 +55,8 @@ impl Prepare<Cpu> for CpuPrepare {
         parallel::join(
             || match lens {
                 Some(lens) => {
-                    grey(distorted);
-                    let plane = Plane { values: distorted, size, stride: size.width };
-                    let bands = lens.chunks(band).zip(intensity.chunks_mut(band));
-                    parallel::for_each(bands, 1, |(lens, out)| undistort(&plane, lens, out));
+                    grey(&mut lens.distorted[..size.area()]);
+                    lens.run(intensity);
                 }
                 None => grey(intensity),
             },
@@ -99,12 +99,5 @@ pub(crate) fn fill_texels(
 fn to_grey(colour: &[[u8; 3]], grey: &mut [f32]) {
     on_simd!(_simd => for (grey, &[r, g, b]) in grey.iter_mut().zip(colour) {
         *grey = 0.299 * f32::from(r) + 0.587 * f32::from(g) + 0.114 * f32::from(b);
-    })
-}
-
-fn undistort(distorted: &Plane<'_>, lens: &[[f32; 2]], out: &mut [f32]) {
-    on_simd!(simd => for (out, seen) in out.chunks_mut(LANES).zip(lens.chunks(LANES)) {
-        let [x, y] = simd.load_pairs(seen);
-        store(distorted.bilinear(x, y).to_array(), out);
     })
 }
