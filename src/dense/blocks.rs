@@ -328,8 +328,10 @@ impl<M: Methods> Blocks<M> {
             && let Some((&at, region)) = others.pop()
         {
             let blocks = Vec::from_iter(region.blocks(at, u64::MAX));
-            let read =
-                |block: &Block| M::read_one(&mut self.reader, &self.voxels, block.slot as usize);
+            let read = |block: &Block| {
+                let slot = block.slot as usize;
+                M::read_part(&mut self.reader, &self.voxels, slot..slot + 1).map(|own| own[0])
+            };
             region.stored = blocks.iter().map(read).collect::<Result<_>>()?;
             region.slots.fill(ABSENT);
             freed.extend(blocks);

@@ -10,6 +10,7 @@ use crate::vision::frame::Descriptor;
 use crate::vision::simd::*;
 use crate::vision::verify::hash;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
 const TABLES: usize = 4;
@@ -40,7 +41,7 @@ pub(super) struct DescriptorIndex {
     /// The mean of one keyframe's descriptors. Projections are about it, so that signs are even.
     centre: Option<[i32; 128]>,
     /// It is never iterated, so its order cannot matter.
-    lists: FxHashMap<u32, Vec<Posting>>,
+    lists: FxHashMap<u32, SmallVec<[Posting; 1]>>,
     /// The lists that each keyframe is in.
     words: BTreeMap<KeyframeId, Vec<[u32; TABLES]>>,
 }
@@ -53,8 +54,8 @@ impl DescriptorIndex {
         }
         let centre = self.centre.get_or_insert_with(|| mean(descriptors));
         let words = self.words.entry(keyframe).or_default();
-        for descriptor in descriptors.iter().take(STORED_DESCRIPTORS) {
-            let signature = Signature::of(descriptor, centre);
+        let stored = descriptors.iter().take(STORED_DESCRIPTORS);
+        for signature in Vec::from_iter(stored.map(|own| Signature::of(own, centre))) {
             let posting = Posting { check: signature.check, keyframe: keyframe as u32 };
             signature
                 .words
@@ -78,10 +79,14 @@ impl DescriptorIndex {
             return Vec::new();
         };
         let mut votes = vec![0.0; last + 1];
+        // Each step is done for all descriptors at once, so that its cache misses overlap.
+        let signatures = Vec::from_iter(descriptors.iter().map(|own| Signature::of(own, centre)));
+        let list = |word| self.lists.get(word).map_or(&[][..], SmallVec::as_slice);
+        let lists = Vec::from_iter(signatures.iter().map(|own| own.words.each_ref().map(list)));
+        lists.iter().flatten().filter_map(|list| list.first()).for_each(prefetch);
         let mut found = Vec::new();
-        for descriptor in descriptors {
-            let Signature { words, check } = Signature::of(descriptor, centre);
-            let postings = words.iter().filter_map(|word| self.lists.get(word)).flatten();
+        for (Signature { check, .. }, lists) in signatures.iter().zip(lists) {
+            let postings = lists.into_iter().flatten();
             let near = postings.filter(|own| (own.check ^ check).count_ones() <= MAX_DISTANCE);
             found.clear();
             found.extend(near.map(|posting| posting.keyframe as usize));

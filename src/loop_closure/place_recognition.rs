@@ -317,9 +317,9 @@ impl<D: Device> KeyframeIndex<D> {
         if self.entries.len() <= chosen.len() + effort.scored {
             return Ok((0..self.entries.len()).filter(is_new).collect());
         }
-        let descriptors = D::read(&mut self.reader, &frame.descriptors)?;
+        let strongest = 0..frame.found.len().min(effort.descriptors);
         let ranked =
-            self.descriptors.query(&descriptors[..frame.found.len().min(effort.descriptors)]);
+            self.descriptors.query(D::read_part(&mut self.reader, &frame.descriptors, strongest)?);
         let index = |key| self.entries.binary_search_by_key(&key, |entry| entry.key).ok();
         Ok(ranked.into_iter().filter_map(index).filter(is_new).take(effort.scored).collect())
     }

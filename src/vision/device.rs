@@ -1,6 +1,7 @@
 //! The memory of a backend: host vectors for the CPU, and device arrays for CUDA.
 
 use bytemuck::Pod;
+use std::ops::Range;
 
 /// Why work on a backend failed.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -38,7 +39,7 @@ pub(crate) type Result<T> = std::result::Result<T, VisionError>;
 pub(crate) trait Device: Clone + Send + Sync + 'static {
     type Array<T: Pod + Send + Sync>: Send + Sync;
     /// The staging buffer of [`Self::read`], which is reused from one array to the next.
-    type Reader: Send;
+    type Reader: Send + Sync;
 
     /// Whether the work runs on the host's cores.
     const WORKS_ON_HOST: bool;
@@ -80,12 +81,12 @@ pub(crate) trait Device: Clone + Send + Sync + 'static {
         array: &'a Self::Array<T>,
     ) -> Result<&'a [T]>;
 
-    /// A copy of one element of an array.
-    fn read_one<T: Pod + Send + Sync>(
-        reader: &mut Self::Reader,
-        array: &Self::Array<T>,
-        index: usize,
-    ) -> Result<T>;
+    /// The same for a `part` of it.
+    fn read_part<'a, T: Pod + Send + Sync>(
+        reader: &'a mut Self::Reader,
+        array: &'a Self::Array<T>,
+        part: Range<usize>,
+    ) -> Result<&'a [T]>;
 
     /// Replaces the elements of an array from `first` on.
     fn write<T: Pod + Send + Sync>(
@@ -130,8 +131,12 @@ impl Device for Cpu {
         Ok(array)
     }
 
-    fn read_one<T: Pod + Send + Sync>(_: &mut (), array: &Vec<T>, index: usize) -> Result<T> {
-        Ok(array[index])
+    fn read_part<'a, T: Pod + Send + Sync>(
+        _: &'a mut (),
+        array: &'a Vec<T>,
+        part: Range<usize>,
+    ) -> Result<&'a [T]> {
+        Ok(&array[part])
     }
 
     fn write<T: Pod + Send + Sync>(
@@ -209,12 +214,12 @@ mod cuda {
             Ok(reader.read(array, 0..array.len())?)
         }
 
-        fn read_one<T: Pod + Send + Sync>(
-            reader: &mut Reader,
-            array: &DeviceArray<T>,
-            index: usize,
-        ) -> Result<T> {
-            Ok(reader.read(array, index..index + 1)?[0])
+        fn read_part<'a, T: Pod + Send + Sync>(
+            reader: &'a mut Reader,
+            array: &'a DeviceArray<T>,
+            part: std::ops::Range<usize>,
+        ) -> Result<&'a [T]> {
+            Ok(reader.read(array, part)?)
         }
 
         fn write<T: Pod + Send + Sync>(
