@@ -18,12 +18,6 @@ impl NoiseSettings {
     pub(crate) fn depth(&self) -> DepthNoise {
         DepthNoise { floor_m: self.depth_floor_m, at_1m_m: self.depth_at_1m_m }
     }
-
-    /// The standard deviation of a depth.
-    #[inline(always)]
-    pub(crate) fn depth_sigma_m(&self, depth_m: f32) -> f32 {
-        self.depth().sigma_m(depth_m)
-    }
 }
 
 /// The noise of a triangulating depth sensor: `sigma(z) = floor_m + at_1m_m z^2`. Twin of

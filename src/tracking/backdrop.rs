@@ -126,14 +126,17 @@ fn without(texels: &[Texel], Size { width, height }: Size, mut left_out: Vec<boo
         left_out.iter_mut().zip(&before[stride..]).for_each(|(own, other)| *own |= other);
         left_out[stride..].iter_mut().zip(&before).for_each(|(own, other)| *own |= other);
     }
-    let blank = |own: &Texel| Texel { depth_m: 0.0, free_mm: 0, ..*own };
-    let mut kept = Vec::from_iter(texels.iter().map(blank));
-    for y in BLUR_PX..height - BLUR_PX {
-        for at in (y * width + BLUR_PX..(y + 1) * width - BLUR_PX).filter(|&at| !left_out[at]) {
-            kept[at] = texels[at];
-        }
+    left_out[..BLUR_PX * width].fill(true);
+    left_out[(height - BLUR_PX) * width..].fill(true);
+    for row in left_out.chunks_mut(width) {
+        row[..BLUR_PX].fill(true);
+        row[width - BLUR_PX..].fill(true);
     }
-    kept
+    let kept = |(own, is_left_out): (&Texel, bool)| {
+        let blank = Texel { depth_m: 0.0, free_mm: 0, ..*own };
+        std::hint::select_unpredictable(is_left_out, blank, *own)
+    };
+    texels.iter().zip(left_out).map(kept).collect()
 }
 
 /// Calls `mark` along each stretch of a line of `len` pixels that hides something at one of its ends.

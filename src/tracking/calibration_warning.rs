@@ -19,28 +19,21 @@ pub(super) fn warning(stated: &SensorModel, found: &SensorModel) -> Option<Strin
     let [colour, depth] = change.zooms().map(|zoom| zoom - 1.0);
     let delay_s = change.timing().depth_delay_s;
     let bias = BIAS_DEPTH_M * size(Part::DepthBias) / (Part::DepthBias.range().len() as f64).sqrt();
+    let (baseline_m, rotation_rad) = (size(Part::Baseline), size(Part::Rotation));
     let findings = [
-        (colour.abs() > FOCAL_SHARE, format!("the focal length by {:+.1}%", 100.0 * colour)),
-        (
-            size(Part::DepthFocal) > FOCAL_SHARE,
-            format!("the depth camera's focal length by {:+.1}%", 100.0 * depth),
-        ),
-        (delay_s.abs() > DELAY_S, format!("the time of depth by {:+.0} ms", 1e3 * delay_s)),
-        (
-            size(Part::Baseline) > BASELINE_M,
-            format!("the depth camera's place by {:.0} mm", 1e3 * size(Part::Baseline)),
-        ),
-        (
-            size(Part::Rotation) > ROTATION_RAD,
-            format!(
-                "the depth camera's rotation by {:.1} degrees",
-                size(Part::Rotation).to_degrees()
-            ),
-        ),
-        (bias > BIAS_SHARE, format!("depth by {:.1}% at {BIAS_DEPTH_M} m", 100.0 * bias)),
+        (colour.abs() > FOCAL_SHARE)
+            .then(|| format!("the focal length by {:+.1}%", 100.0 * colour)),
+        (size(Part::DepthFocal) > FOCAL_SHARE)
+            .then(|| format!("the depth camera's focal length by {:+.1}%", 100.0 * depth)),
+        (delay_s.abs() > DELAY_S).then(|| format!("the time of depth by {:+.0} ms", 1e3 * delay_s)),
+        (baseline_m > BASELINE_M)
+            .then(|| format!("the depth camera's place by {:.0} mm", 1e3 * baseline_m)),
+        (rotation_rad > ROTATION_RAD).then(|| {
+            format!("the depth camera's rotation by {:.1} degrees", rotation_rad.to_degrees())
+        }),
+        (bias > BIAS_SHARE).then(|| format!("depth by {:.1}% at {BIAS_DEPTH_M} m", 100.0 * bias)),
     ];
-    let large: Vec<_> =
-        findings.into_iter().filter_map(|(is_large, text)| is_large.then_some(text)).collect();
+    let large = Vec::from_iter(findings.into_iter().flatten());
     (!large.is_empty()).then(|| {
         format!(
             "the calibration does not fit the images, so the run corrected {}; check it, or use \

@@ -16,7 +16,7 @@ use crate::util::quantile;
 use crate::vision::backend::Methods;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::{Frame, IGNORED, ODDS_SCALE, Odds};
-use crate::vision::verify::{Verifier, cpu::fit_rigid};
+use crate::vision::verify::{Verifier, ransac::fit_rigid};
 
 /// Something that moves is a cover if it filled this share of the last view with a pose, and so many frames since had none.
 pub(super) const ARRIVED_SHARE: f32 = 0.3;

@@ -19,7 +19,7 @@ use crate::optim::{LEVER_ARM_M, displacement_m};
 use crate::util::quantile;
 use crate::vision::frame::Keypoint;
 use crate::vision::matching::{Match, PairResult};
-use crate::vision::verify::{Verifier, cpu::fit_rigid};
+use crate::vision::verify::{Verifier, ransac::fit_rigid};
 use nalgebra::UnitQuaternion;
 
 /// The fewest matches of a rival, for each inlier that any pair needs.

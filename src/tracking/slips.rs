@@ -13,8 +13,8 @@ use crate::vision::VerifySettings;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::{Grids, IGNORED, Keypoint, Odds, Texel};
 use crate::vision::matching::{Match, PairResult};
-use crate::vision::verify::cpu::{compare_thumbnails, fit_rigid};
 use crate::vision::verify::{Verifier, thumbnails::Thumbnail};
+use crate::vision::verify::{cpu::compare_thumbnails, ransac::fit_rigid};
 
 /// A pair's second fit needs this share of the first one's inliers. A frame gets at most so many.
 const SECOND_FIT_SHARE: f32 = 0.2;

@@ -8,7 +8,7 @@ use crate::util::quantile;
 use crate::vision::device::Device;
 use crate::vision::frame::{Frame, Keypoint};
 use crate::vision::matching::Match;
-use crate::vision::verify::{Verifier, cpu::fit_rigid};
+use crate::vision::verify::{Verifier, ransac::fit_rigid};
 
 /// What is clearly behind something begins at this many times its depth.
 pub(super) const BEHIND_RATIO: f32 = 1.3;

@@ -13,6 +13,7 @@ use super::vigilance::Look;
 use crate::geometry::{DepthNoise, NoiseSettings, Pose};
 use crate::image::Image;
 use crate::map::{FrameId, MaskedFrame};
+use crate::util::parallel;
 use crate::vision::align;
 use crate::vision::device::{Device, Result};
 use crate::vision::frame::Odds;
@@ -31,7 +32,7 @@ pub(super) struct Search<'a, D: Device> {
     pub depth_noise: DepthNoise,
     pub motion_model: &'a MotionModel,
     /// The predicted `target_from_source` of a keyframe.
-    pub expected: &'a dyn Fn(FrameId) -> Option<Pose>,
+    pub expected: &'a (dyn Fn(FrameId) -> Option<Pose> + Sync),
 }
 
 /// What a frame's pairs have followed.
@@ -52,14 +53,19 @@ impl<'a, D: Device> Search<'a, D> {
         if let Some(found) = self.by_gyro() {
             return self.weigh(reader, found, true);
         }
-        let by_matches = match self.by_matches() {
+        // A brief look is over before another thread has woken.
+        let (testimony, finding) = match self.look {
+            Look::Brief => (self.by_backdrop(reader), self.by_matches()),
+            _ => parallel::join(|| self.by_backdrop(reader), || self.by_matches()),
+        };
+        let by_matches = match finding {
             Some(found) => self.weigh(reader, found, false)?,
             None => Verdict::Room,
         };
         if matches!(by_matches, Verdict::Usurper(_)) {
             return Ok(by_matches);
         }
-        match (self.by_backdrop(reader)?, by_matches) {
+        match (testimony?, by_matches) {
             (Testimony::Dissent(Dissent { pair, near, room, is_decided }), _) => {
                 let rivalry = Rivalry { is_decided, ..self.contest(pair).rivalry(near, room) };
                 self.weigh(reader, (pair, rivalry), true)

@@ -1,5 +1,7 @@
 //! What matching and verification measure of an image pair. Twin of `pair.cuh`.
 
+use super::frame::Keypoint;
+use super::simd::*;
 use crate::geometry::Rigid;
 use bytemuck::{Pod, Zeroable};
 
@@ -14,6 +16,26 @@ pub(crate) struct Match {
     pub target: u16,
     /// 1 if the match is a RANSAC inlier, and otherwise 0.
     pub inlier: u32,
+}
+
+impl Match {
+    /// The column, the row and the depth of up to sixteen `matches`: in the source, and in the target.
+    #[inline(always)]
+    pub(super) fn gather_ends<S: Simd>(
+        simd: S,
+        [source, target]: [&[Keypoint]; 2],
+        matches: &[Self],
+    ) -> [[Floats<S>; 3]; 2] {
+        let (mut sources, mut targets) = ([0; LANES], [0; LANES]);
+        for (lane, found) in matches.iter().enumerate() {
+            (sources[lane], targets[lane]) = (found.source.into(), found.target.into());
+        }
+        let [x, y, depth_m, _] =
+            gather(bytemuck::cast_slice(source), Ints::load_array(simd, sources) << 2);
+        let [to_x, to_y, to_m, _] =
+            gather(bytemuck::cast_slice(target), Ints::load_array(simd, targets) << 2);
+        [[x, y, depth_m], [to_x, to_y, to_m]]
+    }
 }
 
 /// The matches of a pair, and the measurements that verify it. Twin of `PairResult` in `pair.cuh`.

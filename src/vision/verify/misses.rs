@@ -21,17 +21,12 @@ impl Verifier {
     pub fn misses(
         &self,
         target_from_source: &Rigid,
-        [source, target]: [&[Keypoint]; 2],
+        keypoints: [&[Keypoint]; 2],
         matches: &[Match],
     ) -> Vec<Miss> {
         let (camera, mut misses) = (&self.grids.full, vec![Miss::zeroed(); matches.len()]);
         on_simd!(simd => for (chunk, out) in matches.chunks(LANES).zip(misses.chunks_mut(LANES)) {
-            let (mut sources, mut targets) = ([0; LANES], [0; LANES]);
-            for (lane, found) in chunk.iter().enumerate() {
-                (sources[lane], targets[lane]) = (found.source.into(), found.target.into());
-            }
-            let [x, y, depth_m, _] = gather(bytemuck::cast_slice(source), Ints::load_array(simd, sources) << 2);
-            let [to_x, to_y, to_m, _] = gather(bytemuck::cast_slice(target), Ints::load_array(simd, targets) << 2);
+            let [[x, y, depth_m], [to_x, to_y, to_m]] = Match::gather_ends(simd, keypoints, chunk);
             let point = Points::unprojected(camera, [x, y], depth_m).transformed(target_from_source);
             let [x, y] = point.projected(camera);
             let across_rad = ((x - to_x) * (x - to_x) + (y - to_y) * (y - to_y)).sqrt() / camera.fx;

@@ -14,6 +14,7 @@ pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod misses;
+pub(crate) mod ransac;
 pub(crate) mod resection;
 pub(crate) mod thumbnails;
 

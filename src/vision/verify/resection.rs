@@ -3,7 +3,7 @@
 //! RANSAC solves each sample of four by Gauss-Newton, from the rigid fit that takes a point to be as
 //! far from both cameras. It is seldom needed, so it runs on the host for either backend.
 
-use super::cpu::{area_m2, ratio, spread};
+use super::ransac::{area_m2, ratio, spread};
 use super::{RigidMeasure, Verifier, hash};
 use crate::geometry::{Pose, RigidFit, exp};
 use crate::vision::frame::Keypoint;
