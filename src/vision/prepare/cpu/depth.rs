@@ -1,7 +1,6 @@
 //! From raw depth to filtered metres on the colour camera's undistorted grid.
 
-use super::BAND_ROWS;
-use super::lens::{Run, runs};
+use super::lens::{BAND_ROWS, Run, runs};
 use crate::geometry::{Pinhole, Size, Vec3};
 use crate::util::parallel;
 use crate::vision::prepare::{DepthParams, FILTER_RADIUS, Registration, Sensor};

@@ -3,10 +3,12 @@
 //! A lens moves neighbours almost alike, so a row falls into runs whose sources lie side by side. Each run is
 //! worked out as a whole vector, and the next one overwrites what that has too many.
 
-use super::BAND_ROWS;
 use crate::geometry::Size;
 use crate::util::parallel;
 use crate::vision::simd::*;
+
+/// The fewest rows that are worth a thread.
+pub(super) const BAND_ROWS: usize = 32;
 
 /// Up to sixteen pixels from the `column` on, which are read from the index `source` on.
 #[derive(Clone, Copy)]

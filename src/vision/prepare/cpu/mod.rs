@@ -13,10 +13,7 @@ use crate::vision::pyramid::{self, Level, Pyramid};
 use crate::vision::sift::{SiftSettings, cpu::CpuSift};
 use crate::vision::simd::on_simd;
 use depth::CpuDepth;
-use lens::Undistorter;
-
-/// The fewest rows that are worth a thread.
-const BAND_ROWS: usize = 32;
+use lens::{BAND_ROWS, Undistorter};
 
 pub(crate) struct CpuPrepare {
     layout: Layout,
