@@ -1,28 +1,28 @@
 //! The way of a matched frame to its pose and into the map.
 
-use super::back_end::KeyframeProblem;
-use super::candidates::Inliers;
 use super::correction::{CorrectedFrame, Corrector};
-use super::cover;
 use super::diagnosis::Diagnosis;
-use super::frames::{Feedback, FinalFrame, Flows, MatchedFrame, TrackedFrame};
+use super::frames::{Feedback, FinalFrame, Flows, MatchedFrame};
 use super::health::FrameQuality;
 use super::history::{History, MAX_REVISED, PosePrior};
-use super::last_seen::LastSeen;
-use super::mapper::{Mapped, Mapper};
-use super::moving_mask::{Masker, Past, free_space_evidence};
-use super::objects::ObjectTracker;
-use super::odometer::Steps;
-use super::pose::NewFrame;
-use super::probation::Probation;
-use super::reckoning::{Reckoned, Reckoning};
+use super::mapping::back_end::KeyframeProblem;
+use super::mapping::last_seen::LastSeen;
+use super::mapping::mapper::{Mapped, Mapper};
+use super::mapping::pose::NewFrame;
+use super::mapping::probation::Probation;
+use super::moving::moving_mask::{Masker, Past, free_space_evidence};
+use super::moving::objects::{MovingObject, ObjectTracker};
+use super::navigation::odometer::Steps;
+use super::navigation::reckoning::{Reckoned, Reckoning};
+use super::navigation::robot::{Extrapolator, Findings, Robot, RobotState};
+use super::navigation::vertical::Vertical;
 use super::refinement::Refiner;
+use super::refinement::candidates::Inliers;
 use super::refocus::{missing_zoom, refocus};
-use super::robot::{Extrapolator, Findings, Robot, RobotState};
+use super::room::cover;
 use super::saved_map::{InitialMap, MapSnapshot};
 use super::setup::Setup;
 use super::state::{Estimate, Loss, Tracking};
-use super::vertical::Vertical;
 use crate::estimator::{Belief, GraphSnapshot, ImuEstimate, Pass, unmeasured_sigma_m};
 use crate::geometry::{Calibration, DepthNoise, Pose, SensorModel};
 use crate::map::file::SavedSensor;
@@ -33,11 +33,25 @@ use crate::map::{
 use crate::optim::isotropic_covariance;
 use crate::vision::backend::Methods;
 use crate::vision::cells::Cells;
-use crate::vision::device::Result;
+use crate::vision::device::{Device, Result};
 use std::collections::BTreeSet;
 
 /// So many keyframes are masked again when something proves to be no part of the room.
 const REMASKED_KEYFRAMES: usize = 4;
+
+/// A frame that tracking has finished with, whether or not its pose was measured.
+pub(crate) struct TrackedFrame<D: Device> {
+    pub matched: MatchedFrame<D>,
+    pub source: FinalFrame<D>,
+    pub tracking: Tracking,
+    pub robot: RobotState,
+    pub objects: Vec<MovingObject>,
+    pub closed_loop: bool,
+    /// What was found wrong with the input at this frame.
+    pub warnings: Vec<String>,
+    /// The earlier frames to which it had an edge.
+    pub refined: Vec<FrameId>,
+}
 
 /// A corrected frame, and what has been gathered for masking it.
 struct Unmasked<M: Methods> {

@@ -1,14 +1,12 @@
 //! A frame as it passes from one part of tracking to the next. Its images stay on their device.
 
 use super::known_odds::KnownOdds;
-use super::objects::MovingObject;
 use super::pair::Pair;
-use super::robot::RobotState;
-use super::state::{Caveat, FlowUse, Tracking};
+use super::state::{Caveat, FlowUse};
 use crate::estimator::Navigation;
 use crate::geometry::{DepthNoise, ImuSample, OdometrySample, Pose, SensorModel};
 use crate::image::RgbdImage;
-use crate::map::{FrameId, FrameLabel, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame, View};
+use crate::map::{FrameLabel, KeyframeUpdate, LocatedFrame, MapPose, MaskedFrame, View};
 use crate::vision::cells::Cells;
 use crate::vision::device::Device;
 use crate::vision::flow::Flow;
@@ -151,20 +149,6 @@ pub(crate) struct FinalFrame<D: Device> {
     pub moving_share: f32,
     /// How many pixels with depth do not.
     pub static_pixels: u32,
-}
-
-/// A frame that tracking has finished with, whether or not its pose was measured.
-pub(crate) struct TrackedFrame<D: Device> {
-    pub matched: MatchedFrame<D>,
-    pub source: FinalFrame<D>,
-    pub tracking: Tracking,
-    pub robot: RobotState,
-    pub objects: Vec<MovingObject>,
-    pub closed_loop: bool,
-    /// What was found wrong with the input at this frame.
-    pub warnings: Vec<String>,
-    /// The earlier frames to which it had an edge.
-    pub refined: Vec<FrameId>,
 }
 
 /// The map and the mask as they were after one frame, for the association of later ones.

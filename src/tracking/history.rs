@@ -1,8 +1,8 @@
 //! The earlier frames that are kept on the device, and the prior that they give for a new pose.
 
 use super::frames::{Feedback, FinalFrame, MatchedFrame, Step};
+use super::navigation::reckoning::Reckoned;
 use super::pair::Pair;
-use super::reckoning::Reckoned;
 use super::reference_frames::ReferenceFrames;
 use super::settings::TrackingSettings;
 use super::setup::AlgorithmSettings;

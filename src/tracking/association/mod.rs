@@ -3,27 +3,27 @@
 //! It knows the map only from [`Feedback`], which may be some frames old. It bridges that gap with
 //! its own recent frames and the steps between them.
 
+mod noise_gauge;
 mod room;
 mod step;
+mod workload;
 
-use super::cover::Cover;
-use super::fixed_parts::FixedParts;
 use super::frames::{Feedback, Flows, Known, MatchedFrame, PreparedFrame, Step};
 use super::health::FrameQuality;
 use super::known_odds::KnownOdds;
-use super::moving_mask::free_space_evidence;
-use super::noise_gauge::NoiseGauge;
 use super::pair::Pair;
-use super::pair_matching::{PairMatcher, judge_pairs};
 use super::prediction::MotionModel;
 use super::refocus::{missing_zoom, refocus};
 use super::setup::{AlgorithmSettings, Setup};
-use super::takeover::Takeover;
-use super::vigilance::{Look, Vigilance};
-use super::workload::{Targets, Workload};
 use crate::geometry::{CameraMotion, Pose};
 use crate::loop_closure::KeyframeIndex;
 use crate::map::{FrameId, KeyframeUpdate, MapPose, MaskedFrame};
+use crate::tracking::matching::pair_matching::{PairMatcher, judge_pairs};
+use crate::tracking::moving::moving_mask::free_space_evidence;
+use crate::tracking::room::cover::Cover;
+use crate::tracking::room::fixed_parts::FixedParts;
+use crate::tracking::room::takeover::Takeover;
+use crate::tracking::room::vigilance::{Look, Vigilance};
 use crate::vision::align;
 use crate::vision::backend::Methods;
 use crate::vision::correction::{Correct, Correction};
@@ -33,8 +33,10 @@ use crate::vision::matching::MatchPairs;
 use crate::vision::motion::{Evidence, FindMotion};
 use crate::vision::pool::{Pool, Pooled};
 use bytemuck::Zeroable;
+use noise_gauge::NoiseGauge;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use workload::{Targets, Workload};
 
 /// Over a longer gap than this, a predicted pose is too rough to test free space from.
 const MAX_MASKING_GAP_S: f64 = 0.12;

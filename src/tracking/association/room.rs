@@ -1,18 +1,18 @@
 //! Making sure that a frame's pairs follow the room, and matching it again if they do not.
 
+use super::workload::Workload;
 use super::{Associator, Matchers, Prediction};
 use crate::geometry::Stamp;
 use crate::map::MaskedFrame;
-use crate::tracking::cover::{BEYOND_AFTER_TAKEOVER, Cover};
 use crate::tracking::frames::Covered;
 use crate::tracking::known_odds::KnownOdds;
+use crate::tracking::matching::pair_matching::PairMatcher;
 use crate::tracking::pair::Pair;
-use crate::tracking::pair_matching::PairMatcher;
+use crate::tracking::room::cover::{BEYOND_AFTER_TAKEOVER, Cover};
+use crate::tracking::room::takeover::Takeover;
+use crate::tracking::room::usurper::{Search, Verdict};
+use crate::tracking::room::vigilance::Look;
 use crate::tracking::state::Caveat;
-use crate::tracking::takeover::Takeover;
-use crate::tracking::usurper::{Search, Verdict};
-use crate::tracking::vigilance::Look;
-use crate::tracking::workload::Workload;
 use crate::vision::Filter;
 use crate::vision::backend::Methods;
 use crate::vision::device::Result;

@@ -3,9 +3,9 @@
 use super::{Associator, Prediction};
 use crate::geometry::Pose;
 use crate::map::MaskedFrame;
-use crate::tracking::candidates::MAX_SLIP_M;
 use crate::tracking::frames::Step;
 use crate::tracking::inertia::Inertia;
+use crate::tracking::matching::slips::MAX_SLIP_M;
 use crate::tracking::misses::Misses;
 use crate::tracking::pair::{Basis, Pair, correspondences};
 use crate::tracking::setup::AlgorithmSettings;

@@ -2,14 +2,14 @@
 
 mod large_map;
 
-use super::mapper::Mapper;
-use super::pose::NewFrame;
 use crate::estimator::{Factor, Node, Pass, PoseGraph};
 use crate::geometry::{Calibration, Intrinsics, Pose, Size};
 use crate::loop_closure::optimise_and_find_false_edges;
 use crate::map::{Edge, EdgeKind, FrameId, Map, MapEvent, MapSettings, View};
 use crate::optim::{displacement_m, isotropic_information};
 use crate::pipeline::{Settings, Setup};
+use crate::tracking::mapping::mapper::Mapper;
+use crate::tracking::mapping::pose::NewFrame;
 use crate::vision::device::Cpu;
 use std::f64::consts::TAU;
 use std::sync::Arc;
