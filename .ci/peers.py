@@ -93,16 +93,23 @@ def replays(binary: str, data: Path, scratch: Path, peer: tuple[str, ...]) -> li
         output_of(binary, "replay", clip, *flags, "--out", scratch / "run")
         return 1000 / float(json.loads((scratch / "run/report.json").read_text())["fps"])
 
-    clips = sorted((data / "sequences").iterdir())
-    ours = {clip: statistics.median(frame_ms(clip) for _ in range(TURNS)) for clip in clips}
-    said = output_of(*peer, *clips)
-    results = []
-    for clip, time_ms in ours.items():
+    def peers_ms(clip: Path, said: str) -> float:
         found = re.search(rf"{re.escape(clip.name)}: .*median ([\d.]+) ms", said)
         if not found:
             sys.exit(f"the peer printed no time for {clip.name}")
-        results.append(compare(f"replay {clip.name}", time_ms, float(found[1])))
-    return results
+        return float(found[1])
+
+    clips = sorted((data / "sequences").iterdir())
+    # A shared machine's speed drifts from minute to minute, so the two take turns.
+    turns = [({own: frame_ms(own) for own in clips}, output_of(*peer, *clips)) for _ in range(5)]
+    return [
+        compare(
+            f"replay {clip.name}",
+            statistics.median(ours[clip] for ours, _ in turns),
+            statistics.median(peers_ms(clip, said) for _, said in turns),
+        )
+        for clip in clips
+    ]
 
 
 def main(binary: str, data: str, *peer: str) -> None:
