@@ -1,4 +1,4 @@
-//! One frame's pose, with the keyframes and their landmarks held still. `tracking::pose` calls this.
+//! One frame's pose, with the keyframes and their landmarks held still. `tracking::mapping::pose` calls this.
 //!
 //! Each of the frame's keypoints counts once, against a landmark of the oldest keyframe that has one
 //! for it. Its residual is weighed by its own noise and the landmark's together. The pixels of each

@@ -1,79 +1,58 @@
 //! The channel between two stages, and the loop that passes frames from one to the next.
 
 use crate::pipeline::{FrameReport, PipelineError};
-use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, never, select_biased};
+use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-/// How long a stage spins for a frame after it has been woken for it.
-const SPIN_TIME: Duration = Duration::from_millis(2);
-
-/// Frames that come further apart than this are a camera's. No stage spins for those.
+/// Frames that come further apart than this are a camera's. No stage spins for those, and none for longer.
 pub(super) const MAX_IDLE_TO_SPIN: Duration = Duration::from_millis(4);
 
 /// A frame on its way, or the report of one that will not be tracked, which keeps its turn.
 pub(super) type Passing<T> = Result<T, Box<FrameReport>>;
 
-pub(super) struct Outlet<T> {
-    frames: Sender<Passing<T>>,
-    wake_up: Option<Sender<()>>,
-}
+pub(super) type Outlet<T> = Sender<Passing<T>>;
 
 pub(super) struct Inlet<T> {
     pub frames: Receiver<Passing<T>>,
-    wake_ups: Receiver<()>,
+    may_spin: bool,
+    /// Whether it waits awake for the next frame.
+    spins: bool,
 }
 
-/// A channel for `capacity` frames. If it `wakes_early`, its reader is woken when a frame enters the
-/// first stage, and not when it arrives: on a GPU, waking a thread takes as long as some stages do.
-pub(super) fn channel<T>(capacity: usize, wakes_early: bool) -> (Outlet<T>, Inlet<T>) {
-    let (sender, frames) = bounded(capacity);
-    let (wake_up, wake_ups) = wakes_early.then(|| bounded(1)).unzip();
-    (Outlet { frames: sender, wake_up }, Inlet { frames, wake_ups: wake_ups.unwrap_or_else(never) })
+/// A channel for `capacity` frames. If its reader `may_spin`, that stays awake while frames come close
+/// together: on a GPU, waking a thread takes as long as some stages do.
+pub(super) fn channel<T>(capacity: usize, may_spin: bool) -> (Outlet<T>, Inlet<T>) {
+    let (outlet, frames) = bounded(capacity);
+    (outlet, Inlet { frames, may_spin, spins: false })
 }
 
-/// Where a stage's frames come from.
-pub(super) trait Arrivals<T> {
-    /// Calls `wake_next` once, as soon as a frame is known to be on its way.
-    fn next(&mut self, wake_next: impl FnOnce()) -> Option<Passing<T>>;
-}
+impl<T> Iterator for Inlet<T> {
+    type Item = Passing<T>;
 
-impl<T, I: Iterator<Item = Passing<T>>> Arrivals<T> for I {
-    fn next(&mut self, wake_next: impl FnOnce()) -> Option<Passing<T>> {
-        Iterator::next(self).inspect(|_| wake_next())
-    }
-}
-
-impl<T> Arrivals<T> for Inlet<T> {
-    fn next(&mut self, wake_next: impl FnOnce()) -> Option<Passing<T>> {
-        select_biased! {
-            recv(self.wake_ups) -> _ => wake_next(),
-            recv(self.frames) -> frame => return frame.ok().inspect(|_| wake_next()),
-        }
-        let woken = Instant::now();
-        loop {
-            match self.frames.try_recv() {
-                Err(TryRecvError::Empty) if woken.elapsed() < SPIN_TIME => std::thread::yield_now(),
-                // That wake-up may have been a stale one, so this frame's own is discarded.
-                Err(_) => return self.frames.recv().ok().inspect(|_| _ = self.wake_ups.try_recv()),
-                Ok(frame) => return Some(frame),
-            }
-        }
+    fn next(&mut self) -> Option<Passing<T>> {
+        let idle_since = Instant::now();
+        let frame = if self.spins { receive_soon(&self.frames) } else { self.frames.recv().ok() };
+        self.spins = self.may_spin && idle_since.elapsed() < MAX_IDLE_TO_SPIN;
+        frame
     }
 }
 
 /// Receives what is about to be sent, without the time that going to sleep and waking take.
 pub(super) fn receive_soon<T>(from: &Receiver<T>) -> Option<T> {
     let began = Instant::now();
-    while from.is_empty() && began.elapsed() < SPIN_TIME {
-        std::thread::yield_now();
+    while began.elapsed() < MAX_IDLE_TO_SPIN {
+        match from.try_recv() {
+            Err(TryRecvError::Empty) => std::thread::yield_now(),
+            received => return received.ok(),
+        }
     }
     from.recv().ok()
 }
 
 /// Passes each frame through `stage`, and counts it in `passed`, until either side closes.
 pub(super) fn stage_loop<In, Out>(
-    input: impl Arrivals<In>,
+    input: impl Iterator<Item = Passing<In>>,
     mut stage: impl FnMut(In) -> Result<Out, PipelineError>,
     output: Outlet<Out>,
     passed: &AtomicUsize,
@@ -83,27 +62,20 @@ pub(super) fn stage_loop<In, Out>(
 
 /// As [`stage_loop`], with work that is done after each frame has been passed on. Both get `state`.
 pub(super) fn stage_loop_with_follow_up<State, In, Out>(
-    mut input: impl Arrivals<In>,
+    input: impl Iterator<Item = Passing<In>>,
     state: &mut State,
     mut stage: impl FnMut(&mut State, In) -> Result<Out, PipelineError>,
     mut follow_up: impl FnMut(&mut State) -> Result<(), PipelineError>,
     output: Outlet<Out>,
     passed: &AtomicUsize,
 ) -> Result<(), PipelineError> {
-    loop {
-        let idle_since = Instant::now();
-        let wake_next = || {
-            let wake_up =
-                output.wake_up.as_ref().filter(|_| idle_since.elapsed() < MAX_IDLE_TO_SPIN);
-            wake_up.into_iter().for_each(|wake_up| _ = wake_up.try_send(()));
-        };
-        let Some(passing) = input.next(wake_next) else { break };
+    for passing in input {
         let passing = match passing {
             Ok(frame) => Ok(stage(state, frame)?),
             Err(report) => Err(report),
         };
         passed.fetch_add(1, Ordering::Relaxed);
-        let is_closed = output.frames.send(passing).is_err();
+        let is_closed = output.send(passing).is_err();
         follow_up(state)?;
         if is_closed {
             break;
@@ -117,19 +89,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn waking_early_loses_no_frame_whether_it_comes_at_once_or_after_the_spin() {
-        let (first, middle) = channel(1, true);
-        let (second, mut last) = channel(1, true);
-        let slow_at_times = |number: u32| {
-            std::thread::sleep(SPIN_TIME * (number % 4) / 2);
-            Ok(number)
-        };
-        let passed = &AtomicUsize::default();
-        std::thread::scope(|scope| {
-            scope.spawn(move || stage_loop((0..40).map(Ok), slow_at_times, first, passed));
-            scope.spawn(move || stage_loop(middle, slow_at_times, second, passed));
-            let frames = std::iter::from_fn(|| last.next(|| ()));
-            assert!(frames.map(Result::unwrap).eq(0..40));
+    fn a_reader_spins_only_after_a_short_wait_and_loses_no_frame_that_comes_later() {
+        let (outlet, mut inlet) = channel(1000, true);
+        (0..1000).for_each(|number| outlet.send(Ok(number)).unwrap());
+        // On a busy machine, even taking a frame that is there may be slow.
+        while !inlet.spins {
+            inlet.next().unwrap().unwrap();
+        }
+        inlet.frames.try_iter().for_each(drop);
+        std::thread::spawn(move || {
+            std::thread::sleep(100 * MAX_IDLE_TO_SPIN);
+            outlet.send(Ok(1000)).unwrap();
         });
+        assert_eq!(inlet.next().unwrap().unwrap(), 1000);
+        assert!(!inlet.spins && inlet.next().is_none());
     }
 }

@@ -136,7 +136,7 @@ struct Run<'a, M: Methods> {
     selection: CaptureSettings,
     options: Options,
     is_live: bool,
-    wakes_early: bool,
+    may_spin: bool,
     control: &'a Control,
     supervisor: Supervisor<'a>,
     passed: Passed,
@@ -178,7 +178,7 @@ impl<'a, M: Methods> Run<'a, M> {
             selection: settings.capture,
             options: Options { realtime: options.realtime || is_live, ..options },
             is_live,
-            wakes_early: !M::WORKS_ON_HOST && capture::decoders() >= MIN_CORES_TO_SPIN,
+            may_spin: !M::WORKS_ON_HOST && !is_live && capture::decoders() >= MIN_CORES_TO_SPIN,
             control,
             supervisor: Supervisor::new(control.stop()),
             passed: Passed::default(),
@@ -238,7 +238,7 @@ impl<'a, M: Methods> Run<'a, M> {
         });
         for jobs in vec![jobs; decoders] {
             let on_idle = || {
-                if self.wakes_early && self.passed.queued(0).prepare == 1 {
+                if self.may_spin && self.passed.queued(0).prepare == 1 {
                     self.setup.device.expect_frame();
                 }
             };
@@ -349,7 +349,7 @@ impl<'a, M: Methods> Run<'a, M> {
         let solve = |worker: &mut SceneFlowWorker<M>| Ok(worker.solve()?);
         let (output, next) = self.between_stages();
         self.supervisor.spawn(scope, "scene flow", move || {
-            let worker = &mut SceneFlowWorker::new(stage, self.wakes_early);
+            let worker = &mut SceneFlowWorker::new(stage, self.may_spin);
             stage_loop_with_follow_up(input, worker, take, solve, output, &self.passed.scene_flow)
         });
         next
@@ -427,6 +427,6 @@ impl<'a, M: Methods> Run<'a, M> {
     }
 
     fn between_stages<T>(&self) -> (Outlet<T>, Inlet<T>) {
-        channel(1, self.wakes_early)
+        channel(1, self.may_spin)
     }
 }
