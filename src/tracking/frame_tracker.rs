@@ -210,7 +210,7 @@ impl<M: Methods> FrameTracker<M> {
         self.reckoning.advance(
             self.mapper.map(),
             times,
-            samples,
+            (samples, &matched.step),
             self.setup.settings.map.max_misfit_m,
         )
     }
@@ -340,7 +340,7 @@ impl<M: Methods> FrameTracker<M> {
         matched: &MatchedFrame<M>,
         prior: &PosePrior,
         reckoned: Option<&Reckoned>,
-        edges: Vec<Edge>,
+        mut edges: Vec<Edge>,
     ) -> Result<(Tracking, bool)> {
         let label = source.images.label;
         let quality = FrameQuality::of(
@@ -356,6 +356,7 @@ impl<M: Methods> FrameTracker<M> {
             gap_s: self.gap_s(label),
             has_new_backdrop: matched.known.has_new_backdrop,
         };
+        self.reckoning.overrule(self.mapper.map(), &mut edges);
         let caveat = self.diagnosis.caveat(matched, quality);
         // A suspect pose would teach the other senses its error.
         let mut fuse = |map: &Map, estimate: &mut Estimate| {
@@ -365,7 +366,8 @@ impl<M: Methods> FrameTracker<M> {
         let clues =
             self.last_seen.clues((self.mapper.map(), self.mapper.settings()), matched, reckoned);
         let mut mapped = self.mapper.add_frame(&frame, prior.previous, &clues, edges, &mut fuse);
-        let is_hidden = matched.known.cover.as_ref().is_some_and(|own| own.fills_view);
+        let is_hidden = self.reckoning.is_held()
+            || matched.known.cover.as_ref().is_some_and(|own| own.fills_view);
         if mapped.is_none() && !is_hidden && self.count_unmatched_frame(quality, prior) {
             self.masker.start_afresh(source, matched.known.beforehand())?;
             let bridged = prior
@@ -433,7 +435,7 @@ impl<M: Methods> FrameTracker<M> {
                 gap_s: self.gap_s(label),
                 in_map: tracking.estimate().and_then(in_map),
                 reckoned: self.reckoning.step(),
-                seen: matched.step.is_measured.then_some(matched.step.previous_from_frame),
+                seen: self.reckoning.credible(&matched.step),
                 inertial: self.reckoning.inertial.velocity(),
             },
             inertial: &self.reckoning.inertial,

@@ -6,5 +6,6 @@ pub(super) mod odometer;
 pub(crate) mod planes;
 pub(super) mod reckoning;
 pub(super) mod robot;
+mod standstill;
 pub(super) mod vertical;
 mod wheels;

@@ -3,15 +3,16 @@
 //! Both work in the map's frame of reference. They are tied to the last frame that has a pose there,
 //! and move with it whenever a solve, a loop or a merge does.
 
+use super::standstill::Standstill;
 use super::wheels::Wheels;
 use crate::estimator::{Belief, Forecast, ImuSettings, Inertial, InertialRecord};
 use crate::geometry::{Pose, Stamp};
-use crate::map::{FrameId, Gravity, GravitySource, Map, MapPose};
+use crate::map::{Edge, FrameId, Gravity, GravitySource, Map, MapPose};
 use crate::optim::{
     LEVER_ARM_M, displacement_m, in_quadrature, isotropic_covariance, isotropic_information,
 };
 use crate::tracking::covariance::opened;
-use crate::tracking::frames::Samples;
+use crate::tracking::frames::{Samples, Step};
 use crate::tracking::setup::Rig;
 use crate::tracking::state::{Caveat, Estimate};
 use nalgebra::{Matrix6, Vector3, Vector6};
@@ -50,6 +51,7 @@ pub(in crate::tracking) struct Reckoning {
     /// The base's z axis in the camera's frame.
     up_on_base: Option<Vector3<f64>>,
     wheels: Wheels,
+    standstill: Standstill,
     tie: Option<Tie>,
     gap_s: f64,
     forecast: Option<Forecast>,
@@ -68,6 +70,7 @@ impl Reckoning {
             inertial: Inertial::new(settings, rig.imu),
             up_on_base: rig.base_from_camera.map(|own| own.rotation.inverse() * Vector3::z()),
             wheels: Wheels::new(rig.wheels_from_camera),
+            standstill: Standstill::default(),
             tie: None,
             gap_s: 0.0,
             forecast: None,
@@ -78,18 +81,22 @@ impl Reckoning {
         }
     }
 
-    /// Moves on to a new frame. Its pose is reliable if it is known to `max_sigma_m`.
+    /// Moves on to a new frame, to which vision has `seen` a step. Its pose is reliable if it is known to `max_sigma_m`.
     pub fn advance(
         &mut self,
         map: &Map,
         (stamp, gap_s): (Stamp, f64),
-        samples: &Samples,
+        (samples, seen): (&Samples, &Step),
         max_sigma_m: f64,
     ) -> Option<Reckoned> {
         self.follow(map);
         self.gap_s = gap_s;
         self.forecast = self.inertial.advance(stamp, &samples.imu);
         self.wheels.advance(stamp, &samples.odometry);
+        self.standstill.advance(gap_s, self.wheels.stand(), seen);
+        if let Some(pose) = self.standstill.held() {
+            self.wheels.hold(pose);
+        }
         let by_imu = self.forecast.map(|own| own.camera);
         let by_wheels = self.wheels.forecast();
         let camera = by_imu.zip(by_wheels).and_then(|(imu, wheels)| imu.fused(&wheels));
@@ -114,7 +121,22 @@ impl Reckoning {
     }
 
     pub fn is_slipping(&self) -> bool {
-        self.wheels.is_slipping()
+        self.wheels.is_slipping() && !self.is_held()
+    }
+
+    /// Drops those of a frame's `edges` that are on something which has slid past the standing robot.
+    pub fn overrule(&mut self, map: &Map, edges: &mut Vec<Edge>) {
+        self.standstill.overrule(map, edges);
+    }
+
+    /// The step between two images as far as it can be the camera's: a standing robot has made none.
+    pub fn credible(&self, seen: &Step) -> Option<Pose> {
+        (seen.is_measured && !self.standstill.is_standing()).then_some(seen.previous_from_frame)
+    }
+
+    /// Whether the robot stands while its view slides.
+    pub fn is_held(&self) -> bool {
+        self.standstill.held().is_some()
     }
 
     /// Improves what vision found of this frame, unless no other sense is believed. If that fills in weak
@@ -161,6 +183,9 @@ impl Reckoning {
         let pose =
             MapPose { segment: estimate.segment, world_from_camera: estimate.world_from_camera };
         let camera = Belief { pose: pose.world_from_camera, covariance: estimate.covariance };
+        if let Some(up) = self.wheels.up() {
+            self.standstill.settle(pose, up);
+        }
         let before = self.tie.replace(Tie { frame, pose });
         let is_new_world = before.is_none_or(|tie| tie.pose.segment != pose.segment);
         if is_new_world {
@@ -263,6 +288,7 @@ impl Reckoning {
             return;
         };
         tie.pose = now;
+        self.standstill.move_world(&new_from_old, now.segment);
         if displacement_m(&new_from_old) > 1e-9 {
             self.inertial.move_world(&new_from_old);
             self.wheels.move_world(&new_from_old);

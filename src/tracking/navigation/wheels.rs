@@ -4,7 +4,7 @@
 use crate::estimator::Belief;
 use crate::geometry::{OdometrySample, Pose, Stamp, exp, log};
 use crate::optim::{displacement_m, in_quadrature, isotropic_covariance};
-use nalgebra::Vector6;
+use nalgebra::{Vector3, Vector6};
 use std::collections::VecDeque;
 
 /// Samples that are further apart than this are not interpolated, and none is extrapolated by more
@@ -26,6 +26,9 @@ const SLIP_SHARE: f64 = 0.15;
 const DISBELIEF_S: f64 = 1.0;
 /// Slipping is named in a warning once it has outweighed gripping by this.
 const LASTING_S: f64 = 5.0;
+/// They stand below this speed. That counts once they have gripped for this far, since a driver that is off stands too.
+const STANDING_M_PER_S: f64 = 0.005;
+const PROVEN_M: f64 = 0.2;
 
 #[derive(Default)]
 pub(super) struct Wheels {
@@ -42,6 +45,7 @@ pub(super) struct Wheels {
     recent_motion_m: f64,
     disbelief_s: f64,
     slipping_s: f64,
+    gripped_m: f64,
 }
 
 impl Wheels {
@@ -78,6 +82,7 @@ impl Wheels {
         if displacement_m(&exp(&self.recent_miss)) > SLIP_M + SLIP_SHARE * self.recent_motion_m {
             self.disbelief_s = DISBELIEF_S;
         }
+        self.gripped_m += if self.is_slipping() { 0.0 } else { displacement_m(&step.pose) };
         if self.slipping_s < LASTING_S {
             let change_s = if self.is_slipping() { self.gap_s } else { -self.gap_s };
             self.slipping_s = (self.slipping_s + change_s).max(0.0);
@@ -86,6 +91,26 @@ impl Wheels {
 
     pub fn is_slipping(&self) -> bool {
         self.disbelief_s > 0.0
+    }
+
+    /// Whether they have proved themselves, and have stood since the frame before.
+    pub fn stand(&self) -> bool {
+        let is_proven = self.gripped_m >= PROVEN_M && self.slipping_s < LASTING_S;
+        is_proven
+            && self
+                .step
+                .is_some_and(|own| displacement_m(&own.pose) < STANDING_M_PER_S * self.gap_s)
+    }
+
+    /// The base's z axis in the camera's frame.
+    pub fn up(&self) -> Option<Vector3<f64>> {
+        Some(self.base_from_camera?.rotation.inverse() * Vector3::z())
+    }
+
+    /// Takes the camera to have been at `pose`, whatever the other senses have said.
+    pub fn hold(&mut self, pose: Pose) {
+        (self.previous, self.disbelief_s) = (Some(Belief::exact(pose)), 0.0);
+        self.recent_miss = Vector6::zeros();
     }
 
     /// The step to this frame, if it is believed.

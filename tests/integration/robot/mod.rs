@@ -4,6 +4,7 @@ mod bad_imu;
 mod frames;
 mod imu;
 mod real;
+mod standstill;
 mod wheels;
 
 use crate::common::tracked::{PoseError, Tracked, small};
