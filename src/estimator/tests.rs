@@ -69,7 +69,9 @@ pub(super) fn observe(
             .cast::<f32>();
         own.pixel = [own.pixel[0] + residual.x, own.pixel[1] + residual.y];
         own.inverse_depth += residual.z;
-        own.lay_on_plane(&camera(), &normal.cast());
+        let [x, y] = own.depth_pixel;
+        let offset_m = normal.cast().dot(&camera().unproject(x, y, own.inverse_depth.recip()));
+        own.lay_on_plane(&camera(), &normal.cast(), offset_m);
     }
     own
 }

@@ -2,9 +2,10 @@
 
 use crate::common::program::{Ended, Run, bundleflow};
 use crate::common::tracked::{Tracked, small};
-use bundleflow::geometry::Calibration;
+use bundleflow::geometry::{Calibration, Pose};
 use bundleflow::source::Generated;
-use bundleflow::synth::{Flaws, Scene};
+use bundleflow::synth::{Flaws, Material, Scene, Thing, ease, facing};
+use std::f64::consts::FRAC_PI_2;
 use std::fs;
 use std::sync::LazyLock;
 
@@ -83,6 +84,20 @@ fn a_faultless_camera_is_left_alone() {
     let [noisy_cm, exact_cm] = [&noisy, &exact].map(|run| run.ate_cm(run.trajectory()));
     println!("ATE {noisy_cm:.3} cm, and {exact_cm:.3} with exact depth");
     assert!(exact_cm < 0.5 * noisy_cm);
+}
+
+#[test]
+fn a_camera_that_drives_up_to_a_wall_is_found_to_have_no_baseline() {
+    for pitch_rad in [-0.1, 0.1] {
+        let wall = Thing::panel([5.0, 4.4], Material::Poster(5)).at([-0.2, 1.1, 1.2]);
+        let camera = move |frame| {
+            let ahead_m = 0.4 * (ease(frame, 0..30) + ease(frame, 140..170) - 1.0);
+            Pose::translation(0.17 * ease(frame, 45..130), ahead_m, 0.0)
+                * facing([0.0, 0.0, 1.2], FRAC_PI_2, pitch_rad)
+        };
+        let run = Tracked::new(small(Scene::new(wall, 170, camera)).with_seed(1));
+        assert_eq!(run.outcome.calibration, Some(run.scene.calibration()));
+    }
 }
 
 #[test]

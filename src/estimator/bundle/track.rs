@@ -13,24 +13,30 @@ use nalgebra::{Matrix3, Vector3};
 pub(in crate::estimator) struct Track(pub Vec<Measurement>);
 
 impl Track {
-    /// The `observations` are yet to be weighed. Those of this run get the gradient of their mean
-    /// plane: their own differ by noise, which would pass for evidence against any change of the
-    /// registration.
+    /// The `observations` are yet to be weighed. Those of this run get the gradient of their mean plane.
+    /// Their own normals differ by noise, which would pass for evidence against any change of the registration.
+    /// Their own depths would bring their noise into the gradient, and a false baseline could then shrink it.
     pub fn new(
         camera: &Pinhole,
         nodes: &[Node],
         projectors: &[Projector],
         observations: impl Iterator<Item = (KeypointRef, Observation)> + Clone,
     ) -> Self {
-        let rotation = |at: &KeypointRef| nodes[at.node].world_from_camera.rotation.cast::<f32>();
-        let normal = |(at, own): &(KeypointRef, Observation)| {
-            Some(rotation(at) * own.normal(camera).filter(|_| projectors[at.node].has_model())?)
-        };
-        let mean_normal: Vector3<f32> = observations.clone().filter_map(|own| normal(&own)).sum();
+        let (mut normals, mut points, mut count) = (Vector3::zeros(), Vector3::zeros(), 0.0);
+        for (at, own) in observations.clone().filter(|(at, _)| projectors[at.node].has_model()) {
+            let Some(normal) = own.normal(camera) else { continue };
+            let ([x, y], pose) = (own.depth_pixel, &nodes[at.node].world_from_camera);
+            normals += pose.rotation * normal.cast();
+            points += pose.rotation * camera.unproject(x, y, own.inverse_depth.recip()).cast()
+                + pose.translation.vector;
+            count += 1.0;
+        }
         let measurement = |(at, mut observation): (KeypointRef, Observation)| {
             if observation.smooth_gradient().is_some() && projectors[at.node].has_model() {
-                observation
-                    .lay_on_plane(camera, &rotation(&at).inverse_transform_vector(&mean_normal));
+                let pose = &nodes[at.node].world_from_camera;
+                let offset_m = normals.dot(&(points / count - pose.translation.vector));
+                let normal = pose.rotation.inverse_transform_vector(&normals).cast();
+                observation.lay_on_plane(camera, &normal, offset_m as f32);
             }
             Measurement {
                 at,

@@ -85,15 +85,11 @@ impl Observation {
         across.push(self.inverse_depth - across.dot(&ray.xy())).try_normalize(0.0)
     }
 
-    /// Takes the gradient of a plane with this `normal`, or none if that would be seen edge on.
-    pub fn lay_on_plane(&mut self, camera: &Pinhole, normal: &Vec3) {
+    /// Takes the gradient of the plane `normal . point = offset_m`, or none if that is seen edge on.
+    pub fn lay_on_plane(&mut self, camera: &Pinhole, normal: &Vec3, offset_m: f32) {
         const MIN_FACING: f32 = 0.1;
-        let facing = normal.dot(&camera.unproject(self.depth_pixel[0], self.depth_pixel[1], 1.0));
-        let scale = if facing > MIN_FACING * normal.norm() {
-            self.inverse_depth / facing
-        } else {
-            f32::NAN
-        };
+        let is_facing = offset_m * self.inverse_depth > MIN_FACING * normal.norm();
+        let scale = if is_facing { offset_m.recip() } else { f32::NAN };
         self.gradient = [normal.x / camera.fx * scale, normal.y / camera.fy * scale];
     }
 }
