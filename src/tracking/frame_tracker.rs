@@ -108,7 +108,8 @@ impl<M: Methods> FrameTracker<M> {
         let corrected = self.correct(&matched)?;
         matched.flows = flows();
         let (mut source, inliers) = self.mask(&mut matched, corrected, &prior)?;
-        let edges = self.refine_pairs(&mut source, &mut matched, inliers, &prior)?;
+        let mut edges = self.refine_pairs(&mut source, &mut matched, inliers, &prior)?;
+        self.reckoning.overrule(self.mapper.map(), &mut edges);
         let refined = edges.iter().map(|edge| edge.target).collect();
         let (mut tracking, closed_loop) =
             self.estimate_pose_and_map(&mut source, &matched, &prior, reliable, edges)?;
@@ -205,14 +206,9 @@ impl<M: Methods> FrameTracker<M> {
     }
 
     fn reckon(&mut self, matched: &MatchedFrame<M>) -> Option<Reckoned> {
-        let (label, samples) = (matched.prepared.label, &matched.prepared.samples);
-        let times = (label.stamp, self.gap_s(label));
-        self.reckoning.advance(
-            self.mapper.map(),
-            times,
-            (samples, &matched.step),
-            self.setup.settings.map.max_misfit_m,
-        )
+        let (gap_s, camera) = (self.gap_s(matched.prepared.label), &self.setup.layout.grids.full);
+        let max_sigma_m = self.setup.settings.map.max_misfit_m;
+        self.reckoning.advance(self.mapper.map(), (matched, camera), gap_s, max_sigma_m)
     }
 
     fn gap_s(&self, label: FrameLabel) -> f64 {
@@ -340,7 +336,7 @@ impl<M: Methods> FrameTracker<M> {
         matched: &MatchedFrame<M>,
         prior: &PosePrior,
         reckoned: Option<&Reckoned>,
-        mut edges: Vec<Edge>,
+        edges: Vec<Edge>,
     ) -> Result<(Tracking, bool)> {
         let label = source.images.label;
         let quality = FrameQuality::of(
@@ -356,7 +352,6 @@ impl<M: Methods> FrameTracker<M> {
             gap_s: self.gap_s(label),
             has_new_backdrop: matched.known.has_new_backdrop,
         };
-        self.reckoning.overrule(self.mapper.map(), &mut edges);
         let caveat = self.diagnosis.caveat(matched, quality);
         // A suspect pose would teach the other senses its error.
         let mut fuse = |map: &Map, estimate: &mut Estimate| {

@@ -93,9 +93,7 @@ mod tests {
         let (outlet, mut inlet) = channel(1000, true);
         (0..1000).for_each(|number| outlet.send(Ok(number)).unwrap());
         // On a busy machine, even taking a frame that is there may be slow.
-        while !inlet.spins {
-            inlet.next().unwrap().unwrap();
-        }
+        assert!((0..1000).any(|_| inlet.next().is_some() && inlet.spins));
         inlet.frames.try_iter().for_each(drop);
         std::thread::spawn(move || {
             std::thread::sleep(100 * MAX_IDLE_TO_SPIN);

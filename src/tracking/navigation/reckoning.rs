@@ -6,15 +6,16 @@
 use super::standstill::Standstill;
 use super::wheels::Wheels;
 use crate::estimator::{Belief, Forecast, ImuSettings, Inertial, InertialRecord};
-use crate::geometry::{Pose, Stamp};
+use crate::geometry::{Pinhole, Pose, Stamp};
 use crate::map::{Edge, FrameId, Gravity, GravitySource, Map, MapPose};
 use crate::optim::{
     LEVER_ARM_M, displacement_m, in_quadrature, isotropic_covariance, isotropic_information,
 };
 use crate::tracking::covariance::opened;
-use crate::tracking::frames::{Samples, Step};
+use crate::tracking::frames::{MatchedFrame, Step};
 use crate::tracking::setup::Rig;
 use crate::tracking::state::{Caveat, Estimate};
+use crate::vision::device::Device;
 use nalgebra::{Matrix6, Vector3, Vector6};
 
 /// The IMU's velocity serves to correct the images and to judge other steps if it is known to this.
@@ -81,19 +82,23 @@ impl Reckoning {
         }
     }
 
-    /// Moves on to a new frame, to which vision has `seen` a step. Its pose is reliable if it is known to `max_sigma_m`.
-    pub fn advance(
+    /// Moves on to a new frame. Its pose is reliable if it is known to `max_sigma_m`.
+    pub fn advance<D: Device>(
         &mut self,
         map: &Map,
-        (stamp, gap_s): (Stamp, f64),
-        (samples, seen): (&Samples, &Step),
+        (matched, camera): (&MatchedFrame<D>, &Pinhole),
+        gap_s: f64,
         max_sigma_m: f64,
     ) -> Option<Reckoned> {
+        let (stamp, samples) = (matched.prepared.label.stamp, &matched.prepared.samples);
         self.follow(map);
         self.gap_s = gap_s;
         self.forecast = self.inertial.advance(stamp, &samples.imu);
         self.wheels.advance(stamp, &samples.odometry);
-        self.standstill.advance(gap_s, self.wheels.stand(), seen);
+        if self.standstill.is_refuted() {
+            self.wheels.distrust();
+        }
+        self.standstill.advance(gap_s, self.wheels.proven_step(), (matched, camera));
         if let Some(pose) = self.standstill.held() {
             self.wheels.hold(pose);
         }
@@ -129,12 +134,12 @@ impl Reckoning {
         self.standstill.overrule(map, edges);
     }
 
-    /// The step between two images as far as it can be the camera's: a standing robot has made none.
+    /// The step between two images if it is the camera's. That of a robot which waits at a door is not.
     pub fn credible(&self, seen: &Step) -> Option<Pose> {
-        (seen.is_measured && !self.standstill.is_standing()).then_some(seen.previous_from_frame)
+        (seen.is_measured && !self.standstill.has_seen_door()).then_some(seen.previous_from_frame)
     }
 
-    /// Whether the robot stands while its view slides.
+    /// Whether the robot stands while a door slides across its view.
     pub fn is_held(&self) -> bool {
         self.standstill.held().is_some()
     }

@@ -26,8 +26,7 @@ const SLIP_SHARE: f64 = 0.15;
 const DISBELIEF_S: f64 = 1.0;
 /// Slipping is named in a warning once it has outweighed gripping by this.
 const LASTING_S: f64 = 5.0;
-/// They stand below this speed. That counts once they have gripped for this far, since a driver that is off stands too.
-const STANDING_M_PER_S: f64 = 0.005;
+/// They have proved themselves once they have gripped for this far. A driver that is off seems to stand.
 const PROVEN_M: f64 = 0.2;
 
 #[derive(Default)]
@@ -93,13 +92,14 @@ impl Wheels {
         self.disbelief_s > 0.0
     }
 
-    /// Whether they have proved themselves, and have stood since the frame before.
-    pub fn stand(&self) -> bool {
-        let is_proven = self.gripped_m >= PROVEN_M && self.slipping_s < LASTING_S;
-        is_proven
-            && self
-                .step
-                .is_some_and(|own| displacement_m(&own.pose) < STANDING_M_PER_S * self.gap_s)
+    /// The step to this frame if they have proved themselves, whether or not they slip now.
+    pub fn proven_step(&self) -> Option<Pose> {
+        self.step.filter(|_| self.gripped_m >= PROVEN_M).map(|own| own.pose)
+    }
+
+    /// Leaves them out, and has them prove themselves anew.
+    pub fn distrust(&mut self) {
+        (self.gripped_m, self.disbelief_s) = (0.0, DISBELIEF_S);
     }
 
     /// The base's z axis in the camera's frame.

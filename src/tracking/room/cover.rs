@@ -97,7 +97,7 @@ impl<M: Methods> Cover<M> {
     }
 
     /// Takes what has the depths `its_m` for a cover, if its nearness tells it from the room: this share of an
-    /// `earlier` frame is beyond it, and the `latest` one with a pose has little that is as near and still.
+    /// `earlier` frame is beyond it, and the `latest` one with a final mask has little that is as near and still.
     pub fn arrived(
         reader: &mut M::Reader,
         its_m: Vec<f32>,

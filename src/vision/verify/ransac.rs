@@ -22,6 +22,7 @@ pub(crate) fn fit_rigid(
     fit(verifier, keypoints, &max_scores, matches)
 }
 
+/// The part that is not generic, and so is compiled once.
 fn fit(
     verifier: &Verifier,
     keypoints: [&[Keypoint]; 2],

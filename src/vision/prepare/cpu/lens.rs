@@ -17,7 +17,7 @@ pub(super) struct Run {
     pub source: u32,
 }
 
-/// The runs of each row. `source` is given each entry of the `lens`, and its greatest value stays so.
+/// The runs of each row. `source` gives the index for an entry of the `lens`, or `u32::MAX` for none.
 pub(super) fn runs(
     lens: &[[f32; 2]],
     width: usize,
