@@ -120,27 +120,32 @@ impl Rig {
             let [across, down, ahead]: [f64; 3] = scatter::<3>(4, point).into();
             Point3::new(0.45 * across, 0.35 * down, 1.0) * (2.4 + 1.1 * ahead)
         };
-        let measurement = |point: usize, node: usize| {
-            let pose = nodes[node].world_from_camera;
-            let normal = pose.inverse_transform_vector(&(scatter(5, point) * 0.3 + Vector3::z()));
-            let projector = Projector::new(&camera(), &self.model, &views[node]);
-            let mut observation =
-                observe(&projector, &pose.inverse_transform_point(&place(point)).coords, &normal);
-            let noise = (scatter::<3>(6 + self.order[node] as u32, point)
-                * (3f64.sqrt() * self.noise_px))
-                .cast::<f32>();
-            observation.pixel = [observation.pixel[0] + noise.x, observation.pixel[1] + noise.y];
-            observation.inverse_depth += noise.z * 0.003;
+        let projectors = views.each_ref().map(|view| Projector::new(&camera(), &self.model, view));
+        let seen = |point, node: usize| {
+            nodes[node].world_from_camera.inverse_transform_point(&place(point)).coords
+        };
+        let exact = |point: usize, node: usize| {
+            let normal = scatter(5, point) * 0.3 + Vector3::z();
+            let normal = nodes[node].world_from_camera.inverse_transform_vector(&normal);
+            let observation = observe(&projectors[node], &seen(point, node), &normal);
             (KeypointRef { node, keypoint: point as u16 }, observation)
         };
-        let projectors = views.each_ref().map(|view| Projector::new(&camera(), &self.model, view));
         let track = |point| {
-            Track::new(
-                &camera(),
-                &nodes,
-                &projectors,
-                (0..VIEWS).map(|node| measurement(point, node)),
-            )
+            let all = (0..VIEWS).map(|node| exact(point, node));
+            let mut track = Track::new(&camera(), &nodes, &projectors, all);
+            for (node, own) in track.0.iter_mut().enumerate() {
+                // The track has given it another gradient, under which it is made exact again.
+                let residual =
+                    projectors[node].residual(&own.prepared, &seen(point, node)).unwrap();
+                let noise = (scatter::<3>(6 + self.order[node] as u32, point)
+                    * (3f64.sqrt() * self.noise_px))
+                    .cast::<f32>();
+                let Observation { pixel, inverse_depth, .. } = &mut own.observation;
+                *pixel = [pixel[0] + noise.x, pixel[1] + noise.y];
+                *inverse_depth += residual.z as f32 + noise.z * 0.003;
+                own.prepared = PreparedObservation::new(&camera(), &own.observation);
+            }
+            track
         };
         let mut bundle = Bundle {
             chains: Vec::new(),
