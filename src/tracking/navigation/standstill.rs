@@ -12,7 +12,7 @@ use crate::vision::device::Device;
 use nalgebra::{Matrix3, Vector3};
 use std::collections::BTreeSet;
 
-/// Wheels and view are at rest once neither has moved by over the first length for this long.
+/// Wheels and view are at rest once neither has moved by more than this for this long.
 const REST_M: f64 = 0.007;
 const REST_S: f64 = 0.3;
 /// A slide is this long within this time. What it does aside from that stays under this share of it.

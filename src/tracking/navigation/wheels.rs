@@ -26,7 +26,8 @@ const SLIP_SHARE: f64 = 0.15;
 const DISBELIEF_S: f64 = 1.0;
 /// Slipping is named in a warning once it has outweighed gripping by this.
 const LASTING_S: f64 = 5.0;
-/// They have proved themselves once they have gripped for this far. A driver that is off seems to stand.
+/// They have proved themselves once they have gripped for this far. Odometry that never changes would
+/// otherwise pass for a standstill.
 const PROVEN_M: f64 = 0.2;
 
 #[derive(Default)]
